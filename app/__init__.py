@@ -1,0 +1,1 @@
+"""fitline: a REST service that trains and serves linear models."""

@@ -1,0 +1,1 @@
+"""The mathematics: features, costs, solvers and inference, over blocks of rows."""

@@ -1,0 +1,59 @@
+"""What can go wrong, each with a stable `code` and a `detail` that names the cause and the way out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+@dataclass(frozen=True)
+class Note:
+    """A warning, a reader's decision, or the reason that a run failed."""
+
+    code: str
+    detail: str
+
+
+class FitlineError(Exception):
+    """`field` is the request field or query option at fault, as a dotted path, when there is one."""
+
+    def __init__(self, code: str, detail: str, field: str | None = None) -> None:
+        super().__init__(code, detail, field)
+        self.code = code
+        self.detail = detail
+        self.field = field
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class InvalidError(FitlineError):
+    """The request or its data cannot give an answer."""
+
+
+class NotFoundError(FitlineError):
+    """There is no such dataset, run or model."""
+
+
+class ConflictError(FitlineError):
+    """The request does not fit the present state."""
+
+
+class TooLargeError(FitlineError):
+    """The input is past a stated limit of size."""
+
+
+def quoted(text: str, limit: int = 80) -> str:
+    """A user's text for a message, cut short so that a huge cell makes no huge answer."""
+    return f"'{text}'" if len(text) <= limit else f"'{text[:limit]}…'"
+
+
+def listed(items: Sequence[str], limit: int = 20) -> str:
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
+
+
+def suggestion(word: str, choices: Sequence[str]) -> str:
+    """A sentence offering the nearest choice, with a leading space; empty when none is near."""
+    by_folded = {choice[:100].casefold(): choice for choice in choices}
+    nearest = get_close_matches(word[:100].casefold(), by_folded, n=1)
+    return f" Did you mean {quoted(by_folded[nearest[0]])}?" if nearest else ""

@@ -1,0 +1,166 @@
+"""What a fit tells its user. These classes are stored, and answered, as JSON."""
+
+from typing import Any, NotRequired, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
+from typing_extensions import TypedDict
+
+from app.core.errors import Note
+from app.core.spec import Task
+from app.core.table import ColumnType
+
+Label: TypeAlias = StrictBool | StrictInt | StrictFloat | StrictStr
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+def _only_if_set(**options: Any) -> Any:
+    return Field(default=None, exclude_if=_is_none, **options)
+
+
+class Report(BaseModel):
+    """Written as JSON, a number that is not finite becomes null."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+
+class Point(TypedDict):
+    """One iteration. A plain dict, as a run makes thousands of them in milliseconds."""
+
+    iteration: int
+    cost: float | None
+    gradient_norm: float | None
+    validation_cost: NotRequired[float | None]
+    coefficients: NotRequired[list[float | None]]
+
+
+class Candidate(Report):
+    degree: int | None
+    strength: float | None
+    validation_cost: float | None
+    """Without the penalty; null when the candidate could not be fitted."""
+
+
+class Input(Report):
+    name: str
+    type: ColumnType
+    min: float | None = _only_if_set()
+    """The least value seen in training; for a timestamp, in days since 1970."""
+    max: float | None = _only_if_set()
+    levels: list[Label] | None = _only_if_set()
+    """The levels seen in training, when the input is used as a category."""
+
+
+class Coefficient(Report):
+    name: str
+    label: Label | None = _only_if_set(alias="class")
+    estimate: float | None
+    std_error: float | None = None
+    statistic: float | None = None
+    p_value: float | None = None
+    ci_lower: float | None = None
+    """The ends of the 95% confidence interval."""
+    ci_upper: float | None = None
+
+
+class RegressionMetrics(Report):
+    rows: int
+    cost: float | None
+    """J without the penalty."""
+    rss: float | None
+    rmse: float | None
+    residual_sd: float | None
+    r2: float | None
+    """Uncentred when the model has no intercept."""
+    adjusted_r2: float | None
+    residual_df: int | None = None
+    f_statistic: float | None = None
+    f_p_value: float | None = None
+
+
+class ClassificationMetrics(Report):
+    rows: int
+    cost: float | None
+    """J without the penalty."""
+    log_loss: float | None
+    accuracy: float
+    auc: float | None = _only_if_set()
+    """For two classes."""
+    confusion: list[list[int]]
+    """Counts of rows, by actual class and then by predicted class."""
+
+
+Metrics: TypeAlias = RegressionMetrics | ClassificationMetrics
+
+
+class ModelReport(Report):
+    task: Task
+    target: str
+    target_transform: str | None
+    weights: str | None
+    inputs: list[Input]
+    classes: list[Label] | None = _only_if_set()
+    equation: str
+    coefficients: list[Coefficient]
+    metrics: Metrics
+    validation_metrics: Metrics | None
+    warnings: list[Note]
+
+
+class NoiseTest(Report):
+    name: str
+    assumption: str
+    statistic: float | None
+    p_value: float | None
+    """Small when the data speak against the assumption."""
+
+
+class Diagnostics(Report):
+    """A random sample of the fitted rows; the lists line up, one entry a row.
+
+    For a regression the values are on the fitted scale (the log, after `target_transform`). For
+    classes, `fitted` is the probability of the second of two classes, or else of the actual one.
+    """
+
+    rows: list[int]
+    """Each row's position in the dataset, from 0."""
+    actual: list[float | None]
+    fitted: list[float | None]
+    residuals: list[float | None]
+    standardized_residuals: list[float | None]
+    normal_quantiles: list[float]
+    """Where each standardized residual would lie if the noise were normal."""
+    inputs: dict[str, list[Label | None]]
+    """The inputs' values, for a model with at most three."""
+    tests: list[NoiseTest]
+
+
+class Bowl(Report):
+    """The cost of a regression with two coefficients θ, in the user's units:
+    J = ‖`slopes` (θ − `centre`)‖²/2 + `floor` + Σ `l1`·|θ| + Σ `l2`·θ²/2."""
+
+    names: list[str]
+    centre: list[float]
+    slopes: list[list[float]]
+    floor: float
+    l1: list[float]
+    l2: list[float]
+
+
+class Surface(Report):
+    names: list[str]
+    """The coefficients along `x` and `y`."""
+    x: list[float]
+    y: list[float]
+    cost: list[list[float | None]]
+    """`cost[i][j]` is J at `y[i]` and `x[j]`."""
+    path: list[list[float]]
+    """The recorded iterates, as [x, y]."""

@@ -1,0 +1,141 @@
+"""What a user may ask of a run. These classes are the body of `POST /runs`."""
+
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+MAX_DEGREE = 30
+MAX_ITERATIONS = 10_000_000
+
+Task: TypeAlias = Literal["regression", "classification"]
+Degree: TypeAlias = Annotated[int, Field(ge=1, le=MAX_DEGREE)]
+Strength: TypeAlias = Annotated[float, Field(ge=0, le=1e100)]
+Width: TypeAlias = Annotated[int, Field(ge=1, le=512)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class Linear(Options):
+    """Each input as it is."""
+
+    kind: Literal["linear"] = "linear"
+
+
+class Polynomial(Options):
+    """Powers and products of the numeric inputs."""
+
+    kind: Literal["polynomial"] = "polynomial"
+    degree: Degree | Annotated[list[Degree], Field(min_length=1, max_length=MAX_DEGREE)] = 2
+    """A list asks for a search."""
+    interactions: Literal["all", "none", "only"] = "all"
+
+
+class Custom(Options):
+    """Features written as expressions, such as `log(beds)*log(baths)`."""
+
+    kind: Literal["custom"] = "custom"
+    features: Annotated[list[str], Field(min_length=1)]
+
+
+class Learned(Options):
+    """The last hidden layer of a small tanh network."""
+
+    kind: Literal["learned"] = "learned"
+    hidden: Annotated[list[Width], Field(min_length=1, max_length=4)] = [32]
+    """The width of each hidden layer."""
+
+
+class Iterative(Options):
+    max_iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] = 10_000
+    tolerance: Annotated[float, Field(ge=0, lt=1)] = 1e-8
+    """Stop when the gradient's norm falls to this share of its first; 0 runs every iteration."""
+
+
+class Auto(Iterative):
+    """The fastest exact way: closed form, Newton, or coordinate descent under L1."""
+
+    kind: Literal["auto"] = "auto"
+
+
+class ClosedForm(Options):
+    """Least squares and ridge, solved directly."""
+
+    kind: Literal["closed_form"] = "closed_form"
+
+
+class GradientDescent(Iterative):
+    """The textbook's rule when `learning_rate` is given; otherwise it picks its own steps."""
+
+    kind: Literal["gradient_descent"] = "gradient_descent"
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
+    initial: dict[str, float] | None = None
+    """Starting coefficients by name, in the user's units; those left out start at 0."""
+    standardize: bool = True
+    """With `learning_rate`: step on standardized features, or on the raw ones."""
+    batch_size: Annotated[int, Field(ge=1, le=1_000_000_000)] | None = None
+    """Rows a step, reshuffled each epoch; an iteration is then an epoch."""
+
+
+class Penalty(Options):
+    """Adds strength · (l1_ratio·‖w‖₁ + (1 − l1_ratio)/2·‖w‖²), on standardized features."""
+
+    strength: (
+        Strength | Annotated[list[Strength], Field(min_length=1, max_length=200)] | Literal["auto"]
+    )
+    """A list or `"auto"` asks for a search."""
+    l1_ratio: Annotated[float, Field(ge=0, le=1)] = 0
+    """0 is ridge, 1 is lasso."""
+
+
+class Validation(Options):
+    """One way to judge the model on rows that it was not fitted to."""
+
+    folds: Annotated[int, Field(ge=2, le=10_000)] | None = None
+    holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
+    dataset: str | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if [self.folds, self.holdout, self.dataset].count(None) != 2:
+            raise ValueError("give exactly one of `folds`, `holdout` and `dataset`")
+        return self
+
+
+Featurizer: TypeAlias = Linear | Polynomial | Custom | Learned
+Solver: TypeAlias = Auto | ClosedForm | GradientDescent
+
+
+class RunSpec(Options):
+    """Only `dataset` and `target` are required."""
+
+    dataset: str
+    target: str
+    inputs: list[str] | None = None
+    """Default: the other columns, less `weights` and identifier-like text."""
+    featurizer: Annotated[Featurizer, Field(discriminator="kind")] = Linear()
+    solver: Annotated[Solver, Field(discriminator="kind")] = Auto()
+    intercept: bool = True
+    model: Annotated[str, Field(pattern=MODEL_NAME)] | None = None
+    """The name that gets a new version. Default: the run's id."""
+    promote: bool = False
+    """Make the new version the live one."""
+    task: Task | None = None
+    """Default: classification for a text, boolean or 0/1 target."""
+    filter: str | None = None
+    """Use only the rows where this holds, such as `beds > 0 and baths > 0`."""
+    missing: Literal["drop", "impute"] = "drop"
+    """Drop rows with gaps, or fill a gap with the mean or a level of its own."""
+    unknown_category: Literal["error", "average"] = "error"
+    """What `/predict` does with a level that training never saw."""
+    weights: str | None = None
+    """A column of precision weights."""
+    target_transform: Literal["log"] | None = None
+    penalty: Penalty | None = None
+    validation: Validation | None = None
+    standard_errors: Literal["classical", "hc3"] = "classical"
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
