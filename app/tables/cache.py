@@ -1,0 +1,62 @@
+"""A cache of open parts, bounded in size and in time so that deleted files do not stay pinned."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Entry(Generic[T]):
+    value: T
+    size: int
+    used: float = 0.0
+
+
+class Cache(Generic[T]):
+    def __init__(self, max_bytes: int, max_entries: int, idle_seconds: float) -> None:
+        self._max_bytes = max_bytes
+        self._max_entries = max_entries
+        self._idle_seconds = idle_seconds
+        self._entries: OrderedDict[str, _Entry[T]] = OrderedDict()
+        self._lock = threading.Lock()
+        self._timer: threading.Timer | None = None
+
+    def get(self, key: str, load: Callable[[], tuple[T, int]]) -> T:
+        """The value under `key`. `load` gives it and its size, and runs outside the lock."""
+        with self._lock:
+            if key in self._entries:
+                return self._touch(key)
+        loaded = _Entry(*load())
+        with self._lock:
+            self._entries.setdefault(key, loaded)
+            value = self._touch(key)
+            size = sum(entry.size for entry in self._entries.values())
+            while size > self._max_bytes or len(self._entries) > self._max_entries:
+                size -= self._entries.popitem(last=False)[1].size
+            if self._timer is None:
+                self._schedule()
+        return value
+
+    def _touch(self, key: str) -> T:
+        self._entries.move_to_end(key)
+        self._entries[key].used = time.monotonic()
+        return self._entries[key].value
+
+    def _schedule(self) -> None:
+        self._timer = threading.Timer(self._idle_seconds, self._expire)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def _expire(self) -> None:
+        with self._lock:
+            oldest = time.monotonic() - self._idle_seconds
+            for key in [key for key, entry in self._entries.items() if entry.used <= oldest]:
+                del self._entries[key]
+            self._timer = None
+            if self._entries:
+                self._schedule()

@@ -1,0 +1,169 @@
+"""Dates and times in their usual spellings, as days since 1970 in UTC.
+
+A cell is a day and then, perhaps, a time. One pair of functions reads them, for a single value and
+for a column alike: a column has few distinct days and times, however many rows it has.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from functools import lru_cache, partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from app.core.table import Floats
+from app.tables.arrays import Array, matches, to_floats
+
+ORDERS = ("dmy", "mdy")
+
+_DAY = 86_400e6  # in microseconds
+_EPOCH = datetime(1970, 1, 1)
+FIRST_DAY = (datetime.min - _EPOCH).days
+END_DAY = (datetime.max - _EPOCH).days + 1
+
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july"),
+    *("august", "september", "october", "november", "december"),
+)
+_NAME = r"(?P<name>(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\.?"
+_ORDINAL = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+
+# `first` and `second` are the day and the month, in the order that the column settles.
+_DAY_FORMATS = (
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",  # 2024-01-31
+    rf"(?P<first>\d\d?)/(?P<second>\d\d?)/{_YEAR}",  # 31/1/24
+    r"(?P<first>\d\d?)[-.] ?(?P<second>\d\d?)[-.] ?(?P<year>\d{4})",  # 31.1.2024
+    r"(?P<first>\d\d)[-.](?P<second>\d\d)[-.](?P<year>\d\d)",  # 31.01.24, but not version 1.2.10
+    rf"{_ORDINAL}[-/ ]?{_NAME},?[-/ ]?{_YEAR}",  # 31 Jan 2024, 31-Jan-24
+    rf"{_NAME}[-/ ]{_ORDINAL}(?:, ?|[-/ ]){_YEAR}",  # January 31st, 2024
+    rf"(?P<year>\d{{4}})[-/ ]{_NAME}[-/ ](?P<day>\d\d?)",  # 2024-Jan-31
+    rf"{_NAME},?[- ](?P<year>\d{{4}})",  # Jan 2024
+    r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)",  # 2024-01
+    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)t",  # 20240131T, for alone it is a number
+)
+_TIME_FORMAT = (
+    r"(?P<hour>\d\d?):?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
+    "(?:[ \u202f]?"
+    r"(?P<half>[ap])\.?m\.?)?"
+    r" ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d)(?::?(?P<minutes>\d\d))?)?"
+)
+
+
+def _unnamed(pattern: str) -> str:
+    return re.sub(r"\?P<\w+>", "?:", pattern)
+
+
+# Python's `re` and Arrow's RE2 both read this pattern.
+_CELL = (
+    rf"(?i)^{_WEEKDAY}(?P<day>{_unnamed('|'.join(_DAY_FORMATS))})"
+    rf"(?:(?:t|,? +)?(?P<time>{_unnamed(_TIME_FORMAT)}))?$"
+)
+_ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d:\d\d)?)?$"
+SHORT_YEAR = r"^\d\d?[-/. ]\w+[-/. ]\d\d(?: |$)"
+
+_cell = re.compile(_CELL, re.ASCII)
+_days = [re.compile(pattern, re.ASCII | re.IGNORECASE) for pattern in _DAY_FORMATS]
+_time = re.compile(_TIME_FORMAT, re.ASCII | re.IGNORECASE)
+
+
+def looks_like_date(text: str) -> bool:
+    return _cell.match(text) is not None
+
+
+def parse_timestamp(text: str) -> float | None:
+    """Days since 1970, or None unless the text is a date that can be read in only one way."""
+    found = _cell.match(text.strip()) if len(text) < 100 else None
+    if found is None:
+        return None
+    starts = {_day_start(found["day"], order) for order in ORDERS} - {None}
+    start, time = starts.pop() if len(starts) == 1 else None, _time_of_day(found["time"] or "")
+    if start is None or time is None:
+        return None
+    days = (start + time) / _DAY
+    return days if FIRST_DAY <= days < END_DAY else None
+
+
+def format_timestamp(days: float) -> str:
+    """ISO 8601 in UTC, with a fraction of a second only if the value has one."""
+    days = min(max(days, FIRST_DAY), END_DAY - 1 / 86_400)
+    for unit in (1_000_000, 1_000, 1):
+        microseconds = round(days * _DAY / unit) * unit
+        if microseconds / _DAY == days:
+            break
+    return (_EPOCH + timedelta(microseconds=microseconds)).isoformat() + "Z"
+
+
+def parse_dates(cells: Array) -> dict[str, Floats]:
+    """For each order of day and month, the cells' values, with NaN where they are not dates."""
+    if matches(cells, _ISO).all():
+        for zone in (None, "UTC"):
+            with suppress(pa.ArrowInvalid):
+                return dict.fromkeys(ORDERS, to_days(cells.cast(pa.timestamp("us", zone))))
+    split = pc.extract_regex(cells, _CELL)
+    days, times = (pc.struct_field(split, name) for name in ("day", "time"))
+    time = _each_distinct(times, _time_of_day)
+    return {
+        order: _in_range((_each_distinct(days, partial(_day_start, order=order)) + time) / _DAY)
+        for order in ORDERS
+    }
+
+
+def to_days(moments: Array) -> Floats:
+    """Arrow timestamps or dates as days; NaN outside the years 1 to 9999."""
+    if pa.types.is_date32(moments.type):
+        return _in_range(to_floats(moments.cast(pa.int32())))
+    unit = getattr(moments.type, "unit", "ms")
+    ticks = moments.cast(pa.int64())
+    if unit == "ns":
+        return to_floats(pc.divide(ticks, pa.scalar(1000))) / _DAY
+    return _in_range(to_floats(ticks) * {"s": 1e6, "ms": 1e3, "us": 1.0}[unit] / _DAY)
+
+
+def _in_range(days: Floats) -> Floats:
+    return np.where((days >= FIRST_DAY) & (days < END_DAY), days, np.nan)
+
+
+def _each_distinct(cells: Array, parse: Callable[[str], float | None]) -> Floats:
+    encoded = cells.dictionary_encode()
+    values = np.array([*map(parse, encoded.dictionary.to_pylist()), None], np.float64)
+    return np.take(values, encoded.indices.fill_null(-1).to_numpy())
+
+
+@lru_cache(maxsize=4096)
+def _day_start(text: str, order: str) -> float | None:
+    """Microseconds from 1970 to the start of a day that fits one of the formats."""
+    fields = next(found for day in _days if (found := day.fullmatch(text))).groupdict()
+    if "first" in fields:
+        pair = fields["first"], fields["second"]
+        fields["day"], fields["month"] = pair if order == "dmy" else pair[::-1]
+    if "name" in fields:
+        named = [month.startswith(fields["name"].lower()) for month in _MONTHS]
+        fields["month"] = named.index(True) + 1 if any(named) else 0
+    year = int(fields["year"])
+    if len(fields["year"]) == 2:
+        year += 1900 if year >= 69 else 2000
+    try:
+        day = date(year, int(fields["month"]), int(fields.get("day", 1)))
+    except ValueError:
+        return None
+    return (day - _EPOCH.date()).days * _DAY
+
+
+def _time_of_day(text: str) -> float | None:
+    """Microseconds from midnight UTC."""
+    found = _time.fullmatch(text)
+    if found is None:
+        return 0.0
+    hour, minute, second = int(found["hour"]), int(found["minute"]), int(found["second"] or 0)
+    if found["half"] and hour <= 12:
+        hour = hour % 12 + (12 if found["half"] in "pP" else 0)
+    offset = int(found["hours"] or 0) * 60 + int(found["minutes"] or 0)
+    if (hour, minute, second) > (24, 0, 0) or minute > 59 or second > 60 or offset >= 24 * 60:
+        return None
+    minutes = hour * 60 + minute + (offset if found["sign"] == "-" else -offset)
+    return (minutes * 60 + second) * 1e6 + int((found["fraction"] or "")[:6].ljust(6, "0"))

@@ -1,0 +1,47 @@
+"""The stated limits of an upload, and the size of the pieces that it is read in."""
+
+from app.core.errors import TooLargeError, quoted
+
+MIB = 1 << 20
+
+MAX_COLUMNS = 20_000
+MAX_NAME_LENGTH = 1_000
+MAX_CELL_BYTES = MIB
+MAX_ROW_BYTES = 16 * MIB
+MAX_JSON_DEPTH = 64
+
+# These two formats cannot be streamed. Both sizes are counted after decompression.
+MAX_JSON_BYTES = 256 * MIB
+MAX_WORKBOOK_BYTES = 512 * MIB
+
+PART_BYTES = 12 * MIB
+
+
+def rows_per_part(columns: int) -> int:
+    return max(1, PART_BYTES // (8 * max(1, columns)))
+
+
+def check_size(size: int, limit: int, what: str = "The file", advice: str = "") -> None:
+    if size > limit:
+        advice = advice or "Send it in several pieces, joined with `extends`."
+        raise TooLargeError(
+            "too_large", f"{what} is over the limit of {limit:,} bytes, uncompressed. {advice}"
+        )
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise TooLargeError(
+            "too_many_columns",
+            f"The table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Leave out those that the model does not need.",
+        )
+
+
+def check_cell(size: int, column: str) -> None:
+    if size > MAX_CELL_BYTES:
+        raise TooLargeError(
+            "cell_too_long",
+            f"A cell of column {quoted(column)} has {size:,} bytes, and the limit is "
+            f"{MAX_CELL_BYTES:,}. Shorten it, or leave the column out.",
+        )
