@@ -47,7 +47,7 @@ class Service:
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "app.cli", *command, *([] if is_worker else self.arguments)],
-                env=clean_environment() | self.environment,
+                env=clean_environment() | {"FITLINE_LOG_LEVEL": "debug"} | self.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -1,0 +1,88 @@
+"""A FastAPI application with fitline's errors and documentation, and no routes yet."""
+
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.routing import iter_route_contexts
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.types import Lifespan
+
+from app.api.health import VERSION
+from app.api.problems import Problem, error_response, problem_response, route_path
+from app.core.errors import FitlineError, quoted
+
+DESCRIPTION = """\
+Trains linear models on your tables, and serves their predictions. With **Try it out**:
+
+1. `POST /datasets`: choose a file, and copy the `id` from the answer.
+2. `POST /runs`: put that id and your target column in the example.
+3. `POST /predict`: name the model, and give a row of inputs.
+
+If the service has keys, press **Authorize** first. Errors are RFC 9457 problem documents.
+"""
+TAGS = {
+    "datasets": "Immutable typed tables.",
+    "runs": "Each run trains one model version.",
+    "models": "`name:2` is one version, and `name` is the live one.",
+}
+
+
+def new_application(lifespan: Lifespan[FastAPI], middleware: Sequence[Middleware]) -> FastAPI:
+    app = FastAPIOffline(
+        title="fitline",
+        version=VERSION,
+        description=DESCRIPTION,
+        openapi_tags=[{"name": name, "description": text} for name, text in TAGS.items()],
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        redoc_url=None,
+        static_url="/docs/static",
+        # Swagger UI would otherwise send the page's address to an outside validator.
+        swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        redirect_slashes=False,
+        exception_handlers={HTTPException: _routing_problem, FitlineError: _problem},
+        lifespan=lifespan,
+        middleware=middleware,
+    )
+    generate = app.openapi
+    app.openapi = lambda: _completed(generate())  # type: ignore[method-assign]
+    return app
+
+
+def _completed(document: dict[str, Any]) -> dict[str, Any]:
+    """Adds what lies outside the routes: keys are checked, and errors answered, ahead of them."""
+    components = document["components"]
+    components["schemas"]["Problem"] = Problem.model_json_schema()
+    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    # The empty choice is a service with no key set.
+    document["security"] = [{"key": []}, {}]
+    return document
+
+
+async def _problem(request: Request, error: Exception) -> Response:
+    return error_response(request.scope, error)
+
+
+async def _routing_problem(request: Request, error: HTTPException) -> Response:
+    status, path = HTTPStatus(error.status_code), route_path(request.scope)
+    detail, headers = error.detail, error.headers
+    if status == HTTPStatus.NOT_FOUND:
+        detail = f"There is nothing at {quoted(path)}. /docs lists the routes."
+    elif status == HTTPStatus.METHOD_NOT_ALLOWED:
+        headers = {"Allow": ", ".join(_methods_at(request.app, path))}
+        detail = f"{quoted(path)} takes {headers['Allow']}, not {request.method}."
+    return problem_response(request.scope, status, status.name.lower(), detail, headers=headers)
+
+
+def _methods_at(app: FastAPI, path: str) -> list[str]:
+    """The router names only the methods of the first route that fits."""
+    methods: set[str] = set()
+    for route in iter_route_contexts(app.routes):
+        if route.methods and route.path_regex.match(path):
+            methods |= route.methods
+    return sorted(methods or {"GET"})

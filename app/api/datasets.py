@@ -1,0 +1,171 @@
+"""Datasets: immutable typed tables."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Any
+
+import anyio
+import msgspec
+from fastapi import Path, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.api import examples
+from app.api.file_body import file_request_body, open_file
+from app.api.problems import problems
+from app.api.routing import IdempotencyKey, TheBackend, ThePage, api_router, json_response
+from app.core.errors import Note
+from app.core.table import Column, ColumnType, clean_text
+from app.store import datasets
+from app.store.errors import UnavailableError
+from app.store.schema import new_id
+from app.tables import ReadOptions, Stored, format_timestamp, read_rows
+from app.training.intake import Upload, add_dataset
+
+router = api_router("datasets")
+
+DatasetId = Annotated[
+    str, Path(description="The dataset's id.", openapi_examples=examples.DATASET_ID)
+]
+
+
+class UploadOptions(ReadOptions):
+    name: str | None = Field(default=None, max_length=255, description="A label for people.")
+    extends: str | None = Field(
+        default=None,
+        description="A dataset whose rows come first, without being copied. The file is read with"
+        " its types and options.",
+    )
+
+
+class ColumnProfile(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    name: str
+    type: ColumnType
+    missing: int
+    min: float | str | None
+    """ISO 8601 text for a timestamp, 0 or 1 for a boolean, and null for text."""
+    max: float | str | None
+    mean: float | str | None
+    distinct: int | None
+    """For text, how many levels there are; an estimate when there are very many."""
+
+
+class Dataset(BaseModel):
+    id: str
+    name: str | None
+    extends: str | None
+    rows: int
+    created_at: datetime
+    notes: list[Note]
+    columns: list[ColumnProfile]
+
+
+class DatasetList(BaseModel):
+    items: list[Dataset]
+    next: str | None
+
+
+class Rows(BaseModel):
+    rows: list[dict[str, Any]]
+
+
+@router.post(
+    "/datasets",
+    summary="Upload a table",
+    status_code=201,
+    responses=problems(404, 413, 507),
+    openapi_extra=file_request_body(examples.CSV),
+)
+async def create_dataset(
+    request: Request,
+    response: Response,
+    backend: TheBackend,
+    query: Annotated[UploadOptions, Query()],
+    idempotency_key: IdempotencyKey = None,
+) -> Dataset:
+    """The body is the file itself, or a multipart field `file`: delimited text, plain or gzipped;
+    xlsx; Parquet; Arrow IPC; JSON Lines; or JSON as `[{...}]`, `{"rows": [{...}]}` or
+    `{"columns": {"a": [...]}}`. The options settle what a file leaves ambiguous, and are seldom
+    needed.
+    """
+    options = ReadOptions(**query.model_dump(exclude={"name", "extends"}, exclude_defaults=True))
+    name = clean_text(query.name or "") or None
+    upload = Upload(new_id(), name, options, query.extends, idempotency_key)
+    async with open_file(request) as file:
+        # With a limiter of its own, so that slow senders cannot use up other routes' threads.
+        dataset = await anyio.to_thread.run_sync(
+            add_dataset, backend, upload, file, limiter=anyio.CapacityLimiter(1)
+        )
+    response.headers["Location"] = f"/datasets/{dataset.id}"
+    return _described(dataset)
+
+
+@router.get("/datasets", summary="List datasets, newest first")
+def list_datasets(backend: TheBackend, paging: ThePage) -> DatasetList:
+    page = datasets.page(backend.database, paging)
+    return DatasetList(items=[_described(dataset) for dataset in page.items], next=page.next)
+
+
+@router.get("/datasets/{id}", summary="Get a dataset's columns and notes", responses=problems(404))
+def get_dataset(id: DatasetId, backend: TheBackend) -> Dataset:
+    return _described(datasets.get(backend.database, id))
+
+
+@router.get(
+    "/datasets/{id}/rows",
+    summary="Get some of a dataset's rows",
+    response_model=Rows,
+    responses=problems(404),
+)
+def get_rows(
+    id: DatasetId,
+    backend: TheBackend,
+    offset: Annotated[int, Query(ge=0, le=10**15, description="The first row, from 0.")] = 0,
+    limit: Annotated[int, Query(ge=0, le=10_000, description="The most rows to answer.")] = 100,
+) -> Response:
+    rows = read_rows(backend.stored(id), backend.storage, offset, limit)
+    return json_response(msgspec.json.encode({"rows": rows}))
+
+
+@router.delete(
+    "/datasets/{id}",
+    summary="Delete a dataset",
+    status_code=204,
+    responses=problems(404, 409, 507),
+)
+def delete_dataset(id: DatasetId, backend: TheBackend) -> None:
+    """Refused while an unfinished run needs it. Its models and extensions keep working."""
+    datasets.remove(backend.database, id)
+    # The dataset is gone either way. The caretaker deletes any files that cannot be reached now.
+    with suppress(OSError, UnavailableError):
+        datasets.release_files(backend.database, backend.storage.delete)
+
+
+def _described(dataset: datasets.Dataset) -> Dataset:
+    stored = Stored.model_validate_json(dataset.stored)
+    return Dataset(
+        id=dataset.id,
+        name=dataset.name,
+        extends=dataset.extends,
+        rows=stored.rows,
+        created_at=dataset.created_at,
+        notes=stored.notes,
+        columns=[_profile(column) for column in stored.columns],
+    )
+
+
+def _profile(column: Column) -> ColumnProfile:
+    def shown(value: float | None) -> float | str | None:
+        is_time = column.type == "timestamp"
+        return format_timestamp(value) if is_time and value is not None else value
+
+    return ColumnProfile(
+        name=column.name,
+        type=column.type,
+        missing=column.missing,
+        min=shown(column.min),
+        max=shown(column.max),
+        mean=shown(column.mean),
+        distinct=column.distinct,
+    )

@@ -1,0 +1,103 @@
+"""A run as server-sent events."""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Header
+from sse_starlette import EventSourceResponse
+
+from app.api.problems import problems
+from app.api.routing import TheService, api_router
+from app.api.runs import RunId
+from app.api.watcher import History, Watcher
+from app.store import runs
+from app.store.runs import Run
+
+router = api_router("runs")
+
+# Bounds what is buffered for a slow subscriber.
+POINTS_PER_WRITE = 1_000
+EXAMPLE = 'event: cost\nid: 1:0\ndata: {"iteration":0,"cost":6.5e10,"gradient_norm":3.5e5}\n\n'
+
+
+@router.get(
+    "/runs/{id}/events",
+    summary="Stream a run's status, progress and costs",
+    response_class=EventSourceResponse,
+    responses={200: {"content": {"text/event-stream": {"example": EXAMPLE}}}, **problems(404)},
+)
+async def stream_events(
+    id: RunId,
+    service: TheService,
+    last_event_id: Annotated[
+        str,
+        Header(
+            alias="Last-Event-ID",
+            pattern=r"^([0-9]{1,9}:[0-9]{1,18})?$",
+            description="`attempt:iteration` of the last point received, to resume after it.",
+        ),
+    ] = "",
+) -> EventSourceResponse:
+    """The events are `status` (the run), `progress`, `cost` (one point) and last `end` (the run).
+
+    Every recorded point comes once and in order, whenever you join. If the run is started over
+    after a crash, a `status` with a higher `attempt` says so, and the points begin again.
+    """
+    await asyncio.to_thread(runs.get, service.backend.database, id)
+    attempt, iteration = map(int, (last_event_id or "0:0").split(":"))
+    return EventSourceResponse(_events(service.watcher, id, _Cursor(attempt, iteration)), sep="\n")
+
+
+@dataclass
+class _Cursor:
+    """What one subscriber has been told."""
+
+    attempt: int
+    iteration: int
+    status: str | None = None
+    progress: float | None = None
+
+    def catch_up(self, run: Run, history: History) -> list[bytes]:
+        """The next events to send, at most a write's worth; none when it is up to date."""
+        events = []
+        if run.attempt != self.attempt:
+            self.attempt, self.iteration, self.status = run.attempt, -1, None
+        # A run's end is told after its last points.
+        if self.status is None or (run.status != self.status and not run.has_ended):
+            self.status = run.status
+            events.append(_event("status", run.model_dump_json()))
+        start = bisect_right(history.iterations, self.iteration)
+        if points := history.events[start : start + POINTS_PER_WRITE]:
+            self.iteration = history.iterations[start + len(points) - 1]
+            return events + points
+        if run.progress != self.progress:
+            self.progress = run.progress
+            events.append(_event("progress", f'{{"progress": {run.progress}}}'))
+        return events
+
+
+async def _events(watcher: Watcher, id: str, cursor: _Cursor) -> AsyncIterator[bytes]:
+    with watcher.follow(id) as feed:
+        watcher.load_history(id, feed)
+        while not watcher.is_closed:
+            run, history = feed.run, feed.history
+            if run and history and (events := cursor.catch_up(run, history)):
+                yield b"".join(events)
+                await asyncio.sleep(0)  # A long history must not keep other requests waiting.
+            elif run and run.has_ended:
+                yield _event("end", run.model_dump_json())
+                return
+            elif feed.is_deleted:
+                return
+            else:
+                await feed.changed.wait()
+
+
+def _event(name: str, data: str) -> bytes:
+    # JSON may hold these line separators raw, and some clients would split the line there.
+    for separator in "\x85\u2028\u2029":
+        data = data.replace(separator, f"\\u{ord(separator):04x}")
+    return f"event: {name}\ndata: {data}\n\n".encode()

@@ -1,0 +1,43 @@
+"""The examples in /docs. They work as they are on a service that was started with `--example`."""
+
+from typing import Any
+
+from fastapi.openapi.models import Example
+
+from app.training.example import DATASET, MODEL, RUN
+
+
+def _one(summary: str, value: Any) -> dict[str, Example]:
+    return {"example": Example(summary=summary, value=value)}
+
+
+def _run(summary: str, **options: Any) -> Example:
+    return Example(summary=summary, value={"dataset": DATASET, "target": "price", **options})
+
+
+DATASET_ID = _one("The example's houses", DATASET)
+RUN_ID = _one("The example's run", RUN)
+MODEL_REF = _one("The example's model", MODEL)
+WAIT = _one("Wait for the end", 60)
+LIVE = _one("The first version", {"version": 1})
+EVALUATION = _one("On the example's houses", {"dataset": DATASET})
+CSV = "sqft,beds,price\n2104,3,399900\n1600,3,329900\n2400,4,369000\n1416,2,232000\n3000,4,539900\n"
+
+RUNS = {
+    "simplest": _run("Price from all the other columns", model=MODEL),
+    "descent": _run(
+        "The textbook's gradient descent, on one input",
+        inputs=["sqft"],
+        solver={"kind": "gradient_descent", "learning_rate": 0.1},
+    ),
+    "search": _run(
+        "A polynomial, its degree chosen by cross-validation",
+        inputs=["sqft", "beds"],
+        featurizer={"kind": "polynomial", "degree": [1, 2, 3]},
+    ),
+    "custom": _run(
+        "Features of your own, on some of the rows",
+        featurizer={"kind": "custom", "features": ["log(sqft)", "sqft*beds"]},
+        filter="beds > 1",
+    ),
+}

@@ -1,0 +1,188 @@
+"""A request's file as a blocking reader, for a thread to parse while the rest is still arriving."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from queue import SimpleQueue
+from typing import Any
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+from starlette.requests import ClientDisconnect, Request
+
+from app.core.errors import InvalidError, quoted
+
+# How far the network may run ahead of the reader.
+BUFFER_BYTES = 16 * 2**20
+IDLE_SECONDS = 120
+
+
+def file_request_body(example: str) -> dict[str, Any]:
+    """A route's `openapi_extra`. The form comes first, so that /docs opens on a file picker."""
+    file = {"type": "string", "format": "binary"}
+    form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
+    content = {
+        "multipart/form-data": {"schema": form},
+        "text/csv": {"schema": {"type": "string"}, "example": example},
+        "application/octet-stream": {"schema": file},
+    }
+    return {"requestBody": {"required": True, "content": content}}
+
+
+class FileBody:
+    """Only for use off the event loop."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._rest = memoryview(b"")
+
+    def read(self, size: int = -1, /) -> bytes:
+        """Exactly `size` bytes, unless the file ends first."""
+        pieces = []
+        wanted = size if size >= 0 else 2**62
+        while wanted:
+            if not self._rest:
+                chunk = next(self._chunks, None)
+                if chunk is None:
+                    break
+                self._rest = memoryview(chunk)
+            pieces.append(self._rest[:wanted])
+            self._rest = self._rest[wanted:]
+            wanted -= len(pieces[-1])
+        return b"".join(pieces)
+
+
+@asynccontextmanager
+async def open_file(request: Request) -> AsyncIterator[FileBody]:
+    """The raw body, or its multipart field `file`.
+
+    `read` raises ClientDisconnect if the client goes away or falls silent, and once the block has
+    ended, so a reading thread is never left blocked.
+    """
+    pipe = _Pipe()
+    pump = asyncio.create_task(pipe.fill(request))
+    media_type, parameters = parse_options_header(request.headers.get("content-type"))
+    is_form = media_type.lower() == b"multipart/form-data"
+    chunks = _file_field(pipe.drain(), parameters.get(b"boundary")) if is_form else pipe.drain()
+    try:
+        yield FileBody(chunks)
+    finally:
+        pump.cancel()
+        pipe.break_off()
+
+
+class _Pipe:
+    """Chunks go from the event loop to a thread. The loop is called back only after a pause."""
+
+    def __init__(self) -> None:
+        # b"" is the end of the body, and None a body that was cut short.
+        self._chunks: SimpleQueue[bytes | None] = SimpleQueue()
+        self._loop = asyncio.get_running_loop()
+        self._has_room = asyncio.Event()
+        # Each is written by one side only, so they need no lock.
+        self._filled = self._drained = 0
+        self._is_paused = False
+
+    async def fill(self, request: Request) -> None:
+        try:
+            while True:
+                async with asyncio.timeout(IDLE_SECONDS):
+                    message = await request.receive()
+                if message["type"] != "http.request":
+                    break
+                if chunk := message.get("body"):
+                    self._filled += len(chunk)
+                    self._chunks.put(chunk)
+                if not message.get("more_body"):
+                    self._chunks.put(b"")
+                    return
+                await self._wait_for_room()
+        except TimeoutError:
+            pass
+        self.break_off()
+
+    def break_off(self) -> None:
+        self._chunks.put(None)
+
+    def drain(self) -> Iterator[bytes]:
+        while chunk := self._chunks.get():
+            self._drained += len(chunk)
+            if self._is_paused and self._filled - self._drained < BUFFER_BYTES // 2:
+                self._is_paused = False
+                self._loop.call_soon_threadsafe(self._has_room.set)
+            yield chunk
+        if chunk is None:
+            raise ClientDisconnect
+
+    async def _wait_for_room(self) -> None:
+        if self._filled - self._drained > BUFFER_BYTES:
+            self._has_room.clear()
+            self._is_paused = True
+            # Checked again, as the reader may have drained it all before it could see the pause.
+            if self._filled - self._drained > BUFFER_BYTES // 2:
+                await self._has_room.wait()
+
+
+def _file_field(body: Iterator[bytes], boundary: bytes | None) -> Iterator[bytes]:
+    form = _Form()
+    try:
+        if not boundary:
+            raise FormParserError("the Content-Type names no boundary")
+        parser = MultipartParser(boundary, form.callbacks())
+        for chunk in body:
+            parser.write(chunk)
+            while form.data:
+                yield form.data.popleft()
+        if not form.has_ended:
+            raise FormParserError("it ends before its closing boundary")
+    except FormParserError as error:
+        raise InvalidError("invalid_form", f"The multipart body is broken: {error}.") from None
+    if not form.fields:
+        raise InvalidError("invalid_form", "The form has no field `file`.", "file")
+
+
+class _Form:
+    """The parser's callbacks, for a form whose only field is `file`."""
+
+    def __init__(self) -> None:
+        self.data: deque[bytes] = deque()
+        self.fields = 0
+        self.has_ended = False
+        self._header = [b"", b""]
+        self._name = b""
+
+    def callbacks(self) -> Any:
+        return {
+            "on_header_field": self._collector(0),
+            "on_header_value": self._collector(1),
+            "on_header_end": self._end_header,
+            "on_headers_finished": self._begin_field,
+            "on_part_data": lambda data, start, end: self.data.append(data[start:end]),
+            "on_end": self._end,
+        }
+
+    def _collector(self, side: int) -> Callable[[bytes, int, int], None]:
+        def collect(data: bytes, start: int, end: int) -> None:
+            self._header[side] += data[start:end]
+
+        return collect
+
+    def _end_header(self) -> None:
+        (name, value), self._header = self._header, [b"", b""]
+        if name.lower() == b"content-disposition":
+            self._name = parse_options_header(value)[1].get(b"name", b"")
+
+    def _begin_field(self) -> None:
+        name, self._name = self._name.decode(errors="replace"), b""
+        self.fields += 1
+        if name != "file" or self.fields > 1:
+            raise InvalidError(
+                "invalid_form",
+                f"The form has a field {quoted(name)} that is not wanted. Send one field, `file`,"
+                " and put any options in the query.",
+                name[:200],
+            )
+
+    def _end(self) -> None:
+        self.has_ended = True

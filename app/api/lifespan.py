@@ -1,0 +1,79 @@
+"""Starts and stops all that an API process needs."""
+
+import asyncio
+import multiprocessing
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
+from types import FrameType
+from typing import Any
+
+from app.api.routing import Service
+from app.api.watcher import Watcher
+from app.backend import open_backend
+from app.settings import Settings
+from app.training.caretaker import caretaker
+from app.training.crew import shared_crew
+from app.training.workers import hold_blas_to_one_thread, local_workers
+
+# At a shutdown, a request that waits on a short run still gets to see it end.
+LAST_WAIT_SECONDS = 1
+DATABASE_THREADS = 32
+
+
+@asynccontextmanager
+async def running_service(settings: Settings) -> AsyncIterator[Service]:
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(DATABASE_THREADS))
+    hold_blas_to_one_thread()
+    _end_with_parent()
+    workers = local_workers()
+    with (
+        workers.executor,
+        open_backend(settings) as backend,
+        caretaker(backend),
+        shared_crew(backend),
+    ):
+        watcher = Watcher(backend.database, backend.bell)
+        watching = asyncio.create_task(watcher.watch())
+        try:
+            with _at_exit_signal(lambda: loop.call_later(LAST_WAIT_SECONDS, watcher.close)):
+                yield Service(backend, watcher, workers)
+        finally:
+            watching.cancel()
+
+
+@contextmanager
+def _at_exit_signal(callback: Callable[[], object]) -> Iterator[None]:
+    """The server ends the lifespan only after the last request, too late to end those that wait."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    loop = asyncio.get_running_loop()
+    handlers: dict[int, Any] = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {number: handler for number, handler in handlers.items() if callable(handler)}
+
+    def relay(number: int, frame: FrameType | None) -> None:
+        loop.call_soon_threadsafe(callback)
+        handlers[number](number, frame)
+
+    for number in handlers:
+        signal.signal(number, relay)
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _end_with_parent() -> None:
+    """Uvicorn's `--workers` would otherwise keep the port after their supervisor was killed."""
+    if parent := multiprocessing.parent_process():
+
+        def wait() -> None:
+            parent.join()
+            signal.raise_signal(signal.SIGTERM)
+
+        threading.Thread(target=wait, name="parent", daemon=True).start()

@@ -1,0 +1,161 @@
+"""Models: names, their immutable versions, and which version is live."""
+
+from datetime import datetime
+from typing import Annotated
+
+import fastapi
+import msgspec
+from fastapi import Path, Response
+from pydantic import BaseModel, Field
+
+from app.api import examples
+from app.api.problems import problems
+from app.api.routing import Body, TheBackend, ThePage, TheService, api_router, json_response
+from app.core.errors import NotFoundError, quoted
+from app.core.evaluate import evaluate
+from app.core.model import Predictor
+from app.core.reports import Diagnostics, Metrics, ModelReport
+from app.store import models
+from app.store.bell import Topic
+from app.store.models import Version
+from app.store.paging import Page
+
+router = api_router("models")
+
+ModelRef = Annotated[
+    str,
+    Path(
+        description="`name:version`, or `name` alone for the live version.",
+        openapi_examples=examples.MODEL_REF,
+    ),
+]
+ModelName = Annotated[
+    str, Path(description="The model's name.", openapi_examples=examples.MODEL_REF)
+]
+
+
+class Model(ModelReport):
+    name: str
+    version: int
+    live: bool
+    run: str | None
+    """The run that made this version; null for one that was imported."""
+    dataset: str | None
+    """What it was trained on. That dataset may have been deleted since."""
+    created_at: datetime
+
+
+class ModelList(BaseModel):
+    items: list[Model]
+    next: str | None
+
+
+class Promotion(Body):
+    version: Annotated[int, Field(strict=True, ge=1, le=999_999_999)]
+
+
+class EvaluationRequest(Body):
+    dataset: str
+    """It needs the model's inputs and its target."""
+
+
+class Evaluation(BaseModel):
+    model: str
+    metrics: Metrics
+
+
+def model_json(version: Version) -> bytes:
+    """A `Model`. The stored report is spliced in unparsed, as it may be large."""
+    head = {name: value for name, value in vars(version).items() if name != "report"}
+    return msgspec.json.encode(head)[:-1] + b"," + version.report[1:]
+
+
+@router.get("/models", summary="List each model's live version", response_model=ModelList)
+def list_models(backend: TheBackend, paging: ThePage) -> Response:
+    return _listed(models.live_page(backend.database, paging))
+
+
+@router.get(
+    "/models/{ref}",
+    summary="Get a model's coefficients and metrics",
+    response_model=Model,
+    responses=problems(404),
+)
+def get_model(ref: ModelRef, backend: TheBackend) -> Response:
+    return json_response(model_json(models.get(backend.database, ref)))
+
+
+@router.get(
+    "/models/{name}/versions",
+    summary="List a model's versions, newest first",
+    response_model=ModelList,
+    responses=problems(404),
+)
+def list_versions(name: ModelName, backend: TheBackend, paging: ThePage) -> Response:
+    return _listed(models.versions_page(backend.database, name, paging))
+
+
+@router.put(
+    "/models/{name}/live",
+    summary="Make a version the live one",
+    response_model=Model,
+    responses=problems(404, 413, 507),
+)
+def promote_version(
+    name: ModelName,
+    promotion: Annotated[Promotion, fastapi.Body(openapi_examples=examples.LIVE)],
+    backend: TheBackend,
+) -> Response:
+    """Every process of the service predicts with it within a second."""
+    version = models.promote(backend.database, name, promotion.version)
+    backend.bell.ring(Topic.MODELS, version.name)
+    return json_response(model_json(version))
+
+
+@router.delete(
+    "/models/{ref}",
+    summary="Delete a model with all of its versions, or one version",
+    status_code=204,
+    responses=problems(404, 409, 507),
+)
+def delete_model(ref: ModelRef, backend: TheBackend) -> None:
+    """The live version cannot be deleted on its own. A version's number is never used again."""
+    models.remove(backend.database, ref)
+    backend.bell.ring(Topic.MODELS, models.split_ref(ref)[0])
+
+
+@router.post(
+    "/models/{ref}/evaluate",
+    summary="Measure a model on a dataset",
+    responses=problems(404, 413),
+)
+def evaluate_model(
+    ref: ModelRef,
+    request: Annotated[EvaluationRequest, fastapi.Body(openapi_examples=examples.EVALUATION)],
+    service: TheService,
+) -> Evaluation:
+    version, predictor = models.get_with_predictor(service.backend.database, ref)
+    table = service.backend.table(request.dataset, "dataset")
+    metrics = evaluate(Predictor.from_json(predictor), table, service.workers)
+    return Evaluation(model=version.ref, metrics=metrics)
+
+
+@router.get(
+    "/models/{ref}/diagnostics",
+    summary="Get a sample of residuals, and tests of the noise",
+    response_model=Diagnostics,
+    responses=problems(404),
+)
+def get_diagnostics(ref: ModelRef, backend: TheBackend) -> Response:
+    diagnostics = models.get_diagnostics(backend.database, ref)
+    if diagnostics is None:
+        raise NotFoundError(
+            "no_diagnostics",
+            f"{quoted(ref)} has no diagnostics. An imported model comes without them.",
+        )
+    return json_response(diagnostics)
+
+
+def _listed(page: Page[Version]) -> Response:
+    items = [msgspec.Raw(model_json(version)) for version in page.items]
+    return json_response(msgspec.json.encode({"items": items, "next": page.next}))

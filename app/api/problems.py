@@ -1,0 +1,132 @@
+"""Errors as RFC 9457 problem documents."""
+
+import errno
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel, ConfigDict
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import Scope
+
+from app.core.errors import (
+    ConflictError,
+    FitlineError,
+    InvalidError,
+    NotFoundError,
+    TooLargeError,
+)
+from app.store.errors import DiskFullError, QueueFullError, UnavailableError
+
+log = logging.getLogger("fitline")
+
+MEDIA_TYPE = "application/problem+json"
+# The first class that fits decides.
+STATUSES: dict[type[FitlineError], int] = {
+    NotFoundError: 404,
+    ConflictError: 409,
+    TooLargeError: 413,
+    InvalidError: 422,
+    QueueFullError: 429,
+    DiskFullError: 507,
+    UnavailableError: 503,
+    FitlineError: 422,
+}
+MEANINGS = {
+    401: "Keys are set, and the request has none or a wrong one.",
+    403: "The key is only for predictions; or no key is set, and the caller is not local.",
+    404: "There is no such dataset, run or model.",
+    409: "The request does not fit the present state.",
+    413: "The body is past a limit of size.",
+    422: "The request or its data cannot give an answer.",
+    429: "The queue of runs is full. Try again later.",
+    503: "The database or the storage is not available. Try again later.",
+    507: "The disk is full.",
+}
+
+
+class Problem(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    type: str
+    title: str
+    status: int
+    code: str
+    """Stable, for programs to act on."""
+    detail: str
+    """The cause and the way out."""
+    field: str | None = None
+    """The request's field or query option at fault, as a dotted path, when there is one."""
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """A route's `responses`, for the errors that it may answer."""
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {status: {"description": MEANINGS[status], "content": content} for status in statuses}
+
+
+def route_path(scope: Scope) -> str:
+    """The request's path, less the prefix that a proxy serves us under."""
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", ""))
+
+
+def is_inference_protocol(path: str) -> bool:
+    return path == "/v2" or path.startswith("/v2/")
+
+
+def problem_response(
+    scope: Scope,
+    status: int,
+    code: str,
+    detail: str,
+    field: str | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    """Under /v2, the answer has the Open Inference Protocol's error shape instead."""
+    scope["problem"] = code  # For the request's log line.
+    detail = detail.encode(errors="backslashreplace").decode()
+    headers = {**(headers or {}), **({"Retry-After": "1"} if status in (429, 503) else {})}
+    if is_inference_protocol(route_path(scope)):
+        return Response(msgspec.json.encode({"error": detail}), status, headers, "application/json")
+    document = {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "code": code,
+        "detail": detail,
+        **({"field": field} if field else {}),
+    }
+    return Response(msgspec.json.encode(document), status, headers, MEDIA_TYPE)
+
+
+def error_response(scope: Scope, error: Exception) -> Response:
+    """The answer for any exception that a request raised."""
+    if isinstance(error, OSError):
+        error = _storage_failure(error)
+    if isinstance(error, FitlineError):
+        status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
+        return problem_response(scope, status, error.code, error.detail, error.field)
+    if isinstance(error, ClientDisconnect):
+        return problem_response(scope, 400, "body_cut_short", "The request's body was cut short.")
+    if isinstance(error, MemoryError):
+        detail = "The service is short of memory. Send less at a time, or try again later."
+        return problem_response(scope, 503, "out_of_memory", detail)
+    request = scope.get("request_id")
+    log.error("A request failed", exc_info=error, extra={"fields": {"request_id": request}})
+    detail = f"This is a fault in fitline. The service's log has it under the request id {request}."
+    return problem_response(scope, 500, "internal_error", detail)
+
+
+def _storage_failure(error: OSError) -> UnavailableError:
+    log.error("The storage failed: %s", error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return DiskFullError(
+            "disk_full", "The disk is full. Delete datasets or add space, then try again."
+        )
+    return UnavailableError(
+        "storage_unavailable", "The datasets' storage is not available. Try again in a moment."
+    )

@@ -1,0 +1,145 @@
+"""The conventions that every route follows, and the parameters that several share."""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.dependencies.utils import get_flat_params
+from fastapi.exceptions import RequestValidationError
+from fastapi.params import Query as QueryParameter
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import from_json
+
+from app.api.problems import problems
+from app.api.validation import invalid_request, unknown_option
+from app.api.watcher import Watcher
+from app.backend import Backend
+from app.core.errors import InvalidError, NotFoundError, TooLargeError, quoted
+from app.core.passes import Workers
+from app.store.paging import Paging
+
+MAX_JSON_BODY_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Service:
+    """What the lifespan sets up. Pure ASGI code finds it at `scope["state"]["service"]`."""
+
+    backend: Backend
+    watcher: Watcher
+    workers: Workers
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.scope["state"]["service"]
+    return service
+
+
+async def _backend(request: Request) -> Backend:
+    return (await _service(request)).backend
+
+
+async def _paging(
+    limit: Annotated[int, Query(ge=1, le=1_000, description="The most items to answer.")] = 100,
+    after: Annotated[
+        str | None, Query(pattern=r"^[0-9]{1,18}$", description="The last page's `next`.")
+    ] = None,
+) -> Paging:
+    return Paging(limit, None if after is None else int(after))
+
+
+TheService = Annotated[Service, Depends(_service)]
+TheBackend = Annotated[Backend, Depends(_backend)]
+ThePage = Annotated[Paging, Depends(_paging)]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=255,
+        pattern=r"^[ -~]+$",
+        description="Any text that is unique to this request. Sent again with the same request,"
+        " it answers what the first try made, and makes no twin.",
+    ),
+]
+
+
+class Body(BaseModel):
+    """A request's JSON."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+def json_response(content: bytes, status: int = 200) -> Response:
+    """For JSON that is ready as stored. The route's `response_model` describes it."""
+    return Response(content, status, media_type="application/json")
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """The whole body, for one that cannot be streamed."""
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        size += len(chunk)
+        if size > limit:
+            raise TooLargeError(
+                "body_too_large", f"This route takes a body of at most {limit:,} bytes."
+            )
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+class StrictRoute(APIRoute):
+    """Refuses unknown query options, and reads a JSON body whatever its content type."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        options = [
+            parameter.alias
+            for parameter in get_flat_params(self.dependant)
+            if isinstance(parameter.field_info, QueryParameter)
+        ]
+        model = self.body_field.field_info.annotation if self.body_field else None
+
+        async def handle_strictly(request: Request) -> Response:
+            _check_url(request, options)
+            if model:
+                request = _JsonRequest(request, await read_body(request, MAX_JSON_BODY_BYTES))
+            try:
+                return await handle(request)
+            except RequestValidationError as error:
+                raise invalid_request(error.errors(), error.body, model) from None
+
+        return handle_strictly
+
+
+def api_router(tag: str) -> APIRouter:
+    return APIRouter(tags=[tag], route_class=StrictRoute, responses=problems(401, 403, 422, 503))
+
+
+def _check_url(request: Request, options: list[str]) -> None:
+    # PostgreSQL refuses text that holds a NUL.
+    if "\0" in request.scope["path"]:
+        raise NotFoundError("not_found", "No id or name holds a NUL character.")
+    for name, value in request.query_params.multi_items():
+        if name not in options:
+            raise unknown_option(name, options)
+        if "\0" in value:
+            raise InvalidError("invalid_request", f"{quoted(name)} holds a NUL character.", name)
+
+
+class _JsonRequest(Request):
+    """The same request, parsed already and labelled as JSON."""
+
+    def __init__(self, request: Request, body: bytes) -> None:
+        others = [header for header in request.scope["headers"] if header[0] != b"content-type"]
+        request.scope["headers"] = [*others, (b"content-type", b"application/json")]
+        super().__init__(request.scope, request.receive)
+        self._body = body
+        try:
+            # NaN gets through, so that validation can name the field that holds it.
+            self._json = from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
+        except ValueError as error:
+            cause = f"is not valid JSON: {error}" if body else "is empty. Send a JSON object"
+            raise InvalidError("invalid_json", f"The body {cause}.") from None

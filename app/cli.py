@@ -1,0 +1,60 @@
+"""The `fitline` command. The server is imported only by the commands that run it."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return arguments.run(arguments) or 0
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Each command sets `run`, which takes the arguments and may return an exit code."""
+    parser = argparse.ArgumentParser(prog="fitline", description="Trains and serves linear models.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    serve = commands.add_parser("serve", help="serve the API and the dashboard, and train")
+    serve.add_argument("--host", default="127.0.0.1", help="any but a local one needs a key")
+    serve.add_argument("--port", type=_port, default=8000, help="default: 8000; 0 picks a free one")
+    serve.add_argument("--workers", type=_count, default=1, help="API processes (default: 1)")
+    serve.add_argument(
+        "--example", action="store_true", help="on an empty store, train a model of house prices"
+    )
+    serve.set_defaults(run=_serve)
+
+    worker = commands.add_parser("worker", help="only train, for a service on the same database")
+    worker.set_defaults(run=_work)
+    return parser
+
+
+def _serve(arguments: argparse.Namespace) -> int:
+    from app.server import serve
+
+    return serve(arguments.host, arguments.port, arguments.workers, example=arguments.example)
+
+
+def _work(_: argparse.Namespace) -> int:
+    from app.server import work
+
+    return work()
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError("must be a whole number from 0 to 65535")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("must be a whole number, at least 1")
+    return int(text)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,35 @@
+"""The ASGI application, for `fitline serve` and for `uvicorn app.main:app`."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+from starlette.middleware import Middleware
+
+from app.api import datasets, events, health, models, runs
+from app.api.access import Access
+from app.api.application import new_application
+from app.api.lifespan import running_service
+from app.api.request_log import RequestLog
+from app.logs import configure_logs
+from app.settings import Settings, read_settings
+
+
+def create_app(settings: Settings) -> FastAPI:
+    configure_logs(settings.log_level)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
+        """What this yields is each request's `scope["state"]`."""
+        async with running_service(settings) as service:
+            yield {"service": service}
+
+    # Outermost first. RequestLog answers any exception from within with its problem document.
+    middleware = [Middleware(RequestLog), Middleware(Access, settings)]
+    app = new_application(lifespan, middleware)
+    for resource in (datasets, runs, events, models, health):
+        app.include_router(resource.router)
+    return app
+
+
+app = create_app(read_settings())

@@ -1,0 +1,65 @@
+"""The service's settings, each read from an environment variable that begins with FITLINE_."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+
+def _split_commas(value: str | list[str]) -> list[str]:
+    words = value.split(",") if isinstance(value, str) else value
+    return [word.strip() for word in words if word.strip()]
+
+
+Keys = Annotated[list[str], NoDecode, BeforeValidator(_split_commas), Field(repr=False)]
+
+
+class StartupError(Exception):
+    """The service cannot start as it is set up. The message says what to change."""
+
+
+class Settings(BaseSettings):
+    """docs/deploying.md describes each."""
+
+    model_config = SettingsConfigDict(env_prefix="FITLINE_", env_ignore_empty=True, frozen=True)
+
+    data_dir: Path = Path("fitline-data")
+    database_url: str | None = Field(default=None, repr=False)
+    storage_url: str | None = Field(default=None, repr=False)
+    trainers: NonNegativeInt = 2
+    dask_scheduler: str | None = None
+    api_keys: Keys = []
+    predict_keys: Keys = []
+    max_upload_bytes: PositiveInt = 20 * 2**30
+    max_features: PositiveInt = 5_000
+    max_queued_runs: PositiveInt = 1_000
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
+    ] = "info"
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.api_keys or self.predict_keys)
+
+    @property
+    def database_location(self) -> str:
+        return self.database_url or f"sqlite:///{self.data_dir.resolve() / 'fitline.db'}"
+
+    @property
+    def storage_location(self) -> str:
+        return self.storage_url or str(self.data_dir.resolve() / "datasets")
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise StartupError(f"FITLINE_{str(first['loc'][0]).upper()}: {first['msg']}.") from None

@@ -1,0 +1,90 @@
+"""Tells the processes on this host that something in the database has changed.
+
+A ring is only a hint that saves waiting for the next poll: it may be lost, and other hosts never
+hear it. Each process has a datagram socket in a private folder that is named after the database.
+"""
+
+import hashlib
+import os
+import socket
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+
+from app.store.schema import new_id
+
+
+class Topic(StrEnum):
+    """The subject of a ring is a run's id, or for MODELS a model's name."""
+
+    RUN_QUEUED = "queued"
+    RUN_ADVANCED = "advanced"
+    RUN_ENDED = "ended"
+    MODELS = "models"
+
+
+Listener = Callable[[str], None]
+
+
+class Bell:
+    def __init__(self, database_location: str) -> None:
+        self._listeners: dict[Topic, list[Listener]] = {topic: [] for topic in Topic}
+        # A socket's path has at most about 100 bytes, which rules out the data folder.
+        digest = hashlib.sha256(f"{os.getuid()} {database_location}".encode()).hexdigest()
+        self._folder = Path(tempfile.gettempdir(), f"fitline-{digest[:16]}")
+        self._name = new_id()
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._receiver = threading.Thread(target=self._receive, name="bell", daemon=True)
+        with suppress(OSError):
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            if self._folder.lstat().st_uid == os.getuid():
+                self._socket.bind(str(self._folder / self._name))
+                self._receiver.start()
+
+    def listen(self, topic: Topic, listener: Listener) -> None:
+        """`listener` gets the subject. It may be called on any thread, and must return at once.
+
+        For a ring from this process, it is called before `ring` returns.
+        """
+        self._listeners[topic].append(listener)
+
+    def ring(self, topic: Topic, subject: str) -> None:
+        self._announce(topic, subject)
+        if not self._receiver.is_alive():
+            return
+        with suppress(OSError):
+            for name in os.listdir(self._folder):
+                if name != self._name:
+                    self._send(f"{topic} {subject}".encode(), self._folder / name)
+
+    def close(self) -> None:
+        for listeners in self._listeners.values():
+            listeners.clear()
+        if self._receiver.is_alive():
+            self._send(b"", self._folder / self._name)
+            self._receiver.join(1)
+            with suppress(OSError):
+                (self._folder / self._name).unlink()
+                self._folder.rmdir()
+        self._socket.close()
+
+    def _send(self, message: bytes, address: Path) -> None:
+        try:
+            self._socket.sendto(message, socket.MSG_DONTWAIT, str(address))
+        except ConnectionRefusedError:
+            address.unlink(missing_ok=True)  # Its process was killed.
+        except OSError:
+            pass  # The listener is behind, and will poll.
+
+    def _receive(self) -> None:
+        while message := self._socket.recv(1024):
+            topic, _, subject = message.decode().partition(" ")
+            if topic in self._listeners:
+                self._announce(Topic(topic), subject)
+
+    def _announce(self, topic: Topic, subject: str) -> None:
+        for listener in self._listeners[topic]:
+            listener(subject)

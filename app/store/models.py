@@ -1,0 +1,212 @@
+"""The model registry: names, their immutable versions, and which version is live.
+
+A reference is `name:version`, or `name` alone for the live version. Whoever changes the registry
+then rings the bell's `MODELS`, so that caches on this host learn of it at once. Other hosts learn
+by polling `revision`.
+"""
+
+import re
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Row,
+    bindparam,
+    delete,
+    insert,
+    select,
+    text,
+    update,
+)
+
+from app.core.errors import ConflictError, NotFoundError, quoted
+from app.core.spec import MODEL_NAME
+from app.store import idempotency
+from app.store.database import Database
+from app.store.paging import Page, Paging, read_page
+from app.store.records import Documents
+from app.store.schema import model_names, now, registry
+from app.store.schema import model_versions as versions
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    version: int
+    live: bool
+    run: str | None
+    dataset: str | None
+    created_at: datetime
+    report: bytes
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}:{self.version}"
+
+
+_REF = re.compile(rf"({MODEL_NAME.strip('^$')})(?::([0-9]{{1,9}}))?")
+_ALL = select(*versions.c["name", "version", "live", "run", "dataset", "created_at", "report"])
+_NEXT_VERSION = text(
+    "INSERT INTO model_names (name, last_version) VALUES (:name, 1) ON CONFLICT (name)"
+    " DO UPDATE SET last_version = model_names.last_version + 1 RETURNING last_version"
+)
+_LIVE = select(versions.c.version).where(versions.c.name == bindparam("name"), versions.c.live)
+_INSERT = insert(versions)
+_REVISION = select(registry.c.revision)
+
+
+def add(
+    database: Database,
+    name: str,
+    documents: Documents,
+    *,
+    promote: bool = False,
+    once: idempotency.Idempotency | None = None,
+) -> Version:
+    """Adds a version that no run made."""
+
+    def create() -> Version:
+        with database.write() as connection:
+            return insert_version(connection, name, documents, promote=promote, once=once)
+
+    return idempotency.create_once(database, versions, _ALL, once, _to_version, create)
+
+
+def insert_version(
+    connection: Connection,
+    name: str,
+    documents: Documents,
+    *,
+    promote: bool,
+    run: str | None = None,
+    dataset: str | None = None,
+    once: idempotency.Idempotency | None = None,
+) -> Version:
+    number = connection.execute(_NEXT_VERSION, {"name": name}).scalar_one()
+    is_first = number == 1 or connection.scalar(_LIVE, {"name": name}) is None
+    if promote and not is_first:
+        _retire_live(connection, name)
+    added = Version(name, number, is_first or promote, run, dataset, now(), documents.report)
+    connection.execute(_INSERT, vars(added) | asdict(documents) | idempotency.columns(once))
+    return added
+
+
+def get(database: Database, ref: str) -> Version:
+    return _to_version(_read(database, ref))
+
+
+def get_with_predictor(database: Database, ref: str) -> tuple[Version, bytes]:
+    row = _read(database, ref, versions.c.predictor)
+    return _to_version(row), row.predictor
+
+
+def get_diagnostics(database: Database, ref: str) -> bytes | None:
+    diagnostics: bytes | None = _read(database, ref, versions.c.diagnostics).diagnostics
+    return diagnostics
+
+
+def resolve(database: Database, ref: str) -> str:
+    """The `name:version` that `ref` means now. It loads no document."""
+    with database.read() as connection:
+        row = connection.execute(select(*versions.c["name", "version"]).where(_is(ref))).first()
+        if row is None:
+            raise _not_found(connection, ref)
+    return f"{row.name}:{row.version}"
+
+
+def revision(database: Database) -> int:
+    """For as long as this number stays the same, so does each answer that `resolve` gave."""
+    with database.read() as connection:
+        number: int = connection.execute(_REVISION).scalar_one()
+    return number
+
+
+def live_page(database: Database, paging: Paging) -> Page[Version]:
+    return read_page(database, versions, _ALL.where(versions.c.live), paging, _to_version)
+
+
+def versions_page(database: Database, name: str, paging: Paging) -> Page[Version]:
+    resolve(database, name)
+    query = _ALL.where(versions.c.name == split_ref(name)[0])
+    return read_page(database, versions, query, paging, _to_version)
+
+
+def promote(database: Database, name: str, version: int) -> Version:
+    ref = f"{name}:{version}"
+    with database.write() as connection:
+        _lock(connection, ref)
+        _retire_live(connection, name)
+        going_live = update(versions).where(_is(ref)).values(live=True)
+        return _to_version(connection.execute(going_live.returning(*_ALL.selected_columns)).one())
+
+
+def remove(database: Database, ref: str) -> None:
+    """Deletes a name with all of its versions, or one version that is not live."""
+    name, version = split_ref(ref)
+    with database.write() as connection:
+        is_live = _lock(connection, ref)
+        if is_live and version is not None:
+            raise ConflictError(
+                "version_is_live",
+                f"{quoted(ref)} is the live version. Make another one live first, or delete"
+                f" {quoted(name)} with all of its versions.",
+            )
+        doomed = versions.c.name == name if version is None else _is(ref)
+        connection.execute(delete(versions).where(doomed))
+        _count_change(connection)
+
+
+def split_ref(ref: str) -> tuple[str, int | None]:
+    """A malformed reference gets a name that no model has."""
+    match = _REF.fullmatch(ref)
+    return (match[1], int(match[2]) if match[2] else None) if match else ("", None)
+
+
+def _is(ref: str) -> ColumnElement[bool]:
+    name, version = split_ref(ref)
+    which = versions.c.live if version is None else versions.c.version == version
+    return (versions.c.name == name) & which
+
+
+def _read(database: Database, ref: str, *extra: Column[Any]) -> Row[*tuple[Any, ...]]:
+    with database.read() as connection:
+        row = connection.execute(_ALL.add_columns(*extra).where(_is(ref))).first()
+        if row is None:
+            raise _not_found(connection, ref)
+    return row
+
+
+def _lock(connection: Connection, ref: str) -> bool:
+    """Takes the name's lock, checks that the version exists, and says whether it is live."""
+    name = model_names.c.name
+    connection.execute(select(name).where(name == split_ref(ref)[0]).with_for_update())
+    is_live: bool | None = connection.scalar(select(versions.c.live).where(_is(ref)))
+    if is_live is None:
+        raise _not_found(connection, ref)
+    return is_live
+
+
+def _retire_live(connection: Connection, name: str) -> None:
+    connection.execute(update(versions).where(_is(name)).values(live=False))
+    _count_change(connection)
+
+
+def _count_change(connection: Connection) -> None:
+    connection.execute(update(registry).values(revision=registry.c.revision + 1))
+
+
+def _to_version(row: Row[*tuple[Any, ...]]) -> Version:
+    return Version(*row[: len(_ALL.selected_columns)])
+
+
+def _not_found(connection: Connection, ref: str) -> NotFoundError:
+    name, version = split_ref(ref)
+    if version is not None and connection.scalar(_LIVE, {"name": name}):
+        detail = f"{quoted(name)} has no version {version}. GET /models/{name}/versions lists them."
+    else:
+        detail = f"There is no model {quoted(ref)}. GET /models lists them."
+    return NotFoundError("model_not_found", detail)

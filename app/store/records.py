@@ -1,0 +1,43 @@
+"""What a fit hands to the store. Trainers import this, so it needs no SQLAlchemy."""
+
+from dataclasses import dataclass
+
+from app.core.errors import Note
+from app.core.reports import Bowl, Candidate
+
+
+@dataclass(frozen=True)
+class Documents:
+    """A fitted model as JSON: its ModelReport, its Diagnostics if any, and its Predictor."""
+
+    report: bytes
+    diagnostics: bytes | None
+    predictor: bytes
+
+
+@dataclass(frozen=True)
+class Chunk:
+    points: bytes
+    """A JSON array of one or more consecutive points."""
+    last_iteration: int
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a fit has done since its last report."""
+
+    fraction: float
+    chunk: Chunk | None
+    cost: float | None
+    """That of the chunk's last point."""
+    bowl: Bowl | None
+
+
+@dataclass(frozen=True)
+class Success:
+    documents: Documents
+    iterations: int
+    converged: bool
+    cost: float | None
+    candidates: list[Candidate] | None
+    warnings: list[Note]

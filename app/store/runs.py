@@ -1,0 +1,204 @@
+"""Runs, as their users see and steer them. `queue` is the workers' side of the same table."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy import Row, bindparam, delete, func, insert, select, update
+
+from app.core.errors import ConflictError, Note, NotFoundError, quoted
+from app.core.reports import Bowl, Candidate
+from app.core.spec import RunSpec
+from app.store import datasets, idempotency
+from app.store.database import Database
+from app.store.errors import QueueFullError
+from app.store.models import split_ref
+from app.store.paging import Page, Paging, read_page
+from app.store.schema import now, runs
+
+Status: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+UNFINISHED = ("queued", "running")
+
+
+class Run(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    id: str
+    status: Status
+    spec: RunSpec
+    """The request, with every default filled in."""
+    attempt: int
+    """From 1. It goes up when the run is started over after a crash or a restart."""
+    progress: float
+    model: str | None
+    """The version that the run made, as `name:version`, once it has succeeded."""
+    iterations: int | None
+    converged: bool | None
+    cost: float | None
+    """The latest so far."""
+    candidates: list[Candidate] | None
+    """What a search over `degree` or `strength` tried."""
+    warnings: list[Note]
+    error: Note | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in UNFINISHED
+
+
+@dataclass(frozen=True)
+class NewRun:
+    id: str
+    request: RunSpec
+    spec: RunSpec
+    warnings: list[Note]
+    handicap: timedelta
+    """Runs that are submitted within this time after it may go ahead of it in the queue."""
+
+
+_FIELDS = [name for name in Run.model_fields if name != "model"]
+_ALL = select(*runs.c[*_FIELDS, "model_name", "model_version", "pulse"])
+_ONE = _ALL.where(runs.c.id == bindparam("id"))
+_SOME = _ALL.where(runs.c.id.in_(bindparam("ids", expanding=True)))
+_QUEUE_LENGTH = select(func.count()).where(runs.c.status == "queued")
+_INSERT = insert(runs)
+
+
+def add(
+    database: Database,
+    plan: Callable[[], NewRun],
+    max_queued: int,
+    once: idempotency.Idempotency | None,
+) -> Run:
+    """Queues the run that `plan` gives. A retry gets the earlier run, and is not planned again."""
+
+    def create() -> Run:
+        new = plan()
+        row: dict[str, Any] = _new_row(new) | idempotency.columns(once)
+        with database.write() as connection:
+            datasets.hold(connection, row["dataset"], "dataset")
+            if row["validation_dataset"]:
+                datasets.hold(connection, row["validation_dataset"], "validation.dataset")
+            if connection.execute(_QUEUE_LENGTH).scalar_one() >= max_queued:
+                raise QueueFullError(
+                    "queue_full",
+                    f"{max_queued:,} runs are queued already, which is the limit"
+                    " (FITLINE_MAX_QUEUED_RUNS). Try again when some have started, or cancel some.",
+                )
+            connection.execute(_INSERT, row)
+        return Run.model_validate(dict.fromkeys(Run.model_fields) | row)
+
+    return idempotency.create_once(database, runs, _ALL, once, _to_run, create)
+
+
+def get(database: Database, id: str) -> Run:
+    with database.read() as connection:
+        row = connection.execute(_ONE, {"id": id}).first()
+    if row is None:
+        raise not_found(id)
+    return _to_run(row)
+
+
+def get_with_pulses(database: Database, ids: Collection[str]) -> dict[str, tuple[Run, int]]:
+    """Those of the runs that exist. A run's pulse differs whenever the run does."""
+    with database.read() as connection:
+        rows = connection.execute(_SOME, {"ids": list(ids)}).all()
+    return {row.id: (_to_run(row), row.pulse) for row in rows}
+
+
+def pulses(database: Database, ids: Collection[str]) -> dict[str, int]:
+    query = select(runs.c.id, runs.c.pulse).where(runs.c.id.in_(ids))
+    with database.read() as connection:
+        return {row.id: row.pulse for row in connection.execute(query)}
+
+
+def get_bowl(database: Database, id: str) -> Bowl | None:
+    with database.read() as connection:
+        bowl: Bowl | None = connection.scalar(select(runs.c.bowl).where(runs.c.id == id))
+    return bowl
+
+
+def count_unfinished(database: Database) -> dict[str, int]:
+    """How many runs are queued, and how many running."""
+    query = select(runs.c.status, func.count()).where(runs.c.status.in_(UNFINISHED))
+    with database.read() as connection:
+        counts = connection.execute(query.group_by(runs.c.status)).all()
+    return dict.fromkeys(UNFINISHED, 0) | dict(counts)
+
+
+def page(
+    database: Database,
+    paging: Paging,
+    *,
+    dataset: str | None = None,
+    status: Status | None = None,
+    model: str | None = None,
+) -> Page[Run]:
+    query = _ALL
+    if dataset is not None:
+        query = query.where(runs.c.dataset == dataset)
+    if status is not None:
+        query = query.where(runs.c.status == status)
+    if model is not None:
+        name, version = split_ref(model)
+        query = query.where(runs.c.model_name == name)
+        if version is not None:
+            query = query.where(runs.c.model_version == version)
+    return read_page(database, runs, query, paging, _to_run)
+
+
+def cancel(database: Database, id: str) -> Run:
+    """Ends the run here and now, which also fences its worker off. An ended run stays as it is."""
+    with database.write() as connection:
+        connection.execute(
+            update(runs)
+            .where(runs.c.id == id, runs.c.status.in_(UNFINISHED))
+            .values(status="cancelled", finished_at=now(), pulse=runs.c.pulse + 1)
+        )
+    return get(database, id)
+
+
+def remove(database: Database, id: str) -> None:
+    ended = delete(runs).where(runs.c.id == id, runs.c.status.not_in(UNFINISHED))
+    with database.write() as connection:
+        if connection.execute(ended).rowcount:
+            return
+    get(database, id)
+    raise ConflictError(
+        "run_unfinished", f"The run has not ended. Cancel it first: POST /runs/{id}/cancel."
+    )
+
+
+def not_found(id: str) -> NotFoundError:
+    return NotFoundError(
+        "run_not_found", f"There is no run with the id {quoted(id)}. GET /runs lists them."
+    )
+
+
+def _new_row(new: NewRun) -> dict[str, Any]:
+    created_at = now()
+    return {
+        "id": new.id,
+        "dataset": new.request.dataset,
+        "validation_dataset": new.request.validation and new.request.validation.dataset,
+        "model_name": new.spec.model,
+        "request": new.request,
+        "spec": new.spec,
+        "status": "queued",
+        "due_at": created_at + new.handicap,
+        "attempt": 1,
+        "deaths": [],
+        "progress": 0.0,
+        "warnings": new.warnings,
+        "created_at": created_at,
+    }
+
+
+def _to_run(row: Row[*tuple[Any, ...]]) -> Run:
+    model = f"{row.model_name}:{row.model_version}" if row.model_version else None
+    return Run(model=model, **dict(zip(_FIELDS, row, strict=False)))

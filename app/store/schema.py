@@ -1,0 +1,207 @@
+"""The tables. A change here needs a migration; a test holds the two together."""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+from app.core.errors import Note
+from app.core.reports import Bowl, Candidate
+from app.core.spec import RunSpec
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Instant(TypeDecorator[datetime]):
+    """A time in UTC. SQLite keeps no zone, and PostgreSQL answers in the session's."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        if value is None:
+            return None
+        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+class Json(TypeDecorator[Any]):
+    """A value of the given Python type, kept as JSON text."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, shape: Any) -> None:
+        super().__init__()
+        self.shape = shape
+        self._adapter = TypeAdapter(shape)
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else self._adapter.dump_json(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else self._adapter.validate_json(value)
+
+
+def _position() -> Column[int]:
+    """Counts up as rows are added, which gives lists their order and their cursors."""
+    return Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def _idempotency() -> list[Column[str]]:
+    """The creating request's Idempotency-Key, and a digest of what it asked for."""
+    return [Column("idempotency_key", Text, unique=True), Column("request_digest", Text)]
+
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+datasets = Table(
+    "datasets",
+    metadata,
+    _position(),
+    Column("id", Text, nullable=False, unique=True),
+    Column("name", Text),
+    Column("extends", Text),
+    # The JSON of `app.tables.Stored`.
+    Column("stored", Text, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    *_idempotency(),
+)
+
+# Which datasets use which files. Deleting a dataset leaves its rows here without an owner until
+# the files are dealt with, so that a crash in between strands none.
+parts = Table(
+    "parts",
+    metadata,
+    _position(),
+    Column("dataset", ForeignKey("datasets.id", ondelete="SET NULL"), index=True),
+    Column("key", Text, nullable=False, index=True),
+)
+
+# Uploads that may have written files which no dataset refers to yet.
+uploads = Table(
+    "uploads",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("started_at", Instant, nullable=False),
+    Column("pulse", BigInteger, nullable=False, default=0),
+    Column("abandoned", Boolean, nullable=False, default=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    _position(),
+    Column("id", Text, nullable=False, unique=True),
+    # No foreign keys: a finished run outlives its datasets and its model.
+    Column("dataset", Text, nullable=False),
+    Column("validation_dataset", Text),
+    Column("model_name", Text, nullable=False),
+    Column("model_version", Integer),
+    Column("request", Json(RunSpec), nullable=False),
+    Column("spec", Json(RunSpec), nullable=False),
+    Column("status", Text, nullable=False),
+    # The queue's order.
+    Column("due_at", Instant, nullable=False),
+    Column("attempt", Integer, nullable=False, default=1),
+    # How each attempt that died did so.
+    Column("deaths", Json(list[str]), nullable=False),
+    # Goes up with every write. While a run is running, it is its worker's heartbeat.
+    Column("pulse", BigInteger, nullable=False, default=0),
+    Column("progress", Double, nullable=False, default=0),
+    Column("iterations", Integer),
+    Column("converged", Boolean),
+    Column("cost", Double),
+    Column("candidates", Json(list[Candidate])),
+    Column("bowl", Json(Bowl)),
+    Column("warnings", Json(list[Note]), nullable=False),
+    Column("error", Json(Note)),
+    Column("created_at", Instant, nullable=False),
+    Column("started_at", Instant),
+    Column("finished_at", Instant),
+    *_idempotency(),
+    Index(None, "status", "position"),
+    Index(None, "dataset", "position"),
+    Index(None, "model_name", "position"),
+)
+
+# A run's cost history. Each chunk is a JSON array of consecutive points.
+cost_chunks = Table(
+    "cost_chunks",
+    metadata,
+    Column("run", ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("last_iteration", Integer, primary_key=True),
+    Column("points", LargeBinary, nullable=False),
+)
+
+# A name's row is never deleted, so no version number is used twice. It is also the name's lock.
+model_names = Table(
+    "model_names",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("last_version", Integer, nullable=False),
+)
+
+model_versions = Table(
+    "model_versions",
+    metadata,
+    _position(),
+    Column("name", ForeignKey("model_names.name"), nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("live", Boolean, nullable=False),
+    Column("run", Text, unique=True),
+    Column("dataset", Text),
+    Column("created_at", Instant, nullable=False),
+    *_idempotency(),
+    # JSON documents. The large ones come last, where SQLite can leave them unread.
+    Column("report", LargeBinary, nullable=False),
+    Column("diagnostics", LargeBinary),
+    Column("predictor", LargeBinary, nullable=False),
+    UniqueConstraint("name", "version"),
+)
+Index(
+    "ix_model_versions_one_live",
+    model_versions.c.name,
+    unique=True,
+    sqlite_where=model_versions.c.live == True,  # noqa: E712 (SQL, not Python)
+    postgresql_where=model_versions.c.live,
+)
+
+# One row, whose number goes up whenever a model reference changes its meaning.
+registry = Table(
+    "registry",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("revision", BigInteger, nullable=False),
+)

@@ -1,0 +1,60 @@
+"""Uploads under way. An upload's row shields its files from the sweeper for as long as it beats."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from app.store.database import Database
+from app.store.errors import UnavailableError
+from app.store.schema import new_id, now, uploads
+
+
+def begin(database: Database) -> str:
+    upload = new_id()
+    with database.write() as connection:
+        connection.execute(insert(uploads), {"id": upload, "started_at": now()})
+    return upload
+
+
+def beat(database: Database, upload: str) -> None:
+    with database.write(sync=False) as connection:
+        connection.execute(
+            update(uploads).where(uploads.c.id == upload).values(pulse=uploads.c.pulse + 1)
+        )
+
+
+def complete(connection: Connection, upload: str) -> None:
+    """Part of the transaction that adds the dataset, which must fail if files may be swept."""
+    shielded = delete(uploads).where(uploads.c.id == upload, ~uploads.c.abandoned)
+    if not connection.execute(shielded).rowcount:
+        raise UnavailableError(
+            "upload_interrupted", "The service stalled during the upload. Send the file again."
+        )
+
+
+def pulses(database: Database) -> dict[str, int]:
+    """The uploads that are under way, each with its heartbeat's count."""
+    query = select(uploads.c.id, uploads.c.pulse).where(~uploads.c.abandoned)
+    with database.read() as connection:
+        return {row.id: row.pulse for row in connection.execute(query)}
+
+
+def abandon(database: Database, upload: str, pulse: int) -> None:
+    """Gives the upload up, unless it has beaten since `pulse`."""
+    silent = update(uploads).where(uploads.c.id == upload, uploads.c.pulse == pulse)
+    with database.write() as connection:
+        connection.execute(silent.values(abandoned=True))
+
+
+def abandoned(database: Database) -> dict[str, datetime]:
+    """The uploads whose files are yet to be swept, each with its start."""
+    query = select(uploads.c.id, uploads.c.started_at).where(uploads.c.abandoned)
+    with database.read() as connection:
+        return {row.id: row.started_at for row in connection.execute(query)}
+
+
+def forget(database: Database, ids: Collection[str]) -> None:
+    """For uploads that have left no stray file."""
+    with database.write(sync=False) as connection:
+        connection.execute(delete(uploads).where(uploads.c.id.in_(ids)))

@@ -1,0 +1,95 @@
+"""Turns a file into a dataset: the files first, and the row that refers to them last."""
+
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from app.backend import Backend
+from app.core.errors import FitlineError
+from app.store import datasets, uploads
+from app.store.database import Database
+from app.store.datasets import Dataset
+from app.store.errors import UnavailableError
+from app.store.idempotency import idempotency
+from app.store.schema import now
+from app.tables import ReadOptions, ingest
+
+HEARTBEAT_SECONDS = 1
+
+
+class Readable(Protocol):
+    def read(self, size: int = -1, /) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Upload:
+    id: str
+    name: str | None
+    options: ReadOptions
+    extends: str | None = None
+    idempotency_key: str | None = None
+
+
+def add_dataset(backend: Backend, upload: Upload, file: Readable) -> Dataset:
+    """The new dataset, or the earlier one with this upload's key. It blocks while `file` does."""
+    database, limit = backend.database, backend.settings.max_upload_bytes
+    base = None if upload.extends is None else backend.stored(upload.extends, "extends")
+    checked = _Checksummed(file)
+    with _shield(database) as shield:
+        body = file if upload.idempotency_key is None else checked
+        stored = ingest(body, upload.options, backend.storage, max_bytes=limit, extends=base)
+        keys = [part.key for part in stored.parts]
+        own_keys = set(keys) - {part.key for part in (base.parts if base else [])}
+        new = Dataset(upload.id, upload.name, upload.extends, stored.model_dump_json(), now())
+        request = repr((upload.name, upload.extends, checked.size, checked.crc))
+        once = idempotency(upload.idempotency_key, request, upload.options.model_dump_json())
+        try:
+            added = datasets.add(database, new, keys, shield, once)
+        except UnavailableError:
+            raise  # The commit may have gone through, so only the sweeper can judge the files.
+        except FitlineError:
+            backend.storage.delete(own_keys)
+            raise
+        if added is not new:
+            backend.storage.delete(own_keys)
+            uploads.forget(database, [shield])
+        return added
+
+
+@contextmanager
+def _shield(database: Database) -> Iterator[str]:
+    """Keeps the sweeper off new files. After a crash or an outage, it calls the sweeper to them."""
+    upload, done = uploads.begin(database), threading.Event()
+
+    def beat() -> None:
+        while not done.wait(HEARTBEAT_SECONDS):
+            with suppress(UnavailableError):
+                uploads.beat(database, upload)
+
+    threading.Thread(target=beat, name="upload", daemon=True).start()
+    try:
+        yield upload
+    except UnavailableError:
+        raise
+    except FitlineError:
+        uploads.forget(database, [upload])
+        raise
+    finally:
+        done.set()
+
+
+class _Checksummed:
+    """Tells a retry's file from a different one. A CRC keeps up with the network; SHA may not."""
+
+    def __init__(self, file: Readable) -> None:
+        self._file = file
+        self.size = self.crc = 0
+
+    def read(self, size: int = -1, /) -> bytes:
+        data = self._file.read(size)
+        self.size += len(data)
+        self.crc = zlib.crc32(data, self.crc)
+        return data

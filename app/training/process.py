@@ -1,0 +1,70 @@
+"""A trainer process, as its slot sees it."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing import Pipe
+
+from app.settings import Settings
+from app.store.records import Progress
+from app.training.messages import STOP_SIGNAL, End, Job
+
+
+class TrainerDiedError(Exception):
+    """The message says how, as a clause for `worker_lost`."""
+
+
+class TrainerProcess:
+    def __init__(self, settings: Settings) -> None:
+        self._pipe, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                # The same modules as here, and no `app` that happens to lie in the working folder.
+                [sys.executable, "-P", "-m", "app.training.trainer", str(theirs.fileno())],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+            )
+        self.send(settings)
+
+    def send(self, message: Job | Settings) -> None:
+        # A death shows at the next `receive`.
+        with suppress(OSError):
+            self._pipe.send(message)
+
+    def receive(self, seconds: float) -> Progress | End | str | None:
+        """The next message, or None if there was none in time."""
+        try:
+            return self._pipe.recv() if self._pipe.poll(seconds) else None
+        except (EOFError, OSError):
+            raise TrainerDiedError(_describe(self._process.wait())) from None
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def is_suspended(self) -> bool:
+        """Silence alone proves nothing: one long call into LAPACK silences a healthy trainer."""
+        if not hasattr(os, "waitid"):
+            return False
+        with suppress(ChildProcessError):
+            flags = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
+            return os.waitid(os.P_PID, self._process.pid, flags) is not None
+        return False
+
+    def ask_to_stop(self) -> None:
+        self._process.send_signal(STOP_SIGNAL)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._pipe.close()
+
+
+def _describe(exit_code: int) -> str:
+    if exit_code == -signal.SIGKILL:
+        return "its trainer was killed by SIGKILL, as happens when memory runs out"
+    if exit_code < 0:
+        return f"its trainer was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+    return f"its trainer exited with code {exit_code}"

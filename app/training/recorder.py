@@ -1,0 +1,71 @@
+"""Collects what a fit reports, and passes it on a few times a second."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from app.core.reports import Bowl, Point
+from app.store.records import Chunk, Progress
+
+REPORT_SECONDS = 0.1
+
+
+class StoppedError(Exception):
+    """Raised through the fit when its result is no longer wanted."""
+
+
+class Recorder:
+    """The fit's observer. The fit only appends; encoding and sending are done in batches."""
+
+    def __init__(self) -> None:
+        self.stopped = False
+        self._points: list[Point] = []
+        self._fraction = 0.0
+        self._bowl: Bowl | None = None
+
+    def point(self, point: Point) -> None:
+        if self.stopped:
+            raise StoppedError
+        self._points.append(point)
+
+    def progress(self, fraction: float) -> None:
+        if self.stopped:
+            raise StoppedError
+        self._fraction = max(self._fraction, min(float(fraction), 1.0))
+
+    def bowl(self, bowl: Bowl) -> None:
+        self._bowl = bowl
+
+    def take(self) -> Progress:
+        """The points since the last call. The fit may be appending meanwhile."""
+        points = self._points[:]
+        del self._points[: len(points)]
+        if not points:
+            return Progress(self._fraction, None, None, self._bowl)
+        # `float` turns numpy's scalars into ones that JSON knows.
+        chunk = Chunk(msgspec.json.encode(points, enc_hook=float), points[-1]["iteration"])
+        return Progress(self._fraction, chunk, finite_or_none(points[-1]["cost"]), self._bowl)
+
+    @contextmanager
+    def reporting(self, send: Callable[[Progress], None]) -> Iterator[None]:
+        """Sends from a thread of its own, so that a point is seen even if the next one is slow."""
+        done = threading.Event()
+
+        def report() -> None:
+            while not done.wait(REPORT_SECONDS):
+                send(self.take())
+
+        thread = threading.Thread(target=report, name="report", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+
+def finite_or_none(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
