@@ -34,3 +34,24 @@ def string_bytes(cells: Array) -> tuple[NDArray[np.uint8], Ints]:
     offsets = np.frombuffer(offset_buffer, np.int32, len(cells) + 1, 4 * cells.offset)
     data = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
     return data, offsets - offsets[0] if offsets[0] else offsets
+
+
+def keep_bytes(cells: Array, wanted: bytes) -> Array:
+    """The strings with all other bytes taken out: many times faster than a regular expression."""
+    data, offsets = string_bytes(cells)
+    is_wanted = np.zeros(256, np.bool_)
+    is_wanted[list(wanted)] = True
+    kept = np.take(is_wanted, data)
+    before = np.zeros(len(data) + 1, np.int32)
+    np.cumsum(kept, out=before[1:])
+    buffers: list[Any] = [None, pa.py_buffer(before[offsets].data), pa.py_buffer(data[kept].data)]
+    return pa.Array.from_buffers(pa.string(), len(cells), buffers)
+
+
+def is_ascii(cells: Array) -> bool:
+    return bool(string_bytes(cells)[0].max(initial=0) < 128)
+
+
+def examples(cells: Array, where: Mask, count: int = 5) -> tuple[str, ...]:
+    """The first few cells where the mask holds, cut short."""
+    return tuple(cells[int(index)].as_py()[:100] for index in np.flatnonzero(where)[:count])

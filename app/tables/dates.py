@@ -44,7 +44,7 @@ _DAY_FORMATS = (
     rf"(?P<year>\d{{4}})[-/ ]{_NAME}[-/ ](?P<day>\d\d?)",  # 2024-Jan-31
     rf"{_NAME},?[- ](?P<year>\d{{4}})",  # Jan 2024
     r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)",  # 2024-01
-    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)t",  # 20240131T, for alone it is a number
+    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",  # 20240131, though in a file that is a number
 )
 _TIME_FORMAT = (
     r"(?P<hour>\d\d?):?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
@@ -61,7 +61,7 @@ def _unnamed(pattern: str) -> str:
 # Python's `re` and Arrow's RE2 both read this pattern.
 _CELL = (
     rf"(?i)^{_WEEKDAY}(?P<day>{_unnamed('|'.join(_DAY_FORMATS))})"
-    rf"(?:(?:t|,? +)?(?P<time>{_unnamed(_TIME_FORMAT)}))?$"
+    rf"(?:(?:t|,? +)(?P<time>{_unnamed(_TIME_FORMAT)}))?$"
 )
 _ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d:\d\d)?)?$"
 SHORT_YEAR = r"^\d\d?[-/. ]\w+[-/. ]\d\d(?: |$)"

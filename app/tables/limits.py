@@ -13,6 +13,7 @@ MAX_JSON_DEPTH = 64
 # These two formats cannot be streamed. Both sizes are counted after decompression.
 MAX_JSON_BYTES = 256 * MIB
 MAX_WORKBOOK_BYTES = 512 * MIB
+WORKBOOK_MEMORY_BYTES = 2048 * MIB
 
 PART_BYTES = 12 * MIB
 
@@ -45,3 +46,8 @@ def check_cell(size: int, column: str) -> None:
             f"A cell of column {quoted(column)} has {size:,} bytes, and the limit is "
             f"{MAX_CELL_BYTES:,}. Shorten it, or leave the column out.",
         )
+
+
+def check_cell_count(cells: int, max_bytes: int) -> None:
+    """A cell counts as a byte at least, or a tiny sparse file could fill the disk."""
+    check_size(cells, max_bytes, "The table")

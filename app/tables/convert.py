@@ -1,0 +1,56 @@
+"""Cells to the arrays that are stored, once their reading is decided."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from app.core.table import Floats
+from app.tables.arrays import Array, to_mask
+from app.tables.cells import Cells, read_cells
+from app.tables.decide import written_columns
+from app.tables.options import ReadOptions
+from app.tables.spelling import clean
+from app.tables.stored import Reading
+from app.tables.survey import STYLES
+
+
+def read_columns(table: pa.Table, options: ReadOptions) -> dict[str, Cells]:
+    return {
+        name: read_cells(name, column, options.decimal, options.missing)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
+
+
+def convert(
+    columns: Mapping[str, Cells], rows: int, readings: Mapping[str, Reading], options: ReadOptions
+) -> dict[str, Array]:
+    """A column that this piece lacks, as a piece of JSON Lines may, is all gaps."""
+    as_written = written_columns(options, readings)
+    arrays = {}
+    for name, reading in readings.items():
+        cells = columns.get(name) or read_cells(name, pa.nulls(rows), None, ())
+        if reading.type == "text":
+            gaps = () if name in as_written else (*reading.gaps, *map(clean, options.missing))
+            arrays[name] = to_labels(cells, gaps)
+        else:
+            arrays[name] = pa.array(to_numbers(cells, reading))
+    return arrays
+
+
+def to_numbers(cells: Cells, reading: Reading) -> Floats:
+    return cells.floats(reading.style or STYLES[reading.type][0])
+
+
+def to_labels(cells: Cells, gaps: Collection[str]) -> Array:
+    """A dictionary array whose levels are distinct and all in use."""
+    text = cells.text()
+    kept = ~to_mask(pc.is_in(text.levels, pa.array(["", *gaps])))
+    kept &= np.bincount(text.codes, minlength=len(kept)) > 0
+    # Cleaning can make two levels equal.
+    merged = text.levels.filter(kept).dictionary_encode()
+    renumbered = np.full(len(kept), -1, np.int32)
+    renumbered[kept] = merged.indices.to_numpy()
+    codes = np.take(renumbered, text.codes)
+    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), merged.dictionary)

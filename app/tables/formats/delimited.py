@@ -1,0 +1,231 @@
+"""Delimited text, cut between rows into pieces that are parsed apart."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from app.core.errors import InvalidError, TooLargeError, quoted
+from app.tables.formats.dialect import find_delimiter, split_rows
+from app.tables.formats.footer import data_rows
+from app.tables.formats.layout import HEAD_ROWS, Layout, Row, find_layout
+from app.tables.formats.quoting import find_quotes, last_row_end, runaway_quote
+from app.tables.formats.source import Piece, Source, usable_names
+from app.tables.limits import MAX_ROW_BYTES, MIB, check_width, rows_per_part
+from app.tables.spelling import PADDING, clean
+
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
+# The last piece has at least this much, so that a footer is never cut off from its table.
+_TAIL_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class _Shape:
+    names: Sequence[str]
+    # A row may stop short of the blank names at the end of the header.
+    fewest_cells: int
+    delimiter: str
+    # Arrow's parser cannot skip spaces before a quote, nor runs of them between cells.
+    is_spaced: bool
+    piece_bytes: int
+
+
+def read_delimited(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
+    skipped = source.options.skip_rows or 0
+    head, lines = _read_head(chunks, skipped)
+    delimiter = source.options.delimiter
+    if declared := re.fullmatch(r'(?i)"?sep=([\t -/:-@|~^])"?[,;\t]*\s*', "".join(lines[:1])):
+        delimiter, skipped = delimiter or declared[1].replace('"', ","), max(skipped, 1)
+    source.delimiter = delimiter = delimiter or find_delimiter(lines[skipped:])
+
+    rows = list(islice(split_rows(lines[skipped:], delimiter), HEAD_ROWS))
+    check_width(max((len(row) for row, _ in rows), default=0))
+    layout = find_layout([row for row, _ in rows], source)
+    above = skipped + (rows[layout.start - 1][1] if layout.start else 0)
+    shape = _find_shape(layout, [row for row, _ in rows[layout.start :]], lines[above:], source)
+
+    start = sum(len(line.encode()) for line in lines[:above])
+    if (opening := _runaway_in_header(head[:start], lines[:skipped], delimiter)) is not None:
+        raise _runaway_error(head, opening, 1)
+    for data, line, is_last in _cut(chain([head[start:]], chunks), shape, above + 1):
+        yield partial(_load, data, line, shape, source, is_last)
+
+
+def _read_head(chunks: Iterator[bytes], skipped: int) -> tuple[bytes, list[str]]:
+    """Some bytes from the start, and the first whole lines among them."""
+    head, wanted = b"", skipped + 2 * HEAD_ROWS
+    for chunk in chunks:
+        head += chunk
+        lines = [line[0] for line in islice(_LINE.finditer(head), wanted + 1)]
+        if len(lines) > wanted or (len(lines) > skipped + 10 and len(head) > 2 * MIB):
+            return head, [line.decode() for line in lines[:-1]]
+        if len(head) > MAX_ROW_BYTES:
+            if len(lines) < skipped + 3:
+                raise _long_row_error(len(lines))
+            return head, [line.decode() for line in lines[:-1]]
+    return head, [line.decode() for line in _LINE.findall(head)]
+
+
+def _runaway_in_header(top: bytes, skipped: Sequence[str], delimiter: str) -> int | None:
+    start = sum(len(line.encode()) for line in skipped)
+    top = top[start:]
+    opening = runaway_quote(top, find_quotes(top, delimiter), delimiter, len(top))
+    return None if opening is None else start + opening
+
+
+def _find_shape(
+    layout: Layout, rows: Sequence[Row], lines: Sequence[str], source: Source
+) -> _Shape:
+    delimiter = source.delimiter or ","
+    rows = [row for row in rows if any(map(clean, row))]
+    usual = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+    if layout.header is None:
+        header = [f"column_{position + 1}" for position in range(usual)]
+        while header and not any(clean("".join(row[len(header) - 1 :])) for row in rows):
+            header.pop()
+    else:
+        header = list(layout.header)
+    if usual > len(header):
+        if not any(clean("".join(row[len(header) :])) for row in rows):
+            header += [""] * (usual - len(header))  # a delimiter ends every row
+        elif usual == len(header) + 1 and _has_row_names(rows, lines):
+            header.insert(0, "")
+    named = max((index + 1 for index, name in enumerate(header) if clean(name)), default=0)
+    text = "".join(lines)
+    is_spaced = delimiter == " " or bool(re.search(rf'{re.escape(delimiter)} +"[^"]', text))
+    piece_bytes = rows_per_part(len(header)) * len(text) // max(1, len(lines))
+    return _Shape(
+        usable_names(header, source),
+        min(len(header), max(named, usual)) if named else len(header),
+        delimiter,
+        is_spaced,
+        min(max(piece_bytes, MIB), 16 * MIB),
+    )
+
+
+def _has_row_names(rows: Sequence[Row], lines: Sequence[str]) -> bool:
+    """R's write.table starts each row with its quoted name, for which the header has no cell."""
+    is_quoted = all(line.startswith('"') for line in lines if line.strip())
+    is_numbered = all(row[0].isdecimal() for row in rows)
+    return is_quoted and is_numbered and len({row[0] for row in rows}) == len(rows)
+
+
+def _cut(
+    chunks: Iterator[bytes], shape: _Shape, line: int
+) -> Iterator[tuple[memoryview, int, bool]]:
+    """Runs of whole rows, each with the number of its first line and whether it is the last."""
+    held: list[bytes] = []
+    size = 0
+    for chunk in chain(chunks, [None]):
+        if chunk is not None:
+            held.append(chunk)
+            size += len(chunk)
+            if size < shape.piece_bytes + _TAIL_BYTES:
+                continue
+        data = b"".join(held)
+        quotes = find_quotes(data, shape.delimiter)
+        end = size if chunk is None else last_row_end(data, quotes, size - _TAIL_BYTES)
+        if (opening := runaway_quote(data, quotes, shape.delimiter, end)) is not None:
+            raise _runaway_error(data, opening, line)
+        if size - end > MAX_ROW_BYTES + _TAIL_BYTES:
+            raise _long_row_error(line + _count_lines(data, end))
+        if end or chunk is None:
+            yield memoryview(data)[:end], line, chunk is None
+        line += _count_lines(data, end)
+        held, size = [data[end:]], size - end
+
+
+def _count_lines(data: bytes, end: int) -> int:
+    codes = np.frombuffer(data, np.uint8, end)
+    return int(np.count_nonzero(codes == ord("\n")) or np.count_nonzero(codes == ord("\r")))
+
+
+def _load(data: memoryview, line: int, shape: _Shape, source: Source, is_last: bool) -> pa.Table:
+    table = None if shape.is_spaced else _parse_fast(data, shape)
+    if table is None:
+        table = _parse_row_by_row(data, line, shape)
+    return data_rows(table, source, is_last)
+
+
+def _parse_fast(data: memoryview, shape: _Shape) -> pa.Table | None:
+    """All cells as strings, or None if the rows are not all of the header's length."""
+    try:
+        return csv.read_csv(
+            pa.BufferReader(pa.py_buffer(data)),
+            csv.ReadOptions(
+                column_names=list(shape.names),
+                use_threads=False,
+                # Each block costs something for each column.
+                block_size=max(MIB, len(shape.names) * 8192),
+            ),
+            csv.ParseOptions(
+                delimiter=shape.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=len(shape.names) > 1,
+                invalid_row_handler=lambda row: (
+                    "error" if _is_filled([row.text], shape) else "skip"
+                ),
+            ),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(shape.names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+
+
+def _is_filled(row: Row, shape: _Shape) -> bool:
+    return any(cell.strip(PADDING + shape.delimiter) for cell in row)
+
+
+def _parse_row_by_row(data: memoryview, line: int, shape: _Shape) -> pa.Table:
+    schema = pa.schema(dict.fromkeys(shape.names, pa.string()))
+    rows, batches = _checked_rows(data, line, shape), []
+    while some := list(islice(rows, max(100, 100_000 // len(schema)))):
+        columns = [[cell or None for cell in column] for column in zip(*some, strict=True)]
+        batches.append(pa.record_batch(columns, schema=schema))
+    return pa.Table.from_batches(batches, schema)
+
+
+def _checked_rows(data: memoryview, line: int, shape: _Shape) -> Iterator[list[str]]:
+    width, read = len(shape.names), 0
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+    for row, end in split_rows(lines, shape.delimiter):
+        if shape.fewest_cells <= len(row) <= width:
+            yield row + [""] * (width - len(row))
+        elif _is_filled(row, shape):
+            raise InvalidError(
+                "ragged_row",
+                f"Line {line + read} has {len(row)} cell{'s' * (len(row) != 1)}, but the table has "
+                f"{width} column{'s' * (width != 1)}: {quoted(shape.delimiter.join(row))}. Correct "
+                "or remove the line, quoting any cell that holds the delimiter, or set `delimiter` "
+                "or `skip_rows`.",
+            )
+        read = end
+
+
+def _runaway_error(data: bytes, opening: int, line: int) -> InvalidError:
+    text = data[opening : opening + 200].decode(errors="ignore").splitlines()[0]
+    return InvalidError(
+        "unclosed_quote",
+        f"The quote that opens on line {line + _count_lines(data, opening)}, at {quoted(text)}, is "
+        "not closed. Close it; a quote within a quoted cell is written twice.",
+    )
+
+
+def _long_row_error(line: int) -> TooLargeError:
+    return TooLargeError(
+        "row_too_long",
+        f"The row on line {line} is over the limit of {MAX_ROW_BYTES:,} bytes. Shorten it, or "
+        "close the quote that it leaves open.",
+    )

@@ -1,0 +1,75 @@
+"""Finding the delimiter, and splitting lines with it."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from app.tables.formats.layout import HEAD_ROWS, kind_of
+from app.tables.limits import MAX_ROW_BYTES
+from app.tables.spelling import clean
+
+# In order of preference, where they split a file equally well.
+_DELIMITERS = "\t;|,"
+# For one column of numbers with commas in them: a character that text does not hold.
+NO_DELIMITER = "\x1f"
+
+# This setting is the process's. The reader has limits of its own.
+csv.field_size_limit(4 * MAX_ROW_BYTES)
+
+
+def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[list[str], int]]:
+    """Each row, and how many lines have been read by its end."""
+    if delimiter == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        yield row, reader.line_num
+
+
+def find_delimiter(lines: Sequence[str]) -> str:
+    text = "".join(lines)
+    splits = {mark: _rows(lines, mark) for mark in _DELIMITERS if mark in text}
+    splits = {mark: rows for mark, rows in splits.items() if _splits_most(rows)}
+    if len(splits) > 1:
+        return max(splits, key=lambda mark: _merit(splits[mark]))
+    if splits and "," not in splits:
+        return next(iter(splits))
+    cells = [cell for line in lines if (cell := clean(line))]
+    if "," in text and "," not in cells[0] and _mostly_values(cells[1:]):
+        return NO_DELIMITER
+    if not splits and not _mostly_values(cells[1:]):
+        rows = _rows(lines, " ")
+        if _splits_most(rows) and len(set(map(len, rows))) == 1 and _value_share(rows[1:]) > 0.5:
+            return " "
+    return ","
+
+
+def _rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
+    rows = (row for row, _ in islice(split_rows(lines, delimiter), HEAD_ROWS))
+    return [row for row in rows if len(row) > 1 or (row and clean(row[0]))]
+
+
+def _splits_most(rows: Sequence[Sequence[str]]) -> bool:
+    """Titles may be many, so the later rows have their own say."""
+    return any(
+        some and 2 * sum(len(row) > 1 for row in some) >= len(some)
+        for some in (rows, rows[len(rows) // 2 :], rows[-3:] if len(rows) > 3 else ())
+    )
+
+
+def _merit(rows: Sequence[Sequence[str]]) -> tuple[float, bool, float]:
+    """The right delimiter gives rows of one length, with no quotes left over, and whole values."""
+    lengths = Counter(len(row) for row in rows if len(row) > 1)
+    usual, count = lengths.most_common(1)[0]
+    has_header = _value_share([next(row for row in rows if len(row) == usual)]) < 0.5
+    return count / len(rows), has_header and _value_share(rows[-10:]) > 0, _value_share(rows[-10:])
+
+
+def _value_share(rows: Sequence[Sequence[str]]) -> float:
+    kinds = [kind_of(clean(cell)) for row in rows for cell in row[:50]]
+    return sum(kind != "text" for kind in kinds) / max(1, len(kinds))
+
+
+def _mostly_values(cells: Sequence[str]) -> bool:
+    return _value_share([[cell] for cell in cells]) > 0.9

@@ -1,0 +1,209 @@
+"""Finding the header among the first rows of a grid, be it delimited text or a sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
+
+from app.core.errors import InvalidError, quoted
+from app.tables.dates import looks_like_date
+from app.tables.formats.source import Source
+from app.tables.numbers import looks_like_number
+from app.tables.spelling import MARKS, clean
+
+HEAD_ROWS = 100
+_JUDGED_COLUMNS = 120
+_VALUES = ("number", "date", "boolean")
+
+Row: TypeAlias = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    # The names as written, or None if the table has no header.
+    header: Row | None
+    # The index of the first row of data.
+    start: int
+
+
+def kind_of(cell: str, missing: Collection[str] = ()) -> str:
+    lower = cell.lower()
+    if not cell or lower in MARKS or cell in missing:
+        return "gap"
+    if lower in ("true", "false"):
+        return "boolean"
+    if looks_like_number(cell):
+        return "number"
+    return "date" if looks_like_date(cell) else "text"
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """The first rows, and what the later ones among them show about the columns."""
+
+    rows: Sequence[Row]
+    missing: Collection[str]
+    filled_rows: Sequence[int]
+    used_columns: Collection[int]
+    # The columns that hold values, and their kinds.
+    typed: Mapping[int, str]
+
+    @classmethod
+    def of(cls, written: Sequence[Row], missing: Collection[str]) -> "_Grid":
+        width = min(max(map(len, written), default=0), _JUDGED_COLUMNS)
+        rows = [[*map(clean, row[:width]), *[""] * (width - len(row))] for row in written]
+        filled = [index for index, row in enumerate(rows) if any(row)]
+        body = [rows[index] for index in filled[len(filled) // 2 :][:20]]
+        used, typed = set(), {}
+        for column, cells in enumerate(zip(*body, strict=True)):
+            kinds = Counter(kind_of(cell, missing) for cell in cells)
+            best = max(_VALUES, key=kinds.__getitem__)
+            if any(cells):
+                used.add(column)
+            if kinds[best] and kinds[best] >= kinds["text"]:
+                typed[column] = best
+        return cls(rows, missing, filled, used, typed)
+
+    def cells(self, index: int, fitting: bool) -> list[str]:
+        """A row's cells in the typed columns: those that are of the column's kind, or the others."""
+        row = self.rows[index]
+        return [
+            row[column]
+            for column, expected in self.typed.items()
+            if (kind := kind_of(row[column], self.missing)) != "gap"
+            and (kind == expected) == fitting
+        ]
+
+    def name_count(self, index: int) -> int:
+        """A blank corner counts, because that is how R and pandas head their row names."""
+        row = self.rows[index]
+        return len({*row} - {""}) + (not row[0] and 0 in self.used_columns)
+
+    def is_wide(self, index: int) -> bool:
+        row = self.rows[index]
+        corner = not row[0] and 0 in self.used_columns
+        return sum(map(bool, row)) + corner > len(self.used_columns) / 2
+
+    def is_data(self, index: int) -> bool:
+        fits = self.cells(index, True) and not self.cells(index, False)
+        return bool(fits) and not self.has_numbered_names(index)
+
+    def is_labels(self, index: int) -> bool:
+        """Words where the columns hold values. `1187 sqft` is a stray value, not a label."""
+        if self.cells(index, True):
+            return self.has_numbered_names(index)
+        words = self.cells(index, False)
+        return bool(words) and not all(re.search(r"\b\d", word) for word in words)
+
+    def has_numbered_names(self, index: int) -> bool:
+        """Whether a row's numbers are years over columns of other things, or pandas' 0, 1, 2."""
+        cells = self.cells(index, True)
+        if len(cells) > 1 and cells == [str(number) for number in range(len(cells))]:
+            return index == self.filled_rows[0]
+        if not cells or not all(map(_is_year, cells)) or not _is_monotonic(cells):
+            return False
+        later = [row for row in self.filled_rows if row > index][:20]
+        below = [cell for row in later for cell in self.cells(row, True)]
+        return bool(below) and sum(map(_is_year, below)) < len(below) * (len(cells) > 1) / 2 + 0.5
+
+
+def find_layout(written: Sequence[Row], source: Source) -> Layout:
+    """`written` are the first rows, blank ones included, after those that `skip_rows` skips."""
+    options = source.options
+    grid = _Grid.of(written, options.missing)
+    if not grid.filled_rows:
+        raise InvalidError(
+            "empty_file",
+            "The file has no table at its start. Export it again, or check `skip_rows`.",
+        )
+    top = grid.filled_rows[0] if options.skip_rows is not None else _find_top(grid, options.header)
+    if above := [index for index in grid.filled_rows if index < top]:
+        source.note(
+            "title_rows",
+            f"The {top} rows above the table are skipped, from {_show(grid.rows[above[0]])}. "
+            "`skip_rows` sets how many.",
+        )
+    if not (_is_header(grid, top, source) if options.header is None else options.header):
+        return Layout(None, top)
+    following = next((index for index in grid.filled_rows if index > top), None)
+    if following is not None and not source.every_row and _is_units(grid, following):
+        source.note(
+            "units_row",
+            f"The row under the header, {_show(grid.rows[following])}, is skipped: it holds units "
+            "or further names, not values.",
+        )
+        return Layout(written[top], following + 1)
+    return Layout(written[top], top + 1)
+
+
+def _find_top(grid: _Grid, header: bool | None) -> int:
+    """The table's first row: of the rows above the data, the one that best names the columns."""
+    wide = [index for index in grid.filled_rows if grid.is_wide(index)] or grid.filled_rows
+    first_data = next((index for index in wide if grid.is_data(index)), wide[0])
+    if first_data == wide[0]:
+        # A header with most of its names blank is narrow, but lies right on top of the data.
+        above = first_data - 1
+        is_sparse_header = above in grid.filled_rows and grid.is_data(first_data)
+        is_sparse_header &= header is not False and not grid.rows[above][0].startswith("#")
+        return above if is_sparse_header else first_data
+
+    def merit(index: int) -> tuple[bool, int, bool]:
+        is_comment = grid.rows[index][0].startswith(("#", "```"))
+        after_blank = index > wide[0] and index - 1 not in grid.filled_rows
+        return not is_comment, grid.name_count(index), after_blank
+
+    later = [index for index in wide[1:] if index < first_data and grid.is_labels(index)]
+    return max([wide[0], *later], key=merit)
+
+
+def _is_header(grid: _Grid, top: int, source: Source) -> bool:
+    row, values = grid.rows[top], grid.cells(top, True)
+    if not grid.is_data(top):
+        if values:
+            source.note(
+                "numbers_as_names",
+                f"The row {_show(row)} is read as the column names, though it holds numbers. "
+                "If it is data, add `header=false`.",
+            )
+        return True
+    below = [grid.rows[index] for index in grid.filled_rows if index > top]
+    words = [(c, cell) for c, cell in enumerate(row) if cell and c not in grid.typed]
+    recurs = any(other[column] == cell for column, cell in words for other in below)
+    has_corner = bool(words) or (not row[0] and 0 in grid.used_columns)
+    if has_corner and not recurs and all(map(str.isdecimal, values)) and _is_monotonic(values):
+        raise InvalidError(
+            "ambiguous_header",
+            f"The first row, {_show(row)}, could be column names or data. Add `header=true` or "
+            "`header=false`.",
+            "header",
+        )
+    source.note(
+        "no_header",
+        f"The first row, {_show(row)}, is read as data, and the columns are named `column_1`, "
+        "`column_2`, …. If it holds the names, add `header=true`.",
+    )
+    return False
+
+
+def _is_units(grid: _Grid, index: int) -> bool:
+    if grid.cells(index, True) or not grid.is_labels(index):
+        return False
+    row, words = grid.rows[index], grid.cells(index, False)
+    others = [row[column] for column in grid.used_columns if column not in grid.typed]
+    stands_alone = len(grid.used_columns) > 1 and not any(others)
+    return len(words) > 1 or stands_alone or words[0].startswith(("(", "["))
+
+
+def _is_year(cell: str) -> bool:
+    return re.fullmatch(r"(?:1[89]|20)\d\d|2100", cell) is not None
+
+
+def _is_monotonic(digits: Sequence[str]) -> bool:
+    keys = [(len(cell), cell) for cell in digits]
+    return all(a < b for a, b in pairwise(keys)) or all(a > b for a, b in pairwise(keys))
+
+
+def _show(row: Row) -> str:
+    return quoted(", ".join(cell for cell in row if cell), 60)

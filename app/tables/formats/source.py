@@ -1,0 +1,104 @@
+"""What every format is given, and the helpers that they share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, time
+from types import NoneType
+from typing import TypeAlias
+
+import pyarrow as pa
+
+from app.core.errors import Note, TooLargeError, listed, quoted
+from app.tables.arrays import Array
+from app.tables.formats.upload import Upload
+from app.tables.limits import MAX_NAME_LENGTH, check_width
+from app.tables.options import ReadOptions
+from app.tables.spelling import clean
+
+# Loads some consecutive rows, on any thread. A column holds strings as they were written, or
+# numbers, booleans or timestamps where the format has types; any other column is left out.
+Piece: TypeAlias = Callable[[], pa.Table]
+
+
+@dataclass
+class Source:
+    upload: Upload
+    options: ReadOptions
+    # Keep the rows that a dataset would leave out: totals, units, and blank rows between others.
+    every_row: bool = False
+
+    # What the format finds out as it reads.
+    notes: list[Note] = field(default_factory=list)
+    delimiter: str | None = None
+    unnamed: frozenset[str] = frozenset()
+    # The columns that the file itself declares to be categories.
+    categorical: frozenset[str] = frozenset()
+
+    def note(self, code: str, detail: str) -> None:
+        if Note(code, detail) not in self.notes:
+            self.notes.append(Note(code, detail))
+
+
+def usable_names(written: Sequence[str], source: Source) -> list[str]:
+    """Clean and distinct names: a blank one becomes `column_3`, and a second `a` becomes `a_2`."""
+    check_width(len(written))
+    cleaned = [clean(name.replace("\0", "")) for name in written]
+    taken, copies = set(cleaned), dict[str, int]()
+    names, repeated = [], []
+    for position, original in enumerate(cleaned, 1):
+        if len(original) > MAX_NAME_LENGTH:
+            raise TooLargeError(
+                "name_too_long",
+                f"The name of column {position}, {quoted(original)}, is over the limit of "
+                f"{MAX_NAME_LENGTH:,} characters. Shorten it, or check `delimiter`.",
+            )
+        name = stem = original or f"column_{position}"
+        if not original or original in copies:
+            while name in taken:
+                copies[stem] = copies.get(stem, 1) + 1
+                name = f"{stem}_{copies[stem]}"
+            repeated += [quoted(name)] if original else []
+        copies.setdefault(stem, 1)
+        taken.add(name)
+        names.append(name)
+    source.unnamed |= {name for name, original in zip(names, cleaned, strict=True) if not original}
+    if repeated:
+        source.note("repeated_names", f"Repeated column names are numbered: {listed(repeated)}.")
+    return names
+
+
+def from_python(values: Sequence[object]) -> Array:
+    """A column of JSON values or workbook cells. If their types differ, all become text."""
+    kinds = set(map(type, values)) - {NoneType}
+    if kinds & {list, dict}:
+        return pa.nulls(len(values), pa.list_(pa.null()))
+    if kinds and kinds <= {date, datetime}:
+        moments = [datetime.combine(v, time()) if type(v) is date else v for v in values]
+        return pa.array(moments, pa.timestamp("us"))
+    typed = _ARROW_TYPES.get(frozenset(kinds))
+    if typed is not None:
+        try:
+            return pa.array(values, typed)
+        except (OverflowError, pa.ArrowInvalid):
+            pass  # whole numbers too long for the type: text keeps their digits
+    return pa.array([None if value is None else as_text(value) for value in values], pa.string())
+
+
+_ARROW_TYPES: dict[frozenset[type], pa.DataType] = {
+    frozenset(): pa.null(),
+    frozenset({str}): pa.string(),
+    frozenset({bool}): pa.bool_(),
+    frozenset({int}): pa.int64(),
+    frozenset({float}): pa.float64(),
+    frozenset({int, float}): pa.float64(),
+}
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, float):
+        text = repr(value).removesuffix(".0")
+        # A typed 1.234 must never pass for a thousand and more, whatever the text around it says.
+        return text + "0" if text[-4:-3] == "." and "e" not in text and abs(value) >= 1 else text
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else str(value)

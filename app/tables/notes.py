@@ -1,0 +1,124 @@
+"""The notes that tell a user what was decided about the columns, and why."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from app.core.errors import Note, listed, quoted
+from app.tables.decide import strays, written_columns
+from app.tables.formats.source import Source
+from app.tables.options import ReadOptions
+from app.tables.stored import Reading
+from app.tables.survey import Survey
+
+# One note a code, however many columns it concerns.
+_DETAILS = {
+    "nested_column": "Left out, because lists, objects and raw bytes are not values: {}.",
+    "empty_column": "These columns have no values: {}.",
+    "missing_marks": "These marks are read as missing: {}.",
+    "marks_as_missing": (
+        "These marks are read as missing in text, because the file's other columns use them so: "
+        "{}. `text=COLUMN` keeps them as levels."
+    ),
+    "marks_as_levels": (
+        "These marks are kept as levels, because no column of numbers, dates or booleans uses "
+        "them for missing: {}. `missing=MARK` makes them gaps."
+    ),
+    "stray_cells": (
+        "Read as text, because of stray cells among the numbers: {}. Correct the cells, or name "
+        "them with `missing=VALUE`; `decimal` sets the decimal mark."
+    ),
+    "stray_dates": (
+        "Read as text, because of stray cells among the dates: {}. Correct the cells, or name "
+        "them with `missing=VALUE`; `date_order` sets the order of day and month."
+    ),
+    "numbers_with_units": "Read as text: {}. If these are amounts, take the units out of the cells.",
+    "leading_zeros": "Read as text, to keep the leading zeros: {}.",
+    "decimal_comma": "Read with a decimal comma, any points separating thousands: {}.",
+    "decimal_point": (
+        "Read with a decimal point, any commas separating thousands: {}. `decimal=,` reverses that."
+    ),
+    "sign_dropped": "The sign is dropped and the number kept as written, so 12% is 12: {}.",
+    "accounting_negatives": "Brackets and trailing minus signs are read as negative: {}.",
+    "infinities": "Infinite values are read as missing: {}.",
+    "long_integers": (
+        "Whole numbers past 2^53 are rounded, so different ones may become equal: {}. If they are "
+        "identifiers, `text=COLUMN` keeps every digit."
+    ),
+    "day_first": "Dates are read with the day first: {}.",
+    "month_first": "Dates are read with the month first: {}.",
+    "two_digit_years": "The last part of a date is read as a year from 1969 to 2068: {}.",
+    "dates_out_of_range": "Dates outside the years 1 to 9999 are read as missing: {}.",
+}
+_STYLE_CODES = {",": "decimal_comma", "dmy": "day_first", "mdy": "month_first"}
+
+
+def column_notes(
+    surveys: Mapping[str, Survey], readings: Mapping[str, Reading], source: Source
+) -> list[Note]:
+    as_written = written_columns(source.options, surveys)
+    found = defaultdict(list)
+    for name, survey in surveys.items():
+        if "nested" in survey.traits:
+            found["nested_column"].append(quoted(name))
+        elif name in readings and name not in as_written | source.categorical:
+            reading = readings[name]
+            findings = _about_text if reading.type == "text" else _about_values
+            for code, cells in findings(survey, reading, source):
+                shown = f" ({', '.join(quoted(cell, 40) for cell in cells)})" if cells else ""
+                found[code].append(quoted(name) + shown)
+    return [
+        Note(code, detail.format(listed(found[code], 50)))
+        for code, detail in _DETAILS.items()
+        if code in found
+    ]
+
+
+def stray_numbers(survey: Survey, options: ReadOptions) -> tuple[str, ...]:
+    """For a text column, the cells that kept it from being numbers, if it mostly is."""
+    is_numbers = survey.is_mostly("number") and not survey.is_codes
+    return strays("number", survey, options) if is_numbers else ()
+
+
+_Findings = Iterator[tuple[str, tuple[str, ...]]]
+
+
+def _about_text(survey: Survey, reading: Reading, source: Source) -> _Findings:
+    if reading.gaps:
+        yield "marks_as_missing", reading.gaps
+    if reading.kept:
+        yield "marks_as_levels", reading.kept
+    if cells := stray_numbers(survey, source.options):
+        yield "stray_cells", cells
+    elif survey.is_mostly("number") and survey.is_codes:
+        yield "leading_zeros", (survey.traits["leading_zero"],)
+    elif survey.is_mostly("timestamp") and (cells := strays("timestamp", survey, source.options)):
+        yield "stray_dates", cells
+    elif "unit" in survey.traits and survey.traits["unit"] == survey.unfit(".")[0]:
+        yield "numbers_with_units", (survey.traits["unit"],)
+
+
+def _about_values(survey: Survey, reading: Reading, source: Source) -> _Findings:
+    traits = survey.traits
+    if not survey.filled:
+        yield "empty_column", ()
+        return
+    if survey.marks:
+        yield "missing_marks", tuple(sorted(survey.marks))
+    if reading.style in _STYLE_CODES and (reading.style != "," or not source.options.decimal):
+        yield _STYLE_CODES[reading.style], ()
+    if reading.style == "." and "number" in traits and not source.options.decimal:
+        if "," in traits["number"] or source.delimiter == ";":
+            yield "decimal_point", (traits["number"],)
+    if reading.sign:
+        yield "sign_dropped", (survey.signs[reading.sign],)
+    if survey.infinities:
+        yield "infinities", ()
+    if "out_of_range" in traits:
+        yield "dates_out_of_range", ()
+    for trait, code in (
+        ("accounting", "accounting_negatives"),
+        ("long_integer", "long_integers"),
+        ("short_year", "two_digit_years"),
+    ):
+        if trait in traits:
+            yield code, (traits[trait],)

@@ -1,0 +1,141 @@
+"""Numbers as people write them. Each ends in Arrow's cast, which rounds correctly."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from app.core.table import Floats, Mask
+from app.tables.arrays import Array, is_ascii, keep_bytes, matches, string_bytes, to_floats
+
+DECIMALS = (".", ",")
+
+_TYPOGRAPHY = {"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"}
+_SIGN = r"(?:[%€£¥₹₩₽₺₪₫₱฿]|(?:US|CA|AU|NZ|HK|[ACRS])?\$|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|zł|Kč|kr)"
+_NOT_OF_A_SIGN = b"0123456789., '()+-"
+
+
+def _bare(decimal: str) -> str:
+    return rf"(?i)^[+-]?(?:(?:\d+[{decimal}]?\d*|[{decimal}]\d+)(?:e[+-]?\d+)?|inf(?:inity)?)$"
+
+
+def _dressed(decimal: str) -> str:
+    """With thousands separators, a currency or per cent sign, or an accountant's minus."""
+    groups = [rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+" for mark in "., '" if mark != decimal]
+    if decimal == ".":
+        groups.append(r"[1-9]\d?(?:,\d\d)+,\d{3}")  # 12,34,567, as in India
+    number = rf"(?:(?:{'|'.join(groups)}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)"
+    amount = rf"(?:(?:{_SIGN} *)?{number}|{number} ?{_SIGN})"
+    return rf"^(?:[+-]?{amount}|{amount}-|\({amount}\)|{_SIGN} *(?:-{number}|\({number}\)))$"
+
+
+_BARE = {decimal: _bare(decimal) for decimal in DECIMALS}
+_DRESSED = {decimal: _dressed(decimal) for decimal in DECIMALS}
+_ANY = re.compile("|".join([*_BARE.values(), *_DRESSED.values()]).replace("(?i)", ""), re.I | re.A)
+_TO_ASCII = str.maketrans(_TYPOGRAPHY)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    # For each decimal mark, the values, with NaN for a cell that is no number with that mark.
+    values: Mapping[str, Floats]
+    # Each currency or per cent sign, with a cell that has it. "" is for numbers without one.
+    signs: Mapping[str, str] = field(default_factory=dict)
+    # A cell such as (12) or 12-.
+    accounting: str | None = None
+
+
+def looks_like_number(text: str) -> bool:
+    return len(text) < 400 and _ANY.match(text.translate(_TO_ASCII)) is not None
+
+
+def parse_numbers(cells: Array) -> Numbers:
+    """Read clean cells with either decimal mark."""
+    if not is_ascii(cells):
+        for typographic, plain in _TYPOGRAPHY.items():
+            cells = pc.replace_substring(cells, typographic, plain)
+    data = string_bytes(cells)[0]
+    has_marks = bool(((data == ord(".")) | (data == ord(","))).any())
+    values = {decimal: np.full(len(cells), np.nan) for decimal in DECIMALS}
+    is_bare = np.zeros(len(cells), np.bool_)
+    is_dressed = is_bare.copy()
+    for decimal in DECIMALS if has_marks else ".":
+        bare = matches(cells, _BARE[decimal])
+        values[decimal][bare] = _cast(cells.filter(bare), decimal)
+        is_bare |= bare
+        if not bare.all():
+            dressed = ~bare
+            dressed[dressed] = matches(cells.filter(dressed), _DRESSED[decimal])
+            values[decimal][dressed] = _undress(cells.filter(dressed), decimal)
+            is_dressed |= dressed
+    if not has_marks:
+        values[","] = values["."]
+    is_dressed &= ~is_bare
+    signs, accounting = _dress(cells.filter(is_dressed)) if is_dressed.any() else ({}, None)
+    unsigned = is_bare & (values["."] != 0) & (values[","] != 0)
+    if unsigned.any():
+        signs[""] = cells[int(unsigned.argmax())].as_py()[:100]
+    return Numbers(values, signs, accounting)
+
+
+def either(values: Mapping[str, Floats]) -> Floats:
+    """The values with a decimal point or, where that does not fit, a comma."""
+    return np.where(np.isnan(values["."]), values[","], values["."])
+
+
+def _cast(cells: Array, decimal: str) -> Floats:
+    return to_floats(cells if decimal == "." else pc.replace_substring(cells, ",", "."))
+
+
+def _undress(cells: Array, decimal: str) -> Floats:
+    if len(cells) == 0:
+        return np.empty(0)
+    sizes = _cast(keep_bytes(cells, b"0123456789" + decimal.encode()), decimal)
+    return np.where(matches(cells, r"[-(]"), -sizes, sizes)
+
+
+def _dress(cells: Array) -> tuple[dict[str, str], str | None]:
+    signs = keep_bytes(cells, bytes(set(range(256)) - set(_NOT_OF_A_SIGN)))
+    found = {
+        sign.as_py(): cells[pc.index(signs, sign).as_py()].as_py()[:100] for sign in signs.unique()
+    }
+    accounting = matches(cells, r"[-)]$")
+    return found, cells[int(accounting.argmax())].as_py()[:100] if accounting.any() else None
+
+
+def parse_plain(cells: Array) -> Floats | None:
+    """The values if every cell is blank or a number as a program writes it; otherwise None."""
+    try:
+        # A cast that fails is slow, so the first few cells are tried first.
+        cells[:16].cast(pa.float64())
+        values = to_floats(cells)
+    except pa.ArrowInvalid:
+        return None
+    # The cast also takes "nan", which is a missing mark.
+    return values if np.count_nonzero(np.isnan(values)) == cells.null_count else None
+
+
+def points_may_be_thousands(cells: Array, values: Floats) -> bool:
+    """Whether every point in these plain numbers is placed as in 1.400."""
+    data, offsets = string_bytes(cells)
+    points = np.count_nonzero(data == ord("."))
+    if points == 0:
+        return True
+    if (data > ord("9")).any():  # an exponent
+        return False
+    fourth_last = np.take(data, offsets[1:] - 4, mode="clip")
+    placed = (fourth_last == ord(".")) & (np.diff(offsets) > 4)
+    return bool(points == np.count_nonzero(placed & (abs(values) >= 1) & (abs(values) < 1000)))
+
+
+def have_leading_zeros(cells: Array) -> Mask:
+    data, offsets = string_bytes(cells)
+    starts = offsets[:-1]
+    padded: Mask = (np.take(data, starts, mode="clip") == ord("0")) & (np.diff(offsets) > 1)
+    if padded.any():
+        second = np.take(data, starts + 1, mode="clip")
+        padded &= (second >= ord("0")) & (second <= ord("9"))
+    return padded

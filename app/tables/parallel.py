@@ -1,0 +1,27 @@
+"""Working on the pieces of a file at once, while only a few are in memory."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import pyarrow as pa
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Each thread holds one piece, about 60 MB in its several forms.
+_THREADS = min(4, pa.cpu_count())
+
+
+def map_in_order(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
+    """Like `map`. Once this is exhausted, closed or has raised, no work is still running."""
+    pending: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(_THREADS, "read-table") as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            del item
+            if len(pending) > _THREADS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

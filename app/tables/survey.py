@@ -1,0 +1,70 @@
+"""The evidence about one column. Surveys of pieces add up to the survey of the whole."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from app.core.table import ColumnType
+from app.tables.dates import ORDERS
+from app.tables.numbers import DECIMALS
+
+# The ways in which the cells of each type can be read.
+STYLES: Mapping[ColumnType, tuple[str, ...]] = {
+    "number": DECIMALS,
+    "timestamp": ORDERS,
+    "boolean": ("boolean",),
+}
+ALL_STYLES = tuple(style for styles in STYLES.values() for style in styles)
+
+
+@dataclass(frozen=True)
+class Survey:
+    # How many cells are neither blank nor a missing mark.
+    filled: int = 0
+    # For each style, how many of them it reads, and a few that it does not.
+    fits: Mapping[str, int] = field(default_factory=dict)
+    misfits: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    marks: frozenset[str] = frozenset()
+    # Each currency or per cent sign, with a cell that has it. "" is for numbers without one.
+    signs: Mapping[str, str] = field(default_factory=dict)
+    # Each notable trait, with a cell that shows it. "number" and "timestamp" are for a cell whose
+    # value depends on the style.
+    traits: Mapping[str, str] = field(default_factory=dict)
+    infinities: int = 0
+
+    def __add__(self, other: "Survey") -> "Survey":
+        return Survey(
+            self.filled + other.filled,
+            {style: self.fit(style) + other.fit(style) for style in ALL_STYLES},
+            {
+                style: tuple(dict.fromkeys(self.unfit(style) + other.unfit(style)))[:5]
+                for style in ALL_STYLES
+            },
+            self.marks | other.marks,
+            {**other.signs, **self.signs},
+            {**other.traits, **self.traits},
+            self.infinities + other.infinities,
+        )
+
+    def fit(self, style: str) -> int:
+        return self.fits.get(style, 0)
+
+    def unfit(self, style: str) -> tuple[str, ...]:
+        return self.misfits.get(style, ())
+
+    def is_mostly(self, kind: ColumnType) -> bool:
+        return 0 < self.filled <= 2 * max(map(self.fit, STYLES[kind]))
+
+    @property
+    def is_codes(self) -> bool:
+        return "leading_zero" in self.traits and "fraction" not in self.traits
+
+    @property
+    def clashing_signs(self) -> tuple[str, ...]:
+        """Cells that are not on one scale: dollars and euros, or 12% and 0.5."""
+        signs = [sign for sign in self.signs if sign or "%" in self.signs]
+        return tuple(self.signs[sign] for sign in signs[:5]) if len(signs) > 1 else ()
+
+
+def add_surveys(total: dict[str, Survey], more: Mapping[str, Survey]) -> None:
+    for name, survey in more.items():
+        total[name] = total[name] + survey if name in total else survey
