@@ -70,6 +70,10 @@ class Table:
         return sum(part.rows for part in self.parts)
 
 
+def gaps(values: Values) -> Mask:
+    return values.codes < 0 if isinstance(values, Labels) else np.isnan(values)
+
+
 def clean_text(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 

@@ -1,0 +1,116 @@
+"""A block of rows of the feature matrix H, and the products that every pass needs of it.
+
+A block holds H in *slots*: dense rows of values (the first is all ones), and then one slot for
+each code of each wide category, which is kept as codes. `Design.expansion` turns slots into
+features, so that a thousand levels cost no more to pass over than one number.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from app.core.table import Floats, Ints
+
+
+@dataclass(slots=True)
+class Coded:
+    """Row i holds `values[i]` (1 when None) in slot `slots.start + codes[i]`, and 0 in the rest."""
+
+    slots: slice
+    codes: Ints
+    values: Floats | None
+
+    @property
+    def size(self) -> int:
+        return int(self.slots.stop - self.slots.start)
+
+    def sums(self, weights: Floats | None) -> Floats:
+        return np.bincount(self.codes, _product(weights, self.values), self.size).astype(
+            float, copy=False
+        )
+
+
+@dataclass(slots=True)
+class Block:
+    dense: Floats
+    coded: list[Coded]
+
+    @property
+    def size(self) -> int:
+        return int(self.dense.shape[1])
+
+    def times(self, weights: Floats) -> Floats:
+        """H·w for each row w of `weights`: (outputs × slots) gives (outputs × rows)."""
+        result: Floats = weights[:, : len(self.dense)] @ self.dense
+        for coded in self.coded:
+            picked = weights[:, coded.slots].take(coded.codes, axis=1)
+            result += picked if coded.values is None else picked * coded.values
+        return result
+
+    def transposed_times(self, vectors: Floats) -> Floats:
+        """Hᵀ·v for each row v of `vectors`: (outputs × rows) gives (outputs × slots)."""
+        dense: Floats = vectors @ self.dense.T
+        if not self.coded:
+            return dense
+        return np.hstack([dense, *([coded.sums(v) for v in vectors] for coded in self.coded)])
+
+    def squared_lengths(self, matrix: Floats) -> Floats:
+        """‖matrix·h‖² for each row h of H."""
+        most = max(1_000_000 // max(len(matrix), 1), 1)
+        if self.size > most:
+            pieces = (self.take(slice(row, row + most)) for row in range(0, self.size, most))
+            return np.concatenate([piece.squared_lengths(matrix) for piece in pieces])
+        images = self.times(matrix)
+        lengths: Floats = np.einsum("ij,ij->j", images, images)
+        return lengths
+
+    def cross_products(self, weights: Floats | None) -> list[Floats]:
+        """The pieces of Hᵀ·diag(weights)·H. They add up over blocks; see `assemble`."""
+        root = None if weights is None else np.sqrt(weights)
+        dense = self.dense if root is None else self.dense * root
+        pieces = [dense @ dense.T]
+        for coded in self.coded:
+            weighted = Coded(coded.slots, coded.codes, _product(root, coded.values))
+            pieces.append(np.array([weighted.sums(row) for row in dense]))
+        for first, second in combinations_with_replacement(self.coded, 2):
+            both = _product(weights, second.values)
+            if first.codes is second.codes:
+                pieces.append(first.sums(both))
+            else:
+                pairs = first.codes * second.size + second.codes
+                cells = Coded(slice(0, first.size * second.size), pairs, first.values)
+                pieces.append(cells.sums(both).reshape(first.size, second.size))
+        return pieces
+
+    def take(self, rows: slice | Ints) -> "Block":
+        return Block(
+            self.dense[:, rows],
+            [
+                Coded(one.slots, one.codes[rows], None if one.values is None else one.values[rows])
+                for one in self.coded
+            ],
+        )
+
+
+def assemble(pieces: list[Floats], coded: list[slice]) -> Floats:
+    """The slots × slots matrix, from the sum of `Block.cross_products`."""
+    if not coded:
+        return pieces[0]
+    dense = slice(0, len(pieces[0]))
+    places = [(dense, dense), *((dense, slots) for slots in coded)]
+    places += combinations_with_replacement(coded, 2)
+    matrix = np.zeros((coded[-1].stop,) * 2)
+    for (rows, columns), piece in zip(places, pieces, strict=True):
+        if piece.ndim == 1:
+            np.fill_diagonal(matrix[rows, columns], piece)
+            np.fill_diagonal(matrix[columns, rows], piece)
+        else:
+            matrix[rows, columns], matrix[columns, rows] = piece, piece.T
+    return matrix
+
+
+def _product(first: Floats | None, second: Floats | None) -> Floats | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return first * second

@@ -1,0 +1,204 @@
+"""Expressions over columns: their tree, their functions, their values and their spelling."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from app.core.table import ColumnType, Floats, Frame, Labels, Values
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: float
+
+
+@dataclass(frozen=True)
+class Text:
+    value: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function or an operator, with its arguments."""
+
+    function: str
+    arguments: tuple["Expression", ...]
+
+
+Expression: TypeAlias = Name | Constant | Text | Call
+
+
+@dataclass(frozen=True)
+class Function:
+    apply: Callable[..., Floats]
+    arguments: range = range(1, 2)
+    takes: Literal["number", "timestamp"] = "number"
+    gives: ColumnType = "number"
+
+
+def _comparison(compare: np.ufunc) -> Function:
+    def apply(left: Floats, right: Floats) -> Floats:
+        return np.where(np.isnan(left) | np.isnan(right), np.nan, compare(left, right))
+
+    return Function(apply, _TWO, gives="boolean")
+
+
+def _not(value: Floats) -> Floats:
+    return np.where(np.isnan(value), np.nan, value == 0)
+
+
+def _and(left: Floats, right: Floats) -> Floats:
+    """As in SQL: false and unknown is false, while true and unknown is unknown."""
+    return np.where((left == 0) | (right == 0), 0.0, np.where(np.isnan(left * right), np.nan, 1.0))
+
+
+def _calendar(unit: str, read: Callable[[Floats], Floats]) -> Function:
+    """A date part, read from the number of whole `unit`s since 1970."""
+
+    def apply(days: Floats) -> Floats:
+        # Days hold an hour inexactly, so 08:00 could read as 07:59:59.999999.
+        moments = np.rint(np.nan_to_num(days) * 86_400_000).astype("datetime64[ms]")
+        start = moments.astype(f"datetime64[{unit}]")
+        counted = moments.astype("datetime64[D]") - start if read is _day else start
+        return np.where(np.isnan(days), np.nan, read(counted.astype(np.float64)))
+
+    return Function(apply, takes="timestamp")
+
+
+def _day(days_into_month: Floats) -> Floats:
+    return days_into_month + 1
+
+
+_TWO = range(2, 3)
+_SEVERAL = range(2, 101)
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+FUNCTIONS: dict[str, Function] = {
+    "+": Function(np.add, _TWO),
+    "-": Function(np.subtract, _TWO),
+    "*": Function(np.multiply, _TWO),
+    "/": Function(np.divide, _TWO),
+    "^": Function(np.power, _TWO),
+    "negative": Function(np.negative),
+    "==": _comparison(np.equal),
+    "!=": _comparison(np.not_equal),
+    "<": _comparison(np.less),
+    "<=": _comparison(np.less_equal),
+    ">": _comparison(np.greater),
+    ">=": _comparison(np.greater_equal),
+    "and": Function(_and, _TWO, gives="boolean"),
+    "or": Function(lambda left, right: _not(_and(_not(left), _not(right))), _TWO, gives="boolean"),
+    "not": Function(_not, gives="boolean"),
+    "log": Function(np.log),
+    "log1p": Function(np.log1p),
+    "log2": Function(np.log2),
+    "log10": Function(np.log10),
+    "exp": Function(np.exp),
+    "sqrt": Function(np.sqrt),
+    "abs": Function(np.abs),
+    "sin": Function(np.sin),
+    "cos": Function(np.cos),
+    "tanh": Function(np.tanh),
+    "floor": Function(np.floor),
+    "min": Function(lambda *values: reduce(np.minimum, values), _SEVERAL),
+    "max": Function(lambda *values: reduce(np.maximum, values), _SEVERAL),
+    "year": _calendar("Y", lambda years: years + 1970),
+    "month": _calendar("M", lambda months: months % 12 + 1),
+    "day": _calendar("M", _day),
+    "weekday": _calendar("D", lambda days: (days + 3) % 7 + 1),
+    "hour": _calendar("h", lambda hours: hours % 24),
+    # Training writes this one around the inputs of a model that imputes.
+    "impute": Function(lambda value, fill: np.where(np.isnan(value), fill, value), _TWO),
+}
+
+# How tightly each operator binds.
+BINARY = {
+    "or": 1,
+    "and": 2,
+    **dict.fromkeys(COMPARISONS, 4),
+    "+": 5,
+    "-": 5,
+    "*": 6,
+    "/": 6,
+    "^": 8,
+}
+UNARY = {"not": 3, "negative": 7}
+PLAIN_NAME = r"[^\W\d]\w*(?:\.\w+)*"
+
+
+def evaluate(expression: Expression, frame: Frame) -> Values:
+    """A value for each row, or a single one if no column is named. NaN is a gap or undefined."""
+    match expression:
+        case Name(name):
+            return frame[name]
+        case Constant(value):
+            return np.array(value)
+        case Text(value):
+            return Labels(np.zeros(1, np.intp), [value])
+        case Call(function, arguments):
+            values = [evaluate(argument, frame) for argument in arguments]
+            if isinstance(values[0], Labels):
+                return FUNCTIONS[function].apply(*_ranks(values))
+            return FUNCTIONS[function].apply(*values)
+
+
+def numbers(expression: Expression, frame: Frame) -> Floats:
+    values = evaluate(expression, frame)
+    assert not isinstance(values, Labels), "types are checked when an expression is read"
+    return values
+
+
+def _ranks(values: list[Values]) -> list[Floats]:
+    """Texts as numbers that compare as the texts do."""
+    texts = [value for value in values if isinstance(value, Labels)]
+    ordered = sorted({level for text in texts for level in text.levels})
+    rank = {level: float(place) for place, level in enumerate(ordered)}
+    return [np.array([*map(rank.get, text.levels), np.nan])[text.codes] for text in texts]
+
+
+def walk(expression: Expression) -> Iterator[Expression]:
+    yield expression
+    if isinstance(expression, Call):
+        for argument in expression.arguments:
+            yield from walk(argument)
+
+
+def column_names(expression: Expression) -> list[str]:
+    return [node.name for node in walk(expression) if isinstance(node, Name)]
+
+
+def spell(expression: Expression, binding: int = 0) -> str:
+    """Text that parses back to `expression`, bracketed if it binds less tightly than `binding`."""
+    match expression:
+        case Name(name):
+            plain = re.fullmatch(PLAIN_NAME, name) and name.lower() not in ("and", "or", "not")
+            return name if plain else "`" + name.replace("`", "``") + "`"
+        case Constant(value):
+            if value < 0:
+                return spell(Call("negative", (Constant(-value),)), binding)
+            return spell_number(value)
+        case Text(value):
+            return "'" + value.replace("'", "''") + "'"
+        case Call(operator, (left, right)) if operator in BINARY:
+            own = BINARY[operator]
+            sign = operator if own > BINARY["+"] else f" {operator} "
+            groups_left = operator != "^" and operator not in COMPARISONS
+            text = spell(left, own + (not groups_left)) + sign + spell(right, own + 1)
+        case Call(operator, (operand,)) if operator in UNARY:
+            own = UNARY[operator]
+            text = ("not " if operator == "not" else "-") + spell(operand, own)
+        case Call(function, arguments):
+            return f"{function}({', '.join(map(spell, arguments))})"
+    return f"({text})" if own < binding else text
+
+
+def spell_number(value: float) -> str:
+    return repr(float(value) + 0.0).removesuffix(".0")

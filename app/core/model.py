@@ -1,0 +1,183 @@
+"""A fitted model: all that predicting, judging and exporting need, as plain JSON."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from scipy import special
+
+from app.core.errors import InvalidError
+from app.core.features.binding import bind
+from app.core.features.design import Design
+from app.core.features.expressions import column_names
+from app.core.features.factors import Category, Network, Number, Spline
+from app.core.features.terms import (
+    INTERCEPT,
+    Term,
+    feature_count,
+    feature_names,
+    simple_factors,
+    unshifted,
+)
+from app.core.reports import Diagnostics, Input, Label, ModelReport
+from app.core.stored import StoredExpression, StoredMatrix
+from app.core.table import Column, ColumnType, Floats
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What is predicted, and which rows count for how much."""
+
+    target: str
+    type: ColumnType
+    log: bool = False
+    # For classification: its levels are the classes.
+    classes: Category | None = None
+    weights: str | None = None
+    filter: StoredExpression | None = None
+    # The filter's columns; a dataset that judges the model needs them too.
+    filter_inputs: tuple[Input, ...] = ()
+    imputes: bool = False
+
+    @cached_property
+    def labels(self) -> list[Label]:
+        """The classes in the target's own type."""
+        return [] if self.classes is None else labels_of(self.classes)
+
+
+def labels_of(category: Category) -> list[Label]:
+    def label(level: str | float) -> Label:
+        if isinstance(level, str) or category.type == "timestamp":
+            return category.spell_level(level)
+        if category.type == "boolean":
+            return bool(level)
+        return int(level) if level == int(level) and abs(level) <= 2**53 else level
+
+    return [label(level) for level in category.known]
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """A new row h of weight v strays from its prediction with variance sd²·(1/v + ‖root·h‖²)."""
+
+    root: StoredMatrix
+    sd: Annotated[float, Field(ge=0)]
+    degrees_of_freedom: Annotated[int, Field(ge=1)]
+
+    def multiplier(self, level: float) -> float:
+        """How many standard deviations each side hold `level` of the probability."""
+        return float(-special.stdtrit(self.degrees_of_freedom, (1 - level) / 2))
+
+
+@with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Scores are `weights`·h, with h the features of `terms`, which are in the shifted basis.
+
+    `weights` has a row for each output: one for a regression; for classes, one a class, less the
+    first when that is the reference. `coefficients` are the same model on the named features.
+    """
+
+    goal: Goal
+    inputs: tuple[Input, ...]
+    terms: tuple[Term, ...]
+    weights: StoredMatrix
+    coefficients: StoredMatrix
+    uncertainty: Uncertainty | None
+    unknown_category: Literal["error", "average"]
+    format: Literal[1] = 1
+
+    def to_json(self) -> bytes:
+        return _adapter().dump_json(self)
+
+    @staticmethod
+    def from_json(document: bytes) -> "Predictor":
+        return _adapter().validate_json(document)
+
+    @property
+    def intercept(self) -> bool:
+        return self.terms[0] == INTERCEPT
+
+    @cached_property
+    def names(self) -> list[str]:
+        return feature_names(self.terms)
+
+    @cached_property
+    def design(self) -> Design:
+        return Design(self.terms)
+
+    @cached_property
+    def named_design(self) -> Design:
+        return Design(unshifted(self.terms))
+
+    @cached_property
+    def slot_weights(self) -> Floats:
+        return self.design.to_slots(self.weights)
+
+    @cached_property
+    def slot_root(self) -> Floats:
+        assert self.uncertainty is not None
+        return self.design.to_slots(self.uncertainty.root)
+
+    def check(self) -> None:
+        """Raises ValueError unless the pieces fit together, as an imported model's might not."""
+        width, classes = feature_count(self.terms), self.goal.classes
+        outputs = [1] if classes is None else [len(classes.levels) - 1, len(classes.levels)]
+        if not width or any(
+            len(matrix) not in outputs or matrix.shape != (len(self.weights), width)
+            for matrix in (self.weights, self.coefficients)
+        ):
+            raise ValueError("the weights do not fit the terms and the classes")
+        if classes is not None and (
+            len(classes.known) < 2 or None in classes.levels or self.uncertainty
+        ):
+            raise ValueError("a classifier needs two classes or more, and has no intervals")
+        if self.uncertainty and self.uncertainty.root.shape[1] != width:
+            raise ValueError("the uncertainty does not fit the terms")
+        for term in self.terms:
+            wide = [factor for factor in term.factors if not isinstance(factor, Number)]
+            if sum(suffixed for _, suffixed in term.labels) != len(wide):
+                raise ValueError("a term's labels do not fit its factors")
+            if any(isinstance(factor, Network) and not factor.layers for factor in wide):
+                raise ValueError("a network has no layers")
+        self._check_expressions()
+
+    def _check_expressions(self) -> None:
+        columns = {one.name: Column(one.name, one.type) for one in self.inputs}
+        if len(columns) != len(self.inputs):
+            raise ValueError("two inputs share a name")
+        levels: dict[object, object] = {}
+        try:
+            for factor in set(simple_factors(self.terms)):
+                bound, kind = bind(factor.of, columns, stored=True)
+                is_text = isinstance(factor, Category) and factor.type == "text"
+                if (kind == "text") != is_text or column_names(bound) != column_names(factor.of):
+                    raise ValueError("a factor does not fit the inputs")
+                if not isinstance(factor, Number) and not column_names(bound):
+                    raise ValueError("a factor names no input")
+                if isinstance(factor, Spline) and not factor.knots:
+                    raise ValueError("a spline has no knots")
+                if (
+                    isinstance(factor, Category)
+                    and levels.setdefault(factor.of, factor.levels) != factor.levels
+                ):
+                    raise ValueError("two categories of one input differ in their levels")
+            if self.goal.filter is not None:
+                known = {one.name: Column(one.name, one.type) for one in self.goal.filter_inputs}
+                if bind(self.goal.filter, known)[1] == "text":
+                    raise ValueError("the filter is not a condition")
+        except InvalidError as error:
+            raise ValueError(error.detail) from None
+
+
+@cache
+def _adapter() -> TypeAdapter[Predictor]:
+    return TypeAdapter(Predictor)
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    report: ModelReport
+    predictor: Predictor
+    diagnostics: Diagnostics | None

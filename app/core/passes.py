@@ -1,0 +1,300 @@
+"""Passes over a table's rows: a chunk at a time, on threads or on a cluster alike."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import groupby, pairwise
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from app.core.features.block import Block
+from app.core.features.design import Design
+from app.core.table import Floats, Frame, Ints, Labels, Mask, Part, Table, Values
+
+CHUNK_ROWS = 16_384
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Workers:
+    executor: Executor
+    slots: int
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Reports a fraction of one stretch of the whole run. Reporting may raise, to cancel."""
+
+    report: Callable[[float], None] = lambda _: None
+    start: float = 0.0
+    end: float = 1.0
+
+    def __call__(self, fraction: float) -> None:
+        self.report(self.start + (self.end - self.start) * fraction)
+
+    def between(self, start: float, end: float) -> "Progress":
+        span = self.end - self.start
+        return Progress(self.report, self.start + span * start, self.start + span * end)
+
+
+class Batch(Mapping[str, Values]):
+    """Some rows of one chunk. A column is gathered only when it is asked for."""
+
+    def __init__(self, columns: Frame, rows: slice | Ints, chunk: int = 0, offset: int = 0) -> None:
+        self._columns, self._rows, self._offset = columns, rows, offset
+        self.chunk = chunk
+        self.size: int = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+
+    def __getitem__(self, name: str) -> Values:
+        return self._columns[name][self._rows]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def _indices(self) -> Ints:
+        rows = self._rows
+        return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+    @property
+    def positions(self) -> Ints:
+        """Where each row is in the dataset, from 0."""
+        return self._indices() + self._offset
+
+    def take(self, rows: slice | Ints | Mask) -> "Batch":
+        return Batch(self._columns, self._indices()[rows], self.chunk, self._offset)
+
+    def where(self, mask: Mask) -> "Batch":
+        return self if mask.all() else self.take(mask)
+
+    def split(self, most: int) -> list["Batch"]:
+        if self.size <= most:
+            return [self]
+        pieces = _even_slices(self.size, most)
+        if not isinstance(self._rows, slice):
+            return [self.take(piece) for piece in pieces]
+        start = self._rows.start
+        return [
+            Batch(
+                self._columns,
+                slice(start + piece.start, start + piece.stop),
+                self.chunk,
+                self._offset,
+            )
+            for piece in pieces
+        ]
+
+
+Selector: TypeAlias = Callable[[Batch], Batch]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows held in memory. It is also a `Part`, so passes can run over it."""
+
+    frame: Frame
+    positions: Ints
+
+    @property
+    def rows(self) -> int:
+        return len(self.positions)
+
+    def load(self, names: Sequence[str]) -> Frame:
+        return self.frame
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    number: int
+    part: Part
+    part_offset: int
+    rows: slice
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of a table that pass every selector.
+
+    What a pass is given to run is pickled for a cluster, so it must not hold on to these `Rows`.
+    """
+
+    table: Table
+    # The columns to load: each name as the model knows it, with the table's own spelling.
+    names: Mapping[str, str]
+    workers: Workers
+    progress: Progress = field(default_factory=Progress)
+    selectors: tuple[Selector, ...] = ()
+
+    def where(self, selector: Selector) -> "Rows":
+        return replace(self, selectors=(*self.selectors, selector))
+
+    def during(self, progress: Progress) -> "Rows":
+        return replace(self, progress=progress)
+
+    def over(self, sample: Sample) -> "Rows":
+        table = Table(self.table.columns, [sample])
+        return replace(self, table=table, names={name: name for name in sample.frame}, selectors=())
+
+    def reduce(
+        self, measure: Callable[[Batch], Result], combine: Callable[[Result, Result], Result]
+    ) -> Result:
+        """Combines, in the table's order, what `measure` gives for each chunk, empty ones too."""
+        names, selectors = self.names, self.selectors
+
+        def run(chunks: list[_Chunk]) -> Result:
+            with np.errstate(all="ignore"):
+                return reduce(combine, map(measure, _batches(chunks, names, selectors)))
+
+        return reduce(combine, self._results(run))
+
+    def map(self, measure: Callable[[Batch], Result]) -> list[Result]:
+        return self.reduce(lambda batch: [measure(batch)], _extend)
+
+    def map_blocks(self, design: Design, measure: Callable[[Block, Batch], Result]) -> list[Result]:
+        """What `measure` gives for each block of H that has rows."""
+
+        def measures(batch: Batch) -> list[Result]:
+            pieces = [piece for piece in batch.split(design.block_rows) if piece.size]
+            return [measure(design.block(piece, piece.size), piece) for piece in pieces]
+
+        return self.reduce(measures, _extend)
+
+    def total(
+        self, design: Design, measure: Callable[[Block, Batch], list[Floats]]
+    ) -> list[Floats]:
+        """Adds up the new arrays that `measure` gives for each block of H."""
+
+        def subtotal(batch: Batch) -> list[Floats]:
+            pieces = batch.split(design.block_rows)
+            return reduce(
+                _add, (measure(design.block(piece, piece.size), piece) for piece in pieces)
+            )
+
+        return self.reduce(subtotal, _add)
+
+    def counts(self) -> list[int]:
+        """How many rows each chunk has."""
+        if self.selectors:
+            return self.map(lambda batch: batch.size)
+        return [chunk.rows.stop - chunk.rows.start for chunk in self._chunks()]
+
+    def sample(self, most: int, counts: Sequence[int], seed: int) -> Sample:
+        """A uniform random sample, in the table's order, given the rows' `counts`."""
+        bounds = np.cumsum([0, *counts])
+        chosen = np.arange(bounds[-1]) if bounds[-1] <= most else None
+        if chosen is None:
+            chosen = np.sort(np.random.default_rng(seed).choice(bounds[-1], most, replace=False))
+        cuts = chosen.searchsorted(bounds)
+
+        def pick(batch: Batch) -> Sample:
+            picked = batch.take(
+                chosen[cuts[batch.chunk] : cuts[batch.chunk + 1]] - bounds[batch.chunk]
+            )
+            return Sample(dict(picked), picked.positions)
+
+        return join(self.map(pick))
+
+    def shuffled(self, random: np.random.Generator, chunks_at_once: int) -> Iterator[Batch]:
+        """Every row once, here and in random order, with only so many chunks in memory."""
+        chunks = self._chunks()
+        order = random.permutation(len(chunks))
+        for group in _even_slices(len(chunks), chunks_at_once):
+            batches = _batches(
+                [chunks[i] for i in np.sort(order[group])], self.names, self.selectors
+            )
+            window = join([Sample(dict(batch), batch.positions) for batch in batches])
+            yield Batch(window.frame, random.permutation(window.rows))
+            self.progress(group.stop / len(chunks))
+
+    def _chunks(self) -> list[_Chunk]:
+        """They depend on the table alone, so folds and samples do not depend on the workers."""
+        chunks: list[_Chunk] = []
+        offset = 0
+        for part in self.table.parts:
+            for rows in _even_slices(part.rows, CHUNK_ROWS):
+                chunks.append(_Chunk(len(chunks), part, offset, rows))
+            offset += part.rows
+        return chunks
+
+    def _results(self, run: Callable[[list[_Chunk]], Result]) -> Iterator[Result]:
+        chunks, slots = self._chunks(), self.workers.slots
+        if len(chunks) == 1:
+            yield run(chunks)
+            self.progress(1)
+            return
+        # A task is a whole part, so that it is fetched once, unless workers would then sit idle.
+        if len(self.table.parts) >= 6 * slots:
+            tasks = [list(group) for _, group in groupby(chunks, lambda chunk: chunk.part_offset)]
+        else:
+            tasks = [
+                chunks[group] for group in _even_slices(len(chunks), -(-len(chunks) // (8 * slots)))
+            ]
+        running: deque[Future[Result]] = deque()
+        try:
+            for done in range(len(tasks)):
+                for task in tasks[done + len(running) : done + 3 * slots]:
+                    running.append(self.workers.executor.submit(run, task))
+                yield running.popleft().result()
+                self.progress((done + 1) / len(tasks))
+        finally:
+            for future in running:
+                future.cancel()
+
+
+def join(samples: Sequence[Sample]) -> Sample:
+    if len(samples) == 1:
+        return samples[0]
+    frame = {name: _concatenate([one.frame[name] for one in samples]) for name in samples[0].frame}
+    return Sample(frame, np.concatenate([one.positions for one in samples]))
+
+
+def _concatenate(pieces: list[Values]) -> Values:
+    texts = [piece for piece in pieces if isinstance(piece, Labels)]
+    if not texts:
+        return np.concatenate([piece for piece in pieces if not isinstance(piece, Labels)])
+    code_of: dict[str, int] = {}
+    recoded = []
+    for text in texts:
+        used, places = np.unique(text.codes, return_inverse=True)
+        new = [
+            code_of.setdefault(text.levels[c], len(code_of)) if c >= 0 else -1
+            for c in used.tolist()
+        ]
+        recoded.append(np.array(new, np.intp)[places])
+    return Labels(np.concatenate(recoded), list(code_of))
+
+
+def _batches(
+    chunks: list[_Chunk], names: Mapping[str, str], selectors: Sequence[Selector]
+) -> Iterator[Batch]:
+    for offset, group in groupby(chunks, lambda chunk: chunk.part_offset):
+        of_part = list(group)
+        loaded = of_part[0].part.load(list(names.values()))
+        columns = {name: loaded[spelling] for name, spelling in names.items()}
+        for chunk in of_part:
+            batch = Batch(columns, chunk.rows, chunk.number, offset)
+            for select in selectors:
+                batch = select(batch)
+            yield batch
+
+
+def _even_slices(count: int, most: int) -> list[slice]:
+    pieces = math.ceil(count / most)
+    return [
+        slice(*ends) for ends in pairwise(count * i // max(pieces, 1) for i in range(pieces + 1))
+    ]
+
+
+def _extend(first: list[Result], second: list[Result]) -> list[Result]:
+    first += second
+    return first
+
+
+def _add(first: list[Floats], second: list[Floats]) -> list[Floats]:
+    return [total + more for total, more in zip(first, second, strict=True)]

@@ -1,0 +1,186 @@
+"""From raw rows to predictions, with the reason for each row that has none."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from app.core.errors import InvalidError, Note, listed, quoted, suggestion
+from app.core.features.block import Block
+from app.core.features.expressions import (
+    Call,
+    Expression,
+    Name,
+    column_names,
+    evaluate,
+    numbers,
+    spell,
+    walk,
+)
+from app.core.features.factors import Category
+from app.core.features.terms import categories, simple_factors
+from app.core.losses import class_probabilities
+from app.core.model import Predictor
+from app.core.passes import Batch
+from app.core.table import Floats, Frame, Ints, Labels, Mask, gaps
+
+
+@dataclass(slots=True)
+class Predictions:
+    """`values` are numbers, or places among the classes. Rows in `bad` hold no answer."""
+
+    values: Floats | Ints
+    bad: Mask
+    lower: Floats | None = None
+    upper: Floats | None = None
+    # (classes × rows)
+    probabilities: Floats | None = None
+
+
+class Predicting:
+    """A predictor made ready to answer many times."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+        self._categories = categories(predictor.terms)
+        self._averages = predictor.unknown_category == "average"
+        # A gap in any other input makes the score NaN, and needs no check of its own.
+        factors = list(simple_factors(predictor.terms))
+        hiding = [factor.of for factor in factors if isinstance(factor, Category)]
+        hiding += [
+            node
+            for factor in dict.fromkeys(factors)
+            for node in walk(factor.of)
+            if isinstance(node, Call) and node.function in ("and", "or", "^")
+        ]
+        watched = dict.fromkeys(name for expression in hiding for name in column_names(expression))
+        self._watched = [] if predictor.goal.imputes else list(watched)
+
+    def check_interval(self) -> None:
+        if self.predictor.uncertainty is None:
+            raise InvalidError(
+                "no_interval",
+                "`interval` is for regression; a classifier answers with `probabilities`."
+                if self.predictor.goal.classes
+                else "This model has no valid standard errors (it has a penalty or learned "
+                "features, did not converge, or has no rows to spare), so it has no `interval`.",
+                "interval",
+            )
+
+    def predict(
+        self, frame: Frame, size: int, interval: float | None = None, threshold: float = 0.5
+    ) -> Predictions:
+        """With `interval`, `frame` holds the weights' column too, if the model has one."""
+        predictor = self.predictor
+        if size > predictor.design.block_rows:
+            pieces = Batch(frame, slice(0, size)).split(predictor.design.block_rows)
+            return _joined([self.predict(one, one.size, interval, threshold) for one in pieces])
+        with np.errstate(all="ignore"):
+            codes: dict[Expression, Ints] = {}
+            block = predictor.design.block(frame, size, codes)
+            scores = block.times(predictor.slot_weights)
+            if predictor.goal.classes is not None:
+                result = _classified(scores, len(predictor.goal.labels), threshold)
+            elif interval is None:
+                values = np.exp(scores[0]) if predictor.goal.log else scores[0]
+                result = Predictions(values, ~np.isfinite(values))
+                if predictor.goal.log:
+                    result.bad |= ~np.isfinite(scores[0])
+            else:
+                result = self._with_interval(scores[0], block, frame, interval)
+            for name in self._watched:
+                result.bad |= gaps(frame[name])
+            for category in self._categories:
+                result.bad |= self._refused(category, frame, codes.get(category.of))
+        return result
+
+    def _with_interval(
+        self, scores: Floats, block: Block, frame: Frame, level: float
+    ) -> Predictions:
+        self.check_interval()
+        predictor = self.predictor
+        assert predictor.uncertainty is not None
+        own: Floats | float = 1.0
+        if predictor.goal.weights is not None:
+            weights = numbers(Name(predictor.goal.weights), frame)
+            own = np.where(weights > 0, 1 / weights, np.nan)
+        variance = own + block.squared_lengths(predictor.slot_root)
+        reach = (
+            predictor.uncertainty.sd * predictor.uncertainty.multiplier(level) * np.sqrt(variance)
+        )
+        bounds = np.array([scores, scores - reach, scores + reach])
+        bad = ~np.isfinite(bounds).all(axis=0)
+        if predictor.goal.log:
+            bounds = np.exp(bounds)
+            bad |= np.isinf(bounds[2])
+        return Predictions(bounds[0], bad, bounds[1], bounds[2])
+
+    def _refused(self, category: Category, frame: Frame, codes: Ints | None) -> Mask:
+        unknown: Mask = (category.codes(frame) if codes is None else codes) == category.unknown
+        if not unknown.any():
+            return unknown
+        if isinstance(category.of, Name):
+            # A gap that training never met scores as the average, in a model that imputes.
+            return unknown & ~gaps(frame[category.of.name]) & (not self._averages)
+        return unknown & ~(np.isfinite(numbers(category.of, frame)) & self._averages)
+
+    def contributions(self, frame: Frame, size: int) -> Floats:
+        """Each named feature's share of each output: (outputs × features × rows)."""
+        with np.errstate(all="ignore"):
+            features = self.predictor.named_design.matrix(frame, size)
+            return self.predictor.coefficients[:, :, None] * features + 0.0
+
+    def fault(self, frame: Frame, row: int, interval: bool = False) -> Note:
+        """Why a bad row has no answer. The caller adds which row it is."""
+        predictor, one = self.predictor, Batch(frame, slice(row, row + 1))
+        if not predictor.goal.imputes:
+            for wanted in predictor.inputs:
+                if gaps(one[wanted.name])[0]:
+                    return Note("missing_input", f"the input {quoted(wanted.name)} is missing")
+        with np.errstate(all="ignore"):
+            for category in self._categories:
+                if self._refused(category, one, None)[0]:
+                    return _unknown_level(category, one)
+            features = predictor.named_design.matrix(one, 1)[:, 0]
+        weights = predictor.goal.weights
+        if interval and weights is not None and not numbers(Name(weights), one)[0] > 0:
+            return Note("missing_input", f"`interval` needs a positive weight in {quoted(weights)}")
+        if not np.isfinite(features).all():
+            name = predictor.names[int(np.argmin(np.isfinite(features)))]
+            return Note("non_finite_feature", f"the feature {name} is not finite")
+        with np.errstate(all="ignore"):
+            largest = int(np.abs(predictor.coefficients * features).max(axis=0).argmax())
+        return Note(
+            "non_finite_prediction",
+            f"the result is not finite, as the feature {predictor.names[largest]} is too large",
+        )
+
+
+def _unknown_level(category: Category, row: Frame) -> Note:
+    values = evaluate(category.of, row)
+    name = quoted(category.of.name if isinstance(category.of, Name) else spell(category.of))
+    level = values.levels[values.codes[0]] if isinstance(values, Labels) else float(values[0])
+    if not isinstance(level, str) and not np.isfinite(level):
+        return Note("non_finite_feature", f"the category {name} is not finite")
+    spelling, known = category.spell_level(level), [*map(category.spell_level, category.known)]
+    return Note(
+        "unknown_category",
+        f"{name} has the level {quoted(spelling)}, which training never saw."
+        f"{suggestion(spelling, known)} The levels are {listed([*map(quoted, known)], 10)}; a "
+        'model trained with "unknown_category": "average" takes any other',
+    )
+
+
+def _classified(scores: Floats, classes: int, threshold: float) -> Predictions:
+    probabilities = class_probabilities(scores, classes)
+    chosen = probabilities[1] >= threshold if classes == 2 else probabilities.argmax(axis=0)
+    bad = ~np.isfinite(scores).all(axis=0)
+    return Predictions(chosen.astype(np.intp), bad, probabilities=probabilities)
+
+
+def _joined(pieces: list[Predictions]) -> Predictions:
+    def joined(name: str) -> Any:
+        arrays = [getattr(piece, name) for piece in pieces]
+        return None if arrays[0] is None else np.concatenate(arrays, axis=-1)
+
+    return Predictions(*(joined(field.name) for field in fields(Predictions)))
