@@ -67,7 +67,6 @@ def read_cells(name: str, array: Array, decimal: str | None, missing: Sequence[s
 
 def _read_typed(array: Array, missing: Sequence[str]) -> Cells:
     traits: dict[str, str] = {}
-    infinities = 0
     if pa.types.is_boolean(array.type):
         styles, values = STYLES["boolean"], to_floats(array)
     elif pa.types.is_temporal(array.type):
@@ -76,44 +75,38 @@ def _read_typed(array: Array, missing: Sequence[str]) -> Cells:
             traits["out_of_range"] = ""
     else:
         styles, values = STYLES["number"], _without(to_floats(array), missing)
-        infinities = np.count_nonzero(np.isinf(values))
         traits = _number_traits(values, array)
-    known = ~np.isnan(values)
-    filled = np.count_nonzero(known)
-    sample = (str(_as_strings(array.slice(int(known.argmax()), 1))[0]),) if filled else ()
-    survey = Survey(
-        filled,
-        dict.fromkeys(styles, filled),
-        {style: sample for style in ALL_STYLES if style not in styles},
-        signs={"": sample[0]} if filled else {},
-        traits=traits,
-        infinities=infinities,
-    )
-    return Cells(array, survey, dict.fromkeys(styles, _finite(values) if infinities else values))
+    return _all_fitting(array, dict.fromkeys(styles, values), traits)
 
 
 def _read_plain(array: Array, values: Floats, missing: Sequence[str]) -> Cells:
+    readings = {".": _without(values, missing)}
     traits = _number_traits(values, array)
-    readings = {".": values}
+    if "fraction" not in traits:
+        padded = numbers.have_leading_zeros(array) & ~np.isnan(readings["."])
+        traits |= _trait("leading_zero", array, padded)
     if all(numbers.points_may_be_thousands(array[:n], values[:n]) for n in (64, len(array))):
-        readings[","] = values
+        readings[","] = readings["."]
         if (string_bytes(array)[0] == ord(".")).any():
             pointed = to_mask(pc.match_substring(array, "."))
-            readings[","] = np.where(pointed, np.round(values * 1000), values)
-            traits["number"] = examples(array, pointed, 1)[0]
-    known = ~np.isnan(_without(values, missing))
-    if missing:
-        readings = {style: np.where(known, found, np.nan) for style, found in readings.items()}
-    if "fraction" not in traits:
-        padded = numbers.have_leading_zeros(array) & known
-        traits |= {"leading_zero": cell for cell in examples(array, padded, 1)}
-    filled, infinities = np.count_nonzero(known), np.count_nonzero(np.isinf(values))
-    sample = (array[int(known.argmax())].as_py()[:100],) if filled else ()
+            readings[","] = np.where(pointed, np.round(readings["."] * 1000), readings["."])
+            traits |= _trait("number", array, pointed)
+    return _all_fitting(array, readings, traits)
+
+
+def _all_fitting(array: Array, readings: Mapping[str, Floats], traits: Mapping[str, str]) -> Cells:
+    """A column whose every filled cell fits the given styles, and no other."""
+    values = next(iter(readings.values()))
+    known = ~np.isnan(values)
+    filled, infinities = int(np.count_nonzero(known)), int(np.count_nonzero(np.isinf(values)))
+    if not filled:
+        return Cells(array, Survey(traits=traits), {})
+    sample = _as_strings(array.slice(int(known.argmax()), 1))[0].as_py()[:100]
     survey = Survey(
         filled,
         dict.fromkeys(readings, filled),
-        {style: sample for style in ALL_STYLES if style not in readings},
-        signs={"": sample[0]} if filled else {},
+        {style: (sample,) for style in ALL_STYLES if style not in readings},
+        signs={"": sample},
         traits=traits,
         infinities=infinities,
     )
@@ -174,20 +167,25 @@ def _parse(levels: Array, filled: Mask) -> tuple[dict[str, Floats], Survey]:
         signs = found.signs
         traits |= _number_traits(numbers.either(values), levels)
         padded = numbers.have_leading_zeros(levels) & numeric & ~unread
-        traits |= {"leading_zero": cell for cell in examples(levels, padded, 1)}
+        traits |= _trait("leading_zero", levels, padded)
         if found.accounting:
             traits["accounting"] = found.accounting
     if unread.any():
         rest = levels.filter(unread)
         record(unread, dates.parse_dates(rest))
-        traits |= {"short_year": c for c in examples(rest, matches(rest, dates.SHORT_YEAR), 1)}
+        traits |= _trait("short_year", rest, matches(rest, dates.SHORT_YEAR))
         if matches(rest, _WITH_UNIT).all():
             traits["unit"] = rest[0].as_py()[:100]
     for kind, styles in STYLES.items():
         if styles[0] in values:
             one, other = values[styles[0]], values[styles[-1]]
-            traits |= {kind: cell for cell in examples(levels, (one < other) | (one > other), 1)}
+            traits |= _trait(kind, levels, (one < other) | (one > other))
     return values, Survey(signs=signs, traits=traits)
+
+
+def _trait(name: str, cells: Array, where: Mask) -> dict[str, str]:
+    """The trait with the first cell that shows it, if any does."""
+    return {name: examples(cells, where, 1)[0]} if where.any() else {}
 
 
 def _number_traits(values: Floats, cells: Array) -> dict[str, str]:
@@ -198,8 +196,7 @@ def _number_traits(values: Floats, cells: Array) -> dict[str, str]:
         long = (abs(values) >= 2**53) & np.isfinite(values)
         if long.any():
             written = _as_strings(cells.filter(long))
-            found = examples(written, matches(written, r"^[+-]?\d+$"), 1)
-            traits |= {"long_integer": cell for cell in found}
+            traits |= _trait("long_integer", written, matches(written, r"^[+-]?\d+$"))
     return traits
 
 

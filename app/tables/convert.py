@@ -53,4 +53,5 @@ def to_labels(cells: Cells, gaps: Collection[str]) -> Array:
     renumbered = np.full(len(kept), -1, np.int32)
     renumbered[kept] = merged.indices.to_numpy()
     codes = np.take(renumbered, text.codes)
-    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), merged.dictionary)
+    indices: Array = pa.array(codes, mask=codes < 0)
+    return pa.DictionaryArray.from_arrays(indices, merged.dictionary)

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.core.table import Floats
+from app.core.table import Floats, Ints
 from app.tables.arrays import Array, matches, to_floats
 
 ORDERS = ("dmy", "mdy")
@@ -131,7 +131,8 @@ def _in_range(days: Floats) -> Floats:
 def _each_distinct(cells: Array, parse: Callable[[str], float | None]) -> Floats:
     encoded = cells.dictionary_encode()
     values = np.array([*map(parse, encoded.dictionary.to_pylist()), None], np.float64)
-    return np.take(values, encoded.indices.fill_null(-1).to_numpy())
+    codes: Ints = encoded.indices.fill_null(-1).to_numpy()
+    return np.take(values, codes)
 
 
 @lru_cache(maxsize=4096)

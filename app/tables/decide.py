@@ -25,7 +25,7 @@ class Plan:
 
 
 def decide(surveys: Mapping[str, Survey], source: Source, known: Mapping[str, Reading]) -> Plan:
-    """`known` holds the columns whose type is not open: a model's inputs, or an earlier upload's."""
+    """`known` holds the columns whose type is given: by a model, or by an earlier upload."""
     options = source.options
     as_written = written_columns(options, surveys)
     types: dict[str, ColumnType] = {}
@@ -124,10 +124,8 @@ def _narrow(
     others = tuple(style for style in styles if style in shown)
     if len(others) == 1:
         return others
-    if styles == STYLES["number"]:
-        if source.delimiter == "," or ("." in cell and source.delimiter != ";" and not others):
-            return (".",)
-    return styles
+    is_plain = "." in cell and source.delimiter != ";" and not others
+    return (".",) if "." in styles and (source.delimiter == "," or is_plain) else styles
 
 
 def _text_reading(survey: Survey, used_marks: set[str], known: Reading | None) -> Reading:

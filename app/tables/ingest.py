@@ -21,7 +21,7 @@ from app.tables.formats import read_pieces
 from app.tables.formats.source import Piece, Source
 from app.tables.formats.upload import Body, Upload
 from app.tables.limits import check_cell_count, check_width
-from app.tables.notes import column_notes, stray_numbers
+from app.tables.notes import column_notes, serial_date_notes, stray_numbers
 from app.tables.options import ReadOptions
 from app.tables.parallel import map_in_order
 from app.tables.profile import Profile, profile_of
@@ -53,7 +53,7 @@ def ingest(
 
 
 class _Writer:
-    """Writes parts, and syncs them on a thread apart, so that parsing does not wait for the disk."""
+    """Writes parts, and syncs them on a thread apart so that parsing never waits for the disk."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
@@ -207,6 +207,7 @@ class _Ingestion:
             for name, profile in earlier.items()
         ]
         notes = [*self.source.notes, *column_notes(surveys, readings, self.source)]
+        notes += serial_date_notes(columns)
         return Stored(
             rows=rows,
             columns=columns,

@@ -1,9 +1,11 @@
 """The notes that tell a user what was decided about the columns, and why."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from app.core.errors import Note, listed, quoted
+from app.core.table import Column
 from app.tables.decide import strays, written_columns
 from app.tables.formats.source import Source
 from app.tables.options import ReadOptions
@@ -31,7 +33,7 @@ _DETAILS = {
         "Read as text, because of stray cells among the dates: {}. Correct the cells, or name "
         "them with `missing=VALUE`; `date_order` sets the order of day and month."
     ),
-    "numbers_with_units": "Read as text: {}. If these are amounts, take the units out of the cells.",
+    "numbers_with_units": "Read as text: {}. If these are amounts, take out the units.",
     "leading_zeros": "Read as text, to keep the leading zeros: {}.",
     "decimal_comma": "Read with a decimal comma, any points separating thousands: {}.",
     "decimal_point": (
@@ -49,6 +51,7 @@ _DETAILS = {
     "two_digit_years": "The last part of a date is read as a year from 1969 to 2068: {}.",
     "dates_out_of_range": "Dates outside the years 1 to 9999 are read as missing: {}.",
 }
+_DATE_NAME = re.compile(r"(?i)date|datum|time|(\b|_)(day|when|on|at)$")
 _STYLE_CODES = {",": "decimal_comma", "dmy": "day_first", "mdy": "month_first"}
 
 
@@ -71,6 +74,22 @@ def column_notes(
         for code, detail in _DETAILS.items()
         if code in found
     ]
+
+
+def serial_date_notes(columns: Sequence[Column]) -> list[Note]:
+    """A spreadsheet date that lost its format is a count of days: 45306 for 15 January 2024."""
+    names = [
+        quoted(column.name)
+        for column in columns
+        if column.type == "number"
+        and _DATE_NAME.search(column.name)
+        and 20_000 < (column.min or 0) <= (column.max or 0) < 60_000
+    ]
+    detail = (
+        f"Read as numbers, though they look like spreadsheet dates: {listed(names)}. If they are, "
+        "format the cells as dates and export again."
+    )
+    return [Note("serial_dates", detail)] if names else []
 
 
 def stray_numbers(survey: Survey, options: ReadOptions) -> tuple[str, ...]:
@@ -106,9 +125,9 @@ def _about_values(survey: Survey, reading: Reading, source: Source) -> _Findings
         yield "missing_marks", tuple(sorted(survey.marks))
     if reading.style in _STYLE_CODES and (reading.style != "," or not source.options.decimal):
         yield _STYLE_CODES[reading.style], ()
-    if reading.style == "." and "number" in traits and not source.options.decimal:
-        if "," in traits["number"] or source.delimiter == ";":
-            yield "decimal_point", (traits["number"],)
+    twofold = traits.get("number") if reading.style == "." and not source.options.decimal else None
+    if twofold and ("," in twofold or source.delimiter == ";"):
+        yield "decimal_point", (twofold,)
     if reading.sign:
         yield "sign_dropped", (survey.signs[reading.sign],)
     if survey.infinities:

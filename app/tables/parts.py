@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from app.core.table import ColumnType, Frame, Labels, Table, Values
+from app.tables.arrays import Array
 from app.tables.cache import Cache
 from app.tables.dates import format_timestamp
 from app.tables.limits import MIB
@@ -56,8 +57,8 @@ def read_part(storage: Storage, key: str) -> pa.RecordBatch:
     return pa.ipc.open_file(storage.map(key)).get_batch(0)
 
 
-def to_values(array: "pa.Array[Any]") -> Values:
-    if isinstance(array, pa.DictionaryArray):
+def to_values(array: Array) -> Values:
+    if pa.types.is_dictionary(array.type):
         codes = array.indices.fill_null(-1) if array.null_count else array.indices
         return Labels(codes.to_numpy(), array.dictionary.to_pylist())
     return np.asarray(array.to_numpy(), np.float64)

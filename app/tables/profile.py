@@ -42,7 +42,7 @@ class Profile:
             return Column(name, kind, missing, distinct=self._distinct(), strays=strays)
         if not self.known:
             return Column(name, kind, missing)
-        mean = float(min(max(self.total / self.known, self.low), self.high))
+        mean = float(min(max(self.total / self.known, Fraction(self.low)), Fraction(self.high)))
         whole = self.whole and kind == "number"
         return Column(name, kind, missing, self.low, self.high, mean, whole)
 

@@ -17,6 +17,7 @@ MARKS = frozenset(
     | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
     | {"#nv", "#wert!"}
 )
+_NFC = pc.Utf8NormalizeOptions("NFC")
 _MARKS = pa.array(sorted(MARKS))
 
 
@@ -26,7 +27,7 @@ def clean(text: str) -> str:
 
 def clean_all(cells: Array) -> Array:
     cells = pc.utf8_trim(cells, PADDING)
-    return cells if is_ascii(cells) else pc.utf8_normalize(cells, "NFC")
+    return cells if is_ascii(cells) else pc.call_function("utf8_normalize", [cells], _NFC)
 
 
 def are_marks(cells: Array) -> Mask:

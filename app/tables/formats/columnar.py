@@ -128,7 +128,7 @@ def _simplify(array: Array) -> Array:
             return pa.array([value and str(value) for value in array.to_pylist()], pa.string())
         return _simplify(array.storage)
     if types.is_run_end_encoded(kind):
-        return _simplify(pc.run_end_decode(array))
+        return _simplify(pc.call_function("run_end_decode", [array]))
     if types.is_dictionary(kind):
         if not _is_text(kind.value_type):
             return _simplify(array.dictionary_decode())

@@ -67,7 +67,7 @@ class _Grid:
         return cls(rows, missing, filled, used, typed)
 
     def cells(self, index: int, fitting: bool) -> list[str]:
-        """A row's cells in the typed columns: those that are of the column's kind, or the others."""
+        """A row's cells in the typed columns: those of the column's kind, or the others."""
         row = self.rows[index]
         return [
             row[column]

@@ -46,7 +46,7 @@ def read_workbook(source: Source) -> Iterator[Piece]:
             others = listed([quoted(name) for name in sheets if name != sheet])
             source.note("sheet", f"Sheet {quoted(sheet)} is read. `sheet` picks another: {others}.")
 
-        rows = next(messages, [])
+        rows: Any = next(messages, [])
         check_width(len(rows[0]) if rows else 0)
         layout = find_layout([[*map(as_text, row)] for row in rows[:HEAD_ROWS]], source)
         header = layout.header or [f"column_{index + 1}" for index in range(len(rows[0]))]
@@ -69,7 +69,7 @@ def _check_archive(file: IO[bytes], limit: int) -> None:
     if not any(member.filename.lower().endswith((".xml", ".bin")) for member in members):
         raise InvalidError(
             "unsupported_format",
-            "The file is a zip archive, not a workbook. Send the table inside it, plain or gzipped.",
+            "The file is a zip archive, not a workbook. Unzip it, and send the table inside.",
         )
 
 

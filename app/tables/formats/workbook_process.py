@@ -53,7 +53,7 @@ def main(wanted: str | None, skip_rows: int, piece_cells: int, memory: int) -> N
         with suppress(ValueError):  # the limit is lower already, or the system has none
             resource.setrlimit(kind, (limit, limit))
     try:
-        sys.stdin.buffer.raw.seek(0)  # type: ignore[attr-defined]
+        sys.stdin.buffer.seek(0)
         book = CalamineWorkbook.from_filelike(sys.stdin.buffer)
         sheet = choose(book, wanted)
         send((sheet and sheet.name, book.sheet_names))
