@@ -12,10 +12,13 @@ from app.core.table import Floats, Ints, Mask
 # A column's Arrow type is known only when it is read.
 Array: TypeAlias = Any
 
+_DOUBLE = pa.float64()
+_TO_DOUBLE = pc.CastOptions.unsafe(_DOUBLE)
+
 
 def to_floats(numbers: Array) -> Floats:
     """The nearest doubles, with NaN for a null."""
-    doubles = numbers.cast(pa.float64(), safe=False)
+    doubles = numbers if numbers.type == _DOUBLE else numbers.cast(options=_TO_DOUBLE)
     return np.asarray(doubles.to_numpy(zero_copy_only=False), np.float64)
 
 
@@ -48,6 +51,13 @@ def keep_bytes(cells: Array, wanted: bytes) -> Array:
     return pa.Array.from_buffers(pa.string(), len(cells), buffers)
 
 
+def swap_bytes(cells: Array, one: str, other: str) -> Array:
+    validity, offsets, data = cells.buffers()
+    table = bytes.maketrans((one + other).encode(), (other + one).encode())
+    buffers = [validity, offsets, pa.py_buffer(data.to_pybytes().translate(table))]
+    return pa.Array.from_buffers(pa.string(), len(cells), buffers, offset=cells.offset)
+
+
 def is_ascii(cells: Array) -> bool:
     return bool(string_bytes(cells)[0].max(initial=0) < 128)
 
@@ -55,3 +65,7 @@ def is_ascii(cells: Array) -> bool:
 def examples(cells: Array, where: Mask, count: int = 5) -> tuple[str, ...]:
     """The first few cells where the mask holds, cut short."""
     return tuple(cells[int(index)].as_py()[:100] for index in np.flatnonzero(where)[:count])
+
+
+def finite(values: Floats) -> Floats:
+    return np.where(np.isinf(values), np.nan, values)

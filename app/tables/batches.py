@@ -11,17 +11,19 @@ import pyarrow as pa
 from app.core.errors import quoted
 from app.core.table import ColumnType, Floats, Frame, Values
 from app.tables.arrays import Array
-from app.tables.cells import Cells, are_missing
-from app.tables.convert import read_columns, to_labels, to_numbers
+from app.tables.cells import Cells
+from app.tables.columns import read_columns
+from app.tables.convert import to_labels, to_numbers
 from app.tables.decide import decide, find_column
 from app.tables.formats import read_pieces
 from app.tables.formats.source import Piece, Source
 from app.tables.formats.upload import Body, Upload
 from app.tables.limits import check_cell_count, check_width
+from app.tables.missing import are_marks, are_missing
 from app.tables.options import ReadOptions
 from app.tables.parallel import map_in_order
 from app.tables.parts import to_values
-from app.tables.spelling import are_marks, clean
+from app.tables.spelling import clean
 from app.tables.stored import Reading
 from app.tables.survey import Survey, add_surveys
 

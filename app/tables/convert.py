@@ -8,19 +8,13 @@ import pyarrow.compute as pc
 
 from app.core.table import Floats
 from app.tables.arrays import Array, to_mask
-from app.tables.cells import Cells, read_cells
+from app.tables.cells import Cells
+from app.tables.columns import read_cells
 from app.tables.decide import written_columns
 from app.tables.options import ReadOptions
 from app.tables.spelling import clean
 from app.tables.stored import Reading
 from app.tables.survey import STYLES
-
-
-def read_columns(table: pa.Table, options: ReadOptions) -> dict[str, Cells]:
-    return {
-        name: read_cells(name, column, options.decimal, options.missing)
-        for name, column in zip(table.column_names, table.columns, strict=True)
-    }
 
 
 def convert(

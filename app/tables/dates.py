@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.table import Floats, Ints
-from app.tables.arrays import Array, matches, to_floats
+from app.tables.arrays import Array, to_floats
 
 ORDERS = ("dmy", "mdy")
 
@@ -63,7 +63,7 @@ _CELL = (
     rf"(?i)^{_WEEKDAY}(?P<day>{_unnamed('|'.join(_DAY_FORMATS))})"
     rf"(?:(?:t|,? +)(?P<time>{_unnamed(_TIME_FORMAT)}))?$"
 )
-_ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d:\d\d)?)?$"
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.+Z-]*)?")
 SHORT_YEAR = r"^\d\d?[-/. ]\w+[-/. ]\d\d(?: |$)"
 
 _cell = re.compile(_CELL, re.ASCII)
@@ -98,12 +98,24 @@ def format_timestamp(days: float) -> str:
     return (_EPOCH + timedelta(microseconds=microseconds)).isoformat() + "Z"
 
 
+def is_iso(text: str) -> bool:
+    return _ISO.fullmatch(text) is not None
+
+
+def parse_iso(cells: Array) -> Floats | None:
+    """The values if every cell is null or ISO 8601, all with a time zone or all without."""
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            # A cast that fails is slow, so a few cells are tried first.
+            cells[:16].cast(pa.timestamp("us", zone))
+            return to_days(cells.cast(pa.timestamp("us", zone)))
+    return None
+
+
 def parse_dates(cells: Array) -> dict[str, Floats]:
     """For each order of day and month, the cells' values, with NaN where they are not dates."""
-    if matches(cells, _ISO).all():
-        for zone in (None, "UTC"):
-            with suppress(pa.ArrowInvalid):
-                return dict.fromkeys(ORDERS, to_days(cells.cast(pa.timestamp("us", zone))))
+    if (iso := parse_iso(cells)) is not None:
+        return dict.fromkeys(ORDERS, iso)
     split = pc.extract_regex(cells, _CELL)
     days, times = (pc.struct_field(split, name) for name in ("day", "time"))
     time = _each_distinct(times, _time_of_day)

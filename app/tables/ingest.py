@@ -15,7 +15,8 @@ import pyarrow as pa
 from app.core.errors import InvalidError
 from app.tables import extension
 from app.tables.cells import Cells
-from app.tables.convert import convert, read_columns
+from app.tables.columns import read_columns
+from app.tables.convert import convert
 from app.tables.decide import decide, find_column, written_columns
 from app.tables.formats import read_pieces
 from app.tables.formats.source import Piece, Source

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.table import Floats, Mask
@@ -106,33 +105,10 @@ def _dress(cells: Array) -> tuple[dict[str, str], str | None]:
     return found, cells[int(accounting.argmax())].as_py()[:100] if accounting.any() else None
 
 
-def parse_plain(cells: Array) -> Floats | None:
-    """The values if every cell is blank or a number as a program writes it; otherwise None."""
-    try:
-        # A cast that fails is slow, so the first few cells are tried first.
-        cells[:16].cast(pa.float64())
-        values = to_floats(cells)
-    except pa.ArrowInvalid:
-        return None
-    # The cast also takes "nan", which is a missing mark.
-    return values if np.count_nonzero(np.isnan(values)) == cells.null_count else None
-
-
-def points_may_be_thousands(cells: Array, values: Floats) -> bool:
-    """Whether every point in these plain numbers is placed as in 1.400."""
-    data, offsets = string_bytes(cells)
-    points = np.count_nonzero(data == ord("."))
-    if points == 0:
-        return True
-    if (data > ord("9")).any():  # an exponent
-        return False
-    fourth_last = np.take(data, offsets[1:] - 4, mode="clip")
-    placed = (fourth_last == ord(".")) & (np.diff(offsets) > 4)
-    return bool(points == np.count_nonzero(placed & (abs(values) >= 1) & (abs(values) < 1000)))
-
-
 def have_leading_zeros(cells: Array) -> Mask:
     data, offsets = string_bytes(cells)
+    if not len(data):
+        return np.zeros(len(cells), np.bool_)
     starts = offsets[:-1]
     padded: Mask = (np.take(data, starts, mode="clip") == ord("0")) & (np.diff(offsets) > 1)
     if padded.any():

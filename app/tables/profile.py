@@ -58,15 +58,17 @@ def profile_of(array: Array) -> Profile:
         hashes = np.fromiter(map(hash, array.dictionary.to_pylist()), np.int64).view(np.uint64)
         return Profile(len(array) - array.null_count, hashes=_smallest(hashes))
     values = to_floats(array)
-    gaps = np.isnan(values)
-    values = values[~gaps] if gaps.any() else values
-    if not len(values):
-        return Profile()
+    low = values.min()
+    if np.isnan(low):
+        values = values[~np.isnan(values)]
+        if not len(values):
+            return Profile()
+        low = values.min()
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):
         plain = float(values.sum())
         total = Fraction(plain) if isfinite(plain) else Fraction((values / 2**64).sum()) * 2**64
-    whole = all((np.floor(some) == some).all() for some in (values[:64], values))
-    return Profile(len(values), float(values.min()), float(values.max()), total, whole)
+    whole = bool(values[0].is_integer() and (np.floor(values) == values).all())
+    return Profile(len(values), float(low), float(values.max()), total, whole)
 
 
 def profile_from(column: Column, rows: int) -> Profile:

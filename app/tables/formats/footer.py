@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from app.core.errors import quoted
 from app.core.table import Mask
 from app.tables.arrays import Array, to_mask
-from app.tables.cells import read_cells
+from app.tables.columns import read_cells
 from app.tables.formats.layout import kind_of
 from app.tables.formats.source import Source, as_text
 from app.tables.numbers import DECIMALS

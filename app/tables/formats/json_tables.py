@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
@@ -137,7 +137,7 @@ def _check_objects(rows: Sequence[Any], unit: str, first: int) -> None:
         raise _shape_error(f"{unit} {first + index} is not an object.")
 
 
-def _from_rows(rows: Sequence[Mapping[str, Any]], source: Source) -> pa.Table:
+def _from_rows(rows: Sequence[dict[str, Any]], source: Source) -> pa.Table:
     keys = dict.fromkeys(chain.from_iterable(rows))
     check_width(len(keys))
     if len(rows) * len(keys) > max(4_000_000, 50 * sum(map(len, rows))):
@@ -148,7 +148,7 @@ def _from_rows(rows: Sequence[Mapping[str, Any]], source: Source) -> pa.Table:
         )
     if not keys:
         return pa.table({"_": pa.nulls(len(rows))}).select([])
-    return _from_columns({key: [row.get(key) for row in rows] for key in keys}, source)
+    return _from_columns({key: list(map(dict.get, rows, repeat(key))) for key in keys}, source)
 
 
 def _from_columns(columns: Mapping[str, Sequence[Any]], source: Source) -> pa.Table:

@@ -1,0 +1,34 @@
+"""Reading a piece's raw columns, each in the quickest way that suits it."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from app.tables.arrays import Array
+from app.tables.cells import Cells
+from app.tables.mixed import read_mixed
+from app.tables.options import ReadOptions
+from app.tables.survey import Survey
+from app.tables.uniform import read_typed, read_uniform
+
+
+def read_columns(table: pa.Table, options: ReadOptions) -> dict[str, Cells]:
+    return {
+        name: read_cells(name, column, options.decimal, options.missing)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
+
+
+def read_cells(name: str, array: Array, decimal: str | None, missing: Sequence[str]) -> Cells:
+    """`array` holds strings, or values that their format has typed already."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if pa.types.is_nested(array.type):
+        return Cells(pa.nulls(len(array)), Survey(traits={"nested": ""}), {})
+    if array.null_count == len(array):
+        return Cells(array, Survey(), {})
+    if pa.types.is_dictionary(array.type):
+        return read_mixed(name, array, missing)
+    if pa.types.is_string(array.type):
+        return read_uniform(array, decimal, missing) or read_mixed(name, array, missing)
+    return read_typed(array, missing)

@@ -1,0 +1,45 @@
+"""The marks that stand for a missing value: the usual ones, and those that a user names."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from app.core.table import Floats, Mask
+from app.tables import numbers
+from app.tables.arrays import Array, to_mask
+from app.tables.spelling import clean
+
+MARKS = frozenset(
+    {"na", "n/a", "n.a.", "n.a", "<na>", "nan", "-nan", "nat", "null", "(null)", "none", "nil"}
+    | {"missing", "\\n", "?", ".", "..", "...", "-", "--", "---", "–", "—", "#na", "#n/a"}
+    | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
+    | {"#nv", "#wert!"}
+)
+_MARKS = pa.array(sorted(MARKS))
+
+
+def are_marks(cells: Array) -> Mask:
+    return to_mask(pc.is_in(pc.ascii_lower(cells), _MARKS))
+
+
+def are_missing(cells: Array, missing: Sequence[str]) -> Mask:
+    """Which clean cells are blank, or named by the `missing` option. -200 also names -200.0."""
+    found = to_mask(pc.is_in(cells, pa.array(["", *map(clean, missing)])))
+    if codes := _missing_numbers(tuple(missing)):
+        values = numbers.parse_numbers(cells).values
+        return found | np.isin(numbers.either(values), codes)
+    return found
+
+
+def without_missing(values: Floats, missing: Sequence[str]) -> Floats:
+    codes = _missing_numbers(tuple(missing))
+    return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+
+@lru_cache(maxsize=16)
+def _missing_numbers(missing: tuple[str, ...]) -> list[float]:
+    codes = [mark for mark in map(clean, missing) if numbers.looks_like_number(mark)]
+    return list(numbers.either(numbers.parse_numbers(pa.array(codes)).values)) if codes else []

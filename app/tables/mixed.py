@@ -1,0 +1,86 @@
+"""The general way to read a column of strings: every style is tried on each distinct cell."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from app.core.table import Floats, Mask
+from app.tables import dates, numbers
+from app.tables.arrays import Array, examples, finite, matches, string_bytes, to_mask
+from app.tables.cells import Cells, distinct_of, number_traits, trait
+from app.tables.limits import check_cell
+from app.tables.missing import are_marks, are_missing
+from app.tables.survey import ALL_STYLES, STYLES, Survey
+
+_WITH_UNIT = r"^-?\d[\d.,]* ?[\pL°][\pL/²³°.]{0,9}$"
+
+
+def read_mixed(name: str, array: Array, missing: Sequence[str]) -> Cells:
+    distinct = distinct_of(array)
+    levels = distinct.levels
+    check_cell(int(np.diff(string_bytes(levels)[1]).max()), name)
+    counts = np.bincount(distinct.codes, minlength=len(levels))
+    present = (counts > 0) & ~are_missing(levels, missing)
+    marks = present & are_marks(levels)
+    filled = present & ~marks
+
+    values, survey = _parse(levels, filled)
+    fitting = {style: ~np.isnan(found) for style, found in values.items()}
+    fitting |= {style: np.zeros_like(filled) for style in ALL_STYLES if style not in values}
+    infinite = np.isinf(values.get(".", 0.0)) | np.isinf(values.get(",", 0.0))
+    survey = replace(
+        survey,
+        filled=int(counts @ filled),
+        fits={style: int(counts @ fits) for style, fits in fitting.items()},
+        misfits={style: examples(levels, filled & ~fits) for style, fits in fitting.items()},
+        marks=frozenset(levels.filter(marks).to_pylist()),
+        infinities=int((counts * infinite).sum()),
+    )
+    for style in values.keys() & STYLES["number"]:
+        values[style] = finite(values[style])
+    return Cells(array, survey, values, distinct)
+
+
+def _parse(levels: Array, filled: Mask) -> tuple[dict[str, Floats], Survey]:
+    """Each style's values for the filled levels, and the signs and traits that they show."""
+    values: dict[str, Floats] = {}
+    traits: dict[str, str] = {}
+    signs: Mapping[str, str] = {}
+
+    def record(where: Mask, found: Mapping[str, Floats]) -> Mask:
+        """Keep what was found for the levels in `where`, and tell which are still unread."""
+        unread = where.copy()
+        for style, some in found.items():
+            values[style] = np.full(len(levels), np.nan)
+            values[style][where] = some
+            unread &= np.isnan(values[style])
+        return unread
+
+    lower = pc.ascii_lower(levels)
+    true, false = (to_mask(pc.equal(lower, pa.scalar(word))) for word in ("true", "false"))
+    record(filled & (true | false), {"boolean": true[filled & (true | false)].astype(np.float64)})
+
+    unread = filled & matches(lower, r"\d|^[+-]?inf")
+    if unread.any():
+        found = numbers.parse_numbers(levels.filter(unread))
+        numeric, unread = unread, record(unread, found.values)
+        signs = found.signs
+        traits |= number_traits(numbers.either(values), levels)
+        padded = numbers.have_leading_zeros(levels) & numeric & ~unread
+        traits |= trait("leading_zero", levels, padded)
+        if found.accounting:
+            traits["accounting"] = found.accounting
+    if unread.any():
+        rest = levels.filter(unread)
+        undated = record(unread, dates.parse_dates(rest))
+        traits |= trait("short_year", rest, matches(rest, dates.SHORT_YEAR))
+        if undated.sum() == filled.sum() and matches(rest, _WITH_UNIT).all():
+            traits["unit"] = rest[0].as_py()[:100]
+    for kind, styles in STYLES.items():
+        if styles[0] in values:
+            one, other = values[styles[0]], values[styles[-1]]
+            traits |= trait(kind, levels, (one < other) | (one > other))
+    return values, Survey(signs=signs, traits=traits)
