@@ -1,13 +1,12 @@
 """The conventions that every route follows, and the parameters that several share."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
-from fastapi.dependencies.utils import get_flat_params
+from fastapi.dependencies.models import Dependant
 from fastapi.exceptions import RequestValidationError
-from fastapi.params import Query as QueryParameter
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json
@@ -95,11 +94,7 @@ class StrictRoute(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        options = [
-            parameter.alias
-            for parameter in get_flat_params(self.dependant)
-            if isinstance(parameter.field_info, QueryParameter)
-        ]
+        options = list(_query_options(self.dependant))
         model = self.body_field.field_info.annotation if self.body_field else None
 
         async def handle_strictly(request: Request) -> Response:
@@ -116,6 +111,14 @@ class StrictRoute(APIRoute):
 
 def api_router(tag: str) -> APIRouter:
     return APIRouter(tags=[tag], route_class=StrictRoute, responses=problems(401, 403, 422, 503))
+
+
+def _query_options(dependant: Dependant) -> Iterator[str]:
+    for parameter in dependant.query_params:
+        # A parameter may be a model, whose fields are the options.
+        yield from getattr(parameter.field_info.annotation, "model_fields", [parameter.alias])
+    for dependency in dependant.dependencies:
+        yield from _query_options(dependency)
 
 
 def _check_url(request: Request, options: list[str]) -> None:
