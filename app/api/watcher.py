@@ -39,6 +39,8 @@ class Feed:
     """The latest that is known of one run."""
 
     run: Run | None = None
+    is_awaited: bool = False
+    """Someone has seen the run exist. Until then it is not polled, as it may be yet to commit."""
     is_deleted: bool = False
     pulse: int | None = None
     followers: int = 0
@@ -84,6 +86,7 @@ class Watcher:
 
     def load_history(self, id: str, feed: Feed) -> None:
         """From now on the feed has a `history`, and its `run` is None until that is read."""
+        feed.is_awaited = True
         if feed.history is None:
             feed.history, feed.run, feed.pulse = History(), None, None
             self._mark_stale(id)
@@ -93,6 +96,7 @@ class Watcher:
         if run.has_ended or not seconds:
             return run
         with self.follow(run.id) as feed, suppress(TimeoutError):
+            feed.is_awaited = True
             async with asyncio.timeout(seconds):
                 while not (self.is_closed or feed.is_deleted):
                     if feed.run and feed.run.has_ended:
@@ -124,12 +128,9 @@ class Watcher:
                 log.exception("Following runs failed, and will be tried again")
 
     async def _poll(self) -> None:
-        # A run that was never read may be one that is still being queued.
-        if feeds := dict(self._feeds):
+        if feeds := {id: feed for id, feed in self._feeds.items() if feed.is_awaited}:
             pulses = await asyncio.to_thread(runs.pulses, self._database, list(feeds))
-            self._stale.update(
-                id for id, feed in feeds.items() if pulses.get(id) != feed.pulse or not feed.run
-            )
+            self._stale.update(id for id, feed in feeds.items() if pulses.get(id, -1) != feed.pulse)
 
     async def _refresh(self) -> None:
         feeds = {id: self._feeds[id] for id in self._stale if id in self._feeds}

@@ -7,7 +7,7 @@ import time
 
 from app.backend import Backend
 from app.core.errors import NotFoundError
-from app.core.spec import RunSpec
+from app.core.spec import GradientDescent, RunSpec
 from app.store import datasets, models, runs
 from app.store.paging import Paging
 from app.tables import ReadOptions
@@ -18,7 +18,15 @@ from app.training.submit import submit
 DATASET = "example-houses"
 RUN = "example-run"
 MODEL = "house-price"
-ROW = {"sqft": 1650, "beds": 3, "baths": 2, "frame": "timber"}
+ROW = {"sqft": 1650}
+# One input and the textbook's descent, so that the dashboard has a curve and contours to show.
+REQUEST = RunSpec(
+    dataset=DATASET,
+    target="price",
+    inputs=["sqft"],
+    solver=GradientDescent(learning_rate=0.1),
+    model=MODEL,
+)
 
 
 def load_example(backend: Backend) -> bool:
@@ -28,7 +36,7 @@ def load_example(backend: Backend) -> bool:
         # The keys let several replicas do this at once.
         upload = Upload(DATASET, "houses", ReadOptions(), idempotency_key=DATASET)
         add_dataset(backend, upload, io.BytesIO(_houses().encode()))
-        submit(backend, RUN, RunSpec(dataset=DATASET, target="price", model=MODEL), RUN)
+        submit(backend, RUN, REQUEST, RUN)
         with crew(backend, 1):
             while not runs.get(database, RUN).has_ended:
                 time.sleep(0.01)
