@@ -59,7 +59,7 @@ def work() -> int:
 
 
 def _bind(host: str, port: int, settings: Settings) -> socket.socket:
-    """Connections are refused until uvicorn, once the trainers are ready, starts to listen."""
+    """A caller who connects before the trainers are ready is kept waiting, and not refused."""
     if not settings.has_keys and not is_loopback(host):
         raise StartupError(
             f"Serving on {host} needs a key, as other machines could call it. Set one first:"
@@ -71,6 +71,7 @@ def _bind(host: str, port: int, settings: Settings) -> socket.socket:
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((host, port))
+        listener.listen(socket.SOMAXCONN)
     except OSError as error:
         listener.close()
         raise StartupError(

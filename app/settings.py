@@ -1,15 +1,10 @@
 """The service's settings, each read from an environment variable that begins with FITLINE_."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    ValidationError,
-)
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 
@@ -59,7 +54,10 @@ class Settings(BaseSettings):
 
 def read_settings() -> Settings:
     try:
-        return Settings()
+        settings = Settings()
     except ValidationError as error:
         first = error.errors()[0]
         raise StartupError(f"FITLINE_{str(first['loc'][0]).upper()}: {first['msg']}.") from None
+    if settings.dask_scheduler and settings.trainers and not find_spec("distributed"):
+        raise StartupError("FITLINE_DASK_SCHEDULER needs fitline installed with the `dask` extra.")
+    return settings

@@ -10,10 +10,10 @@ from fastapi import Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api import examples
-from app.api.file_body import file_request_body, open_file
+from app.api.file_body import check_declared_size, file_request_body, open_file
 from app.api.problems import problems
 from app.api.routing import IdempotencyKey, TheBackend, ThePage, api_router, json_response
-from app.core.errors import Note
+from app.core.errors import InvalidError, Note
 from app.core.table import Column, ColumnType, clean_text
 from app.store import datasets
 from app.store.errors import UnavailableError
@@ -22,6 +22,8 @@ from app.tables import ReadOptions, Stored, format_timestamp, read_rows
 from app.training.intake import Upload, add_dataset
 
 router = api_router("datasets")
+
+MAX_CELLS_SHOWN = 2_000_000
 
 DatasetId = Annotated[
     str, Path(description="The dataset's id.", openapi_examples=examples.DATASET_ID)
@@ -89,6 +91,7 @@ async def create_dataset(
     `{"columns": {"a": [...]}}`. The options settle what a file leaves ambiguous, and are seldom
     needed.
     """
+    check_declared_size(request, backend.settings.max_upload_bytes)
     options = ReadOptions(**query.model_dump(exclude={"name", "extends"}, exclude_defaults=True))
     name = clean_text(query.name or "") or None
     upload = Upload(new_id(), name, options, query.extends, idempotency_key)
@@ -124,7 +127,12 @@ def get_rows(
     offset: Annotated[int, Query(ge=0, le=10**15, description="The first row, from 0.")] = 0,
     limit: Annotated[int, Query(ge=0, le=10_000, description="The most rows to answer.")] = 100,
 ) -> Response:
-    rows = read_rows(backend.stored(id), backend.storage, offset, limit)
+    stored = backend.stored(id)
+    most = MAX_CELLS_SHOWN // max(1, len(stored.columns))
+    if min(limit, stored.rows - offset) > most:
+        detail = f"A table this wide is read at most {most:,} rows at a time. Lower `limit`."
+        raise InvalidError("too_many_cells", detail, "limit")
+    rows = read_rows(stored, backend.storage, offset, limit)
     return json_response(msgspec.json.encode({"rows": rows}))
 
 

@@ -11,11 +11,13 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect, Request
 
-from app.core.errors import InvalidError, quoted
+from app.core.errors import InvalidError, TooLargeError, quoted
 
 # How far the network may run ahead of the reader.
 BUFFER_BYTES = 16 * 2**20
 IDLE_SECONDS = 120
+# Room for a form's or an archive's own bytes around the file.
+WRAPPING_BYTES = 2**20
 
 
 def file_request_body(example: str) -> dict[str, Any]:
@@ -28,6 +30,16 @@ def file_request_body(example: str) -> dict[str, Any]:
         "application/octet-stream": {"schema": file},
     }
     return {"requestBody": {"required": True, "content": content}}
+
+
+def check_declared_size(request: Request, limit: int) -> None:
+    """Refuses a file that is far too large before it is sent. The reader keeps the exact count."""
+    if int(request.headers.get("content-length", 0)) > limit + WRAPPING_BYTES:
+        raise TooLargeError(
+            "too_large",
+            f"The file is over the limit of {limit:,} bytes (FITLINE_MAX_UPLOAD_BYTES)."
+            " Send it in several pieces.",
+        )
 
 
 class FileBody:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from app.core.errors import NotFoundError
 from app.store import costs, runs
 from app.store.bell import Bell, Topic
 from app.store.database import Database
@@ -102,7 +103,9 @@ class Watcher:
                     if feed.run and feed.run.has_ended:
                         return feed.run
                     await feed.changed.wait()
-        return await asyncio.to_thread(runs.get, self._database, run.id)
+        with suppress(NotFoundError, UnavailableError):
+            return await asyncio.to_thread(runs.get, self._database, run.id)
+        return run  # An error here would deny a run that was accepted.
 
     def close(self) -> None:
         self.is_closed = True

@@ -1,8 +1,8 @@
 """This host's trainers."""
 
-import importlib.util
 import logging
 import multiprocessing
+import os
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -19,14 +19,10 @@ from app.training.slot import Slot
 
 log = logging.getLogger("fitline")
 
-READY_SECONDS = 120
-
 
 @contextmanager
 def crew(backend: Backend, size: int) -> Iterator[None]:
     """Trains queued runs, `size` at a time. Those under way at the end go back to the queue."""
-    if size and backend.settings.dask_scheduler and not importlib.util.find_spec("distributed"):
-        raise StartupError("FITLINE_DASK_SCHEDULER needs fitline installed with the `dask` extra.")
     closing = threading.Event()
     wakeups: SimpleQueue[str] = SimpleQueue()
     slots = [Slot(backend, wakeups, closing) for _ in range(size)]
@@ -34,7 +30,7 @@ def crew(backend: Backend, size: int) -> Iterator[None]:
     for thread in threads:
         thread.start()
     try:
-        if not all(slot.ready.wait(READY_SECONDS) for slot in slots):
+        if not all(slot.wait_until_ready() for slot in slots):
             raise StartupError("The trainers did not start. The log above says why.")
         if slots:
             backend.bell.listen(Topic.RUN_QUEUED, wakeups.put)
@@ -58,7 +54,7 @@ def shared_crew(backend: Backend) -> Iterator[None]:
         return
 
     def lock(purpose: str) -> FileLock:
-        name = f"fitline-{server.pid}-{purpose}.lock"
+        name = f"fitline-{os.getuid()}-{server.pid}-{purpose}.lock"
         return FileLock(Path(tempfile.gettempdir(), name), thread_local=False)
 
     leadership, closing = lock("trainers"), threading.Event()

@@ -34,12 +34,18 @@ class Slot:
     def __init__(
         self, backend: Backend, wakeups: SimpleQueue[str], closing: threading.Event
     ) -> None:
-        self.ready = threading.Event()
+        self._has_tried = threading.Event()
+        self._has_started = False
         self._database = backend.database
         self._bell = backend.bell
         self._settings = backend.settings
         self._wakeups = wakeups
         self._closing = closing
+
+    def wait_until_ready(self) -> bool:
+        """Whether the first trainer started."""
+        self._has_tried.wait()
+        return self._has_started
 
     def work(self) -> None:
         """Until `closing` is set. A trainer lives no longer than the thread that started it."""
@@ -49,6 +55,7 @@ class Slot:
                     self._work_with(trainer)
             except Exception:
                 log.exception("A trainer failed, and will be replaced")
+                self._has_tried.set()
                 self._closing.wait(1)
 
     def _work_with(self, trainer: TrainerProcess) -> None:
@@ -56,7 +63,8 @@ class Slot:
         while not trainer.receive(HEARTBEAT_SECONDS):
             if self._closing.is_set():
                 return
-        self.ready.set()
+        self._has_started = True
+        self._has_tried.set()
         while (claim := self._next_claim(trainer)) and self._attend(trainer, claim):
             pass
 
