@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+from fractions import Fraction
 from functools import lru_cache, partial
 
 import numpy as np
@@ -47,7 +48,7 @@ _DAY_FORMATS = (
     r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",  # 20240131, though in a file that is a number
 )
 _TIME_FORMAT = (
-    r"(?P<hour>\d\d?):?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
+    r"(?P<hour>\d\d?)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
     "(?:[ \u202f]?"
     r"(?P<half>[ap])\.?m\.?)?"
     r" ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d)(?::?(?P<minutes>\d\d))?)?"
@@ -92,7 +93,7 @@ def format_timestamp(days: float) -> str:
     """ISO 8601 in UTC, with a fraction of a second only if the value has one."""
     days = min(max(days, FIRST_DAY), END_DAY - 1 / 86_400)
     for unit in (1_000_000, 1_000, 1):
-        microseconds = round(days * _DAY / unit) * unit
+        microseconds = round(Fraction(days) * int(_DAY) / unit) * unit
         if microseconds / _DAY == days:
             break
     return (_EPOCH + timedelta(microseconds=microseconds)).isoformat() + "Z"
@@ -172,7 +173,7 @@ def _time_of_day(text: str) -> float | None:
     found = _time.fullmatch(text)
     if found is None:
         return 0.0
-    hour, minute, second = int(found["hour"]), int(found["minute"]), int(found["second"] or 0)
+    hour, minute, second = (int(found[part] or 0) for part in ("hour", "minute", "second"))
     if found["half"] and hour <= 12:
         hour = hour % 12 + (12 if found["half"] in "pP" else 0)
     offset = int(found["hours"] or 0) * 60 + int(found["minutes"] or 0)

@@ -15,7 +15,7 @@ MAX_JSON_BYTES = 256 * MIB
 MAX_WORKBOOK_BYTES = 512 * MIB
 WORKBOOK_MEMORY_BYTES = 2048 * MIB
 
-PART_BYTES = 12 * MIB
+PART_BYTES = 8 * MIB
 
 
 def rows_per_part(columns: int) -> int:

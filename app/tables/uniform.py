@@ -137,7 +137,9 @@ def _read_numbers(
 
 def _points_may_be_thousands(cells: Array, values: Floats) -> bool:
     """Whether every point in these plain numbers is placed as in 1.400."""
-    first = cells[0].as_py() or ""
+    if cells.null_count:  # a null may still hold the bytes of a mark
+        cells, values = cells.drop_null(), values[to_mask(cells.is_valid())]
+    first = cells[0].as_py() if len(cells) else ""
     if "." in first and first[-4:-3] != ".":
         return False
     data, offsets = string_bytes(cells)

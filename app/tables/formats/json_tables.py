@@ -66,7 +66,7 @@ def _read_document(document: Any, source: Source) -> Iterator[Piece]:
             )
         else:
             document = [document]  # JSON Lines, with one line
-    _check_objects(document, "Row", 0)
+    _check_objects(document)
     step = rows_per_part(max(map(len, document), default=1))
     starts = range(0, len(document), step)
     return (partial(_from_rows, document[start : start + step], source) for start in starts)
@@ -105,9 +105,13 @@ def _read_lines(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
 
 
 def _from_lines(lines: Sequence[bytes], first: int, source: Source) -> pa.Table:
-    rows = [_decode(text, line) if text.strip() else None for line, text in enumerate(lines, first)]
-    _check_objects([{} if row is None else row for row in rows], "Line", first)
-    return _from_rows([row for row in rows if row is not None], source)
+    rows = []
+    for line, text in enumerate(lines, first):
+        if text.strip():
+            rows.append(_decode(text, line))
+            if not isinstance(rows[-1], dict):
+                raise _shape_error(f"Line {line} is not an object.")
+    return _from_rows(rows, source)
 
 
 def _decode(data: bytes | bytearray, line: int) -> Any:
@@ -130,11 +134,11 @@ def _decode(data: bytes | bytearray, line: int) -> Any:
         raise _depth_error() from None
 
 
-def _check_objects(rows: Sequence[Any], unit: str, first: int) -> None:
+def _check_objects(rows: Sequence[Any]) -> None:
     if set(map(type, rows)) - {dict}:
         index = next(index for index, row in enumerate(rows) if not isinstance(row, dict))
         _check_depth([rows[index]])
-        raise _shape_error(f"{unit} {first + index} is not an object.")
+        raise _shape_error(f"Row {index} is not an object.")
 
 
 def _from_rows(rows: Sequence[dict[str, Any]], source: Source) -> pa.Table:

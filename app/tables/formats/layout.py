@@ -155,8 +155,11 @@ def _find_top(grid: _Grid, header: bool | None) -> int:
         after_blank = index > wide[0] and index - 1 not in grid.filled_rows
         return not is_comment, grid.name_count(index), after_blank
 
-    later = [index for index in wide[1:] if index < first_data and grid.is_labels(index)]
-    return max([wide[0], *later], key=merit)
+    # Export details such as "Rows, 47" pass for data, but not for a row fuller than the first.
+    names = grid.name_count(wide[0])
+    fuller = next((index for index in wide if grid.name_count(index) > names), first_data)
+    later = [index for index in wide[1:] if index < first_data or index == fuller]
+    return max([wide[0], *filter(grid.is_labels, later)], key=merit)
 
 
 def _is_header(grid: _Grid, top: int, source: Source) -> bool:

@@ -43,7 +43,7 @@ def usable_names(written: Sequence[str], source: Source) -> list[str]:
     """Clean and distinct names: a blank one becomes `column_3`, and a second `a` becomes `a_2`."""
     check_width(len(written))
     cleaned = [clean(name.replace("\0", "")) for name in written]
-    taken, copies = set(cleaned), dict[str, int]()
+    taken, seen, copies = set(cleaned), {""}, dict[str, int]()
     names, repeated = [], []
     for position, original in enumerate(cleaned, 1):
         if len(original) > MAX_NAME_LENGTH:
@@ -53,12 +53,12 @@ def usable_names(written: Sequence[str], source: Source) -> list[str]:
                 f"{MAX_NAME_LENGTH:,} characters. Shorten it, or check `delimiter`.",
             )
         name = stem = original or f"column_{position}"
-        if not original or original in copies:
+        if original in seen:
             while name in taken:
                 copies[stem] = copies.get(stem, 1) + 1
                 name = f"{stem}_{copies[stem]}"
             repeated += [quoted(name)] if original else []
-        copies.setdefault(stem, 1)
+        seen.add(original)
         taken.add(name)
         names.append(name)
     source.unnamed |= {name for name, original in zip(names, cleaned, strict=True) if not original}

@@ -37,7 +37,7 @@ def _transcode(source: Source) -> Iterator[bytes]:
         for chunk in chunks:
             if not chunk.isascii():
                 following = next(chunks, b"")
-                encoding = _detect(chunk + _to_line_end(following), source)
+                encoding = _detect(chunk + _to_character_end(following), source)
                 chunks = chain([chunk, following], chunks)
                 break
             yield chunk
@@ -52,9 +52,9 @@ def _transcode(source: Source) -> Iterator[bytes]:
         raise _not_text(f"It is not all valid {encoding.replace('_', '-')}") from None
 
 
-def _to_line_end(chunk: bytes) -> bytes:
-    """Enough of the next chunk that a sample ends between characters, in UTF-16 too."""
-    found = re.match(rb"(?s)(?:..)*?(?:[\r\n]\0|[\0-\x7f][\r\n]|[\r\n][\0-\x7f])", chunk)
+def _to_character_end(chunk: bytes) -> bytes:
+    """Enough of the next chunk to end a sample beside an ASCII byte, at an even length."""
+    found = re.match(rb"(?s)(?:..)*?(?:(?=[\0-\x7f])|.[\0-\x7f])", chunk)
     return found[0] if found else chunk
 
 

@@ -1,7 +1,7 @@
 """A script that reads a workbook on standard input and writes one sheet's rows as pickles.
 
 calamine allocates a sheet's whole rectangle, and aborts the process if it cannot: a small workbook
-with one cell in the far corner would end the service. Here it meets a limit and ends only this
+with one cell far from the rest would end the service. Here it meets a limit and ends only this
 script. To start quickly, the script imports nothing of the application.
 """
 
@@ -64,6 +64,8 @@ def main(wanted: str | None, skip_rows: int, piece_cells: int, memory: int) -> N
     except MemoryError:
         raise
     except BaseException as error:  # a panic in Rust is not an Exception
+        if "limit exceeded" in str(error):
+            raise
         send(str(error) or type(error).__name__)
     send(None)
 

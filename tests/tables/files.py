@@ -1,0 +1,31 @@
+"""Tables as the bytes of each binary format."""
+
+import io
+
+import openpyxl
+import pyarrow as pa
+from pyarrow import parquet
+
+
+def as_parquet(table):
+    file = io.BytesIO()
+    parquet.write_table(table, file)
+    return file.getvalue()
+
+
+def as_arrow(table, new=pa.ipc.new_file):
+    file = io.BytesIO()
+    with new(file, table.schema) as writer:
+        writer.write_table(table)
+    return file.getvalue()
+
+
+def as_workbook(*sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for number, rows in enumerate(sheets, 1):
+        sheet = book.create_sheet(f"Sheet{number}")
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
