@@ -124,7 +124,7 @@ def _narrow(
     others = tuple(style for style in styles if style in shown)
     if len(others) == 1:
         return others
-    is_plain = "." in cell and source.delimiter != ";" and not others
+    is_plain = "." in cell and not source.is_localised and not others
     return (".",) if "." in styles and (source.delimiter == "," or is_plain) else styles
 
 

@@ -51,7 +51,7 @@ _DETAILS = {
     "two_digit_years": "The last part of a date is read as a year from 1969 to 2068: {}.",
     "dates_out_of_range": "Dates outside the years 1 to 9999 are read as missing: {}.",
 }
-_DATE_NAME = re.compile(r"(?i)date|datum|time|(\b|_)(day|when|on|at)$")
+_DATE_NAME = re.compile(r"(?i)date|datum|time|day$|(\b|_)(when|on|at)$")
 _STYLE_CODES = {",": "decimal_comma", "dmy": "day_first", "mdy": "month_first"}
 
 
@@ -126,7 +126,7 @@ def _about_values(survey: Survey, reading: Reading, source: Source) -> _Findings
     if reading.style in _STYLE_CODES and (reading.style != "," or not source.options.decimal):
         yield _STYLE_CODES[reading.style], ()
     twofold = traits.get("number") if reading.style == "." and not source.options.decimal else None
-    if twofold and ("," in twofold or source.delimiter == ";"):
+    if twofold and ("," in twofold or source.delimiter != ","):
         yield "decimal_point", (twofold,)
     if reading.sign:
         yield "sign_dropped", (survey.signs[reading.sign],)

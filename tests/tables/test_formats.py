@@ -135,6 +135,11 @@ def test_workbook_cells_of_mixed_types(read):
     assert dataset["price"] == [None, 3, 4]
 
 
+def test_a_point_in_a_workbooks_text_is_not_guessed(read, refusal):
+    assert refusal(as_workbook([["area"], ["2.104"], [852]])).field == "decimal"
+    assert read(as_workbook([["area"], [2.104], ["NA"]]))["area"] == [2.104, None]
+
+
 def test_the_sheet_with_the_table_is_found_or_named(read, refusal):
     data = as_workbook(
         [["About"], ["Made by us"]], [["a", "b"], [1, 2], [3, 4], [5, 6]], [["c"], [7]]

@@ -123,6 +123,10 @@ def test_one_column_with_decimal_commas_is_not_split(read):
     assert read("price\n1,5\n2\n3,25\n")["price"] == [1.5, 2, 3.25]
 
 
+def test_two_whole_numbers_under_comments_are_two_columns(read):
+    assert read("# Exported\narea,price\n" + "2104,399900\n" * 20)["area"] == [2104] * 20
+
+
 def test_other_delimiters_within_cells_do_not_mislead(read):
     assert read("tags,n\na;b;c,1\nd;e;f,2\n")["n"] == [1, 2]
     assert read("name;size, m\nDoe, J;1,5\nRoe, K;2,5\n")["size, m"] == [1.5, 2.5]
@@ -141,6 +145,10 @@ def test_a_ragged_row_is_refused_with_its_line(refusal, bad):
     error = refusal(f'Title\n\ntown,area,price\n"two\nlines",1,2\n\n{bad}\n{BODY}')
     assert error.code == "ragged_row"
     assert "Line 7 " in error.detail
+
+
+def test_many_short_rows_do_not_hide_the_delimiter(refusal):
+    assert "Line 3 " in refusal("a;b\n1;2\n3\n4\n5\n6\n").detail
 
 
 def test_unquoted_decimal_commas_are_refused(refusal):

@@ -44,6 +44,7 @@ def read_delimited(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
     if declared := re.fullmatch(r'(?i)"?sep=([\t -/:-@|~^])"?[,;\t]*\s*', "".join(lines[:1])):
         delimiter, skipped = delimiter or declared[1].replace('"', ","), max(skipped, 1)
     source.delimiter = delimiter = delimiter or find_delimiter(lines[skipped:])
+    source.is_localised = delimiter == ";"
 
     rows = list(islice(split_rows(lines[skipped:], delimiter), HEAD_ROWS))
     check_width(max((len(row) for row, _ in rows), default=0))

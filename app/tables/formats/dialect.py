@@ -7,6 +7,7 @@ from itertools import islice
 
 from app.tables.formats.layout import HEAD_ROWS, kind_of
 from app.tables.limits import MAX_ROW_BYTES
+from app.tables.numbers import looks_like_number
 from app.tables.spelling import clean
 
 # In order of preference, where they split a file equally well.
@@ -36,7 +37,10 @@ def find_delimiter(lines: Sequence[str]) -> str:
     if splits and "," not in splits:
         return next(iter(splits))
     cells = [cell for line in lines if (cell := clean(line))]
-    if "," in text and "," not in cells[0] and _mostly_values(cells[1:]):
+    with_commas = [cell for cell in cells if "," in cell]
+    # Under one name, 1,5 is one number. Under none, it is a row of a table with no header.
+    has_one_name = bool(with_commas) and "," not in cells[0] and not cells[0].startswith("#")
+    if has_one_name and all(map(looks_like_number, with_commas)):
         return NO_DELIMITER
     if not splits and not _mostly_values(cells[1:]):
         rows = _rows(lines, " ")
@@ -51,7 +55,9 @@ def _rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
 
 
 def _splits_most(rows: Sequence[Sequence[str]]) -> bool:
-    """Titles may be many, so the later rows have their own say."""
+    """Whether it splits the first rows, or most of the rows that are below any titles."""
+    if len(rows) > 1 and len(rows[0]) == len(rows[1]) > 1:
+        return True
     return any(
         some and 2 * sum(len(row) > 1 for row in some) >= len(some)
         for some in (rows, rows[len(rows) // 2 :], rows[-3:] if len(rows) > 3 else ())

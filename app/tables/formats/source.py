@@ -30,6 +30,8 @@ class Source:
     # What the format finds out as it reads.
     notes: list[Note] = field(default_factory=list)
     delimiter: str | None = None
+    # Whether the format is one that spreadsheets write where 1.400 is a thousand and four hundred.
+    is_localised: bool = False
     unnamed: frozenset[str] = frozenset()
     # The columns that the file itself declares to be categories.
     categorical: frozenset[str] = frozenset()

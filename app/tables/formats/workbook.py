@@ -30,6 +30,7 @@ _ADVICE = "Save the sheet as CSV, which is streamed."
 
 
 def read_workbook(source: Source) -> Iterator[Piece]:
+    source.is_localised = True
     limit = min(MAX_WORKBOOK_BYTES, source.upload.max_bytes)
     file = source.upload.file(limit, "The workbook")
     _check_archive(file, limit)
