@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 from starlette.middleware import Middleware
 
-from app.api import datasets, events, health, models, runs
+from app.api import dashboard, datasets, events, health, models, runs
 from app.api.access import Access
 from app.api.application import new_application
 from app.api.lifespan import running_service
@@ -27,7 +27,7 @@ def create_app(settings: Settings) -> FastAPI:
     # Outermost first. RequestLog answers any exception from within with its problem document.
     middleware = [Middleware(RequestLog), Middleware(Access, settings)]
     app = new_application(lifespan, middleware)
-    for resource in (datasets, runs, events, models, health):
+    for resource in (datasets, runs, events, models, health, dashboard):
         app.include_router(resource.router)
     return app
 

@@ -1,0 +1,99 @@
+// Plots of a model's diagnostics: a sample of its training rows.
+
+import { count, number } from "../lib/format.js";
+import { card } from "../parts/page.js";
+import { chart, cloud, INK, legend, seriesColour, tooltip } from "./chart.js";
+
+const GUIDE = { stroke: INK, strokeOpacity: 0.6, strokeDasharray: "4 4" };
+
+/** The diagnostics' lists, as one object a row. */
+export function sampleRows(diagnostics) {
+  return diagnostics.rows.map((row, index) => ({
+    row,
+    actual: diagnostics.actual[index],
+    fitted: diagnostics.fitted[index],
+    residual: diagnostics.residuals[index],
+    standardized: diagnostics.standardized_residuals[index],
+    quantile: diagnostics.normal_quantiles[index],
+  }));
+}
+
+/** A sentence with a leading space; empty when the sample is all of the rows. */
+export function sampleNote(model, rows) {
+  const total = count(model.metrics.rows, "row");
+  return rows.length < model.metrics.rows ? ` A sample of ${number(rows.length)} of ${total}.` : "";
+}
+
+function fittedScale(model) {
+  return model.target_transform === "log" ? `log(${model.target})` : model.target;
+}
+
+/** `x` and `y` are each [a field of the rows, its label]. */
+function scatterCard(words, rows, { x, y, guide }) {
+  const at = { x: x[0], y: y[0] };
+  const title = (one) =>
+    `Row ${number(one.row + 1)}\n${x[1]}: ${number(one[at.x])}\n${y[1]}: ${number(one[at.y])}`;
+  const options = () => ({
+    x: { label: x[1], inset: 8 },
+    y: { label: y[1], inset: 8 },
+    marks: [cloud(rows, at), guide, tooltip(rows, { ...at, title })],
+  });
+  return card(words, chart(words.title, options));
+}
+
+function diagonal(rows, field) {
+  return Plot.line(
+    d3.extent(rows, (one) => one[field]).map((end) => [end, end]),
+    GUIDE,
+  );
+}
+
+export function actualCard(model, rows) {
+  const hint = `A perfect model would put every row on the line.${sampleNote(model, rows)}`;
+  return scatterCard({ title: "Actual against predicted", hint }, rows, {
+    x: ["fitted", `Predicted ${fittedScale(model)}`],
+    y: ["actual", `Actual ${fittedScale(model)}`],
+    guide: diagonal(rows, "fitted"),
+  });
+}
+
+export function residualCard(model, rows) {
+  const hint = "A bend suggests a missing feature. A funnel suggests taking the target's log.";
+  return scatterCard({ title: "Residuals", hint: hint + sampleNote(model, rows) }, rows, {
+    x: ["fitted", `Predicted ${fittedScale(model)}`],
+    y: ["residual", "Residual"],
+    guide: Plot.ruleY([0], GUIDE),
+  });
+}
+
+export function quantileCard(rows) {
+  const hint = "Normal noise follows the line. Ends that leave it make the intervals less exact.";
+  return scatterCard({ title: "Normal quantiles", hint }, rows, {
+    x: ["quantile", "Normal quantile"],
+    y: ["standardized", "Standardized residual"],
+    guide: diagonal(rows, "quantile"),
+  });
+}
+
+/** How sure a classifier was. With two classes, each actual class has a histogram of its own. */
+export function probabilityCard(model, rows) {
+  const isBinary = model.classes.length === 2;
+  const groups = (isBinary ? model.classes : ["All rows"]).map((name, index) => ({
+    label: isBinary ? `Actually ${name}` : name,
+    colour: seriesColour(index),
+    kind: "band",
+    members: isBinary ? rows.filter((one) => one.actual === index) : rows,
+  }));
+  const label = `Probability given to ${isBinary ? model.classes[1] : "the actual class"}`;
+  const bins = { x: "fitted", domain: [0, 1], thresholds: d3.range(1, 20).map((n) => n / 20) };
+  const histogram = ({ members, colour }) =>
+    Plot.rectY(members, Plot.binX({ y2: "count" }, { ...bins, fill: colour, fillOpacity: 0.6 }));
+  const options = () => ({
+    x: { label, domain: [0, 1] },
+    y: { label: "Rows", zero: true },
+    marks: groups.map(histogram),
+  });
+  const aim = isBinary ? "The less the classes overlap, the better." : "Nearer to 1 is better.";
+  const words = { title: "Predicted probabilities", hint: aim + sampleNote(model, rows) };
+  return card(words, chart(label, options), isBinary && legend(groups));
+}

@@ -1,0 +1,112 @@
+// The contours of J over two coefficients, with each descent's path on them.
+
+import { get } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { number } from "../lib/format.js";
+import { card } from "../parts/page.js";
+import { chart, INK, legend, seriesColour, tooltip } from "./chart.js";
+
+const CONTOURS = 12;
+// Iterates that are closer than this share of the frame are drawn as one.
+const LEAST_STEP = 0.018;
+// A path ends this many frames away, where it is long out of sight.
+const FARTHEST = 100;
+
+/** Null when the run has none. The chart is an extra, so a failure just leaves it out. */
+export async function fetchSurface({ run, points }, signal) {
+  if (run.spec.task !== "regression" || points[0]?.coefficients?.length !== 2) return null;
+  return get(["runs", run.id, "surface"], { signal }).catch(() => null);
+}
+
+/** Hidden until `show` gives it a surface and a list of { points, label, colour }. */
+export function surfaceCard() {
+  let drawing = null;
+  const key = h("div");
+  const plot = chart("Contours of the cost, with the path of descent", () => options(drawing));
+  const hint = "Each ring is one cost, and darker is lower. Each dot is a step.";
+  const element = card({ title: "Cost surface", hint }, plot, key);
+  element.hidden = true;
+
+  function show(surface, series) {
+    const paths = series.map(({ points, label = "Path", colour = seriesColour(1) }) => ({
+      label,
+      colour,
+      steps: visibleSteps(points, surface),
+    }));
+    drawing = { surface, paths };
+    element.hidden = false;
+    fill(key, paths.length > 1 && legend(paths));
+    plot.redraw();
+  }
+
+  return { element, show };
+}
+
+function options({ surface, paths }) {
+  const { names, x, y } = surface;
+  const title = ({ label, iteration, cost, ...at }) =>
+    `${label}, iteration ${number(iteration)}\nJ = ${number(cost, 6)}\n` +
+    `${names[0]} = ${number(at.x, 6)}\n${names[1]} = ${number(at.y, 6)}`;
+  const tips = paths.flatMap(({ label, steps }) => steps.map((step) => ({ ...step, label })));
+  // The run with the fewest steps goes on top, where the others cannot bury it.
+  const layers = d3.sort(paths, ({ steps }) => -steps.length);
+  const starts = paths.flatMap(({ steps }) => (steps.length > 1 ? [steps[0]] : []));
+  const halo = { fill: INK, stroke: "var(--card)", strokeWidth: 3 };
+  return {
+    x: { domain: d3.extent(x), label: names[0], grid: false },
+    y: { domain: d3.extent(y), label: names[1], grid: false },
+    clip: true,
+    marks: [
+      contours(surface),
+      layers.map(pathMarks),
+      Plot.text(starts, { x: "x", y: "y", text: () => "start", dy: -12, ...halo }),
+      tooltip(tips, { x: "x", y: "y", title, clip: false }),
+    ],
+  };
+}
+
+function contours({ x, y, cost }) {
+  const [low, high] = d3.extent(cost.flat());
+  // J is a bowl, so rings that are evenly spaced in this root are evenly spaced on the page.
+  // It is turned over because Plot fills what lies above a threshold.
+  const depths = cost.flat().map((value) => 1 - Math.sqrt(((value ?? high) - low) / (high - low)));
+  // Plot takes each value for the middle of a cell.
+  const [halfX, halfY] = [(x[1] - x[0]) / 2, (y[1] - y[0]) / 2];
+  return Plot.contour(depths, {
+    width: x.length,
+    height: y.length,
+    x1: x[0] - halfX,
+    x2: x.at(-1) + halfX,
+    y1: y[0] - halfY,
+    y2: y.at(-1) + halfY,
+    thresholds: d3.range(CONTOURS).map((ring) => (ring + 0.5) / CONTOURS),
+    fill: "var(--contour)",
+    fillOpacity: 0.05,
+    stroke: "var(--contour)",
+    strokeOpacity: 0.4,
+  });
+}
+
+function pathMarks({ steps, colour }) {
+  const at = { x: "x", y: "y" };
+  return [
+    Plot.line(steps, { ...at, stroke: colour, strokeWidth: 1.5 }),
+    Plot.dot(steps, { ...at, fill: colour, r: 3, stroke: "var(--card)", strokeWidth: 0.75 }),
+    Plot.dot(steps.slice(-1), { ...at, stroke: colour, r: 7, strokeWidth: 2 }),
+  ];
+}
+
+/** Thousands of iterates crowd at the minimum; these are the ones that can be told apart. */
+function visibleSteps(points, { x, y }) {
+  const [width, height] = [x.at(-1) - x[0], y.at(-1) - y[0]];
+  const distance = (a, b) => Math.hypot((a.x - b.x) / width, (a.y - b.y) / height);
+  const steps = [];
+  for (const { iteration, cost, coefficients } of points) {
+    if (!coefficients || coefficients.includes(null)) break;
+    const step = { iteration, cost, x: coefficients[0], y: coefficients[1] };
+    const isLast = iteration === points.at(-1).iteration;
+    if (!steps.length || isLast || distance(step, steps.at(-1)) > LEAST_STEP) steps.push(step);
+    if (distance(step, steps[0]) > FARTHEST) break;
+  }
+  return steps;
+}

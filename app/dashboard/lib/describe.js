@@ -1,0 +1,78 @@
+// What datasets, runs and models are called, and what can be told from their documents.
+
+import { duration, NONE, number, shortId } from "./format.js";
+import { href } from "./routes.js";
+
+export function datasetName(dataset) {
+  return dataset.name ?? shortId(dataset.id);
+}
+
+export function modelRef(model) {
+  return `${model.name}:${model.version}`;
+}
+
+export function hasEnded(run) {
+  return !["queued", "running"].includes(run.status);
+}
+
+/** A run with no model name of its own has its id for one. */
+export function runName(run) {
+  return run.spec.model === run.id ? `Run ${shortId(run.id)}` : (run.model ?? run.spec.model);
+}
+
+export function runTime(run) {
+  if (!run.started_at || !run.finished_at) return NONE;
+  return duration((new Date(run.finished_at) - new Date(run.started_at)) / 1000);
+}
+
+/** The form for a new run, filled in like this one. */
+export function trainAgainHref(run, changes = {}) {
+  const model = run.spec.model === run.id ? undefined : run.spec.model;
+  return href(["train"], { spec: JSON.stringify({ ...run.spec, model, ...changes }) });
+}
+
+/** The choices that tell one run from another, such as ["degree 2", "ridge 0.1"]. */
+export function specTraits(spec) {
+  const traits = [featurizerTrait(spec), solverTrait(spec.solver), penaltyTrait(spec.penalty)];
+  return [...traits, spec.target_transform && "log target"].filter(Boolean);
+}
+
+function featurizerTrait({ featurizer, inputs }) {
+  const { kind, degree, features, hidden } = featurizer;
+  if (kind === "custom") return brief(features, "features");
+  const used = brief(inputs ?? [], "inputs");
+  if (kind === "learned") return `${used}, network ${hidden.join("×")}`;
+  if (kind === "linear") return used;
+  return `${used}, ${Array.isArray(degree) ? "degree search" : `degree ${degree}`}`;
+}
+
+function brief(names, noun) {
+  const joined = names.join(", ");
+  return names.length === 1 || (joined && joined.length <= 30) ? joined : `${names.length} ${noun}`;
+}
+
+function solverTrait({ kind, learning_rate: rate, batch_size: batch, standardize }) {
+  if (kind !== "gradient_descent") return kind === "closed_form" && "closed form";
+  const parts = [
+    rate ? `learning rate ${number(rate)}` : "gradient descent",
+    batch && `batches of ${number(batch)}`,
+    !standardize && "raw features",
+  ];
+  return parts.filter(Boolean).join(", ");
+}
+
+export function penaltyKind(penalty) {
+  if (!penalty) return "none";
+  return { 0: "ridge", 1: "lasso" }[penalty.l1_ratio ?? 0] ?? "elastic net";
+}
+
+function penaltyTrait(penalty) {
+  if (!penalty) return null;
+  const strength = typeof penalty.strength === "number" ? number(penalty.strength) : "search";
+  return `${penaltyKind(penalty)} ${strength}`;
+}
+
+/** The service gives prediction intervals exactly where it gives standard errors. */
+export function hasIntervals(model) {
+  return model.task === "regression" && model.coefficients.some((one) => one.std_error !== null);
+}

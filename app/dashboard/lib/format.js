@@ -1,0 +1,62 @@
+// Numbers and times for reading. An undefined number is a dash.
+
+export const NONE = "–";
+export const DAY_MS = 86_400_000;
+
+const whole = d3.format(",.0f");
+
+/** Large numbers keep all of their whole part: 293,237 and not 293,200. */
+export function number(value, digits = 4) {
+  if (value === null || value === undefined) return NONE;
+  const size = Math.abs(value);
+  if (size !== 0 && (size < 1e-4 || size >= 1e9)) return d3.format(`.${digits - 1}~e`)(value);
+  return size >= 10 ** (digits - 1) ? whole(value) : d3.format(`,.${digits}~r`)(value);
+}
+
+/** For an axis, where room is short: 1.5M, 0.02, 1e+15. Years stay as they are. */
+export function tick(value) {
+  const size = Math.abs(value);
+  if (size !== 0 && (size < 1e-3 || size >= 1e12)) return d3.format(".3~e")(value);
+  return size >= 1e4 ? d3.format(".5~s")(value).replace("G", "B") : d3.format(".6~r")(value);
+}
+
+export function pValue(value) {
+  return value !== null && value < 1e-4 ? "< 0.0001" : number(value, 2);
+}
+
+export function percent(share) {
+  if (share === null || share === undefined) return NONE;
+  return share > 0 && share < 0.001 ? "< 0.1%" : d3.format(".1~%")(share);
+}
+
+export function count(amount, noun, plural = `${noun}s`) {
+  return `${whole(amount)} ${amount === 1 ? noun : plural}`;
+}
+
+export function bytes(amount) {
+  return d3
+    .format(".3~s")(amount)
+    .replace(/[a-z]?$/i, " $&B");
+}
+
+export function duration(seconds) {
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 60) return `${seconds.toFixed(1)} s`;
+  return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
+}
+
+const localTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+/** When something happened, on the reader's clock. */
+export function moment(iso) {
+  return localTime.format(new Date(iso));
+}
+
+/** A timestamp in a table, which is in UTC. Midnight is left out. */
+export function timestamp(iso) {
+  return iso.replace(/T00:00:00(\.0+)?Z$/, "");
+}
+
+export function shortId(id) {
+  return id.length > 16 ? id.slice(0, 8) : id;
+}

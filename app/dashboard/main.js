@@ -1,0 +1,97 @@
+// Shows the view that the address names. A view is an async function of
+// { parts, query, signal } that returns a node; `signal` aborts when the user leaves it.
+
+import { h } from "./lib/dom.js";
+import { forgetKey, savedKey } from "./lib/key.js";
+import { currentRoute, href } from "./lib/routes.js";
+import { setUpTheme } from "./lib/theme.js";
+import { keyPrompt } from "./parts/key-prompt.js";
+import { button, empty, errorNotice, linkButton, loading, page } from "./parts/page.js";
+import { compareView } from "./views/compare.js";
+import { datasetView } from "./views/dataset.js";
+import { datasetsView } from "./views/datasets.js";
+import { modelView } from "./views/model/index.js";
+import { modelsView } from "./views/models.js";
+import { runView } from "./views/run.js";
+import { runsView } from "./views/runs.js";
+import { trainView } from "./views/train/index.js";
+
+// By the address's first part: `view` shows it alone, and `item` shows it with an id after it.
+const ROUTES = new Map([
+  ["datasets", { section: "datasets", view: datasetsView, item: datasetView }],
+  ["train", { section: "runs", view: trainView }],
+  ["runs", { section: "runs", view: runsView, item: runView }],
+  ["compare", { section: "runs", view: compareView }],
+  ["models", { section: "models", view: modelsView, item: modelView }],
+]);
+// A quicker answer replaces the old view with no flash in between.
+const PATIENCE_MS = 200;
+
+const main = document.querySelector("main");
+const forgetButton = document.querySelector("#forget-key");
+let visit = new AbortController();
+
+async function show({ moveFocus }) {
+  visit.abort();
+  visit = new AbortController();
+  const { signal } = visit;
+  const {
+    parts: [first = "datasets", ...parts],
+    query,
+  } = currentRoute();
+  const route = ROUTES.get(first);
+  const view = (parts.length ? route?.item : route?.view) ?? missingView;
+  markSection(route?.section);
+  forgetButton.hidden = !savedKey();
+
+  const timer = setTimeout(() => signal.aborted || main.replaceChildren(loading()), PATIENCE_MS);
+  const content = await view({ parts, query, signal }).catch(failedView);
+  clearTimeout(timer);
+  if (signal.aborted) return;
+
+  const focusedId = document.activeElement?.id;
+  main.replaceChildren(content);
+  document.title = `${main.querySelector("h1").textContent} · fitline`;
+  // A tab or a filter that is in the new view too keeps the focus, and the page its place.
+  const kept = focusedId && main.querySelector(`#${CSS.escape(focusedId)}`);
+  const target = kept || main.querySelector("[autofocus]") || (moveFocus && main);
+  if (target) target.focus({ preventScroll: true });
+  if (!kept) scrollTo(0, 0);
+}
+
+function markSection(section) {
+  for (const link of document.querySelectorAll("[data-section]")) {
+    link.ariaCurrent = link.dataset.section === section ? "page" : null;
+  }
+}
+
+async function missingView() {
+  const home = linkButton("Go to the datasets", href(["datasets"]));
+  return page({ title: "Not found" }, empty("The dashboard has no page at this address.", home));
+}
+
+function failedView(error) {
+  const again = () => show({ moveFocus: true });
+  if (error.status === 401 || error.code === "predict_only_key") return keyPrompt(error, again);
+  const isGone = error.status === 404;
+  const wayOut = isGone
+    ? linkButton("Back to the list", href(currentRoute().parts.slice(0, 1)))
+    : button("Try again", again);
+  const title = isGone ? "Not found" : "This page could not be loaded";
+  return page({ title }, errorNotice(error), h("p", {}, wayOut));
+}
+
+setUpTheme(document.querySelector("#theme"));
+document.querySelector("#skip").addEventListener("click", () => main.focus());
+forgetButton.addEventListener("click", () => {
+  forgetKey();
+  show({ moveFocus: true });
+});
+// A file dropped beside the drop zone would otherwise replace the page.
+for (const name of ["dragover", "drop"]) {
+  addEventListener(name, (event) => {
+    if (event.dataTransfer.types.includes("Files")) event.preventDefault();
+  });
+}
+addEventListener("hashchange", () => show({ moveFocus: true }));
+show({ moveFocus: false });

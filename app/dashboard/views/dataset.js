@@ -1,0 +1,130 @@
+// One dataset: how it was read, its columns and its rows.
+
+import { get } from "../lib/api.js";
+import { datasetName } from "../lib/describe.js";
+import { fill, h } from "../lib/dom.js";
+import { count, moment, NONE, number, percent, timestamp } from "../lib/format.js";
+import { href, remember } from "../lib/routes.js";
+import { deleteButton } from "../parts/confirm.js";
+import { badge, card, errorNotice, link, linkButton, notices, page } from "../parts/page.js";
+import { browsableTable, pager, table } from "../parts/table.js";
+import { uploadForm } from "../parts/upload.js";
+
+const ROWS_A_PAGE = 15;
+const MOST_COLUMNS_IN_ROWS = 200;
+
+export async function datasetView({ parts: [id], query, signal }) {
+  const dataset = await get(["datasets", id], { signal });
+  const subtitle = [
+    count(dataset.rows, "row"),
+    count(dataset.columns.length, "column"),
+    moment(dataset.created_at),
+    dataset.extends && link("extends another dataset", href(["datasets", dataset.extends])),
+    h("code", {}, id),
+  ];
+  const actions = [
+    linkButton("Train a model", href(["train"], { dataset: id }), "primary"),
+    linkButton("Its runs", href(["runs"], { dataset: id })),
+    deleteButton({
+      name: datasetName(dataset),
+      consequence: "Its rows cannot be brought back. Its models and extensions keep working.",
+      path: ["datasets", id],
+      next: href(["datasets"]),
+    }),
+  ];
+  const moreHint = "Makes a new dataset of these rows and the file's. This one stays as it is.";
+  return page(
+    { title: datasetName(dataset), subtitle, actions },
+    notices(dataset.notes, "info"),
+    await rowsCard(dataset, Number(query.get("row")) || 1, signal),
+    card({ title: "Columns" }, profiles(dataset)),
+    card({ title: "Add rows", hint: moreHint }, uploadForm({ base: dataset, signal })),
+  );
+}
+
+async function rowsCard(dataset, firstRow, signal) {
+  const slot = h("div", { class: "rows" });
+  const pages = pager(ROWS_A_PAGE, move);
+  const shown = dataset.columns.slice(0, MOST_COLUMNS_IN_ROWS);
+  const columns = [
+    { title: "Row", kind: "number muted", cell: ({ place }) => number(place + 1) },
+    ...shown.map((column) => ({
+      title: column.name,
+      kind: column.type === "number" && "number",
+      cell: ({ values }) => cellText(values[column.name], column.type),
+    })),
+  ];
+  let latest = null;
+
+  async function show(wanted) {
+    const offset = Math.max(0, Math.min(Math.floor(wanted), dataset.rows - 1));
+    const query = { offset, limit: ROWS_A_PAGE };
+    const call = (latest = get(["datasets", dataset.id, "rows"], { query, signal }));
+    const { rows } = await call;
+    if (call !== latest) return;
+    const scrolled = slot.firstChild?.scrollLeft ?? 0;
+    const placed = rows.map((values, index) => ({ values, place: offset + index }));
+    fill(slot, table("Rows", columns, placed)).firstChild.scrollLeft = scrolled;
+    pages.update(offset, dataset.rows);
+  }
+
+  function move(offset) {
+    remember({ row: offset + 1 });
+    show(offset).catch((error) => fill(slot, errorNotice(error)));
+  }
+
+  await show(firstRow - 1);
+  const jump = h("input", {
+    type: "number",
+    min: 1,
+    max: dataset.rows,
+    class: "jump",
+    placeholder: "Go to row",
+    "aria-label": "Go to row",
+    onchange: () => move(Number(jump.value) - 1),
+  });
+  const hint = shown.length < dataset.columns.length && `The first ${shown.length} columns.`;
+  const actions = dataset.rows > ROWS_A_PAGE && jump;
+  return card({ title: "Rows", hint, actions }, slot, pages.element);
+}
+
+function cellText(value, type) {
+  if (value === null) return h("span", { class: "gap" }, "missing");
+  if (type === "timestamp") return timestamp(value);
+  return type === "text" ? h("span", { class: "clipped", title: value }, value) : String(value);
+}
+
+function profiles({ columns: rows, rows: total }) {
+  const missing = (column) =>
+    column.missing ? `${number(column.missing)} (${percent(column.missing / total)})` : NONE;
+  const columns = [
+    { title: "Name", kind: "name", cell: (column) => column.name },
+    { title: "Type", cell: (column) => badge(column.type), sortBy: (column) => column.type },
+    { title: "Missing", kind: "number", cell: missing, sortBy: (column) => column.missing },
+    { title: "Least", kind: "number", cell: (column) => figure(column, "min") },
+    { title: "Mean", kind: "number", cell: (column) => figure(column, "mean") },
+    { title: "Greatest", kind: "number", cell: (column) => figure(column, "max") },
+    { title: "Values", cell: spread },
+  ];
+  return browsableTable({ label: "Columns", columns, rows, nameOf: (column) => column.name });
+}
+
+function figure(column, name) {
+  const value = column[name];
+  if (value === null || column.type === "boolean") return NONE;
+  return column.type === "timestamp" ? value.slice(0, 10) : number(value, 5);
+}
+
+/** For numbers and times, where the mean lies in the range: far to one side means skew. */
+function spread({ type, distinct, ...column }) {
+  if (type === "text") return distinct === null ? NONE : count(distinct, "level");
+  if (column.mean === null) return NONE;
+  if (type === "boolean") return `${percent(column.mean)} true`;
+  const read = type === "timestamp" ? Date.parse : Number;
+  const [min, mean, max] = [column.min, column.mean, column.max].map(read);
+  if (min === max) return "constant";
+  const share = (mean - min) / (max - min);
+  const title = `The mean lies ${percent(share)} of the way from the least to the greatest`;
+  const dot = h("span", { class: "dot", style: { left: `${100 * share}%` } });
+  return h("span", { class: "gauge", role: "img", title }, dot);
+}

@@ -1,0 +1,72 @@
+// A model's coefficients, with their intervals.
+
+import { h } from "../../lib/dom.js";
+import { NONE, number, pValue } from "../../lib/format.js";
+import { card } from "../../parts/page.js";
+import { browsableTable } from "../../parts/table.js";
+
+const size = (value) => (value === null ? null : Math.abs(value));
+
+export function coefficientName(one) {
+  return "class" in one ? `${one.class}: ${one.name}` : one.name;
+}
+
+export function estimateText({ estimate }) {
+  return estimate === null ? h("span", { class: "gap" }, "left out") : number(estimate, 5);
+}
+
+const BASICS = [
+  { title: "Feature", kind: "name", cell: coefficientName },
+  { title: "Estimate", kind: "number", cell: estimateText, sortBy: (one) => size(one.estimate) },
+];
+
+const inference = (statistic) => [
+  { title: "95% interval", kind: "number", cell: intervalText },
+  { title: "Against zero", kind: "optional", cell: intervalGauge },
+  { title: "Standard error", kind: "number optional", cell: (one) => number(one.std_error) },
+  {
+    title: statistic,
+    kind: "number optional",
+    cell: (one) => number(one.statistic, 3),
+    sortBy: (one) => size(one.statistic),
+  },
+  {
+    title: "p-value",
+    kind: "number",
+    cell: (one) => pValue(one.p_value),
+    sortBy: (one) => one.p_value,
+  },
+];
+
+export function coefficientsCard({ coefficients: rows, classes }) {
+  const hasErrors = rows.some((one) => one.std_error !== null);
+  const columns = [...BASICS, ...(hasErrors ? inference(classes ? "z" : "t") : [])];
+  const units = classes ? "Log odds, for one unit of each feature." : "In the data's own units.";
+  const why =
+    " There are no intervals under a penalty, with learned features, with no rows to spare," +
+    " or before convergence.";
+  return card(
+    { title: "Coefficients", hint: units + (hasErrors ? "" : why) },
+    browsableTable({ label: "Coefficients", columns, rows, nameOf: coefficientName }),
+  );
+}
+
+function intervalText({ ci_lower: low, ci_upper: high }) {
+  return low === null ? NONE : `${number(low)} to ${number(high)}`;
+}
+
+/** Zero is in the middle. Each row has its own scale, as the features' units differ. */
+function intervalGauge({ estimate, ci_lower: low, ci_upper: high }) {
+  if (low === null || high === null) return null;
+  const reach = Math.max(-low, high) || 1;
+  const place = (value) => 50 + (50 * value) / reach;
+  const holdsZero = low <= 0 && high >= 0;
+  const title = `The interval ${holdsZero ? "holds" : "does not hold"} zero`;
+  const span = { left: `${place(low)}%`, width: `${place(high) - place(low)}%` };
+  return h(
+    "span",
+    { class: `gauge centred ${holdsZero ? "faint" : ""}`, role: "img", title },
+    h("span", { class: "span", style: span }),
+    h("span", { class: "dot", style: { left: `${place(estimate)}%` } }),
+  );
+}

@@ -1,0 +1,139 @@
+// One run, live: its progress, its costs, and its way down the cost surface.
+
+import { costCard } from "../charts/costs.js";
+import { searchCard } from "../charts/search.js";
+import { fetchSurface, surfaceCard } from "../charts/surface.js";
+import { get, request } from "../lib/api.js";
+import { hasEnded, runName, runTime, specTraits, trainAgainHref } from "../lib/describe.js";
+import { fill, h } from "../lib/dom.js";
+import { moment, number } from "../lib/format.js";
+import { href } from "../lib/routes.js";
+import { followRun } from "../lib/run-events.js";
+import { throttled } from "../lib/timing.js";
+import { curlBlock } from "../parts/code.js";
+import { deleteButton } from "../parts/confirm.js";
+import { button, card, columns, errorNotice, link, linkButton } from "../parts/page.js";
+import { notice, notices, page, stats } from "../parts/page.js";
+import { runBadge } from "../parts/run-status.js";
+
+const REDRAW_MS = 150;
+const SURFACE_MS = 1000;
+
+export async function runView({ parts: [id], signal }) {
+  let state = { run: await get(["runs", id], { signal }), points: [], isConnected: true };
+  const { spec, created_at: created } = state.run;
+  const [status, messages, trouble, figures, search] = Array.from({ length: 5 }, slot);
+  const actions = h("div", { class: "row" });
+  const progress = h("progress", { max: 1, "aria-label": "Progress" });
+  const costs = costCard();
+  const surface = surfaceCard();
+  const report = (error) => fill(trouble, errorNotice(error));
+  let drawnPhase = null;
+
+  const draw = throttled(() => {
+    const { run, points } = state;
+    fill(status, runBadge(run));
+    fill(figures, runStats(run, points.at(-1)));
+    progress.hidden = hasEnded(run);
+    progress.value = run.progress;
+    costs.show([{ run, points }]);
+    costs.element.hidden = hasEnded(run) && points.length < 2;
+    // Buttons are rebuilt only when they change, so that they keep the focus and take clicks.
+    const phase = [run.status, run.attempt, state.isConnected, points.length === 1].join();
+    if (phase === drawnPhase) return;
+    drawnPhase = phase;
+    fill(actions, runActions(run, report));
+    fill(messages, runMessages(state));
+    fill(search, run.candidates?.length > 0 && searchCard(run.candidates));
+  }, REDRAW_MS);
+
+  const drawSurface = throttled(async () => {
+    const grid = await fetchSurface(state, signal);
+    if (grid) surface.show(grid, [state]);
+  }, SURFACE_MS);
+
+  draw();
+  followRun(state.run, signal, (newer) => {
+    state = newer;
+    draw();
+    if (state.points.length) drawSurface();
+  }).catch(report);
+
+  const subtitle = [
+    `Predicts ${spec.target}`,
+    ...specTraits(spec),
+    link("its dataset", href(["datasets", spec.dataset])),
+    moment(created),
+  ];
+  return page(
+    { title: runName(state.run), badge: status, subtitle, actions },
+    progress,
+    trouble,
+    messages,
+    figures,
+    columns(search, costs.element, surface.element),
+    card({ title: "Request", hint: "With every default filled in." }, curlBlock(["runs"], spec)),
+  );
+}
+
+function slot() {
+  return h("div", { class: "contents" });
+}
+
+function runStats(run, last) {
+  const ofEnded = hasEnded(run) ? run : {};
+  return stats([
+    { label: "Iterations", value: number(ofEnded.iterations ?? last?.iteration) },
+    { label: "Cost J", value: number(ofEnded.cost ?? last?.cost, 6) },
+    last &&
+      "validation_cost" in last && {
+        label: "Validation cost",
+        value: number(last.validation_cost, 6),
+      },
+    { label: "Gradient norm", value: number(last?.gradient_norm, 3) },
+    { label: "Took", value: runTime(run) },
+  ]);
+}
+
+function runActions(run, report) {
+  const cancel = () => request("POST", ["runs", run.id, "cancel"]).catch(report);
+  const ending = hasEnded(run)
+    ? deleteButton({
+        name: "this run",
+        consequence: "Its cost history goes. Its model keeps serving.",
+        path: ["runs", run.id],
+        next: href(["runs"]),
+      })
+    : button("Cancel run", cancel, "danger");
+  return [
+    run.model && linkButton("Open the model", href(["models", run.model]), "primary"),
+    linkButton("Change and train again", trainAgainHref(run)),
+    linkButton("Compare", href(["runs"], { dataset: run.spec.dataset, pick: run.id })),
+    ending,
+  ];
+}
+
+function runMessages({ run, points, isConnected }) {
+  const say = (detail, tone = "info") => notice({ detail }, tone);
+  const isDirect = run.status === "succeeded" && points.length === 1;
+  return [
+    !isConnected && say("The connection to the service was lost. Trying again…", "warn"),
+    run.status === "queued" && say("Waiting for a free trainer."),
+    run.attempt > 1 && say(`This is attempt ${run.attempt}: the run was started over.`),
+    run.error && notice(run.error, "bad"),
+    notices(run.warnings),
+    isDirect && directNotice(run),
+  ];
+}
+
+function directNotice(run) {
+  const text = "It was solved in one step, so there is no cost curve. ";
+  const descent = trainAgainHref(run, { solver: { kind: "gradient_descent" } });
+  const canDescend = !run.spec.penalty?.l1_ratio;
+  return h(
+    "p",
+    { class: "notice info" },
+    text,
+    canDescend && link("Try gradient descent", descent),
+  );
+}
