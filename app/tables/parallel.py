@@ -11,7 +11,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Each thread holds one piece, about 60 MB in its several forms.
-_THREADS = min(4, pa.cpu_count())
+_THREADS = min(3, pa.cpu_count())
 
 
 def map_in_order(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:

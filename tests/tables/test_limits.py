@@ -38,6 +38,7 @@ def zip_bomb():
     [
         lambda: gzip.compress(b"a,b\n" + b"1,2\n" * 1_000_000),
         zip_bomb,
+        lambda: as_parquet(pa.table({"a": pa.repeat("x" * 1_000, 3_000)})),
         lambda: as_parquet(pa.table({"a": pa.repeat(1, 3_000_000)})),
     ],
 )

@@ -26,8 +26,7 @@ def read_parquet(source: Source) -> Iterator[Piece]:
         size = sum(group.total_byte_size for group in groups)
         check_size(size, source.upload.max_bytes)
         schema = metadata.schema.to_arrow_schema()
-        # As dictionaries, because a long string repeated takes no room in the file but would here.
-        text = [column.name for column in schema if _is_text(column.type)]
+        text = _repetitive_text(metadata, schema)
         yield pa.RecordBatch.from_pylist([], schema)
         with parquet.ParquetFile(
             file, metadata=metadata, read_dictionary=text, buffer_size=MIB // 4, pre_buffer=False
@@ -37,6 +36,24 @@ def read_parquet(source: Source) -> Iterator[Piece]:
             yield from reader.iter_batches(rows, use_threads=False)
 
     return _pieces(_guarded(batches(), "Parquet"), source)
+
+
+def _repetitive_text(metadata: parquet.FileMetaData, schema: pa.Schema) -> list[str]:
+    """The columns to read as dictionaries, since they could be vast if written out.
+
+    Mostly distinct text is not among them: every batch would carry all the earlier strings.
+    """
+    text = {column.name for column in schema if _is_text(column.type)}
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    return [
+        path
+        for index in range(metadata.num_columns)
+        if (path := metadata.schema.column(index).path) in text
+        and all(
+            group.column(index).total_uncompressed_size < 2 * MIB + 3 * group.num_rows
+            for group in groups
+        )
+    ]
 
 
 def read_arrow(source: Source) -> Iterator[Piece]:
@@ -89,10 +106,11 @@ def _pieces(batches: Iterator[pa.RecordBatch], source: Source) -> Iterator[Piece
     held: list[pa.RecordBatch] = []
     rows = size = total_rows = total_size = 0
     for batch in batches:
-        total_rows, total_size = total_rows + len(batch), total_size + batch.nbytes
+        batch_size = sum(map(_written_out_size, batch.columns))
+        total_rows, total_size = total_rows + len(batch), total_size + batch_size
         check_cell_count(total_rows * max(1, len(names)), source.upload.max_bytes)
         check_size(total_size, source.upload.max_bytes)
-        row_bytes = batch.nbytes // max(1, len(batch))
+        row_bytes = batch_size // max(1, len(batch))
         step = max(1, min(most_rows, 2 * PART_BYTES // max(1, row_bytes)))
         for start in range(0, len(batch), step):
             held.append(batch.slice(start, step))
@@ -102,6 +120,14 @@ def _pieces(batches: Iterator[pa.RecordBatch], source: Source) -> Iterator[Piece
                 held, rows, size = [], 0, 0
     if held or not total_rows:
         yield partial(load, held or [empty])
+
+
+def _written_out_size(array: Array) -> int:
+    """A dictionary holds a long string once, but an answer to /predict/file repeats it."""
+    if pa.types.is_dictionary(array.type) and array.type.value_type == pa.string():
+        lengths = pc.binary_length(array.dictionary).take(array.indices)
+        return int(lengths.sum().as_py() or 0)
+    return int(array.nbytes)
 
 
 def _load(names: list[str], batches: list[pa.RecordBatch]) -> pa.Table:

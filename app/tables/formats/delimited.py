@@ -107,7 +107,7 @@ def _find_shape(
         min(len(header), max(named, usual)) if named else len(header),
         delimiter,
         is_spaced,
-        min(max(piece_bytes, MIB), 16 * MIB),
+        min(max(piece_bytes, MIB), 12 * MIB),
     )
 
 
