@@ -1,8 +1,10 @@
 """`fitline serve` and `fitline worker`. Each returns its exit code."""
 
+import os
 import signal
 import socket
 import sys
+import tempfile
 import threading
 
 import uvicorn
@@ -101,7 +103,10 @@ def _run_uvicorn(listener: socket.socket, workers: int) -> None:
         timeout_worker_healthcheck=60,
     )
     if workers > 1:
-        Multiprocess(config, [listener]).run()
+        # The workers add up their metrics through this folder.
+        with tempfile.TemporaryDirectory(prefix="fitline-metrics-") as folder:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+            Multiprocess(config, [listener]).run()
     else:
         # Uvicorn raises the signal again once it has shut down. That is a clean exit.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

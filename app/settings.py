@@ -34,6 +34,7 @@ class Settings(BaseSettings):
     predict_keys: Keys = []
     max_upload_bytes: PositiveInt = 20 * 2**30
     max_features: PositiveInt = 5_000
+    model_cache_bytes: PositiveInt = 2**30
     max_queued_runs: PositiveInt = 1_000
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)

@@ -28,6 +28,7 @@ TAGS = {
     "datasets": "Immutable typed tables.",
     "runs": "Each run trains one model version.",
     "models": "`name:2` is one version, and `name` is the live one.",
+    "predictions": "Raw inputs in, predictions out.",
 }
 
 

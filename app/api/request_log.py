@@ -7,6 +7,7 @@ import re
 import secrets
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -28,7 +29,9 @@ class RequestLog:
     Lines are written in batches and past `logging`, which would cost as much as a prediction.
     """
 
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, count: Callable[[Scope, int, float], None]) -> None:
+        """`count` gets each request, with its status and its duration in seconds."""
+        self._count = count
         self._app = app
         self._id_prefix = secrets.token_hex(6).encode()
         self._counter = itertools.count(1)
@@ -58,9 +61,11 @@ class RequestLog:
             if not status:
                 await answer(scope, receive, send_with_id)
         finally:
+            seconds = time.perf_counter() - started
+            self._count(scope, status, seconds)
             is_routine = status < 400 and scope["path"] in QUIET_PATHS
             if status >= 500 or (self._logs_successes and not is_routine):
-                self._log(scope, status, time.perf_counter() - started)
+                self._log(scope, status, seconds)
 
     def _request_id(self, scope: Scope) -> bytes:
         for name, value in scope["headers"]:

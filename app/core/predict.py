@@ -1,20 +1,22 @@
 """From raw rows to predictions, with the reason for each row that has none."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from app.core.errors import InvalidError, Note, listed, quoted, suggestion
+from app.core import faults
+from app.core.errors import InvalidError, Note
 from app.core.features.block import Block
+from app.core.features.design import BLOCK_VALUES
 from app.core.features.expressions import (
     Call,
     Expression,
     Name,
     column_names,
-    evaluate,
     numbers,
-    spell,
     walk,
 )
 from app.core.features.factors import Category
@@ -22,7 +24,7 @@ from app.core.features.terms import categories, simple_factors
 from app.core.losses import class_probabilities
 from app.core.model import Predictor
 from app.core.passes import Batch
-from app.core.table import Floats, Frame, Ints, Labels, Mask, gaps
+from app.core.table import Floats, Frame, Ints, Mask, gaps
 
 
 @dataclass(slots=True)
@@ -68,7 +70,7 @@ class Predicting:
             )
 
     def predict(
-        self, frame: Frame, size: int, interval: float | None = None, threshold: float = 0.5
+        self, frame: Frame, size: int, interval: float | None = None, threshold: float | None = None
     ) -> Predictions:
         """With `interval`, `frame` holds the weights' column too, if the model has one."""
         predictor = self.predictor
@@ -109,7 +111,7 @@ class Predicting:
             predictor.uncertainty.sd * predictor.uncertainty.multiplier(level) * np.sqrt(variance)
         )
         bounds = np.array([scores, scores - reach, scores + reach])
-        bad = ~np.isfinite(bounds).all(axis=0)
+        bad = _any_not_finite(bounds)
         if predictor.goal.log:
             bounds = np.exp(bounds)
             bad |= np.isinf(bounds[2])
@@ -131,51 +133,54 @@ class Predicting:
             return self.predictor.coefficients[:, :, None] * features + 0.0
 
     def fault(self, frame: Frame, row: int, interval: bool = False) -> Note:
-        """Why a bad row has no answer. The caller adds which row it is."""
-        predictor, one = self.predictor, Batch(frame, slice(row, row + 1))
-        if not predictor.goal.imputes:
-            for wanted in predictor.inputs:
-                if gaps(one[wanted.name])[0]:
-                    return Note("missing_input", f"the input {quoted(wanted.name)} is missing")
+        return self.faults(frame, np.array([row]), interval)[row]
+
+    def faults(self, frame: Frame, rows: Ints, interval: bool = False) -> dict[int, Note]:
+        """Why each of these bad rows has no answer. The first cause that fits a row is its own."""
+        predictor, weights = self.predictor, self.predictor.goal.weights
+        found: dict[int, Note] = {}
+        rest = Batch(frame, rows)
+
+        def blame(fitting: Mask, notes: Iterable[Note]) -> Batch:
+            found.update(zip(rest.positions[fitting].tolist(), notes, strict=False))
+            return rest.take(~fitting)
+
         with np.errstate(all="ignore"):
+            for one in () if predictor.goal.imputes else predictor.inputs:
+                rest = blame(gaps(rest[one.name]), repeat(faults.missing_input(one.name)))
             for category in self._categories:
-                if self._refused(category, one, None)[0]:
-                    return _unknown_level(category, one)
-            features = predictor.named_design.matrix(one, 1)[:, 0]
-        weights = predictor.goal.weights
-        if interval and weights is not None and not numbers(Name(weights), one)[0] > 0:
-            return Note("missing_input", f"`interval` needs a positive weight in {quoted(weights)}")
-        if not np.isfinite(features).all():
-            name = predictor.names[int(np.argmin(np.isfinite(features)))]
-            return Note("non_finite_feature", f"the feature {name} is not finite")
-        with np.errstate(all="ignore"):
-            largest = int(np.abs(predictor.coefficients * features).max(axis=0).argmax())
-        return Note(
-            "non_finite_prediction",
-            f"the result is not finite, as the feature {predictor.names[largest]} is too large",
-        )
+                if (refused := self._refused(category, rest, None)).any():
+                    rest = blame(refused, faults.unknown_levels(category, rest.take(refused)))
+            if interval and weights is not None:
+                unweighted = ~(numbers(Name(weights), rest) > 0)
+                rest = blame(unweighted, repeat(faults.missing_weight(weights)))
+            for some in rest.split(BLOCK_VALUES // predictor.named_design.slots + 1):
+                found.update(zip(some.positions.tolist(), self._feature_faults(some), strict=True))
+        return found
+
+    def _feature_faults(self, rows: Batch) -> list[Note]:
+        predictor, names = self.predictor, self.predictor.names
+        features = predictor.named_design.matrix(rows, rows.size)
+        broken = ~np.isfinite(features)
+        sizes = np.abs(predictor.coefficients).max(axis=0)[:, None] * np.abs(features)
+        places = np.where(broken.any(axis=0), broken.argmax(axis=0), sizes.argmax(axis=0))
+        return [
+            (faults.non_finite_feature if broken[place, row] else faults.overflow)(names[place])
+            for row, place in enumerate(places.tolist())
+        ]
 
 
-def _unknown_level(category: Category, row: Frame) -> Note:
-    values = evaluate(category.of, row)
-    name = quoted(category.of.name if isinstance(category.of, Name) else spell(category.of))
-    level = values.levels[values.codes[0]] if isinstance(values, Labels) else float(values[0])
-    if not isinstance(level, str) and not np.isfinite(level):
-        return Note("non_finite_feature", f"the category {name} is not finite")
-    spelling, known = category.spell_level(level), [*map(category.spell_level, category.known)]
-    return Note(
-        "unknown_category",
-        f"{name} has the level {quoted(spelling)}, which training never saw."
-        f"{suggestion(spelling, known)} The levels are {listed([*map(quoted, known)], 10)}; a "
-        'model trained with "unknown_category": "average" takes any other',
-    )
-
-
-def _classified(scores: Floats, classes: int, threshold: float) -> Predictions:
+def _classified(scores: Floats, classes: int, threshold: float | None) -> Predictions:
     probabilities = class_probabilities(scores, classes)
-    chosen = probabilities[1] >= threshold if classes == 2 else probabilities.argmax(axis=0)
-    bad = ~np.isfinite(scores).all(axis=0)
+    least = 0.5 if threshold is None else threshold
+    chosen = probabilities[1] >= least if classes == 2 else probabilities.argmax(axis=0)
+    bad = _any_not_finite(scores)
     return Predictions(chosen.astype(np.intp), bad, probabilities=probabilities)
+
+
+def _any_not_finite(outputs: Floats) -> Mask:
+    finite: Mask = np.logical_and.reduce(np.isfinite(outputs))
+    return ~finite
 
 
 def _joined(pieces: list[Predictions]) -> Predictions:

@@ -1,0 +1,1 @@
+"""Models ready to answer: their cache, requests to predictions, and exports."""

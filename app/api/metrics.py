@@ -1,0 +1,27 @@
+"""`GET /metrics`, and the count of requests that it shows."""
+
+from fastapi import Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.types import Scope
+
+from app.api.routing import api_router
+from app.serving.metrics import Metrics
+
+router = api_router("service")
+
+_METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
+
+
+@router.get("/metrics", summary="Get counts for Prometheus", response_class=PlainTextResponse)
+def get_metrics(request: Request) -> Response:
+    """Requests by route and status, their durations, and rows predicted, over all `--workers`."""
+    metrics: Metrics = request.scope["state"]["serving"].metrics
+    return Response(metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def count_request(metrics: Metrics, scope: Scope, status: int, seconds: float) -> None:
+    """The route is its template, or `other` for a request that reached none."""
+    path, method = scope["path"], scope["method"]
+    route = path if path == "/predict" else getattr(scope.get("route"), "path", "other")
+    metrics.count_request(method if method in _METHODS else "other", route, status, seconds)

@@ -1,0 +1,151 @@
+"""`POST /predict`, which is answered ahead of FastAPI's router and without pydantic."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import msgspec
+from fastapi import Request, Response
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from app.api.predict_schemas import PredictionAnswer, PredictionRequest
+from app.api.problems import problems
+from app.api.routing import api_router, json_response
+from app.api.validation import invalid_request
+from app.core.errors import InvalidError, TooLargeError
+from app.serving.answer import json_answer
+from app.serving.json_text import NULL, decode, decode_body
+from app.serving.model import Options
+from app.serving.service import QUICK_BYTES, Serving, is_quick_to_predict
+from app.training.example import MODEL, ROW
+
+router = api_router("predictions")
+
+_EXAMPLES = {
+    "rows": {"summary": "One row", "value": {"model": MODEL, "rows": [ROW]}},
+    "columns": {
+        "summary": "Columns, with an interval and each feature's share",
+        "value": {
+            "model": MODEL,
+            "columns": {name: [value] for name, value in ROW.items()},
+            "interval": 0.95,
+            "explain": True,
+        },
+    },
+}
+_BODY = {"schema": PredictionRequest.model_json_schema(), "examples": _EXAMPLES}
+
+
+class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """`PredictionRequest`, with the inputs left as text until their model is known."""
+
+    model: str
+    rows: msgspec.Raw = NULL
+    columns: msgspec.Raw = NULL
+    interval: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
+    threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    explain: bool = False
+
+
+_ENVELOPE = msgspec.json.Decoder(_Envelope)
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+@router.post(
+    "/predict",
+    summary="Predict from raw inputs",
+    response_model=PredictionAnswer,
+    responses=problems(404, 413),
+    openapi_extra={"requestBody": {"required": True, "content": {"application/json": _BODY}}},
+)
+async def predict(request: Request) -> Response:
+    """A row that has no answer (a missing input, a wrong type, an unknown category, a result that
+    is not finite) makes the request a 422 that names the row and the cause. The body holds at most
+    64 MiB and a million rows; `/predict/file` takes more.
+    """
+    return json_response(await _answer(request.scope["state"]["serving"], request.receive))
+
+
+class PredictShortcut:
+    """Does what the route above does, at less than half of the cost."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") != "/predict" or scope["method"] != "POST" or scope["query_string"]:
+            await self._app(scope, receive, send)
+            return
+        answer = await _answer(scope["state"]["serving"], receive)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": answer})
+
+
+async def _answer(serving: Serving, receive: Receive) -> bytes:
+    body = await receive_body(receive, serving.max_body_bytes)
+    is_short = len(body) <= QUICK_BYTES
+    request = await serving.run(is_short, _read_envelope, body)
+    model = await serving.models.get(request.model)
+    options = Options(request.interval, request.threshold, request.explain)
+    reader = model.reader(options)
+    by_row, rows = request.columns == NULL, None
+    if is_short:
+        rows = reader.tidy_rows(request.rows) if by_row else reader.tidy_columns(request.columns)
+    if rows is None:
+        read = reader.json_rows if by_row else reader.json_columns
+        inputs = request.rows if by_row else request.columns
+        # Rows that leave inputs out cost by the model's width, and not by their own length.
+        rows = await serving.run(len(body) * len(reader.inputs) <= QUICK_BYTES // 4, read, inputs)
+    is_quick = is_quick_to_predict(model, rows.size, options)
+    answer = await serving.run(is_quick, json_answer, model, rows, options)
+    serving.metrics.predictions.inc(rows.size)
+    return answer
+
+
+async def receive_body(receive: Receive, limit: int) -> bytes:
+    chunks, size = [], 0
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise ClientDisconnect
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
+        if size > limit:
+            raise TooLargeError(
+                "body_too_large",
+                f"This route takes a body of at most {limit:,} bytes. Send fewer rows at a time, "
+                "or send a file to /predict/file.",
+            )
+        if not message.get("more_body"):
+            return b"".join(chunks)
+
+
+def _read_envelope(body: bytes) -> _Envelope:
+    try:
+        request = decode_body(_ENVELOPE, body)
+    except msgspec.ValidationError as error:
+        raise _refusal(body, error) from None
+    if (request.rows == NULL) == (request.columns == NULL):
+        detail = 'Give exactly one of `rows` and `columns`, such as "rows": [{"sqft": 1650}].'
+        raise InvalidError("invalid_request", detail, "rows")
+    return request
+
+
+def _refusal(body: bytes, cause: msgspec.ValidationError) -> InvalidError:
+    """In the words that every other route uses, which come from pydantic's findings."""
+    with suppress(msgspec.ValidationError):
+        fields = decode_body(_FIELDS, body)
+        options = {
+            name: decode(value) if len(value) < 1_000 else "…"
+            for name, value in list(fields.items())[:100]
+            if name not in ("rows", "columns")
+        }
+        try:
+            PredictionRequest.model_validate(options)
+        except ValidationError as error:
+            errors = [{**one, "loc": ("body", *one["loc"])} for one in error.errors()]
+            return invalid_request(errors, options, PredictionRequest)
+    detail = f"The body should be a JSON object with `model` and `rows`: {str(cause)[:200]}."
+    return InvalidError("invalid_request", detail)

@@ -1,0 +1,48 @@
+"""What `/predict` takes and answers, as OpenAPI describes it."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.api.routing import Body
+from app.core.errors import Note
+from app.core.reports import Label
+
+
+class PredictionRequest(Body):
+    """Give the inputs as `rows` or as `columns`."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    model: str
+    """`name:version`, or `name` alone for the live version."""
+    rows: list[dict[str, Any]] | None = None
+    """Raw inputs by name. Other fields are ignored, and null is a gap."""
+    columns: dict[str, list[Any]] | None = None
+    """For each input, a list with one value a row."""
+    interval: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Adds `lower` and `upper`, which hold a new observation with this probability."""
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    """With two classes, the least probability that picks the second. Default: 0.5."""
+    explain: bool = False
+    """Adds `contributions`."""
+
+
+class PredictionAnswer(BaseModel):
+    """Each list but `classes` and `warnings` has one entry a row."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    model: str
+    """The version that answered, as `name:version`."""
+    predictions: list[Label]
+    """Numbers, or for classification the labels."""
+    lower: list[float] = []
+    upper: list[float] = []
+    classes: list[Label] = []
+    probabilities: list[list[float]] = []
+    """In the order of `classes`."""
+    contributions: list[dict[str, float] | dict[str, dict[str, float]]] = []
+    """Each feature's share of the linear predictor; with more than two classes, by class."""
+    warnings: list[Note] = []
+    """Only when an input lies outside the range seen in training."""

@@ -1,0 +1,55 @@
+"""The reasons that a row has no prediction, in words. The caller adds which row it is."""
+
+import math
+
+from app.core.errors import Note, listed, quoted, suggestion
+from app.core.features.expressions import Name, evaluate, spell
+from app.core.features.factors import Category
+from app.core.table import Frame, Labels
+
+# Finding the nearest level is slow, and a file may hold a million unknown ones.
+MAX_SUGGESTIONS = 10
+
+
+def missing_input(name: str) -> Note:
+    return Note("missing_input", f"the input {quoted(name)} is missing")
+
+
+def missing_weight(name: str) -> Note:
+    return Note("missing_input", f"`interval` needs a positive weight in {quoted(name)}")
+
+
+def non_finite_feature(name: str) -> Note:
+    return Note("non_finite_feature", f"the feature {name} is not finite")
+
+
+def overflow(name: str) -> Note:
+    detail = f"the result is not finite, as the feature {name} is too large"
+    return Note("non_finite_prediction", detail)
+
+
+def unknown_levels(category: Category, rows: Frame) -> list[Note]:
+    """For rows whose levels the category refuses."""
+    name = quoted(category.of.name if isinstance(category.of, Name) else spell(category.of))
+    known = [*map(category.spell_level, category.known)]
+    choices = listed([*map(quoted, known)], 10)
+
+    def note(level: str | float, suggests: bool) -> Note:
+        if not isinstance(level, str) and not math.isfinite(level):
+            return Note("non_finite_feature", f"the category {name} is not finite")
+        spelling = category.spell_level(level)
+        return Note(
+            "unknown_category",
+            f"{name} has the level {quoted(spelling)}, which training never saw."
+            f"{suggestion(spelling, known) if suggests else ''} The levels are {choices}; a "
+            'model trained with "unknown_category": "average" takes any other',
+        )
+
+    values = evaluate(category.of, rows)
+    if isinstance(values, Labels):
+        levels = [values.levels[code] for code in values.codes.tolist()]
+    else:
+        levels = values.tolist()
+    distinct = enumerate(dict.fromkeys(levels))
+    notes = {level: note(level, place < MAX_SUGGESTIONS) for place, level in distinct}
+    return [notes[level] for level in levels]

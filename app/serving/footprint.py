@@ -1,0 +1,49 @@
+"""Rough measures of a model: the memory that it holds, and the work and text that a row takes."""
+
+from dataclasses import dataclass
+
+from app.core.features.design import BLOCK_VALUES
+from app.core.features.expressions import walk
+from app.core.features.factors import Category, Network, Spline
+from app.core.features.terms import simple_factors
+from app.core.model import Predictor
+
+NUMBER_BYTES = 25
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Times are in nanoseconds, and need only be right within a few times."""
+
+    memory_bytes: int
+    call_time: int
+    row_time: int
+    interval_row_time: int
+    explain_row_time: int
+    row_bytes: int
+    explain_row_bytes: int
+
+
+def footprint(predictor: Predictor) -> Footprint:
+    design, labels = predictor.design, predictor.goal.labels
+    factors = set(simple_factors(predictor.terms))
+    networks = [f for term in predictor.terms for f in term.factors if isinstance(f, Network)]
+    network_size = sum(layer.size for network in networks for layer in network.layers)
+    root_rows = len(predictor.uncertainty.root) if predictor.uncertainty else 0
+    outputs, computed = max(len(labels), 1), BLOCK_VALUES // design.block_rows
+    nodes = sum(1 for factor in factors for _ in walk(factor.of))
+    names = sum(map(len, predictor.names))
+
+    values = (2 * outputs + root_rows) * (design.width + design.slots) + network_size
+    values += sum(4 * f.width**2 for f in factors if isinstance(f, Spline))
+    values += sum(f.width**2 for n in networks for f in n.inputs if isinstance(f, Category))
+    objects = design.slots + nodes + sum(len(term.factors) + 1 for term in predictor.terms)
+    return Footprint(
+        memory_bytes=50_000 + 8 * values + 500 * objects + 2 * names,
+        call_time=2_000 * (nodes + len(predictor.inputs)) + 50 * computed + network_size,
+        row_time=computed * (2 + outputs // 8) + network_size // 4 + 20 * nodes + 60 * outputs,
+        interval_row_time=root_rows * (computed // 2 + 10) + 100,
+        explain_row_time=150 * design.slots * outputs,
+        row_bytes=NUMBER_BYTES * (outputs + 2) + max(map(len, map(str, labels)), default=0),
+        explain_row_bytes=(NUMBER_BYTES * design.width + names) * (outputs if outputs > 2 else 1),
+    )

@@ -1,0 +1,100 @@
+"""JSON read and written a piece at a time.
+
+One call into a parser holds the interpreter's lock until it returns, whichever thread makes it.
+Short calls let the event loop answer others in between.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from app.core.errors import InvalidError
+
+PIECE_BYTES = 2**17
+PIECE_VALUES = 2**13
+NULL = msgspec.Raw(b"null")
+
+Decoded = TypeVar("Decoded")
+
+_COMMA = re.compile(rb",")
+_COMMA_AFTER_OBJECT = re.compile(rb"\}\s*+,")
+_TEXT_OR_CONSTANT = re.compile(
+    rb'(?:"(?:[^"\\]++|\\.)*+"?|[^"NI]++){1,1000}+|(NaN|Infinity)', re.DOTALL
+)
+
+
+def decode_body(decoder: msgspec.json.Decoder[Decoded], body: bytes) -> Decoded:
+    """Raises msgspec's ValidationError for JSON of the wrong shape."""
+    try:
+        try:
+            return decoder.decode(body)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            return decoder.decode(_mended(body))
+    except msgspec.ValidationError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise _invalid(error if body else "it is empty") from None
+
+
+def _mended(body: bytes) -> bytes:
+    """Python writes NaN and Infinity. As 1e999 they parse, and are refused by row and column."""
+    body = body.removeprefix(b"\xef\xbb\xbf")
+    return _TEXT_OR_CONSTANT.sub(lambda found: b"1e999" if found[1] else found[0], body)
+
+
+def decode(text: bytes | msgspec.Raw) -> Any:
+    """Plain Python values. A number too large for a float may come back as infinity."""
+    try:
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.ValidationError:
+            return json.loads(bytes(text), parse_int=float)
+    except (ValueError, RecursionError) as error:
+        raise _invalid(error) from None
+
+
+def _invalid(cause: object) -> InvalidError:
+    return InvalidError("invalid_json", f"The body is not valid JSON: {cause}.")
+
+
+def is_array(text: msgspec.Raw) -> bool:
+    return memoryview(text)[0] == ord("[")
+
+
+def array_pieces(array: msgspec.Raw) -> Iterator[bytes]:
+    """A well-formed array as shorter ones, with the same items."""
+    items = memoryview(array)[1:-1]
+    comma = _COMMA_AFTER_OBJECT if bytes(items[:100]).lstrip()[:1] == b"{" else _COMMA
+    start, length = 0, PIECE_BYTES
+    while cut := comma.search(items, start + length):
+        piece = b"".join([b"[", items[start : cut.end() - 1], b"]"])
+        # A cut inside an item leaves a string or a bracket open.
+        if _is_well_formed(piece):
+            yield piece
+            start, length = cut.end(), PIECE_BYTES
+        else:
+            length = len(piece) + len(piece) // 8
+    yield b"".join([b"[", items[start:], b"]"])
+
+
+def _is_well_formed(text: bytes) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+def encoded_array(size: int, items: Callable[[slice], list[Any]], width: int = 1) -> msgspec.Raw:
+    """`items(rows)` gives some of an array's `size` items, each of about `width` values."""
+    step = max(PIECE_VALUES // width, 1)
+    parts: list[bytes] = []
+    for start in range(0, size, step):
+        piece = msgspec.json.encode(items(slice(start, min(start + step, size))))
+        parts += b",", piece[1:-1]
+    return msgspec.Raw(b"".join([b"[", *parts[1:], b"]"]))

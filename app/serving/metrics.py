@@ -1,0 +1,56 @@
+"""Counts for Prometheus. No label's value comes from a caller, so the series are few.
+
+With PROMETHEUS_MULTIPROC_DIR set, as `fitline serve --workers` sets it, each process keeps its
+counts in that folder, and any of them answers with the sums.
+"""
+
+import os
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+
+SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        self._requests = Counter(
+            "fitline_requests",
+            "Requests answered.",
+            ["method", "route", "status"],
+            registry=registry,
+        )
+        self._seconds = Histogram(
+            "fitline_request_duration_seconds",
+            "From a request's start to the end of its answer.",
+            ["method", "route"],
+            buckets=SECONDS,
+            registry=registry,
+        )
+        self.predictions = Counter("fitline_predictions", "Rows predicted.", registry=registry)
+        self.model_loads = Counter(
+            "fitline_model_loads", "Models read from the database.", registry=registry
+        )
+        self.cache_bytes = Gauge(
+            "fitline_model_cache_bytes",
+            "The estimated size of the cached models, in the process that last changed its cache.",
+            multiprocess_mode="mostrecent",
+            registry=registry,
+        )
+        # Finding a series by its labels costs more than counting in it.
+        self._series = cache(self._find_series)
+
+    def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
+        requests, durations = self._series(method, route, status)
+        requests.inc()
+        durations.observe(seconds)
+
+    def _find_series(self, method: str, route: str, status: int) -> tuple[Counter, Histogram]:
+        return self._requests.labels(method, route, status), self._seconds.labels(method, route)
+
+    def exposition(self) -> bytes:
+        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+            return generate_latest(self._registry)
+        return generate_latest(MultiProcessCollector(None))  # type: ignore[no-untyped-call]

@@ -1,0 +1,222 @@
+"""A request's `rows` or `columns`, read as a model's inputs.
+
+Tidy JSON is decoded straight into the inputs' types. Whatever that refuses is read again value by
+value, which forgives more and can say what is wrong.
+"""
+
+import struct
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import starmap
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+from msgspec.structs import astuple
+
+from app.core.errors import InvalidError, TooLargeError, listed, quoted, suggestion
+from app.core.faults import missing_input
+from app.core.reports import Input
+from app.core.table import Floats, Frame, Labels, Values, clean_text
+from app.serving.cells import read_floats, read_labels
+from app.serving.json_text import array_pieces, decode, is_array
+
+MAX_ROWS = 1_000_000
+MAX_CELLS = 32_000_000
+
+# A column's values, some at a time.
+Pieces: TypeAlias = Iterable[Sequence[Any]]
+
+
+@dataclass(slots=True)
+class Rows:
+    frame: Frame
+    # (inputs × rows): the columns of `frame` that are not text, in the reader's order.
+    floats: Floats
+    size: int
+
+
+class Reader:
+    def __init__(self, inputs: Sequence[Input], *, allows_gaps: bool) -> None:
+        self.inputs = sorted(inputs, key=lambda one: (one.type != "number", one.type == "text"))
+        self.floats = [one for one in self.inputs if one.type != "text"]
+        self._names = [one.name for one in self.inputs]
+        self._numbers = sum(one.type == "number" for one in inputs)
+        self._allows_gaps = allows_gaps
+        self._max_rows = min(MAX_ROWS, MAX_CELLS // max(len(inputs), 1))
+        self._rows_decoder, self._columns_decoder = _decoders(self.inputs)
+
+    def tidy_rows(self, rows: bytes | msgspec.Raw, first_row: int = 0) -> Rows | None:
+        """None unless every row has every input by its exact name, and numbers as numbers."""
+        try:
+            decoded = self._rows_decoder.decode(rows)
+        except (ValueError, RecursionError):
+            return None
+        if not decoded:
+            return None
+        return self._tidy([*zip(*map(astuple, decoded), strict=True)], len(decoded), first_row)
+
+    def tidy_columns(self, columns: msgspec.Raw) -> Rows | None:
+        try:
+            decoded = astuple(self._columns_decoder.decode(columns))
+        except (ValueError, RecursionError):
+            return None
+        sizes = set(map(len, decoded))
+        return self._tidy(decoded, sizes.pop(), 0) if len(sizes) == 1 else None
+
+    def _tidy(self, columns: Sequence[Sequence[Any]], size: int, first_row: int) -> Rows:
+        count = self._numbers
+        # Several times quicker than `np.array`, which looks at each value's type twice.
+        packed = b"".join(starmap(struct.Struct(f"{size}d").pack, columns[:count]))
+        floats: Floats = np.ndarray((count, size), np.float64, packed)
+        frame: dict[str, Values] = dict(zip(self._names, floats, strict=False))
+        if count == len(columns):
+            return Rows(frame, floats, size)
+        for wanted, values in zip(self.inputs[count:], columns[count:], strict=True):
+            frame[wanted.name] = _read(wanted, values, first_row)
+        return Rows(frame, floats, size) if count == len(self.floats) else self._rows(frame, size)
+
+    def json_rows(self, rows: msgspec.Raw) -> Rows:
+        if not is_array(rows):
+            raise _misshapen("rows", 'a list of objects, such as [{"sqft": 1650}]')
+        pieces, size = [], 0
+        for piece in array_pieces(rows):
+            pieces.append(self.tidy_rows(piece, size) or self._untidy_rows(decode(piece), size))
+            size += pieces[-1].size
+            self._check_size(size)
+        frame = {name: _joined([piece.frame[name] for piece in pieces]) for name in self._names}
+        return self._rows(frame, size)
+
+    def _untidy_rows(self, rows: list[Any], first_row: int) -> Rows:
+        self._check_size(first_row + len(rows))
+        keys_by_spelling: dict[tuple[str, ...], list[str | None]] = {}
+        cells = []
+        for number, row in enumerate(rows, first_row):
+            if type(row) is not dict:
+                detail = f"In `rows`, row {number} should be an object of inputs by name."
+                raise InvalidError("invalid_request", detail, f"rows.{number}")
+            spelling = tuple(row)
+            if spelling not in keys_by_spelling:
+                keys_by_spelling[spelling] = self._keys(row, number)
+            cells.append([*map(row.get, keys_by_spelling[spelling])])
+        frame = {
+            wanted.name: _read(wanted, [row[place] for row in cells], first_row)
+            for place, wanted in enumerate(self.inputs)
+        }
+        return self._rows(frame, len(rows))
+
+    def json_columns(self, columns: msgspec.Raw) -> Rows:
+        shape = 'an object of lists, such as {"sqft": [1650, 2100]}'
+        try:
+            arrays = msgspec.json.decode(columns, type=dict[str, msgspec.Raw])
+        except (ValueError, RecursionError):
+            raise _misshapen("columns", shape) from None
+        if not all(map(is_array, arrays.values())):
+            raise _misshapen("columns", shape)
+        return self.columns({key: map(decode, array_pieces(one)) for key, one in arrays.items()})
+
+    def columns(self, columns: Mapping[str, Pieces]) -> Rows:
+        """Columns that are not inputs are only counted."""
+        keys = self._keys(columns, 0) if columns else []
+        inputs = dict(zip(keys, self.inputs, strict=False))
+        frame, sizes = {}, {}
+        for key, pieces in columns.items():
+            wanted, size, read = inputs.get(key), 0, []
+            for values in pieces:
+                if wanted:
+                    read.append(_read(wanted, values, size))
+                size += len(values)
+                self._check_size(size)
+            sizes[size] = key
+            if wanted:
+                frame[wanted.name] = _joined(read or [_read(wanted, [], 0)])
+        if len(sizes) > 1:
+            lengths = listed([f"{quoted(key)} has {size:,}" for size, key in sizes.items()])
+            detail = f"Every column needs one value for each row, but {lengths}."
+            raise InvalidError("unequal_columns", detail)
+        size = next(iter(sizes), 0)
+        for wanted in self.inputs:
+            if wanted.name not in frame:
+                is_text = wanted.type == "text"
+                gaps = Labels(np.full(size, -1), []) if is_text else np.full(size, np.nan)
+                frame[wanted.name] = gaps
+        return self._rows(frame, size)
+
+    def _keys(self, sent: Collection[str], row: int) -> list[str | None]:
+        """Each input's key: its name or, failing that, the only other key that spells it."""
+        spare = set(sent).difference(self._names)
+        by_spelling: dict[str, list[str]] = {}
+        for key in sorted(spare):
+            by_spelling.setdefault(clean_text(key).casefold(), []).append(key)
+        keys: list[str | None] = []
+        for name in self._names:
+            alike = [key for key in by_spelling.get(name.casefold(), ()) if key in spare]
+            fitting = [name] if name in sent else [k for k in alike if clean_text(k) == name]
+            fitting = fitting or alike
+            if len(fitting) > 1:
+                detail = f"In row {row}, {listed([*map(quoted, fitting)])} could each be the input"
+                raise InvalidError("ambiguous_input", f"{detail} {quoted(name)}. Send just one.")
+            if not fitting and not self._allows_gaps:
+                raise _missing(name, spare, row)
+            keys.append(fitting[0] if fitting else None)
+            spare.difference_update(fitting)
+        return keys
+
+    def _rows(self, frame: Frame, size: int) -> Rows:
+        floats = np.array([frame[one.name] for one in self.floats])
+        return Rows(frame, floats.reshape(len(self.floats), size), size)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_rows:
+            raise TooLargeError(
+                "too_many_rows",
+                f"A request to this model holds at most {self._max_rows:,} rows. Send fewer at a "
+                "time, or send a file to /predict/file.",
+            )
+
+
+def _decoders(
+    inputs: Sequence[Input],
+) -> tuple[msgspec.json.Decoder[Any], msgspec.json.Decoder[Any]]:
+    kinds: list[Any] = [float if one.type == "number" else Any for one in inputs]
+    names = {f"input_{place}": one.name for place, one in enumerate(inputs)}
+    lists = [list[float] if kind is float else list for kind in kinds]
+    try:
+        row: Any = msgspec.defstruct("Row", zip(names, kinds, strict=True), rename=names, gc=False)
+        columns = msgspec.defstruct(
+            "Columns", zip(names, lists, strict=True), rename=names, forbid_unknown_fields=True
+        )
+    except ValueError:
+        # msgspec takes no name with a quote or a backslash. Such a model finds nothing tidy.
+        refusing = msgspec.json.Decoder(type(None))
+        return refusing, refusing
+    return msgspec.json.Decoder(list[row]), msgspec.json.Decoder(columns)
+
+
+def _read(wanted: Input, values: Sequence[Any], first_row: int) -> Values:
+    return (read_labels if wanted.type == "text" else read_floats)(wanted, values, first_row)
+
+
+def _joined(pieces: list[Any]) -> Values:
+    if len(pieces) == 1:
+        whole: Values = pieces[0]
+        return whole
+    if not isinstance(pieces[0], Labels):
+        return np.concatenate(pieces)
+    code_of: dict[str, int] = {}
+    codes = []
+    for piece in pieces:
+        places = [code_of.setdefault(level, len(code_of)) for level in piece.levels]
+        codes.append(np.array([*places, -1])[piece.codes])
+    return Labels(np.concatenate(codes), list(code_of))
+
+
+def _missing(name: str, other_keys: Collection[str], row: int) -> InvalidError:
+    misspelt = [key for key in sorted(other_keys)[:100] if suggestion(key, [name])]
+    hint = f" Is {quoted(misspelt[0])} meant to be it?" if misspelt else ""
+    note = missing_input(name)
+    return InvalidError(note.code, f"In row {row}, {note.detail}.{hint}")
+
+
+def _misshapen(field: str, shape: str) -> InvalidError:
+    return InvalidError("invalid_request", f"`{field}` should be {shape}.", field)

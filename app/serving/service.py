@@ -1,0 +1,58 @@
+"""What a process needs in order to predict, and the choice of where a request's work runs."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TypeVar, TypeVarTuple
+
+from app.backend import Backend
+from app.serving.cache import ModelCache
+from app.serving.metrics import Metrics
+from app.serving.model import Options, ServedModel
+
+MAX_BODY_BYTES = 64 * 2**20
+# Work of a millisecond or two is done on the event loop, as a thread would only add to it.
+QUICK_BYTES = 2**18
+QUICK_NANOSECONDS = 2_000_000
+# Each busy thread competes with the event loop for the interpreter's lock.
+THREADS = 3
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+
+@dataclass(frozen=True)
+class Serving:
+    models: ModelCache
+    metrics: Metrics
+    threads: Executor
+    max_body_bytes: int
+
+    async def run(
+        self, is_quick: bool, work: Callable[[*Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        if is_quick:
+            return work(*arguments)
+        return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)
+
+
+def is_quick_to_predict(model: ServedModel, size: int, options: Options) -> bool:
+    footprint = model.footprint
+    row_time = footprint.row_time + options.explain * footprint.explain_row_time
+    if options.interval is not None:
+        row_time += footprint.interval_row_time
+    return footprint.call_time + size * row_time <= QUICK_NANOSECONDS
+
+
+@asynccontextmanager
+async def running_serving(backend: Backend, metrics: Metrics) -> AsyncIterator[Serving]:
+    settings = backend.settings
+    cache = ModelCache(backend.database, backend.bell, settings.model_cache_bytes, metrics)
+    watching = asyncio.create_task(cache.watch())
+    try:
+        with ThreadPoolExecutor(THREADS, "predict") as threads:
+            yield Serving(cache, metrics, threads, min(MAX_BODY_BYTES, settings.max_upload_bytes))
+    finally:
+        watching.cancel()
