@@ -1,4 +1,4 @@
-"""What can go wrong, each with a stable `code` and a `detail` that names the cause and the way out."""
+"""What can go wrong: a stable `code`, and a `detail` that names the cause and the way out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Note:
 
 
 class FitlineError(Exception):
-    """`field` is the request field or query option at fault, as a dotted path, when there is one."""
+    """`field` is the request field or query option at fault, as a dotted path, if any."""
 
     def __init__(self, code: str, detail: str, field: str | None = None) -> None:
         super().__init__(code, detail, field)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -13,6 +13,8 @@ class Loss(Protocol):
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         """J(θ) and ∂J/∂θ."""
 
+
+class CurvedLoss(Loss, Protocol):
     def hessian(self, theta: Floats) -> Floats: ...
 
 
@@ -43,7 +45,7 @@ class SquaredError:
 
 
 def class_scores(scores: Floats, classes: int) -> Floats:
-    """A score for every class, the largest being 0. A first class with no score of its own has 0."""
+    """A score for every class, less the largest. A first class with no score of its own has 0."""
     every = np.zeros((classes, scores.shape[1]))
     every[classes - len(scores) :] = scores
     every -= every.max(axis=0)
@@ -89,7 +91,7 @@ class Objective:
         return cost, gradient
 
     def hessian(self, theta: Floats) -> Floats:
-        hessian = self.loss.hessian(theta)
+        hessian = cast(CurvedLoss, self.loss).hessian(theta)
         return hessian if self.ridge is None else hessian + self.ridge
 
     def steepness(self, theta: Floats, gradient: Floats) -> float:

@@ -10,7 +10,7 @@ from scipy import special
 from app.core.errors import InvalidError
 from app.core.features.binding import bind
 from app.core.features.design import Design
-from app.core.features.expressions import column_names
+from app.core.features.expressions import Call, Expression, Name, column_names, numbers
 from app.core.features.factors import Category, Network, Number, Spline
 from app.core.features.terms import (
     INTERCEPT,
@@ -22,7 +22,7 @@ from app.core.features.terms import (
 )
 from app.core.reports import Diagnostics, Input, Label, ModelReport
 from app.core.stored import StoredExpression, StoredMatrix
-from app.core.table import Column, ColumnType, Floats
+from app.core.table import Column, ColumnType, Floats, Frame, Ints
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,18 @@ class Goal:
     def labels(self) -> list[Label]:
         """The classes in the target's own type."""
         return [] if self.classes is None else labels_of(self.classes)
+
+    @property
+    def response(self) -> Expression:
+        """What a regression fits."""
+        return Call("log", (Name(self.target),)) if self.log else Name(self.target)
+
+    def actual(self, frame: Frame) -> Floats | Ints:
+        """Each row's response, or its place among the classes."""
+        return numbers(self.response, frame) if self.classes is None else self.classes.codes(frame)
+
+    def row_weights(self, frame: Frame) -> Floats | None:
+        return None if self.weights is None else numbers(Name(self.weights), frame)
 
 
 def labels_of(category: Category) -> list[Label]:

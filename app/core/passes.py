@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -47,6 +47,8 @@ class Batch(Mapping[str, Values]):
     def __init__(self, columns: Frame, rows: slice | Ints, chunk: int = 0, offset: int = 0) -> None:
         self._columns, self._rows, self._offset = columns, rows, offset
         self.chunk = chunk
+        # Each row's fold, in a batch that is sorted by fold.
+        self.folds: Ints | None = None
         self.size: int = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
 
     def __getitem__(self, name: str) -> Values:
@@ -68,7 +70,9 @@ class Batch(Mapping[str, Values]):
         return self._indices() + self._offset
 
     def take(self, rows: slice | Ints | Mask) -> "Batch":
-        return Batch(self._columns, self._indices()[rows], self.chunk, self._offset)
+        taken = Batch(self._columns, self._indices()[rows], self.chunk, self._offset)
+        taken.folds = None if self.folds is None else self.folds[rows]
+        return taken
 
     def where(self, mask: Mask) -> "Batch":
         return self if mask.all() else self.take(mask)
@@ -184,7 +188,9 @@ class Rows:
             return self.map(lambda batch: batch.size)
         return [chunk.rows.stop - chunk.rows.start for chunk in self._chunks()]
 
-    def sample(self, most: int, counts: Sequence[int], seed: int) -> Sample:
+    def sample(
+        self, most: int, counts: Sequence[int], seed: int, names: Collection[str] | None = None
+    ) -> Sample:
         """A uniform random sample, in the table's order, given the rows' `counts`."""
         bounds = np.cumsum([0, *counts])
         chosen = np.arange(bounds[-1]) if bounds[-1] <= most else None
@@ -196,15 +202,17 @@ class Rows:
             picked = batch.take(
                 chosen[cuts[batch.chunk] : cuts[batch.chunk + 1]] - bounds[batch.chunk]
             )
-            return Sample(dict(picked), picked.positions)
+            return Sample({name: picked[name] for name in names or picked}, picked.positions)
 
         return join(self.map(pick))
 
-    def shuffled(self, random: np.random.Generator, chunks_at_once: int) -> Iterator[Batch]:
-        """Every row once, here and in random order, with only so many chunks in memory."""
+    def shuffled(self, random: np.random.Generator, rows_at_once: int) -> Iterator[Batch]:
+        """Every row once, here and in random order, with only about so many in memory."""
         chunks = self._chunks()
         order = random.permutation(len(chunks))
-        for group in _even_slices(len(chunks), chunks_at_once):
+        for group in _even_slices(
+            len(chunks), max(rows_at_once * len(chunks) // self.table.rows, 2)
+        ):
             batches = _batches(
                 [chunks[i] for i in np.sort(order[group])], self.names, self.selectors
             )

@@ -1,5 +1,6 @@
 """What a fit tells its user. These classes are stored, and answered, as JSON."""
 
+import math
 from typing import Any, NotRequired, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
@@ -10,6 +11,10 @@ from app.core.spec import Task
 from app.core.table import ColumnType
 
 Label: TypeAlias = StrictBool | StrictInt | StrictFloat | StrictStr
+
+
+def finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
 
 
 def _is_none(value: object) -> bool:

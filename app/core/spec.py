@@ -139,3 +139,12 @@ class RunSpec(Options):
     validation: Validation | None = None
     standard_errors: Literal["classical", "hc3"] = "classical"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    @property
+    def searches(self) -> bool:
+        degrees = isinstance(self.featurizer, Polynomial) and isinstance(
+            self.featurizer.degree, list
+        )
+        return degrees or (
+            self.penalty is not None and isinstance(self.penalty.strength, list | str)
+        )

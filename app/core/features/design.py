@@ -102,11 +102,12 @@ class Design:
         """`Block.transposed_times`, by feature."""
         return np.asarray(sums @ self.expansion)
 
-    def gram(self, pieces: list[Floats]) -> Floats:
-        """Hᵀ·diag(weights)·H, from the sum of `Block.cross_products`."""
-        by_slot = assemble(pieces, [one.slots for one in self._coded])
-        transposed = self.expansion.T
-        return np.asarray(transposed @ (transposed @ by_slot).T)
+    def grams(self, pieces: list[Floats]) -> list[Floats]:
+        """Hᵀ·diag(weights)·H for each set of weights, from their `Block.cross_products` in turn."""
+        coded, transposed = [one.slots for one in self._coded], self.expansion.T
+        each = math.comb(len(coded) + 2, 2)
+        by_slot = (assemble(pieces[i : i + each], coded) for i in range(0, len(pieces), each))
+        return [np.asarray(transposed @ (transposed @ matrix).T) for matrix in by_slot]
 
     def matrix(self, frame: Frame, size: int) -> Floats:
         """The features written out in full, one a row. For a few rows only."""

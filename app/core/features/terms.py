@@ -1,6 +1,7 @@
 """Terms: the one form that every featurizer compiles to, and that a model stores."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -90,3 +91,27 @@ def unshifted(terms: Iterable[Term]) -> list[Term]:
         Term(tuple(Number(f.of) if isinstance(f, Number) else f for f in term.factors), term.labels)
         for term in terms
     ]
+
+
+def with_reference_levels(terms: Sequence[Term]) -> list[Term]:
+    """Leaves out a category's first level wherever the other terms already span it.
+
+    All of `zip`'s indicators add up to the intercept, and all of `sqft*zip`'s to `sqft`.
+    """
+    if not categories(terms):
+        return list(terms)
+
+    def key(factors: Iterable[Factor]) -> frozenset[tuple[Factor, int]]:
+        return frozenset(Counter(factors).items())
+
+    spanned = {key(term.factors) for term in terms}
+    result = []
+    for term in terms:
+        factors = list(term.factors)
+        for place, factor in enumerate(term.factors):
+            if isinstance(factor, Category):
+                rest = key(term.factors[:place] + term.factors[place + 1 :])
+                factors[place] = replace(factor, skip_first=rest in spanned)
+                spanned.add(rest)
+        result.append(Term(tuple(factors), term.labels))
+    return result

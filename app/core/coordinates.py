@@ -1,0 +1,97 @@
+"""The coordinates θ that a solver steps in, and what they mean for the model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from app.core.problem import Problem
+from app.core.table import Floats, Mask
+from app.core.triangle import lengths_of
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """Each matrix takes one output's θ to something else."""
+
+    # The features that get a coefficient; θ has as many entries.
+    used: Mask
+    # To weights on the shifted basis, and to coefficients of the named features.
+    weights: Floats
+    coefficients: Floats
+    # To the weights of the standardized features, which a penalty is on; the intercept's is 0.
+    penalized: Floats | None = None
+
+
+def standardized(problem: Problem, penalized: bool) -> Coordinates:
+    """Each named feature is centred and divided by its standard deviation.
+
+    A penalty settles how collinear features share their weight, so under one only the constant
+    features are left out.
+    """
+    summary, from_named = problem.summary, problem.basis.from_named
+    means, spreads = _moments(problem, summary.r @ from_named)
+    used = summary.kept
+    if penalized:
+        used = used | (spreads * summary.weight**0.5 > summary.noise @ abs(from_named))
+    weights = _centred(problem, from_named.toarray()[:, used] / spreads[used])
+    coefficients = np.diag(1 / spreads)[:, used]
+    if problem.intercept:
+        coefficients[0, 1:] = -(means / spreads)[used][1:]
+    return Coordinates(used, weights, coefficients, np.diag(_not_intercept(problem, used)))
+
+
+def raw(problem: Problem, penalized: bool) -> Coordinates:
+    """The named features as they are."""
+    used, from_named = standardized(problem, penalized).used, problem.basis.from_named
+    spreads = _moments(problem, problem.summary.r @ from_named)[1][used]
+    scales = np.diag(spreads * _not_intercept(problem, used))
+    return Coordinates(used, from_named.toarray()[:, used], np.eye(len(used))[:, used], scales)
+
+
+def rescaled(problem: Problem) -> Coordinates:
+    """The shifted features, standardized: powers of a centred input are far less alike."""
+    used, spreads = problem.summary.kept, _moments(problem, problem.summary.r)[1]
+    weights = _centred(problem, np.diag(1 / spreads)[:, used])
+    return Coordinates(used, weights, problem.basis.to_named @ weights)
+
+
+def whitened(problem: Problem, ridge: float = 0) -> Coordinates:
+    """Uncorrelated features of unit size, in which the cost is about as steep in every direction."""
+    summary = problem.summary
+    if not ridge:
+        weights = summary.inverse[:, summary.kept] * summary.weight**0.5
+        return Coordinates(summary.kept, weights, problem.basis.to_named @ weights)
+    named = standardized(problem, penalized=True)
+    assert named.penalized is not None
+    rows = [summary.r @ named.weights / summary.weight**0.5, ridge**0.5 * named.penalized]
+    r = np.linalg.qr(np.vstack(rows), mode="r")
+    change = solve_triangular(r, np.eye(len(r)))
+    return Coordinates(
+        named.used, named.weights @ change, named.coefficients @ change, named.penalized @ change
+    )
+
+
+def _moments(problem: Problem, r: Floats) -> tuple[Floats, Floats]:
+    """Means and standard deviations from a triangle; with no intercept, root mean squares.
+
+    The intercept's row of the triangle holds the means, and the other rows what centring leaves.
+    """
+    root = problem.summary.weight**0.5
+    if not problem.intercept:
+        return np.zeros(len(r)), lengths_of(r, 0) / root
+    spreads = lengths_of(r[1:], 0) / root
+    spreads[0] = 1
+    return r[0] / r[0, 0], spreads
+
+
+def _centred(problem: Problem, weights: Floats) -> Floats:
+    """Sets the intercept's share from the shifted features' small means, which cancels no digits."""
+    if problem.intercept:
+        r = problem.summary.r
+        weights[0, 1:] = -(r[0, 1:] / r[0, 0]) @ weights[1:, 1:]
+    return weights
+
+
+def _not_intercept(problem: Problem, used: Mask) -> Floats:
+    return (np.flatnonzero(used) >= problem.intercept).astype(float)

@@ -1,0 +1,20 @@
+"""A stored model's metrics on another table, under the filter and weights it was trained with."""
+
+import numpy as np
+
+from app.core.model import Predictor
+from app.core.passes import Progress, Workers
+from app.core.population import usable_rows
+from app.core.reports import Metrics
+from app.core.scoring import metrics_of, score
+from app.core.table import Table
+
+
+def evaluate(predictor: Predictor, table: Table, workers: Workers) -> Metrics:
+    goal = predictor.goal
+    with np.errstate(all="ignore"):
+        population, _ = usable_rows(goal, predictor.inputs, table, workers, Progress())
+        [tallies] = score(
+            predictor.design, [predictor.weights], goal, population.rows, predictor.intercept
+        )
+        return metrics_of(tallies)

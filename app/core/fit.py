@@ -1,0 +1,137 @@
+"""A whole fit, from a plan and its table to a finished model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from app.core.formulation import Shrinkage
+from app.core.history import History, Observer
+from app.core.learning import learn
+from app.core.model import FittedModel, Goal
+from app.core.passes import Progress, Workers
+from app.core.plan import Plan
+from app.core.population import Population, usable_rows
+from app.core.problem import Problem, pose
+from app.core.publish import publish
+from app.core.reports import Candidate, Metrics, finite
+from app.core.rules import check_enough_rows
+from app.core.scoring import cost_of, metrics_of, score
+from app.core.selection import only_choice, select
+from app.core.solve import Judge, solve
+from app.core.splits import dealer, subset
+from app.core.summary import summarize
+from app.core.surface import bowl_of
+from app.core.survey import learn_classes
+from app.core.table import Floats, Table
+
+__all__ = ["Observer", "Outcome", "fit"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: FittedModel
+    iterations: int
+    converged: bool
+    # With the penalty.
+    cost: float | None
+    candidates: list[Candidate] | None
+
+
+def fit(
+    plan: Plan, table: Table, validation: Table | None, workers: Workers, observer: Observer
+) -> Outcome:
+    # A value that is not finite is looked for in the results, and traced to its feature then.
+    with np.errstate(all="ignore"):
+        return _fit(plan, table, validation, workers, observer)
+
+
+def _fit(
+    plan: Plan, table: Table, validation: Table | None, workers: Workers, observer: Observer
+) -> Outcome:
+    spec, progress = plan.spec, _rising(observer)
+    population, dropped = usable_rows(
+        plan.goal, plan.inputs, table, workers, progress.between(0, 0.02)
+    )
+    check_enough_rows(spec, population.size)
+    goal = learn_classes(plan.goal, population.rows)
+    training, judged = _split(plan, goal, population, validation)
+    by_folds = spec.validation is not None and spec.validation.folds is not None
+
+    selection = None
+    if spec.searches:
+        selection = select(plan, goal, training, judged, progress.between(0, 0.7))
+        progress = progress.between(0.7, 1)
+    choice = selection.best if selection else only_choice(plan)
+    shrinkage = Shrinkage.of(choice.strength, spec.penalty.l1_ratio if spec.penalty else 0)
+    fitting = progress.between(0, 0.3 if by_folds and not selection else 0.95)
+
+    history = History(observer.point, fitting.between(0, 0.6))
+    blank = plan.blank_terms(choice.degree, penalized=bool(shrinkage))
+    terms = learn(plan, blank, goal, training, history, judged)
+    iterates = goal.classes is not None or spec.solver.kind == "gradient_descent"
+    problem, _ = pose(
+        terms, goal, training.during(fitting.between(0, 0.2 if iterates else 0.9)), spec.seed
+    )
+    problem = replace(problem, population=training)
+    if bowl := bowl_of(problem, shrinkage):
+        observer.bowl(bowl)
+    history.progress = fitting.between(0.2, 1)
+    solution = solve(problem, spec.solver, shrinkage, history, judged and _judge(problem, judged))
+
+    metrics: Metrics | None = None
+    if judged is not None:
+        [tallies] = score(problem.design, [solution.weights], goal, judged.rows, problem.intercept)
+        metrics = metrics_of(tallies)
+    elif by_folds:
+        metrics = (
+            selection or select(plan, goal, training, None, progress.between(0.3, 0.95))
+        ).metrics
+    model = publish(plan, problem, solution, bool(shrinkage), metrics, [*plan.warnings, *dropped])
+    candidates = selection.candidates if selection else None
+    return Outcome(
+        model, history.iteration, solution.not_converged is None, finite(solution.cost), candidates
+    )
+
+
+def _rising(observer: Observer) -> Progress:
+    highest = 0.0
+
+    def report(fraction: float) -> None:
+        nonlocal highest
+        highest = max(highest, fraction)
+        observer.progress(highest)
+
+    return Progress(report)
+
+
+def _split(
+    plan: Plan, goal: Goal, population: Population, validation: Table | None
+) -> tuple[Population, Population | None]:
+    """The rows to fit, and those that are never fitted but judge the fit."""
+    if validation is not None:
+        rows = population.rows
+        return population, usable_rows(goal, plan.inputs, validation, rows.workers, rows.progress)[
+            0
+        ]
+    if plan.spec.validation is None or (share := plan.spec.validation.holdout) is None:
+        return population, None
+    deal = dealer(population, goal.classes, plan.spec.seed)
+    return subset(population, deal.holdout(share, held=False)), subset(
+        population, deal.holdout(share, held=True)
+    )
+
+
+def _judge(problem: Problem, judged: Population) -> Judge:
+    goal, rows = problem.goal, judged.rows
+    if goal.classes is not None:
+        return lambda weights: cost_of(
+            score(problem.design, [weights], goal, rows, problem.intercept)[0]
+        )
+    # The judging rows are summarized too, so that a point's cost needs no pass.
+    summary = summarize(problem.basis, goal, rows, problem.sample).whole
+
+    def cost(weights: Floats) -> float:
+        error = summary.error(weights[0])
+        return error / summary.weight * error / 2
+
+    return cost

@@ -1,0 +1,183 @@
+"""A problem as an objective over some coordinates, and the solver that suits it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from app.core import coordinates
+from app.core.coordinates import Coordinates
+from app.core.errors import InvalidError
+from app.core.logistic import LogLoss
+from app.core.losses import Loss, Objective, SquaredError
+from app.core.problem import Problem
+from app.core.rules import check_initial
+from app.core.separation import Watch
+from app.core.solvers.conjugate import conjugate_descent
+from app.core.solvers.coordinate_descent import coordinate_descent
+from app.core.solvers.gradient_descent import gradient_descent
+from app.core.solvers.minibatch import Batches, corrected_minibatch_descent, minibatch_descent
+from app.core.solvers.newton import newton
+from app.core.solvers.quasi_newton import quasi_newton
+from app.core.solvers.step import Steps
+from app.core.spec import GradientDescent, Solver
+from app.core.summary import Summary
+from app.core.table import Floats
+
+# Newton starts from a fit to this many rows a coordinate, when the table has several times that.
+_HEAD_START_ROWS = 800
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    """One penalty: `l1`·‖w‖₁ + `l2`·‖w‖²/2, on the weights of the standardized features."""
+
+    l1: float = 0.0
+    l2: float = 0.0
+
+    @staticmethod
+    def of(strength: float | None, l1_ratio: float) -> "Shrinkage":
+        return Shrinkage((strength or 0) * l1_ratio, (strength or 0) * (1 - l1_ratio))
+
+    def __bool__(self) -> bool:
+        return bool(self.l1 or self.l2)
+
+
+def squared_error(summary: Summary, weights: Floats) -> SquaredError:
+    """The cost over θ, for `weights` that take θ to the shifted basis."""
+    root = summary.weight**0.5
+    return SquaredError(summary.r @ weights / root, summary.z / root, summary.least_cost)
+
+
+@dataclass(frozen=True)
+class Formulation:
+    problem: Problem
+    coordinates: Coordinates
+    outputs: int
+    loss: Loss
+    shrinkage: Shrinkage
+
+    @cached_property
+    def objective(self) -> Objective:
+        scales, l1, l2 = self.coordinates.penalized, self.shrinkage.l1, self.shrinkage.l2
+        if scales is None:
+            return Objective(self.loss)
+        return Objective(
+            self.loss,
+            np.kron(np.eye(self.outputs), l2 * (scales.T @ scales)) if l2 else None,
+            np.tile(l1 * scales.diagonal(), self.outputs) if l1 else None,
+        )
+
+    def weights(self, theta: Floats) -> Floats:
+        return theta.reshape(self.outputs, -1) @ self.coordinates.weights.T
+
+    def coefficients(self, theta: Floats) -> Floats:
+        return theta.reshape(self.outputs, -1) @ self.coordinates.coefficients.T
+
+    def start(self, solver: Solver) -> Floats:
+        """All zeros, or the user's `initial` coefficients."""
+        used = self.coordinates.used
+        if not (isinstance(solver, GradientDescent) and solver.initial):
+            return np.zeros(self.outputs * np.count_nonzero(used))
+        if self.outputs > 1:
+            raise InvalidError(
+                "invalid_combination",
+                "`initial` gives one value a feature, but more than two classes need one a class. "
+                "Leave it out.",
+                "solver.initial",
+            )
+        wanted = np.zeros(len(used))
+        wanted[check_initial(solver.initial, self.problem.names)] = list(solver.initial.values())
+        return np.linalg.solve(self.coordinates.coefficients[used], wanted[used]).astype(float)
+
+    def steps(self, solver: Solver, theta: Floats) -> Steps:
+        objective, loss = self.objective, self.loss
+        if isinstance(solver, GradientDescent):
+            return self._descent(solver, theta)
+        if not isinstance(loss, LogLoss):
+            return coordinate_descent(objective, theta)
+        head_start = self._head_start(loss, theta)
+        if self.shrinkage:
+            return newton(objective, theta, head_start)
+        return newton(objective, theta, head_start, Watch(loss))
+
+    def _descent(self, solver: GradientDescent, theta: Floats) -> Steps:
+        problem, objective, loss, rate = (
+            self.problem,
+            self.objective,
+            self.loss,
+            solver.learning_rate,
+        )
+        if solver.batch_size is not None and _in_batches(problem, solver):
+            by_slot = problem.design.to_slots(self.coordinates.weights.T)
+            batches = Batches(
+                problem, solver.batch_size, by_slot, np.random.default_rng(problem.seed)
+            )
+            if rate is not None:
+                return minibatch_descent(objective, theta, batches, rate)
+            return corrected_minibatch_descent(objective, theta, batches, _curvature(problem))
+        if rate is not None:
+            return gradient_descent(objective, theta, rate)
+        if not isinstance(loss, SquaredError):
+            return quasi_newton(objective, theta)
+        if self.shrinkage and self.coordinates.penalized is not None:
+            # Ridge is least squares with one more row for each weight, which pulls it to zero.
+            rows = np.vstack([loss.a, self.shrinkage.l2**0.5 * self.coordinates.penalized])
+            loss = SquaredError(rows, np.append(loss.b, np.zeros(len(theta))), loss.floor)
+        return conjugate_descent(loss, theta, min(self.shrinkage.l2, 1))
+
+    def _head_start(self, loss: LogLoss, theta: Floats) -> tuple[Floats, Floats] | None:
+        problem = self.problem
+        wanted = max(20_000, _HEAD_START_ROWS * self.coordinates.weights.shape[1])
+        size = min(wanted, problem.summary.rows // 4, 5_000_000 // len(problem.rows.names))
+        if size < 5_000:
+            return None
+        rows = loss.rows.over(loss.rows.sample(size, problem.population.counts, problem.seed))
+        # A sample can be separable, or lack a level, where the table is not.
+        ridge = np.eye(len(theta)) / size / 10
+        if self.objective.ridge is not None:
+            ridge += self.objective.ridge
+        trial = Objective(replace(loss, rows=rows), ridge, self.objective.lasso)
+        for step in islice(newton(trial, theta), 15):
+            if step.gap * size < 0.01 * len(theta):
+                break
+        return step.theta, trial.hessian(step.theta)
+
+
+def formulate(problem: Problem, solver: Solver, shrinkage: Shrinkage) -> Formulation:
+    chosen = _coordinates(problem, solver, shrinkage)
+    classes = len(problem.goal.labels)
+    if not classes:
+        return Formulation(
+            problem, chosen, 1, squared_error(problem.summary, chosen.weights), shrinkage
+        )
+    # A penalty treats every class alike, so the first is then no longer the reference.
+    outputs = classes if shrinkage and classes > 2 else classes - 1
+    return Formulation(
+        problem, chosen, outputs, LogLoss(problem, problem.rows, chosen.weights, outputs), shrinkage
+    )
+
+
+def _coordinates(problem: Problem, solver: Solver, shrinkage: Shrinkage) -> Coordinates:
+    penalized, classifies = bool(shrinkage), problem.goal.classes is not None
+    if not isinstance(solver, GradientDescent):
+        return (
+            coordinates.standardized(problem, True) if penalized else coordinates.whitened(problem)
+        )
+    if solver.learning_rate is not None:
+        return (coordinates.standardized if solver.standardize else coordinates.raw)(
+            problem, penalized
+        )
+    if classifies or _in_batches(problem, solver):
+        return coordinates.whitened(problem, shrinkage.l2 / _curvature(problem))
+    return coordinates.standardized(problem, True) if penalized else coordinates.rescaled(problem)
+
+
+def _in_batches(problem: Problem, solver: GradientDescent) -> bool:
+    return solver.batch_size is not None and solver.batch_size < problem.summary.rows
+
+
+def _curvature(problem: Problem) -> float:
+    """The most that a row's loss curves in its scores."""
+    return {0: 1.0, 2: 0.25}.get(len(problem.goal.labels), 0.5)

@@ -1,0 +1,129 @@
+"""Standard errors, tests and confidence intervals, and the coefficient table that shows them."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+from scipy.linalg import lapack
+
+from app.core import coordinates
+from app.core.features.block import Block
+from app.core.features.expressions import numbers
+from app.core.logistic import LogLoss
+from app.core.passes import Batch
+from app.core.problem import Problem
+from app.core.reports import Coefficient, Label, RegressionMetrics, finite
+from app.core.solve import Solution
+from app.core.table import Floats
+from app.core.triangle import lengths_of
+from app.core.weighted import weighted_grams
+
+CONFIDENCE = 0.95
+
+
+def hc3_errors(problem: Problem, weights: Floats, sd: float) -> Floats:
+    """√diag of (HᵀH)⁻¹ · Σ h·hᵀ·(e / (1 − leverage))² · (HᵀH)⁻¹.
+
+    A row of leverage 1, such as a level's only one, leaves undefined just the errors that rest on it.
+    """
+    goal, inverse, unit = problem.goal, problem.summary.inverse, sd or 1.0
+
+    def spreads(block: Block, by_slot: Floats, batch: Batch) -> Iterator[Floats]:
+        own = goal.row_weights(batch)
+        precision = 1.0 if own is None else own
+        errors = (numbers(goal.response, batch) - block.times(by_slot[:1])[0]) / unit
+        free = 1 - precision * block.squared_lengths(by_slot[1:])
+        pinned = free < 1e-9
+        yield np.where(pinned, 0, precision * (errors / free) ** 2)
+        yield pinned.astype(float)
+
+    model = np.vstack([weights, inverse.T])
+    (meat, pinned), _ = weighted_grams(problem, problem.rows, inverse, model, spreads)
+    bread = problem.basis.to_named @ inverse / problem.unit_errors[:, None]
+    variances, undefined = (np.einsum("ij,ij->i", bread @ gram, bread) for gram in (meat, pinned))
+    errors = unit * problem.unit_errors * np.sqrt(np.maximum(variances, 0))
+    return np.where(undefined > 1e-9, np.nan, errors)[None]
+
+
+def logistic_errors(problem: Problem, weights: Floats) -> Floats | None:
+    """√diag of the inverse of the information, which is the Hessian of the summed log loss."""
+    summary, white = problem.summary, coordinates.whitened(problem)
+    theta = weights @ summary.r[summary.kept].T / summary.weight**0.5
+    hessian = LogLoss(problem, problem.rows, white.weights, len(weights)).hessian(theta.ravel())
+    factor, failed = lapack.dpotrf(hessian * summary.weight)
+    if failed:
+        return None
+    roots = np.split(lapack.dtrtri(factor)[0], len(weights))
+    return np.array([lengths_of(white.coefficients @ root, 1) for root in roots])
+
+
+def coefficient_table(
+    problem: Problem, solution: Solution, errors: Floats | None, degrees_of_freedom: float
+) -> list[Coefficient]:
+    """Student's t for a regression; with infinite degrees of freedom, the normal's z."""
+    estimates = np.where(solution.used, solution.coefficients + 0.0, np.nan)
+    errors = np.where(solution.used, np.nan if errors is None else errors, np.nan)
+    statistics = estimates / errors
+    reach = special.stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2) * errors
+    p_values = 2 * special.stdtr(degrees_of_freedom, -np.abs(statistics))
+    columns = np.broadcast_arrays(
+        estimates, errors, statistics, p_values, estimates - reach, estimates + reach
+    )
+    table = np.stack(columns, axis=-1)
+    cells = np.where(np.isfinite(table), table, None).tolist()  # type: ignore[call-overload]
+    return [
+        Coefficient(
+            name=name,
+            label=label,
+            estimate=b,
+            std_error=se,
+            statistic=t,
+            p_value=p,
+            ci_lower=low,
+            ci_upper=high,
+        )
+        for label, rows in zip(_output_labels(problem, len(estimates)), cells, strict=True)
+        for name, (b, se, t, p, low, high) in zip(problem.names, rows, strict=True)
+    ]
+
+
+def with_f_test(metrics: RegressionMetrics, slopes: int) -> RegressionMetrics:
+    """The test that every coefficient but the intercept is zero."""
+    spare = metrics.residual_df
+    if not slopes or not spare or metrics.r2 is None or metrics.r2 >= 1:
+        return metrics
+    statistic = max(metrics.r2, 0) / slopes / ((1 - metrics.r2) / spare)
+    p_value = finite(special.fdtrc(slopes, spare, statistic))
+    return metrics.model_copy(update={"f_statistic": statistic, "f_p_value": p_value})
+
+
+def equation(problem: Problem, solution: Solution) -> str:
+    goal, labels = problem.goal, problem.goal.labels
+    if not labels:
+        sides = [f"log({goal.target})" if goal.log else goal.target]
+    elif len(solution.coefficients) == len(labels):
+        sides = [f"score({goal.target}={_shown(label)})" for label in labels]
+    else:
+        reference = f"P({goal.target}={_shown(labels[0])})"
+        sides = [f"log(P({goal.target}={_shown(label)}) / {reference})" for label in labels[1:]]
+    # Brackets keep `2*(a + b)` and `2*(frame=steel)` from reading as something else.
+    factors = [
+        f"*({name})" if re.search(r"[-+<>=]", name) else f"*{name}" for name in problem.names
+    ]
+    if problem.intercept:
+        factors[0] = ""
+    lines = []
+    for side, row in zip(sides, solution.coefficients.tolist(), strict=True):
+        terms = " + ".join(f"{b:.6g}{factor}" for b, factor in zip(row, factors, strict=True) if b)
+        lines.append(f"{side} = {terms.replace(' + -', ' - ') or 0}")
+    return "; ".join(lines)
+
+
+def _shown(label: Label) -> str:
+    return str(label).lower() if isinstance(label, bool) else str(label)
+
+
+def _output_labels(problem: Problem, outputs: int) -> list[Label | None]:
+    labels = problem.goal.labels
+    return [*labels[-outputs:]] if len(labels) > 2 else [None]

@@ -1,0 +1,246 @@
+"""A request checked against a table's columns, with its defaults filled in. No row is read."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from app.core.errors import InvalidError, Note, listed, quoted
+from app.core.features import featurizers
+from app.core.features.binding import Columns, bind, find_column, refuse_strays
+from app.core.features.expressions import Name, column_names, spell
+from app.core.features.factors import Category
+from app.core.features.parser import parse
+from app.core.features.terms import (
+    INTERCEPT,
+    Term,
+    categories,
+    feature_names,
+    input_names,
+    with_reference_levels,
+)
+from app.core.model import Goal
+from app.core.population import match_columns
+from app.core.reports import Input
+from app.core.rules import check_combinations, check_initial
+from app.core.spec import (
+    Custom,
+    GradientDescent,
+    Learned,
+    Penalty,
+    Polynomial,
+    RunSpec,
+    Validation,
+)
+from app.core.table import Column, Table
+
+DEFAULT_FOLDS = 5
+# A network's units are nearly collinear and can separate any classes, so they get a light ridge.
+LEARNED_STRENGTH = {"regression": 1e-5, "classification": 1e-3}
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: RunSpec
+    goal: Goal
+    # Blank, with every level of every category, and of the highest degree that is asked for.
+    terms: list[Term]
+    inputs: list[Input]
+    warnings: list[Note]
+    max_features: int
+
+    def blank_terms(self, degree: int | None, penalized: bool) -> list[Term]:
+        terms = [term for term in self.terms if degree is None or len(term.factors) <= degree]
+        return terms if penalized else with_reference_levels(terms)
+
+
+def plan_run(request: RunSpec, table: Table, validation: Table | None, max_features: int) -> Plan:
+    columns = {column.name: column for column in table.columns}
+    goal = _goal(request, columns)
+    warnings: list[Note] = []
+    if isinstance(request.featurizer, Custom):
+        inputs = None
+        terms = _custom_terms(request, request.featurizer, columns, max_features)
+    else:
+        with _blaming("inputs"):
+            chosen = _inputs(request, goal, columns)
+        if request.inputs is None:
+            chosen, warnings = _without_identifiers(chosen, table.rows)
+        inputs = [column.name for column in chosen]
+        with _blaming("featurizer"):
+            terms = _generated_terms(request, chosen, max_features)
+    names = input_names(terms)
+    if goal.target in names:
+        raise InvalidError(
+            "target_as_input",
+            f"The target {quoted(goal.target)} cannot be an input too.",
+            "featurizer.features" if inputs is None else "inputs",
+        )
+    if not terms and not request.intercept:
+        raise InvalidError(
+            "no_features", "With no inputs and no intercept, nothing is left to fit.", "inputs"
+        )
+    _check_width(terms, columns, request, max_features)
+
+    spec = _with_defaults(request, goal, inputs)
+    check_combinations(spec, table.rows)
+    terms = [INTERCEPT] * spec.intercept + terms
+    if isinstance(spec.solver, GradientDescent) and not categories(terms):
+        check_initial(spec.solver.initial or {}, feature_names(terms))
+    typed = [Input(name=name, type=columns[name].type) for name in names]
+    if validation is not None:
+        with _blaming("validation.dataset"):
+            match_columns(goal, typed, validation)
+    return Plan(spec, goal, terms, typed, warnings, max_features)
+
+
+@contextmanager
+def _blaming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidError as error:
+        raise InvalidError(error.code, error.detail, field) from None
+
+
+def _goal(request: RunSpec, columns: Columns) -> Goal:
+    with _blaming("target"):
+        target = find_column(request.target, columns)
+        if request.task != "classification":
+            refuse_strays(target)
+    zero_or_one = target.type == "number" and target.whole and (target.min, target.max) == (0, 1)
+    discrete = target.type in ("text", "boolean") or zero_or_one
+    classifies = request.task == "classification" or (request.task is None and discrete)
+    if target.type == "text" and not classifies:
+        raise InvalidError(
+            "invalid_target",
+            f'The target {quoted(target.name)} is text, so it needs "task": "classification".',
+            "task",
+        )
+    goal = Goal(
+        target.name,
+        target.type,
+        log=request.target_transform == "log",
+        classes=Category(Name(target.name), target.type) if classifies else None,
+        imputes=request.missing == "impute",
+    )
+    if request.weights is not None:
+        with _blaming("weights"):
+            goal = replace(goal, weights=_weights(find_column(request.weights, columns)))
+    if request.filter is not None:
+        with _blaming("filter"):
+            condition, kind = bind(parse(request.filter), columns)
+            if kind != "boolean":
+                raise InvalidError(
+                    "invalid_expression",
+                    f"The filter {quoted(request.filter)} is not a condition, such as `beds > 0`.",
+                )
+        used = dict.fromkeys(column_names(condition))
+        inputs = tuple(Input(name=name, type=columns[name].type) for name in used)
+        goal = replace(goal, filter=condition, filter_inputs=inputs)
+    return goal
+
+
+def _weights(column: Column) -> str:
+    refuse_strays(column)
+    if column.type not in ("number", "boolean"):
+        raise InvalidError(
+            "invalid_weights",
+            f"Weights must be numbers, but {quoted(column.name)} is {column.type}.",
+        )
+    return column.name
+
+
+def _inputs(request: RunSpec, goal: Goal, columns: Columns) -> list[Column]:
+    if request.inputs is None:
+        others = [c for c in columns.values() if c.name not in (goal.target, goal.weights)]
+    else:
+        others = [find_column(name, columns) for name in request.inputs]
+    seen: set[str] = set()
+    for column in others:
+        refuse_strays(column)
+        if column.name in seen:
+            raise InvalidError(
+                "repeated_input", f"The input {quoted(column.name)} is listed twice."
+            )
+        seen.add(column.name)
+    return others
+
+
+def _without_identifiers(inputs: list[Column], rows: int) -> tuple[list[Column], list[Note]]:
+    """Text whose cells mostly differ names its rows, rather than grouping them."""
+
+    def identifies(column: Column) -> bool:
+        levels, cells = column.distinct or 0, rows - column.missing
+        return 2 * levels > cells and (levels > 10 or 2 < levels == cells)
+
+    skipped = [quoted(column.name) for column in inputs if identifies(column)]
+    detail = (
+        f"Left out as identifiers, being mostly distinct text: {listed(skipped)}. "
+        "List a column in `inputs` to use it."
+    )
+    kept = [column for column in inputs if not identifies(column)]
+    return kept, [Note("input_skipped", detail)] if skipped else []
+
+
+def _custom_terms(request: RunSpec, featurizer: Custom, columns: Columns, limit: int) -> list[Term]:
+    if request.inputs is not None:
+        raise InvalidError(
+            "invalid_combination",
+            "A custom featurizer names its own inputs: leave `inputs` out, and list a plain "
+            "column in `features`.",
+            "inputs",
+        )
+    # A feature that is listed twice, or again within `poly`, is one feature.
+    terms: dict[object, Term] = {}
+    for place, feature in enumerate(featurizer.features):
+        with _blaming(f"featurizer.features.{place}"):
+            for term in featurizers.custom(feature, columns, limit):
+                terms.setdefault(term.labels, term)
+            featurizers.check_feature_count(len(terms), limit)
+    return list(terms.values())
+
+
+def _generated_terms(request: RunSpec, inputs: Sequence[Column], limit: int) -> list[Term]:
+    match request.featurizer:
+        case Polynomial(degree=degree, interactions=interactions):
+            highest = max(degree) if isinstance(degree, list) else degree
+            return featurizers.polynomial(inputs, highest, interactions, limit)
+        case Learned(hidden=hidden) if inputs:
+            return featurizers.learned(inputs, hidden)
+    return featurizers.linear(inputs)
+
+
+def _check_width(terms: list[Term], columns: Columns, request: RunSpec, limit: int) -> None:
+    """The least that the count can be; training checks again once it knows the levels."""
+
+    def levels(category: Category) -> int:
+        known = isinstance(category.of, Name) and request.filter is None
+        return (columns[column_names(category.of)[0]].distinct or 1) if known else 1
+
+    count = sum(
+        math.prod(
+            max(levels(f) - 1, 1) if isinstance(f, Category) else f.width for f in term.factors
+        )
+        for term in terms
+    )
+    widest = max(categories(terms), key=levels, default=None)
+    cause = ""
+    if widest is not None and 2 * levels(widest) > count:
+        cause = f", as {spell(widest.of)} has {levels(widest):,} levels"
+    with _blaming("featurizer"):
+        featurizers.check_feature_count(count, limit, cause)
+
+
+def _with_defaults(request: RunSpec, goal: Goal, inputs: list[str] | None) -> RunSpec:
+    task = "regression" if goal.classes is None else "classification"
+    filled: dict[str, object] = {
+        "target": goal.target,
+        "inputs": inputs,
+        "weights": goal.weights,
+        "task": task,
+    }
+    if isinstance(request.featurizer, Learned) and request.penalty is None:
+        filled["penalty"] = Penalty(strength=LEARNED_STRENGTH[task])
+    if request.validation is None and request.searches:
+        filled["validation"] = Validation(folds=DEFAULT_FOLDS)
+    return request.model_copy(update=filled)

@@ -1,0 +1,139 @@
+"""Which rows count: those that pass the filter, have no gap that matters, and weigh something."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from app.core.errors import InvalidError, Note, listed, quoted
+from app.core.features.binding import find_column, refuse_strays
+from app.core.features.expressions import numbers, spell
+from app.core.model import Goal
+from app.core.passes import Batch, Progress, Rows, Workers
+from app.core.reports import Input
+from app.core.table import Column, Floats, Mask, Table, gaps
+
+
+@dataclass(frozen=True)
+class Population:
+    rows: Rows
+    # How many rows each chunk has.
+    counts: list[int]
+
+    @property
+    def size(self) -> int:
+        return sum(self.counts)
+
+    def during(self, progress: Progress) -> "Population":
+        return Population(self.rows.during(progress), self.counts)
+
+
+def match_columns(goal: Goal, inputs: Sequence[Input], table: Table) -> dict[str, Column]:
+    """The table's column for each name that the model uses."""
+    columns = {column.name: column for column in table.columns}
+    wanted = {one.name: one.type for one in (*inputs, *goal.filter_inputs)}
+    wanted[goal.target] = goal.type
+    if goal.weights is not None:
+        wanted.setdefault(goal.weights, "number")
+    found = {name: find_column(name, columns) for name in wanted}
+    for name, column in found.items():
+        if column.type != wanted[name] and {column.type, wanted[name]} != {"number", "boolean"}:
+            refuse_strays(column)
+            advice = f" Upload it with `text={column.name}`." if wanted[name] == "text" else ""
+            raise InvalidError(
+                "wrong_type",
+                f"Column {quoted(column.name)} is {column.type} in this dataset, but the model "
+                f"takes {wanted[name]}.{advice}",
+            )
+    return found
+
+
+def usable_rows(
+    goal: Goal, inputs: Sequence[Input], table: Table, workers: Workers, progress: Progress
+) -> tuple[Population, list[Note]]:
+    columns = match_columns(goal, inputs, table)
+    rows = Rows(table, {name: column.name for name, column in columns.items()}, workers, progress)
+    needed = [goal.target, goal.weights, *([] if goal.imputes else [one.name for one in inputs])]
+    holed = [name for name, column in columns.items() if column.missing]
+    sieve = _Sieve(goal, [name for name in holed if name in needed], holed)
+    if not table.rows:
+        raise InvalidError("no_rows", "The dataset has no rows.")
+    if not sieve.required and goal.filter is None and goal.weights is None:
+        return Population(rows, rows.counts()), []
+
+    census = np.array(rows.map(sieve.census))
+    kept, considered, weightless, *by_column = census.sum(axis=0).tolist()
+    causes = [
+        f"{quoted(name)} ({count:,})" for name, count in zip(holed, by_column, strict=True) if count
+    ]
+    if not kept:
+        raise InvalidError("no_rows", _why_none(goal, causes, considered))
+    warnings = []
+    if kept < considered:
+        reasons = [f"gaps in {listed(causes, 100)}"] if causes else []
+        if weightless:
+            reasons.append(f"a weight of 0 in {quoted(goal.weights or '')} ({weightless:,})")
+        detail = f"{considered - kept:,} of {considered:,} rows were left out for {' and '.join(reasons)}."
+        if causes and not goal.imputes:
+            detail += ' "missing": "impute" keeps rows with gaps in their inputs.'
+        warnings.append(Note("rows_dropped", detail))
+    counts = census[:, 0].tolist()
+    return Population(rows.where(sieve) if kept < table.rows else rows, counts), warnings
+
+
+@dataclass(frozen=True)
+class _Sieve:
+    goal: Goal
+    # The columns with gaps that cost a row its place; and all that have gaps.
+    required: list[str]
+    holed: list[str]
+
+    def __call__(self, batch: Batch) -> Batch:
+        return batch.where(self._keeps(batch, self._verdicts(batch) == 1))
+
+    def _verdicts(self, batch: Batch) -> Floats:
+        """1, 0, or NaN where the filter is undecided."""
+        if self.goal.filter is None:
+            return np.ones(batch.size)
+        return np.broadcast_to(numbers(self.goal.filter, batch), batch.size)
+
+    def _keeps(self, batch: Batch, passes: Mask) -> Mask:
+        for name in self.required:
+            passes &= ~gaps(batch[name])
+        weights = self.goal.row_weights(batch)
+        return passes if weights is None else passes & (weights > 0)
+
+    def census(self, batch: Batch) -> list[int]:
+        """Rows kept, rows that the filter does not rule out, zero weights, and gaps by column."""
+        verdicts = self._verdicts(batch)
+        passes = verdicts == 1
+        filtering = {one.name for one in self.goal.filter_inputs}
+        blamed = [
+            gaps(batch[name])
+            & ((passes & (name in self.required)) | (np.isnan(verdicts) & (name in filtering)))
+            for name in self.holed
+        ]
+        considered = np.logical_or.reduce([passes, *blamed])
+        weights = self.goal.row_weights(batch)
+        weightless = np.zeros(0, np.bool_) if weights is None else passes & (weights == 0)
+        if weights is not None and (negative := passes & (weights < 0)).any():
+            raise InvalidError(
+                "invalid_weights",
+                f"Row {batch.positions[negative][0]:,} (from 0) has the negative weight "
+                f"{weights[negative][0]:g} in {quoted(self.goal.weights or '')}. Correct it, or "
+                "leave such rows out with `filter`.",
+                "weights",
+            )
+        masks = [self._keeps(batch, passes), considered, weightless, *blamed]
+        return [int(np.count_nonzero(mask)) for mask in masks]
+
+
+def _why_none(goal: Goal, causes: list[str], considered: int) -> str:
+    if goal.filter is not None and not considered:
+        return f"No row passes the `filter` {quoted(spell(goal.filter))}."
+    if not causes:
+        return f"Every row has a weight of 0 in {quoted(goal.weights or '')}."
+    return (
+        f"No row is left after those with gaps in {listed(causes, 100)}. Leave such columns out "
+        'of `inputs`, or fill the inputs\' gaps with "missing": "impute".'
+    )

@@ -1,0 +1,71 @@
+"""Terms that have learned from the training rows, with those rows' summary: ready to solve."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from app.core.features.basis import Basis, shift
+from app.core.features.design import Design
+from app.core.features.terms import INTERCEPT, Term, feature_names
+from app.core.model import Goal
+from app.core.passes import Rows, Sample, Selector
+from app.core.population import Population
+from app.core.summary import Summaries, Summary, summarize
+from app.core.table import Floats
+from app.core.triangle import lengths_of
+
+# The sample that centres the features, and that the diagnostics show.
+SAMPLE_ROWS = 1_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    goal: Goal
+    population: Population
+    sample: Sample
+    basis: Basis
+    summary: Summary
+    seed: int
+
+    @property
+    def rows(self) -> Rows:
+        return self.population.rows
+
+    @property
+    def intercept(self) -> bool:
+        return self.basis.terms[0] == INTERCEPT
+
+    @cached_property
+    def design(self) -> Design:
+        return Design(self.basis.terms)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return feature_names(self.basis.terms)
+
+    @cached_property
+    def unit_errors(self) -> Floats:
+        """The named coefficients' standard errors under noise of size 1: √diag (HᵀH)⁻¹."""
+        return lengths_of(self.basis.to_named @ self.summary.inverse, 1)
+
+
+def pose(
+    terms: Sequence[Term],
+    goal: Goal,
+    population: Population,
+    seed: int,
+    folds: tuple[int, Selector] | None = None,
+) -> tuple[Problem, Summaries]:
+    """`folds` is their number, with the selector that sorts each batch by fold."""
+    rows = population.rows
+    sample = rows.during(rows.progress.between(0, 0)).sample(SAMPLE_ROWS, population.counts, seed)
+    count, rows = (1, rows) if folds is None else (folds[0], rows.where(folds[1]))
+    unfit: set[int] = set()
+    while True:
+        basis = shift(terms, sample.frame, sample.rows, unfit)
+        summaries = summarize(basis, goal, rows, sample, count)
+        # A redundant feature must get no weight, so nothing that is kept may be shifted by it.
+        leaned_on = basis.leaned_on(summaries.whole.kept)
+        if not leaned_on:
+            return Problem(goal, population, sample, basis, summaries.whole, seed), summaries
+        unfit |= leaned_on

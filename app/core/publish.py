@@ -1,0 +1,120 @@
+"""A solution made into the model that users read and call."""
+
+import math
+
+import numpy as np
+
+from app.core.descent import out_of_range
+from app.core.diagnostics import diagnose
+from app.core.errors import Note
+from app.core.inference import (
+    coefficient_table,
+    equation,
+    hc3_errors,
+    logistic_errors,
+    with_f_test,
+)
+from app.core.model import FittedModel, Predictor, Uncertainty
+from app.core.plan import Plan
+from app.core.problem import Problem
+from app.core.reports import Metrics, ModelReport
+from app.core.scoring import metrics_of, regression_metrics, score
+from app.core.solve import Solution
+from app.core.spec import Learned
+from app.core.survey import describe_inputs, similar_levels
+from app.core.table import Floats
+from app.core.triangle import lengths_of
+
+# Each redundant feature has a warning of its own, until there are too many to read.
+_MAX_REDUNDANCY_WARNINGS = 50
+
+
+def publish(
+    plan: Plan,
+    problem: Problem,
+    solution: Solution,
+    penalized: bool,
+    validation_metrics: Metrics | None,
+    warnings: list[Note],
+) -> FittedModel:
+    spec, goal = plan.spec, problem.goal
+    if not (np.isfinite(solution.weights).all() and np.isfinite(solution.coefficients).all()):
+        raise out_of_range()
+    # Standard errors describe the unpenalized minimum, on features chosen without the target.
+    testable = not (penalized or solution.not_converged or isinstance(spec.featurizer, Learned))
+    metrics: Metrics
+    uncertainty = None
+    if goal.classes is None:
+        metrics, errors, uncertainty = _regression(
+            problem, solution, testable, spec.standard_errors
+        )
+    else:
+        metrics = metrics_of(score(problem.design, [solution.weights], goal, problem.rows, True)[0])
+        errors = logistic_errors(problem, solution.weights) if testable else None
+
+    terms = problem.basis.terms
+    inputs = describe_inputs(plan.inputs, terms, problem.rows)
+    predictor = Predictor(
+        goal,
+        tuple(inputs),
+        tuple(terms),
+        solution.weights,
+        solution.coefficients,
+        uncertainty,
+        spec.unknown_category,
+    )
+    warnings = [*warnings, *similar_levels(terms), *_redundancies(problem, solution)]
+    degrees_of_freedom = uncertainty.degrees_of_freedom if uncertainty else math.inf
+    report = ModelReport(
+        task="regression" if goal.classes is None else "classification",
+        target=goal.target,
+        target_transform=spec.target_transform,
+        weights=goal.weights,
+        inputs=inputs,
+        classes=goal.labels or None,
+        equation=equation(problem, solution),
+        coefficients=coefficient_table(problem, solution, errors, degrees_of_freedom),
+        metrics=metrics,
+        validation_metrics=validation_metrics,
+        warnings=[*warnings, solution.not_converged] if solution.not_converged else warnings,
+    )
+    return FittedModel(report, predictor, diagnose(problem, predictor))
+
+
+def _regression(
+    problem: Problem, solution: Solution, testable: bool, kind: str
+) -> tuple[Metrics, Floats | None, Uncertainty | None]:
+    summary, intercept = problem.summary, problem.intercept
+    error = summary.rest if solution.exact else summary.error(solution.weights[0])
+    fitted = int(summary.kept.sum())
+    if not testable:
+        fitted = min(fitted, int(np.count_nonzero(solution.coefficients)))
+    metrics = regression_metrics(
+        summary.rows, summary.weight, error, summary.spread(intercept), fitted, intercept
+    )
+    sd, spare = metrics.residual_sd, metrics.residual_df
+    if not testable or sd is None or not spare:
+        return metrics, None, None
+    uncertainty = Uncertainty(summary.inverse.T, sd, spare)
+    if kind == "hc3":
+        return metrics, hc3_errors(problem, solution.weights, sd), uncertainty
+    return with_f_test(metrics, fitted - intercept), sd * problem.unit_errors[None], uncertainty
+
+
+def _redundancies(problem: Problem, solution: Solution) -> list[Note]:
+    left_out = np.flatnonzero(~solution.used)
+    if not len(left_out):
+        return []
+    summary, from_named, names = problem.summary, problem.basis.from_named, problem.names
+    named = summary.r @ from_named
+    spreads, noise = lengths_of(named[problem.intercept :], 0), summary.noise @ abs(from_named)
+    details = []
+    for j in left_out[:_MAX_REDUNDANCY_WARNINGS]:
+        if summary.kept.sum() >= summary.rows and spreads[j] > noise[j]:
+            why = f"is more than {summary.rows:,} rows can determine"
+        else:
+            why = "is constant" if spreads[j] <= noise[j] else "is collinear with earlier features"
+        details.append(f"{names[j]} {why}, so it is left out.")
+    if others := [names[j] for j in left_out[_MAX_REDUNDANCY_WARNINGS:]]:
+        details.append(f"Also left out, as constant or collinear: {', '.join(others)}.")
+    return [Note("redundant_feature", detail) for detail in details]

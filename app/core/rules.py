@@ -1,0 +1,82 @@
+"""Options that make no sense together, each refused with what to use instead."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from app.core.errors import InvalidError, listed, quoted, suggestion
+from app.core.spec import ClosedForm, GradientDescent, RunSpec
+from app.core.table import match_name
+
+
+def check_combinations(spec: RunSpec, rows: int) -> None:
+    for field, detail in _conflicts(spec):
+        raise InvalidError("invalid_combination", detail, field)
+    check_enough_rows(spec, rows)
+
+
+def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
+    if (
+        spec.penalty
+        and spec.penalty.l1_ratio
+        and isinstance(spec.solver, ClosedForm | GradientDescent)
+    ):
+        yield (
+            "solver.kind",
+            f"`{spec.solver.kind}` cannot fit an L1 penalty (`l1_ratio` above 0). Use the solver "
+            '{"kind": "auto"}, or "l1_ratio": 0 for ridge.',
+        )
+    if spec.task != "classification":
+        return
+    classes = f"The target {quoted(spec.target)} is fitted as classes"
+    instead = 'or, if the target is a number, set "task": "regression".'
+    if isinstance(spec.solver, ClosedForm):
+        yield (
+            "solver.kind",
+            f"{classes}, and classification has no `closed_form`. Use the solver `auto` or "
+            f"`gradient_descent` {instead}",
+        )
+    if spec.target_transform is not None:
+        yield (
+            "target_transform",
+            f"{classes}, which have no log. Leave `target_transform` out {instead}",
+        )
+    if spec.standard_errors == "hc3":
+        yield (
+            "standard_errors",
+            f"{classes}, and `hc3` is for regression. Use `classical` {instead}",
+        )
+
+
+def check_enough_rows(spec: RunSpec, rows: int) -> None:
+    if spec.validation is None:
+        return
+    folds, holdout = spec.validation.folds, spec.validation.holdout
+    if folds is not None and folds > rows:
+        raise InvalidError(
+            "too_few_rows",
+            f"{folds:,} folds need as many rows, but there are only {rows:,}. Use fewer `folds`.",
+            "validation.folds",
+        )
+    if holdout is not None and not 0 < int(rows * holdout + 0.5) < rows:
+        raise InvalidError(
+            "too_few_rows",
+            f"A holdout of {holdout:g} of {rows:,} rows leaves none to fit, or none to judge. "
+            "Change `holdout`, or use `folds`.",
+            "validation.holdout",
+        )
+
+
+def check_initial(initial: Mapping[str, float], names: Sequence[str]) -> list[int]:
+    """Which feature each starting value is for."""
+    places = {name: place for place, name in enumerate(names)}
+    found = []
+    for wanted in initial:
+        name = match_name(wanted, places)
+        if name is None:
+            raise InvalidError(
+                "unknown_feature",
+                f"`initial` names {quoted(wanted)}, which is not a feature."
+                f"{suggestion(wanted, names)} The features are {listed(names)}.",
+                "solver.initial",
+            )
+        found.append(places[name])
+    return found

@@ -1,0 +1,84 @@
+"""Separation: a direction in which no row's class gets less likely, so the cost has no minimum."""
+
+import numpy as np
+
+from app.core.errors import InvalidError, listed
+from app.core.features.block import Block
+from app.core.features.design import Design
+from app.core.features.terms import unshifted
+from app.core.logistic import LogLoss
+from app.core.losses import class_scores
+from app.core.passes import Batch
+from app.core.problem import Problem
+from app.core.table import Floats
+from app.core.triangle import length, lengths_of
+
+# By then, Newton's steps towards a true minimum are shrinking fast.
+_PATIENCE = 6
+
+
+class Watch:
+    """Judges Newton's steps, in whitened coordinates, on the way to an unpenalized minimum."""
+
+    def __init__(self, loss: LogLoss) -> None:
+        self._loss = loss
+        self._steps = 0
+        self._last = np.inf
+
+    def __call__(self, theta: Floats, step: Floats) -> bool:
+        """Whether a minimum is sure to exist; raises once it is sure that none does."""
+        size, last = length(step), self._last
+        self._steps, self._last = self._steps + 1, size
+        # A step that moves no row's score by a half proves that there is a minimum nearby.
+        if size * self._loss.problem.summary.rows**0.5 < 0.5:
+            return True
+        if self._steps > _PATIENCE and size > last / 2:
+            self._try([self._loss.model(step), self._loss.model(theta)])
+        return False
+
+    def _try(self, directions: list[Floats]) -> None:
+        problem = self._loss.problem
+        goal, by_slot = problem.goal, [problem.design.to_slots(one) for one in directions]
+
+        def margins(block: Block, batch: Batch) -> list[tuple[float, float]]:
+            actual = goal.actual(batch), np.arange(block.size)
+            scores = [class_scores(block.times(one), len(goal.labels)) for one in by_slot]
+            return [(-own[actual].min(), -own.min()) for own in scores]
+
+        worst = np.max(self._loss.rows.map_blocks(problem.design, margins), axis=0)
+        for direction, (lost, gained) in zip(directions, worst, strict=True):
+            if lost < 1e-10 * gained:
+                raise InvalidError(
+                    "separation",
+                    f"The classes of {goal.target} are separated, wholly or for some rows, by "
+                    f"{listed(_culprits(problem, direction), 10)}, so the coefficients would grow "
+                    'without end. Add a `penalty`, such as {"strength": 0.01}, or leave those '
+                    "features out.",
+                )
+
+
+def _culprits(problem: Problem, direction: Floats) -> list[str]:
+    """The features that separate a class on their own or, if none does, all that take part."""
+    start = int(problem.intercept)
+    spreads = lengths_of((problem.summary.r @ problem.basis.from_named)[start:], 0)
+    shares = np.abs(problem.basis.to_named @ direction.T).max(axis=1) * spreads
+    ranked = [j for j in np.argsort(-shares).tolist() if shares[j] > 1e-4 * shares.max()][:100]
+    goal, design = problem.goal, Design(unshifted(problem.basis.terms))
+    classes = len(goal.labels)
+    picks = design.to_slots(np.equal.outer(ranked, np.arange(design.width)).astype(float))
+
+    def extremes(block: Block, batch: Batch) -> Floats:
+        values, actual = block.times(picks), goal.actual(batch)
+        both = np.array([values, -values])
+        return np.array(
+            [both[:, :, actual == c].max(axis=2, initial=-np.inf) for c in range(classes)]
+        )
+
+    # [class, sign, feature]: the largest value, and the largest of its negative.
+    tops = np.max(problem.rows.map_blocks(design, extremes), axis=0)
+    alone = np.zeros(len(ranked), np.bool_)
+    for own in range(classes):
+        alone |= (tops[own] <= -np.delete(tops, own, axis=0).max(axis=0)[::-1]).any(axis=0)
+    return [
+        problem.names[j] for j, one in zip(ranked, alone, strict=True) if one or not alone.any()
+    ]

@@ -1,0 +1,163 @@
+"""From a posed problem to its weights, by whichever solver was asked for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from app.core.descent import check_divergence, descend, out_of_range, settle, shortfall
+from app.core.errors import Note
+from app.core.formulation import Formulation, Shrinkage, formulate
+from app.core.history import History
+from app.core.losses import SquaredError
+from app.core.problem import Problem
+from app.core.reports import Point
+from app.core.solvers.closed_form import least_squares, refined_least_squares, ridge, ridge_path
+from app.core.solvers.step import Step
+from app.core.spec import Auto, ClosedForm, GradientDescent, Solver
+from app.core.table import Floats, Mask
+from app.core.triangle import length
+
+MAX_TRACED_COEFFICIENTS = 3
+# The validation cost of some weights on the shifted basis.
+Judge = Callable[[Floats], float]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`weights` and `coefficients` have a row for each output."""
+
+    weights: Floats
+    coefficients: Floats
+    used: Mask
+    cost: float
+    # Whether the weights are the summary's own minimum, with nothing left for rounding to add.
+    exact: bool = False
+    not_converged: Note | None = None
+
+
+def solve(
+    problem: Problem,
+    solver: Solver,
+    shrinkage: Shrinkage,
+    history: History | None = None,
+    judge: Judge | None = None,
+) -> Solution:
+    history = history or History()
+    if isinstance(solver, ClosedForm) or _is_direct(problem, solver, shrinkage):
+        solution, steepness = _ridge(problem, shrinkage) if shrinkage else _least_squares(problem)
+        point = _point(solution.cost, steepness, solution.coefficients, solution.used)
+        if judge is not None:
+            point["validation_cost"] = judge(solution.weights)
+        history.add(lambda: point)
+        history.flush()
+        return solution
+    return _iterate(formulate(problem, solver, shrinkage), solver, history, judge)
+
+
+def solve_path(problem: Problem, solver: Solver, shrinkages: Sequence[Shrinkage]) -> list[Floats]:
+    """The weights under each penalty, strongest first, sharing what work they can."""
+    if isinstance(solver, GradientDescent):
+        return [solve(problem, solver, shrinkage).weights for shrinkage in shrinkages]
+    penalties = [shrinkage for shrinkage in shrinkages if shrinkage]
+    path: list[Floats] = []
+    if penalties:
+        formulation = formulate(problem, solver, penalties[0])
+        loss = formulation.loss
+        if isinstance(loss, SquaredError) and not penalties[0].l1:
+            thetas = ridge_path(loss, problem.intercept, [one.l2 for one in penalties])
+            path += map(formulation.weights, thetas)
+        else:
+            assert isinstance(solver, Auto)
+            theta = formulation.start(solver)
+            for shrinkage in penalties:
+                steps = replace(formulation, shrinkage=shrinkage).steps(solver, theta)
+                theta = settle(steps, solver).theta
+                path.append(formulation.weights(theta))
+    if len(penalties) < len(shrinkages):
+        direct = problem.goal.classes is None
+        path.append(
+            least_squares(problem.summary)[None]
+            if direct
+            else solve(problem, solver, Shrinkage()).weights
+        )
+    return path
+
+
+def _is_direct(problem: Problem, solver: Solver, shrinkage: Shrinkage) -> bool:
+    return isinstance(solver, Auto) and problem.goal.classes is None and not shrinkage.l1
+
+
+def _least_squares(problem: Problem) -> tuple[Solution, float]:
+    summary = problem.summary
+    weights, coefficients = refined_least_squares(problem)
+    steepness = length(summary.r @ weights - summary.z) / summary.weight**0.5
+    return Solution(
+        weights[None], coefficients[None], summary.kept, summary.least_cost, exact=True
+    ), steepness
+
+
+def _ridge(problem: Problem, shrinkage: Shrinkage) -> tuple[Solution, float]:
+    formulation = formulate(problem, ClosedForm(), shrinkage)
+    objective = formulation.objective
+    assert isinstance(objective.loss, SquaredError)
+    assert objective.ridge is not None
+    theta = ridge(objective.loss, objective.ridge.diagonal())
+    cost, gradient = objective.evaluate(theta)
+    return _solution(formulation, theta, cost), length(gradient)
+
+
+def _iterate(
+    formulation: Formulation, solver: Auto | GradientDescent, history: History, judge: Judge | None
+) -> Solution:
+    problem, used = formulation.problem, formulation.coordinates.used
+    if 0 < problem.summary.spread(centred=False) < 1e-140:
+        raise out_of_range()
+    traced = formulation.outputs * len(used) <= MAX_TRACED_COEFFICIENTS
+
+    def describe(step: Step) -> Point:
+        coefficients = formulation.coefficients(step.theta) if traced else None
+        point = _point(step.cost, step.gradient_norm, coefficients, used)
+        if judge is not None:
+            point["validation_cost"] = judge(formulation.weights(step.theta))
+        return point
+
+    # Descent would chase separated classes for ever, so Newton looks for a minimum first.
+    by_descent = isinstance(solver, GradientDescent)
+    minimum = None
+    if by_descent and problem.goal.classes is not None and not formulation.shrinkage:
+        minimum = _minimum(formulation)
+    descent = descend(
+        formulation.steps(solver, formulation.start(solver)), solver, history, describe
+    )
+    solution = _solution(formulation, descent.last.theta, descent.last.cost)
+    if isinstance(solver, GradientDescent):
+        check_divergence(formulation, solver, descent)
+    if descent.met_tolerance and not (isinstance(solver, GradientDescent) and solver.learning_rate):
+        return solution
+    minimum = _minimum(formulation) if minimum is None else minimum
+    return replace(solution, not_converged=shortfall(formulation, solver, descent, minimum))
+
+
+def _minimum(formulation: Formulation) -> float:
+    problem, shrinkage, solver = formulation.problem, formulation.shrinkage, Auto()
+    if not _is_direct(problem, solver, shrinkage):
+        exact = formulate(problem, solver, shrinkage)
+        return settle(exact.steps(solver, exact.start(solver)), solver).cost
+    if shrinkage:
+        return _ridge(problem, shrinkage)[0].cost
+    return problem.summary.least_cost
+
+
+def _solution(formulation: Formulation, theta: Floats, cost: float) -> Solution:
+    used = formulation.coordinates.used
+    return Solution(formulation.weights(theta), formulation.coefficients(theta), used, cost)
+
+
+def _point(cost: float, steepness: float, coefficients: Floats | None, used: Mask) -> Point:
+    point: Point = {"iteration": 0, "cost": cost, "gradient_norm": steepness}
+    if coefficients is not None and coefficients.size <= MAX_TRACED_COEFFICIENTS:
+        point["coefficients"] = [
+            value if own else None
+            for row in coefficients.tolist()
+            for value, own in zip(row, used, strict=True)
+        ]
+    return point

@@ -1,0 +1,37 @@
+"""Self-tuning descent for squared error: conjugate directions with an exact line search."""
+
+import numpy as np
+
+from app.core.losses import SquaredError
+from app.core.solvers.step import Stall, Step, Steps
+from app.core.table import Floats
+
+
+def conjugate_descent(loss: SquaredError, theta: Floats, convexity: float = 0) -> Steps:
+    """Each step follows the gradient, less its parts along the earlier directions.
+
+    No step then undoes another, and p of them reach the minimum. In theory only the last direction
+    need be removed; with rounding, removing them all is what keeps that promise on polynomials.
+    `convexity` is a lower bound on the curvature, if one is known.
+    """
+    directions, images = np.empty((len(theta), len(theta))), np.empty((len(theta), len(loss.b)))
+    count, stalled = 0, Stall(2 * len(theta) + 2)
+    while True:
+        cost, gradient = loss.evaluate(theta)
+        errors, steepness = loss.a @ theta - loss.b, float(np.linalg.norm(gradient))
+        gap = float(errors @ errors) / 2
+        if convexity:
+            gap = min(gap, steepness**2 / convexity / 2)
+        yield Step(theta, cost, steepness, gap)
+        if not steepness or stalled(gap):
+            return
+        direction = -gradient / steepness
+        for _ in range(2):
+            direction = direction - images[:count] @ (loss.a @ direction) @ directions[:count]
+        if count == len(theta) or np.linalg.norm(direction) < 1e-13:
+            count, direction = 0, -gradient / steepness
+        image = loss.a @ direction
+        size = np.linalg.norm(image)
+        directions[count], images[count] = direction / size, image / size
+        theta = theta - (images[count] @ errors) * directions[count]
+        count += 1

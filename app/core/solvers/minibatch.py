@@ -1,0 +1,126 @@
+"""Mini-batch descent. An iteration is an epoch: every row once, in a fresh random order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from app.core.features.block import Block
+from app.core.losses import Objective, log_loss
+from app.core.passes import CHUNK_ROWS
+from app.core.problem import Problem
+from app.core.solvers.step import Stall, Step, Steps
+from app.core.table import Floats, Ints
+
+# Rows are shuffled across this many values at once, so memory does not grow with the table.
+_SHUFFLED_VALUES = 8_000_000
+
+# Rows of H, with their responses or classes, and their weights.
+_Piece = tuple[Block, Floats | Ints, Floats | None]
+
+
+@dataclass(frozen=True)
+class Batches:
+    problem: Problem
+    size: int
+    # From one output's θ to weights on the design's slots.
+    by_slot: Floats
+    random: np.random.Generator
+
+    def epoch(self) -> Iterator[list[_Piece]]:
+        """A batch comes in pieces, as it may span blocks."""
+        design, goal, rows = self.problem.design, self.problem.goal, self.problem.rows
+        batch: list[_Piece] = []
+        room = self.size
+        for window in rows.shuffled(self.random, _SHUFFLED_VALUES // len(rows.names)):
+            for part in window.split(min(design.block_rows, CHUNK_ROWS)):
+                block, actual = design.block(part, part.size), goal.actual(part)
+                weights, start = goal.row_weights(part), 0
+                while start < part.size:
+                    own = slice(start, min(start + room, part.size))
+                    batch.append(
+                        (block.take(own), actual[own], None if weights is None else weights[own])
+                    )
+                    room, start = room - (own.stop - start), own.stop
+                    if not room:
+                        yield batch
+                        batch, room = [], self.size
+        if batch:
+            yield batch
+
+    def gradient_sum(self, batch: list[_Piece], theta: Floats) -> Floats:
+        """The sum of the rows' gradients, each weighted against the mean weight of all rows."""
+        summary, classes = self.problem.summary, len(self.problem.goal.labels)
+        model = theta.reshape(-1, len(self.by_slot)) @ self.by_slot
+        total = np.zeros_like(model)
+        for block, actual, weights in batch:
+            scores = block.times(model)
+            slopes = (
+                log_loss(scores, np.asarray(actual, np.intp), classes)[1]
+                if classes
+                else scores - actual
+            )
+            if weights is not None:
+                slopes *= weights * (summary.rows / summary.weight)
+            total += block.transposed_times(slopes)
+        return (total @ self.by_slot.T).ravel()
+
+
+def _rows(batch: list[_Piece]) -> int:
+    return sum(len(actual) for _, actual, _ in batch)
+
+
+def minibatch_descent(
+    objective: Objective, theta: Floats, batches: Batches, learning_rate: float
+) -> Steps:
+    """The textbook's rule, with each step's gradient taken from one batch."""
+    while True:
+        cost, gradient = objective.evaluate(theta)
+        yield Step(theta, cost, objective.steepness(theta, gradient))
+        for batch in batches.epoch():
+            gradient = batches.gradient_sum(batch, theta) / _rows(batch)
+            if objective.ridge is not None:
+                gradient += objective.ridge @ theta
+            theta = theta - learning_rate * gradient
+
+
+def corrected_minibatch_descent(
+    objective: Objective, theta: Floats, batches: Batches, curvature: float
+) -> Steps:
+    """Reaches the minimum itself, which batches at a fixed rate only jitter about.
+
+    Each batch's gradient is corrected by how far it was off at the epoch's start (SVRG), so the
+    noise vanishes as the steps do. An epoch that does no good is undone and the rate is halved.
+    `curvature` bounds the loss's, in these whitened coordinates.
+    """
+    rows = batches.problem.summary.rows
+    size = min(batches.size, rows)
+    noise = len(batches.by_slot) / size
+    rate = min(0.5 / (1 + noise), 10 * size / rows) / curvature
+    cost, gradient = objective.evaluate(theta)
+    stalled = Stall(200)
+    while True:
+        steepness = objective.steepness(theta, gradient)
+        yield Step(theta, cost, steepness, steepness**2 / curvature / 2)
+        if stalled(steepness):
+            return
+        trial = theta
+        for batch in batches.epoch():
+            share = _rows(batch) / size
+            change = batches.gradient_sum(batch, trial) - batches.gradient_sum(batch, theta)
+            if objective.ridge is not None:
+                change += objective.ridge @ (trial - theta) * size * share
+            trial = trial - rate * (change / size + gradient * share)
+        trial_cost, trial_gradient = objective.evaluate(trial)
+        trial_steepness = objective.steepness(trial, trial_gradient)
+        if trial_cost < cost or (trial_cost <= cost * (1 + 1e-15) and trial_steepness < steepness):
+            # Slow progress in an unchanged direction means that the steps are too short.
+            crawling = trial_gradient @ gradient > 0.2 * steepness**2
+            theta, cost, gradient, rate = (
+                trial,
+                trial_cost,
+                trial_gradient,
+                rate * (1.3 if crawling else 1),
+            )
+        else:
+            rate /= 2

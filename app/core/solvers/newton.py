@@ -1,0 +1,58 @@
+"""Newton's method: step to the minimum of the cost's quadratic model, halving a step that fails."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from app.core.losses import Objective
+from app.core.solvers.coordinate_descent import improve, predicted_fall, solve_damped
+from app.core.solvers.step import Stall, Step, Steps, backtrack
+from app.core.table import Floats
+
+# An old Hessian is kept while each step cuts the gap to this share of the last.
+_GOOD_PROGRESS = 0.02
+
+
+def newton(
+    objective: Objective,
+    theta: Floats,
+    head_start: tuple[Floats, Floats] | None = None,
+    has_minimum: Callable[[Floats, Floats], bool] = lambda theta, step: True,
+) -> Steps:
+    """`head_start` is a guess at the minimum with the Hessian there, from a sample of the rows.
+
+    It is given where Hessians are dear, so each one is then used for as long as it does well.
+    """
+    cost, gradient = objective.evaluate(theta)
+    hessian, last_gap, stalled = None, math.inf, Stall(20)
+    if head_start is not None and (found := objective.evaluate(head_start[0]))[0] < cost:
+        yield Step(theta, cost, objective.steepness(theta, gradient), math.inf)
+        (theta, hessian), (cost, gradient) = head_start, found
+    while True:
+        if head_start is not None and hessian is not None:
+            step, gap = _step(hessian, gradient, theta, objective.lasso)
+        if head_start is None or hessian is None or gap > _GOOD_PROGRESS * last_gap:
+            hessian = objective.hessian(theta)
+            step, gap = _step(hessian, gradient, theta, objective.lasso)
+        steepness, last_gap = objective.steepness(theta, gradient), gap
+        yield Step(theta, cost, steepness, gap if has_minimum(theta, step) else math.inf)
+        moved = None if gap <= 0 or stalled(gap) else backtrack(objective, theta, cost, step, -gap)
+        if moved is None:
+            return
+        theta, cost, gradient = moved
+
+
+def _step(
+    hessian: Floats, gradient: Floats, theta: Floats, l1: Floats | None
+) -> tuple[Floats, float]:
+    """The move to the quadratic model's minimum, and how far the model falls."""
+    if l1 is None:
+        step = -solve_damped(hessian, gradient)
+        return step, -float(gradient @ step) / 2
+    end = theta
+    for _ in range(100):
+        start, end = end, improve(hessian, gradient + hessian @ (end - theta), end, l1)
+        if np.array_equal(np.sign(start), np.sign(end)):
+            break
+    return end - theta, predicted_fall(hessian, gradient, theta, end, l1)

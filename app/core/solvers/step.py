@@ -1,0 +1,47 @@
+"""What every solver yields, and the line search that several share."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+from app.core.losses import Objective
+from app.core.table import Floats
+
+
+class Step(NamedTuple):
+    theta: Floats
+    cost: float
+    gradient_norm: float
+    # How far the solver reckons the cost is above its minimum; 0 if it does not reckon.
+    gap: float = 0.0
+
+
+# The start, and then the point after each update. A solver that can get no further stops.
+Steps: TypeAlias = Iterator[Step]
+
+
+def backtrack(
+    objective: Objective, theta: Floats, cost: float, direction: Floats, slope: float
+) -> tuple[Floats, float, Floats] | None:
+    """Halves a step until the cost falls by a fair part of what `slope` promises."""
+    for halvings in range(50):
+        share = 0.5**halvings
+        trial = theta + share * direction
+        trial_cost, gradient = objective.evaluate(trial)
+        # Next to the minimum the cost moves by less than its rounding, but the gradient still falls.
+        if trial_cost <= cost + 1e-4 * share * slope + 1e-15 * cost:
+            return trial, trial_cost, gradient
+    return None
+
+
+class Stall:
+    """Tells when a measure of distance has stopped reaching new lows."""
+
+    def __init__(self, patience: int) -> None:
+        self._patience = self._left = patience
+        self._best = float("inf")
+
+    def __call__(self, distance: float) -> bool:
+        self._left -= 1
+        if distance < 0.999 * self._best:
+            self._best, self._left = distance, self._patience
+        return self._left <= 0 or distance == 0

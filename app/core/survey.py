@@ -1,0 +1,238 @@
+"""What the terms learn from the training rows before any fit: means, levels, knots and ranges."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from app.core.errors import InvalidError, Note, listed, quoted
+from app.core.features.expressions import (
+    COMPARISONS,
+    Call,
+    Constant,
+    Expression,
+    Name,
+    column_names,
+    evaluate,
+    numbers,
+    spell,
+)
+from app.core.features.factors import Category, Level, Number, Simple, Spline
+from app.core.features.featurizers import check_feature_count
+from app.core.features.terms import Term, categories, simple_factors, single, with_factors
+from app.core.finite import non_finite
+from app.core.model import Goal, labels_of
+from app.core.passes import Batch, Rows
+from app.core.population import Population
+from app.core.reports import Input
+from app.core.table import Floats, Labels
+
+MAX_CLASSES = 1_000
+KNOT_SAMPLE_ROWS = 200_000
+
+
+def learn_classes(goal: Goal, rows: Rows) -> Goal:
+    if goal.classes is None:
+        return goal
+    [counts] = _count_levels([goal.classes], rows, MAX_CLASSES)
+    if not 2 <= len(counts) <= MAX_CLASSES:
+        found = f"more than {MAX_CLASSES:,} classes" if len(counts) > 1 else "only one class"
+        raise InvalidError(
+            "invalid_target",
+            f"The target {quoted(goal.target)} has {found} in the rows used; classification needs "
+            f'2 to {MAX_CLASSES:,}. For a numeric target, use "task": "regression".',
+            "target",
+        )
+    return replace(goal, classes=_with_levels(goal.classes, counts))
+
+
+def learn_terms(
+    terms: Sequence[Term],
+    goal: Goal,
+    inputs: Sequence[Input],
+    population: Population,
+    max_features: int,
+    seed: int,
+) -> list[Term]:
+    """The terms with all but a network's layers filled in."""
+    rows = population.rows
+    if goal.imputes:
+        means = _means([one.name for one in inputs if one.type != "text"], population)
+        terms = with_factors(terms, lambda factor: _imputing(factor, means))
+    blank = categories(terms)
+    levels = dict(
+        zip((c.of for c in blank), _count_levels(blank, rows, max_features + 1), strict=True)
+    )
+    for of, counts in levels.items():
+        check_feature_count(len(counts) - 1, max_features, f", from the levels of {spell(of)}")
+    splines = {factor for factor in simple_factors(terms) if isinstance(factor, Spline)}
+    learned: dict[Simple, Simple] = {}
+    if splines:
+        columns = {name for spline in splines for name in column_names(spline.of)}
+        sample = rows.sample(KNOT_SAMPLE_ROWS, population.counts, seed, columns)
+        learned = {
+            spline: _with_knots(spline, numbers(spline.of, sample.frame)) for spline in splines
+        }
+    for factor in simple_factors(terms):
+        if isinstance(factor, Category) and factor not in learned:
+            learned[factor] = _with_levels(factor, levels[factor.of])
+    return (
+        with_factors(terms, lambda factor: learned.get(factor, factor)) if learned else list(terms)
+    )
+
+
+def describe_inputs(inputs: Sequence[Input], terms: Sequence[Term], rows: Rows) -> list[Input]:
+    """The inputs with the ranges and the levels that training saw."""
+    levels = {c.of.name: labels_of(c) for c in categories(terms) if isinstance(c.of, Name)}
+    measured = {f.of for f in simple_factors(terms) if not isinstance(f, Category)}
+    used = {name for of in measured for name in column_names(of)}
+    names = [one.name for one in inputs if one.name in used and one.type != "text"]
+    ranges = _ranges(names, rows)
+    return [
+        Input(name=one.name, type=one.type, min=low, max=high, levels=levels.get(one.name))
+        for one in inputs
+        for low, high in [ranges.get(one.name, (None, None))]
+    ]
+
+
+def similar_levels(terms: Sequence[Term]) -> list[Note]:
+    notes = []
+    for category in categories(terms):
+        spellings = defaultdict(list)
+        for level in category.known:
+            if isinstance(level, str):
+                spellings[level.casefold()].append(level)
+        alike = [" and ".join(map(quoted, same)) for same in spellings.values() if len(same) > 1]
+        if alike:
+            detail = (
+                f"{spell(category.of)} has levels that differ only by letter case, and each is "
+                f"fitted apart: {listed(alike, 10)}. Spell them alike if they are one level."
+            )
+            notes.append(Note("similar_levels", detail))
+    return notes
+
+
+def _ranges(names: list[str], rows: Rows) -> Mapping[str, tuple[float | None, float | None]]:
+    if not rows.selectors or not names:
+        return {
+            column.name: (column.min, column.max)
+            for column in rows.table.columns
+            if column.name in names
+        }
+
+    def extremes(batch: Batch) -> Floats:
+        columns = (numbers(Name(name), batch) for name in names)
+        return np.array(
+            [
+                [np.fmin.reduce(c, initial=np.nan), -np.fmax.reduce(c, initial=np.nan)]
+                for c in columns
+            ]
+        )
+
+    found = rows.reduce(extremes, np.fmin).tolist()
+    return {
+        name: (low, -high) for name, (low, high) in zip(names, found, strict=True) if low == low
+    }
+
+
+def _means(names: list[str], population: Population) -> dict[str, float]:
+    size = population.size
+
+    def sums(batch: Batch) -> Floats:
+        totals = np.zeros((len(names), 2))
+        for total, name in zip(totals, names, strict=True):
+            values = numbers(Name(name), batch)
+            if np.isnan(whole := values.sum()):
+                values = values[~np.isnan(values)]
+                whole = values.sum()
+            total[:] = whole / size, len(values) / size
+        return totals
+
+    totals = population.rows.reduce(sums, np.add)
+    # Held within the column's range, the mean of a constant column is that constant exactly.
+    profiles = {column.name: column for column in population.rows.table.columns}
+    return {
+        name: float(np.clip(total / share, profiles[name].min, profiles[name].max))
+        if share
+        else 0.0
+        for name, (total, share) in zip(names, totals.tolist(), strict=True)
+    }
+
+
+def _imputing(factor: Simple, means: Mapping[str, float]) -> Simple:
+    def filled(expression: Expression) -> Expression:
+        match expression:
+            case Name(name) if name in means:
+                return Call("impute", (expression, Constant(means[name])))
+            case Call(function, arguments):
+                call = Call(function, tuple(map(filled, arguments)))
+                # A gap in text is a level of its own, which equals no other.
+                of_text = any(isinstance(one, Name) for one in call.arguments)
+                if function in COMPARISONS and of_text:
+                    return Call("impute", (call, Constant(float(function == "!="))))
+                return call
+        return expression
+
+    if isinstance(factor, Category) and isinstance(factor.of, Name):
+        return factor
+    return replace(factor, of=filled(factor.of))
+
+
+def _count_levels(blank: Sequence[Category], rows: Rows, most: int) -> list[Counter[Level]]:
+    """Each category's count of rows by level. Counting stops a little past `most` levels."""
+
+    def count(of: Expression, batch: Batch) -> Counter[Level]:
+        values = evaluate(of, batch)
+        if isinstance(values, Labels):
+            counts = np.bincount(values.codes + 1)
+            levels = [None, *values.levels]
+            used = np.flatnonzero(counts)[: most + 1]
+            return Counter(
+                {
+                    levels[code]: n
+                    for code, n in zip(used.tolist(), counts[used].tolist(), strict=True)
+                }
+            )
+        finite = np.isfinite(values)
+        distinct, counts = np.unique(values[finite] + 0.0, return_counts=True)
+        found: Counter[Level] = Counter(
+            dict(zip(distinct[: most + 1].tolist(), counts.tolist(), strict=False))
+        )
+        return found if finite.all() else found + Counter({None: np.count_nonzero(~finite)})
+
+    def merge(totals: list[Counter[Level]], more: list[Counter[Level]]) -> list[Counter[Level]]:
+        for total, counts in zip(totals, more, strict=True):
+            if len(total) <= most:
+                total.update(counts)
+        return totals
+
+    if not blank:
+        return []
+    totals = rows.reduce(lambda batch: [count(category.of, batch) for category in blank], merge)
+    for category, total in zip(blank, totals, strict=True):
+        if None in total and not isinstance(category.of, Name):
+            label = f"category({spell(category.of)})"
+            raise non_finite([single(Number(category.of), label)], rows)
+    return totals
+
+
+def _with_levels(category: Category, counts: Counter[Level]) -> Category:
+    levels = (*sorted(level for level in counts if level is not None), *[None] * (None in counts))
+    total = counts.total()
+    shares = tuple(counts[level] / total for level in levels)
+    # A lone level stays as a feature, to be named as a constant like any other.
+    return replace(
+        category, levels=levels, shares=shares, skip_first=category.skip_first and len(levels) > 1
+    )
+
+
+def _with_knots(spline: Spline, values: Floats) -> Spline:
+    values = values[np.isfinite(values)]
+    fractions = np.linspace(0, 1, spline.width - 1)
+    low = float(values.min()) if len(values) else 0.0
+    # Ties can make quantiles coincide; those of the distinct values cannot, unless there is one.
+    for spread in (values, np.unique(values), [low, low + max(1, abs(low))]):
+        if len(spread) and (np.diff(knots := np.quantile(spread, fractions)) > 0).all():
+            break
+    return replace(spline, knots=tuple(knots.tolist()))
