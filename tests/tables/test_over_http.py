@@ -18,7 +18,7 @@ REAL = {
     "penguins_raw.csv": (344, 7, 9, 1),
     "portland_housing.csv": (47, 3, 0, 0),
     "winequality-red.csv": (1599, 12, 0, 0),
-    "worldbank_gdp.csv": (264, 55, 4, 0),
+    "worldbank_gdp.csv": (264, 56, 4, 0),
 }
 
 
