@@ -2,15 +2,17 @@
 
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
 import psutil
 
+from app.store.database import Database
 from tests.support import eventually
 
 
@@ -29,7 +31,8 @@ class Service:
         self.process = None
         key = self.environment.get("FITLINE_API_KEYS", "").split(",")[0]
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self.api = httpx.Client(headers=headers, timeout=90, trust_env=False)
+        limits = httpx.Limits(max_connections=None)
+        self.api = httpx.Client(headers=headers, limits=limits, timeout=90, trust_env=False)
 
     @property
     def url(self):
@@ -62,6 +65,30 @@ class Service:
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def trainers(self):
+        found = []
+        for child in self.children():
+            with suppress(psutil.NoSuchProcess):
+                found += [child] if "app.training.trainer" in child.cmdline() else []
+        return found
+
+    def query(self, sql):
+        """Rows from the service's database, for what the API does not show."""
+        with closing(self._database()) as database, database.read() as connection:
+            return connection.exec_driver_sql(sql).all()
+
+    def can_be_written(self):
+        """False while a process holds SQLite's one write lock."""
+        with closing(self._database()) as database:
+            file = database.file
+        try:
+            if file:
+                with closing(sqlite3.connect(file, timeout=0.2)) as connection:
+                    connection.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError:
+            return False
+        return True
+
     def stop(self):
         """Asks for a graceful end, and returns the exit code."""
         self.process.terminate()
@@ -79,6 +106,10 @@ class Service:
         if self.process and self.process.poll() is None:
             self.kill()
 
+    def _database(self):
+        default = f"sqlite:///{self.data_dir}/fitline.db"
+        return Database(self.environment.get("FITLINE_DATABASE_URL", default))
+
     def _is_healthy(self):
         with suppress(httpx.TransportError):
             return self.api.get("/health").status_code == 200
@@ -89,6 +120,14 @@ class Service:
             return condition()
 
         return eventually(check, seconds=90)
+
+
+def have_ended(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                return False
+    return True
 
 
 def clean_environment():

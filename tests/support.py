@@ -117,3 +117,31 @@ def eventually(condition, seconds=30):
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
         time.sleep(0.02)
     return value
+
+
+def started(api, run, attempt=1):
+    """The run, once that attempt has recorded a point."""
+
+    def check():
+        now = body(api.get(f"/runs/{run['id']}"))
+        assert now["status"] in ("queued", "running"), now
+        return now if now["attempt"] == attempt and now["iterations"] is not None else None
+
+    return eventually(check)
+
+
+def ended(api, run):
+    run = body(api.get(f"/runs/{run['id']}?wait=80"))
+    assert run["status"] not in ("queued", "running"), run
+    return run
+
+
+def everything(api, path, **options):
+    """The items of all of a list's pages."""
+    page = body(api.get(path, params=options))
+    rest = everything(api, path, **options | {"after": page["next"]}) if page["next"] else []
+    return page["items"] + rest
+
+
+def stored_files(service):
+    return set((service.data_dir / "datasets").glob("*"))

@@ -1,0 +1,106 @@
+"""The fences, at moments that a test over HTTP cannot choose."""
+
+from datetime import timedelta
+
+import pytest
+
+from app.core.errors import Note, NotFoundError
+from app.core.spec import RunSpec
+from app.store import costs, datasets, models, queue, runs, uploads
+from app.store.errors import UnavailableError
+from app.store.migrate import migrate
+from app.store.records import Chunk, Documents, Progress, Success
+from app.store.schema import now
+
+PROGRESS = Progress(0.5, Chunk(b'[{"iteration":0}]', 0), 1.0, None)
+DOCUMENTS = Documents(b"{}", None, b"{}")
+SUCCESS = Success(DOCUMENTS, 0, True, 1.0, None, [])
+
+
+@pytest.fixture
+def claim(database):
+    migrate(database)
+    dataset = datasets.Dataset("data", None, None, "{}", now())
+    datasets.add(database, dataset, ["file"], uploads.begin(database), None)
+    spec = RunSpec(dataset="data", target="y", model="m")
+    runs.add(database, lambda: runs.NewRun("run", spec, spec, [], timedelta()), 10, None)
+    return queue.claim(database)
+
+
+def assert_fenced(database, claim):
+    before = runs.get(database, "run")
+    for write in (
+        lambda: queue.record(database, claim.attempt, PROGRESS),
+        lambda: queue.succeed(database, claim, PROGRESS, SUCCESS),
+        lambda: queue.fail(database, claim.attempt, PROGRESS, Note("a", "b")),
+        lambda: queue.release(database, claim.attempt),
+        lambda: queue.report_death(database, claim.attempt, "again"),
+    ):
+        with pytest.raises(queue.FencedError):
+            write()
+    assert runs.get(database, "run") == before
+    assert costs.read(database, "run", claim.attempt.number) == []
+    with pytest.raises(NotFoundError):
+        models.get(database, "m")
+
+
+def test_a_superseded_attempt_cannot_write_and_uses_up_no_version(database, claim):
+    queue.record(database, claim.attempt, PROGRESS)
+    queue.report_death(database, claim.attempt, "stalled")
+    second = queue.claim(database)
+    assert_fenced(database, claim)
+    queue.succeed(database, second, PROGRESS, SUCCESS)
+    run = runs.get(database, "run")
+    assert (run.attempt, run.model) == (2, "m:1")
+
+
+def test_a_cancelled_attempt_cannot_write(database, claim):
+    runs.cancel(database, "run")
+    assert_fenced(database, claim)
+    assert queue.claim(database) is None
+
+
+def test_a_heartbeat_at_the_last_moment_saves_the_attempt(database, claim):
+    pulse = queue.pulses(database)[claim.attempt]
+    queue.record(database, claim.attempt, None)
+    with pytest.raises(queue.FencedError):
+        queue.report_death(database, claim.attempt, "silent", pulse)
+    assert runs.get(database, "run").status == "running"
+
+
+def test_a_write_that_is_tried_twice_counts_once(database, claim):
+    queue.record(database, claim.attempt, PROGRESS)
+    queue.record(database, claim.attempt, PROGRESS)
+    assert costs.read(database, "run", 1) == [PROGRESS.chunk]
+
+
+def test_shutdowns_do_not_count_as_deaths(database, claim):
+    for _ in range(4):
+        queue.release(database, claim.attempt)
+        claim = queue.claim(database)
+    queue.report_death(database, claim.attempt, "once")
+    assert runs.get(database, "run").status == "queued"
+
+
+def test_an_upload_that_was_given_up_cannot_become_a_dataset(database):
+    migrate(database)
+    upload = uploads.begin(database)
+    uploads.abandon(database, upload, uploads.pulses(database)[upload])
+    with pytest.raises(UnavailableError):
+        datasets.add(database, datasets.Dataset("d", None, None, "{}", now()), ["f"], upload, None)
+    assert datasets.unreferenced(database, ["f"]) == ["f"]
+
+
+def test_the_revision_moves_whenever_a_reference_changes_its_meaning(database):
+    migrate(database)
+    for _ in range(2):
+        models.add(database, "m", DOCUMENTS)
+    for change in (
+        lambda: models.promote(database, "m", 2),
+        lambda: models.add(database, "m", DOCUMENTS, promote=True),
+        lambda: models.remove(database, "m:1"),
+        lambda: models.remove(database, "m"),
+    ):
+        before = models.revision(database)
+        change()
+        assert models.revision(database) > before

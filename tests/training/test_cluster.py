@@ -1,0 +1,122 @@
+"""Dask takes the passes, over parts on S3."""
+
+import io
+import json
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from app.tables import Storage
+from tests.services import clean_environment
+from tests.support import (
+    body,
+    ended,
+    estimates,
+    eventually,
+    started,
+    submit,
+    train,
+    train_model,
+    unique,
+    upload,
+)
+
+distributed = pytest.importorskip("distributed", reason="needs the `dask` extra")
+
+FITS = [
+    {"target": "y", "inputs": ["a", "b", "kind"], "featurizer": {"kind": "polynomial"}},
+    {"target": "y", "inputs": ["a", "b"], "solver": {"kind": "gradient_descent"}},
+    {"target": "y", "inputs": ["a", "b"], "standard_errors": "hc3", "validation": {"folds": 3}},
+    {"target": "y", "inputs": ["a", "b"], "penalty": {"strength": 0.1, "l1_ratio": 1}},
+    {"target": "high", "inputs": ["a", "b", "kind"]},
+]
+# A pass over the data at each step.
+DESCENT = {"kind": "gradient_descent", "learning_rate": 0.5, "tolerance": 0}
+
+
+def upload_in_parts(api):
+    generator, dataset = np.random.default_rng(0), None
+    for _ in range(4):
+        a, b, noise = generator.normal(3, 1, (3, 25_000))
+        y = 2 * a - b + noise
+        kind = generator.choice(["x", "y", "z"], len(y))
+        file = io.BytesIO()
+        columns = {"a": a, "b": b, "kind": kind, "y": y, "high": y > 6}
+        pyarrow.parquet.write_table(pa.table(columns), file)
+        dataset = upload(api, file.getvalue(), **({"extends": dataset["id"]} if dataset else {}))
+    return dataset
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A scheduler's address, a client on it, and the processes of its two workers."""
+    file = tmp_path / "scheduler.json"
+    with ExitStack() as stack:
+
+        def dask(*arguments):
+            common = ["--scheduler-file", file, "--host", "127.0.0.1", "--no-dashboard"]
+            local = ["--dashboard-address", "127.0.0.1:0"]
+            command = [sys.executable, "-m", "dask", *arguments, *common, *local]
+            process = subprocess.Popen(command, env=clean_environment(), cwd=tmp_path)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        dask("scheduler", "--port", "0")
+        workers = [dask("worker", "--no-nanny", "--nthreads", "1") for _ in range(2)]
+        eventually(lambda: file.exists() and file.read_text().endswith("}"), seconds=60)
+        address = json.loads(file.read_text())["address"]
+        client = stack.enter_context(distributed.Client(address, set_as_default=False))
+        client.wait_for_workers(2, timeout=60)
+        yield address, client, workers
+
+
+def tasks_run(client):
+    return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+
+def test_a_fit_on_dask_over_s3_equals_the_local_one(api, start_service, s3_url, cluster):
+    address, client, workers = cluster
+    bucket = f"{s3_url}/{unique('prefix')}"
+    remote = start_service(
+        FITLINE_STORAGE_URL=bucket, FITLINE_DASK_SCHEDULER=address, FITLINE_TRAINERS=1
+    ).api
+    here, there = upload_in_parts(api), upload_in_parts(remote)
+    assert len(list(Storage(bucket).list())) == 4
+
+    for spec in FITS:
+        before = tasks_run(client)
+        local, model = train_model(api, here, **spec), train_model(remote, there, **spec)
+        assert tasks_run(client) > before
+        assert estimates(model) == pytest.approx(estimates(local), rel=1e-10, abs=1e-13)
+        assert model["metrics"]["cost"] == pytest.approx(local["metrics"]["cost"], rel=1e-10)
+
+    run = started(remote, submit(remote, there, "high", inputs=["a"], solver=DESCENT))
+    eventually(lambda: body(remote.get(f"/runs/{run['id']}"))["progress"] > 0)
+    assert body(remote.post(f"/runs/{run['id']}/cancel"))["status"] == "cancelled"
+
+    spec = {"inputs": ["a", "b"], "solver": DESCENT | {"max_iterations": 60}}
+    run = started(remote, submit(remote, there, "high", **spec))
+    workers[0].kill()
+    assert body(remote.get(f"/runs/{run['id']}"))["status"] == "running"
+    run = ended(remote, run)
+    assert (run["status"], run["attempt"]) == ("succeeded", 1)
+    model, local = (
+        body(remote.get(f"/models/{run['model']}")),
+        train_model(api, here, "high", **spec),
+    )
+    assert estimates(model) == pytest.approx(estimates(local), rel=1e-10)
+
+    workers[1].kill()
+    eventually(lambda: not client.nthreads())
+    warnings = train(remote, there, **FITS[0])["warnings"]
+    assert "cluster_unavailable" in [warning["code"] for warning in warnings]
+
+    for dataset in body(remote.get("/datasets"))["items"]:
+        assert remote.delete(f"/datasets/{dataset['id']}").status_code == 204
+    assert list(Storage(bucket).list()) == []
