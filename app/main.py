@@ -7,7 +7,19 @@ from functools import partial
 from fastapi import FastAPI
 from starlette.middleware import Middleware
 
-from app.api import dashboard, datasets, events, health, metrics, models, predict, runs
+from app.api import (
+    dashboard,
+    datasets,
+    events,
+    exports,
+    health,
+    inference_protocol,
+    metrics,
+    models,
+    predict,
+    predict_file,
+    runs,
+)
 from app.api.access import Access
 from app.api.application import new_application
 from app.api.lifespan import running_service
@@ -38,7 +50,8 @@ def create_app(settings: Settings) -> FastAPI:
         Middleware(predict.PredictShortcut),
     ]
     app = new_application(lifespan, middleware)
-    for resource in (datasets, runs, events, models, predict, metrics, health, dashboard):
+    serving = (predict, predict_file, exports, inference_protocol, metrics)
+    for resource in (datasets, runs, events, models, *serving, health, dashboard):
         app.include_router(resource.router)
     return app
 

@@ -29,6 +29,7 @@ TAGS = {
     "runs": "Each run trains one model version.",
     "models": "`name:2` is one version, and `name` is the live one.",
     "predictions": "Raw inputs in, predictions out.",
+    "inference protocol": "The same models, for clients of KServe, Triton and the like.",
 }
 
 

@@ -1,12 +1,17 @@
 """`GET /metrics`, and the count of requests that it shows."""
 
-from fastapi import Request, Response
+from contextlib import suppress
+
+from fastapi import Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.types import Scope
 
-from app.api.routing import api_router
+from app.api.predict import TheServing
+from app.api.routing import TheBackend, api_router
 from app.serving.metrics import Metrics
+from app.store import runs
+from app.store.errors import UnavailableError
 
 router = api_router("service")
 
@@ -14,10 +19,12 @@ _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
 
 
 @router.get("/metrics", summary="Get counts for Prometheus", response_class=PlainTextResponse)
-def get_metrics(request: Request) -> Response:
-    """Requests by route and status, their durations, and rows predicted, over all `--workers`."""
-    metrics: Metrics = request.scope["state"]["serving"].metrics
-    return Response(metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+def get_metrics(serving: TheServing, backend: TheBackend) -> Response:
+    """Requests, their durations and rows predicted, over all `--workers`; and unfinished runs."""
+    unfinished = {}
+    with suppress(UnavailableError):
+        unfinished = {"queued": 0, "running": 0} | runs.count_unfinished(backend.database)
+    return Response(serving.metrics.exposition(unfinished), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def count_request(metrics: Metrics, scope: Scope, status: int, seconds: float) -> None:

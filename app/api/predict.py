@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Annotated
 
 import msgspec
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -21,6 +21,14 @@ from app.serving.service import QUICK_BYTES, Serving, is_quick_to_predict
 from app.training.example import MODEL, ROW
 
 router = api_router("predictions")
+
+
+async def _serving(request: Request) -> Serving:
+    serving: Serving = request.scope["state"]["serving"]
+    return serving
+
+
+TheServing = Annotated[Serving, Depends(_serving)]
 
 _EXAMPLES = {
     "rows": {"summary": "One row", "value": {"model": MODEL, "rows": [ROW]}},
@@ -59,12 +67,12 @@ _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
     responses=problems(404, 413),
     openapi_extra={"requestBody": {"required": True, "content": {"application/json": _BODY}}},
 )
-async def predict(request: Request) -> Response:
+async def predict(request: Request, serving: TheServing) -> Response:
     """A row that has no answer (a missing input, a wrong type, an unknown category, a result that
     is not finite) makes the request a 422 that names the row and the cause. The body holds at most
     64 MiB and a million rows; `/predict/file` takes more.
     """
-    return json_response(await _answer(request.scope["state"]["serving"], request.receive))
+    return json_response(await _answer(serving, request.receive))
 
 
 class PredictShortcut:

@@ -78,8 +78,8 @@ def _contributions(model: ServedModel, frame: Frame, rows: slice) -> list[dict[s
         return [dict(zip(place_of, row, strict=True)) for row in linear.T.tolist()]
     return [
         {
-            str(label): dict(zip(place_of, of_class, strict=True))
-            for label, of_class in zip(model.labels, row, strict=True)
+            label: dict(zip(place_of, of_class, strict=True))
+            for label, of_class in zip(model.label_names, row, strict=True)
         }
         for row in by_name.transpose(2, 0, 1).tolist()
     ]

@@ -5,10 +5,14 @@ counts in that folder, and any of them answers with the sums.
 """
 
 import os
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
 
 SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300)
 
@@ -50,7 +54,21 @@ class Metrics:
     def _find_series(self, method: str, route: str, status: int) -> tuple[Counter, Histogram]:
         return self._requests.labels(method, route, status), self._seconds.labels(method, route)
 
-    def exposition(self) -> bytes:
-        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
-            return generate_latest(self._registry)
-        return generate_latest(MultiProcessCollector(None))  # type: ignore[no-untyped-call]
+    def exposition(self, unfinished_runs: Mapping[str, int]) -> bytes:
+        counts: Collector = self._registry
+        if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+            counts = MultiProcessCollector(None)  # type: ignore[no-untyped-call]
+        return generate_latest(counts) + generate_latest(_Runs(unfinished_runs))
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """Read from the database at each scrape, so it is the same from every process."""
+
+    by_status: Mapping[str, int]
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        family = GaugeMetricFamily("fitline_runs", "Unfinished runs.", labels=["status"])
+        for status, count in self.by_status.items():
+            family.add_metric([status], count)
+        return [family]

@@ -1,0 +1,117 @@
+"""A model's way out, as JSON or SQL, and the JSON's way back in."""
+
+import asyncio
+from typing import Annotated, Any, Literal
+
+from fastapi import Query, Request, Response
+from pydantic import BaseModel, ConfigDict
+
+from app.api.exports_example import EXPORT
+from app.api.models import Model, ModelRef, model_json
+from app.api.predict import TheServing
+from app.api.problems import problems
+from app.api.routing import IdempotencyKey, TheBackend, api_router, json_response, read_body
+from app.core.errors import InvalidError
+from app.core.model import Predictor
+from app.core.reports import Diagnostics, ModelReport
+from app.core.spec import MODEL_NAME
+from app.serving.export import MAX_EXPORT_BYTES, export_json, read_export
+from app.serving.sql import export_sql
+from app.serving.sql_dialects import DIALECTS
+from app.store import models
+from app.store.bell import Topic
+from app.store.idempotency import idempotency
+
+router = api_router("models")
+
+
+class ModelExport(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    format: Literal[1]
+    name: str | None = None
+    """Where it came from. An import gets a name and a version of its own."""
+    version: int | None = None
+    report: ModelReport
+    predictor: dict[str, Any]
+    """The terms and their weights: data, and never code."""
+    diagnostics: Diagnostics | None = None
+    """It holds a sample of the training rows, and may be left out."""
+
+
+_EXPORT_BODY = {"schema": {"$ref": "#/components/schemas/ModelExport"}, "example": EXPORT}
+
+
+@router.get(
+    "/models/{ref}/export",
+    summary="Export a model as JSON or SQL",
+    response_model=ModelExport,
+    responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}, **problems(404)},
+)
+def export_model(
+    ref: ModelRef,
+    backend: TheBackend,
+    format: Annotated[
+        Literal["json", "sql"],
+        Query(description="`json` is for `POST /models`; `sql` adds `prediction` to a table."),
+    ] = "json",
+    dialect: Annotated[
+        Literal["sqlite", "postgresql"] | None, Query(description="For SQL. Default: `sqlite`.")
+    ] = None,
+    table: Annotated[
+        str | None,
+        Query(min_length=1, max_length=255, description="What SQL reads. Default: `input`."),
+    ] = None,
+) -> Response:
+    """The SQL gives NULL for a row that `/predict` would refuse."""
+    version, predictor = models.get_with_predictor(backend.database, ref)
+    if format == "sql":
+        written_in = DIALECTS[dialect or "sqlite"]
+        sql = export_sql(Predictor.from_json(predictor), written_in, table or "input")
+        return Response(sql, media_type="text/plain")
+    if dialect or table:
+        option = "dialect" if dialect else "table"
+        raise InvalidError("invalid_request", f"`{option}` needs `format=sql`.", option)
+    diagnostics = models.get_diagnostics(backend.database, version.ref)
+    return json_response(export_json(version, predictor, diagnostics))
+
+
+@router.post(
+    "/models",
+    summary="Import a model that was exported as JSON",
+    status_code=201,
+    response_model=Model,
+    responses=problems(413, 507),
+    openapi_extra={
+        "requestBody": {"required": True, "content": {"application/json": _EXPORT_BODY}}
+    },
+)
+async def import_model(
+    request: Request,
+    backend: TheBackend,
+    serving: TheServing,
+    name: Annotated[
+        str,
+        Query(
+            pattern=MODEL_NAME, description="The name that gets a new version.", examples=["copy"]
+        ),
+    ],
+    promote: Annotated[bool, Query(description="Make the new version the live one.")] = False,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """The document is checked and tried, and never executed. It holds at most 512 MiB."""
+    settings = backend.settings
+    body = await read_body(request, min(MAX_EXPORT_BYTES, settings.max_upload_bytes))
+    documents, report = await serving.run(False, read_export, body, settings.max_features)
+    has_converged = all(warning.code != "not_converged" for warning in report.warnings)
+
+    def add() -> models.Version:
+        once = idempotency(idempotency_key, name, str(promote), body)
+        goes_live = promote and has_converged
+        return models.add(backend.database, name, documents, promote=goes_live, once=once)
+
+    version = await asyncio.to_thread(add)
+    backend.bell.ring(Topic.MODELS, name)
+    response = json_response(model_json(version), 201)
+    response.headers["Location"] = f"/models/{version.ref}"
+    return response

@@ -1,0 +1,108 @@
+"""`POST /predict/file`."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, closing, suppress
+from typing import Annotated
+
+import anyio
+from fastapi import Depends, Query, Request
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+from python_multipart.multipart import parse_options_header
+
+from app.api.file_body import file_request_body, open_file
+from app.api.predict import TheServing
+from app.api.problems import problems
+from app.api.routing import TheBackend, api_router
+from app.core.errors import InvalidError
+from app.serving.files import WRITERS, FileJob, answer_chunks
+from app.serving.model import Options
+from app.tables import ReadOptions
+from app.training.example import MODEL, ROW
+
+router = api_router("predictions")
+
+_EXAMPLE = f"{','.join(ROW)}\n{','.join(map(str, ROW.values()))}\n"
+_ANSWER = {
+    "description": "The input's columns, `prediction` and `error`, one row for each row sent.",
+    "content": {kind: {"schema": {"type": "string", "format": "binary"}} for kind in WRITERS},
+    "headers": {
+        "Fitline-Model": {"description": "The version that answered.", "schema": {"type": "string"}}
+    },
+}
+
+
+class FileOptions(ReadOptions):
+    model: str = Field(
+        description="`name:version`, or `name` alone for the live version.", examples=[MODEL]
+    )
+    interval: float | None = Field(
+        default=None, gt=0, lt=1, description="Adds `lower` and `upper`, at this probability."
+    )
+    threshold: float | None = Field(
+        default=None, ge=0, le=1, description="With two classes, what picks the second."
+    )
+    probabilities: bool = Field(
+        default=False, description="For classification, adds `probability_CLASS` for each class."
+    )
+
+
+def _until_answered() -> Iterator[ExitStack]:
+    with ExitStack() as stack:
+        yield stack
+
+
+@router.post(
+    "/predict/file",
+    summary="Predict for each row of a file",
+    response_class=StreamingResponse,
+    responses={200: _ANSWER, **problems(404, 413, 507)},
+    openapi_extra=file_request_body(_EXAMPLE),
+)
+async def predict_file(
+    request: Request,
+    serving: TheServing,
+    backend: TheBackend,
+    query: Annotated[FileOptions, Query()],
+    resources: Annotated[ExitStack, Depends(_until_answered)],
+) -> StreamingResponse:
+    """Takes any file that `POST /datasets` takes, and answers CSV, or Parquet or Arrow by `Accept`.
+    A row that has no prediction says why in `error`.
+    """
+    model = await serving.models.get(query.model)
+    if query.probabilities and not model.labels:
+        detail = f"`probabilities` is for classification, and {model.ref} is a regression."
+        raise InvalidError("no_probabilities", detail, "probabilities")
+    job = FileJob(
+        model,
+        Options(query.interval, query.threshold),
+        query.probabilities,
+        ReadOptions(**query.model_dump(include=set(ReadOptions.model_fields))),
+        backend.settings.max_upload_bytes,
+        _media_type(request.headers.get("accept", "")),
+        serving.metrics.predictions.inc,
+    )
+    # A limiter of its own, so that slow senders cannot use up other routes' threads.
+    limiter = anyio.CapacityLimiter(1)
+    async with open_file(request) as file:
+        chunks = resources.enter_context(closing(answer_chunks(job, file)))
+        first = await anyio.to_thread.run_sync(next, chunks, b"", limiter=limiter)
+
+    async def stream(chunk: bytes | None) -> AsyncIterator[bytes]:
+        while chunk is not None:
+            yield chunk
+            chunk = await anyio.to_thread.run_sync(lambda: next(chunks, None), limiter=limiter)
+
+    headers = {"Fitline-Model": model.ref}
+    return StreamingResponse(stream(first), headers=headers, media_type=job.media_type)
+
+
+def _media_type(accept: str) -> str:
+    """The caller's favourite among those on offer, and CSV if it names none of them."""
+    weights = {}
+    for choice in accept.split(","):
+        kind, parameters = parse_options_header(choice.strip().lower())
+        with suppress(ValueError):
+            weights[kind.decode("latin-1")] = float(parameters.get(b"q", 1))
+    offered = [kind for kind, weight in weights.items() if kind in WRITERS and weight > 0]
+    return max(offered, key=weights.__getitem__, default="text/csv")

@@ -1,0 +1,128 @@
+"""A model as one JSON document, and the way back in. Every later version must read format 1."""
+
+import msgspec
+from pydantic import BaseModel, ValidationError
+
+from app.core.errors import InvalidError
+from app.core.features.binding import bind
+from app.core.features.expressions import Name
+from app.core.model import Predictor
+from app.core.reports import Diagnostics, ModelReport
+from app.core.table import Column
+from app.serving.export_limits import check_outline, check_sizes
+from app.serving.json_text import NULL, decode_body
+from app.serving.model import ServedModel
+from app.store.models import Version
+from app.store.records import Documents
+
+FORMAT = 1
+MAX_EXPORT_BYTES = 512 * 2**20
+
+
+class Export(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    format: int
+    # Where it came from. An import gets a version of its own.
+    name: str | None = None
+    version: int | None = None
+    report: msgspec.Raw
+    predictor: msgspec.Raw
+    diagnostics: msgspec.Raw = NULL
+
+
+class _Numbered(msgspec.Struct):
+    format: int
+
+
+def export_json(version: Version, predictor: bytes, diagnostics: bytes | None) -> bytes:
+    export = Export(
+        format=FORMAT,
+        name=version.name,
+        version=version.version,
+        report=msgspec.Raw(version.report),
+        predictor=msgspec.Raw(predictor),
+        diagnostics=msgspec.Raw(diagnostics) if diagnostics else NULL,
+    )
+    return msgspec.json.encode(export)
+
+
+def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]:
+    """Nothing in the body is trusted: it is bounded, checked, tried, and then written afresh."""
+    try:
+        number = decode_body(msgspec.json.Decoder(_Numbered), body).format
+        if number != FORMAT:
+            raise InvalidError(
+                "unknown_format",
+                f"This fitline reads exports of format {FORMAT}. One of a later format needs a "
+                "later fitline.",
+                "format",
+            )
+        export = decode_body(msgspec.json.Decoder(Export), body)
+        check_outline(export.predictor, max_features)
+        predictor = Predictor.from_json(bytes(export.predictor))
+        check_sizes(predictor, max_features)
+        predictor.check()
+        report_json = _rewritten(ModelReport, export.report)
+        report = ModelReport.model_validate_json(report_json)
+        _check_goal(predictor)
+        _check_agreement(report, predictor)
+        ServedModel("imported:0", predictor)  # It makes a trial prediction.
+        has_diagnostics = export.diagnostics != NULL
+        diagnostics = _rewritten(Diagnostics, export.diagnostics) if has_diagnostics else None
+        return Documents(report_json, diagnostics, predictor.to_json()), report
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _invalid(f"{'.'.join(map(str, first['loc']))[:200]}: {first['msg']}") from None
+    except (ValueError, TypeError, LookupError, ArithmeticError, AssertionError) as error:
+        raise _invalid(str(error) or "its parts do not fit together") from None
+    except RecursionError:
+        raise _invalid("it is nested too deeply") from None
+
+
+def _rewritten(kind: type[BaseModel], text: msgspec.Raw) -> bytes:
+    """Checked again as written, since an infinity becomes a null that its field may not take."""
+    written = kind.model_validate_json(bytes(text)).model_dump_json().encode()
+    kind.model_validate_json(written)
+    return written
+
+
+def _check_goal(predictor: Predictor) -> None:
+    """What judging the model on a dataset relies on."""
+    goal = predictor.goal
+    if goal.classes is None:
+        fits = goal.type != "text"
+    else:
+        fits = (goal.classes.of, goal.classes.type) == (Name(goal.target), goal.type)
+        fits = fits and not goal.log and len(set(goal.labels)) == len(goal.labels)
+    columns = {one.name: Column(one.name, one.type) for one in goal.filter_inputs}
+    if not fits or (goal.filter is not None and bind(goal.filter, columns)[0] != goal.filter):
+        raise ValueError("the target or the filter does not fit its columns")
+
+
+def _check_agreement(report: ModelReport, predictor: Predictor) -> None:
+    """So that what `GET /models/{ref}` tells of the model is what `/predict` does."""
+    goal = predictor.goal
+    estimates = [one.estimate or 0.0 for one in report.coefficients]
+    pairs = {
+        "task": (report.task == "classification", goal.classes is not None),
+        "target": (report.target, goal.target),
+        "target_transform": (report.target_transform, "log" if goal.log else None),
+        "weights": (report.weights, goal.weights),
+        "classes": (report.classes or [], goal.labels),
+        "inputs": (report.inputs, list(predictor.inputs)),
+        "coefficients": (
+            [one.name for one in report.coefficients],
+            predictor.names * len(predictor.coefficients),
+        ),
+        "estimates": (estimates, predictor.coefficients.ravel().tolist()),
+    }
+    for field, (reported, served) in pairs.items():
+        if reported != served:
+            raise ValueError(f"the report and the predictor differ in their {field}")
+
+
+def _invalid(cause: str) -> InvalidError:
+    return InvalidError(
+        "invalid_model",
+        f"The body is not a sound model: {cause[:400].rstrip('.')}. Send what "
+        "GET /models/{ref}/export?format=json answered, unchanged.",
+    )

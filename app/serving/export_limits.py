@@ -1,0 +1,99 @@
+"""Bounds on an imported model. A short document can describe a model that is vast once built."""
+
+import math
+
+import msgspec
+
+from app.core.errors import InvalidError
+from app.core.features.design import MAX_DENSE_LEVELS
+from app.core.features.factors import Category, Network, Number
+from app.core.features.featurizers import check_feature_count
+from app.core.features.terms import Term, feature_count, simple_factors
+from app.core.model import Predictor
+
+# The bounds grow with FITLINE_MAX_FEATURES, but are never less than for this many.
+USUAL_FEATURES = 5_000
+
+
+class _Matrix(msgspec.Struct):
+    shape: tuple[int, int]
+
+
+class _Factor(msgspec.Struct):
+    of: str = ""
+    inputs: list["_Factor"] = []
+    layers: list[_Matrix] = []
+
+
+class _Term(msgspec.Struct):
+    factors: list[_Factor]
+
+
+class _Uncertainty(msgspec.Struct):
+    root: _Matrix
+
+
+class _Outline(msgspec.Struct):
+    terms: list[_Term]
+    weights: _Matrix
+    coefficients: _Matrix
+    uncertainty: _Uncertainty | None
+
+
+def check_outline(predictor: msgspec.Raw, max_features: int) -> None:
+    """Before any expression is parsed or any matrix is unpacked."""
+    outline = msgspec.json.decode(predictor, type=_Outline)
+    check_feature_count(min(outline.weights.shape[1], 10**18) - 1, max_features)
+    scale = max(max_features, USUAL_FEATURES)
+    factors = [factor for term in outline.terms for factor in term.factors]
+    factors += [inner for factor in factors for inner in factor.inputs]
+    matrices = [outline.weights, outline.coefficients]
+    matrices += [layer for factor in factors for layer in factor.layers]
+    matrices += [outline.uncertainty.root] if outline.uncertainty else []
+    entries = sum(math.prod(max(side, 1) for side in matrix.shape) for matrix in matrices)
+    _bound("entries of matrices", entries, 2 * scale**2)
+    _bound("terms and factors", len(outline.terms) + len(factors), 40 * scale)
+    _bound("characters of expressions", sum(len(factor.of) for factor in factors), 500 * scale)
+
+
+def check_sizes(predictor: Predictor, max_features: int) -> None:
+    """Before the terms are named or compiled."""
+    terms, scale = predictor.terms, max(max_features, USUAL_FEATURES)
+    check_feature_count(min(feature_count(terms), 10**18) - 1, max_features)
+    factors = {factor for term in terms for factor in term.factors} | set(simple_factors(terms))
+    networks = [factor for factor in factors if isinstance(factor, Network)]
+    slots = sum(map(_slots, terms))
+    rows = len(predictor.weights) + len(predictor.uncertainty.root if predictor.uncertainty else ())
+    levels = [len(factor.levels) for factor in factors if isinstance(factor, Category)]
+    _bound("inputs", len(predictor.inputs), 4 * scale)
+    _bound("classes", len(predictor.weights), scale)
+    _bound("values of factors", sum(abs(factor.width) for factor in factors), 4 * scale)
+    _bound("inputs of networks", sum(network.fan_in for network in networks), 4 * scale)
+    _bound("layers of networks", sum(len(network.hidden) for network in networks), 100)
+    _bound("pairs of levels", sum(count**2 for count in levels), 4 * scale**2)
+    _bound("combinations of levels", slots, 50 * scale)
+    _bound("weights on combinations of levels", rows * slots, 4 * scale**2)
+    _bound("multiplications", sum(t.width * len(t.factors) ** 2 for t in terms), 1_000 * scale)
+    _bound("characters of names", sum(t.width * _longest_name(t) for t in terms), 10_000 * scale)
+
+
+def _slots(term: Term) -> int:
+    categories = [factor for factor in term.factors if isinstance(factor, Category)]
+    width = math.prod(category.width for category in categories)
+    if width <= MAX_DENSE_LEVELS:
+        return term.width
+    return term.width // width * math.prod(category.unknown + 1 for category in categories)
+
+
+def _longest_name(term: Term) -> int:
+    wide = [factor for factor in term.factors if not isinstance(factor, Number)]
+    suffixes = sum(max(map(len, factor.suffixes()), default=0) for factor in wide)
+    return suffixes + sum(len(label) + 1 for label, _ in term.labels)
+
+
+def _bound(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise InvalidError(
+            "too_many_features",
+            f"The model has more than {limit:,} {what}. The limit grows with FITLINE_MAX_FEATURES.",
+        )

@@ -1,0 +1,152 @@
+"""A model as one SELECT, written from the same terms and weights that /predict uses.
+
+    SELECT input.*, CASE WHEN <the inputs are sound> THEN (
+        SELECT <the weighted sum of the terms> FROM (SELECT <each factor's value>)
+    ) END AS prediction FROM input
+
+The factors stay shifted, as raw powers would lose digits.
+"""
+
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+
+from app.core.features.factors import Network
+from app.core.features.terms import INTERCEPT, single
+from app.core.model import Predictor
+from app.core.reports import Label
+from app.core.table import Floats
+from app.serving.sql_dialects import (
+    DOUBLE,
+    SQLITE,
+    Dialect,
+    identifier,
+    not_expressible,
+    number_literal,
+    text_literal,
+)
+from app.serving.sql_expressions import ExpressionWriter, chain
+from app.serving.sql_terms import TermWriter
+
+# PostgreSQL takes 1,664 columns in a SELECT, and SQLite 2,000.
+MAX_COLUMNS = 1_600
+MAX_WEIGHTS = 300_000
+
+
+def export_sql(predictor: Predictor, dialect: Dialect, table: str) -> str:
+    _check_expressible(predictor, dialect)
+    # An alias of our own, so that the table's name cannot clash with a subquery's.
+    expressions = ExpressionWriter(
+        dialect, "input", {one.name: one.type for one in predictor.inputs}
+    )
+    with np.errstate(all="ignore"):
+        stages = _stages(predictor, expressions)
+    select = ""
+    for number, columns in enumerate(stages):
+        if len(columns) > MAX_COLUMNS:
+            raise not_expressible(f"it needs more than {MAX_COLUMNS:,} columns in one SELECT")
+        source = f"\n  FROM ({select} {dialect.fence}) AS stage_{number}" if select else ""
+        select = "SELECT\n    " + ",\n    ".join(columns or ["0 AS unused"]) + source
+    sql = (
+        f"SELECT input.*, CASE WHEN {_soundness(predictor, expressions)}\n"
+        f"THEN ({select}\n) END AS prediction\nFROM {identifier(table)} AS input\n"
+    )
+    if dialect is SQLITE:
+        _check_sqlite_parses(sql)
+    return sql
+
+
+def _stages(predictor: Predictor, expressions: ExpressionWriter) -> list[list[str]]:
+    """Lists of columns, each computed from the one before. The last is the prediction alone."""
+    terms, weights = predictor.terms, predictor.weights
+    networks = [f for term in terms for f in term.factors if isinstance(f, Network)]
+    if not networks:
+        writer = TermWriter(predictor, terms, weights, expressions)
+        stages, scores = [writer.columns], [writer.weighted_sum(row) for row in weights]
+    else:
+        stages, units = _network_stages(predictor, networks[0], expressions)
+        constant = ["1.0"] if predictor.intercept else []
+        scores = [_linear(row, constant + units) for row in weights]
+    names = [f"score_{place}" for place in range(len(scores))]
+    stages.append([f"{score} AS {name}" for score, name in zip(scores, names, strict=True)])
+    return [*stages, [_prediction(predictor, names, expressions)]]
+
+
+def _network_stages(
+    predictor: Predictor, network: Network, expressions: ExpressionWriter
+) -> tuple[list[list[str]], list[str]]:
+    """The stages up to the last hidden layer, and the names of that layer's units."""
+    terms = [*(single(factor, "") for factor in network.inputs), INTERCEPT]
+    writer = TermWriter(predictor, terms, network.layers[0], expressions)
+    stages, units = [writer.columns], list[str]()
+    for depth, layer in enumerate(network.layers):
+        sums = [
+            _linear(row, [*units, "1.0"]) if depth else writer.weighted_sum(row) for row in layer
+        ]
+        units = [f"hidden_{depth}_{place}" for place in range(len(sums))]
+        stages.append([f"tanh({one}) AS {unit}" for one, unit in zip(sums, units, strict=True)])
+    return stages, units
+
+
+def _linear(weights: Floats, values: list[str]) -> str:
+    pairs = zip(weights.tolist(), values, strict=True)
+    return chain([f"{number_literal(weight)} * {value}" for weight, value in pairs], " + ")
+
+
+def _prediction(predictor: Predictor, scores: list[str], expressions: ExpressionWriter) -> str:
+    dialect, labels = expressions.dialect, [*predictor.goal.labels]
+    spelled = [_label(label, dialect) for label in labels]
+    every = ["0.0"] * (len(labels) - len(scores)) + scores
+    if not labels:
+        value = scores[0]
+        if predictor.goal.log:
+            value = f"CASE WHEN {value} < -740 THEN 0.0 WHEN {value} < 709.78 THEN exp({value}) END"
+        value = f"CAST({value} AS {DOUBLE})"
+    elif len(labels) == 2:
+        value = f"CASE WHEN {every[1]} >= {every[0]} THEN {spelled[1]} ELSE {spelled[0]} END"
+    else:
+        choices = " ".join(f"WHEN {a} THEN {b}" for a, b in zip(every, spelled, strict=True))
+        value = f"CASE {chain(every, ', ', dialect.greatest)} {choices} END"
+    finite = chain([f"abs({score}) < 1.79e308" for score in scores], " AND ")
+    return f"CASE WHEN {finite} THEN {value} END"
+
+
+def _label(label: Label, dialect: Dialect) -> str:
+    if isinstance(label, str):
+        return text_literal(label, dialect)
+    return str(label).upper() if isinstance(label, int) else number_literal(label)
+
+
+def _soundness(predictor: Predictor, expressions: ExpressionWriter) -> str:
+    conditions = []
+    for one in predictor.inputs:
+        column = expressions.column(one.name)
+        sound = expressions.dialect.is_sound[one.type].format(column)
+        if not predictor.goal.imputes:
+            conditions.append(sound)
+        elif one.type != "text":
+            conditions.append(f"(COALESCE(CAST({column} AS text), '') = '' OR {sound})")
+    return chain(conditions or ["TRUE"], "\n  AND ")
+
+
+def _check_expressible(predictor: Predictor, dialect: Dialect) -> None:
+    networks = [f for term in predictor.terms for f in term.factors if isinstance(f, Network)]
+    if networks and [len(term.factors) for term in predictor.terms[predictor.intercept :]] != [1]:
+        raise not_expressible("it mixes a network with other features")
+    count = predictor.weights.size + sum(layer.size for one in networks for layer in one.layers)
+    if count > MAX_WEIGHTS:
+        raise not_expressible(f"it has more than {MAX_WEIGHTS:,} weights")
+    folded = {one.name.encode().lower() for one in predictor.inputs}
+    if dialect is SQLITE and len(folded) < len(predictor.inputs):
+        raise not_expressible("SQLite cannot tell apart inputs whose names differ only by case")
+
+
+def _check_sqlite_parses(sql: str) -> None:
+    """Its parser has limits of depth, which it reports before it looks for the table."""
+    with closing(sqlite3.connect(":memory:")) as connection:
+        try:
+            connection.execute(f"EXPLAIN {sql}")
+        except sqlite3.Error as error:
+            if not str(error).startswith("no such "):
+                raise not_expressible(f"it is too intricate for SQLite ({error})") from None

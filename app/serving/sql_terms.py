@@ -1,0 +1,151 @@
+"""Terms as SQL: a column for each factor's value, and weighted sums over those columns."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from app.core.features.expressions import Name
+from app.core.features.factors import Category, Fourier, Number, Simple, Spline
+from app.core.features.terms import Term, simple_factors
+from app.core.model import Predictor
+from app.core.table import Floats
+from app.serving.sql_dialects import number_literal as literal
+from app.serving.sql_dialects import text_literal
+from app.serving.sql_expressions import ExpressionWriter, chain
+
+# Past this many periods, a phase has lost too many digits.
+MAX_PERIODS = 1e10
+
+
+class TermWriter:
+    """For terms with no network. `weights` are all those that the terms will be summed with."""
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        terms: Sequence[Term],
+        weights: Floats,
+        expressions: ExpressionWriter,
+    ) -> None:
+        self._terms = terms
+        self._expressions = expressions
+        self._dialect = expressions.dialect
+        self._averages = predictor.unknown_category == "average"
+        self._imputes = predictor.goal.imputes
+        degrees: dict[Simple, int] = {}
+        for term in terms:
+            for factor in simple_factors([term]):
+                degrees[factor] = max(degrees.get(factor, 1), len(term.factors))
+        # The powers of ten that a product may span, either way, once its weight is allowed for.
+        room = max(290 - np.abs(np.log10(np.abs(weights[weights != 0]))).max(initial=0), 30)
+        self._names = {factor: f"factor_{place}" for place, factor in enumerate(degrees)}
+        self.columns = [
+            f"{self._value(factor, 10 ** (room / degree))} AS {self._names[factor]}"
+            for factor, degree in degrees.items()
+        ]
+
+    def weighted_sum(self, weights: Floats) -> str:
+        parts, start = [], 0
+        for term in self._terms:
+            if term.width:
+                factors = list(simple_factors([term]))
+                own = weights[start : start + term.width].reshape([f.width for f in factors])
+                order = sorted(range(len(factors)), key=lambda place: _RANK[factors[place].kind])
+                parts.append(self._product([factors[at] for at in order], own.transpose(order)))
+                start += term.width
+            else:
+                # A category of one level has no feature, but still refuses any other level.
+                lone = [factor for factor in term.factors if isinstance(factor, Category)]
+                parts += [self._choice(one, [], np.zeros(one.width)) for one in lone]
+        return chain(parts or ["0.0"], "\n      + ")
+
+    def _value(self, factor: Simple, largest: float) -> str:
+        value, apply = self._expressions.write(factor.of), self._expressions.apply
+        if isinstance(factor, Category):
+            return value
+        if isinstance(factor, Fourier):
+            period = literal(factor.period)
+            in_range = f"abs({{0}}) < {literal(factor.period * MAX_PERIODS)}"
+            turns = f"({{0}} - {period} * floor({{0}} / {period})) / {period}"
+            return apply(f"CASE WHEN {in_range} THEN {turns} END", value)
+        if isinstance(factor, Spline):
+            centre, scale = factor.knots[0], 1 / factor.span
+        else:
+            centre, scale = factor.centre, factor.scale
+        shifted = f"({{0}} - {literal(centre)})" if centre else "{0}"
+        scaled = shifted if scale == 1 else f"({shifted} * {literal(scale)})"
+        if not self._dialect.raises or not scale:
+            return apply(scaled, value)
+        # Within these bounds, no product of factors can overflow or underflow.
+        least, most = 1 / largest / abs(scale), min(largest / abs(scale), 1e300)
+        return apply(
+            f"CASE WHEN abs({shifted}) < {literal(least)} THEN 0.0"
+            f" WHEN abs({shifted}) < {literal(most)} THEN {scaled} END",
+            value,
+        )
+
+    def _product(self, factors: list[Simple], weights: Floats) -> str:
+        """Σ weights[i, j, …] · (row i of the first factor) · (row j of the second) · …"""
+        if not factors:
+            return literal(float(weights))
+        first, *rest = factors
+        name = self._names[first]
+        if isinstance(first, Number):
+            return f"{name} * {self._product(rest, weights[0])}"
+        if isinstance(first, Category):
+            return self._choice(first, rest, weights)
+        if isinstance(first, Fourier):
+            angles = [f"{literal(2 * math.pi * (k + 1))} * {name}" for k in range(first.harmonics)]
+            rows = [f"{wave}({angle})" for angle in angles for wave in ("sin", "cos")]
+        elif rest:
+            rows = [_spline(first, name, unit) for unit in np.eye(first.width)]
+        else:
+            return _spline(first, name, weights)
+        pairs = zip(rows, weights, strict=True)
+        return chain([f"{row} * {self._product(rest, own)}" for row, own in pairs], " + ")
+
+    def _choice(self, category: Category, rest: list[Simple], weights: Floats) -> str:
+        name, flat = self._names[category], weights.reshape(category.width, -1 if rest else 1)
+        by_code = (category.coding @ flat).reshape(category.unknown + 1, *weights.shape[1:])
+        *values, average = [self._product(rest, own) for own in by_code]
+        cases = [
+            f"WHEN {spelling} THEN {value}"
+            for level, value in zip(category.known, values, strict=False)
+            for spelling in self._spellings(level)
+        ]
+        otherwise = "NULL"
+        if self._averages:
+            is_finite = "TRUE" if category.type == "text" else f"abs({name}) < 1.79e308"
+            otherwise = f"CASE WHEN {is_finite} THEN {average} END"
+        if None in category.levels:
+            gap = values[-1]
+        else:
+            gap = average if self._imputes and isinstance(category.of, Name) else "NULL"
+        known = f"CASE {name} {' '.join(cases)} ELSE {otherwise} END" if cases else otherwise
+        return f"CASE WHEN {name} IS NULL THEN {gap} ELSE {known} END"
+
+    def _spellings(self, level: str | float) -> list[str]:
+        if not isinstance(level, str):
+            return [literal(level)]
+        forms = dict.fromkeys([level, unicodedata.normalize("NFD", level)])
+        return [text_literal(form, self._dialect) for form in forms]
+
+
+# A spline is shortest as the last factor, where its features merge into one curve.
+_RANK = {"number": 0, "category": 1, "fourier": 2, "spline": 3}
+
+
+def _spline(spline: Spline, name: str, weights: Floats) -> str:
+    """`name` holds 0 at the first knot, and 1 at the last."""
+    origins = ((spline.origins - spline.knots[0]) / spline.span).tolist()
+    curves = []
+    for origin, cubic in zip(origins, np.einsum("j,dji->id", weights, spline.pieces), strict=True):
+        *lower, curve = map(literal, np.trim_zeros(cubic, "b").tolist() or [0.0])
+        for coefficient in reversed(lower):
+            curve = f"({coefficient} + ({name} - {literal(origin)}) * {curve})"
+        curves.append(curve)
+    pairs = zip(origins[1:], curves, strict=False)
+    cases = " ".join(f"WHEN {name} < {literal(end)} THEN {curve}" for end, curve in pairs)
+    return f"CASE {cases} WHEN {name} >= 1.0 THEN {curves[-1]} END"
