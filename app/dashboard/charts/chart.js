@@ -50,6 +50,12 @@ export function tooltip(data, channels) {
   return Plot.tip(data, Plot.pointer({ ...channels, stroke: "var(--line-strong)", lineWidth: 30 }));
 }
 
+/** A word above each datum, legible over lines. */
+export function caption(data, word, channels) {
+  const halo = { fill: INK, stroke: "var(--card)", strokeWidth: 4 };
+  return Plot.text(data, { text: () => word, dy: -16, ...halo, ...channels });
+}
+
 /** Fainter and smaller as they get more, so that a dense cloud still shows its shape. */
 export function cloud(data, channels) {
   const [r, fillOpacity] = data.length > 500 ? [2, 0.35] : [3, 0.65];

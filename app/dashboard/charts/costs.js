@@ -85,16 +85,24 @@ function lineMarks({ values, colour, kind }) {
   ];
 }
 
-/** Logarithmic too when runs differ so much in length that the short ones would vanish. */
+/** Logarithmic too when a line does its moving so early that it would hug the axis. */
 function iterationScale(lines) {
-  const [shortest, longest] = d3.extent(lines, ({ values }) => values.at(-1)[0]);
+  const longest = d3.max(lines, ({ values }) => values.at(-1)[0]);
+  const earliest = d3.min(lines, ({ values }) => settlingIteration(values));
   const shared = { domain: [0, Math.max(longest, 1)], inset: 6 };
-  if (longest > 100 && longest > 10 * shortest) {
+  if (longest > 100 && longest > 20 * earliest) {
     const ticks = [0, ...d3.range(Math.floor(Math.log10(longest)) + 1).map((p) => 10 ** p)];
     return { ...shared, type: "symlog", ticks, label: "Iteration (log scale)" };
   }
   const ticks = d3.ticks(...shared.domain, 5).filter(Number.isInteger);
   return { ...shared, ticks, label: "Iteration" };
+}
+
+/** Where a line has come nine tenths of its way up or down the chart. */
+function settlingIteration(values) {
+  const distance = ([, value]) => Math.abs(Math.log(value) - Math.log(values[0][1]));
+  const whole = distance(values.at(-1));
+  return values.find((pair) => distance(pair) >= 0.9 * whole)[0];
 }
 
 function costDomain(lines) {

@@ -15,7 +15,8 @@ export function canDrawFit(model, diagnostics) {
   const [input, ...others] = model.inputs;
   if (!input || others.length || !Object.hasOwn(diagnostics.inputs, input.name)) return false;
   const levels = levelsOf(input);
-  return levels ? levels.length <= MOST_LEVELS && !model.classes : input.type !== "text";
+  if (!levels) return input.type !== "text";
+  return levels.length <= MOST_LEVELS && !model.classes && input.type !== "timestamp";
 }
 
 export function fitCard(model, diagnostics, signal) {
@@ -52,7 +53,8 @@ async function fitChart(model, diagnostics, signal) {
 
 /** From a value as the API has it to its place on the axis. */
 function placeOn(input) {
-  if (levelsOf(input)) return String;
+  if (input.type === "boolean") return (value) => String(Boolean(value));
+  if (input.levels) return String;
   if (input.type !== "timestamp") return Number;
   return (value) => new Date(typeof value === "number" ? value * DAY_MS : value);
 }

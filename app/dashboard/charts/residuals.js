@@ -85,7 +85,8 @@ export function probabilityCard(model, rows) {
     members: isBinary ? rows.filter((one) => one.actual === index) : rows,
   }));
   const label = `Probability given to ${isBinary ? model.classes[1] : "the actual class"}`;
-  const bins = { x: "fitted", domain: [0, 1], thresholds: d3.range(1, 20).map((n) => n / 20) };
+  // A probability of exactly 1 belongs in the last bin.
+  const bins = { x: (one) => Math.min(one.fitted, 0.999), thresholds: d3.ticks(0, 1, 20) };
   const histogram = ({ members, colour }) =>
     Plot.rectY(members, Plot.binX({ y2: "count" }, { ...bins, fill: colour, fillOpacity: 0.6 }));
   const options = () => ({

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { count, number } from "../lib/format.js";
 import { card } from "../parts/page.js";
 import { browsableTable } from "../parts/table.js";
-import { chart, INK, legend, logScale, seriesColour, tooltip } from "./chart.js";
+import { caption, chart, INK, legend, logScale, seriesColour, tooltip } from "./chart.js";
 
 const COLUMNS = [
   ["degree", "Degree"],
@@ -64,7 +64,7 @@ function options(lines, along, best) {
         Plot.dot(tried, { ...at, fill: colour, r: tried.length > 20 ? 2 : 3.5 }),
       ]),
       Plot.dot([best], { ...at, stroke: INK, r: 8 }),
-      Plot.text([best], { ...at, text: () => "best", dy: -17, fill: INK }),
+      caption([best], "best", at),
       tooltip(all, { ...at, title }),
     ],
   };

@@ -4,11 +4,13 @@ import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { card } from "../parts/page.js";
-import { chart, INK, legend, seriesColour, tooltip } from "./chart.js";
+import { caption, chart, legend, seriesColour, tooltip } from "./chart.js";
 
 const CONTOURS = 12;
 // Iterates that are closer than this share of the frame are drawn as one.
 const LEAST_STEP = 0.018;
+// Mini-batches jitter around the minimum for ever, and would bury it.
+const MOST_DOTS = 60;
 // A path ends this many frames away, where it is long out of sight.
 const FARTHEST = 100;
 
@@ -23,7 +25,7 @@ export function surfaceCard() {
   let drawing = null;
   const key = h("div");
   const plot = chart("Contours of the cost, with the path of descent", () => options(drawing));
-  const hint = "Each ring is one cost, and darker is lower. Each dot is a step.";
+  const hint = "Rings of equal cost around the minimum. A circle marks the last step.";
   const element = card({ title: "Cost surface", hint }, plot, key);
   element.hidden = true;
 
@@ -51,7 +53,7 @@ function options({ surface, paths }) {
   // The run with the fewest steps goes on top, where the others cannot bury it.
   const layers = d3.sort(paths, ({ steps }) => -steps.length);
   const starts = paths.flatMap(({ steps }) => (steps.length > 1 ? [steps[0]] : []));
-  const halo = { fill: INK, stroke: "var(--card)", strokeWidth: 3 };
+
   return {
     x: { domain: d3.extent(x), label: names[0], grid: false },
     y: { domain: d3.extent(y), label: names[1], grid: false },
@@ -59,7 +61,7 @@ function options({ surface, paths }) {
     marks: [
       contours(surface),
       layers.map(pathMarks),
-      Plot.text(starts, { x: "x", y: "y", text: () => "start", dy: -12, ...halo }),
+      caption(starts, "start", { x: "x", y: "y", dx: -22, dy: 0 }),
       tooltip(tips, { x: "x", y: "y", title, clip: false }),
     ],
   };
@@ -81,9 +83,9 @@ function contours({ x, y, cost }) {
     y2: y.at(-1) + halfY,
     thresholds: d3.range(CONTOURS).map((ring) => (ring + 0.5) / CONTOURS),
     fill: "var(--contour)",
-    fillOpacity: 0.05,
-    stroke: "var(--contour)",
-    strokeOpacity: 0.4,
+    fillOpacity: 0.08,
+    stroke: "var(--line-strong)",
+    strokeOpacity: 0.7,
   });
 }
 
@@ -91,8 +93,20 @@ function pathMarks({ steps, colour }) {
   const at = { x: "x", y: "y" };
   return [
     Plot.line(steps, { ...at, stroke: colour, strokeWidth: 1.5 }),
-    Plot.dot(steps, { ...at, fill: colour, r: 3, stroke: "var(--card)", strokeWidth: 0.75 }),
-    Plot.dot(steps.slice(-1), { ...at, stroke: colour, r: 7, strokeWidth: 2 }),
+    Plot.dot(steps.slice(0, MOST_DOTS), {
+      ...at,
+      fill: colour,
+      r: 3,
+      stroke: "var(--card)",
+      strokeWidth: 0.75,
+    }),
+    Plot.dot(steps.slice(-1), {
+      ...at,
+      stroke: colour,
+      fill: "var(--card)",
+      r: 5,
+      strokeWidth: 2.5,
+    }),
   ];
 }
 

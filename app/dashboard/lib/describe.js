@@ -37,6 +37,12 @@ export function specTraits(spec) {
   return [...traits, spec.target_transform && "log target"].filter(Boolean);
 }
 
+/** Such as ["price from sqft", "ridge 0.1"]. */
+export function specSummary(spec) {
+  const [features, ...others] = specTraits(spec);
+  return [`${spec.target} from ${features}`, ...others];
+}
+
 function featurizerTrait({ featurizer, inputs }) {
   const { kind, degree, features, hidden } = featurizer;
   if (kind === "custom") return brief(features, "features");

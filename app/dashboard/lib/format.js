@@ -9,15 +9,26 @@ const whole = d3.format(",.0f");
 export function number(value, digits = 4) {
   if (value === null || value === undefined) return NONE;
   const size = Math.abs(value);
-  if (size !== 0 && (size < 1e-4 || size >= 1e9)) return d3.format(`.${digits - 1}~e`)(value);
+  if (size !== 0 && (size < 1e-4 || size >= 1e9)) return scientific(value, digits);
   return size >= 10 ** (digits - 1) ? whole(value) : d3.format(`,.${digits}~r`)(value);
 }
 
-/** For an axis, where room is short: 1.5M, 0.02, 1e+15. Years stay as they are. */
+function scientific(value, digits) {
+  return d3
+    .format(`.${digits - 1}~e`)(value)
+    .replace("+", "");
+}
+
+/** A value from a table. Four digits may be a year, which takes no comma. */
+export function cellNumber(value) {
+  return Math.abs(value) < 1e4 ? number(value, 5).replace(",", "") : number(value, 5);
+}
+
+/** For an axis, where room is short: 1.5M, 0.02, 2e9. Years stay as they are. */
 export function tick(value) {
   const size = Math.abs(value);
-  if (size !== 0 && (size < 1e-3 || size >= 1e12)) return d3.format(".3~e")(value);
-  return size >= 1e4 ? d3.format(".5~s")(value).replace("G", "B") : d3.format(".6~r")(value);
+  if (size !== 0 && (size < 1e-3 || size >= 1e9)) return scientific(value, 5);
+  return size >= 1e4 ? d3.format(".5~s")(value) : d3.format(".6~r")(value);
 }
 
 export function pValue(value) {
@@ -58,5 +69,5 @@ export function timestamp(iso) {
 }
 
 export function shortId(id) {
-  return id.length > 16 ? id.slice(0, 8) : id;
+  return /^[0-9a-f]+$/.test(id) ? id.slice(0, 8) : id;
 }

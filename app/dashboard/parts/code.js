@@ -26,16 +26,21 @@ export function curlBlock(path, body) {
   const lines = [
     `curl ${shellQuoted(apiUrl(path))}`,
     savedKey() && '-H "Authorization: Bearer $FITLINE_KEY"',
-    `-d ${shellQuoted(fieldPerLine(body))}`,
+    `-d ${shellQuoted(`{\n    ${jsonFields(body).join(",\n    ")}\n  }`)}`,
   ];
   return codeBlock(lines.filter(Boolean).join(" \\\n  "), "The request as curl");
 }
 
-function fieldPerLine(body) {
-  const fields = Object.entries(body)
+/** An object's fields as JSON, with spaces at which a long line can wrap. Null is the default. */
+function jsonFields(object) {
+  return Object.entries(object)
     .filter(([, value]) => value !== undefined && value !== null)
-    .map(([name, value]) => `    "${name}": ${JSON.stringify(value)}`);
-  return `{\n${fields.join(",\n")}\n  }`;
+    .map(([name, value]) => `${JSON.stringify(name)}: ${json(value)}`);
+}
+
+function json(value) {
+  if (Array.isArray(value)) return `[${value.map(json).join(", ")}]`;
+  return value instanceof Object ? `{${jsonFields(value).join(", ")}}` : JSON.stringify(value);
 }
 
 function shellQuoted(text) {

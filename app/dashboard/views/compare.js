@@ -17,6 +17,9 @@ import { table } from "../parts/table.js";
 const COST_FIELDS = ["dataset", "target", "target_transform", "filter", "missing", "weights"];
 const SURFACE_FIELDS = [...COST_FIELDS, "inputs", "featurizer", "intercept", "penalty"];
 
+// Red is kept for a run that diverged, so the colours near it come last.
+const COLOUR_ORDER = [0, 2, 4, 5, 6, 7, 3, 1];
+
 const COLUMNS = [
   {
     title: "Run",
@@ -24,11 +27,16 @@ const COLUMNS = [
     cell: ({ run, colour, label }) => [swatch(colour), link(label, href(["runs", run.id]))],
   },
   { title: "Status", cell: ({ run }) => runBadge(run) },
-  { title: "Iterations", kind: "number", cell: ({ points }) => number(points.at(-1)?.iteration) },
-  { title: "Last cost", kind: "number", cell: ({ points }) => number(points.at(-1)?.cost, 6) },
-  { title: "Took", kind: "number", cell: ({ run }) => runTime(run) },
+  {
+    title: "Iterations",
+    kind: "number optional",
+    cell: ({ points }) => number(points.at(-1)?.iteration),
+  },
+  { title: "Last cost", kind: "number", cell: ({ points }) => number(points.at(-1)?.cost, 5) },
+  { title: "Took", kind: "number optional", cell: ({ run }) => runTime(run) },
   {
     title: "Model",
+    kind: "number optional",
     cell: ({ run }) => (run.model ? link(runName(run), href(["models", run.model])) : number(null)),
   },
 ];
@@ -96,10 +104,13 @@ function labelled(histories) {
   const traits = histories.map(({ run }) => specTraits(run.spec));
   const isShared = (trait) => traits.every((list) => list.includes(trait));
   const labels = traits.map((list) => list.filter((trait) => !isShared(trait)).join(", "));
+  const diverged = histories.find(({ run }) => run.error?.code === "diverged");
+  const colourOf = (history, index) =>
+    history === diverged ? "var(--bad)" : seriesColour(COLOUR_ORDER[index]);
   return histories.map((history, index) => {
     const own = labels[index];
     const isTelling = own && labels.indexOf(own) === labels.lastIndexOf(own);
     const label = isTelling ? own : [runName(history.run), own].filter(Boolean).join(", ");
-    return { ...history, label, colour: seriesColour(index) };
+    return { ...history, label, colour: colourOf(history, index) };
   });
 }

@@ -3,7 +3,7 @@
 import { get } from "../lib/api.js";
 import { datasetName } from "../lib/describe.js";
 import { fill, h } from "../lib/dom.js";
-import { count, moment, NONE, number, percent, timestamp } from "../lib/format.js";
+import { cellNumber, count, moment, NONE, number, percent, timestamp } from "../lib/format.js";
 import { href, remember } from "../lib/routes.js";
 import { deleteButton } from "../parts/confirm.js";
 import { badge, card, errorNotice, link, linkButton, notices, page } from "../parts/page.js";
@@ -37,7 +37,10 @@ export async function datasetView({ parts: [id], query, signal }) {
     { title: datasetName(dataset), subtitle, actions },
     notices(dataset.notes, "info"),
     await rowsCard(dataset, Number(query.get("row")) || 1, signal),
-    card({ title: "Columns" }, profiles(dataset)),
+    card(
+      { title: "Columns", hint: "A dot marks the mean, between the least and the greatest." },
+      profiles(dataset),
+    ),
     card({ title: "Add rows", hint: moreHint }, uploadForm({ base: dataset, signal })),
   );
 }
@@ -112,7 +115,7 @@ function profiles({ columns: rows, rows: total }) {
 function figure(column, name) {
   const value = column[name];
   if (value === null || column.type === "boolean") return NONE;
-  return column.type === "timestamp" ? value.slice(0, 10) : number(value, 5);
+  return column.type === "timestamp" ? value.slice(0, 10) : cellNumber(value);
 }
 
 /** For numbers and times, where the mean lies in the range: far to one side means skew. */

@@ -13,7 +13,7 @@ import { listTable } from "../parts/table.js";
 const COLUMNS = [
   { title: "Name", kind: "name", cell: ({ name }) => link(name, href(["models", name])) },
   { title: "Live version", kind: "number optional", cell: ({ version }) => number(version) },
-  { title: "Predicts", kind: "wraps", cell: ({ target }) => target },
+  { title: "Predicts", kind: "wraps optional", cell: ({ target }) => target },
   { title: "Inputs", kind: "number optional", cell: ({ inputs }) => number(inputs.length) },
   { title: "Training", cell: (model) => score(model.metrics) },
   { title: "Validation", kind: "optional", cell: (model) => score(model.validation_metrics) },

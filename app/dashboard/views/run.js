@@ -4,7 +4,7 @@ import { costCard } from "../charts/costs.js";
 import { searchCard } from "../charts/search.js";
 import { fetchSurface, surfaceCard } from "../charts/surface.js";
 import { get, request } from "../lib/api.js";
-import { hasEnded, runName, runTime, specTraits, trainAgainHref } from "../lib/describe.js";
+import { hasEnded, runName, runTime, specSummary, trainAgainHref } from "../lib/describe.js";
 import { fill, h } from "../lib/dom.js";
 import { moment, number } from "../lib/format.js";
 import { href } from "../lib/routes.js";
@@ -60,8 +60,7 @@ export async function runView({ parts: [id], signal }) {
   }).catch(report);
 
   const subtitle = [
-    `Predicts ${spec.target}`,
-    ...specTraits(spec),
+    ...specSummary(spec),
     link("its dataset", href(["datasets", spec.dataset])),
     moment(created),
   ];

@@ -2,9 +2,9 @@
 
 import { MOST_SERIES } from "../charts/chart.js";
 import { get, nullIfGone } from "../lib/api.js";
-import { hasEnded, runName, runTime, specTraits } from "../lib/describe.js";
+import { hasEnded, runName, runTime, specSummary } from "../lib/describe.js";
 import { fill, h } from "../lib/dom.js";
-import { moment, number } from "../lib/format.js";
+import { moment, number, shortId } from "../lib/format.js";
 import { go, href, remember } from "../lib/routes.js";
 import { poll } from "../lib/timing.js";
 import { datasetChoices } from "../parts/datasets.js";
@@ -21,7 +21,8 @@ export async function runsView({ query, signal }) {
   );
   const datasets = await datasetChoices(signal, filters.dataset);
   const picker = runPicker(query.getAll("pick"));
-  const columns = [picker.column, ...runColumns(new Map(datasets), liveCells(signal))];
+  const names = new Map(datasets.map(([id, , name]) => [id, name]));
+  const columns = [picker.column, ...runColumns(names, liveCells(signal))];
   const list = await listTable({ label: "Runs", columns, path: ["runs"], query: filters, signal });
   const newRun = () => linkButton("New run", href(["train"], filters), "primary");
   const isFiltered = Object.values(filters).some(Boolean);
@@ -82,12 +83,12 @@ function runPicker(ids) {
   return { picked, compare, column: { title, kind: "pick", cell } };
 }
 
-function runColumns(datasetLabels, live) {
+function runColumns(datasetNames, live) {
   const name = (run) => [
     link(runName(run), href(["runs", run.id])),
-    h("p", { class: "hint" }, dotted([run.spec.target, ...specTraits(run.spec)])),
+    h("p", { class: "hint" }, dotted(specSummary(run.spec))),
   ];
-  const dataset = ({ spec }) => datasetLabels.get(spec.dataset) ?? number(null);
+  const dataset = ({ spec }) => datasetNames.get(spec.dataset) ?? shortId(spec.dataset);
   return [
     { title: "Run", kind: "name", cell: name },
     { title: "Status", cell: live(runBadge) },

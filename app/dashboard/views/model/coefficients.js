@@ -21,7 +21,7 @@ const BASICS = [
 ];
 
 const inference = (statistic) => [
-  { title: "95% interval", kind: "number", cell: intervalText },
+  { title: "95% interval", kind: "number wraps", cell: intervalText },
   { title: "Against zero", kind: "optional", cell: intervalGauge },
   { title: "Standard error", kind: "number optional", cell: (one) => number(one.std_error) },
   {
@@ -32,7 +32,7 @@ const inference = (statistic) => [
   },
   {
     title: "p-value",
-    kind: "number",
+    kind: "number optional",
     cell: (one) => pValue(one.p_value),
     sortBy: (one) => one.p_value,
   },
@@ -47,7 +47,11 @@ export function coefficientsCard({ coefficients: rows, classes }) {
     " or before convergence.";
   return card(
     { title: "Coefficients", hint: units + (hasErrors ? "" : why) },
-    browsableTable({ label: "Coefficients", columns, rows, nameOf: coefficientName }),
+    h(
+      "div",
+      { class: !hasErrors && "slim" },
+      browsableTable({ label: "Coefficients", columns, rows, nameOf: coefficientName }),
+    ),
   );
 }
 

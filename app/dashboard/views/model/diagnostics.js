@@ -16,7 +16,11 @@ const SIGNIFICANCE = 0.05;
 const TEST_COLUMNS = [
   { title: "Assumption", kind: "name", cell: (test) => test.assumption },
   { title: "Verdict", cell: verdict },
-  { title: "Test", kind: "optional", cell: (test) => test.name },
+  {
+    title: "Test",
+    kind: "optional",
+    cell: (test) => test.name.replaceAll("_", "–").replace(/\b\w/g, (c) => c.toUpperCase()),
+  },
   { title: "Statistic", kind: "number optional", cell: (test) => number(test.statistic) },
   { title: "p-value", kind: "number", cell: (test) => pValue(test.p_value) },
 ];
@@ -57,7 +61,7 @@ function verdict({ p_value: p }) {
 }
 
 function evaluationCard(model, datasets, signal) {
-  const dataset = select(datasets);
+  const dataset = select(datasets, model.dataset);
   const result = h("div", { class: "stack", role: "status" });
 
   async function evaluate() {

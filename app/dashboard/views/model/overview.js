@@ -2,7 +2,7 @@
 
 import { confusionCard } from "../../charts/confusion.js";
 import { canDrawFit, fitCard } from "../../charts/fit.js";
-import { actualCard, sampleRows } from "../../charts/residuals.js";
+import { actualCard, residualCard, sampleRows } from "../../charts/residuals.js";
 import { metricsAmong } from "../../lib/metrics.js";
 import { codeBlock } from "../../parts/code.js";
 import { card, columns, stats } from "../../parts/page.js";
@@ -23,14 +23,20 @@ export async function overviewTab({ model, signal }) {
     stats(headlines.map(figure)),
     card({ title: "Equation" }, codeBlock(model.equation, "The equation")),
     columns(
-      diagnostics && canDrawFit(model, diagnostics) && fitCard(model, diagnostics, signal),
-      diagnostics && !classes && actualCard(model, sampleRows(diagnostics)),
+      diagnostics && plots(model, diagnostics, signal),
       classes && confusionCard("Confusion matrix", classes, metrics),
       classes && validation && confusionCard("Confusion in validation", classes, validation),
     ),
     coefficientsCard(model),
     metricsCard(model),
   ];
+}
+
+function plots(model, diagnostics, signal) {
+  const fit = canDrawFit(model, diagnostics) && fitCard(model, diagnostics, signal);
+  if (model.classes) return fit;
+  const rows = sampleRows(diagnostics);
+  return [fit, actualCard(model, rows), !fit && residualCard(model, rows)];
 }
 
 function metricsCard({ metrics, validation_metrics: validation, target_transform: transform }) {

@@ -3,7 +3,7 @@
 import { get, request, send } from "../../lib/api.js";
 import { hasIntervals, modelRef } from "../../lib/describe.js";
 import { fill, h, saveFile } from "../../lib/dom.js";
-import { DAY_MS, number } from "../../lib/format.js";
+import { cellNumber, count, DAY_MS, timestamp } from "../../lib/format.js";
 import { objectOption, remember } from "../../lib/routes.js";
 import { curlBlock } from "../../parts/code.js";
 import { field, form, numberOrText, select, submitButton, textInput } from "../../parts/form.js";
@@ -53,7 +53,10 @@ export async function predictTab({ model, query, signal }) {
   if (shared) setTimeout(() => rowForm.isConnected && rowForm.requestSubmit());
   const hint = row && !shared && "Filled in from the dataset's first row.";
   return [
-    columns(card({ title: "Inputs", hint }, rowForm), card({ title: "Prediction" }, result)),
+    columns(
+      card({ title: count(controls.length, "input"), hint }, rowForm),
+      card({ title: "Prediction" }, result),
+    ),
     columns(card({ title: "The same request" }, curl), fileCard(model, signal)),
   ];
 }
@@ -77,7 +80,7 @@ function inputControl(input, value) {
   const levels = input.levels ?? (type === "boolean" ? [false, true] : null);
   const control = levels
     ? select([["", "(missing)"], ...levels.map(String)], String(value ?? ""))
-    : textInput(value);
+    : textInput(type === "timestamp" ? timestamp(String(value ?? "")) : value);
 
   function read() {
     if (control.value.trim() === "") return null;
@@ -92,7 +95,7 @@ function inputControl(input, value) {
 function rangeHint({ type, min, max }) {
   if (min === undefined) return null;
   const day = (days) => new Date(days * DAY_MS).toISOString().slice(0, 10);
-  const show = type === "timestamp" ? day : (value) => number(value, 5);
+  const show = type === "timestamp" ? day : cellNumber;
   return `Seen: ${show(min)} to ${show(max)}`;
 }
 

@@ -77,7 +77,7 @@ function sideBySide(picked) {
   const columns = (title) => [
     { title, kind: "name first", cell: (row) => row.name },
     ...versions.map((one) => ({
-      title: `Version ${one.version}${one.live ? " (live)" : ""}`,
+      title: [`Version ${one.version}`, one.live && h("p", { class: "hint" }, "live")],
       kind: "number",
       cell: (row) => row.text(one),
     })),

@@ -7,12 +7,13 @@ import { button } from "../../parts/page.js";
 
 const MANY = 12;
 
-/** `read(values)` is undefined when all are ticked, which leaves the choice to the service. */
-export function columnPicker(columns, chosen) {
-  const options = columns.map(({ name, type }) => {
-    const box = checkbox(!Array.isArray(chosen) || chosen.includes(name));
+/** `read(values)` is undefined when all are ticked, as that is what the service does anyway. */
+export function columnPicker({ columns, rows }, chosen) {
+  const options = columns.map(({ name, type, distinct }) => {
+    const isIdentifier = type === "text" && distinct > Math.max(10, rows / 2);
+    const box = checkbox(Array.isArray(chosen) ? chosen.includes(name) : !isIdentifier);
     const words = [h("span", { title: name }, name), type !== "number" && h("small", {}, type)];
-    return { name, box, label: h("label", { class: "check" }, box, words) };
+    return { name, isIdentifier, box, label: h("label", { class: "check" }, box, words) };
   });
   const tally = h("span", { class: "muted" });
   const search = textInput("", {
@@ -35,7 +36,9 @@ export function columnPicker(columns, chosen) {
     const offered = options.filter(isOffered);
     const ticked = offered.filter(({ box }) => box.checked).map(({ name }) => name);
     tally.textContent = `${number(ticked.length)} of ${number(offered.length)}`;
-    return ticked.length < offered.length ? ticked : undefined;
+    return offered.every(({ box, isIdentifier }) => box.checked && !isIdentifier)
+      ? undefined
+      : ticked;
   }
 
   const tools = [

@@ -24,7 +24,7 @@ export const CONTROLS = {
     const element = checkbox(value);
     return { element, read: () => element.checked };
   },
-  columns: ({ columns }, value) => columnPicker(columns, value),
+  columns: ({ dataset }, value) => columnPicker(dataset, value),
 };
 
 function typed(element, parse) {

@@ -24,12 +24,13 @@ function numeric(path, label, more = {}) {
 }
 
 /** `datasets` are [id, label] pairs. */
-export function sectionsFor(columns, datasets) {
+export function sectionsFor(dataset, datasets) {
+  const { columns } = dataset;
   const named = (list) => list.map((column) => [column.name, column.name]);
   const numbers = named(columns.filter((column) => column.type === "number"));
   return [
     { title: "Data", fields: data(named(columns), datasets) },
-    { title: "Features", fields: features(columns) },
+    { title: "Features", fields: features(dataset) },
     { title: "Solver", fields: SOLVER },
     { title: "Penalty and validation", fields: [...PENALTY, ...validation(datasets)] },
     { title: "Model", fields: MODEL },
@@ -42,7 +43,7 @@ const data = (names, datasets) => [
   choice("target", "Target", [["", "Choose a column"], ...names], { hint: "What to predict." }),
 ];
 
-const features = (columns) => [
+const features = (dataset) => [
   choice("featurizer.kind", "Featurizer", [
     ["linear", "Linear: each input as it is"],
     ["polynomial", "Polynomial"],
@@ -83,8 +84,8 @@ const features = (columns) => [
     path: "inputs",
     label: "Inputs",
     type: "columns",
-    columns,
-    hint: "With all of them ticked, text that looks like an identifier is left out.",
+    dataset,
+    hint: "Text that looks like an identifier starts unticked.",
     when: is("featurizer.kind", "linear", "polynomial", "learned"),
   },
 ];

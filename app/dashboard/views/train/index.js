@@ -27,7 +27,7 @@ export async function trainView({ query, signal }) {
   return page(
     { title: TITLE, subtitle: "Only the dataset and the target are needed." },
     asked.dataset && !wanted && notice({ detail: gone }),
-    runForm(sectionsFor(dataset.columns, datasets), { ...asked, dataset: dataset.id }, signal),
+    runForm(sectionsFor(dataset, datasets), { ...asked, dataset: dataset.id }, signal),
   );
 }
 

@@ -1,0 +1,210 @@
+"""The dashboard as people use it. Every test also checks for console errors and outside calls."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from tests.support import ENDLESS, body, finish, houses, predict, submit, train, unique, upload
+
+expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
+
+MARKUP = "<b>price</b>"
+PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
+
+
+@pytest.fixture(scope="module")
+def dataset(api):
+    return upload(api, houses(), name="houses")
+
+
+def drop(page, name, text):
+    transfer = page.evaluate_handle(
+        """([name, text]) => {
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([text], name));
+            return transfer;
+        }""",
+        [name, text],
+    )
+    page.get_by_text("Drop a table here").dispatch_event("drop", {"dataTransfer": transfer})
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).last.click()
+
+
+def follow(page, name):
+    page.get_by_role("link", name=name, exact=True).click()
+
+
+def control(page, label):
+    return page.get_by_label(label, exact=True)
+
+
+def chart(page, name):
+    return page.get_by_role("img", name=name).locator("svg")
+
+
+def lines(page, name):
+    return chart(page, name).locator("[aria-label=line] path")
+
+
+def shown_request(page):
+    command = page.get_by_role("region", name="The request as curl").inner_text()
+    return json.loads(shlex.split(command)[-1])
+
+
+def descent(rate, **options):
+    return {"kind": "gradient_descent", "learning_rate": rate, **options}
+
+
+def test_from_a_dropped_file_to_a_prediction(visit, service, api):
+    table, name = houses(), unique()
+    rows = [f"{sqft},{price}" for sqft, price in zip(table["sqft"], table["price"], strict=True)]
+    page = visit(service)
+
+    drop(page, "<i>homes.csv", "\n".join([f"sqft,{MARKUP}", *rows]))
+    expect(page.get_by_role("heading", name="<i>homes")).to_be_visible()
+    expect(page.get_by_role("columnheader", name=MARKUP)).to_be_visible()
+
+    follow(page, "Train a model")
+    control(page, "Target").select_option(MARKUP)
+    control(page, "Solver").select_option("gradient_descent")
+    control(page, "Learning rate").fill("0.3")
+    control(page, "Model name").fill(name)
+    assert shown_request(page)["solver"] == descent(0.3)
+    press(page, "Train")
+    expect(page.get_by_text("succeeded", exact=True)).to_be_visible()
+    expect(lines(page, "The cost at each iteration")).to_have_count(1)
+    expect(lines(page, "Contours of the cost")).to_have_count(1)
+
+    follow(page, "Open the model")
+    expect(page.get_by_role("region", name="The equation")).to_contain_text(MARKUP)
+    expect(chart(page, "with the fitted curve").locator("[aria-label=area] path")).to_be_visible()
+    expect(chart(page, "Actual against predicted").locator("circle")).to_have_count(len(rows))
+    expect(page.locator("main b, main i")).to_have_count(0)
+
+    follow(page, "Diagnostics")
+    expect(chart(page, "Residuals").locator("circle")).to_have_count(len(rows))
+    expect(chart(page, "Normal quantiles").locator("circle")).to_have_count(len(rows))
+
+    follow(page, "Predict")
+    control(page, "sqft").fill("1650")
+    control(page, "sqft").press("Enter")
+    [price] = predict(api, name, [{"sqft": 1650}])["predictions"]
+    expect(page.locator("output")).to_have_text(f"{price:,.0f}")
+    # The address alone brings the same answer back.
+    page.reload()
+    expect(page.locator("output")).to_have_text(f"{price:,.0f}")
+
+
+def test_an_ambiguous_file_asks_for_the_option_that_settles_it(visit, service):
+    page = visit(service, refusals=[422])
+    drop(page, "days.csv", "day,sales\n01/02/2024,5\n03/04/2024,7\n")
+    expect(control(page, "Date order")).to_be_focused()
+    expect(control(page, "Date order")).to_have_accessible_description(re.compile("01/02/2024"))
+    control(page, "Date order").select_option("dmy")
+    press(page, "Upload again")
+    expect(page.get_by_role("region", name="Rows")).to_contain_text("2024-04-03")
+
+
+def test_the_form_shows_an_error_beside_its_field_and_keeps_its_state(visit, service, dataset):
+    page = visit(service, f"#/train?dataset={dataset['id']}", refusals=[422])
+    control(page, "Target").select_option("price")
+    control(page, "beds").uncheck()
+    control(page, "Featurizer").select_option("polynomial")
+    control(page, "Degree").fill("99")
+    control(page, "Penalty").select_option("lasso")
+    press(page, "Train")
+    expect(control(page, "Degree")).to_be_focused()
+    expect(control(page, "Degree")).to_have_accessible_description(re.compile("30"))
+
+    control(page, "Degree").fill("1, 2")
+    control(page, "Degree").blur()
+    page.reload()
+    assert shown_request(page) == {
+        "dataset": dataset["id"],
+        "target": "price",
+        "inputs": ["sqft", "frame"],
+        "featurizer": {"kind": "polynomial", "degree": [1, 2]},
+        "penalty": {"strength": "auto", "l1_ratio": 1},
+    }
+    press(page, "Train")
+    expect(lines(page, "Validation cost against strength")).to_have_count(2)
+
+
+def test_a_run_is_drawn_as_it_goes_and_can_be_cancelled(visit, service, api, dataset):
+    run = submit(api, dataset, "price", solver=ENDLESS)
+    try:
+        page = visit(service, f"#/runs/{run['id']}")
+        expect(lines(page, "The cost at each iteration")).to_have_count(1)
+        iterations = page.locator("dt:text-is('Iterations') + dd")
+        expect(iterations).not_to_have_text(iterations.inner_text())
+        press(page, "Cancel run")
+        expect(page.get_by_text("cancelled", exact=True)).to_be_visible()
+    finally:
+        api.post(f"/runs/{run['id']}/cancel")
+
+
+def test_learning_rates_are_overlaid(visit, service, api, dataset):
+    name = unique()
+    for rate in (0.0001, 0.3, 2.5):
+        finish(api, dataset, "price", inputs=["sqft"], solver=descent(rate), model=name)
+    page = visit(service, f"#/runs?model={name}")
+    boxes = page.get_by_role("checkbox")
+    expect(boxes).to_have_count(3)
+    for box in boxes.all():
+        box.check()
+    press(page, "Compare 3")
+    expect(lines(page, "The cost at each iteration")).to_have_count(3)
+    expect(lines(page, "Contours of the cost")).to_have_count(3)
+    expect(page.get_by_role("row", name="learning rate 2.5")).to_contain_text("diverged")
+    expect(page.get_by_role("row", name="learning rate 0.0001")).to_contain_text("not converged")
+
+
+def test_versions_are_compared_and_promoted(visit, service, api, dataset):
+    name = unique()
+    train(api, dataset, "price", inputs=["sqft"], model=name)
+    train(api, dataset, "price", inputs=["sqft", "beds"], model=name)
+    page = visit(service, f"#/models/{name}/versions")
+    beds = page.get_by_role("row", name="beds").get_by_role("cell")
+    expect(beds).to_have_text(["beds", "–", re.compile(r"\d")])
+    press(page, "Promote")
+    assert body(api.get(f"/models/{name}"))["version"] == 1
+    press(page, "Promote")
+    expect(page.get_by_role("heading", name=f"{name}:2", exact=True)).to_be_visible()
+    assert body(api.get(f"/models/{name}"))["version"] == 2
+
+
+def test_a_classifier_on_a_phone(visit, service, api, dataset):
+    ref = train(api, dataset, "frame")["model"]
+    confusion = body(api.get(f"/models/{ref}"))["metrics"]["confusion"]
+    page = visit(service, f"#/models/{ref}", **PHONE)
+    counts = page.get_by_role("region", name="Confusion matrix").locator("td.shaded")
+    expect(counts).to_have_text([str(count) for row in confusion for count in row])
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
+
+    follow(page, "Predict")
+    press(page, "Predict")
+    [label] = predict(api, ref, [shown_request(page)["rows"][0]])["predictions"]
+    expect(page.locator("output")).to_have_text(label)
+
+
+def test_the_key_is_asked_for_and_stays_out_of_addresses(visit, start_service):
+    service = start_service(FITLINE_API_KEYS="open-sesame", FITLINE_TRAINERS=1)
+    run = train(service.api, upload(service.api, houses()), "price", solver=descent(0.3))
+    page = visit(service, f"#/runs/{run['id']}", refusals=[401])
+    addresses = []
+    page.on("request", lambda request: addresses.append(request.url))
+
+    expect(control(page, "API key")).to_be_focused()
+    page.keyboard.type("wrong\n")
+    expect(page.get_by_role("alert")).to_have_text("That key is not known.")
+    page.keyboard.type("open-sesame\n")
+    expect(lines(page, "The cost at each iteration")).to_have_count(1)
+    assert "open-sesame" not in " ".join([*addresses, page.url, page.content()])
+
+    press(page, "Forget key")
+    expect(control(page, "API key")).to_be_visible()
