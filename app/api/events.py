@@ -21,13 +21,22 @@ router = api_router("runs")
 # Bounds what is buffered for a slow subscriber.
 POINTS_PER_WRITE = 1_000
 EXAMPLE = 'event: cost\nid: 1:0\ndata: {"iteration":0,"cost":6.5e10,"gradient_norm":3.5e5}\n\n'
+EVENT = {
+    "type": "object",
+    "properties": {
+        "event": {"enum": ["status", "progress", "cost", "end"]},
+        "id": {"type": "string"},
+        "data": {"type": "string", "contentMediaType": "application/json"},
+    },
+}
+STREAM = {"content": {"text/event-stream": {"schema": EVENT, "example": EXAMPLE}}}
 
 
 @router.get(
     "/runs/{id}/events",
     summary="Stream a run's status, progress and costs",
     response_class=EventSourceResponse,
-    responses={200: {"content": {"text/event-stream": {"example": EXAMPLE}}}, **problems(404)},
+    responses={200: STREAM, **problems(404)},
 )
 async def stream_events(
     id: RunId,
