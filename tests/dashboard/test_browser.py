@@ -1,5 +1,6 @@
 """The dashboard as people use it. Every test also checks for console errors and outside calls."""
 
+import csv
 import json
 import re
 import shlex
@@ -33,6 +34,12 @@ def drop(page, name, text):
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).last.click()
+
+
+def download(page, button):
+    with page.expect_download() as started:
+        press(page, button)
+    return started.value.path()
 
 
 def follow(page, name):
@@ -84,6 +91,8 @@ def test_from_a_dropped_file_to_a_prediction(visit, service, api):
     expect(page.get_by_role("region", name="The equation")).to_contain_text(MARKUP)
     expect(chart(page, "with the fitted curve").locator("[aria-label=area] path")).to_be_visible()
     expect(chart(page, "Actual against predicted").locator("circle")).to_have_count(len(rows))
+    chart(page, "Actual against predicted").locator("circle").first.hover(force=True)
+    expect(chart(page, "Actual against predicted")).to_contain_text(f"Actual {MARKUP}: ")
     expect(page.locator("main b, main i")).to_have_count(0)
 
     follow(page, "Diagnostics")
@@ -176,6 +185,45 @@ def test_versions_are_compared_and_promoted(visit, service, api, dataset):
     press(page, "Promote")
     expect(page.get_by_role("heading", name=f"{name}:2", exact=True)).to_be_visible()
     assert body(api.get(f"/models/{name}"))["version"] == 2
+
+
+def test_a_model_is_exported_imported_and_given_a_file(visit, service, api, dataset):
+    ref, copy = train(api, dataset, "price", inputs=["sqft"])["model"], unique()
+    page = visit(service, f"#/models/{ref}/export")
+    press(page, "Show SQL")
+    expect(page.get_by_role("region", name="The model as SQL")).to_contain_text("SELECT")
+    exported = download(page, "Download JSON")
+
+    follow(page, "Models")
+    page.get_by_text("Import a model").click()
+    control(page, "File").set_input_files(exported)
+    control(page, "Name").fill(copy)
+    press(page, "Import")
+    expect(page.get_by_role("heading", name=f"{copy}:1")).to_be_visible()
+
+    follow(page, "Predict")
+    rows = {"name": "rows.csv", "mimeType": "text/csv", "buffer": b"sqft\n1650\n"}
+    control(page, "File of rows").set_input_files(rows)
+    [row] = csv.DictReader(download(page, "Download predictions").read_text().splitlines())
+    [price] = predict(api, ref, [{"sqft": 1650}])["predictions"]
+    assert float(row["prediction"]) == pytest.approx(price)
+
+
+def test_long_lists_come_a_page_at_a_time(visit, service, api):
+    table = upload(api, {"x": list(range(30)), "y": [x % 7 for x in range(30)]})
+    for _ in range(26):
+        train(api, table, "y")
+    page = visit(service, f"#/runs?dataset={table['id']}")
+    expect(page.get_by_role("checkbox")).to_have_count(25)
+    press(page, "Show more")
+    expect(page.get_by_role("checkbox")).to_have_count(26)
+    expect(page.get_by_role("button", name="Show more")).to_be_hidden()
+
+    page.goto(f"{service.url}/#/datasets/{table['id']}")
+    press(page, "Next")
+    page.reload()
+    first = page.get_by_role("region", name="Rows").locator("tbody tr").first
+    expect(first.get_by_role("cell")).to_have_text(["16", "15", "1"])
 
 
 def test_a_classifier_on_a_phone(visit, service, api, dataset):

@@ -1,6 +1,6 @@
 // Plots of a model's diagnostics: a sample of its training rows.
 
-import { count, number } from "../lib/format.js";
+import { count, number, percent } from "../lib/format.js";
 import { card } from "../parts/page.js";
 import { chart, cloud, INK, legend, seriesColour, tooltip } from "./chart.js";
 
@@ -88,10 +88,18 @@ export function probabilityCard(model, rows) {
   // A probability of exactly 1 belongs in the last bin.
   const bins = { x: (one) => Math.min(one.fitted, 0.999), thresholds: d3.ticks(0, 1, 20) };
   const histogram = ({ members, colour }) =>
-    Plot.rectY(members, Plot.binX({ y2: "count" }, { ...bins, fill: colour, fillOpacity: 0.6 }));
+    Plot.rectY(
+      members,
+      Plot.binX({ y2: "proportion" }, { ...bins, fill: colour, fillOpacity: 0.6 }),
+    );
   const options = () => ({
     x: { label, domain: [0, 1] },
-    y: { label: "Rows", zero: true },
+    // Shares, not counts, so that a rare class can be seen.
+    y: {
+      label: isBinary ? "Share of the class" : "Share of rows",
+      zero: true,
+      tickFormat: percent,
+    },
     marks: groups.map(histogram),
   });
   const aim = isBinary ? "The less the classes overlap, the better." : "Nearer to 1 is better.";

@@ -8,7 +8,7 @@ import { caption, chart, legend, seriesColour, tooltip } from "./chart.js";
 
 const CONTOURS = 12;
 // Iterates that are closer than this share of the frame are drawn as one.
-const LEAST_STEP = 0.018;
+const LEAST_STEP = 0.03;
 // Mini-batches jitter around the minimum for ever, and would bury it.
 const MOST_DOTS = 60;
 // A path ends this many frames away, where it is long out of sight.
@@ -25,7 +25,7 @@ export function surfaceCard() {
   let drawing = null;
   const key = h("div");
   const plot = chart("Contours of the cost, with the path of descent", () => options(drawing));
-  const hint = "Rings of equal cost around the minimum. A circle marks the last step.";
+  const hint = "Rings of equal cost. A circle marks the last step.";
   const element = card({ title: "Cost surface", hint }, plot, key);
   element.hidden = true;
 

@@ -116,7 +116,7 @@ function optionControl({ choices, list }) {
 }
 
 /** A real file input lies within, for the keyboard and for phones. */
-export function dropZone(prompt, hint, onFile) {
+function dropZone(prompt, hint, onFile) {
   const input = h("input", { type: "file", class: "unseen" });
   input.addEventListener("change", () => {
     const [file] = input.files;

@@ -12,8 +12,18 @@ import { followRun } from "../lib/run-events.js";
 import { throttled } from "../lib/timing.js";
 import { curlBlock } from "../parts/code.js";
 import { deleteButton } from "../parts/confirm.js";
-import { button, card, columns, errorNotice, link, linkButton } from "../parts/page.js";
-import { notice, notices, page, stats } from "../parts/page.js";
+import {
+  button,
+  card,
+  columns,
+  errorNotice,
+  link,
+  linkButton,
+  notice,
+  notices,
+  page,
+  stats,
+} from "../parts/page.js";
 import { runBadge } from "../parts/run-status.js";
 
 const REDRAW_MS = 150;
@@ -23,6 +33,7 @@ export async function runView({ parts: [id], signal }) {
   let state = { run: await get(["runs", id], { signal }), points: [], isConnected: true };
   const { spec, created_at: created } = state.run;
   const [status, messages, trouble, figures, search] = Array.from({ length: 5 }, slot);
+  const title = h("span");
   const actions = h("div", { class: "row" });
   const progress = h("progress", { max: 1, "aria-label": "Progress" });
   const costs = costCard();
@@ -42,6 +53,7 @@ export async function runView({ parts: [id], signal }) {
     const phase = [run.status, run.attempt, state.isConnected, points.length === 1].join();
     if (phase === drawnPhase) return;
     drawnPhase = phase;
+    fill(title, runName(run));
     fill(actions, runActions(run, report));
     fill(messages, runMessages(state));
     fill(search, run.candidates?.length > 0 && searchCard(run.candidates));
@@ -65,7 +77,7 @@ export async function runView({ parts: [id], signal }) {
     moment(created),
   ];
   return page(
-    { title: runName(state.run), badge: status, subtitle, actions },
+    { title, badge: status, subtitle, actions },
     progress,
     trouble,
     messages,
@@ -90,7 +102,7 @@ function runStats(run, last) {
         value: number(last.validation_cost, 6),
       },
     { label: "Gradient norm", value: number(last?.gradient_norm, 3) },
-    { label: "Took", value: runTime(run) },
+    hasEnded(run) && { label: "Took", value: runTime(run) },
   ]);
 }
 
