@@ -57,7 +57,7 @@ def rescaled(problem: Problem) -> Coordinates:
 
 
 def whitened(problem: Problem, ridge: float = 0) -> Coordinates:
-    """Uncorrelated features of unit size, in which the cost is about as steep in every direction."""
+    """Uncorrelated features of unit size, so the cost is about as steep in every direction."""
     summary = problem.summary
     if not ridge:
         weights = summary.inverse[:, summary.kept] * summary.weight**0.5
@@ -86,7 +86,7 @@ def _moments(problem: Problem, r: Floats) -> tuple[Floats, Floats]:
 
 
 def _centred(problem: Problem, weights: Floats) -> Floats:
-    """Sets the intercept's share from the shifted features' small means, which cancels no digits."""
+    """Sets the intercept's share from the shifted features' small means, losing no digits."""
     if problem.intercept:
         r = problem.summary.r
         weights[0, 1:] = -(r[0, 1:] / r[0, 0]) @ weights[1:, 1:]

@@ -109,8 +109,9 @@ def check_divergence(formulation: Formulation, solver: GradientDescent, descent:
     raw = ', or "standardize": true' if not solver.standardize else ""
     raise InvalidError(
         "diverged",
-        f"Gradient descent diverged at the learning rate {solver.learning_rate:g}: {bound}{batches} "
-        f"is {stable:.6g}. Use a lower `learning_rate`{raw}, or leave the rate out to have it tuned.",
+        f"Gradient descent diverged at the learning rate {solver.learning_rate:g}: "
+        f"{bound}{batches} is {stable:.6g}. Use a lower `learning_rate`{raw}, or leave the rate "
+        "out to have it tuned.",
         "solver.learning_rate",
     )
 
@@ -137,8 +138,8 @@ def shortfall(
     advice = "Raise `max_iterations`"
     if isinstance(solver, GradientDescent) and solver.learning_rate is not None:
         advice += (
-            f", change `learning_rate` (stable up to {_stable_rate(formulation):.6g}), or leave the "
-            "rate out to have it tuned"
+            f", change `learning_rate` (stable up to {_stable_rate(formulation):.6g}), or leave "
+            "the rate out to have it tuned"
         )
     return Note(
         "not_converged",

@@ -90,7 +90,7 @@ def _breusch_pagan(residuals: Floats, regressors: Floats) -> NoiseTest:
 
 
 def _chi_squared(name: str, assumption: str, statistic: float, degrees: int) -> NoiseTest:
-    p_value = finite(special.chdtrc(degrees, statistic)) if degrees else None
+    p_value = finite(float(special.chdtrc(degrees, statistic))) if degrees else None
     return NoiseTest(name=name, assumption=assumption, statistic=finite(statistic), p_value=p_value)
 
 

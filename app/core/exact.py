@@ -48,7 +48,8 @@ def normal_residual(problem: Problem, weights: Floats, remainders: Floats, unit:
         return np.vstack([sums, low.transposed_times(errors[None])])
 
     pieces = np.vstack(problem.rows.map_blocks(design, measure))
-    return design.to_features(np.array([[*map(math.fsum, pieces.T.tolist())]]))[0, :]
+    sums: Floats = design.to_features(np.array([*map(math.fsum, pieces.T.tolist())]))
+    return sums
 
 
 def _bound(values: Floats) -> Floats:

@@ -28,7 +28,7 @@ def non_finite(terms: Sequence[Term], rows: Rows) -> InvalidError:
         """For each feature: how many rows, and the first of them."""
         values = [*block.dense, *(one.values for one in block.coded if one.values is not None)]
         found = np.array([np.zeros(design.width), np.full(design.width, np.inf)])
-        for suspects in batch.take(~np.isfinite(values).all(axis=0)).split(500):
+        for suspects in batch.take(np.flatnonzero(~np.isfinite(values).all(axis=0))).split(500):
             bad = ~np.isfinite(design.matrix(suspects, suspects.size))
             found[0] += bad.sum(axis=1)
             found[1] = np.fmin(

@@ -75,8 +75,9 @@ def _fit(
     problem = replace(problem, population=training)
     if bowl := bowl_of(problem, shrinkage):
         observer.bowl(bowl)
+    judge = None if judged is None else _judge(problem, judged)
     history.progress = fitting.between(0.2, 1)
-    solution = solve(problem, spec.solver, shrinkage, history, judged and _judge(problem, judged))
+    solution = solve(problem, spec.solver, shrinkage, history, judge)
 
     metrics: Metrics | None = None
     if judged is not None:

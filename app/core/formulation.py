@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import islice
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from app.core import coordinates
 from app.core.coordinates import Coordinates
@@ -65,7 +66,7 @@ class Formulation:
             return Objective(self.loss)
         return Objective(
             self.loss,
-            np.kron(np.eye(self.outputs), l2 * (scales.T @ scales)) if l2 else None,
+            block_diag(*[l2 * (scales.T @ scales)] * self.outputs) if l2 else None,
             np.tile(l1 * scales.diagonal(), self.outputs) if l1 else None,
         )
 

@@ -25,7 +25,7 @@ CONFIDENCE = 0.95
 def hc3_errors(problem: Problem, weights: Floats, sd: float) -> Floats:
     """√diag of (HᵀH)⁻¹ · Σ h·hᵀ·(e / (1 − leverage))² · (HᵀH)⁻¹.
 
-    A row of leverage 1, such as a level's only one, leaves undefined just the errors that rest on it.
+    A row of leverage 1, such as a level's only one, makes just the errors that rest on it NaN.
     """
     goal, inverse, unit = problem.goal, problem.summary.inverse, sd or 1.0
 
@@ -46,11 +46,13 @@ def hc3_errors(problem: Problem, weights: Floats, sd: float) -> Floats:
     return np.where(undefined > 1e-9, np.nan, errors)[None]
 
 
-def logistic_errors(problem: Problem, weights: Floats) -> Floats | None:
+def logistic_errors(problem: Problem, solution: Solution) -> Floats | None:
     """√diag of the inverse of the information, which is the Hessian of the summed log loss."""
     summary, white = problem.summary, coordinates.whitened(problem)
-    theta = weights @ summary.r[summary.kept].T / summary.weight**0.5
-    hessian = LogLoss(problem, problem.rows, white.weights, len(weights)).hessian(theta.ravel())
+    weights, hessian = solution.weights, solution.hessian
+    if hessian is None:
+        theta = weights @ summary.r[summary.kept].T / summary.weight**0.5
+        hessian = LogLoss(problem, problem.rows, white.weights, len(weights)).hessian(theta.ravel())
     factor, failed = lapack.dpotrf(hessian * summary.weight)
     if failed:
         return None
@@ -94,7 +96,7 @@ def with_f_test(metrics: RegressionMetrics, slopes: int) -> RegressionMetrics:
     if not slopes or not spare or metrics.r2 is None or metrics.r2 >= 1:
         return metrics
     statistic = max(metrics.r2, 0) / slopes / ((1 - metrics.r2) / spare)
-    p_value = finite(special.fdtrc(slopes, spare, statistic))
+    p_value = finite(float(special.fdtrc(slopes, spare, statistic)))
     return metrics.model_copy(update={"f_statistic": statistic, "f_p_value": p_value})
 
 

@@ -73,8 +73,10 @@ def usable_rows(
         reasons = [f"gaps in {listed(causes, 100)}"] if causes else []
         if weightless:
             reasons.append(f"a weight of 0 in {quoted(goal.weights or '')} ({weightless:,})")
-        detail = f"{considered - kept:,} of {considered:,} rows were left out for {' and '.join(reasons)}."
-        if causes and not goal.imputes:
+        why = " and ".join(reasons)
+        detail = f"{considered - kept:,} of {considered:,} rows were left out for {why}."
+        gapped = {name for name, count in zip(holed, by_column, strict=True) if count}
+        if not goal.imputes and any(one.name in gapped for one in inputs):
             detail += ' "missing": "impute" keeps rows with gaps in their inputs.'
         warnings.append(Note("rows_dropped", detail))
     counts = census[:, 0].tolist()

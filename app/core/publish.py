@@ -50,7 +50,7 @@ def publish(
         )
     else:
         metrics = metrics_of(score(problem.design, [solution.weights], goal, problem.rows, True)[0])
-        errors = logistic_errors(problem, solution.weights) if testable else None
+        errors = logistic_errors(problem, solution) if testable else None
 
     terms = problem.basis.terms
     inputs = describe_inputs(plan.inputs, terms, problem.rows)

@@ -142,7 +142,8 @@ def metrics_of(tallies: Sequence[Tally]) -> Metrics:
     means -= means[0]
     spread = spreads.sum() + weights @ (means - weights @ means / weight) ** 2
     rows = sum(one.rows for one in residuals)
-    return regression_metrics(rows, weight, rss.sum() ** 0.5, spread**0.5)
+    metrics = regression_metrics(rows, weight, rss.sum() ** 0.5, spread**0.5)
+    return metrics.model_copy(update={"cost": finite(cost)})
 
 
 def regression_metrics(

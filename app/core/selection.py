@@ -97,10 +97,9 @@ class _Search:
         self.l1_ratio = penalty.l1_ratio if penalty else 0.0
         # With "auto", the first problem that is posed sets the range.
         self.strengths: list[float | None] = []
-        if penalty is None or not isinstance(penalty.strength, list | str):
-            self.strengths = [penalty.strength if penalty else None]
-        elif isinstance(penalty.strength, list):
-            self.strengths = [*dict.fromkeys(penalty.strength)]
+        given = penalty.strength if penalty else None
+        if not isinstance(given, str):
+            self.strengths = [*dict.fromkeys(given)] if isinstance(given, list) else [given]
         self.blank = plan.blank_terms(None, penalized=not self.strengths or any(self.strengths))
         self.failure: InvalidError | None = None
         self.baseline = 0.0
@@ -199,7 +198,7 @@ class _Search:
 
 
 def _automatic_strengths(problem: Problem, l1_ratio: float) -> list[float]:
-    """Evenly on a log scale, from a strength that leaves next to nothing to one that does nothing."""
+    """Evenly on a log scale, from one that leaves next to nothing to one that does nothing."""
     count = 100 if problem.goal.classes is None else 20
     if not l1_ratio:
         return [float(f"{strength:.3g}") for strength in np.geomspace(1e3, 1e-7, count)]

@@ -41,7 +41,7 @@ class Watch:
         goal, by_slot = problem.goal, [problem.design.to_slots(one) for one in directions]
 
         def margins(block: Block, batch: Batch) -> list[tuple[float, float]]:
-            actual = goal.actual(batch), np.arange(block.size)
+            actual = np.asarray(goal.actual(batch), np.intp), np.arange(block.size)
             scores = [class_scores(block.times(one), len(goal.labels)) for one in by_slot]
             return [(-own[actual].min(), -own.min()) for own in scores]
 

@@ -11,6 +11,7 @@ from app.core.losses import SquaredError
 from app.core.problem import Problem
 from app.core.reports import Point
 from app.core.solvers.closed_form import least_squares, refined_least_squares, ridge, ridge_path
+from app.core.solvers.coordinate_descent import solve_damped
 from app.core.solvers.step import Step
 from app.core.spec import Auto, ClosedForm, GradientDescent, Solver
 from app.core.table import Floats, Mask
@@ -32,6 +33,8 @@ class Solution:
     # Whether the weights are the summary's own minimum, with nothing left for rounding to add.
     exact: bool = False
     not_converged: Note | None = None
+    # The log loss's Hessian in whitened coordinates, if the solver has it.
+    hessian: Floats | None = None
 
 
 def solve(
@@ -131,10 +134,23 @@ def _iterate(
     solution = _solution(formulation, descent.last.theta, descent.last.cost)
     if isinstance(solver, GradientDescent):
         check_divergence(formulation, solver, descent)
+    elif descent.met_tolerance and not formulation.shrinkage:
+        return _polished(formulation, descent.last)
     if descent.met_tolerance and not (isinstance(solver, GradientDescent) and solver.learning_rate):
         return solution
     minimum = _minimum(formulation) if minimum is None else minimum
     return replace(solution, not_converged=shortfall(formulation, solver, descent, minimum))
+
+
+def _polished(formulation: Formulation, last: Step) -> Solution:
+    """Standard errors need the Hessian at the end, and with it one more step costs nothing.
+
+    It no longer shows in the cost, but gives coefficients near zero their last digits.
+    """
+    theta, hessian = last.theta, formulation.objective.hessian(last.theta)
+    if last.gradient is not None and last.gap <= 1e-15 * last.cost:
+        theta = theta - solve_damped(hessian, last.gradient)
+    return replace(_solution(formulation, theta, last.cost), hessian=hessian)
 
 
 def _minimum(formulation: Formulation) -> float:

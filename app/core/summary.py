@@ -41,6 +41,7 @@ class Summary:
     rest: float
     # The features that earlier ones do not explain; the others have a row of zeros in `r`.
     kept: Mask
+    # How large each feature must be to be more than rounding; infinite for one that is not offered.
     noise: Floats
     # H·mix is well conditioned; None when H itself is.
     mix: Floats | None
@@ -77,7 +78,10 @@ class Summary:
         """The summary that the first `width` features alone would have."""
         first = np.arange(len(self.z)) < width
         rest = length(np.append(self.z[width:], self.rest))
-        return replace(self, r=self.r * first, z=self.z * first, rest=rest, kept=self.kept & first)
+        r, z, kept = self.r * first, self.z * first, self.kept & first
+        return replace(
+            self, r=r, z=z, rest=rest, kept=kept, noise=np.where(first, self.noise, np.inf)
+        )
 
 
 @dataclass(frozen=True)

@@ -43,8 +43,9 @@ def surface(bowl: Bowl, points: Sequence[Point]) -> Surface:
         visited = np.array([*path, centre])
         heights = lengths_of((visited - centre) @ slopes.T, 1)
         shown = visited[heights <= _HIGHEST**0.5 * heights[0]]
-        # At least as far as it takes to double the least cost.
-        reach = (2 * bowl.floor) ** 0.5 * lengths_of(np.linalg.inv(slopes), 1)
+        # A path that goes nowhere along an axis still gets a view of the bowl along it.
+        height = heights[0] if heights[0] > 1e-6 * bowl.floor**0.5 else (2 * bowl.floor) ** 0.5
+        reach = min(height, (2 * bowl.floor) ** 0.5) / lengths_of(slopes, 0)
         low, high = (
             np.minimum(shown.min(axis=0), centre - reach),
             np.maximum(shown.max(axis=0), centre + reach),

@@ -130,7 +130,7 @@ def _ranges(names: list[str], rows: Rows) -> Mapping[str, tuple[float | None, fl
             ]
         )
 
-    found = rows.reduce(extremes, np.fmin).tolist()
+    found = np.fmin.reduce(rows.map(extremes)).tolist()
     return {
         name: (low, -high) for name, (low, high) in zip(names, found, strict=True) if low == low
     }
@@ -149,7 +149,7 @@ def _means(names: list[str], population: Population) -> dict[str, float]:
             total[:] = whole / size, len(values) / size
         return totals
 
-    totals = population.rows.reduce(sums, np.add)
+    totals = np.sum(population.rows.map(sums), axis=0)
     # Held within the column's range, the mean of a constant column is that constant exactly.
     profiles = {column.name: column for column in population.rows.table.columns}
     return {

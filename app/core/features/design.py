@@ -63,7 +63,7 @@ class Design:
         self.slots = self._mixed.stop
         self._coded: list[_CodedProduct] = []
         slots, features = np.array(entries, np.intp).reshape(-1, 2).T
-        triples = [(np.ones(len(entries)), slots, features)]
+        triples: list[tuple[Floats, Ints, Ints]] = [(np.ones(len(entries)), slots, features)]
         for term, start in wide:
             triples += self._code(term, start)
         values, slots, features = map(np.concatenate, zip(*triples, strict=True))
@@ -135,7 +135,7 @@ class Design:
         coding = reduce(lambda a, b: sparse.coo_array(sparse.kron(a, b, format="coo")), codings)
         features = np.arange(start, start + term.width).reshape([f.width for f in term.factors])
         features = np.moveaxis(features, coded, range(len(coded))).reshape(coding.shape[1], -1)
-        entries = []
+        entries: list[tuple[Floats, Ints, Ints]] = []
         for column, multiplier in enumerate(self._products(others)):
             slots = slice(self.slots, self.slots + coding.shape[0])
             self._coded.append(_CodedProduct(slots, categories, multiplier))

@@ -61,6 +61,11 @@ def _and(left: Floats, right: Floats) -> Floats:
     return np.where((left == 0) | (right == 0), 0.0, np.where(np.isnan(left * right), np.nan, 1.0))
 
 
+def _impute(values: Floats, fill: Floats) -> Floats:
+    gaps = np.isnan(values)
+    return np.where(gaps, fill, values) if gaps.any() else values
+
+
 def _calendar(unit: str, read: Callable[[Floats], Floats]) -> Function:
     """A date part, read from the number of whole `unit`s since 1970."""
 
@@ -116,7 +121,7 @@ FUNCTIONS: dict[str, Function] = {
     "weekday": _calendar("D", lambda days: (days + 3) % 7 + 1),
     "hour": _calendar("h", lambda hours: hours % 24),
     # Training writes this one around the inputs of a model that imputes.
-    "impute": Function(lambda value, fill: np.where(np.isnan(value), fill, value), _TWO),
+    "impute": Function(_impute, _TWO),
 }
 
 # How tightly each operator binds.

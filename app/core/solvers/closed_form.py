@@ -55,7 +55,7 @@ def ridge(loss: SquaredError, pulls: Floats) -> Floats:
     """The minimum of loss + Σ `pulls`·θ²/2: least squares with one more row for each weight."""
     size = len(pulls)
     stacked = np.block([[loss.a, loss.b[:, None]], [np.diag(pulls**0.5), np.zeros((size, 1))]])
-    r = np.linalg.qr(stacked, mode="r")
+    r = np.asarray(np.linalg.qr(stacked, mode="r"))
     return np.asarray(solve_triangular(r[:size, :size], r[:size, size]))
 
 

@@ -1,4 +1,4 @@
-"""Quadratic costs with an L1 penalty: coordinate descent, finished exactly on the nonzero weights."""
+"""Quadratic costs with an L1 penalty: coordinate descent, made exact on the nonzero weights."""
 
 import numpy as np
 from scipy.linalg import lapack

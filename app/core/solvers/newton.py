@@ -36,7 +36,7 @@ def newton(
             hessian = objective.hessian(theta)
             step, gap = _step(hessian, gradient, theta, objective.lasso)
         steepness, last_gap = objective.steepness(theta, gradient), gap
-        yield Step(theta, cost, steepness, gap if has_minimum(theta, step) else math.inf)
+        yield Step(theta, cost, steepness, gap if has_minimum(theta, step) else math.inf, gradient)
         moved = None if gap <= 0 or stalled(gap) else backtrack(objective, theta, cost, step, -gap)
         if moved is None:
             return

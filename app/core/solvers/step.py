@@ -13,6 +13,8 @@ class Step(NamedTuple):
     gradient_norm: float
     # How far the solver reckons the cost is above its minimum; 0 if it does not reckon.
     gap: float = 0.0
+    # Newton's method gives this too, for a last step.
+    gradient: Floats | None = None
 
 
 # The start, and then the point after each update. A solver that can get no further stops.
@@ -27,7 +29,7 @@ def backtrack(
         share = 0.5**halvings
         trial = theta + share * direction
         trial_cost, gradient = objective.evaluate(trial)
-        # Next to the minimum the cost moves by less than its rounding, but the gradient still falls.
+        # Near the minimum the cost moves by less than its rounding, but the gradient still falls.
         if trial_cost <= cost + 1e-4 * share * slope + 1e-15 * cost:
             return trial, trial_cost, gradient
     return None
