@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import product
 from typing import TypeAlias
 
@@ -13,6 +13,7 @@ from scipy import sparse
 from app.core.features.block import Block, Coded, assemble
 from app.core.features.expressions import Expression
 from app.core.features.factors import Category, Factor, Network
+from app.core.features.single_row import SingleRow
 from app.core.features.terms import Term
 from app.core.table import Floats, Frame, Ints
 
@@ -78,13 +79,16 @@ class Design:
         codes = {} if codes is None else codes
         buffer = np.empty((len(self._rows), size))
         buffer[0] = 1
-        for factor, rows in self._writes:
+        for factor, rows in self._single_row.other_writes if size == 1 else self._writes:
             if isinstance(factor, Category):
                 factor.write_codes(_codes((factor,), frame, codes), buffer[rows])
             else:
                 factor.write(frame, buffer[rows])
-        for out, left, right in self._multiplications:
-            np.multiply(buffer[left], buffer[right], buffer[out])
+        if size == 1:
+            self._single_row.finish(frame, buffer)
+        else:
+            for out, left, right in self._multiplications:
+                np.multiply(buffer[left], buffer[right], buffer[out])
         block = Block(buffer[: self._mixed.stop], [])
         for one in self._coded:
             values = buffer[self._rows[one.multiplier]] if one.multiplier else None
@@ -93,6 +97,10 @@ class Design:
             buffer[self._mixed] = 0
             buffer[self._mixed] = block.times(self._mixing)
         return block
+
+    @cached_property
+    def _single_row(self) -> SingleRow:
+        return SingleRow(self._writes, self._multiplications)
 
     def to_slots(self, weights: Floats) -> Floats:
         """Weights on the features, one output a row, as weights on the slots."""
