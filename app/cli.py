@@ -4,6 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from app.client.cli_arguments import Parser, add_commands
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
@@ -15,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     """Each command sets `run`, which takes the arguments and may return an exit code."""
-    parser = argparse.ArgumentParser(prog="fitline", description="Trains and serves linear models.")
+    parser = Parser(prog="fitline", description="Trains and serves linear models.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     serve = commands.add_parser("serve", help="serve the API and the dashboard, and train")
@@ -29,6 +31,8 @@ def _parser() -> argparse.ArgumentParser:
 
     worker = commands.add_parser("worker", help="only train, for a service on the same database")
     worker.set_defaults(run=_work)
+
+    add_commands(commands)
     return parser
 
 

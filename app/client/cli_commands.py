@@ -1,0 +1,152 @@
+"""What each command does."""
+
+import codecs
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, cast
+
+import msgspec
+
+from . import cli_reports as reports
+from .cli_progress import training_bar, upload_bar
+from .cli_spec import given, read_options, run_options
+from .cli_text import harmless
+from .client import Client
+from .errors import FitlineError, InvalidError, NotFoundError, UsageError
+from .results import Dataset
+
+
+def train(client: Client, flags: Namespace) -> None:
+    options = run_options(flags)
+    uploaded = None if flags.file is None else _upload(client, flags)
+    try:
+        with training_bar() as on_event:
+            model = client.train(
+                uploaded or flags.dataset, flags.target, on_event=on_event, **options
+            )
+    except (InvalidError, NotFoundError):
+        # No run was made, and the corrected command will upload the file again.
+        if uploaded:
+            with suppress(FitlineError):
+                client.delete_dataset(uploaded)
+        raise
+    notes = uploaded.notes if uploaded else []
+    _print(flags, model, lambda _: reports.model_report(model, client.run(model.run or ""), notes))
+
+
+def predict(client: Client, flags: Namespace) -> None:
+    options = read_options(flags) | given(flags, "interval", "threshold", "probabilities")
+    if flags.json:
+        if flags.output:
+            raise UsageError("conflicting_flags", "--json and --output do not go together.")
+        rows = client.predict_table(flags.model, _source(flags), **options).to_pylist()
+        _print_json(rows)
+        return
+    on_screen = not flags.output and sys.stdout.isatty()
+    output = flags.output or (cast(IO[bytes], _Screen()) if on_screen else sys.stdout.buffer)
+    # A bar would be drawn over the rows.
+    with upload_bar("predicting", wanted=not on_screen) as on_progress:
+        client.predict_file(flags.model, _source(flags), output, on_progress=on_progress, **options)
+
+
+def upload(client: Client, flags: Namespace) -> None:
+    _print(flags, _upload(client, flags, **given(flags, "name", "extends")), reports.dataset_report)
+
+
+def list_datasets(client: Client, flags: Namespace) -> None:
+    _print(flags, list(client.datasets(limit=flags.limit)), reports.datasets_table)
+
+
+def list_runs(client: Client, flags: Namespace) -> None:
+    runs = client.runs(**given(flags, "dataset", "status", "model", "limit"))
+    _print(flags, list(runs), reports.runs_table)
+
+
+def list_models(client: Client, flags: Namespace) -> None:
+    _print(flags, list(client.models(limit=flags.limit)), reports.models_table)
+
+
+def list_versions(client: Client, flags: Namespace) -> None:
+    _print(flags, list(client.versions(flags.model, limit=flags.limit)), reports.models_table)
+
+
+def show(client: Client, flags: Namespace) -> None:
+    if flags.run_id is not None:
+        _print(flags, client.run(flags.run_id), reports.run_report)
+    elif flags.dataset is not None:
+        _print(flags, client.dataset(flags.dataset), reports.dataset_report)
+    else:
+        _print(flags, client.model(flags.model), reports.model_report)
+
+
+def evaluate(client: Client, flags: Namespace) -> None:
+    metrics = client.evaluate(flags.model, flags.dataset)
+    _print(flags, metrics, lambda _: reports.metrics_table({"value": metrics}))
+
+
+def promote(client: Client, flags: Namespace) -> None:
+    _print(flags, client.promote(flags.model, flags.version), lambda model: f"{model.ref} is live")
+
+
+def export(client: Client, flags: Namespace) -> None:
+    if flags.json and flags.format != "json":
+        raise UsageError("conflicting_flags", "--json and --format sql do not go together.")
+    text = client.export(flags.model, flags.format, dialect=flags.dialect, table=flags.table)
+    output = _Screen() if sys.stdout.isatty() else sys.stdout.buffer
+    output.write(text.removesuffix("\n").encode() + b"\n")
+
+
+def import_model(client: Client, flags: Namespace) -> None:
+    document = sys.stdin.buffer.read() if flags.file == "-" else Path(flags.file).read_bytes()
+    model = client.import_model(document, flags.model, promote=flags.promote)
+    _print(flags, model, reports.model_report)
+
+
+def cancel(client: Client, flags: Namespace) -> None:
+    _print(flags, client.cancel(flags.id), reports.run_report)
+
+
+def delete(client: Client, flags: Namespace) -> None:
+    if (name := flags.run_id) is not None:
+        client.delete_run(name)
+    elif (name := flags.dataset) is not None:
+        client.delete_dataset(name)
+    else:
+        client.delete_model(name := flags.model)
+    _print(flags, {"deleted": name}, lambda _: f"deleted {name}")
+
+
+def _source(flags: Namespace) -> Any:
+    return sys.stdin.buffer if flags.file == "-" else flags.file
+
+
+def _upload(client: Client, flags: Namespace, **options: Any) -> Dataset:
+    with upload_bar("reading") as on_progress:
+        options |= read_options(flags)
+        return client.upload(_source(flags), on_progress=on_progress, **options)
+
+
+def _print(flags: Namespace, result: Any, report: Callable[[Any], str]) -> None:
+    if flags.json:
+        _print_json(result)
+    else:
+        print(report(result))
+
+
+def _print_json(result: Any) -> None:
+    # msgspec writes dates and turns NaN into null; json escapes all that a terminal would obey.
+    print(json.dumps(json.loads(msgspec.json.encode(result, enc_hook=str)), indent=2))
+
+
+class _Screen:
+    """Standard output when it is a terminal, which must not obey what a file's cells hold."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def write(self, chunk: bytes) -> None:
+        sys.stdout.write(harmless(self._decoder.decode(chunk)))

@@ -1,0 +1,130 @@
+"""Results as text for people."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .cli_text import cell, one_line, table
+from .results import Coefficient, Dataset, Model, Note, Run
+
+_SCORES = {"regression": ["r2", "rmse"], "classification": ["accuracy", "log_loss"]}
+
+
+def model_report(model: Model, run: Run | None = None, notes: Iterable[Note] = ()) -> str:
+    target = f"{model.target_transform}({model.target})" if model.target_transform else model.target
+    state = "live" if model.live else f"not live: `fitline promote {model.ref}` makes it so"
+    heading = [f"{model.ref} ({state})", f"{model.task} of {one_line(target)}"]
+    if model.classes:
+        heading[1] += f", with classes {', '.join(map(cell, model.classes))}"
+        if len(model.classes) == 2:
+            heading.append(f"coefficients are on the log odds of {cell(model.classes[1])}")
+    if run:
+        steps = f", {run.iterations:,} iterations" if run.iterations else ""
+        heading.append(f"run {run.id} on dataset {model.dataset}{steps}")
+    metrics = {"training": model.metrics, "validation": model.validation_metrics}
+    return _sections(
+        "\n".join(heading),
+        _coefficients(model.coefficients),
+        metrics_table({name: values for name, values in metrics.items() if values}),
+        _candidates(run) if run else "",
+        _notes(notes, dict.fromkeys([*(run.warnings if run else []), *model.warnings])),
+    )
+
+
+def _coefficients(coefficients: list[Coefficient]) -> str:
+    columns: dict[str, list[Any]] = {
+        "class": [each.label for each in coefficients],
+        "feature": [each.name for each in coefficients],
+        ">estimate": [each.estimate for each in coefficients],
+        ">std error": [each.std_error for each in coefficients],
+        ">statistic": [_rounded(each.statistic, 4) for each in coefficients],
+        ">p value": [_rounded(each.p_value, 3) for each in coefficients],
+        ">95% lower": [each.ci_lower for each in coefficients],
+        ">95% upper": [each.ci_upper for each in coefficients],
+    }
+    return _filled_columns(columns)
+
+
+def _candidates(run: Run) -> str:
+    tried = run.candidates or []
+    columns: dict[str, list[Any]] = {
+        ">degree": [each.degree for each in tried],
+        ">strength": [each.strength for each in tried],
+        ">validation cost": [each.validation_cost for each in tried],
+    }
+    return _filled_columns(columns) if tried else ""
+
+
+def _filled_columns(columns: dict[str, list[Any]]) -> str:
+    filled = {name: cells for name, cells in columns.items() if cells.count(None) < len(cells)}
+    return table(list(filled), zip(*filled.values(), strict=True))
+
+
+def _rounded(value: float | None, digits: int) -> float | None:
+    return None if value is None else float(f"{value:.{digits}g}")
+
+
+def metrics_table(sets: Mapping[str, Mapping[str, object]]) -> str:
+    names = [name for name in next(iter(sets.values())) if name != "confusion"]
+    rows = [[name, *(metrics.get(name) for metrics in sets.values())] for name in names]
+    return table(["metric", *(f">{name}" for name in sets)], rows)
+
+
+def dataset_report(dataset: Dataset) -> str:
+    named = f" ({one_line(dataset.name)})" if dataset.name else ""
+    headings = ["column", "type", ">missing", ">min", ">mean", ">max", ">levels"]
+    rows = [
+        [each.name, each.type, each.missing, each.min, each.mean, each.max, each.distinct]
+        for each in dataset.columns
+    ]
+    heading = f"dataset {dataset.id}{named}, {dataset.rows:,} rows"
+    return _sections(heading, table(headings, rows), _notes(dataset.notes, []))
+
+
+def run_report(run: Run) -> str:
+    error = f"error: {one_line(run.error.detail)} ({run.error.code})" if run.error else ""
+    return _sections(runs_table([run]), _candidates(run), _notes([], run.warnings), error)
+
+
+def datasets_table(datasets: Iterable[Dataset]) -> str:
+    rows = [[one.id, one.name, one.rows, len(one.columns), one.created_at] for one in datasets]
+    return table(["id", "name", ">rows", ">columns", "created"], rows)
+
+
+def runs_table(runs: Iterable[Run]) -> str:
+    rows = [
+        [run.id, _status(run), run.model, run.spec["target"], run.cost, run.created_at]
+        for run in runs
+    ]
+    return table(["id", "status", "model", "target", ">cost", "created"], rows)
+
+
+def _status(run: Run) -> str:
+    if run.status == "running":
+        return f"running ({run.progress:.0%})"
+    return f"failed ({run.error.code})" if run.status == "failed" and run.error else run.status
+
+
+def models_table(models: Iterable[Model]) -> str:
+    rows = [
+        [one.ref, "live" * one.live, one.target, one.metrics["rows"], _score(one), one.created_at]
+        for one in models
+    ]
+    return table(["model", "live", "target", ">rows", "score", "created"], rows)
+
+
+def _score(model: Model) -> str:
+    metrics: Mapping[str, Any] = model.validation_metrics or model.metrics
+    scores = [f"{name} {cell(_rounded(metrics[name], 5))}" for name in _SCORES[model.task]]
+    return f"{', '.join(scores)} ({'validation' if model.validation_metrics else 'training'})"
+
+
+def _notes(notes: Iterable[Note], warnings: Iterable[Note]) -> str:
+    return "\n".join(
+        f"{kind}: {one_line(note.detail)} ({note.code})"
+        for kind, some in [("note", notes), ("warning", warnings)]
+        for note in some
+    )
+
+
+def _sections(*sections: str) -> str:
+    return "\n\n".join(filter(None, sections))

@@ -1,0 +1,52 @@
+"""Text for a terminal or a pipe. Nothing is cut or wrapped, and users' text stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+DIGITS = 7
+# What a terminal would obey: controls, and marks that break a line or turn its direction.
+_CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
+_IN_LINES = re.compile(f"[{_CONTROLS}]")
+_IN_ONE_LINE = re.compile(rf"[\t\n{_CONTROLS}]")
+
+
+def one_line(text: str) -> str:
+    return _IN_ONE_LINE.sub(_escape, text)
+
+
+def harmless(lines: str) -> str:
+    return _IN_LINES.sub(_escape, lines)
+
+
+def _escape(found: re.Match[str]) -> str:
+    return found[0].encode("unicode_escape").decode()
+
+
+def cell(value: object) -> str:
+    match value:
+        case None:
+            return "-"
+        case bool():
+            return "true" if value else "false"
+        case float():
+            # Whole digits are worth more than an exponent, up to where they become noise.
+            return f"{value:.0f}" if 10**DIGITS <= abs(value) < 1e15 else f"{value:.{DIGITS}g}"
+        case datetime():
+            return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    return one_line(str(value))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A heading that starts with `>` is for a column that is aligned to the right."""
+    from rich.cells import cell_len
+
+    lines = [[cell(heading.removeprefix(">")) for heading in headings]]
+    lines += [[cell(value) for value in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(text: str, heading: str, width: int) -> str:
+        room = " " * (width - cell_len(text))
+        return room + text if heading.startswith(">") else text + room
+
+    return "\n".join("  ".join(map(padded, line, headings, widths)).rstrip() for line in lines)

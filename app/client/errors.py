@@ -1,0 +1,97 @@
+"""What the client raises. Each has a stable `code`, and a `detail` for people.
+
+FitlineError
+    UsageError                 nothing sensible could be sent (also a ValueError)
+    ConnectionFailedError      no answer came, or it broke off
+    ApiError                   the service refused; has `status` and `field`
+        AuthError              401, 403
+        NotFoundError          404
+        ConflictError          409
+        TooLargeError          413
+        InvalidError           422
+        UnavailableError       429, 502, 503, 504, 507
+    RunFailedError             the run ended with no model; has `run`
+        RunCancelledError
+"""
+
+from .results import Run
+
+
+class FitlineError(Exception):
+    def __init__(self, code: str, detail: str, *more: object) -> None:
+        # With every argument, so that the error survives pickling between processes.
+        super().__init__(code, detail, *more)
+        self.code = code
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.detail} ({self.code})"
+
+
+class UsageError(FitlineError, ValueError):
+    """The client was handed something that it cannot send."""
+
+
+class ConnectionFailedError(FitlineError):
+    """The service could not be reached, or its answer broke off, even after any retries."""
+
+
+class ApiError(FitlineError):
+    """The service refused the request. `field` is the request's field at fault, if one is."""
+
+    def __init__(self, code: str, detail: str, status: int, field: str | None = None) -> None:
+        super().__init__(code, detail, status, field)
+        self.status = status
+        self.field = field
+
+
+class AuthError(ApiError):
+    """The key is missing, wrong, or only for predictions."""
+
+
+class NotFoundError(ApiError):
+    """There is no such dataset, run or model."""
+
+
+class ConflictError(ApiError):
+    """The request does not fit the present state."""
+
+
+class TooLargeError(ApiError):
+    """The request is past a limit of size."""
+
+
+class InvalidError(ApiError):
+    """The request or its data cannot give an answer."""
+
+
+class UnavailableError(ApiError):
+    """The service cannot do it now: its queue or its disk is full, or its database is away."""
+
+
+class RunFailedError(FitlineError):
+    """The run ended with no model. `code` and `detail` are those of its `error`."""
+
+    def __init__(self, code: str, detail: str, run: Run) -> None:
+        super().__init__(code, detail, run)
+        self.run = run
+
+
+class RunCancelledError(RunFailedError):
+    """Someone cancelled the run."""
+
+
+ERRORS_BY_STATUS: dict[int, type[ApiError]] = {
+    **dict.fromkeys([401, 403], AuthError),
+    404: NotFoundError,
+    409: ConflictError,
+    413: TooLargeError,
+    422: InvalidError,
+    **dict.fromkeys([429, 502, 503, 504, 507], UnavailableError),
+}
+
+
+def run_error(run: Run) -> RunFailedError:
+    if run.status == "cancelled" or run.error is None:
+        return RunCancelledError("cancelled", f"Run {run.id} was cancelled.", run)
+    return RunFailedError(run.error.code, run.error.detail, run)

@@ -1,0 +1,185 @@
+"""What the service answers. Fields that a newer service adds are ignored.
+
+These are frozen msgspec structs, which are checked as they are decoded and can rename a field.
+Only a field that the service may leave out has a default.
+"""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar
+
+from msgspec import Struct, field
+
+Label: TypeAlias = bool | int | float | str
+Status: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Item = TypeVar("Item")
+
+
+class Result(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Note(Result, frozen=True):
+    code: str
+    detail: str
+
+
+class Column(Result, frozen=True):
+    name: str
+    type: str
+    missing: int
+    min: float | str | None
+    max: float | str | None
+    mean: float | str | None
+    distinct: int | None
+
+
+class Dataset(Result, frozen=True):
+    id: str
+    name: str | None
+    extends: str | None
+    rows: int
+    created_at: datetime
+    notes: list[Note]
+    columns: list[Column]
+
+
+class Candidate(Result, frozen=True):
+    degree: int | None
+    strength: float | None
+    validation_cost: float | None
+
+
+class Run(Result, frozen=True):
+    id: str
+    status: Status
+    spec: dict[str, Any]
+    attempt: int
+    progress: float
+    model: str | None
+    iterations: int | None
+    converged: bool | None
+    cost: float | None
+    candidates: list[Candidate] | None
+    warnings: list[Note]
+    error: Note | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class Point(Result, frozen=True):
+    """One iteration. When a run is started over, `attempt` goes up and the points begin again."""
+
+    iteration: int
+    cost: float | None
+    gradient_norm: float | None
+    validation_cost: float | None = None
+    coefficients: list[float | None] | None = None
+    attempt: int = 1
+
+
+class Progress(Result, frozen=True):
+    progress: float
+    """From 0 to 1."""
+
+
+Event: TypeAlias = Run | Point | Progress
+
+
+class Input(Result, frozen=True):
+    name: str
+    type: str
+    min: float | None = None
+    max: float | None = None
+    levels: list[Label] | None = None
+
+
+class Coefficient(Result, frozen=True):
+    name: str
+    estimate: float | None
+    std_error: float | None
+    statistic: float | None
+    p_value: float | None
+    ci_lower: float | None
+    ci_upper: float | None
+    label: Label | None = field(default=None, name="class")
+    """The class that it belongs to, when there are more than two."""
+
+
+class Metrics(TypedDict, total=False):
+    """A dict, as its keys depend on the task. An undefined number is None."""
+
+    rows: int
+    cost: float | None
+    # Regression
+    rss: float | None
+    rmse: float | None
+    residual_sd: float | None
+    r2: float | None
+    adjusted_r2: float | None
+    residual_df: int | None
+    f_statistic: float | None
+    f_p_value: float | None
+    # Classification
+    log_loss: float | None
+    accuracy: float
+    auc: float | None
+    confusion: list[list[int]]
+
+
+class Model(Result, frozen=True):
+    """One immutable version."""
+
+    name: str
+    version: int
+    live: bool
+    run: str | None
+    dataset: str | None
+    created_at: datetime
+    task: str
+    target: str
+    target_transform: str | None
+    weights: str | None
+    inputs: list[Input]
+    equation: str
+    coefficients: list[Coefficient]
+    metrics: Metrics
+    validation_metrics: Metrics | None
+    warnings: list[Note]
+    classes: list[Label] | None = None
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}:{self.version}"
+
+
+class Predictions(Result, frozen=True):
+    """Each list but `classes` and `warnings` has one entry a row."""
+
+    model: str
+    """The version that answered."""
+    predictions: list[Any]
+    """Numbers, or for classification the labels."""
+    lower: list[float] | None = None
+    upper: list[float] | None = None
+    classes: list[Label] | None = None
+    probabilities: list[list[float]] | None = None
+    contributions: list[dict[str, Any]] | None = None
+    warnings: list[Note] = field(default_factory=list)
+
+
+class Evaluation(Result, frozen=True):
+    metrics: Metrics
+
+
+class Rows(Result, frozen=True):
+    rows: list[dict[str, Any]]
+
+
+class Page(Result, Generic[Item], frozen=True):
+    items: list[Item]
+    next: str | None
