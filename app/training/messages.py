@@ -13,6 +13,7 @@ from app.store.records import Progress, Success
 READY = "ready"
 # Asks the trainer to drop its job.
 STOP_SIGNAL = signal.SIGUSR1
+CLUSTER_LOST_EXIT_CODE = 75
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from multiprocessing import Pipe
 
 from app.settings import Settings
 from app.store.records import Progress
-from app.training.messages import STOP_SIGNAL, End, Job
+from app.training.messages import CLUSTER_LOST_EXIT_CODE, STOP_SIGNAL, End, Job
 
 
 class TrainerDiedError(Exception):
@@ -65,6 +65,8 @@ class TrainerProcess:
 def _describe(exit_code: int) -> str:
     if exit_code == -signal.SIGKILL:
         return "its trainer was killed by SIGKILL, as happens when memory runs out"
+    if exit_code == CLUSTER_LOST_EXIT_CODE:
+        return "its trainer lost the Dask scheduler"
     if exit_code < 0:
         return f"its trainer was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
     return f"its trainer exited with code {exit_code}"

@@ -1,6 +1,5 @@
 """The trainer process: warm, at low priority, and fitting one job after another."""
 
-import ctypes
 import logging
 import os
 import signal
@@ -8,7 +7,6 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 from app.core.errors import FitlineError, Note
 from app.core.fit import Outcome, fit
@@ -18,7 +16,8 @@ from app.logs import configure_logs
 from app.settings import Settings
 from app.store.records import Documents, Success
 from app.tables import Storage, Stored, open_table
-from app.training.messages import READY, STOP_SIGNAL, End, Job
+from app.training.messages import CLUSTER_LOST_EXIT_CODE, READY, STOP_SIGNAL, End, Job
+from app.training.priority import give_way
 from app.training.recorder import Recorder, StoppedError, finite_or_none
 from app.training.workers import (
     Cluster,
@@ -29,8 +28,6 @@ from app.training.workers import (
 
 log = logging.getLogger("fitline")
 
-NICENESS = 10
-PR_SET_PDEATHSIG = 1
 NO_CLUSTER = Note(
     "cluster_unavailable",
     "The Dask cluster could not be reached or had no workers, so one host trained this run."
@@ -46,13 +43,14 @@ class Trainer:
         self._threads = local_workers()
         self._cluster = Cluster(settings.dask_scheduler) if settings.dask_scheduler else None
         self._recorder = Recorder()
+        self._cluster_in_use: Cluster | None = None
 
     def serve(self) -> None:
         signal.signal(STOP_SIGNAL, self._stop)
         self._send(READY)
         while True:
             job = self._pipe.recv()
-            self._recorder = Recorder()
+            self._recorder, self._cluster_in_use = Recorder(), None
             with self._recorder.reporting(self._send):
                 result = self._result(job)
             self._send(End(self._recorder.take(), result))
@@ -89,7 +87,7 @@ class Trainer:
         workers = self._threads
         if self._cluster and is_worth_distributing(table):
             if distributed := self._cluster.workers():
-                workers = distributed
+                workers, self._cluster_in_use = distributed, self._cluster
             else:
                 plan = replace(plan, warnings=[*plan.warnings, NO_CLUSTER])
         return fit(plan, table, validation, workers, self._recorder)
@@ -98,6 +96,9 @@ class Trainer:
         return open_table(Stored.model_validate_json(stored), self._storage)
 
     def _send(self, message: object) -> None:
+        if self._cluster_in_use and not self._cluster_in_use.is_connected():
+            # Dask's futures may now never resolve. The run starts over in a new process.
+            os._exit(CLUSTER_LOST_EXIT_CODE)
         try:
             self._pipe.send(message)
         except OSError:
@@ -128,23 +129,13 @@ def _about(job: Job) -> dict[str, object]:
     return {"fields": {"run": job.run}}
 
 
-def _yield_to_the_api() -> None:
-    """Be last for the processor, and first to be killed for memory or when the parent dies."""
-    os.nice(NICENESS)
-    if sys.platform == "linux":
-        # Elsewhere, the next use of the pipe ends the process.
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-        with suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")
-
-
 def main() -> None:
     pipe = Connection(int(sys.argv[1]))
     with suppress(EOFError, ConnectionError):
         settings = pipe.recv()
         configure_logs(settings.log_level)
         hold_blas_to_one_thread()
-        _yield_to_the_api()
+        give_way()
         Trainer(pipe, settings).serve()
     os._exit(0)
 

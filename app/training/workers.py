@@ -13,7 +13,7 @@ from app.core.table import Table
 
 log = logging.getLogger("fitline")
 
-CONNECT_SECONDS = 5
+CONNECT_SECONDS = 3
 
 
 def hold_blas_to_one_thread() -> None:
@@ -42,10 +42,13 @@ class Cluster:
         self._scheduler = scheduler
         self._client: Any = None
 
+    def is_connected(self) -> bool:
+        return self._client is not None and self._client.status == "running"
+
     def workers(self) -> Workers | None:
         """None when the cluster cannot be reached or has no workers."""
         try:
-            if self._client is None or self._client.status != "running":
+            if not self.is_connected():
                 self._connect()
             threads = sum(self._client.nthreads().values())
         except OSError as error:

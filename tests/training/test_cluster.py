@@ -20,7 +20,6 @@ from tests.support import (
     eventually,
     started,
     submit,
-    train,
     train_model,
     unique,
     upload,
@@ -54,7 +53,7 @@ def upload_in_parts(api):
 
 @pytest.fixture
 def cluster(tmp_path):
-    """A scheduler's address, a client on it, and the processes of its two workers."""
+    """A scheduler's address, a client on it, its process, and those of its two workers."""
     file = tmp_path / "scheduler.json"
     with ExitStack() as stack:
 
@@ -67,13 +66,13 @@ def cluster(tmp_path):
             stack.callback(process.kill)
             return process
 
-        dask("scheduler", "--port", "0")
+        scheduler = dask("scheduler", "--port", "0")
         workers = [dask("worker", "--no-nanny", "--nthreads", "1") for _ in range(2)]
         eventually(lambda: file.exists() and file.read_text().endswith("}"), seconds=60)
         address = json.loads(file.read_text())["address"]
         client = stack.enter_context(distributed.Client(address, set_as_default=False))
         client.wait_for_workers(2, timeout=60)
-        yield address, client, workers
+        yield address, client, scheduler, workers
 
 
 def tasks_run(client):
@@ -81,7 +80,7 @@ def tasks_run(client):
 
 
 def test_a_fit_on_dask_over_s3_equals_the_local_one(api, start_service, s3_url, cluster):
-    address, client, workers = cluster
+    address, client, scheduler, workers = cluster
     bucket = f"{s3_url}/{unique('prefix')}"
     remote = start_service(
         FITLINE_STORAGE_URL=bucket, FITLINE_DASK_SCHEDULER=address, FITLINE_TRAINERS=1
@@ -112,10 +111,12 @@ def test_a_fit_on_dask_over_s3_equals_the_local_one(api, start_service, s3_url, 
     )
     assert estimates(model) == pytest.approx(estimates(local), rel=1e-10)
 
-    workers[1].kill()
-    eventually(lambda: not client.nthreads())
-    warnings = train(remote, there, **FITS[0])["warnings"]
-    assert "cluster_unavailable" in [warning["code"] for warning in warnings]
+    client.close()
+    run = started(remote, submit(remote, there, "high", **spec))
+    scheduler.kill()
+    run = ended(remote, run)
+    assert (run["status"], run["attempt"]) == ("succeeded", 2)
+    assert "cluster_unavailable" in [warning["code"] for warning in run["warnings"]]
 
     for dataset in body(remote.get("/datasets"))["items"]:
         assert remote.delete(f"/datasets/{dataset['id']}").status_code == 204
