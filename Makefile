@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+PORT ?= 8000
+BIN := $(VENV)/bin
+
+.PHONY: run test lint bench
+
+run: $(VENV)/with-server
+	$(BIN)/fitline serve --example --port $(PORT)
+
+test: $(VENV)/with-test
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+lint: $(VENV)/with-ci
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/with-bench
+	$(BIN)/python -m benchmarks.training
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Each of these files marks an extra as installed; `server` is the package alone.
+$(VENV)/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.$(if $(filter server,$*),,[$*])'
+	touch $@
