@@ -1,0 +1,76 @@
+"""The manual's shell examples, run as they are written against a new service."""
+
+import importlib
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import body
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_examples(page, service, folder):
+    """The JSON answers that the page's `sh` blocks print. Any call that is refused fails."""
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    script = "\n".join(blocks).replace("localhost:8000", f"127.0.0.1:{service.port}")
+    strict = 'curl() { command curl --fail-with-body --noproxy "*" "$@" && echo; }\n'
+    done = subprocess.run(
+        ["bash", "-e", "-o", "pipefail", "-c", strict + script],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+
+
+def test_readme(start_service, tmp_path):
+    run, answer = run_examples("README.md", start_service("--example"), tmp_path)
+    assert run["status"] == "succeeded"
+    table = np.loadtxt(tmp_path / "homes.csv", delimiter=",", skiprows=1)
+    assert answer["predictions"] == pytest.approx([np.polyval(np.polyfit(*table.T, 1), 1650)])
+    assert answer["lower"] < answer["predictions"] < answer["upper"]
+
+
+def test_training(service, tmp_path):
+    run, model = run_examples("docs/training.md", service, tmp_path)
+    assert len(run["candidates"]) == 3
+    assert "x^2" in model["equation"]
+
+
+def test_tutorial(service, reference, tmp_path):
+    (tmp_path / "kc_house_data.csv").symlink_to(reference / "real/kc_house_data.csv")
+    answers = run_examples("docs/tutorial.md", service, tmp_path)
+    line, by_place, curved = (answer for answer in answers if "equation" in answer)
+    text = (ROOT / "docs/tutorial.md").read_text()
+    assert line["equation"] in text
+    assert f"`r2` is {line['metrics']['r2']:.2f}" in text
+    assert f"is now {by_place['validation_metrics']['r2']:.2f}" in text
+    assert f"log price is {curved['validation_metrics']['r2']:.2f}" in text
+    assert curved["validation_metrics"]["r2"] > 0.87
+    assert [a["error"]["code"] for a in answers if a.get("error")] == ["non_finite_feature"]
+    assert 400_000 < answers[-1]["predictions"][0] < 800_000
+    assert body(service.api.get("/models/kc"))["version"] == 4
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_to_the_functions_that_they_name(page):
+    for label, link in re.findall(r"\[([^\]]+)\]\((?!http|#)([^)#]+)", page.read_text()):
+        target = (page.parent / link).resolve()
+        assert target.exists(), link
+        if (
+            target.suffix == ".py"
+            and re.fullmatch(r"`[\w.]+`", label)
+            and not label.endswith(".py`")
+        ):
+            found = importlib.import_module(
+                ".".join(target.relative_to(ROOT).with_suffix("").parts)
+            )
+            for name in label.strip("`").split("."):
+                found = getattr(found, name)
