@@ -1,0 +1,216 @@
+"""Training against the fastest peers: `python -m benchmarks.training [JOB ...]`.
+
+Our time is a whole run over HTTP on an uploaded dataset, from the POST to the finished model with
+its standard errors in hand. Peers run in this process, on data already in memory.
+"""
+
+import io
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import polars_ds
+import pyarrow as pa
+import statsmodels.formula.api as smf
+from glum import GeneralizedLinearRegressor
+from pyarrow import csv
+from sklearn import linear_model
+from sklearn.preprocessing import PolynomialFeatures
+
+from benchmarks import harness
+from benchmarks.harness import Server, agree, columns, correlated, estimates, timed, train, upload
+
+ROWS = 1_000_000
+random = np.random.default_rng()
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    ours: Callable[[], Any]
+    # Each gives the same answer as ours, to within `tolerance` of its largest number.
+    peers: dict[str, Callable[[], Any]]
+    tolerance: float = 1e-8
+    # For a peer that is timed on a fraction of the work.
+    peer_scale: float = 1.0
+    check_against: Callable[[], Any] | None = None
+
+
+def coefficients(model: Any) -> Any:
+    return np.append(model.intercept_, model.coef_)
+
+
+def with_intel(name: str, fit: Callable[[Any], Any]) -> dict[str, Callable[[], Any]]:
+    """The same fit by scikit-learn and, on the processors that it is built for, by its extension."""
+    peers = {f"scikit-learn `{name}`": lambda: fit(getattr(linear_model, name))}
+    if find_spec("sklearnex"):
+        from sklearnex import linear_model as intel
+
+        peers["scikit-learn-intelex"] = lambda: fit(getattr(intel, name))
+    return peers
+
+
+def linear_data(width: int) -> tuple[Any, Any]:
+    x = correlated(ROWS, width, random)
+    return x, 3 + x @ random.normal(size=width) + random.normal(size=ROWS)
+
+
+def least_squares(server: Server) -> Iterator[Job]:
+    x, y = linear_data(50)
+    data = columns(x, y=y)
+    dataset, frame = upload(server, data), pl.DataFrame(data)
+    regression = polars_ds.lin_reg(*frame.columns[:-1], target="y", add_bias=True, singular_x_tol=0)
+    peers = with_intel("LinearRegression", lambda kind: coefficients(kind().fit(x, y)))
+    peers["scikit-learn `Ridge(0)`"] = lambda: coefficients(linear_model.Ridge(0).fit(x, y))
+    peers["polars-ds"] = lambda: np.roll(frame.select(regression).item().to_numpy(), 1)
+    yield Job("least squares, 1M × 50", lambda: estimates(train(server, dataset)), peers)
+
+    z = (x - x.mean(axis=0)) / x.std(axis=0)
+
+    def loop(steps: int = 20) -> Any:
+        w, b = np.zeros(50), 0.0
+        for _ in range(steps):
+            errors = z @ w + b - y
+            w, b = w - 0.05 * (errors @ z) / ROWS, b - 0.05 * errors.mean()
+        return w / x_spreads
+
+    def descend(steps: int) -> Any:
+        solver = {"kind": "gradient_descent", "learning_rate": 0.05, "tolerance": 0}
+        return estimates(train(server, dataset, solver=solver | {"max_iterations": steps}))[1:]
+
+    x_spreads = x.std(axis=0)
+    yield Job(
+        "1,000 textbook steps, 1M × 50",
+        lambda: descend(1000),
+        {"a numpy loop, scaled from 20 steps": loop},
+        peer_scale=50,
+        check_against=lambda: descend(20),
+    )
+
+
+def quadratic(server: Server) -> Iterator[Job]:
+    x, y = linear_data(10)
+    y += x[:, 0] * x[:, 1]
+    dataset, expand = upload(server, columns(x, y=y)), PolynomialFeatures(2, include_bias=False)
+    yield Job(
+        "degree 2, 1M × 10",
+        lambda: estimates(train(server, dataset, featurizer={"kind": "polynomial", "degree": 2})),
+        with_intel(
+            "LinearRegression", lambda kind: coefficients(kind().fit(expand.fit_transform(x), y))
+        ),
+    )
+
+
+def category(server: Server) -> Iterator[Job]:
+    x, y = linear_data(10)
+    codes = random.integers(0, 1000, ROWS)
+    y += random.normal(size=1000)[codes]
+    frame = pd.DataFrame(
+        columns(x, g=pd.Categorical.from_codes(codes, [f"g{n:03}" for n in range(1000)]))
+    )
+    dataset = upload(server, {**frame, "y": y})
+    glum = GeneralizedLinearRegressor(family="normal", alpha=0, drop_first=True)
+    yield Job(
+        "1M × 10 and a 1,000-level category",
+        lambda: estimates(train(server, dataset)),
+        {"glum": lambda: coefficients(glum.fit(frame, y))},
+    )
+
+
+def logistic(server: Server) -> Iterator[Job]:
+    x = correlated(ROWS, 50, random)
+    scores = (x - x.mean(axis=0)) @ random.normal(0, 0.15, 50)
+    y = (scores + random.logistic(size=ROWS) > 0) * 1.0
+    dataset = upload(server, columns(x, y=y))
+    options = {"C": np.inf, "tol": 1e-8, "max_iter": 1000}
+    peers = with_intel("LogisticRegression", lambda kind: coefficients(kind(**options).fit(x, y)))
+    newton = linear_model.LogisticRegression(solver="newton-cholesky", **options)
+    glum = GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-8)
+    peers["scikit-learn `newton-cholesky`"] = lambda: coefficients(newton.fit(x, y))
+    peers["glum"] = lambda: coefficients(glum.fit(x, y))
+    yield Job("logistic, 1M × 50, to 1e-8", lambda: estimates(train(server, dataset)), peers, 1e-3)
+
+
+def lasso(server: Server) -> Iterator[Job]:
+    x, y = linear_data(50)
+    dataset, spreads = upload(server, columns(x, y=y)), x.std(axis=0)
+    z, penalty = (x - x.mean(axis=0)) / spreads, {"strength": "auto", "l1_ratio": 1}
+    # The folds differ, so the strengths that are chosen do too, a little.
+    yield Job(
+        "lasso path with 5 folds, 1M × 50",
+        lambda: estimates(train(server, dataset, penalty=penalty))[1:],
+        {
+            "scikit-learn `LassoCV`": lambda: (
+                linear_model.LassoCV(cv=5, eps=1e-4).fit(z, y).coef_ / spreads
+            )
+        },
+        1e-2,
+    )
+
+
+def csv_upload(server: Server) -> Iterator[Job]:
+    x, y = linear_data(20)
+    sink = io.BytesIO()
+    csv.write_csv(pa.table(columns(x.round(8), y=y.round(8))), sink)
+    content = sink.getvalue()
+    yield Job(
+        f"upload of a 1M × 21 CSV ({len(content) / 1e6:.0f} MB), durable and profiled",
+        lambda: harness.post_file(server, "/datasets", content).json()["rows"],
+        {"pyarrow's bare parse": lambda: csv.read_csv(pa.BufferReader(content)).num_rows},
+    )
+
+
+def tiny(server: Server) -> Iterator[Job]:
+    x = correlated(47, 2, random)
+    frame = pd.DataFrame(columns(x, y=x @ [1, 2] + random.normal(size=47)))
+    dataset = upload(server, {**frame})
+
+    def formula() -> Any:
+        fitted = smf.ols("y ~ x0 + x1", frame).fit()
+        fitted.summary()
+        return fitted.params.to_numpy()
+
+    peers = {"statsmodels' formula fit and summary": formula}
+    yield Job("POST to finished model, 47 rows", lambda: estimates(train(server, dataset)), peers)
+
+
+JOBS = [least_squares, quadratic, category, logistic, lasso, csv_upload, tiny]
+
+
+def report(job: Job) -> None:
+    ours, answer = timed(job.ours)
+    answer = job.check_against() if job.check_against else answer
+    times = {}
+    for name, peer in job.peers.items():
+        seconds, theirs = timed(peer)
+        agree(name, answer, theirs, job.tolerance)
+        times[name] = seconds * job.peer_scale
+    fastest, *others = (
+        f"{name} {harness.duration(times[name])}" for name in sorted(times, key=times.__getitem__)
+    )
+    ratio = min(times.values()) / ours
+    harness.print_row(
+        job.title,
+        harness.duration(ours),
+        fastest,
+        f"{ratio:.{int(ratio < 20) + (ratio < 2)}f}×",
+        "; ".join(others),
+    )
+
+
+def main() -> None:
+    harness.print_header("Job", "fitline", "Fastest peer", "Speed-up", "Other peers")
+    with harness.fitline() as server:
+        for jobs in JOBS:
+            if not sys.argv[1:] or jobs.__name__ in sys.argv[1:]:
+                for job in jobs(server):
+                    report(job)
+
+
+if __name__ == "__main__":
+    main()
