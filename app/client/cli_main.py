@@ -13,6 +13,9 @@ CLOSED_PIPE = 141
 
 
 def run_command(flags: Namespace) -> int:
+    # httpx loads a command line of its own, with click, rich and pygments, unless that import
+    # fails. It would be a third of the time that a short command takes.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     from . import cli_commands
     from .client import Client
 

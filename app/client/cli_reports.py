@@ -37,7 +37,7 @@ def _coefficients(coefficients: list[Coefficient]) -> str:
         ">estimate": [each.estimate for each in coefficients],
         ">std error": [each.std_error for each in coefficients],
         ">statistic": [_rounded(each.statistic, 4) for each in coefficients],
-        ">p value": [_rounded(each.p_value, 3) for each in coefficients],
+        ">p value": [_p_value(each.p_value) for each in coefficients],
         ">95% lower": [each.ci_lower for each in coefficients],
         ">95% upper": [each.ci_upper for each in coefficients],
     }
@@ -57,6 +57,10 @@ def _candidates(run: Run) -> str:
 def _filled_columns(columns: dict[str, list[Any]]) -> str:
     filled = {name: cells for name, cells in columns.items() if cells.count(None) < len(cells)}
     return table(list(filled), zip(*filled.values(), strict=True))
+
+
+def _p_value(value: float | None) -> float | str | None:
+    return "<1e-300" if value is not None and value < 1e-300 else _rounded(value, 3)
 
 
 def _rounded(value: float | None, digits: int) -> float | None:
@@ -114,7 +118,7 @@ def models_table(models: Iterable[Model]) -> str:
 
 def _score(model: Model) -> str:
     metrics: Mapping[str, Any] = model.validation_metrics or model.metrics
-    scores = [f"{name} {cell(_rounded(metrics[name], 5))}" for name in _SCORES[model.task]]
+    scores = [f"{name} {cell(metrics[name])}" for name in _SCORES[model.task]]
     return f"{', '.join(scores)} ({'validation' if model.validation_metrics else 'training'})"
 
 

@@ -14,6 +14,9 @@ from .errors import UsageError
 
 Inputs: TypeAlias = Mapping[str, Any] | Iterable[Mapping[str, Any]] | ArrowTable
 
+_SIMPLE = {float, int, bool, str, type(None)}
+_INFINITIES = {math.inf, -math.inf}
+
 
 def request_json(request: Mapping[str, Any]) -> bytes:
     """A NaN stays NaN for the service to refuse. As null, it would mean "the default"."""
@@ -31,7 +34,7 @@ def prediction_json(inputs: Any, options: Mapping[str, Any]) -> bytes:
 
 
 def _shaped(inputs: Any) -> tuple[bytes, Any]:
-    if getattr(type(inputs), "__name__", "") == "Series" and hasattr(inputs, "iloc"):
+    if type(inputs).__name__ == "Series" and hasattr(inputs, "iloc"):
         inputs = dict(inputs)  # A row of a DataFrame.
     if is_table(inputs):
         from .frames import table_columns
@@ -65,16 +68,11 @@ def _spell_infinities(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: _spell_infinities(each) for name, each in value.items()}
     if isinstance(value, list):
-        is_flat = not (value and isinstance(value[0], Mapping))
-        if is_flat and set(map(type, value)) <= _SIMPLE and _INFINITIES.isdisjoint(value):
+        if set(map(type, value)) <= _SIMPLE and _INFINITIES.isdisjoint(value):
             return value
         return [_spell_infinities(each) for each in value]
     is_number = isinstance(value, float) or type(value).__name__.startswith("float")
     return str(value) if is_number and math.isinf(value) else value
-
-
-_SIMPLE = {float, int, bool, str, type(None)}
-_INFINITIES = {math.inf, -math.inf}
 
 
 def _plain(value: Any) -> Any:

@@ -1,0 +1,229 @@
+import csv
+import io
+import json
+import os
+import pty
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import pandas as pd
+import pytest
+
+from app.cli import main
+from tests.support import eventually, houses, unique
+
+ODD_NAME = "[bold]a\x1b[2J:smile:" + "long" * 40
+FOREVER = ["--learning-rate=1e-9", "--batch-size=1", "--max-iterations=10000000", "--tolerance=0"]
+
+
+@pytest.fixture
+def call(service, capsys, monkeypatch):
+    """Runs a command in this process, and gives its exit code, output and errors."""
+    monkeypatch.setenv("FITLINE_URL", service.url)
+
+    def call(*arguments):
+        try:
+            code = main([str(each) for each in arguments])
+        except SystemExit as exit:
+            code = exit.code
+        return code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def fitline(call):
+    """The output of a command that must succeed quietly."""
+
+    def fitline(*arguments):
+        code, output, errors = call(*arguments)
+        assert (code, errors) == (0, "")
+        return json.loads(output) if "--json" in arguments else output
+
+    return fitline
+
+
+@pytest.fixture
+def odd_csv(tmp_path):
+    path = tmp_path / "odd.csv"
+    pd.DataFrame(houses()).rename(columns={"beds": ODD_NAME}).to_csv(path, index=False)
+    return path
+
+
+def on_terminal(spawn, *arguments):
+    ours, theirs = pty.openpty()
+    process = spawn(*arguments, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    shown = b""
+    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+        while chunk := terminal.read(65536):
+            shown += chunk
+    assert process.wait() == 0, shown
+    return shown.decode()
+
+
+def test_train_prints_whole_names_and_useful_digits(fitline, client, odd_csv):
+    name = unique()
+    output = fitline("train", odd_csv, "--target", "price", "--model", name, "--folds", 3)
+    printed = {line.split()[0]: line.split()[1:] for line in output.splitlines() if line}
+    model = client.model(name)
+    for each in model.coefficients:
+        estimate, error, *_ = printed[each.name.replace("\x1b", "\\x1b")]
+        assert float(estimate) == pytest.approx(each.estimate, rel=1e-6)
+        assert float(error) == pytest.approx(each.std_error, rel=1e-6)
+    r2 = [model.metrics["r2"], model.validation_metrics["r2"]]
+    assert list(map(float, printed["r2"])) == pytest.approx(r2, rel=1e-6)
+    assert "\x1b" not in output
+
+
+def test_reading_flags_and_warnings(fitline, tmp_path):
+    path = tmp_path / "bare.csv"
+    path.write_text("1;2,5\n2;4,5\n-200;1\n3;6,5\n")
+    flags = ["--no-header", "--delimiter", ";", "--decimal", ",", "--missing-value", "-200"]
+    output = fitline("train", path, "--target", "column_2", *flags)
+    assert ["column_1", "2"] in [line.split()[:2] for line in output.splitlines()]
+    assert "warning: 1 of 4 rows" in output
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (
+            "--inputs sqft,beds --degree 1,2 --interactions none --penalty 0.1,1 --l1-ratio 0.5",
+            {
+                "inputs": ["sqft", "beds"],
+                "featurizer": {"kind": "polynomial", "degree": [1, 2], "interactions": "none"},
+                "penalty": {"strength": [0.1, 1], "l1_ratio": 0.5},
+            },
+        ),
+        (
+            "--feature log(sqft) --feature min(beds,3) --filter beds>1 --weights beds"
+            " --missing impute --no-intercept --target-transform log --seed 3 --holdout 0.25",
+            {
+                "featurizer": {"kind": "custom", "features": ["log(sqft)", "min(beds,3)"]},
+                "validation": {"folds": None, "holdout": 0.25, "dataset": None},
+                **{"filter": "beds>1", "weights": "beds", "missing": "impute", "seed": 3},
+                **{"intercept": False, "target_transform": "log"},
+            },
+        ),
+        (
+            "--learning-rate 1e-9 --initial frame=steel=2 --no-standardize --max-iterations 5"
+            " --tolerance 0",
+            {
+                "solver": {
+                    **{"kind": "gradient_descent", "learning_rate": 1e-9, "standardize": False},
+                    **{"initial": {"frame=steel": 2}, "max_iterations": 5, "tolerance": 0},
+                    "batch_size": None,
+                }
+            },
+        ),
+    ],
+)
+def test_flags_become_the_runs_spec(fitline, client, dataset, flags, expected):
+    model = fitline("train", "--dataset", dataset.id, "--target", "price", "--json", *flags.split())
+    spec = client.run(model["run"]).spec
+    assert {field: spec[field] for field in expected} == expected
+
+
+def test_predict_prints_csv_or_json(fitline, client, model, houses_csv):
+    expected = client.predict(model, houses(), interval=0.9).lower
+    command = ["predict", model.name, houses_csv, "--interval", 0.9]
+    for rows in [csv.DictReader(io.StringIO(fitline(*command))), fitline(*command, "--json")]:
+        assert [float(row["lower"]) for row in rows] == pytest.approx(expected)
+
+
+def test_listing_and_managing(fitline, api, model, houses_csv, tmp_path):
+    name, document = unique(), tmp_path / "model.json"
+    dataset = fitline("upload", houses_csv, "--name", name, "--json")["id"]
+    assert name in fitline("datasets")
+    assert "47 rows" in fitline("show", "--dataset", dataset)
+    assert "rmse" in fitline("evaluate", model.name, dataset)
+    assert model.ref in fitline("runs", "--model", model.name)
+    assert "succeeded" in fitline("cancel", model.run)
+    document.write_text(fitline("export", model.name))
+    assert "(live)" in fitline("import", document, "--model", name)
+    assert f"fitline promote {name}:2" in fitline("import", document, "--model", name)
+    fitline("promote", name, 2)
+    assert f"{name}:2" in fitline("models")
+    assert [one["live"] for one in fitline("versions", name, "--json")] == [True, False]
+    assert fitline("show", name, "--json") == api.get(f"/models/{name}").json()
+    fitline("delete", name)
+    fitline("delete", "--dataset", dataset)
+    assert name not in fitline("models") + fitline("datasets")
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "words"),
+    [
+        ("train FILE", 2, "--target"),
+        ("train FILE --target price --bogus", 2, "--bogus"),
+        ("train FILE --target price --learning-rate nan", 2, "should be a number"),
+        ("train FILE --target price --solver closed_form --batch-size 3", 2, "--batch-size"),
+        ("train FILE --target price --degree 2 --hidden 3", 2, "--degree and --hidden"),
+        ("train FILE --target price --l1-ratio 1", 2, "--penalty"),
+        ("train absent.csv --target price", 1, "absent.csv: No such file"),
+        ("train FILE --target price --learning-rate 50", 1, "(diverged)"),
+        ("predict absent FILE", 1, "no model 'absent'"),
+        ("promote absent", 2, "absent:2"),
+    ],
+)
+def test_a_mistake_is_one_line(call, houses_csv, command, code, words):
+    result = call(*[houses_csv if word == "FILE" else word for word in command.split()])
+    assert result[:2] == (code, "")
+    [line] = result[2].splitlines()
+    assert words in line
+
+
+def test_a_refused_run_leaves_no_dataset(call, client, odd_csv):
+    path = odd_csv.rename(odd_csv.with_stem(unique()))
+    code, _, errors = call("train", path, "--target", "prize")
+    assert code == 1
+    assert "Did you mean 'price'" in errors
+    assert "\x1b" not in errors
+    assert path.stem not in [dataset.name for dataset in client.datasets()]
+
+
+def test_a_service_that_is_not_running(call):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        code, _, errors = call("models", "--url", f"http://127.0.0.1:{unused.getsockname()[1]}")
+    [line] = errors.splitlines()
+    assert code == 1
+    assert "fitline serve" in line
+
+
+def test_a_terminal_gets_bars_and_none_of_the_users_controls(spawn, odd_csv):
+    name = unique()
+    shown = on_terminal(spawn, "train", odd_csv, "--target", "price", "--model", name)
+    assert "100%" in shown
+    for text in [shown, on_terminal(spawn, "predict", name, odd_csv)]:
+        assert "[bold]a\\x1b[2J:smile:" in text
+        assert "\x1b[2J" not in text
+
+
+def test_ctrl_c_cancels_the_run(spawn, client, houses_csv):
+    name = unique()
+    process = spawn("train", houses_csv, "--target", "price", "--model", name, *FOREVER)
+    [run] = eventually(lambda: list(client.runs(model=name)))
+    process.send_signal(signal.SIGINT)
+    assert (*process.communicate(), process.returncode) == ("", "", 130)
+    assert client.wait(run, 30).status == "cancelled"
+
+
+def test_standard_input_and_a_closed_pipe(spawn, model, houses_csv):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = spawn("predict", model.name, "-", stdout=writer)
+    os.close(writer)
+    assert (process.communicate(houses_csv.read_text())[1], process.returncode) == ("", 141)
+
+
+def test_help_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "app.cli", "train", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "app.client.cli_flags" in loaded
+    assert not loaded & {"httpx", "rich", "msgspec", "numpy", "app.server", "app.core"}
