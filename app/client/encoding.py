@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from datetime import date
 from decimal import Decimal
+from numbers import Real
 from typing import Any, TypeAlias
 
 import msgspec
@@ -26,7 +27,11 @@ def request_json(request: Mapping[str, Any]) -> bytes:
 def prediction_json(inputs: Any, options: Mapping[str, Any]) -> bytes:
     """`inputs` is one row, rows, columns or a table. NaN, NaT and NA become null, a gap."""
     shape, values = _shaped(inputs)
-    text = _encode(values)
+    try:
+        text = _encode(values)
+    except (TypeError, RecursionError):
+        detail = "Inputs should be plain values, under names that are text."
+        raise UsageError("unsupported_data", detail) from None
     # msgspec writes an infinity as null too, and a model that imputes would take it for a gap.
     if b"null" in text:
         text = _encode(_spell_infinities(values))
@@ -71,8 +76,7 @@ def _spell_infinities(value: Any) -> Any:
         if set(map(type, value)) <= _SIMPLE and _INFINITIES.isdisjoint(value):
             return value
         return [_spell_infinities(each) for each in value]
-    is_number = isinstance(value, float) or type(value).__name__.startswith("float")
-    return str(value) if is_number and math.isinf(value) else value
+    return str(value) if isinstance(value, Real) and value in _INFINITIES else value
 
 
 def _plain(value: Any) -> Any:
@@ -84,7 +88,7 @@ def _plain(value: Any) -> Any:
         return value.astype("datetime64[us]").item()
     if isinstance(value, date):
         return value.isoformat()
-    if isinstance(value, Decimal):
+    if isinstance(value, Decimal) or kind == "longdouble":
         return float(value)
     if isinstance(value, Mapping):
         return dict(value)

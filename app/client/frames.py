@@ -22,6 +22,11 @@ def to_table(data: Any) -> pa.Table:
 
 
 def _array(values: Any) -> Any:
+    # Arrow would hold a period as a bare count, and a bin of `pd.cut` as a pair of numbers.
+    kind = values.dtype.categories.dtype if values.dtype == "category" else values.dtype
+    if str(kind).startswith(("period", "interval")):
+        # Through the levels, as a gap among the values would respell (0, 5] as (0.0, 5.0].
+        values = values.astype("category").array.rename_categories(str).astype("string")
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):

@@ -55,6 +55,15 @@ def test_each_kind_of_data_gives_the_same_rows(client, make):
     assert client.rows(dataset) == ROWS
 
 
+def test_periods_and_bins_are_sent_as_they_are_shown(client):
+    days = pd.period_range("2024-01", periods=2, freq="D")
+    frame = pd.DataFrame({"day": days, "bin": pd.cut([1, 9], [0, 5])})
+    assert client.rows(client.upload(frame)) == [
+        {"day": "2024-01-01T00:00:00Z", "bin": "(0, 5]"},
+        {"day": "2024-01-02T00:00:00Z", "bin": None},
+    ]
+
+
 def test_a_large_table_goes_in_chunks_with_progress(client):
     frame, seen = pd.DataFrame({"x": np.arange(700_000.0)}), []
     dataset = client.upload(frame, on_progress=lambda *step: seen.append(step))

@@ -74,7 +74,9 @@ def test_gaps_are_imputed(client, timed, gap):
         assert client.predict(timed, inputs).predictions == pytest.approx([12.5])
 
 
-@pytest.mark.parametrize("value", [float("inf"), np.float64("-inf"), np.float32("inf")])
+@pytest.mark.parametrize(
+    "value", [float("inf"), np.float64("-inf"), np.float32("inf"), np.longdouble("inf")]
+)
 def test_an_infinity_is_not_taken_for_a_gap(client, timed, value):
     row = {"x": value, "when": NOON}
     for inputs in [row, {"x": [value], "when": [NOON]}, pd.DataFrame([row])]:
@@ -86,6 +88,12 @@ def test_a_body_of_several_chunks(client, timed):
     x = np.arange(100_000) / 7
     answer = client.predict(timed, pd.DataFrame({"x": x, "when": NOON}))
     np.testing.assert_allclose(answer.predictions, x + 10.5, rtol=1e-9)
+
+
+@pytest.mark.parametrize("row", [{("a", "b"): 1}, {"sqft": object()}])
+def test_what_json_cannot_hold_is_a_usage_error(client, model, row):
+    with pytest.raises(UsageError):
+        client.predict(model, row)
 
 
 def test_a_path_is_sent_to_the_method_for_files(client, model):
