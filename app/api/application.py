@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.types import Lifespan
 
+from app.api.exports_example import EXPORT
 from app.api.health import VERSION
 from app.api.problems import Problem, error_response, problem_response, route_path
 from app.core.errors import FitlineError, quoted
@@ -63,6 +64,9 @@ def _completed(document: dict[str, Any]) -> dict[str, Any]:
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     # The empty choice is a service with no key set.
     document["security"] = [{"key": []}, {}]
+    # FastAPI would drop this example's nulls, which an import needs.
+    importing = document["paths"]["/models"]["post"]["requestBody"]
+    importing["content"]["application/json"]["example"] = EXPORT
     return document
 
 

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Request, Response
 from pydantic import BaseModel, ConfigDict
 
-from app.api.exports_example import EXPORT
 from app.api.models import Model, ModelRef, model_json
 from app.api.predict import TheServing
 from app.api.problems import problems
@@ -39,7 +38,7 @@ class ModelExport(BaseModel):
     """It holds a sample of the training rows, and may be left out."""
 
 
-_EXPORT_BODY = {"schema": {"$ref": "#/components/schemas/ModelExport"}, "example": EXPORT}
+_EXPORT_BODY = {"schema": {"$ref": "#/components/schemas/ModelExport"}}
 
 
 @router.get(

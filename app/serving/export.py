@@ -101,7 +101,7 @@ def _check_goal(predictor: Predictor) -> None:
 def _check_agreement(report: ModelReport, predictor: Predictor) -> None:
     """So that what `GET /models/{ref}` tells of the model is what `/predict` does."""
     goal = predictor.goal
-    estimates = [one.estimate or 0.0 for one in report.coefficients]
+    estimates = zip(report.coefficients, predictor.coefficients.flat, strict=False)
     pairs = {
         "task": (report.task == "classification", goal.classes is not None),
         "target": (report.target, goal.target),
@@ -113,7 +113,7 @@ def _check_agreement(report: ModelReport, predictor: Predictor) -> None:
             [one.name for one in report.coefficients],
             predictor.names * len(predictor.coefficients),
         ),
-        "estimates": (estimates, predictor.coefficients.ravel().tolist()),
+        "estimates": (all(one.estimate in (None, used) for one, used in estimates), True),
     }
     for field, (reported, served) in pairs.items():
         if reported != served:

@@ -36,8 +36,9 @@ class TermWriter:
         self._imputes = predictor.goal.imputes
         degrees: dict[Simple, int] = {}
         for term in terms:
+            unbounded = sum(isinstance(factor, Number | Spline) for factor in term.factors)
             for factor in simple_factors([term]):
-                degrees[factor] = max(degrees.get(factor, 1), len(term.factors))
+                degrees[factor] = max(degrees.get(factor, 1), unbounded)
         # The powers of ten that a product may span, either way, once its weight is allowed for.
         room = max(290 - np.abs(np.log10(np.abs(weights[weights != 0]))).max(initial=0), 30)
         self._names = {factor: f"factor_{place}" for place, factor in enumerate(degrees)}
@@ -79,7 +80,8 @@ class TermWriter:
         if not self._dialect.raises or not scale:
             return apply(scaled, value)
         # Within these bounds, no product of factors can overflow or underflow.
-        least, most = 1 / largest / abs(scale), min(largest / abs(scale), 1e300)
+        power = 1 / 3 if isinstance(factor, Spline) else 1
+        least, most = largest**-power / abs(scale), min(largest / abs(scale), 1e300)
         return apply(
             f"CASE WHEN abs({shifted}) < {literal(least)} THEN 0.0"
             f" WHEN abs({shifted}) < {literal(most)} THEN {scaled} END",

@@ -1,0 +1,1 @@
+"""Measurements against other tools. Each module is a command: `python -m benchmarks.NAME`."""

@@ -1,0 +1,249 @@
+"""/predict against other model servers: `python -m benchmarks.serving`.
+
+Needs Linux, two cores, wrk and the `bench` extra. MLServer pins old libraries, so it goes in an
+environment of its own (`pip install mlserver mlserver-sklearn`), named with --mlserver.
+Fitline runs with its default settings, so with request logs and metrics, and with a key.
+"""
+
+import argparse
+import io
+import json
+import os
+import pickle
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, product
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from skl2onnx import to_onnx
+from skl2onnx.common.data_types import FloatTensorType
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+
+from benchmarks.serving_load import KEY, LOAD_CORE, Load, Server, free_port, measure, running
+
+NAMES = [f"x{place}" for place in range(8)]
+QUADRATIC = {"inputs": NAMES, "featurizer": {"kind": "polynomial", "degree": 2}}
+CUSTOM = ["x0", "log(x1)*log(x2)", "sqrt(x3)", "spline(x4, 5)", "x5*frame", "category(zip)"]
+CONNECTIONS = {1: 32, 1_000: 4}
+ROUNDS = 3
+PEER = "FastAPI + onnxruntime"
+
+
+@dataclass(frozen=True)
+class Case:
+    label: str
+    server: Server
+    path: str
+    body: Callable[[int], object]
+    # Reads the predictions, where they should be those of the reference model.
+    predictions: Callable[[Any], list[float]] | None = None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=2, help="of each round of each case")
+    parser.add_argument("--mlserver", default=shutil.which("mlserver"), help="its executable")
+    arguments = parser.parse_args()
+    os.sched_setaffinity(0, {LOAD_CORE})
+    table = generate(20_000)
+    x = np.column_stack([table[name] for name in NAMES])
+    reference = make_pipeline(PolynomialFeatures(2, include_bias=False), LinearRegression())
+    reference.fit(x, table["y"].to_numpy())
+    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+        fitline = stack.enter_context(start_fitline(Path(name)))
+        dataset = upload(fitline, table)
+        train(fitline, dataset, model="quadratic", **QUADRATIC)
+        train(fitline, dataset, model="custom", featurizer={"kind": "custom", "features": CUSTOM})
+        peer = stack.enter_context(start_onnx_peer(Path(name), reference, x))
+        cases = row_cases(fitline, peer, table)
+        if arguments.mlserver:
+            server = stack.enter_context(start_mlserver(Path(name), reference, arguments.mlserver))
+            cases.append(mlserver_case(server, x))
+        for case in cases:
+            answer = case.server.client.post(case.path, json=case.body(1_000)).raise_for_status()
+            if case.predictions:
+                tolerance = 1e-4 if case.label == PEER else 1e-9  # ONNX computes in float32.
+                expected = reference.predict(x[:1_000])
+                np.testing.assert_allclose(case.predictions(answer.json()), expected, tolerance)
+        print_throughput(cases, arguments.seconds)
+        print_latency(fitline, dataset, table, 2 * arguments.seconds)
+
+
+def generate(rows: int) -> pa.Table:
+    generator = np.random.default_rng(0)
+    x = generator.uniform(1, 10, (8, rows)).round(4)
+    frame = generator.choice(["brick", "steel", "timber"], rows)
+    y = 100 + x.sum(axis=0) + x[0] * x[1] + 5 * (frame == "steel") + generator.normal(size=rows)
+    others = {"frame": frame, "zip": generator.integers(98_001, 98_071, rows), "y": y}
+    return pa.table(dict(zip(NAMES, x, strict=True)) | others)
+
+
+def start_fitline(folder: Path) -> AbstractContextManager[Server]:
+    port = free_port()
+    command = [sys.executable, "-m", "app.cli", "serve", "--port", port]
+    return running(command, port, "/health", folder, {"FITLINE_API_KEYS": KEY})
+
+
+def start_onnx_peer(folder: Path, model: Any, x: Any) -> AbstractContextManager[Server]:
+    file, port = folder / "model.onnx", free_port()
+    graph = to_onnx(model, initial_types=[("x", FloatTensorType([None, x.shape[1]]))])
+    file.write_bytes(graph.SerializeToString())
+    command = [sys.executable, "-m", "uvicorn", "serving_onnx_peer:app", "--no-access-log"]
+    command += ["--app-dir", str(Path(__file__).parent), "--port", str(port)]
+    return running(command, port, "/openapi.json", folder, {"ONNX_MODEL": str(file)})
+
+
+def start_mlserver(folder: Path, model: Any, executable: str) -> AbstractContextManager[Server]:
+    folder, port = folder / "mlserver", free_port()
+    folder.mkdir()
+    (folder / "model.joblib").write_bytes(pickle.dumps(model))
+    # Its quickest set-up on one core: no worker processes, and no log of requests.
+    settings = {"host": "127.0.0.1", "parallel_workers": 0, "debug": False, "gzip_enabled": False}
+    ports = {"http_port": port, "grpc_port": free_port(), "metrics_port": free_port()}
+    (folder / "settings.json").write_text(json.dumps(settings | ports))
+    described = {"name": "quadratic", "implementation": "mlserver_sklearn.SKLearnModel"}
+    (folder / "model-settings.json").write_text(json.dumps(described))
+    return running([executable, "start", folder], port, "/v2/models/quadratic/ready", folder, {})
+
+
+def upload(fitline: Server, table: pa.Table) -> str:
+    file = io.BytesIO()
+    with pa.ipc.new_stream(file, table.schema) as writer:
+        writer.write_table(table)
+    file.seek(0)
+    return str(fitline.client.post("/datasets", content=file).raise_for_status().json()["id"])
+
+
+def train(fitline: Server, dataset: str, wait: int = 60, **spec: Any) -> Any:
+    request = {"dataset": dataset, "target": "y", **spec}
+    return fitline.client.post(f"/runs?wait={wait}", json=request).raise_for_status().json()
+
+
+def rows_of(table: pa.Table, size: int, model: str = "quadratic", **options: Any) -> object:
+    names = NAMES if model == "quadratic" else [*NAMES[:6], "frame", "zip"]
+    return {"model": model, "rows": table.select(names).slice(0, size).to_pylist(), **options}
+
+
+def row_cases(fitline: Server, peer: Server, table: pa.Table) -> list[Case]:
+    def case(label: str, server: Server, model: str = "quadratic", **options: Any) -> Case:
+        read = itemgetter("predictions") if model == "quadratic" else None
+        return Case(
+            label, server, "/predict", partial(rows_of, table, model=model, **options), read
+        )
+
+    return [
+        case("fitline", fitline),
+        case("fitline, with `interval`", fitline, interval=0.95),
+        case("fitline, categories and custom features", fitline, "custom"),
+        case(PEER, peer),
+    ]
+
+
+def mlserver_case(server: Server, x: Any) -> Case:
+    def body(size: int) -> object:
+        tensor = {"name": "x", "shape": [size, 8], "datatype": "FP64"}
+        return {"inputs": [tensor | {"data": x[:size].ravel().tolist()}]}
+
+    path = "/v2/models/quadratic/infer"
+    return Case("MLServer (one tensor)", server, path, body, lambda a: a["outputs"][0]["data"])
+
+
+def print_throughput(cases: list[Case], seconds: int) -> None:
+    """The cases take turns, so that a slow spell of the machine falls on all alike."""
+    loads: dict[tuple[str, int], list[Load]] = {}
+    for _, (size, connections), case in product(range(ROUNDS), CONNECTIONS.items(), cases):
+        load = measure(case.server, case.path, case.body(size), seconds, connections)
+        loads.setdefault((case.label, size), []).append(load)
+    median = {
+        key: sorted(rounds, key=lambda load: load.per_second)[ROUNDS // 2]
+        for key, rounds in loads.items()
+    }
+    print("| Server | Single rows/s | × peer | CPU µs | Rows/s by 1,000 | × peer | CPU µs |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for case in cases:
+        cells = [case.label]
+        for size in CONNECTIONS:
+            load, peer = median[case.label, size], median[PEER, size]
+            cells += f"{size * load.per_second:,.0f}", f"{load.per_second / peer.per_second:.2f}"
+            cells.append(f"{load.cpu_microseconds:,.0f}")
+        print(f"| {' | '.join(cells)} |")
+    print(f"\nThe median of {ROUNDS} rounds. The peer is {PEER}; CPU is the server's, a request.\n")
+
+
+def print_latency(fitline: Server, dataset: str, table: pa.Table, seconds: int) -> None:
+    client, row = fitline.client, rows_of(table, 1)
+    train(fitline, dataset, model="quadratic", inputs=NAMES)
+    versions = cycle([2, 1])
+
+    def promote() -> None:
+        client.put("/models/quadratic/live", json={"version": next(versions)}).raise_for_status()
+        time.sleep(0.02)
+
+    answers = []
+    for _ in range(2):
+        promote()
+        answers.append(client.post("/predict", json=row).raise_for_status().text)
+    large = generate(1_000_000)
+    large_dataset, batch = upload(fitline, large), json.dumps(rows_of(large, 200_000)).encode()
+
+    def send_batch() -> None:
+        client.post("/predict", content=io.BytesIO(batch)).raise_for_status()
+
+    @contextmanager
+    def training() -> Iterator[None]:
+        solver = {"kind": "gradient_descent", "batch_size": 4_096, "tolerance": 0}
+        run = train(fitline, large_dataset, 1, solver=solver, **QUADRATIC)
+        yield
+        assert client.get(f"/runs/{run['id']}").json()["status"] == "running"
+        client.post(f"/runs/{run['id']}/cancel").raise_for_status()
+
+    conditions: dict[str, AbstractContextManager[None]] = {
+        "nothing else runs": nullcontext(),
+        "two versions are promoted in turn": repeating(promote),
+        "batches of 200,000 rows are predicted": repeating(send_batch),
+        "a run trains on a million rows": training(),
+    }
+    print("| Single rows on 16 connections, while | Requests/s | p99 ms | × idle |")
+    print("|---|--:|--:|--:|")
+    idle = 0.0
+    for label, condition in conditions.items():
+        with condition:
+            load = measure(fitline, "/predict", row, seconds, 16, answers)
+        idle, p99 = idle or load.p99_milliseconds, load.p99_milliseconds
+        print(f"| {label} | {load.per_second:,.0f} | {p99:.2f} | {p99 / idle:.1f} |")
+    print("\nNo request failed, and each answer was wholly that of the version that it named.")
+
+
+@contextmanager
+def repeating(action: Callable[[], None]) -> Iterator[None]:
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.is_set():
+            action()
+
+    with ThreadPoolExecutor(1) as thread:
+        repeated = thread.submit(repeat)
+        try:
+            yield
+        finally:
+            stop.set()
+        repeated.result()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""Servers on one core, and wrk on another."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+KEY = "benchmark-key"
+SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+
+_SCRIPT = """
+wrk.method = "POST"
+wrk.body = io.open("{body}", "rb"):read("*a")
+wrk.headers["Content-Type"] = "application/json"
+wrk.headers["Authorization"] = "Bearer {key}"
+wrong = 0
+{check}
+function setup(thread) only = thread end
+function done(summary, latency)
+  local e = summary.errors
+  print(string.format("[%d, %f, %f, %d]", summary.requests, summary.duration / 1e6,
+    latency:percentile(99) / 1e3,
+    e.connect + e.read + e.write + e.status + e.timeout + only:get("wrong")))
+end
+"""
+_CHECK = "function response(_, _, body) if not ({allowed}) then wrong = wrong + 1 end end"
+
+
+@dataclass(frozen=True)
+class Server:
+    process: psutil.Process
+    client: httpx.Client
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Load:
+    requests: int
+    per_second: float
+    p99_milliseconds: float
+    cpu_microseconds: float
+    """The serving process's, for one request. Other work on the machine disturbs it least."""
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def running(
+    command: Sequence[object], port: int, health: str, folder: Path, variables: Mapping[str, str]
+) -> Iterator[Server]:
+    inherited = {name: value for name, value in os.environ.items() if "FITLINE_" not in name}
+    log = folder / f"{port}.log"
+    with (
+        log.open("w") as output,
+        subprocess.Popen(
+            ["taskset", "-c", str(SERVER_CORE), *map(str, command)],
+            env=inherited | dict(variables),
+            stdout=output,
+            stderr=output,
+            cwd=folder,
+        ) as process,
+        httpx.Client(
+            base_url=f"http://127.0.0.1:{port}",
+            headers={"Authorization": f"Bearer {KEY}"},
+            timeout=120,
+            trust_env=False,
+        ) as client,
+    ):
+        try:
+            deadline = time.monotonic() + 90
+            while not _answers(client, health):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise SystemExit(f"{command[0]} did not start:\n{log.read_text()[-2000:]}")
+                time.sleep(0.1)
+            yield Server(psutil.Process(process.pid), client, folder)
+        finally:
+            process.terminate()
+
+
+def _answers(client: httpx.Client, path: str) -> bool:
+    with suppress(httpx.TransportError):
+        return client.get(path).is_success
+    return False
+
+
+def measure(
+    server: Server,
+    path: str,
+    body: object,
+    seconds: int,
+    connections: int,
+    allowed: Sequence[str] = (),
+) -> Load:
+    """Stops the benchmark if a request fails, or if an answer is not among any `allowed`."""
+    body_file, script = server.folder / "body.json", server.folder / "load.lua"
+    body_file.write_text(json.dumps(body))
+    is_allowed = " or ".join(f"body == [==[{answer}]==]" for answer in allowed)
+    check = _CHECK.format(allowed=is_allowed) if allowed else ""
+    script.write_text(_SCRIPT.format(body=body_file, key=KEY, check=check))
+    command = ["taskset", "-c", str(LOAD_CORE), "wrk", "-t1", f"-c{connections}", f"-d{seconds}s"]
+    command += ["--timeout", "10s", "-s", str(script), str(server.client.base_url.join(path))]
+    before = sum(server.process.cpu_times()[:2])
+    report = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    cpu = sum(server.process.cpu_times()[:2]) - before
+    requests, duration, p99, failures = json.loads(report.splitlines()[-1])
+    if failures:
+        raise SystemExit(f"{failures} of {requests} requests to {path} failed.")
+    return Load(requests, requests / duration, p99, 1e6 * cpu / requests)

@@ -1,0 +1,121 @@
+"""SQL exports, run on both databases and held against /predict."""
+
+import os
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from app.core.features.expressions import FUNCTIONS
+from tests.serving.homes import NEW, ROW, SPECS
+from tests.support import problem, train, upload
+
+TYPES = {bool: "boolean", int: "integer", float: "double precision", str: "text"}
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def run_sql(request, api):
+    """Loads rows into a table, and gives the exported query's predictions for them."""
+    if request.param == "sqlite":
+        connection, mark = sqlite3.connect(":memory:", isolation_level=None), "?"
+    elif url := os.environ.get("FITLINE_TEST_POSTGRES_URL"):
+        connection, mark = pytest.importorskip("psycopg").connect(url, autocommit=True), "%s"
+    else:
+        pytest.skip("needs a PostgreSQL server: set FITLINE_TEST_POSTGRES_URL")
+
+    def run(ref, rows, table="input"):
+        options = {"format": "sql", "dialect": request.param, "table": table}
+        response = api.get(f"/models/{ref}/export", params=options)
+        assert response.status_code == 200, response.text
+        kinds = {
+            name: "timestamp" if name == "sold" else TYPES[type(v)] for name, v in rows[0].items()
+        }
+        columns = ", ".join(f"{quote(name)} {kind}" for name, kind in kinds.items())
+        cursor = connection.cursor()
+        cursor.execute(f"CREATE TEMPORARY TABLE {quote(table)} ({columns})")
+        try:
+            insert = f"INSERT INTO {quote(table)} VALUES ({', '.join([mark] * len(kinds))})"
+            cursor.executemany(insert, [list(row.values()) for row in rows])
+            cursor.execute(response.text)
+            assert [column[0] for column in cursor.description] == [*kinds, "prediction"]
+            found = cursor.execute(f"SELECT prediction FROM ({response.text}) AS scored").fetchall()
+        finally:
+            cursor.execute(f"DROP TABLE {quote(table)}")
+        return [row[-1] for row in found]
+
+    run.dialect = request.param
+    with closing(connection):
+        yield run
+
+
+def quote(name):
+    return '"' + name.replace('"', '""') + '"'
+
+
+def one_by_one(api, ref, rows):
+    """None for each row that /predict refuses."""
+    responses = (api.post("/predict", json={"model": ref, "rows": [row]}) for row in rows)
+    return [one.json()["predictions"][0] if one.is_success else None for one in responses]
+
+
+AWKWARD = [
+    *(ROW | {name: None} for name in ROW),
+    *(ROW | {"sqft": value} for value in (0.0, -5.0, 1000.0, 1e5, 1e-200, 1e200)),
+    *(ROW | {"beds": value} for value in (0, -1, 2_000_000_000)),
+    *(ROW | {"frame": value} for value in ("straw", "Steel", " steel ", "", "cre\u0301pi")),
+    *(ROW | {"sold": value} for value in ("1969-12-31 23:00:00", "2024-02-29 08:00:00")),
+    ROW | {"zip": 12345},
+    ROW | {"year": 0},
+]
+
+
+@pytest.mark.parametrize("kind", SPECS)
+def test_sql_predicts_and_refuses_as_the_service_does(api, model, run_sql, kind):
+    rows = NEW[:15] + AWKWARD
+    expected = one_by_one(api, model(kind), rows)
+    assert None not in expected[:15]
+    for row, found, wanted in zip(rows, run_sql(model(kind), rows), expected, strict=True):
+        assert found == (pytest.approx(wanted, rel=1e-9) if type(wanted) is float else wanted), row
+
+
+def test_the_models_above_use_every_function():
+    written = " ".join(SPECS["functions"]["featurizer"]["features"]) + str(SPECS)
+    assert {name for name in FUNCTIONS if name.isalnum() and name not in written} == {"negative"}
+
+
+@pytest.mark.parametrize("kind", ["plain", "lenient"])
+def test_a_cell_of_the_wrong_kind_gives_null(model, run_sql, kind):
+    changes = [{"sqft": float("inf")}, {"sold": "infinity"}]
+    if run_sql.dialect == "sqlite":
+        changes += [{"sqft": "big"}, {"beds": "3 rooms"}, {"pool": 2}, {"sold": 2459000}]
+        changes += [{"sold": "2023-02-31"}, {"sold": "now"}]
+    else:
+        changes += [{"sqft": float("nan")}]
+    good, *bad = run_sql(model(kind), [ROW, *(ROW | change for change in changes)])
+    assert good is not None
+    assert bad == [None] * len(changes)
+
+
+def test_names_and_values_are_quoted(api, run_sql):
+    name, level = 'a"; DROP TABLE x; -- {0}', "'); DROP TABLE x; -- \\ {1}"
+    rows = [{name: level, "order": 1}, {name: "b", "order": 2}, {name: "b", "order": 4}] * 2
+    targets = [row | {"y": 10.0 * row["order"] + (row[name] == "b")} for row in rows]
+    ref = train(api, upload(api, targets), "y", inputs=[name, "order"])["model"]
+    assert run_sql(ref, rows[:3], table='odd "table"; --') == pytest.approx([10, 21, 41])
+
+
+def test_a_wide_model_and_a_long_expression(api, run_sql):
+    rows = [{f"x{c}": (r * r * (c + 1) + c) % 17 for c in range(1100)} for r in range(8)]
+    dataset = upload(api, [row | {"y": row["x1"] + row["x2"]} for row in rows])
+    wide = train(api, dataset, "y", penalty={"strength": 0.1})["model"]
+    features = [" + ".join(f"x{c}" for c in range(140)), "sqrt(1 + " * 8 + "x1" + ")" * 8]
+    long = train(api, dataset, "y", featurizer={"kind": "custom", "features": features})["model"]
+    for ref in (wide, long):
+        assert run_sql(ref, rows[:2]) == pytest.approx(one_by_one(api, ref, rows[:2]), rel=1e-9)
+
+
+def test_what_sql_cannot_express(api):
+    dataset = upload(api, {"a": [1, 2, 3, 4], "A": [2, 1, 5, 3], "y": [1, 3, 2, 5]})
+    ref = train(api, dataset, "y")["model"]
+    refused = problem(api.get(f"/models/{ref}/export?format=sql"), 422, "not_expressible")
+    assert "case" in refused["detail"]
