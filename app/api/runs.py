@@ -30,8 +30,9 @@ from app.training.submit import submit
 router = api_router("runs")
 
 RunId = Annotated[str, Path(description="The run's id.", openapi_examples=examples.RUN_ID)]
+# With no default of 0, /docs fills in the example.
 Wait = Annotated[
-    float,
+    float | None,
     Query(
         ge=0,
         le=300,
@@ -58,7 +59,7 @@ async def create_run(
     request: Annotated[RunSpec, Body(openapi_examples=examples.RUNS)],
     service: TheService,
     response: Response,
-    wait: Wait = 0,
+    wait: Wait = None,
     idempotency_key: IdempotencyKey = None,
 ) -> Run:
     """Answers with the run, even one that then fails: read its `status`.
@@ -70,7 +71,7 @@ async def create_run(
     with service.watcher.follow(id):
         run = await asyncio.to_thread(submit, service.backend, id, request, idempotency_key)
         response.headers["Location"] = f"/runs/{run.id}"
-        return await service.watcher.wait_for_end(run, wait)
+        return await service.watcher.wait_for_end(run, wait or 0)
 
 
 @router.get("/runs", summary="List runs, newest first")
@@ -86,10 +87,10 @@ def list_runs(
 
 
 @router.get("/runs/{id}", summary="Get a run, or wait for its end", responses=problems(404))
-async def get_run(id: RunId, service: TheService, wait: Wait = 0) -> Run:
+async def get_run(id: RunId, service: TheService, wait: Wait = None) -> Run:
     with service.watcher.follow(id):
         run = await asyncio.to_thread(runs.get, service.backend.database, id)
-        return await service.watcher.wait_for_end(run, wait)
+        return await service.watcher.wait_for_end(run, wait or 0)
 
 
 @router.get(
