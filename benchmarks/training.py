@@ -46,7 +46,7 @@ def coefficients(model: Any) -> Any:
 
 
 def with_intel(name: str, fit: Callable[[Any], Any]) -> dict[str, Callable[[], Any]]:
-    """The same fit by scikit-learn and, on the processors that it is built for, by its extension."""
+    """The same fit by scikit-learn and, on processors that it is built for, by its extension."""
     peers = {f"scikit-learn `{name}`": lambda: fit(getattr(linear_model, name))}
     if find_spec("sklearnex"):
         from sklearnex import linear_model as intel
@@ -127,7 +127,8 @@ def logistic(server: Server) -> Iterator[Job]:
     scores = (x - x.mean(axis=0)) @ random.normal(0, 0.15, 50)
     y = (scores + random.logistic(size=ROWS) > 0) * 1.0
     dataset = upload(server, columns(x, y=y))
-    options = {"C": np.inf, "tol": 1e-8, "max_iter": 1000}
+    # With an infinite C the extension would fall back to plain scikit-learn.
+    options = {"C": 1e12, "tol": 1e-8, "max_iter": 1000}
     peers = with_intel("LogisticRegression", lambda kind: coefficients(kind(**options).fit(x, y)))
     newton = linear_model.LogisticRegression(solver="newton-cholesky", **options)
     glum = GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-8)

@@ -48,14 +48,13 @@ def normal_residual(problem: Problem, weights: Floats, remainders: Floats, unit:
         return np.vstack([sums, low.transposed_times(errors[None])])
 
     pieces = np.vstack(problem.rows.map_blocks(design, measure))
-    sums: Floats = design.to_features(np.array([*map(math.fsum, pieces.T.tolist())]))
-    return sums
+    return design.to_features(np.array([*map(math.fsum, pieces.T.tolist())]))
 
 
 def _bound(values: Floats) -> Floats:
     """A power of two above each row's largest magnitude."""
     largest = np.maximum(values.max(axis=-1, keepdims=True), -values.min(axis=-1, keepdims=True))
-    return np.ldexp(1.0, np.frexp(largest)[1])
+    return np.asarray(np.ldexp(1.0, np.frexp(largest)[1]))
 
 
 def _cut(values: Floats, bound: Floats) -> Floats:

@@ -1,8 +1,7 @@
 """A problem as an objective over some coordinates, and the solver that suits it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -10,6 +9,7 @@ from scipy.linalg import block_diag
 from app.core import coordinates
 from app.core.coordinates import Coordinates
 from app.core.errors import InvalidError
+from app.core.head_start import head_start
 from app.core.logistic import LogLoss
 from app.core.losses import Loss, Objective, SquaredError
 from app.core.problem import Problem
@@ -25,9 +25,6 @@ from app.core.solvers.step import Steps
 from app.core.spec import GradientDescent, Solver
 from app.core.summary import Summary
 from app.core.table import Floats
-
-# Newton starts from a fit to this many rows a coordinate, when the table has several times that.
-_HEAD_START_ROWS = 800
 
 
 @dataclass(frozen=True)
@@ -98,10 +95,10 @@ class Formulation:
             return self._descent(solver, theta)
         if not isinstance(loss, LogLoss):
             return coordinate_descent(objective, theta)
-        head_start = self._head_start(loss, theta)
+        guess = head_start(objective, loss, theta)
         if self.shrinkage:
-            return newton(objective, theta, head_start)
-        return newton(objective, theta, head_start, Watch(loss))
+            return newton(objective, theta, guess)
+        return newton(objective, theta, guess, Watch(loss))
 
     def _descent(self, solver: GradientDescent, theta: Floats) -> Steps:
         problem, objective, loss, rate = (
@@ -127,23 +124,6 @@ class Formulation:
             rows = np.vstack([loss.a, self.shrinkage.l2**0.5 * self.coordinates.penalized])
             loss = SquaredError(rows, np.append(loss.b, np.zeros(len(theta))), loss.floor)
         return conjugate_descent(loss, theta, min(self.shrinkage.l2, 1))
-
-    def _head_start(self, loss: LogLoss, theta: Floats) -> tuple[Floats, Floats] | None:
-        problem = self.problem
-        wanted = max(20_000, _HEAD_START_ROWS * self.coordinates.weights.shape[1])
-        size = min(wanted, problem.summary.rows // 4, 5_000_000 // len(problem.rows.names))
-        if size < 5_000:
-            return None
-        rows = loss.rows.over(loss.rows.sample(size, problem.population.counts, problem.seed))
-        # A sample can be separable, or lack a level, where the table is not.
-        ridge = np.eye(len(theta)) / size / 10
-        if self.objective.ridge is not None:
-            ridge += self.objective.ridge
-        trial = Objective(replace(loss, rows=rows), ridge, self.objective.lasso)
-        for step in islice(newton(trial, theta), 15):
-            if step.gap * size < 0.01 * len(theta):
-                break
-        return step.theta, trial.hessian(step.theta)
 
 
 def formulate(problem: Problem, solver: Solver, shrinkage: Shrinkage) -> Formulation:

@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from app.core import coordinates
 from app.core.features.block import Block
 from app.core.features.expressions import numbers
+from app.core.features.factors import Category, Number
 from app.core.logistic import LogLoss
 from app.core.passes import Batch
 from app.core.problem import Problem
@@ -20,6 +21,28 @@ from app.core.triangle import lengths_of
 from app.core.weighted import weighted_grams
 
 CONFIDENCE = 0.95
+
+
+def variance_root(problem: Problem) -> Floats:
+    """A matrix F with FᵀF = (HᵀH)⁻¹ in the shifted basis, and few entries that are not zero.
+
+    R⁻ᵀ is one, but for a category of 1,000 levels it has half a million. No row has two levels, so
+    given the other weights, each level's is uncertain on its own: their part of F is diagonal.
+    """
+    summary, terms = problem.summary, problem.basis.terms
+    disjoint = [
+        term.width * all(isinstance(f, Number | Category) for f in term.factors) for term in terms
+    ]
+    widest = int(np.argmax(disjoint))
+    if disjoint[widest] < 100:
+        return summary.inverse.T
+    levels = np.repeat(np.arange(len(terms)) == widest, [term.width for term in terms])
+    others = np.linalg.qr(summary.inverse[summary.kept & ~levels].T)[0]
+    places = np.flatnonzero(summary.kept & levels)
+    root = np.zeros((np.count_nonzero(summary.kept), len(levels)))
+    root[np.arange(len(places)), places] = 1 / lengths_of(summary.r, 0)[places]
+    root[len(places) :] = (summary.inverse @ others).T
+    return root
 
 
 def hc3_errors(problem: Problem, weights: Floats, sd: float) -> Floats:

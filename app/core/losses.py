@@ -61,6 +61,8 @@ def class_probabilities(scores: Floats, classes: int) -> Floats:
 
 def log_loss(scores: Floats, actual: Ints, classes: int) -> tuple[Floats, Floats]:
     """Each row's −log P(its class), and its slope in each score: probability minus indicator."""
+    if classes == 2:
+        return _two_class_log_loss(scores[0], actual)
     every = class_scores(scores, classes)
     own = actual * len(actual) + np.arange(len(actual))
     losses = -every.take(own)
@@ -70,6 +72,16 @@ def log_loss(scores: Floats, actual: Ints, classes: int) -> tuple[Floats, Floats
     slopes /= totals
     slopes.reshape(-1)[own] -= 1
     return losses, slopes[classes - len(scores) :]
+
+
+def _two_class_log_loss(scores: Floats, actual: Ints) -> tuple[Floats, Floats]:
+    """−log sigmoid(±score), written so that no exponent is positive."""
+    signs = 1.0 - 2 * actual
+    against = scores * signs
+    worst = np.maximum(against, 0)
+    odds = np.exp(against - worst)
+    totals = odds + np.exp(-worst)
+    return np.log(totals) + worst, (signs * odds / totals)[None]
 
 
 @dataclass(frozen=True)

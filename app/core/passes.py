@@ -15,7 +15,7 @@ from app.core.features.block import Block
 from app.core.features.design import Design
 from app.core.table import Floats, Frame, Ints, Labels, Mask, Part, Table, Values
 
-CHUNK_ROWS = 16_384
+CHUNK_ROWS = 24_576
 Result = TypeVar("Result")
 
 
@@ -217,7 +217,8 @@ class Rows:
                 [chunks[i] for i in np.sort(order[group])], self.names, self.selectors
             )
             window = join([Sample(dict(batch), batch.positions) for batch in batches])
-            yield Batch(window.frame, random.permutation(window.rows))
+            mixed = Batch(window.frame, random.permutation(window.rows))
+            yield Batch(dict(mixed), slice(0, window.rows))
             self.progress(group.stop / len(chunks))
 
     def _chunks(self) -> list[_Chunk]:

@@ -69,6 +69,7 @@ class Predicting:
                 "interval",
             )
 
+    @np.errstate(all="ignore")
     def predict(
         self, frame: Frame, size: int, interval: float | None = None, threshold: float | None = None
     ) -> Predictions:
@@ -77,23 +78,22 @@ class Predicting:
         if size > predictor.design.block_rows:
             pieces = Batch(frame, slice(0, size)).split(predictor.design.block_rows)
             return _joined([self.predict(one, one.size, interval, threshold) for one in pieces])
-        with np.errstate(all="ignore"):
-            codes: dict[Expression, Ints] = {}
-            block = predictor.design.block(frame, size, codes)
-            scores = block.times(predictor.slot_weights)
-            if predictor.goal.classes is not None:
-                result = _classified(scores, len(predictor.goal.labels), threshold)
-            elif interval is None:
-                values = np.exp(scores[0]) if predictor.goal.log else scores[0]
-                result = Predictions(values, ~np.isfinite(values))
-                if predictor.goal.log:
-                    result.bad |= ~np.isfinite(scores[0])
-            else:
-                result = self._with_interval(scores[0], block, frame, interval)
-            for name in self._watched:
-                result.bad |= gaps(frame[name])
-            for category in self._categories:
-                result.bad |= self._refused(category, frame, codes.get(category.of))
+        codes: dict[Expression, Ints] = {}
+        block = predictor.design.block(frame, size, codes)
+        scores = block.times(predictor.slot_weights)
+        if predictor.goal.classes is not None:
+            result = _classified(scores, len(predictor.goal.labels), threshold)
+        elif interval is None:
+            values = np.exp(scores[0]) if predictor.goal.log else scores[0]
+            result = Predictions(values, ~np.isfinite(values))
+            if predictor.goal.log:
+                result.bad |= ~np.isfinite(scores[0])
+        else:
+            result = self._with_interval(scores[0], block, frame, interval)
+        for name in self._watched:
+            result.bad |= gaps(frame[name])
+        for category in self._categories:
+            result.bad |= self._refused(category, frame, codes.get(category.of))
         return result
 
     def _with_interval(

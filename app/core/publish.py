@@ -12,6 +12,7 @@ from app.core.inference import (
     equation,
     hc3_errors,
     logistic_errors,
+    variance_root,
     with_f_test,
 )
 from app.core.model import FittedModel, Predictor, Uncertainty
@@ -95,7 +96,7 @@ def _regression(
     sd, spare = metrics.residual_sd, metrics.residual_df
     if not testable or sd is None or not spare:
         return metrics, None, None
-    uncertainty = Uncertainty(summary.inverse.T, sd, spare)
+    uncertainty = Uncertainty(variance_root(problem), sd, spare)
     if kind == "hc3":
         return metrics, hc3_errors(problem, solution.weights, sd), uncertainty
     return with_f_test(metrics, fitted - intercept), sd * problem.unit_errors[None], uncertainty

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import solve_triangular
 
 from app.core.features.basis import Basis, locate
 from app.core.features.block import Block
@@ -23,6 +23,7 @@ from app.core.triangle import (
     Mixes,
     Straightened,
     eliminate,
+    inverse_of,
     length,
     mixed_noise,
     straighten,
@@ -39,6 +40,8 @@ class Summary:
     r: Floats
     z: Floats
     rest: float
+    # R⁻¹ over the kept features, so that (HᵀH)⁻¹ = R⁻¹R⁻ᵀ; zero for the others.
+    inverse: Floats
     # The features that earlier ones do not explain; the others have a row of zeros in `r`.
     kept: Mask
     # How large each feature must be to be more than rounding; infinite for one that is not offered.
@@ -47,16 +50,6 @@ class Summary:
     mix: Floats | None
     rows: int
     weight: float
-
-    @cached_property
-    def inverse(self) -> Floats:
-        """R⁻¹ over the kept features, so that (HᵀH)⁻¹ = R⁻¹R⁻ᵀ; zero for the others."""
-        left_out = np.flatnonzero(~self.kept)
-        r = np.array(self.r, order="F")
-        r[:, left_out], r[left_out, left_out] = 0, 1
-        inverse: Floats = lapack.dtrtri(r, overwrite_c=True)[0]
-        inverse[left_out, left_out] = 0
-        return inverse
 
     @property
     def small(self) -> bool:
@@ -80,7 +73,13 @@ class Summary:
         rest = length(np.append(self.z[width:], self.rest))
         r, z, kept = self.r * first, self.z * first, self.kept & first
         return replace(
-            self, r=r, z=z, rest=rest, kept=kept, noise=np.where(first, self.noise, np.inf)
+            self,
+            inverse=self.inverse * first,
+            r=r,
+            z=z,
+            rest=rest,
+            kept=kept,
+            noise=np.where(first, self.noise, np.inf),
         )
 
 
@@ -147,6 +146,7 @@ class Summaries:
             r[:-1, :-1],
             response[:-1],
             float(response[-1]),
+            found.inverse()[:-1, :-1] if mix is None else inverse_of(r[:-1, :-1], found.kept[:-1]),
             found.kept[:-1],
             own.noise[:-1],
             mix,

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress, islice
 
 import numpy as np
 
@@ -185,15 +186,9 @@ def _count_levels(blank: Sequence[Category], rows: Rows, most: int) -> list[Coun
     def count(of: Expression, batch: Batch) -> Counter[Level]:
         values = evaluate(of, batch)
         if isinstance(values, Labels):
-            counts = np.bincount(values.codes + 1)
-            levels = [None, *values.levels]
-            used = np.flatnonzero(counts)[: most + 1]
-            return Counter(
-                {
-                    levels[code]: n
-                    for code, n in zip(used.tolist(), counts[used].tolist(), strict=True)
-                }
-            )
+            counts = np.bincount(values.codes + 1).tolist()
+            used = compress(zip((None, *values.levels), counts, strict=False), counts)
+            return Counter(dict(islice(used, most + 1)))
         finite = np.isfinite(values)
         distinct, counts = np.unique(values[finite] + 0.0, return_counts=True)
         found: Counter[Level] = Counter(

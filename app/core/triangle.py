@@ -36,6 +36,12 @@ class Elimination:
     # Column j is the combination of columns that leaves of column j what the kept ones miss.
     leftovers: Floats
 
+    def inverse(self) -> Floats:
+        """R⁻¹ over the kept columns, and zero for the others."""
+        return self.leftovers * np.divide(
+            1, self.r.diagonal(), np.zeros(len(self.r)), where=self.kept
+        )
+
 
 @dataclass(frozen=True)
 class Straightened:
@@ -149,6 +155,15 @@ def _warily(unit: Floats, noise: Floats, redundant: Mask) -> Elimination:
             kept[j] = not redundant[j] and amplification[j] < _USELESS
             row *= pivot**-0.5 if kept[j] else 0
     return Elimination(np.triu(rows[:, :size]), kept, redundant, amplification, leftovers.T)
+
+
+def inverse_of(r: Floats, kept: Mask) -> Floats:
+    """As `Elimination.inverse`, from the triangle alone."""
+    left_out, r = np.flatnonzero(~kept), np.array(r, order="F")
+    r[:, left_out], r[left_out, left_out] = 0, 1
+    inverse: Floats = lapack.dtrtri(r, overwrite_c=True)[0]
+    inverse[left_out, left_out] = 0
+    return inverse
 
 
 def lengths_of(matrix: Floats, axis: int) -> Floats:

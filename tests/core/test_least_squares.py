@@ -86,6 +86,19 @@ def test_the_table_and_intervals_match_statsmodels(weights, errors, intercept):
     assert np.column_stack([answer.lower, answer.upper]) == pytest.approx(band, rel=1e-9)
 
 
+@pytest.mark.parametrize("features", [["a", "id", "b"], ["a", "id", "twin", "b*id"], ["id"]])
+def test_intervals_with_hundreds_of_levels_are_right_and_small_to_store(features):
+    data = table(15, rows=1500)
+    data["id"] = [f"{row % 150:03}" for row in range(1500)]
+    data["twin"] = (np.arange(1500) % 150 < 3) * 1.0
+    ours = fitted(data, featurizer=custom(*features), intercept=len(features) > 1)
+    predictor = ours.model.predictor
+    h = predictor.named_design.matrix(frame_of(data), 1500).T[:, ~np.isnan(column(ours))]
+    band = sm.OLS(data["y"], h).fit().get_prediction(h).conf_int(obs=True)
+    assert predictions(ours, data, interval=0.95).upper == pytest.approx(band[:, 1], rel=1e-9)
+    assert np.count_nonzero(predictor.uncertainty.root) <= 150 + h.shape[1] * (h.shape[1] - 149)
+
+
 @pytest.mark.parametrize(
     ("features", "formula"),
     [

@@ -156,7 +156,7 @@ def evaluate(expression: Expression, frame: Frame) -> Values:
 
 
 def numbers(expression: Expression, frame: Frame) -> Floats:
-    values = evaluate(expression, frame)
+    values = frame[expression.name] if type(expression) is Name else evaluate(expression, frame)
     assert not isinstance(values, Labels), "types are checked when an expression is read"
     return values
 

@@ -6,7 +6,7 @@ A featurizer makes them blank, and `learning` fills in what they learn from the 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
@@ -80,18 +80,18 @@ class Category:
 
     @cached_property
     def _sorted(self) -> Floats:
-        return np.array([*self.known, np.inf])
+        return np.array(self.known or [np.nan])
 
     def codes(self, frame: Frame) -> Ints:
         """Each row's place in `levels`, or `unknown`."""
         values = evaluate(self.of, frame)
         code_of, unknown = self._code_of.get, self.unknown
         if isinstance(values, Labels):
-            places = [code_of(level, unknown) for level in (*values.levels, None)]
-            return np.array(places).take(values.codes)
-        nearest = self._sorted[:-1].searchsorted(values)
-        codes = np.where(self._sorted[nearest] == values, nearest, unknown)
-        codes[np.isnan(values)] = code_of(None, unknown)
+            places = map(code_of, (*values.levels, None), repeat(unknown))
+            return np.fromiter(places, np.intp).take(values.codes)
+        codes = _reached(self._sorted[1:], values)
+        if (strange := self._sorted.take(codes) != values).any():
+            codes[strange] = np.where(np.isnan(values[strange]), code_of(None, unknown), unknown)
         return codes
 
     @cached_property
@@ -162,8 +162,8 @@ class Spline:
 
     def write(self, frame: Frame, out: Floats) -> None:
         values = numbers(self.of, frame)
-        piece = self.origins[1:].searchsorted(values, side="right")
-        along = (values - self.origins[piece]) / self.span
+        piece = _reached(self.origins[1:], values)
+        along = (values - self.origins.take(piece)) / self.span
         self.pieces[3].take(piece, axis=1, out=out, mode="clip")
         for power in (2, 1, 0):
             out *= along
@@ -236,6 +236,15 @@ class Network:
 
     def suffixes(self) -> list[str]:
         return [f"[{number + 1}]" for number in range(self.width)]
+
+
+def _reached(bounds: Floats, values: Floats) -> Ints:
+    """How many of the sorted `bounds` each value is at or above."""
+    if len(bounds) > 100 or len(values) < 100:
+        return bounds.searchsorted(values, side="right")
+    # A binary search stalls on every branch that it guesses wrong.
+    reached = (values >= bounds[:, None]).view(np.uint8)
+    return np.asarray(reached.sum(axis=0, dtype=np.uint8), np.intp)
 
 
 def affine(layer: Floats, values: Floats) -> Floats:

@@ -36,9 +36,9 @@ def refined_least_squares(problem: Problem) -> tuple[Floats, Floats]:
     start = int(problem.intercept)
     scale = length(np.append((sizes * weights)[start:], summary.rest))
     doubt = accuracy * scale
-    # On a large table a pass is spent only if a coefficient is in doubt past 1e-10 of its own
-    # size, or of its standard error when it is smaller than that.
-    slack = 0 if summary.small else unit_errors * summary.rest / summary.rows**0.5
+    # On a large table a pass is spent only if a coefficient is in doubt past both 1e-10 of its
+    # own size and 1e-9 of its standard error.
+    slack = 0 if summary.small else 10 * unit_errors * summary.rest / summary.rows**0.5
     tolerance = 1e-15 if summary.small else 1e-10
     unit = float(np.ldexp(1.0, np.frexp(summary.spread(centred=False))[1]))
     for _ in range(_MAX_REFINEMENTS):

@@ -10,9 +10,6 @@ from app.core.solvers.coordinate_descent import improve, predicted_fall, solve_d
 from app.core.solvers.step import Stall, Step, Steps, backtrack
 from app.core.table import Floats
 
-# An old Hessian is kept while each step cuts the gap to this share of the last.
-_GOOD_PROGRESS = 0.02
-
 
 def newton(
     objective: Objective,
@@ -22,17 +19,20 @@ def newton(
 ) -> Steps:
     """`head_start` is a guess at the minimum with the Hessian there, from a sample of the rows.
 
-    It is given where Hessians are dear, so each one is then used for as long as it does well.
+    It is given where Hessians are dear, so each one is then kept, and corrected by the change in
+    the gradient, for as long as it does well.
     """
     cost, gradient = objective.evaluate(theta)
     hessian, last_gap, stalled = None, math.inf, Stall(20)
     if head_start is not None and (found := objective.evaluate(head_start[0]))[0] < cost:
         yield Step(theta, cost, objective.steepness(theta, gradient), math.inf)
         (theta, hessian), (cost, gradient) = head_start, found
+    # Both shares are below the 1/e by which the gap falls a step when the classes are separated.
+    doing_well = 0.02 if len(theta) < 100 else 0.25
     while True:
-        if head_start is not None and hessian is not None:
+        if hessian is not None:
             step, gap = _step(hessian, gradient, theta, objective.lasso)
-        if head_start is None or hessian is None or gap > _GOOD_PROGRESS * last_gap:
+        if hessian is None or gap > doing_well * last_gap:
             hessian = objective.hessian(theta)
             step, gap = _step(hessian, gradient, theta, objective.lasso)
         steepness, last_gap = objective.steepness(theta, gradient), gap
@@ -40,7 +40,17 @@ def newton(
         moved = None if gap <= 0 or stalled(gap) else backtrack(objective, theta, cost, step, -gap)
         if moved is None:
             return
+        hessian = _corrected(hessian, moved[0] - theta, moved[2] - gradient) if head_start else None
         theta, cost, gradient = moved
+
+
+def _corrected(hessian: Floats, move: Floats, change: Floats) -> Floats | None:
+    """The BFGS update: the least change that makes the Hessian foresee the last step."""
+    foreseen = hessian @ move
+    if min(move @ change, move @ foreseen) <= 0:
+        return None
+    both = np.array([change, foreseen])
+    return np.asarray(hessian + (both.T / (both @ move) * [1, -1]) @ both)
 
 
 def _step(
