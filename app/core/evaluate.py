@@ -4,9 +4,9 @@ import numpy as np
 
 from app.core.model import Predictor
 from app.core.passes import Progress, Workers
-from app.core.population import usable_rows
 from app.core.reports import Metrics
-from app.core.scoring import metrics_of, score
+from app.core.results.scoring import metrics_of, score
+from app.core.rows.population import usable_rows
 from app.core.table import Table
 
 

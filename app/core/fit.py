@@ -4,24 +4,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.core.formulation import Shrinkage
-from app.core.history import History, Observer
-from app.core.learning import learn
+from app.core.algebra.problem import Problem, pose
+from app.core.algebra.summary import summarize
+from app.core.learning.learn import learn
+from app.core.learning.survey import learn_classes
 from app.core.model import FittedModel, Goal
 from app.core.passes import Progress, Workers
 from app.core.plan import Plan
-from app.core.population import Population, usable_rows
-from app.core.problem import Problem, pose
-from app.core.publish import publish
 from app.core.reports import Candidate, Metrics, finite
+from app.core.results.publish import publish
+from app.core.results.scoring import cost_of, metrics_of, score
+from app.core.rows.population import Population, usable_rows
+from app.core.rows.splits import dealer, subset
 from app.core.rules import check_enough_rows
-from app.core.scoring import cost_of, metrics_of, score
-from app.core.selection import only_choice, select
-from app.core.solve import Judge, solve
-from app.core.splits import dealer, subset
-from app.core.summary import summarize
+from app.core.solving.formulation import Shrinkage
+from app.core.solving.history import History, Observer
+from app.core.solving.selection import only_choice, select
+from app.core.solving.solve import Judge, solve
 from app.core.surface import bowl_of
-from app.core.survey import learn_classes
 from app.core.table import Floats, Table
 
 __all__ = ["Observer", "Outcome", "fit"]

@@ -20,8 +20,8 @@ from app.core.features.terms import (
     with_reference_levels,
 )
 from app.core.model import Goal
-from app.core.population import match_columns
 from app.core.reports import Input
+from app.core.rows.population import match_columns
 from app.core.rules import check_combinations, check_initial
 from app.core.spec import (
     Custom,

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from app.core.formulation import Shrinkage
-from app.core.problem import Problem
+from app.core.algebra.problem import Problem
+from app.core.algebra.triangle import lengths_of
 from app.core.reports import Bowl, Point, Surface, finite
 from app.core.solvers.closed_form import least_squares
-from app.core.triangle import lengths_of
+from app.core.solving.formulation import Shrinkage
 
 GRID = 61
 # A diverging path is followed only this far up the bowl, or the minimum would shrink to a dot.

@@ -10,7 +10,8 @@ import statsmodels.formula.api as smf
 from statsmodels.stats.diagnostic import het_breuschpagan
 from statsmodels.stats.stattools import jarque_bera
 
-from app.core import passes, summary
+from app.core import passes
+from app.core.algebra import summary
 from app.core.errors import InvalidError
 from app.core.features import design
 from app.core.predict import Predicting

@@ -8,11 +8,11 @@ import pytest
 from app.core.evaluate import evaluate
 from app.core.features.expressions import Name
 from app.core.features.factors import Category
-from app.core.network import NetworkLoss
+from app.core.learning.network import NetworkLoss
 from app.core.passes import Rows, Workers
-from app.core.population import Population
 from app.core.predict import Predicting
-from app.core.splits import dealer, subset
+from app.core.rows.population import Population
+from app.core.rows.splits import dealer, subset
 from tests.core.in_process import Recorder, column, fitted, frame_of, table_of
 from tests.support import body, costs, train, upload
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from app.core.exact import normal_residual, two_sum
+from app.core.algebra.exact import normal_residual, two_sum
+from app.core.algebra.problem import Problem
+from app.core.algebra.summary import Summary
+from app.core.algebra.triangle import length, lengths_of
 from app.core.losses import SquaredError
-from app.core.problem import Problem
-from app.core.summary import Summary
 from app.core.table import Floats
-from app.core.triangle import length, lengths_of
 
 _EPSILON = float(np.finfo(float).eps)
 _MAX_REFINEMENTS = 4

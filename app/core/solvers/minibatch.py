@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from app.core.algebra.problem import Problem
 from app.core.features.block import Block
 from app.core.losses import Objective, log_loss
 from app.core.passes import CHUNK_ROWS
-from app.core.problem import Problem
 from app.core.solvers.step import Stall, Step, Steps
 from app.core.table import Floats, Ints
 

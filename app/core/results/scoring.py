@@ -10,11 +10,11 @@ from app.core.features.block import Block
 from app.core.features.design import Design
 from app.core.features.expressions import evaluate, numbers, spell
 from app.core.features.factors import Category
-from app.core.finite import non_finite, with_response
 from app.core.losses import class_scores, log_loss
 from app.core.model import Goal
 from app.core.passes import Batch, Rows
 from app.core.reports import ClassificationMetrics, Metrics, RegressionMetrics, finite
+from app.core.rows.finite import non_finite, with_response
 from app.core.table import Floats, Frame, Ints, Labels
 
 # The AUC needs scores in memory, so past this many it takes evenly spaced rows.

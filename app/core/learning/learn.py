@@ -3,12 +3,12 @@
 from app.core.features.factors import Network
 from app.core.features.featurizers import check_feature_count
 from app.core.features.terms import Term, feature_count
-from app.core.history import History
+from app.core.learning.network import train_network
+from app.core.learning.survey import learn_terms
 from app.core.model import Goal
-from app.core.network import train_network
 from app.core.plan import Plan
-from app.core.population import Population
-from app.core.survey import learn_terms
+from app.core.rows.population import Population
+from app.core.solving.history import History
 
 
 def learn(

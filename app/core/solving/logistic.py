@@ -6,12 +6,12 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from app.core.algebra.problem import Problem
+from app.core.algebra.weighted import weighted_grams
 from app.core.features.block import Block
 from app.core.losses import class_probabilities, log_loss
 from app.core.passes import Batch, Rows
-from app.core.problem import Problem
 from app.core.table import Floats
-from app.core.weighted import weighted_grams
 
 
 @dataclass(frozen=True)

@@ -5,23 +5,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.core.descent import out_of_range
+from app.core.algebra.problem import Problem, pose
 from app.core.errors import InvalidError
 from app.core.features.factors import Network, Spline
 from app.core.features.terms import feature_count
-from app.core.formulation import Shrinkage, formulate
-from app.core.history import History
-from app.core.learning import learn
+from app.core.learning.learn import learn
 from app.core.model import Goal
 from app.core.passes import Progress
 from app.core.plan import Plan
-from app.core.population import Population
-from app.core.problem import Problem, pose
 from app.core.reports import Candidate, Metrics, finite
-from app.core.scoring import Tally, cost_of, metrics_of, score
-from app.core.solve import solve, solve_path
+from app.core.results.scoring import Tally, cost_of, metrics_of, score
+from app.core.rows.population import Population
+from app.core.rows.splits import dealer, subset
+from app.core.solving.descent import out_of_range
+from app.core.solving.formulation import Shrinkage, formulate
+from app.core.solving.history import History
+from app.core.solving.solve import solve, solve_path
 from app.core.spec import Auto, GradientDescent, Polynomial
-from app.core.splits import dealer, subset
 from app.core.table import Floats
 
 _MAX_FOLD_SUMMARY_VALUES = 30_000_000

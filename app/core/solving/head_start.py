@@ -6,12 +6,12 @@ from itertools import islice
 import numpy as np
 from scipy.linalg import block_diag, cholesky, solve_triangular
 
-from app.core.logistic import LogLoss
+from app.core.algebra.weighted import weighted_grams
 from app.core.losses import Objective
 from app.core.solvers.newton import newton
 from app.core.solvers.quasi_newton import quasi_newton
+from app.core.solving.logistic import LogLoss
 from app.core.table import Floats
-from app.core.weighted import weighted_grams
 
 _ROWS_A_FEATURE = 800
 _MAX_VALUES = 5_000_000

@@ -22,11 +22,11 @@ from app.core.features.expressions import (
 from app.core.features.factors import Category, Level, Number, Simple, Spline
 from app.core.features.featurizers import check_feature_count
 from app.core.features.terms import Term, categories, simple_factors, single, with_factors
-from app.core.finite import non_finite
 from app.core.model import Goal, labels_of
 from app.core.passes import Batch, Rows
-from app.core.population import Population
 from app.core.reports import Input
+from app.core.rows.finite import non_finite
+from app.core.rows.population import Population
 from app.core.table import Floats, Labels
 
 MAX_CLASSES = 1_000

@@ -6,15 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
-from app.core import coordinates
-from app.core.coordinates import Coordinates
+from app.core.algebra.problem import Problem
+from app.core.algebra.summary import Summary
 from app.core.errors import InvalidError
-from app.core.head_start import head_start
-from app.core.logistic import LogLoss
 from app.core.losses import Loss, Objective, SquaredError
-from app.core.problem import Problem
 from app.core.rules import check_initial
-from app.core.separation import Watch
 from app.core.solvers.conjugate import conjugate_descent
 from app.core.solvers.coordinate_descent import coordinate_descent
 from app.core.solvers.gradient_descent import gradient_descent
@@ -22,8 +18,12 @@ from app.core.solvers.minibatch import Batches, corrected_minibatch_descent, min
 from app.core.solvers.newton import newton
 from app.core.solvers.quasi_newton import quasi_newton
 from app.core.solvers.step import Steps
+from app.core.solving import coordinates
+from app.core.solving.coordinates import Coordinates
+from app.core.solving.head_start import head_start
+from app.core.solving.logistic import LogLoss
+from app.core.solving.separation import Watch
 from app.core.spec import GradientDescent, Solver
-from app.core.summary import Summary
 from app.core.table import Floats
 
 

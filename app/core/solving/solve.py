@@ -3,19 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from app.core.descent import check_divergence, descend, out_of_range, settle, shortfall
+from app.core.algebra.problem import Problem
+from app.core.algebra.triangle import length
 from app.core.errors import Note
-from app.core.formulation import Formulation, Shrinkage, formulate
-from app.core.history import History
 from app.core.losses import SquaredError
-from app.core.problem import Problem
 from app.core.reports import Point
 from app.core.solvers.closed_form import least_squares, refined_least_squares, ridge, ridge_path
 from app.core.solvers.coordinate_descent import solve_damped
 from app.core.solvers.step import Step
+from app.core.solving.descent import check_divergence, descend, out_of_range, settle, shortfall
+from app.core.solving.formulation import Formulation, Shrinkage, formulate
+from app.core.solving.history import History
 from app.core.spec import Auto, ClosedForm, GradientDescent, Solver
 from app.core.table import Floats, Mask
-from app.core.triangle import length
 
 MAX_TRACED_COEFFICIENTS = 3
 # The validation cost of some weights on the shifted basis.

@@ -6,18 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from app.core.features.basis import Basis, locate
-from app.core.features.block import Block
-from app.core.features.design import Design
-from app.core.features.expressions import Constant
-from app.core.features.factors import Number
-from app.core.features.terms import INTERCEPT, Term, single
-from app.core.finite import non_finite, with_response
-from app.core.model import Goal
-from app.core.passes import Batch, Rows, Sample
-from app.core.scoring import Residuals
-from app.core.table import Floats, Mask
-from app.core.triangle import (
+from app.core.algebra.triangle import (
     ROUNDING,
     Elimination,
     Mixes,
@@ -28,6 +17,17 @@ from app.core.triangle import (
     mixed_noise,
     straighten,
 )
+from app.core.features.basis import Basis, locate
+from app.core.features.block import Block
+from app.core.features.design import Design
+from app.core.features.expressions import Constant
+from app.core.features.factors import Number
+from app.core.features.terms import INTERCEPT, Term, single
+from app.core.model import Goal
+from app.core.passes import Batch, Rows, Sample
+from app.core.results.scoring import Residuals
+from app.core.rows.finite import non_finite, with_response
+from app.core.table import Floats, Mask
 
 # Below this many values in H another pass costs next to nothing, so every digit is pursued.
 SMALL = 2_000_000

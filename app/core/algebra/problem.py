@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from app.core.algebra.summary import Summaries, Summary, summarize
+from app.core.algebra.triangle import lengths_of
 from app.core.features.basis import Basis, shift
 from app.core.features.design import Design
 from app.core.features.terms import INTERCEPT, Term, feature_names
 from app.core.model import Goal
 from app.core.passes import Rows, Sample, Selector
-from app.core.population import Population
-from app.core.summary import Summaries, Summary, summarize
+from app.core.rows.population import Population
 from app.core.table import Floats
-from app.core.triangle import lengths_of
 
 # The sample that centres the features, and that the diagnostics show.
 SAMPLE_ROWS = 1_000

@@ -7,11 +7,11 @@ from functools import partial
 from itertools import chain, islice
 
 from app.core.errors import InvalidError, Note
-from app.core.formulation import Formulation
-from app.core.history import History
 from app.core.reports import Point
 from app.core.solvers.gradient_descent import largest_stable_rate
 from app.core.solvers.step import Step, Steps
+from app.core.solving.formulation import Formulation
+from app.core.solving.history import History
 from app.core.spec import Auto, GradientDescent, Iterative
 
 # A cost this many times its first has shown its shape, and will not come back.

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from app.core.algebra.problem import Problem
+from app.core.algebra.triangle import as_mixes
 from app.core.features.block import Block
 from app.core.features.design import Design
 from app.core.passes import Batch, Rows
-from app.core.problem import Problem
 from app.core.table import Floats
-from app.core.triangle import as_mixes
 
 
 def weighted_grams(

@@ -7,18 +7,18 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from app.core import coordinates
+from app.core.algebra.problem import Problem
+from app.core.algebra.triangle import lengths_of
+from app.core.algebra.weighted import weighted_grams
 from app.core.features.block import Block
 from app.core.features.expressions import numbers
 from app.core.features.factors import Category, Number
-from app.core.logistic import LogLoss
 from app.core.passes import Batch
-from app.core.problem import Problem
 from app.core.reports import Coefficient, Label, RegressionMetrics, finite
-from app.core.solve import Solution
+from app.core.solving import coordinates
+from app.core.solving.logistic import LogLoss
+from app.core.solving.solve import Solution
 from app.core.table import Floats
-from app.core.triangle import lengths_of
-from app.core.weighted import weighted_grams
 
 CONFIDENCE = 0.95
 

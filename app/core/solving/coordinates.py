@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from app.core.problem import Problem
+from app.core.algebra.problem import Problem
+from app.core.algebra.triangle import lengths_of
 from app.core.table import Floats, Mask
-from app.core.triangle import lengths_of
 
 
 @dataclass(frozen=True)

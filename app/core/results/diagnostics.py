@@ -4,13 +4,13 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack, solve_triangular
 
+from app.core.algebra.problem import Problem
+from app.core.algebra.triangle import length, lengths_of
 from app.core.features.expressions import numbers
 from app.core.losses import class_probabilities
 from app.core.model import Predictor
-from app.core.problem import Problem
 from app.core.reports import Diagnostics, Label, NoiseTest, finite
 from app.core.table import Floats, Labels, Values
-from app.core.triangle import length, lengths_of
 
 MAX_SHOWN_INPUTS = 3
 _MAX_VARIANCE_REGRESSORS = 60

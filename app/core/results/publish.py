@@ -4,10 +4,15 @@ import math
 
 import numpy as np
 
-from app.core.descent import out_of_range
-from app.core.diagnostics import diagnose
+from app.core.algebra.problem import Problem
+from app.core.algebra.triangle import lengths_of
 from app.core.errors import Note
-from app.core.inference import (
+from app.core.learning.survey import describe_inputs, similar_levels
+from app.core.model import FittedModel, Predictor, Uncertainty
+from app.core.plan import Plan
+from app.core.reports import Metrics, ModelReport
+from app.core.results.diagnostics import diagnose
+from app.core.results.inference import (
     coefficient_table,
     equation,
     hc3_errors,
@@ -15,16 +20,11 @@ from app.core.inference import (
     variance_root,
     with_f_test,
 )
-from app.core.model import FittedModel, Predictor, Uncertainty
-from app.core.plan import Plan
-from app.core.problem import Problem
-from app.core.reports import Metrics, ModelReport
-from app.core.scoring import metrics_of, regression_metrics, score
-from app.core.solve import Solution
+from app.core.results.scoring import metrics_of, regression_metrics, score
+from app.core.solving.descent import out_of_range
+from app.core.solving.solve import Solution
 from app.core.spec import Learned
-from app.core.survey import describe_inputs, similar_levels
 from app.core.table import Floats
-from app.core.triangle import lengths_of
 
 # Each redundant feature has a warning of its own, until there are too many to read.
 _MAX_REDUNDANCY_WARNINGS = 50

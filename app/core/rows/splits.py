@@ -6,7 +6,7 @@ import numpy as np
 
 from app.core.features.factors import Category
 from app.core.passes import Batch, Selector
-from app.core.population import Population
+from app.core.rows.population import Population
 from app.core.table import Ints
 
 

@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from app.core.algebra.problem import Problem
+from app.core.algebra.triangle import length, lengths_of
 from app.core.errors import InvalidError, listed
 from app.core.features.block import Block
 from app.core.features.design import Design
 from app.core.features.terms import unshifted
-from app.core.logistic import LogLoss
 from app.core.losses import class_scores
 from app.core.passes import Batch
-from app.core.problem import Problem
+from app.core.solving.logistic import LogLoss
 from app.core.table import Floats
-from app.core.triangle import length, lengths_of
 
 # By then, Newton's steps towards a true minimum are shrinking fast.
 _PATIENCE = 6

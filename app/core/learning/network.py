@@ -7,20 +7,20 @@ from itertools import islice, pairwise
 
 import numpy as np
 
+from app.core.algebra.triangle import length
 from app.core.features.expressions import numbers
 from app.core.features.factors import Category, Network, Number, affine
-from app.core.finite import non_finite, with_response
-from app.core.history import History
 from app.core.losses import Objective, log_loss
 from app.core.model import Goal
 from app.core.passes import Sample
-from app.core.population import Population
 from app.core.reports import Point
-from app.core.scoring import known_classes
+from app.core.results.scoring import known_classes
+from app.core.rows.finite import non_finite, with_response
+from app.core.rows.population import Population
 from app.core.solvers.quasi_newton import quasi_newton
 from app.core.solvers.step import Step
+from app.core.solving.history import History
 from app.core.table import Floats, Ints
-from app.core.triangle import length
 
 MAX_ROWS = 20_000
 MAX_ITERATIONS = 1_000

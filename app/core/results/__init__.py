@@ -1,0 +1,1 @@
+"""What a fit tells its user: metrics, the coefficient table and diagnostics."""

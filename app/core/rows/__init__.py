@@ -1,0 +1,1 @@
+"""Which rows count, how they are split, and which are to blame."""
