@@ -13,6 +13,9 @@ from app.tables.arrays import Array, examples, matches, to_floats
 from app.tables.spelling import clean_all
 from app.tables.survey import Survey
 
+# A double tells apart any numbers of 15 digits, however many zeros follow them.
+_OVER_15_DIGITS = r"^[+-]?\d{15,}[1-9]0*$"
+
 
 @dataclass(frozen=True)
 class Distinct:
@@ -55,7 +58,7 @@ def number_traits(values: Floats, cells: Array) -> dict[str, str]:
         long = (abs(values) >= 2**53) & np.isfinite(values)
         if long.any():
             written = as_strings(cells.filter(long))
-            traits |= trait("long_integer", written, matches(written, r"^[+-]?\d+$"))
+            traits |= trait("long_integer", written, matches(written, _OVER_15_DIGITS))
     return traits
 
 

@@ -27,7 +27,7 @@ def read_mixed(name: str, array: Array, missing: Sequence[str]) -> Cells:
     marks = present & are_marks(levels)
     filled = present & ~marks
 
-    values, survey = _parse(levels, filled)
+    values, survey = _parse(numbers.with_zeros_for_dashes(levels), filled)
     fitting = {style: ~np.isnan(found) for style, found in values.items()}
     fitting |= {style: np.zeros_like(filled) for style in ALL_STYLES if style not in values}
     infinite = np.isinf(values.get(".", 0.0)) | np.isinf(values.get(",", 0.0))

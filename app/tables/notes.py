@@ -35,6 +35,10 @@ _DETAILS = {
     ),
     "numbers_with_units": "Read as text: {}. If these are amounts, take out the units.",
     "leading_zeros": "Read as text, to keep the leading zeros: {}.",
+    "long_ids": (
+        "Read as text, because a number past 2^53 would lose its last digits: {}. If these are "
+        "amounts, write them with a decimal mark or an exponent."
+    ),
     "decimal_comma": "Read with a decimal comma, any points separating thousands: {}.",
     "decimal_point": (
         "Read with a decimal point, any commas separating thousands: {}. `decimal=,` reverses that."
@@ -109,7 +113,9 @@ def _about_text(survey: Survey, reading: Reading, source: Source) -> _Findings:
     if cells := stray_numbers(survey, source.options):
         yield "stray_cells", cells
     elif survey.is_mostly("number") and survey.is_codes:
-        yield "leading_zeros", (survey.traits["leading_zero"],)
+        for trait, code in (("leading_zero", "leading_zeros"), ("long_integer", "long_ids")):
+            if trait in survey.traits:
+                yield code, (survey.traits[trait],)
     elif survey.is_mostly("timestamp") and (cells := strays("timestamp", survey, source.options)):
         yield "stray_dates", cells
     elif "unit" in survey.traits and survey.traits["unit"] == survey.unfit(".")[0]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.table import Floats, Mask
@@ -33,7 +34,11 @@ def _dressed(decimal: str) -> str:
 
 _BARE = {decimal: _bare(decimal) for decimal in DECIMALS}
 _DRESSED = {decimal: _dressed(decimal) for decimal in DECIMALS}
-_ANY = re.compile("|".join([*_BARE.values(), *_DRESSED.values()]).replace("(?i)", ""), re.I | re.A)
+# Excel's accounting format shows zero as "$ -" or "- €".
+_DASH_ZERO = rf"^(?:{_SIGN} *-|- *{_SIGN})$"
+_ANY = re.compile(
+    "|".join([*_BARE.values(), *_DRESSED.values(), _DASH_ZERO]).replace("(?i)", ""), re.I | re.A
+)
 _TO_ASCII = str.maketrans(_TYPOGRAPHY)
 
 
@@ -49,6 +54,13 @@ class Numbers:
 
 def looks_like_number(text: str) -> bool:
     return len(text) < 400 and _ANY.match(text.translate(_TO_ASCII)) is not None
+
+
+def with_zeros_for_dashes(cells: Array) -> Array:
+    dashes = matches(cells, _DASH_ZERO)
+    if not dashes.any():
+        return cells
+    return pc.if_else(pa.array(dashes), pc.replace_substring(cells, "-", "0"), cells)
 
 
 def parse_numbers(cells: Array) -> Numbers:

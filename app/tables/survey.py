@@ -56,7 +56,9 @@ class Survey:
 
     @property
     def is_codes(self) -> bool:
-        return "leading_zero" in self.traits and "fraction" not in self.traits
+        """Whole numbers that would lose digits as doubles: leading zeros, or the last of many."""
+        loses_digits = "leading_zero" in self.traits or "long_integer" in self.traits
+        return loses_digits and "fraction" not in self.traits
 
     @property
     def clashing_signs(self) -> tuple[str, ...]:

@@ -47,6 +47,12 @@ TWINS = {
     "export details": ("Exported,2024-01-31\nRows,4\n" + CLEAN, "title_rows"),
     "group names": ("Place,Figures,\n" + CLEAN, "title_rows"),
     "units": ("town,area,price\n,m2,kCHF\n" + BODY, "units_row"),
+    "units of dashes": ("town,area,price\n-,-,-\n" + BODY, "units_row"),
+    "units among dashes": ("town,area,price\n-,m2,-\n" + BODY, "units_row"),
+    "title with a year": ("Sales, by town, 2024\n" + CLEAN, "title_rows"),
+    "title wider than the table": ("Sales, by town, by size, in all\n\n" + CLEAN, "title_rows"),
+    "row count": (CLEAN + "\n(4 rows affected)\n", "footnotes"),
+    "unpadded footnote": (CLEAN + "\nSource: the town hall\n", "footnotes"),
     "blank lines": ("\n\n" + CLEAN.replace("\n", "\n\n"), None),
     "line of spaces": (CLEAN.replace("400\n", "400\n   \n"), None),
     "bare separators": (CLEAN.replace("400\n", "400\n,,\n") + ",,\n,\n", None),
@@ -102,7 +108,9 @@ def test_a_first_row_that_could_be_either_is_refused(read, refusal):
     assert read(data, header=False)["column_3"] == [20, 6, 8]
 
 
-@pytest.mark.parametrize("first", ["Chur,1187 sqft,5", "Chur,unknown,5", "Chur,,"])
+@pytest.mark.parametrize(
+    "first", ["Chur,1187 sqft,5", "Chur,unknown,5", "Chur,,", "Chur,unknown,unknown"]
+)
 def test_a_bad_first_row_is_not_taken_for_a_header_or_units(read, first):
     dataset = read(f"town,area,price\n{first}\n{BODY}")
     assert dataset["town"][0] == "Chur"
@@ -112,6 +120,33 @@ def test_a_firm_called_total_stays(read):
     dataset = read("firm,sales\nBP,280\nShell,340\nTotal,200\n")
     assert dataset["sales"] == [280, 340, 200]
     assert "possible_summary_row" in dataset.notes
+
+
+@pytest.mark.parametrize(
+    "last", ["Total,,900,90", "Total,,620,90", "Total,FR,620,7", ",,,\nEni,,,"]
+)
+def test_a_last_row_stays_unless_it_is_surely_no_data(read, last):
+    assert len(read(f"firm,land,sales,staff\nBP,UK,280,6\nShell,NL,340,8\n{last}\n").rows) == 3
+
+
+def test_a_long_file_loses_its_total_but_not_a_firm(read, small_parts):
+    data = "firm,sales,change\n" + "BP,2,1\nEni,2,-0.9999\n" * 120_000
+    assert read(data + "Total,480000,12\n").stored.rows == 240_000
+    assert read(data + "Total,3,50\n").stored.rows == 240_001
+
+
+@pytest.mark.parametrize("last", ["Chur", "\nChur", "Chur,1"])
+def test_a_short_last_row_is_no_footnote(refusal, last):
+    assert refusal(CLEAN + last).code == "ragged_row"
+
+
+def test_write_table_from_r_with_its_defaults(read):
+    rows = read('"x" "y"\n"1" 1.5 "a b"\n"2" 2.5 "c"\n').rows
+    assert rows[0] == {"column_1": 1, "x": 1.5, "y": "a b"}
+
+
+def test_one_column_of_words_with_commas_is_not_split(read):
+    assert read("name\nDoe, J\nRoe, K\n")["name"] == ["Doe, J", "Roe, K"]
 
 
 def test_options_override_what_would_be_found(read):

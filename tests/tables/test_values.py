@@ -101,10 +101,17 @@ def test_a_missing_code_is_matched_as_a_number(read, cells):
     assert read(column(*cells), missing=["-200"])["x"] == [None, None, 1.5]
 
 
+def test_an_accountants_dash_is_zero(read):
+    assert read('x,y\n" $-   ",- €\n" $1,234.50 ",2 €\n').rows[0] == {"x": 0, "y": 0}
+
+
 def test_infinities_and_long_whole_numbers_are_noted(read):
     assert "infinities" in read(column("1", "inf")).notes
     ids = ["9007199254740992", "9007199254740993"]
-    assert "text=COLUMN" in read(column(*ids)).notes["long_integers"]
+    assert "text=COLUMN" in read(column(*ids), extends=read(column("1"))).notes["long_integers"]
+    assert read(column(*ids))["x"] == ids
+    assert "long_ids" in read(column(*ids)).notes
+    assert read(column("20892400000000000", "1"))["x"] == [2.08924e16, 1]
     assert read(column(*ids), text=["x"])["x"] == ids
 
 

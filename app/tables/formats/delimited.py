@@ -2,11 +2,11 @@
 
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
+from statistics import multimode
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from pyarrow import csv
 
 from app.core.errors import InvalidError, TooLargeError, quoted
 from app.tables.formats.dialect import find_delimiter, split_rows
-from app.tables.formats.footer import data_rows
+from app.tables.formats.footer import data_rows, is_remark, note_footnotes
 from app.tables.formats.layout import HEAD_ROWS, Layout, Row, find_layout
 from app.tables.formats.quoting import find_quotes, last_row_end, runaway_quote
 from app.tables.formats.source import Piece, Source, usable_names
@@ -56,7 +56,7 @@ def read_delimited(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
     if (opening := _runaway_in_header(head[:start], lines[:skipped], delimiter)) is not None:
         raise _runaway_error(head, opening, 1)
     for data, line, is_last in _cut(chain([head[start:]], chunks), shape, above + 1):
-        yield partial(_load, data, line, shape, source, is_last)
+        yield partial(_load, data, line, shape, source, line == above + 1, is_last)
 
 
 def _read_head(chunks: Iterator[bytes], skipped: int) -> tuple[bytes, list[str]]:
@@ -86,7 +86,7 @@ def _find_shape(
 ) -> _Shape:
     delimiter = source.delimiter or ","
     rows = [row for row in rows if any(map(clean, row))]
-    usual = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+    usual = min(multimode(map(len, rows)), default=0)
     if layout.header is None:
         header = [f"column_{position + 1}" for position in range(usual)]
         while header and not any(clean("".join(row[len(header) - 1 :])) for row in rows):
@@ -148,11 +148,29 @@ def _count_lines(data: bytes, end: int) -> int:
     return int(np.count_nonzero(codes == ord("\n")) or np.count_nonzero(codes == ord("\r")))
 
 
-def _load(data: memoryview, line: int, shape: _Shape, source: Source, is_last: bool) -> pa.Table:
+def _load(
+    data: memoryview, line: int, shape: _Shape, source: Source, is_first: bool, is_last: bool
+) -> pa.Table:
+    data = _without_remarks(data, shape, source) if is_last else data
     table = None if shape.is_spaced else _parse_fast(data, shape)
     if table is None:
         table = _parse_row_by_row(data, line, shape)
-    return data_rows(table, source, is_last)
+    return data_rows(table, source, is_first=is_first, is_last=is_last)
+
+
+def _without_remarks(data: memoryview, shape: _Shape, source: Source) -> memoryview:
+    """Remarks at the end are not cut into cells, so they would pass for ragged rows."""
+    end, last = len(data), ""
+    for line in reversed(bytes(data[-_TAIL_BYTES:]).splitlines(keepends=True)[1:]):
+        text = clean(line.decode())
+        is_row = text.count(shape.delimiter) + 1 == len(shape.names) or '"' in text
+        if text and (is_row or not is_remark(text)):
+            break
+        end, last = end - len(line), last or text
+    if not last:
+        return data
+    note_footnotes(last, source)
+    return data[:end]
 
 
 def _parse_fast(data: memoryview, shape: _Shape) -> pa.Table | None:

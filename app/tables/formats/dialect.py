@@ -12,7 +12,7 @@ from app.tables.spelling import clean
 
 # In order of preference, where they split a file equally well.
 _DELIMITERS = "\t;|,"
-# For one column of numbers with commas in them: a character that text does not hold.
+# For one column with commas in its cells: a character that text does not hold.
 NO_DELIMITER = "\x1f"
 
 # This setting is the process's. The reader has limits of its own.
@@ -40,13 +40,22 @@ def find_delimiter(lines: Sequence[str]) -> str:
     with_commas = [cell for cell in cells if "," in cell]
     # Under one name, 1,5 is one number. Under none, it is a row of a table with no header.
     has_one_name = bool(with_commas) and "," not in cells[0] and not cells[0].startswith("#")
-    if has_one_name and all(map(looks_like_number, with_commas)):
+    if has_one_name and (all(map(looks_like_number, with_commas)) or _is_prose(with_commas)):
         return NO_DELIMITER
     if not splits and not _mostly_values(cells[1:]):
         rows = _rows(lines, " ")
-        if _splits_most(rows) and len(set(map(len, rows))) == 1 and _value_share(rows[1:]) > 0.5:
+        is_even = _splits_most(rows) and len(set(map(len, rows[1:]))) == 1
+        # R quotes its header, which has no cell for the row names.
+        has_header = is_even and len(rows[1]) - len(rows[0]) in (0, text.startswith('"'))
+        if has_header and (_value_share(rows[1:]) > 0.5 or '" "' in cells[0]):
             return " "
     return ","
+
+
+def _is_prose(lines: Sequence[str]) -> bool:
+    """Whether the commas are those of `Smith, J`: before a space, and between words."""
+    is_spaced = all(line.count(",") == line.count(", ") and '"' not in line for line in lines)
+    return is_spaced and not _value_share([line.split(",") for line in lines])
 
 
 def _rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.errors import quoted
-from app.core.table import Mask
+from app.core.table import Floats, Mask
 from app.tables.arrays import Array, to_mask
 from app.tables.columns import read_cells
 from app.tables.formats.layout import kind_of
@@ -17,17 +17,30 @@ from app.tables.spelling import PADDING, clean
 
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totaal|totale|sum|summe|gesamt\w*)( ?\(.*\))?:?")
 _AVERAGE = re.compile(r"(?i)(average|avg|mean|median|overall):?")
+_REMARK = re.compile(r"(?i)(sources?|notes?|quelle|fuente) ?:|[*©]+ ?\w+ |\(\d+ rows?\b.*\)$")
+_SENTENCE = re.compile(r"[*#©]|.*: |(\S+ +){3}")
 _FOOTNOTE_ROWS = 10
+# A total is often of the unrounded values.
+_ROUNDING = 0.01
 
 
-def data_rows(table: pa.Table, source: Source, is_last: bool) -> pa.Table:
+def is_remark(text: str) -> bool:
+    """Whether a line says itself that it is no row, as `Source: …` and `(47 rows)` do."""
+    return _REMARK.match(text) is not None
+
+
+def note_footnotes(last: str, source: Source) -> None:
+    source.note("footnotes", f"The text under the table is skipped, down to {quoted(last, 60)}.")
+
+
+def data_rows(table: pa.Table, source: Source, *, is_first: bool, is_last: bool) -> pa.Table:
     blank = _blank_rows(table)
     end = len(table)
     if is_last:
         end = _end_before(blank, end)
         if not source.every_row:
             end = _end_before(blank, _without_footnotes(table[:end], blank, source))
-            end = _without_total(table[:end], source)
+            end = _without_total(table[:end], source, is_first)
     table, blank = table[:end], blank[:end]
     return table.filter(pa.array(~blank)) if blank.any() and not source.every_row else table
 
@@ -54,22 +67,24 @@ def _row(table: pa.Table, index: int) -> list[str]:
 
 
 def _without_footnotes(table: pa.Table, blank: Mask, source: Source) -> int:
-    """Footnotes are lone words in the first column, set off from the table by a blank row."""
-    end = len(table)
+    """Footnotes stand alone in the first column: a remark, or a sentence below a blank row."""
+    end, has_sentence = len(table), False
     for index in range(end - 1, max(0, end - _FOOTNOTE_ROWS), -1):
         if blank[index]:
-            end = index
+            end = index if has_sentence else end
             continue
         first, *others = _row(table, index)
         if not others or any(others) or kind_of(first) != "text":
             break
+        has_sentence |= _SENTENCE.match(first) is not None
+        end = index if is_remark(first) else end
     if end < len(table):
-        last = quoted(_row(table, len(table) - 1)[0], 60)
-        source.note("footnotes", f"The text under the table is skipped, down to {last}.")
+        note_footnotes(_row(table, len(table) - 1)[0], source)
     return end
 
 
-def _without_total(table: pa.Table, source: Source) -> int:
+def _without_total(table: pa.Table, source: Source, is_whole: bool) -> int:
+    """A firm may be called Total, so a row goes only if its numbers bear the label out."""
     rows = len(table)
     if rows < 3:
         return rows
@@ -78,14 +93,16 @@ def _without_total(table: pa.Table, source: Source) -> int:
     is_named = bool(_TOTAL.fullmatch(label) or _AVERAGE.fullmatch(label))
     if is_named and _recurs(table.column(row.index(label)), label):
         return rows
-    columns = [table.column(c) for c, cell in enumerate(row) if kind_of(cell) == "number"]
-    shown = quoted(", ".join(filter(None, row)), 60)
+    kinds = [kind_of(cell) for cell in row]
+    columns = (_numbers(table.column(c)) for c, kind in enumerate(kinds) if kind == "number")
     if _TOTAL.fullmatch(label):
-        # In a long file this is only the last piece, whose sum is less than the total.
-        is_total = not columns or any(_ratio_to_sum(column) > 0.99 for column in columns)
+        evidence = sum(_evidence_of_total(values, is_whole) for values in columns)
+        other_labels = kinds.count("text") - 1 + kinds.count("date")
+        is_total = evidence > other_labels or not ("number" in kinds or other_labels)
     else:
-        is_bare = len(columns) == sum(map(bool, row)) < len(row) and rows > 4
-        is_total = is_bare and all(abs(_ratio_to_sum(column) - 1) < 1e-6 for column in columns)
+        is_bare = kinds.count("number") == sum(map(bool, row)) < len(row) and rows > 4
+        is_total = is_bare and all(_ends_in_sum(values, 1e-6) for values in columns)
+    shown = quoted(", ".join(filter(None, row)), 60)
     if is_total:
         source.note("total_row", f"The last row, {shown}, is skipped as a total.")
         return rows - 1
@@ -98,11 +115,27 @@ def _recurs(column: Array, label: str) -> bool:
     return int(to_mask(pc.equal(pc.utf8_trim(column, PADDING), pa.scalar(label))).sum()) > 1
 
 
-def _ratio_to_sum(column: Array) -> float:
-    """The last cell against the sum of those above it; 0 if that says nothing."""
+def _numbers(column: Array) -> Floats:
     cells = read_cells("", column, None, ())
     values = cells.floats(max(DECIMALS, key=cells.survey.fit))
-    above = values[:-1][~np.isnan(values[:-1])]
+    return values[~np.isnan(values)]
+
+
+def _ends_in_sum(values: Floats, tolerance: float) -> bool:
+    if np.count_nonzero(values[:-1]) < 2:
+        return False
     with np.errstate(all="ignore"):
-        total = above.sum()
-        return float(values[-1] / total) if total and np.count_nonzero(above) > 1 else 0.0
+        return bool(abs(values[:-1].sum() / values[-1] - 1) < tolerance)
+
+
+def _evidence_of_total(values: Floats, is_whole: bool) -> int:
+    """1 if the last value is the others' sum, 0 if it may be their average, and otherwise -1."""
+    if _ends_in_sum(values, _ROUNDING):
+        return 1
+    if len(values) < 3 or values[:-1].min() <= values[-1] <= values[:-1].max():
+        return 0
+    if is_whole:
+        return -1
+    # The last piece of a long file holds only some of what the total adds up.
+    with np.errstate(all="ignore"):
+        return int(values.min() >= 0 and values[-1] > values[:-1].sum())

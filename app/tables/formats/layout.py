@@ -17,6 +17,12 @@ from app.tables.spelling import clean
 HEAD_ROWS = 100
 _JUDGED_COLUMNS = 120
 _VALUES = ("number", "date", "boolean")
+# A line under the header, as SQL shells and Markdown draw it, or "-" for no unit.
+_RULE = re.compile(r"[-–—=+: ]+")
+_UNIT = re.compile(
+    r"(?i)[(\[].*[)\]]|.*[%°²³µ$€£¥].*|[a-z]+[23]?/[a-z]+[23]?|[kcm]?(m[23]?|[glsvw]|wh|pa|hz)"
+    r"|[km]?(usd|eur|gbp|chf)|(sq ?)?ft|in|lbs?|mi|mph|min|h|t|(year|month|day|hour|unit)s|count"
+)
 
 Row: TypeAlias = Sequence[str]
 
@@ -80,7 +86,8 @@ class _Grid:
     def name_count(self, index: int) -> int:
         """A blank corner counts, because that is how R and pandas head their row names."""
         row = self.rows[index]
-        return len({*row} - {""}) + (not row[0] and 0 in self.used_columns)
+        names = {row[column] for column in self.used_columns} - {""}
+        return len(names) + (not row[0] and 0 in self.used_columns)
 
     def is_wide(self, index: int) -> bool:
         row = self.rows[index]
@@ -150,10 +157,10 @@ def _find_top(grid: _Grid, header: bool | None) -> int:
         is_sparse_header &= header is not False and not grid.rows[above][0].startswith("#")
         return above if is_sparse_header else first_data
 
-    def merit(index: int) -> tuple[bool, int, bool]:
+    def merit(index: int) -> tuple[bool, int, bool, bool]:
         is_comment = grid.rows[index][0].startswith(("#", "```"))
         after_blank = index > wide[0] and index - 1 not in grid.filled_rows
-        return not is_comment, grid.name_count(index), after_blank
+        return not is_comment, grid.name_count(index), after_blank, not grid.cells(index, True)
 
     # Export details such as "Rows, 47" pass for data, but not for a row fuller than the first.
     names = grid.name_count(wide[0])
@@ -192,12 +199,19 @@ def _is_header(grid: _Grid, top: int, source: Source) -> bool:
 
 
 def _is_units(grid: _Grid, index: int) -> bool:
+    """In doubt a row is data: stray words are reported, while a lost row is easily overlooked."""
+    row, words = grid.rows[index], grid.cells(index, False)
+    if len(grid.used_columns) > 1 and all(_RULE.fullmatch(cell) for cell in row if cell):
+        return True
     if grid.cells(index, True) or not grid.is_labels(index):
         return False
-    row, words = grid.rows[index], grid.cells(index, False)
     others = [row[column] for column in grid.used_columns if column not in grid.typed]
-    stands_alone = len(grid.used_columns) > 1 and not any(others)
-    return len(words) > 1 or stands_alone or words[0].startswith(("(", "["))
+    has_label = any(kind_of(cell) != "gap" and not _UNIT.fullmatch(cell) for cell in others)
+    if any(map(_UNIT.fullmatch, words)):
+        stands_alone = len(grid.used_columns) > 1 and not has_label
+        return len(words) > 1 or stands_alone or words[0].startswith(("(", "["))
+    below = {cell for later in grid.rows[index + 1 :] for cell in later}
+    return len(set(words)) > 1 and not has_label and below.isdisjoint(words)
 
 
 def _is_year(cell: str) -> bool:

@@ -53,8 +53,8 @@ def read_workbook(source: Source) -> Iterator[Piece]:
         header = layout.header or [f"column_{index + 1}" for index in range(len(rows[0]))]
         names = usable_names(header, source)
         rows = rows[layout.start :]
-        for following in chain(messages, [None]):
-            yield partial(_load, rows, names, source, following is None)
+        for index, following in enumerate(chain(messages, [None])):
+            yield partial(_load, rows, names, source, index == 0, following is None)
             rows = following
 
 
@@ -100,10 +100,15 @@ def _messages(file: IO[bytes], source: Source) -> Generator[Any, None, None]:
 
 
 def _load(
-    rows: Sequence[Sequence[object]], names: list[str], source: Source, is_last: bool
+    rows: Sequence[Sequence[object]],
+    names: list[str],
+    source: Source,
+    is_first: bool,
+    is_last: bool,
 ) -> pa.Table:
     columns = zip(*rows, strict=True) if rows else [()] * len(names)
-    return data_rows(pa.table([from_python(column) for column in columns], names), source, is_last)
+    table = pa.table([from_python(column) for column in columns], names)
+    return data_rows(table, source, is_first=is_first, is_last=is_last)
 
 
 def _unreadable(reason: str) -> InvalidError:
