@@ -1,10 +1,12 @@
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
 from sqlalchemy import make_url
 
 from app.store import models
+from app.store.database import Database
 from app.store.errors import DiskFullError
 from app.store.migrate import migrate
 from app.store.records import Documents
@@ -36,15 +38,14 @@ def test_a_file_that_cannot_be_written_is_a_507_and_passes(start_service):
     assert upload(service.api, table)["rows"] == 500_000
 
 
-def test_a_full_sqlite_file_is_told_from_a_lost_one(database):
-    if not database.file:
-        pytest.skip("is about SQLite")
-    migrate(database)
-    with database.read() as connection:
-        connection.exec_driver_sql("PRAGMA max_page_count = 100")
-    with pytest.raises(DiskFullError):
-        models.add(database, "m", Documents(b"{}", None, bytes(10_000_000)))
-    assert models.add(database, "m", Documents(b"{}", None, b"{}")).version == 1
+def test_a_full_sqlite_file_is_told_from_a_lost_one(tmp_path):
+    with closing(Database(f"sqlite:///{tmp_path}/fitline.db")) as database:
+        migrate(database)
+        with database.read() as connection:
+            connection.exec_driver_sql("PRAGMA max_page_count = 100")
+        with pytest.raises(DiskFullError):
+            models.add(database, "m", Documents(b"{}", None, bytes(10_000_000)))
+        assert models.add(database, "m", Documents(b"{}", None, b"{}")).version == 1
 
 
 def test_a_lost_database_is_a_503_while_predictions_and_runs_go_on(start_service, postgres_url):
