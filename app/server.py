@@ -92,6 +92,7 @@ def _run_uvicorn(listener: socket.socket, workers: int) -> None:
         "app.main:app",
         workers=workers,
         lifespan="on",
+        http="app.api.http_protocol:GatheringProtocol",
         ws="none",
         log_config=None,
         access_log=False,

@@ -4,6 +4,7 @@ import asyncio
 from typing import Annotated, Any, Literal
 
 from fastapi import Query, Request, Response
+from fastapi.openapi.models import Example
 from pydantic import BaseModel, ConfigDict
 
 from app.api.models import Model, ModelRef, model_json
@@ -92,7 +93,9 @@ async def import_model(
     name: Annotated[
         str,
         Query(
-            pattern=MODEL_NAME, description="The name that gets a new version.", examples=["copy"]
+            pattern=MODEL_NAME,
+            description="The name that gets a new version.",
+            openapi_examples={"copy": Example(value="house-price-copy")},
         ),
     ],
     promote: Annotated[bool, Query(description="Make the new version the live one.")] = False,
@@ -101,7 +104,7 @@ async def import_model(
     """The document is checked and tried, and never executed. It holds at most 512 MiB."""
     settings = backend.settings
     body = await read_body(request, min(MAX_EXPORT_BYTES, settings.max_upload_bytes))
-    documents, report = await serving.run(False, read_export, body, settings.max_features)
+    documents, report = await serving.in_thread(read_export, body, settings.max_features)
     has_converged = all(warning.code != "not_converged" for warning in report.warnings)
 
     def add() -> models.Version:

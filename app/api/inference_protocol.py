@@ -1,5 +1,6 @@
 """The REST routes of the Open Inference Protocol, which KServe's and Triton's clients speak."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Path, Request, Response
@@ -23,7 +24,7 @@ from app.api.problems import MEANINGS, problem_response
 from app.api.routing import StrictRoute, json_response
 from app.core.errors import InvalidError
 from app.serving.model import Options, ServedModel
-from app.serving.service import QUICK_BYTES, is_quick_to_predict
+from app.serving.service import is_quick_to_predict
 from app.serving.tensors import INPUT_DATATYPES, infer, output_metadata
 
 JSON_LENGTH = "Inference-Header-Content-Length"
@@ -123,13 +124,13 @@ def _add_model_routes(path: str, find: Any, noun: str) -> None:
         """Send one tensor for each input, by name. The first output is `prediction`."""
         body = await receive_body(request.receive, serving.max_body_bytes)
         # The rows are not counted yet, but each takes a byte at least.
-        most = is_quick_to_predict(model, len(body), Options(interval=0.95))
-        is_quick = most and len(body) <= QUICK_BYTES // 16
+        is_quick = is_quick_to_predict(model, len(body), Options(interval=0.95))
+        work = partial(infer, model, body, json_length)
         try:
-            parts, rows = await serving.run(is_quick, infer, model, body, json_length)
+            parts, rows = work() if is_quick else await serving.in_thread(work)
         except InvalidError as error:
             return problem_response(request.scope, 400, error.code, error.detail)
-        serving.metrics.predictions.inc(rows)
+        serving.metrics.count_rows(rows)
         if len(parts) == 1:
             return json_response(parts[0])
         headers = {JSON_LENGTH: str(len(parts[0]))}

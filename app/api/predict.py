@@ -22,6 +22,8 @@ from app.training.example import MODEL, ROW
 
 router = api_router("predictions")
 
+SKIM_BYTES = 2**12
+
 
 async def _serving(request: Request) -> Serving:
     serving: Serving = request.scope["state"]["serving"]
@@ -72,7 +74,8 @@ async def predict(request: Request, serving: TheServing) -> Response:
     is not finite) makes the request a 422 that names the row and the cause. The body holds at most
     64 MiB and a million rows; `/predict/file` takes more.
     """
-    return json_response(await _answer(serving, request.receive))
+    body = await receive_body(request.receive, serving.max_body_bytes)
+    return json_response(await _answer(serving, body))
 
 
 class PredictShortcut:
@@ -85,30 +88,38 @@ class PredictShortcut:
         if scope.get("path") != "/predict" or scope["method"] != "POST" or scope["query_string"]:
             await self._app(scope, receive, send)
             return
-        answer = await _answer(scope["state"]["serving"], receive)
+        serving: Serving = scope["state"]["serving"]
+        answer = await _answer(serving, await receive_body(receive, serving.max_body_bytes))
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": answer})
 
 
-async def _answer(serving: Serving, receive: Receive) -> bytes:
-    body = await receive_body(receive, serving.max_body_bytes)
+async def _answer(serving: Serving, body: bytes, *, may_skim: bool = True) -> bytes:
     is_short = len(body) <= QUICK_BYTES
-    request = await serving.run(is_short, _read_envelope, body)
+    skimmed = _skim(body) if may_skim and SKIM_BYTES < len(body) <= QUICK_BYTES else None
+    request = skimmed or (
+        _read_envelope(body) if is_short else await serving.in_thread(_read_envelope, body)
+    )
     model = await serving.models.get(request.model)
     options = Options(request.interval, request.threshold, request.explain)
     reader = model.reader(options)
     by_row, rows = request.columns == NULL, None
     if is_short:
         rows = reader.tidy_rows(request.rows) if by_row else reader.tidy_columns(request.columns)
+    if rows is None and skimmed:
+        return await _answer(serving, body, may_skim=False)
     if rows is None:
         read = reader.json_rows if by_row else reader.json_columns
         inputs = request.rows if by_row else request.columns
         # Rows that leave inputs out cost by the model's width, and not by their own length.
-        rows = await serving.run(len(body) * len(reader.inputs) <= QUICK_BYTES // 4, read, inputs)
-    is_quick = is_quick_to_predict(model, rows.size, options)
-    answer = await serving.run(is_quick, json_answer, model, rows, options)
-    serving.metrics.predictions.inc(rows.size)
+        is_little = len(body) * len(reader.inputs) <= QUICK_BYTES // 4
+        rows = read(inputs) if is_little else await serving.in_thread(read, inputs)
+    if is_quick_to_predict(model, rows.size, options):
+        answer = json_answer(model, rows, options)
+    else:
+        answer = await serving.in_thread(json_answer, model, rows, options)
+    serving.metrics.count_rows(rows.size)
     return answer
 
 
@@ -139,6 +150,20 @@ def _read_envelope(body: bytes) -> _Envelope:
         detail = 'Give exactly one of `rows` and `columns`, such as "rows": [{"sqft": 1650}].'
         raise InvalidError("invalid_request", detail, "rows")
     return request
+
+
+def _skim(body: bytes) -> _Envelope | None:
+    """Saves a pass over a batch, by guessing that its outermost square brackets are `rows`.
+
+    The guess was right if what lies between them then decodes as one list.
+    """
+    start, end = body.find(b"["), body.rfind(b"]")
+    with suppress(ValueError, RecursionError):
+        request = _ENVELOPE.decode(body[: start + 1] + body[end:])
+        if start < end and bytes(request.rows) == b"[]" and request.columns == NULL:
+            request.rows = msgspec.Raw(memoryview(body)[start : end + 1])
+            return request
+    return None
 
 
 def _refusal(body: bytes, cause: msgspec.ValidationError) -> InvalidError:

@@ -10,6 +10,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 from python_multipart.multipart import parse_options_header
 
+from app.api.examples import MODEL_REF
 from app.api.file_body import file_request_body, open_file
 from app.api.predict import TheServing
 from app.api.problems import problems
@@ -18,7 +19,7 @@ from app.core.errors import InvalidError
 from app.serving.files import WRITERS, FileJob, answer_chunks
 from app.serving.model import Options
 from app.tables import ReadOptions
-from app.training.example import MODEL, ROW
+from app.training.example import ROW
 
 router = api_router("predictions")
 
@@ -33,8 +34,9 @@ _ANSWER = {
 
 
 class FileOptions(ReadOptions):
-    model: str = Field(
-        description="`name:version`, or `name` alone for the live version.", examples=[MODEL]
+    model: str = Query(
+        description="`name:version`, or `name` alone for the live version.",
+        openapi_examples=MODEL_REF,
     )
     interval: float | None = Field(
         default=None, gt=0, lt=1, description="Adds `lower` and `upper`, at this probability."

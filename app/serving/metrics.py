@@ -4,7 +4,9 @@ With PROMETHEUS_MULTIPROC_DIR set, as `fitline serve --workers` sets it, each pr
 counts in that folder, and any of them answers with the sums.
 """
 
+import asyncio
 import os
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -45,11 +47,28 @@ class Metrics:
         )
         # Finding a series by its labels costs more than counting in it.
         self._series = cache(self._find_series)
+        self._pending: defaultdict[tuple[str, str, int], list[float]] = defaultdict(list)
+        self._pending_rows = 0
 
     def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
-        requests, durations = self._series(method, route, status)
-        requests.inc()
-        durations.observe(seconds)
+        """The requests of one turn of the event loop are counted together, which is cheaper."""
+        if not self._pending:
+            asyncio.get_running_loop().call_soon(self._count_pending)
+        self._pending[method, route, status].append(seconds)
+
+    def count_rows(self, rows: int) -> None:
+        """On the event loop, for a request that is yet to be counted."""
+        self._pending_rows += rows
+
+    def _count_pending(self) -> None:
+        for labels, each_seconds in self._pending.items():
+            requests, durations = self._series(*labels)
+            requests.inc(len(each_seconds))
+            for seconds in each_seconds:
+                durations.observe(seconds)
+        self.predictions.inc(self._pending_rows)
+        self._pending.clear()
+        self._pending_rows = 0
 
     def _find_series(self, method: str, route: str, status: int) -> tuple[Counter, Histogram]:
         return self._requests.labels(method, route, status), self._seconds.labels(method, route)

@@ -42,6 +42,8 @@ class Reader:
         self.floats = [one for one in self.inputs if one.type != "text"]
         self._names = [one.name for one in self.inputs]
         self._numbers = sum(one.type == "number" for one in inputs)
+        # Packing is several times quicker than `np.array`, which looks at each value twice.
+        self._pack_row = struct.Struct(f"{self._numbers}d").pack
         self._allows_gaps = allows_gaps
         self._max_rows = min(MAX_ROWS, MAX_CELLS // max(len(inputs), 1))
         self._rows_decoder, self._columns_decoder = _decoders(self.inputs)
@@ -54,7 +56,12 @@ class Reader:
             return None
         if not decoded:
             return None
-        return self._tidy([*zip(*map(astuple, decoded), strict=True)], len(decoded), first_row)
+        size, values = len(decoded), map(astuple, decoded)
+        if self._numbers < len(self.inputs):
+            return self._tidy([*zip(*values, strict=True)], size, first_row)
+        packed = b"".join(starmap(self._pack_row, values))
+        floats = np.ascontiguousarray(np.ndarray((size, self._numbers), np.float64, packed).T)
+        return Rows(dict(zip(self._names, floats, strict=False)), floats, size)
 
     def tidy_columns(self, columns: msgspec.Raw) -> Rows | None:
         try:
@@ -66,12 +73,9 @@ class Reader:
 
     def _tidy(self, columns: Sequence[Sequence[Any]], size: int, first_row: int) -> Rows:
         count = self._numbers
-        # Several times quicker than `np.array`, which looks at each value's type twice.
         packed = b"".join(starmap(struct.Struct(f"{size}d").pack, columns[:count]))
         floats: Floats = np.ndarray((count, size), np.float64, packed)
         frame: dict[str, Values] = dict(zip(self._names, floats, strict=False))
-        if count == len(columns):
-            return Rows(frame, floats, size)
         for wanted, values in zip(self.inputs[count:], columns[count:], strict=True):
             frame[wanted.name] = _read(wanted, values, first_row)
         return Rows(frame, floats, size) if count == len(self.floats) else self._rows(frame, size)

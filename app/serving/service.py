@@ -1,6 +1,8 @@
 """What a process needs in order to predict, and the choice of where a request's work runs."""
 
 import asyncio
+import gc
+import sys
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -30,11 +32,9 @@ class Serving:
     threads: Executor
     max_body_bytes: int
 
-    async def run(
-        self, is_quick: bool, work: Callable[[*Arguments], Result], *arguments: *Arguments
+    async def in_thread(
+        self, work: Callable[[*Arguments], Result], *arguments: *Arguments
     ) -> Result:
-        if is_quick:
-            return work(*arguments)
         return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)
 
 
@@ -49,6 +49,10 @@ def is_quick_to_predict(model: ServedModel, size: int, options: Options) -> bool
 @asynccontextmanager
 async def running_serving(backend: Backend, metrics: Metrics) -> AsyncIterator[Serving]:
     settings = backend.settings
+    # Else each full collection walks all that the imports made, and stalls every request.
+    gc.freeze()
+    # How long a busy thread keeps the event loop waiting, each time that it wants to run.
+    sys.setswitchinterval(0.001)
     cache = ModelCache(backend.database, backend.bell, settings.model_cache_bytes, metrics)
     watching = asyncio.create_task(cache.watch())
     try:

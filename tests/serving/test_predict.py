@@ -161,3 +161,12 @@ def test_a_large_batch_keeps_its_rows_in_order(api, model):
     columns = {name: [row[name] for row in rows] for name in rows[0]}
     answer = body(api.post("/predict", json={"model": model("plain"), "columns": columns}))
     assert answer["predictions"] == many["predictions"]
+
+
+def test_brackets_elsewhere_in_a_batch_do_not_mislead(api, model):
+    rows, expected = json.dumps(NEW), predict(api, model("plain"), NEW)
+    head = f'{{"model": "{model("plain")}", "rows": '
+    assert len(rows) > 4_096
+    assert body(api.post("/predict", content=f'{head}[{{}}], "rows": {rows}}}')) == expected
+    for tail in (', "columns": {"a": [1]}}', ', "typo": [1]}', "]}", ", [1]}"):
+        assert api.post("/predict", content=head + rows + tail).status_code == 422
