@@ -15,6 +15,10 @@ MAX_JSON_BYTES = 256 * MIB
 MAX_WORKBOOK_BYTES = 512 * MIB
 WORKBOOK_MEMORY_BYTES = 2048 * MIB
 
+# Parquet and Arrow are unpacked in blocks (a page, a buffer), one for each column at a time.
+MAX_BLOCK_BYTES = 256 * MIB
+MAX_UNPACKED_BYTES = 1024 * MIB
+
 PART_BYTES = 8 * MIB
 
 
@@ -28,6 +32,12 @@ def check_size(size: int, limit: int, what: str = "The file", advice: str = "") 
         raise TooLargeError(
             "too_large", f"{what} is over the limit of {limit:,} bytes, uncompressed. {advice}"
         )
+
+
+def check_unpacked(block: int, at_once: int) -> None:
+    advice = "Write the file in smaller batches or row groups."
+    check_size(block, MAX_BLOCK_BYTES, "A compressed block", advice)
+    check_size(at_once, MAX_UNPACKED_BYTES, "A compressed batch", advice)
 
 
 def check_width(columns: int) -> None:

@@ -7,15 +7,15 @@ import pyarrow as pa
 from pyarrow import parquet
 
 
-def as_parquet(table):
+def as_parquet(table, **options):
     file = io.BytesIO()
-    parquet.write_table(table, file)
+    parquet.write_table(table, file, **options)
     return file.getvalue()
 
 
-def as_arrow(table, new=pa.ipc.new_file):
+def as_arrow(table, new=pa.ipc.new_file, compression=None):
     file = io.BytesIO()
-    with new(file, table.schema) as writer:
+    with new(file, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
         writer.write_table(table)
     return file.getvalue()
 

@@ -16,6 +16,7 @@ from app.tables import (
     MAX_JSON_DEPTH,
     MAX_ROW_BYTES,
     ReadOptions,
+    limits,
     read_as,
 )
 from tests.tables.files import as_arrow, as_parquet, as_workbook
@@ -46,6 +47,39 @@ def test_size_is_counted_after_decompression(refusal, make):
     data = make()
     assert len(data) < 100_000
     assert isinstance(refusal(data, max_bytes=2_000_000), TooLargeError)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda table: as_arrow(table, compression="zstd"),
+        lambda table: as_arrow(table, pa.ipc.new_stream, "lz4"),
+        lambda table: as_arrow(pa.table({"a": table["a"].dictionary_encode()}), compression="zstd"),
+        lambda table: as_parquet(table, use_dictionary=False),
+        as_parquet,
+    ],
+)
+def test_a_block_is_measured_before_it_is_unpacked(read, refusal, monkeypatch, write):
+    data = write(pa.table({"a": ["x" * 500_000]}))
+    assert read(data).stored.rows == 1
+    monkeypatch.setattr(limits, "MAX_BLOCK_BYTES", 400_000)
+    assert "compressed block" in refusal(data).detail
+
+
+def test_a_run_of_one_long_string_counts_as_written_out(refusal):
+    run = pa.RunEndEncodedArray.from_arrays([100_000], ["x" * 500_000])
+    assert isinstance(refusal(as_arrow(pa.table({"a": run}))), TooLargeError)
+
+
+def test_a_vast_row_never_leaves_the_workbook_process(refusal):
+    book = zipfile.ZipFile(io.BytesIO(as_workbook([["a"], ["cell"]])))
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in book.namelist():
+            archive.writestr(
+                name, book.read(name).replace(b">cell<", b">%b<" % (b"x" * MAX_ROW_BYTES))
+            )
+    assert refusal(file.getvalue()).detail.startswith("A row is over")
 
 
 @pytest.mark.parametrize(
@@ -96,6 +130,7 @@ SAMPLES = [
     gzip.compress(b"a;b\n1,5;x\n"),
     as_parquet(TABLE),
     as_arrow(TABLE),
+    as_arrow(TABLE, compression="zstd"),
     as_arrow(TABLE, pa.ipc.new_stream),
 ]
 
@@ -140,3 +175,10 @@ def check_any_file(read, rng):
 def test_any_bytes_give_a_table_or_a_refusal(read):
     loaded = [check_any_file(read, random.Random(seed)) for seed in range(500)]
     assert 50 < sum(loaded) < 450
+
+
+def test_a_damaged_parquet_footer_does_not_abort_the_process(read):
+    data = as_parquet(pa.table({"a": ["x", "y"]}), store_schema=False)
+    for position in range(len(data)):
+        with suppress(FitlineError):
+            read(data[:position] + b"\0" + data[position + 1 :])

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Generator, Iterator
 
 from app.core.errors import InvalidError
-from app.tables.formats.columnar import read_arrow, read_parquet
+from app.tables.formats.arrow_ipc import read_arrow
 from app.tables.formats.delimited import read_delimited
 from app.tables.formats.json_tables import looks_like_json, read_json
+from app.tables.formats.parquet_file import read_parquet
 from app.tables.formats.source import Piece, Source
 from app.tables.formats.text import peek, utf8_chunks
 from app.tables.formats.workbook import read_workbook

@@ -1,75 +1,20 @@
-"""Parquet and Arrow IPC, recut into pieces of an even size whatever their own batches are."""
+"""The batches of Parquet and Arrow IPC, recut into pieces of an even size and plain types."""
 
-import mmap
+import struct
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import parquet
 
 from app.core.errors import InvalidError
+from app.core.table import Ints
 from app.tables.arrays import Array
 from app.tables.formats.source import Piece, Source, usable_names
-from app.tables.limits import MIB, PART_BYTES, check_cell_count, check_size, rows_per_part
+from app.tables.limits import PART_BYTES, check_cell_count, check_size, rows_per_part
 
 _PANDAS_INDEX = "__index_level_0__"
-
-
-def read_parquet(source: Source) -> Iterator[Piece]:
-    file = source.upload.file()
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        metadata = parquet.read_metadata(file)
-        check_cell_count(metadata.num_rows * metadata.num_columns, source.upload.max_bytes)
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        size = sum(group.total_byte_size for group in groups)
-        check_size(size, source.upload.max_bytes)
-        schema = metadata.schema.to_arrow_schema()
-        text = _repetitive_text(metadata, schema)
-        yield pa.RecordBatch.from_pylist([], schema)
-        with parquet.ParquetFile(
-            file, metadata=metadata, read_dictionary=text, buffer_size=MIB // 4, pre_buffer=False
-        ) as reader:
-            by_size = PART_BYTES * metadata.num_rows // max(1, size)
-            rows = max(1, min(rows_per_part(len(schema)), by_size))
-            yield from reader.iter_batches(rows, use_threads=False)
-
-    return _pieces(_guarded(batches(), "Parquet"), source)
-
-
-def _repetitive_text(metadata: parquet.FileMetaData, schema: pa.Schema) -> list[str]:
-    """The columns to read as dictionaries, since they could be vast if written out.
-
-    Mostly distinct text is not among them: every batch would carry all the earlier strings.
-    """
-    text = {column.name for column in schema if _is_text(column.type)}
-    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    return [
-        path
-        for index in range(metadata.num_columns)
-        if (path := metadata.schema.column(index).path) in text
-        and all(
-            group.column(index).total_uncompressed_size < 2 * MIB + 3 * group.num_rows
-            for group in groups
-        )
-    ]
-
-
-def read_arrow(source: Source) -> Iterator[Piece]:
-    mapped = mmap.mmap(source.upload.file().fileno(), 0, access=mmap.ACCESS_READ)
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        if mapped[:6] == b"ARROW1":
-            file = pa.ipc.open_file(pa.py_buffer(memoryview(mapped)))
-            yield pa.RecordBatch.from_pylist([], file.schema)
-            yield from map(file.get_batch, range(file.num_record_batches))
-        else:
-            stream = pa.ipc.open_stream(pa.py_buffer(memoryview(mapped)))
-            yield pa.RecordBatch.from_pylist([], stream.schema)
-            yield from stream
-
-    return _pieces(_guarded(batches(), "Arrow"), source)
 
 
 def _guarded(batches: Iterator[pa.RecordBatch], kind: str) -> Iterator[pa.RecordBatch]:
@@ -79,7 +24,7 @@ def _guarded(batches: Iterator[pa.RecordBatch], kind: str) -> Iterator[pa.Record
             batch.validate(full=True)
             batch.schema.names  # noqa: B018 (raises if a name is not UTF-8)
             yield batch
-    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+    except (pa.ArrowException, OSError, ValueError, KeyError, EOFError, struct.error) as error:
         raise _unreadable(kind, error) from None
 
 
@@ -90,14 +35,17 @@ def _unreadable(kind: str, error: Exception) -> InvalidError:
     )
 
 
-def _pieces(batches: Iterator[pa.RecordBatch], source: Source) -> Iterator[Piece]:
+def to_pieces(
+    batches: Iterator[pa.RecordBatch], format_name: str, source: Source
+) -> Iterator[Piece]:
     """The first batch is empty, and has the types that the file declares."""
+    batches = _guarded(batches, format_name)
     empty = next(batches)
     names = usable_names(empty.schema.names, source)
     source.categorical = frozenset(
         name
         for name, kind in zip(names, empty.schema.types, strict=True)
-        if isinstance(kind, pa.DictionaryType) and _is_text(kind.value_type)
+        if isinstance(kind, pa.DictionaryType) and is_text(kind.value_type)
     )
     if _PANDAS_INDEX in names:
         source.note("index_column", f"The pandas index, '{_PANDAS_INDEX}', is left out.")
@@ -123,11 +71,25 @@ def _pieces(batches: Iterator[pa.RecordBatch], source: Source) -> Iterator[Piece
 
 
 def _written_out_size(array: Array) -> int:
-    """A dictionary holds a long string once, but an answer to /predict/file repeats it."""
-    if pa.types.is_dictionary(array.type) and array.type.value_type == pa.string():
-        lengths = pc.binary_length(array.dictionary).take(array.indices)
-        return int(lengths.sum().as_py() or 0)
+    """A dictionary, a run or a view holds a long string once, but a piece may repeat it."""
+    if pa.types.is_run_end_encoded(array.type):
+        return len(array) * max(8, int(_lengths(array.values).max(initial=0)))
+    if pa.types.is_dictionary(array.type) and is_text(array.type.value_type):
+        return int(_lengths(array.dictionary)[array.indices.drop_null().to_numpy()].sum())
+    if pa.types.is_string_view(array.type):
+        return int(_lengths(array).sum())
     return int(array.nbytes)
+
+
+def _lengths(array: Array) -> Ints:
+    """Of strings, in bytes; none for other values."""
+    if not is_text(array.type) or not len(array):
+        return np.zeros(0, np.int32)
+    if pa.types.is_string_view(array.type):
+        # A view is four integers, of which the first is the length.
+        return np.frombuffer(array.buffers()[1], np.int32, 4 * len(array), 16 * array.offset)[::4]
+    lengths: Array = pc.binary_length(array)
+    return np.asarray(lengths.fill_null(0))
 
 
 def _load(names: list[str], batches: list[pa.RecordBatch]) -> pa.Table:
@@ -142,7 +104,7 @@ def _load(names: list[str], batches: list[pa.RecordBatch]) -> pa.Table:
     return pa.table(columns)
 
 
-def _is_text(kind: pa.DataType) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -156,14 +118,14 @@ def _simplify(array: Array) -> Array:
     if types.is_run_end_encoded(kind):
         return _simplify(pc.call_function("run_end_decode", [array]))
     if types.is_dictionary(kind):
-        if not _is_text(kind.value_type):
+        if not is_text(kind.value_type):
             return _simplify(array.dictionary_decode())
         return array.cast(pa.dictionary(pa.int32(), pa.string()))
     if types.is_decimal(kind):
         # Through text, because Arrow's own cast to a double can be off in the last digit.
         text = array.cast(pa.string())
         return text if kind.scale == 0 else text.cast(pa.float64())
-    if _is_text(kind) or types.is_time(kind):
+    if is_text(kind) or types.is_time(kind):
         return array.cast(pa.string())
     if types.is_duration(kind):
         per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]

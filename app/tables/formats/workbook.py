@@ -19,6 +19,7 @@ from app.tables.formats.footer import data_rows
 from app.tables.formats.layout import HEAD_ROWS, find_layout
 from app.tables.formats.source import Piece, Source, as_text, from_python, usable_names
 from app.tables.limits import (
+    MAX_ROW_BYTES,
     MAX_WORKBOOK_BYTES,
     PART_BYTES,
     WORKBOOK_MEMORY_BYTES,
@@ -77,7 +78,8 @@ def _check_archive(file: IO[bytes], limit: int) -> None:
 def _messages(file: IO[bytes], source: Source) -> Generator[Any, None, None]:
     """The chosen sheet's name with all the names, and then lists of its rows."""
     options = source.options
-    request = [options.sheet, options.skip_rows or 0, PART_BYTES // 8, WORKBOOK_MEMORY_BYTES]
+    sizes = [PART_BYTES // 8, MAX_ROW_BYTES, WORKBOOK_MEMORY_BYTES]
+    request = [options.sheet, options.skip_rows or 0, *sizes]
     script = Path(__file__).with_name("workbook_process.py")
     command = [sys.executable, "-P", str(script), json.dumps(request)]
     with subprocess.Popen(
@@ -88,6 +90,8 @@ def _messages(file: IO[bytes], source: Source) -> Generator[Any, None, None]:
             while (message := pickle.load(process.stdout)) is not None:
                 if isinstance(message, str):
                     raise _unreadable(message)
+                if isinstance(message, int):
+                    check_size(message, MAX_ROW_BYTES, "A row", "Shorten its cells.")
                 yield message
         except (EOFError, pickle.UnpicklingError):
             raise TooLargeError(

@@ -9,6 +9,7 @@ import json
 import pickle
 import resource
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -20,6 +21,19 @@ CPU_SECONDS = 120
 def send(message: object) -> None:
     pickle.dump(message, sys.stdout.buffer)
     sys.stdout.buffer.flush()
+
+
+def send_rows(rows: Sequence[object], row_bytes: int) -> None:
+    """In messages of a bounded size, however long the cells. A row past the bound is its size."""
+    message = pickle.dumps(rows)
+    if len(message) <= row_bytes:
+        sys.stdout.buffer.write(message)
+    elif len(rows) == 1:
+        send(len(message))
+    else:
+        del message
+        send_rows(rows[: len(rows) // 2], row_bytes)
+        send_rows(rows[len(rows) // 2 :], row_bytes)
 
 
 def looks_like_table(sheet: CalamineSheet) -> bool:
@@ -47,7 +61,7 @@ def choose(book: CalamineWorkbook, wanted: str | None) -> CalamineSheet | None:
     return largest
 
 
-def main(wanted: str | None, skip_rows: int, piece_cells: int, memory: int) -> None:
+def main(wanted: str | None, skip_rows: int, piece_cells: int, row_bytes: int, memory: int) -> None:
     limits = {resource.RLIMIT_AS: memory, resource.RLIMIT_CPU: CPU_SECONDS, resource.RLIMIT_CORE: 0}
     for kind, limit in limits.items():
         with suppress(ValueError):  # the limit is lower already, or the system has none
@@ -60,7 +74,7 @@ def main(wanted: str | None, skip_rows: int, piece_cells: int, memory: int) -> N
         if sheet is not None and sheet.start is not None:
             rows = islice(sheet.iter_rows(empty_as_none=True), skip_rows, None)
             while some := list(islice(rows, max(100, piece_cells // sheet.width))):
-                send(some)
+                send_rows(some, row_bytes)
     except MemoryError:
         raise
     except BaseException as error:  # a panic in Rust is not an Exception

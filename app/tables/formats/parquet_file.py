@@ -1,0 +1,113 @@
+"""Parquet, read in batches that stay small however well the file is compressed."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
+
+from app.tables.formats.columnar import is_text, to_pieces
+from app.tables.formats.parquet_sizes import RowGroup, row_groups
+from app.tables.formats.source import Piece, Source
+from app.tables.limits import (
+    MAX_BLOCK_BYTES,
+    MAX_ROW_BYTES,
+    MIB,
+    PART_BYTES,
+    check_cell_count,
+    check_size,
+    check_unpacked,
+    rows_per_part,
+)
+
+
+def read_parquet(source: Source) -> Iterator[Piece]:
+    return to_pieces(_batches(source.upload.file(), source.upload.max_bytes), "Parquet", source)
+
+
+def _batches(file: IO[bytes], max_bytes: int) -> Iterator[pa.RecordBatch]:
+    metadata = parquet.read_metadata(file)
+    check_cell_count(metadata.num_rows * metadata.num_columns, max_bytes)
+    groups = list(row_groups(file))
+    size = sum(chunk.size for group in groups for chunk in group.chunks)
+    check_size(size, max_bytes)
+    for group in groups:
+        _check_group(group, metadata.num_columns)
+    schema = metadata.schema.to_arrow_schema()
+    yield pa.RecordBatch.from_pylist([], schema)
+
+    repetitive = _repetitive_text(metadata, groups, schema)
+    row_bytes = max(_row_sizes(file, metadata, groups, repetitive), default=0)
+    check_size(row_bytes, MAX_ROW_BYTES, "A row", "Leave out the columns of long lists or strings.")
+    rows = min(
+        rows_per_part(len(schema)),
+        PART_BYTES * metadata.num_rows // max(1, size),
+        MAX_BLOCK_BYTES // 4 // max(1, row_bytes),
+    )
+    with _open(file, metadata, repetitive) as reader:
+        yield from reader.iter_batches(max(1, rows), use_threads=False)
+
+
+def _open(file: IO[bytes], metadata: parquet.FileMetaData, as_dictionary: list[Any]) -> Any:
+    return parquet.ParquetFile(
+        file,
+        metadata=metadata,
+        read_dictionary=as_dictionary,
+        buffer_size=MIB // 4,
+        pre_buffer=False,
+    )
+
+
+def _check_group(group: RowGroup, columns: int) -> None:
+    if len(group.chunks) != columns:
+        raise ValueError("a row group does not fit the schema")
+    # A reader holds each column's dictionary and one page of it.
+    held = [size for chunk in group.chunks for size in (chunk.dictionary_size, chunk.largest_page)]
+    check_unpacked(max(held, default=0), sum(held))
+
+
+def _repetitive_text(
+    metadata: parquet.FileMetaData, groups: Sequence[RowGroup], schema: pa.Schema
+) -> list[int]:
+    """The columns to read as dictionaries, since they could be vast if written out.
+
+    Mostly distinct text is not among them: every batch would carry all the earlier strings.
+    """
+    text = {column.name for column in schema if is_text(column.type)}
+    return [
+        index
+        for index in range(metadata.num_columns)
+        if metadata.schema.column(index).path in text
+        and all(group.chunks[index].size < 2 * MIB + 3 * group.rows for group in groups)
+    ]
+
+
+def _row_sizes(
+    file: IO[bytes],
+    metadata: parquet.FileMetaData,
+    groups: Sequence[RowGroup],
+    repetitive: list[int],
+) -> Iterator[int]:
+    """For each group, about what a row may take with its lists and strings written out."""
+    written_out = {*range(metadata.num_columns)} - {*repetitive}
+    for number, group in enumerate(groups):
+        size = 0
+        for index in written_out:
+            column, chunk = metadata.schema.column(index), group.chunks[index]
+            value_bytes = max(8, column.length or 0)
+            if column.physical_type == "BYTE_ARRAY" and chunk.dictionary_size:
+                reader = _open(file, metadata, [index]).reader
+                for first_row in islice(reader.iter_batches(1, [number], [index], False), 1):
+                    value_bytes = max(value_bytes, _longest_entry(first_row.column(0)))
+            size += value_bytes * chunk.values
+        yield size // max(1, group.rows)
+
+
+def _longest_entry(array: Any) -> int:
+    while pa.types.is_nested(array.type):
+        array = array.field(0) if pa.types.is_struct(array.type) else array.values
+    if not pa.types.is_dictionary(array.type):
+        return 0
+    return int(pc.max(pc.binary_length(array.dictionary)).as_py() or 0)
