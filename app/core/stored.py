@@ -35,7 +35,9 @@ def _pack(matrix: Floats) -> _Packed:
 def _unpack(packed: _Packed) -> Floats:
     size = packed.shape[0] * packed.shape[1]
     bits = np.unpackbits(np.frombuffer(b64decode(packed.nonzero), np.uint8))
-    values = np.frombuffer(b64decode(packed.values), "<f8")
+    # In pieces, as one long call would keep every other thread waiting.
+    starts = range(0, len(packed.values), 2**18)
+    values = np.frombuffer(b"".join(b64decode(packed.values[i : i + 2**18]) for i in starts), "<f8")
     if not 0 <= len(bits) - size < 8 or np.count_nonzero(bits[:size]) != len(values):
         raise ValueError("the matrix's entries do not fit its shape")
     if not np.isfinite(values).all():

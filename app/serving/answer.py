@@ -57,7 +57,7 @@ def json_values(values: NDArray[Any]) -> Any:
     """What msgspec writes as the array."""
     if values.size <= PIECE_VALUES:
         return values.tolist()
-    return encoded_array(len(values), lambda some: values[some].tolist(), values[0].size)
+    return encoded_array(len(values), lambda some: values[some].tolist(), values[:1].size)
 
 
 def _contributions(model: ServedModel, frame: Frame, rows: slice) -> list[dict[str, Any]]:

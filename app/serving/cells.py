@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,10 @@ def read_floats(wanted: Input, values: Sequence[Any], first_row: int) -> Floats:
             floats = np.array(values, np.float64)
             if np.isfinite(floats).all():
                 return floats
-    numbers = list(map(_READERS[wanted.type], values))
+    # Dates are slow to parse, and a batch has few distinct ones.
+    is_repetitive = wanted.type == "timestamp" and len(values) > 1
+    read = cache(_timestamp) if is_repetitive and set(map(type, values)) <= _TEXT_TYPES else None
+    numbers = list(map(read or _READERS[wanted.type], values))
     if None in numbers:
         for row, (value, number) in enumerate(zip(values, numbers, strict=True), first_row):
             if number is None and value is not None and (type(value) is not str or value.strip()):

@@ -170,3 +170,21 @@ def test_brackets_elsewhere_in_a_batch_do_not_mislead(api, model):
     assert body(api.post("/predict", content=f'{head}[{{}}], "rows": {rows}}}')) == expected
     for tail in (', "columns": {"a": [1]}}', ', "typo": [1]}', "]}", ", [1]}"):
         assert api.post("/predict", content=head + rows + tail).status_code == 422
+
+
+@pytest.mark.parametrize("kind", ["binary", "classes"])
+def test_a_large_batch_of_labels(api, model, kind):
+    few = predict(api, model(kind), NEW)
+    many = predict(
+        api, model(kind), [{k: row[k] for k in SPECS[kind]["inputs"]} for row in NEW] * 250
+    )
+    assert many["predictions"] == few["predictions"] * 250
+    np.testing.assert_allclose(many["probabilities"], few["probabilities"] * 250, 1e-12)
+
+
+def test_a_model_of_a_constant_reads_no_input(api):
+    constant = {"kind": "custom", "features": ["1"]}
+    dataset = upload(api, {"x": [1, 2, 3], "y": [1, 2, 6]})
+    name = train(api, dataset, "y", featurizer=constant, intercept=False)["model"]
+    assert predict(api, name, [{}, {"x": 1}])["predictions"] == pytest.approx([3, 3])
+    assert predict(api, name, [{}])["predictions"] == pytest.approx([3])
