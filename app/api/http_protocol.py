@@ -1,8 +1,8 @@
-"""Uvicorn's HTTP protocol, with short writes held until the event loop's next turn.
+"""Uvicorn's HTTP protocol, with two savings that come to a quarter of what a prediction costs.
 
-An answer's head and body then leave in one system call. And the requests of one turn are all
-computed before any is sent, which keeps their code in the processor's caches. Together that is a
-fifth of what a prediction costs.
+Short writes are held until the event loop's next turn. An answer's head and body then leave in one
+system call, and the requests of a turn are computed back to back, while their code is in the
+processor's caches. And an idle connection is found by one slow timer, not by one for each request.
 """
 
 import asyncio
@@ -19,6 +19,30 @@ class GatheringProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._gathering = _GatheringTransport(transport, _outbox(self.loop))
         super().connection_made(cast(asyncio.Transport, self._gathering))
+        self._close_if_idle_since(object())
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._idle_timer.cancel()
+        super().connection_lost(exc)
+
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.server_state.total_requests += 1
+            self.flow.resume_reading()
+
+    def _close_if_idle_since(self, last_seen: object) -> None:
+        """So a connection closes after one to two keep-alive periods with no request."""
+        is_busy = self.cycle is not None and not self.cycle.response_complete
+        if self.cycle is last_seen:
+            self.transport.close()
+        else:
+            self._idle_timer = self.loop.call_later(
+                self.timeout_keep_alive,
+                self._close_if_idle_since,
+                object() if is_busy else self.cycle,
+            )
 
     def eof_received(self) -> None:
         """The client may still be reading, but the transport closes when this returns."""

@@ -1,6 +1,7 @@
 """A model version made ready to serve, and the prediction that every protocol asks of it."""
 
 from dataclasses import dataclass
+from operator import gt, lt
 
 import numpy as np
 
@@ -70,9 +71,11 @@ class ServedModel:
         """One for each input that lies outside the range seen in training."""
         reader = self._reader if options.interval is None else self._interval_reader
         least, most = self._ranges[reader]
-        outside = (rows.floats < least) | (rows.floats > most)
-        if not np.count_nonzero(outside):
-            return []
+        if rows.size == 1:  # Quicker without numpy.
+            values = rows.floats.ravel().tolist()
+            if not any(map(lt, values, least)) and not any(map(gt, values, most)):
+                return []
+        outside = ((least > rows.floats.T) | (most < rows.floats.T)).T
         return [
             _out_of_range(reader.floats[place], rows.floats[place], np.flatnonzero(outside[place]))
             for place in np.flatnonzero(outside.any(axis=1))[:MAX_RANGE_WARNINGS]
@@ -87,10 +90,10 @@ class ServedModel:
         self.predicting.fault(blank.frame, 0, interval is not None)
 
 
-def _ranges(reader: Reader) -> tuple[Floats, Floats]:
+def _ranges(reader: Reader) -> tuple[list[float], list[float]]:
     least = [-np.inf if one.min is None else one.min for one in reader.floats]
     most = [np.inf if one.max is None else one.max for one in reader.floats]
-    return np.array(least).reshape(-1, 1), np.array(most).reshape(-1, 1)
+    return least, most
 
 
 def _out_of_range(wanted: Input, values: Floats, rows: np.ndarray) -> Note:

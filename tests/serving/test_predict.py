@@ -136,6 +136,8 @@ def test_names_that_differ_by_case_or_hold_quotes(api):
 def test_a_warning_outside_the_training_range(api, model):
     inside = ROW | {"sqft": max(HOMES["sqft"]), "sold": min(HOMES["sold"])}
     assert "warnings" not in predict(api, model("plain"), [inside])
+    for sqft in (min(HOMES["sqft"]) - 0.1, max(HOMES["sqft"]) + 0.1):
+        assert len(predict(api, model("plain"), [inside | {"sqft": sqft}])["warnings"]) == 1
     rows = [inside, inside | {"sold": "1999-01-01"}, inside | {"sqft": 9e3}]
     sqft, sold = predict(api, model("plain"), rows)["warnings"]
     assert sqft["code"] == sold["code"] == "out_of_range"

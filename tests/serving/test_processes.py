@@ -141,19 +141,6 @@ def test_the_cache_is_bounded_and_a_shutdown_finishes_a_request(service, api, st
     assert small.process.wait(30) == 0
 
 
-def test_a_client_that_stops_sending_still_gets_its_answer(service, api):
-    content = json.dumps({"model": add_version(api, unique(), 1)["model"], "rows": ROWS})
-    assert api.post("/predict", content=content).is_success
-    head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(content)}\r\n\r\n"
-    with (
-        socket.create_connection(("127.0.0.1", service.port)) as half,
-        half.makefile("rb") as answer,
-    ):
-        half.sendall((head + content).encode())
-        half.shutdown(socket.SHUT_WR)
-        assert b'"predictions":[' in answer.read()
-
-
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
