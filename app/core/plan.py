@@ -27,7 +27,6 @@ from app.core.spec import (
     Custom,
     GradientDescent,
     Learned,
-    Penalty,
     Polynomial,
     RunSpec,
     Validation,
@@ -35,8 +34,6 @@ from app.core.spec import (
 from app.core.table import Column, Table
 
 DEFAULT_FOLDS = 5
-# A network's units are nearly collinear and can separate any classes, so they get a light ridge.
-LEARNED_STRENGTH = {"regression": 1e-5, "classification": 1e-3}
 
 
 @dataclass(frozen=True)
@@ -239,8 +236,6 @@ def _with_defaults(request: RunSpec, goal: Goal, inputs: list[str] | None) -> Ru
         "weights": goal.weights,
         "task": task,
     }
-    if isinstance(request.featurizer, Learned) and request.penalty is None:
-        filled["penalty"] = Penalty(strength=LEARNED_STRENGTH[task])
     if request.validation is None and request.searches:
         filled["validation"] = Validation(folds=DEFAULT_FOLDS)
     return request.model_copy(update=filled)

@@ -106,11 +106,18 @@ class ClassificationMetrics(Report):
 Metrics: TypeAlias = RegressionMetrics | ClassificationMetrics
 
 
+class UsedPenalty(Report):
+    strength: float
+    l1_ratio: float
+
+
 class ModelReport(Report):
     task: Task
     target: str
     target_transform: str | None
     weights: str | None
+    penalty: UsedPenalty | None = None
+    """As it was fitted: after a search, the strength that won."""
     inputs: list[Input]
     classes: list[Label] | None = _only_if_set()
     equation: str

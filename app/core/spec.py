@@ -10,7 +10,7 @@ MAX_ITERATIONS = 10_000_000
 
 Task: TypeAlias = Literal["regression", "classification"]
 Degree: TypeAlias = Annotated[int, Field(ge=1, le=MAX_DEGREE)]
-Strength: TypeAlias = Annotated[float, Field(ge=0, le=1e100)]
+Strength: TypeAlias = Annotated[float, Field(ge=0, le=1e18)]
 Width: TypeAlias = Annotated[int, Field(ge=1, le=512)]
 
 
@@ -139,6 +139,11 @@ class RunSpec(Options):
     validation: Validation | None = None
     standard_errors: Literal["classical", "hc3"] = "classical"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    @property
+    def degrees(self) -> list[int | None]:
+        degree = self.featurizer.degree if isinstance(self.featurizer, Polynomial) else None
+        return [*dict.fromkeys(degree)] if isinstance(degree, list) else [degree]
 
     @property
     def searches(self) -> bool:

@@ -63,6 +63,11 @@ class Summary:
         """The square root of the response's sum of squares."""
         return length(np.append(self.z[centred:], self.rest))
 
+    def baseline_cost(self, centred: bool) -> float:
+        """The cost of a model that knows only the mean."""
+        spread = self.spread(centred)
+        return spread / self.weight * spread / 2
+
     def error(self, weights: Floats) -> float:
         """The square root of the weighted sum of squared errors."""
         return length(np.append(self.r @ weights - self.z, self.rest))
@@ -148,7 +153,7 @@ class Summaries:
             float(response[-1]),
             found.inverse()[:-1, :-1] if mix is None else inverse_of(r[:-1, :-1], found.kept[:-1]),
             found.kept[:-1],
-            own.noise[:-1],
+            own.noise[0, :-1],
             mix,
             int(rows),
             float(weight),
@@ -174,7 +179,9 @@ def summarize(basis: Basis, goal: Goal, rows: Rows, sample: Sample, folds: int =
         return _cross_products(terms, mixes, goal, rows, folds)[0]
 
     limit = 1e3 if sizes.sum() * basis.width <= SMALL else 1e6
-    straightened = straighten(grams, again, ROUNDING * basis.rounding(lengths), limit)
+    # A fit is called perfect only if what it misses is within the rounding of this very pass.
+    noise = np.array([ROUNDING * basis.rounding(lengths), 1e-15 * lengths])
+    straightened = straighten(grams, again, noise, limit)
     return Summaries(straightened, response, intercept, sizes, weights)
 
 

@@ -49,7 +49,7 @@ class Straightened:
 
     grams: Floats
     mix: Floats | None
-    # How large each column of H must be to be more than rounding.
+    # How much of each column may be rounding: as the features are judged, and as the last one is.
     noise: Floats
     whole: Elimination
 
@@ -65,7 +65,7 @@ def straighten(
 ) -> Straightened:
     """`grams` are H's own; `measure` passes again. Above `limit`, an amplification is weak."""
     mix: Floats | None = None
-    redundant = np.zeros(len(noise), np.bool_)
+    redundant = np.zeros(grams.shape[1], np.bool_)
     for passes in range(1, _MAX_PASSES + 1):
         gram = grams[0] if len(grams) == 1 else grams.sum(axis=0)
         whole = eliminate(gram, mixed_noise(noise, mix), redundant)
@@ -73,7 +73,7 @@ def straighten(
         weak = ~redundant & (whole.amplification > limit)
         if not weak.any() or passes == _MAX_PASSES:
             break
-        mix = np.eye(len(noise)) if mix is None else mix
+        mix = np.eye(len(redundant)) if mix is None else mix
         mix[:, weak] = mix @ whole.leftovers[:, weak]
         grams = measure(as_mixes(mix))
     return Straightened(grams, mix, noise, whole)
@@ -94,7 +94,7 @@ def as_mixes(mix: Floats | None) -> Mixes:
 def eliminate(gram: Floats, noise: Floats, redundant: Mask) -> Elimination:
     """Cholesky in column order, passing over columns that are redundant or too weak to pivot on."""
     lengths = np.sqrt(np.maximum(gram.diagonal(), 0))
-    redundant = redundant | (lengths <= noise)
+    redundant = redundant | (lengths <= np.append(noise[0, :-1], noise[1, -1]))
     lengths = np.where(lengths > 0, lengths, 1)
     unit = gram / lengths
     unit /= lengths[:, None]
@@ -128,7 +128,8 @@ def _plainly(unit: Floats, noise: Floats, redundant: Mask) -> Elimination | None
         along = inverse.T @ unit[:, skipped]
         r[:, skipped] = along * (~redundant[:, None] & (np.arange(len(r))[:, None] < skipped))
     leftovers = np.multiply(inverse, np.sqrt(pivots), inverse)
-    rounding = _is_rounding(pivots, amplification * pivots, noise @ np.abs(leftovers))
+    blurs = noise @ np.abs(leftovers)
+    rounding = _is_rounding(pivots, amplification * pivots, np.append(blurs[0, :-1], blurs[1, -1]))
     if not (redundant | ((amplification < _USELESS) & ~rounding)).all():
         return None
     return Elimination(r, ~redundant, redundant, amplification, leftovers)
@@ -150,7 +151,8 @@ def _warily(unit: Floats, noise: Floats, redundant: Mask) -> Elimination:
             pivot, leftover = row[0], row[size - j :]
             leftovers[j, : j + 1] = leftover
             squared = leftover @ leftover
-            redundant[j] |= _is_rounding(pivot, squared, noise[: j + 1] @ np.abs(leftover))
+            blur = noise[int(j == size - 1), : j + 1] @ np.abs(leftover)
+            redundant[j] |= _is_rounding(pivot, squared, blur)
             amplification[j] = squared / pivot if pivot > 0 else np.inf
             kept[j] = not redundant[j] and amplification[j] < _USELESS
             row *= pivot**-0.5 if kept[j] else 0

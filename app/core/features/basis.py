@@ -35,8 +35,8 @@ class Variable:
 
     plain: Number
     shifted: Number
-    # Whole numbers carry no rounding from the file.
-    whole: bool
+    # The size that its rounding in the file goes by, which the shift hides.
+    blur: float
 
 
 def locate(of: Sequence[Expression], sample: Frame, size: int, degree: int) -> list[Variable]:
@@ -45,26 +45,29 @@ def locate(of: Sequence[Expression], sample: Frame, size: int, degree: int) -> l
     for row, expression in zip(values, of, strict=True):
         row[:] = numbers(expression, sample)
     values[~np.isfinite(values)] = 0
-    largest = np.abs(values).max(axis=1)
-    whole = (values == np.rint(values)).all(axis=1) & (largest <= 2**53)
-    magnitude = np.frexp(largest)[1]
-    first, values = values[:, 0], np.ldexp(values, -magnitude[:, None])
-    constant = (values == values[:, :1]).all(axis=1)
-    spread = np.frexp(values.std(axis=1))[1]
-    rounded = np.ldexp(np.rint(np.ldexp(values.mean(axis=1), 4 - spread)), spread - 4 + magnitude)
-    centres = np.where(constant | ~np.isfinite(rounded), first, rounded)
+    values.sort(axis=1)
+    whole = (values == np.rint(values)).all(axis=1).tolist()
+    quantiles = values[:, [0, size // 4, size // 2, size * 3 // 4, -1]].tolist()
+    return [_variable(*each, degree) for each in zip(of, quantiles, whole, strict=True)]
 
-    def scale(exponent: int) -> float:
+
+def _variable(of: Expression, quantiles: list[float], whole: bool, degree: int) -> Variable:
+    low, lower, median, upper, high = quantiles
+    # The median, as a mean that one wild row drags away would cost every other row its digits.
+    grain = math.ulp(upper / 2 - lower / 2) * 2.0**48
+    centre = median - math.remainder(median, grain)
+    size, reach = max(-low, high), high / 2 - low / 2
+
+    def scale(magnitude: float) -> float:
         # Scaling costs a multiplication, and is needed only where a square could overflow.
-        return 1.0 if abs(exponent) * degree <= 150 else 2.0 ** -max(min(exponent, 1000), -1000)
+        exponent = max(min(math.frexp(magnitude)[1], 1000), -1000)
+        return 1.0 if abs(exponent) * degree <= 150 else 2.0**-exponent
 
-    sizes = zip(magnitude.tolist(), np.where(constant, 0, spread).tolist(), strict=True)
-    return [
-        Variable(Number(x, 0.0, scale(big)), Number(x, centre, scale(big + narrow)), exact)
-        for x, centre, (big, narrow), exact in zip(
-            of, centres.tolist(), sizes, whole.tolist(), strict=True
-        )
-    ]
+    # Whole numbers are exact, and values that differ by more than their last bits do differ.
+    blur = 0.0 if whole and size <= 2**53 else abs(centre)
+    if reach > 4 * math.ulp(size):
+        blur = min(blur, 1e12 * reach)
+    return Variable(Number(of, 0.0, scale(size)), Number(of, centre, scale(reach or size)), blur)
 
 
 @dataclass(frozen=True)
@@ -159,8 +162,8 @@ def shift(terms: Sequence[Term], sample: Frame, size: int, without: Collection[i
             for v, drop in drops.items():
                 share *= math.comb(shifts[v], drop) * Fraction(-variables[v].shifted.centre) ** drop
             combination |= dict.fromkeys(present[key], share)
-            if sum(drops.values()) == 1 and not variables[v].whole:
-                blur = shifts[v] * abs(variables[v].shifted.centre) * variables[v].shifted.scale
+            if sum(drops.values()) == 1 and variables[v].blur:
+                blur = shifts[v] * variables[v].blur * variables[v].shifted.scale
                 blurs += [(start + k, i + k, blur) for i in present[key] for k in range(term.width)]
         for k in range(term.width):
             in_named[start + k] = {first + k: share for first, share in combination.items()}

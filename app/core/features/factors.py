@@ -120,7 +120,11 @@ class Category:
             return str(
                 np.datetime_as_string(np.datetime64(round(level * 86_400_000), "ms"), "auto")
             )
-        return str(bool(level)).lower() if self.type == "boolean" else spell_number(level)
+        return (
+            str(bool(level)).lower()
+            if self.type == "boolean" and level in (0, 1)
+            else spell_number(level)
+        )
 
     def suffixes(self) -> list[str]:
         return [f"={self.spell_level(level)}" for level in self.levels[self.skip_first :]]

@@ -45,12 +45,15 @@ def single(factor: Factor, label: str) -> Term:
 
 
 def feature_names(terms: Sequence[Term]) -> list[str]:
-    """A column called `intercept` gets backticks, to tell it from the intercept."""
-    return [
-        "`intercept`" if name == "intercept" and term.factors else name
-        for term in terms
-        for name in term.names()
-    ]
+    """All differ: a column called `a*b` beside the product of a and b makes the later `a*b (2)`."""
+    names: dict[str, None] = {}
+    for term in terms:
+        for name in term.names():
+            unique, copies = name, 1
+            while unique in names:
+                unique = f"{name} ({(copies := copies + 1)})"
+            names[unique] = None
+    return list(names)
 
 
 def feature_count(terms: Iterable[Term]) -> int:

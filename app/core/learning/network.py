@@ -23,11 +23,9 @@ from app.core.solving.history import History
 from app.core.table import Floats, Ints
 
 MAX_ROWS = 20_000
-MAX_ITERATIONS = 1_000
+MAX_ITERATIONS = 2_000
 # Training stops after this many iterations with no gain on the rows kept aside to watch it.
 PATIENCE = 100
-# The weight decay, against the loss summed over the rows.
-DECAY = 0.01
 _MAX_VALUES = 10_000_000
 
 
@@ -123,10 +121,8 @@ def train_network(
     random, whole = np.random.default_rng(seed), loss_on(sample)
     if not np.isfinite(whole.actual).all():
         raise non_finite(with_response([], goal), training.rows)
-    aside, fitted = np.split(
-        random.permutation(sample.rows), [sample.rows // 5 if sample.rows >= 50 else 0]
-    )
-    loss = replace(whole.take(fitted), decay=DECAY / len(fitted))
+    aside, fitted = np.split(random.permutation(sample.rows), [sample.rows // 5])
+    loss = replace(whole.take(fitted), decay=_decay(len(fitted)))
     watched = whole.take(aside) if len(aside) else loss
     judge = None if judged is None else loss_on(judged.rows.sample(most, judged.counts, seed))
     units = 1.0 if response is None else 1 / response.scale / response.scale
@@ -151,6 +147,11 @@ def train_network(
         if iteration - best_at > PATIENCE:
             break
     return replace(network, layers=tuple(layer.copy() for layer in loss.layers(best)[:-1]))
+
+
+def _decay(rows: int) -> float:
+    """Few rows are easily learned by heart, so they get far more."""
+    return (0.003 + 10 / rows) / rows
 
 
 def _standardized(factor: Number | Category, sample: Sample) -> Number | Category:

@@ -45,7 +45,29 @@ def learn_classes(goal: Goal, rows: Rows) -> Goal:
             f'2 to {MAX_CLASSES:,}. For a numeric target, use "task": "regression".',
             "target",
         )
+    if len(counts) > max(20, counts.total() / 2):
+        raise InvalidError(
+            "invalid_target",
+            f"The target {quoted(goal.target)} has {len(counts):,} classes in {counts.total():,} "
+            'rows, so most have a single row. For a numeric target, use "task": "regression".',
+            "target",
+        )
     return replace(goal, classes=_with_levels(goal.classes, counts))
+
+
+def check_classes_remain(goal: Goal, rows: Rows) -> None:
+    if (classes := goal.classes) is None:
+        return
+    [counts] = _count_levels([classes], rows, MAX_CLASSES)
+    if gone := [
+        quoted(classes.spell_level(level)) for level in classes.known if level not in counts
+    ]:
+        raise InvalidError(
+            "too_few_rows",
+            f"The holdout takes every row of the class {listed(gone)}. Lower `holdout`, use "
+            "`folds`, or leave such classes out with `filter`.",
+            "validation.holdout",
+        )
 
 
 def learn_terms(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy import special
-from scipy.linalg import lapack
+from scipy.linalg import lapack, solve_triangular
 
 from app.core.algebra.problem import Problem
 from app.core.algebra.triangle import lengths_of
@@ -71,16 +71,16 @@ def hc3_errors(problem: Problem, weights: Floats, sd: float) -> Floats:
 
 def logistic_errors(problem: Problem, solution: Solution) -> Floats | None:
     """√diag of the inverse of the information, which is the Hessian of the summed log loss."""
-    summary, white = problem.summary, coordinates.whitened(problem)
+    summary, own = problem.summary, coordinates.for_newton(problem)
     weights, hessian = solution.weights, solution.hessian
     if hessian is None:
-        theta = weights @ summary.r[summary.kept].T / summary.weight**0.5
-        hessian = LogLoss(problem, problem.rows, white.weights, len(weights)).hessian(theta.ravel())
+        theta = solve_triangular(own.weights[own.used], weights[:, own.used].T).T
+        hessian = LogLoss(problem, problem.rows, own.weights, len(weights)).hessian(theta.ravel())
     factor, failed = lapack.dpotrf(hessian * summary.weight)
     if failed:
         return None
     roots = np.split(lapack.dtrtri(factor)[0], len(weights))
-    return np.array([lengths_of(white.coefficients @ root, 1) for root in roots])
+    return np.array([lengths_of(own.coefficients @ root, 1) for root in roots])
 
 
 def coefficient_table(

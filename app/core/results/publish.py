@@ -10,7 +10,7 @@ from app.core.errors import Note
 from app.core.learning.survey import describe_inputs, similar_levels
 from app.core.model import FittedModel, Predictor, Uncertainty
 from app.core.plan import Plan
-from app.core.reports import Metrics, ModelReport
+from app.core.reports import Metrics, ModelReport, UsedPenalty
 from app.core.results.diagnostics import diagnose
 from app.core.results.inference import (
     coefficient_table,
@@ -22,8 +22,9 @@ from app.core.results.inference import (
 )
 from app.core.results.scoring import metrics_of, regression_metrics, score
 from app.core.solving.descent import out_of_range
+from app.core.solving.formulation import Shrinkage
 from app.core.solving.solve import Solution
-from app.core.spec import Learned
+from app.core.spec import Learned, RunSpec
 from app.core.table import Floats
 
 # Each redundant feature has a warning of its own, until there are too many to read.
@@ -34,7 +35,7 @@ def publish(
     plan: Plan,
     problem: Problem,
     solution: Solution,
-    penalized: bool,
+    shrinkage: Shrinkage,
     validation_metrics: Metrics | None,
     warnings: list[Note],
 ) -> FittedModel:
@@ -42,7 +43,7 @@ def publish(
     if not (np.isfinite(solution.weights).all() and np.isfinite(solution.coefficients).all()):
         raise out_of_range()
     # Standard errors describe the unpenalized minimum, on features chosen without the target.
-    testable = not (penalized or solution.not_converged or isinstance(spec.featurizer, Learned))
+    testable = not (shrinkage or solution.not_converged or isinstance(spec.featurizer, Learned))
     metrics: Metrics
     uncertainty = None
     if goal.classes is None:
@@ -71,6 +72,7 @@ def publish(
         target=goal.target,
         target_transform=spec.target_transform,
         weights=goal.weights,
+        penalty=_penalty(spec, shrinkage),
         inputs=inputs,
         classes=goal.labels or None,
         equation=equation(problem, solution),
@@ -80,6 +82,12 @@ def publish(
         warnings=[*warnings, solution.not_converged] if solution.not_converged else warnings,
     )
     return FittedModel(report, predictor, diagnose(problem, predictor))
+
+
+def _penalty(spec: RunSpec, shrinkage: Shrinkage) -> UsedPenalty | None:
+    l1_ratio = spec.penalty.l1_ratio if spec.penalty else 0
+    strength = float(f"{shrinkage.l1 + shrinkage.l2:.15g}")
+    return UsedPenalty(strength=strength, l1_ratio=l1_ratio) if shrinkage else None
 
 
 def _regression(

@@ -23,7 +23,7 @@ def conjugate_descent(loss: SquaredError, theta: Floats, convexity: float = 0) -
         if convexity:
             gap = min(gap, steepness**2 / convexity / 2)
         yield Step(theta, cost, steepness, gap)
-        if not steepness or stalled(gap):
+        if not steepness or stalled(cost, gap):
             return
         direction = -gradient / steepness
         for _ in range(2):

@@ -17,7 +17,7 @@ def coordinate_descent(objective: Objective, theta: Floats) -> Steps:
         better = improve(hessian, gradient, theta, objective.lasso)
         gap = predicted_fall(hessian, gradient, theta, better, objective.lasso)
         yield Step(theta, cost, steepness, gap)
-        if gap <= 0 or stalled(gap):
+        if stalled(cost, gap):
             return
         theta = better
 
@@ -61,9 +61,10 @@ def solve_damped(matrix: Floats, vector: Floats) -> Floats:
     """Solves a positive semidefinite system, with a diagonal just large enough to factor it."""
     if not len(vector):
         return vector
-    for damping in (1e-14, 1e-11, 1e-8, 1e-4):
+    diagonal = np.where(matrix.diagonal() > 0, matrix.diagonal(), 1)
+    for damping in (1e-15, 1e-13, 1e-11, 1e-8, 1e-4):
         damped = matrix.T.copy(order="F")
-        np.einsum("ii->i", damped)[:] += damping * matrix.diagonal().max()
+        np.einsum("ii->i", damped)[:] += damping * diagonal
         _, solution, failed = lapack.dposv(damped, vector, overwrite_a=True)
         if not failed:
             return np.asarray(solution)

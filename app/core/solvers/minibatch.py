@@ -102,7 +102,7 @@ def corrected_minibatch_descent(
     while True:
         steepness = objective.steepness(theta, gradient)
         yield Step(theta, cost, steepness, steepness**2 / curvature / 2)
-        if stalled(steepness):
+        if stalled(cost, steepness):
             return
         trial = theta
         for batch in batches.epoch():

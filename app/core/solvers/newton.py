@@ -23,7 +23,7 @@ def newton(
     the gradient, for as long as it does well.
     """
     cost, gradient = objective.evaluate(theta)
-    hessian, last_gap, stalled = None, math.inf, Stall(20)
+    hessian, last_gap, stalled = None, math.inf, Stall(40)
     if head_start is not None and (found := objective.evaluate(head_start[0]))[0] < cost:
         yield Step(theta, cost, objective.steepness(theta, gradient), math.inf)
         (theta, hessian), (cost, gradient) = head_start, found
@@ -37,7 +37,7 @@ def newton(
             step, gap = _step(hessian, gradient, theta, objective.lasso)
         steepness, last_gap = objective.steepness(theta, gradient), gap
         yield Step(theta, cost, steepness, gap if has_minimum(theta, step) else math.inf, gradient)
-        moved = None if gap <= 0 or stalled(gap) else backtrack(objective, theta, cost, step, -gap)
+        moved = None if stalled(cost, gap) else backtrack(objective, theta, cost, step, -gap)
         if moved is None:
             return
         hessian = _corrected(hessian, moved[0] - theta, moved[2] - gradient) if head_start else None

@@ -13,13 +13,17 @@ def quasi_newton(objective: Objective, theta: Floats) -> Steps:
     cost, gradient = objective.evaluate(theta)
     # Recent moves, each with the change in the gradient that it made, and their product.
     memory: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
-    stalled = Stall(200)
+    stalled = Stall(50)
     while True:
         direction = -_divided_by_curvature(gradient, memory)
         slope = float(gradient @ direction)
         steepness = objective.steepness(theta, gradient)
         yield Step(theta, cost, steepness, -slope / 2)
-        found = None if stalled(steepness) else backtrack(objective, theta, cost, direction, slope)
+        found = (
+            None
+            if stalled(cost, steepness)
+            else backtrack(objective, theta, cost, direction, slope)
+        )
         if found is None:
             return
         move, change = found[0] - theta, found[2] - gradient

@@ -36,14 +36,15 @@ def backtrack(
 
 
 class Stall:
-    """Tells when a measure of distance has stopped reaching new lows."""
+    """Tells when neither the cost nor a measure of the distance left has fallen lately."""
 
     def __init__(self, patience: int) -> None:
         self._patience = self._left = patience
-        self._best = float("inf")
+        self._cost = self._distance = float("inf")
 
-    def __call__(self, distance: float) -> bool:
+    def __call__(self, cost: float, distance: float) -> bool:
         self._left -= 1
-        if distance < 0.999 * self._best:
-            self._best, self._left = distance, self._patience
-        return self._left <= 0 or distance == 0
+        if cost < self._cost * (1 - 1e-14) or distance < 0.999 * self._distance:
+            self._cost, self._distance = min(cost, self._cost), min(distance, self._distance)
+            self._left = self._patience
+        return self._left <= 0 or distance <= 0

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import lengths_of
+from app.core.algebra.triangle import as_mixes, lengths_of
 from app.core.table import Floats, Mask
 
 
@@ -70,6 +70,19 @@ def whitened(problem: Problem, ridge: float = 0) -> Coordinates:
     return Coordinates(
         named.used, named.weights @ change, named.coefficients @ change, named.penalized @ change
     )
+
+
+def for_newton(problem: Problem) -> Coordinates:
+    """Newton's steps are the same in any coordinates, but their rounding is not.
+
+    Whitening mixes a far-out row's huge values into every coordinate, where they drown the other
+    rows once that one is fitted. So the features are only scaled, unless they are nearly collinear.
+    """
+    summary = problem.summary
+    if (mixes := as_mixes(summary.mix)) is not None and summary.kept[mixes[0]].any():
+        return whitened(problem)
+    weights = np.diag(summary.weight**0.5 / lengths_of(summary.r, 0))[:, summary.kept]
+    return Coordinates(summary.kept, weights, problem.basis.to_named @ weights)
 
 
 def _moments(problem: Problem, r: Floats) -> tuple[Floats, Floats]:

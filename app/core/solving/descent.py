@@ -128,6 +128,13 @@ def shortfall(
 ) -> Note | None:
     """The `not_converged` warning, unless the cost is as good as at its minimum."""
     excess = descent.last.cost - minimum
+    if math.isinf(descent.last.gap) and descent.iterations < solver.max_iterations:
+        return Note(
+            "not_converged",
+            f"The solver stopped at a cost of {descent.last.cost:.9g}, unable to tell how far that "
+            "is from the minimum, as some rows lie very far out. Leave them out with `filter`, "
+            "take logs, or add a `penalty`.",
+        )
     if descent.met_tolerance:
         # On unscaled features the gradient can fall by the tolerance with the minimum still far.
         if excess <= max(solver.tolerance, 1e-6) * _baseline(formulation, descent):
@@ -135,7 +142,7 @@ def shortfall(
     elif excess <= 1e-13 * minimum + 1e-28 * descent.first.cost:
         return None
     share = f" ({100 * excess / minimum:.3g}%)" if minimum > 1e-12 * excess else ""
-    advice = "Raise `max_iterations`"
+    advice = "Lower `tolerance`" if descent.met_tolerance else "Raise `max_iterations`"
     if isinstance(solver, GradientDescent) and solver.learning_rate is not None:
         advice += (
             f", change `learning_rate` (stable up to {_stable_rate(formulation):.6g}), or leave "
@@ -153,5 +160,4 @@ def _baseline(formulation: Formulation, descent: Descent) -> float:
     problem = formulation.problem
     if problem.goal.classes is not None:
         return descent.last.cost
-    spread = problem.summary.spread(problem.intercept)
-    return spread / problem.summary.weight * spread / 2 or descent.first.cost
+    return problem.summary.baseline_cost(problem.intercept) or descent.first.cost

@@ -34,10 +34,6 @@ class Shrinkage:
     l1: float = 0.0
     l2: float = 0.0
 
-    @staticmethod
-    def of(strength: float | None, l1_ratio: float) -> "Shrinkage":
-        return Shrinkage((strength or 0) * l1_ratio, (strength or 0) * (1 - l1_ratio))
-
     def __bool__(self) -> bool:
         return bool(self.l1 or self.l2)
 
@@ -98,7 +94,8 @@ class Formulation:
         guess = head_start(objective, loss, theta)
         if self.shrinkage:
             return newton(objective, theta, guess)
-        return newton(objective, theta, guess, Watch(loss))
+        watch = Watch(loss)
+        return watch.over(newton(objective, theta, guess, watch))
 
     def _descent(self, solver: GradientDescent, theta: Floats) -> Steps:
         problem, objective, loss, rate = (
@@ -144,7 +141,9 @@ def _coordinates(problem: Problem, solver: Solver, shrinkage: Shrinkage) -> Coor
     penalized, classifies = bool(shrinkage), problem.goal.classes is not None
     if not isinstance(solver, GradientDescent):
         return (
-            coordinates.standardized(problem, True) if penalized else coordinates.whitened(problem)
+            coordinates.standardized(problem, True)
+            if penalized
+            else coordinates.for_newton(problem)
         )
     if solver.learning_rate is not None:
         return (coordinates.standardized if solver.standardize else coordinates.raw)(

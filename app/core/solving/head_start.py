@@ -10,6 +10,7 @@ from app.core.algebra.weighted import weighted_grams
 from app.core.losses import Objective
 from app.core.solvers.newton import newton
 from app.core.solvers.quasi_newton import quasi_newton
+from app.core.solving.coordinates import whitened
 from app.core.solving.logistic import LogLoss
 from app.core.table import Floats
 
@@ -26,6 +27,18 @@ def head_start(objective: Objective, loss: LogLoss, theta: Floats) -> tuple[Floa
         return None
     sample = loss.rows.sample(size, problem.population.counts, problem.seed)
     sampled = replace(loss, rows=loss.rows.over(sample))
+    if objective.ridge is not None or objective.lasso is not None:
+        return _fit(objective, sampled, theta)
+    # Without a penalty to pin the coordinates, the sample is fitted in the easiest ones.
+    summary = problem.summary
+    to_white = summary.r[summary.kept] @ loss.weights / summary.weight**0.5
+    guess, hessian = _fit(objective, replace(sampled, weights=whitened(problem).weights), theta)
+    change = block_diag(*[to_white] * loss.outputs)
+    return solve_triangular(change, guess), change.T @ hessian @ change
+
+
+def _fit(objective: Objective, sampled: LogLoss, theta: Floats) -> tuple[Floats, Floats]:
+    problem, size, width = sampled.problem, sampled.rows.table.rows, sampled.weights.shape[1]
     # A sample can be separable, or lack a level, where the table is not.
     guard = 0.1 / size
     penalty = 0 if objective.ridge is None else objective.ridge
@@ -38,15 +51,15 @@ def head_start(objective: Objective, loss: LogLoss, theta: Floats) -> tuple[Floa
     [seen], weight = weighted_grams(
         problem,
         sampled.rows,
-        loss.weights,
-        loss.model(theta),
+        sampled.weights,
+        sampled.model(theta),
         lambda block, *_: [np.ones(block.size)],
     )
-    r = problem.summary.r @ loss.weights
+    r = problem.summary.r @ sampled.weights
     of_sample, of_table = (
         cholesky(gram + 5 * guard * np.eye(width))
         for gram in (seen / weight, r.T @ r / problem.summary.weight)
     )
-    change = block_diag(*[solve_triangular(of_sample, of_table)] * loss.outputs)
+    change = block_diag(*[solve_triangular(of_sample, of_table)] * sampled.outputs)
     hessian = sampled.hessian(step.theta) + guard * np.eye(len(theta))
     return step.theta, change.T @ hessian @ change + penalty

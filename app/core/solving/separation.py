@@ -1,5 +1,7 @@
 """Separation: a direction in which no row's class gets less likely, so the cost has no minimum."""
 
+from itertools import islice
+
 import numpy as np
 
 from app.core.algebra.problem import Problem
@@ -7,34 +9,56 @@ from app.core.algebra.triangle import length, lengths_of
 from app.core.errors import InvalidError, listed
 from app.core.features.block import Block
 from app.core.features.design import Design
+from app.core.features.expressions import Name, numbers
 from app.core.features.terms import unshifted
 from app.core.losses import class_scores
 from app.core.passes import Batch
+from app.core.solvers.step import Steps
 from app.core.solving.logistic import LogLoss
 from app.core.table import Floats
 
-# By then, Newton's steps towards a true minimum are shrinking fast.
+# By then, Newton's steps towards a true minimum are shrinking fast; and by then, they have arrived.
 _PATIENCE = 6
+_MAX_STEPS = 300
 
 
 class Watch:
-    """Judges Newton's steps, in whitened coordinates, on the way to an unpenalized minimum."""
+    """Judges Newton's steps on the way to an unpenalized minimum.
+
+    One far-out row looks like separation for a while, until its probability has been fitted. So a
+    step that all but separates is only a suspect, convicted if no minimum turns up.
+    """
 
     def __init__(self, loss: LogLoss) -> None:
         self._loss = loss
         self._steps = 0
         self._last = np.inf
+        self._suspect: Floats | None = None
+        goal = loss.problem.goal
+        self._least_weight = 1.0
+        if goal.weights is not None:
+            column = Name(goal.weights)
+            self._least_weight = min(
+                loss.rows.map(lambda b: numbers(column, b).min(initial=np.inf))
+            )
 
     def __call__(self, theta: Floats, step: Floats) -> bool:
         """Whether a minimum is sure to exist; raises once it is sure that none does."""
-        size, last = length(step), self._last
+        direction = self._loss.model(step)
+        size, last = length((direction @ self._loss.problem.summary.r.T).ravel()), self._last
         self._steps, self._last = self._steps + 1, size
         # A step that moves no row's score by a half proves that there is a minimum nearby.
-        if size * self._loss.problem.summary.rows**0.5 < 0.5:
+        if size < 0.5 * self._least_weight**0.5:
+            self._suspect = None
             return True
         if self._steps > _PATIENCE and size > last / 2:
-            self._try([self._loss.model(step), self._loss.model(theta)])
+            self._try([direction, self._loss.model(theta)])
         return False
+
+    def over(self, steps: Steps) -> Steps:
+        yield from islice(steps, _MAX_STEPS)
+        if self._suspect is not None:
+            raise self._separated(self._suspect)
 
     def _try(self, directions: list[Floats]) -> None:
         problem = self._loss.problem
@@ -47,18 +71,23 @@ class Watch:
 
         worst = np.max(self._loss.rows.map_blocks(problem.design, margins), axis=0)
         for direction, (lost, gained) in zip(directions, worst, strict=True):
-            if lost < 1e-10 * gained:
-                raise InvalidError(
-                    "separation",
-                    f"The classes of {goal.target} are separated, wholly or for some rows, by "
-                    f"{listed(_culprits(problem, direction), 10)}, so the coefficients would grow "
-                    'without end. Add a `penalty`, such as {"strength": 0.01}, or leave those '
-                    "features out.",
-                )
+            if lost < 1e-14 * gained:
+                raise self._separated(direction)
+            if lost < 1e-7 * gained:
+                self._suspect = direction
+
+    def _separated(self, direction: Floats) -> InvalidError:
+        problem = self._loss.problem
+        return InvalidError(
+            "separation",
+            f"The classes of {problem.goal.target} are separated, wholly or for some rows, by "
+            f"{listed(_culprits(problem, direction), 10)}, so the coefficients would grow without "
+            'end. Add a `penalty`, such as {"strength": 0.01}, or use fewer features.',
+        )
 
 
 def _culprits(problem: Problem, direction: Floats) -> list[str]:
-    """The features that separate a class on their own or, if none does, all that take part."""
+    """Those that separate a class alone or, if none does, the chief of those that do together."""
     start = int(problem.intercept)
     spreads = lengths_of((problem.summary.r @ problem.basis.from_named)[start:], 0)
     shares = np.abs(problem.basis.to_named @ direction.T).max(axis=1) * spreads
@@ -79,6 +108,5 @@ def _culprits(problem: Problem, direction: Floats) -> list[str]:
     alone = np.zeros(len(ranked), np.bool_)
     for own in range(classes):
         alone |= (tops[own] <= -np.delete(tops, own, axis=0).max(axis=0)[::-1]).any(axis=0)
-    return [
-        problem.names[j] for j, one in zip(ranked, alone, strict=True) if one or not alone.any()
-    ]
+    named = alone if alone.any() else shares[ranked] > 0.15 * shares.max()
+    return [problem.names[j] for j in np.compress(named, ranked)]

@@ -33,7 +33,7 @@ class Solution:
     # Whether the weights are the summary's own minimum, with nothing left for rounding to add.
     exact: bool = False
     not_converged: Note | None = None
-    # The log loss's Hessian in whitened coordinates, if the solver has it.
+    # The log loss's Hessian in Newton's coordinates, if the solver has it.
     hessian: Floats | None = None
 
 
