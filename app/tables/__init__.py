@@ -3,31 +3,18 @@
 from app.tables.batches import Batch, read_as
 from app.tables.dates import format_timestamp, parse_timestamp
 from app.tables.ingest import ingest
-from app.tables.limits import (
-    MAX_CELL_BYTES,
-    MAX_COLUMNS,
-    MAX_JSON_BYTES,
-    MAX_JSON_DEPTH,
-    MAX_ROW_BYTES,
-    MAX_WORKBOOK_BYTES,
-)
+from app.tables.limits import MAX_COLUMNS
 from app.tables.options import ReadOptions
 from app.tables.parts import open_table, read_rows
 from app.tables.storage import Storage
-from app.tables.stored import Stored, StoredPart
+from app.tables.stored import Stored
 
 __all__ = [
-    "MAX_CELL_BYTES",
     "MAX_COLUMNS",
-    "MAX_JSON_BYTES",
-    "MAX_JSON_DEPTH",
-    "MAX_ROW_BYTES",
-    "MAX_WORKBOOK_BYTES",
     "Batch",
     "ReadOptions",
     "Storage",
     "Stored",
-    "StoredPart",
     "format_timestamp",
     "ingest",
     "open_table",

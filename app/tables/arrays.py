@@ -1,5 +1,6 @@
 """Small bridges between Arrow and numpy."""
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,13 +13,15 @@ from app.core.table import Floats, Ints, Mask
 # A column's Arrow type is known only when it is read.
 Array: TypeAlias = Any
 
+_BLOCK = 1 << 18
 _DOUBLE = pa.float64()
+_CAST: Any = pc.get_function("cast")
 _TO_DOUBLE = pc.CastOptions.unsafe(_DOUBLE)
 
 
 def to_floats(numbers: Array) -> Floats:
     """The nearest doubles, with NaN for a null."""
-    doubles = numbers if numbers.type == _DOUBLE else numbers.cast(options=_TO_DOUBLE)
+    doubles = numbers if numbers.type == _DOUBLE else _CAST.call([numbers], _TO_DOUBLE)
     return np.asarray(doubles.to_numpy(zero_copy_only=False), np.float64)
 
 
@@ -42,29 +45,61 @@ def string_bytes(cells: Array) -> tuple[NDArray[np.uint8], Ints]:
 def keep_bytes(cells: Array, wanted: bytes) -> Array:
     """The strings with all other bytes taken out: many times faster than a regular expression."""
     data, offsets = string_bytes(cells)
-    is_wanted = np.zeros(256, np.bool_)
-    is_wanted[list(wanted)] = True
-    kept = np.take(is_wanted, data)
+    kept = among(data, wanted)
     before = np.zeros(len(data) + 1, np.int32)
     np.cumsum(kept, out=before[1:])
-    buffers: list[Any] = [None, pa.py_buffer(before[offsets].data), pa.py_buffer(data[kept].data)]
-    return pa.Array.from_buffers(pa.string(), len(cells), buffers)
+    return strings_from(data[kept], before[offsets])
 
 
-def swap_bytes(cells: Array, one: str, other: str) -> Array:
-    validity, offsets, data = cells.buffers()
-    table = bytes.maketrans((one + other).encode(), (other + one).encode())
-    buffers = [validity, offsets, pa.py_buffer(data.to_pybytes().translate(table))]
-    return pa.Array.from_buffers(pa.string(), len(cells), buffers, offset=cells.offset)
+def among(codes: NDArray[np.uint8], wanted: bytes) -> Mask:
+    is_wanted = np.zeros(256, np.bool_)
+    is_wanted[list(wanted)] = True
+    return np.take(is_wanted, codes)
+
+
+def positions(data: bytes, character: str) -> Ints:
+    found = [np.flatnonzero(mask) + start for start, mask in _search(data, character, len(data))]
+    return np.concatenate(found)
+
+
+def count(data: bytes, character: str, end: int) -> int:
+    """Like `bytes.count`, but faster, and other threads can run meanwhile."""
+    return sum(int(np.count_nonzero(mask)) for _, mask in _search(data, character, end))
+
+
+def _search(data: bytes, character: str, end: int) -> Iterator[tuple[int, Mask]]:
+    """In blocks, so that the masks stay in the processor's cache."""
+    codes = np.frombuffer(data, np.uint8, end)
+    for start in range(0, end + 1, _BLOCK):
+        yield start, codes[start : start + _BLOCK] == ord(character)
+
+
+def strings_from(data: NDArray[np.uint8], offsets: Ints, valid: Mask | None = None) -> Array:
+    """The inverse of `string_bytes`, with nulls where `valid` does not hold. Nothing is copied."""
+    bits = None if valid is None else np.packbits(valid, bitorder="little")
+    buffers: list[Any] = [x if x is None else pa.py_buffer(x.data) for x in (bits, offsets, data)]
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+
+
+def swap_marks(cells: Array) -> Array:
+    """Commas for points, and points for commas. Their codes differ in one bit."""
+    data, offsets = string_bytes(cells)
+    bit = ord(",") ^ ord(".")
+    is_mark = (data | bit) == ord(".")
+    return strings_from(data ^ is_mark.view(np.uint8) * np.uint8(bit), offsets, validity(cells))
+
+
+def validity(cells: Array) -> Mask | None:
+    return to_mask(cells.is_valid()) if cells.null_count else None
 
 
 def is_ascii(cells: Array) -> bool:
     return bool(string_bytes(cells)[0].max(initial=0) < 128)
 
 
-def examples(cells: Array, where: Mask, count: int = 5) -> tuple[str, ...]:
+def examples(cells: Array, where: Mask, most: int = 5) -> tuple[str, ...]:
     """The first few cells where the mask holds, cut short."""
-    return tuple(cells[int(index)].as_py()[:100] for index in np.flatnonzero(where)[:count])
+    return tuple(cells[int(index)].as_py()[:100] for index in np.flatnonzero(where)[:most])
 
 
 def finite(values: Floats) -> Floats:

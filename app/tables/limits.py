@@ -20,10 +20,13 @@ MAX_BLOCK_BYTES = 256 * MIB
 MAX_UNPACKED_BYTES = 1024 * MIB
 
 PART_BYTES = 8 * MIB
+_FEW_ROWS = 4096
 
 
 def rows_per_part(columns: int) -> int:
-    return max(1, PART_BYTES // (8 * max(1, columns)))
+    """Each column of each part has a fixed cost, so wide tables get up to 4 times the size."""
+    rows = max(1, PART_BYTES // (8 * max(1, columns)))
+    return max(rows, min(4 * rows, _FEW_ROWS))
 
 
 def check_size(size: int, limit: int, what: str = "The file", advice: str = "") -> None:

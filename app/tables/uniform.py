@@ -7,23 +7,26 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from app.core.table import Floats
+from app.core.table import Floats, Ints, Mask
 from app.tables import dates, numbers
 from app.tables.arrays import (
     Array,
     finite,
     matches,
     string_bytes,
-    swap_bytes,
+    strings_from,
+    swap_marks,
     to_floats,
     to_mask,
+    validity,
 )
 from app.tables.cells import Cells, as_strings, number_traits, trait
 from app.tables.missing import are_marks, are_missing, without_missing
 from app.tables.survey import ALL_STYLES, STYLES, Survey
 
-_GROUPED = r"^-?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?$"
+_GROUPED_SHAPE = r"^-?(?:0+|0{1,3}(?:,000)+)(?:\.0+)?$"
 _SURELY_GROUPED = re.compile(r",\d{3}[.,]")
 _SIMPLE = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 _PROBE = 16
@@ -45,37 +48,43 @@ def read_typed(array: Array, missing: Sequence[str]) -> Cells:
 
 def read_uniform(array: Array, decimal: str | None, missing: Sequence[str]) -> Cells | None:
     """None unless the strings are all simple numbers or all ISO dates, apart from gaps."""
-    # A clean numeric column ends here, at the price of one cast.
-    if decimal != "," and (values := _cast(array)) is not None:
-        return _read_numbers(array, array, values, numbers.DECIMALS, missing)
-
-    first = [cell.strip() for cell in array.drop_null()[:_PROBE].to_pylist()]
-    has_dates = any(map(dates.is_iso, first))
-    if not has_dates and not any(map(_SIMPLE.fullmatch, first)):
+    first = [cell.strip() for cell in _first(array)]
+    has_numbers = any(map(_SIMPLE.fullmatch, first))
+    if not has_numbers and not any(map(dates.is_iso, first)):
         return None
-    filled, marks = _without_gaps(pc.ascii_trim(array, " \t"), missing)
-    cells = _read_iso(array, filled, missing) if has_dates else None
-    for styles in ((".", ","), (",", ".")):
-        if cells is None and decimal in (None, styles[0]):
-            cells = _read_spelled(array, filled, styles, missing)
-    return cells and replace(cells, survey=replace(cells.survey, marks=marks))
+    # A clean numeric column ends here, at the price of one cast.
+    if decimal != "," and not _has_letters(array) and (values := _cast(array)) is not None:
+        return _read_numbers(array, array, values, numbers.DECIMALS, missing)
+    filled, marks = _without_gaps(array, missing)
+    cells = None if has_numbers else _read_iso(array, filled, missing)
+    if cells is None and decimal != ",":
+        cells = _read_spelled(array, filled, (".", ","), missing)
+    if cells is None and decimal != ".":
+        cells = _read_spelled(array, swap_marks(filled), (",", "."), missing)
+    return replace(cells, survey=replace(cells.survey, marks=marks)) if cells and marks else cells
 
 
 def _without_gaps(cells: Array, missing: Sequence[str]) -> tuple[Array, frozenset[str]]:
-    """The cells with nulls for the gaps, and the marks among those. No mark ends in a digit."""
+    """The trimmed cells with nulls for the gaps, and the marks among those."""
     data, offsets = string_bytes(cells)
-    last = np.take(data, offsets[1:] - 1, mode="clip")
-    gaps = (last < ord("0")) | (last > ord("9")) | (offsets[1:] == offsets[:-1])
-    if not gaps.any():
+    if data.min(initial=255) <= ord(" "):
+        cells = pc.ascii_trim(cells, " \t")
+        data, offsets = string_bytes(cells)
+    if not len(data):
         return cells, frozenset()
-    odd = cells.filter(gaps).fill_null("")
-    named = are_missing(odd, missing)
-    marks = are_marks(odd) & ~named
-    gaps[gaps.copy()] = named | marks
-    nulls: Array = pa.scalar(None, pa.string())
-    return pc.if_else(pa.array(gaps), nulls, cells), frozenset(
-        odd.filter(marks).unique().to_pylist()
-    )
+    # No mark ends in a digit. Bytes below "0" wrap round to large ones.
+    last = np.take(data, offsets[1:] - 1, mode="clip")
+    is_odd = (last - np.uint8(ord("0")) > 9) | (offsets[1:] == offsets[:-1])
+    if cells.null_count:
+        is_odd |= to_mask(cells.is_null())
+    if np.count_nonzero(is_odd) == cells.null_count:
+        return cells, frozenset()
+    rows = np.flatnonzero(is_odd)
+    odd = cells.take(rows).fill_null("").dictionary_encode()
+    named = are_missing(odd.dictionary, missing)
+    marks = are_marks(odd.dictionary) & ~named
+    is_odd[rows] = (named | marks)[odd.indices.to_numpy()]
+    return strings_from(data, offsets, ~is_odd), frozenset(odd.dictionary.filter(marks).to_pylist())
 
 
 def _read_iso(array: Array, filled: Array, missing: Sequence[str]) -> Cells | None:
@@ -88,26 +97,60 @@ def _read_iso(array: Array, filled: Array, missing: Sequence[str]) -> Cells | No
 
 
 def _read_spelled(
-    array: Array, filled: Array, styles: tuple[str, ...], missing: Sequence[str]
+    array: Array, cells: Array, styles: tuple[str, ...], missing: Sequence[str]
 ) -> Cells | None:
-    """Numbers whose decimal mark is `styles[0]`, with or without thousands separators."""
-    cells = filled if styles[0] == "." else swap_bytes(filled, ".", ",")
+    """`cells` are `array` respelled from the first style, so that their decimal mark is a point."""
     if (values := _cast(cells)) is not None:
         return _read_numbers(array, cells, values, styles, missing)
-    if not any(map(_SURELY_GROUPED.search, cells.drop_null()[:_PROBE].to_pylist())):
+    if (plain := _without_thousands(cells)) is not None:
+        return _read_numbers(array, plain, to_floats(plain), styles[:1], missing)
+    return None
+
+
+def _without_thousands(cells: Array) -> Array | None:
+    """None unless all cells are numbers whose commas surely separate thousands."""
+    data, offsets = string_bytes(cells)
+    if not _SURELY_GROUPED.search(" ".join(_first(cells))):
         return None
-    if np.count_nonzero(matches(cells, _GROUPED)) + cells.null_count < len(cells):
+    # With every digit as 0, a column has only a few shapes to check and to count the commas in.
+    is_digit = (data - np.uint8(ord("0")) <= 9).view(np.uint8)
+    zeroed = data - (data & np.uint8(0x0F)) * is_digit
+    shapes = strings_from(zeroed, offsets, validity(cells)).dictionary_encode()
+    if not matches(shapes.dictionary, _GROUPED_SHAPE).all():
         return None
-    cells = pc.replace_substring(cells, ",", "")
-    return _read_numbers(array, cells, to_floats(cells), styles[:1], missing)
+    commas = pc.count_substring(shapes.dictionary, ",").take(shapes.indices).fill_null(0).to_numpy()
+    if _starts_with_zero(data, offsets)[commas > 0].any():
+        return None
+    shift = np.zeros_like(offsets)
+    np.cumsum(commas, out=shift[1:])
+    bare = np.frombuffer(data.tobytes().replace(b",", b""), np.uint8)
+    if len(bare) != len(data) - shift[-1]:  # a gap holds a comma
+        return None
+    return strings_from(bare, offsets - shift, validity(cells))
+
+
+def _starts_with_zero(data: NDArray[np.uint8], offsets: Ints) -> Mask:
+    is_negative = np.take(data, offsets[:-1], mode="clip") == ord("-")
+    found: Mask = np.take(data, offsets[:-1] + is_negative, mode="clip") == ord("0")
+    return found
+
+
+def _has_letters(cells: Array) -> bool:
+    return bool(string_bytes(cells)[0].max(initial=0) > ord("9"))
+
+
+def _first(cells: Array) -> list[str]:
+    """A few cells that show how the column is spelled."""
+    some = [cell for cell in cells[:_PROBE].to_pylist() if cell is not None]
+    return some or list(cells.drop_null()[:_PROBE].to_pylist())
 
 
 def _cast(cells: Array) -> Floats | None:
     """The values, if every cell is null or a number as a program writes it."""
     try:
         # A cast that fails is slow, so a few cells are tried first.
-        for cell in cells[:_PROBE].to_pylist():
-            float(cell or 0)
+        for cell in _first(cells):
+            float(cell)
         values = to_floats(cells)
     except ValueError:
         return None
@@ -137,16 +180,15 @@ def _read_numbers(
 
 def _points_may_be_thousands(cells: Array, values: Floats) -> bool:
     """Whether every point in these plain numbers is placed as in 1.400."""
-    if cells.null_count:  # a null may still hold the bytes of a mark
-        cells, values = cells.drop_null(), values[to_mask(cells.is_valid())]
-    first = cells[0].as_py() if len(cells) else ""
-    if "." in first and first[-4:-3] != ".":
+    if any("." in cell and cell[-4:-3] != "." for cell in _first(cells)):
         return False
+    if not (counted := np.isfinite(values)).all():  # the letters of NA or inf are no exponent
+        cells, values = cells.filter(counted), values[counted]
     data, offsets = string_bytes(cells)
     points = np.count_nonzero(data == ord("."))
     if points == 0:
         return True
-    if (data > ord("9")).any():  # an exponent
+    if _has_letters(cells):  # an exponent
         return False
     fourth_last = np.take(data, offsets[1:] - 4, mode="clip")
     placed = (fourth_last == ord(".")) & (np.diff(offsets) > 4)

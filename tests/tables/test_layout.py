@@ -190,7 +190,7 @@ def test_unquoted_decimal_commas_are_refused(refusal):
     assert "Line 2 " in refusal("a,b\n1,5,7\n2,5,8\n3,5,9\n").detail
 
 
-@pytest.mark.parametrize("later", ["3,c\n", '3,"c"\n4,d\n'])
+@pytest.mark.parametrize("later", ["3,c\n", '3,"c"\n4,d\n', '""3"c\n'])
 def test_an_unclosed_quote_does_not_swallow_rows(refusal, later):
     error = refusal('n,name\n1,a\n2,"b\n' + later)
     assert error.code == "unclosed_quote"

@@ -10,15 +10,8 @@ import pytest
 from pydantic import ValidationError
 
 from app.core.errors import FitlineError, TooLargeError
-from app.tables import (
-    MAX_CELL_BYTES,
-    MAX_COLUMNS,
-    MAX_JSON_DEPTH,
-    MAX_ROW_BYTES,
-    ReadOptions,
-    limits,
-    read_as,
-)
+from app.tables import ReadOptions, limits, read_as
+from app.tables.limits import MAX_CELL_BYTES, MAX_COLUMNS, MAX_JSON_DEPTH, MAX_ROW_BYTES
 from tests.tables.files import as_arrow, as_parquet, as_workbook
 
 

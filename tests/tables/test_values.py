@@ -101,6 +101,17 @@ def test_a_missing_code_is_matched_as_a_number(read, cells):
     assert read(column(*cells), missing=["-200"])["x"] == [None, None, 1.5]
 
 
+@pytest.mark.parametrize("odd", ["1,23.5", "0,123.5", "1234,567.5", "1.5,000", ",123"])
+def test_a_misplaced_thousands_separator_is_a_stray_cell(read, odd):
+    cells = ["1,234.5", "NA", "-12,345,678.25", "7"]
+    assert read(column(*cells, delimiter=";"))["x"] == [1234.5, None, -12345678.25, 7]
+    assert odd in read(column(*cells, odd, delimiter=";")).notes["stray_cells"]
+
+
+def test_an_infinity_does_not_turn_thousands_into_decimals(read):
+    assert read('x,y\n"12,345",1\ninf,2\n')["x"] == [12345, None]
+
+
 def test_an_accountants_dash_is_zero(read):
     assert read('x,y\n" $-   ",- €\n" $1,234.50 ",2 €\n').rows[0] == {"x": 0, "y": 0}
 

@@ -8,11 +8,11 @@ from functools import partial
 from itertools import chain, islice
 from statistics import multimode
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
 from app.core.errors import InvalidError, TooLargeError, quoted
+from app.tables.arrays import count
 from app.tables.formats.dialect import find_delimiter, split_rows
 from app.tables.formats.footer import data_rows, is_remark, note_footnotes
 from app.tables.formats.layout import HEAD_ROWS, Layout, Row, find_layout
@@ -24,6 +24,8 @@ from app.tables.spelling import PADDING, clean
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 # The last piece has at least this much, so that a footer is never cut off from its table.
 _TAIL_BYTES = 1 << 16
+# Where cells are longer than this, a piece has fewer rows than would fill a part.
+_MOST_BYTES_A_CELL = 12
 
 
 @dataclass(frozen=True)
@@ -100,14 +102,16 @@ def _find_shape(
             header.insert(0, "")
     named = max((index + 1 for index, name in enumerate(header) if clean(name)), default=0)
     text = "".join(lines)
-    is_spaced = delimiter == " " or bool(re.search(rf'{re.escape(delimiter)} +"[^"]', text))
-    piece_bytes = rows_per_part(len(header)) * len(text) // max(1, len(lines))
+    spaced_quote = ' "' in text and re.search(rf'{re.escape(delimiter)} +"[^"]', text)
+    is_spaced = delimiter == " " or bool(spaced_quote)
+    cell_bytes = min(len(text) / max(1, len(lines) * len(header)), _MOST_BYTES_A_CELL)
+    piece_bytes = int(rows_per_part(len(header)) * len(header) * cell_bytes)
     return _Shape(
         usable_names(header, source),
         min(len(header), max(named, usual)) if named else len(header),
         delimiter,
         is_spaced,
-        min(max(piece_bytes, MIB), 12 * MIB),
+        max(piece_bytes, MIB),
     )
 
 
@@ -144,8 +148,7 @@ def _cut(
 
 
 def _count_lines(data: bytes, end: int) -> int:
-    codes = np.frombuffer(data, np.uint8, end)
-    return int(np.count_nonzero(codes == ord("\n")) or np.count_nonzero(codes == ord("\r")))
+    return count(data, "\n", end) or count(data, "\r", end)
 
 
 def _load(
@@ -182,7 +185,7 @@ def _parse_fast(data: memoryview, shape: _Shape) -> pa.Table | None:
                 column_names=list(shape.names),
                 use_threads=False,
                 # Each block costs something for each column.
-                block_size=max(MIB, len(shape.names) * 8192),
+                block_size=max(MIB, len(shape.names) * 32768),
             ),
             csv.ParseOptions(
                 delimiter=shape.delimiter,

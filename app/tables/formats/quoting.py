@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.core.table import Ints, Mask
+from app.core.table import Ints
+from app.tables.arrays import among, positions
 
 _QUOTE = ord('"')
 
@@ -23,20 +24,45 @@ class Quotes:
 
 
 def find_quotes(data: bytes, delimiter: str) -> Quotes:
-    """`data` starts at the start of a row."""
-    if b'"' not in data:
-        return Quotes(np.empty(0, np.int64), np.empty(0, np.int64))
+    """The stretches that may hold a line end, at least. `data` starts at the start of a row."""
+    skipped = _closed_lines_end(data, delimiter) if b'"' in data else len(data)
+    opens, closes = _all_quotes(data[skipped:], delimiter)
+    return Quotes(opens + skipped, closes + skipped)
+
+
+def _closed_lines_end(data: bytes, delimiter: str) -> int:
+    """Where the first line starts that might end within quotes.
+
+    A line that ends as `…5"` cannot: its last quote closes a cell or is a character.
+    Looking at line ends alone is several times faster than pairing off every quote.
+    """
     codes = np.frombuffer(data, np.uint8)
-    marks = np.flatnonzero(codes == _QUOTE)
+    ends = positions(data, "\n")
+    if b"\r" in data:
+        ends = np.sort(np.r_[ends, positions(data, "\r")])
+    last, before = (np.take(codes, ends - back, mode="clip") for back in (1, 2))
+    is_closed = (last == _QUOTE) & ~among(before, f'{delimiter}\r\n" '.encode()) & (ends > 1)
+    is_closed |= among(last, b"\r\n")
+    closed = len(ends) if is_closed.all() else int(is_closed.argmin())
+    return int(ends[closed - 1]) + 1 if closed else 0
+
+
+def _all_quotes(data: bytes, delimiter: str) -> tuple[Ints, Ints]:
+    if b'"' not in data:
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    codes = np.frombuffer(data, np.uint8)
+    marks = positions(data, '"')
     before = codes[marks[2 if marks[0] == 0 else 0 :: 2] - 1]
-    if _among(before, f'{delimiter}\r\n"').all():
+    if among(before, f'{delimiter}\r\n"'.encode()).all():
         # Every other quote starts a cell or is doubled, so they simply pair off.
-        return Quotes(marks[::2], np.append(marks[1::2], len(data))[: len(marks[::2])])
+        opens, closes = marks[::2], np.append(marks[1::2], len(data))[: len(marks[::2])]
+        is_doubled = closes[:-1] + 1 == opens[1:]
+        return opens[np.r_[True, ~is_doubled]], closes[np.r_[~is_doubled, True]]
     # A quote within a cell, as in 5" pipe, is an ordinary character.
     start = rf"(?<![^{re.escape(delimiter)}\r\n]){'' if delimiter == ' ' else ' *+'}"
     cell = re.compile(rf'{start}("(?:[^"]++|"")*+)"?'.encode())
     spans = np.array([found.span(1) for found in cell.finditer(data)], np.int64).reshape(-1, 2)
-    return Quotes(spans[:, 0], spans[:, 1])
+    return spans[:, 0], spans[:, 1]
 
 
 def last_row_end(data: bytes, quotes: Quotes, before: int) -> int:
@@ -57,14 +83,8 @@ def runaway_quote(data: bytes, quotes: Quotes, delimiter: str, end: int) -> int 
     if count and closes[-1] >= len(data):
         return int(opens[-1])
     after = np.take(np.frombuffer(data, np.uint8), closes + 1, mode="clip")
-    odd = ~_among(after, f'{delimiter}\r\n" \t')
+    odd = ~among(after, f'{delimiter}\r\n" \t'.encode())
     for start, stop in zip(opens[odd].tolist(), closes[odd].tolist(), strict=True):
         if data.find(b"\n", start, stop) >= 0 or data.find(b"\r", start, stop) >= 0:
             return int(start)
     return None
-
-
-def _among(codes: Ints, characters: str) -> Mask:
-    wanted = np.zeros(256, np.bool_)
-    wanted[list(characters.encode())] = True
-    return np.take(wanted, codes)
