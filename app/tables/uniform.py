@@ -30,6 +30,7 @@ _GROUPED_SHAPE = r"^-?(?:0+|0{1,3}(?:,000)+)(?:\.0+)?$"
 _SURELY_GROUPED = re.compile(r",\d{3}[.,]")
 _SIMPLE = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 _PROBE = 16
+_PROBE_FOR_MARKS = 2048
 
 
 def read_typed(array: Array, missing: Sequence[str]) -> Cells:
@@ -53,7 +54,8 @@ def read_uniform(array: Array, decimal: str | None, missing: Sequence[str]) -> C
     if not has_numbers and not any(map(dates.is_iso, first)):
         return None
     # A clean numeric column ends here, at the price of one cast.
-    if decimal != "," and not _has_letters(array) and (values := _cast(array)) is not None:
+    is_plain = decimal != "," and not _has_letters(array[:_PROBE_FOR_MARKS])
+    if is_plain and (values := _cast(array)) is not None:
         return _read_numbers(array, array, values, numbers.DECIMALS, missing)
     filled, marks = _without_gaps(array, missing)
     cells = None if has_numbers else _read_iso(array, filled, missing)
