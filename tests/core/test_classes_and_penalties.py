@@ -65,11 +65,33 @@ def test_badly_scaled_and_nearly_collinear_inputs_need_no_tuning():
     )
 
 
-def test_an_outlier_on_the_right_side_is_not_separation():
+@pytest.mark.parametrize("size", [1e6, 1e9, 1e12])
+def test_an_outlier_on_the_right_side_is_not_separation(size):
     x, y = sample(3, width=2)
     plain = fitted(columns(x, y))
-    far = np.vstack([x, [3, 1e9 * np.sign(column(plain)[2])]])
+    far = np.vstack([x, [3, size * np.sign(column(plain)[2])]])
     assert column(fitted(columns(far, np.append(y, 1)))) == pytest.approx(column(plain), rel=1e-5)
+
+
+def test_newton_crosses_the_plateau_of_a_skewed_polynomial():
+    random = np.random.default_rng(2)
+    x = random.lognormal(0, 2, 500)
+    data = {"x": x, "y": (np.log(x) + random.logistic(size=500) > 0) * 1}
+    ours = fitted(data, featurizer={"kind": "polynomial", "degree": 3})
+    # By Newton's method in 60-digit arithmetic.
+    assert ours.cost == pytest.approx(0.47522, abs=1e-5)
+    assert ours.converged
+
+
+def test_a_light_weight_does_not_hide_separation():
+    data = {"k": list("aaaab"), "w": [1, 1, 1, 1, 0.1], "y": [0, 1, 0, 1, 1]}
+    with pytest.raises(InvalidError, match="by k=b,"):
+        fitted(data, weights="w")
+
+
+def test_a_measurement_is_not_taken_for_classes():
+    with pytest.raises(InvalidError, match="300 classes in 300 rows"):
+        fitted(columns(*sample(8, 300, classes=0)), task="classification")
 
 
 @pytest.mark.parametrize("rows", [60, 30_000])
@@ -86,7 +108,7 @@ def test_separation_names_its_features(kind, rows):
         y, named = (x[:, 0] * 100 - x[:, 1] > 297) * 1, "x0, x1|x1, x0"
     else:
         y = np.where(x[:, 1] > 4, 2, y)
-    with pytest.raises(InvalidError, match=f"by ({named})(, x2)?, so") as caught:
+    with pytest.raises(InvalidError, match=f"by ({named}), so") as caught:
         fitted(columns(x, y, **more), task="classification")
     assert caught.value.code == "separation"
 

@@ -235,6 +235,26 @@ def test_degenerate_tables_are_fitted_exactly(data, solver):
     assert "NaN" not in ours.model.report.model_dump_json()
 
 
+@pytest.mark.parametrize(("start", "step"), [(1e12, 0.5), (1.79e18, 1024), (1e15, 0.25)])
+def test_small_noise_far_from_zero_is_still_noise(start, step):
+    steps = np.arange(50.0)
+    y = 3 + steps / 2 + np.random.default_rng(0).normal(0, 0.005, 50)
+    far, near = fitted({"x": start + step * steps, "y": y}), fitted({"x": step * steps, "y": y})
+    assert far.cost == pytest.approx(near.cost, rel=1e-9)
+    assert column(far, "std_error")[1] == pytest.approx(column(near, "std_error")[1], rel=1e-9)
+
+
+def test_features_never_share_a_name():
+    data = {
+        name: table(16)[own]
+        for name, own in {"a": "a", "a^2": "b", "intercept": "w", "y": "y"}.items()
+    }
+    names = fitted(
+        data, featurizer={"kind": "polynomial", "interactions": "none"}
+    ).model.predictor.names
+    assert names == ["intercept", "a", "a^2", "intercept (2)", "a^2 (2)", "a^2^2", "intercept^2"]
+
+
 def test_rows_that_must_not_count_do_not():
     data = table(8)
     spoilt = {name: list(values) for name, values in data.items()}

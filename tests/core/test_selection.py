@@ -14,7 +14,7 @@ from app.core.predict import Predicting
 from app.core.rows.population import Population
 from app.core.rows.splits import dealer, subset
 from tests.core.in_process import Recorder, column, fitted, frame_of, table_of
-from tests.support import body, costs, train, upload
+from tests.support import body, costs, finish, houses, train, upload
 
 
 @pytest.fixture(scope="module")
@@ -145,6 +145,16 @@ def test_a_second_dataset_judges_like_evaluate(api):
     assert costs(api, run)[0]["validation_cost"] == pytest.approx(metrics["metrics"]["cost"])
 
 
+def test_faults_in_a_validation_dataset_are_blamed_on_it(api):
+    first = upload(api, {"x": [1, 2, 3, 4], "y": [2, 3, 7, 8]})
+    second = upload(api, {"x": [1, None, 0], "y": [2, 3, 4]})
+    [warning] = train(api, first, "y", validation={"dataset": second["id"]})["warnings"]
+    assert warning["detail"].startswith("In the validation dataset: 1 of 3 rows")
+    logs = {"kind": "custom", "features": ["log(x)"]}
+    error = finish(api, first, "y", featurizer=logs, validation={"dataset": second["id"]})["error"]
+    assert error["detail"].startswith("In the validation dataset: log(x) is not finite in 1 row")
+
+
 def cubic(x):
     return x**3 - 4 * x + 1
 
@@ -177,6 +187,43 @@ def test_automatic_strength_beats_no_penalty_on_many_weak_inputs(l1_ratio):
     )
     ranked = [one.validation_cost for one in ours.candidates]
     assert 0 < np.argmin(ranked) < len(ranked) - 1
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+def test_automatic_strength_suits_a_target_in_any_units(l1_ratio):
+    ours = fitted(houses(), "price", penalty={"strength": "auto", "l1_ratio": l1_ratio})
+    plain = fitted(houses(), "price", validation={"folds": 5}).model.report
+    assert ours.model.report.validation_metrics.cost <= plain.validation_metrics.cost * 1.001
+    best = min(ours.candidates, key=lambda one: one.validation_cost)
+    chosen = next(c for c in ours.candidates if c.strength == ours.model.report.penalty.strength)
+    assert chosen.validation_cost == pytest.approx(best.validation_cost, rel=1e-9)
+
+
+def test_a_search_passes_over_a_degree_that_separates():
+    x = np.linspace(-2, 2, 60)
+    ours = fitted(
+        {"x": x, "y": (x * x > 1) * 1}, featurizer={"kind": "polynomial", "degree": [1, 2]}
+    )
+    assert [one.validation_cost is None for one in ours.candidates] == [False, True]
+    assert len(column(ours)) == 2
+
+
+def test_a_network_does_not_learn_a_small_table_by_heart():
+    def r2(**spec):
+        report = fitted(houses(), "price", validation={"folds": 5}, **spec).model.report
+        return report.validation_metrics.r2
+
+    assert r2(featurizer={"kind": "learned"}) > r2() - 0.03
+
+
+def test_a_network_follows_a_wiggly_curve():
+    random = np.random.default_rng(0)
+    x = random.uniform(-3, 3, 1000)
+    ours = fitted(
+        {"x": x, "y": np.sin(6 * x) + random.normal(0, 0.1, 1000)}, featurizer={"kind": "learned"}
+    )
+    values = Predicting(ours.model.predictor).predict({"x": x}, 1000).values
+    assert np.std(values - np.sin(6 * x)) < 0.04
 
 
 @pytest.mark.parametrize("seed", range(3))

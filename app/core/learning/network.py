@@ -24,8 +24,6 @@ from app.core.table import Floats, Ints
 
 MAX_ROWS = 20_000
 MAX_ITERATIONS = 2_000
-# Training stops after this many iterations with no gain on the rows kept aside to watch it.
-PATIENCE = 100
 _MAX_VALUES = 10_000_000
 
 
@@ -137,6 +135,8 @@ def train_network(
             point["validation_cost"] = judge.forward(judge.layers(step.theta))[0] * units
         return point
 
+    # Training stops after this many iterations with no gain on the rows that are set aside.
+    patience = 300 if sample.rows < 2_000 else 100
     best, best_at, best_cost = _initial(widths, random), 0, np.inf
     for iteration, step in enumerate(islice(quasi_newton(Objective(loss), best), MAX_ITERATIONS)):
         history.add(partial(describe, step))
@@ -144,7 +144,7 @@ def train_network(
         cost = watched.forward(loss.layers(step.theta))[0]
         if cost < best_cost * (1 - 1e-4):
             best, best_at, best_cost = step.theta, iteration, cost
-        if iteration - best_at > PATIENCE:
+        if iteration - best_at > patience:
             break
     return replace(network, layers=tuple(layer.copy() for layer in loss.layers(best)[:-1]))
 

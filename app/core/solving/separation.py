@@ -25,15 +25,15 @@ _MAX_STEPS = 300
 class Watch:
     """Judges Newton's steps on the way to an unpenalized minimum.
 
-    One far-out row looks like separation for a while, until its probability has been fitted. So a
-    step that all but separates is only a suspect, convicted if no minimum turns up.
+    One far-out row looks like separation for a while, until its probability has been fitted. So
+    only a step that separates to the last digit counts, or a cost that goes flat with no minimum.
     """
 
     def __init__(self, loss: LogLoss) -> None:
         self._loss = loss
         self._steps = 0
         self._last = np.inf
-        self._suspect: Floats | None = None
+        self._direction: Floats | None = None
         goal = loss.problem.goal
         self._least_weight = 1.0
         if goal.weights is not None:
@@ -49,16 +49,18 @@ class Watch:
         self._steps, self._last = self._steps + 1, size
         # A step that moves no row's score by a half proves that there is a minimum nearby.
         if size < 0.5 * self._least_weight**0.5:
-            self._suspect = None
+            self._direction = None
             return True
+        self._direction = direction
         if self._steps > _PATIENCE and size > last / 2:
             self._try([direction, self._loss.model(theta)])
         return False
 
     def over(self, steps: Steps) -> Steps:
-        yield from islice(steps, _MAX_STEPS)
-        if self._suspect is not None:
-            raise self._separated(self._suspect)
+        for step in islice(steps, _MAX_STEPS):
+            yield step
+        if self._direction is not None and step.gradient_norm < 1e-11:
+            raise self._separated(self._direction)
 
     def _try(self, directions: list[Floats]) -> None:
         problem = self._loss.problem
@@ -73,8 +75,6 @@ class Watch:
         for direction, (lost, gained) in zip(directions, worst, strict=True):
             if lost < 1e-14 * gained:
                 raise self._separated(direction)
-            if lost < 1e-7 * gained:
-                self._suspect = direction
 
     def _separated(self, direction: Floats) -> InvalidError:
         problem = self._loss.problem
