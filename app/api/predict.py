@@ -15,6 +15,7 @@ from app.api.routing import api_router, json_response
 from app.api.validation import invalid_request
 from app.core.errors import InvalidError, TooLargeError
 from app.serving.answer import json_answer
+from app.serving.cells import CellError
 from app.serving.json_text import NULL, decode, decode_body
 from app.serving.model import Options
 from app.serving.service import QUICK_BYTES, Serving, is_quick_to_predict
@@ -105,20 +106,27 @@ async def _answer(serving: Serving, body: bytes, *, may_skim: bool = True) -> by
     options = Options(request.interval, request.threshold, request.explain)
     reader = model.reader(options)
     by_row, rows = request.columns == NULL, None
-    if is_short:
-        rows = reader.tidy_rows(request.rows) if by_row else reader.tidy_columns(request.columns)
-    if rows is None and skimmed:
-        return await _answer(serving, body, may_skim=False)
-    if rows is None:
-        read = reader.json_rows if by_row else reader.json_columns
-        inputs = request.rows if by_row else request.columns
-        # Rows that leave inputs out cost by the model's width, and not by their own length.
-        is_little = len(body) * len(reader.inputs) <= QUICK_BYTES // 4
-        rows = read(inputs) if is_little else await serving.in_thread(read, inputs)
-    if is_quick_to_predict(model, rows.size, options):
-        answer = json_answer(model, rows, options)
-    else:
-        answer = await serving.in_thread(json_answer, model, rows, options)
+    try:
+        if is_short:
+            rows = (
+                reader.tidy_rows(request.rows) if by_row else reader.tidy_columns(request.columns)
+            )
+        if rows is None and skimmed:
+            return await _answer(serving, body, may_skim=False)
+        if rows is None:
+            read = reader.json_rows if by_row else reader.json_columns
+            inputs = request.rows if by_row else request.columns
+            # Rows that leave inputs out cost by the model's width, and not by their own length.
+            is_little = len(body) * len(reader.inputs) <= QUICK_BYTES // 4
+            rows = read(inputs) if is_little else await serving.in_thread(read, inputs)
+        if is_quick_to_predict(model, rows.size, options):
+            answer = json_answer(model, rows, options)
+        else:
+            answer = await serving.in_thread(json_answer, model, rows, options)
+    except CellError as error:
+        if not by_row:
+            error.field = error.field_in_columns
+        raise
     serving.metrics.count_rows(rows.size)
     return answer
 

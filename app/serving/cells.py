@@ -22,6 +22,14 @@ _BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, 1: 1.0, 0: 0.0}
 _TEXT_TYPES = {str, type(None)}
 
 
+class CellError(InvalidError):
+    """One input of one row is at fault. `field` is its place in a request of `rows`."""
+
+    def __init__(self, code: str, detail: str, row: int, column: str) -> None:
+        super().__init__(code, f"In row {row}, {detail}", f"rows.{row}.{column}")
+        self.field_in_columns = f"columns.{column}.{row}"
+
+
 def _number(value: Any) -> float | None:
     if type(value) in (float, int) or (type(value) is str and _DECIMAL.fullmatch(value.strip())):
         with suppress(OverflowError):
@@ -94,7 +102,7 @@ def _text(wanted: Input, known: set[Any], value: Any, row: int) -> Any:
     raise _wrong_type(wanted, value, row)
 
 
-def _wrong_type(wanted: Input, value: Any, row: int) -> InvalidError:
+def _wrong_type(wanted: Input, value: Any, row: int) -> CellError:
     if isinstance(value, list | dict):
         shown = "a list" if isinstance(value, list) else "an object"
     elif isinstance(value, float) and not math.isfinite(value):
@@ -102,8 +110,5 @@ def _wrong_type(wanted: Input, value: Any, row: int) -> InvalidError:
     else:
         shown = json.dumps(value, ensure_ascii=False)
         shown = shown if len(shown) <= 80 else f"{shown[:80]}…"
-    return InvalidError(
-        "wrong_type",
-        f"In row {row}, {quoted(wanted.name)} should be {_EXPECTED[wanted.type]}, "
-        f"but it is {shown}.",
-    )
+    detail = f"{quoted(wanted.name)} should be {_EXPECTED[wanted.type]}, but it is {shown}."
+    return CellError("wrong_type", detail, row, wanted.name)

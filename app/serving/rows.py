@@ -18,7 +18,7 @@ from app.core.errors import InvalidError, TooLargeError, listed, quoted, suggest
 from app.core.faults import missing_input
 from app.core.reports import Input
 from app.core.table import Floats, Frame, Labels, Values, clean_text
-from app.serving.cells import read_floats, read_labels
+from app.serving.cells import CellError, read_floats, read_labels
 from app.serving.json_text import array_pieces, decode, is_array
 
 MAX_ROWS = 1_000_000
@@ -158,8 +158,8 @@ class Reader:
             fitting = [name] if name in sent else [k for k in alike if clean_text(k) == name]
             fitting = fitting or alike
             if len(fitting) > 1:
-                detail = f"In row {row}, {listed([*map(quoted, fitting)])} could each be the input"
-                raise InvalidError("ambiguous_input", f"{detail} {quoted(name)}. Send just one.")
+                detail = f"{listed([*map(quoted, fitting)])} could each be the input {quoted(name)}"
+                raise CellError("ambiguous_input", f"{detail}. Send just one.", row, name)
             if not fitting and not self._allows_gaps:
                 raise _missing(name, spare, row)
             keys.append(fitting[0] if fitting else None)
@@ -215,11 +215,11 @@ def _joined(pieces: list[Any]) -> Values:
     return Labels(np.concatenate(codes), list(code_of))
 
 
-def _missing(name: str, other_keys: Collection[str], row: int) -> InvalidError:
+def _missing(name: str, other_keys: Collection[str], row: int) -> CellError:
     misspelt = [key for key in sorted(other_keys)[:100] if suggestion(key, [name])]
     hint = f" Is {quoted(misspelt[0])} meant to be it?" if misspelt else ""
     note = missing_input(name)
-    return InvalidError(note.code, f"In row {row}, {note.detail}.{hint}")
+    return CellError(note.code, f"{note.detail}.{hint}", row, name)
 
 
 def _misshapen(field: str, shape: str) -> InvalidError:

@@ -58,6 +58,25 @@ def test_a_bad_row_is_named(api, model, kind, column, cell, code, named):
         assert named in detail
 
 
+@pytest.mark.parametrize(
+    ("kind", "column", "cell"),
+    [
+        ("plain", "sqft", "big"),
+        ("plain", "sqft", None),
+        ("plain", "frame", "sqft"),
+        ("zips", "zip", 1),
+    ],
+)
+def test_a_bad_cell_is_the_field_at_fault(api, model, kind, column, cell):
+    bad = ROW | {column: cell}
+    for inputs, field in [
+        ({"rows": [ROW, bad]}, f"rows.1.{column}"),
+        ({"columns": {name: [ROW[name], bad[name]] for name in ROW}}, f"columns.{column}.1"),
+    ]:
+        answer = api.post("/predict", json={"model": model(kind), **inputs})
+        assert problem(answer, 422)["field"] == field
+
+
 @pytest.mark.parametrize("change", [{"sqft": "x"}, {"sqft": float("nan")}, {"frame": "straw"}])
 def test_a_bad_row_deep_in_a_large_batch(api, model, change):
     rows = NEW * 200
