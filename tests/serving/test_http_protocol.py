@@ -1,8 +1,11 @@
 """Our changes to uvicorn's protocol, on an application that only echoes its path."""
 
 import asyncio
+import hashlib
+import inspect
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from app.api.http_protocol import GatheringProtocol
 
@@ -46,6 +49,13 @@ def bodies(*paths, stops_sending=False):
 
 def test_answers_keep_their_order_and_only_an_idle_connection_is_closed():
     assert bodies("/a", "/long", "/b", "/slow") == ["/a", "/long" * 20_000, "/b", "/slow"]
+
+
+def test_uvicorns_methods_that_we_replace_are_as_we_knew_them():
+    """If not, carry uvicorn's change over to GatheringProtocol, and then update the digest."""
+    replaced = (HttpToolsProtocol.on_response_complete, HttpToolsProtocol.eof_received)
+    source = "".join(map(inspect.getsource, replaced))
+    assert hashlib.sha256(source.encode()).hexdigest()[:16] == "5f7241481a5ab962"
 
 
 def test_a_connection_that_never_asks_is_closed():
