@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from app.api import examples
 from app.api.problems import problems
 from app.api.routing import Body, TheBackend, ThePage, TheService, api_router, json_response
-from app.core.errors import NotFoundError, quoted
+from app.core.errors import Note, NotFoundError, quoted
 from app.core.evaluate import evaluate
 from app.core.model import Predictor
 from app.core.reports import Diagnostics, Metrics, ModelReport
@@ -62,6 +62,7 @@ class EvaluationRequest(Body):
 class Evaluation(BaseModel):
     model: str
     metrics: Metrics
+    warnings: list[Note]
 
 
 def model_json(version: Version) -> bytes:
@@ -134,10 +135,11 @@ def evaluate_model(
     request: Annotated[EvaluationRequest, fastapi.Body(openapi_examples=examples.EVALUATION)],
     service: TheService,
 ) -> Evaluation:
+    """Rows are left out as they were in training. `warnings` counts those lost to gaps."""
     version, predictor = models.get_with_predictor(service.backend.database, ref)
     table = service.backend.table(request.dataset, "dataset")
-    metrics = evaluate(Predictor.from_json(predictor), table, service.workers)
-    return Evaluation(model=version.ref, metrics=metrics)
+    metrics, warnings = evaluate(Predictor.from_json(predictor), table, service.workers)
+    return Evaluation(model=version.ref, metrics=metrics, warnings=warnings)
 
 
 @router.get(
@@ -151,7 +153,7 @@ def get_diagnostics(ref: ModelRef, backend: TheBackend) -> Response:
     if diagnostics is None:
         raise NotFoundError(
             "no_diagnostics",
-            f"{quoted(ref)} has no diagnostics. An imported model comes without them.",
+            f"{quoted(ref)} has no diagnostics. It was imported without them.",
         )
     return json_response(diagnostics)
 

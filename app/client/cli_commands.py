@@ -84,8 +84,7 @@ def show(client: Client, flags: Namespace) -> None:
 
 
 def evaluate(client: Client, flags: Namespace) -> None:
-    metrics = client.evaluate(flags.model, flags.dataset)
-    _print(flags, metrics, lambda _: reports.metrics_table({"value": metrics}))
+    _print(flags, client.evaluate(flags.model, flags.dataset), reports.evaluation_report)
 
 
 def promote(client: Client, flags: Namespace) -> None:

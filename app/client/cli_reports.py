@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .cli_text import cell, one_line, table
-from .results import Coefficient, Dataset, Model, Note, Run
+from .results import Coefficient, Dataset, Evaluation, Model, Note, Run
 
+# `--penalty auto` tries a hundred, which would push the coefficients off the screen.
+MAX_CANDIDATES = 12
 _SCORES = {"regression": ["r2", "rmse"], "classification": ["accuracy", "log_loss"]}
 
 
@@ -17,6 +19,10 @@ def model_report(model: Model, run: Run | None = None, notes: Iterable[Note] = (
         heading[1] += f", with classes {', '.join(map(cell, model.classes))}"
         if len(model.classes) == 2:
             heading.append(f"coefficients are on the log odds of {cell(model.classes[1])}")
+    if penalty := model.penalty:
+        heading.append(
+            f"penalty of strength {cell(penalty.strength)}, l1_ratio {cell(penalty.l1_ratio)}"
+        )
     if run:
         steps = f", {run.iterations:,} iterations" if run.iterations else ""
         heading.append(f"run {run.id} on dataset {model.dataset}{steps}")
@@ -24,7 +30,7 @@ def model_report(model: Model, run: Run | None = None, notes: Iterable[Note] = (
     return _sections(
         "\n".join(heading),
         _coefficients(model.coefficients),
-        metrics_table({name: values for name, values in metrics.items() if values}),
+        _metrics_table({name: values for name, values in metrics.items() if values}),
         _candidates(run) if run else "",
         _notes(notes, dict.fromkeys([*(run.warnings if run else []), *model.warnings])),
     )
@@ -45,13 +51,17 @@ def _coefficients(coefficients: list[Coefficient]) -> str:
 
 
 def _candidates(run: Run) -> str:
-    tried = run.candidates or []
+    tried, footnote = run.candidates or [], ""
+    if len(tried) > MAX_CANDIDATES:
+        footnote = f"\nthe best {MAX_CANDIDATES} of {len(tried)} candidates"
+        fitted = [each for each in tried if each.validation_cost is not None]
+        tried = sorted(fitted, key=lambda each: each.validation_cost or 0)[:MAX_CANDIDATES]
     columns: dict[str, list[Any]] = {
         ">degree": [each.degree for each in tried],
         ">strength": [each.strength for each in tried],
         ">validation cost": [each.validation_cost for each in tried],
     }
-    return _filled_columns(columns) if tried else ""
+    return _filled_columns(columns) + footnote if tried else ""
 
 
 def _filled_columns(columns: dict[str, list[Any]]) -> str:
@@ -67,7 +77,11 @@ def _rounded(value: float | None, digits: int) -> float | None:
     return None if value is None else float(f"{value:.{digits}g}")
 
 
-def metrics_table(sets: Mapping[str, Mapping[str, object]]) -> str:
+def evaluation_report(evaluation: Evaluation) -> str:
+    return _sections(_metrics_table({"value": evaluation.metrics}), _notes([], evaluation.warnings))
+
+
+def _metrics_table(sets: Mapping[str, Mapping[str, object]]) -> str:
     names = [name for name in next(iter(sets.values())) if name != "confusion"]
     rows = [[name, *(metrics.get(name) for metrics in sets.values())] for name in names]
     return table(["metric", *(f">{name}" for name in sets)], rows)

@@ -20,7 +20,6 @@ from .results import (
     Dataset,
     Evaluation,
     Event,
-    Metrics,
     Model,
     Point,
     Predictions,
@@ -203,10 +202,10 @@ class Client:
         body = request_json({"version": int(number) if version is None else version})
         return self._service.ask(Call("PUT", f"{_path('models', name)}/live", body=body), Model)
 
-    def evaluate(self, model: Model | str, dataset: Dataset | str) -> Metrics:
+    def evaluate(self, model: Model | str, dataset: Dataset | str) -> Evaluation:
         body = request_json({"dataset": _id(dataset)})
         call = Call("POST", f"{_path('models', model)}/evaluate", body=body)
-        return self._service.ask(call, Evaluation).metrics
+        return self._service.ask(call, Evaluation)
 
     def diagnostics(self, model: Model | str) -> dict[str, Any]:
         """A sample of fitted values and residuals, and tests of the noise."""

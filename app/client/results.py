@@ -131,6 +131,11 @@ class Metrics(TypedDict, total=False):
     confusion: list[list[int]]
 
 
+class Penalty(Result, frozen=True):
+    strength: float
+    l1_ratio: float
+
+
 class Model(Result, frozen=True):
     """One immutable version."""
 
@@ -144,6 +149,8 @@ class Model(Result, frozen=True):
     target: str
     target_transform: str | None
     weights: str | None
+    penalty: Penalty | None
+    """As it was fitted: after a search, the strength that won."""
     inputs: list[Input]
     equation: str
     coefficients: list[Coefficient]
@@ -173,7 +180,9 @@ class Predictions(Result, frozen=True):
 
 
 class Evaluation(Result, frozen=True):
+    model: str
     metrics: Metrics
+    warnings: list[Note]
 
 
 class Rows(Result, frozen=True):

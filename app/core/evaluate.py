@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from app.core.errors import Note
 from app.core.model import Predictor
 from app.core.passes import Progress, Workers
 from app.core.reports import Metrics
@@ -10,11 +11,12 @@ from app.core.rows.population import usable_rows
 from app.core.table import Table
 
 
-def evaluate(predictor: Predictor, table: Table, workers: Workers) -> Metrics:
+def evaluate(predictor: Predictor, table: Table, workers: Workers) -> tuple[Metrics, list[Note]]:
+    """The warnings say which rows were left out."""
     goal = predictor.goal
     with np.errstate(all="ignore"):
-        population, _ = usable_rows(goal, predictor.inputs, table, workers, Progress())
+        population, warnings = usable_rows(goal, predictor.inputs, table, workers, Progress())
         [tallies] = score(
             predictor.design, [predictor.weights], goal, population.rows, predictor.intercept
         )
-        return metrics_of(tallies)
+        return metrics_of(tallies), warnings

@@ -136,6 +136,10 @@ def versions_page(database: Database, name: str, paging: Paging) -> Page[Version
 
 
 def promote(database: Database, name: str, version: int) -> Version:
+    bare, number = split_ref(name)
+    if number is not None:
+        detail = f"{quoted(name)} is a version. Use PUT /models/{bare}/live."
+        raise NotFoundError("model_not_found", detail)
     ref = f"{name}:{version}"
     with database.write() as connection:
         _lock(connection, ref)

@@ -86,6 +86,21 @@ def test_evaluating_on_the_training_rows_gives_the_training_metrics(api, dataset
     problem(api.post(path, json={"dataset": upload(api, {"other": [1, 2]})["id"]}), 422)
 
 
+def test_evaluating_tells_of_rows_left_out(api, dataset):
+    path = f"/models/{train(api, dataset, 'price', inputs=['sqft'])['model']}/evaluate"
+    assert body(api.post(path, json={"dataset": dataset["id"]}))["warnings"] == []
+    holed = upload(api, {"sqft": [1000, None, 2000], "price": [2e5, 3e5, 4e5]})
+    [warning] = body(api.post(path, json={"dataset": holed["id"]}))["warnings"]
+    assert warning["code"] == "rows_dropped"
+    assert "'sqft' (1)" in warning["detail"]
+
+
+def test_a_version_in_place_of_the_name_to_promote_is_explained(api, dataset):
+    ref = train(api, dataset, "price")["model"]
+    refusal = problem(api.put(f"/models/{ref}/live", json={"version": 1}), 404)
+    assert f"PUT /models/{ref.partition(':')[0]}/live" in refusal["detail"]
+
+
 def test_diagnostics_outlive_the_dataset(api):
     dataset = upload(api, houses())
     run = train(api, dataset, "price")

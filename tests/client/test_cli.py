@@ -3,6 +3,7 @@ import io
 import json
 import os
 import pty
+import re
 import signal
 import socket
 import subprocess
@@ -135,6 +136,20 @@ def test_predict_prints_csv_or_json(fitline, client, model, houses_csv):
         assert [float(row["lower"]) for row in rows] == pytest.approx(expected)
 
 
+def test_a_long_search_shows_the_fitted_penalty_and_only_its_best(fitline, client, houses_csv):
+    name = unique()
+    report = fitline("train", houses_csv, "--target=price", "--penalty=auto", "--model", name)
+    strength = re.search(r"penalty of strength (\S+),", report)[1]
+    assert float(strength) == pytest.approx(client.model(name).penalty.strength)
+    assert "the best 12 of" in report
+    assert len(report.splitlines()) < 50
+
+
+def test_evaluate_tells_of_rows_left_out(fitline, client, model):
+    holed = client.upload(pd.DataFrame(houses()).assign(price=lambda rows: rows.price.shift()))
+    assert "(rows_dropped)" in fitline("evaluate", model.name, holed.id)
+
+
 def test_listing_and_managing(fitline, api, model, houses_csv, tmp_path):
     name, document = unique(), tmp_path / "model.json"
     dataset = fitline("upload", houses_csv, "--name", name, "--json")["id"]
@@ -219,6 +234,15 @@ def test_standard_input_and_a_closed_pipe(spawn, model, houses_csv):
     process = spawn("predict", model.name, "-", stdout=writer)
     os.close(writer)
     assert (process.communicate(houses_csv.read_text())[1], process.returncode) == ("", 141)
+
+
+def test_a_command_works_without_httpxs_own_command_line(service):
+    """Fails if httpx comes to need the private module that `run_command` blocks, or renames it."""
+    command = [sys.executable, "-X", "importtime", "-m", "app.cli", "models", "--url", service.url]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "httpx" in loaded
+    assert not loaded & {"click", "pygments"}
 
 
 def test_help_loads_nothing_heavy():

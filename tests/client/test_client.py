@@ -158,7 +158,7 @@ def test_versions_are_paged_promoted_and_deleted(client, model, monkeypatch):
 
 
 def test_evaluation_and_sql_agree_with_the_model(client, dataset, model):
-    assert client.evaluate(model, dataset)["r2"] == pytest.approx(model.metrics["r2"])
+    assert client.evaluate(model, dataset).metrics["r2"] == pytest.approx(model.metrics["r2"])
     assert len(client.diagnostics(model)["residuals"]) == 47
     with closing(sqlite3.connect(":memory:")) as database:
         pd.DataFrame(houses()).to_sql("homes", database)

@@ -88,7 +88,8 @@ def test_fold_costs_equal_refits_from_scratch(spec, workers):
         for held in folds:
             model = fitted(pick(data, np.setdiff1d(range(90), held)), **spec | changes).model
             share = data["w"][held].sum() if "weights" in spec else len(held)
-            total += share * evaluate(model.predictor, table_of(pick(data, held)), workers).cost
+            metrics, _ = evaluate(model.predictor, table_of(pick(data, held)), workers)
+            total += share * metrics.cost
             weight += share
         return total / weight
 

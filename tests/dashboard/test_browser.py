@@ -209,6 +209,20 @@ def test_a_model_is_exported_imported_and_given_a_file(visit, service, api, data
     assert float(row["prediction"]) == pytest.approx(price)
 
 
+def test_a_model_shows_its_penalty_rows_left_out_and_a_bad_input(visit, service, api):
+    holed = upload(api, {"x": [1, 2, None, 4], "y": [1, 3, 4, 7]})
+    ref = train(api, holed, "y", penalty={"strength": 0.25})["model"]
+    page = visit(service, f"#/models/{ref}/diagnostics", refusals=[422])
+    expect(page.locator("main")).to_contain_text("ridge 0.25")
+    press(page, "Evaluate")
+    expect(page.locator("form")).to_contain_text("1 of 4 rows were left out")
+
+    follow(page, "Predict")
+    control(page, "x").fill("big")
+    press(page, "Predict")
+    expect(control(page, "x")).to_have_attribute("aria-invalid", "true")
+
+
 def test_long_lists_come_a_page_at_a_time(visit, service, api):
     table = upload(api, {"x": list(range(30)), "y": [x % 7 for x in range(30)]})
     for _ in range(26):

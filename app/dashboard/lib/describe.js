@@ -72,7 +72,7 @@ export function penaltyKind(penalty) {
   return { 0: "ridge", 1: "lasso" }[penalty.l1_ratio ?? 0] ?? "elastic net";
 }
 
-function penaltyTrait(penalty) {
+export function penaltyTrait(penalty) {
   if (!penalty) return null;
   const strength = typeof penalty.strength === "number" ? number(penalty.strength) : "search";
   return `${penaltyKind(penalty)} ${strength}`;

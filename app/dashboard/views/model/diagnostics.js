@@ -9,7 +9,7 @@ import { NONE, number, pValue } from "../../lib/format.js";
 import { metricsAmong } from "../../lib/metrics.js";
 import { datasetChoices } from "../../parts/datasets.js";
 import { field, form, select, submitButton } from "../../parts/form.js";
-import { badge, card, columns, empty, stats } from "../../parts/page.js";
+import { badge, card, columns, empty, notices, stats } from "../../parts/page.js";
 import { table } from "../../parts/table.js";
 
 const SIGNIFICANCE = 0.05;
@@ -67,10 +67,12 @@ function evaluationCard(model, datasets, signal) {
   async function evaluate() {
     fill(result);
     const path = ["models", modelRef(model), "evaluate"];
-    const { metrics } = await send("POST", path, { dataset: dataset.value }, { signal });
+    const body = { dataset: dataset.value };
+    const { metrics, warnings } = await send("POST", path, body, { signal });
     const figures = metricsAmong(metrics).filter((metric) => metric.isHeadline);
     fill(
       result,
+      notices(warnings),
       stats(figures.map(({ label, text }) => ({ label, value: text(metrics) }))),
       model.classes && confusionTable("Confusion matrix", model.classes, metrics.confusion),
     );

@@ -1,7 +1,7 @@
 // One model version, in tabs. A tab is a function of { model, query, signal } that gives content.
 
 import { get } from "../../lib/api.js";
-import { modelRef } from "../../lib/describe.js";
+import { modelRef, penaltyTrait } from "../../lib/describe.js";
 import { h } from "../../lib/dom.js";
 import { count, moment } from "../../lib/format.js";
 import { href } from "../../lib/routes.js";
@@ -30,6 +30,7 @@ export async function modelView({ parts: [ref, tabName], query, signal }) {
   };
   const subtitle = [
     `Predicts ${model.target} from ${count(model.inputs.length, "input")}`,
+    penaltyTrait(model.penalty),
     model.run ? link("its run", href(["runs", model.run])) : "imported",
     model.dataset && link("its dataset", href(["datasets", model.dataset])),
     moment(model.created_at),
