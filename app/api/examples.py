@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi.openapi.models import Example
 
-from app.training.example import DATASET, MODEL, RUN
+from app.training.example import DATASET, MODEL, ROW, RUN
 
 
 def _one(summary: str, value: Any) -> dict[str, Example]:
@@ -40,4 +40,28 @@ RUNS = {
         featurizer={"kind": "custom", "features": ["log(sqft)", "sqft*beds"]},
         filter="beds > 1",
     ),
+}
+PREDICTIONS = {
+    "rows": {"summary": "One row", "value": {"model": MODEL, "rows": [ROW]}},
+    "columns": {
+        "summary": "Columns, with an interval and each feature's share",
+        "value": {
+            "model": MODEL,
+            "columns": {name: [value] for name, value in ROW.items()},
+            "interval": 0.95,
+            "explain": True,
+        },
+    },
+}
+PREDICTION_CSV = f"{','.join(ROW)}\n{','.join(map(str, ROW.values()))}\n"
+INFERENCE = {
+    "inputs": [
+        {
+            "name": name,
+            "shape": [1],
+            "datatype": "BYTES" if isinstance(value, str) else "FP64",
+            "data": [value],
+        }
+        for name, value in ROW.items()
+    ]
 }

@@ -8,9 +8,15 @@ from fastapi.openapi.models import Example
 from pydantic import BaseModel, ConfigDict
 
 from app.api.models import Model, ModelRef, model_json
-from app.api.predict import TheServing
 from app.api.problems import problems
-from app.api.routing import IdempotencyKey, TheBackend, api_router, json_response, read_body
+from app.api.routing import (
+    IdempotencyKey,
+    TheBackend,
+    TheServing,
+    api_router,
+    json_response,
+    read_body,
+)
 from app.core.errors import InvalidError
 from app.core.model import Predictor
 from app.core.reports import Diagnostics, ModelReport
@@ -103,7 +109,7 @@ async def import_model(
 ) -> Response:
     """The document is checked and tried, and never executed. It holds at most 512 MiB."""
     settings = backend.settings
-    body = await read_body(request, min(MAX_EXPORT_BYTES, settings.max_upload_bytes))
+    body = await read_body(request.receive, min(MAX_EXPORT_BYTES, settings.max_upload_bytes))
     documents, report = await serving.in_thread(read_export, body, settings.max_features)
     has_converged = all(warning.code != "not_converged" for warning in report.warnings)
 

@@ -49,10 +49,10 @@ class FileBody:
         self._chunks = chunks
         self._rest = memoryview(b"")
 
-    def read(self, size: int = -1, /) -> bytes:
+    def read(self, size: int, /) -> bytes:
         """Exactly `size` bytes, unless the file ends first."""
         pieces = []
-        wanted = size if size >= 0 else 2**62
+        wanted = size
         while wanted:
             if not self._rest:
                 chunk = next(self._chunks, None)

@@ -19,9 +19,9 @@ from app.api.inference_protocol_schemas import (
     TensorMetadata,
 )
 from app.api.models import ModelName
-from app.api.predict import TheServing, receive_body
+from app.api.predict import FEWER_ROWS
 from app.api.problems import MEANINGS, problem_response
-from app.api.routing import StrictRoute, json_response
+from app.api.routing import StrictRoute, TheServing, json_response, read_body
 from app.core.errors import InvalidError
 from app.serving.model import Options, ServedModel
 from app.serving.service import is_quick_to_predict
@@ -122,7 +122,7 @@ def _add_model_routes(path: str, find: Any, noun: str) -> None:
         ] = None,
     ) -> Response:
         """Send one tensor for each input, by name. The first output is `prediction`."""
-        body = await receive_body(request.receive, serving.max_body_bytes)
+        body = await read_body(request.receive, serving.max_body_bytes, FEWER_ROWS)
         # The rows are not counted yet, but each takes a byte at least.
         is_quick = is_quick_to_predict(model, len(body), Options(interval=0.95))
         work = partial(infer, model, body, json_length)

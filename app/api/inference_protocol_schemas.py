@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from app.api import examples
 from app.serving.tensors import DATATYPES
-from app.training.example import ROW
 
 
 class ProtocolError(BaseModel):
@@ -82,20 +82,9 @@ _REQUEST = _object(
         binary_data_output={"type": "boolean"},
     ),
 )
-_EXAMPLE = {
-    "inputs": [
-        {
-            "name": name,
-            "shape": [1],
-            "datatype": "BYTES" if isinstance(value, str) else "FP64",
-            "data": [value],
-        }
-        for name, value in ROW.items()
-    ]
-}
 INFERENCE_BODY = {
     "requestBody": {
         "required": True,
-        "content": {"application/json": {"schema": _REQUEST, "example": _EXAMPLE}},
+        "content": {"application/json": {"schema": _REQUEST, "example": examples.INFERENCE}},
     }
 }

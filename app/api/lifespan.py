@@ -1,7 +1,6 @@
 """Starts and stops all that an API process needs."""
 
 import asyncio
-import gc
 import multiprocessing
 import signal
 import threading
@@ -39,8 +38,6 @@ async def running_service(settings: Settings) -> AsyncIterator[Service]:
     ):
         watcher = Watcher(backend.database, backend.bell)
         watching = asyncio.create_task(watcher.watch())
-        # A full collection would otherwise stall requests to walk every imported module.
-        gc.freeze()
         try:
             with _at_exit_signal(lambda: loop.call_later(LAST_WAIT_SECONDS, watcher.close)):
                 yield Service(backend, watcher, workers)

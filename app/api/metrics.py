@@ -7,8 +7,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.types import Scope
 
-from app.api.predict import TheServing
-from app.api.routing import TheBackend, api_router
+from app.api.routing import TheBackend, TheServing, api_router
 from app.serving.metrics import Metrics
 from app.store import runs
 from app.store.errors import UnavailableError
@@ -23,7 +22,7 @@ def get_metrics(serving: TheServing, backend: TheBackend) -> Response:
     """Requests, their durations and rows predicted, over all `--workers`; and unfinished runs."""
     unfinished = {}
     with suppress(UnavailableError):
-        unfinished = {"queued": 0, "running": 0} | runs.count_unfinished(backend.database)
+        unfinished = runs.count_unfinished(backend.database)
     return Response(serving.metrics.exposition(unfinished), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -4,48 +4,29 @@ from contextlib import suppress
 from typing import Annotated
 
 import msgspec
-from fastapi import Depends, Request, Response
+from fastapi import Request, Response
 from pydantic import ValidationError
-from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from app.api import examples
 from app.api.predict_schemas import PredictionAnswer, PredictionRequest
 from app.api.problems import problems
-from app.api.routing import api_router, json_response
+from app.api.routing import TheServing, api_router, json_response, read_body
 from app.api.validation import invalid_request
-from app.core.errors import InvalidError, TooLargeError
+from app.core.errors import InvalidError
 from app.serving.answer import json_answer
 from app.serving.cells import CellError
 from app.serving.json_text import NULL, decode, decode_body
 from app.serving.model import Options
 from app.serving.service import QUICK_BYTES, Serving, is_quick_to_predict
-from app.training.example import MODEL, ROW
 
 router = api_router("predictions")
 
 SKIM_BYTES = 2**12
+FEWER_ROWS = " Send fewer rows at a time, or send a file to /predict/file."
 
 
-async def _serving(request: Request) -> Serving:
-    serving: Serving = request.scope["state"]["serving"]
-    return serving
-
-
-TheServing = Annotated[Serving, Depends(_serving)]
-
-_EXAMPLES = {
-    "rows": {"summary": "One row", "value": {"model": MODEL, "rows": [ROW]}},
-    "columns": {
-        "summary": "Columns, with an interval and each feature's share",
-        "value": {
-            "model": MODEL,
-            "columns": {name: [value] for name, value in ROW.items()},
-            "interval": 0.95,
-            "explain": True,
-        },
-    },
-}
-_BODY = {"schema": PredictionRequest.model_json_schema(), "examples": _EXAMPLES}
+_BODY = {"schema": PredictionRequest.model_json_schema(), "examples": examples.PREDICTIONS}
 
 
 class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -75,7 +56,7 @@ async def predict(request: Request, serving: TheServing) -> Response:
     is not finite) makes the request a 422 that names the row and the cause. The body holds at most
     64 MiB and a million rows; `/predict/file` takes more.
     """
-    body = await receive_body(request.receive, serving.max_body_bytes)
+    body = await read_body(request.receive, serving.max_body_bytes, FEWER_ROWS)
     return json_response(await _answer(serving, body))
 
 
@@ -90,7 +71,8 @@ class PredictShortcut:
             await self._app(scope, receive, send)
             return
         serving: Serving = scope["state"]["serving"]
-        answer = await _answer(serving, await receive_body(receive, serving.max_body_bytes))
+        body = await read_body(receive, serving.max_body_bytes, FEWER_ROWS)
+        answer = await _answer(serving, body)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": answer})
@@ -129,24 +111,6 @@ async def _answer(serving: Serving, body: bytes, *, may_skim: bool = True) -> by
         raise
     serving.metrics.count_rows(rows.size)
     return answer
-
-
-async def receive_body(receive: Receive, limit: int) -> bytes:
-    chunks, size = [], 0
-    while True:
-        message = await receive()
-        if message["type"] != "http.request":
-            raise ClientDisconnect
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
-        if size > limit:
-            raise TooLargeError(
-                "body_too_large",
-                f"This route takes a body of at most {limit:,} bytes. Send fewer rows at a time, "
-                "or send a file to /predict/file.",
-            )
-        if not message.get("more_body"):
-            return b"".join(chunks)
 
 
 def _read_envelope(body: bytes) -> _Envelope:

@@ -10,20 +10,17 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 from python_multipart.multipart import parse_options_header
 
-from app.api.examples import MODEL_REF
+from app.api import examples
 from app.api.file_body import file_request_body, open_file
-from app.api.predict import TheServing
 from app.api.problems import problems
-from app.api.routing import TheBackend, api_router
+from app.api.routing import TheBackend, TheServing, api_router
 from app.core.errors import InvalidError
 from app.serving.files import WRITERS, FileJob, answer_chunks
 from app.serving.model import Options
 from app.tables import ReadOptions
-from app.training.example import ROW
 
 router = api_router("predictions")
 
-_EXAMPLE = f"{','.join(ROW)}\n{','.join(map(str, ROW.values()))}\n"
 _ANSWER = {
     "description": "The input's columns, `prediction` and `error`, one row for each row sent.",
     "content": {kind: {"schema": {"type": "string", "format": "binary"}} for kind in WRITERS},
@@ -36,7 +33,7 @@ _ANSWER = {
 class FileOptions(ReadOptions):
     model: str = Query(
         description="`name:version`, or `name` alone for the live version.",
-        openapi_examples=MODEL_REF,
+        openapi_examples=examples.MODEL_REF,
     )
     interval: float | None = Field(
         default=None, gt=0, lt=1, description="Adds `lower` and `upper`, at this probability."
@@ -59,7 +56,7 @@ def _until_answered() -> Iterator[ExitStack]:
     summary="Predict for each row of a file",
     response_class=StreamingResponse,
     responses={200: _ANSWER, **problems(404, 413, 507)},
-    openapi_extra=file_request_body(_EXAMPLE),
+    openapi_extra=file_request_body(examples.PREDICTION_CSV),
 )
 async def predict_file(
     request: Request,

@@ -10,6 +10,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
 
 from app.api.problems import problems
 from app.api.validation import invalid_request, unknown_option
@@ -17,6 +19,7 @@ from app.api.watcher import Watcher
 from app.backend import Backend
 from app.core.errors import InvalidError, NotFoundError, TooLargeError, quoted
 from app.core.passes import Workers
+from app.serving.service import Serving
 from app.store.paging import Paging
 
 MAX_JSON_BODY_BYTES = 2**20
@@ -40,6 +43,11 @@ async def _backend(request: Request) -> Backend:
     return (await _service(request)).backend
 
 
+async def _serving(request: Request) -> Serving:
+    serving: Serving = request.scope["state"]["serving"]
+    return serving
+
+
 async def _paging(
     limit: Annotated[int, Query(ge=1, le=1_000, description="The most items to answer.")] = 100,
     after: Annotated[
@@ -51,6 +59,7 @@ async def _paging(
 
 TheService = Annotated[Service, Depends(_service)]
 TheBackend = Annotated[Backend, Depends(_backend)]
+TheServing = Annotated[Serving, Depends(_serving)]
 ThePage = Annotated[Paging, Depends(_paging)]
 IdempotencyKey = Annotated[
     str | None,
@@ -76,17 +85,20 @@ def json_response(content: bytes, status: int = 200) -> Response:
     return Response(content, status, media_type="application/json")
 
 
-async def read_body(request: Request, limit: int) -> bytes:
-    """The whole body, for one that cannot be streamed."""
+async def read_body(receive: Receive, limit: int, advice: str = "") -> bytes:
+    """The whole body, for one that cannot be streamed. `advice` is for one that is too large."""
     chunks, size = [], 0
-    async for chunk in request.stream():
-        size += len(chunk)
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise ClientDisconnect
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
         if size > limit:
-            raise TooLargeError(
-                "body_too_large", f"This route takes a body of at most {limit:,} bytes."
-            )
-        chunks.append(chunk)
-    return b"".join(chunks)
+            detail = f"This route takes a body of at most {limit:,} bytes.{advice}"
+            raise TooLargeError("body_too_large", detail)
+        if not message.get("more_body"):
+            return b"".join(chunks)
 
 
 class StrictRoute(APIRoute):
@@ -100,7 +112,8 @@ class StrictRoute(APIRoute):
         async def handle_strictly(request: Request) -> Response:
             _check_url(request, options)
             if model:
-                request = _JsonRequest(request, await read_body(request, MAX_JSON_BODY_BYTES))
+                body = await read_body(request.receive, MAX_JSON_BODY_BYTES)
+                request = _JsonRequest(request, body)
             try:
                 return await handle(request)
             except RequestValidationError as error:

@@ -11,7 +11,7 @@ from app.core.errors import ConflictError, NotFoundError, quoted
 from app.store import idempotency, uploads
 from app.store.database import Database
 from app.store.paging import Page, Paging, read_page
-from app.store.schema import datasets, parts, runs
+from app.store.schema import UNFINISHED, datasets, parts, runs
 
 # Well under each database's limit on the parameters of a statement.
 KEYS_PER_QUERY = 1_000
@@ -81,7 +81,7 @@ def page(database: Database, paging: Paging) -> Page[Dataset]:
 def remove(database: Database, id: str) -> None:
     """Its files stay until `release_files`."""
     needing = select(runs.c.id).where(
-        runs.c.status.in_(["queued", "running"]),
+        runs.c.status.in_(UNFINISHED),
         or_(runs.c.dataset == id, runs.c.validation_dataset == id),
     )
     with database.write() as connection:

@@ -16,10 +16,9 @@ from app.store.database import Database
 from app.store.errors import QueueFullError
 from app.store.models import split_ref
 from app.store.paging import Page, Paging, read_page
-from app.store.schema import now, runs
+from app.store.schema import UNFINISHED, now, runs
 
 Status: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-UNFINISHED = ("queued", "running")
 
 
 class Run(BaseModel):
@@ -100,7 +99,8 @@ def get(database: Database, id: str) -> Run:
     with database.read() as connection:
         row = connection.execute(_ONE, {"id": id}).first()
     if row is None:
-        raise not_found(id)
+        detail = f"There is no run with the id {quoted(id)}. GET /runs lists them."
+        raise NotFoundError("run_not_found", detail)
     return _to_run(row)
 
 
@@ -171,12 +171,6 @@ def remove(database: Database, id: str) -> None:
     get(database, id)
     raise ConflictError(
         "run_unfinished", f"The run has not ended. Cancel it first: POST /runs/{id}/cancel."
-    )
-
-
-def not_found(id: str) -> NotFoundError:
-    return NotFoundError(
-        "run_not_found", f"There is no run with the id {quoted(id)}. GET /runs lists them."
     )
 
 

@@ -27,6 +27,9 @@ from app.core.errors import Note
 from app.core.reports import Bowl, Candidate
 from app.core.spec import RunSpec
 
+# The statuses of a run that has not ended.
+UNFINISHED = ("queued", "running")
+
 
 def new_id() -> str:
     return secrets.token_hex(8)

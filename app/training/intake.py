@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Protocol
 
 from app.backend import Backend
 from app.core.errors import FitlineError
@@ -16,12 +15,9 @@ from app.store.errors import UnavailableError
 from app.store.idempotency import idempotency
 from app.store.schema import now
 from app.tables import ReadOptions, ingest
+from app.tables.formats.upload import Body
 
 HEARTBEAT_SECONDS = 1
-
-
-class Readable(Protocol):
-    def read(self, size: int = -1, /) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -33,7 +29,7 @@ class Upload:
     idempotency_key: str | None = None
 
 
-def add_dataset(backend: Backend, upload: Upload, file: Readable) -> Dataset:
+def add_dataset(backend: Backend, upload: Upload, file: Body) -> Dataset:
     """The new dataset, or the earlier one with this upload's key. It blocks while `file` does."""
     database, limit = backend.database, backend.settings.max_upload_bytes
     base = None if upload.extends is None else backend.stored(upload.extends, "extends")
@@ -84,11 +80,11 @@ def _shield(database: Database) -> Iterator[str]:
 class _Checksummed:
     """Tells a retry's file from a different one. A CRC keeps up with the network; SHA may not."""
 
-    def __init__(self, file: Readable) -> None:
+    def __init__(self, file: Body) -> None:
         self._file = file
         self.size = self.crc = 0
 
-    def read(self, size: int = -1, /) -> bytes:
+    def read(self, size: int, /) -> bytes:
         data = self._file.read(size)
         self.size += len(data)
         self.crc = zlib.crc32(data, self.crc)
