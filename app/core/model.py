@@ -1,7 +1,7 @@
 """A fitted model: all that predicting, judging and exporting need, as plain JSON."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
@@ -101,11 +101,11 @@ class Predictor:
     format: Literal[1] = 1
 
     def to_json(self) -> bytes:
-        return _adapter().dump_json(self)
+        return _AS_JSON.dump_json(self)
 
     @staticmethod
     def from_json(document: bytes) -> "Predictor":
-        return _adapter().validate_json(document)
+        return _AS_JSON.validate_json(document)
 
     @property
     def intercept(self) -> bool:
@@ -183,9 +183,7 @@ class Predictor:
             raise ValueError(error.detail) from None
 
 
-@cache
-def _adapter() -> TypeAdapter[Predictor]:
-    return TypeAdapter(Predictor)
+_AS_JSON = TypeAdapter(Predictor)
 
 
 @dataclass(frozen=True)

@@ -134,6 +134,8 @@ class Rows:
     workers: Workers
     progress: Progress = field(default_factory=Progress)
     selectors: tuple[Selector, ...] = ()
+    # The numbers of the chunks to pass over, if not all.
+    only: Sequence[int] | None = None
 
     def where(self, selector: Selector) -> "Rows":
         return replace(self, selectors=(*self.selectors, selector))
@@ -204,7 +206,8 @@ class Rows:
             )
             return Sample({name: picked[name] for name in names or picked}, picked.positions)
 
-        return join(self.map(pick))
+        # On a large table most parts hold none of the sample, and need not be fetched.
+        return join(replace(self, only=np.flatnonzero(np.diff(cuts)).tolist()).map(pick))
 
     def shuffled(self, random: np.random.Generator, rows_at_once: int) -> Iterator[Batch]:
         """Every row once, here and in random order, with only about so many in memory."""
@@ -229,7 +232,7 @@ class Rows:
             for rows in _even_slices(part.rows, CHUNK_ROWS):
                 chunks.append(_Chunk(len(chunks), part, offset, rows))
             offset += part.rows
-        return chunks
+        return chunks if self.only is None else [chunks[number] for number in self.only]
 
     def _results(self, run: Callable[[list[_Chunk]], Result]) -> Iterator[Result]:
         chunks, slots = self._chunks(), self.workers.slots
@@ -237,13 +240,7 @@ class Rows:
             yield run(chunks)
             self.progress(1)
             return
-        # A task is a whole part, so that it is fetched once, unless workers would then sit idle.
-        if len(self.table.parts) >= 6 * slots:
-            tasks = [list(group) for _, group in groupby(chunks, lambda chunk: chunk.part_offset)]
-        else:
-            tasks = [
-                chunks[group] for group in _even_slices(len(chunks), -(-len(chunks) // (8 * slots)))
-            ]
+        tasks = _tasks(chunks, slots)
         running: deque[Future[Result]] = deque()
         try:
             for done in range(len(tasks)):
@@ -277,6 +274,20 @@ def _concatenate(pieces: list[Values]) -> Values:
         ]
         recoded.append(np.array(new, np.intp)[places])
     return Labels(np.concatenate(recoded), list(code_of))
+
+
+def _tasks(chunks: list[_Chunk], slots: int) -> list[list[_Chunk]]:
+    """Large tasks first, as each has a fixed cost; small ones last, so workers end together."""
+    # Whole parts, so that each is fetched once, unless workers would then sit idle.
+    units = [list(group) for _, group in groupby(chunks, lambda chunk: chunk.part_offset)]
+    if len(units) < 6 * slots:
+        units = [[chunk] for chunk in chunks]
+    tasks, start = [], 0
+    while start < len(units):
+        count = min(max((len(units) - start) // (2 * slots), 1), 8)
+        tasks.append([chunk for unit in units[start : start + count] for chunk in unit])
+        start += count
+    return tasks
 
 
 def _batches(

@@ -18,11 +18,10 @@ MARKS = frozenset(
     | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
     | {"#nv", "#wert!"}
 )
-_MARKS = pa.array(sorted(MARKS))
 
 
 def are_marks(cells: Array) -> Mask:
-    return to_mask(pc.is_in(pc.ascii_lower(cells), _MARKS))
+    return to_mask(pc.is_in(pc.ascii_lower(cells), pa.array([*MARKS])))
 
 
 def are_missing(cells: Array, missing: Sequence[str]) -> Mask:

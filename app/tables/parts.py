@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from app.core.table import ColumnType, Frame, Labels, Table, Values
 from app.tables.arrays import Array
@@ -59,9 +60,17 @@ def read_part(storage: Storage, key: str) -> pa.RecordBatch:
 
 def to_values(array: Array) -> Values:
     if pa.types.is_dictionary(array.type):
-        codes = array.indices.fill_null(-1) if array.null_count else array.indices
-        return Labels(codes.to_numpy(), array.dictionary.to_pylist())
-    return np.asarray(array.to_numpy(), np.float64)
+        codes = _view(array.indices, np.dtype(str(array.indices.type)))
+        if array.null_count:
+            valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+            codes = np.where(valid[array.offset : array.offset + len(array)], codes, -1)
+        return Labels(codes, array.dictionary.to_pylist())
+    return _view(array, np.dtype(np.float64))
+
+
+def _view(array: Array, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Arrow's own `to_numpy` imports pandas if it can, and so holds up a trainer's first run."""
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
 def open_table(stored: Stored, storage: Storage) -> Table:

@@ -37,8 +37,10 @@ class Storage:
         if self.is_local and not os.path.isdir(self.root):
             os.makedirs(self.root, exist_ok=True)
             _fsync(os.path.dirname(self.root))
+        # One large write lands in large pages, which a run then maps with far fewer faults.
+        size = pa.ipc.get_record_batch_size(batch) + MIB
         with (
-            self._files().open_output_stream(self._path(key)) as file,
+            self._files().open_output_stream(self._path(key), buffer_size=size) as file,
             pa.ipc.new_file(file, batch.schema) as writer,
         ):
             writer.write_batch(batch)

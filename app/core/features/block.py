@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
+from scipy import sparse
 
 from app.core.table import Floats, Ints
 
@@ -30,6 +31,15 @@ class Coded:
             float, copy=False
         )
 
+    def sums_of(self, vectors: Floats) -> Floats:
+        """`sums` for each row of `vectors`."""
+        rows = len(self.codes)
+        if vectors.size < 50_000:
+            return np.array([self.sums(vector) for vector in vectors])
+        values = np.ones(rows) if self.values is None else self.values
+        indicators = sparse.csc_array((values, self.codes, np.arange(rows + 1)), (self.size, rows))
+        return np.asarray((indicators @ vectors.T).T)
+
 
 @dataclass(slots=True)
 class Block:
@@ -50,10 +60,11 @@ class Block:
 
     def transposed_times(self, vectors: Floats) -> Floats:
         """Hᵀ·v for each row v of `vectors`: (outputs × rows) gives (outputs × slots)."""
-        dense: Floats = vectors @ self.dense.T
+        # Unlike `@`, `dot` lets other threads run even when its result is small.
+        dense: Floats = np.dot(vectors, self.dense.T)
         if not self.coded:
             return dense
-        return np.hstack([dense, *([coded.sums(v) for v in vectors] for coded in self.coded)])
+        return np.hstack([dense, *(coded.sums_of(vectors) for coded in self.coded)])
 
     def squared_lengths(self, matrix: Floats) -> Floats:
         """‖matrix·h‖² for each row h of H."""
@@ -69,10 +80,10 @@ class Block:
         """The pieces of Hᵀ·diag(weights)·H. They add up over blocks; see `assemble`."""
         root = None if weights is None else np.sqrt(weights)
         dense = self.dense if root is None else self.dense * root
-        pieces = [dense @ dense.T]
+        pieces = [np.dot(dense, dense.T) if dense.flags.c_contiguous else dense @ dense.T]
         for coded in self.coded:
             weighted = Coded(coded.slots, coded.codes, _product(root, coded.values))
-            pieces.append(np.array([weighted.sums(row) for row in dense]))
+            pieces.append(weighted.sums_of(dense))
         for first, second in combinations_with_replacement(self.coded, 2):
             both = _product(weights, second.values)
             if first.codes is second.codes:

@@ -13,6 +13,7 @@ from scipy import sparse
 from app.core.features.block import Block, Coded, assemble
 from app.core.features.expressions import Expression
 from app.core.features.factors import Category, Factor, Network
+from app.core.features.side_by_side import side_by_side
 from app.core.features.single_row import SingleRow
 from app.core.features.terms import Term
 from app.core.table import Floats, Frame, Ints
@@ -71,6 +72,7 @@ class Design:
         self.expansion = sparse.csr_array((values, (slots, features)), (self.slots, self.width))
         self._mixing = None if mixes is None else self._mix(*mixes)
         self._writes, self._multiplications = self._schedule()
+        self._block_writes = side_by_side(self._writes)
         fan_in = sum(factor.fan_in for factor in self._factors if isinstance(factor, Network))
         self.block_rows = max(BLOCK_VALUES // (len(self._rows) + fan_in), 256)
 
@@ -79,7 +81,7 @@ class Design:
         codes = {} if codes is None else codes
         buffer = np.empty((len(self._rows), size))
         buffer[0] = 1
-        for factor, rows in self._single_row.other_writes if size == 1 else self._writes:
+        for factor, rows in self._single_row.other_writes if size == 1 else self._block_writes:
             if isinstance(factor, Category):
                 factor.write_codes(_codes((factor,), frame, codes), buffer[rows])
             else:

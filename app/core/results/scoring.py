@@ -181,7 +181,10 @@ def _auc(verdicts: Sequence[Verdicts]) -> float | None:
     if not len(low) or not len(high):
         return None
     below = np.arange(len(low) + 1.0) if low_weights is None else np.append(0, low_weights.cumsum())
-    beaten = below[low.searchsorted(high, "left")] + below[low.searchsorted(high, "right")]
+    first = low.searchsorted(high)
+    last, tied = first.copy(), low.take(first, mode="clip") == high
+    last[tied] = low.searchsorted(high[tied], "right")
+    beaten = below.take(first) + below.take(last)
     return float(np.average(beaten, weights=high_weights) / below[-1] / 2)
 
 

@@ -1,0 +1,34 @@
+"""A block's products, whichever way its rows are laid out, against plain matrices."""
+
+import numpy as np
+import pytest
+
+from app.core.features.design import Design
+from app.core.features.expressions import Name
+from app.core.features.factors import Category, Number
+from app.core.features.terms import INTERCEPT, single
+
+ROWS = 9_000
+
+
+@pytest.mark.parametrize(
+    "order", [range(6), range(5, -1, -1), [0, 2, 4, 6, 8, 10], [0, 1, 2, 4, 3, 5]], ids=str
+)
+def test_products_match_the_written_out_matrix(order):
+    random = np.random.default_rng(0)
+    values, codes = random.normal(size=(11, ROWS)), random.integers(0, 40, ROWS)
+    frame = {f"x{row}": values[row] for row in order} | {"g": codes * 1.0}
+    numbers = [single(Number(Name(f"x{row}"), centre=row), f"x{row}") for row in order]
+    levels = single(Category(Name("g"), "number", tuple(np.arange(40.0)), (0.025,) * 40), "g")
+    design = Design([INTERCEPT, *numbers, levels, levels.times(numbers[1])])
+
+    shifted, indicators = [values[row] - row for row in order], np.eye(40)[:, codes]
+    h = np.vstack([np.ones(ROWS), *shifted, indicators, indicators * shifted[1]])
+    block, weights = design.block(frame, ROWS), random.uniform(size=ROWS)
+    [gram] = design.grams(block.cross_products(weights))
+    np.testing.assert_allclose(gram, h * weights @ h.T, atol=1e-7)
+    np.testing.assert_allclose(
+        design.to_features(block.transposed_times(values)), values @ h.T, atol=1e-8
+    )
+    model = random.normal(size=(2, len(h)))
+    np.testing.assert_allclose(block.times(design.to_slots(model)), model @ h, atol=1e-12)
