@@ -19,6 +19,14 @@ def pytest_addoption(parser):
         default="sqlite",
         help="what the service under test runs on; postgresql needs FITLINE_TEST_POSTGRES_URL",
     )
+    parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nSome tests were skipped, and --no-skips forbids that.")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 def pytest_configure(config):
