@@ -97,7 +97,7 @@ def post_file(server: Server, path: str, content: bytes) -> httpx.Response:
     return response
 
 
-def upload(server: Server, data: bytes | Mapping[str, Any]) -> str:
+def upload(server: Server, data: bytes | pa.Table | Mapping[str, Any]) -> str:
     if not isinstance(data, bytes):
         sink, table = io.BytesIO(), pa.table(data)
         with pa.ipc.new_stream(sink, table.schema) as writer:

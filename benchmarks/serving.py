@@ -12,7 +12,6 @@ import os
 import pickle
 import shutil
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -33,7 +32,9 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
-from benchmarks.serving_load import KEY, LOAD_CORE, Load, Server, free_port, measure, running
+from benchmarks import harness
+from benchmarks.harness import Server, free_port, running, train, upload
+from benchmarks.serving_load import LOAD_CORE, ON_SERVER_CORE, Load, measure
 
 NAMES = [f"x{place}" for place in range(8)]
 QUADRATIC = {"inputs": NAMES, "featurizer": {"kind": "polynomial", "degree": 2}}
@@ -63,15 +64,17 @@ def main() -> None:
     x = np.column_stack([table[name] for name in NAMES])
     reference = make_pipeline(PolynomialFeatures(2, include_bias=False), LinearRegression())
     reference.fit(x, table["y"].to_numpy())
-    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
-        fitline = stack.enter_context(start_fitline(Path(name)))
+    with ExitStack() as stack:
+        fitline = stack.enter_context(harness.fitline(ON_SERVER_CORE))
         dataset = upload(fitline, table)
         train(fitline, dataset, model="quadratic", **QUADRATIC)
         train(fitline, dataset, model="custom", featurizer={"kind": "custom", "features": CUSTOM})
-        peer = stack.enter_context(start_onnx_peer(Path(name), reference, x))
+        peer = stack.enter_context(start_onnx_peer(fitline.folder, reference, x))
         cases = row_cases(fitline, peer, table)
         if arguments.mlserver:
-            server = stack.enter_context(start_mlserver(Path(name), reference, arguments.mlserver))
+            server = stack.enter_context(
+                start_mlserver(fitline.folder, reference, arguments.mlserver)
+            )
             cases.append(mlserver_case(server, x))
         for case in cases:
             answer = case.server.client.post(case.path, json=case.body(1_000)).raise_for_status()
@@ -92,19 +95,15 @@ def generate(rows: int) -> pa.Table:
     return pa.table(dict(zip(NAMES, x, strict=True)) | others)
 
 
-def start_fitline(folder: Path) -> AbstractContextManager[Server]:
-    port = free_port()
-    command = [sys.executable, "-m", "app.cli", "serve", "--port", port]
-    return running(command, port, "/health", folder, {"FITLINE_API_KEYS": KEY})
-
-
 def start_onnx_peer(folder: Path, model: Any, x: Any) -> AbstractContextManager[Server]:
     file, port = folder / "model.onnx", free_port()
     graph = to_onnx(model, initial_types=[("x", FloatTensorType([None, x.shape[1]]))])
     file.write_bytes(graph.SerializeToString())
     command = [sys.executable, "-m", "uvicorn", "serving_onnx_peer:app", "--no-access-log"]
     command += ["--app-dir", str(Path(__file__).parent), "--port", str(port)]
-    return running(command, port, "/openapi.json", folder, {"ONNX_MODEL": str(file)})
+    return running(
+        [*ON_SERVER_CORE, *command], port, "/openapi.json", folder, {"ONNX_MODEL": str(file)}
+    )
 
 
 def start_mlserver(folder: Path, model: Any, executable: str) -> AbstractContextManager[Server]:
@@ -117,20 +116,13 @@ def start_mlserver(folder: Path, model: Any, executable: str) -> AbstractContext
     (folder / "settings.json").write_text(json.dumps(settings | ports))
     described = {"name": "quadratic", "implementation": "mlserver_sklearn.SKLearnModel"}
     (folder / "model-settings.json").write_text(json.dumps(described))
-    return running([executable, "start", folder], port, "/v2/models/quadratic/ready", folder, {})
-
-
-def upload(fitline: Server, table: pa.Table) -> str:
-    file = io.BytesIO()
-    with pa.ipc.new_stream(file, table.schema) as writer:
-        writer.write_table(table)
-    file.seek(0)
-    return str(fitline.client.post("/datasets", content=file).raise_for_status().json()["id"])
-
-
-def train(fitline: Server, dataset: str, wait: int = 60, **spec: Any) -> Any:
-    request = {"dataset": dataset, "target": "y", **spec}
-    return fitline.client.post(f"/runs?wait={wait}", json=request).raise_for_status().json()
+    return running(
+        [*ON_SERVER_CORE, executable, "start", folder],
+        port,
+        "/v2/models/quadratic/ready",
+        folder,
+        {},
+    )
 
 
 def rows_of(table: pa.Table, size: int, model: str = "quadratic", **options: Any) -> object:
@@ -206,7 +198,8 @@ def print_latency(fitline: Server, dataset: str, table: pa.Table, seconds: int) 
     @contextmanager
     def training() -> Iterator[None]:
         solver = {"kind": "gradient_descent", "batch_size": 4_096, "tolerance": 0}
-        run = train(fitline, large_dataset, 1, solver=solver, **QUADRATIC)
+        request = {"dataset": large_dataset, "target": "y", "solver": solver, **QUADRATIC}
+        run = client.post("/runs?wait=1", json=request).raise_for_status().json()
         yield
         assert client.get(f"/runs/{run['id']}").json()["status"] == "running"
         client.post(f"/runs/{run['id']}/cancel").raise_for_status()

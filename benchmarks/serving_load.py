@@ -2,19 +2,14 @@
 
 import json
 import os
-import socket
 import subprocess
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-import httpx
-import psutil
+from benchmarks.harness import KEY, Server
 
-KEY = "benchmark-key"
 SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+ON_SERVER_CORE = ["taskset", "-c", SERVER_CORE]
 
 _SCRIPT = """
 wrk.method = "POST"
@@ -35,64 +30,12 @@ _CHECK = "function response(_, _, body) if not ({allowed}) then wrong = wrong + 
 
 
 @dataclass(frozen=True)
-class Server:
-    process: psutil.Process
-    client: httpx.Client
-    folder: Path
-
-
-@dataclass(frozen=True)
 class Load:
     requests: int
     per_second: float
     p99_milliseconds: float
     cpu_microseconds: float
     """The serving process's, for one request. Other work on the machine disturbs it least."""
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
-
-
-@contextmanager
-def running(
-    command: Sequence[object], port: int, health: str, folder: Path, variables: Mapping[str, str]
-) -> Iterator[Server]:
-    inherited = {name: value for name, value in os.environ.items() if "FITLINE_" not in name}
-    log = folder / f"{port}.log"
-    with (
-        log.open("w") as output,
-        subprocess.Popen(
-            ["taskset", "-c", str(SERVER_CORE), *map(str, command)],
-            env=inherited | dict(variables),
-            stdout=output,
-            stderr=output,
-            cwd=folder,
-        ) as process,
-        httpx.Client(
-            base_url=f"http://127.0.0.1:{port}",
-            headers={"Authorization": f"Bearer {KEY}"},
-            timeout=120,
-            trust_env=False,
-        ) as client,
-    ):
-        try:
-            deadline = time.monotonic() + 90
-            while not _answers(client, health):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise SystemExit(f"{command[0]} did not start:\n{log.read_text()[-2000:]}")
-                time.sleep(0.1)
-            yield Server(psutil.Process(process.pid), client, folder)
-        finally:
-            process.terminate()
-
-
-def _answers(client: httpx.Client, path: str) -> bool:
-    with suppress(httpx.TransportError):
-        return client.get(path).is_success
-    return False
 
 
 def measure(
