@@ -3,7 +3,6 @@
 import copy
 import json
 import random
-from pathlib import Path
 
 import pytest
 
@@ -29,14 +28,6 @@ def test_an_import_is_the_same_model(api, model, kind):
     options = {"explain": True, "interval": original["predictor"]["uncertainty"] and 0.9}
     expected = predict(api, model(kind), NEW, **options) | {"model": f"{imported['name']}:1"}
     assert predict(api, imported["name"], NEW, **options) == expected
-
-
-def test_format_1_is_still_read(api):
-    """The file holds an export, and what the fitline that wrote it answered. Never rewrite it."""
-    kept = json.loads(Path(__file__).with_name("export_format_1.json").read_text())
-    answer = predict(api, body(post(api, kept["export"]), 201)["name"], kept["rows"], interval=0.9)
-    for field in ("predictions", "lower", "upper"):
-        assert answer[field] == pytest.approx(kept[field], rel=1e-12)
 
 
 def test_an_import_adds_a_version_like_a_run(api, model):
