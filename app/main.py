@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from fastapi import FastAPI
-from starlette.middleware import Middleware
+from starlette.types import ASGIApp
 
 from app.api import (
     dashboard,
@@ -30,7 +30,7 @@ from app.serving.service import running_serving
 from app.settings import Settings, read_settings
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_app(settings: Settings) -> ASGIApp:
     configure_logs(settings.log_level)
     counts = Metrics()
 
@@ -43,17 +43,13 @@ def create_app(settings: Settings) -> FastAPI:
         ):
             yield {"service": service, "serving": serving}
 
-    # Outermost first. RequestLog answers any exception from within with its problem document.
-    middleware = [
-        Middleware(RequestLog, partial(metrics.count_request, counts)),
-        Middleware(Access, settings),
-        Middleware(predict.PredictShortcut),
-    ]
-    app = new_application(lifespan, middleware)
+    routes = new_application(lifespan)
     serving = (predict, predict_file, exports, inference_protocol, metrics)
     for resource in (datasets, runs, events, models, *serving, health, dashboard):
-        app.include_router(resource.router)
-    return app
+        routes.include_router(resource.router)
+    # These stand outside FastAPI, so that /predict passes through none of its layers.
+    guarded = Access(predict.PredictShortcut(routes), settings)
+    return RequestLog(guarded, partial(metrics.count_request, counts))
 
 
 app = create_app(read_settings())

@@ -1,6 +1,5 @@
 """A FastAPI application with fitline's errors and documentation, and no routes yet."""
 
-from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -8,7 +7,6 @@ from fastapi import FastAPI, Request, Response
 from fastapi.routing import iter_route_contexts
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.types import Lifespan
 
 from app.api.exports_example import EXPORT
@@ -34,7 +32,7 @@ TAGS = {
 }
 
 
-def new_application(lifespan: Lifespan[FastAPI], middleware: Sequence[Middleware]) -> FastAPI:
+def new_application(lifespan: Lifespan[FastAPI]) -> FastAPI:
     app = FastAPIOffline(
         title="fitline",
         version=VERSION,
@@ -48,9 +46,12 @@ def new_application(lifespan: Lifespan[FastAPI], middleware: Sequence[Middleware
         swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         redirect_slashes=False,
-        exception_handlers={HTTPException: _routing_problem, FitlineError: _problem},
+        exception_handlers={
+            HTTPException: _routing_problem,
+            FitlineError: _problem,
+            Exception: _pass_on,
+        },
         lifespan=lifespan,
-        middleware=middleware,
     )
     generate = app.openapi
     app.openapi = lambda: _completed(generate())  # type: ignore[method-assign]
@@ -72,6 +73,11 @@ def _completed(document: dict[str, Any]) -> dict[str, Any]:
 
 async def _problem(request: Request, error: Exception) -> Response:
     return error_response(request.scope, error)
+
+
+async def _pass_on(_: Request, error: Exception) -> Response:
+    """In place of Starlette's plain 500: RequestLog answers with a problem document."""
+    raise error
 
 
 async def _routing_problem(request: Request, error: HTTPException) -> Response:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from app.core import faults
-from app.core.errors import InvalidError, Note
+from app.core.errors import InvalidError
+from app.core.faults import Fault
 from app.core.features.block import Block
 from app.core.features.design import BLOCK_VALUES
 from app.core.features.expressions import (
@@ -132,16 +133,16 @@ class Predicting:
             features = self.predictor.named_design.matrix(frame, size)
             return self.predictor.coefficients[:, :, None] * features + 0.0
 
-    def fault(self, frame: Frame, row: int, interval: bool = False) -> Note:
+    def fault(self, frame: Frame, row: int, interval: bool = False) -> Fault:
         return self.faults(frame, np.array([row]), interval)[row]
 
-    def faults(self, frame: Frame, rows: Ints, interval: bool = False) -> dict[int, Note]:
+    def faults(self, frame: Frame, rows: Ints, interval: bool = False) -> dict[int, Fault]:
         """Why each of these bad rows has no answer. The first cause that fits a row is its own."""
         predictor, weights = self.predictor, self.predictor.goal.weights
-        found: dict[int, Note] = {}
+        found: dict[int, Fault] = {}
         rest = Batch(frame, rows)
 
-        def blame(fitting: Mask, notes: Iterable[Note]) -> Batch:
+        def blame(fitting: Mask, notes: Iterable[Fault]) -> Batch:
             found.update(zip(rest.positions[fitting].tolist(), notes, strict=False))
             return rest.take(~fitting)
 
@@ -158,7 +159,7 @@ class Predicting:
                 found.update(zip(some.positions.tolist(), self._feature_faults(some), strict=True))
         return found
 
-    def _feature_faults(self, rows: Batch) -> list[Note]:
+    def _feature_faults(self, rows: Batch) -> list[Fault]:
         predictor, names = self.predictor, self.predictor.names
         features = predictor.named_design.matrix(rows, rows.size)
         broken = ~np.isfinite(features)

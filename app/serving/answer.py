@@ -68,17 +68,16 @@ def _contributions(model: ServedModel, frame: Frame, rows: slice) -> list[dict[s
         row, feature = np.argwhere(~np.isfinite(shares).all(axis=0).T)[0]
         detail = f"In row {rows.start + row}, the share of {names[feature]} is not finite."
         raise InvalidError("non_finite_feature", detail)
-    # A feature that was asked for twice has one name, and a model with no intercept has it as 0.
-    place_of = {name: place for place, name in enumerate(dict.fromkeys(["intercept", *names]))}
-    by_name = np.zeros((max(len(model.labels), 1), len(place_of), size))
-    places = [place_of[name] for name in names]
-    np.add.at(by_name[-len(shares) :].swapaxes(0, 1), places, shares.swapaxes(0, 1))
+    # A model with no intercept has it as 0, and so has a first class with no weights of its own.
+    names = names if "intercept" in names else ["intercept", *names]
+    by_name = np.zeros((max(len(model.labels), 1), len(names), size))
+    by_name[-len(shares) :, -shares.shape[1] :] = shares
     if len(model.labels) <= 2:
         linear = by_name[1] - by_name[0] if model.labels else by_name[0]
-        return [dict(zip(place_of, row, strict=True)) for row in linear.T.tolist()]
+        return [dict(zip(names, row, strict=True)) for row in linear.T.tolist()]
     return [
         {
-            label: dict(zip(place_of, of_class, strict=True))
+            label: dict(zip(names, of_class, strict=True))
             for label, of_class in zip(model.label_names, row, strict=True)
         }
         for row in by_name.transpose(2, 0, 1).tolist()

@@ -10,7 +10,7 @@ from app.core.features.expressions import spell_number
 from app.core.model import Predictor
 from app.core.predict import Predicting, Predictions
 from app.core.reports import Input
-from app.core.table import Floats, Frame
+from app.core.table import Floats
 from app.serving.cells import CellError
 from app.serving.footprint import Footprint, footprint
 from app.serving.rows import Reader, Rows
@@ -65,8 +65,8 @@ class ServedModel:
             row = int(result.bad.argmax())
             fault = self.predicting.fault(rows.frame, row, options.interval is not None)
             more = f" {count:,} of the {rows.size:,} rows have no answer." if count > 1 else ""
-            if (column := _column_at_fault(fault, rows.frame)) is not None:
-                raise CellError(fault.code, f"{fault.detail}.{more}", row, column)
+            if fault.column is not None:
+                raise CellError(fault.code, f"{fault.detail}.{more}", row, fault.column)
             raise InvalidError(fault.code, f"In row {row}, {fault.detail}.{more}")
         return result
 
@@ -91,14 +91,6 @@ class ServedModel:
         self.predicting.predict(blank.frame, 1, interval)
         self.predicting.contributions(blank.frame, 1)
         self.predicting.fault(blank.frame, 0, interval is not None)
-
-
-def _column_at_fault(fault: Note, inputs: Frame) -> str | None:
-    """These faults quote their column before anything else. A feature may have several."""
-    if fault.code not in ("missing_input", "unknown_category"):
-        return None
-    subject = fault.detail[fault.detail.index("'") :]
-    return next((name for name in inputs if subject.startswith(quoted(name))), None)
 
 
 def _ranges(reader: Reader) -> tuple[list[float], list[float]]:

@@ -52,7 +52,7 @@ class Block:
 
     def times(self, weights: Floats) -> Floats:
         """H·w for each row w of `weights`: (outputs × slots) gives (outputs × rows)."""
-        result: Floats = weights[:, : len(self.dense)] @ self.dense
+        result = _matrix_product(weights[:, : len(self.dense)], self.dense)
         for coded in self.coded:
             picked = weights[:, coded.slots].take(coded.codes, axis=1)
             result += picked if coded.values is None else picked * coded.values
@@ -60,8 +60,7 @@ class Block:
 
     def transposed_times(self, vectors: Floats) -> Floats:
         """Hᵀ·v for each row v of `vectors`: (outputs × rows) gives (outputs × slots)."""
-        # Unlike `@`, `dot` lets other threads run even when its result is small.
-        dense: Floats = np.dot(vectors, self.dense.T)
+        dense = _matrix_product(vectors, self.dense.T)
         if not self.coded:
             return dense
         return np.hstack([dense, *(coded.sums_of(vectors) for coded in self.coded)])
@@ -80,7 +79,7 @@ class Block:
         """The pieces of Hᵀ·diag(weights)·H. They add up over blocks; see `assemble`."""
         root = None if weights is None else np.sqrt(weights)
         dense = self.dense if root is None else self.dense * root
-        pieces = [np.dot(dense, dense.T) if dense.flags.c_contiguous else dense @ dense.T]
+        pieces = [_matrix_product(dense, dense.T)]
         for coded in self.coded:
             weighted = Coded(coded.slots, coded.codes, _product(root, coded.values))
             pieces.append(weighted.sums_of(dense))
@@ -119,6 +118,12 @@ def assemble(pieces: list[Floats], coded: list[slice]) -> Floats:
         else:
             matrix[rows, columns], matrix[columns, rows] = piece, piece.T
     return matrix
+
+
+def _matrix_product(left: Floats, right: Floats) -> Floats:
+    """`dot` is quicker to call than `@`, and lets other threads run; but it copies slices."""
+    product: Floats = left.dot(right) if right.flags.forc else left @ right
+    return product
 
 
 def _product(first: Floats | None, second: Floats | None) -> Floats | None:
