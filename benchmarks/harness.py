@@ -45,6 +45,12 @@ def running(
     log = folder / f"{port}.log"
     with (
         log.open("w") as output,
+        httpx.Client(
+            base_url=f"http://127.0.0.1:{port}",
+            headers={"Authorization": f"Bearer {KEY}"},
+            timeout=600,
+            trust_env=False,
+        ) as client,
         subprocess.Popen(
             [*map(str, command)],
             env=inherited | dict(variables),
@@ -52,12 +58,6 @@ def running(
             stderr=output,
             cwd=folder,
         ) as process,
-        httpx.Client(
-            base_url=f"http://127.0.0.1:{port}",
-            headers={"Authorization": f"Bearer {KEY}"},
-            timeout=600,
-            trust_env=False,
-        ) as client,
     ):
         try:
             deadline = time.monotonic() + 90

@@ -317,4 +317,4 @@ def _extend(first: list[Result], second: list[Result]) -> list[Result]:
 
 
 def _add(first: list[Floats], second: list[Floats]) -> list[Floats]:
-    return [total + more for total, more in zip(first, second, strict=True)]
+    return [np.add(total, more, total) for total, more in zip(first, second, strict=True)]

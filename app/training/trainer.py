@@ -1,5 +1,6 @@
 """The trainer process: warm, at low priority, and fitting one job after another."""
 
+import gc
 import logging
 import os
 import signal
@@ -47,6 +48,8 @@ class Trainer:
 
     def serve(self) -> None:
         signal.signal(STOP_SIGNAL, self._stop)
+        # Else each full collection in a fit walks all that the imports made.
+        gc.freeze()
         self._send(READY)
         while True:
             job = self._pipe.recv()

@@ -8,13 +8,14 @@ from app.core.algebra.summary import Summaries, Summary, summarize
 from app.core.algebra.triangle import lengths_of
 from app.core.features.basis import Basis, shift
 from app.core.features.design import Design
-from app.core.features.terms import INTERCEPT, Term, feature_names
+from app.core.features.terms import INTERCEPT, Term, feature_count, feature_names
 from app.core.model import Goal
 from app.core.passes import Rows, Sample, Selector
 from app.core.rows.population import Population
 from app.core.table import Floats
 
-# The sample that centres the features, and that the diagnostics show.
+# The sample that centres the features, and that the diagnostics show; it is smaller for very
+# wide models, as each row's leverage takes p² steps.
 SAMPLE_ROWS = 1_000
 
 
@@ -58,7 +59,8 @@ def pose(
 ) -> tuple[Problem, Summaries]:
     """`folds` is their number, with the selector that sorts each batch by fold."""
     rows = population.rows
-    sample = rows.during(rows.progress.between(0, 0)).sample(SAMPLE_ROWS, population.counts, seed)
+    size = SAMPLE_ROWS if feature_count(terms) <= 500 else SAMPLE_ROWS // 4
+    sample = rows.during(rows.progress.between(0, 0)).sample(size, population.counts, seed)
     count, rows = (1, rows) if folds is None else (folds[0], rows.where(folds[1]))
     unfit: set[int] = set()
     while True:

@@ -70,11 +70,14 @@ class Design:
             triples += self._code(term, start)
         values, slots, features = map(np.concatenate, zip(*triples, strict=True))
         self.expansion = sparse.csr_array((values, (slots, features)), (self.slots, self.width))
+        self._slots_are_features = (
+            not mixes and self.slots == self.width and np.array_equal(slots, features)
+        )
         self._mixing = None if mixes is None else self._mix(*mixes)
         self._writes, self._multiplications = self._schedule()
         self._block_writes = side_by_side(self._writes)
         fan_in = sum(factor.fan_in for factor in self._factors if isinstance(factor, Network))
-        self.block_rows = max(BLOCK_VALUES // (len(self._rows) + fan_in), 256)
+        self.block_rows = max(BLOCK_VALUES // (len(self._rows) + fan_in), 2_048)
 
     def block(self, frame: Frame, size: int, codes: dict[Expression, Ints] | None = None) -> Block:
         """`codes` collects each category's codes, for a caller that looks for unknown levels."""
@@ -114,9 +117,12 @@ class Design:
 
     def grams(self, pieces: list[Floats]) -> list[Floats]:
         """Hᵀ·diag(weights)·H for each set of weights, from their `Block.cross_products` in turn."""
-        coded, transposed = [one.slots for one in self._coded], self.expansion.T
+        coded = [one.slots for one in self._coded]
         each = math.comb(len(coded) + 2, 2)
         by_slot = (assemble(pieces[i : i + each], coded) for i in range(0, len(pieces), each))
+        if self._slots_are_features:
+            return list(by_slot)
+        transposed = self.expansion.T
         return [np.asarray(transposed @ (transposed @ matrix).T) for matrix in by_slot]
 
     def matrix(self, frame: Frame, size: int) -> Floats:
