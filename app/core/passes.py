@@ -1,19 +1,19 @@
 """Passes over a table's rows: a chunk at a time, on threads or on a cluster alike."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import groupby, pairwise
-from typing import TypeAlias, TypeVar
+from itertools import groupby
+from typing import TypeVar
 
 import numpy as np
 
+from app.core.batches import Batch, Sample, Selector, even_slices, join
 from app.core.features.block import Block
 from app.core.features.design import Design
-from app.core.table import Floats, Frame, Ints, Labels, Mask, Part, Table, Values
+from app.core.table import Floats, Part, Table
 
 CHUNK_ROWS = 24_576
 Result = TypeVar("Result")
@@ -39,78 +39,6 @@ class Progress:
     def between(self, start: float, end: float) -> "Progress":
         span = self.end - self.start
         return Progress(self.report, self.start + span * start, self.start + span * end)
-
-
-class Batch(Mapping[str, Values]):
-    """Some rows of one chunk. A column is gathered only when it is asked for."""
-
-    def __init__(self, columns: Frame, rows: slice | Ints, chunk: int = 0, offset: int = 0) -> None:
-        self._columns, self._rows, self._offset = columns, rows, offset
-        self.chunk = chunk
-        # Each row's fold, in a batch that is sorted by fold.
-        self.folds: Ints | None = None
-        self.size: int = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
-
-    def __getitem__(self, name: str) -> Values:
-        return self._columns[name][self._rows]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
-
-    def __len__(self) -> int:
-        return len(self._columns)
-
-    def _indices(self) -> Ints:
-        rows = self._rows
-        return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-
-    @property
-    def positions(self) -> Ints:
-        """Where each row is in the dataset, from 0."""
-        return self._indices() + self._offset
-
-    def take(self, rows: slice | Ints | Mask) -> "Batch":
-        taken = Batch(self._columns, self._indices()[rows], self.chunk, self._offset)
-        taken.folds = None if self.folds is None else self.folds[rows]
-        return taken
-
-    def where(self, mask: Mask) -> "Batch":
-        return self if mask.all() else self.take(mask)
-
-    def split(self, most: int) -> list["Batch"]:
-        if self.size <= most:
-            return [self]
-        pieces = _even_slices(self.size, most)
-        if not isinstance(self._rows, slice):
-            return [self.take(piece) for piece in pieces]
-        start = self._rows.start
-        return [
-            Batch(
-                self._columns,
-                slice(start + piece.start, start + piece.stop),
-                self.chunk,
-                self._offset,
-            )
-            for piece in pieces
-        ]
-
-
-Selector: TypeAlias = Callable[[Batch], Batch]
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Rows held in memory. It is also a `Part`, so passes can run over it."""
-
-    frame: Frame
-    positions: Ints
-
-    @property
-    def rows(self) -> int:
-        return len(self.positions)
-
-    def load(self, names: Sequence[str]) -> Frame:
-        return self.frame
 
 
 @dataclass(frozen=True)
@@ -207,13 +135,18 @@ class Rows:
             return Sample({name: picked[name] for name in names or picked}, picked.positions)
 
         # On a large table most parts hold none of the sample, and need not be fetched.
-        return join(replace(self, only=np.flatnonzero(np.diff(cuts)).tolist()).map(pick))
+        holding = replace(self, only=np.flatnonzero(np.diff(cuts)).tolist())
+        # Picking a few rows is all interpreter, so threads would only take turns at it.
+        few = len(chosen) * len(counts) <= 100_000 and not self.selectors
+        if few and isinstance(self.workers.executor, ThreadPoolExecutor):
+            return join([*map(pick, _batches(holding._chunks(), self.names, ()))])
+        return join(holding.map(pick))
 
     def shuffled(self, random: np.random.Generator, rows_at_once: int) -> Iterator[Batch]:
         """Every row once, here and in random order, with only about so many in memory."""
         chunks = self._chunks()
         order = random.permutation(len(chunks))
-        for group in _even_slices(
+        for group in even_slices(
             len(chunks), max(rows_at_once * len(chunks) // self.table.rows, 2)
         ):
             batches = _batches(
@@ -229,7 +162,7 @@ class Rows:
         chunks: list[_Chunk] = []
         offset = 0
         for part in self.table.parts:
-            for rows in _even_slices(part.rows, CHUNK_ROWS):
+            for rows in even_slices(part.rows, CHUNK_ROWS):
                 chunks.append(_Chunk(len(chunks), part, offset, rows))
             offset += part.rows
         return chunks if self.only is None else [chunks[number] for number in self.only]
@@ -251,29 +184,6 @@ class Rows:
         finally:
             for future in running:
                 future.cancel()
-
-
-def join(samples: Sequence[Sample]) -> Sample:
-    if len(samples) == 1:
-        return samples[0]
-    frame = {name: _concatenate([one.frame[name] for one in samples]) for name in samples[0].frame}
-    return Sample(frame, np.concatenate([one.positions for one in samples]))
-
-
-def _concatenate(pieces: list[Values]) -> Values:
-    texts = [piece for piece in pieces if isinstance(piece, Labels)]
-    if not texts:
-        return np.concatenate([piece for piece in pieces if not isinstance(piece, Labels)])
-    code_of: dict[str, int] = {}
-    recoded = []
-    for text in texts:
-        used, places = np.unique(text.codes, return_inverse=True)
-        new = [
-            code_of.setdefault(text.levels[c], len(code_of)) if c >= 0 else -1
-            for c in used.tolist()
-        ]
-        recoded.append(np.array(new, np.intp)[places])
-    return Labels(np.concatenate(recoded), list(code_of))
 
 
 def _tasks(chunks: list[_Chunk], slots: int) -> list[list[_Chunk]]:
@@ -302,13 +212,6 @@ def _batches(
             for select in selectors:
                 batch = select(batch)
             yield batch
-
-
-def _even_slices(count: int, most: int) -> list[slice]:
-    pieces = math.ceil(count / most)
-    return [
-        slice(*ends) for ends in pairwise(count * i // max(pieces, 1) for i in range(pieces + 1))
-    ]
 
 
 def _extend(first: list[Result], second: list[Result]) -> list[Result]:

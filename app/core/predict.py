@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from app.core import faults
+from app.core.batches import Batch
 from app.core.errors import InvalidError
 from app.core.faults import Fault
 from app.core.features.block import Block
@@ -24,7 +25,6 @@ from app.core.features.factors import Category
 from app.core.features.terms import categories, simple_factors
 from app.core.losses import class_probabilities
 from app.core.model import Predictor
-from app.core.passes import Batch
 from app.core.table import Floats, Frame, Ints, Mask, gaps
 
 

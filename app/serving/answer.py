@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from app.core.batches import Batch
 from app.core.errors import InvalidError, TooLargeError
-from app.core.passes import Batch
 from app.core.predict import Predictions
 from app.core.table import Frame
 from app.serving.json_text import PIECE_VALUES, encoded_array

@@ -10,9 +10,9 @@ import math
 import numpy as np
 
 from app.core.algebra.problem import Problem
+from app.core.batches import Batch
 from app.core.features.block import Block, Coded
 from app.core.features.expressions import numbers
-from app.core.passes import Batch
 from app.core.table import Floats
 
 # Twice this, and 15 bits for the number of things added, fit in a double's 53.

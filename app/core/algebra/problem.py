@@ -6,11 +6,12 @@ from functools import cached_property
 
 from app.core.algebra.summary import Summaries, Summary, summarize
 from app.core.algebra.triangle import lengths_of
+from app.core.batches import Sample, Selector
 from app.core.features.basis import Basis, shift
 from app.core.features.design import Design
 from app.core.features.terms import INTERCEPT, Term, feature_count, feature_names
 from app.core.model import Goal
-from app.core.passes import Rows, Sample, Selector
+from app.core.passes import Rows
 from app.core.rows.population import Population
 from app.core.table import Floats
 

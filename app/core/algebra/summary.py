@@ -17,6 +17,7 @@ from app.core.algebra.triangle import (
     mixed_noise,
     straighten,
 )
+from app.core.batches import Batch, Sample
 from app.core.features.basis import Basis, locate
 from app.core.features.block import Block
 from app.core.features.design import Design
@@ -24,7 +25,7 @@ from app.core.features.expressions import Constant
 from app.core.features.factors import Number
 from app.core.features.terms import INTERCEPT, Term, single
 from app.core.model import Goal
-from app.core.passes import Batch, Rows, Sample
+from app.core.passes import Rows
 from app.core.results.scoring import Residuals
 from app.core.rows.finite import non_finite, with_response
 from app.core.table import Floats, Mask

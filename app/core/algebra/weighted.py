@@ -7,9 +7,10 @@ from scipy.linalg import solve_triangular
 
 from app.core.algebra.problem import Problem
 from app.core.algebra.triangle import as_mixes
+from app.core.batches import Batch
 from app.core.features.block import Block
 from app.core.features.design import Design
-from app.core.passes import Batch, Rows
+from app.core.passes import Rows
 from app.core.table import Floats
 
 

@@ -8,11 +8,11 @@ from itertools import islice, pairwise
 import numpy as np
 
 from app.core.algebra.triangle import length
+from app.core.batches import Sample
 from app.core.features.expressions import numbers
 from app.core.features.factors import Category, Network, Number, affine
 from app.core.losses import Objective, log_loss
 from app.core.model import Goal
-from app.core.passes import Sample
 from app.core.reports import Point
 from app.core.results.scoring import known_classes
 from app.core.rows.finite import non_finite, with_response

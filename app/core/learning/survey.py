@@ -7,6 +7,7 @@ from itertools import compress, islice
 
 import numpy as np
 
+from app.core.batches import Batch
 from app.core.errors import InvalidError, Note, listed, quoted
 from app.core.features.expressions import (
     COMPARISONS,
@@ -23,7 +24,7 @@ from app.core.features.factors import Category, Level, Number, Simple, Spline
 from app.core.features.featurizers import check_feature_count
 from app.core.features.terms import Term, categories, simple_factors, single, with_factors
 from app.core.model import Goal, labels_of
-from app.core.passes import Batch, Rows
+from app.core.passes import Rows
 from app.core.reports import Input
 from app.core.rows.finite import non_finite
 from app.core.rows.population import Population

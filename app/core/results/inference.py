@@ -10,10 +10,10 @@ from scipy.linalg import lapack, solve_triangular
 from app.core.algebra.problem import Problem
 from app.core.algebra.triangle import lengths_of
 from app.core.algebra.weighted import weighted_grams
+from app.core.batches import Batch
 from app.core.features.block import Block
 from app.core.features.expressions import numbers
 from app.core.features.factors import Category, Number
-from app.core.passes import Batch
 from app.core.reports import Coefficient, Label, RegressionMetrics, finite
 from app.core.solving import coordinates
 from app.core.solving.logistic import LogLoss

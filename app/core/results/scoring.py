@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from app.core.batches import Batch
 from app.core.errors import InvalidError, quoted
 from app.core.features.block import Block
 from app.core.features.design import Design
@@ -12,7 +13,7 @@ from app.core.features.expressions import evaluate, numbers, spell
 from app.core.features.factors import Category
 from app.core.losses import class_scores, log_loss
 from app.core.model import Goal
-from app.core.passes import Batch, Rows
+from app.core.passes import Rows
 from app.core.reports import ClassificationMetrics, Metrics, RegressionMetrics, finite
 from app.core.rows.finite import non_finite, with_response
 from app.core.table import Floats, Frame, Ints, Labels

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from app.core.batches import Batch
 from app.core.errors import InvalidError, listed
 from app.core.features.block import Block
 from app.core.features.design import Design
@@ -11,7 +12,7 @@ from app.core.features.expressions import spell
 from app.core.features.factors import Number
 from app.core.features.terms import Term, feature_names, single, unshifted
 from app.core.model import Goal
-from app.core.passes import Batch, Rows
+from app.core.passes import Rows
 from app.core.table import Floats
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from app.core.batches import Batch
 from app.core.errors import InvalidError, Note, listed, quoted
 from app.core.features.binding import find_column, refuse_strays
 from app.core.features.expressions import numbers, spell
 from app.core.model import Goal
-from app.core.passes import Batch, Progress, Rows, Workers
+from app.core.passes import Progress, Rows, Workers
 from app.core.reports import Input
 from app.core.table import Column, Floats, Mask, Table, gaps
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from app.core.batches import Batch, Selector
 from app.core.features.factors import Category
-from app.core.passes import Batch, Selector
 from app.core.rows.population import Population
 from app.core.table import Ints
 

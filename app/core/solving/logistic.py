@@ -8,9 +8,10 @@ import numpy as np
 
 from app.core.algebra.problem import Problem
 from app.core.algebra.weighted import weighted_grams
+from app.core.batches import Batch
 from app.core.features.block import Block
 from app.core.losses import class_probabilities, log_loss
-from app.core.passes import Batch, Rows
+from app.core.passes import Rows
 from app.core.table import Floats
 
 

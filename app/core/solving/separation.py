@@ -6,13 +6,13 @@ import numpy as np
 
 from app.core.algebra.problem import Problem
 from app.core.algebra.triangle import length, lengths_of
+from app.core.batches import Batch
 from app.core.errors import InvalidError, listed
 from app.core.features.block import Block
 from app.core.features.design import Design
 from app.core.features.expressions import Name, numbers
 from app.core.features.terms import unshifted
 from app.core.losses import class_scores
-from app.core.passes import Batch
 from app.core.solvers.step import Steps
 from app.core.solving.logistic import LogLoss
 from app.core.table import Floats
