@@ -38,6 +38,16 @@ def test_readme(start_service, tmp_path):
     assert answer["lower"] < answer["predictions"] < answer["upper"]
 
 
+def test_datasets_and_serving(start_service, tmp_path):
+    service = start_service("--example")
+    (tmp_path / "houses.csv").write_text("sqft,beds\n1650,3\n2100,4\n")
+    [dataset] = run_examples("docs/datasets.md", service, tmp_path)
+    assert dataset["rows"] == 2
+    live, answer, copy = run_examples("docs/serving.md", service, tmp_path)
+    assert copy["equation"] == live["equation"]
+    assert f"1650,3,{answer['predictions'][0]:.0f}"[:-1] in (tmp_path / "scored.csv").read_text()
+
+
 def test_training(service, tmp_path):
     run, model = run_examples("docs/training.md", service, tmp_path)
     assert len(run["candidates"]) == 3

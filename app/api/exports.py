@@ -42,7 +42,7 @@ class ModelExport(BaseModel):
     predictor: dict[str, Any]
     """The terms and their weights: data, and never code."""
     diagnostics: Diagnostics | None = None
-    """It holds a sample of the training rows, and may be left out."""
+    """Null unless it was asked for, as it holds a sample of the training rows."""
 
 
 _EXPORT_BODY = {"schema": {"$ref": "#/components/schemas/ModelExport"}}
@@ -68,6 +68,9 @@ def export_model(
         str | None,
         Query(min_length=1, max_length=255, description="What SQL reads. Default: `input`."),
     ] = None,
+    diagnostics: Annotated[
+        bool, Query(description="For JSON: add the diagnostics, which hold some training rows.")
+    ] = False,
 ) -> Response:
     """The SQL gives NULL for a row that `/predict` would refuse."""
     version, predictor = models.get_with_predictor(backend.database, ref)
@@ -78,8 +81,8 @@ def export_model(
     if dialect or table:
         option = "dialect" if dialect else "table"
         raise InvalidError("invalid_request", f"`{option}` needs `format=sql`.", option)
-    diagnostics = models.get_diagnostics(backend.database, version.ref)
-    return json_response(export_json(version, predictor, diagnostics))
+    sample = models.get_diagnostics(backend.database, version.ref) if diagnostics else None
+    return json_response(export_json(version, predictor, sample))
 
 
 @router.post(

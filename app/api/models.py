@@ -153,7 +153,8 @@ def get_diagnostics(ref: ModelRef, backend: TheBackend) -> Response:
     if diagnostics is None:
         raise NotFoundError(
             "no_diagnostics",
-            f"{quoted(ref)} has no diagnostics. It was imported without them.",
+            f"{quoted(ref)} has no diagnostics. It was imported from an export made without "
+            "`diagnostics=true`.",
         )
     return json_response(diagnostics)
 

@@ -30,6 +30,16 @@ def test_an_import_is_the_same_model(api, model, kind):
     assert predict(api, imported["name"], NEW, **options) == expected
 
 
+def test_an_export_holds_training_rows_only_if_asked(api, model):
+    name = model("weighted")
+    assert export(api, name)["diagnostics"] is None
+    whole = body(api.get(f"/models/{name}/export?diagnostics=true"))
+    copy = body(post(api, whole), 201)["name"]
+    assert body(api.get(f"/models/{copy}/diagnostics")) == body(
+        api.get(f"/models/{name}/diagnostics")
+    )
+
+
 def test_an_import_adds_a_version_like_a_run(api, model):
     name, document = unique(), export(api, model("weighted"))
     assert [body(post(api, document, name), 201)["live"] for _ in range(2)] == [True, False]

@@ -141,7 +141,7 @@ def shortfall(
             return None
     elif excess <= 1e-13 * minimum + 1e-28 * descent.first.cost:
         return None
-    share = f" ({100 * excess / minimum:.3g}%)" if minimum > 1e-12 * excess else ""
+    share = f" ({100 * excess / minimum:.3g}%)" if minimum > excess else ""
     advice = "Lower `tolerance`" if descent.met_tolerance else "Raise `max_iterations`"
     if isinstance(solver, GradientDescent) and solver.learning_rate is not None:
         advice += (
