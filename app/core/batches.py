@@ -30,21 +30,24 @@ class Batch(Mapping[str, Values]):
     def __len__(self) -> int:
         return len(self._columns)
 
-    def _indices(self) -> Ints:
-        rows = self._rows
-        return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-
     @property
     def positions(self) -> Ints:
         """Where each row is in the dataset, from 0."""
-        return self._indices() + self._offset
+        rows = self._rows
+        return self._offset + (
+            np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        )
 
     def take(self, rows: slice | Ints | Mask) -> "Batch":
         own = self._rows
-        if isinstance(own, slice) and isinstance(rows, np.ndarray):
-            indices = (np.flatnonzero(rows) if rows.dtype == np.bool_ else rows) + own.start
+        indices: slice | Ints
+        if not isinstance(own, slice):
+            indices = own[rows]
+        elif isinstance(rows, slice):
+            start, stop, _ = rows.indices(self.size)
+            indices = slice(own.start + start, own.start + stop)
         else:
-            indices = self._indices()[rows]
+            indices = own.start + (np.flatnonzero(rows) if rows.dtype == np.bool_ else rows)
         taken = Batch(self._columns, indices, self.chunk, self._offset)
         taken.folds = None if self.folds is None else self.folds[rows]
         return taken
@@ -55,19 +58,7 @@ class Batch(Mapping[str, Values]):
     def split(self, most: int) -> list["Batch"]:
         if self.size <= most:
             return [self]
-        pieces = even_slices(self.size, most)
-        if not isinstance(self._rows, slice):
-            return [self.take(piece) for piece in pieces]
-        start = self._rows.start
-        return [
-            Batch(
-                self._columns,
-                slice(start + piece.start, start + piece.stop),
-                self.chunk,
-                self._offset,
-            )
-            for piece in pieces
-        ]
+        return [self.take(piece) for piece in even_slices(self.size, most)]
 
 
 Selector: TypeAlias = Callable[[Batch], Batch]

@@ -148,9 +148,4 @@ def _judge(problem: Problem, judged: Population) -> Judge:
         return by_pass
     # The judging rows are summarized too, so that a point's cost needs no pass.
     summary = summarize(problem.basis, goal, rows, problem.sample).whole
-
-    def cost(weights: Floats) -> float:
-        error = summary.error(weights[0])
-        return error / summary.weight * error / 2
-
-    return cost
+    return lambda weights: summary.cost(summary.error(weights[0]))

@@ -45,6 +45,11 @@ class Goal:
         """The classes in the target's own type."""
         return [] if self.classes is None else labels_of(self.classes)
 
+    @cached_property
+    def label_names(self) -> list[str]:
+        """As JSON spells them, for where a label must be text."""
+        return [str(one).lower() if isinstance(one, bool) else str(one) for one in self.labels]
+
     @property
     def response(self) -> Expression:
         """What a regression fits."""

@@ -123,8 +123,9 @@ class Rows:
     ) -> Sample:
         """A uniform random sample, in the table's order, given the rows' `counts`."""
         bounds = np.cumsum([0, *counts])
-        chosen = np.arange(bounds[-1]) if bounds[-1] <= most else None
-        if chosen is None:
+        if bounds[-1] <= most:
+            chosen = np.arange(bounds[-1])
+        else:
             chosen = np.sort(np.random.default_rng(seed).choice(bounds[-1], most, replace=False))
         cuts = chosen.searchsorted(bounds)
 

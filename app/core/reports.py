@@ -13,8 +13,8 @@ from app.core.table import ColumnType
 Label: TypeAlias = StrictBool | StrictInt | StrictFloat | StrictStr
 
 
-def finite(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None
+def finite(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
 
 
 def _is_none(value: object) -> bool:

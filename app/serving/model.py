@@ -33,10 +33,7 @@ class ServedModel:
         self.ref = ref
         self.predictor = predictor
         self.labels = predictor.goal.labels
-        # As JSON spells them, for where a label must be a key or a column's name.
-        self.label_names = [
-            str(one).lower() if isinstance(one, bool) else str(one) for one in self.labels
-        ]
+        self.label_names = predictor.goal.label_names
         self.predicting = Predicting(predictor)
         self.footprint: Footprint = footprint(predictor)
         inputs, goal = predictor.inputs, predictor.goal

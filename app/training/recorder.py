@@ -1,13 +1,12 @@
 """Collects what a fit reports, and passes it on a few times a second."""
 
-import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import msgspec
 
-from app.core.reports import Bowl, Point
+from app.core.reports import Bowl, Point, finite
 from app.store.records import Chunk, Progress
 
 REPORT_SECONDS = 0.1
@@ -47,7 +46,7 @@ class Recorder:
             return Progress(self._fraction, None, None, self._bowl)
         # `float` turns numpy's scalars into ones that JSON knows.
         chunk = Chunk(msgspec.json.encode(points, enc_hook=float), points[-1]["iteration"])
-        return Progress(self._fraction, chunk, finite_or_none(points[-1]["cost"]), self._bowl)
+        return Progress(self._fraction, chunk, finite(points[-1]["cost"]), self._bowl)
 
     @contextmanager
     def reporting(self, send: Callable[[Progress], None]) -> Iterator[None]:
@@ -65,7 +64,3 @@ class Recorder:
         finally:
             done.set()
             thread.join()
-
-
-def finite_or_none(value: float | None) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None

@@ -19,7 +19,7 @@ from app.store.records import Documents, Success
 from app.tables import Storage, Stored, open_table
 from app.training.messages import CLUSTER_LOST_EXIT_CODE, READY, STOP_SIGNAL, End, Job
 from app.training.priority import give_way
-from app.training.recorder import Recorder, StoppedError, finite_or_none
+from app.training.recorder import Recorder, StoppedError
 from app.training.workers import (
     Cluster,
     hold_blas_to_one_thread,
@@ -122,7 +122,7 @@ def _success(outcome: Outcome) -> Success:
         documents,
         int(outcome.iterations),
         bool(outcome.converged),
-        finite_or_none(outcome.cost),
+        outcome.cost,
         outcome.candidates,
         model.report.warnings,
     )

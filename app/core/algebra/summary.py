@@ -58,7 +58,11 @@ class Summary:
 
     @property
     def least_cost(self) -> float:
-        return self.rest / self.weight * self.rest / 2
+        return self.cost(self.rest)
+
+    def cost(self, error: float) -> float:
+        """J, from the square root of the sum of squared errors, whose square could overflow."""
+        return error / self.weight * error / 2
 
     def spread(self, centred: bool) -> float:
         """The square root of the response's sum of squares."""
@@ -66,8 +70,7 @@ class Summary:
 
     def baseline_cost(self, centred: bool) -> float:
         """The cost of a model that knows only the mean."""
-        spread = self.spread(centred)
-        return spread / self.weight * spread / 2
+        return self.cost(self.spread(centred))
 
     def error(self, weights: Floats) -> float:
         """The square root of the weighted sum of squared errors."""

@@ -66,21 +66,18 @@ def _impute(values: Floats, fill: Floats) -> Floats:
     return np.where(gaps, fill, values) if gaps.any() else values
 
 
-def _calendar(unit: str, read: Callable[[Floats], Floats]) -> Function:
-    """A date part, read from the number of whole `unit`s since 1970."""
+def _calendar(unit: str, read: Callable[[Floats], Floats], since: str | None = None) -> Function:
+    """A date part, read from the whole `unit`s since 1970, or since the start of a `since`."""
 
     def apply(days: Floats) -> Floats:
         # Days hold an hour inexactly, so 08:00 could read as 07:59:59.999999.
         moments = np.rint(np.nan_to_num(days) * 86_400_000).astype("datetime64[ms]")
-        start = moments.astype(f"datetime64[{unit}]")
-        counted = moments.astype("datetime64[D]") - start if read is _day else start
+        counted = moments.astype(f"datetime64[{unit}]")
+        if since is not None:
+            counted = counted - moments.astype(f"datetime64[{since}]")
         return np.where(np.isnan(days), np.nan, read(counted.astype(np.float64)))
 
     return Function(apply, takes="timestamp")
-
-
-def _day(days_into_month: Floats) -> Floats:
-    return days_into_month + 1
 
 
 _TWO = range(2, 3)
@@ -117,7 +114,7 @@ FUNCTIONS: dict[str, Function] = {
     "max": Function(lambda *values: reduce(np.maximum, values), _SEVERAL),
     "year": _calendar("Y", lambda years: years + 1970),
     "month": _calendar("M", lambda months: months % 12 + 1),
-    "day": _calendar("M", _day),
+    "day": _calendar("D", lambda days: days + 1, since="M"),
     "weekday": _calendar("D", lambda days: (days + 3) % 7 + 1),
     "hour": _calendar("h", lambda hours: hours % 24),
     # Training writes this one around the inputs of a model that imputes.

@@ -124,14 +124,14 @@ def with_f_test(metrics: RegressionMetrics, slopes: int) -> RegressionMetrics:
 
 
 def equation(problem: Problem, solution: Solution) -> str:
-    goal, labels = problem.goal, problem.goal.labels
+    goal, labels = problem.goal, problem.goal.label_names
     if not labels:
         sides = [f"log({goal.target})" if goal.log else goal.target]
     elif len(solution.coefficients) == len(labels):
-        sides = [f"score({goal.target}={_shown(label)})" for label in labels]
+        sides = [f"score({goal.target}={label})" for label in labels]
     else:
-        reference = f"P({goal.target}={_shown(labels[0])})"
-        sides = [f"log(P({goal.target}={_shown(label)}) / {reference})" for label in labels[1:]]
+        reference = f"P({goal.target}={labels[0]})"
+        sides = [f"log(P({goal.target}={label}) / {reference})" for label in labels[1:]]
     # Brackets keep `2*(a + b)` and `2*(frame=steel)` from reading as something else.
     factors = [
         f"*({name})" if re.search(r"[-+<>=]", name) else f"*{name}" for name in problem.names
@@ -143,10 +143,6 @@ def equation(problem: Problem, solution: Solution) -> str:
         terms = " + ".join(f"{b:.6g}{factor}" for b, factor in zip(row, factors, strict=True) if b)
         lines.append(f"{side} = {terms.replace(' + -', ' - ') or 0}")
     return "; ".join(lines)
-
-
-def _shown(label: Label) -> str:
-    return str(label).lower() if isinstance(label, bool) else str(label)
 
 
 def _output_labels(problem: Problem, outputs: int) -> list[Label | None]:
