@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
-from app.core.table import Frame, Ints, Labels, Mask, Values
+from app.core.table import Floats, Frame, Ints, Labels, Mask, Sheet, Values
 
 
 class Batch(Mapping[str, Values]):
@@ -29,6 +30,10 @@ class Batch(Mapping[str, Values]):
 
     def __len__(self) -> int:
         return len(self._columns)
+
+    def matrices(self, names: Sequence[str]) -> list[Floats]:
+        rows, whole = self._rows, matrices(self._columns, names)
+        return [one[:, rows] if isinstance(rows, slice) else one.take(rows, 1) for one in whole]
 
     @property
     def positions(self) -> Ints:
@@ -64,32 +69,58 @@ class Batch(Mapping[str, Values]):
 Selector: TypeAlias = Callable[[Batch], Batch]
 
 
+def matrices(frame: Frame, names: Sequence[str]) -> list[Floats]:
+    """These numeric columns in turn, as the rows of as few matrices as their layout allows.
+
+    Each numpy call hands the interpreter's lock over, so a call a column would slow the threads.
+    """
+    if isinstance(frame, Sheet | Batch):
+        return frame.matrices(names)
+    return [np.asarray(frame[name])[None] for name in names]
+
+
 @dataclass(frozen=True)
 class Sample:
-    """Rows held in memory. It is also a `Part`, so passes can run over it."""
+    """Rows copied out of a table. It is also a `Part`, so passes can run over it."""
 
-    frame: Frame
+    # A row of `numbers` for each of `names`.
+    names: Sequence[str]
+    numbers: Floats
+    texts: Mapping[str, Labels]
     positions: Ints
+
+    @staticmethod
+    def of(batch: Batch, numeric: Sequence[str], textual: Sequence[str]) -> "Sample":
+        numbers = np.concatenate(batch.matrices(numeric) or [np.empty((0, batch.size))])
+        texts = {name: cast(Labels, batch[name]) for name in textual}
+        return Sample(numeric, numbers, texts, batch.positions)
 
     @property
     def rows(self) -> int:
         return len(self.positions)
 
-    def load(self, names: Sequence[str]) -> Frame:
+    @cached_property
+    def frame(self) -> Sheet:
+        starts = {name: place * self.rows for place, name in enumerate(self.names)}
+        return Sheet(self.rows, self.numbers.ravel(), starts, self.texts)
+
+    def load(self, names: Sequence[str]) -> Sheet:
         return self.frame
 
 
 def join(samples: Sequence[Sample]) -> Sample:
-    if len(samples) == 1:
-        return samples[0]
-    frame = {name: _concatenate([one.frame[name] for one in samples]) for name in samples[0].frame}
-    return Sample(frame, np.concatenate([one.positions for one in samples]))
+    first, *others = samples
+    if not others:
+        return first
+    return Sample(
+        first.names,
+        np.hstack([one.numbers for one in samples]),
+        {name: _joined_texts([one.texts[name] for one in samples]) for name in first.texts},
+        np.concatenate([one.positions for one in samples]),
+    )
 
 
-def _concatenate(pieces: list[Values]) -> Values:
-    texts = [piece for piece in pieces if isinstance(piece, Labels)]
-    if not texts:
-        return np.concatenate([piece for piece in pieces if not isinstance(piece, Labels)])
+def _joined_texts(texts: list[Labels]) -> Labels:
     code_of: dict[str, int] = {}
     recoded = []
     for text in texts:

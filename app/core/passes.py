@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import groupby
@@ -13,9 +13,10 @@ import numpy as np
 from app.core.batches import Batch, Sample, Selector, even_slices, join
 from app.core.features.block import Block
 from app.core.features.design import Design
-from app.core.table import Floats, Part, Table
+from app.core.table import Column, Floats, Part, Table
 
 CHUNK_ROWS = 24_576
+FEW_ROWS = 2_000
 Result = TypeVar("Result")
 
 
@@ -23,6 +24,8 @@ Result = TypeVar("Result")
 class Workers:
     executor: Executor
     slots: int
+    # Whether they are on other hosts, where the parts are loaded too.
+    remote: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,8 @@ class Rows:
     """
 
     table: Table
-    # The columns to load: each name as the model knows it, with the table's own spelling.
-    names: Mapping[str, str]
+    # The columns to load, each under the name that the model knows it by.
+    columns: Mapping[str, Column]
     workers: Workers
     progress: Progress = field(default_factory=Progress)
     selectors: tuple[Selector, ...] = ()
@@ -72,18 +75,18 @@ class Rows:
         return replace(self, progress=progress)
 
     def over(self, sample: Sample) -> "Rows":
-        table = Table(self.table.columns, [sample])
-        return replace(self, table=table, names={name: name for name in sample.frame}, selectors=())
+        columns = {name: replace(column, name=name) for name, column in self.columns.items()}
+        return Rows(Table([*columns.values()], [sample]), columns, self.workers, self.progress)
 
     def reduce(
         self, measure: Callable[[Batch], Result], combine: Callable[[Result, Result], Result]
     ) -> Result:
         """Combines, in the table's order, what `measure` gives for each chunk, empty ones too."""
-        names, selectors = self.names, self.selectors
+        spellings, selectors = self._spellings, self.selectors
 
         def run(chunks: list[_Chunk]) -> Result:
             with np.errstate(all="ignore"):
-                return reduce(combine, map(measure, _batches(chunks, names, selectors)))
+                return reduce(combine, map(measure, _batches(chunks, spellings, selectors)))
 
         return reduce(combine, self._results(run))
 
@@ -128,35 +131,42 @@ class Rows:
         else:
             chosen = np.sort(np.random.default_rng(seed).choice(bounds[-1], most, replace=False))
         cuts = chosen.searchsorted(bounds)
+        numeric, textual = self._by_type(names or self.columns)
 
         def pick(batch: Batch) -> Sample:
-            picked = batch.take(
-                chosen[cuts[batch.chunk] : cuts[batch.chunk + 1]] - bounds[batch.chunk]
-            )
-            return Sample({name: picked[name] for name in names or picked}, picked.positions)
+            own = chosen[cuts[batch.chunk] : cuts[batch.chunk + 1]] - bounds[batch.chunk]
+            return Sample.of(batch.take(own), numeric, textual)
 
         # On a large table most parts hold none of the sample, and need not be fetched.
         holding = replace(self, only=np.flatnonzero(np.diff(cuts)).tolist())
         # Picking a few rows is all interpreter, so threads would only take turns at it.
-        few = len(chosen) * len(counts) <= 100_000 and not self.selectors
-        if few and isinstance(self.workers.executor, ThreadPoolExecutor):
-            return join([*map(pick, _batches(holding._chunks(), self.names, ()))])
+        if most <= FEW_ROWS and not (self.selectors or self.workers.remote):
+            return join([*map(pick, _batches(holding._chunks(), self._spellings, ()))])
         return join(holding.map(pick))
 
     def shuffled(self, random: np.random.Generator, rows_at_once: int) -> Iterator[Batch]:
         """Every row once, here and in random order, with only about so many in memory."""
-        chunks = self._chunks()
+        chunks, (numeric, textual) = self._chunks(), self._by_type(self.columns)
         order = random.permutation(len(chunks))
-        for group in even_slices(
-            len(chunks), max(rows_at_once * len(chunks) // self.table.rows, 2)
-        ):
-            batches = _batches(
-                [chunks[i] for i in np.sort(order[group])], self.names, self.selectors
+        at_once = max(rows_at_once * len(chunks) // self.table.rows, 2)
+        for group in even_slices(len(chunks), at_once):
+            own = [chunks[number] for number in np.sort(order[group])]
+            batches = _batches(own, self._spellings, self.selectors)
+            window = join([Sample.of(batch, numeric, textual) for batch in batches])
+            mixed = Sample.of(
+                Batch(window.frame, random.permutation(window.rows)), numeric, textual
             )
-            window = join([Sample(dict(batch), batch.positions) for batch in batches])
-            mixed = Batch(window.frame, random.permutation(window.rows))
-            yield Batch(dict(mixed), slice(0, window.rows))
+            yield Batch(mixed.frame, slice(0, mixed.rows))
             self.progress(group.stop / len(chunks))
+
+    def _by_type(self, names: Collection[str]) -> tuple[list[str], list[str]]:
+        """The numeric ones, and the textual ones."""
+        numeric = [name for name in names if self.columns[name].type != "text"]
+        return numeric, [name for name in names if self.columns[name].type == "text"]
+
+    @property
+    def _spellings(self) -> dict[str, str]:
+        return {name: column.name for name, column in self.columns.items()}
 
     def _chunks(self) -> list[_Chunk]:
         """They depend on the table alone, so folds and samples do not depend on the workers."""
@@ -202,12 +212,11 @@ def _tasks(chunks: list[_Chunk], slots: int) -> list[list[_Chunk]]:
 
 
 def _batches(
-    chunks: list[_Chunk], names: Mapping[str, str], selectors: Sequence[Selector]
+    chunks: list[_Chunk], spellings: Mapping[str, str], selectors: Sequence[Selector]
 ) -> Iterator[Batch]:
     for offset, group in groupby(chunks, lambda chunk: chunk.part_offset):
         of_part = list(group)
-        loaded = of_part[0].part.load(list(names.values()))
-        columns = {name: loaded[spelling] for name, spelling in names.items()}
+        columns = of_part[0].part.load([*spellings.values()]).renamed(spellings)
         for chunk in of_part:
             batch = Batch(columns, chunk.rows, chunk.number, offset)
             for select in selectors:

@@ -1,7 +1,7 @@
 """A table as the core sees it: profiled columns, and parts that load as numpy arrays."""
 
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -33,6 +33,43 @@ Values: TypeAlias = Floats | Labels
 Frame: TypeAlias = Mapping[str, Values]
 
 
+@dataclass(frozen=True, eq=False)
+class Sheet(Frame):
+    """Columns whose numbers all lie in one array, so that one numpy call can take many of them."""
+
+    rows: int
+    numbers: Floats
+    # Where in `numbers` each numeric column begins.
+    starts: Mapping[str, int]
+    texts: Mapping[str, Labels]
+
+    def __getitem__(self, name: str) -> Values:
+        start = self.starts.get(name)
+        return self.texts[name] if start is None else self.numbers[start : start + self.rows]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((*self.starts, *self.texts))
+
+    def __len__(self) -> int:
+        return len(self.starts) + len(self.texts)
+
+    def matrices(self, names: Sequence[str]) -> list[Floats]:
+        """Views whose rows are these numeric columns in turn. Neighbours share a view."""
+        runs: list[list[int]] = []
+        for start in map(self.starts.__getitem__, names):
+            if runs and start == runs[-1][0] + runs[-1][1] * self.rows:
+                runs[-1][1] += 1
+            else:
+                runs.append([start, 1])
+        return [self.numbers[at : at + n * self.rows].reshape(n, self.rows) for at, n in runs]
+
+    def renamed(self, spellings: Mapping[str, str]) -> "Sheet":
+        """With each of these names for the column that has its spelling."""
+        starts = {name: self.starts[own] for name, own in spellings.items() if own in self.starts}
+        texts = {name: self.texts[own] for name, own in spellings.items() if own in self.texts}
+        return Sheet(self.rows, self.numbers, starts, texts)
+
+
 @dataclass(frozen=True)
 class Column:
     """A column's profile. `min`, `max` and `mean` are of its floats, and None for text."""
@@ -57,7 +94,8 @@ class Part(Protocol):
     @property
     def rows(self) -> int: ...
 
-    def load(self, names: Sequence[str]) -> Frame: ...
+    def load(self, names: Sequence[str]) -> Sheet:
+        """These columns, and perhaps others."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from app.tables.limits import check_cell_count, check_width
 from app.tables.missing import are_marks, are_missing
 from app.tables.options import ReadOptions
 from app.tables.parallel import map_in_order
-from app.tables.parts import to_values
+from app.tables.parts import as_labels
 from app.tables.spelling import clean
 from app.tables.stored import Reading
 from app.tables.survey import Survey, add_surveys
@@ -150,7 +150,7 @@ def _batch(
     for name, wanted in inputs.items():
         cells, reading = loaded.columns[wanted.column], wanted.reading
         if reading.type == "text":
-            frame[name] = to_values(to_labels(cells, reading.gaps))
+            frame[name] = as_labels(to_labels(cells, reading.gaps))
             continue
         frame[name] = values = _read_values(cells, reading)
         for row, cell in _unread_cells(cells, values, options).items():

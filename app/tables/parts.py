@@ -6,13 +6,13 @@ Numbers, booleans and timestamps are float64 with NaN for a gap. Text is diction
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from app.core.table import ColumnType, Frame, Labels, Table, Values
+from app.core.table import ColumnType, Labels, Sheet, Table
 from app.tables.arrays import Array
 from app.tables.cache import Cache
 from app.tables.dates import format_timestamp
@@ -23,8 +23,11 @@ from app.tables.stored import Stored
 
 @dataclass(frozen=True)
 class _OpenPart:
+    file: pa.Buffer
     batch: pa.RecordBatch
-    loaded: dict[str, Values] = field(default_factory=dict)
+    # Of the columns loaded so far: where each numeric one begins, in doubles; and the text ones.
+    starts: dict[str, int] = field(default_factory=dict)
+    texts: dict[str, Labels] = field(default_factory=dict)
 
 
 _open_parts: Cache[_OpenPart] = Cache(max_bytes=2048 * MIB, max_entries=512, idle_seconds=60)
@@ -36,41 +39,39 @@ class FilePart:
     key: str
     rows: int
 
-    def load(self, names: Sequence[str]) -> Frame:
+    def load(self, names: Sequence[str]) -> Sheet:
         part = _open_parts.get(f"{self.storage.root}/{self.key}", self._open)
-        frame = {}
-        for name in names:
-            values = part.loaded.get(name)
-            if values is None:
-                values = to_values(part.batch.column(name))
-                # Levels are Python strings on the heap, so only short lists of them are kept.
-                if not isinstance(values, Labels) or len(values.levels) <= 5_000:
-                    part.loaded[name] = values
-            frame[name] = values
-        return frame
+        texts = {}
+        for name in filterfalse(part.starts.__contains__, names):
+            array: Array = part.batch.column(name)
+            if not pa.types.is_dictionary(array.type):
+                part.starts[name] = (array.buffers()[1].address - part.file.address) // 8
+                continue
+            texts[name] = labels = part.texts[name] if name in part.texts else as_labels(array)
+            # Levels are Python strings on the heap, so only short lists of them are kept.
+            if len(labels.levels) <= 5_000:
+                part.texts[name] = labels
+        numbers = np.frombuffer(memoryview(part.file), np.float64, part.file.size // 8)
+        return Sheet(self.rows, numbers, part.starts, texts)
 
     def _open(self) -> tuple[_OpenPart, int]:
-        batch = read_part(self.storage, self.key)
-        return _OpenPart(batch), batch.get_total_buffer_size()
+        file = self.storage.map(self.key)
+        return _OpenPart(file, pa.ipc.open_file(file).get_batch(0)), file.size
 
 
 def read_part(storage: Storage, key: str) -> pa.RecordBatch:
     return pa.ipc.open_file(storage.map(key)).get_batch(0)
 
 
-def to_values(array: Array) -> Values:
-    if pa.types.is_dictionary(array.type):
-        codes = _view(array.indices, np.dtype(str(array.indices.type)))
-        if array.null_count:
-            valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
-            codes = np.where(valid[array.offset : array.offset + len(array)], codes, -1)
-        return Labels(codes, array.dictionary.to_pylist())
-    return _view(array, np.dtype(np.float64))
-
-
-def _view(array: Array, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Arrow's own `to_numpy` imports pandas if it can, and so holds up a trainer's first run."""
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+def as_labels(array: Array) -> Labels:
+    # Arrow's own `to_numpy` imports pandas if it can, and so holds up a trainer's first run.
+    indices = np.frombuffer(
+        array.indices.buffers()[1], str(array.indices.type), array.offset + len(array)
+    )
+    if array.null_count:
+        valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+        indices = np.where(valid[: len(indices)], indices, -1)
+    return Labels(indices[array.offset :], array.dictionary.to_pylist())
 
 
 def open_table(stored: Stored, storage: Storage) -> Table:

@@ -54,7 +54,8 @@ class Cluster:
         except OSError as error:
             log.warning("The Dask scheduler cannot be reached: %s", error)
             return None
-        return Workers(self._client.get_executor(pure=False), threads) if threads else None
+        executor = self._client.get_executor(pure=False)
+        return Workers(executor, threads, remote=True) if threads else None
 
     def _connect(self) -> None:
         distributed = import_module("distributed")  # An optional extra, and slow to import.

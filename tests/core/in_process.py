@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from app.core.batches import Sample
+from app.core.batches import Batch, Sample
 from app.core.fit import fit
 from app.core.passes import Workers
 from app.core.plan import plan_run
@@ -46,7 +46,9 @@ def table_of(columns, part_rows=None):
     cuts = [
         slice(start, start + (part_rows or size)) for start in range(0, size, part_rows or size)
     ]
-    parts = [Sample({n: v[cut] for n, v in frame.items()}, np.arange(size)[cut]) for cut in cuts]
+    textual = [name for name, values in frame.items() if isinstance(values, Labels)]
+    numeric = [name for name in frame if name not in textual]
+    parts = [Sample.of(Batch(frame, np.arange(size)[cut]), numeric, textual) for cut in cuts]
     return Table([_profile(name, values) for name, values in frame.items()], parts)
 
 
@@ -61,6 +63,7 @@ def _profile(name, values):
         len(values) - len(known),
         float(known.min()),
         float(known.max()),
+        float(np.clip(known.mean(), known.min(), known.max())),
         whole=whole,
     )
 

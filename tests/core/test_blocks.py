@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from app.core.batches import Sample
 from app.core.features.design import Design
 from app.core.features.expressions import Name
 from app.core.features.factors import Category, Number
@@ -17,7 +18,8 @@ ROWS = 9_000
 def test_products_match_the_written_out_matrix(order):
     random = np.random.default_rng(0)
     values, codes = random.normal(size=(11, ROWS)), random.integers(0, 40, ROWS)
-    frame = {f"x{row}": values[row] for row in order} | {"g": codes * 1.0}
+    names = [*(f"x{row}" for row in range(11)), "g"]
+    frame = Sample(names, np.vstack([values, codes]), {}, np.arange(ROWS)).frame
     numbers = [single(Number(Name(f"x{row}"), centre=row), f"x{row}") for row in order]
     levels = single(Category(Name("g"), "number", tuple(np.arange(40.0)), (0.025,) * 40), "g")
     design = Design([INTERCEPT, *numbers, levels, levels.times(numbers[1])])

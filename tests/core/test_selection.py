@@ -24,7 +24,7 @@ def workers():
 
 
 def fold_rows(table, workers, folds, classes=None):
-    rows = Rows(table, {one.name: one.name for one in table.columns}, workers)
+    rows = Rows(table, {one.name: one for one in table.columns}, workers)
     population = Population(rows, rows.counts())
     deal = dealer(population, classes, seed=0)
     held = [subset(population, deal.fold(folds, fold, held=True)) for fold in range(folds)]

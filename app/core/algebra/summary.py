@@ -18,12 +18,13 @@ from app.core.algebra.triangle import (
     straighten,
 )
 from app.core.batches import Batch, Sample
-from app.core.features.basis import Basis, locate
+from app.core.features.basis import Basis
 from app.core.features.block import Block
 from app.core.features.design import Design
 from app.core.features.expressions import Constant
 from app.core.features.factors import Number
 from app.core.features.terms import INTERCEPT, Term, single
+from app.core.features.variables import locate
 from app.core.model import Goal
 from app.core.passes import Rows
 from app.core.results.scoring import Residuals

@@ -109,11 +109,13 @@ class Design:
 
     def to_slots(self, weights: Floats) -> Floats:
         """Weights on the features, one output a row, as weights on the slots."""
+        if self._slots_are_features:
+            return np.ascontiguousarray(weights)
         return np.ascontiguousarray((self.expansion @ weights.T).T)
 
     def to_features(self, sums: Floats) -> Floats:
         """`Block.transposed_times`, by feature."""
-        return np.asarray(sums @ self.expansion)
+        return sums if self._slots_are_features else np.asarray(sums @ self.expansion)
 
     def grams(self, pieces: list[Floats]) -> list[Floats]:
         """Hᵀ·diag(weights)·H for each set of weights, from their `Block.cross_products` in turn."""

@@ -139,29 +139,27 @@ def similar_levels(terms: Sequence[Term]) -> list[Note]:
 
 def _ranges(names: list[str], rows: Rows) -> Mapping[str, tuple[float | None, float | None]]:
     if not rows.selectors or not names:
-        return {
-            column.name: (column.min, column.max)
-            for column in rows.table.columns
-            if column.name in names
-        }
+        return {name: (rows.columns[name].min, rows.columns[name].max) for name in names}
 
     def extremes(batch: Batch) -> Floats:
-        columns = (numbers(Name(name), batch) for name in names)
-        return np.array(
+        """Each column's least value, and the least of its negative."""
+        return np.hstack(
             [
-                [np.fmin.reduce(c, initial=np.nan), -np.fmax.reduce(c, initial=np.nan)]
-                for c in columns
+                [np.fmin.reduce(one, 1, initial=np.nan), -np.fmax.reduce(one, 1, initial=np.nan)]
+                for one in batch.matrices(names)
             ]
         )
 
-    found = np.fmin.reduce(rows.map(extremes)).tolist()
+    found = np.fmin.reduce(rows.map(extremes)).T.tolist()
     return {
         name: (low, -high) for name, (low, high) in zip(names, found, strict=True) if low == low
     }
 
 
 def _means(names: list[str], population: Population) -> dict[str, float]:
-    size = population.size
+    rows, size = population.rows, population.size
+    if not rows.selectors:
+        return {name: rows.columns[name].mean or 0.0 for name in names}
 
     def sums(batch: Batch) -> Floats:
         totals = np.zeros((len(names), 2))
@@ -173,14 +171,12 @@ def _means(names: list[str], population: Population) -> dict[str, float]:
             total[:] = whole / size, len(values) / size
         return totals
 
-    totals = np.sum(population.rows.map(sums), axis=0)
     # Held within the column's range, the mean of a constant column is that constant exactly.
-    profiles = {column.name: column for column in population.rows.table.columns}
     return {
-        name: float(np.clip(total / share, profiles[name].min, profiles[name].max))
+        name: float(np.clip(total / share, rows.columns[name].min, rows.columns[name].max))
         if share
         else 0.0
-        for name, (total, share) in zip(names, totals.tolist(), strict=True)
+        for name, (total, share) in zip(names, np.sum(rows.map(sums), 0).tolist(), strict=True)
     }
 
 

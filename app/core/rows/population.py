@@ -53,13 +53,14 @@ def usable_rows(
     goal: Goal, inputs: Sequence[Input], table: Table, workers: Workers, progress: Progress
 ) -> tuple[Population, list[Note]]:
     columns = match_columns(goal, inputs, table)
-    rows = Rows(table, {name: column.name for name, column in columns.items()}, workers, progress)
+    rows = Rows(table, columns, workers, progress)
     needed = [goal.target, goal.weights, *([] if goal.imputes else [one.name for one in inputs])]
     holed = [name for name, column in columns.items() if column.missing]
     sieve = _Sieve(goal, [name for name in holed if name in needed], holed)
     if not table.rows:
         raise InvalidError("no_rows", "The dataset has no rows.")
-    if not sieve.required and goal.filter is None and goal.weights is None:
+    all_weigh = goal.weights is None or (columns[goal.weights].min or 0) > 0
+    if not sieve.required and goal.filter is None and all_weigh:
         return Population(rows, rows.counts()), []
 
     census = np.array(rows.map(sieve.census))

@@ -32,7 +32,7 @@ class Batches:
         design, goal, rows = self.problem.design, self.problem.goal, self.problem.rows
         batch: list[_Piece] = []
         room = self.size
-        for window in rows.shuffled(self.random, _SHUFFLED_VALUES // len(rows.names)):
+        for window in rows.shuffled(self.random, _SHUFFLED_VALUES // len(rows.columns)):
             for part in window.split(min(design.block_rows, CHUNK_ROWS)):
                 block, actual = design.block(part, part.size), goal.actual(part)
                 weights, start = goal.row_weights(part), 0

@@ -22,7 +22,7 @@ def head_start(objective: Objective, loss: LogLoss, theta: Floats) -> tuple[Floa
     """None when the table is too small for a sample to save anything."""
     problem, width = loss.problem, loss.weights.shape[1]
     wanted = max(20_000, _ROWS_A_FEATURE * width)
-    size = min(wanted, problem.summary.rows // 4, _MAX_VALUES // len(problem.rows.names))
+    size = min(wanted, problem.summary.rows // 4, _MAX_VALUES // len(problem.rows.columns))
     if size < 5_000:
         return None
     sample = loss.rows.sample(size, problem.population.counts, problem.seed)
