@@ -15,7 +15,7 @@ from app.backend import open_backend
 from app.logs import configure_logs
 from app.settings import Settings, StartupError, read_settings
 from app.training.caretaker import caretaker
-from app.training.crew import crew
+from app.training.crew import Crew
 from app.training.example import example_call, load_example
 
 # How long requests under way get to finish at a shutdown.
@@ -52,7 +52,7 @@ def work() -> int:
         with (
             open_backend(settings) as backend,
             caretaker(backend),
-            crew(backend, settings.trainers),
+            Crew(backend).working(settings.trainers),
         ):
             closing.wait()
     except StartupError as error:

@@ -15,7 +15,8 @@ from app.api.watcher import Watcher
 from app.backend import open_backend
 from app.settings import Settings
 from app.training.caretaker import caretaker
-from app.training.crew import shared_crew
+from app.training.crew import Crew
+from app.training.leadership import working_if_leader
 from app.training.workers import hold_blas_to_one_thread, local_workers
 
 # At a shutdown, a request that waits on a short run still gets to see it end.
@@ -30,17 +31,16 @@ async def running_service(settings: Settings) -> AsyncIterator[Service]:
     hold_blas_to_one_thread()
     _end_with_parent()
     workers = local_workers()
-    with (
-        workers.executor,
-        open_backend(settings) as backend,
-        caretaker(backend),
-        shared_crew(backend),
-    ):
+    with workers.executor, open_backend(settings) as backend, caretaker(backend):
         watcher = Watcher(backend.database, backend.bell)
+        crew = Crew(backend, watcher.tell_end)
         watching = asyncio.create_task(watcher.watch())
         try:
-            with _at_exit_signal(lambda: loop.call_later(LAST_WAIT_SECONDS, watcher.close)):
-                yield Service(backend, watcher, workers)
+            with (
+                working_if_leader(crew),
+                _at_exit_signal(lambda: loop.call_later(LAST_WAIT_SECONDS, watcher.close)),
+            ):
+                yield Service(backend, crew, watcher, workers)
         finally:
             watching.cancel()
 

@@ -21,6 +21,7 @@ from app.core.errors import InvalidError, NotFoundError, TooLargeError, quoted
 from app.core.passes import Workers
 from app.serving.service import Serving
 from app.store.paging import Paging
+from app.training.crew import Crew
 
 MAX_JSON_BODY_BYTES = 2**20
 
@@ -30,6 +31,7 @@ class Service:
     """What the lifespan sets up. Pure ASGI code finds it at `scope["state"]["service"]`."""
 
     backend: Backend
+    crew: Crew
     watcher: Watcher
     workers: Workers
 

@@ -69,7 +69,7 @@ async def create_run(
     """
     id = new_id()
     with service.watcher.follow(id):
-        run = await asyncio.to_thread(submit, service.backend, id, request, idempotency_key)
+        run = await asyncio.to_thread(submit, service.crew, id, request, idempotency_key)
         response.headers["Location"] = f"/runs/{run.id}"
         return await service.watcher.wait_for_end(run, wait or 0)
 

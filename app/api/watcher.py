@@ -107,6 +107,11 @@ class Watcher:
             return await asyncio.to_thread(runs.get, self._database, run.id)
         return run  # An error here would deny a run that was accepted.
 
+    def tell_end(self, run: Run) -> None:
+        """From any thread. It saves reading back a run that has just been written."""
+        if run.id in self._feeds:
+            self._loop.call_soon_threadsafe(self._show_end, run)
+
     def close(self) -> None:
         self.is_closed = True
         for feed in self._feeds.values():
@@ -146,6 +151,12 @@ class Watcher:
             # Otherwise a first subscriber came meanwhile, and the feed is stale again.
             if feed.history is histories[id]:
                 _apply(feed, news.get(id))
+
+    def _show_end(self, run: Run) -> None:
+        # A stream must have its last points first.
+        if (feed := self._feeds.get(run.id)) and feed.history is None:
+            feed.run = run
+            feed.announce()
 
     def _on_advance(self, id: str) -> None:
         if (feed := self._feeds.get(id)) and feed.history:

@@ -6,17 +6,18 @@ by polling `revision`.
 """
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from sqlalchemy import (
-    Column,
-    ColumnElement,
     Connection,
+    Integer,
     Row,
+    Select,
     bindparam,
     delete,
+    func,
     insert,
     select,
     text,
@@ -50,11 +51,18 @@ class Version:
 
 _REF = re.compile(rf"({MODEL_NAME.strip('^$')})(?::([0-9]{{1,9}}))?")
 _ALL = select(*versions.c["name", "version", "live", "run", "dataset", "created_at", "report"])
+_IS_LIVE = (versions.c.name == bindparam("of")) & versions.c.live
+_LIVE = select(versions.c.version).where(_IS_LIVE).correlate(None)
+# The version that a reference means, given its `_parameters`.
+_MEANT = (versions.c.name == bindparam("of")) & (
+    versions.c.version == func.coalesce(bindparam("number", type_=Integer), _LIVE.scalar_subquery())
+)
+_ONE = _ALL.where(_MEANT)
+_NAME_AND_NUMBER = select(*versions.c["name", "version"]).where(_MEANT)
 _NEXT_VERSION = text(
     "INSERT INTO model_names (name, last_version) VALUES (:name, 1) ON CONFLICT (name)"
     " DO UPDATE SET last_version = model_names.last_version + 1 RETURNING last_version"
 )
-_LIVE = select(versions.c.version).where(versions.c.name == bindparam("name"), versions.c.live)
 _INSERT = insert(versions)
 _REVISION = select(registry.c.revision)
 
@@ -87,34 +95,32 @@ def insert_version(
     once: idempotency.Idempotency | None = None,
 ) -> Version:
     number = connection.execute(_NEXT_VERSION, {"name": name}).scalar_one()
-    is_first = number == 1 or connection.scalar(_LIVE, {"name": name}) is None
+    is_first = number == 1 or connection.scalar(_LIVE, {"of": name}) is None
     if promote and not is_first:
         _retire_live(connection, name)
     added = Version(name, number, is_first or promote, run, dataset, now(), documents.report)
-    connection.execute(_INSERT, vars(added) | asdict(documents) | idempotency.columns(once))
+    connection.execute(_INSERT, vars(added) | vars(documents) | idempotency.columns(once))
     return added
 
 
 def get(database: Database, ref: str) -> Version:
-    return _to_version(_read(database, ref))
+    return _to_version(_read(database, ref, _ONE))
 
 
 def get_with_predictor(database: Database, ref: str) -> tuple[Version, bytes]:
-    row = _read(database, ref, versions.c.predictor)
+    row = _read(database, ref, _ONE.add_columns(versions.c.predictor))
     return _to_version(row), row.predictor
 
 
 def get_diagnostics(database: Database, ref: str) -> bytes | None:
-    diagnostics: bytes | None = _read(database, ref, versions.c.diagnostics).diagnostics
+    row = _read(database, ref, select(versions.c.diagnostics).where(_MEANT))
+    diagnostics: bytes | None = row.diagnostics
     return diagnostics
 
 
 def resolve(database: Database, ref: str) -> str:
     """The `name:version` that `ref` means now. It loads no document."""
-    with database.read() as connection:
-        row = connection.execute(select(*versions.c["name", "version"]).where(_is(ref))).first()
-        if row is None:
-            raise _not_found(connection, ref)
+    row = _read(database, ref, _NAME_AND_NUMBER)
     return f"{row.name}:{row.version}"
 
 
@@ -144,8 +150,10 @@ def promote(database: Database, name: str, version: int) -> Version:
     with database.write() as connection:
         _lock(connection, ref)
         _retire_live(connection, name)
-        going_live = update(versions).where(_is(ref)).values(live=True)
-        return _to_version(connection.execute(going_live.returning(*_ALL.selected_columns)).one())
+        going_live = (
+            update(versions).where(_MEANT).values(live=True).returning(*_ALL.selected_columns)
+        )
+        return _to_version(connection.execute(going_live, _parameters(ref)).one())
 
 
 def remove(database: Database, ref: str) -> None:
@@ -159,8 +167,8 @@ def remove(database: Database, ref: str) -> None:
                 f"{quoted(ref)} is the live version. Make another one live first, or delete"
                 f" {quoted(name)} with all of its versions.",
             )
-        doomed = versions.c.name == name if version is None else _is(ref)
-        connection.execute(delete(versions).where(doomed))
+        doomed = versions.c.name == name if version is None else _MEANT
+        connection.execute(delete(versions).where(doomed), _parameters(ref))
         _count_change(connection)
 
 
@@ -170,15 +178,14 @@ def split_ref(ref: str) -> tuple[str, int | None]:
     return (match[1], int(match[2]) if match[2] else None) if match else ("", None)
 
 
-def _is(ref: str) -> ColumnElement[bool]:
+def _parameters(ref: str) -> dict[str, object]:
     name, version = split_ref(ref)
-    which = versions.c.live if version is None else versions.c.version == version
-    return (versions.c.name == name) & which
+    return {"of": name, "number": version}
 
 
-def _read(database: Database, ref: str, *extra: Column[Any]) -> Row[*tuple[Any, ...]]:
+def _read(database: Database, ref: str, query: Select[*tuple[Any, ...]]) -> Row[*tuple[Any, ...]]:
     with database.read() as connection:
-        row = connection.execute(_ALL.add_columns(*extra).where(_is(ref))).first()
+        row = connection.execute(query, _parameters(ref)).first()
         if row is None:
             raise _not_found(connection, ref)
     return row
@@ -188,14 +195,16 @@ def _lock(connection: Connection, ref: str) -> bool:
     """Takes the name's lock, checks that the version exists, and says whether it is live."""
     name = model_names.c.name
     connection.execute(select(name).where(name == split_ref(ref)[0]).with_for_update())
-    is_live: bool | None = connection.scalar(select(versions.c.live).where(_is(ref)))
+    is_live: bool | None = connection.scalar(
+        select(versions.c.live).where(_MEANT), _parameters(ref)
+    )
     if is_live is None:
         raise _not_found(connection, ref)
     return is_live
 
 
 def _retire_live(connection: Connection, name: str) -> None:
-    connection.execute(update(versions).where(_is(name)).values(live=False))
+    connection.execute(update(versions).where(_IS_LIVE).values(live=False), {"of": name})
     _count_change(connection)
 
 
@@ -209,7 +218,7 @@ def _to_version(row: Row[*tuple[Any, ...]]) -> Version:
 
 def _not_found(connection: Connection, ref: str) -> NotFoundError:
     name, version = split_ref(ref)
-    if version is not None and connection.scalar(_LIVE, {"name": name}):
+    if version is not None and connection.scalar(_LIVE, {"of": name}):
         detail = f"{quoted(name)} has no version {version}. GET /models/{name}/versions lists them."
     else:
         detail = f"There is no model {quoted(ref)}. GET /models lists them."

@@ -4,16 +4,15 @@ A worker claims a run and so holds one attempt at it. Each of its writes is fenc
 `FencedError`, and changes nothing, once the run was cancelled or taken from it.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, case, select, update
 
 from app.core.errors import Note
-from app.core.spec import RunSpec
 from app.store import costs, datasets, models
 from app.store.database import Database
-from app.store.records import Progress, Success
+from app.store.records import Attempt, Claim, Progress, Success
+from app.store.runs import SHOWN, Run, to_run
 from app.store.schema import now, runs
 
 MAX_DEATHS = 3
@@ -21,21 +20,6 @@ MAX_DEATHS = 3
 
 class FencedError(Exception):
     """The attempt is no longer the one that is running."""
-
-
-@dataclass(frozen=True)
-class Attempt:
-    run: str
-    number: int
-
-
-@dataclass(frozen=True)
-class Claim:
-    attempt: Attempt
-    request: RunSpec
-    model_name: str
-    dataset: datasets.Dataset
-    validation_dataset: datasets.Dataset | None
 
 
 _NEXT = (
@@ -58,14 +42,14 @@ _CLAIM = (
         iterations=None,
         cost=None,
     )
-    .returning(*runs.c["id", "attempt", "request", "model_name", "dataset", "validation_dataset"])
+    .returning(*runs.c["id", "attempt", "request", "dataset", "validation_dataset"])
 )
 _HELD = (
     (runs.c.id == bindparam("run"))
     & (runs.c.attempt == bindparam("number"))
     & (runs.c.status == "running")
 )
-_FENCED_UPDATE = update(runs).where(_HELD).values(pulse=runs.c.pulse + 1)
+_FENCED_UPDATE = update(runs).where(_HELD).values(pulse=runs.c.pulse + 1).returning(*SHOWN)
 _RUNNING = select(*runs.c["id", "attempt", "pulse"]).where(runs.c.status == "running")
 
 
@@ -76,13 +60,9 @@ def claim(database: Database) -> Claim | None:
             return None
         if row.attempt > 1:
             costs.clear(connection, row.id)
-        return Claim(
-            Attempt(row.id, row.attempt),
-            row.request,
-            row.model_name,
-            datasets.read(connection, row.dataset),
-            datasets.read(connection, row.validation_dataset) if row.validation_dataset else None,
-        )
+        ids = filter(None, (row.dataset, row.validation_dataset))
+        stored = [datasets.read(connection, id).stored for id in ids]
+        return Claim(Attempt(row.id, row.attempt), row.request, stored)
 
 
 def record(database: Database, attempt: Attempt, progress: Progress | None) -> None:
@@ -91,7 +71,7 @@ def record(database: Database, attempt: Attempt, progress: Progress | None) -> N
         _write(connection, attempt, progress)
 
 
-def succeed(database: Database, claim: Claim, progress: Progress, success: Success) -> None:
+def succeed(database: Database, claim: Claim, progress: Progress, success: Success) -> Run:
     """The version and the run's success commit together."""
     with database.write() as connection:
         version = models.insert_version(
@@ -100,9 +80,9 @@ def succeed(database: Database, claim: Claim, progress: Progress, success: Succe
             success.documents,
             promote=claim.request.promote and success.converged,
             run=claim.attempt.run,
-            dataset=claim.dataset.id,
+            dataset=claim.request.dataset,
         )
-        _write(
+        return _write(
             connection,
             claim.attempt,
             progress,
@@ -118,9 +98,9 @@ def succeed(database: Database, claim: Claim, progress: Progress, success: Succe
         )
 
 
-def fail(database: Database, attempt: Attempt, progress: Progress | None, error: Note) -> None:
+def fail(database: Database, attempt: Attempt, progress: Progress | None, error: Note) -> Run:
     with database.write() as connection:
-        _write(connection, attempt, progress, **_failure(error))
+        return _write(connection, attempt, progress, **_failure(error))
 
 
 def release(database: Database, attempt: Attempt) -> None:
@@ -149,16 +129,18 @@ def pulses(database: Database) -> dict[Attempt, int]:
 
 def _write(
     connection: Connection, attempt: Attempt, progress: Progress | None, /, **changes: Any
-) -> None:
+) -> Run:
     reported: dict[str, Any] = {"progress": progress.fraction} if progress else {}
     if progress and progress.chunk:
         reported |= {"iterations": progress.chunk.last_iteration, "cost": progress.cost}
     if progress and progress.bowl:
         reported["bowl"] = progress.bowl
-    if not connection.execute(_FENCED_UPDATE, vars(attempt) | reported | changes).rowcount:
+    row = connection.execute(_FENCED_UPDATE, vars(attempt) | reported | changes).first()
+    if row is None:
         raise FencedError
     if progress and progress.chunk:
         costs.append(connection, attempt.run, attempt.number, progress.chunk)
+    return to_run(row)
 
 
 def _failure(error: Note) -> dict[str, Any]:

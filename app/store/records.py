@@ -1,9 +1,28 @@
-"""What a fit hands to the store. Trainers import this, so it needs no SQLAlchemy."""
+"""What passes between the store and a fit. Trainers import this, so it needs no SQLAlchemy."""
 
 from dataclasses import dataclass
 
 from app.core.errors import Note
 from app.core.reports import Bowl, Candidate
+from app.core.spec import RunSpec
+
+
+@dataclass(frozen=True)
+class Attempt:
+    run: str
+    number: int
+
+
+@dataclass(frozen=True)
+class Claim:
+    attempt: Attempt
+    request: RunSpec
+    stored: list[str]
+    """The JSON of the dataset's `Stored`, and then that of the validation dataset if any."""
+
+    @property
+    def model_name(self) -> str:
+        return self.request.model or self.attempt.run
 
 
 @dataclass(frozen=True)

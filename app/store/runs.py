@@ -58,10 +58,13 @@ class NewRun:
     warnings: list[Note]
     handicap: timedelta
     """Runs that are submitted within this time after it may go ahead of it in the queue."""
+    start: Callable[[], bool] = lambda: False
+    """Called if no other run is waiting. Says whether it began the first attempt there and then."""
 
 
 _FIELDS = [name for name in Run.model_fields if name != "model"]
-_ALL = select(*runs.c[*_FIELDS, "model_name", "model_version", "pulse"])
+SHOWN = runs.c[*_FIELDS, "model_name", "model_version", "pulse"]
+_ALL = select(*SHOWN)
 _ONE = _ALL.where(runs.c.id == bindparam("id"))
 _SOME = _ALL.where(runs.c.id.in_(bindparam("ids", expanding=True)))
 _QUEUE_LENGTH = select(func.count()).where(runs.c.status == "queued")
@@ -83,16 +86,19 @@ def add(
             datasets.hold(connection, row["dataset"], "dataset")
             if row["validation_dataset"]:
                 datasets.hold(connection, row["validation_dataset"], "validation.dataset")
-            if connection.execute(_QUEUE_LENGTH).scalar_one() >= max_queued:
+            waiting = connection.execute(_QUEUE_LENGTH).scalar_one()
+            if waiting >= max_queued:
                 raise QueueFullError(
                     "queue_full",
                     f"{max_queued:,} runs are queued already, which is the limit"
                     " (FITLINE_MAX_QUEUED_RUNS). Try again when some have started, or cancel some.",
                 )
+            if not waiting and new.start():
+                row |= {"status": "running", "started_at": now()}
             connection.execute(_INSERT, row)
         return Run.model_validate(dict.fromkeys(Run.model_fields) | row)
 
-    return idempotency.create_once(database, runs, _ALL, once, _to_run, create)
+    return idempotency.create_once(database, runs, _ALL, once, to_run, create)
 
 
 def get(database: Database, id: str) -> Run:
@@ -101,14 +107,14 @@ def get(database: Database, id: str) -> Run:
     if row is None:
         detail = f"There is no run with the id {quoted(id)}. GET /runs lists them."
         raise NotFoundError("run_not_found", detail)
-    return _to_run(row)
+    return to_run(row)
 
 
 def get_with_pulses(database: Database, ids: Collection[str]) -> dict[str, tuple[Run, int]]:
     """Those of the runs that exist. A run's pulse differs whenever the run does."""
     with database.read() as connection:
         rows = connection.execute(_SOME, {"ids": list(ids)}).all()
-    return {row.id: (_to_run(row), row.pulse) for row in rows}
+    return {row.id: (to_run(row), row.pulse) for row in rows}
 
 
 def pulses(database: Database, ids: Collection[str]) -> dict[str, int]:
@@ -121,6 +127,11 @@ def get_bowl(database: Database, id: str) -> Bowl | None:
     with database.read() as connection:
         bowl: Bowl | None = connection.scalar(select(runs.c.bowl).where(runs.c.id == id))
     return bowl
+
+
+def any_queued(database: Database) -> bool:
+    with database.read() as connection:
+        return bool(connection.scalar(_QUEUE_LENGTH))
 
 
 def count_unfinished(database: Database) -> dict[str, int]:
@@ -149,7 +160,7 @@ def page(
         query = query.where(runs.c.model_name == name)
         if version is not None:
             query = query.where(runs.c.model_version == version)
-    return read_page(database, runs, query, paging, _to_run)
+    return read_page(database, runs, query, paging, to_run)
 
 
 def cancel(database: Database, id: str) -> Run:
@@ -193,6 +204,6 @@ def _new_row(new: NewRun) -> dict[str, Any]:
     }
 
 
-def _to_run(row: Row[*tuple[Any, ...]]) -> Run:
+def to_run(row: Row[*tuple[Any, ...]]) -> Run:
     model = f"{row.model_name}:{row.model_version}" if row.model_version else None
     return Run(model=model, **dict(zip(_FIELDS, row, strict=False)))

@@ -13,7 +13,8 @@ from app.backend import Backend
 from app.store import datasets, queue, uploads
 from app.store.bell import Topic
 from app.store.errors import UnavailableError
-from app.store.queue import Attempt, FencedError
+from app.store.queue import FencedError
+from app.store.records import Attempt
 
 log = logging.getLogger("fitline")
 

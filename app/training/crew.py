@@ -1,84 +1,95 @@
-"""This host's trainers."""
+"""This process's slots, and the two ways that a run gets one: from the queue, or at once."""
 
 import logging
-import multiprocessing
-import os
-import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from queue import SimpleQueue
-
-from filelock import FileLock, Timeout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from app.backend import Backend
 from app.settings import StartupError
+from app.store import queue, runs
 from app.store.bell import Topic
+from app.store.errors import UnavailableError
+from app.store.records import Claim
+from app.store.runs import Run
 from app.training.slot import Slot
+from app.training.vacancies import Assignment, Vacancies
 
 log = logging.getLogger("fitline")
 
+# How soon a run that was queued on another host is found.
+POLL_SECONDS = 0.5
 
-@contextmanager
-def crew(backend: Backend, size: int) -> Iterator[None]:
-    """Trains queued runs, `size` at a time. Those under way at the end go back to the queue."""
-    closing = threading.Event()
-    wakeups: SimpleQueue[str] = SimpleQueue()
-    slots = [Slot(backend, wakeups, closing) for _ in range(size)]
-    threads = [threading.Thread(target=slot.work, name="slot", daemon=True) for slot in slots]
-    for thread in threads:
-        thread.start()
-    try:
-        if not all(slot.wait_until_ready() for slot in slots):
-            raise StartupError("The trainers did not start. The log above says why.")
-        if slots:
-            backend.bell.listen(Topic.RUN_QUEUED, wakeups.put)
-            log.info("The trainers are ready", extra={"fields": {"trainers": size}})
-        yield
-    finally:
-        closing.set()
-        for _ in slots:
-            wakeups.put("")
+
+class Crew:
+    def __init__(self, backend: Backend, on_end: Callable[[Run], None] = lambda _: None) -> None:
+        """`on_end` gets each run that is fitted here, once its end is committed."""
+        self.backend = backend
+        self._on_end = on_end
+        self._vacancies = Vacancies()
+        self._closing = threading.Event()
+        self._queued = threading.Event()
+        backend.bell.listen(Topic.RUN_QUEUED, lambda _: self._queued.set())
+
+    @contextmanager
+    def working(self, size: int) -> Iterator[None]:
+        """Trains runs, `size` at a time. Those under way at the end go back to the queue."""
+        slots = [
+            Slot(self.backend, self._vacancies, self._on_end, self._closing) for _ in range(size)
+        ]
+        chores = [*(slot.work for slot in slots), self._dispatch] if slots else []
+        threads = [threading.Thread(target=chore, daemon=True) for chore in chores]
         for thread in threads:
-            thread.join()
-
-
-@contextmanager
-def shared_crew(backend: Backend) -> Iterator[None]:
-    """One crew among the API processes of a server, however many `--workers` there are."""
-    size, server = backend.settings.trainers, multiprocessing.parent_process()
-    if server is None:
-        with crew(backend, size):
+            thread.start()
+        try:
+            if not all(slot.wait_until_ready() for slot in slots):
+                raise StartupError("The trainers did not start. The log above says why.")
+            if slots:
+                log.info("The trainers are ready", extra={"fields": {"trainers": size}})
             yield
-        return
+        finally:
+            self._closing.set()
+            self._queued.set()
+            self._vacancies.take()  # No slot is able now, so this wakes each idle one.
+            for thread in threads:
+                thread.join()
 
-    def lock(purpose: str) -> FileLock:
-        name = f"fitline-{os.getuid()}-{server.pid}-{purpose}.lock"
-        return FileLock(Path(tempfile.gettempdir(), name), thread_local=False)
+    @contextmanager
+    def head_start(self) -> Iterator[Callable[[Claim], bool]]:
+        """Around the transaction that adds a run, a function that gives it to an idle slot if any.
 
-    leadership, closing = lock("trainers"), threading.Event()
-    with ExitStack() as stack:
-        led = stack.enter_context(ExitStack())
+        The fit then goes on during the commit. If that fails, the slot finds itself fenced off.
+        """
+        committed = threading.Event()
 
-        def try_to_lead() -> bool:
+        def start(claim: Claim) -> bool:
+            if vacancy := self._vacancies.take():
+                vacancy.set_result(Assignment(claim, committed))
+            return vacancy is not None
+
+        try:
+            yield start
+        finally:
+            committed.set()
+
+    def _dispatch(self) -> None:
+        while not self._closing.is_set():
             try:
-                led.enter_context(leadership.acquire(blocking=False))
-            except Timeout:
-                return False
-            led.enter_context(crew(backend, size))
-            return True
+                self._drain_queue()
+            except UnavailableError:
+                pass  # Logged where it was raised.
+            except Exception:
+                log.exception("Reading the queue failed, and will be tried again")
+            self._queued.wait(POLL_SECONDS)
+            self._queued.clear()
 
-        def stand_by() -> None:
-            while not closing.wait(1) and not try_to_lead():
-                pass
-
-        # The others wait here, so that none says it is healthy before the trainers are ready.
-        with lock("starting"):
-            is_leader = try_to_lead()
-        if not is_leader:
-            deputy = threading.Thread(target=stand_by, name="deputy", daemon=True)
-            deputy.start()
-            stack.callback(deputy.join)
-            stack.callback(closing.set)
-        yield
+    def _drain_queue(self) -> None:
+        while not self._closing.is_set() and runs.any_queued(self.backend.database):
+            if vacancy := self._vacancies.take(POLL_SECONDS):
+                claim = None
+                try:
+                    claim = queue.claim(self.backend.database)
+                finally:
+                    vacancy.set_result(Assignment(claim) if claim else None)
+                if claim is None:
+                    return

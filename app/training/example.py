@@ -11,7 +11,7 @@ from app.core.spec import GradientDescent, RunSpec
 from app.store import datasets, models, runs
 from app.store.paging import Paging
 from app.tables import ReadOptions
-from app.training.crew import crew
+from app.training.crew import Crew
 from app.training.intake import Upload, add_dataset
 from app.training.submit import submit
 
@@ -36,8 +36,9 @@ def load_example(backend: Backend) -> bool:
         # The keys let several replicas do this at once.
         upload = Upload(DATASET, "houses", ReadOptions(), idempotency_key=DATASET)
         add_dataset(backend, upload, io.BytesIO(_houses().encode()))
-        submit(backend, RUN, REQUEST, RUN)
-        with crew(backend, 1):
+        crew = Crew(backend)
+        submit(crew, RUN, REQUEST, RUN)
+        with crew.working(1):
             while not runs.get(database, RUN).has_ended:
                 time.sleep(0.01)
     try:

@@ -1,14 +1,15 @@
 """What passes between a slot and its trainer.
 
-The trainer says READY once. Then, for each `Job`, it sends any number of `Progress` and one `End`.
+The trainer says READY once. For each `Claim`, it then sends any number of `Progress` and one `End`.
 """
 
 import signal
 from dataclasses import dataclass
 
 from app.core.errors import Note
-from app.core.spec import RunSpec
-from app.store.records import Progress, Success
+from app.core.table import Table
+from app.store.records import Claim, Progress, Success
+from app.tables import Storage, Stored, open_table
 
 READY = "ready"
 # Asks the trainer to drop its job.
@@ -17,15 +18,12 @@ CLUSTER_LOST_EXIT_CODE = 75
 
 
 @dataclass(frozen=True)
-class Job:
-    run: str
-    request: RunSpec
-    stored: str
-    """The JSON of the dataset's `Stored`."""
-    validation_stored: str | None
-
-
-@dataclass(frozen=True)
 class End:
     progress: Progress
     result: Success | Note
+
+
+def open_tables(claim: Claim, storage: Storage) -> tuple[Table, Table | None]:
+    """The run's dataset, and its validation dataset if it has one."""
+    table, *others = (open_table(Stored.model_validate_json(one), storage) for one in claim.stored)
+    return table, others[0] if others else None

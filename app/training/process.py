@@ -8,8 +8,8 @@ from contextlib import suppress
 from multiprocessing import Pipe
 
 from app.settings import Settings
-from app.store.records import Progress
-from app.training.messages import CLUSTER_LOST_EXIT_CODE, STOP_SIGNAL, End, Job
+from app.store.records import Claim, Progress
+from app.training.messages import CLUSTER_LOST_EXIT_CODE, STOP_SIGNAL, End
 
 
 class TrainerDiedError(Exception):
@@ -29,7 +29,7 @@ class TrainerProcess:
             )
         self.send(settings)
 
-    def send(self, message: Job | Settings) -> None:
+    def send(self, message: Claim | Settings) -> None:
         # A death shows at the next `receive`.
         with suppress(OSError):
             self._pipe.send(message)

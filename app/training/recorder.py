@@ -1,15 +1,9 @@
-"""Collects what a fit reports, and passes it on a few times a second."""
-
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+"""Collects what a fit reports, to be passed on in batches."""
 
 import msgspec
 
 from app.core.reports import Bowl, Point, finite
 from app.store.records import Chunk, Progress
-
-REPORT_SECONDS = 0.1
 
 
 class StoppedError(Exception):
@@ -33,7 +27,7 @@ class Recorder:
     def progress(self, fraction: float) -> None:
         if self.stopped:
             raise StoppedError
-        self._fraction = max(self._fraction, min(float(fraction), 1.0))
+        self._fraction = min(float(fraction), 1.0)
 
     def bowl(self, bowl: Bowl) -> None:
         self._bowl = bowl
@@ -47,20 +41,3 @@ class Recorder:
         # `float` turns numpy's scalars into ones that JSON knows.
         chunk = Chunk(msgspec.json.encode(points, enc_hook=float), points[-1]["iteration"])
         return Progress(self._fraction, chunk, finite(points[-1]["cost"]), self._bowl)
-
-    @contextmanager
-    def reporting(self, send: Callable[[Progress], None]) -> Iterator[None]:
-        """Sends from a thread of its own, so that a point is seen even if the next one is slow."""
-        done = threading.Event()
-
-        def report() -> None:
-            while not done.wait(REPORT_SECONDS):
-                send(self.take())
-
-        thread = threading.Thread(target=report, name="report", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()

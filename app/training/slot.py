@@ -1,45 +1,51 @@
-"""One place for a run on this host: claims a run, has its trainer fit it, and stores the result."""
+"""One place for a run on this host: has its trainer fit the run, and stores the result."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from queue import Empty, SimpleQueue
+from typing import TypeVar
 
 from app.backend import Backend
 from app.core.errors import Note
 from app.store import queue
 from app.store.bell import Topic
 from app.store.errors import UnavailableError
-from app.store.queue import Claim, FencedError
-from app.store.records import Progress, Success
-from app.training.messages import End, Job
+from app.store.queue import FencedError
+from app.store.records import Claim, Progress, Success
+from app.store.runs import Run
+from app.training.messages import End
 from app.training.process import TrainerDiedError, TrainerProcess
+from app.training.vacancies import Assignment, Vacancies
 
 log = logging.getLogger("fitline")
 
-# How soon a run that was queued on another host is found.
-POLL_SECONDS = 0.5
+RETRY_SECONDS = 0.5
 # A heartbeat is also how a slot learns that its run was cancelled.
 HEARTBEAT_SECONDS = 0.25
 # A trainer that takes longer to drop a job is replaced.
 STOP_SECONDS = 0.5
 SUSPENDED_SECONDS = 5
 
+Written = TypeVar("Written")
+
 
 class Slot:
-    """`wakeups` gets an item for each run that is queued on this host; one idle slot takes it."""
-
     def __init__(
-        self, backend: Backend, wakeups: SimpleQueue[str], closing: threading.Event
+        self,
+        backend: Backend,
+        vacancies: Vacancies,
+        on_end: Callable[[Run], None],
+        closing: threading.Event,
     ) -> None:
         self._has_tried = threading.Event()
         self._has_started = False
         self._database = backend.database
         self._bell = backend.bell
         self._settings = backend.settings
-        self._wakeups = wakeups
+        self._vacancies = vacancies
+        self._on_end = on_end
         self._closing = closing
 
     def wait_until_ready(self) -> bool:
@@ -65,27 +71,19 @@ class Slot:
                 return
         self._has_started = True
         self._has_tried.set()
-        while (claim := self._next_claim(trainer)) and self._attend(trainer, claim):
+
+        def is_able() -> bool:
+            return not self._closing.is_set() and trainer.is_alive()
+
+        while (work := self._vacancies.wait_for_work(is_able)) and self._attend(trainer, work):
             pass
 
-    def _next_claim(self, trainer: TrainerProcess) -> Claim | None:
-        # The first pause lets the answer about the last run go out before the queue is read.
-        pause = 0.005
-        while True:
-            with suppress(Empty):
-                self._wakeups.get(timeout=pause)
-            if self._closing.is_set() or not trainer.is_alive():
-                return None
-            with suppress(UnavailableError):
-                if claim := queue.claim(self._database):
-                    return claim
-            pause = POLL_SECONDS
-
-    def _attend(self, trainer: TrainerProcess, claim: Claim) -> bool:
+    def _attend(self, trainer: TrainerProcess, work: Assignment) -> bool:
         """Sees the attempt to its end, and says whether the trainer is fit for another."""
-        run, validation = claim.attempt.run, claim.validation_dataset
-        validation_stored = validation.stored if validation else None
-        trainer.send(Job(run, claim.request, claim.dataset.stored, validation_stored))
+        claim, run = work.claim, work.claim.attempt.run
+        trainer.send(claim)
+        if work.committed:
+            work.committed.wait()
         self._bell.ring(Topic.RUN_ADVANCED, run)
         try:
             end = self._follow(trainer, claim)
@@ -126,13 +124,14 @@ class Slot:
 
     def _save(self, claim: Claim, progress: Progress, result: Success | Note) -> None:
         if isinstance(result, Success):
-            self._persist(lambda: queue.succeed(self._database, claim, progress, result))
+            run = self._persist(lambda: queue.succeed(self._database, claim, progress, result))
             self._bell.ring(Topic.MODELS, claim.model_name)
         else:
-            self._persist(lambda: queue.fail(self._database, claim.attempt, progress, result))
-        self._bell.ring(Topic.RUN_ENDED, claim.attempt.run)
+            run = self._persist(lambda: queue.fail(self._database, claim.attempt, progress, result))
+        self._on_end(run)
+        self._bell.ring(Topic.RUN_ENDED, run.id)
         outcome = "succeeded" if isinstance(result, Success) else f"failed: {result.code}"
-        log.info("A run %s", outcome, extra={"fields": {"run": claim.attempt.run}})
+        log.info("A run %s", outcome, extra={"fields": {"run": run.id}})
 
     def _hand_back(self, claim: Claim, write: Callable[[], None]) -> None:
         with suppress(FencedError):
@@ -141,13 +140,13 @@ class Slot:
         self._bell.ring(Topic.RUN_QUEUED, claim.attempt.run)
         self._bell.ring(Topic.RUN_ENDED, claim.attempt.run)
 
-    def _persist(self, write: Callable[[], None]) -> None:
+    def _persist(self, write: Callable[[], Written]) -> Written:
         """Waits out a lost database or a full disk, so that the work done is not thrown away."""
         while True:
             try:
                 return write()
             except UnavailableError:
-                if self._closing.wait(POLL_SECONDS):
+                if self._closing.wait(RETRY_SECONDS):
                     raise FencedError from None
 
 

@@ -1,33 +1,43 @@
 """Checks a request against its datasets, and queues it."""
 
 from datetime import timedelta
+from functools import partial
 
-from app.backend import Backend
 from app.core.plan import plan_run
 from app.core.spec import GradientDescent, Learned, RunSpec
 from app.core.table import Table
-from app.store import runs
+from app.store import datasets, runs
 from app.store.bell import Topic
 from app.store.idempotency import idempotency
+from app.store.records import Attempt, Claim
 from app.store.runs import NewRun, Run
+from app.training.crew import Crew
+from app.training.messages import open_tables
 
 MAX_HANDICAP_SECONDS = 600
 
 
-def submit(backend: Backend, id: str, request: RunSpec, idempotency_key: str | None = None) -> Run:
+def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = None) -> Run:
     """The new run with this id, or the earlier one with this key."""
+    backend, settings = crew.backend, crew.backend.settings
+    named = {"dataset": request.dataset}
+    if request.validation and request.validation.dataset is not None:
+        named["validation.dataset"] = request.validation.dataset
 
     def plan() -> NewRun:
-        table = backend.table(request.dataset, "dataset")
-        other = request.validation.dataset if request.validation else None
-        validation = None if other is None else backend.table(other, "validation.dataset")
-        planned = plan_run(request, table, validation, backend.settings.max_features)
-        spec = planned.spec.model_copy(update={"model": request.model or id})
-        return NewRun(id, request, spec, list(planned.warnings), _handicap(request, table))
+        stored = [datasets.get(backend.database, one, field).stored for field, one in named.items()]
+        claim = Claim(Attempt(id, 1), request, stored)
+        table, validation = open_tables(claim, backend.storage)
+        planned = plan_run(request, table, validation, settings.max_features)
+        spec = planned.spec.model_copy(update={"model": claim.model_name})
+        handicap = _handicap(request, table)
+        return NewRun(id, request, spec, list(planned.warnings), handicap, partial(start, claim))
 
     once = idempotency(idempotency_key, request.model_dump_json())
-    run = runs.add(backend.database, plan, backend.settings.max_queued_runs, once)
-    backend.bell.ring(Topic.RUN_QUEUED, run.id)
+    with crew.head_start() as start:
+        run = runs.add(backend.database, plan, settings.max_queued_runs, once)
+    if run.status == "queued":
+        backend.bell.ring(Topic.RUN_QUEUED, run.id)
     return run
 
 

@@ -2,9 +2,12 @@
 
 import gc
 import logging
+import math
 import os
 import signal
 import sys
+import threading
+import time
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -12,12 +15,11 @@ from multiprocessing.connection import Connection
 from app.core.errors import FitlineError, Note
 from app.core.fit import Outcome, fit
 from app.core.plan import plan_run
-from app.core.table import Table
 from app.logs import configure_logs
 from app.settings import Settings
-from app.store.records import Documents, Success
-from app.tables import Storage, Stored, open_table
-from app.training.messages import CLUSTER_LOST_EXIT_CODE, READY, STOP_SIGNAL, End, Job
+from app.store.records import Claim, Documents, Success
+from app.tables import Storage
+from app.training.messages import CLUSTER_LOST_EXIT_CODE, READY, STOP_SIGNAL, End, open_tables
 from app.training.priority import give_way
 from app.training.recorder import Recorder, StoppedError
 from app.training.workers import (
@@ -29,6 +31,7 @@ from app.training.workers import (
 
 log = logging.getLogger("fitline")
 
+REPORT_SECONDS = 0.1
 NO_CLUSTER = Note(
     "cluster_unavailable",
     "The Dask cluster could not be reached or had no workers, so one host trained this run."
@@ -43,24 +46,39 @@ class Trainer:
         self._storage = Storage(settings.storage_location)
         self._threads = local_workers()
         self._cluster = Cluster(settings.dask_scheduler) if settings.dask_scheduler else None
-        self._recorder = Recorder()
         self._cluster_in_use: Cluster | None = None
+        self._recorder = Recorder()
+        # Infinite between jobs.
+        self._report_at = math.inf
+        self._sending = threading.Lock()
 
     def serve(self) -> None:
         signal.signal(STOP_SIGNAL, self._stop)
+        threading.Thread(target=self._report, name="report", daemon=True).start()
         # Else each full collection in a fit walks all that the imports made.
         gc.freeze()
         self._send(READY)
         while True:
-            job = self._pipe.recv()
+            claim = self._pipe.recv()
             self._recorder, self._cluster_in_use = Recorder(), None
-            with self._recorder.reporting(self._send):
-                result = self._result(job)
-            self._send(End(self._recorder.take(), result))
+            self._report_at = time.monotonic() + REPORT_SECONDS
+            result = self._result(claim)
+            with self._sending:
+                self._report_at = math.inf
+                self._send(End(self._recorder.take(), result))
 
-    def _result(self, job: Job) -> Success | Note:
+    def _report(self) -> None:
+        """On a thread of its own, so that a point is seen even if the next one is slow."""
+        while True:
+            time.sleep(min(max(self._report_at - time.monotonic(), 0), REPORT_SECONDS))
+            with self._sending:
+                if time.monotonic() >= self._report_at:
+                    self._send(self._recorder.take())
+                    self._report_at = time.monotonic() + REPORT_SECONDS
+
+    def _result(self, claim: Claim) -> Success | Note:
         try:
-            return _success(self._fit(job))
+            return _success(self._fit(claim))
         except FitlineError as error:
             return Note(error.code, error.detail)
         except StoppedError:
@@ -71,22 +89,21 @@ class Trainer:
                 "The trainer ran out of memory. Use fewer features, or give it more memory.",
             )
         except OSError as error:
-            log.error("A run could not read its data: %s", error, extra=_about(job))
+            log.error("A run could not read its data: %s", error, extra=_about(claim))
             return Note(
                 "storage_unavailable",
                 "The dataset's files could not be read. When they are back, submit the run again.",
             )
         except Exception:
-            log.exception("A run failed unexpectedly", extra=_about(job))
+            log.exception("A run failed unexpectedly", extra=_about(claim))
             return Note(
                 "internal_error",
                 "Training failed through a fault in fitline. The service's log has the details.",
             )
 
-    def _fit(self, job: Job) -> Outcome:
-        table = self._open(job.stored)
-        validation = self._open(job.validation_stored) if job.validation_stored else None
-        plan = plan_run(job.request, table, validation, self._max_features)
+    def _fit(self, claim: Claim) -> Outcome:
+        table, validation = open_tables(claim, self._storage)
+        plan = plan_run(claim.request, table, validation, self._max_features)
         workers = self._threads
         if self._cluster and is_worth_distributing(table):
             if distributed := self._cluster.workers():
@@ -94,9 +111,6 @@ class Trainer:
             else:
                 plan = replace(plan, warnings=[*plan.warnings, NO_CLUSTER])
         return fit(plan, table, validation, workers, self._recorder)
-
-    def _open(self, stored: str) -> Table:
-        return open_table(Stored.model_validate_json(stored), self._storage)
 
     def _send(self, message: object) -> None:
         if self._cluster_in_use and not self._cluster_in_use.is_connected():
@@ -128,8 +142,8 @@ def _success(outcome: Outcome) -> Success:
     )
 
 
-def _about(job: Job) -> dict[str, object]:
-    return {"fields": {"run": job.run}}
+def _about(claim: Claim) -> dict[str, object]:
+    return {"fields": {"run": claim.attempt.run}}
 
 
 def main() -> None:

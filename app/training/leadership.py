@@ -1,0 +1,52 @@
+"""One crew works among the API processes of a server, however many `--workers` there are."""
+
+import multiprocessing
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from app.training.crew import Crew
+
+
+@contextmanager
+def working_if_leader(crew: Crew) -> Iterator[None]:
+    size, server = crew.backend.settings.trainers, multiprocessing.parent_process()
+    if server is None:
+        with crew.working(size):
+            yield
+        return
+
+    def lock(purpose: str) -> FileLock:
+        name = f"fitline-{os.getuid()}-{server.pid}-{purpose}.lock"
+        return FileLock(Path(tempfile.gettempdir(), name), thread_local=False)
+
+    leadership, closing = lock("trainers"), threading.Event()
+    with ExitStack() as stack:
+        led = stack.enter_context(ExitStack())
+
+        def try_to_lead() -> bool:
+            try:
+                led.enter_context(leadership.acquire(blocking=False))
+            except Timeout:
+                return False
+            led.enter_context(crew.working(size))
+            return True
+
+        def stand_by() -> None:
+            while not closing.wait(1) and not try_to_lead():
+                pass
+
+        # The others wait here, so that none says it is healthy before the trainers are ready.
+        with lock("starting"):
+            is_leader = try_to_lead()
+        if not is_leader:
+            deputy = threading.Thread(target=stand_by, name="deputy", daemon=True)
+            deputy.start()
+            stack.callback(deputy.join)
+            stack.callback(closing.set)
+        yield
