@@ -75,7 +75,8 @@ class Service:
     def query(self, sql):
         """Rows from the service's database, for what the API does not show."""
         with closing(self._database()) as database, database.read() as connection:
-            return connection.exec_driver_sql(sql).all()
+            result = connection.exec_driver_sql(sql)
+            return result.all() if result.returns_rows else []
 
     def can_be_written(self):
         """False while a process holds SQLite's one write lock."""

@@ -10,7 +10,7 @@ from fastapi import Header
 from sse_starlette import EventSourceResponse
 
 from app.api.problems import problems
-from app.api.routing import TheService, api_router
+from app.api.routing import TheService, api_router, look_up
 from app.api.runs import RunId
 from app.api.watcher import History, Watcher
 from app.store import runs
@@ -55,7 +55,7 @@ async def stream_events(
     Every recorded point comes once and in order, whenever you join. If the run is started over
     after a crash, a `status` with a higher `attempt` says so, and the points begin again.
     """
-    await asyncio.to_thread(runs.get, service.backend.database, id)
+    await look_up(runs.get, service.backend.database, id)
     attempt, iteration = map(int, (last_event_id or "0:0").split(":"))
     return EventSourceResponse(_events(service.watcher, id, _Cursor(attempt, iteration)), sep="\n")
 

@@ -10,7 +10,15 @@ from pydantic import BaseModel, Field
 
 from app.api import examples
 from app.api.problems import problems
-from app.api.routing import Body, TheBackend, ThePage, TheService, api_router, json_response
+from app.api.routing import (
+    Body,
+    TheBackend,
+    ThePage,
+    TheService,
+    api_router,
+    json_response,
+    look_up,
+)
 from app.core.errors import Note, NotFoundError, quoted
 from app.core.evaluate import evaluate
 from app.core.model import Predictor
@@ -82,8 +90,8 @@ def list_models(backend: TheBackend, paging: ThePage) -> Response:
     response_model=Model,
     responses=problems(404),
 )
-def get_model(ref: ModelRef, backend: TheBackend) -> Response:
-    return json_response(model_json(models.get(backend.database, ref)))
+async def get_model(ref: ModelRef, backend: TheBackend) -> Response:
+    return json_response(model_json(await look_up(models.get, backend.database, ref)))
 
 
 @router.get(

@@ -1,8 +1,9 @@
 """The conventions that every route follows, and the parameters that several share."""
 
+import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.dependencies.models import Dependant
@@ -20,10 +21,13 @@ from app.backend import Backend
 from app.core.errors import InvalidError, NotFoundError, TooLargeError, quoted
 from app.core.passes import Workers
 from app.serving.service import Serving
+from app.store.database import Database
 from app.store.paging import Paging
 from app.training.crew import Crew
 
 MAX_JSON_BODY_BYTES = 2**20
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,11 @@ class Body(BaseModel):
     """A request's JSON."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+async def look_up(read: Callable[[Database, str], Found], database: Database, key: str) -> Found:
+    """One row by its key. SQLite's readers never wait, and are done sooner than a thread wakes."""
+    return read(database, key) if database.file else await asyncio.to_thread(read, database, key)
 
 
 def json_response(content: bytes, status: int = 200) -> Response:

@@ -16,6 +16,7 @@ from app.api.routing import (
     TheService,
     api_router,
     json_response,
+    look_up,
 )
 from app.core.errors import InvalidError
 from app.core.reports import Point, Surface
@@ -89,7 +90,7 @@ def list_runs(
 @router.get("/runs/{id}", summary="Get a run, or wait for its end", responses=problems(404))
 async def get_run(id: RunId, service: TheService, wait: Wait = None) -> Run:
     with service.watcher.follow(id):
-        run = await asyncio.to_thread(runs.get, service.backend.database, id)
+        run = await look_up(runs.get, service.backend.database, id)
         return await service.watcher.wait_for_end(run, wait or 0)
 
 

@@ -9,7 +9,7 @@ from app.core.spec import RunSpec
 from app.store import costs, datasets, models, queue, runs, uploads
 from app.store.errors import UnavailableError
 from app.store.migrate import migrate
-from app.store.records import Chunk, Documents, Progress, Success
+from app.store.records import Attempt, Chunk, Documents, Progress, Success
 from app.store.schema import now
 
 PROGRESS = Progress(0.5, Chunk(b'[{"iteration":0}]', 0), 1.0, None)
@@ -80,6 +80,19 @@ def test_shutdowns_do_not_count_as_deaths(database, claim):
         claim = queue.claim(database)
     queue.report_death(database, claim.attempt, "once")
     assert runs.get(database, "run").status == "queued"
+
+
+def test_a_new_run_starts_at_once_only_if_no_other_is_waiting(database, claim):
+    def add(id, start):
+        new = runs.NewRun(id, claim.request, claim.request, [], timedelta(), start)
+        return runs.add(database, lambda: new, 10, None)
+
+    assert add("first", lambda: True).status == "running"
+    assert queue.claim(database) is None
+    assert add("second", lambda: False).status == "queued"
+    assert add("third", lambda: pytest.fail("It overtook a waiting run.")).status == "queued"
+    queue.release(database, Attempt("first", 1))
+    assert queue.claim(database).attempt == Attempt("first", 2)
 
 
 def test_an_upload_that_was_given_up_cannot_become_a_dataset(database):

@@ -13,6 +13,7 @@ from tests.support import (
     eventually,
     everything,
     houses,
+    problem,
     started,
     stored_files,
     submit,
@@ -135,6 +136,22 @@ def test_a_crashed_uploads_files_are_swept_and_a_slow_ones_are_spared(start_serv
     assert (slow["rows"], other) == (count, kept)
     keys = {key for [key] in surviving.query("SELECT key FROM parts")}
     assert {file.name for file in stored_files(surviving)} == keys
+
+
+def test_a_run_whose_commit_fails_after_its_head_start_leaves_nothing(start_service, tmp_path):
+    service = start_service(FITLINE_DATA_DIR=tmp_path, FITLINE_TRAINERS=1)
+    api, dataset = service.api, upload(service.api, houses())
+    service.query(
+        "CREATE TRIGGER refuse BEFORE INSERT ON runs WHEN NEW.model_name = 'refused'"
+        " BEGIN SELECT abs(-9223372036854775808); END"
+    )
+    for solver in ({"kind": "auto"}, ENDLESS):
+        request = {"dataset": dataset["id"], "target": "price", "solver": solver}
+        problem(api.post("/runs", json=request | {"model": "refused"}), 503)
+        kept = train(api, dataset, "price")
+    assert [run["status"] for run in everything(api, "/runs")] == ["succeeded"] * 2
+    assert len(everything(api, "/models")) == 2
+    assert kept["attempt"] == 1
 
 
 def test_a_run_whose_files_are_gone_fails_clearly(api, service):
