@@ -15,8 +15,11 @@ from app.core.table import Floats, Frame, Ints, Labels, Mask, Sheet, Values
 class Batch(Mapping[str, Values]):
     """Some rows of one chunk. A column is gathered only when it is asked for."""
 
-    def __init__(self, columns: Frame, rows: slice | Ints, chunk: int = 0, offset: int = 0) -> None:
-        self._columns, self._rows, self._offset = columns, rows, offset
+    def __init__(
+        self, columns: Frame, rows: slice | Ints, chunk: int = 0, origin: int | Ints = 0
+    ) -> None:
+        """`origin` is where in the dataset the columns' first row is, or where each row is."""
+        self._columns, self._rows, self._origin = columns, rows, origin
         self.chunk = chunk
         # Each row's fold, in a batch that is sorted by fold.
         self.folds: Ints | None = None
@@ -38,10 +41,10 @@ class Batch(Mapping[str, Values]):
     @property
     def positions(self) -> Ints:
         """Where each row is in the dataset, from 0."""
-        rows = self._rows
-        return self._offset + (
-            np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        )
+        rows, origin = self._rows, self._origin
+        if not isinstance(origin, int):
+            return origin[rows]
+        return origin + (np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows)
 
     def take(self, rows: slice | Ints | Mask) -> "Batch":
         own = self._rows
@@ -53,7 +56,7 @@ class Batch(Mapping[str, Values]):
             indices = slice(own.start + start, own.start + stop)
         else:
             indices = own.start + (np.flatnonzero(rows) if rows.dtype == np.bool_ else rows)
-        taken = Batch(self._columns, indices, self.chunk, self._offset)
+        taken = Batch(self._columns, indices, self.chunk, self._origin)
         taken.folds = None if self.folds is None else self.folds[rows]
         return taken
 
@@ -91,7 +94,8 @@ class Sample:
 
     @staticmethod
     def of(batch: Batch, numeric: Sequence[str], textual: Sequence[str]) -> "Sample":
-        numbers = np.concatenate(batch.matrices(numeric) or [np.empty((0, batch.size))])
+        pieces = batch.matrices(numeric) or [np.empty((0, batch.size))]
+        numbers = np.ascontiguousarray(pieces[0]) if len(pieces) == 1 else np.concatenate(pieces)
         texts = {name: cast(Labels, batch[name]) for name in textual}
         return Sample(numeric, numbers, texts, batch.positions)
 
@@ -106,6 +110,9 @@ class Sample:
 
     def load(self, names: Sequence[str]) -> Sheet:
         return self.frame
+
+    def batch(self, chunk: int = 0) -> Batch:
+        return Batch(self.frame, slice(0, self.rows), chunk, self.positions)
 
 
 def join(samples: Sequence[Sample]) -> Sample:

@@ -2,28 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from app.core.algebra.problem import Problem, pose
+from app.core.algebra.problem import Problem
 from app.core.algebra.summary import summarize
 from app.core.errors import InvalidError, Note
-from app.core.learning.learn import learn
 from app.core.learning.survey import check_classes_remain, learn_classes
 from app.core.model import FittedModel, Goal
 from app.core.passes import Progress, Workers
 from app.core.plan import Plan
-from app.core.reports import Candidate, Metrics, finite
+from app.core.reports import Candidate, finite
 from app.core.results.publish import publish
 from app.core.results.scoring import cost_of, metrics_of, score
 from app.core.rows.population import Population, usable_rows
 from app.core.rows.splits import dealer, subset
 from app.core.rules import check_enough_rows
 from app.core.solving.history import History, Observer
-from app.core.solving.selection import only_choice, select
+from app.core.solving.selection import select
 from app.core.solving.solve import Judge, solve
 from app.core.solving.strengths import shrinkage_for
+from app.core.solving.trials import Trials
 from app.core.surface import bowl_of
 from app.core.table import Floats, Table
 
@@ -41,68 +42,61 @@ class Outcome:
     candidates: list[Candidate] | None
 
 
+class _Rows(NamedTuple):
+    # With the classes that these rows have.
+    goal: Goal
+    training: Population
+    # Rows that are never fitted but judge the fit: a holdout, or a validation dataset.
+    judged: Population | None
+    warnings: list[Note]
+
+
+# A value that is not finite is looked for in the results, and traced to its feature then.
+@np.errstate(all="ignore")
 def fit(
     plan: Plan, table: Table, validation: Table | None, workers: Workers, observer: Observer
 ) -> Outcome:
-    # A value that is not finite is looked for in the results, and traced to its feature then.
-    with np.errstate(all="ignore"):
-        return _fit(plan, table, validation, workers, observer)
+    spec = plan.spec
+    searching, learning, posing, solving, folding = _stages(plan, _rising(observer))
+    goal, training, judged, warnings = _rows(plan, table, validation, workers, searching.still())
 
+    trials = Trials(plan, goal, training, judged)
+    selection = select(trials, searching) if spec.searches else None
+    [choice] = [selection.best] if selection else trials.choices()
 
-def _fit(
-    plan: Plan, table: Table, validation: Table | None, workers: Workers, observer: Observer
-) -> Outcome:
-    spec, progress = plan.spec, _rising(observer)
-    population, dropped = usable_rows(
-        plan.goal, plan.inputs, table, workers, progress.between(0, 0.02)
-    )
-    check_enough_rows(spec, population.size)
-    goal = learn_classes(plan.goal, population.rows)
-    training, judged = _hold_out(plan, goal, population)
-    if validation is not None:
-        with _about_validation():
-            judged, skipped = usable_rows(
-                goal, plan.inputs, validation, workers, training.rows.progress
-            )
-        dropped += [Note(note.code, _VALIDATION + note.detail) for note in skipped]
-    by_folds = spec.validation is not None and spec.validation.folds is not None
-
-    selection = None
-    if spec.searches:
-        selection = select(plan, goal, training, judged, progress.between(0, 0.7))
-        progress = progress.between(0.7, 1)
-    choice = selection.best if selection else only_choice(plan)
-    fitting = progress.between(0, 0.3 if by_folds and not selection else 0.95)
-
-    history = History(observer.point, fitting.between(0, 0.6))
-    blank = plan.blank_terms(choice.degree, penalized=bool(choice.strength))
-    terms = learn(plan, blank, goal, training, history, judged)
-    iterates = goal.classes is not None or spec.solver.kind == "gradient_descent"
-    problem, _ = pose(
-        terms, goal, training.during(fitting.between(0, 0.2 if iterates else 0.9)), spec.seed
-    )
-    problem = replace(problem, population=training)
+    history = History(observer.point, learning)
+    problem = trials.pose(choice, history, posing)
     shrinkage = shrinkage_for(spec, choice.strength, problem)
     if bowl := bowl_of(problem, shrinkage):
         observer.bowl(bowl)
     with _about_validation(validation is not None):
         judge = None if judged is None else _judge(problem, judged)
-    history.progress = fitting.between(0.2, 1)
+    history.progress = solving
     solution = solve(problem, spec.solver, shrinkage, history, judge)
 
-    metrics: Metrics | None = None
+    metrics = None
     if judged is not None:
         [tallies] = score(problem.design, [solution.weights], goal, judged.rows, problem.intercept)
         metrics = metrics_of(tallies)
-    elif by_folds:
-        metrics = (
-            selection or select(plan, goal, training, None, progress.between(0.3, 0.95))
-        ).metrics
-    model = publish(plan, problem, solution, shrinkage, metrics, [*plan.warnings, *dropped])
-    candidates = selection.candidates if selection else None
+    elif spec.folds:
+        metrics = (selection or select(trials, folding)).metrics
     return Outcome(
-        model, history.iteration, solution.not_converged is None, finite(solution.cost), candidates
+        publish(plan, problem, solution, shrinkage, metrics, [*plan.warnings, *warnings]),
+        history.iteration,
+        solution.not_converged is None,
+        finite(solution.cost),
+        selection.candidates if selection else None,
     )
+
+
+def _stages(plan: Plan, progress: Progress) -> list[Progress]:
+    """The search, learning features, the summary, the solver and the folds, by rough length."""
+    spec = plan.spec
+    iterates = spec.task == "classification" or spec.solver.kind == "gradient_descent"
+    once = [6 * (spec.featurizer.kind == "learned"), 1, 4 if iterates else 0.1]
+    many = 2.5 * sum(once)
+    folding = bool(spec.folds) and not spec.searches
+    return progress.between(0, 0.95).split([many * spec.searches, *once, many * folding])
 
 
 def _rising(observer: Observer) -> Progress:
@@ -116,16 +110,24 @@ def _rising(observer: Observer) -> Progress:
     return Progress(report)
 
 
-def _hold_out(
-    plan: Plan, goal: Goal, population: Population
-) -> tuple[Population, Population | None]:
-    """The rows to fit, and those that are never fitted but judge the fit."""
-    if plan.spec.validation is None or (share := plan.spec.validation.holdout) is None:
-        return population, None
-    deal = dealer(population, goal.classes, plan.spec.seed)
-    training, held = (subset(population, deal.holdout(share, own)) for own in (False, True))
+def _rows(
+    plan: Plan, table: Table, validation: Table | None, workers: Workers, progress: Progress
+) -> _Rows:
+    spec = plan.spec
+    usable, warnings = usable_rows(plan.goal, plan.inputs, table, workers, progress)
+    check_enough_rows(spec, usable.size)
+    goal = learn_classes(plan.goal, usable.rows)
+    if validation is not None:
+        with _about_validation():
+            judged, skipped = usable_rows(goal, plan.inputs, validation, workers, progress)
+        warnings += [Note(note.code, _VALIDATION + note.detail) for note in skipped]
+        return _Rows(goal, usable, judged, warnings)
+    if spec.validation is None or (share := spec.validation.holdout) is None:
+        return _Rows(goal, usable, None, warnings)
+    deal = dealer(usable, goal.classes, spec.seed)
+    training, held = (subset(usable, deal.holdout(share, own)) for own in (False, True))
     check_classes_remain(goal, training.rows)
-    return training, held
+    return _Rows(goal, training, held, warnings)
 
 
 @contextmanager

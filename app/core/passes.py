@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from app.core.table import Column, Floats, Part, Table
 
 CHUNK_ROWS = 24_576
 FEW_ROWS = 2_000
+KEPT_VALUES = 8_000_000
 Result = TypeVar("Result")
 
 
@@ -42,6 +43,14 @@ class Progress:
     def between(self, start: float, end: float) -> "Progress":
         span = self.end - self.start
         return Progress(self.report, self.start + span * start, self.start + span * end)
+
+    def split(self, shares: Sequence[float]) -> list["Progress"]:
+        ends = [end / sum(shares) for end in accumulate(shares, initial=0)]
+        return [*map(self.between, ends, ends[1:])]
+
+    def still(self) -> "Progress":
+        """For work that should not move the fraction, though it can be cancelled."""
+        return self.between(0, 0)
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,20 @@ class Rows:
 
     def where(self, selector: Selector) -> "Rows":
         return replace(self, selectors=(*self.selectors, selector))
+
+    def keeping(self, selector: Selector, most: int) -> "Rows":
+        """As `where`, for many passes. At `most` so many rows pass; if few, they are kept."""
+        if most * len(self.columns) > KEPT_VALUES or self.workers.remote:
+            return self.where(selector)
+        numeric, textual = self._by_type(self.columns)
+        kept: dict[int, Batch] = {}
+
+        def select(batch: Batch) -> Batch:
+            if batch.chunk not in kept:
+                kept[batch.chunk] = Sample.of(selector(batch), numeric, textual).batch(batch.chunk)
+            return kept[batch.chunk]
+
+        return self.where(select)
 
     def during(self, progress: Progress) -> "Rows":
         return replace(self, progress=progress)
@@ -153,10 +176,8 @@ class Rows:
             own = [chunks[number] for number in np.sort(order[group])]
             batches = _batches(own, self._spellings, self.selectors)
             window = join([Sample.of(batch, numeric, textual) for batch in batches])
-            mixed = Sample.of(
-                Batch(window.frame, random.permutation(window.rows)), numeric, textual
-            )
-            yield Batch(mixed.frame, slice(0, mixed.rows))
+            mixed = window.batch().take(random.permutation(window.rows))
+            yield Sample.of(mixed, numeric, textual).batch()
             self.progress(group.stop / len(chunks))
 
     def _by_type(self, names: Collection[str]) -> tuple[list[str], list[str]]:

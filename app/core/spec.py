@@ -146,10 +146,11 @@ class RunSpec(Options):
         return [*dict.fromkeys(degree)] if isinstance(degree, list) else [degree]
 
     @property
+    def folds(self) -> int | None:
+        return self.validation.folds if self.validation else None
+
+    @property
     def searches(self) -> bool:
-        degrees = isinstance(self.featurizer, Polynomial) and isinstance(
-            self.featurizer.degree, list
-        )
-        return degrees or (
-            self.penalty is not None and isinstance(self.penalty.strength, list | str)
-        )
+        degree = self.featurizer.degree if isinstance(self.featurizer, Polynomial) else None
+        strength = self.penalty.strength if self.penalty else None
+        return isinstance(degree, list) or isinstance(strength, list | str)

@@ -61,7 +61,7 @@ def pose(
     """`folds` is their number, with the selector that sorts each batch by fold."""
     rows = population.rows
     size = SAMPLE_ROWS if feature_count(terms) <= 500 else SAMPLE_ROWS // 4
-    sample = rows.during(rows.progress.between(0, 0)).sample(size, population.counts, seed)
+    sample = rows.during(rows.progress.still()).sample(size, population.counts, seed)
     count, rows = (1, rows) if folds is None else (folds[0], rows.where(folds[1]))
     unfit: set[int] = set()
     while True:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy import sparse
+from scipy.linalg import bandwidth, lapack, solve_triangular
 
 from app.core.table import Floats, Ints, Mask
 
@@ -166,6 +167,25 @@ def inverse_of(r: Floats, kept: Mask) -> Floats:
     inverse: Floats = lapack.dtrtri(r, overwrite_c=True)[0]
     inverse[left_out, left_out] = 0
     return inverse
+
+
+def with_diagonal(rows: Floats, diagonal: Floats) -> Floats:
+    """The triangle of `rows` with a diagonal matrix below them, sparing the zeros of both."""
+    size = len(diagonal)
+    if bandwidth(rows)[0]:
+        rows = np.asarray(np.linalg.qr(rows, mode="r"))
+    top = np.zeros((size, size), order="F")
+    top[: len(rows)] = rows[:size]
+    r: Floats = lapack.dtpqrt(size, min(size, 32), top, np.diag(diagonal).T, True, True)[0]
+    return r
+
+
+def product(left: Floats, right: Floats) -> Floats:
+    """`left`·`right`. A change of coordinates is mostly zeros, and a large one is spared them."""
+    if len(right) < 300 or np.count_nonzero(nonzero := right != 0) > right.size / 50:
+        return left @ right
+    places = np.divmod(np.flatnonzero(nonzero), right.shape[1])
+    return np.asarray(left @ sparse.csc_array((right[places], places), right.shape))
 
 
 def lengths_of(matrix: Floats, axis: int) -> Floats:

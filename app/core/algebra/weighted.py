@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import as_mixes
+from app.core.algebra.triangle import as_mixes, product
 from app.core.batches import Batch
 from app.core.features.block import Block
 from app.core.features.design import Design
@@ -42,4 +42,5 @@ def weighted_grams(
         return pieces
 
     weight, *pieces = rows.total(design, measure)
-    return [coordinates.T @ gram @ coordinates for gram in design.grams(pieces)], float(weight)
+    grams = design.grams(pieces)
+    return [product(product(gram.T, coordinates).T, coordinates) for gram in grams], float(weight)

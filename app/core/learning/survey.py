@@ -242,11 +242,17 @@ def _with_levels(category: Category, counts: Counter[Level]) -> Category:
 
 
 def _with_knots(spline: Spline, values: Floats) -> Spline:
-    values = values[np.isfinite(values)]
-    fractions = np.linspace(0, 1, spline.width - 1)
-    low = float(values.min()) if len(values) else 0.0
+    values = np.sort(values[np.isfinite(values)])
+    knots = _quantiles(values if len(values) else np.zeros(1), spline.width - 1)
     # Ties can make quantiles coincide; those of the distinct values cannot, unless there is one.
-    for spread in (values, np.unique(values), [low, low + max(1, abs(low))]):
-        if len(spread) and (np.diff(knots := np.quantile(spread, fractions)) > 0).all():
-            break
+    if not (np.diff(knots) > 0).all() and len(values):
+        knots = _quantiles(np.unique(values), len(knots))
+    if not (np.diff(knots) > 0).all():
+        knots = np.linspace(knots[0], knots[0] + max(1, abs(knots[0])), len(knots))
     return replace(spline, knots=tuple(knots.tolist()))
+
+
+def _quantiles(ordered: Floats, count: int) -> Floats:
+    places = np.linspace(0, len(ordered) - 1, count)
+    below, above = ordered[places.astype(int)], ordered[np.ceil(places).astype(int)]
+    return np.asarray(below + (above - below) * (places % 1))

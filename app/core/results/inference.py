@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy import special
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import lengths_of
+from app.core.algebra.triangle import lengths_of, product
 from app.core.algebra.weighted import weighted_grams
 from app.core.batches import Batch
 from app.core.features.block import Block
@@ -74,13 +74,13 @@ def logistic_errors(problem: Problem, solution: Solution) -> Floats | None:
     summary, own = problem.summary, coordinates.for_newton(problem)
     weights, hessian = solution.weights, solution.hessian
     if hessian is None:
-        theta = solve_triangular(own.weights[own.used], weights[:, own.used].T).T
-        hessian = LogLoss(problem, problem.rows, own.weights, len(weights)).hessian(theta.ravel())
+        loss = LogLoss(problem, problem.rows, own.weights, len(weights))
+        hessian = loss.hessian(loss.theta(weights))
     factor, failed = lapack.dpotrf(hessian * summary.weight)
     if failed:
         return None
     roots = np.split(lapack.dtrtri(factor)[0], len(weights))
-    return np.array([lengths_of(own.coefficients @ root, 1) for root in roots])
+    return np.array([lengths_of(product(root.T, own.coefficients.T), 0) for root in roots])
 
 
 def coefficient_table(

@@ -82,7 +82,7 @@ def usable_rows(
             detail += ' "missing": "impute" keeps rows with gaps in their inputs.'
         warnings.append(Note("rows_dropped", detail))
     counts = census[:, 0].tolist()
-    return Population(rows.where(sieve) if kept < table.rows else rows, counts), warnings
+    return Population(rows.keeping(sieve, kept) if kept < table.rows else rows, counts), warnings
 
 
 @dataclass(frozen=True)

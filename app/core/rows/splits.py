@@ -48,8 +48,11 @@ class Dealer:
 
     def sorted_by_fold(self, folds: int) -> Selector:
         def select(batch: Batch) -> Batch:
-            batch.folds = (self.numbers(batch) % folds).astype(np.int16)
-            return batch.take(batch.folds.argsort(kind="stable"))
+            own = (self.numbers(batch) % folds).astype(np.int16)
+            order = own.argsort(kind="stable")
+            by_fold = batch.take(order)
+            by_fold.folds = own[order]
+            return by_fold
 
         return select
 
@@ -66,5 +69,5 @@ def dealer(population: Population, classes: Category | None, seed: int) -> Deale
 
 
 def subset(population: Population, selector: Selector) -> Population:
-    rows = population.rows.where(selector)
+    rows = population.rows.keeping(selector, population.size)
     return Population(rows, rows.counts())

@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from app.core.algebra.exact import normal_residual, two_sum
 from app.core.algebra.problem import Problem
 from app.core.algebra.summary import Summary
-from app.core.algebra.triangle import length, lengths_of
+from app.core.algebra.triangle import length, lengths_of, with_diagonal
 from app.core.losses import SquaredError
 from app.core.table import Floats
 
@@ -54,8 +54,7 @@ def refined_least_squares(problem: Problem) -> tuple[Floats, Floats]:
 def ridge(loss: SquaredError, pulls: Floats) -> Floats:
     """The minimum of loss + Σ `pulls`·θ²/2: least squares with one more row for each weight."""
     size = len(pulls)
-    stacked = np.block([[loss.a, loss.b[:, None]], [np.diag(pulls**0.5), np.zeros((size, 1))]])
-    r = np.asarray(np.linalg.qr(stacked, mode="r"))
+    r = with_diagonal(np.column_stack([loss.a, loss.b]), np.append(pulls**0.5, 0))
     return np.asarray(solve_triangular(r[:size, :size], r[:size, size]))
 
 

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import as_mixes, lengths_of
+from app.core.algebra.triangle import as_mixes, inverse_of, lengths_of, product, with_diagonal
 from app.core.table import Floats, Mask
 
 
@@ -64,12 +63,11 @@ def whitened(problem: Problem, ridge: float = 0) -> Coordinates:
         return Coordinates(summary.kept, weights, problem.basis.to_named @ weights)
     named = standardized(problem, penalized=True)
     assert named.penalized is not None
-    rows = [summary.r @ named.weights / summary.weight**0.5, ridge**0.5 * named.penalized]
-    r = np.linalg.qr(np.vstack(rows), mode="r")
-    change = solve_triangular(r, np.eye(len(r)))
-    return Coordinates(
-        named.used, named.weights @ change, named.coefficients @ change, named.penalized @ change
-    )
+    rows = product(summary.r, named.weights) / summary.weight**0.5
+    r = with_diagonal(rows, ridge**0.5 * named.penalized.diagonal())
+    change = inverse_of(r, np.ones(len(r), np.bool_))
+    matrices = named.weights, named.coefficients, named.penalized
+    return Coordinates(named.used, *(product(change.T, matrix.T).T for matrix in matrices))
 
 
 def for_newton(problem: Problem) -> Coordinates:

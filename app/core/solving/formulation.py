@@ -8,6 +8,7 @@ from scipy.linalg import block_diag
 
 from app.core.algebra.problem import Problem
 from app.core.algebra.summary import Summary
+from app.core.algebra.triangle import product
 from app.core.errors import InvalidError
 from app.core.losses import Loss, Objective, SquaredError
 from app.core.rules import check_initial
@@ -41,7 +42,7 @@ class Shrinkage:
 def squared_error(summary: Summary, weights: Floats) -> SquaredError:
     """The cost over θ, for `weights` that take θ to the shifted basis."""
     root = summary.weight**0.5
-    return SquaredError(summary.r @ weights / root, summary.z / root, summary.least_cost)
+    return SquaredError(product(summary.r, weights / root), summary.z / root, summary.least_cost)
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Formulation:
             return Objective(self.loss)
         return Objective(
             self.loss,
-            block_diag(*[l2 * (scales.T @ scales)] * self.outputs) if l2 else None,
+            block_diag(*[l2 * product(scales.T, scales)] * self.outputs) if l2 else None,
             np.tile(l1 * scales.diagonal(), self.outputs) if l1 else None,
         )
 

@@ -1,4 +1,4 @@
-"""A guess at a large table's logistic fit, and at the Hessian there, from a sample of its rows."""
+"""A guess at a logistic fit, and at the Hessian there, for when Newton's own steps are dear."""
 
 from dataclasses import replace
 from itertools import islice
@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 from scipy.linalg import block_diag, cholesky, solve_triangular
 
+from app.core.algebra.triangle import product
 from app.core.algebra.weighted import weighted_grams
 from app.core.losses import Objective
 from app.core.solvers.newton import newton
@@ -16,38 +17,51 @@ from app.core.table import Floats
 
 _ROWS_A_FEATURE = 800
 _MAX_VALUES = 5_000_000
+_FEWEST_ROWS = 5_000
+# With this many coefficients, a Hessian costs as much as a dozen gradients.
+_WIDE = 300
 
 
 def head_start(objective: Objective, loss: LogLoss, theta: Floats) -> tuple[Floats, Floats] | None:
-    """None when the table is too small for a sample to save anything."""
+    """From a sample of a long table, or from gradients on a wide one. None for a small one."""
     problem, width = loss.problem, loss.weights.shape[1]
     wanted = max(20_000, _ROWS_A_FEATURE * width)
     size = min(wanted, problem.summary.rows // 4, _MAX_VALUES // len(problem.rows.columns))
-    if size < 5_000:
-        return None
-    sample = loss.rows.sample(size, problem.population.counts, problem.seed)
-    sampled = replace(loss, rows=loss.rows.over(sample))
-    if objective.ridge is not None or objective.lasso is not None:
-        return _fit(objective, sampled, theta)
-    # Without a penalty to pin the coordinates, the sample is fitted in the easiest ones.
-    summary = problem.summary
-    to_white = summary.r[summary.kept] @ loss.weights / summary.weight**0.5
-    guess, hessian = _fit(objective, replace(sampled, weights=whitened(problem).weights), theta)
-    change = block_diag(*[to_white] * loss.outputs)
-    return solve_triangular(change, guess), change.T @ hessian @ change
+    if size >= _FEWEST_ROWS:
+        sample = loss.rows.sample(size, problem.population.counts, problem.seed)
+        sampled = replace(loss, rows=loss.rows.over(sample))
+        # The sample's own minimum is off by far more than this.
+        guess = _guess(objective, sampled, theta, size, 0.002 * len(theta) / size)
+        return guess, _sampled_hessian(objective, sampled, guess, size)
+    if len(theta) >= _WIDE and objective.lasso is None:
+        guess = _guess(objective, loss, theta, problem.summary.rows, 1e-7)
+        return guess, objective.hessian(guess)
+    return None
 
 
-def _fit(objective: Objective, sampled: LogLoss, theta: Floats) -> tuple[Floats, Floats]:
-    problem, size, width = sampled.problem, sampled.rows.table.rows, sampled.weights.shape[1]
-    # A sample can be separable, or lack a level, where the table is not.
-    guard = 0.1 / size
-    penalty = 0 if objective.ridge is None else objective.ridge
-    trial = Objective(sampled, guard * np.eye(len(theta)) + penalty, objective.lasso)
-    steps = quasi_newton(trial, theta) if objective.lasso is None else newton(trial, theta)
-    for step in islice(steps, 50):
-        if step.gap * size < 0.002 * len(theta):
+def _guard(rows: int) -> float:
+    """A slight ridge, as a sample can be separable, or lack a level, where the table is not."""
+    return 0.1 / rows
+
+
+def _guess(objective: Objective, loss: LogLoss, theta: Floats, rows: int, gap: float) -> Floats:
+    """A point whose cost is about `gap` above its minimum."""
+    problem, ridge, lasso = loss.problem, objective.ridge, objective.lasso
+    # Without a penalty to pin the coordinates, the steps are taken in the easiest ones.
+    penalized = ridge is not None or lasso is not None
+    easy = loss if penalized else replace(loss, weights=whitened(problem).weights)
+    trial = Objective(
+        easy, _guard(rows) * np.eye(len(theta)) + (0 if ridge is None else ridge), lasso
+    )
+    for step in islice((quasi_newton if lasso is None else newton)(trial, theta), 50):
+        if step.gap < gap:
             break
-    # Much of the sample's error is in its features' own cross-products, and the table's are known.
+    return step.theta if penalized else loss.theta(easy.model(step.theta))
+
+
+def _sampled_hessian(objective: Objective, sampled: LogLoss, theta: Floats, rows: int) -> Floats:
+    """Much of a sample's error is in its features' cross-products, and the table's are known."""
+    problem, outputs = sampled.problem, sampled.outputs
     [seen], weight = weighted_grams(
         problem,
         sampled.rows,
@@ -55,11 +69,11 @@ def _fit(objective: Objective, sampled: LogLoss, theta: Floats) -> tuple[Floats,
         sampled.model(theta),
         lambda block, *_: [np.ones(block.size)],
     )
-    r = problem.summary.r @ sampled.weights
-    of_sample, of_table = (
-        cholesky(gram + 5 * guard * np.eye(width))
-        for gram in (seen / weight, r.T @ r / problem.summary.weight)
-    )
-    change = block_diag(*[solve_triangular(of_sample, of_table)] * sampled.outputs)
-    hessian = sampled.hessian(step.theta) + guard * np.eye(len(theta))
-    return step.theta, change.T @ hessian @ change + penalty
+    r = product(problem.summary.r, sampled.weights)
+    known = r.T @ r / problem.summary.weight
+    penalized = objective.ridge is not None or objective.lasso is not None
+    guard = _guard(rows) * (np.eye(len(known)) if penalized else known)
+    of_sample, of_table = (cholesky(gram + 5 * guard) for gram in (seen / weight, known))
+    change = block_diag(*[solve_triangular(of_sample, of_table)] * outputs)
+    hessian = change.T @ (sampled.hessian(theta) + block_diag(*[guard] * outputs)) @ change
+    return np.asarray(hessian if objective.ridge is None else hessian + objective.ridge)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from app.core.algebra.problem import Problem
 from app.core.algebra.weighted import weighted_grams
@@ -26,6 +27,11 @@ class LogLoss:
 
     def model(self, theta: Floats) -> Floats:
         return theta.reshape(self.outputs, -1) @ self.weights.T
+
+    def theta(self, model: Floats) -> Floats:
+        """The inverse of `model`, with no penalty: `weights` is then a triangle."""
+        kept = self.problem.summary.kept
+        return np.asarray(solve_triangular(self.weights[kept], model[:, kept].T)).T.ravel()
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         design, goal = self.problem.design, self.problem.goal

@@ -3,12 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from app.core.model import Goal
 from app.core.passes import Progress
-from app.core.plan import Plan
 from app.core.reports import Candidate, Metrics, finite
 from app.core.results.scoring import cost_of, metrics_of
-from app.core.rows.population import Population
 from app.core.solving.descent import out_of_range
 from app.core.solving.trials import Choice, Trials
 
@@ -20,24 +17,11 @@ class Selection:
     metrics: Metrics
 
 
-def only_choice(plan: Plan) -> Choice:
-    strength = plan.spec.penalty.strength if plan.spec.penalty else None
-    assert not isinstance(strength, list | str)
-    return Choice(plan.spec.degrees[0], strength)
-
-
-def select(
-    plan: Plan, goal: Goal, training: Population, judged: Population | None, progress: Progress
-) -> Selection:
-    """On the `judged` rows or, without any, by folds of the training rows."""
-    trials = Trials(plan, goal)
-    training = training.during(progress.between(0, 0))
-    tallies = (
-        trials.by_folds(training, progress) if judged is None else trials.refit(training, judged)
-    )
+def select(trials: Trials, progress: Progress) -> Selection:
+    tallies = trials.run(progress)
     costs = {c: cost_of(tallies[c]) if c in tallies else math.nan for c in trials.choices()}
     while (best := _best(costs, trials.baseline)) is not None:
-        if not (plan.spec.searches and trials.has_no_minimum(best, training)):
+        if not trials.has_no_minimum(best):
             break
         costs[best] = math.nan
     else:

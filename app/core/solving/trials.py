@@ -1,6 +1,7 @@
 """Fits every degree and strength on some rows, and tallies how each does on others."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -40,14 +41,19 @@ Tallies: TypeAlias = dict[Choice, list[Tally]]
 
 
 class Trials:
-    def __init__(self, plan: Plan, goal: Goal) -> None:
-        self._plan, self._goal = plan, goal
+    """On the `judged` rows or, without any, by folds of the `training` rows."""
+
+    def __init__(
+        self, plan: Plan, goal: Goal, training: Population, judged: Population | None
+    ) -> None:
+        self._plan, self._goal, self._training, self._judged = plan, goal, training, judged
         given = plan.spec.penalty.strength if plan.spec.penalty else None
         # With "auto", the first problem that is posed sets them.
         self._strengths: list[float | None] = []
         if not isinstance(given, str):
             self._strengths = [*dict.fromkeys(given)] if isinstance(given, list) else [given]
         self._blank = plan.blank_terms(None, penalized=given == "auto" or any(self._strengths))
+        self._summarized: tuple[Problem, Summaries] | None = None
         self.failure: InvalidError | None = None
         # About the cost of a model that knows only the mean.
         self.baseline = 0.0
@@ -55,19 +61,18 @@ class Trials:
     def choices(self) -> list[Choice]:
         return [Choice(degree, s) for degree in self._plan.spec.degrees for s in self._strengths]
 
-    def by_folds(self, training: Population, progress: Progress) -> Tallies:
-        spec = self._plan.spec
-        assert spec.validation is not None
-        folds = spec.validation.folds or 0
-        deal = dealer(training, self._goal.classes, spec.seed)
-        shared = self._summarize_folds(training.during(progress.between(0, 0.5)), deal, folds)
+    def run(self, progress: Progress) -> Tallies:
+        if self._judged is not None:
+            return self._refit(self._training, self._judged)
+        folds = self._plan.spec.folds or 0
+        shared = self._summarize_folds(progress.between(0, 0.5))
         progress = progress.between(0.5 if shared else 0, 1)
         by_fold = []
         for fold in range(folds):
             tallies = self._from_summaries(*shared, fold) if shared else None
             if tallies is None:
-                fitted, held = (subset(training, deal.fold(folds, fold, h)) for h in (False, True))
-                tallies = self.refit(fitted, held)
+                sides = (self._dealer.fold(folds, fold, held) for held in (False, True))
+                tallies = self._refit(*(subset(self._training, side) for side in sides))
             by_fold.append(tallies)
             progress((fold + 1) / folds)
         return {
@@ -76,7 +81,33 @@ class Trials:
             if all(choice in tallies for tallies in by_fold)
         }
 
-    def refit(self, training: Population, judged: Population) -> Tallies:
+    def pose(self, choice: Choice, history: History, progress: Progress) -> Problem:
+        """The final fit's problem. One pass serves it and the folds, if their terms are alike."""
+        plan, goal, training = self._plan, self._goal, self._training
+        blank = plan.blank_terms(choice.degree, penalized=bool(choice.strength))
+        posed = self._summarize_folds(progress) if blank == self._blank else None
+        if posed is None:
+            terms = learn(plan, blank, goal, training, history, self._judged)
+            posed = pose(terms, goal, training.during(progress), plan.spec.seed)
+        return replace(posed[0], population=training)
+
+    def has_no_minimum(self, choice: Choice) -> bool:
+        """Whether its features separate the classes in all the rows. Then they did in some fold."""
+        in_doubt = self._plan.spec.searches and self._goal.classes and self.failure
+        if choice.strength or not in_doubt:
+            return False
+        try:
+            solve(_up_to(choice.degree, self._pose(self._training)), Auto(), Shrinkage())
+        except InvalidError as error:
+            self.failure = error
+            return True
+        return False
+
+    @cached_property
+    def _dealer(self) -> Dealer:
+        return dealer(self._training, self._goal.classes, self._plan.spec.seed)
+
+    def _refit(self, training: Population, judged: Population) -> Tallies:
         problem = self._pose(training)
         models = self._fit(problem)
         tallies = score(
@@ -84,42 +115,32 @@ class Trials:
         )
         return dict(zip(models, tallies, strict=True))
 
-    def has_no_minimum(self, choice: Choice, training: Population) -> bool:
-        """Whether its features separate the classes in all the rows. Then they did in some fold."""
-        if choice.strength or self.failure is None or self._goal.classes is None:
-            return False
-        try:
-            solve(_up_to(choice.degree, self._pose(training)), Auto(), Shrinkage())
-        except InvalidError as error:
-            self.failure = error
-            return True
-        return False
-
     def _pose(self, training: Population) -> Problem:
         history = History(progress=training.rows.progress)
         terms = learn(self._plan, self._blank, self._goal, training, history)
         return self._meet(pose(terms, self._goal, training, self._plan.spec.seed)[0])
 
-    def _summarize_folds(
-        self, training: Population, deal: Dealer, folds: int
-    ) -> tuple[Problem, Summaries] | None:
+    def _summarize_folds(self, progress: Progress) -> tuple[Problem, Summaries] | None:
         """One pass holds every fit and every cost, unless each fold learns terms of its own."""
-        goal, spec = self._goal, self._plan.spec
+        goal, spec, folds = self._goal, self._plan.spec, self._plan.spec.folds
         factors = (factor for term in self._blank for factor in term.factors)
         if (
-            goal.classes is not None
+            self._summarized
+            or folds is None
+            or goal.classes is not None
             or goal.imputes
             or any(isinstance(factor, Spline | Network) for factor in factors)
             or (isinstance(spec.solver, GradientDescent) and spec.solver.batch_size)
         ):
-            return None
-        terms = learn(self._plan, self._blank, goal, training, History())
-        if folds * feature_count(terms) ** 2 > _MAX_FOLD_SUMMARY_VALUES:
-            return None
-        problem, summaries = pose(
-            terms, goal, training, spec.seed, (folds, deal.sorted_by_fold(folds))
-        )
-        return self._meet(problem), summaries
+            return self._summarized
+        terms = learn(self._plan, self._blank, goal, self._training, History())
+        if folds * feature_count(terms) ** 2 <= _MAX_FOLD_SUMMARY_VALUES:
+            by_fold = folds, self._dealer.sorted_by_fold(folds)
+            self._summarized = pose(
+                terms, goal, self._training.during(progress), spec.seed, by_fold
+            )
+            self._meet(self._summarized[0])
+        return self._summarized
 
     def _from_summaries(self, whole: Problem, summaries: Summaries, fold: int) -> Tallies | None:
         summary = summaries.without(fold)
