@@ -80,7 +80,7 @@ class PredictShortcut:
 
 async def _answer(serving: Serving, body: bytes, *, may_skim: bool = True) -> bytes:
     is_short = len(body) <= QUICK_BYTES
-    skimmed = _skim(body) if may_skim and SKIM_BYTES < len(body) <= QUICK_BYTES else None
+    skimmed = _skim(body) if may_skim and len(body) > SKIM_BYTES else None
     request = skimmed or (
         _read_envelope(body) if is_short else await serving.in_thread(_read_envelope, body)
     )
@@ -93,6 +93,8 @@ async def _answer(serving: Serving, body: bytes, *, may_skim: bool = True) -> by
             rows = (
                 reader.tidy_rows(request.rows) if by_row else reader.tidy_columns(request.columns)
             )
+        elif skimmed:
+            rows = await serving.in_thread(reader.tidy_batch, request.rows)
         if rows is None and skimmed:
             return await _answer(serving, body, may_skim=False)
         if rows is None:

@@ -109,7 +109,8 @@ async def read_body(receive: Receive, limit: int, advice: str = "") -> bytes:
             detail = f"This route takes a body of at most {limit:,} bytes.{advice}"
             raise TooLargeError("body_too_large", detail)
         if not message.get("more_body"):
-            return b"".join(chunks)
+            # A long join lets go of the interpreter's lock, so others are served meanwhile.
+            return b"".join(chunks) if size < 2**22 else await asyncio.to_thread(b"".join, chunks)
 
 
 class StrictRoute(APIRoute):

@@ -1,5 +1,6 @@
 """The JSON that `/predict` answers."""
 
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -60,7 +61,7 @@ def json_values(values: NDArray[Any]) -> Any:
     return encoded_array(len(values), lambda some: values[some].tolist(), values[:1].size)
 
 
-def _contributions(model: ServedModel, frame: Frame, rows: slice) -> list[dict[str, Any]]:
+def _contributions(model: ServedModel, frame: Frame, rows: slice) -> list[object]:
     """Shares by feature for each row; with more than two classes, by class and then by feature."""
     size, names = rows.stop - rows.start, model.predictor.names
     shares = model.predicting.contributions(Batch(frame, rows), size)
@@ -69,16 +70,12 @@ def _contributions(model: ServedModel, frame: Frame, rows: slice) -> list[dict[s
         detail = f"In row {rows.start + row}, the share of {names[feature]} is not finite."
         raise InvalidError("non_finite_feature", detail)
     # A model with no intercept has it as 0, and so has a first class with no weights of its own.
-    names = names if "intercept" in names else ["intercept", *names]
-    by_name = np.zeros((max(len(model.labels), 1), len(names), size))
+    by_name = np.zeros((max(len(model.labels), 1), len(model.share_names), size))
     by_name[-len(shares) :, -shares.shape[1] :] = shares
     if len(model.labels) <= 2:
         linear = by_name[1] - by_name[0] if model.labels else by_name[0]
-        return [dict(zip(names, row, strict=True)) for row in linear.T.tolist()]
+        return [*starmap(model.shares, linear.T.tolist())]
     return [
-        {
-            label: dict(zip(names, of_class, strict=True))
-            for label, of_class in zip(model.label_names, row, strict=True)
-        }
+        dict(zip(model.label_names, starmap(model.shares, row), strict=True))
         for row in by_name.transpose(2, 0, 1).tolist()
     ]

@@ -6,7 +6,7 @@ Short calls let the event loop answer others in between.
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -66,15 +66,18 @@ def is_array(text: msgspec.Raw) -> bool:
     return memoryview(text)[0] == ord("[")
 
 
-def array_pieces(array: msgspec.Raw) -> Iterator[bytes]:
-    """A well-formed array as shorter ones, with the same items."""
+def array_pieces(array: msgspec.Raw, *, checked: bool = True) -> Iterator[bytes]:
+    """A well-formed array as shorter ones, with the same items.
+
+    Unless `checked`, a cut may fall inside an item, and that piece then fails to decode.
+    """
     items = memoryview(array)[1:-1]
     comma = _COMMA_AFTER_OBJECT if bytes(items[:100]).lstrip()[:1] == b"{" else _COMMA
     start, length = 0, PIECE_BYTES
     while cut := comma.search(items, start + length):
         piece = b"".join([b"[", items[start : cut.end() - 1], b"]"])
         # A cut inside an item leaves a string or a bracket open.
-        if _is_well_formed(piece):
+        if not checked or _is_well_formed(piece):
             yield piece
             start, length = cut.end(), PIECE_BYTES
         else:
@@ -88,6 +91,16 @@ def _is_well_formed(text: bytes) -> bool:
     except (msgspec.DecodeError, RecursionError):
         return False
     return True
+
+
+def object_maker(keys: Sequence[str]) -> Callable[..., object]:
+    """What it makes of its arguments, msgspec writes as an object with these keys."""
+    fields = {f"field_{place}": key for place, key in enumerate(keys)}
+    try:
+        # Several times quicker to make and to write than a dict.
+        return msgspec.defstruct("Object", fields, rename=fields, gc=False)
+    except ValueError:  # msgspec takes no name with a quote or a backslash.
+        return lambda *values: dict(zip(keys, values, strict=True))
 
 
 def encoded_array(size: int, items: Callable[[slice], list[Any]], width: int = 1) -> msgspec.Raw:

@@ -13,6 +13,7 @@ from app.core.reports import Input
 from app.core.table import Floats
 from app.serving.cells import CellError
 from app.serving.footprint import Footprint, footprint
+from app.serving.json_text import object_maker
 from app.serving.rows import Reader, Rows
 from app.tables import format_timestamp
 
@@ -34,6 +35,9 @@ class ServedModel:
         self.predictor = predictor
         self.labels = predictor.goal.labels
         self.label_names = predictor.goal.label_names
+        names = predictor.names
+        self.share_names = names if "intercept" in names else ["intercept", *names]
+        self.shares = object_maker(self.share_names)
         self.predicting = Predicting(predictor)
         self.footprint: Footprint = footprint(predictor)
         inputs, goal = predictor.inputs, predictor.goal

@@ -63,6 +63,17 @@ class Reader:
         floats = np.ascontiguousarray(np.ndarray((size, self._numbers), np.float64, packed).T)
         return Rows(dict(zip(self._names, floats, strict=False)), floats, size)
 
+    def tidy_batch(self, rows: msgspec.Raw) -> Rows | None:
+        """`tidy_rows`, a piece at a time."""
+        pieces, size = [], 0
+        for piece in array_pieces(rows, checked=False):
+            if (tidy := self.tidy_rows(piece, size)) is None:
+                return None
+            pieces.append(tidy)
+            size += tidy.size
+            self._check_size(size)
+        return self._stacked(pieces, size)
+
     def tidy_columns(self, columns: msgspec.Raw) -> Rows | None:
         try:
             decoded = astuple(self._columns_decoder.decode(columns))
@@ -88,8 +99,7 @@ class Reader:
             pieces.append(self.tidy_rows(piece, size) or self._untidy_rows(decode(piece), size))
             size += pieces[-1].size
             self._check_size(size)
-        frame = {name: _joined([piece.frame[name] for piece in pieces]) for name in self._names}
-        return self._rows(frame, size)
+        return self._stacked(pieces, size)
 
     def _untidy_rows(self, rows: list[Any], first_row: int) -> Rows:
         self._check_size(first_row + len(rows))
@@ -165,6 +175,10 @@ class Reader:
             keys.append(fitting[0] if fitting else None)
             spare.difference_update(fitting)
         return keys
+
+    def _stacked(self, pieces: list[Rows], size: int) -> Rows:
+        frame = {name: _joined([piece.frame[name] for piece in pieces]) for name in self._names}
+        return self._rows(frame, size)
 
     def _rows(self, frame: Frame, size: int) -> Rows:
         floats = np.array([frame[one.name] for one in self.floats])

@@ -15,6 +15,7 @@ from app.store.errors import DiskFullError, UnavailableError
 log = logging.getLogger("fitline")
 
 LOCK_WAIT_SECONDS = 30
+CHECKPOINT_PAGES = 1_000
 POSTGRES_DISK_FULL = "53100"
 
 
@@ -39,11 +40,12 @@ class Database:
             raise
 
     @contextmanager
-    def write(self, *, sync: bool = True) -> Iterator[Connection]:
+    def write(self, *, sync: bool = True, bulky: bool = False) -> Iterator[Connection]:
         """A transaction, which is on disk when the block ends.
 
         `sync=False` is for notes on work under way. SQLite then skips the flush, as a power cut
         that loses the note also ends the work. PostgreSQL's clients may outlive it, so it flushes.
+        `bulky=True` leaves the copying from SQLite's log into its main file to the next write.
         """
         if not self.file:
             with self.read() as connection:
@@ -53,9 +55,14 @@ class Database:
             return
         # Queueing on a lock is quicker and fairer than SQLite's own sleep and retry.
         with self._sqlite_writer, self.read() as connection:
-            if connection.info.get("sync") != sync:
-                connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-                connection.info["sync"] = sync
+            pragmas = {
+                "synchronous": "FULL" if sync else "NORMAL",
+                "wal_autocheckpoint": 0 if bulky else CHECKPOINT_PAGES,
+            }
+            for name, value in pragmas.items():
+                if connection.info.get(name) != value:
+                    connection.exec_driver_sql(f"PRAGMA {name} = {value}")
+                    connection.info[name] = value
             # A transaction that reads first and asks for the write lock later cannot wait for it.
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection

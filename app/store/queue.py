@@ -16,6 +16,7 @@ from app.store.runs import SHOWN, Run, to_run
 from app.store.schema import now, runs
 
 MAX_DEATHS = 3
+BULKY_BYTES = 2**20
 
 
 class FencedError(Exception):
@@ -73,7 +74,7 @@ def record(database: Database, attempt: Attempt, progress: Progress | None) -> N
 
 def succeed(database: Database, claim: Claim, progress: Progress, success: Success) -> Run:
     """The version and the run's success commit together."""
-    with database.write() as connection:
+    with database.write(bulky=len(success.documents.predictor) > BULKY_BYTES) as connection:
         version = models.insert_version(
             connection,
             claim.model_name,
