@@ -19,6 +19,7 @@ NULL = msgspec.Raw(b"null")
 
 Decoded = TypeVar("Decoded")
 
+_ENCODER = msgspec.json.Encoder()
 _COMMA = re.compile(rb",")
 _COMMA_AFTER_OBJECT = re.compile(rb"\}\s*+,")
 _TEXT_OR_CONSTANT = re.compile(
@@ -106,8 +107,10 @@ def object_maker(keys: Sequence[str]) -> Callable[..., object]:
 def encoded_array(size: int, items: Callable[[slice], list[Any]], width: int = 1) -> msgspec.Raw:
     """`items(rows)` gives some of an array's `size` items, each of about `width` values."""
     step = max(PIECE_VALUES // width, 1)
-    parts: list[bytes] = []
+    text = bytearray(b"[]")
     for start in range(0, size, step):
-        piece = msgspec.json.encode(items(slice(start, min(start + step, size))))
-        parts += b",", piece[1:-1]
-    return msgspec.Raw(b"".join([b"[", *parts[1:], b"]"]))
+        # Each piece is written over the last one's closing bracket.
+        seam = len(text) - 1 if start else 0
+        _ENCODER.encode_into(items(slice(start, min(start + step, size))), text, seam)
+        text[seam] = ord("," if start else "[")
+    return msgspec.Raw(text)
