@@ -210,6 +210,12 @@ def test_pieces_are_cut_between_rows(read, refusal, small_parts, end, inches):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("cell", ["é", "€£²°", "§±µ" * 300], ids=range(3))
+def test_symbols_do_not_mislead_about_the_encoding(read, encoding, cell):
+    assert read(f"x\n{cell}".encode(encoding))["x"] == [cell]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 def test_the_first_accent_may_come_late(read, encoding):
     data = "town\n" + ("x" * 99 + "\n") * 12_000 + ("é" * 98 + "\n") * 12_000
     assert set(read(data.encode(encoding))["town"]) == {"x" * 99, "é" * 98}

@@ -10,7 +10,6 @@ from charset_normalizer import from_bytes
 from app.core.errors import InvalidError
 from app.tables.formats.source import Source
 
-# In order of preference, where the bytes are valid in several.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _CONTROLS = {*range(32)} - {*b"\t\n\r\f\x1b"}
 
@@ -59,15 +58,15 @@ def _to_character_end(chunk: bytes) -> bytes:
 
 
 def _detect(sample: bytes, source: Source) -> str:
-    # Tables are not prose, so no amount of "mess" rules an encoding out.
-    found = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
-    valid = [match.encoding for match in found if match.encoding in _ENCODINGS]
-    if not valid:
+    # A table is not prose. With none of it judged as such, the first valid encoding is the best.
+    best = from_bytes(
+        sample, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if best is None:
         raise _not_text("It is not UTF-8, UTF-16 or Windows-1252")
-    encoding = min(valid, key=_ENCODINGS.index)
-    if encoding == "cp1252":
+    if best.encoding == "cp1252":
         source.note("encoding", "The text is read as Windows-1252. `encoding` names another.")
-    return encoding
+    return best.encoding
 
 
 def _not_text(reason: str) -> InvalidError:
