@@ -1,4 +1,4 @@
-"""A request's file as a blocking reader, for a thread to parse while the rest is still arriving."""
+"""A request's file as a blocking iterator, for a thread to parse while the rest arrives."""
 
 import asyncio
 from collections import deque
@@ -42,34 +42,11 @@ def check_declared_size(request: Request, limit: int) -> None:
         )
 
 
-class FileBody:
-    """Only for use off the event loop."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-        self._rest = memoryview(b"")
-
-    def read(self, size: int, /) -> bytes:
-        """Exactly `size` bytes, unless the file ends first."""
-        pieces = []
-        wanted = size
-        while wanted:
-            if not self._rest:
-                chunk = next(self._chunks, None)
-                if chunk is None:
-                    break
-                self._rest = memoryview(chunk)
-            pieces.append(self._rest[:wanted])
-            self._rest = self._rest[wanted:]
-            wanted -= len(pieces[-1])
-        return b"".join(pieces)
-
-
 @asynccontextmanager
-async def open_file(request: Request) -> AsyncIterator[FileBody]:
-    """The raw body, or its multipart field `file`.
+async def open_file(request: Request) -> AsyncIterator[Iterator[bytes]]:
+    """The chunks of the raw body, or of its multipart field `file`, for use off the event loop.
 
-    `read` raises ClientDisconnect if the client goes away or falls silent, and once the block has
+    They raise ClientDisconnect if the client goes away or falls silent, and once the block has
     ended, so a reading thread is never left blocked.
     """
     pipe = _Pipe()
@@ -78,7 +55,7 @@ async def open_file(request: Request) -> AsyncIterator[FileBody]:
     is_form = media_type.lower() == b"multipart/form-data"
     chunks = _file_field(pipe.drain(), parameters.get(b"boundary")) if is_form else pipe.drain()
     try:
-        yield FileBody(chunks)
+        yield chunks
     finally:
         pump.cancel()
         pipe.break_off()

@@ -2,6 +2,7 @@
 
 from app.tables.batches import Batch, read_as
 from app.tables.dates import format_timestamp, parse_timestamp
+from app.tables.formats.upload import Body
 from app.tables.ingest import ingest
 from app.tables.limits import MAX_COLUMNS
 from app.tables.options import ReadOptions
@@ -12,6 +13,7 @@ from app.tables.stored import Stored
 __all__ = [
     "MAX_COLUMNS",
     "Batch",
+    "Body",
     "ReadOptions",
     "Storage",
     "Stored",

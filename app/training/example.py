@@ -1,6 +1,5 @@
 """What `fitline serve --example` puts in an empty store. The examples in /docs refer to it."""
 
-import io
 import json
 import random
 import time
@@ -35,7 +34,7 @@ def load_example(backend: Backend) -> bool:
     if not any(page(database, one).items for page in (datasets.page, runs.page, models.live_page)):
         # The keys let several replicas do this at once.
         upload = Upload(DATASET, "houses", ReadOptions(), idempotency_key=DATASET)
-        add_dataset(backend, upload, io.BytesIO(_houses().encode()))
+        add_dataset(backend, upload, [_houses().encode()])
         crew = Crew(backend)
         submit(crew, RUN, REQUEST, RUN)
         with crew.working(1):

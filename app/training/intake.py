@@ -14,8 +14,7 @@ from app.store.datasets import Dataset
 from app.store.errors import UnavailableError
 from app.store.idempotency import idempotency
 from app.store.schema import now
-from app.tables import ReadOptions, ingest
-from app.tables.formats.upload import Body
+from app.tables import Body, ReadOptions, ingest
 
 HEARTBEAT_SECONDS = 1
 
@@ -84,8 +83,8 @@ class _Checksummed:
         self._file = file
         self.size = self.crc = 0
 
-    def read(self, size: int, /) -> bytes:
-        data = self._file.read(size)
-        self.size += len(data)
-        self.crc = zlib.crc32(data, self.crc)
-        return data
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._file:
+            self.size += len(chunk)
+            self.crc = zlib.crc32(chunk, self.crc)
+            yield chunk

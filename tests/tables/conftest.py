@@ -1,4 +1,3 @@
-import io
 from dataclasses import dataclass
 
 import pytest
@@ -40,7 +39,7 @@ def storage(tmp_path):
 @pytest.fixture
 def read(storage):
     def read(data, *, max_bytes=1 << 30, extends=None, **options):
-        body = io.BytesIO(data.encode() if isinstance(data, str) else data)
+        body = [data.encode() if isinstance(data, str) else data]
         base = extends and extends.stored
         stored = ingest(body, ReadOptions(**options), storage, max_bytes=max_bytes, extends=base)
         # As the database gives it back.

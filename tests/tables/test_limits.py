@@ -151,8 +151,7 @@ def check_any_file(read, rng):
     data, options = random_file(rng), rng.choice(OPTIONS)
     types = {"a": rng.choice(["number", "text", "boolean", "timestamp"])}
     with suppress(FitlineError):
-        body = io.BytesIO(data)
-        for batch in read_as(body, ReadOptions(**options), types, levels={}, max_bytes=1 << 20):
+        for batch in read_as([data], ReadOptions(**options), types, levels={}, max_bytes=1 << 20):
             assert len(batch.frame["a"]) == len(batch.cells)
     try:
         dataset = read(data, max_bytes=1 << 20, **options)

@@ -1,4 +1,3 @@
-import io
 import json
 
 import numpy as np
@@ -11,7 +10,7 @@ from tests.tables.files import as_parquet, as_workbook
 
 
 def batches(data, types, levels=None, **options):
-    body = io.BytesIO(data.encode() if isinstance(data, str) else data)
+    body = [data.encode() if isinstance(data, str) else data]
     return list(
         read_as(body, ReadOptions(**options), types, levels=levels or {}, max_bytes=1 << 30)
     )

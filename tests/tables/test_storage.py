@@ -1,5 +1,4 @@
 import errno
-import io
 import pickle
 import time
 import weakref
@@ -41,15 +40,13 @@ def test_only_parts_are_listed_and_deleting_twice_is_harmless(read, storage, tmp
 
 
 def test_an_interrupted_upload_leaves_nothing(storage, small_parts):
-    class Interrupted(io.BytesIO):
-        def read(self, size):
-            if data := super().read(min(size, 50_000)):
-                return data
-            eventually(lambda: list(storage.list()))
-            raise ConnectionResetError
+    def interrupted():
+        yield LONG
+        eventually(lambda: list(storage.list()))
+        raise ConnectionResetError
 
     with pytest.raises(ConnectionResetError):
-        ingest(Interrupted(LONG), ReadOptions(), storage, max_bytes=1 << 30)
+        ingest(interrupted(), ReadOptions(), storage, max_bytes=1 << 30)
     assert list(storage.list()) == []
 
 
@@ -66,7 +63,7 @@ def test_a_full_disk_is_enospc_and_leaves_nothing(read, storage, tmp_path, monke
 
 def test_parts_on_s3(s3_url, tmp_path):
     storage = Storage(f"{s3_url}/{tmp_path.name}-{time.time_ns()}")
-    stored = ingest(io.BytesIO(b"a\n1\n2\n"), ReadOptions(), storage, max_bytes=100)
+    stored = ingest([b"a\n1\n2\n"], ReadOptions(), storage, max_bytes=100)
     assert open_table(stored, storage).parts[0].load(["a"])["a"].tolist() == [1, 2]
     assert [key for key, _ in storage.list()] == [stored.parts[0].key]
     storage.delete([stored.parts[0].key] * 2)

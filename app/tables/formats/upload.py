@@ -4,22 +4,23 @@ import gzip
 import io
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
-from typing import IO, Protocol
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import IO, TypeAlias
 
 from app.core.errors import InvalidError
 from app.tables.limits import MIB, check_size
 
-
-class Body(Protocol):
-    def read(self, size: int, /) -> bytes: ...
+# A file, in chunks of any size.
+Body: TypeAlias = Iterable[bytes]
 
 
 class Upload:
     def __init__(self, body: Body, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.size = 0
-        self._arriving = _unzipped(_limited(body.read, max_bytes), max_bytes)
+        self._arriving = _limited(_unzipped(_limited(body, max_bytes)), max_bytes)
         self._spool = tempfile.SpooledTemporaryFile(4 * MIB)  # noqa: SIM115
 
     def chunks(self) -> Iterator[bytes]:
@@ -49,44 +50,41 @@ class Upload:
         self._spool.close()
 
 
-def _limited(read: Callable[[int], bytes], max_bytes: int) -> Iterator[bytes]:
+def _limited(chunks: Body, max_bytes: int) -> Iterator[bytes]:
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        check_size(size, max_bytes)
+        yield chunk
+
+
+def _unzipped(body: Body) -> Iterator[bytes]:
     """Full chunks, however the bytes trickle in, so that timing never changes a result."""
-    total, ended = 0, False
-    while not ended:
-        parts, size = [], 0
-        while size < MIB and not ended:
-            parts.append(read(MIB - size))
-            size += len(parts[-1])
-            ended = not parts[-1]
-            check_size(total + size, max_bytes)
-        total += size
-        if size:
-            yield b"".join(parts)
-
-
-def _unzipped(chunks: Iterator[bytes], max_bytes: int) -> Iterator[bytes]:
+    chunks = iter(partial(_Reader(body).read, MIB), b"")
     first = next(chunks, b"")
+    whole = chain([first], chunks)
     if not first.startswith(b"\x1f\x8b"):
-        yield first
-        yield from chunks
+        yield from whole
         return
     try:
-        with gzip.open(_Stream(first, chunks)) as unzipping:
-            yield from _limited(unzipping.read, max_bytes)
+        with gzip.open(_Reader(whole)) as file:
+            yield from iter(partial(file.read, MIB), b"")
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InvalidError(
             "unreadable_file", f"The gzip file is damaged or cut short ({error}). Send it again."
         ) from None
 
 
-class _Stream(io.RawIOBase):
-    def __init__(self, first: bytes, rest: Iterator[bytes]) -> None:
-        self._current = io.BytesIO(first)
-        self._rest = rest
+class _Reader(io.RawIOBase):
+    def __init__(self, chunks: Body) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
 
-    def read(self, size: int = -1, /) -> bytes:
-        data = self._current.read(size)
-        if len(data) < size:
-            self._current = io.BytesIO(next(self._rest, b""))
-            data += self._current.read(size - len(data))
-        return data
+    def read(self, size: int = MIB, /) -> bytes:
+        """Exactly `size` bytes, unless the file ends first."""
+        pieces = []
+        while size and (rest := self._rest or memoryview(next(self._chunks, b""))):
+            pieces.append(rest[:size])
+            self._rest = rest[size:]
+            size -= len(pieces[-1])
+        return b"".join(pieces)
