@@ -28,7 +28,7 @@ def read_cells(name: str, array: Array, decimal: str | None, missing: Sequence[s
     if array.null_count == len(array):
         return Cells(array, Survey(), {})
     if pa.types.is_dictionary(array.type):
-        return read_mixed(name, array, missing)
+        return read_mixed(name, array, decimal, missing)
     if pa.types.is_string(array.type):
-        return read_uniform(array, decimal, missing) or read_mixed(name, array, missing)
+        return read_uniform(array, decimal, missing) or read_mixed(name, array, decimal, missing)
     return read_typed(array, missing)

@@ -18,7 +18,7 @@ from app.tables.survey import ALL_STYLES, STYLES, Survey
 _WITH_UNIT = r"^-?\d[\d.,]* ?[\pL°][\pL/²³°.]{0,9}$"
 
 
-def read_mixed(name: str, array: Array, missing: Sequence[str]) -> Cells:
+def read_mixed(name: str, array: Array, decimal: str | None, missing: Sequence[str]) -> Cells:
     distinct = distinct_of(array)
     levels = distinct.levels
     check_cell(int(np.diff(string_bytes(levels)[1]).max()), name)
@@ -27,7 +27,9 @@ def read_mixed(name: str, array: Array, missing: Sequence[str]) -> Cells:
     marks = present & are_marks(levels)
     filled = present & ~marks
 
-    values, survey = _parse(numbers.with_zeros_for_dashes(levels), filled)
+    values, survey = _parse(numbers.with_plain_digits(levels), filled)
+    if decimal != "," and "," in values and matches(levels, numbers.ADDRESS)[filled].all():
+        survey = replace(survey, traits=trait("address", levels, filled))
     fitting = {style: ~np.isnan(found) for style, found in values.items()}
     fitting |= {style: np.zeros_like(filled) for style in ALL_STYLES if style not in values}
     infinite = np.isinf(values.get(".", 0.0)) | np.isinf(values.get(",", 0.0))

@@ -10,7 +10,7 @@ from app.tables.decide import strays, written_columns
 from app.tables.formats.source import Source
 from app.tables.options import ReadOptions
 from app.tables.stored import Reading
-from app.tables.survey import Survey
+from app.tables.survey import CODE_NOTES, Survey
 
 # One note a code, however many columns it concerns.
 _DETAILS = {
@@ -39,6 +39,7 @@ _DETAILS = {
         "Read as text, because a number past 2^53 would lose its last digits: {}. If these are "
         "amounts, write them with a decimal mark or an exponent."
     ),
+    "addresses": "Read as text, like IP addresses: {}. If these are amounts, add `decimal=,`.",
     "decimal_comma": "Read with a decimal comma, any points separating thousands: {}.",
     "decimal_point": (
         "Read with a decimal point, any commas separating thousands: {}. `decimal=,` reverses that."
@@ -113,7 +114,7 @@ def _about_text(survey: Survey, reading: Reading, source: Source) -> _Findings:
     if cells := stray_numbers(survey, source.options):
         yield "stray_cells", cells
     elif survey.is_mostly("number") and survey.is_codes:
-        for trait, code in (("leading_zero", "leading_zeros"), ("long_integer", "long_ids")):
+        for trait, code in CODE_NOTES.items():
             if trait in survey.traits:
                 yield code, (survey.traits[trait],)
     elif survey.is_mostly("timestamp") and (cells := strays("timestamp", survey, source.options)):

@@ -14,6 +14,7 @@ from app.tables.arrays import Array, is_ascii, keep_bytes, matches, string_bytes
 DECIMALS = (".", ",")
 
 _TYPOGRAPHY = {"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"}
+_FULL_WIDTH = dict(zip("０１２３４５６７８９．，＋－％＄￥", "0123456789.,+-%$¥", strict=True))
 _SIGN = r"(?:[%€£¥₹₩₽₺₪₫₱฿]|(?:US|CA|AU|NZ|HK|[ACRS])?\$|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|zł|Kč|kr)"
 _NOT_OF_A_SIGN = b"0123456789., '()+-"
 
@@ -39,7 +40,9 @@ _DASH_ZERO = rf"^(?:{_SIGN} *-|- *{_SIGN})$"
 _ANY = re.compile(
     "|".join([*_BARE.values(), *_DRESSED.values(), _DASH_ZERO]).replace("(?i)", ""), re.I | re.A
 )
-_TO_ASCII = str.maketrans(_TYPOGRAPHY)
+_TO_ASCII = str.maketrans(_TYPOGRAPHY | _FULL_WIDTH)
+# 192.168.100.200 would pass for a number with points between its thousands.
+ADDRESS = "^" + r"\.".join([r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"] * 4) + "$"
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,10 @@ def looks_like_number(text: str) -> bool:
     return len(text) < 400 and _ANY.match(text.translate(_TO_ASCII)) is not None
 
 
-def with_zeros_for_dashes(cells: Array) -> Array:
+def with_plain_digits(cells: Array) -> Array:
+    """With ASCII for full-width digits, and 0 for an accountant's dash."""
+    if not is_ascii(cells) and matches(cells, "[０-９]").any():
+        cells = _replaced(cells, _FULL_WIDTH)
     dashes = matches(cells, _DASH_ZERO)
     if not dashes.any():
         return cells
@@ -66,8 +72,7 @@ def with_zeros_for_dashes(cells: Array) -> Array:
 def parse_numbers(cells: Array) -> Numbers:
     """Read clean cells with either decimal mark."""
     if not is_ascii(cells):
-        for typographic, plain in _TYPOGRAPHY.items():
-            cells = pc.replace_substring(cells, typographic, plain)
+        cells = _replaced(cells, _TYPOGRAPHY)
     data = string_bytes(cells)[0]
     has_marks = bool(((data == ord(".")) | (data == ord(","))).any())
     values = {decimal: np.full(len(cells), np.nan) for decimal in DECIMALS}
@@ -95,6 +100,12 @@ def parse_numbers(cells: Array) -> Numbers:
 def either(values: Mapping[str, Floats]) -> Floats:
     """The values with a decimal point or, where that does not fit, a comma."""
     return np.where(np.isnan(values["."]), values[","], values["."])
+
+
+def _replaced(cells: Array, replacements: Mapping[str, str]) -> Array:
+    for old, new in replacements.items():
+        cells = pc.replace_substring(cells, old, new)
+    return cells
 
 
 def _cast(cells: Array, decimal: str) -> Floats:

@@ -14,6 +14,8 @@ STYLES: Mapping[ColumnType, tuple[str, ...]] = {
     "boolean": ("boolean",),
 }
 ALL_STYLES = tuple(style for styles in STYLES.values() for style in styles)
+# The traits that make whole numbers text, and the note for each.
+CODE_NOTES = {"leading_zero": "leading_zeros", "long_integer": "long_ids", "address": "addresses"}
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,8 @@ class Survey:
 
     @property
     def is_codes(self) -> bool:
-        """Whole numbers that would lose digits as doubles: leading zeros, or the last of many."""
-        loses_digits = "leading_zero" in self.traits or "long_integer" in self.traits
-        return loses_digits and "fraction" not in self.traits
+        """Whole numbers that are no amounts: IP addresses, or ones that would lose digits."""
+        return "fraction" not in self.traits and not self.traits.keys().isdisjoint(CODE_NOTES)
 
     @property
     def clashing_signs(self) -> tuple[str, ...]:

@@ -29,6 +29,7 @@ from app.tables.survey import ALL_STYLES, STYLES, Survey
 _GROUPED_SHAPE = r"^-?(?:0+|0{1,3}(?:,000)+)(?:\.0+)?$"
 _SURELY_GROUPED = re.compile(r",\d{3}[.,]")
 _SIMPLE = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
+_ADDRESS = re.compile(numbers.ADDRESS)
 _PROBE = 16
 _PROBE_FOR_MARKS = 2048
 
@@ -50,7 +51,7 @@ def read_typed(array: Array, missing: Sequence[str]) -> Cells:
 def read_uniform(array: Array, decimal: str | None, missing: Sequence[str]) -> Cells | None:
     """None unless the strings are all simple numbers or all ISO dates, apart from gaps."""
     first = [cell.strip() for cell in _first(array)]
-    has_numbers = any(map(_SIMPLE.fullmatch, first))
+    has_numbers = any(_SIMPLE.fullmatch(cell) and not _ADDRESS.match(cell) for cell in first)
     if not has_numbers and not any(map(dates.is_iso, first)):
         return None
     # A clean numeric column ends here, at the price of one cast.
@@ -190,10 +191,10 @@ def _points_may_be_thousands(cells: Array, values: Floats) -> bool:
     points = np.count_nonzero(data == ord("."))
     if points == 0:
         return True
-    if _has_letters(cells):  # an exponent
-        return False
     fourth_last = np.take(data, offsets[1:] - 4, mode="clip")
     placed = (fourth_last == ord(".")) & (np.diff(offsets) > 4)
+    if _has_letters(cells):
+        placed &= ~matches(cells, "[eE]")
     return bool(points == np.count_nonzero(placed & ~((abs(values) < 1) | (abs(values) >= 1000))))
 
 

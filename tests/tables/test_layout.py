@@ -87,7 +87,26 @@ def test_row_names_from_r_get_a_column(read):
     assert read('"x","y"\n"1",5,6\n"2",7,8\n').rows[1] == {"column_1": 2, "x": 7, "y": 8}
 
 
-@pytest.mark.parametrize("data", [BODY, "2104,3,399900\n1600,3,329900\n", "1,5;2,5\n3,5;4,5\n"])
+def test_a_header_of_mostly_blank_names_over_text_is_no_title(read):
+    body = "ann,red,north,x\nbob,red,south,y\ncy,blue,north,z\n"
+    assert read("name,,,\n" + body)["name"] == ["ann", "bob", "cy"]
+    assert read("People,,,\nname,team,side,mark\n" + body)["name"] == ["ann", "bob", "cy"]
+
+
+def test_a_name_may_be_spelled_like_a_missing_mark(read):
+    assert read("sample,Na\na,1.5\nb,NA\nc,2\n")["Na"] == [1.5, None, 2]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        BODY,
+        "2104,3,399900\n1600,3,329900\n",
+        "1,5;2,5\n3,5;4,5\n",
+        "Chur,NA,NA\n" + BODY,
+        "a,?\nb,1\nc,?\nd,2\n",
+    ],
+)
 def test_a_file_with_no_header_keeps_its_first_row(read, data):
     dataset = read(data)
     assert len(dataset.rows) == data.count("\n")

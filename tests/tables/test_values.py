@@ -31,6 +31,8 @@ def column(*cells, delimiter="\t"):
         (["1", "NA", "n/a", "?", "null", "#DIV/0!", "NaN", " ", "-"], [1, *[None] * 8]),
         (["$1", "NA", ""], [1, None, None]),
         (["1", "inf", "-Infinity", "1e999"], [1, None, None, None]),
+        (["１２３", "－１，２００．５", "7"], [123, -1200.5, 7]),
+        (["192.168.100.200", "192.168.100.256"], [192168100200, 192168100256]),
         (["0", "0.5", "05.25"], [0, 0.5, 5.25]),
     ],
 )
@@ -54,6 +56,9 @@ def test_numbers_are_rounded_correctly(read, decimal):
     ("cells", "note"),
     [
         (["00417", "0417", "41700"], "leading_zeros"),
+        (["００４１７", "４１７"], "leading_zeros"),
+        (["192.168.100.200", "172.116.254.101", "10.0.0.1"], "addresses"),
+        (["192.168.100.200", "172.116.254.101"], "addresses"),
         (["yes", "no"], None),
         (["1.2.10", "1.3.11"], None),
         (["12 kg", "15 kg"], "numbers_with_units"),
@@ -108,8 +113,16 @@ def test_a_misplaced_thousands_separator_is_a_stray_cell(read, odd):
     assert odd in read(column(*cells, odd, delimiter=";")).notes["stray_cells"]
 
 
-def test_an_infinity_does_not_turn_thousands_into_decimals(read):
-    assert read('x,y\n"12,345",1\ninf,2\n')["x"] == [12345, None]
+@pytest.mark.parametrize(
+    ("cell", "values"),
+    [("inf", [12345, None]), ("1e3", [12345, 1000]), ('"1,2e1"', [12.345, 12])],
+)
+def test_letters_alone_do_not_turn_thousands_into_decimals(read, cell, values):
+    assert read(f'x,y\n"12,345",1\n{cell},2\n')["x"] == values
+
+
+def test_a_decimal_comma_makes_an_address_an_amount(read):
+    assert read(column("192.168.100.200"), decimal=",")["x"] == [192168100200]
 
 
 def test_an_accountants_dash_is_zero(read):

@@ -105,6 +105,19 @@ class _Grid:
         words = self.cells(index, False)
         return bool(words) and not all(re.search(r"\b\d", word) for word in words)
 
+    def recurs(self, index: int) -> bool:
+        """Whether one of a row's words comes again in its column, as a name seldom does."""
+        row, below = self.rows[index], self.rows[index + 1 :]
+        words = [c for c, cell in enumerate(row) if cell and c not in self.typed]
+        return any(other[column] == row[column] for column in words for other in below)
+
+    def is_gaps(self, index: int) -> bool:
+        """Whether a row has only missing marks for values. A lone `Na` may be a name."""
+        marks = [self.rows[index][column] for column in self.typed if self.rows[index][column]]
+        below = {row[column] for row in self.rows[index + 1 :] for column in self.typed}
+        repeats = len(set(marks)) < len(marks) or not below.isdisjoint(marks)
+        return repeats and all(kind_of(mark, self.missing) == "gap" for mark in marks)
+
     def has_numbered_names(self, index: int) -> bool:
         """Whether a row's numbers are years over columns of other things, or pandas' 0, 1, 2."""
         cells = self.cells(index, True)
@@ -153,7 +166,8 @@ def _find_top(grid: _Grid, header: bool | None) -> int:
     if first_data == wide[0]:
         # A header with most of its names blank is narrow, but lies right on top of the data.
         above = first_data - 1
-        is_sparse_header = above in grid.filled_rows and grid.is_data(first_data)
+        is_data = grid.is_data(first_data) if grid.typed else grid.recurs(first_data)
+        is_sparse_header = above in grid.filled_rows and is_data
         is_sparse_header &= header is not False and not grid.rows[above][0].startswith("#")
         return above if is_sparse_header else first_data
 
@@ -171,7 +185,7 @@ def _find_top(grid: _Grid, header: bool | None) -> int:
 
 def _is_header(grid: _Grid, top: int, source: Source) -> bool:
     row, values = grid.rows[top], grid.cells(top, True)
-    if not grid.is_data(top):
+    if not grid.is_data(top) and not grid.is_gaps(top):
         if values:
             source.note(
                 "numbers_as_names",
@@ -179,11 +193,10 @@ def _is_header(grid: _Grid, top: int, source: Source) -> bool:
                 "If it is data, add `header=false`.",
             )
         return True
-    below = [grid.rows[index] for index in grid.filled_rows if index > top]
-    words = [(c, cell) for c, cell in enumerate(row) if cell and c not in grid.typed]
-    recurs = any(other[column] == cell for column, cell in words for other in below)
-    has_corner = bool(words) or (not row[0] and 0 in grid.used_columns)
-    if has_corner and not recurs and all(map(str.isdecimal, values)) and _is_monotonic(values):
+    has_words = any(cell for column, cell in enumerate(row) if column not in grid.typed)
+    has_corner = has_words or (not row[0] and 0 in grid.used_columns)
+    counts_up = bool(values) and all(map(str.isdecimal, values)) and _is_monotonic(values)
+    if has_corner and counts_up and not grid.recurs(top):
         raise InvalidError(
             "ambiguous_header",
             f"The first row, {_show(row)}, could be column names or data. Add `header=true` or "
