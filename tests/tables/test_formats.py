@@ -50,6 +50,31 @@ def test_json_keeps_long_ids_on_request_and_leaves_out_nested_values(read):
     assert "tags" in dataset.notes["nested_column"]
 
 
+@pytest.mark.parametrize("shape", ["[{}]", '{{"rows": [{}]}}', "{}"])
+@pytest.mark.parametrize(
+    ("usual", "last"),
+    [
+        ("1", "2"),
+        ("1", "2.5"),
+        ("0.5", "NaN"),
+        ("0.5", '"n/a"'),
+        ("0.5", "true"),
+        ("1e0", "9007199254740993"),
+        ("null", '"x"'),
+        ('"2024-01-31"', '"soon"'),
+        ('"x"', "[1]"),
+    ],
+)
+def test_an_odd_json_value_reads_alike_first_and_last(read, shape, usual, last):
+    def document(values):
+        between = "\n" if shape == "{}" else ",\n"
+        return shape.format(between.join(f'{{"a": {value},\t"b": 0}}' for value in values))
+
+    early, late = read(document([last, *[usual] * 500])), read(document([*[usual] * 500, last]))
+    assert late.rows == early.rows[::-1]
+    assert late.types == early.types
+
+
 def test_a_json_key_may_first_appear_late(read, small_parts):
     dataset = read(json.dumps([{"a": 1}] * 20_000 + [{"a": 2, "b": "x"}]))
     assert len(dataset.stored.parts) > 1
@@ -63,6 +88,9 @@ def test_a_json_key_may_first_appear_late(read, small_parts):
         ('{"a": 1}\n{"a": 2}\n{"a":', "line 3"),
         ('{"a": 1}\n{"a": 2}\nnull', "Line 3"),
         ("[1, 2]", "Row 0"),
+        pytest.param("[" + '{"a": 1},' * 500 + "null]", "Row 500", id="late row"),
+        pytest.param('{"a": 1}\n' * 500 + '{"a": 1}{"a": 1}', "line 501", id="late line"),
+        pytest.param("{}\n" * 500, "no column", id="empty lines"),
         ('{"data": [{"a": 1}]}', "`rows`"),
         ('{"columns": {"a": [1], "b": [1, 2]}}', "'b'"),
         ('[{"a": "\\ud800"}]', "surrogate"),

@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import json as arrow_json
 
 from app.core.errors import InvalidError, TooLargeError, quoted
 from app.tables.formats.source import Piece, Source, from_python, usable_names
@@ -28,13 +31,22 @@ _START = re.compile(
     rb"\s*+(?:(?://|```)[^\r\n]*+\s*+)*+"
     rb'(?:\{\s*+(?:["\'}]|\w+:|\Z)|\[\s*+(?:[\[{]|[^\]]*+\]?\s*+\Z))'
 )
-_LINES = re.compile(rb"\s*+\{[^\r\n]*\}[ \t,]*+[\r\n]\s*+\{")
+_LINES = re.compile(rb"\s*+\{[^\r\n]*\}[ \t]*+[\r\n]\s*+\{")
 # Decoded objects take several times the room of their text.
 _LINES_PIECE_BYTES = 8 * MIB
+_SAMPLE_ROWS = 200
 _SHAPES = (
     'Send `[{"a": 1}, …]`, `{"rows": [{"a": 1}, …]}`, `{"columns": {"a": [1, …]}}`, or one '
     "object a line."
 )
+
+
+class _Wrapped(msgspec.Struct, forbid_unknown_fields=True):
+    rows: list[msgspec.Raw]
+
+
+# Finds where each row's text lies, and decodes none of them.
+_split_rows = msgspec.json.Decoder(list[msgspec.Raw] | _Wrapped).decode
 
 
 def looks_like_json(head: bytes) -> bool:
@@ -42,21 +54,37 @@ def looks_like_json(head: bytes) -> bool:
 
 
 def read_json(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
+    def load(piece: Piece) -> pa.Table:
+        table = piece()
+        names = usable_names(table.column_names, source)
+        return table.rename_columns(names) if names else table
+
     head, chunks = peek(chunks)
-    if _LINES.match(head):
-        return _read_lines(source, chunks)
+    pieces = _read_lines(chunks) if _LINES.match(head) else _read_document(chunks)
+    return (partial(load, piece) for piece in pieces)
+
+
+def _read_document(chunks: Iterator[bytes]) -> Iterator[Piece]:
     data = bytearray()
     for chunk in chunks:
         data += chunk
         advice = "Send JSON Lines, CSV or Parquet, which are streamed."
         check_size(len(data), MAX_JSON_BYTES, "The JSON document", advice)
-    return _read_document(_decode(data, 1), source)
+    try:
+        document = _split_rows(data)
+    except (msgspec.DecodeError, RecursionError):
+        return _decoded_pieces(_decode(data, 1))
+    texts = document.rows if isinstance(document, _Wrapped) else document
+    longest = _decode(bytes(max(texts, key=len, default=b"{}")), 1)
+    step = rows_per_part(len(longest) if isinstance(longest, dict) else 1)
+    starts = range(0, len(texts), step)
+    return (partial(_from_texts, texts[start : start + step], "Row", start) for start in starts)
 
 
-def _read_document(document: Any, source: Source) -> Iterator[Piece]:
+def _decoded_pieces(document: Any) -> Iterator[Piece]:
     if isinstance(document, dict):
         if isinstance(document.get("columns"), dict):
-            return _column_pieces(document["columns"], source)
+            return _column_pieces(document["columns"])
         if isinstance(document.get("rows"), list):
             document = document["rows"]
         elif any(isinstance(value, list | dict) for value in document.values()):
@@ -66,13 +94,12 @@ def _read_document(document: Any, source: Source) -> Iterator[Piece]:
             )
         else:
             document = [document]  # JSON Lines, with one line
-    _check_objects(document)
-    step = rows_per_part(max(map(len, document), default=1))
-    starts = range(0, len(document), step)
-    return (partial(_from_rows, document[start : start + step], source) for start in starts)
+    rows = [_as_object(row, "Row", number) for number, row in enumerate(document)]
+    step = rows_per_part(max(map(len, rows), default=1))
+    return (partial(_from_rows, rows[start : start + step]) for start in range(0, len(rows), step))
 
 
-def _column_pieces(columns: Mapping[str, Any], source: Source) -> Iterator[Piece]:
+def _column_pieces(columns: Mapping[str, Any]) -> Iterator[Piece]:
     rows = None
     for name, values in columns.items():
         if not isinstance(values, list):
@@ -87,10 +114,10 @@ def _column_pieces(columns: Mapping[str, Any], source: Source) -> Iterator[Piece
     step = rows_per_part(len(columns))
     for start in range(0, rows or 1, step):
         some = {name: values[start : start + step] for name, values in columns.items()}
-        yield partial(_from_columns, some, source)
+        yield partial(_from_columns, some)
 
 
-def _read_lines(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
+def _read_lines(chunks: Iterator[bytes]) -> Iterator[Piece]:
     data, line = bytearray(), 1
     for chunk in chunks:
         data += chunk
@@ -99,19 +126,43 @@ def _read_lines(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
             check_size(len(data) - end, MAX_ROW_BYTES, "A line", "Put one object on each line.")
             lines = bytes(data[:end]).splitlines()
             del data[:end]
-            yield partial(_from_lines, lines, line, source)
+            yield partial(_from_texts, lines, "Line", line)
             line += len(lines)
-    yield partial(_from_lines, bytes(data).splitlines(), line, source)
+    yield partial(_from_texts, bytes(data).splitlines(), "Line", line)
 
 
-def _from_lines(lines: Sequence[bytes], first: int, source: Source) -> pa.Table:
-    rows = []
-    for line, text in enumerate(lines, first):
-        if text.strip():
-            rows.append(_decode(text, line))
-            if not isinstance(rows[-1], dict):
-                raise _shape_error(f"Line {line} is not an object.")
-    return _from_rows(rows, source)
+def _from_texts(texts: Sequence[Any], unit: str, first: int) -> pa.Table:
+    """Each text is one row, or blank. Messages count them in `unit`s, from `first`."""
+
+    def decode(some: Sequence[Any]) -> pa.Table:
+        rows = []
+        for number, text in enumerate(map(bytes, some), first):
+            if text.strip():
+                rows.append(_as_object(_decode(text, number), unit, number))
+        return _from_rows(rows)
+
+    table = decode(texts[:_SAMPLE_ROWS])
+    if len(texts) > _SAMPLE_ROWS:
+        table = _parse_alike(texts, table.schema) or decode(texts)
+    return table
+
+
+def _parse_alike(texts: Sequence[Any], schema: pa.Schema) -> pa.Table | None:
+    """Arrow's parser is far quicker, and gives the same table if all the rows fit this schema."""
+    data = b"\n".join(texts)
+    is_sparse = len(texts) * len(schema) > len(data)
+    if is_sparse or any(map(pa.types.is_nested, schema.types)):
+        return None
+    options = arrow_json.ParseOptions(schema, True, unexpected_field_behavior="error")
+    file: Any = pa.BufferReader(data)
+    with suppress(pa.ArrowException):
+        table = arrow_json.read_json(file, parse_options=options)
+        floats = [column for column in table.columns if column.type == pa.float64()]
+        # A whole number this large may have been rounded.
+        is_exact = all((pc.max(pc.abs(column)).as_py() or 0) < 2**53 for column in floats)
+        if is_exact and len(table) == len(texts):
+            return table
+    return None
 
 
 def _decode(data: bytes | bytearray, line: int) -> Any:
@@ -134,14 +185,14 @@ def _decode(data: bytes | bytearray, line: int) -> Any:
         raise _depth_error() from None
 
 
-def _check_objects(rows: Sequence[Any]) -> None:
-    if set(map(type, rows)) - {dict}:
-        index = next(index for index, row in enumerate(rows) if not isinstance(row, dict))
-        _check_depth([rows[index]])
-        raise _shape_error(f"Row {index} is not an object.")
+def _as_object(row: Any, unit: str, number: int) -> Any:
+    if not isinstance(row, dict):
+        _check_depth([row])
+        raise _shape_error(f"{unit} {number} is not an object.")
+    return row
 
 
-def _from_rows(rows: Sequence[dict[str, Any]], source: Source) -> pa.Table:
+def _from_rows(rows: Sequence[dict[str, Any]]) -> pa.Table:
     keys = dict.fromkeys(chain.from_iterable(rows))
     check_width(len(keys))
     if len(rows) * len(keys) > max(4_000_000, 50 * sum(map(len, rows))):
@@ -152,10 +203,10 @@ def _from_rows(rows: Sequence[dict[str, Any]], source: Source) -> pa.Table:
         )
     if not keys:
         return pa.table({"_": pa.nulls(len(rows))}).select([])
-    return _from_columns({key: list(map(dict.get, rows, repeat(key))) for key in keys}, source)
+    return _from_columns({key: list(map(dict.get, rows, repeat(key))) for key in keys})
 
 
-def _from_columns(columns: Mapping[str, Sequence[Any]], source: Source) -> pa.Table:
+def _from_columns(columns: Mapping[str, Sequence[Any]]) -> pa.Table:
     try:
         arrays = [from_python(values) for values in columns.values()]
         "".join(columns).encode()
@@ -166,7 +217,7 @@ def _from_columns(columns: Mapping[str, Sequence[Any]], source: Source) -> pa.Ta
     for array, values in zip(arrays, columns.values(), strict=True):
         if pa.types.is_nested(array.type):
             _check_depth(values)
-    return pa.table(arrays, usable_names(list(columns), source))
+    return pa.table(arrays, list(columns))
 
 
 def _check_depth(values: Sequence[Any]) -> None:

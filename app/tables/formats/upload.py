@@ -21,7 +21,7 @@ class Upload:
         self.max_bytes = max_bytes
         self.size = 0
         self._arriving = _limited(_unzipped(_limited(body, max_bytes)), max_bytes)
-        self._spool = tempfile.SpooledTemporaryFile(4 * MIB)  # noqa: SIM115
+        self._spool = tempfile.SpooledTemporaryFile(MIB)  # noqa: SIM115
 
     def chunks(self) -> Iterator[bytes]:
         """The bytes from the start, a MiB at a time: from the spool, and then as they arrive."""
