@@ -95,7 +95,7 @@ class Sample:
     @staticmethod
     def of(batch: Batch, numeric: Sequence[str], textual: Sequence[str]) -> "Sample":
         pieces = batch.matrices(numeric) or [np.empty((0, batch.size))]
-        numbers = np.ascontiguousarray(pieces[0]) if len(pieces) == 1 else np.concatenate(pieces)
+        numbers = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
         texts = {name: cast(Labels, batch[name]) for name in textual}
         return Sample(numeric, numbers, texts, batch.positions)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from app.core.features.design import BLOCK_VALUES
 from app.core.features.expressions import walk
 from app.core.features.factors import Category, Network, Spline
 from app.core.features.terms import simple_factors
@@ -30,7 +29,7 @@ def footprint(predictor: Predictor) -> Footprint:
     networks = [f for term in predictor.terms for f in term.factors if isinstance(f, Network)]
     network_size = sum(layer.size for network in networks for layer in network.layers)
     root_rows = len(predictor.uncertainty.root) if predictor.uncertainty else 0
-    outputs, computed = max(len(labels), 1), BLOCK_VALUES // design.block_rows
+    outputs, computed = max(len(labels), 1), design.program.values_a_row
     nodes = sum(1 for factor in factors for _ in walk(factor.of))
     names = sum(map(len, predictor.names))
 

@@ -27,6 +27,7 @@ from app.training.workers import (
     hold_blas_to_one_thread,
     is_worth_distributing,
     local_workers,
+    reuse_freed_memory,
 )
 
 log = logging.getLogger("fitline")
@@ -152,6 +153,7 @@ def main() -> None:
         settings = pipe.recv()
         configure_logs(settings.log_level)
         hold_blas_to_one_thread()
+        reuse_freed_memory()
         give_way()
         Trainer(pipe, settings).serve()
     os._exit(0)

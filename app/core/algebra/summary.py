@@ -9,7 +9,6 @@ from scipy.linalg import solve_triangular
 from app.core.algebra.triangle import (
     ROUNDING,
     Elimination,
-    Mixes,
     Straightened,
     eliminate,
     inverse_of,
@@ -20,7 +19,7 @@ from app.core.algebra.triangle import (
 from app.core.batches import Batch, Sample
 from app.core.features.basis import Basis
 from app.core.features.block import Block
-from app.core.features.design import Design
+from app.core.features.design import Design, Mixes
 from app.core.features.expressions import Constant
 from app.core.features.factors import Number
 from app.core.features.terms import INTERCEPT, Term, single

@@ -8,13 +8,13 @@ redundant. A well-conditioned H needs one pass.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import bandwidth, lapack, solve_triangular
 
-from app.core.table import Floats, Ints, Mask
+from app.core.features.design import Mixes
+from app.core.table import Floats, Mask
 
 # Values written with 15 digits, as spreadsheets write them, are off by less than this.
 ROUNDING = 1e-14
@@ -22,8 +22,6 @@ ROUNDING = 1e-14
 _USELESS = 1e11
 _MAX_PASSES = 12
 _PANEL = 48
-
-Mixes: TypeAlias = tuple[Ints, Floats] | None
 
 
 @dataclass(frozen=True)

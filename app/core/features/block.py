@@ -121,7 +121,10 @@ def assemble(pieces: list[Floats], coded: list[slice]) -> Floats:
 
 
 def _matrix_product(left: Floats, right: Floats) -> Floats:
-    """`dot` is quicker to call than `@`, and lets other threads run; but it copies slices."""
+    if len(left) == 2 and right.size > 50_000:
+        # BLAS repacks both sides of a matrix product, which two rows do not repay.
+        return np.array([row @ right for row in left])
+    # `dot` is quicker to call than `@`, and lets other threads run; but it copies slices.
     product: Floats = left.dot(right) if right.flags.forc else left @ right
     return product
 

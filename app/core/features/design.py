@@ -1,10 +1,9 @@
-"""Terms compiled to a short program that writes a block of H from a block of raw rows."""
+"""Terms compiled to what makes a block of H from a block of raw rows."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -12,19 +11,20 @@ from scipy import sparse
 
 from app.core.features.block import Block, Coded, assemble
 from app.core.features.expressions import Expression
-from app.core.features.factors import Category, Factor, Network
-from app.core.features.side_by_side import side_by_side
-from app.core.features.single_row import SingleRow
+from app.core.features.factors import Category
+from app.core.features.program import Layout, Product, Program, joint_codes
 from app.core.features.terms import Term
 from app.core.table import Floats, Frame, Ints
 
 # Up to here, indicators in the matrix product are quicker than sums by code.
 MAX_DENSE_LEVELS = 24
-BLOCK_VALUES = 4_000_000
+# A block of this size stays in the processor's cache between being written and being used.
+BLOCK_VALUES = 500_000
 
-# A row of one factor, as (the factor's number, the row); and a product of such rows, sorted.
-Atom: TypeAlias = tuple[int, int]
-Product: TypeAlias = tuple[Atom, ...]
+# Some features, each replaced by the combination of features in its column of the matrix.
+Mixes: TypeAlias = tuple[Ints, Floats] | None
+# Entries of `Design.expansion`: their values, slots and features.
+_Entries: TypeAlias = tuple[Floats, Ints, Ints]
 
 
 @dataclass(frozen=True)
@@ -35,77 +35,54 @@ class _CodedProduct:
 
 
 class Design:
-    """H = (a block's slots) · `expansion`.
+    """H = (a block's slots) · `expansion`. `mixes` straighten out nearly collinear features."""
 
-    `mixes` replaces features by combinations of features: column j of the matrix stands in for
-    feature `places[j]`. That is how nearly collinear features are straightened out.
-    """
-
-    def __init__(self, terms: Sequence[Term], mixes: tuple[Ints, Floats] | None = None) -> None:
-        self.terms = terms
-        self._factors: dict[Factor, int] = {}
-        # Where each product lies in the buffer: first the slots, then the scratch rows.
-        self._rows: dict[Product, int] = {(): 0}
-        entries: list[tuple[int, int]] = []
+    def __init__(self, terms: Sequence[Term], mixes: Mixes = None) -> None:
+        self.terms, self.width = terms, 0
+        self._layout = layout = Layout()
         wide: list[tuple[Term, int]] = []
-        self.width = 0
+        # The features that are written out, and the slot of each.
+        features: list[int] = []
+        slots: list[int] = []
         for term in terms:
-            if (
-                math.prod(f.width for f in term.factors if isinstance(f, Category))
-                > MAX_DENSE_LEVELS
-            ):
+            levels = math.prod([f.width for f in term.factors if isinstance(f, Category)])
+            if levels > MAX_DENSE_LEVELS:
                 wide.append((term, self.width))
             else:
-                for feature, atoms in enumerate(self._products(term.factors), self.width):
-                    entries.append((self._rows.setdefault(atoms, len(self._rows)), feature))
+                slots += map(layout.place, layout.products(term.factors))
+                features += range(self.width, self.width + term.width)
             self.width += term.width
 
-        self._mixed = slice(len(self._rows), len(self._rows) + (len(mixes[0]) if mixes else 0))
-        self._rows |= {((-1, row),): row for row in range(self._mixed.start, self._mixed.stop)}
-        self.slots = self._mixed.stop
+        self._mixed = layout.reserve(len(mixes[0]) if mixes else 0)
+        self.slots: int = self._mixed.stop
         self._coded: list[_CodedProduct] = []
-        slots, features = np.array(entries, np.intp).reshape(-1, 2).T
-        triples: list[tuple[Floats, Ints, Ints]] = [(np.ones(len(entries)), slots, features)]
+        self._entries: list[_Entries] = [
+            (np.ones(len(slots)), np.array(slots, np.intp), np.array(features, np.intp))
+        ]
         for term, start in wide:
-            triples += self._code(term, start)
-        values, slots, features = map(np.concatenate, zip(*triples, strict=True))
-        self.expansion = sparse.csr_array((values, (slots, features)), (self.slots, self.width))
-        self._slots_are_features = (
-            not mixes and self.slots == self.width and np.array_equal(slots, features)
-        )
+            self._entries += self._code(term, start)
+        self._slots_are_features = self.slots == self.width == len(slots) and slots == features
         self._mixing = None if mixes is None else self._mix(*mixes)
-        self._writes, self._multiplications = self._schedule()
-        self._block_writes = side_by_side(self._writes)
-        fan_in = sum(factor.fan_in for factor in self._factors if isinstance(factor, Network))
-        self.block_rows = max(BLOCK_VALUES // (len(self._rows) + fan_in), 2_048)
+        self.program = Program(layout)
+        self.block_rows = max(BLOCK_VALUES // self.program.values_a_row, 2_048)
+
+    @cached_property
+    def expansion(self) -> sparse.csr_array:
+        values, slots, features = map(np.concatenate, zip(*self._entries, strict=True))
+        return sparse.csr_array((values, (slots, features)), (self.slots, self.width))
 
     def block(self, frame: Frame, size: int, codes: dict[Expression, Ints] | None = None) -> Block:
         """`codes` collects each category's codes, for a caller that looks for unknown levels."""
         codes = {} if codes is None else codes
-        buffer = np.empty((len(self._rows), size))
-        buffer[0] = 1
-        for factor, rows in self._single_row.other_writes if size == 1 else self._block_writes:
-            if isinstance(factor, Category):
-                factor.write_codes(_codes((factor,), frame, codes), buffer[rows])
-            else:
-                factor.write(frame, buffer[rows])
-        if size == 1:
-            self._single_row.finish(frame, buffer)
-        else:
-            for out, left, right in self._multiplications:
-                np.multiply(buffer[left], buffer[right], buffer[out])
+        buffer = self.program.run(frame, size, codes)
         block = Block(buffer[: self._mixed.stop], [])
         for one in self._coded:
-            values = buffer[self._rows[one.multiplier]] if one.multiplier else None
-            block.coded.append(Coded(one.slots, _codes(one.categories, frame, codes), values))
+            values = buffer[self._layout.rows[one.multiplier]] if one.multiplier else None
+            block.coded.append(Coded(one.slots, joint_codes(one.categories, frame, codes), values))
         if self._mixing is not None:
             buffer[self._mixed] = 0
             buffer[self._mixed] = block.times(self._mixing)
         return block
-
-    @cached_property
-    def _single_row(self) -> SingleRow:
-        return SingleRow(self._writes, self._multiplications)
 
     def to_slots(self, weights: Floats) -> Floats:
         """Weights on the features, one output a row, as weights on the slots."""
@@ -137,14 +114,7 @@ class Design:
             by_slot[coded.slots.start + coded.codes, np.arange(size)] = values
         return np.asarray(self.expansion.T @ by_slot)
 
-    def _products(self, factors: Sequence[Factor]) -> list[Product]:
-        numbers = [self._factors.setdefault(factor, len(self._factors)) for factor in factors]
-        atoms = [
-            [(n, row) for row in range(f.width)] for n, f in zip(numbers, factors, strict=True)
-        ]
-        return [tuple(sorted(choice)) for choice in product(*atoms)]
-
-    def _code(self, term: Term, start: int) -> list[tuple[Floats, Ints, Ints]]:
+    def _code(self, term: Term, start: int) -> list[_Entries]:
         """Gives a wide term its slots, and returns its entries of `expansion`."""
         coded = [place for place, f in enumerate(term.factors) if isinstance(f, Category)]
         categories = tuple(f for f in term.factors if isinstance(f, Category))
@@ -153,12 +123,14 @@ class Design:
         coding = reduce(lambda a, b: sparse.coo_array(sparse.kron(a, b, format="coo")), codings)
         features = np.arange(start, start + term.width).reshape([f.width for f in term.factors])
         features = np.moveaxis(features, coded, range(len(coded))).reshape(coding.shape[1], -1)
-        entries: list[tuple[Floats, Ints, Ints]] = []
-        for column, multiplier in enumerate(self._products(others)):
+        entries: list[_Entries] = []
+        for column, multiplier in enumerate(self._layout.products(others)):
             slots = slice(self.slots, self.slots + coding.shape[0])
             self._coded.append(_CodedProduct(slots, categories, multiplier))
             entries.append((coding.data, slots.start + coding.row, features[coding.col, column]))
             self.slots = slots.stop
+            if len(multiplier) > 1:
+                self._layout.place(multiplier)
         return entries
 
     def _mix(self, places: Ints, combinations: Floats) -> Floats:
@@ -169,32 +141,3 @@ class Design:
         replaced = sparse.csr_array((np.ones(len(rows)), (rows, places)), self.expansion.shape)
         self.expansion = sparse.csr_array(self.expansion @ sparse.diags_array(untouched) + replaced)
         return mixing
-
-    def _schedule(self) -> tuple[list[tuple[Factor, slice]], list[tuple[slice, int, slice]]]:
-        """Which rows each factor writes, and the multiplications that make the products."""
-        rows, writes = self._rows, []
-        for factor, number in self._factors.items():
-            own = [rows.setdefault(((number, row),), len(rows)) for row in range(factor.width)]
-            if own:
-                writes.append((factor, slice(own[0], own[-1] + 1)))
-        for atoms in [*rows, *(one.multiplier for one in self._coded)]:
-            for length in range(2, len(atoms) + 1):
-                rows.setdefault(atoms[:length], len(rows))
-        # Neighbouring products with one left side (a·a, a·b, a·c) take a single multiplication.
-        runs: list[list[int]] = []
-        for atoms in sorted((atoms for atoms in rows if len(atoms) > 1), key=len):
-            out, left, right = rows[atoms], rows[atoms[:-1]], rows[atoms[-1:]]
-            if runs and runs[-1][:3] == [out - runs[-1][3], left, right - runs[-1][3]]:
-                runs[-1][3] += 1
-            else:
-                runs.append([out, left, right, 1])
-        return writes, [(slice(o, o + n), left, slice(r, r + n)) for o, left, r, n in runs]
-
-
-def _codes(categories: Sequence[Category], frame: Frame, known: dict[Expression, Ints]) -> Ints:
-    """One code a row for the combination of its levels."""
-    *leading, last = categories
-    codes = known.get(last.of)
-    if codes is None:
-        codes = known[last.of] = last.codes(frame)
-    return _codes(leading, frame, known) * (last.unknown + 1) + codes if leading else codes

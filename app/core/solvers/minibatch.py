@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from app.core.algebra.problem import Problem
 from app.core.features.block import Block
 from app.core.losses import Objective, log_loss
-from app.core.passes import CHUNK_ROWS
 from app.core.solvers.step import Stall, Step, Steps
 from app.core.table import Floats, Ints
 
@@ -33,7 +33,7 @@ class Batches:
         batch: list[_Piece] = []
         room = self.size
         for window in rows.shuffled(self.random, _SHUFFLED_VALUES // len(rows.columns)):
-            for part in window.split(min(design.block_rows, CHUNK_ROWS)):
+            for part in window.split(design.block_rows):
                 block, actual = design.block(part, part.size), goal.actual(part)
                 weights, start = goal.row_weights(part), 0
                 while start < part.size:
@@ -50,24 +50,24 @@ class Batches:
 
     def gradient_sum(self, batch: list[_Piece], theta: Floats) -> Floats:
         """The sum of the rows' gradients, each weighted against the mean weight of all rows."""
-        summary, classes = self.problem.summary, len(self.problem.goal.labels)
-        model = theta.reshape(-1, len(self.by_slot)) @ self.by_slot
-        total = np.zeros_like(model)
-        for block, actual, weights in batch:
-            scores = block.times(model)
-            slopes = (
-                log_loss(scores, np.asarray(actual, np.intp), classes)[1]
-                if classes
-                else scores - actual
-            )
-            if weights is not None:
-                slopes *= weights * (summary.rows / summary.weight)
-            total += block.transposed_times(slopes)
-        return (total @ self.by_slot.T).ravel()
+        model = theta.reshape(-1, len(self.by_slot)).dot(self.by_slot)
+        total: Floats = reduce(np.add, [self._by_slot(piece, model) for piece in batch])
+        return np.ravel(total.dot(self.by_slot.T))
+
+    def _by_slot(self, piece: _Piece, model: Floats) -> Floats:
+        block, actual, weights = piece
+        slopes, classes = block.times(model), self.problem.goal.classes
+        if classes is None:
+            slopes -= actual
+        else:
+            slopes = log_loss(slopes, np.asarray(actual, np.intp), len(classes.levels))[1]
+        if weights is not None:
+            slopes *= weights * (self.problem.summary.rows / self.problem.summary.weight)
+        return block.transposed_times(slopes)
 
 
 def _rows(batch: list[_Piece]) -> int:
-    return sum(len(actual) for _, actual, _ in batch)
+    return sum([len(actual) for _, actual, _ in batch])
 
 
 def minibatch_descent(
