@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from app.client.cli_arguments import Parser, add_commands
+from app.client.cli_flags import count
+from app.imports import importing_quickly
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     serve = commands.add_parser("serve", help="serve the API and the dashboard, and train")
     serve.add_argument("--host", default="127.0.0.1", help="any but a local one needs a key")
     serve.add_argument("--port", type=_port, default=8000, help="default: 8000; 0 picks a free one")
-    serve.add_argument("--workers", type=_count, default=1, help="API processes (default: 1)")
+    serve.add_argument("--workers", type=count, default=1, help="API processes (default: 1)")
     serve.add_argument(
         "--example", action="store_true", help="on an empty store, train a model of house prices"
     )
@@ -37,13 +39,15 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _serve(arguments: argparse.Namespace) -> int:
-    from app.server import serve
+    with importing_quickly():
+        from app.server import serve
 
     return serve(arguments.host, arguments.port, arguments.workers, example=arguments.example)
 
 
 def _work(_: argparse.Namespace) -> int:
-    from app.server import work
+    with importing_quickly():
+        from app.server import work
 
     return work()
 
@@ -51,12 +55,6 @@ def _work(_: argparse.Namespace) -> int:
 def _port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
         raise argparse.ArgumentTypeError("must be a whole number from 0 to 65535")
-    return int(text)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError("must be a whole number, at least 1")
     return int(text)
 
 

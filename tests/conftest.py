@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -60,6 +61,14 @@ def postgres_url():
 def s3_url():
     """A bucket, as FITLINE_STORAGE_URL takes it."""
     return _required("FITLINE_TEST_S3_URL", "an S3 server")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _temporary_folder():
+    """Takes what killed services leave. Its path is short, as that of a socket must be."""
+    with TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", folder)
+        yield
 
 
 def _service_factory(config, folders, stack):

@@ -53,12 +53,8 @@ class Bell:
 
     def ring(self, topic: Topic, subject: str) -> None:
         self._announce(topic, subject)
-        if not self._receiver.is_alive():
-            return
-        with suppress(OSError):
-            for name in os.listdir(self._folder):
-                if name != self._name:
-                    self._send(f"{topic} {subject}".encode(), self._folder / name)
+        if self._receiver.is_alive():
+            self._tell_others(f"{topic} {subject}".encode())
 
     def close(self) -> None:
         for listeners in self._listeners.values():
@@ -66,10 +62,17 @@ class Bell:
         if self._receiver.is_alive():
             self._send(b"", self._folder / self._name)
             self._receiver.join(1)
+            self._tell_others(b"leaving")  # No one listens, but it finds the sockets of the dead.
             with suppress(OSError):
                 (self._folder / self._name).unlink()
                 self._folder.rmdir()
         self._socket.close()
+
+    def _tell_others(self, message: bytes) -> None:
+        with suppress(OSError):
+            for name in os.listdir(self._folder):
+                if name != self._name:
+                    self._send(message, self._folder / name)
 
     def _send(self, message: bytes, address: Path) -> None:
         try:

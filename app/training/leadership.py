@@ -21,17 +21,14 @@ def working_if_leader(crew: Crew) -> Iterator[None]:
             yield
         return
 
-    def lock(purpose: str) -> FileLock:
-        name = f"fitline-{os.getuid()}-{server.pid}-{purpose}.lock"
-        return FileLock(Path(tempfile.gettempdir(), name), thread_local=False)
-
-    leadership, closing = lock("trainers"), threading.Event()
+    locks = Path(tempfile.gettempdir(), f"fitline-{os.getuid()}-{server.pid}")
+    closing = threading.Event()
     with ExitStack() as stack:
         led = stack.enter_context(ExitStack())
 
         def try_to_lead() -> bool:
             try:
-                led.enter_context(leadership.acquire(blocking=False))
+                led.enter_context(_holding(f"{locks}-trainers.lock", blocking=False))
             except Timeout:
                 return False
             led.enter_context(crew.working(size))
@@ -42,7 +39,7 @@ def working_if_leader(crew: Crew) -> Iterator[None]:
                 pass
 
         # The others wait here, so that none says it is healthy before the trainers are ready.
-        with lock("starting"):
+        with _holding(f"{locks}-starting.lock", blocking=True):
             is_leader = try_to_lead()
         if not is_leader:
             deputy = threading.Thread(target=stand_by, name="deputy", daemon=True)
@@ -50,3 +47,13 @@ def working_if_leader(crew: Crew) -> Iterator[None]:
             stack.callback(deputy.join)
             stack.callback(closing.set)
         yield
+
+
+@contextmanager
+def _holding(path: str, *, blocking: bool) -> Iterator[None]:
+    with FileLock(path, blocking=blocking, thread_local=False):
+        try:
+            yield
+        finally:
+            # Safe while it is held: FileLock tries again if the file that it locked is gone.
+            Path(path).unlink(missing_ok=True)

@@ -1,162 +1,43 @@
-"""The trainer process: warm, at low priority, and fitting one job after another."""
+"""The trainer process, which gives way to the API and stays warm between runs."""
 
-import gc
-import logging
-import math
+import ctypes
 import os
 import signal
 import sys
-import threading
-import time
 from contextlib import suppress
-from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 
-from app.core.errors import FitlineError, Note
-from app.core.fit import Outcome, fit
-from app.core.plan import plan_run
+from app.imports import importing_quickly
 from app.logs import configure_logs
-from app.settings import Settings
-from app.store.records import Claim, Documents, Success
-from app.tables import Storage
-from app.training.messages import CLUSTER_LOST_EXIT_CODE, READY, STOP_SIGNAL, End, open_tables
-from app.training.priority import give_way
-from app.training.recorder import Recorder, StoppedError
-from app.training.workers import (
-    Cluster,
-    hold_blas_to_one_thread,
-    is_worth_distributing,
-    local_workers,
-    reuse_freed_memory,
-)
 
-log = logging.getLogger("fitline")
-
-REPORT_SECONDS = 0.1
-NO_CLUSTER = Note(
-    "cluster_unavailable",
-    "The Dask cluster could not be reached or had no workers, so one host trained this run."
-    " Check FITLINE_DASK_SCHEDULER.",
-)
-
-
-class Trainer:
-    def __init__(self, pipe: Connection, settings: Settings) -> None:
-        self._pipe = pipe
-        self._max_features = settings.max_features
-        self._storage = Storage(settings.storage_location)
-        self._threads = local_workers()
-        self._cluster = Cluster(settings.dask_scheduler) if settings.dask_scheduler else None
-        self._cluster_in_use: Cluster | None = None
-        self._recorder = Recorder()
-        # Infinite between jobs.
-        self._report_at = math.inf
-        self._sending = threading.Lock()
-
-    def serve(self) -> None:
-        signal.signal(STOP_SIGNAL, self._stop)
-        threading.Thread(target=self._report, name="report", daemon=True).start()
-        # Else each full collection in a fit walks all that the imports made.
-        gc.freeze()
-        self._send(READY)
-        while True:
-            claim = self._pipe.recv()
-            self._recorder, self._cluster_in_use = Recorder(), None
-            self._report_at = time.monotonic() + REPORT_SECONDS
-            result = self._result(claim)
-            with self._sending:
-                self._report_at = math.inf
-                self._send(End(self._recorder.take(), result))
-
-    def _report(self) -> None:
-        """On a thread of its own, so that a point is seen even if the next one is slow."""
-        while True:
-            time.sleep(min(max(self._report_at - time.monotonic(), 0), REPORT_SECONDS))
-            with self._sending:
-                if time.monotonic() >= self._report_at:
-                    self._send(self._recorder.take())
-                    self._report_at = time.monotonic() + REPORT_SECONDS
-
-    def _result(self, claim: Claim) -> Success | Note:
-        try:
-            return _success(self._fit(claim))
-        except FitlineError as error:
-            return Note(error.code, error.detail)
-        except StoppedError:
-            return Note("stopped", "The run was stopped.")
-        except MemoryError:
-            return Note(
-                "out_of_memory",
-                "The trainer ran out of memory. Use fewer features, or give it more memory.",
-            )
-        except OSError as error:
-            log.error("A run could not read its data: %s", error, extra=_about(claim))
-            return Note(
-                "storage_unavailable",
-                "The dataset's files could not be read. When they are back, submit the run again.",
-            )
-        except Exception:
-            log.exception("A run failed unexpectedly", extra=_about(claim))
-            return Note(
-                "internal_error",
-                "Training failed through a fault in fitline. The service's log has the details.",
-            )
-
-    def _fit(self, claim: Claim) -> Outcome:
-        table, validation = open_tables(claim, self._storage)
-        plan = plan_run(claim.request, table, validation, self._max_features)
-        workers = self._threads
-        if self._cluster and is_worth_distributing(table):
-            if distributed := self._cluster.workers():
-                workers, self._cluster_in_use = distributed, self._cluster
-            else:
-                plan = replace(plan, warnings=[*plan.warnings, NO_CLUSTER])
-        return fit(plan, table, validation, workers, self._recorder)
-
-    def _send(self, message: object) -> None:
-        if self._cluster_in_use and not self._cluster_in_use.is_connected():
-            # Dask's futures may now never resolve. The run starts over in a new process.
-            os._exit(CLUSTER_LOST_EXIT_CODE)
-        try:
-            self._pipe.send(message)
-        except OSError:
-            os._exit(0)  # The parent is gone.
-
-    def _stop(self, *_: object) -> None:
-        self._recorder.stopped = True
-
-
-def _success(outcome: Outcome) -> Success:
-    model = outcome.model
-    documents = Documents(
-        report=model.report.model_dump_json().encode(),
-        diagnostics=model.diagnostics.model_dump_json().encode() if model.diagnostics else None,
-        predictor=model.predictor.to_json(),
-    )
-    return Success(
-        documents,
-        int(outcome.iterations),
-        bool(outcome.converged),
-        outcome.cost,
-        outcome.candidates,
-        model.report.warnings,
-    )
-
-
-def _about(claim: Claim) -> dict[str, object]:
-    return {"fields": {"run": claim.attempt.run}}
+# Low enough that fewer than one prediction in a hundred waits behind a trainer's time slice.
+NICENESS = 16
+PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
+    with importing_quickly():
+        from app.training.fitting import Trainer
+
     pipe = Connection(int(sys.argv[1]))
     with suppress(EOFError, ConnectionError):
         settings = pipe.recv()
         configure_logs(settings.log_level)
-        hold_blas_to_one_thread()
-        reuse_freed_memory()
-        give_way()
+        _give_way()
         Trainer(pipe, settings).serve()
     os._exit(0)
+
+
+def _give_way() -> None:
+    """For the processor, for memory, and by ending with the API. Later threads inherit all this."""
+    os.nice(NICENESS)
+    if sys.platform != "linux":
+        return
+    # Elsewhere, the trainer ends at its next use of the pipe.
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 if __name__ == "__main__":

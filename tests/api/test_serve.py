@@ -117,6 +117,17 @@ def test_a_shutdown_finishes_requests_releases_waiters_and_hands_runs_back(start
     assert "An attempt died" not in service.log
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_shutdown_leaves_no_temporary_file(start_service, tmp_path_factory, workers):
+    folder = tmp_path_factory.mktemp("t")
+    # The socket that a killed process leaves goes too.
+    crashed = start_service(FITLINE_TRAINERS=0, TMPDIR=folder)
+    crashed.kill()
+    assert list(folder.iterdir())
+    assert start_service("--workers", workers, **crashed.environment).stop() == 0
+    assert list(folder.iterdir()) == []
+
+
 def answer(connection):
     with connection.makefile("rb") as received:
         return json.loads(received.read().partition(b"\r\n\r\n")[2])
