@@ -46,8 +46,10 @@ def refined_least_squares(problem: Problem) -> tuple[Floats, Floats]:
         if doubt <= 1e-22 * scale or (doubt * unit_errors <= wanted).all():
             break
         rotated = normal_residual(problem, weights, remainders, unit) @ inverse * unit
-        weights, remainders = two_sum(weights, remainders + inverse @ rotated)
-        doubt = accuracy * length(sizes * (inverse @ rotated))
+        correction = inverse @ rotated
+        weights, remainders = two_sum(weights, remainders + correction)
+        # Straightening left no direction in which terms cancel by more than a thousandfold.
+        doubt = accuracy * min(length(sizes * correction), 1e3 * length(rotated))
     return weights, problem.basis.coefficients(weights, remainders)
 
 
