@@ -16,7 +16,7 @@ from app.core.features.design import Design
 from app.core.table import Column, Floats, Part, Table
 
 CHUNK_ROWS = 24_576
-FEW_ROWS = 2_000
+# Up to here, rows that pass a filter are copied once, and not gathered anew for each pass.
 KEPT_VALUES = 8_000_000
 Result = TypeVar("Result")
 
@@ -161,11 +161,7 @@ class Rows:
             return Sample.of(batch.take(own), numeric, textual)
 
         # On a large table most parts hold none of the sample, and need not be fetched.
-        holding = replace(self, only=np.flatnonzero(np.diff(cuts)).tolist())
-        # Picking a few rows is all interpreter, so threads would only take turns at it.
-        if most <= FEW_ROWS and not (self.selectors or self.workers.remote):
-            return join([*map(pick, _batches(holding._chunks(), self._spellings, ()))])
-        return join(holding.map(pick))
+        return join(replace(self, only=np.flatnonzero(np.diff(cuts)).tolist()).map(pick))
 
     def shuffled(self, random: np.random.Generator, rows_at_once: int) -> Iterator[Batch]:
         """Every row once, here and in random order, with only about so many in memory."""
