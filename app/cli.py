@@ -4,8 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from app.client.cli_arguments import Parser, add_commands
-from app.client.cli_flags import count
+from app.client.cli.arguments import Parser, add_commands
+from app.client.cli.flags import count
 from app.imports import importing_quickly
 
 

@@ -9,7 +9,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import Lifespan
 
-from app.api.exports_example import EXPORT
+from app.api.examples import EXPORT
 from app.api.health import VERSION
 from app.api.problems import Problem, error_response, problem_response, route_path
 from app.core.errors import FitlineError, quoted

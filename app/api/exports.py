@@ -22,8 +22,8 @@ from app.core.model import Predictor
 from app.core.reports import Diagnostics, ModelReport
 from app.core.spec import MODEL_NAME
 from app.serving.export import MAX_EXPORT_BYTES, export_json, read_export
-from app.serving.sql import export_sql
-from app.serving.sql_dialects import DIALECTS
+from app.serving.sql.dialects import DIALECTS
+from app.serving.sql.query import export_sql
 from app.store import models
 from app.store.bell import Topic
 from app.store.idempotency import idempotency

@@ -249,5 +249,5 @@ def test_help_loads_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "app.cli", "train", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert "app.client.cli_flags" in loaded
+    assert "app.client.cli.flags" in loaded
     assert not loaded & {"httpx", "rich", "msgspec", "numpy", "app.server", "app.core"}

@@ -11,13 +11,13 @@ from typing import IO, Any, cast
 
 import msgspec
 
-from . import cli_reports as reports
-from .cli_progress import training_bar, upload_bar
-from .cli_spec import given, read_options, run_options
-from .cli_text import harmless
-from .client import Client
-from .errors import FitlineError, InvalidError, NotFoundError, UsageError
-from .results import Dataset
+from ..client import Client
+from ..errors import FitlineError, InvalidError, NotFoundError, UsageError
+from ..results import Dataset
+from . import reports
+from .progress import training_bar, upload_bar
+from .spec import given, read_options, run_options
+from .text import harmless
 
 
 def train(client: Client, flags: Namespace) -> None:

@@ -3,8 +3,8 @@
 import argparse
 from typing import Any, NoReturn
 
-from .cli_flags import add_reading_flags, add_training_flags, count, number
-from .cli_text import one_line
+from .flags import add_reading_flags, add_training_flags, count, number
+from .text import one_line
 
 MODEL_HELP = "NAME for the live version, or NAME:VERSION"
 
@@ -20,7 +20,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_commands(commands: Any) -> None:
-    """`commands` is what `add_subparsers` returned. Each runs its function in `cli_commands`."""
+    """`commands` is what `add_subparsers` returned. Each runs its function in `commands`."""
 
     def command(name: str, function: str, summary: str) -> argparse.ArgumentParser:
         parser: argparse.ArgumentParser = commands.add_parser(
@@ -112,6 +112,6 @@ def _add_subject(parser: argparse.ArgumentParser, model_help: str) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from .cli_main import run_command
+    from .main import run_command
 
     return run_command(arguments)

@@ -5,8 +5,8 @@ import os
 import sys
 from argparse import Namespace
 
-from .cli_text import one_line
-from .errors import AuthError, FitlineError, UsageError
+from ..errors import AuthError, FitlineError, UsageError
+from .text import one_line
 
 # As if SIGPIPE had ended the process.
 CLOSED_PIPE = 141
@@ -16,14 +16,14 @@ def run_command(flags: Namespace) -> int:
     # httpx loads a command line of its own, with click, rich and pygments, unless that import
     # fails. It would be a third of the time that a short command takes.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    from . import cli_commands
-    from .client import Client
+    from ..client import Client
+    from . import commands
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with Client(flags.url) as client:
-            getattr(cli_commands, flags.function)(client, flags)
+            getattr(commands, flags.function)(client, flags)
         sys.stdout.flush()
     except BrokenPipeError:
         _drop_output()

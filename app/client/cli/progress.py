@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .bodies import OnProgress
-from .cli_text import cell
-from .results import Event, Point, Run
+from ..bodies import OnProgress
+from ..results import Event, Point, Run
+from .text import cell
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from app.core.features.expressions import (
     numbers,
 )
 from app.core.table import ColumnType
-from app.serving.sql_dialects import (
+from app.serving.sql.dialects import (
     DOUBLE,
     Dialect,
     identifier,

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .cli_text import cell, one_line, table
-from .results import Coefficient, Dataset, Evaluation, Model, Note, Run
+from ..results import Coefficient, Dataset, Evaluation, Model, Note, Run
+from .text import cell, one_line, table
 
 # `--penalty auto` tries a hundred, which would push the coefficients off the screen.
 MAX_CANDIDATES = 12

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from .errors import UsageError
+from ..errors import UsageError
 
 _READING = [
     "delimiter",

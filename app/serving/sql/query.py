@@ -17,7 +17,7 @@ from app.core.features.terms import INTERCEPT, single
 from app.core.model import Predictor
 from app.core.reports import Label
 from app.core.table import Floats
-from app.serving.sql_dialects import (
+from app.serving.sql.dialects import (
     DOUBLE,
     SQLITE,
     Dialect,
@@ -26,8 +26,8 @@ from app.serving.sql_dialects import (
     number_literal,
     text_literal,
 )
-from app.serving.sql_expressions import ExpressionWriter, chain
-from app.serving.sql_terms import TermWriter
+from app.serving.sql.expressions import ExpressionWriter, chain
+from app.serving.sql.terms import TermWriter
 
 # PostgreSQL takes 1,664 columns in a SELECT, and SQLite 2,000.
 MAX_COLUMNS = 1_600

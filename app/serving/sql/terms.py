@@ -11,9 +11,9 @@ from app.core.features.factors import Category, Fourier, Number, Simple, Spline
 from app.core.features.terms import Term, simple_factors
 from app.core.model import Predictor
 from app.core.table import Floats
-from app.serving.sql_dialects import number_literal as literal
-from app.serving.sql_dialects import text_literal
-from app.serving.sql_expressions import ExpressionWriter, chain
+from app.serving.sql.dialects import number_literal as literal
+from app.serving.sql.dialects import text_literal
+from app.serving.sql.expressions import ExpressionWriter, chain
 
 # Past this many periods, a phase has lost too many digits.
 MAX_PERIODS = 1e10
