@@ -15,8 +15,8 @@ from app.api.routing import (
     TheServing,
     api_router,
     json_response,
-    read_body,
 )
+from app.api.strict_route import read_body
 from app.core.errors import InvalidError
 from app.core.model import Predictor
 from app.core.reports import Diagnostics, ModelReport

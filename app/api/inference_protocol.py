@@ -21,7 +21,8 @@ from app.api.inference_protocol_schemas import (
 from app.api.models import ModelName
 from app.api.predict import FEWER_ROWS
 from app.api.problems import MEANINGS, problem_response
-from app.api.routing import StrictRoute, TheServing, json_response, read_body
+from app.api.routing import TheServing, json_response
+from app.api.strict_route import StrictRoute, read_body
 from app.core.errors import InvalidError
 from app.serving.model import Options, ServedModel
 from app.serving.service import is_quick_to_predict

@@ -22,11 +22,12 @@ from app.api.routing import (
 from app.core.errors import Note, NotFoundError, quoted
 from app.core.evaluate import evaluate
 from app.core.model import Predictor
-from app.core.reports import Diagnostics, Metrics, ModelReport
+from app.core.reports import Diagnostics, Input, Metrics, ModelReport
 from app.store import models
 from app.store.bell import Topic
 from app.store.models import Version
 from app.store.paging import Page
+from app.tables import format_timestamp
 
 router = api_router("models")
 
@@ -42,7 +43,14 @@ ModelName = Annotated[
 ]
 
 
+class ModelInput(Input):
+    earliest: str | None = None
+    """For a timestamp, `min` as ISO 8601."""
+    latest: str | None = None
+
+
 class Model(ModelReport):
+    inputs: list[ModelInput]  # type: ignore[assignment]
     name: str
     version: int
     live: bool
@@ -76,7 +84,17 @@ class Evaluation(BaseModel):
 def model_json(version: Version) -> bytes:
     """A `Model`. The stored report is spliced in unparsed, as it may be large."""
     head = {name: value for name, value in vars(version).items() if name != "report"}
-    return msgspec.json.encode(head)[:-1] + b"," + version.report[1:]
+    report = _with_dates(version.report) if b'"timestamp"' in version.report else version.report
+    return msgspec.json.encode(head)[:-1] + b"," + report[1:]
+
+
+def _with_dates(report: bytes) -> bytes:
+    fields = msgspec.json.decode(report, type=dict[str, msgspec.Raw])
+    inputs = msgspec.json.decode(fields["inputs"])
+    for one in inputs:
+        if one["type"] == "timestamp" and None not in (one.get("min"), one.get("max")):
+            one.update(earliest=format_timestamp(one["min"]), latest=format_timestamp(one["max"]))
+    return msgspec.json.encode(fields | {"inputs": inputs})
 
 
 @router.get("/models", summary="List each model's live version", response_model=ModelList)

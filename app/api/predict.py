@@ -11,7 +11,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from app.api import examples
 from app.api.predict_schemas import PredictionAnswer, PredictionRequest
 from app.api.problems import problems
-from app.api.routing import TheServing, api_router, json_response, read_body
+from app.api.routing import TheServing, api_router, json_response
+from app.api.strict_route import read_body
 from app.api.validation import invalid_request
 from app.core.errors import InvalidError
 from app.serving.answer import json_answer
@@ -84,7 +85,7 @@ async def _answer(serving: Serving, body: bytes, *, may_skim: bool = True) -> by
     request = skimmed or (
         _read_envelope(body) if is_short else await serving.in_thread(_read_envelope, body)
     )
-    model = await serving.models.get(request.model)
+    model = await serving.models.get(request.model.strip())
     options = Options(request.interval, request.threshold, request.explain)
     reader = model.reader(options)
     by_row, rows = request.columns == NULL, None

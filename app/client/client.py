@@ -121,12 +121,14 @@ class Client:
         """Waits for the new version, or raises RunFailedError. Ctrl-C cancels the run."""
         submission, run = _submission(dataset, target, options), None
         try:
-            run = self._service.ask(submission, Run)
+            # A short run then needs no second request.
+            query = {"wait": None if on_event else min(1, self._service.timeout / 2)}
+            run = self._service.ask(replace(submission, query=query), Run)
             if on_event:
                 with closing(self.events(run)) as events:
                     for event in events:
                         on_event(event)
-            run = self.wait(run)
+            run = run if run.has_ended else self.wait(run)
         except KeyboardInterrupt:
             with suppress(FitlineError):
                 # If the answer was not in yet, the same Idempotency-Key finds the run.

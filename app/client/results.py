@@ -96,6 +96,9 @@ class Input(Result, frozen=True):
     min: float | None = None
     max: float | None = None
     levels: list[Label] | None = None
+    earliest: str | None = None
+    """For a timestamp, whose `min` and `max` are in days since 1970."""
+    latest: str | None = None
 
 
 class Coefficient(Result, frozen=True):

@@ -2,7 +2,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import body, everything, houses, problem, train, train_model, unique, upload
+from tests.support import (
+    body,
+    everything,
+    houses,
+    predict,
+    problem,
+    train,
+    train_model,
+    unique,
+    upload,
+)
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +109,26 @@ def test_a_version_in_place_of_the_name_to_promote_is_explained(api, dataset):
     ref = train(api, dataset, "price")["model"]
     refusal = problem(api.put(f"/models/{ref}/live", json={"version": 1}), 404)
     assert f"PUT /models/{ref.partition(':')[0]}/live" in refusal["detail"]
+
+
+def test_ids_and_references_lose_their_outer_spaces(api, dataset, name):
+    padded = f" {dataset['id']} "
+    run = train(api, padded, "price", inputs=["sqft"], model=f"{name}\n")
+    assert (run["spec"]["dataset"], run["model"]) == (dataset["id"], f"{name}:1")
+    assert body(api.get(f"/runs/ {run['id']} ")) == run
+    assert everything(api, "/runs", dataset=padded, model=f" {name}") == [run]
+    body(api.post(f"/models/ {name}:1 /evaluate", json={"dataset": padded}))
+    assert predict(api, f" {name} ", [{"sqft": 1650}])["model"] == run["model"]
+    assert upload(api, houses(), extends=padded)["extends"] == dataset["id"]
+
+
+def test_the_range_of_a_timestamp_is_shown_as_dates(api):
+    sold = ["2024-01-31", "2024-03-01T08:30:00Z", "2024-02-10", "2024-02-11"]
+    dataset = upload(api, {"sold": sold, "x": [1, 2, 4, 3], "y": [1, 5, 2, 7]})
+    time, number = train_model(api, dataset, "y")["inputs"]
+    assert (time["earliest"], time["latest"]) == ("2024-01-31T00:00:00Z", sold[1])
+    assert time["min"] == 19_753
+    assert number == {"name": "x", "type": "number", "min": 1, "max": 4}
 
 
 def test_diagnostics_outlive_the_dataset(api):

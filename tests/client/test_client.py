@@ -166,7 +166,7 @@ def test_evaluation_and_sql_agree_with_the_model(client, dataset, model):
     assert list(scored.prediction) == pytest.approx(client.predict(model, houses()).predictions)
 
 
-@pytest.mark.parametrize("ending", ["?x=1", "#x", "/versions", "%3A1", " ", "/../.."])
+@pytest.mark.parametrize("ending", ["?x=1", "#x", "/versions", "%3A1", " x", "/../.."])
 def test_a_name_never_reaches_another_route(client, model, ending):
     with pytest.raises(NotFoundError):
         client.model(model.name + ending)

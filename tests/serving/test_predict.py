@@ -127,8 +127,10 @@ def test_names_that_differ_by_case_or_hold_quotes(api):
     a, upper, odd = [1, 2, 3, 4, 5, 7], [2, 1, 5, 3, 9, 4], [0, 1, 1, 0, 3, 2]
     y = [p + 10 * q + 100 * r for p, q, r in zip(a, upper, odd, strict=True)]
     name = train(api, upload(api, {"a": a, "A": upper, '6" \\': odd, "y": y}), "y")["model"]
-    answer = predict(api, name, [{"A": 2, "a": 3, '6" \\': 1}])
+    answer = predict(api, name, [{"A": 2, "a": 3, '6" \\': 1}], explain=True)
     assert answer["predictions"] == pytest.approx([123])
+    shares = {"intercept": 0, "a": 3, "A": 20, '6" \\': 100}
+    assert answer["contributions"] == [pytest.approx(shares, abs=1e-9)]
     refused = api.post("/predict", json={"model": name, "rows": [{"a": 3, '6" \\': 1}]})
     assert "'A' is missing" in body(refused, 422)["detail"]
 
@@ -165,13 +167,18 @@ def test_a_large_batch_keeps_its_rows_in_order(api, model):
     assert answer["predictions"] == many["predictions"]
 
 
-def test_brackets_elsewhere_in_a_batch_do_not_mislead(api, model):
-    rows, expected = json.dumps(NEW), predict(api, model("plain"), NEW)
+@pytest.mark.parametrize("copies", [1, 100], ids=["one piece", "several"])
+def test_brackets_elsewhere_in_a_batch_do_not_mislead(api, model, copies):
+    rows, expected = json.dumps(NEW * copies), predict(api, model("plain"), NEW * copies)
     head = f'{{"model": "{model("plain")}", "rows": '
     assert len(rows) > 4_096
     assert body(api.post("/predict", content=f'{head}[{{}}], "rows": {rows}}}')) == expected
     for tail in (', "columns": {"a": [1]}}', ', "typo": [1]}', "]}", ", [1]}"):
         assert api.post("/predict", content=head + rows + tail).status_code == 422
+    for broken in (f"{rows[:-1]},]", rows.replace("}, ", "} ", 1), f"{rows[:-1]}, {rows}"):
+        assert (
+            body(api.post("/predict", content=f"{head}{broken}}}"), 422)["code"] == "invalid_json"
+        )
 
 
 @pytest.mark.parametrize("kind", ["binary", "classes"])

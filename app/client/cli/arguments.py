@@ -20,7 +20,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_commands(commands: Any) -> None:
-    """`commands` is what `add_subparsers` returned. Each runs its function in `commands`."""
+    """`commands` is what `add_subparsers` returned. Each runs its function in `commands.py`."""
 
     def command(name: str, function: str, summary: str) -> argparse.ArgumentParser:
         parser: argparse.ArgumentParser = commands.add_parser(

@@ -3,7 +3,7 @@
 import { get, request, send } from "../../lib/api.js";
 import { hasIntervals, modelRef } from "../../lib/describe.js";
 import { fill, h, saveFile } from "../../lib/dom.js";
-import { cellNumber, count, DAY_MS, timestamp } from "../../lib/format.js";
+import { cellNumber, count, timestamp } from "../../lib/format.js";
 import { objectOption, remember } from "../../lib/routes.js";
 import { curlBlock } from "../../parts/code.js";
 import { field, form, numberOrText, select, submitButton, textInput } from "../../parts/form.js";
@@ -92,11 +92,9 @@ function inputControl(input, value) {
   return { name, read, element: field(words, control) };
 }
 
-function rangeHint({ type, min, max }) {
-  if (min === undefined) return null;
-  const day = (days) => new Date(days * DAY_MS).toISOString().slice(0, 10);
-  const show = type === "timestamp" ? day : cellNumber;
-  return `Seen: ${show(min)} to ${show(max)}`;
+function rangeHint({ min, max, earliest, latest }) {
+  if (earliest) return `Seen: ${earliest.slice(0, 10)} to ${latest.slice(0, 10)}`;
+  return min === undefined ? null : `Seen: ${cellNumber(min)} to ${cellNumber(max)}`;
 }
 
 function fileCard(model, signal) {
