@@ -4,7 +4,8 @@ import numpy as np
 
 from app.core.errors import Note
 from app.core.model import Predictor
-from app.core.passes import Progress, Workers
+from app.core.passes import Workers
+from app.core.progress import Progress
 from app.core.reports import Metrics
 from app.core.results.scoring import metrics_of, score
 from app.core.rows.population import usable_rows

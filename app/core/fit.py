@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from app.core.algebra.problem import Problem
-from app.core.algebra.summary import summarize
+from app.core.algebra.summarize import summarize
 from app.core.errors import InvalidError, Note
 from app.core.learning.survey import check_classes_remain, learn_classes
 from app.core.model import FittedModel, Goal
-from app.core.passes import Progress, Workers
+from app.core.passes import Workers
 from app.core.plan import Plan
+from app.core.progress import Progress, rising
 from app.core.reports import Candidate, finite
 from app.core.results.publish import publish
 from app.core.results.scoring import cost_of, metrics_of, score
@@ -57,7 +58,7 @@ def fit(
     plan: Plan, table: Table, validation: Table | None, workers: Workers, observer: Observer
 ) -> Outcome:
     spec = plan.spec
-    searching, learning, posing, solving, folding = _stages(plan, _rising(observer))
+    searching, learning, posing, solving, folding = _stages(plan, rising(observer.progress))
     goal, training, judged, warnings = _rows(plan, table, validation, workers, searching.still())
 
     trials = Trials(plan, goal, training, judged)
@@ -97,17 +98,6 @@ def _stages(plan: Plan, progress: Progress) -> list[Progress]:
     many = 2.5 * sum(once)
     folding = bool(spec.folds) and not spec.searches
     return progress.between(0, 0.95).split([many * spec.searches, *once, many * folding])
-
-
-def _rising(observer: Observer) -> Progress:
-    highest = 0.0
-
-    def report(fraction: float) -> None:
-        nonlocal highest
-        highest = max(highest, fraction)
-        observer.progress(highest)
-
-    return Progress(report)
 
 
 def _rows(

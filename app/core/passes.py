@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from app.core.batches import Batch, Sample, Selector, even_slices, join
 from app.core.features.block import Block
 from app.core.features.design import Design
+from app.core.progress import Progress
 from app.core.table import Column, Floats, Part, Table
 
 CHUNK_ROWS = 24_576
@@ -27,30 +28,6 @@ class Workers:
     slots: int
     # Whether they are on other hosts, where the parts are loaded too.
     remote: bool = False
-
-
-@dataclass(frozen=True)
-class Progress:
-    """Reports a fraction of one stretch of the whole run. Reporting may raise, to cancel."""
-
-    report: Callable[[float], None] = lambda _: None
-    start: float = 0.0
-    end: float = 1.0
-
-    def __call__(self, fraction: float) -> None:
-        self.report(self.start + (self.end - self.start) * fraction)
-
-    def between(self, start: float, end: float) -> "Progress":
-        span = self.end - self.start
-        return Progress(self.report, self.start + span * start, self.start + span * end)
-
-    def split(self, shares: Sequence[float]) -> list["Progress"]:
-        ends = [end / sum(shares) for end in accumulate(shares, initial=0)]
-        return [*map(self.between, ends, ends[1:])]
-
-    def still(self) -> "Progress":
-        """For work that should not move the fraction, though it can be cancelled."""
-        return self.between(0, 0)
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ class Predicting:
 
     def _refused(self, category: Category, frame: Frame, codes: Ints | None) -> Mask:
         unknown: Mask = (category.codes(frame) if codes is None else codes) == category.unknown
-        if not unknown.any():
+        if not np.count_nonzero(unknown):
             return unknown
         if isinstance(category.of, Name):
             # A gap that training never met scores as the average, in a model that imputes.

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from app.core.algebra.matrices import lengths_of
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import lengths_of
 from app.core.reports import Bowl, Point, Surface, finite
 from app.core.solvers.closed_form import least_squares
 from app.core.solving.formulation import Shrinkage

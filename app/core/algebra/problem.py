@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from app.core.algebra.summary import Summaries, Summary, summarize
-from app.core.algebra.triangle import lengths_of
+from app.core.algebra.matrices import lengths_of
+from app.core.algebra.summarize import Summaries, summarize
+from app.core.algebra.summary import Summary
 from app.core.batches import Sample, Selector
 from app.core.features.basis import Basis, shift
 from app.core.features.design import Design

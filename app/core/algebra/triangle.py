@@ -10,8 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import bandwidth, lapack, solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
 from app.core.features.design import Mixes
 from app.core.table import Floats, Mask
@@ -156,46 +155,3 @@ def _warily(unit: Floats, noise: Floats, redundant: Mask) -> Elimination:
             kept[j] = not redundant[j] and amplification[j] < _USELESS
             row *= pivot**-0.5 if kept[j] else 0
     return Elimination(np.triu(rows[:, :size]), kept, redundant, amplification, leftovers.T)
-
-
-def inverse_of(r: Floats, kept: Mask) -> Floats:
-    """As `Elimination.inverse`, from the triangle alone."""
-    left_out, r = np.flatnonzero(~kept), np.array(r, order="F")
-    r[:, left_out], r[left_out, left_out] = 0, 1
-    inverse: Floats = lapack.dtrtri(r, overwrite_c=True)[0]
-    inverse[left_out, left_out] = 0
-    return inverse
-
-
-def with_diagonal(rows: Floats, diagonal: Floats) -> Floats:
-    """The triangle of `rows` with a diagonal matrix below them, sparing the zeros of both."""
-    size = len(diagonal)
-    if bandwidth(rows)[0]:
-        rows = np.asarray(np.linalg.qr(rows, mode="r"))
-    top = np.zeros((size, size), order="F")
-    top[: len(rows)] = rows[:size]
-    r: Floats = lapack.dtpqrt(size, min(size, 32), top, np.diag(diagonal).T, True, True)[0]
-    return r
-
-
-def product(left: Floats, right: Floats) -> Floats:
-    """`left`·`right`. A change of coordinates is mostly zeros, and a large one is spared them."""
-    if len(right) < 300 or np.count_nonzero(nonzero := right != 0) > right.size / 50:
-        return left @ right
-    places = np.divmod(np.flatnonzero(nonzero), right.shape[1])
-    return np.asarray(left @ sparse.csc_array((right[places], places), right.shape))
-
-
-def lengths_of(matrix: Floats, axis: int) -> Floats:
-    """Euclidean lengths, also of vectors whose squares would overflow or vanish."""
-    lengths: Floats = np.sqrt(np.einsum("ij,ij->" + "ji"[axis], matrix, matrix))
-    unsafe = ~((lengths > 1e-140) & (lengths < 1e140))
-    if unsafe.any():
-        lengths[unsafe] = np.hypot.reduce(
-            matrix.compress(unsafe, axis=1 - axis), axis=axis, initial=0
-        )
-    return lengths
-
-
-def length(vector: Floats) -> float:
-    return float(lengths_of(vector[None], 1)[0])

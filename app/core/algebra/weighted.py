@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from app.core.algebra.matrices import product
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import as_mixes, product
+from app.core.algebra.triangle import as_mixes
 from app.core.batches import Batch
 from app.core.features.block import Block
 from app.core.features.design import Design

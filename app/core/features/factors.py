@@ -90,7 +90,7 @@ class Category:
             places = map(code_of, (*values.levels, None), repeat(unknown))
             return np.fromiter(places, np.intp).take(values.codes)
         codes = _reached(self._sorted[1:], values)
-        if (strange := self._sorted.take(codes) != values).any():
+        if np.count_nonzero(strange := self._sorted.take(codes) != values):
             codes[strange] = np.where(np.isnan(values[strange]), code_of(None, unknown), unknown)
         return codes
 
@@ -117,14 +117,11 @@ class Category:
         if level is None or isinstance(level, str):
             return "(missing)" if level is None else level
         if self.type == "timestamp":
-            return str(
-                np.datetime_as_string(np.datetime64(round(level * 86_400_000), "ms"), "auto")
-            )
-        return (
-            str(bool(level)).lower()
-            if self.type == "boolean" and level in (0, 1)
-            else spell_number(level)
-        )
+            moment = np.datetime64(round(level * 86_400_000), "ms")
+            return str(np.datetime_as_string(moment, "auto"))
+        if self.type == "boolean" and level in (0, 1):
+            return str(bool(level)).lower()
+        return spell_number(level)
 
     def suffixes(self) -> list[str]:
         return [f"={self.spell_level(level)}" for level in self.levels[self.skip_first :]]

@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from app.core.algebra.triangle import length
+from app.core.algebra.matrices import length
 from app.core.batches import Sample
 from app.core.features.expressions import numbers
 from app.core.features.factors import Category, Network, Number, affine

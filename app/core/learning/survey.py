@@ -1,6 +1,6 @@
-"""What the terms learn from the training rows before any fit: means, levels, knots and ranges."""
+"""What the terms learn from the training rows before any fit: classes, means, levels and knots."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress, islice
@@ -8,7 +8,7 @@ from itertools import compress, islice
 import numpy as np
 
 from app.core.batches import Batch
-from app.core.errors import InvalidError, Note, listed, quoted
+from app.core.errors import InvalidError, listed, quoted
 from app.core.features.expressions import (
     COMPARISONS,
     Call,
@@ -23,7 +23,7 @@ from app.core.features.expressions import (
 from app.core.features.factors import Category, Level, Number, Simple, Spline
 from app.core.features.featurizers import check_feature_count
 from app.core.features.terms import Term, categories, simple_factors, single, with_factors
-from app.core.model import Goal, labels_of
+from app.core.model import Goal
 from app.core.passes import Rows
 from app.core.reports import Input
 from app.core.rows.finite import non_finite
@@ -104,56 +104,6 @@ def learn_terms(
     return (
         with_factors(terms, lambda factor: learned.get(factor, factor)) if learned else list(terms)
     )
-
-
-def describe_inputs(inputs: Sequence[Input], terms: Sequence[Term], rows: Rows) -> list[Input]:
-    """The inputs with the ranges and the levels that training saw."""
-    levels = {c.of.name: labels_of(c) for c in categories(terms) if isinstance(c.of, Name)}
-    measured = {f.of for f in simple_factors(terms) if not isinstance(f, Category)}
-    used = {name for of in measured for name in column_names(of)}
-    names = [one.name for one in inputs if one.name in used and one.type != "text"]
-    ranges = _ranges(names, rows)
-    return [
-        Input(name=one.name, type=one.type, min=low, max=high, levels=levels.get(one.name))
-        for one in inputs
-        for low, high in [ranges.get(one.name, (None, None))]
-    ]
-
-
-def similar_levels(terms: Sequence[Term]) -> list[Note]:
-    notes = []
-    for category in categories(terms):
-        spellings = defaultdict(list)
-        for level in category.known:
-            if isinstance(level, str):
-                spellings[level.casefold()].append(level)
-        alike = [" and ".join(map(quoted, same)) for same in spellings.values() if len(same) > 1]
-        if alike:
-            detail = (
-                f"{spell(category.of)} has levels that differ only by letter case, and each is "
-                f"fitted apart: {listed(alike, 10)}. Spell them alike if they are one level."
-            )
-            notes.append(Note("similar_levels", detail))
-    return notes
-
-
-def _ranges(names: list[str], rows: Rows) -> Mapping[str, tuple[float | None, float | None]]:
-    if not rows.selectors or not names:
-        return {name: (rows.columns[name].min, rows.columns[name].max) for name in names}
-
-    def extremes(batch: Batch) -> Floats:
-        """Each column's least value, and the least of its negative."""
-        return np.hstack(
-            [
-                [np.fmin.reduce(one, 1, initial=np.nan), -np.fmax.reduce(one, 1, initial=np.nan)]
-                for one in batch.matrices(names)
-            ]
-        )
-
-    found = np.fmin.reduce(rows.map(extremes)).T.tolist()
-    return {
-        name: (low, -high) for name, (low, high) in zip(names, found, strict=True) if low == low
-    }
 
 
 def _means(names: list[str], population: Population) -> dict[str, float]:

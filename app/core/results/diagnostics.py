@@ -1,14 +1,19 @@
 """Residuals of a sample of the rows, and tests of the assumptions in y = Hw + ε."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 from scipy.linalg import lapack, solve_triangular
 
+from app.core.algebra.matrices import length, lengths_of
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import length, lengths_of
+from app.core.batches import Sample
+from app.core.features.block import Block
 from app.core.features.expressions import numbers
+from app.core.features.factors import Category
 from app.core.losses import class_probabilities
-from app.core.model import Predictor
+from app.core.model import Predictor, Uncertainty
 from app.core.reports import Diagnostics, Label, NoiseTest, finite
 from app.core.table import Floats, Labels, Values
 
@@ -16,49 +21,62 @@ MAX_SHOWN_INPUTS = 3
 _MAX_VARIANCE_REGRESSORS = 60
 
 
+class _Fit(NamedTuple):
+    actual: Floats
+    fitted: Floats
+    standardized: Floats
+    tests: list[NoiseTest]
+
+
 def diagnose(problem: Problem, predictor: Predictor) -> Diagnostics:
-    goal, sample, design = problem.goal, problem.sample, problem.design
+    sample, design = problem.sample, problem.design
     block = design.block(sample.frame, sample.rows)
     scores = block.times(design.to_slots(predictor.weights))
-    weights = goal.row_weights(sample.frame)
+    weights = problem.goal.row_weights(sample.frame)
     roots = np.ones(sample.rows) if weights is None else np.sqrt(weights)
-    tests = []
-    if goal.classes is None:
-        actual, fitted = numbers(goal.response, sample.frame), scores[0]
-        scaled = (actual - fitted) * roots
-        # A perfect fit leaves rounding, which is not noise.
-        sd = length(scaled) / sample.rows**0.5 if problem.summary.rest else np.nan
-        standardized = scaled / sd
-        if sample.rows > problem.summary.kept.sum() + 2 and np.isfinite(standardized).all():
-            few = design.width <= min(_MAX_VARIANCE_REGRESSORS, sample.rows / 2)
-            regressors = block.times(design.to_slots(np.eye(design.width))) if few else scores
-            tests = [_jarque_bera(standardized), _breusch_pagan(standardized, regressors)]
-        if predictor.uncertainty is not None:
-            leverages = roots**2 * block.squared_lengths(
-                design.to_slots(predictor.uncertainty.root)
-            )
-            free = np.where(leverages < 1 - 1e-9, 1 - leverages, np.nan)
-            standardized = scaled / predictor.uncertainty.sd / np.sqrt(free)
+    if problem.goal.classes is None:
+        fit = _regression(problem, predictor.uncertainty, block, scores, roots)
     else:
-        classes, probabilities = (
-            goal.classes.codes(sample.frame),
-            class_probabilities(scores, len(goal.labels)),
-        )
-        shown = np.ones_like(classes) if len(goal.labels) == 2 else classes
-        actual, fitted = (classes == shown) * 1.0, probabilities[shown, np.arange(sample.rows)]
-        standardized = (actual - fitted) * roots / np.sqrt(fitted * (1 - fitted))
-    ranks = np.where(np.isfinite(standardized), standardized, 0).argsort(kind="stable").argsort()
+        fit = _classification(problem.goal.classes, sample, scores, roots)
+    ordered = np.where(np.isfinite(fit.standardized), fit.standardized, 0).argsort(kind="stable")
     shown_inputs = predictor.inputs if len(predictor.inputs) <= MAX_SHOWN_INPUTS else ()
     return Diagnostics(
         rows=sample.positions.tolist(),
-        actual=_listed(actual),
-        fitted=_listed(fitted),
-        residuals=_listed(actual - fitted),
-        standardized_residuals=_listed(standardized),
-        normal_quantiles=special.ndtri((ranks + 0.625) / (sample.rows + 0.25)).tolist(),
+        actual=_listed(fit.actual),
+        fitted=_listed(fit.fitted),
+        residuals=_listed(fit.actual - fit.fitted),
+        standardized_residuals=_listed(fit.standardized),
+        normal_quantiles=special.ndtri((ordered.argsort() + 0.625) / (sample.rows + 0.25)).tolist(),
         inputs={one.name: _cells(sample.frame[one.name]) for one in shown_inputs},
-        tests=tests,
+        tests=fit.tests,
     )
+
+
+def _regression(
+    problem: Problem, uncertainty: Uncertainty | None, block: Block, scores: Floats, roots: Floats
+) -> _Fit:
+    design, tests = problem.design, []
+    actual = numbers(problem.goal.response, problem.sample.frame)
+    scaled = (actual - scores[0]) * roots
+    # A perfect fit leaves rounding, which is not noise.
+    standardized = scaled / (length(scaled) / block.size**0.5 if problem.summary.rest else np.nan)
+    if block.size > problem.summary.kept.sum() + 2 and np.isfinite(standardized).all():
+        few = design.width <= min(_MAX_VARIANCE_REGRESSORS, block.size / 2)
+        regressors = block.times(design.to_slots(np.eye(design.width))) if few else scores
+        tests = [_jarque_bera(standardized), _breusch_pagan(standardized, regressors)]
+    if uncertainty is not None:
+        leverages = roots**2 * block.squared_lengths(design.to_slots(uncertainty.root))
+        free = np.where(leverages < 1 - 1e-9, 1 - leverages, np.nan)
+        standardized = scaled / uncertainty.sd / np.sqrt(free)
+    return _Fit(actual, scores[0], standardized, tests)
+
+
+def _classification(classes: Category, sample: Sample, scores: Floats, roots: Floats) -> _Fit:
+    codes, count = classes.codes(sample.frame), len(classes.levels)
+    shown = np.ones_like(codes) if count == 2 else codes
+    actual = (codes == shown) * 1.0
+    fitted = class_probabilities(scores, count)[shown, np.arange(sample.rows)]
+    return _Fit(actual, fitted, (actual - fitted) * roots / np.sqrt(fitted * (1 - fitted)), [])
 
 
 def _jarque_bera(residuals: Floats) -> NoiseTest:

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
+from app.core.algebra.matrices import lengths_of, product
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import lengths_of, product
 from app.core.algebra.weighted import weighted_grams
 from app.core.batches import Batch
 from app.core.features.block import Block

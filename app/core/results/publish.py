@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
+from app.core.algebra.matrices import lengths_of
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import lengths_of
 from app.core.errors import Note
-from app.core.learning.survey import describe_inputs, similar_levels
 from app.core.model import FittedModel, Predictor, Uncertainty
 from app.core.plan import Plan
 from app.core.reports import Metrics, ModelReport, UsedPenalty
@@ -20,6 +19,7 @@ from app.core.results.inference import (
     variance_root,
     with_f_test,
 )
+from app.core.results.inputs import describe_inputs, similar_levels
 from app.core.results.scoring import metrics_of, regression_metrics, score
 from app.core.solving.descent import out_of_range
 from app.core.solving.formulation import Shrinkage

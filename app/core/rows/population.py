@@ -10,7 +10,8 @@ from app.core.errors import InvalidError, Note, listed, quoted
 from app.core.features.binding import find_column, refuse_strays
 from app.core.features.expressions import numbers, spell
 from app.core.model import Goal
-from app.core.passes import Progress, Rows, Workers
+from app.core.passes import Rows, Workers
+from app.core.progress import Progress
 from app.core.reports import Input
 from app.core.table import Column, Floats, Mask, Table, gaps
 

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from app.core.algebra.exact import normal_residual, two_sum
+from app.core.algebra.matrices import length, lengths_of, with_diagonal
 from app.core.algebra.problem import Problem
 from app.core.algebra.summary import Summary
-from app.core.algebra.triangle import length, lengths_of, with_diagonal
 from app.core.losses import SquaredError
 from app.core.table import Floats
 

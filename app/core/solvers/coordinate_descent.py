@@ -1,8 +1,8 @@
 """Quadratic costs with an L1 penalty: coordinate descent, made exact on the nonzero weights."""
 
 import numpy as np
-from scipy.linalg import lapack
 
+from app.core.algebra.matrices import solve_damped
 from app.core.losses import Objective
 from app.core.solvers.step import Stall, Step, Steps
 from app.core.table import Floats
@@ -55,17 +55,3 @@ def improve(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats) -> Flo
         )
         gradient += hessian @ (best - theta)
         theta = best
-
-
-def solve_damped(matrix: Floats, vector: Floats) -> Floats:
-    """Solves a positive semidefinite system, with a diagonal just large enough to factor it."""
-    if not len(vector):
-        return vector
-    diagonal = np.where(matrix.diagonal() > 0, matrix.diagonal(), 1)
-    for damping in (1e-15, 1e-13, 1e-11, 1e-8, 1e-4):
-        damped = matrix.T.copy(order="F")
-        np.einsum("ii->i", damped)[:] += damping * diagonal
-        _, solution, failed = lapack.dposv(damped, vector, overwrite_a=True)
-        if not failed:
-            return np.asarray(solution)
-    return np.zeros_like(vector)

@@ -115,12 +115,8 @@ def corrected_minibatch_descent(
         trial_steepness = objective.steepness(trial, trial_gradient)
         if trial_cost < cost or (trial_cost <= cost * (1 + 1e-15) and trial_steepness < steepness):
             # Slow progress in an unchanged direction means that the steps are too short.
-            crawling = trial_gradient @ gradient > 0.2 * steepness**2
-            theta, cost, gradient, rate = (
-                trial,
-                trial_cost,
-                trial_gradient,
-                rate * (1.3 if crawling else 1),
-            )
+            if trial_gradient @ gradient > 0.2 * steepness**2:
+                rate *= 1.3
+            theta, cost, gradient = trial, trial_cost, trial_gradient
         else:
             rate /= 2

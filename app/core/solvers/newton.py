@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from app.core.algebra.matrices import solve_damped
 from app.core.losses import Objective
-from app.core.solvers.coordinate_descent import improve, predicted_fall, solve_damped
+from app.core.solvers.coordinate_descent import improve, predicted_fall
 from app.core.solvers.step import Stall, Step, Steps, backtrack
 from app.core.table import Floats
 
@@ -17,7 +18,7 @@ def newton(
     head_start: tuple[Floats, Floats] | None = None,
     has_minimum: Callable[[Floats, Floats], bool] = lambda theta, step: True,
 ) -> Steps:
-    """`head_start` is a guess at the minimum with the Hessian there, from a sample of the rows.
+    """`head_start` is a guess at the minimum with the Hessian there.
 
     It is given where Hessians are dear, so each one is then kept, and corrected by the change in
     the gradient, for as long as it does well.

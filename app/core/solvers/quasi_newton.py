@@ -19,11 +19,9 @@ def quasi_newton(objective: Objective, theta: Floats) -> Steps:
         slope = float(gradient @ direction)
         steepness = objective.steepness(theta, gradient)
         yield Step(theta, cost, steepness, -slope / 2)
-        found = (
-            None
-            if stalled(cost, steepness)
-            else backtrack(objective, theta, cost, direction, slope)
-        )
+        if stalled(cost, steepness):
+            return
+        found = backtrack(objective, theta, cost, direction, slope)
         if found is None:
             return
         move, change = found[0] - theta, found[2] - gradient

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from app.core.algebra.matrices import inverse_of, lengths_of, product, with_diagonal
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import as_mixes, inverse_of, lengths_of, product, with_diagonal
+from app.core.algebra.triangle import as_mixes
 from app.core.table import Floats, Mask
 
 

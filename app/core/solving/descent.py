@@ -89,10 +89,8 @@ def check_divergence(formulation: Formulation, solver: GradientDescent, descent:
     if solver.learning_rate is None or (descent.met_tolerance and not descent.exploded):
         return
     stable = _stable_rate(formulation)
-    too_high, classifies = (
-        solver.learning_rate > stable,
-        formulation.problem.goal.classes is not None,
-    )
+    too_high = solver.learning_rate > stable
+    classifies = formulation.problem.goal.classes is not None
     if solver.batch_size is not None:
         diverged = descent.last.cost > 2 * descent.first.cost and (too_high or not classifies)
     else:

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
+from app.core.algebra.matrices import product
 from app.core.algebra.problem import Problem
 from app.core.algebra.summary import Summary
-from app.core.algebra.triangle import product
 from app.core.errors import InvalidError
 from app.core.losses import Loss, Objective, SquaredError
 from app.core.rules import check_initial
@@ -19,8 +19,14 @@ from app.core.solvers.minibatch import Batches, corrected_minibatch_descent, min
 from app.core.solvers.newton import newton
 from app.core.solvers.quasi_newton import quasi_newton
 from app.core.solvers.step import Steps
-from app.core.solving import coordinates
-from app.core.solving.coordinates import Coordinates
+from app.core.solving.coordinates import (
+    Coordinates,
+    for_newton,
+    raw,
+    rescaled,
+    standardized,
+    whitened,
+)
 from app.core.solving.head_start import head_start
 from app.core.solving.logistic import LogLoss
 from app.core.solving.separation import Watch
@@ -99,12 +105,8 @@ class Formulation:
         return watch.over(newton(objective, theta, guess, watch))
 
     def _descent(self, solver: GradientDescent, theta: Floats) -> Steps:
-        problem, objective, loss, rate = (
-            self.problem,
-            self.objective,
-            self.loss,
-            solver.learning_rate,
-        )
+        problem, objective, loss = self.problem, self.objective, self.loss
+        rate = solver.learning_rate
         if solver.batch_size is not None and _in_batches(problem, solver):
             by_slot = problem.design.to_slots(self.coordinates.weights.T)
             batches = Batches(
@@ -141,18 +143,12 @@ def formulate(problem: Problem, solver: Solver, shrinkage: Shrinkage) -> Formula
 def _coordinates(problem: Problem, solver: Solver, shrinkage: Shrinkage) -> Coordinates:
     penalized, classifies = bool(shrinkage), problem.goal.classes is not None
     if not isinstance(solver, GradientDescent):
-        return (
-            coordinates.standardized(problem, True)
-            if penalized
-            else coordinates.for_newton(problem)
-        )
+        return standardized(problem, penalized) if penalized else for_newton(problem)
     if solver.learning_rate is not None:
-        return (coordinates.standardized if solver.standardize else coordinates.raw)(
-            problem, penalized
-        )
+        return standardized(problem, penalized) if solver.standardize else raw(problem, penalized)
     if classifies or _in_batches(problem, solver):
-        return coordinates.whitened(problem, shrinkage.l2 / _curvature(problem))
-    return coordinates.standardized(problem, True) if penalized else coordinates.rescaled(problem)
+        return whitened(problem, shrinkage.l2 / _curvature(problem))
+    return standardized(problem, penalized) if penalized else rescaled(problem)
 
 
 def _in_batches(problem: Problem, solver: GradientDescent) -> bool:

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 from scipy.linalg import block_diag, cholesky, solve_triangular
 
-from app.core.algebra.triangle import product
+from app.core.algebra.matrices import product
 from app.core.algebra.weighted import weighted_grams
 from app.core.losses import Objective
 from app.core.solvers.newton import newton

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from app.core.passes import Progress
+from app.core.progress import Progress
 from app.core.reports import Bowl, Point
 
 EVERY_ITERATION_UP_TO = 10_000

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from app.core.passes import Progress
+from app.core.progress import Progress
 from app.core.reports import Candidate, Metrics, finite
 from app.core.results.scoring import cost_of, metrics_of
 from app.core.solving.descent import out_of_range

@@ -4,8 +4,8 @@ from itertools import islice
 
 import numpy as np
 
+from app.core.algebra.matrices import length, lengths_of
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import length, lengths_of
 from app.core.batches import Batch
 from app.core.errors import InvalidError, listed
 from app.core.features.block import Block

@@ -3,15 +3,21 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from app.core.algebra.matrices import length, solve_damped
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import length
 from app.core.errors import Note
 from app.core.losses import SquaredError
 from app.core.reports import Point
 from app.core.solvers.closed_form import least_squares, refined_least_squares, ridge, ridge_path
-from app.core.solvers.coordinate_descent import solve_damped
 from app.core.solvers.step import Step
-from app.core.solving.descent import check_divergence, descend, out_of_range, settle, shortfall
+from app.core.solving.descent import (
+    Descent,
+    check_divergence,
+    descend,
+    out_of_range,
+    settle,
+    shortfall,
+)
 from app.core.solving.formulation import Formulation, Shrinkage, formulate
 from app.core.solving.history import History
 from app.core.spec import Auto, ClosedForm, GradientDescent, Solver
@@ -45,15 +51,17 @@ def solve(
     judge: Judge | None = None,
 ) -> Solution:
     history = history or History()
-    if isinstance(solver, ClosedForm) or _is_direct(problem, solver, shrinkage):
-        solution, steepness = _ridge(problem, shrinkage) if shrinkage else _least_squares(problem)
-        point = _point(solution.cost, steepness, solution.coefficients, solution.used)
-        if judge is not None:
-            point["validation_cost"] = judge(solution.weights)
-        history.add(lambda: point)
-        history.flush()
-        return solution
-    return _iterate(formulate(problem, solver, shrinkage), solver, history, judge)
+    if isinstance(solver, GradientDescent):
+        return _by_descent(formulate(problem, solver, shrinkage), solver, history, judge)
+    if isinstance(solver, Auto) and not _has_closed_form(problem, shrinkage):
+        return _by_auto(formulate(problem, solver, shrinkage), solver, history, judge)
+    solution, steepness = _ridge(problem, shrinkage) if shrinkage else _least_squares(problem)
+    point = _point(solution.cost, steepness, solution.coefficients, solution.used)
+    if judge is not None:
+        point["validation_cost"] = judge(solution.weights)
+    history.add(lambda: point)
+    history.flush()
+    return solution
 
 
 def solve_path(problem: Problem, solver: Solver, shrinkages: Sequence[Shrinkage]) -> list[Floats]:
@@ -85,8 +93,8 @@ def solve_path(problem: Problem, solver: Solver, shrinkages: Sequence[Shrinkage]
     return path
 
 
-def _is_direct(problem: Problem, solver: Solver, shrinkage: Shrinkage) -> bool:
-    return isinstance(solver, Auto) and problem.goal.classes is None and not shrinkage.l1
+def _has_closed_form(problem: Problem, shrinkage: Shrinkage) -> bool:
+    return problem.goal.classes is None and not shrinkage.l1
 
 
 def _least_squares(problem: Problem) -> tuple[Solution, float]:
@@ -108,12 +116,40 @@ def _ridge(problem: Problem, shrinkage: Shrinkage) -> tuple[Solution, float]:
     return _solution(formulation, theta, cost), length(gradient)
 
 
-def _iterate(
-    formulation: Formulation, solver: Auto | GradientDescent, history: History, judge: Judge | None
+def _by_auto(
+    formulation: Formulation, solver: Auto, history: History, judge: Judge | None
 ) -> Solution:
-    problem, used = formulation.problem, formulation.coordinates.used
-    if 0 < problem.summary.spread(centred=False) < 1e-140:
+    descent = _descend(formulation, solver, history, judge)
+    if descent.met_tolerance and not formulation.shrinkage:
+        return _polished(formulation, descent.last)
+    solution = _solution(formulation, descent.last.theta, descent.last.cost)
+    if descent.met_tolerance:
+        return solution
+    warning = shortfall(formulation, solver, descent, _minimum(formulation))
+    return replace(solution, not_converged=warning)
+
+
+def _by_descent(
+    formulation: Formulation, solver: GradientDescent, history: History, judge: Judge | None
+) -> Solution:
+    # Descent would chase separated classes for ever, so Newton looks for a minimum first.
+    separable = formulation.problem.goal.classes is not None and not formulation.shrinkage
+    minimum = _minimum(formulation) if separable else None
+    descent = _descend(formulation, solver, history, judge)
+    check_divergence(formulation, solver, descent)
+    solution = _solution(formulation, descent.last.theta, descent.last.cost)
+    if descent.met_tolerance and solver.learning_rate is None:
+        return solution
+    minimum = _minimum(formulation) if minimum is None else minimum
+    return replace(solution, not_converged=shortfall(formulation, solver, descent, minimum))
+
+
+def _descend(
+    formulation: Formulation, solver: Auto | GradientDescent, history: History, judge: Judge | None
+) -> Descent:
+    if 0 < formulation.problem.summary.spread(centred=False) < 1e-140:
         raise out_of_range()
+    used = formulation.coordinates.used
     traced = formulation.outputs * len(used) <= MAX_TRACED_COEFFICIENTS
 
     def describe(step: Step) -> Point:
@@ -123,23 +159,7 @@ def _iterate(
             point["validation_cost"] = judge(formulation.weights(step.theta))
         return point
 
-    # Descent would chase separated classes for ever, so Newton looks for a minimum first.
-    by_descent = isinstance(solver, GradientDescent)
-    minimum = None
-    if by_descent and problem.goal.classes is not None and not formulation.shrinkage:
-        minimum = _minimum(formulation)
-    descent = descend(
-        formulation.steps(solver, formulation.start(solver)), solver, history, describe
-    )
-    solution = _solution(formulation, descent.last.theta, descent.last.cost)
-    if isinstance(solver, GradientDescent):
-        check_divergence(formulation, solver, descent)
-    elif descent.met_tolerance and not formulation.shrinkage:
-        return _polished(formulation, descent.last)
-    if descent.met_tolerance and not (isinstance(solver, GradientDescent) and solver.learning_rate):
-        return solution
-    minimum = _minimum(formulation) if minimum is None else minimum
-    return replace(solution, not_converged=shortfall(formulation, solver, descent, minimum))
+    return descend(formulation.steps(solver, formulation.start(solver)), solver, history, describe)
 
 
 def _polished(formulation: Formulation, last: Step) -> Solution:
@@ -155,7 +175,7 @@ def _polished(formulation: Formulation, last: Step) -> Solution:
 
 def _minimum(formulation: Formulation) -> float:
     problem, shrinkage, solver = formulation.problem, formulation.shrinkage, Auto()
-    if not _is_direct(problem, solver, shrinkage):
+    if not _has_closed_form(problem, shrinkage):
         exact = formulate(problem, solver, shrinkage)
         return settle(exact.steps(solver, exact.start(solver)), solver).cost
     if shrinkage:

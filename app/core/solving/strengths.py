@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from app.core.algebra.matrices import length
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import length
 from app.core.losses import SquaredError
 from app.core.solving.formulation import Shrinkage, formulate
 from app.core.spec import Auto, Learned, RunSpec

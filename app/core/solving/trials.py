@@ -7,14 +7,14 @@ from typing import TypeAlias
 import numpy as np
 
 from app.core.algebra.problem import Problem, pose
-from app.core.algebra.summary import Summaries
+from app.core.algebra.summarize import Summaries
 from app.core.errors import InvalidError
 from app.core.features.factors import Network, Spline
 from app.core.features.terms import feature_count
 from app.core.learning.learn import learn
 from app.core.model import Goal
-from app.core.passes import Progress
 from app.core.plan import Plan
+from app.core.progress import Progress
 from app.core.results.scoring import Tally, score
 from app.core.rows.population import Population
 from app.core.rows.splits import Dealer, dealer, subset
