@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from app.core import passes
 from app.core.evaluate import evaluate
 from app.core.features.expressions import Name
 from app.core.features.factors import Category
@@ -283,3 +284,29 @@ def test_backpropagation_matches_finite_differences(classes, outputs):
     nudges = 1e-6 * np.eye(len(theta))
     slopes = [(loss.evaluate(theta + h)[0] - loss.evaluate(theta - h)[0]) / 2e-6 for h in nudges]
     assert loss.evaluate(theta)[1] == pytest.approx(slopes, abs=1e-7)
+
+
+@pytest.mark.parametrize("validation", [{"folds": 3}, {"holdout": 0.3}], ids=str)
+@pytest.mark.parametrize("target", ["y", "g"])
+def test_rows_kept_in_memory_give_what_rows_read_anew_do(validation, target, monkeypatch):
+    random = np.random.default_rng(0)
+    a, b = random.normal(size=(2, 500))
+    b[::7] = np.nan
+    data = {"a": a, "b": b, "g": random.choice(["p", "q"], 500).tolist(), "y": a**2}
+    spec = {"part_rows": 90, "filter": "a > -1", "validation": validation}
+    kept = fitted(data, target, **spec).model
+    monkeypatch.setattr(passes, "KEPT_VALUES", 0)
+    anew = fitted(data, target, **spec).model
+    assert (kept.report, kept.diagnostics) == (anew.report, anew.diagnostics)
+    assert set(kept.diagnostics.rows) <= set(np.flatnonzero((a > -1) & (b == b)))
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_search_ends_with_the_model_of_its_best_strength(l1_ratio):
+    random = np.random.default_rng(1)
+    x = random.normal(5, 1, (8, 200))
+    data = {f"x{j}": values for j, values in enumerate(x)} | {"y": random.normal(x[0] - x[1], 2)}
+    searched = fitted(data, part_rows=70, penalty={"strength": "auto", "l1_ratio": l1_ratio})
+    direct = fitted(data, penalty=searched.model.report.penalty.model_dump())
+    assert column(searched) == pytest.approx(column(direct), rel=1e-11)
+    assert searched.model.report.metrics.rows == 200

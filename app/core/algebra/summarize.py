@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from app.core.algebra.matrices import inverse_of
-from app.core.algebra.summary import SMALL, Summary
+from app.core.algebra.summary import Summary, is_small
 from app.core.algebra.triangle import (
     ROUNDING,
     Elimination,
@@ -121,7 +121,7 @@ def summarize(basis: Basis, goal: Goal, rows: Rows, sample: Sample, folds: int =
     def again(mixes: Mixes) -> Floats:
         return _cross_products(terms, mixes, goal, rows, folds)[0]
 
-    limit = 1e3 if sizes.sum() * basis.width <= SMALL else 1e6
+    limit = 1e3 if is_small(sizes.sum(), basis.width) else 1e6
     # A fit is called perfect only if what it misses is within the rounding of this very pass.
     noise = np.array([ROUNDING * basis.rounding(lengths), 1e-15 * lengths])
     straightened = straighten(grams, again, noise, limit)

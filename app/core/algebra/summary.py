@@ -7,8 +7,12 @@ import numpy as np
 from app.core.algebra.matrices import length
 from app.core.table import Floats, Mask
 
-# Below this many values in H another pass costs next to nothing, so every digit is pursued.
 SMALL = 2_000_000
+
+
+def is_small(rows: float, width: int) -> bool:
+    """With so few values in H another pass costs next to nothing, so every digit is pursued."""
+    return rows * width <= SMALL
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Summary:
 
     @property
     def small(self) -> bool:
-        return self.rows * len(self.z) <= SMALL
+        return is_small(self.rows, len(self.z))
 
     @property
     def least_cost(self) -> float:

@@ -1,0 +1,69 @@
+"""Hundreds of coefficients, which take their own ways to the same answers."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
+
+from app.core.errors import InvalidError
+from tests.core.in_process import column, fitted
+
+WIDTH = 320
+
+
+def sample(rows):
+    random = np.random.default_rng(rows)
+    z = random.normal(size=(rows, WIDTH)) + 0.5 * random.normal(size=(rows, 1))
+    return z * random.uniform(0.5, 2, WIDTH) + 3, z @ random.normal(0, 0.05, WIDTH), random
+
+
+def columns(x, y):
+    return {f"x{j}": values for j, values in enumerate(x.T)} | {"y": y}
+
+
+@pytest.mark.parametrize("rows", [100, 900])
+@pytest.mark.parametrize(
+    ("l1_ratio", "solver"), [(0, "auto"), (0, "gradient_descent"), (0.5, "auto")]
+)
+def test_penalized_regression(rows, l1_ratio, solver):
+    x, scores, random = sample(rows)
+    y = scores + random.normal(size=rows)
+    peer = ElasticNet(0.1, l1_ratio=l1_ratio, tol=1e-14) if l1_ratio else Ridge(0.1 * rows)
+    peer.fit(x / x.std(axis=0), y)
+    penalty = {"strength": 0.1, "l1_ratio": l1_ratio}
+    ours = fitted(columns(x, y), penalty=penalty, solver={"kind": solver})
+    assert column(ours) == pytest.approx([peer.intercept_, *peer.coef_ / x.std(axis=0)], abs=1e-7)
+
+
+@pytest.mark.parametrize("solver", ["auto", "gradient_descent"])
+def test_logistic_estimates_and_errors(solver):
+    x, scores, random = sample(2_000)
+    y = (scores + random.logistic(size=len(x)) > 0) * 1.0
+    right = sm.Logit(y, sm.add_constant(x)).fit(disp=0)
+    ours = fitted(columns(x, y), solver={"kind": solver})
+    assert ours.converged
+    assert column(ours) == pytest.approx(right.params, abs=1e-6)
+    assert column(ours, "std_error") == pytest.approx(right.bse, rel=1e-6)
+
+
+def test_separable_classes_need_a_penalty():
+    x, scores, random = sample(400)
+    y = (scores + random.logistic(size=len(x)) > 0) * 1.0
+    with pytest.raises(InvalidError, match="separated"):
+        fitted(columns(x, y))
+    peer = LogisticRegression(C=1 / (1e-3 * len(y)), solver="newton-cholesky", tol=1e-12)
+    peer.fit(x / x.std(axis=0), y)
+    ours = fitted(columns(x, y), penalty={"strength": 1e-3})
+    assert column(ours)[1:] * x.std(axis=0) == pytest.approx(peer.coef_[0], abs=1e-6)
+
+
+def test_ridge_on_levels_and_on_powers_typed_in_falling_order():
+    random = np.random.default_rng(0)
+    a, g = random.normal(5, 1, 2_000), [f"g{n:03}" for n in random.permutation(2_000) % WIDTH]
+    named = np.column_stack([a**2, pd.get_dummies(g, dtype=float), a])
+    y = named @ random.normal(size=WIDTH + 2) + random.normal(size=len(a))
+    peer = Ridge(0.01 * len(y), solver="svd").fit(named / named.std(axis=0), y)
+    featurizer = {"kind": "custom", "features": ["a^2", "g", "a"]}
+    ours = fitted({"a": a, "g": g, "y": y}, featurizer=featurizer, penalty={"strength": 0.01})
+    assert column(ours) == pytest.approx([peer.intercept_, *peer.coef_ / named.std(axis=0)])
