@@ -119,8 +119,14 @@ def train(server: Server, dataset: str, **spec: Any) -> Any:
     return server.client.get(f"/models/{run(server, dataset, **spec)['model']}").json()
 
 
-def estimates(model: Any) -> Any:
-    return np.array([one["estimate"] for one in model["coefficients"]], float)
+def estimates(model: Any, field: str = "estimate") -> Any:
+    return np.array([one[field] for one in model["coefficients"]], float)
+
+
+def coefficients(peer: Any) -> Any:
+    """Those of a scikit-learn model, or of the last step of a pipeline."""
+    model = peer[-1] if hasattr(peer, "steps") else peer
+    return np.append(model.intercept_, model.coef_)
 
 
 def correlated(rows: int, width: int, random: np.random.Generator) -> Any:

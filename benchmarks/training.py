@@ -23,7 +23,17 @@ from sklearn import linear_model
 from sklearn.preprocessing import PolynomialFeatures
 
 from benchmarks import harness
-from benchmarks.harness import Server, agree, columns, correlated, estimates, timed, train, upload
+from benchmarks.harness import (
+    Server,
+    agree,
+    coefficients,
+    columns,
+    correlated,
+    estimates,
+    timed,
+    train,
+    upload,
+)
 
 ROWS = 1_000_000
 random = np.random.default_rng()
@@ -39,10 +49,6 @@ class Job:
     # For a peer that is timed on a fraction of the work.
     peer_scale: float = 1.0
     check_against: Callable[[], Any] | None = None
-
-
-def coefficients(model: Any) -> Any:
-    return np.append(model.intercept_, model.coef_)
 
 
 def with_intel(name: str, fit: Callable[[Any], Any]) -> dict[str, Callable[[], Any]]:
@@ -70,20 +76,20 @@ def least_squares(server: Server) -> Iterator[Job]:
     peers["polars-ds"] = lambda: np.roll(frame.select(regression).item().to_numpy(), 1)
     yield Job("least squares, 1M × 50", lambda: estimates(train(server, dataset)), peers)
 
-    z = (x - x.mean(axis=0)) / x.std(axis=0)
+    spreads = x.std(axis=0)
+    z = (x - x.mean(axis=0)) / spreads
 
     def loop(steps: int = 20) -> Any:
         w, b = np.zeros(50), 0.0
         for _ in range(steps):
             errors = z @ w + b - y
             w, b = w - 0.05 * (errors @ z) / ROWS, b - 0.05 * errors.mean()
-        return w / x_spreads
+        return w / spreads
 
     def descend(steps: int) -> Any:
         solver = {"kind": "gradient_descent", "learning_rate": 0.05, "tolerance": 0}
         return estimates(train(server, dataset, solver=solver | {"max_iterations": steps}))[1:]
 
-    x_spreads = x.std(axis=0)
     yield Job(
         "1,000 textbook steps, 1M × 50",
         lambda: descend(1000),

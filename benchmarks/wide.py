@@ -23,12 +23,22 @@ from benchmarks import harness
 from benchmarks.harness import Server, columns, correlated, post_file, timed, train, upload
 
 Pair = tuple[Callable[[], Any], Callable[[], Any]]
-JOBS: dict[str, tuple[Callable[[Server, int], Pair], str, int, str]] = {}
+# From our result and the peer's, the numbers that must agree.
+Shared = Callable[[Any, Any], tuple[Any, Any]]
+JOBS: dict[str, tuple[Callable[[Server, int], Pair], str, int, str, Shared | None]] = {}
 random = np.random.default_rng()
 
 
-def job(title: str, rows: int, peer: str) -> Callable[[Any], Any]:
-    return lambda make: JOBS.setdefault(make.__name__, (make, title, rows, peer))
+def job(title: str, rows: int, peer: str, shared: Shared | None = None) -> Callable[[Any], Any]:
+    return lambda make: JOBS.setdefault(make.__name__, (make, title, rows, peer, shared))
+
+
+def same_fit(model: Any, peer: Any) -> tuple[Any, Any]:
+    return harness.estimates(model), harness.coefficients(peer)
+
+
+def same_errors(model: Any, errors: Any) -> tuple[Any, Any]:
+    return harness.estimates(model, "std_error"), errors
 
 
 def linear(rows: int, width: int = 20) -> tuple[Any, Any]:
@@ -46,7 +56,7 @@ def cholesky() -> Any:
     return linear_model.Ridge(0, solver="cholesky")
 
 
-@job("2,000 features", 5_000, "`Ridge(0)`")
+@job("2,000 features", 5_000, "`Ridge(0)`", same_fit)
 def many_features(server: Server, rows: int) -> Pair:
     x, y = linear(rows, 2000)
     return training(server, columns(x, y=y)), lambda: cholesky().fit(x, y)
@@ -59,13 +69,13 @@ def ill_conditioned(server: Server, rows: int) -> Pair:
     return training(server, columns(x, y=y)), lambda: linear_model.LinearRegression().fit(x, y)
 
 
-@job("weights, 20 inputs", 100_000, "`Ridge(0)`")
+@job("weights, 20 inputs", 100_000, "`Ridge(0)`", same_fit)
 def weights(server: Server, rows: int) -> Pair:
     (x, y), w = linear(rows), random.uniform(0.5, 2, rows)
     return training(server, columns(x, y=y, w=w), weights="w"), lambda: cholesky().fit(x, y, w)
 
 
-@job("filter, 20 inputs", 100_000, "a mask, `Ridge(0)`")
+@job("filter, 20 inputs", 100_000, "a mask, `Ridge(0)`", same_fit)
 def filtered(server: Server, rows: int) -> Pair:
     x, y = linear(rows)
     middle = np.median(x[:, 0])
@@ -75,7 +85,7 @@ def filtered(server: Server, rows: int) -> Pair:
     )
 
 
-@job("imputation, 20 inputs", 100_000, "`SimpleImputer`, `Ridge(0)`")
+@job("imputation, 20 inputs", 100_000, "`SimpleImputer`, `Ridge(0)`", same_fit)
 def imputation(server: Server, rows: int) -> Pair:
     x, y = linear(rows)
     x[random.random(x.shape) < 0.05] = np.nan
@@ -83,7 +93,7 @@ def imputation(server: Server, rows: int) -> Pair:
     return training(server, columns(x, y=y), missing="impute"), lambda: peer.fit(x, y)
 
 
-@job("HC3, 20 inputs", 100_000, "statsmodels")
+@job("HC3, 20 inputs", 100_000, "statsmodels", same_errors)
 def hc3(server: Server, rows: int) -> Pair:
     x, y = linear(rows)
     return (
@@ -114,10 +124,9 @@ def many_classes(server: Server, rows: int) -> Pair:
 def mini_batches(server: Server, rows: int) -> Pair:
     x, y = linear(rows)
     solver = {"kind": "gradient_descent", "learning_rate": 0.05, "batch_size": 256}
+    ours = training(server, columns(x, y=y), solver=solver | {"max_iterations": 5})
     peer = make_pipeline(StandardScaler(), linear_model.SGDRegressor(max_iter=5, tol=None))
-    return training(
-        server, columns(x, y=y), solver=solver | {"max_iterations": 5}
-    ), lambda: peer.fit(x, y)
+    return ours, lambda: peer.fit(x, y)
 
 
 @job("learned features, 5 inputs", 10_000, "`MLPRegressor`")
@@ -150,8 +159,9 @@ def untidy_csv(server: Server, rows: int) -> Pair:
 def workbook(server: Server, rows: int) -> Pair:
     mixed_table(rows).to_excel(sink := io.BytesIO(), index=False)
     content = sink.getvalue()
-    return lambda: upload(server, content), lambda: pd.read_excel(
-        io.BytesIO(content), engine="calamine"
+    return (
+        lambda: upload(server, content),
+        lambda: pd.read_excel(io.BytesIO(content), engine="calamine"),
     )
 
 
@@ -195,10 +205,13 @@ def main() -> None:
     )
     with harness.fitline() as server:
         for name in sys.argv[1:] or JOBS:
-            make, title, rows, peer = JOBS[name]
+            make, title, rows, peer, shared = JOBS[name]
             cells = []
             for size in (rows, 10 * rows):
-                ours, theirs = (timed(way, seconds=0.7)[0] for way in make(server, size))
+                times, results = zip(*(timed(way, 0.7) for way in make(server, size)), strict=True)
+                if shared:
+                    harness.agree(peer, *shared(*results), tolerance=1e-8)
+                ours, theirs = times
                 cells += [harness.duration(ours), f"{theirs / ours:.1f}×"]
             harness.print_row(title, peer, f"{rows:,}", *cells)
 
