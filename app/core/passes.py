@@ -4,19 +4,18 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
-from functools import reduce
-from itertools import groupby
+from functools import cached_property, reduce
 from typing import TypeVar
 
 import numpy as np
 
-from app.core.batches import Batch, Sample, Selector, even_slices, join
+from app.core.batches import Batch, Sample, Selector, join
+from app.core.chunks import Chunk, Loader, chunks_of, tasks_of
 from app.core.features.block import Block
 from app.core.features.design import Design
 from app.core.progress import Progress
-from app.core.table import Column, Floats, Part, Table
+from app.core.table import Column, Floats, Table
 
-CHUNK_ROWS = 24_576
 # Up to here, rows that pass a filter are copied once, and not gathered anew for each pass.
 KEPT_VALUES = 8_000_000
 Result = TypeVar("Result")
@@ -28,14 +27,6 @@ class Workers:
     slots: int
     # Whether they are on other hosts, where the parts are loaded too.
     remote: bool = False
-
-
-@dataclass(frozen=True)
-class _Chunk:
-    number: int
-    part: Part
-    part_offset: int
-    rows: slice
 
 
 @dataclass(frozen=True)
@@ -54,6 +45,15 @@ class Rows:
     # The numbers of the chunks to pass over, if not all.
     only: Sequence[int] | None = None
 
+    @cached_property
+    def loader(self) -> Loader:
+        return Loader(self.columns, self.selectors)
+
+    @cached_property
+    def chunks(self) -> list[Chunk]:
+        chunks = chunks_of(self.table)
+        return chunks if self.only is None else [chunks[number] for number in self.only]
+
     def where(self, selector: Selector) -> "Rows":
         return replace(self, selectors=(*self.selectors, selector))
 
@@ -61,12 +61,12 @@ class Rows:
         """As `where`, for many passes. At `most` so many rows pass; if few, they are kept."""
         if most * len(self.columns) > KEPT_VALUES or self.workers.remote:
             return self.where(selector)
-        numeric, textual = self._by_type(self.columns)
+        copy = self.loader.copy
         kept: dict[int, Batch] = {}
 
         def select(batch: Batch) -> Batch:
             if batch.chunk not in kept:
-                kept[batch.chunk] = Sample.of(selector(batch), numeric, textual).batch(batch.chunk)
+                kept[batch.chunk] = copy(selector(batch)).batch(batch.chunk)
             return kept[batch.chunk]
 
         return self.where(select)
@@ -82,11 +82,11 @@ class Rows:
         self, measure: Callable[[Batch], Result], combine: Callable[[Result, Result], Result]
     ) -> Result:
         """Combines, in the table's order, what `measure` gives for each chunk, empty ones too."""
-        spellings, selectors = self._spellings, self.selectors
+        loader = self.loader
 
-        def run(chunks: list[_Chunk]) -> Result:
+        def run(chunks: list[Chunk]) -> Result:
             with np.errstate(all="ignore"):
-                return reduce(combine, map(measure, _batches(chunks, spellings, selectors)))
+                return reduce(combine, map(measure, loader.batches(chunks)))
 
         return reduce(combine, self._results(run))
 
@@ -119,7 +119,7 @@ class Rows:
         """How many rows each chunk has."""
         if self.selectors:
             return self.map(lambda batch: batch.size)
-        return [chunk.rows.stop - chunk.rows.start for chunk in self._chunks()]
+        return [chunk.rows.stop - chunk.rows.start for chunk in self.chunks]
 
     def sample(
         self, most: int, counts: Sequence[int], seed: int, names: Collection[str] | None = None
@@ -131,54 +131,22 @@ class Rows:
         else:
             chosen = np.sort(np.random.default_rng(seed).choice(bounds[-1], most, replace=False))
         cuts = chosen.searchsorted(bounds)
-        numeric, textual = self._by_type(names or self.columns)
+        copy = Loader({name: self.columns[name] for name in names or self.columns}, ()).copy
 
         def pick(batch: Batch) -> Sample:
             own = chosen[cuts[batch.chunk] : cuts[batch.chunk + 1]] - bounds[batch.chunk]
-            return Sample.of(batch.take(own), numeric, textual)
+            return copy(batch.take(own))
 
         # On a large table most parts hold none of the sample, and need not be fetched.
         return join(replace(self, only=np.flatnonzero(np.diff(cuts)).tolist()).map(pick))
 
-    def shuffled(self, random: np.random.Generator, rows_at_once: int) -> Iterator[Batch]:
-        """Every row once, here and in random order, with only about so many in memory."""
-        chunks, (numeric, textual) = self._chunks(), self._by_type(self.columns)
-        order = random.permutation(len(chunks))
-        at_once = max(rows_at_once * len(chunks) // self.table.rows, 2)
-        for group in even_slices(len(chunks), at_once):
-            own = [chunks[number] for number in np.sort(order[group])]
-            batches = _batches(own, self._spellings, self.selectors)
-            window = join([Sample.of(batch, numeric, textual) for batch in batches])
-            mixed = window.batch().take(random.permutation(window.rows))
-            yield Sample.of(mixed, numeric, textual).batch()
-            self.progress(group.stop / len(chunks))
-
-    def _by_type(self, names: Collection[str]) -> tuple[list[str], list[str]]:
-        """The numeric ones, and the textual ones."""
-        numeric = [name for name in names if self.columns[name].type != "text"]
-        return numeric, [name for name in names if self.columns[name].type == "text"]
-
-    @property
-    def _spellings(self) -> dict[str, str]:
-        return {name: column.name for name, column in self.columns.items()}
-
-    def _chunks(self) -> list[_Chunk]:
-        """They depend on the table alone, so folds and samples do not depend on the workers."""
-        chunks: list[_Chunk] = []
-        offset = 0
-        for part in self.table.parts:
-            for rows in even_slices(part.rows, CHUNK_ROWS):
-                chunks.append(_Chunk(len(chunks), part, offset, rows))
-            offset += part.rows
-        return chunks if self.only is None else [chunks[number] for number in self.only]
-
-    def _results(self, run: Callable[[list[_Chunk]], Result]) -> Iterator[Result]:
-        chunks, slots = self._chunks(), self.workers.slots
+    def _results(self, run: Callable[[list[Chunk]], Result]) -> Iterator[Result]:
+        chunks, slots = self.chunks, self.workers.slots
         if len(chunks) == 1:
             yield run(chunks)
             self.progress(1)
             return
-        tasks = _tasks(chunks, slots)
+        tasks = tasks_of(chunks, slots)
         running: deque[Future[Result]] = deque()
         try:
             for done in range(len(tasks)):
@@ -189,33 +157,6 @@ class Rows:
         finally:
             for future in running:
                 future.cancel()
-
-
-def _tasks(chunks: list[_Chunk], slots: int) -> list[list[_Chunk]]:
-    """Large tasks first, as each has a fixed cost; small ones last, so workers end together."""
-    # Whole parts, so that each is fetched once, unless workers would then sit idle.
-    units = [list(group) for _, group in groupby(chunks, lambda chunk: chunk.part_offset)]
-    if len(units) < 6 * slots:
-        units = [[chunk] for chunk in chunks]
-    tasks, start = [], 0
-    while start < len(units):
-        count = min(max((len(units) - start) // (2 * slots), 1), 8)
-        tasks.append([chunk for unit in units[start : start + count] for chunk in unit])
-        start += count
-    return tasks
-
-
-def _batches(
-    chunks: list[_Chunk], spellings: Mapping[str, str], selectors: Sequence[Selector]
-) -> Iterator[Batch]:
-    for offset, group in groupby(chunks, lambda chunk: chunk.part_offset):
-        of_part = list(group)
-        columns = of_part[0].part.load([*spellings.values()]).renamed(spellings)
-        for chunk in of_part:
-            batch = Batch(columns, chunk.rows, chunk.number, offset)
-            for select in selectors:
-                batch = select(batch)
-            yield batch
 
 
 def _extend(first: list[Result], second: list[Result]) -> list[Result]:

@@ -2,12 +2,15 @@
 
 import math
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from app.core.errors import InvalidError
-from tests.core.in_process import Recorder, column, fitted
+from app.core.passes import Rows, Workers
+from app.core.rows import shuffle
+from tests.core.in_process import Recorder, column, fitted, table_of
 from tests.support import body, costs, finish, houses, train, upload
 
 
@@ -178,3 +181,20 @@ def test_logistic_descent_diverges_at_a_wild_rate():
             inputs=["a", "b"],
             solver=descent(learning_rate=500, max_iterations=300),
         )
+
+
+@pytest.mark.parametrize("part_rows", [None, 70])
+def test_each_epoch_has_every_row_once_in_a_new_order(part_rows, monkeypatch):
+    monkeypatch.setattr(shuffle, "_WINDOW_VALUES", 200)
+    table = table_of({"x": np.arange(500.0)}, part_rows)
+    epochs = [[]]
+    with ThreadPoolExecutor(2) as executor:
+        rows = Rows(table, {"x": table.columns[0]}, Workers(executor, 2))
+        even = rows.where(lambda batch: batch.where(batch["x"] % 2 == 0))
+        for window, is_last in shuffle.windows(even, seed=0):
+            epochs[-1] += window.frame["x"].tolist()
+            if is_last and len(epochs) == 3:
+                break
+            epochs += [[]] * is_last
+    assert [sorted(epoch) for epoch in epochs] == [list(range(0, 500, 2))] * 3
+    assert len({tuple(epoch) for epoch in epochs}) == 3

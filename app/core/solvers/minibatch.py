@@ -1,7 +1,6 @@
 """Mini-batch descent. An iteration is an epoch: every row once, in a fresh random order."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -9,52 +8,55 @@ import numpy as np
 from app.core.algebra.problem import Problem
 from app.core.features.block import Block
 from app.core.losses import Objective, log_loss
+from app.core.rows.shuffle import windows
 from app.core.solvers.step import Stall, Step, Steps
 from app.core.table import Floats, Ints
-
-# Rows are shuffled across this many values at once, so memory does not grow with the table.
-_SHUFFLED_VALUES = 8_000_000
 
 # Rows of H, with their responses or classes, and their weights.
 _Piece = tuple[Block, Floats | Ints, Floats | None]
 
 
-@dataclass(frozen=True)
 class Batches:
-    problem: Problem
-    size: int
-    # From one output's θ to weights on the design's slots.
-    by_slot: Floats
-    random: np.random.Generator
+    def __init__(self, problem: Problem, size: int, weights: Floats) -> None:
+        """`weights` takes one output's θ to the shifted basis."""
+        self.problem, self.size = problem, size
+        self._by_slot = problem.design.to_slots(weights.T)
+        self.width = weights.shape[1]
+        self._windows = windows(problem.rows, problem.seed)
 
     def epoch(self) -> Iterator[list[_Piece]]:
         """A batch comes in pieces, as it may span blocks."""
-        design, goal, rows = self.problem.design, self.problem.goal, self.problem.rows
         batch: list[_Piece] = []
         room = self.size
-        for window in rows.shuffled(self.random, _SHUFFLED_VALUES // len(rows.columns)):
-            for part in window.split(design.block_rows):
-                block, actual = design.block(part, part.size), goal.actual(part)
-                weights, start = goal.row_weights(part), 0
-                while start < part.size:
-                    own = slice(start, min(start + room, part.size))
-                    batch.append(
-                        (block.take(own), actual[own], None if weights is None else weights[own])
-                    )
-                    room, start = room - (own.stop - start), own.stop
-                    if not room:
-                        yield batch
-                        batch, room = [], self.size
+        for block, actual, weights in self._blocks():
+            start = 0
+            while start < len(actual):
+                own = slice(start, min(start + room, len(actual)))
+                batch.append(
+                    (block.take(own), actual[own], None if weights is None else weights[own])
+                )
+                room, start = room - (own.stop - start), own.stop
+                if not room:
+                    yield batch
+                    batch, room = [], self.size
         if batch:
             yield batch
 
+    def _blocks(self) -> Iterator[_Piece]:
+        design, goal = self.problem.design, self.problem.goal
+        for window, is_last in self._windows:
+            for part in window.batch().split(design.block_rows):
+                yield design.block(part, part.size), goal.actual(part), goal.row_weights(part)
+            if is_last:
+                return
+
     def gradient_sum(self, batch: list[_Piece], theta: Floats) -> Floats:
         """The sum of the rows' gradients, each weighted against the mean weight of all rows."""
-        model = theta.reshape(-1, len(self.by_slot)).dot(self.by_slot)
-        total: Floats = reduce(np.add, [self._by_slot(piece, model) for piece in batch])
-        return np.ravel(total.dot(self.by_slot.T))
+        model = theta.reshape(-1, len(self._by_slot)).dot(self._by_slot)
+        total: Floats = reduce(np.add, [self._slot_sums(piece, model) for piece in batch])
+        return np.ravel(total.dot(self._by_slot.T))
 
-    def _by_slot(self, piece: _Piece, model: Floats) -> Floats:
+    def _slot_sums(self, piece: _Piece, model: Floats) -> Floats:
         block, actual, weights = piece
         slopes, classes = block.times(model), self.problem.goal.classes
         if classes is None:
@@ -95,7 +97,7 @@ def corrected_minibatch_descent(
     """
     rows = batches.problem.summary.rows
     size = min(batches.size, rows)
-    noise = len(batches.by_slot) / size
+    noise = batches.width / size
     rate = min(0.5 / (1 + noise), 10 * size / rows) / curvature
     cost, gradient = objective.evaluate(theta)
     stalled = Stall(200)

@@ -108,10 +108,7 @@ class Formulation:
         problem, objective, loss = self.problem, self.objective, self.loss
         rate = solver.learning_rate
         if solver.batch_size is not None and _in_batches(problem, solver):
-            by_slot = problem.design.to_slots(self.coordinates.weights.T)
-            batches = Batches(
-                problem, solver.batch_size, by_slot, np.random.default_rng(problem.seed)
-            )
+            batches = Batches(problem, solver.batch_size, self.coordinates.weights)
             if rate is not None:
                 return minibatch_descent(objective, theta, batches, rate)
             return corrected_minibatch_descent(objective, theta, batches, _curvature(problem))
