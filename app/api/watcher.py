@@ -6,7 +6,6 @@ history is read and formatted once, however many subscribe to it.
 """
 
 import asyncio
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,10 +16,8 @@ from app.core.errors import NotFoundError
 from app.store import costs, runs
 from app.store.bell import Bell, Topic
 from app.store.database import Database
-from app.store.errors import UnavailableError
+from app.store.errors import UnavailableError, surviving
 from app.store.runs import Run
-
-log = logging.getLogger("fitline")
 
 # How soon a change that was made on another host is seen.
 POLL_SECONDS = 0.2
@@ -125,15 +122,11 @@ class Watcher:
                 async with asyncio.timeout_at(poll_at):
                     await self._woken.wait()
             self._woken.clear()
-            try:
+            with surviving("Following runs"):
                 if self._loop.time() >= poll_at - 0.002:  # Timers may fire a tick early.
                     poll_at = self._loop.time() + POLL_SECONDS
                     await self._poll()
                 await self._refresh()
-            except UnavailableError:
-                pass  # Followers wait it out: the next poll that works finds what they missed.
-            except Exception:
-                log.exception("Following runs failed, and will be tried again")
 
     async def _poll(self) -> None:
         if feeds := {id: feed for id, feed in self._feeds.items() if feed.is_awaited}:

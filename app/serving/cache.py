@@ -5,7 +5,6 @@ registry drops all meanings, and each is looked up again when it is next asked f
 """
 
 import asyncio
-import logging
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -19,9 +18,7 @@ from app.serving.model import ServedModel
 from app.store import models
 from app.store.bell import Bell, Topic
 from app.store.database import Database
-from app.store.errors import UnavailableError
-
-log = logging.getLogger("fitline")
+from app.store.errors import UnavailableError, surviving
 
 # How soon a change that was made on another host is seen.
 POLL_SECONDS = 0.25
@@ -70,16 +67,12 @@ class ModelCache:
         """Runs until it is cancelled."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            try:
+            with surviving("Following the models"):
                 if self._last_known:
                     revision = await asyncio.to_thread(models.revision, self._database)
                     if revision != self._revision:
                         self._revision = revision
                         self._drop_meanings()
-            except UnavailableError:
-                pass  # The meanings stand until the database is back.
-            except Exception:
-                log.exception("Following the models failed, and will be tried again")
 
     def _drop_meanings(self) -> None:
         """Safe on any thread."""

@@ -5,7 +5,7 @@ value, which forgives more and can say what is wrong.
 """
 
 import struct
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 from typing import Any, TypeAlias
@@ -65,14 +65,7 @@ class Reader:
 
     def tidy_batch(self, rows: msgspec.Raw) -> Rows | None:
         """`tidy_rows`, a piece at a time."""
-        pieces, size = [], 0
-        for piece in array_pieces(rows, checked=False):
-            if (tidy := self.tidy_rows(piece, size)) is None:
-                return None
-            pieces.append(tidy)
-            size += tidy.size
-            self._check_size(size)
-        return self._stacked(pieces, size)
+        return self._stacked(array_pieces(rows, checked=False), self.tidy_rows)
 
     def tidy_columns(self, columns: msgspec.Raw) -> Rows | None:
         try:
@@ -94,12 +87,12 @@ class Reader:
     def json_rows(self, rows: msgspec.Raw) -> Rows:
         if not is_array(rows):
             raise _misshapen("rows", 'a list of objects, such as [{"sqft": 1650}]')
-        pieces, size = [], 0
-        for piece in array_pieces(rows):
-            pieces.append(self.tidy_rows(piece, size) or self._untidy_rows(decode(piece), size))
-            size += pieces[-1].size
-            self._check_size(size)
-        return self._stacked(pieces, size)
+        stacked = self._stacked(array_pieces(rows), self._any_rows)
+        assert stacked is not None
+        return stacked
+
+    def _any_rows(self, rows: bytes, first_row: int) -> Rows:
+        return self.tidy_rows(rows, first_row) or self._untidy_rows(decode(rows), first_row)
 
     def _untidy_rows(self, rows: list[Any], first_row: int) -> Rows:
         self._check_size(first_row + len(rows))
@@ -176,7 +169,16 @@ class Reader:
             spare.difference_update(fitting)
         return keys
 
-    def _stacked(self, pieces: list[Rows], size: int) -> Rows:
+    def _stacked(
+        self, texts: Iterable[bytes], read: Callable[[bytes, int], Rows | None]
+    ) -> Rows | None:
+        pieces, size = [], 0
+        for text in texts:
+            if (piece := read(text, size)) is None:
+                return None
+            pieces.append(piece)
+            size += piece.size
+            self._check_size(size)
         frame = {name: _joined([piece.frame[name] for piece in pieces]) for name in self._names}
         return self._rows(frame, size)
 

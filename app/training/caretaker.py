@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 from app.backend import Backend
 from app.store import datasets, queue, uploads
 from app.store.bell import Topic
-from app.store.errors import UnavailableError
+from app.store.errors import surviving
 from app.store.queue import FencedError
 from app.store.records import Attempt
 
@@ -99,12 +99,8 @@ def _sweep_abandoned_uploads(backend: Backend, closing: threading.Event) -> None
 def _repeat(chore: Callable[[], None], seconds: int, closing: threading.Event) -> threading.Thread:
     def loop() -> None:
         while not closing.wait(seconds):
-            try:
+            with surviving("Clearing up"):
                 chore()
-            except UnavailableError:
-                pass  # Logged where it was raised.
-            except Exception:
-                log.exception("Clearing up failed, and will be tried again")
 
     thread = threading.Thread(target=loop, name=chore.__name__, daemon=True)
     thread.start()

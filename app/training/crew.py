@@ -9,7 +9,7 @@ from app.backend import Backend
 from app.settings import StartupError
 from app.store import queue, runs
 from app.store.bell import Topic
-from app.store.errors import UnavailableError
+from app.store.errors import surviving
 from app.store.records import Claim
 from app.store.runs import Run
 from app.training.slot import Slot
@@ -74,12 +74,8 @@ class Crew:
 
     def _dispatch(self) -> None:
         while not self._closing.is_set():
-            try:
+            with surviving("Reading the queue"):
                 self._drain_queue()
-            except UnavailableError:
-                pass  # Logged where it was raised.
-            except Exception:
-                log.exception("Reading the queue failed, and will be tried again")
             self._queued.wait(POLL_SECONDS)
             self._queued.clear()
 
