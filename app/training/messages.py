@@ -5,6 +5,7 @@ The trainer says READY once. For each `Claim`, it then sends any number of `Prog
 
 import signal
 from dataclasses import dataclass
+from functools import lru_cache
 
 from app.core.errors import Note
 from app.core.table import Table
@@ -25,5 +26,10 @@ class End:
 
 def open_tables(claim: Claim, storage: Storage) -> tuple[Table, Table | None]:
     """The run's dataset, and its validation dataset if it has one."""
-    table, *others = (open_table(Stored.model_validate_json(one), storage) for one in claim.stored)
+    table, *others = (_table(one, storage) for one in claim.stored)
     return table, others[0] if others else None
+
+
+@lru_cache(maxsize=8)
+def _table(stored: str, storage: Storage) -> Table:
+    return open_table(Stored.model_validate_json(stored), storage)
