@@ -29,12 +29,16 @@ GRID = [list(COLUMNS), *[list(row.values()) for row in ROWS]]
         LINES,
         "\ufeff" + LINES.replace("\n", "\r\n \r\n").replace('"a": null, ', ""),
         as_parquet(pa.table(COLUMNS)),
+        *(
+            as_parquet(pa.table(COLUMNS), use_dictionary=False, column_encoding={"b": encoding})
+            for encoding in ("DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY")
+        ),
         as_arrow(pa.table(COLUMNS), pa.ipc.new_file),
         as_arrow(pa.table(COLUMNS), pa.ipc.new_stream),
         as_workbook(GRID),
         as_workbook([[], [None, "Title"], [], *[[None, *row] for row in GRID]]),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_every_format_gives_the_same_rows(read, data):
     assert read(data).rows == ROWS

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from app.core.errors import FitlineError, TooLargeError
 from app.tables import ReadOptions, limits, read_as
+from app.tables.formats import parquet_file
 from app.tables.limits import MAX_CELL_BYTES, MAX_COLUMNS, MAX_JSON_DEPTH, MAX_ROW_BYTES
 from tests.tables.files import as_arrow, as_parquet, as_workbook
 
@@ -57,6 +58,20 @@ def test_a_block_is_measured_before_it_is_unpacked(read, refusal, monkeypatch, w
     assert read(data).stored.rows == 1
     monkeypatch.setattr(limits, "MAX_BLOCK_BYTES", 400_000)
     assert "compressed block" in refusal(data).detail
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_strings_that_share_prefixes_are_unpacked_a_few_at_a_time(read, monkeypatch, version):
+    data = as_parquet(
+        pa.table({"a": pa.repeat("x" * 10_000, 1_000)}),
+        use_dictionary=False,
+        column_encoding="DELTA_BYTE_ARRAY",
+        data_page_version=version,
+    )
+    monkeypatch.setattr(parquet_file, "MAX_UNPACKED_BYTES", 1_000_000)
+    batches = parquet_file._batches(io.BytesIO(data), 1 << 30)
+    assert max(batch.nbytes for batch in batches) < 1_010_000
+    assert read(data)["a"] == ["x" * 10_000] * 1_000
 
 
 def test_a_run_of_one_long_string_counts_as_written_out(refusal):

@@ -14,6 +14,7 @@ from app.tables.formats.source import Piece, Source
 from app.tables.limits import (
     MAX_BLOCK_BYTES,
     MAX_ROW_BYTES,
+    MAX_UNPACKED_BYTES,
     MIB,
     PART_BYTES,
     check_cell_count,
@@ -21,6 +22,10 @@ from app.tables.limits import (
     check_unpacked,
     rows_per_part,
 )
+
+# Two encodings of strings, neither of which pyarrow can read as a dictionary. In the second, a
+# string shares a prefix with the one before, so each may be as long as its page.
+_DELTA_LENGTHS, _DELTA_PREFIXES = 6, 7
 
 
 def read_parquet(source: Source) -> Iterator[Piece]:
@@ -45,6 +50,7 @@ def _batches(file: IO[bytes], max_bytes: int) -> Iterator[pa.RecordBatch]:
         rows_per_part(len(schema)),
         PART_BYTES * metadata.num_rows // max(1, size),
         MAX_BLOCK_BYTES // 4 // max(1, row_bytes),
+        MAX_UNPACKED_BYTES // max([1, *map(_prefixed_row_size, groups)]),
     )
     with _open(file, metadata, repetitive) as reader:
         yield from reader.iter_batches(max(1, rows), use_threads=False)
@@ -68,6 +74,12 @@ def _check_group(group: RowGroup, columns: int) -> None:
     check_unpacked(max(held, default=0), sum(held))
 
 
+def _prefixed_row_size(group: RowGroup) -> int:
+    """The most that the strings of a row may take once their shared prefixes are written out."""
+    prefixed = [chunk for chunk in group.chunks if _DELTA_PREFIXES in chunk.encodings]
+    return sum(chunk.largest_page * chunk.values for chunk in prefixed) // max(1, group.rows)
+
+
 def _repetitive_text(
     metadata: parquet.FileMetaData, groups: Sequence[RowGroup], schema: pa.Schema
 ) -> list[int]:
@@ -81,6 +93,7 @@ def _repetitive_text(
         for index in range(metadata.num_columns)
         if metadata.schema.column(index).path in text
         and all(group.chunks[index].size < 2 * MIB + 3 * group.rows for group in groups)
+        and not any(g.chunks[index].encodings & {_DELTA_LENGTHS, _DELTA_PREFIXES} for g in groups)
     ]
 
 

@@ -17,6 +17,8 @@ _COLUMNS, _ROWS = 1, 3
 _COLUMN_METADATA = 3
 _VALUES, _CHUNK_SIZE, _DATA_OFFSET, _DICTIONARY_OFFSET = 5, 7, 9, 11
 _UNPACKED_SIZE, _PACKED_SIZE, _DICTIONARY_HEADER = 2, 3, 7
+# For each version of a data page: its header, and the encoding in that.
+_ENCODINGS = ((5, 2), (8, 4))
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Chunk:
     size: int
     dictionary_size: int
     largest_page: int
+    encodings: set[int]
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ def _measure(file: IO[bytes], column: Struct) -> Chunk:
     position = min(filter(None, map(column.get, (_DICTIONARY_OFFSET, _DATA_OFFSET))), default=0)
     end = position + column[_CHUNK_SIZE] if column[_VALUES] else 0
     size = dictionary_size = largest_page = 0
+    encodings = set[int]()
     while position < end:
         file.seek(position)
         page = read_struct(file)
@@ -60,5 +64,6 @@ def _measure(file: IO[bytes], column: Struct) -> Chunk:
             dictionary_size += unpacked
         else:
             largest_page = max(largest_page, unpacked)
+        encodings.update(page[header][field] for header, field in _ENCODINGS if header in page)
         position = file.tell() + abs(page[_PACKED_SIZE])
-    return Chunk(abs(column[_VALUES]), size, dictionary_size, largest_page)
+    return Chunk(abs(column[_VALUES]), size, dictionary_size, largest_page, encodings)
