@@ -15,8 +15,7 @@ from app.core.batches import Batch as SomeRows
 from app.core.table import Frame
 from app.serving.csv_text import CsvWriter
 from app.serving.model import Options, ServedModel
-from app.tables import ReadOptions, read_as
-from app.tables.formats.upload import Body
+from app.tables import Body, ReadOptions, read_as
 
 STEP_VALUES = 2**18
 

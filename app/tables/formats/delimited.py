@@ -185,7 +185,7 @@ def _parse_fast(data: memoryview, shape: _Shape) -> pa.Table | None:
                 column_names=list(shape.names),
                 use_threads=False,
                 # Each block costs something for each column.
-                block_size=max(MIB, len(shape.names) * 32768),
+                block_size=max(MIB, len(shape.names) * 4096),
             ),
             csv.ParseOptions(
                 delimiter=shape.delimiter,
