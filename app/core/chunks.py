@@ -48,13 +48,15 @@ class Loader:
 
     def __init__(self, columns: Mapping[str, Column], selectors: Sequence[Selector]) -> None:
         self._spellings = {name: column.name for name, column in columns.items()}
+        self._respelt = any(name != column.name for name, column in columns.items())
         self._numeric = [name for name, column in columns.items() if column.type != "text"]
         self._textual = [name for name, column in columns.items() if column.type == "text"]
         self._selectors = selectors
 
     def batches(self, chunks: Sequence[Chunk]) -> Iterator[Batch]:
         for of_part in _by_part(chunks):
-            sheet = of_part[0].part.load([*self._spellings.values()]).renamed(self._spellings)
+            sheet = of_part[0].part.load([*self._spellings.values()])
+            sheet = sheet.renamed(self._spellings) if self._respelt else sheet
             for chunk in of_part:
                 batch = Batch(sheet, chunk.rows, chunk.number, chunk.part_offset)
                 for select in self._selectors:

@@ -1,11 +1,13 @@
 """The costs J(θ) and their gradients. θ holds the intercept b and the weights w together."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, cast
 
 import numpy as np
 
+from app.core.algebra.matrices import Matrix
 from app.core.table import Floats, Ints
 
 
@@ -89,8 +91,10 @@ class Objective:
     """A loss with its penalty: J(θ) = loss(θ) + θᵀ·`ridge`·θ/2 + Σ `lasso`·|θ|."""
 
     loss: Loss
-    ridge: Floats | None = None
+    ridge: Matrix | None = None
     lasso: Floats | None = None
+    # The loss alone can tell no more weights than this apart.
+    rank: float = math.inf
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         """J(θ), and the gradient of all but the L1 part, which has corners."""

@@ -41,6 +41,16 @@ def test_estimates_and_errors_match_statsmodels(rows, classes):
     assert metrics.accuracy == (answer.values == y).mean()
 
 
+def test_many_weighted_classes_match_statsmodels():
+    random = np.random.default_rng(0)
+    x, w = random.normal(size=(1_500, 3)), random.integers(1, 3, 1_500)
+    y = (x @ random.normal(0, 0.3, (3, 18)) + random.gumbel(size=(len(x), 18))).argmax(axis=1)
+    right = sm.MNLogit(y.repeat(w), sm.add_constant(x).repeat(w, axis=0)).fit(disp=0)
+    ours = fitted(columns(x, y, w=w), task="classification", weights="w")
+    assert column(ours) == pytest.approx(right.params.T.ravel(), rel=1e-6)
+    assert column(ours, "std_error") == pytest.approx(right.bse.T.ravel(), rel=1e-6)
+
+
 def test_weights_and_tied_scores():
     x, y = sample(1, width=2)
     x, w = np.sign(x - 3), np.random.default_rng(1).uniform(0.2, 3, len(y))

@@ -36,6 +36,30 @@ def test_penalized_regression(rows, l1_ratio, solver):
     assert column(ours) == pytest.approx([peer.intercept_, *peer.coef_ / x.std(axis=0)], abs=1e-7)
 
 
+@pytest.mark.parametrize("repeats", [None, "column", "row"])
+def test_more_features_than_rows_keep_the_first_that_the_rows_determine(repeats):
+    x, y, _ = sample(40)
+    if repeats == "column":
+        x[:, 5] = x[:, 1] - x[:, 2]
+    if repeats == "row":
+        x[7], y[7] = x[3], y[3]
+    ours = column(fitted(columns(x, y)))
+    kept = {None: range(40), "column": np.delete(range(41), 6), "row": range(39)}[repeats]
+    assert np.flatnonzero(~np.isnan(ours)).tolist() == list(kept)
+    right = np.linalg.lstsq(sm.add_constant(x)[:, kept], y)[0]
+    assert ours[kept] == pytest.approx(right, rel=1e-8)
+
+
+def test_a_weak_lasso_on_few_rows_meets_the_conditions_for_a_minimum():
+    x, y, _ = sample(60)
+    ours = fitted(columns(x, y), penalty={"strength": 1e-5, "l1_ratio": 1})
+    b, *w = column(ours)
+    slopes = (y - b - x @ w) @ (x / x.std(axis=0)) / len(y) / 1e-5
+    assert ours.converged
+    assert slopes[np.nonzero(w)] == pytest.approx(np.sign(w)[np.nonzero(w)], abs=1e-6)
+    assert np.abs(slopes).max() < 1 + 1e-6
+
+
 @pytest.mark.parametrize("solver", ["auto", "gradient_descent"])
 def test_logistic_estimates_and_errors(solver):
     x, scores, random = sample(2_000)

@@ -1,19 +1,51 @@
 """Plain linear algebra, with care for range, rank and zeros."""
 
+from typing import Any, TypeAlias
+
 import numpy as np
 from scipy import sparse
-from scipy.linalg import bandwidth, lapack
+from scipy.linalg import bandwidth, block_diag, lapack
 
 from app.core.table import Floats, Mask
+
+# An array or, when that is large and mostly zeros, a sparse one. `@` takes either.
+Matrix: TypeAlias = Any
+
+
+def compact(matrix: Floats) -> Matrix:
+    """A change of coordinates is mostly zeros, and products with a large one are spared them."""
+    if len(matrix) < 300 or np.count_nonzero(nonzero := matrix != 0) > matrix.size / 20:
+        return matrix
+    places = np.divmod(np.flatnonzero(nonzero), matrix.shape[1])
+    return sparse.csc_array((matrix[places], places), matrix.shape)
+
+
+def repeated(block: Matrix, times: int) -> Matrix:
+    """Along a diagonal."""
+    if times == 1:
+        return block
+    blocks = [block] * times
+    if sparse.issparse(block):
+        return sparse.block_diag(blocks, "csc")
+    return compact(block_diag(*blocks))
+
+
+def corner_of(matrix: Floats, kept: Mask) -> Floats:
+    return matrix if kept.all() else matrix[kept].compress(kept, axis=1)
+
+
+def padded(corner: Floats, kept: Mask) -> Floats:
+    """The inverse of `corner_of`, with zeros in the other rows and columns."""
+    if kept.all():
+        return corner
+    matrix = np.zeros((len(kept), len(kept)))
+    matrix[np.ix_(kept, kept)] = corner
+    return matrix
 
 
 def inverse_of(r: Floats, kept: Mask) -> Floats:
     """R⁻¹ over the kept columns, and zero for the others."""
-    left_out, r = np.flatnonzero(~kept), np.array(r, order="F")
-    r[:, left_out], r[left_out, left_out] = 0, 1
-    inverse: Floats = lapack.dtrtri(r, overwrite_c=True)[0]
-    inverse[left_out, left_out] = 0
-    return inverse
+    return padded(lapack.dtrtri(corner_of(r, kept))[0], kept) if kept.any() else np.zeros_like(r)
 
 
 def with_diagonal(rows: Floats, diagonal: Floats) -> Floats:
@@ -25,14 +57,6 @@ def with_diagonal(rows: Floats, diagonal: Floats) -> Floats:
     top[: len(rows)] = rows[:size]
     r: Floats = lapack.dtpqrt(size, min(size, 32), top, np.diag(diagonal).T, True, True)[0]
     return r
-
-
-def product(left: Floats, right: Floats) -> Floats:
-    """`left`·`right`. A change of coordinates is mostly zeros, and a large one is spared them."""
-    if len(right) < 300 or np.count_nonzero(nonzero := right != 0) > right.size / 50:
-        return left @ right
-    places = np.divmod(np.flatnonzero(nonzero), right.shape[1])
-    return np.asarray(left @ sparse.csc_array((right[places], places), right.shape))
 
 
 def lengths_of(matrix: Floats, axis: int) -> Floats:

@@ -43,6 +43,12 @@ class Problem:
         return Design(self.basis.terms)
 
     @cached_property
+    def straight_design(self) -> Design:
+        """Of H·mix, in which no feature is nearly collinear with the others."""
+        mix = self.summary.mix
+        return Design(self.basis.terms, mix) if mix.changes else self.design
+
+    @cached_property
     def names(self) -> list[str]:
         return feature_names(self.basis.terms)
 

@@ -4,22 +4,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from app.core.algebra.matrices import inverse_of
+from app.core.algebra.mix import Mix
 from app.core.algebra.summary import Summary, is_small
 from app.core.algebra.triangle import (
     ROUNDING,
     Elimination,
     Straightened,
     eliminate,
-    mixed_noise,
     straighten,
 )
 from app.core.batches import Batch, Sample
 from app.core.features.basis import Basis
 from app.core.features.block import Block
-from app.core.features.design import Design, Mixes
+from app.core.features.design import Design
 from app.core.features.expressions import Constant
 from app.core.features.factors import Number
 from app.core.features.terms import INTERCEPT, Term, single
@@ -57,13 +56,13 @@ class Summaries:
 
     def without(self, fold: int) -> Summary | None:
         """None if some feature rests on this fold, as one of a level that only it has does."""
-        own = self.straightened
-        found = eliminate(self._others[fold], mixed_noise(own.noise, own.mix), own.whole.redundant)
+        own, others = self.straightened, np.arange(len(self.rows)) != fold
+        rows, noise = int(self.rows[others].sum()), own.mix.blurred(own.noise)
+        found = eliminate(self._others[fold], noise, own.whole.redundant, rows)
         kept = own.whole.kept[:-1]
         if (found.kept[:-1] != kept).any() or (found.amplification[:-1][kept] > 2e6).any():
             return None
-        others = np.arange(len(self.rows)) != fold
-        return self._summary(found, self.rows[others].sum(), self.weights[others].sum())
+        return self._summary(found, rows, self.weights[others].sum())
 
     def residuals(self, fold: int, weights: Floats) -> list[Residuals]:
         """How each row of `weights` does on one fold."""
@@ -73,8 +72,7 @@ class Summaries:
         vectors[0, 0], vectors[-1, 1:] = 1, 1
         vectors[:-1, 2:] = -weights.T * scale
         vectors[0, 2:] = -(weights[:, 0] - centre) * scale
-        if self.straightened.mix is not None:
-            vectors = solve_triangular(self.straightened.mix, vectors, unit_diagonal=True)
+        vectors = self.straightened.mix.solve(vectors)
         images = self.straightened.grams[fold] @ vectors
         squares = np.maximum(np.einsum("ij,ij->j", vectors, images), 0)
         mean = vectors[:, 0] @ images[:, 1] / weight if self.intercept else 0.0
@@ -86,16 +84,16 @@ class Summaries:
 
     def _summary(self, found: Elimination, rows: float, weight: float) -> Summary:
         own = self.straightened
-        r = own.unmixed(found.r)
+        r = own.mix.undo(found.r)
         response = r[:, -1] / self.response.scale
         response[0] += self.response.centre * r[0, 0]
-        mix = None if own.mix is None else own.mix[:-1, :-1]
+        mix, kept = own.mix.leading(len(r) - 1), found.kept[:-1]
         return Summary(
             r[:-1, :-1],
             response[:-1],
             float(response[-1]),
-            found.inverse()[:-1, :-1] if mix is None else inverse_of(r[:-1, :-1], found.kept[:-1]),
-            found.kept[:-1],
+            inverse_of(r[:-1, :-1], kept) if mix.changes else found.inverse()[:-1, :-1],
+            kept,
             own.noise[0, :-1],
             mix,
             int(rows),
@@ -118,21 +116,23 @@ def summarize(basis: Basis, goal: Goal, rows: Rows, sample: Sample, folds: int =
     if not np.isfinite(lengths).all():
         raise non_finite(with_response(basis.terms, goal), rows_first)
 
-    def again(mixes: Mixes) -> Floats:
-        return _cross_products(terms, mixes, goal, rows, folds)[0]
+    def again(mix: Mix) -> Floats:
+        return _cross_products(terms, mix, goal, rows, folds)[0]
 
-    limit = 1e3 if is_small(sizes.sum(), basis.width) else 1e6
+    count = int(sizes.sum())
+    # With few rows, the later features are known only by their parts along the kept ones.
+    limit = 1e3 if is_small(count, basis.width) or count <= basis.width else 1e6
     # A fit is called perfect only if what it misses is within the rounding of this very pass.
     noise = np.array([ROUNDING * basis.rounding(lengths), 1e-15 * lengths])
-    straightened = straighten(grams, again, noise, limit)
+    straightened = straighten(grams, again, noise, count, limit)
     return Summaries(straightened, response, intercept, sizes, weights)
 
 
 def _cross_products(
-    terms: list[Term], mixes: Mixes, goal: Goal, rows: Rows, folds: int
+    terms: list[Term], mix: Mix | None, goal: Goal, rows: Rows, folds: int
 ) -> tuple[Floats, Floats, Floats]:
     """For each fold: the weighted cross-products, the number of rows, and their weight."""
-    design = Design(terms, mixes)
+    design = Design(terms, mix)
 
     def measure(block: Block, batch: Batch) -> list[Floats]:
         weights = goal.row_weights(batch)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from app.core.algebra.matrices import length
+from app.core.algebra.mix import Mix
 from app.core.table import Floats, Mask
 
 SMALL = 2_000_000
@@ -28,14 +29,19 @@ class Summary:
     kept: Mask
     # How large each feature must be to be more than rounding; infinite for one that is not offered.
     noise: Floats
-    # H·mix is well conditioned; None when H itself is.
-    mix: Floats | None
+    # H·mix is well conditioned.
+    mix: Mix
     rows: int
     weight: float
 
     @property
     def small(self) -> bool:
         return is_small(self.rows, len(self.z))
+
+    @property
+    def pivoted(self) -> Floats:
+        """`r` without its rows of zeros, of which there are many when features outnumber rows."""
+        return self.r if self.kept.all() else self.r[self.kept]
 
     @property
     def least_cost(self) -> float:

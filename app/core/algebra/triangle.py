@@ -10,9 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
-from app.core.features.design import Mixes
+from app.core.algebra.matrices import corner_of, padded
+from app.core.algebra.mix import Mix
 from app.core.table import Floats, Mask
 
 # Values written with 15 digits, as spreadsheets write them, are off by less than this.
@@ -46,58 +47,41 @@ class Straightened:
     """Cross-products of H·`mix`, which is well conditioned, for each of some groups of rows."""
 
     grams: Floats
-    mix: Floats | None
+    mix: Mix
     # How much of each column may be rounding: as the features are judged, and as the last one is.
     noise: Floats
     whole: Elimination
 
-    def unmixed(self, r: Floats) -> Floats:
-        """R·mix⁻¹: the triangle of H, from that of H·mix."""
-        if self.mix is None:
-            return r
-        return np.asarray(solve_triangular(self.mix, r.T, trans="T", unit_diagonal=True).T)
-
 
 def straighten(
-    grams: Floats, measure: Callable[[Mixes], Floats], noise: Floats, limit: float
+    grams: Floats, measure: Callable[[Mix], Floats], noise: Floats, rows: int, limit: float
 ) -> Straightened:
     """`grams` are H's own; `measure` passes again. Above `limit`, an amplification is weak."""
-    mix: Floats | None = None
-    redundant = np.zeros(grams.shape[1], np.bool_)
+    mix, redundant = Mix.identity(grams.shape[1]), np.zeros(grams.shape[1], np.bool_)
     for passes in range(1, _MAX_PASSES + 1):
         gram = grams[0] if len(grams) == 1 else grams.sum(axis=0)
-        whole = eliminate(gram, mixed_noise(noise, mix), redundant)
+        whole = eliminate(gram, mix.blurred(noise), redundant, rows)
         redundant = whole.redundant
-        weak = ~redundant & (whole.amplification > limit)
-        if not weak.any() or passes == _MAX_PASSES:
+        weak = np.flatnonzero(~redundant & (whole.amplification > limit))
+        if not len(weak) or passes == _MAX_PASSES:
             break
-        mix = np.eye(len(redundant)) if mix is None else mix
-        mix[:, weak] = mix @ whole.leftovers[:, weak]
-        grams = measure(as_mixes(mix))
+        mix = mix.then(Mix(weak, whole.leftovers[:, weak]))
+        grams = measure(mix)
     return Straightened(grams, mix, noise, whole)
 
 
-def mixed_noise(noise: Floats, mix: Floats | None) -> Floats:
-    return noise if mix is None else noise @ np.abs(mix)
+def eliminate(gram: Floats, noise: Floats, redundant: Mask, rows: int) -> Elimination:
+    """Cholesky in column order, passing over columns that are redundant or too weak to pivot on.
 
-
-def as_mixes(mix: Floats | None) -> Mixes:
-    """The columns that `mix` changes, as `Design` takes them."""
-    if mix is None:
-        return None
-    places = np.flatnonzero(np.count_nonzero(mix, axis=0) > 1)
-    return (places, mix[:, places]) if len(places) else None
-
-
-def eliminate(gram: Floats, noise: Floats, redundant: Mask) -> Elimination:
-    """Cholesky in column order, passing over columns that are redundant or too weak to pivot on."""
+    Once as many are kept as there are `rows`, they explain all the others.
+    """
     lengths = np.sqrt(np.maximum(gram.diagonal(), 0))
     redundant = redundant | (lengths <= np.append(noise[0, :-1], noise[1, -1]))
     lengths = np.where(lengths > 0, lengths, 1)
     unit = gram / lengths
     unit /= lengths[:, None]
     noise = noise / lengths
-    found = _plainly(unit, noise, redundant) or _warily(unit, noise, redundant)
+    found = _plainly(unit, noise, redundant, rows) or _warily(unit, noise, redundant, rows)
     r, leftovers = found.r, found.leftovers
     r *= lengths
     leftovers *= lengths
@@ -110,48 +94,53 @@ def _is_rounding(pivot: Floats, squared: Floats, blur: Floats) -> Mask:
     return np.asarray(np.sqrt(np.maximum(pivot, 0) + 1e-15 * squared) <= blur)
 
 
-def _plainly(unit: Floats, noise: Floats, redundant: Mask) -> Elimination | None:
+def _plainly(unit: Floats, noise: Floats, redundant: Mask, rows: int) -> Elimination | None:
     """By LAPACK, when there is no new column to pass over."""
-    skipped = np.flatnonzero(redundant)
-    matrix = unit.T.copy(order="F")
-    matrix[skipped], matrix[:, skipped], matrix[skipped, skipped] = 0, 0, 1
-    r, failed = lapack.dpotrf(matrix, overwrite_a=True)
+    kept = ~redundant & ((~redundant).cumsum() <= rows)
+    if not kept.any():
+        return None
+    corner, failed = lapack.dpotrf(corner_of(unit, kept).T)
     if failed:
         return None
-    inverse = lapack.dtrtri(r)[0]
-    amplification = np.einsum("ij,ij->j", inverse, inverse)
-    pivots = r.diagonal() ** 2
-    if len(skipped):
+    inverse = lapack.dtrtri(corner)[0]
+    amplification = np.zeros(len(unit))
+    amplification[kept] = own = np.einsum("ij,ij->j", inverse, inverse)
+    r = padded(corner, kept)
+    if len(skipped := np.flatnonzero(~kept)):
         # Their parts along the kept columns that come before them.
-        along = inverse.T @ unit[:, skipped]
-        r[:, skipped] = along * (~redundant[:, None] & (np.arange(len(r))[:, None] < skipped))
-    leftovers = np.multiply(inverse, np.sqrt(pivots), inverse)
-    blurs = noise @ np.abs(leftovers)
-    rounding = _is_rounding(pivots, amplification * pivots, np.append(blurs[0, :-1], blurs[1, -1]))
-    if not (redundant | ((amplification < _USELESS) & ~rounding)).all():
+        along = inverse.T @ unit[kept][:, skipped]
+        r[np.ix_(kept, skipped)] = along * (np.flatnonzero(kept)[:, None] < skipped)
+    pivots = corner.diagonal() ** 2
+    leftovers = np.multiply(inverse, corner.diagonal(), inverse)
+    blurs = noise[:, kept] @ np.abs(leftovers)
+    blur = np.append(blurs[0, :-1], blurs[int(kept[-1]), -1])
+    if not ((own < _USELESS) & ~_is_rounding(pivots, own * pivots, blur)).all():
         return None
-    return Elimination(r, ~redundant, redundant, amplification, leftovers)
+    return Elimination(r, kept, redundant, amplification, padded(leftovers, kept))
 
 
-def _warily(unit: Floats, noise: Floats, redundant: Mask) -> Elimination:
+def _warily(unit: Floats, noise: Floats, redundant: Mask, rows: int) -> Elimination:
     """Row by row. The identity rides along on the right, and so yields each column's leftover."""
     size = len(unit)
-    rows = np.hstack([unit, np.eye(size)])
+    work = np.hstack([unit, np.eye(size)])
     leftovers, amplification = np.zeros((size, size)), np.zeros(size)
     kept, redundant = np.zeros(size, np.bool_), redundant.copy()
-    for start in range(0, size, _PANEL):
-        stop = min(start + _PANEL, size)
-        live = slice(start, size + start)
-        rows[start:stop, live] -= rows[:start, start:stop].T @ rows[:start, live]
-        for j in range(start, stop):
-            row = rows[j, j : size + j + 1]
-            row -= rows[start:j, j] @ rows[start:j, j : size + j + 1]
-            pivot, leftover = row[0], row[size - j :]
-            leftovers[j, : j + 1] = leftover
-            squared = leftover @ leftover
-            blur = noise[int(j == size - 1), : j + 1] @ np.abs(leftover)
-            redundant[j] |= _is_rounding(pivot, squared, blur)
-            amplification[j] = squared / pivot if pivot > 0 else np.inf
-            kept[j] = not redundant[j] and amplification[j] < _USELESS
-            row *= pivot**-0.5 if kept[j] else 0
-    return Elimination(np.triu(rows[:, :size]), kept, redundant, amplification, leftovers.T)
+    for j in range(size):
+        start = j - j % _PANEL
+        if j == start:
+            panel, live = slice(start, min(start + _PANEL, size)), slice(start, size + start)
+            work[panel, live] -= work[:start, panel].T @ work[:start, live]
+        row = work[j, j : size + j + 1]
+        row -= work[start:j, j] @ work[start:j, j : size + j + 1]
+        pivot, leftover = row[0], row[size - j :]
+        leftovers[j, : j + 1] = leftover
+        squared = leftover @ leftover
+        blur = noise[int(j == size - 1), : j + 1] @ np.abs(leftover)
+        redundant[j] |= _is_rounding(pivot, squared, blur)
+        amplification[j] = squared / pivot if pivot > 0 else np.inf
+        kept[j] = not redundant[j] and amplification[j] < _USELESS
+        row *= pivot**-0.5 if kept[j] else 0
+        if np.count_nonzero(kept) == rows:
+            work[j + 1 :] = 0
+            break
+    return Elimination(np.triu(work[:, :size]), kept, redundant, amplification, leftovers.T)

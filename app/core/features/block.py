@@ -5,13 +5,16 @@ each code of each wide category, which is kept as codes. `Design.expansion` turn
 features, so that a thousand levels cost no more to pass over than one number.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import chain, combinations_with_replacement, islice
 
 import numpy as np
 from scipy import sparse
 
 from app.core.table import Floats, Ints
+
+_GROUP = 128
 
 
 @dataclass(slots=True)
@@ -91,6 +94,21 @@ class Block:
                 pairs = first.codes * second.size + second.codes
                 cells = Coded(slice(0, first.size * second.size), pairs, first.values)
                 pieces.append(cells.sums(both).reshape(first.size, second.size))
+        return pieces
+
+    def each_cross_products(self, weightings: Iterator[Floats]) -> list[Floats]:
+        """`cross_products` under each weighting in turn, of which many classes need thousands."""
+        group, width = list(islice(weightings, _GROUP)), len(self.dense)
+        if len(group) < 15 or self.coded or width > 40:
+            return [piece for own in chain(group, weightings) for piece in self.cross_products(own)]
+        # Each pair of slots is multiplied once, and a matrix product sums them for a whole group.
+        pairs = np.vstack([row * self.dense[j:] for j, row in enumerate(self.dense)])
+        (upper, lower), pieces = np.triu_indices(width), []
+        while group:
+            grams = np.empty((len(group), width, width))
+            grams[:, upper, lower] = grams[:, lower, upper] = np.array(group) @ pairs.T
+            pieces += list(grams)
+            group = list(islice(weightings, _GROUP))
         return pieces
 
     def take(self, rows: slice | Ints) -> "Block":

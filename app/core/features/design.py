@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
+from app.core.algebra.mix import Mix
 from app.core.features.block import Block, Coded, assemble
 from app.core.features.expressions import Expression
 from app.core.features.factors import Category
@@ -21,8 +22,6 @@ MAX_DENSE_LEVELS = 24
 # A block of this size stays in the processor's cache between being written and being used.
 BLOCK_VALUES = 500_000
 
-# Some features, each replaced by the combination of features in its column of the matrix.
-Mixes: TypeAlias = tuple[Ints, Floats] | None
 # Entries of `Design.expansion`: their values, slots and features.
 _Entries: TypeAlias = tuple[Floats, Ints, Ints]
 
@@ -35,9 +34,9 @@ class _CodedProduct:
 
 
 class Design:
-    """H = (a block's slots) · `expansion`. `mixes` straighten out nearly collinear features."""
+    """H = (a block's slots) · `expansion`. `mix` straightens out nearly collinear features."""
 
-    def __init__(self, terms: Sequence[Term], mixes: Mixes = None) -> None:
+    def __init__(self, terms: Sequence[Term], mix: Mix | None = None) -> None:
         self.terms, self.width = terms, 0
         self._layout = layout = Layout()
         wide: list[tuple[Term, int]] = []
@@ -53,7 +52,7 @@ class Design:
                 features += range(self.width, self.width + term.width)
             self.width += term.width
 
-        self._mixed = layout.reserve(len(mixes[0]) if mixes else 0)
+        self._mixed = layout.reserve(len(mix.places) if mix else 0)
         self.slots: int = self._mixed.stop
         self._coded: list[_CodedProduct] = []
         self._entries: list[_Entries] = [
@@ -62,7 +61,7 @@ class Design:
         for term, start in wide:
             self._entries += self._code(term, start)
         self._slots_are_features = self.slots == self.width == len(slots) and slots == features
-        self._mixing = None if mixes is None else self._mix(*mixes)
+        self._mixing = self._mix(*mix) if mix and mix.changes else None
         self.program = Program(layout)
         self.block_rows = max(BLOCK_VALUES // self.program.values_a_row, 2_048)
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from app.core.algebra.matrices import lengths_of, product
+from app.core.algebra.matrices import compact, lengths_of
 from app.core.algebra.problem import Problem
 from app.core.algebra.weighted import weighted_grams
 from app.core.batches import Batch
@@ -80,7 +80,7 @@ def logistic_errors(problem: Problem, solution: Solution) -> Floats | None:
     if failed:
         return None
     roots = np.split(lapack.dtrtri(factor)[0], len(weights))
-    return np.array([lengths_of(product(root.T, own.coefficients.T), 0) for root in roots])
+    return np.array([lengths_of(compact(own.coefficients) @ root, 1) for root in roots])
 
 
 def coefficient_table(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from app.core.algebra.matrices import solve_damped
+from app.core.algebra.matrices import corner_of, solve_damped
 from app.core.losses import Objective
 from app.core.solvers.step import Stall, Step, Steps
 from app.core.table import Floats
@@ -14,7 +14,10 @@ def coordinate_descent(objective: Objective, theta: Floats) -> Steps:
     while True:
         cost, gradient = objective.evaluate(theta)
         steepness = objective.steepness(theta, gradient)
-        better = improve(hessian, gradient, theta, objective.lasso)
+        if steepness**2 <= 1e-26 * cost:  # No slope is left but rounding.
+            yield Step(theta, cost, steepness)
+            return
+        better = improve(hessian, gradient, theta, objective.lasso, objective.rank)
         gap = predicted_fall(hessian, gradient, theta, better, objective.lasso)
         yield Step(theta, cost, steepness, gap)
         if stalled(cost, gap):
@@ -30,28 +33,38 @@ def predicted_fall(
     return -float((move * (gradient + hessian @ move / 2) + corners).sum())
 
 
-def improve(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats) -> Floats:
-    """One sweep over the weights that should leave zero, then the best point with those signs."""
+def improve(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats, rank: float) -> Floats:
+    """One sweep over weights that should leave zero, then the best point with those signs."""
     theta, gradient = theta.copy(), gradient.copy()
     excess = np.where(theta == 0, np.abs(gradient) - l1, 0)
-    for j in np.argsort(-excess)[: np.count_nonzero(excess > 0)].tolist():
+    # Each weight that enters in vain costs a solve to drop, and near the rank, most do.
+    held = int(np.count_nonzero(theta))
+    room = int(max(min(max(rank - held, (held - rank) / 4), max(held, 100)), 3))
+    for j in np.argsort(-excess)[: min(np.count_nonzero(excess > 0), room)].tolist():
         # The soft threshold: the exact minimum along this one coordinate.
         if (pull := abs(gradient[j]) - l1[j]) > 0 and hessian[j, j] > 0:
             theta[j] = -np.copysign(pull, gradient[j]) / hessian[j, j]
             gradient += hessian[j] * theta[j]
+    free = (theta != 0) | (l1 == 0)
+    theta[free] = _with_signs(corner_of(hessian, free), gradient[free], theta[free], l1[free])
+    return theta
+
+
+def _with_signs(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats) -> Floats:
+    """The least cost when each weight keeps its sign or goes to zero."""
+    free = np.ones(len(theta), np.bool_)
     while True:
-        free = np.flatnonzero((theta != 0) | (l1 == 0))
         signs, target = np.sign(theta), theta.copy()
-        target[free] -= solve_damped(hessian[free][:, free], (gradient + l1 * signs)[free])
-        crossed = np.flatnonzero((target * signs < 0) & (l1 > 0))
-        if not len(crossed):
+        target[free] -= solve_damped(corner_of(hessian, free), (gradient + l1 * signs)[free])
+        crossed = (target * signs < 0) & (l1 > 0)
+        if not np.count_nonzero(crossed):
             return target
         # Zero all that changed sign if that does better; else go only as far as the first.
         shares = theta[crossed] / (theta - target)[crossed]
         cautious = theta + shares.min() * (target - theta)
-        cautious[crossed[shares == shares.min()]] = target[crossed] = 0
+        cautious[np.flatnonzero(crossed)[shares == shares.min()]] = target[crossed] = 0
         best = max(
             target, cautious, key=lambda end: predicted_fall(hessian, gradient, theta, end, l1)
         )
-        gradient += hessian @ (best - theta)
-        theta = best
+        gradient = gradient + hessian @ (best - theta)
+        theta, free = best, (best != 0) | (l1 == 0)

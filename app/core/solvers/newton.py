@@ -32,10 +32,10 @@ def newton(
     doing_well = 0.02 if len(theta) < 100 else 0.25
     while True:
         if hessian is not None:
-            step, gap = _step(hessian, gradient, theta, objective.lasso)
+            step, gap = _step(hessian, gradient, theta, objective)
         if hessian is None or gap > doing_well * last_gap:
             hessian = objective.hessian(theta)
-            step, gap = _step(hessian, gradient, theta, objective.lasso)
+            step, gap = _step(hessian, gradient, theta, objective)
         steepness, last_gap = objective.steepness(theta, gradient), gap
         yield Step(theta, cost, steepness, gap if has_minimum(theta, step) else math.inf, gradient)
         moved = None if stalled(cost, gap) else backtrack(objective, theta, cost, step, -gap)
@@ -55,15 +55,16 @@ def _corrected(hessian: Floats, move: Floats, change: Floats) -> Floats | None:
 
 
 def _step(
-    hessian: Floats, gradient: Floats, theta: Floats, l1: Floats | None
+    hessian: Floats, gradient: Floats, theta: Floats, objective: Objective
 ) -> tuple[Floats, float]:
     """The move to the quadratic model's minimum, and how far the model falls."""
-    if l1 is None:
+    if (l1 := objective.lasso) is None:
         step = -solve_damped(hessian, gradient)
         return step, -float(gradient @ step) / 2
     end = theta
     for _ in range(100):
-        start, end = end, improve(hessian, gradient + hessian @ (end - theta), end, l1)
+        slopes = gradient + hessian @ (end - theta)
+        start, end = end, improve(hessian, slopes, end, l1, objective.rank)
         if np.array_equal(np.sign(start), np.sign(end)):
             break
     return end - theta, predicted_fall(hessian, gradient, theta, end, l1)

@@ -1,12 +1,12 @@
 """The coordinates θ that a solver steps in, and what they mean for the model."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from app.core.algebra.matrices import inverse_of, lengths_of, product, with_diagonal
+from app.core.algebra.matrices import Matrix, compact, inverse_of, lengths_of, with_diagonal
 from app.core.algebra.problem import Problem
-from app.core.algebra.triangle import as_mixes
 from app.core.table import Floats, Mask
 
 
@@ -22,6 +22,13 @@ class Coordinates:
     # To the weights of the standardized features, which a penalty is on; the intercept's is 0.
     penalized: Floats | None = None
 
+    @cached_property
+    def ridge(self) -> Matrix:
+        """The matrix of the standardized weights' sum of squares."""
+        assert self.penalized is not None
+        scales = compact(self.penalized)
+        return scales.T @ scales
+
 
 def standardized(problem: Problem, penalized: bool) -> Coordinates:
     """Each named feature is centred and divided by its standard deviation.
@@ -30,7 +37,7 @@ def standardized(problem: Problem, penalized: bool) -> Coordinates:
     features are left out.
     """
     summary, from_named = problem.summary, problem.basis.from_named
-    means, spreads = _moments(problem, summary.r @ from_named)
+    means, spreads = _moments(problem, summary.pivoted @ from_named)
     used = summary.kept
     if penalized:
         used = used | (spreads * summary.weight**0.5 > summary.noise @ abs(from_named))
@@ -44,14 +51,14 @@ def standardized(problem: Problem, penalized: bool) -> Coordinates:
 def raw(problem: Problem, penalized: bool) -> Coordinates:
     """The named features as they are."""
     used, from_named = standardized(problem, penalized).used, problem.basis.from_named
-    spreads = _moments(problem, problem.summary.r @ from_named)[1][used]
+    spreads = _moments(problem, problem.summary.pivoted @ from_named)[1][used]
     scales = np.diag(spreads * _not_intercept(problem, used))
     return Coordinates(used, from_named.toarray()[:, used], np.eye(len(used))[:, used], scales)
 
 
 def rescaled(problem: Problem) -> Coordinates:
     """The shifted features, standardized: powers of a centred input are far less alike."""
-    used, spreads = problem.summary.kept, _moments(problem, problem.summary.r)[1]
+    used, spreads = problem.summary.kept, _moments(problem, problem.summary.pivoted)[1]
     weights = _centred(problem, np.diag(1 / spreads)[:, used])
     return Coordinates(used, weights, problem.basis.to_named @ weights)
 
@@ -64,11 +71,11 @@ def whitened(problem: Problem, ridge: float = 0) -> Coordinates:
         return Coordinates(summary.kept, weights, problem.basis.to_named @ weights)
     named = standardized(problem, penalized=True)
     assert named.penalized is not None
-    rows = product(summary.r, named.weights) / summary.weight**0.5
+    rows = summary.pivoted @ compact(named.weights) / summary.weight**0.5
     r = with_diagonal(rows, ridge**0.5 * named.penalized.diagonal())
     change = inverse_of(r, np.ones(len(r), np.bool_))
     matrices = named.weights, named.coefficients, named.penalized
-    return Coordinates(named.used, *(product(change.T, matrix.T).T for matrix in matrices))
+    return Coordinates(named.used, *(compact(matrix) @ change for matrix in matrices))
 
 
 def for_newton(problem: Problem) -> Coordinates:
@@ -78,7 +85,7 @@ def for_newton(problem: Problem) -> Coordinates:
     rows once that one is fitted. So the features are only scaled, unless they are nearly collinear.
     """
     summary = problem.summary
-    if (mixes := as_mixes(summary.mix)) is not None and summary.kept[mixes[0]].any():
+    if summary.kept[summary.mix.places].any():
         return whitened(problem)
     weights = np.diag(summary.weight**0.5 / lengths_of(summary.r, 0))[:, summary.kept]
     return Coordinates(summary.kept, weights, problem.basis.to_named @ weights)
@@ -91,7 +98,7 @@ def _moments(problem: Problem, r: Floats) -> tuple[Floats, Floats]:
     """
     root = problem.summary.weight**0.5
     if not problem.intercept:
-        return np.zeros(len(r)), lengths_of(r, 0) / root
+        return np.zeros(r.shape[1]), lengths_of(r, 0) / root
     spreads = lengths_of(r[1:], 0) / root
     spreads[0] = 1
     return r[0] / r[0, 0], spreads

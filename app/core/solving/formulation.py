@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from app.core.algebra.matrices import product
+from app.core.algebra.matrices import compact, repeated
 from app.core.algebra.problem import Problem
 from app.core.algebra.summary import Summary
 from app.core.errors import InvalidError
@@ -48,7 +47,11 @@ class Shrinkage:
 def squared_error(summary: Summary, weights: Floats) -> SquaredError:
     """The cost over θ, for `weights` that take θ to the shifted basis."""
     root = summary.weight**0.5
-    return SquaredError(product(summary.r, weights / root), summary.z / root, summary.least_cost)
+    return SquaredError(
+        summary.pivoted @ compact(weights) / root,
+        summary.z[summary.kept] / root,
+        summary.least_cost,
+    )
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,9 @@ class Formulation:
             return Objective(self.loss)
         return Objective(
             self.loss,
-            block_diag(*[l2 * product(scales.T, scales)] * self.outputs) if l2 else None,
+            repeated(l2 * self.coordinates.ridge, self.outputs) if l2 else None,
             np.tile(l1 * scales.diagonal(), self.outputs) if l1 else None,
+            self.outputs * int(self.problem.summary.kept.sum()),
         )
 
     def weights(self, theta: Floats) -> Floats:

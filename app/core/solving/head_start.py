@@ -4,9 +4,9 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
-from scipy.linalg import block_diag, cholesky, solve_triangular
+from scipy.linalg import cholesky, solve_triangular
 
-from app.core.algebra.matrices import product
+from app.core.algebra.matrices import compact, repeated
 from app.core.algebra.weighted import weighted_grams
 from app.core.losses import Objective
 from app.core.solvers.newton import newton
@@ -27,14 +27,15 @@ def head_start(objective: Objective, loss: LogLoss, theta: Floats) -> tuple[Floa
     problem, width = loss.problem, loss.weights.shape[1]
     wanted = max(20_000, _ROWS_A_FEATURE * width)
     size = min(wanted, problem.summary.rows // 4, _MAX_VALUES // len(problem.rows.columns))
-    if size >= _FEWEST_ROWS:
+    if size >= max(_FEWEST_ROWS, 20 * len(theta)):
         sample = loss.rows.sample(size, problem.population.counts, problem.seed)
         sampled = replace(loss, rows=loss.rows.over(sample))
         # The sample's own minimum is off by far more than this.
-        guess = _guess(objective, sampled, theta, size, 0.002 * len(theta) / size)
+        guess = _guess(objective, sampled, theta, _guard(size), 0.002 * len(theta) / size)
         return guess, _sampled_hessian(objective, sampled, guess, size)
     if len(theta) >= _WIDE and objective.lasso is None:
-        guess = _guess(objective, loss, theta, problem.summary.rows, 1e-7)
+        guard = _guard(problem.summary.rows) if objective.ridge is None else 0
+        guess = _guess(objective, loss, theta, guard, 1e-10)
         return guess, objective.hessian(guess)
     return None
 
@@ -44,16 +45,18 @@ def _guard(rows: int) -> float:
     return 0.1 / rows
 
 
-def _guess(objective: Objective, loss: LogLoss, theta: Floats, rows: int, gap: float) -> Floats:
+def _guess(objective: Objective, loss: LogLoss, theta: Floats, guard: float, gap: float) -> Floats:
     """A point whose cost is about `gap` above its minimum."""
     problem, ridge, lasso = loss.problem, objective.ridge, objective.lasso
     # Without a penalty to pin the coordinates, the steps are taken in the easiest ones.
     penalized = ridge is not None or lasso is not None
     easy = loss if penalized else replace(loss, weights=whitened(problem).weights)
-    trial = Objective(
-        easy, _guard(rows) * np.eye(len(theta)) + (0 if ridge is None else ridge), lasso
-    )
-    for step in islice((quasi_newton if lasso is None else newton)(trial, theta), 50):
+    if guard:
+        ridge = compact(guard * np.eye(len(theta))) + (0 if ridge is None else ridge)
+    trial = Objective(easy, ridge, lasso, objective.rank)
+    for step in islice(
+        (quasi_newton if lasso is None else newton)(trial, theta), 50
+    ):
         if step.gap < gap:
             break
     return step.theta if penalized else loss.theta(easy.model(step.theta))
@@ -69,11 +72,11 @@ def _sampled_hessian(objective: Objective, sampled: LogLoss, theta: Floats, rows
         sampled.model(theta),
         lambda block, *_: [np.ones(block.size)],
     )
-    r = product(problem.summary.r, sampled.weights)
+    r = problem.summary.pivoted @ compact(sampled.weights)
     known = r.T @ r / problem.summary.weight
     penalized = objective.ridge is not None or objective.lasso is not None
     guard = _guard(rows) * (np.eye(len(known)) if penalized else known)
     of_sample, of_table = (cholesky(gram + 5 * guard) for gram in (seen / weight, known))
-    change = block_diag(*[solve_triangular(of_sample, of_table)] * outputs)
-    hessian = change.T @ (sampled.hessian(theta) + block_diag(*[guard] * outputs)) @ change
+    change = repeated(solve_triangular(of_sample, of_table), outputs)
+    hessian = change.T @ (sampled.hessian(theta) + repeated(guard, outputs)) @ change
     return np.asarray(hessian if objective.ridge is None else hessian + objective.ridge)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from app.core.algebra.matrices import Matrix, compact
 from app.core.algebra.problem import Problem
 from app.core.algebra.weighted import weighted_grams
 from app.core.batches import Batch
@@ -25,8 +27,13 @@ class LogLoss:
     weights: Floats
     outputs: int
 
+    @cached_property
+    def _to_basis(self) -> Matrix:
+        return compact(self.weights)
+
     def model(self, theta: Floats) -> Floats:
-        return theta.reshape(self.outputs, -1) @ self.weights.T
+        model: Floats = (self._to_basis @ theta.reshape(self.outputs, -1).T).T
+        return model
 
     def theta(self, model: Floats) -> Floats:
         """The inverse of `model`, with no penalty: `weights` is then a triangle."""
@@ -46,7 +53,7 @@ class LogLoss:
             return [np.array([losses.sum(), weight]), block.transposed_times(slopes)]
 
         (loss, weight), sums = self.rows.total(design, measure)
-        return float(loss / weight), (design.to_features(sums) @ self.weights).ravel() / weight
+        return float(loss / weight), (design.to_features(sums) @ self._to_basis).ravel() / weight
 
     def hessian(self, theta: Floats) -> Floats:
         """Between outputs k and l it is the mean of pₖ·(δₖₗ − pₗ)·h·hᵀ."""

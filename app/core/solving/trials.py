@@ -134,7 +134,8 @@ class Trials:
         ):
             return self._summarized
         terms = learn(self._plan, self._blank, goal, self._training, History())
-        if folds * feature_count(terms) ** 2 <= _MAX_FOLD_SUMMARY_VALUES:
+        width, fitted = feature_count(terms), self._training.size * (1 - 1 / folds)
+        if width <= fitted and folds * width**2 <= _MAX_FOLD_SUMMARY_VALUES:
             by_fold = folds, self._dealer.sorted_by_fold(folds)
             self._summarized = pose(
                 terms, goal, self._training.during(progress), spec.seed, by_fold
