@@ -16,7 +16,7 @@ def newton(
     objective: Objective,
     theta: Floats,
     head_start: tuple[Floats, Floats] | None = None,
-    has_minimum: Callable[[Floats, Floats], bool] = lambda theta, step: True,
+    has_minimum: Callable[[Floats, Floats, Floats], bool] = lambda theta, step, hessian: True,
 ) -> Steps:
     """`head_start` is a guess at the minimum with the Hessian there.
 
@@ -37,7 +37,8 @@ def newton(
             hessian = objective.hessian(theta)
             step, gap = _step(hessian, gradient, theta, objective)
         steepness, last_gap = objective.steepness(theta, gradient), gap
-        yield Step(theta, cost, steepness, gap if has_minimum(theta, step) else math.inf, gradient)
+        sure = has_minimum(theta, step, hessian)
+        yield Step(theta, cost, steepness, gap if sure else math.inf, gradient)
         moved = None if stalled(cost, gap) else backtrack(objective, theta, cost, step, -gap)
         if moved is None:
             return

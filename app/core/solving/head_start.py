@@ -54,9 +54,7 @@ def _guess(objective: Objective, loss: LogLoss, theta: Floats, guard: float, gap
     if guard:
         ridge = compact(guard * np.eye(len(theta))) + (0 if ridge is None else ridge)
     trial = Objective(easy, ridge, lasso, objective.rank)
-    for step in islice(
-        (quasi_newton if lasso is None else newton)(trial, theta), 50
-    ):
+    for step in islice((quasi_newton if lasso is None else newton)(trial, theta), 50):
         if step.gap < gap:
             break
     return step.theta if penalized else loss.theta(easy.model(step.theta))

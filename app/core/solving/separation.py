@@ -20,6 +20,8 @@ from app.core.table import Floats
 # By then, Newton's steps towards a true minimum are shrinking fast; and by then, they have arrived.
 _PATIENCE = 6
 _MAX_STEPS = 300
+# By then, the separated rows' curvature may be lost in rounding, and steps shrink for that alone.
+_FADED = 20
 
 
 class Watch:
@@ -42,13 +44,15 @@ class Watch:
                 loss.rows.map(lambda b: numbers(column, b).min(initial=np.inf))
             )
 
-    def __call__(self, theta: Floats, step: Floats) -> bool:
+    def __call__(self, theta: Floats, step: Floats, hessian: Floats) -> bool:
         """Whether a minimum is sure to exist; raises once it is sure that none does."""
         direction = self._loss.model(step)
         size, last = length((direction @ self._loss.problem.summary.r.T).ravel()), self._last
         self._steps, self._last = self._steps + 1, size
         # A step that moves no row's score by a half proves that there is a minimum nearby.
         if size < 0.5 * self._least_weight**0.5:
+            if self._steps > _FADED and self._direction is not None and _is_singular(hessian):
+                return False
             self._direction = None
             return True
         self._direction = direction
@@ -84,6 +88,11 @@ class Watch:
             f"{listed(_culprits(problem, direction), 10)}, so the coefficients would grow without "
             'end. Add a `penalty`, such as {"strength": 0.01}, or use fewer features.',
         )
+
+
+def _is_singular(hessian: Floats) -> bool:
+    sizes = np.sqrt(hessian.diagonal())
+    return not sizes.all() or bool(np.linalg.eigvalsh(hessian / sizes / sizes[:, None])[0] < 1e-14)
 
 
 def _culprits(problem: Problem, direction: Floats) -> list[str]:
