@@ -7,22 +7,18 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from scipy import special
 
-from app.core.errors import InvalidError
-from app.core.features.binding import bind
 from app.core.features.design import Design
-from app.core.features.expressions import Call, Expression, Name, column_names, numbers
-from app.core.features.factors import Category, Network, Number, Spline
+from app.core.features.expressions import Call, Expression, Name, numbers
+from app.core.features.factors import Category
 from app.core.features.terms import (
     INTERCEPT,
     Term,
-    feature_count,
     feature_names,
-    simple_factors,
     unshifted,
 )
 from app.core.reports import Diagnostics, Input, Label, ModelReport
 from app.core.stored import StoredExpression, StoredMatrix
-from app.core.table import Column, ColumnType, Floats, Frame, Ints
+from app.core.table import ColumnType, Floats, Frame, Ints
 
 
 @dataclass(frozen=True)
@@ -136,56 +132,6 @@ class Predictor:
     def slot_root(self) -> Floats:
         assert self.uncertainty is not None
         return self.design.to_slots(self.uncertainty.root)
-
-    def check(self) -> None:
-        """Raises ValueError unless the pieces fit together, as an imported model's might not."""
-        width, classes = feature_count(self.terms), self.goal.classes
-        outputs = [1] if classes is None else [len(classes.levels) - 1, len(classes.levels)]
-        if not width or any(
-            len(matrix) not in outputs or matrix.shape != (len(self.weights), width)
-            for matrix in (self.weights, self.coefficients)
-        ):
-            raise ValueError("the weights do not fit the terms and the classes")
-        if classes is not None and (
-            len(classes.known) < 2 or None in classes.levels or self.uncertainty
-        ):
-            raise ValueError("a classifier needs two classes or more, and has no intervals")
-        if self.uncertainty and self.uncertainty.root.shape[1] != width:
-            raise ValueError("the uncertainty does not fit the terms")
-        for term in self.terms:
-            wide = [factor for factor in term.factors if not isinstance(factor, Number)]
-            if sum(suffixed for _, suffixed in term.labels) != len(wide):
-                raise ValueError("a term's labels do not fit its factors")
-            if any(isinstance(factor, Network) and not factor.layers for factor in wide):
-                raise ValueError("a network has no layers")
-        self._check_expressions()
-
-    def _check_expressions(self) -> None:
-        columns = {one.name: Column(one.name, one.type) for one in self.inputs}
-        if len(columns) != len(self.inputs):
-            raise ValueError("two inputs share a name")
-        levels: dict[object, object] = {}
-        try:
-            for factor in set(simple_factors(self.terms)):
-                bound, kind = bind(factor.of, columns, stored=True)
-                is_text = isinstance(factor, Category) and factor.type == "text"
-                if (kind == "text") != is_text or column_names(bound) != column_names(factor.of):
-                    raise ValueError("a factor does not fit the inputs")
-                if not isinstance(factor, Number) and not column_names(bound):
-                    raise ValueError("a factor names no input")
-                if isinstance(factor, Spline) and not factor.knots:
-                    raise ValueError("a spline has no knots")
-                if (
-                    isinstance(factor, Category)
-                    and levels.setdefault(factor.of, factor.levels) != factor.levels
-                ):
-                    raise ValueError("two categories of one input differ in their levels")
-            if self.goal.filter is not None:
-                known = {one.name: Column(one.name, one.type) for one in self.goal.filter_inputs}
-                if bind(self.goal.filter, known)[1] == "text":
-                    raise ValueError("the filter is not a condition")
-        except InvalidError as error:
-            raise ValueError(error.detail) from None
 
 
 _AS_JSON = TypeAdapter(Predictor)

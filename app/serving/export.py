@@ -7,6 +7,7 @@ from app.core.errors import InvalidError
 from app.core.features.binding import bind
 from app.core.features.expressions import Name
 from app.core.model import Predictor
+from app.core.model_checks import check_predictor
 from app.core.reports import Diagnostics, ModelReport
 from app.core.table import Column
 from app.serving.export_limits import check_outline, check_sizes
@@ -60,7 +61,7 @@ def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]
         check_outline(export.predictor, max_features)
         predictor = Predictor.from_json(bytes(export.predictor))
         check_sizes(predictor, max_features)
-        predictor.check()
+        check_predictor(predictor)
         report_json = _rewritten(ModelReport, export.report)
         report = ModelReport.model_validate_json(report_json)
         _check_goal(predictor)

@@ -11,6 +11,7 @@ from app.core.features.binding import bind
 from app.core.features.expressions import evaluate, spell
 from app.core.features.parser import MAX_DEPTH, MAX_LENGTH, parse
 from app.core.model import Predictor
+from app.core.model_checks import check_predictor
 from app.core.table import Column
 from tests.core.in_process import fitted, frame_of
 from tests.support import everything, houses, problem, upload
@@ -84,7 +85,7 @@ def test_any_string_gives_a_model_or_a_clear_error():
         else:
             outcomes.add("model")
             reread = Predictor.from_json(predictor.to_json())
-            reread.check()
+            check_predictor(reread)
             assert reread.terms == predictor.terms
     assert outcomes >= {"model", "invalid_expression", "unknown_column", "non_finite_feature"}
 
