@@ -22,6 +22,7 @@ from app.training.workers import (
     hold_blas_to_one_thread,
     is_worth_distributing,
     local_workers,
+    reuse_freed_memory,
 )
 
 log = logging.getLogger("fitline")
@@ -37,6 +38,7 @@ NO_CLUSTER = Note(
 class Trainer:
     def __init__(self, pipe: Connection, settings: Settings) -> None:
         hold_blas_to_one_thread()
+        reuse_freed_memory()
         self._pipe = pipe
         self._max_features = settings.max_features
         self._storage = Storage(settings.storage_location)
