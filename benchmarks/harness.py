@@ -169,6 +169,10 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1000:,.0f} ms" if seconds >= 0.02 else f"{seconds * 1000:.1f} ms"
 
 
+def speed_up(ratio: float) -> str:
+    return f"{ratio:.{(ratio < 20) + (ratio < 2)}f}×"
+
+
 def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 

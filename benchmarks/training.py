@@ -200,12 +200,11 @@ def report(job: Job) -> None:
     fastest, *others = (
         f"{name} {harness.duration(times[name])}" for name in sorted(times, key=times.__getitem__)
     )
-    ratio = min(times.values()) / ours
     harness.print_row(
         job.title,
         harness.duration(ours),
         fastest,
-        f"{ratio:.{int(ratio < 20) + (ratio < 2)}f}×",
+        harness.speed_up(min(times.values()) / ours),
         "; ".join(others),
     )
 

@@ -62,6 +62,22 @@ def many_features(server: Server, rows: int) -> Pair:
     return training(server, columns(x, y=y)), lambda: cholesky().fit(x, y)
 
 
+@job("ridge, 2,000 features", 500, "`Ridge`")
+def wide_ridge(server: Server, rows: int) -> Pair:
+    x, y = linear(rows, 2000)
+    peer = make_pipeline(StandardScaler(), linear_model.Ridge(0.1 * rows))
+    return training(server, columns(x, y=y), penalty={"strength": 0.1}), lambda: peer.fit(x, y)
+
+
+@job("lasso path with 5 folds, 1,000 features", 200, "`LassoCV`")
+def wide_lasso(server: Server, rows: int) -> Pair:
+    x = correlated(rows, 1000, random)
+    y = x[:, :10] @ random.normal(size=10) + random.normal(size=rows)
+    ours = training(server, columns(x, y=y), penalty={"strength": "auto", "l1_ratio": 1})
+    peer = make_pipeline(StandardScaler(), linear_model.LassoCV(cv=5, eps=1e-4))
+    return ours, lambda: peer.fit(x, y)
+
+
 @job("ill-conditioned, 20 inputs", 100_000, "`LinearRegression`")
 def ill_conditioned(server: Server, rows: int) -> Pair:
     x, y = linear(rows)
@@ -155,6 +171,12 @@ def untidy_csv(server: Server, rows: int) -> Pair:
     )
 
 
+@job("upload of a CSV, 2,000 columns", 500, "`read_csv`")
+def wide_csv(server: Server, rows: int) -> Pair:
+    content = pd.DataFrame(columns(linear(rows, 2000)[0].round(5))).to_csv(index=False).encode()
+    return lambda: upload(server, content), lambda: pd.read_csv(io.BytesIO(content))
+
+
 @job("upload of a workbook, 10 columns", 10_000, "`read_excel` with calamine")
 def workbook(server: Server, rows: int) -> Pair:
     mixed_table(rows).to_excel(sink := io.BytesIO(), index=False)
@@ -212,7 +234,7 @@ def main() -> None:
                 if shared:
                     harness.agree(peer, *shared(*results), tolerance=1e-8)
                 ours, theirs = times
-                cells += [harness.duration(ours), f"{theirs / ours:.1f}×"]
+                cells += [harness.duration(ours), harness.speed_up(theirs / ours)]
             harness.print_row(title, peer, f"{rows:,}", *cells)
 
 
