@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TypeVar, TypeVarTuple
 
 from app.backend import Backend
+from app.memory import reuse_freed_memory
 from app.serving.cache import ModelCache
 from app.serving.metrics import Metrics
 from app.serving.model import Options, ServedModel
@@ -53,9 +54,7 @@ async def running_serving(backend: Backend, metrics: Metrics) -> AsyncIterator[S
     gc.freeze()
     # How long a busy thread keeps the event loop waiting, each time that it wants to run.
     sys.setswitchinterval(0.001)
-    # Once glibc has freed a block this large, it reuses the memory of smaller ones. Until then,
-    # each batch would fault its buffers in afresh, which takes a fifth of its time.
-    bytes(2**24)
+    reuse_freed_memory()
     cache = ModelCache(backend.database, backend.bell, settings.model_cache_bytes, metrics)
     watching = asyncio.create_task(cache.watch())
     try:

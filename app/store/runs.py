@@ -58,7 +58,7 @@ class NewRun:
     warnings: list[Note]
     handicap: timedelta
     """Runs that are submitted within this time after it may go ahead of it in the queue."""
-    start: Callable[[], bool] = lambda: False
+    start: Callable[[], bool]
     """Called if no other run is waiting. Says whether it began the first attempt there and then."""
 
 

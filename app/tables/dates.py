@@ -138,7 +138,9 @@ def to_days(moments: Array) -> Floats:
 
 
 def _in_range(days: Floats) -> Floats:
-    return np.where((days >= FIRST_DAY) & (days < END_DAY), days, np.nan)
+    # Databases write "no end" as the last microsecond of 9999, which rounds to the end itself.
+    latest = END_DAY - 1 / 86_400_000
+    return np.where((days >= FIRST_DAY) & (days <= END_DAY), np.minimum(days, latest), np.nan)
 
 
 def _each_distinct(cells: Array, parse: Callable[[str], float | None]) -> Floats:

@@ -60,8 +60,8 @@ def looks_like_number(text: str) -> bool:
 
 
 def with_plain_digits(cells: Array) -> Array:
-    """With ASCII for full-width digits, and 0 for an accountant's dash."""
-    if not is_ascii(cells) and matches(cells, "[０-９]").any():
+    """With ASCII for full-width digits and signs, and 0 for an accountant's dash."""
+    if not is_ascii(cells) and matches(cells, "|".join(_FULL_WIDTH)).any():
         cells = _replaced(cells, _FULL_WIDTH)
     dashes = matches(cells, _DASH_ZERO)
     if not dashes.any():

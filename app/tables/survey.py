@@ -34,6 +34,10 @@ class Survey:
     infinities: int = 0
 
     def __add__(self, other: "Survey") -> "Survey":
+        traits = {**other.traits, **self.traits}
+        # This one is a trait of every cell, where the others are traits of any.
+        if any(one.filled and "address" not in one.traits for one in (self, other)):
+            traits.pop("address", None)
         return Survey(
             self.filled + other.filled,
             {style: self.fit(style) + other.fit(style) for style in ALL_STYLES},
@@ -43,7 +47,7 @@ class Survey:
             },
             self.marks | other.marks,
             {**other.signs, **self.signs},
-            {**other.traits, **self.traits},
+            traits,
             self.infinities + other.infinities,
         )
 

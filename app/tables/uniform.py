@@ -172,7 +172,7 @@ def _read_numbers(
         traits |= trait(
             "leading_zero", array, numbers.have_leading_zeros(plain) & ~np.isnan(values)
         )
-    if len(styles) > 1 and _points_may_be_thousands(plain, values):
+    if len(styles) > 1 and _points_may_be_thousands(plain, values, styles[0]):
         readings[styles[1]] = values
         if (string_bytes(plain)[0] == ord(".")).any():
             pointed = to_mask(pc.match_substring(plain, ".")) & ~np.isnan(values)
@@ -181,8 +181,8 @@ def _read_numbers(
     return _all_fitting(array, readings, traits)
 
 
-def _points_may_be_thousands(cells: Array, values: Floats) -> bool:
-    """Whether every point in these plain numbers is placed as in 1.400."""
+def _points_may_be_thousands(cells: Array, values: Floats, mark: str) -> bool:
+    """Whether every point in these plain numbers, written as `mark`, is placed as in 1.400."""
     if any("." in cell and cell[-4:-3] != "." for cell in _first(cells)):
         return False
     if not (counted := np.isfinite(values)).all():  # the letters of NA or inf are no exponent
@@ -194,6 +194,8 @@ def _points_may_be_thousands(cells: Array, values: Floats) -> bool:
     fourth_last = np.take(data, offsets[1:] - 4, mode="clip")
     placed = (fourth_last == ord(".")) & (np.diff(offsets) > 4)
     if _has_letters(cells):
+        if mark == ".":  # what writes 1e-05 writes no points between thousands
+            return False
         placed &= ~matches(cells, "[eE]")
     return bool(points == np.count_nonzero(placed & ~((abs(values) < 1) | (abs(values) >= 1000))))
 

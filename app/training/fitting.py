@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from app.core.errors import FitlineError, Note
 from app.core.fit import Outcome, fit
 from app.core.plan import plan_run
+from app.memory import reuse_freed_memory
 from app.settings import Settings
 from app.store.records import Claim, Documents, Success
 from app.tables import Storage
@@ -22,7 +23,6 @@ from app.training.workers import (
     hold_blas_to_one_thread,
     is_worth_distributing,
     local_workers,
-    reuse_freed_memory,
 )
 
 log = logging.getLogger("fitline")

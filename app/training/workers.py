@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Any
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from app.core.passes import Workers
@@ -22,14 +21,6 @@ def hold_blas_to_one_thread() -> None:
     import scipy.linalg  # noqa: F401 (it brings a BLAS of its own, which must be loaded first)
 
     threadpool_limits(1)
-
-
-def reuse_freed_memory() -> None:
-    """Else glibc hands each block's buffer back to the system, and the next one faults it in anew.
-
-    Once it has freed a buffer of some size, up to 32 MiB, it keeps twice that much for reuse.
-    """
-    np.empty(31 * 2**20, np.uint8)
 
 
 def local_workers() -> Workers:

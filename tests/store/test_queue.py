@@ -23,7 +23,8 @@ def claim(database):
     dataset = datasets.Dataset("data", None, None, "{}", now())
     datasets.add(database, dataset, ["file"], uploads.begin(database), None)
     spec = RunSpec(dataset="data", target="y", model="m")
-    runs.add(database, lambda: runs.NewRun("run", spec, spec, [], timedelta()), 10, None)
+    new = runs.NewRun("run", spec, spec, [], timedelta(), start=lambda: False)
+    runs.add(database, lambda: new, 10, None)
     return queue.claim(database)
 
 

@@ -93,6 +93,17 @@ def test_a_header_of_mostly_blank_names_over_text_is_no_title(read):
     assert read("People,,,\nname,team,side,mark\n" + body)["name"] == ["ann", "bob", "cy"]
 
 
+def test_a_name_among_its_own_values_never_makes_a_title_the_header(read, refusal):
+    table = "colour,odor,edible\nred,mild,edible\nbrown,foul,poisonous\nred,mild,edible\n"
+    assert read("Mushrooms\n" + table)["odor"] == ["mild", "foul", "mild"]
+    assert "`skip_rows=1` for a title" in refusal("Mushrooms,,\n" + table).detail
+    assert read("Mushrooms,,\n" + table, skip_rows=1)["odor"] == ["mild", "foul", "mild"]
+
+
+def test_a_lone_missing_mark_in_the_first_row_could_be_a_name(refusal):
+    assert refusal("title,NA\nmario,1.5\nzelda,NA\ntetris,3\n").code == "ambiguous_header"
+
+
 def test_a_name_may_be_spelled_like_a_missing_mark(read):
     assert read("sample,Na\na,1.5\nb,NA\nc,2\n")["Na"] == [1.5, None, 2]
 

@@ -121,6 +121,28 @@ def test_letters_alone_do_not_turn_thousands_into_decimals(read, cell, values):
     assert read(f'x,y\n"12,345",1\n{cell},2\n')["x"] == values
 
 
+def test_an_exponent_shows_that_points_are_decimal(read):
+    assert read("x;y\n1e-05;1,5\n1.125;2,5\n")["x"] == [1e-5, 1.125]
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "values"),
+    [
+        ("1.950.300.400", "1.200.100.150", [1950300400, 1200100150]),
+        ("￥１２００", "￥300", [1200, 300]),
+    ],
+)
+def test_cells_far_apart_are_judged_together(read, small_parts, first, last, values):
+    gaps = f";1,5;{'z' * 100}\n" * 40_000
+    dataset = read(f"x;y;z\n{first};1,5;z\n{gaps}{last};1,5;z\n")
+    assert len(dataset.stored.parts) > 1
+    assert [value for value in dataset["x"] if value is not None] == values
+
+
+def test_the_last_moment_of_9999_is_a_date(read):
+    assert read(column("9999-12-31 23:59:59.999999"))["x"] == ["9999-12-31T23:59:59Z"]
+
+
 def test_a_decimal_comma_makes_an_address_an_amount(read):
     assert read(column("192.168.100.200"), decimal=",")["x"] == [192168100200]
 

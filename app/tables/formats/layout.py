@@ -51,6 +51,8 @@ class _Grid:
     """The first rows, and what the later ones among them show about the columns."""
 
     rows: Sequence[Row]
+    # How many cells each was written with, blank ones too.
+    lengths: Sequence[int]
     missing: Collection[str]
     filled_rows: Sequence[int]
     used_columns: Collection[int]
@@ -71,7 +73,7 @@ class _Grid:
                 used.add(column)
             if kinds[best] and kinds[best] >= kinds["text"]:
                 typed[column] = best
-        return cls(rows, missing, filled, used, typed)
+        return cls(rows, [*map(len, written)], missing, filled, used, typed)
 
     def cells(self, index: int, fitting: bool) -> list[str]:
         """A row's cells in the typed columns: those of the column's kind, or the others."""
@@ -105,11 +107,11 @@ class _Grid:
         words = self.cells(index, False)
         return bool(words) and not all(re.search(r"\b\d", word) for word in words)
 
-    def recurs(self, index: int) -> bool:
-        """Whether one of a row's words comes again in its column, as a name seldom does."""
+    def recurring(self, index: int) -> int:
+        """How many of a row's words come again in their columns, as a name seldom does."""
         row, below = self.rows[index], self.rows[index + 1 :]
         words = [c for c, cell in enumerate(row) if cell and c not in self.typed]
-        return any(other[column] == row[column] for column in words for other in below)
+        return sum(any(other[column] == row[column] for other in below) for column in words)
 
     def is_gaps(self, index: int) -> bool:
         """Whether a row has only missing marks for values. A lone `Na` may be a name."""
@@ -164,12 +166,8 @@ def _find_top(grid: _Grid, header: bool | None) -> int:
     wide = [index for index in grid.filled_rows if grid.is_wide(index)] or grid.filled_rows
     first_data = next((index for index in wide if grid.is_data(index)), wide[0])
     if first_data == wide[0]:
-        # A header with most of its names blank is narrow, but lies right on top of the data.
         above = first_data - 1
-        is_data = grid.is_data(first_data) if grid.typed else grid.recurs(first_data)
-        is_sparse_header = above in grid.filled_rows and is_data
-        is_sparse_header &= header is not False and not grid.rows[above][0].startswith("#")
-        return above if is_sparse_header else first_data
+        return above if header is not False and _is_sparse_header(grid, above) else first_data
 
     def merit(index: int) -> tuple[bool, int, bool, bool]:
         is_comment = grid.rows[index][0].startswith(("#", "```"))
@@ -181,6 +179,24 @@ def _find_top(grid: _Grid, header: bool | None) -> int:
     fuller = next((index for index in wide if grid.name_count(index) > names), first_data)
     later = [index for index in wide[1:] if index < first_data or index == fuller]
     return max([wide[0], *filter(grid.is_labels, later)], key=merit)
+
+
+def _is_sparse_header(grid: _Grid, index: int) -> bool:
+    """A header with most of its names blank is narrow, as a title is, and on top of the data."""
+    if index not in grid.filled_rows or grid.rows[index][0].startswith("#"):
+        return False
+    if grid.typed:
+        return grid.is_data(index + 1)
+    recurring = grid.recurring(index + 1) * (grid.lengths[index] >= grid.lengths[index + 1])
+    # One name may well be among its own values, as `spam` is.
+    if recurring == 1:
+        raise InvalidError(
+            "ambiguous_header",
+            f"The row {_show(grid.rows[index])} could be a title or the column names. Add "
+            f"`skip_rows={index + 1}` for a title, or `skip_rows={index}` for names.",
+            "skip_rows",
+        )
+    return recurring > 1
 
 
 def _is_header(grid: _Grid, top: int, source: Source) -> bool:
@@ -196,7 +212,9 @@ def _is_header(grid: _Grid, top: int, source: Source) -> bool:
     has_words = any(cell for column, cell in enumerate(row) if column not in grid.typed)
     has_corner = has_words or (not row[0] and 0 in grid.used_columns)
     counts_up = bool(values) and all(map(str.isdecimal, values)) and _is_monotonic(values)
-    if has_corner and counts_up and not grid.recurs(top):
+    marks = [row[column] for column in grid.typed]
+    is_named_like_gap = not values and len(marks) == 1 and marks[0].isalpha()
+    if has_corner and (counts_up or is_named_like_gap) and not grid.recurring(top):
         raise InvalidError(
             "ambiguous_header",
             f"The first row, {_show(row)}, could be column names or data. Add `header=true` or "
