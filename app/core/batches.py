@@ -34,8 +34,8 @@ class Batch(Mapping[str, Values]):
     def __len__(self) -> int:
         return len(self._columns)
 
-    def matrices(self, names: Sequence[str]) -> list[Floats]:
-        rows, whole = self._rows, matrices(self._columns, names)
+    def stacked(self, names: Sequence[str]) -> list[Floats]:
+        rows, whole = self._rows, stacked(self._columns, names)
         return [one[:, rows] if isinstance(rows, slice) else one.take(rows, 1) for one in whole]
 
     @property
@@ -72,13 +72,13 @@ class Batch(Mapping[str, Values]):
 Selector: TypeAlias = Callable[[Batch], Batch]
 
 
-def matrices(frame: Frame, names: Sequence[str]) -> list[Floats]:
+def stacked(frame: Frame, names: Sequence[str]) -> list[Floats]:
     """These numeric columns in turn, as the rows of as few matrices as their layout allows.
 
     Each numpy call hands the interpreter's lock over, so a call a column would slow the threads.
     """
     if isinstance(frame, Sheet | Batch):
-        return frame.matrices(names)
+        return frame.stacked(names)
     return [np.asarray(frame[name])[None] for name in names]
 
 
@@ -94,7 +94,7 @@ class Sample:
 
     @staticmethod
     def of(batch: Batch, numeric: Sequence[str], textual: Sequence[str]) -> "Sample":
-        pieces = batch.matrices(numeric) or [np.empty((0, batch.size))]
+        pieces = batch.stacked(numeric) or [np.empty((0, batch.size))]
         numbers = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
         texts = {name: cast(Labels, batch[name]) for name in textual}
         return Sample(numeric, numbers, texts, batch.positions)

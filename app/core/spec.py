@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 MAX_DEGREE = 30
 MAX_ITERATIONS = 10_000_000
+DEFAULT_TOLERANCE = 1e-8
 
 Task: TypeAlias = Literal["regression", "classification"]
 Degree: TypeAlias = Annotated[int, Field(ge=1, le=MAX_DEGREE)]
@@ -52,8 +53,13 @@ class Learned(Options):
 
 class Iterative(Options):
     max_iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] = 10_000
-    tolerance: Annotated[float, Field(ge=0, lt=1)] = 1e-8
+    tolerance: Annotated[float, Field(ge=0, lt=1)] = DEFAULT_TOLERANCE
     """Stop when the gradient's norm falls to this share of its first; 0 runs every iteration."""
+
+    @property
+    def precision(self) -> float:
+        """The tolerance that convergence is judged by, even in a run that does not stop at it."""
+        return self.tolerance or DEFAULT_TOLERANCE
 
 
 class Auto(Iterative):
@@ -107,7 +113,8 @@ class Validation(Options):
 
 
 Featurizer: TypeAlias = Linear | Polynomial | Custom | Learned
-Solver: TypeAlias = Auto | ClosedForm | GradientDescent
+IterativeSolver: TypeAlias = Auto | GradientDescent
+Solver: TypeAlias = IterativeSolver | ClosedForm
 
 
 class RunSpec(Options):

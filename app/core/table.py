@@ -53,7 +53,7 @@ class Sheet(Frame):
     def __len__(self) -> int:
         return len(self.starts) + len(self.texts)
 
-    def matrices(self, names: Sequence[str]) -> list[Floats]:
+    def stacked(self, names: Sequence[str]) -> list[Floats]:
         """Views whose rows are these numeric columns in turn. Neighbours share a view."""
         runs: list[list[int]] = []
         for start in map(self.starts.__getitem__, names):

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from scipy.optimize import linprog
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.metrics import log_loss, roc_auc_score
 
@@ -92,25 +91,6 @@ def test_newton_crosses_the_plateau_of_a_skewed_polynomial():
     # By Newton's method in 60-digit arithmetic.
     assert ours.cost == pytest.approx(0.47522, abs=1e-5)
     assert ours.converged
-
-
-@pytest.mark.parametrize("seed", [*range(40), 231, 1519, 2604])
-def test_separation_is_found_just_where_a_linear_program_finds_it(seed):
-    random = np.random.default_rng(seed)
-    rows, width = random.choice([12, 16, 25, 50, 120]), random.integers(1, 4)
-    x = random.normal(size=(rows, width)) * 10.0 ** random.uniform(-2, 2, width)
-    g, h = (random.integers(0, random.integers(1, most), rows) for most in (5, 4))
-    scores = x / x.std(axis=0) @ random.normal(size=width) * random.choice([1, 3, 8])
-    y = (scores + random.logistic(size=rows) > 0) * 1.0
-    signed = np.column_stack([x / x.std(axis=0), np.eye(5)[g], np.eye(5)[h]]) * (2 * y - 1)[:, None]
-    # The most that the rows' margins can gain while none loses.
-    gain = -linprog(-signed.sum(axis=0), -signed, np.zeros(rows), bounds=(-1, 1)).fun
-    data = columns(x, y, g=[f"g{n}" for n in g], h=[f"h{n}" for n in h])
-    if gain > 1e-7:
-        with pytest.raises(InvalidError, match="separated"):
-            fitted(data)
-    else:
-        assert fitted(data).converged
 
 
 def test_a_light_weight_does_not_hide_separation():

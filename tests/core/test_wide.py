@@ -50,6 +50,23 @@ def test_more_features_than_rows_keep_the_first_that_the_rows_determine(repeats)
     assert ours[kept] == pytest.approx(right, rel=1e-8)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+def test_descent_that_fits_every_row_has_converged(intercept):
+    x, y, _ = sample(200)
+    assert fitted(columns(x, y), intercept=intercept, solver={"kind": "gradient_descent"}).converged
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_ridge_on_classes_with_few_rows(classes):
+    x, scores, random = sample(60)
+    y = np.digitize(scores + random.logistic(size=len(x)), [0, 1][: classes - 1])
+    peer = LogisticRegression(C=1 / (0.1 * len(y)), solver="newton-cholesky", tol=1e-12)
+    peer.fit((x - x.mean(axis=0)) / x.std(axis=0), y)
+    ours = fitted(columns(x, y), task="classification", penalty={"strength": 0.1})
+    slopes = column(ours).reshape(len(peer.coef_), -1)[:, 1:]
+    assert slopes * x.std(axis=0) == pytest.approx(peer.coef_, abs=1e-7)
+
+
 def test_a_weak_lasso_on_few_rows_meets_the_conditions_for_a_minimum():
     x, y, _ = sample(60)
     ours = fitted(columns(x, y), penalty={"strength": 1e-5, "l1_ratio": 1})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from app.core.algebra.matrices import lengths_of
+from app.core.algebra.matrices import Matrix, compact, lengths_of
 from app.core.algebra.summarize import Summaries, summarize
 from app.core.algebra.summary import Summary
 from app.core.batches import Sample, Selector
@@ -47,6 +47,10 @@ class Problem:
         """Of H·mix, in which no feature is nearly collinear with the others."""
         mix = self.summary.mix
         return Design(self.basis.terms, mix) if mix.changes else self.design
+
+    def straightened(self, weights: Floats) -> Matrix:
+        """Columns of weights on the shifted basis, as weights on `straight_design`."""
+        return compact(self.summary.mix.solve(weights))
 
     @cached_property
     def names(self) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from app.core.algebra.matrices import inverse_of
 from app.core.algebra.mix import Mix
-from app.core.algebra.summary import Summary, is_small
+from app.core.algebra.summary import Residuals, Summary, is_small
 from app.core.algebra.triangle import (
     ROUNDING,
     Elimination,
@@ -25,7 +25,6 @@ from app.core.features.terms import INTERCEPT, Term, single
 from app.core.features.variables import locate
 from app.core.model import Goal
 from app.core.passes import Rows
-from app.core.results.scoring import Residuals
 from app.core.rows.finite import non_finite, with_response
 from app.core.table import Floats
 
@@ -88,6 +87,8 @@ class Summaries:
         response = r[:, -1] / self.response.scale
         response[0] += self.response.centre * r[0, 0]
         mix, kept = own.mix.leading(len(r) - 1), found.kept[:-1]
+        if not kept[mix.places].any():
+            mix = Mix.identity(len(kept))
         return Summary(
             r[:-1, :-1],
             response[:-1],

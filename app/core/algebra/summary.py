@@ -29,7 +29,7 @@ class Summary:
     kept: Mask
     # How large each feature must be to be more than rounding; infinite for one that is not offered.
     noise: Floats
-    # H·mix is well conditioned.
+    # The kept features of H·mix are well conditioned.
     mix: Mix
     rows: int
     weight: float
@@ -39,7 +39,7 @@ class Summary:
         return is_small(self.rows, len(self.z))
 
     @property
-    def pivoted(self) -> Floats:
+    def kept_rows(self) -> Floats:
         """`r` without its rows of zeros, of which there are many when features outnumber rows."""
         return self.r if self.kept.all() else self.r[self.kept]
 
@@ -77,3 +77,19 @@ class Summary:
             kept=kept,
             noise=np.where(first, self.noise, np.inf),
         )
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """How one model does on some rows."""
+
+    rows: int
+    weight: float
+    # The response's mean (0 for a model with no intercept), and its sum of squares about that.
+    mean: float
+    spread: float
+    rss: float
+
+    @property
+    def loss(self) -> float:
+        return self.rss / 2

@@ -94,7 +94,7 @@ class Basis:
         """The features that are left out, though a kept one's shift needs them."""
         left_out = set(np.flatnonzero(~kept).tolist())
         shifts = (terms for feature, terms in self.in_named.items() if feature not in left_out)
-        return left_out and left_out.intersection(i for terms in shifts for i in terms)
+        return {lower for terms in shifts for lower in terms if lower in left_out}
 
 
 class _Monomial(NamedTuple):
@@ -141,7 +141,8 @@ def shift(terms: Sequence[Term], sample: Frame, size: int, without: Collection[i
                     centre = Decimal(variables[v].shifted.centre)
                     share *= math.comb(shifts[v], drop) * (-centre) ** drop
                 combination |= dict.fromkeys(present[key], share)
-                if sum(drops.values()) == 1 and variables[v].blur:
+                v = next(iter(drops))
+                if drops == {v: 1} and variables[v].blur:
                     blur = shifts[v] * variables[v].blur * variables[v].shifted.scale
                     blurs += [(start + k, i + k, blur) for i in present[key] for k in offsets]
             for k in offsets:

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from app.core.batches import matrices
+from app.core.batches import stacked
 from app.core.features.expressions import Name
 from app.core.features.factors import Factor, Number
 from app.core.table import Floats, Frame
@@ -18,7 +18,7 @@ class SideBySide:
 
     def write(self, frame: Frame, out: Floats) -> None:
         stop = 0
-        for matrix in matrices(frame, self._names):
+        for matrix in stacked(frame, self._names):
             start, stop = stop, stop + len(matrix)
             np.subtract(matrix, self._centres[start:stop], out[start:stop])
 

@@ -51,8 +51,10 @@ def hc3_errors(problem: Problem, weights: Floats, sd: float) -> Floats:
     A row of leverage 1, such as a level's only one, makes just the errors that rest on it NaN.
     """
     goal, inverse, unit = problem.goal, problem.summary.inverse, sd or 1.0
+    model = problem.summary.mix.solve(np.column_stack([weights[0], inverse]))
+    by_slot = problem.straight_design.to_slots(model.T)
 
-    def spreads(block: Block, by_slot: Floats, batch: Batch) -> Iterator[Floats]:
+    def spreads(block: Block, batch: Batch) -> Iterator[Floats]:
         own = goal.row_weights(batch)
         precision = 1.0 if own is None else own
         errors = (numbers(goal.response, batch) - block.times(by_slot[:1])[0]) / unit
@@ -61,8 +63,7 @@ def hc3_errors(problem: Problem, weights: Floats, sd: float) -> Floats:
         yield np.where(pinned, 0, precision * (errors / free) ** 2)
         yield pinned.astype(float)
 
-    model = np.vstack([weights, inverse.T])
-    (meat, pinned), _ = weighted_grams(problem, problem.rows, inverse, model, spreads)
+    (meat, pinned), _ = weighted_grams(problem, problem.rows, model[:, 1:], spreads)
     bread = problem.basis.to_named @ inverse / problem.unit_errors[:, None]
     variances, undefined = (np.einsum("ij,ij->i", bread @ gram, bread) for gram in (meat, pinned))
     errors = unit * problem.unit_errors * np.sqrt(np.maximum(variances, 0))

@@ -59,7 +59,7 @@ def _ranges(names: list[str], rows: Rows) -> Mapping[str, tuple[float | None, fl
         return np.hstack(
             [
                 [np.fmin.reduce(one, 1, initial=np.nan), -np.fmax.reduce(one, 1, initial=np.nan)]
-                for one in batch.matrices(names)
+                for one in batch.stacked(names)
             ]
         )
 

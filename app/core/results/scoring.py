@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from app.core.algebra.summary import Residuals
 from app.core.batches import Batch
 from app.core.errors import InvalidError, quoted
 from app.core.features.block import Block
@@ -20,20 +21,6 @@ from app.core.table import Floats, Frame, Ints, Labels
 
 # The AUC needs scores in memory, so past this many it takes evenly spaced rows.
 MAX_RANKED_SCORES = 10_000_000
-
-
-@dataclass(frozen=True)
-class Residuals:
-    rows: int
-    weight: float
-    # The response's mean (0 for a model with no intercept), and its sum of squares about that.
-    mean: float
-    spread: float
-    rss: float
-
-    @property
-    def loss(self) -> float:
-        return self.rss / 2
 
 
 @dataclass(frozen=True)

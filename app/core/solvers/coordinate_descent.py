@@ -37,9 +37,7 @@ def improve(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats, rank: 
     """One sweep over weights that should leave zero, then the best point with those signs."""
     theta, gradient = theta.copy(), gradient.copy()
     excess = np.where(theta == 0, np.abs(gradient) - l1, 0)
-    # Each weight that enters in vain costs a solve to drop, and near the rank, most do.
-    held = int(np.count_nonzero(theta))
-    room = int(max(min(max(rank - held, (held - rank) / 4), max(held, 100)), 3))
+    room = _room(int(np.count_nonzero(theta)), rank)
     for j in np.argsort(-excess)[: min(np.count_nonzero(excess > 0), room)].tolist():
         # The soft threshold: the exact minimum along this one coordinate.
         if (pull := abs(gradient[j]) - l1[j]) > 0 and hessian[j, j] > 0:
@@ -48,6 +46,14 @@ def improve(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats, rank: 
     free = (theta != 0) | (l1 == 0)
     theta[free] = _with_signs(corner_of(hessian, free), gradient[free], theta[free], l1[free])
     return theta
+
+
+def _room(held: int, rank: float) -> int:
+    """How many weights may enter at once. Each that does so in vain costs a solve to drop."""
+    # Near the rank most would. Only a ridge holds more than that, and then ever more easily.
+    likely = rank - held if held <= rank else (held - rank) / 4
+    doubling = max(held, 100)
+    return int(max(min(likely, doubling), 3))
 
 
 def _with_signs(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats) -> Floats:

@@ -16,7 +16,7 @@ from app.core.table import Floats, Ints
 _Piece = tuple[Block, Floats | Ints, Floats | None]
 
 
-class Batches:
+class MiniBatches:
     def __init__(self, problem: Problem, size: int, weights: Floats) -> None:
         """`weights` takes one output's θ to the shifted basis."""
         self.problem, self.size = problem, size
@@ -73,7 +73,7 @@ def _rows(batch: list[_Piece]) -> int:
 
 
 def minibatch_descent(
-    objective: Objective, theta: Floats, batches: Batches, learning_rate: float
+    objective: Objective, theta: Floats, batches: MiniBatches, learning_rate: float
 ) -> Steps:
     """The textbook's rule, with each step's gradient taken from one batch."""
     while True:
@@ -87,7 +87,7 @@ def minibatch_descent(
 
 
 def corrected_minibatch_descent(
-    objective: Objective, theta: Floats, batches: Batches, curvature: float
+    objective: Objective, theta: Floats, batches: MiniBatches, curvature: float
 ) -> Steps:
     """Reaches the minimum itself, which batches at a fixed rate only jitter about.
 

@@ -11,20 +11,26 @@ from app.core.solvers.coordinate_descent import improve, predicted_fall
 from app.core.solvers.step import Stall, Step, Steps, backtrack
 from app.core.table import Floats
 
+# From θ, Newton's step and the Hessian: whether there is surely a minimum.
+Proof = Callable[[Floats, Floats, Floats], bool]
+
 
 def newton(
     objective: Objective,
     theta: Floats,
     head_start: tuple[Floats, Floats] | None = None,
-    has_minimum: Callable[[Floats, Floats, Floats], bool] = lambda theta, step, hessian: True,
+    has_minimum: Proof | None = None,
+    close: float = 0.0,
 ) -> Steps:
     """`head_start` is a guess at the minimum with the Hessian there.
 
     It is given where Hessians are dear, so each one is then kept, and corrected by the change in
-    the gradient, for as long as it does well.
+    the gradient, for as long as it does well. The gap stays infinite until `has_minimum` is sure.
+    That takes a true Hessian, which is got at the latest when the gap is `close` times the cost.
     """
     cost, gradient = objective.evaluate(theta)
-    hessian, last_gap, stalled = None, math.inf, Stall(40)
+    hessian, final, last_gap, stalled = None, None, math.inf, Stall(40)
+    sure = has_minimum is None
     if head_start is not None and (found := objective.evaluate(head_start[0]))[0] < cost:
         yield Step(theta, cost, objective.steepness(theta, gradient), math.inf)
         (theta, hessian), (cost, gradient) = head_start, found
@@ -33,12 +39,13 @@ def newton(
     while True:
         if hessian is not None:
             step, gap = _step(hessian, gradient, theta, objective)
-        if hessian is None or gap > doing_well * last_gap:
+        if hessian is None or gap > doing_well * last_gap or (not sure and gap <= close * cost):
             hessian = objective.hessian(theta)
             step, gap = _step(hessian, gradient, theta, objective)
+            sure = sure or (has_minimum is not None and has_minimum(theta, step, hessian))
+            final = hessian if gap <= close * cost else None
         steepness, last_gap = objective.steepness(theta, gradient), gap
-        sure = has_minimum(theta, step, hessian)
-        yield Step(theta, cost, steepness, gap if sure else math.inf, gradient)
+        yield Step(theta, cost, steepness, gap if sure else math.inf, gradient, final)
         moved = None if stalled(cost, gap) else backtrack(objective, theta, cost, step, -gap)
         if moved is None:
             return

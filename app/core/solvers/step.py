@@ -13,8 +13,9 @@ class Step(NamedTuple):
     gradient_norm: float
     # How far the solver reckons the cost is above its minimum; 0 if it does not reckon.
     gap: float = 0.0
-    # Newton's method gives this too, for a last step.
+    # Newton's method gives these too: for a last step and, once near the end, for standard errors.
     gradient: Floats | None = None
+    hessian: Floats | None = None
 
 
 # The start, and then the point after each update. A solver that can get no further stops.
@@ -25,8 +26,10 @@ def backtrack(
     objective: Objective, theta: Floats, cost: float, direction: Floats, slope: float
 ) -> tuple[Floats, float, Floats] | None:
     """Halves a step until the cost falls by a fair part of what `slope` promises."""
+    # No cost falls below zero, so a step that promises far more than that is cut short at once.
+    longest = min(1.0, 100 * cost / -slope) if slope < 0 < cost else 1.0
     for halvings in range(50):
-        share = 0.5**halvings
+        share = longest * 0.5**halvings
         trial = theta + share * direction
         trial_cost, gradient = objective.evaluate(trial)
         # Near the minimum the cost moves by less than its rounding, but the gradient still falls.

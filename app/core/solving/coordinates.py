@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from app.core.algebra.matrices import Matrix, compact, inverse_of, lengths_of, with_diagonal
 from app.core.algebra.problem import Problem
@@ -14,7 +15,7 @@ from app.core.table import Floats, Mask
 class Coordinates:
     """Each matrix takes one output's θ to something else."""
 
-    # The features that get a coefficient; θ has as many entries.
+    # The features that get a coefficient.
     used: Mask
     # To weights on the shifted basis, and to coefficients of the named features.
     weights: Floats
@@ -36,11 +37,7 @@ def standardized(problem: Problem, penalized: bool) -> Coordinates:
     A penalty settles how collinear features share their weight, so under one only the constant
     features are left out.
     """
-    summary, from_named = problem.summary, problem.basis.from_named
-    means, spreads = _moments(problem, summary.pivoted @ from_named)
-    used = summary.kept
-    if penalized:
-        used = used | (spreads * summary.weight**0.5 > summary.noise @ abs(from_named))
+    from_named, (used, means, spreads) = problem.basis.from_named, _named(problem, penalized)
     weights = _centred(problem, from_named.toarray()[:, used] / spreads[used])
     coefficients = np.diag(1 / spreads)[:, used]
     if problem.intercept:
@@ -50,15 +47,14 @@ def standardized(problem: Problem, penalized: bool) -> Coordinates:
 
 def raw(problem: Problem, penalized: bool) -> Coordinates:
     """The named features as they are."""
-    used, from_named = standardized(problem, penalized).used, problem.basis.from_named
-    spreads = _moments(problem, problem.summary.pivoted @ from_named)[1][used]
-    scales = np.diag(spreads * _not_intercept(problem, used))
+    from_named, (used, _, spreads) = problem.basis.from_named, _named(problem, penalized)
+    scales = np.diag(spreads[used] * _not_intercept(problem, used))
     return Coordinates(used, from_named.toarray()[:, used], np.eye(len(used))[:, used], scales)
 
 
 def rescaled(problem: Problem) -> Coordinates:
     """The shifted features, standardized: powers of a centred input are far less alike."""
-    used, spreads = problem.summary.kept, _moments(problem, problem.summary.pivoted)[1]
+    used, spreads = problem.summary.kept, _moments(problem, problem.summary.kept_rows)[1]
     weights = _centred(problem, np.diag(1 / spreads)[:, used])
     return Coordinates(used, weights, problem.basis.to_named @ weights)
 
@@ -71,7 +67,7 @@ def whitened(problem: Problem, ridge: float = 0) -> Coordinates:
         return Coordinates(summary.kept, weights, problem.basis.to_named @ weights)
     named = standardized(problem, penalized=True)
     assert named.penalized is not None
-    rows = summary.pivoted @ compact(named.weights) / summary.weight**0.5
+    rows = summary.kept_rows @ compact(named.weights) / summary.weight**0.5
     r = with_diagonal(rows, ridge**0.5 * named.penalized.diagonal())
     change = inverse_of(r, np.ones(len(r), np.bool_))
     matrices = named.weights, named.coefficients, named.penalized
@@ -85,10 +81,32 @@ def for_newton(problem: Problem) -> Coordinates:
     rows once that one is fitted. So the features are only scaled, unless they are nearly collinear.
     """
     summary = problem.summary
-    if summary.kept[summary.mix.places].any():
+    if summary.mix.changes:
         return whitened(problem)
     weights = np.diag(summary.weight**0.5 / lengths_of(summary.r, 0))[:, summary.kept]
     return Coordinates(summary.kept, weights, problem.basis.to_named @ weights)
+
+
+def for_ridge(problem: Problem) -> Coordinates:
+    """Ridge's weights are a combination of the standardized rows, so few rows need few of them."""
+    named, start = standardized(problem, penalized=True), int(problem.intercept)
+    if 2 * problem.summary.kept.sum() > named.used.sum():
+        return named
+    rows = problem.summary.kept_rows @ compact(named.weights)
+    change = block_diag(np.eye(start), np.linalg.qr(rows[start:, start:].T)[0])
+    weights, coefficients = (compact(one) @ change for one in (named.weights, named.coefficients))
+    penalized = np.diag(np.arange(change.shape[1]) >= start).astype(float)
+    return Coordinates(named.used, weights, coefficients, penalized)
+
+
+def _named(problem: Problem, penalized: bool) -> tuple[Mask, Floats, Floats]:
+    """Which named features get a coefficient, and the means and spreads of all."""
+    summary, from_named = problem.summary, problem.basis.from_named
+    means, spreads = _moments(problem, summary.kept_rows @ from_named)
+    if not penalized:
+        return summary.kept, means, spreads
+    varies = spreads * summary.weight**0.5 > summary.noise @ abs(from_named)
+    return summary.kept | varies, means, spreads
 
 
 def _moments(problem: Problem, r: Floats) -> tuple[Floats, Floats]:

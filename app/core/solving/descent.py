@@ -35,7 +35,7 @@ def descend(
     first = last = next(steps)
     if not math.isfinite(first.cost + first.gradient_norm):
         raise out_of_range()
-    tolerance, most = solver.tolerance or Iterative().tolerance, solver.max_iterations
+    tolerance, most = solver.precision, solver.max_iterations
     flat, ceiling = tolerance * first.gradient_norm, _EXPLODED * max(first.cost, 1e-300)
     rose_at = -math.inf
     if not solver.tolerance:
@@ -62,9 +62,8 @@ def descend(
 
 def settle(steps: Steps, solver: Iterative) -> Step:
     """Where a self-tuning solver ends, with no record kept."""
-    tolerance = solver.tolerance or Iterative().tolerance
     for step in islice(steps, solver.max_iterations + 1):
-        if step.gap <= tolerance**2 * step.cost:
+        if step.gap <= solver.precision**2 * step.cost:
             break
     return step
 
@@ -137,7 +136,7 @@ def shortfall(
         # On unscaled features the gradient can fall by the tolerance with the minimum still far.
         if excess <= max(solver.tolerance, 1e-6) * _baseline(formulation, descent):
             return None
-    elif excess <= 1e-13 * minimum + 1e-28 * descent.first.cost:
+    elif excess <= 1e-13 * minimum + 1e-24 * descent.first.cost:
         return None
     share = f" ({100 * excess / minimum:.3g}%)" if minimum > excess else ""
     advice = "Lower `tolerance`" if descent.met_tolerance else "Raise `max_iterations`"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import assert_never
 
 import numpy as np
 
@@ -14,13 +15,14 @@ from app.core.rules import check_initial
 from app.core.solvers.conjugate import conjugate_descent
 from app.core.solvers.coordinate_descent import coordinate_descent
 from app.core.solvers.gradient_descent import gradient_descent
-from app.core.solvers.minibatch import Batches, corrected_minibatch_descent, minibatch_descent
+from app.core.solvers.minibatch import MiniBatches, corrected_minibatch_descent, minibatch_descent
 from app.core.solvers.newton import newton
 from app.core.solvers.quasi_newton import quasi_newton
 from app.core.solvers.step import Steps
 from app.core.solving.coordinates import (
     Coordinates,
     for_newton,
+    for_ridge,
     raw,
     rescaled,
     standardized,
@@ -29,7 +31,7 @@ from app.core.solving.coordinates import (
 from app.core.solving.head_start import head_start
 from app.core.solving.logistic import LogLoss
 from app.core.solving.separation import Watch
-from app.core.spec import GradientDescent, Solver
+from app.core.spec import Auto, GradientDescent, IterativeSolver, Solver
 from app.core.table import Floats
 
 
@@ -48,7 +50,7 @@ def squared_error(summary: Summary, weights: Floats) -> SquaredError:
     """The cost over θ, for `weights` that take θ to the shifted basis."""
     root = summary.weight**0.5
     return SquaredError(
-        summary.pivoted @ compact(weights) / root,
+        summary.kept_rows @ compact(weights) / root,
         summary.z[summary.kept] / root,
         summary.least_cost,
     )
@@ -84,7 +86,7 @@ class Formulation:
         """All zeros, or the user's `initial` coefficients."""
         used = self.coordinates.used
         if not (isinstance(solver, GradientDescent) and solver.initial):
-            return np.zeros(self.outputs * np.count_nonzero(used))
+            return np.zeros(self.outputs * self.coordinates.weights.shape[1])
         if self.outputs > 1:
             raise InvalidError(
                 "invalid_combination",
@@ -96,23 +98,29 @@ class Formulation:
         wanted[check_initial(solver.initial, self.problem.names)] = list(solver.initial.values())
         return np.linalg.solve(self.coordinates.coefficients[used], wanted[used]).astype(float)
 
-    def steps(self, solver: Solver, theta: Floats) -> Steps:
+    def steps(self, solver: IterativeSolver, theta: Floats) -> Steps:
+        match solver:
+            case Auto():
+                return self._exact(solver, theta)
+            case GradientDescent():
+                return self._descent(solver, theta)
+        assert_never(solver)
+
+    def _exact(self, solver: Auto, theta: Floats) -> Steps:
         objective, loss = self.objective, self.loss
-        if isinstance(solver, GradientDescent):
-            return self._descent(solver, theta)
         if not isinstance(loss, LogLoss):
             return coordinate_descent(objective, theta)
         guess = head_start(objective, loss, theta)
         if self.shrinkage:
             return newton(objective, theta, guess)
         watch = Watch(loss)
-        return watch.over(newton(objective, theta, guess, watch))
+        return watch.over(newton(objective, theta, guess, watch, solver.precision**2))
 
     def _descent(self, solver: GradientDescent, theta: Floats) -> Steps:
         problem, objective, loss = self.problem, self.objective, self.loss
         rate = solver.learning_rate
         if solver.batch_size is not None and _in_batches(problem, solver):
-            batches = Batches(problem, solver.batch_size, self.coordinates.weights)
+            batches = MiniBatches(problem, solver.batch_size, self.coordinates.weights)
             if rate is not None:
                 return minibatch_descent(objective, theta, batches, rate)
             return corrected_minibatch_descent(objective, theta, batches, _curvature(problem))
@@ -144,7 +152,9 @@ def formulate(problem: Problem, solver: Solver, shrinkage: Shrinkage) -> Formula
 def _coordinates(problem: Problem, solver: Solver, shrinkage: Shrinkage) -> Coordinates:
     penalized, classifies = bool(shrinkage), problem.goal.classes is not None
     if not isinstance(solver, GradientDescent):
-        return standardized(problem, penalized) if penalized else for_newton(problem)
+        if not penalized:
+            return for_newton(problem)
+        return standardized(problem, penalized) if shrinkage.l1 else for_ridge(problem)
     if solver.learning_rate is not None:
         return standardized(problem, penalized) if solver.standardize else raw(problem, penalized)
     if classifies or _in_batches(problem, solver):

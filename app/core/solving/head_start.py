@@ -64,13 +64,9 @@ def _sampled_hessian(objective: Objective, sampled: LogLoss, theta: Floats, rows
     """Much of a sample's error is in its features' cross-products, and the table's are known."""
     problem, outputs = sampled.problem, sampled.outputs
     [seen], weight = weighted_grams(
-        problem,
-        sampled.rows,
-        sampled.weights,
-        sampled.model(theta),
-        lambda block, *_: [np.ones(block.size)],
+        problem, sampled.rows, sampled.straight, lambda block, _: [np.ones(block.size)]
     )
-    r = problem.summary.pivoted @ compact(sampled.weights)
+    r = problem.summary.kept_rows @ compact(sampled.weights)
     known = r.T @ r / problem.summary.weight
     penalized = objective.ridge is not None or objective.lasso is not None
     guard = _guard(rows) * (np.eye(len(known)) if penalized else known)

@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from app.core.algebra.matrices import Matrix, compact
+from app.core.algebra.matrices import Matrix
 from app.core.algebra.problem import Problem
 from app.core.algebra.weighted import weighted_grams
 from app.core.batches import Batch
@@ -28,12 +28,15 @@ class LogLoss:
     outputs: int
 
     @cached_property
-    def _to_basis(self) -> Matrix:
-        return compact(self.weights)
+    def straight(self) -> Matrix:
+        return self.problem.straightened(self.weights)
 
     def model(self, theta: Floats) -> Floats:
-        model: Floats = (self._to_basis @ theta.reshape(self.outputs, -1).T).T
-        return model
+        return theta.reshape(self.outputs, -1) @ self.weights.T
+
+    def _by_slot(self, theta: Floats) -> Floats:
+        model = (self.straight @ theta.reshape(self.outputs, -1).T).T
+        return self.problem.straight_design.to_slots(model)
 
     def theta(self, model: Floats) -> Floats:
         """The inverse of `model`, with no penalty: `weights` is then a triangle."""
@@ -41,8 +44,8 @@ class LogLoss:
         return np.asarray(solve_triangular(self.weights[kept], model[:, kept].T)).T.ravel()
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
-        design, goal = self.problem.design, self.problem.goal
-        by_slot, classes = design.to_slots(self.model(theta)), goal.classes
+        design, goal = self.problem.straight_design, self.problem.goal
+        by_slot, classes = self._by_slot(theta), goal.classes
         assert classes is not None
 
         def measure(block: Block, batch: Batch) -> list[Floats]:
@@ -53,18 +56,22 @@ class LogLoss:
             return [np.array([losses.sum(), weight]), block.transposed_times(slopes)]
 
         (loss, weight), sums = self.rows.total(design, measure)
-        return float(loss / weight), (design.to_features(sums) @ self._to_basis).ravel() / weight
+        return float(loss / weight), (design.to_features(sums) @ self.straight).ravel() / weight
 
     def hessian(self, theta: Floats) -> Floats:
         """Between outputs k and l it is the mean of pₖ·(δₖₗ − pₗ)·h·hᵀ."""
-        model, outputs, classes = self.model(theta), self.outputs, len(self.problem.goal.labels)
+        by_slot, outputs, classes = (
+            self._by_slot(theta),
+            self.outputs,
+            len(self.problem.goal.labels),
+        )
         pairs = list(combinations_with_replacement(range(outputs), 2))
 
-        def curvatures(block: Block, by_slot: Floats, batch: Batch) -> Iterator[Floats]:
+        def curvatures(block: Block, batch: Batch) -> Iterator[Floats]:
             p = class_probabilities(block.times(by_slot), classes)[-outputs:]
             return (p[k] * (1 - p[k] if k == other else p[other]) for k, other in pairs)
 
-        grams, weight = weighted_grams(self.problem, self.rows, self.weights, model, curvatures)
+        grams, weight = weighted_grams(self.problem, self.rows, self.straight, curvatures)
         size = self.weights.shape[1]
         hessian = np.empty((outputs, size, outputs, size))
         for (k, other), gram in zip(pairs, grams, strict=True):

@@ -3,6 +3,7 @@
 from itertools import islice
 
 import numpy as np
+from scipy.linalg import lapack
 
 from app.core.algebra.matrices import length, lengths_of
 from app.core.algebra.problem import Problem
@@ -17,11 +18,13 @@ from app.core.solvers.step import Steps
 from app.core.solving.logistic import LogLoss
 from app.core.table import Floats
 
-# By then, Newton's steps towards a true minimum are shrinking fast; and by then, they have arrived.
+# After this many steps, those towards a true minimum are shrinking fast.
 _PATIENCE = 6
 _MAX_STEPS = 300
-# By then, the separated rows' curvature may be lost in rounding, and steps shrink for that alone.
-_FADED = 20
+# A curvature this small, against that of the features, rests on rows that are all but certain.
+_FADED = 1e-9
+# Below this, a step along that direction is mostly rounding.
+_LOST = 1e-13
 
 
 class Watch:
@@ -46,18 +49,25 @@ class Watch:
 
     def __call__(self, theta: Floats, step: Floats, hessian: Floats) -> bool:
         """Whether a minimum is sure to exist; raises once it is sure that none does."""
-        direction = self._loss.model(step)
+        model = self._loss.model
+        self._direction = direction = model(step)
         size, last = length((direction @ self._loss.problem.summary.r.T).ravel()), self._last
         self._steps, self._last = self._steps + 1, size
+        if (faded := hessian.diagonal() < _FADED).any():
+            self._try([model(theta * faded)], 1e-14)
+        least, along = _flat_part(hessian, np.array([theta, step]))
+        if least < _FADED:
+            # No lone far-out row makes features cancel, so less than the last digit will do.
+            self._try([*map(model, along)], 1e-9)
+        if least < _LOST:
+            self._direction = model(along[0])
+            return False
         # A step that moves no row's score by a half proves that there is a minimum nearby.
         if size < 0.5 * self._least_weight**0.5:
-            if self._steps > _FADED and self._direction is not None and _is_singular(hessian):
-                return False
             self._direction = None
             return True
-        self._direction = direction
         if self._steps > _PATIENCE and size > last / 2:
-            self._try([direction, self._loss.model(theta)])
+            self._try([direction, model(theta)], 1e-14)
         return False
 
     def over(self, steps: Steps) -> Steps:
@@ -66,7 +76,8 @@ class Watch:
         if self._direction is not None and step.gradient_norm < 1e-11:
             raise self._separated(self._direction)
 
-    def _try(self, directions: list[Floats]) -> None:
+    def _try(self, directions: list[Floats], slack: float) -> None:
+        """Raises if along one of them no row loses more than `slack` times what some row gains."""
         problem = self._loss.problem
         goal, by_slot = problem.goal, [problem.design.to_slots(one) for one in directions]
 
@@ -77,7 +88,7 @@ class Watch:
 
         worst = np.max(self._loss.rows.map_blocks(problem.design, margins), axis=0)
         for direction, (lost, gained) in zip(directions, worst, strict=True):
-            if lost < 1e-14 * gained:
+            if lost < slack * gained:
                 raise self._separated(direction)
 
     def _separated(self, direction: Floats) -> InvalidError:
@@ -90,9 +101,15 @@ class Watch:
         )
 
 
-def _is_singular(hessian: Floats) -> bool:
-    sizes = np.sqrt(hessian.diagonal())
-    return not sizes.all() or bool(np.linalg.eigvalsh(hessian / sizes / sizes[:, None])[0] < 1e-14)
+def _flat_part(hessian: Floats, vectors: Floats) -> tuple[float, Floats]:
+    """The least curvature if it has faded, and each vector's part along the faded directions."""
+    sizes = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1))
+    unit = hessian / sizes / sizes[:, None]
+    if not lapack.dpotrf(unit - _FADED * np.eye(len(unit)))[1]:
+        return _FADED, np.zeros_like(vectors)
+    curvatures, directions = np.linalg.eigh(unit)
+    flat = directions[:, curvatures < _FADED]
+    return float(curvatures[0]), (vectors * sizes) @ flat @ flat.T / sizes
 
 
 def _culprits(problem: Problem, direction: Floats) -> list[str]:

@@ -20,7 +20,7 @@ from app.core.solving.descent import (
 )
 from app.core.solving.formulation import Formulation, Shrinkage, formulate
 from app.core.solving.history import History
-from app.core.spec import Auto, ClosedForm, GradientDescent, Solver
+from app.core.spec import Auto, ClosedForm, GradientDescent, IterativeSolver, Solver
 from app.core.table import Floats, Mask
 
 MAX_TRACED_COEFFICIENTS = 3
@@ -51,10 +51,9 @@ def solve(
     judge: Judge | None = None,
 ) -> Solution:
     history = history or History()
-    if isinstance(solver, GradientDescent):
-        return _by_descent(formulate(problem, solver, shrinkage), solver, history, judge)
-    if isinstance(solver, Auto) and not _has_closed_form(problem, shrinkage):
-        return _by_auto(formulate(problem, solver, shrinkage), solver, history, judge)
+    direct = isinstance(solver, Auto) and _has_closed_form(problem, shrinkage)
+    if not direct and not isinstance(solver, ClosedForm):
+        return _iterate(formulate(problem, solver, shrinkage), solver, history, judge)
     solution, steepness = _ridge(problem, shrinkage) if shrinkage else _least_squares(problem)
     point = _point(solution.cost, steepness, solution.coefficients, solution.used)
     if judge is not None:
@@ -66,7 +65,7 @@ def solve(
 
 def solve_path(problem: Problem, solver: Solver, shrinkages: Sequence[Shrinkage]) -> list[Floats]:
     """The weights under each penalty, strongest first, sharing what work they can."""
-    if isinstance(solver, GradientDescent):
+    if not isinstance(solver, Auto | ClosedForm):
         return [solve(problem, solver, shrinkage).weights for shrinkage in shrinkages]
     penalties = [shrinkage for shrinkage in shrinkages if shrinkage]
     path: list[Floats] = []
@@ -116,36 +115,28 @@ def _ridge(problem: Problem, shrinkage: Shrinkage) -> tuple[Solution, float]:
     return _solution(formulation, theta, cost), length(gradient)
 
 
-def _by_auto(
-    formulation: Formulation, solver: Auto, history: History, judge: Judge | None
+def _iterate(
+    formulation: Formulation, solver: IterativeSolver, history: History, judge: Judge | None
 ) -> Solution:
+    separable = formulation.problem.goal.classes is not None and not formulation.shrinkage
+    by_newton = separable and isinstance(solver, Auto)
+    # Any other solver would chase separated classes for ever, so Newton looks for a minimum first.
+    minimum = _minimum(formulation) if separable and not by_newton else None
     descent = _descend(formulation, solver, history, judge)
-    if descent.met_tolerance and not formulation.shrinkage:
+    if by_newton and descent.met_tolerance:
         return _polished(formulation, descent.last)
     solution = _solution(formulation, descent.last.theta, descent.last.cost)
-    if descent.met_tolerance:
-        return solution
-    warning = shortfall(formulation, solver, descent, _minimum(formulation))
-    return replace(solution, not_converged=warning)
-
-
-def _by_descent(
-    formulation: Formulation, solver: GradientDescent, history: History, judge: Judge | None
-) -> Solution:
-    # Descent would chase separated classes for ever, so Newton looks for a minimum first.
-    separable = formulation.problem.goal.classes is not None and not formulation.shrinkage
-    minimum = _minimum(formulation) if separable else None
-    descent = _descend(formulation, solver, history, judge)
-    check_divergence(formulation, solver, descent)
-    solution = _solution(formulation, descent.last.theta, descent.last.cost)
-    if descent.met_tolerance and solver.learning_rate is None:
+    if isinstance(solver, GradientDescent):
+        check_divergence(formulation, solver, descent)
+    # A solver that reckons its gap has met that too. Of the others, the cost is checked.
+    if descent.met_tolerance and descent.first.gap:
         return solution
     minimum = _minimum(formulation) if minimum is None else minimum
     return replace(solution, not_converged=shortfall(formulation, solver, descent, minimum))
 
 
 def _descend(
-    formulation: Formulation, solver: Auto | GradientDescent, history: History, judge: Judge | None
+    formulation: Formulation, solver: IterativeSolver, history: History, judge: Judge | None
 ) -> Descent:
     if 0 < formulation.problem.summary.spread(centred=False) < 1e-140:
         raise out_of_range()
@@ -167,7 +158,8 @@ def _polished(formulation: Formulation, last: Step) -> Solution:
 
     It no longer shows in the cost, but gives coefficients near zero their last digits.
     """
-    theta, hessian = last.theta, formulation.objective.hessian(last.theta)
+    theta = last.theta
+    hessian = formulation.objective.hessian(theta) if last.hessian is None else last.hessian
     if last.gradient is not None and last.gap <= 1e-15 * last.cost:
         theta = theta - solve_damped(hessian, last.gradient)
     return replace(_solution(formulation, theta, last.cost), hessian=hessian)

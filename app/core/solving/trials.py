@@ -59,6 +59,7 @@ class Trials:
         self.baseline = 0.0
 
     def choices(self) -> list[Choice]:
+        """Strengths that come from the data are known only after `run`."""
         return [Choice(degree, s) for degree in self._plan.spec.degrees for s in self._strengths]
 
     def run(self, progress: Progress) -> Tallies:
