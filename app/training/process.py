@@ -16,9 +16,14 @@ class TrainerDiedError(Exception):
     """The message says how, as a clause for `worker_lost`."""
 
 
+class UnreadError(TrainerDiedError):
+    """It died before it read the last message, which therefore is not to blame."""
+
+
 class TrainerProcess:
     def __init__(self, settings: Settings) -> None:
         self._pipe, theirs = Pipe()
+        self._is_unsent = False
         with theirs:
             self._process = subprocess.Popen(
                 # The same modules as here, and no `app` that happens to lie in the working folder.
@@ -30,16 +35,20 @@ class TrainerProcess:
         self.send(settings)
 
     def send(self, message: Claim | Settings) -> None:
-        # A death shows at the next `receive`.
-        with suppress(OSError):
+        try:
             self._pipe.send(message)
+        except OSError:
+            self._is_unsent = True  # The death shows at the next `receive`.
 
     def receive(self, seconds: float) -> Progress | End | str | None:
         """The next message, or None if there was none in time."""
         try:
             return self._pipe.recv() if self._pipe.poll(seconds) else None
-        except (EOFError, OSError):
-            raise TrainerDiedError(_describe(self._process.wait())) from None
+        except (EOFError, OSError) as error:
+            # A socket that is closed with something unread in it resets its peer.
+            is_unread = self._is_unsent or isinstance(error, ConnectionResetError)
+            kind = UnreadError if is_unread else TrainerDiedError
+            raise kind(_describe(self._process.wait())) from None
 
     def is_alive(self) -> bool:
         return self._process.poll() is None

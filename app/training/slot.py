@@ -16,7 +16,7 @@ from app.store.queue import FencedError
 from app.store.records import Claim, Progress, Success
 from app.store.runs import Run
 from app.training.messages import End
-from app.training.process import TrainerDiedError, TrainerProcess
+from app.training.process import TrainerDiedError, TrainerProcess, UnreadError
 from app.training.vacancies import Assignment, Vacancies
 
 log = logging.getLogger("fitline")
@@ -41,6 +41,8 @@ class Slot:
     ) -> None:
         self._has_tried = threading.Event()
         self._has_started = False
+        # Work that the last trainer died too soon to see.
+        self._unread: Assignment | None = None
         self._database = backend.database
         self._bell = backend.bell
         self._settings = backend.settings
@@ -75,8 +77,10 @@ class Slot:
         def is_able() -> bool:
             return not self._closing.is_set() and trainer.is_alive()
 
-        while (work := self._vacancies.wait_for_work(is_able)) and self._attend(trainer, work):
-            pass
+        while work := self._unread or self._vacancies.wait_for_work(is_able):
+            self._unread = None
+            if not self._attend(trainer, work):
+                return
 
     def _attend(self, trainer: TrainerProcess, work: Assignment) -> bool:
         """Sees the attempt to its end, and says whether the trainer is fit for another."""
@@ -89,6 +93,9 @@ class Slot:
             end = self._follow(trainer, claim)
         except FencedError:
             return _drop_job(trainer)
+        except UnreadError:
+            self._unread = work
+            return False
         except TrainerDiedError as death:
             how = str(death)
             log.warning("An attempt died: %s", how, extra={"fields": {"run": run}})

@@ -69,6 +69,19 @@ def test_trainers_have_low_priority_are_replaced_and_die_with_their_parent(start
     eventually(lambda: have_ended(busy))
 
 
+def test_a_trainer_that_dies_before_it_reads_a_run_costs_it_no_attempt(start_service):
+    service = start_service(FITLINE_TRAINERS=1)
+    dataset = upload(service.api, houses())
+    [trainer] = service.trainers()
+    trainer.suspend()
+    eventually(lambda: trainer.status() == "stopped")
+    path = f"/runs/{submit(service.api, dataset, 'price')['id']}"
+    eventually(lambda: body(service.api.get(path))["status"] == "running")
+    trainer.kill()
+    run = body(service.api.get(f"{path}?wait=30"))
+    assert (run["status"], run["attempt"]) == ("succeeded", 1)
+
+
 def test_a_stalled_worker_loses_its_run_within_15_seconds_and_then_cannot_write(start_service):
     service = start_service(FITLINE_TRAINERS=0)
     api, shared = service.api, service.environment | {"FITLINE_TRAINERS": 1}
