@@ -29,7 +29,11 @@ class Recorder:
         pass
 
 
-def frame_of(columns):
+def columns(x, y, **more):
+    return {f"x{j}": values for j, values in enumerate(x.T)} | {"y": y} | more
+
+
+def frame_of(data):
     def values(cells):
         if not any(isinstance(cell, str) for cell in cells[:1000]):
             return np.array(cells, float)
@@ -37,11 +41,11 @@ def frame_of(columns):
         code_of = {level: code for code, level in enumerate(levels)}
         return Labels(np.array([code_of.get(cell, -1) for cell in cells]), levels)
 
-    return {name: values(cells) for name, cells in columns.items()}
+    return {name: values(cells) for name, cells in data.items()}
 
 
-def table_of(columns, part_rows=None):
-    frame = frame_of(columns)
+def table_of(data, part_rows=None):
+    frame = frame_of(data)
     size = len(next(iter(frame.values())))
     cuts = [
         slice(start, start + (part_rows or size)) for start in range(0, size, part_rows or size)
@@ -68,8 +72,8 @@ def _profile(name, values):
     )
 
 
-def fitted(columns, target="y", part_rows=None, threads=1, observer=None, **spec):
-    table = columns if isinstance(columns, Table) else table_of(columns, part_rows)
+def fitted(data, target="y", part_rows=None, threads=1, observer=None, **spec):
+    table = data if isinstance(data, Table) else table_of(data, part_rows)
     plan = plan_run(RunSpec(dataset="", target=target, **spec), table, None, 5_000)
     with ThreadPoolExecutor(threads) as executor:
         return fit(plan, table, None, Workers(executor, threads), observer or Recorder())

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from app.core.errors import InvalidError
 from app.core.predict import Predicting
-from tests.core.in_process import column, fitted, frame_of
+from tests.core.in_process import column, columns, fitted, frame_of
 
 
 def sample(seed, rows=400, width=6, classes=2):
@@ -18,10 +18,6 @@ def sample(seed, rows=400, width=6, classes=2):
     y = (x @ slopes + random.gumbel(size=(rows, classes))).argmax(axis=1) if classes else None
     y = x @ slopes[:, 0] + random.normal(size=rows) if y is None else y
     return x * np.geomspace(1e-2, 1e2, width) + 3, y
-
-
-def columns(x, y, **more):
-    return {f"x{j}": values for j, values in enumerate(x.T)} | {"y": y} | more
 
 
 @pytest.mark.parametrize(("rows", "classes"), [(300, 2), (500, 4), (40_000, 2), (30_000, 3)])

@@ -6,11 +6,7 @@ import statsmodels.api as sm
 from scipy.optimize import linprog
 
 from app.core.errors import InvalidError
-from tests.core.in_process import column, fitted
-
-
-def columns(x, y, **more):
-    return {f"x{j}": values for j, values in enumerate(x.T)} | {"y": y} | more
+from tests.core.in_process import column, columns, fitted
 
 
 @pytest.mark.parametrize("seed", [*range(40), 231, 1519, 2604])

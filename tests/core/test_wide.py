@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 
 from app.core.errors import InvalidError
-from tests.core.in_process import column, fitted
+from tests.core.in_process import column, columns, fitted
 
 WIDTH = 320
 
@@ -16,10 +16,6 @@ def sample(rows):
     random = np.random.default_rng(rows)
     z = random.normal(size=(rows, WIDTH)) + 0.5 * random.normal(size=(rows, 1))
     return z * random.uniform(0.5, 2, WIDTH) + 3, z @ random.normal(0, 0.05, WIDTH), random
-
-
-def columns(x, y):
-    return {f"x{j}": values for j, values in enumerate(x.T)} | {"y": y}
 
 
 @pytest.mark.parametrize("rows", [100, 900])
