@@ -29,7 +29,6 @@ from app.core.solving.trials import Trials
 from app.core.surface import bowl_of
 from app.core.table import Floats, Table
 
-__all__ = ["Observer", "Outcome", "fit"]
 _VALIDATION = "In the validation dataset: "
 
 

@@ -27,12 +27,14 @@ from tests.support import (
 
 distributed = pytest.importorskip("distributed", reason="needs the `dask` extra")
 
+MINI_BATCHES = {"kind": "gradient_descent", "batch_size": 500, "max_iterations": 3}
 FITS = [
     {"target": "y", "inputs": ["a", "b", "kind"], "featurizer": {"kind": "polynomial"}},
     {"target": "y", "inputs": ["a", "b"], "solver": {"kind": "gradient_descent"}},
     {"target": "y", "inputs": ["a", "b"], "standard_errors": "hc3", "validation": {"folds": 3}},
     {"target": "y", "inputs": ["a", "b"], "penalty": {"strength": 0.1, "l1_ratio": 1}},
     {"target": "high", "inputs": ["a", "b", "kind"]},
+    {"target": "y", "inputs": ["a", "kind"], "filter": "b > 2", "solver": MINI_BATCHES},
 ]
 # A pass over the data at each step.
 DESCENT = {"kind": "gradient_descent", "learning_rate": 0.5, "tolerance": 0}
