@@ -9,7 +9,7 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from app.core.table import Floats, Frame, Ints, Labels, Mask, Sheet, Values
+from app.core.table import Floats, Frame, Ints, Labels, Mask, Sheet, Values, join_labels
 
 
 class Batch(Mapping[str, Values]):
@@ -122,22 +122,9 @@ def join(samples: Sequence[Sample]) -> Sample:
     return Sample(
         first.names,
         np.hstack([one.numbers for one in samples]),
-        {name: _joined_texts([one.texts[name] for one in samples]) for name in first.texts},
+        {name: join_labels([one.texts[name].used() for one in samples]) for name in first.texts},
         np.concatenate([one.positions for one in samples]),
     )
-
-
-def _joined_texts(texts: list[Labels]) -> Labels:
-    code_of: dict[str, int] = {}
-    recoded = []
-    for text in texts:
-        used, places = np.unique(text.codes, return_inverse=True)
-        new = [
-            code_of.setdefault(text.levels[c], len(code_of)) if c >= 0 else -1
-            for c in used.tolist()
-        ]
-        recoded.append(np.array(new, np.intp)[places])
-    return Labels(np.concatenate(recoded), list(code_of))
 
 
 def even_slices(count: int, most: int) -> list[slice]:

@@ -27,6 +27,21 @@ class Labels:
     def __getitem__(self, rows: slice | Ints | Mask) -> "Labels":
         return Labels(self.codes[rows], self.levels)
 
+    def used(self) -> "Labels":
+        """Without the levels that no row holds."""
+        codes, places = np.unique(self.codes, return_inverse=True)
+        levels = [self.levels[code] for code in codes.tolist() if code >= 0]
+        return Labels(places - (len(codes) - len(levels)), levels)
+
+
+def join_labels(pieces: Sequence[Labels]) -> Labels:
+    code_of: dict[str, int] = {}
+    codes = []
+    for piece in pieces:
+        places = [code_of.setdefault(level, len(code_of)) for level in piece.levels]
+        codes.append(np.array([*places, -1])[piece.codes])
+    return Labels(np.concatenate(codes), list(code_of))
+
 
 # Numbers, booleans (0 or 1) and timestamps (days since 1970, UTC) are floats, with NaN for a gap.
 Values: TypeAlias = Floats | Labels

@@ -17,7 +17,7 @@ from msgspec.structs import astuple
 from app.core.errors import InvalidError, TooLargeError, listed, quoted, suggestion
 from app.core.faults import missing_input
 from app.core.reports import Input
-from app.core.table import Floats, Frame, Labels, Values, clean_text
+from app.core.table import Floats, Frame, Labels, Values, clean_text, join_labels
 from app.serving.cells import CellError, read_floats, read_labels
 from app.serving.json_text import array_pieces, decode, is_array
 
@@ -221,14 +221,7 @@ def _joined(pieces: list[Any]) -> Values:
     if len(pieces) == 1:
         whole: Values = pieces[0]
         return whole
-    if not isinstance(pieces[0], Labels):
-        return np.concatenate(pieces)
-    code_of: dict[str, int] = {}
-    codes = []
-    for piece in pieces:
-        places = [code_of.setdefault(level, len(code_of)) for level in piece.levels]
-        codes.append(np.array([*places, -1])[piece.codes])
-    return Labels(np.concatenate(codes), list(code_of))
+    return join_labels(pieces) if isinstance(pieces[0], Labels) else np.concatenate(pieces)
 
 
 def _missing(name: str, other_keys: Collection[str], row: int) -> CellError:
