@@ -10,7 +10,7 @@ from app.core.algebra.problem import Problem, pose
 from app.core.algebra.summarize import Summaries
 from app.core.errors import InvalidError
 from app.core.features.factors import Network, Spline
-from app.core.features.terms import feature_count
+from app.core.features.terms import Term, feature_count
 from app.core.learning.learn import learn
 from app.core.model import Goal
 from app.core.plan import Plan
@@ -121,26 +121,29 @@ class Trials:
         terms = learn(self._plan, self._blank, self._goal, training, history)
         return self._meet(pose(terms, self._goal, training, self._plan.spec.seed)[0])
 
-    def _summarize_folds(self, progress: Progress) -> tuple[Problem, Summaries] | None:
-        """One pass holds every fit and every cost, unless each fold learns terms of its own."""
+    @cached_property
+    def _shared_terms(self) -> list[Term] | None:
+        """The terms of every fold, if one pass can hold all of their fits and costs."""
         goal, spec, folds = self._goal, self._plan.spec, self._plan.spec.folds
         factors = (factor for term in self._blank for factor in term.factors)
         if (
-            self._summarized
-            or folds is None
+            folds is None
             or goal.classes is not None
             or goal.imputes
             or any(isinstance(factor, Spline | Network) for factor in factors)
             or (isinstance(spec.solver, GradientDescent) and spec.solver.batch_size)
         ):
-            return self._summarized
+            return None
         terms = learn(self._plan, self._blank, goal, self._training, History())
         width, fitted = feature_count(terms), self._training.size * (1 - 1 / folds)
-        if width <= fitted and folds * width**2 <= _MAX_FOLD_SUMMARY_VALUES:
-            by_fold = folds, self._dealer.sorted_by_fold(folds)
-            self._summarized = pose(
-                terms, goal, self._training.during(progress), spec.seed, by_fold
-            )
+        return terms if width <= fitted and folds * width**2 <= _MAX_FOLD_SUMMARY_VALUES else None
+
+    def _summarize_folds(self, progress: Progress) -> tuple[Problem, Summaries] | None:
+        spec, terms = self._plan.spec, self._shared_terms
+        if self._summarized is None and terms is not None and spec.folds is not None:
+            by_fold = spec.folds, self._dealer.sorted_by_fold(spec.folds)
+            training = self._training.during(progress)
+            self._summarized = pose(terms, self._goal, training, spec.seed, by_fold)
             self._meet(self._summarized[0])
         return self._summarized
 
