@@ -96,6 +96,10 @@ class Objective:
     # The loss alone can tell no more weights than this apart.
     rank: float = math.inf
 
+    @property
+    def penalized(self) -> bool:
+        return self.ridge is not None or self.lasso is not None
+
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         """J(θ), and the gradient of all but the L1 part, which has corners."""
         cost, gradient = self.loss.evaluate(theta)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from app.core.algebra.matrices import Matrix, compact, lengths_of
 from app.core.algebra.summarize import Summaries, summarize
 from app.core.algebra.summary import Summary
@@ -14,7 +16,7 @@ from app.core.features.terms import INTERCEPT, Term, feature_count, feature_name
 from app.core.model import Goal
 from app.core.passes import Rows
 from app.core.rows.population import Population
-from app.core.table import Floats
+from app.core.table import Floats, Mask
 
 # The sample that centres the features, and that the diagnostics show; it is smaller for very
 # wide models, as each row's leverage takes p² steps.
@@ -55,6 +57,20 @@ class Problem:
     @cached_property
     def names(self) -> list[str]:
         return feature_names(self.basis.terms)
+
+    @cached_property
+    def named_lengths(self) -> Floats:
+        """The length of each named feature's column, centred if there is an intercept.
+
+        The intercept's row of the triangle holds the means, and the others what centring leaves.
+        """
+        named = self.summary.kept_rows @ self.basis.from_named
+        return lengths_of(named[self.intercept :], 0)
+
+    @cached_property
+    def varies(self) -> Mask:
+        """Which named features are more than a constant and its rounding."""
+        return np.asarray(self.named_lengths > self.summary.noise @ abs(self.basis.from_named))
 
     @cached_property
     def unit_errors(self) -> Floats:

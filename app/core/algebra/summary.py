@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.core.algebra.matrices import length
+from app.core.algebra.matrices import compact, length
 from app.core.algebra.mix import Mix
 from app.core.table import Floats, Mask
 
@@ -42,6 +42,10 @@ class Summary:
     def kept_rows(self) -> Floats:
         """`r` without its rows of zeros, of which there are many when features outnumber rows."""
         return self.r if self.kept.all() else self.r[self.kept]
+
+    def rows_in(self, coordinates: Floats) -> Floats:
+        """`kept_rows`, over the θ that `coordinates` take to weights."""
+        return np.asarray(self.kept_rows @ compact(coordinates))
 
     @property
     def least_cost(self) -> float:

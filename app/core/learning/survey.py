@@ -203,6 +203,7 @@ def _with_knots(spline: Spline, values: Floats) -> Spline:
 
 
 def _quantiles(ordered: Floats, count: int) -> Floats:
+    """As `np.quantile`, which would partition the sorted values again."""
     places = np.linspace(0, len(ordered) - 1, count)
     below, above = ordered[places.astype(int)], ordered[np.ceil(places).astype(int)]
     return np.asarray(below + (above - below) * (places % 1))

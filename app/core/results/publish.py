@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from app.core.algebra.matrices import lengths_of
 from app.core.algebra.problem import Problem
 from app.core.errors import Note
 from app.core.model import FittedModel, Predictor, Uncertainty
@@ -114,15 +113,13 @@ def _redundancies(problem: Problem, solution: Solution) -> list[Note]:
     left_out = np.flatnonzero(~solution.used)
     if not len(left_out):
         return []
-    summary, from_named, names = problem.summary, problem.basis.from_named, problem.names
-    named = summary.r @ from_named
-    spreads, noise = lengths_of(named[problem.intercept :], 0), summary.noise @ abs(from_named)
+    summary, names, varies = problem.summary, problem.names, problem.varies
     details = []
     for j in left_out[:_MAX_REDUNDANCY_WARNINGS]:
-        if summary.kept.sum() >= summary.rows and spreads[j] > noise[j]:
+        if summary.kept.sum() >= summary.rows and varies[j]:
             why = f"is more than {summary.rows:,} rows can determine"
         else:
-            why = "is constant" if spreads[j] <= noise[j] else "is collinear with earlier features"
+            why = "is collinear with earlier features" if varies[j] else "is constant"
         details.append(f"{names[j]} {why}, so it is left out.")
     if others := [names[j] for j in left_out[_MAX_REDUNDANCY_WARNINGS:]]:
         details.append(f"Also left out, as constant or collinear: {', '.join(others)}.")

@@ -54,7 +54,8 @@ def raw(problem: Problem, penalized: bool) -> Coordinates:
 
 def rescaled(problem: Problem) -> Coordinates:
     """The shifted features, standardized: powers of a centred input are far less alike."""
-    used, spreads = problem.summary.kept, _moments(problem, problem.summary.kept_rows)[1]
+    used, centred = problem.summary.kept, problem.summary.kept_rows[problem.intercept :]
+    spreads = _spreads(problem, lengths_of(centred, 0))
     weights = _centred(problem, np.diag(1 / spreads)[:, used])
     return Coordinates(used, weights, problem.basis.to_named @ weights)
 
@@ -67,7 +68,7 @@ def whitened(problem: Problem, ridge: float = 0) -> Coordinates:
         return Coordinates(summary.kept, weights, problem.basis.to_named @ weights)
     named = standardized(problem, penalized=True)
     assert named.penalized is not None
-    rows = summary.kept_rows @ compact(named.weights) / summary.weight**0.5
+    rows = summary.rows_in(named.weights) / summary.weight**0.5
     r = with_diagonal(rows, ridge**0.5 * named.penalized.diagonal())
     change = inverse_of(r, np.ones(len(r), np.bool_))
     matrices = named.weights, named.coefficients, named.penalized
@@ -92,7 +93,7 @@ def for_ridge(problem: Problem) -> Coordinates:
     named, start = standardized(problem, penalized=True), int(problem.intercept)
     if 2 * problem.summary.kept.sum() > named.used.sum():
         return named
-    rows = problem.summary.kept_rows @ compact(named.weights)
+    rows = problem.summary.rows_in(named.weights)
     change = block_diag(np.eye(start), np.linalg.qr(rows[start:, start:].T)[0])
     weights, coefficients = (compact(one) @ change for one in (named.weights, named.coefficients))
     penalized = np.diag(np.arange(change.shape[1]) >= start).astype(float)
@@ -101,25 +102,18 @@ def for_ridge(problem: Problem) -> Coordinates:
 
 def _named(problem: Problem, penalized: bool) -> tuple[Mask, Floats, Floats]:
     """Which named features get a coefficient, and the means and spreads of all."""
-    summary, from_named = problem.summary, problem.basis.from_named
-    means, spreads = _moments(problem, summary.kept_rows @ from_named)
-    if not penalized:
-        return summary.kept, means, spreads
-    varies = spreads * summary.weight**0.5 > summary.noise @ abs(from_named)
-    return summary.kept | varies, means, spreads
+    summary = problem.summary
+    used = summary.kept | problem.varies if penalized else summary.kept
+    top = summary.r[0] @ problem.basis.from_named
+    means = top / top[0] if problem.intercept else np.zeros(len(top))
+    return used, means, _spreads(problem, problem.named_lengths)
 
 
-def _moments(problem: Problem, r: Floats) -> tuple[Floats, Floats]:
-    """Means and standard deviations from a triangle; with no intercept, root mean squares.
-
-    The intercept's row of the triangle holds the means, and the other rows what centring leaves.
-    """
-    root = problem.summary.weight**0.5
-    if not problem.intercept:
-        return np.zeros(r.shape[1]), lengths_of(r, 0) / root
-    spreads = lengths_of(r[1:], 0) / root
-    spreads[0] = 1
-    return r[0] / r[0, 0], spreads
+def _spreads(problem: Problem, lengths: Floats) -> Floats:
+    """Standard deviations, from centred lengths; with no intercept, root mean squares."""
+    spreads: Floats = lengths / problem.summary.weight**0.5
+    spreads[: problem.intercept] = 1
+    return spreads
 
 
 def _centred(problem: Problem, weights: Floats) -> Floats:

@@ -6,7 +6,7 @@ from typing import assert_never
 
 import numpy as np
 
-from app.core.algebra.matrices import compact, repeated
+from app.core.algebra.matrices import repeated
 from app.core.algebra.problem import Problem
 from app.core.algebra.summary import Summary
 from app.core.errors import InvalidError
@@ -49,11 +49,8 @@ class Shrinkage:
 def squared_error(summary: Summary, weights: Floats) -> SquaredError:
     """The cost over θ, for `weights` that take θ to the shifted basis."""
     root = summary.weight**0.5
-    return SquaredError(
-        summary.kept_rows @ compact(weights) / root,
-        summary.z[summary.kept] / root,
-        summary.least_cost,
-    )
+    a, b = summary.rows_in(weights) / root, summary.z[summary.kept] / root
+    return SquaredError(a, b, summary.least_cost)
 
 
 @dataclass(frozen=True)

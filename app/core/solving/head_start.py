@@ -49,15 +49,14 @@ def _guess(objective: Objective, loss: LogLoss, theta: Floats, guard: float, gap
     """A point whose cost is about `gap` above its minimum."""
     problem, ridge, lasso = loss.problem, objective.ridge, objective.lasso
     # Without a penalty to pin the coordinates, the steps are taken in the easiest ones.
-    penalized = ridge is not None or lasso is not None
-    easy = loss if penalized else replace(loss, weights=whitened(problem).weights)
+    easy = loss if objective.penalized else replace(loss, weights=whitened(problem).weights)
     if guard:
         ridge = compact(guard * np.eye(len(theta))) + (0 if ridge is None else ridge)
     trial = Objective(easy, ridge, lasso, objective.rank)
     for step in islice((quasi_newton if lasso is None else newton)(trial, theta), 50):
         if step.gap < gap:
             break
-    return step.theta if penalized else loss.theta(easy.model(step.theta))
+    return step.theta if objective.penalized else loss.theta(easy.model(step.theta))
 
 
 def _sampled_hessian(objective: Objective, sampled: LogLoss, theta: Floats, rows: int) -> Floats:
@@ -66,10 +65,9 @@ def _sampled_hessian(objective: Objective, sampled: LogLoss, theta: Floats, rows
     [seen], weight = weighted_grams(
         problem, sampled.rows, sampled.straight, lambda block, _: [np.ones(block.size)]
     )
-    r = problem.summary.kept_rows @ compact(sampled.weights)
+    r = problem.summary.rows_in(sampled.weights)
     known = r.T @ r / problem.summary.weight
-    penalized = objective.ridge is not None or objective.lasso is not None
-    guard = _guard(rows) * (np.eye(len(known)) if penalized else known)
+    guard = _guard(rows) * (np.eye(len(known)) if objective.penalized else known)
     of_sample, of_table = (cholesky(gram + 5 * guard) for gram in (seen / weight, known))
     change = repeated(solve_triangular(of_sample, of_table), outputs)
     hessian = change.T @ (sampled.hessian(theta) + repeated(guard, outputs)) @ change

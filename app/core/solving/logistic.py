@@ -60,11 +60,8 @@ class LogLoss:
 
     def hessian(self, theta: Floats) -> Floats:
         """Between outputs k and l it is the mean of pₖ·(δₖₗ − pₗ)·h·hᵀ."""
-        by_slot, outputs, classes = (
-            self._by_slot(theta),
-            self.outputs,
-            len(self.problem.goal.labels),
-        )
+        by_slot = self._by_slot(theta)
+        outputs, classes = self.outputs, len(self.problem.goal.labels)
         pairs = list(combinations_with_replacement(range(outputs), 2))
 
         def curvatures(block: Block, batch: Batch) -> Iterator[Floats]:

@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 from scipy.linalg import lapack
 
-from app.core.algebra.matrices import length, lengths_of
+from app.core.algebra.matrices import length
 from app.core.algebra.problem import Problem
 from app.core.batches import Batch
 from app.core.errors import InvalidError, listed
@@ -30,8 +30,9 @@ _LOST = 1e-13
 class Watch:
     """Judges Newton's steps on the way to an unpenalized minimum.
 
-    One far-out row looks like separation for a while, until its probability has been fitted. So
-    only a step that separates to the last digit counts, or a cost that goes flat with no minimum.
+    One far-out row looks like separation for a while, until its probability has been fitted. So a
+    direction counts only if it separates all but exactly. A cost that goes flat with no proof of a
+    minimum counts too.
     """
 
     def __init__(self, loss: LogLoss) -> None:
@@ -114,9 +115,7 @@ def _flat_part(hessian: Floats, vectors: Floats) -> tuple[float, Floats]:
 
 def _culprits(problem: Problem, direction: Floats) -> list[str]:
     """Those that separate a class alone or, if none does, the chief of those that do together."""
-    start = int(problem.intercept)
-    spreads = lengths_of((problem.summary.r @ problem.basis.from_named)[start:], 0)
-    shares = np.abs(problem.basis.to_named @ direction.T).max(axis=1) * spreads
+    shares = np.abs(problem.basis.to_named @ direction.T).max(axis=1) * problem.named_lengths
     ranked = [j for j in np.argsort(-shares).tolist() if shares[j] > 1e-4 * shares.max()][:100]
     goal, design = problem.goal, Design(unshifted(problem.basis.terms))
     classes = len(goal.labels)

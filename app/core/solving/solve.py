@@ -83,7 +83,7 @@ def solve_path(problem: Problem, solver: Solver, shrinkages: Sequence[Shrinkage]
                 theta = settle(steps, solver).theta
                 path.append(formulation.weights(theta))
     if len(penalties) < len(shrinkages):
-        direct = problem.goal.classes is None
+        direct = _has_closed_form(problem, Shrinkage())
         path.append(
             least_squares(problem.summary)[None]
             if direct
