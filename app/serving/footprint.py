@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from app.core.features.expressions import walk
-from app.core.features.factors import Category, Network, Spline
-from app.core.features.terms import simple_factors
+from app.core.features.factors import Category, Spline
+from app.core.features.terms import networks_in, simple_factors
 from app.core.model import Predictor
 
 NUMBER_BYTES = 25
@@ -26,7 +26,7 @@ class Footprint:
 def footprint(predictor: Predictor) -> Footprint:
     design, labels = predictor.design, predictor.goal.labels
     factors = set(simple_factors(predictor.terms))
-    networks = [f for term in predictor.terms for f in term.factors if isinstance(f, Network)]
+    networks = networks_in(predictor.terms)
     network_size = sum(layer.size for network in networks for layer in network.layers)
     root_rows = len(predictor.uncertainty.root) if predictor.uncertainty else 0
     outputs, computed = max(len(labels), 1), design.program.values_a_row

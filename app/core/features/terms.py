@@ -71,6 +71,10 @@ def categories(terms: Iterable[Term]) -> list[Category]:
     return list({f.of: f for f in simple_factors(terms) if isinstance(f, Category)}.values())
 
 
+def networks_in(terms: Iterable[Term]) -> list[Network]:
+    return [factor for term in terms for factor in term.factors if isinstance(factor, Network)]
+
+
 def input_names(terms: Iterable[Term]) -> list[str]:
     expressions = dict.fromkeys(factor.of for factor in simple_factors(terms))
     return list(dict.fromkeys(name for of in expressions for name in column_names(of)))

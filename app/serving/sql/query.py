@@ -13,7 +13,7 @@ from contextlib import closing
 import numpy as np
 
 from app.core.features.factors import Network
-from app.core.features.terms import INTERCEPT, single
+from app.core.features.terms import INTERCEPT, networks_in, single
 from app.core.model import Predictor
 from app.core.reports import Label
 from app.core.table import Floats
@@ -60,7 +60,7 @@ def export_sql(predictor: Predictor, dialect: Dialect, table: str) -> str:
 def _stages(predictor: Predictor, expressions: ExpressionWriter) -> list[list[str]]:
     """Lists of columns, each computed from the one before. The last is the prediction alone."""
     terms, weights = predictor.terms, predictor.weights
-    networks = [f for term in terms for f in term.factors if isinstance(f, Network)]
+    networks = networks_in(terms)
     if not networks:
         writer = TermWriter(predictor, terms, weights, expressions)
         stages, scores = [writer.columns], [writer.weighted_sum(row) for row in weights]
@@ -131,7 +131,7 @@ def _soundness(predictor: Predictor, expressions: ExpressionWriter) -> str:
 
 
 def _check_expressible(predictor: Predictor, dialect: Dialect) -> None:
-    networks = [f for term in predictor.terms for f in term.factors if isinstance(f, Network)]
+    networks = networks_in(predictor.terms)
     if networks and [len(term.factors) for term in predictor.terms[predictor.intercept :]] != [1]:
         raise not_expressible("it mixes a network with other features")
     count = predictor.weights.size + sum(layer.size for one in networks for layer in one.layers)
