@@ -1,5 +1,7 @@
 """A model as one JSON document, and the way back in. Every later version must read format 1."""
 
+from typing import TypeVar
+
 import msgspec
 from pydantic import BaseModel, ValidationError
 
@@ -18,6 +20,8 @@ from app.store.records import Documents
 
 FORMAT = 1
 MAX_EXPORT_BYTES = 512 * 2**20
+
+Part = TypeVar("Part", bound=BaseModel)
 
 
 class Export(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -62,13 +66,12 @@ def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]
         predictor = Predictor.from_json(bytes(export.predictor))
         check_sizes(predictor, max_features)
         check_predictor(predictor)
-        report_json = _rewritten(ModelReport, export.report)
-        report = ModelReport.model_validate_json(report_json)
+        report_json, report = _rewritten(ModelReport, export.report)
         _check_goal(predictor)
         _check_agreement(report, predictor)
         ServedModel("imported:0", predictor)  # It makes a trial prediction.
         has_diagnostics = export.diagnostics != NULL
-        diagnostics = _rewritten(Diagnostics, export.diagnostics) if has_diagnostics else None
+        diagnostics = _rewritten(Diagnostics, export.diagnostics)[0] if has_diagnostics else None
         return Documents(report_json, diagnostics, predictor.to_json()), report
     except ValidationError as error:
         first = error.errors()[0]
@@ -79,11 +82,10 @@ def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]
         raise _invalid("it is nested too deeply") from None
 
 
-def _rewritten(kind: type[BaseModel], text: msgspec.Raw) -> bytes:
+def _rewritten(kind: type[Part], text: msgspec.Raw) -> tuple[bytes, Part]:
     """Checked again as written, since an infinity becomes a null that its field may not take."""
     written = kind.model_validate_json(bytes(text)).model_dump_json().encode()
-    kind.model_validate_json(written)
-    return written
+    return written, kind.model_validate_json(written)
 
 
 def _check_goal(predictor: Predictor) -> None:
