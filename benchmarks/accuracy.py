@@ -30,7 +30,7 @@ def by_estimator(estimator: Any, x: Any, y: Any, certified: list[str]) -> str:
         estimator.fit(x, y)
     except np.linalg.LinAlgError:
         return "fails"
-    return digits(np.append(estimator.intercept_, estimator.coef_)[-len(certified) :], certified)
+    return digits(harness.coefficients(estimator)[-len(certified) :], certified)
 
 
 def main(folder: Path) -> None:
@@ -67,7 +67,7 @@ def main(folder: Path) -> None:
                 ),
                 digits(ols.params, right["coefficients"]),
                 by_estimator(glum, x, y, right["coefficients"]),
-                digits([one["std_error"] for one in ours["coefficients"]], right["std_errors"]),
+                digits(harness.estimates(ours, "std_error"), right["std_errors"]),
                 digits(ols.bse, right["std_errors"]),
             )
 

@@ -172,7 +172,7 @@ def print_throughput(cases: list[Case], seconds: int) -> None:
             load, peer = median[case.label, size], median[PEER, size]
             cells += f"{size * load.per_second:,.0f}", f"{load.per_second / peer.per_second:.2f}"
             cells.append(f"{load.cpu_microseconds:,.0f}")
-        print(f"| {' | '.join(cells)} |")
+        harness.print_row(*cells)
     print(f"\nThe median of {ROUNDS} rounds. The peer is {PEER}; CPU is the server's, a request.\n")
 
 
@@ -217,7 +217,7 @@ def print_latency(fitline: Server, dataset: str, table: pa.Table, seconds: int) 
         with condition:
             load = measure(fitline, "/predict", row, seconds, 16, answers)
         idle, p99 = idle or load.p99_milliseconds, load.p99_milliseconds
-        print(f"| {label} | {load.per_second:,.0f} | {p99:.2f} | {p99 / idle:.1f} |")
+        harness.print_row(label, f"{load.per_second:,.0f}", f"{p99:.2f}", f"{p99 / idle:.1f}")
     print("\nNo request failed, and each answer was wholly that of the version that it named.")
 
 
