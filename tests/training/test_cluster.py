@@ -1,6 +1,5 @@
 """Dask takes the passes, over parts on S3."""
 
-import io
 import json
 import subprocess
 import sys
@@ -8,7 +7,6 @@ from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 import pytest
 
 from app.tables import Storage
@@ -24,6 +22,7 @@ from tests.support import (
     unique,
     upload,
 )
+from tests.tables.files import as_parquet
 
 distributed = pytest.importorskip("distributed", reason="needs the `dask` extra")
 
@@ -46,10 +45,8 @@ def upload_in_parts(api):
         a, b, noise = generator.normal(3, 1, (3, 25_000))
         y = 2 * a - b + noise
         kind = generator.choice(["x", "y", "z"], len(y))
-        file = io.BytesIO()
-        columns = {"a": a, "b": b, "kind": kind, "y": y, "high": y > 6}
-        pyarrow.parquet.write_table(pa.table(columns), file)
-        dataset = upload(api, file.getvalue(), **({"extends": dataset["id"]} if dataset else {}))
+        file = as_parquet(pa.table({"a": a, "b": b, "kind": kind, "y": y, "high": y > 6}))
+        dataset = upload(api, file, **({"extends": dataset["id"]} if dataset else {}))
     return dataset
 
 
