@@ -1,14 +1,14 @@
 """Bytes to typed columns, and dataset files on disk or S3. Everything here is synchronous."""
 
 from app.tables.batches import Batch, read_as
-from app.tables.dates import format_timestamp, parse_timestamp
+from app.tables.datasets.ingest import ingest
 from app.tables.formats.upload import Body
-from app.tables.ingest import ingest
 from app.tables.limits import MAX_COLUMNS
 from app.tables.options import ReadOptions
-from app.tables.parts import open_table, read_rows
-from app.tables.storage import Storage
-from app.tables.stored import Stored
+from app.tables.parsing.dates import format_timestamp, parse_timestamp
+from app.tables.storage.folder import Storage
+from app.tables.storage.parts import open_table, read_rows
+from app.tables.storage.stored import Stored
 
 __all__ = [
     "MAX_COLUMNS",

@@ -11,21 +11,21 @@ import pyarrow as pa
 from app.core.errors import quoted
 from app.core.table import ColumnType, Floats, Frame, Values
 from app.tables.arrays import Array
-from app.tables.cells import Cells
-from app.tables.columns import read_columns
-from app.tables.convert import to_labels, to_numbers
-from app.tables.decide import decide, find_column
+from app.tables.cells.cells import Cells
+from app.tables.cells.read import read_columns
+from app.tables.cells.survey import Survey, add_surveys
+from app.tables.columns.convert import to_labels, to_numbers
+from app.tables.columns.decide import decide, find_column
 from app.tables.formats import read_pieces
 from app.tables.formats.source import Piece, Source
 from app.tables.formats.upload import Body, Upload
 from app.tables.limits import check_cell_count, check_width
-from app.tables.missing import are_marks, are_missing
 from app.tables.options import ReadOptions
 from app.tables.parallel import map_in_order
-from app.tables.parts import as_labels
-from app.tables.spelling import clean
-from app.tables.stored import Reading
-from app.tables.survey import Survey, add_surveys
+from app.tables.parsing.missing import are_marks, are_missing
+from app.tables.parsing.strings import clean
+from app.tables.storage.parts import as_labels
+from app.tables.storage.stored import Reading
 
 _EXPECTED = {"number": "a finite number", "boolean": "true or false", "timestamp": "a date"}
 

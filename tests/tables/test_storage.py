@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from app.tables import ReadOptions, Storage, ingest, open_table, read_rows
-from app.tables.cache import Cache
+from app.tables.storage.cache import Cache
 from tests.support import eventually
 
 LONG = ("n,p\n" + "".join(f"{n},{'p' * 300}\n" for n in range(12_000))).encode()

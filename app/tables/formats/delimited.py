@@ -19,7 +19,7 @@ from app.tables.formats.layout import HEAD_ROWS, Layout, Row, find_layout
 from app.tables.formats.quoting import find_quotes, last_row_end, runaway_quote
 from app.tables.formats.source import Piece, Source, usable_names
 from app.tables.limits import MAX_ROW_BYTES, MIB, check_width, rows_per_part
-from app.tables.spelling import PADDING, clean
+from app.tables.parsing.strings import PADDING, clean
 
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 # The last piece has at least this much, so that a footer is never cut off from its table.

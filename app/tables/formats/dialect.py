@@ -7,8 +7,8 @@ from itertools import islice
 
 from app.tables.formats.layout import HEAD_ROWS, kind_of
 from app.tables.limits import MAX_ROW_BYTES
-from app.tables.numbers import looks_like_number
-from app.tables.spelling import clean
+from app.tables.parsing.numbers import looks_like_number
+from app.tables.parsing.strings import clean
 
 # In order of preference, where they split a file equally well.
 _DELIMITERS = "\t;|,"

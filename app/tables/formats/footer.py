@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from app.core.errors import quoted
 from app.core.table import Floats, Mask
 from app.tables.arrays import Array, to_mask
-from app.tables.columns import read_cells
+from app.tables.cells.read import read_cells
 from app.tables.formats.layout import kind_of
 from app.tables.formats.source import Source, as_text
-from app.tables.numbers import DECIMALS
-from app.tables.spelling import PADDING, clean
+from app.tables.parsing.numbers import DECIMALS
+from app.tables.parsing.strings import PADDING, clean
 
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totaal|totale|sum|summe|gesamt\w*)( ?\(.*\))?:?")
 _AVERAGE = re.compile(r"(?i)(average|avg|mean|median|overall):?")

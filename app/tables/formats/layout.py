@@ -8,11 +8,11 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from app.core.errors import InvalidError, quoted
-from app.tables.dates import looks_like_date
 from app.tables.formats.source import Source
-from app.tables.missing import MARKS
-from app.tables.numbers import looks_like_number
-from app.tables.spelling import clean
+from app.tables.parsing.dates import looks_like_date
+from app.tables.parsing.missing import MARKS
+from app.tables.parsing.numbers import looks_like_number
+from app.tables.parsing.strings import clean
 
 HEAD_ROWS = 100
 _JUDGED_COLUMNS = 120

@@ -13,7 +13,7 @@ from app.tables.arrays import Array
 from app.tables.formats.upload import Upload
 from app.tables.limits import MAX_NAME_LENGTH, check_width
 from app.tables.options import ReadOptions
-from app.tables.spelling import clean
+from app.tables.parsing.strings import clean
 
 # Loads some consecutive rows, on any thread. A column holds strings as they were written, or
 # numbers, booleans or timestamps where the format has types; any other column is left out.

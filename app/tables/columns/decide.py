@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from app.core.errors import InvalidError, listed, quoted, suggestion
 from app.core.table import ColumnType, match_name
+from app.tables.cells.survey import STYLES, Survey
 from app.tables.formats.source import Source
 from app.tables.options import ReadOptions
-from app.tables.stored import Reading
-from app.tables.survey import STYLES, Survey
+from app.tables.storage.stored import Reading
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from app.core.errors import Note, listed, quoted
 from app.core.table import Column
-from app.tables.decide import strays, written_columns
+from app.tables.cells.survey import CODE_NOTES, Survey
+from app.tables.columns.decide import strays, written_columns
 from app.tables.formats.source import Source
 from app.tables.options import ReadOptions
-from app.tables.stored import Reading
-from app.tables.survey import CODE_NOTES, Survey
+from app.tables.storage.stored import Reading
 
 # One note a code, however many columns it concerns.
 _DETAILS = {

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from app.core.table import Floats, Ints, Mask
-from app.tables import dates, numbers
 from app.tables.arrays import (
     Array,
     finite,
@@ -22,9 +21,10 @@ from app.tables.arrays import (
     to_mask,
     validity,
 )
-from app.tables.cells import Cells, as_strings, number_traits, trait
-from app.tables.missing import are_marks, are_missing, without_missing
-from app.tables.survey import ALL_STYLES, STYLES, Survey
+from app.tables.cells.cells import Cells, as_strings, number_traits, trait
+from app.tables.cells.survey import ALL_STYLES, STYLES, Survey
+from app.tables.parsing import dates, numbers
+from app.tables.parsing.missing import are_marks, are_missing, without_missing
 
 _GROUPED_SHAPE = r"^-?(?:0+|0{1,3}(?:,000)+)(?:\.0+)?$"
 _SURELY_GROUPED = re.compile(r",\d{3}[.,]")

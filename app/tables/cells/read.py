@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from app.tables.arrays import Array
-from app.tables.cells import Cells
-from app.tables.mixed import read_mixed
+from app.tables.cells.cells import Cells
+from app.tables.cells.mixed import read_mixed
+from app.tables.cells.survey import Survey
+from app.tables.cells.uniform import read_typed, read_uniform
 from app.tables.options import ReadOptions
-from app.tables.survey import Survey
-from app.tables.uniform import read_typed, read_uniform
 
 
 def read_columns(table: pa.Table, options: ReadOptions) -> dict[str, Cells]:

@@ -13,22 +13,22 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from app.core.errors import InvalidError
-from app.tables import extension
-from app.tables.cells import Cells
-from app.tables.columns import read_columns
-from app.tables.convert import convert
-from app.tables.decide import decide, find_column, written_columns
+from app.tables.cells.cells import Cells
+from app.tables.cells.read import read_columns
+from app.tables.cells.survey import Survey, add_surveys
+from app.tables.columns.convert import convert
+from app.tables.columns.decide import decide, find_column, written_columns
+from app.tables.columns.notes import column_notes, serial_date_notes, stray_numbers
+from app.tables.datasets import append
 from app.tables.formats import read_pieces
 from app.tables.formats.source import Piece, Source
 from app.tables.formats.upload import Body, Upload
 from app.tables.limits import check_cell_count, check_width
-from app.tables.notes import column_notes, serial_date_notes, stray_numbers
 from app.tables.options import ReadOptions
 from app.tables.parallel import map_in_order
-from app.tables.profile import Profile, profile_of
-from app.tables.storage import Storage, new_key
-from app.tables.stored import Reading, Stored, StoredPart
-from app.tables.survey import Survey, add_surveys
+from app.tables.storage.folder import Storage, new_key
+from app.tables.storage.profile import Profile, profile_of
+from app.tables.storage.stored import Reading, Stored, StoredPart
 
 
 def ingest(
@@ -41,7 +41,7 @@ def ingest(
 ) -> Stored:
     """Read a table of any format into durable parts. If this raises, it has left nothing."""
     if extends:
-        options = extension.inherit_options(options, extends)
+        options = append.inherit_options(options, extends)
     with closing(Upload(body, max_bytes)) as upload:
         writer = _Writer(storage)
         try:
@@ -156,9 +156,9 @@ class _Ingestion:
                 "not lists or objects.",
             )
         if self.base:
-            extension.check_names(plan.readings, self.base)
+            append.check_names(plan.readings, self.base)
             for name, reading in plan.readings.items():
-                extension.check_cells(name, surveys[name], reading, self._known[name])
+                append.check_cells(name, surveys[name], reading, self._known[name])
         return plan.settled(surveys)
 
     def _second_pass(
@@ -176,7 +176,7 @@ class _Ingestion:
     def _load(self, piece: Piece) -> tuple[int, dict[str, Cells]]:
         table = piece()
         if self.base:
-            table = table.rename_columns(extension.base_names(table.column_names, self.base))
+            table = table.rename_columns(append.base_names(table.column_names, self.base))
         return len(table), read_columns(table, self.source.options)
 
     def _store(
@@ -195,7 +195,7 @@ class _Ingestion:
         parts = [*(base.parts if base else ()), *(piece.part for piece in pieces if piece.part)]
         rows = sum(part.rows for part in parts)
         if base:
-            earlier = extension.base_profiles(base, self.writer.storage)
+            earlier = append.base_profiles(base, self.writer.storage)
             strays = {column.name: column.strays for column in base.columns}
         else:
             earlier = dict.fromkeys(readings, Profile())

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.table import Floats, Mask
-from app.tables import numbers
 from app.tables.arrays import Array, to_mask
-from app.tables.spelling import clean
+from app.tables.parsing import numbers
+from app.tables.parsing.strings import clean
 
 MARKS = frozenset(
     {"na", "n/a", "n.a.", "n.a", "<na>", "nan", "-nan", "nat", "null", "(null)", "none", "nil"}

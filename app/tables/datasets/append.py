@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping
 
 from app.core.errors import InvalidError, listed, quoted
 from app.core.table import match_name
+from app.tables.cells.survey import STYLES, Survey
 from app.tables.options import ReadOptions
-from app.tables.parts import read_part
-from app.tables.profile import Profile, profile_from, profile_of
-from app.tables.storage import Storage
-from app.tables.stored import Reading, Stored
-from app.tables.survey import STYLES, Survey
+from app.tables.storage.folder import Storage
+from app.tables.storage.parts import read_part
+from app.tables.storage.profile import Profile, profile_from, profile_of
+from app.tables.storage.stored import Reading, Stored
 
 
 def inherit_options(options: ReadOptions, base: Stored) -> ReadOptions:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from app.core.table import ColumnType
-from app.tables.dates import ORDERS
-from app.tables.numbers import DECIMALS
+from app.tables.parsing.dates import ORDERS
+from app.tables.parsing.numbers import DECIMALS
 
 # The ways in which the cells of each type can be read.
 STYLES: Mapping[ColumnType, tuple[str, ...]] = {

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.table import Floats, Ints, Mask
-from app.tables import dates
 from app.tables.arrays import Array, examples, matches, to_floats
-from app.tables.spelling import clean_all
-from app.tables.survey import Survey
+from app.tables.cells.survey import Survey
+from app.tables.parsing import dates
+from app.tables.parsing.strings import clean_all
 
 # A double tells apart any numbers of 15 digits, however many zeros follow them.
 _OVER_15_DIGITS = r"^[+-]?\d{15,}[1-9]0*$"

@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 
 from app.core.table import Floats
 from app.tables.arrays import Array, to_mask
-from app.tables.cells import Cells
-from app.tables.columns import read_cells
-from app.tables.decide import written_columns
+from app.tables.cells.cells import Cells
+from app.tables.cells.read import read_cells
+from app.tables.cells.survey import STYLES
+from app.tables.columns.decide import written_columns
 from app.tables.options import ReadOptions
-from app.tables.spelling import clean
-from app.tables.stored import Reading
-from app.tables.survey import STYLES
+from app.tables.parsing.strings import clean
+from app.tables.storage.stored import Reading
 
 
 def convert(

@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from app.core.table import ColumnType, Labels, Sheet, Table
 from app.tables.arrays import Array
-from app.tables.cache import Cache
-from app.tables.dates import format_timestamp
 from app.tables.limits import MIB
-from app.tables.storage import Storage
-from app.tables.stored import Stored
+from app.tables.parsing.dates import format_timestamp
+from app.tables.storage.cache import Cache
+from app.tables.storage.folder import Storage
+from app.tables.storage.stored import Stored
 
 
 @dataclass(frozen=True)

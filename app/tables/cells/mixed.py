@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.table import Floats, Mask
-from app.tables import dates, numbers
 from app.tables.arrays import Array, examples, finite, matches, string_bytes, to_mask
-from app.tables.cells import Cells, distinct_of, number_traits, trait
+from app.tables.cells.cells import Cells, distinct_of, number_traits, trait
+from app.tables.cells.survey import ALL_STYLES, STYLES, Survey
 from app.tables.limits import check_cell
-from app.tables.missing import are_marks, are_missing
-from app.tables.survey import ALL_STYLES, STYLES, Survey
+from app.tables.parsing import dates, numbers
+from app.tables.parsing.missing import are_marks, are_missing
 
 _WITH_UNIT = r"^-?\d[\d.,]* ?[\pL°][\pL/²³°.]{0,9}$"
 

@@ -1,0 +1,1 @@
+"""From an upload to a dataset: a new one, or an earlier one with rows appended."""
