@@ -1,5 +1,6 @@
 """A FastAPI application with fitline's errors and documentation, and no routes yet."""
 
+import json
 from http import HTTPStatus
 from typing import Any
 
@@ -61,7 +62,11 @@ def new_application(lifespan: Lifespan[FastAPI]) -> FastAPI:
 def _completed(document: dict[str, Any]) -> dict[str, Any]:
     """Adds what lies outside the routes: keys are checked, and errors answered, ahead of them."""
     components = document["components"]
-    components["schemas"]["Problem"] = Problem.model_json_schema()
+    problem = Problem.model_json_schema(ref_template="#/components/schemas/{model}")
+    components["schemas"] |= {**problem.pop("$defs"), "Problem": problem}
+    for schema in components["schemas"].values():
+        for field in schema.get("properties", {}).values():
+            _put_object_default_in_words(field)
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     # The empty choice is a service with no key set.
     document["security"] = [{"key": []}, {}]
@@ -69,6 +74,13 @@ def _completed(document: dict[str, Any]) -> dict[str, Any]:
     importing = document["paths"]["/models"]["post"]["requestBody"]
     importing["content"]["application/json"]["example"] = EXPORT
     return document
+
+
+def _put_object_default_in_words(field: dict[str, Any]) -> None:
+    """Generators of clients give up on a schema whose default is an object."""
+    if isinstance(field.get("default"), dict):
+        default = f"Default: `{json.dumps(field.pop('default'))}`."
+        field["description"] = f"{field.get('description', '')} {default}".lstrip()
 
 
 async def _problem(request: Request, error: Exception) -> Response:

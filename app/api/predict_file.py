@@ -23,7 +23,8 @@ router = api_router("predictions")
 
 _ANSWER = {
     "description": "The input's columns, `prediction` and `error`, one row for each row sent.",
-    "content": {kind: {"schema": {"type": "string", "format": "binary"}} for kind in WRITERS},
+    "content": {kind: {"schema": {"type": "string", "format": "binary"}} for kind in WRITERS}
+    | {"text/csv": {"schema": {"type": "string"}}},
     "headers": {
         "Fitline-Model": {"description": "The version that answered.", "schema": {"type": "string"}}
     },

@@ -2,7 +2,7 @@
 
 import errno
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -24,6 +24,7 @@ from app.store.errors import DiskFullError, QueueFullError, UnavailableError
 log = logging.getLogger("fitline")
 
 MEDIA_TYPE = "application/problem+json"
+MAX_FIELDS_IN_DETAIL = 5
 # The first class that fits decides.
 STATUSES: dict[type[FitlineError], int] = {
     NotFoundError: 404,
@@ -48,6 +49,25 @@ MEANINGS = {
 }
 
 
+class WrongField(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    field: str
+    """A field, query option or header; within the body, a dotted path."""
+    detail: str
+    """What is wrong with this one alone."""
+
+
+class WrongFieldsError(InvalidError):
+    """A request with any number of wrong fields. `field` is the first."""
+
+    def __init__(self, code: str, details: Mapping[str, str]) -> None:
+        """`details` is by field, with "" for the body as a whole."""
+        summary = " ".join(list(details.values())[:MAX_FIELDS_IN_DETAIL])
+        super().__init__(code, summary, next(iter(details)) or None)
+        self.errors = [(field, detail) for field, detail in details.items() if field]
+
+
 class Problem(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
@@ -60,6 +80,8 @@ class Problem(BaseModel):
     """The cause and the way out."""
     field: str | None = None
     """The request's field or query option at fault, as a dotted path, when there is one."""
+    errors: list[WrongField] = []
+    """Every field at fault, beginning with `field`."""
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -85,22 +107,33 @@ def problem_response(
     detail: str,
     field: str | None = None,
     headers: Mapping[str, str] | None = None,
+    errors: Sequence[tuple[str, str]] = (),
 ) -> Response:
     """Under /v2, the answer has the Open Inference Protocol's error shape instead."""
     scope["problem"] = code  # For the request's log line.
-    detail = detail.encode(errors="backslashreplace").decode()
+    detail = _encodable(detail)
     headers = {**(headers or {}), **({"Retry-After": "1"} if status in (429, 503) else {})}
     if is_inference_protocol(route_path(scope)):
         return Response(msgspec.json.encode({"error": detail}), status, headers, "application/json")
-    document = {
+    document: dict[str, object] = {
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,
         "status": status,
         "code": code,
         "detail": detail,
-        **({"field": field} if field else {}),
     }
+    if field:
+        document["field"] = _encodable(field)
+        document["errors"] = [
+            {"field": _encodable(name), "detail": _encodable(words)}
+            for name, words in errors or [(field, detail)]
+        ]
     return Response(msgspec.json.encode(document), status, headers, MEDIA_TYPE)
+
+
+def _encodable(text: str) -> str:
+    """A user's text may hold half of a surrogate pair."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def error_response(scope: Scope, error: Exception) -> Response:
@@ -109,7 +142,8 @@ def error_response(scope: Scope, error: Exception) -> Response:
         error = _storage_failure(error)
     if isinstance(error, FitlineError):
         status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
-        return problem_response(scope, status, error.code, error.detail, error.field)
+        errors = error.errors if isinstance(error, WrongFieldsError) else ()
+        return problem_response(scope, status, error.code, error.detail, error.field, errors=errors)
     if isinstance(error, ClientDisconnect):
         return problem_response(scope, 400, "body_cut_short", "The request's body was cut short.")
     if isinstance(error, MemoryError):

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from app.api.problems import problems
 from app.api.strict_route import StrictRoute
+from app.api.validation import CURSOR, PRINTABLE
 from app.api.watcher import Watcher
 from app.backend import Backend
 from app.core.passes import Workers
@@ -48,7 +49,7 @@ async def _serving(request: Request) -> Serving:
 async def _paging(
     limit: Annotated[int, Query(ge=1, le=1_000, description="The most items to answer.")] = 100,
     after: Annotated[
-        str | None, Query(pattern=r"^[0-9]{1,18}$", description="The last page's `next`.")
+        str | None, Query(pattern=CURSOR, description="The last page's `next`.")
     ] = None,
 ) -> Paging:
     return Paging(limit, None if after is None else int(after))
@@ -64,7 +65,7 @@ IdempotencyKey = Annotated[
         alias="Idempotency-Key",
         min_length=1,
         max_length=255,
-        pattern=r"^[ -~]+$",
+        pattern=PRINTABLE,
         description="Any text that is unique to this request. Sent again with the same request,"
         " it answers what the first try made, and makes no twin.",
     ),

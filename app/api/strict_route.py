@@ -13,7 +13,7 @@ from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from app.api.validation import invalid_request, unknown_option
+from app.api.validation import invalid_request, unknown_options
 from app.core.errors import InvalidError, NotFoundError, TooLargeError, quoted
 
 MAX_JSON_BODY_BYTES = 2**20
@@ -72,9 +72,9 @@ def _check_url(request: Request, options: list[str]) -> None:
     # PostgreSQL refuses text that holds a NUL.
     if "\0" in request.scope["path"]:
         raise NotFoundError("not_found", "No id or name holds a NUL character.")
+    if unknown := [name for name in request.query_params if name not in options]:
+        raise unknown_options(unknown, options)
     for name, value in request.query_params.multi_items():
-        if name not in options:
-            raise unknown_option(name, options)
         if "\0" in value:
             raise InvalidError("invalid_request", f"{quoted(name)} holds a NUL character.", name)
 

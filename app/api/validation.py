@@ -1,21 +1,37 @@
 """Pydantic's validation errors, reworded to name the field and the way out."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 from pydantic import BaseModel
 
+from app.api.problems import WrongFieldsError
 from app.core.errors import InvalidError, listed, quoted, suggestion
+from app.core.spec import MODEL_NAME
 
-MAX_SHOWN = 5
+# A huge wrong request gets no huge answer, and one long wrong list hides no other field.
+MAX_ERRORS = 200
+MAX_ERRORS_A_FIELD = 50
+
+CURSOR = r"^[0-9]{1,18}$"
+EVENT_ID = r"^([0-9]{1,9}:[0-9]{1,18})?$"
+PRINTABLE = r"^[ -~]+$"
+PATTERNS_IN_WORDS = {
+    MODEL_NAME: "fit the pattern of a name: up to 64 ASCII letters, digits, dots, hyphens and"
+    " underscores, with a letter or a digit first",
+    CURSOR: "be the `next` of the page before",
+    EVENT_ID: "be the id of an event, such as 1:250",
+    PRINTABLE: "hold only printable ASCII characters",
+}
 
 
 def invalid_request(errors: Sequence[Mapping[str, Any]], body: Any, model: Any) -> InvalidError:
     """`errors` are FastAPI's, about the JSON `body` of type `model` or about the parameters."""
     # A misspelt field often causes the other errors. Each branch of a union reports its own, and
     # the one that complains of something other than the type is the one that the user meant.
-    ranked = sorted(errors[:100], key=lambda error: (not _is_unknown(error), _is_mistyped(error)))
+    ranked = sorted(_some(errors), key=lambda error: (not _is_unknown(error), _is_mistyped(error)))
     sentences: dict[str, str] = {}
     for error in ranked:
         source, *location = error["loc"]
@@ -24,14 +40,26 @@ def invalid_request(errors: Sequence[Mapping[str, Any]], body: Any, model: Any) 
         if not any(known.startswith(f"{field}.") for known in sentences):
             sentences.setdefault(field, _sentence(error, field, _siblings(model, location)))
     code = "unknown_field" if _is_unknown(ranked[0]) else "invalid_request"
-    detail = " ".join(list(sentences.values())[:MAX_SHOWN])
-    return InvalidError(code, detail, next(iter(sentences)) or None)
+    return WrongFieldsError(code, sentences)
 
 
-def unknown_option(name: str, known: Sequence[str]) -> InvalidError:
+def unknown_options(names: Sequence[str], known: Sequence[str]) -> InvalidError:
     offer = f" The options are {listed(known)}." if known else " This route takes none."
-    detail = f"There is no query option {quoted(name)}.{suggestion(name, known) or offer}"
-    return InvalidError("unknown_option", detail, name[:200])
+    details = {
+        name[:200]: f"There is no query option {quoted(name)}.{suggestion(name, known) or offer}"
+        for name in names[:MAX_ERRORS]
+    }
+    return WrongFieldsError("unknown_option", details)
+
+
+def _some(errors: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    counts, kept = Counter[object](), []
+    for error in errors:
+        outermost = tuple(error["loc"][:2])
+        counts[outermost] += 1
+        if counts[outermost] <= MAX_ERRORS_A_FIELD:
+            kept.append(error)
+    return kept[:MAX_ERRORS]
 
 
 def _is_unknown(error: Mapping[str, Any]) -> bool:
@@ -70,6 +98,9 @@ def _sentence(error: Mapping[str, Any], field: str, siblings: list[str]) -> str:
             return f"`{field}.kind` should be one of {kinds}, not {quoted(tag)}.{offer}"
         case "model_attributes_type" | "model_type":
             return f"{subject} should be a JSON object, not {_shown(error['input'])}."
+        case "string_pattern_mismatch":
+            rule = PATTERNS_IN_WORDS.get(error["ctx"]["pattern"], "have the form that /docs gives")
+            return f"{subject} should {rule} (it is {_shown(error['input'])})."
         case "value_error":
             return f"{subject}: {error['msg'].removeprefix('Value error, ')}."
     kind, should, rest = error["msg"].partition(" should ")

@@ -35,6 +35,7 @@ __all__ = [
     "TooLargeError",
     "UnavailableError",
     "UsageError",
+    "WrongField",
 ]
 
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
         Predictions,
         Progress,
         Run,
+        WrongField,
     )
 else:
     # Loaded on first use, so that `fitline --help` does not wait for httpx.

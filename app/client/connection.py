@@ -19,7 +19,7 @@ from .errors import (
     NotFoundError,
     UsageError,
 )
-from .results import Page
+from .results import Page, WrongField
 from .retries import Backoff
 
 Answer = TypeVar("Answer")
@@ -48,6 +48,7 @@ class _Problem(msgspec.Struct):
     code: str
     detail: str
     field: str | None = None
+    errors: tuple[WrongField, ...] = ()
 
 
 def once() -> dict[str, str]:
@@ -177,7 +178,7 @@ class Connection:
             detail = f"{self.url} answered {status} {response.reason_phrase}. Check FITLINE_URL."
             problem = _Problem("unexpected_answer", detail)
         kind = ERRORS_BY_STATUS.get(status, ApiError)
-        return kind(problem.code, problem.detail, status, problem.field)
+        return kind(problem.code, problem.detail, status, problem.field, problem.errors)
 
 
 def _address(url: str) -> httpx.URL:

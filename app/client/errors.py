@@ -3,7 +3,7 @@
 FitlineError
     UsageError                 nothing sensible could be sent (also a ValueError)
     ConnectionFailedError      no answer came, or it broke off
-    ApiError                   the service refused; has `status` and `field`
+    ApiError                   the service refused; has `status`, `field` and `errors`
         AuthError              401, 403
         NotFoundError          404
         ConflictError          409
@@ -14,7 +14,9 @@ FitlineError
         RunCancelledError
 """
 
-from .results import Run
+from collections.abc import Sequence
+
+from .results import Run, WrongField
 
 
 class FitlineError(Exception):
@@ -37,12 +39,23 @@ class ConnectionFailedError(FitlineError):
 
 
 class ApiError(FitlineError):
-    """The service refused the request. `field` is the request's field at fault, if one is."""
+    """The service refused the request. `field` is the request's field at fault, if one is.
 
-    def __init__(self, code: str, detail: str, status: int, field: str | None = None) -> None:
-        super().__init__(code, detail, status, field)
+    `errors` lists every such field, each with its own `field` and `detail`.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        detail: str,
+        status: int,
+        field: str | None = None,
+        errors: Sequence[WrongField] = (),
+    ) -> None:
+        super().__init__(code, detail, status, field, errors)
         self.status = status
         self.field = field
+        self.errors = list(errors)
 
 
 class AuthError(ApiError):

@@ -23,6 +23,11 @@ class Note(Result, frozen=True):
     detail: str
 
 
+class WrongField(Result, frozen=True):
+    field: str
+    detail: str
+
+
 class Column(Result, frozen=True):
     name: str
     type: str

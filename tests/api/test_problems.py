@@ -1,7 +1,9 @@
 import json
+import re
 
 import pytest
 
+from app.api.validation import PATTERNS_IN_WORDS
 from tests.support import body, houses, problem, upload
 
 
@@ -45,6 +47,40 @@ def test_an_invalid_field_is_named(api, request_for, fields, field, words):
     document = problem(api.post("/runs", content=request_for(**fields)), 422)
     assert document["field"] == field
     assert words in document["detail"]
+    assert [error["field"] for error in document["errors"]] == [field]
+
+
+def test_every_wrong_field_is_listed_with_words_of_its_own(api, request_for):
+    wrong = {
+        "inputs": [7] * 1_000,
+        "solver": {"kind": "gradient_descent", "learning_rate": -1, "batch_size": 0},
+        "model": "ames prices",
+        "missing": "guess",
+        "validation": {"holdout": 20},
+        "seed": -1,
+    }
+    response = api.post("/runs?wait=-1", content=request_for(**wrong))
+    document = problem(response, 422, "invalid_request")
+    errors = {error["field"]: error["detail"] for error in document["errors"]}
+    assert document["field"] == next(iter(errors))
+    assert errors.keys() == {
+        *(f"inputs.{place}" for place in range(50)),
+        *("wait", "solver.learning_rate", "solver.batch_size", "model", "missing"),
+        *("validation.holdout", "seed"),
+    }
+    assert errors["validation.holdout"] == "`validation.holdout` should be less than 1 (it is 20)."
+    assert "letters, digits" in errors["model"]
+    assert "A-Z" not in response.text
+
+
+def test_each_pattern_of_the_api_has_plain_words(api):
+    patterns = re.findall(r'"pattern": ?("(?:[^"\\]|\\.)*")', api.get("/openapi.json").text)
+    assert set(map(json.loads, patterns)) == PATTERNS_IN_WORDS.keys()
+
+
+def test_a_field_that_the_data_refutes_is_listed_too(api, request_for):
+    document = problem(api.post("/runs", content=request_for(target="prize")), 422)
+    assert document["errors"] == [{"field": "target", "detail": document["detail"]}]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +118,9 @@ def test_wait_is_bounded(api, wait):
 
 
 def test_a_misspelt_query_option_gets_a_suggestion(api):
-    document = problem(api.post("/datasets?delimeter=;", content=b"a\n1\n"), 422, "unknown_option")
+    response = api.post("/datasets?delimeter=;&nme=a", content=b"a\n1\n")
+    document = problem(response, 422, "unknown_option")
+    assert [error["field"] for error in document["errors"]] == ["delimeter", "nme"]
     assert "Did you mean 'delimiter'?" in document["detail"]
 
 

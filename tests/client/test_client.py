@@ -118,6 +118,14 @@ def test_a_refusal_carries_its_problem(client, dataset):
     assert (caught.value.status, caught.value.field) == (422, "solver.learning_rate")
 
 
+def test_a_refusal_lists_every_wrong_field(client, dataset):
+    with pytest.raises(InvalidError) as caught:
+        client.train(dataset, "price", model="ames prices", validation={"holdout": 20})
+    name, holdout = pickle.loads(pickle.dumps(caught.value)).errors
+    assert (name.field, holdout.field) == ("model", "validation.holdout")
+    assert caught.value.detail == f"{name.detail} {holdout.detail}"
+
+
 def test_a_run_can_be_awaited_cancelled_and_deleted(client, dataset):
     run = client.submit(dataset, "price", solver=ENDLESS)
     try:
