@@ -6,12 +6,13 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Header
+from fastapi import Header, Response
 from sse_starlette import EventSourceResponse
 
 from app.api.problems import problems
 from app.api.routing import TheService, api_router, look_up
 from app.api.runs import RunId
+from app.api.validation import EVENT_ID
 from app.api.watcher import History, Watcher
 from app.store import runs
 from app.store.runs import Run
@@ -20,6 +21,8 @@ router = api_router("runs")
 
 # Bounds what is buffered for a slow subscriber.
 POINTS_PER_WRITE = 1_000
+# In the id of `end`. It is past any point, so a subscriber that lacks only `end` still gets it.
+END_ITERATION = 999_999_999
 EXAMPLE = 'event: cost\nid: 1:0\ndata: {"iteration":0,"cost":6.5e10,"gradient_norm":3.5e5}\n\n'
 EVENT = {
     "type": "object",
@@ -36,7 +39,7 @@ STREAM = {"content": {"text/event-stream": {"schema": EVENT, "example": EXAMPLE}
     "/runs/{id}/events",
     summary="Stream a run's status, progress and costs",
     response_class=EventSourceResponse,
-    responses={200: STREAM, **problems(404)},
+    responses={200: STREAM, 204: {"description": "The subscriber has had `end`."}, **problems(404)},
 )
 async def stream_events(
     id: RunId,
@@ -45,18 +48,21 @@ async def stream_events(
         str,
         Header(
             alias="Last-Event-ID",
-            pattern=r"^([0-9]{1,9}:[0-9]{1,18})?$",
-            description="`attempt:iteration` of the last point received, to resume after it.",
+            pattern=EVENT_ID,
+            description="`attempt:iteration` of the last event received, to resume after it.",
         ),
     ] = "",
-) -> EventSourceResponse:
+) -> Response:
     """The events are `status` (the run), `progress`, `cost` (one point) and last `end` (the run).
 
     Every recorded point comes once and in order, whenever you join. If the run is started over
     after a crash, a `status` with a higher `attempt` says so, and the points begin again.
     """
-    await look_up(runs.get, service.backend.database, id)
+    run = await look_up(runs.get, service.backend.database, id)
     attempt, iteration = map(int, (last_event_id or "0:0").split(":"))
+    if run.has_ended and (attempt, iteration) == (run.attempt, END_ITERATION):
+        # The one answer, short of an error, that stops an EventSource from reconnecting.
+        return Response(status_code=204, headers={"Cache-Control": "no-store"})
     return EventSourceResponse(_events(service.watcher, id, _Cursor(attempt, iteration)), sep="\n")
 
 
@@ -97,7 +103,7 @@ async def _events(watcher: Watcher, id: str, cursor: _Cursor) -> AsyncIterator[b
                 yield b"".join(events)
                 await asyncio.sleep(0)  # A long history must not keep other requests waiting.
             elif run and run.has_ended:
-                yield _event("end", run.model_dump_json())
+                yield _event("end", run.model_dump_json(), f"{run.attempt}:{END_ITERATION}")
                 return
             elif feed.is_deleted:
                 return
@@ -105,8 +111,9 @@ async def _events(watcher: Watcher, id: str, cursor: _Cursor) -> AsyncIterator[b
                 await feed.changed.wait()
 
 
-def _event(name: str, data: str) -> bytes:
+def _event(name: str, data: str, id: str = "") -> bytes:
     # JSON may hold these line separators raw, and some clients would split the line there.
     for separator in "\x85\u2028\u2029":
         data = data.replace(separator, f"\\u{ord(separator):04x}")
-    return f"event: {name}\ndata: {data}\n\n".encode()
+    id_line = f"id: {id}\n" if id else ""
+    return f"event: {name}\n{id_line}data: {data}\n\n".encode()

@@ -30,14 +30,21 @@ def points(received):
 
 def test_a_late_subscriber_gets_the_whole_history(api, run):
     received = stream(api, run)
-    assert (received[0], received[-1]) == (("status", None, run), ("end", None, run))
+    assert (received[0], received[-1]) == (("status", None, run), ("end", "1:999999999", run))
     assert points(received) == costs(api, run)
-    assert [id for _, id, _ in received if id] == [f"1:{number}" for number in range(2_501)]
+    assert [id for _, id, _ in received[:-1] if id] == [f"1:{number}" for number in range(2_501)]
 
 
 @pytest.mark.parametrize(("last", "first"), [("1:0", 1), ("1:1700", 1701), ("7:1700", 0)])
 def test_a_subscriber_resumes_within_the_same_attempt(api, run, last, first):
     assert points(stream(api, run, **{"Last-Event-ID": last})) == costs(api, run)[first:]
+
+
+def test_only_a_subscriber_that_has_had_the_end_is_told_to_stay_away(api, run):
+    name, id, _ = stream(api, run, **{"Last-Event-ID": "1:2500"})[-1]
+    assert name == "end"
+    response = api.get(f"/runs/{run['id']}/events", headers={"Last-Event-ID": id})
+    assert (response.status_code, response.content) == (204, b"")
 
 
 def test_a_malformed_event_id_is_refused(api, run):
