@@ -1,15 +1,17 @@
-"""Uvicorn's HTTP protocol, with two savings that come to a quarter of what a prediction costs.
+"""Uvicorn's HTTP protocol, made quicker, and open to clients that it would serve wrongly.
 
-Short writes are held until the event loop's next turn. An answer's head and body then leave in one
-system call, and the requests of a turn are computed back to back, while their code is in the
-processor's caches. And an idle connection is found by one slow timer, not by one for each request.
+Two savings come to a quarter of what a prediction costs. Short writes are held until the event
+loop's next turn. An answer's head and body then leave in one system call, and the requests of a
+turn are computed back to back, while their code is in the processor's caches. And an idle
+connection is found by one slow timer, not by one for each request.
 """
 
 import asyncio
 from functools import lru_cache
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 # More than this goes out at once, so that a slow reader still holds back a stream.
 MAX_HELD_BYTES = 2**15
@@ -19,34 +21,91 @@ class GatheringProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._gathering = _GatheringTransport(transport, _outbox(self.loop))
         super().connection_made(cast(asyncio.Transport, self._gathering))
-        self._close_if_idle_since(object())
+        self._idle_since = self.loop.time()
+        self._unread_bytes = 0
+        self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._idle_timer.cancel()
         super().connection_lost(exc)
 
+    def data_received(self, data: bytes) -> None:
+        while data:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as offer:
+                data = self._decline_upgrade() + data[offer.args[0] :]
+            except httptools.HttpParserError:
+                self.send_400_response("Invalid HTTP request received.")
+                return
+
+    def _decline_upgrade(self) -> bytes:
+        """The request's head without its `Upgrade`, for a new parser.
+
+        Java's client and `curl --http2` offer HTTP/2 so, and the old parser takes the body for it.
+        """
+        method, version = self.parser.get_method(), self.parser.get_http_version()
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        lines = [b"%b %b HTTP/%b" % (method, self.url, version.encode())]
+        lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+        return b"\r\n".join([*lines, b"", b""])
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+            if self.scope["http_version"] == "1.0":
+                _answer_without_chunks(self.cycle)
+        elif self.parser.get_method() == b"CONNECT":
+            raise httptools.HttpParserError("This is no proxy.")
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
     def on_response_complete(self) -> None:
+        self._idle_since = self.loop.time()
         if self.pipeline:
             super().on_response_complete()
         elif not self.transport.is_closing():
             self.server_state.total_requests += 1
             self.flow.resume_reading()
 
-    def _close_if_idle_since(self, last_seen: object) -> None:
-        """So a connection closes after one to two keep-alive periods with no request."""
-        is_busy = self.cycle is not None and not self.cycle.response_complete
-        if self.cycle is last_seen:
-            self.transport.close()
-        else:
-            self._idle_timer = self.loop.call_later(
-                self.timeout_keep_alive,
-                self._close_if_idle_since,
-                object() if is_busy else self.cycle,
-            )
+    def resume_writing(self) -> None:
+        self._unread_bytes = 0
+        super().resume_writing()
+
+    def _close_if_idle(self) -> None:
+        """After a keep-alive period with no request, or one in which no byte of an answer left."""
+        wait: float = self.timeout_keep_alive
+        before, self._unread_bytes = self._unread_bytes, self.transport.get_write_buffer_size()
+        if self._unread_bytes:
+            if self._unread_bytes == before:
+                self.transport.abort()
+                return
+        elif self.cycle is None or self.cycle.response_complete:
+            wait -= self.loop.time() - self._idle_since
+            if wait <= 0:
+                self.transport.close()
+                return
+        self._idle_timer = self.loop.call_later(wait, self._close_if_idle)
 
     def eof_received(self) -> None:
         """The client may still be reading, but the transport closes when this returns."""
         self._gathering.release()
+
+
+def _answer_without_chunks(cycle: RequestResponseCycle) -> None:
+    """HTTP/1.0 has none. A stream ends where the connection does."""
+    send = cycle.send
+
+    async def send_plainly(message: Any) -> None:
+        cycle.expected_content_length = len(message.get("body", b""))
+        await send(message)
+
+    cycle.chunked_encoding = False
+    cycle.send = send_plainly  # type: ignore[method-assign]
 
 
 class _Outbox:

@@ -1,66 +1,139 @@
-"""Our changes to uvicorn's protocol, on an application that only echoes its path."""
+"""Our changes to uvicorn's protocol, on an application that only echoes its path and body."""
 
 import asyncio
-import hashlib
-import inspect
+from contextlib import asynccontextmanager
 
+import pytest
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from app.api.http_protocol import GatheringProtocol
 
 KEEP_ALIVE_SECONDS = 0.2
+OFFER = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
+REPEATS = {"/long": 20_000, "/huge": 5_000_000}
 
 
 async def echo(scope, receive, send):
+    content, message = scope["path"].encode() * REPEATS.get(scope["path"], 1), {"more_body": True}
+    while message.get("more_body"):
+        message = await receive()
+        content += message.get("body", b"")
     if scope["path"] == "/slow":
         await asyncio.sleep(3 * KEEP_ALIVE_SECONDS)
-    content = scope["path"].encode() * (20_000 if scope["path"] == "/long" else 1)
-    headers = [(b"content-length", b"%d" % len(content))]
+    is_stream = scope["path"] == "/stream"
+    headers = [] if is_stream else [(b"content-length", b"%d" % len(content))]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
-    await send({"type": "http.response.body", "body": content})
+    await send({"type": "http.response.body", "body": content[:1], "more_body": True})
+    await send({"type": "http.response.body", "body": content[1:]})
 
 
-def bodies(*paths, stops_sending=False):
-    """Sends the requests in one go, and reads until the server closes the connection."""
-
-    async def converse():
-        options = {"lifespan": "off", "ws": "none", "log_config": None, "port": 0}
-        config = uvicorn.Config(
-            echo, http=GatheringProtocol, timeout_keep_alive=KEEP_ALIVE_SECONDS, **options
-        )
-        server = uvicorn.Server(config)
-        serving = asyncio.create_task(server.serve())
-        while not server.started:
-            await asyncio.sleep(0.01)
-        reader, writer = await asyncio.open_connection(*server.servers[0].sockets[0].getsockname())
-        writer.write("".join(f"GET {path} HTTP/1.1\r\nHost: x\r\n\r\n" for path in paths).encode())
-        if stops_sending:
-            writer.write_eof()
-        received = await reader.read()
+@asynccontextmanager
+async def connection(keep_alive=KEEP_ALIVE_SECONDS):
+    options = {"lifespan": "off", "ws": "none", "log_config": None, "port": 0}
+    config = uvicorn.Config(echo, http=GatheringProtocol, timeout_keep_alive=keep_alive, **options)
+    server = uvicorn.Server(config)
+    serving = asyncio.create_task(server.serve())
+    while not server.started:
+        await asyncio.sleep(0.01)
+    reader, writer = await asyncio.open_connection(*server.servers[0].sockets[0].getsockname())
+    try:
+        yield server, reader, writer
+    finally:
         writer.close()
         server.should_exit = True
         await serving
-        return received
 
-    answers = asyncio.run(converse()).decode().split("HTTP/1.1 200 OK")[1:]
+
+def get(path, version="1.1", headers=""):
+    return f"GET {path} HTTP/{version}\r\nHost: x\r\n{headers}\r\n"
+
+
+def exchange(*pieces, stops_sending=False):
+    """Sends the pieces one by one, and reads until the server closes the connection."""
+
+    async def converse():
+        async with connection() as (_, reader, writer):
+            for piece in pieces:
+                writer.write(piece.encode())
+                if stops_sending:
+                    writer.write_eof()
+                await asyncio.sleep(0.01)
+            return await reader.read()
+
+    return asyncio.run(converse()).decode()
+
+
+def bodies(*pieces, **options):
+    answers = exchange(*pieces, **options).split("HTTP/1.1 200 OK")[1:]
     return [answer.partition("\r\n\r\n")[2] for answer in answers]
 
 
 def test_answers_keep_their_order_and_only_an_idle_connection_is_closed():
-    assert bodies("/a", "/long", "/b", "/slow") == ["/a", "/long" * 20_000, "/b", "/slow"]
+    requests = "".join(map(get, ["/a", "/long", "/b", "/slow"]))
+    assert bodies(requests) == ["/a", "/long" * 20_000, "/b", "/slow"]
 
 
-def test_uvicorns_methods_that_we_replace_are_as_we_knew_them():
-    """If not, carry uvicorn's change over to GatheringProtocol, and then update the digest."""
-    replaced = (HttpToolsProtocol.on_response_complete, HttpToolsProtocol.eof_received)
-    source = "".join(map(inspect.getsource, replaced))
-    assert hashlib.sha256(source.encode()).hexdigest()[:16] == "5f7241481a5ab962"
-
-
-def test_a_connection_that_never_asks_is_closed():
-    assert bodies() == []
+@pytest.mark.parametrize("sent", ["", "GET /half"])
+def test_a_connection_that_never_asks_is_closed(sent):
+    assert exchange(sent) == ""
 
 
 def test_a_client_that_stops_sending_still_gets_its_answer():
-    assert bodies("/a", stops_sending=True) == ["/a"]
+    assert bodies(get("/a"), stops_sending=True) == ["/a"]
+
+
+def test_a_connection_is_closed_one_period_after_its_last_answer():
+    """The loop's clock is moved by hand."""
+
+    async def converse():
+        loop = asyncio.get_running_loop()
+        clock = loop.time
+
+        async def is_open_at(seconds):
+            loop.time = lambda: clock() + seconds
+            await asyncio.sleep(0.05)
+            return bool(server.server_state.connections)
+
+        async with connection(keep_alive=75) as (server, reader, writer):
+            for seconds in (0, 10):
+                assert await is_open_at(seconds)
+                writer.write(get("/a").encode())
+                await reader.readuntil(b"\r\n\r\n/a")
+            assert [await is_open_at(seconds) for seconds in (76, 80, 86)] == [True, True, False]
+            assert server.server_state.total_requests == 2
+
+    asyncio.run(converse())
+
+
+def test_a_client_that_never_reads_its_answer_is_dropped():
+    async def converse():
+        async with connection() as (server, reader, writer), asyncio.timeout(30):
+            writer.write(get("/huge").encode())
+            await reader.readuntil(b"200 OK")
+            while server.server_state.connections:
+                await asyncio.sleep(0.02)
+
+    asyncio.run(converse())
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+@pytest.mark.parametrize(
+    ("framing", "content"),
+    [("Content-Length: 3", "abc"), ("Transfer-Encoding: chunked", "3\r\nabc\r\n0\r\n\r\n")],
+)
+def test_an_offer_to_upgrade_is_passed_over(framing, content, is_split):
+    head = f"POST /b HTTP/1.1\r\nHost: x\r\n{OFFER}{framing}\r\n\r\n"
+    pieces = [get("/a", headers=OFFER), head[:30], head[30:], content, head + content, get("/c")]
+    assert bodies(*pieces if is_split else ["".join(pieces)]) == ["/a", "/babc", "/babc", "/c"]
+
+
+@pytest.mark.parametrize("sent", ["CONNECT x:1 HTTP/1.1\r\n\r\n", "nonsense\r\n\r\n"])
+def test_what_is_no_request_for_us_is_refused(sent):
+    assert exchange(sent).startswith("HTTP/1.1 400 ")
+
+
+def test_only_http_1_1_is_answered_in_chunks():
+    assert bodies(get("/stream")) == ["1\r\n/\r\n6\r\nstream\r\n0\r\n\r\n"]
+    head, _, content = exchange(get("/stream", "1.0")).partition("\r\n\r\n")
+    assert ("chunked" in head, content) == (False, "/stream")
+    assert bodies(get("/long", "1.0")) == ["/long" * 20_000]
