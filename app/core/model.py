@@ -16,6 +16,7 @@ from app.core.features.terms import (
     feature_names,
     unshifted,
 )
+from app.core.reading import Reading
 from app.core.reports import Diagnostics, Input, Label, ModelReport
 from app.core.stored import StoredExpression, StoredMatrix
 from app.core.table import ColumnType, Floats, Frame, Ints
@@ -35,6 +36,9 @@ class Goal:
     # The filter's columns; a dataset that judges the model needs them too.
     filter_inputs: tuple[Input, ...] = ()
     imputes: bool = False
+    # How training read the target and the weights.
+    target_reading: Reading | None = None
+    weights_reading: Reading | None = None
 
     @cached_property
     def labels(self) -> list[Label]:

@@ -84,7 +84,7 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
     terms = [INTERCEPT] * spec.intercept + terms
     if isinstance(spec.solver, GradientDescent) and not categories(terms):
         check_initial(spec.solver.initial or {}, feature_names(terms))
-    typed = [Input(name=name, type=columns[name].type) for name in names]
+    typed = [_input(columns[name]) for name in names]
     if validation is not None:
         with _blaming("validation.dataset"):
             match_columns(goal, typed, validation)
@@ -97,6 +97,10 @@ def _blaming(field: str) -> Iterator[None]:
         yield
     except InvalidError as error:
         raise InvalidError(error.code, error.detail, field) from None
+
+
+def _input(column: Column) -> Input:
+    return Input(name=column.name, type=column.type, reading=column.reading)
 
 
 def _goal(request: RunSpec, columns: Columns) -> Goal:
@@ -119,10 +123,12 @@ def _goal(request: RunSpec, columns: Columns) -> Goal:
         log=request.target_transform == "log",
         classes=Category(Name(target.name), target.type) if classifies else None,
         imputes=request.missing == "impute",
+        target_reading=target.reading,
     )
     if request.weights is not None:
         with _blaming("weights"):
-            goal = replace(goal, weights=_weights(find_column(request.weights, columns)))
+            weights = find_column(request.weights, columns)
+            goal = replace(goal, weights=_weights(weights), weights_reading=weights.reading)
     if request.filter is not None:
         with _blaming("filter"):
             condition, kind = bind(parse(request.filter), columns)
@@ -132,7 +138,7 @@ def _goal(request: RunSpec, columns: Columns) -> Goal:
                     f"The filter {quoted(request.filter)} is not a condition, such as `beds > 0`.",
                 )
         used = dict.fromkeys(column_names(condition))
-        inputs = tuple(Input(name=name, type=columns[name].type) for name in used)
+        inputs = tuple(_input(columns[name]) for name in used)
         goal = replace(goal, filter=condition, filter_inputs=inputs)
     return goal
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, Stri
 from typing_extensions import TypedDict
 
 from app.core.errors import Note
+from app.core.reading import Reading
 from app.core.spec import Task
 from app.core.table import ColumnType
 
@@ -62,6 +63,8 @@ class Input(Report):
     max: float | None = _only_if_set()
     levels: list[Label] | None = _only_if_set()
     """The levels seen in training, when the input is used as a category."""
+    reading: Reading | None = _only_if_set()
+    """How training read the column; absent from a model made by fitline 0.1."""
 
 
 class Coefficient(Report):

@@ -3,15 +3,17 @@
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from app.core.reading import ColumnType as ColumnType
+from app.core.reading import Reading
+
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
-ColumnType: TypeAlias = Literal["number", "text", "boolean", "timestamp"]
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,7 @@ class Column:
     distinct: int | None = None
     # Text only: a few of the cells that kept a column of numbers from being read as numbers.
     strays: tuple[str, ...] = ()
+    reading: Reading | None = None
 
 
 class Part(Protocol):

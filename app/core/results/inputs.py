@@ -27,7 +27,7 @@ def describe_inputs(inputs: Sequence[Input], terms: Sequence[Term], rows: Rows) 
     names = [one.name for one in inputs if one.name in used and one.type != "text"]
     ranges = _ranges(names, rows)
     return [
-        Input(name=one.name, type=one.type, min=low, max=high, levels=levels.get(one.name))
+        one.model_copy(update={"min": low, "max": high, "levels": levels.get(one.name)})
         for one in inputs
         for low, high in [ranges.get(one.name, (None, None))]
     ]
