@@ -12,6 +12,8 @@ from .errors import UsageError
 
 # httpx copies what is left of a chunk after each write to the socket, so a huge one is slow.
 CHUNK_BYTES = 2**20
+# Marks of an Arrow table, and of a pandas frame, a Polars query, an ADBC cursor, a pyarrow dataset.
+_OF_A_TABLE = ("__arrow_c_stream__", "iloc", "collect_schema", "fetch_record_batch", "scanner")
 
 
 class ArrowTable(Protocol):
@@ -20,11 +22,24 @@ class ArrowTable(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
+class AdbcCursor(Protocol):
+    def fetch_record_batch(self) -> object: ...
+
+
+class ArrowDataset(Protocol):
+    def scanner(self) -> object: ...
+
+
+class PolarsQuery(Protocol):
+    def collect_schema(self) -> object: ...
+
+
 class Readable(Protocol):
     def read(self, size: int, /) -> bytes | str: ...
 
 
-Data: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Readable | ArrowTable
+Table: TypeAlias = ArrowTable | AdbcCursor | ArrowDataset | PolarsQuery
+Data: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Readable | Table
 # Called with the bytes sent so far, and the total if it is known.
 OnProgress: TypeAlias = Callable[[int, int | None], object]
 
@@ -50,7 +65,7 @@ class Body:
 
 
 def is_table(data: object) -> bool:
-    return hasattr(type(data), "__arrow_c_stream__") or hasattr(type(data), "iloc")
+    return any(hasattr(type(data), name) for name in _OF_A_TABLE)
 
 
 def bytes_body(data: bytes | bytearray | memoryview) -> Body:
@@ -69,21 +84,22 @@ def open_body(data: Any) -> Iterator[Body]:
     """Closes a file that it opened, and no other."""
     if isinstance(data, str | os.PathLike):
         with open(data, "rb") as file:
-            yield _file_body(file)
+            yield file_body(file)
     elif isinstance(data, bytes | bytearray | memoryview):
         yield bytes_body(data)
     elif is_table(data):
         from .frames import table_body
 
-        yield table_body(data)
+        with table_body(data) as body:
+            yield body
     elif hasattr(data, "read"):
-        yield _file_body(data)
+        yield file_body(data)
     else:
         detail = f"Give a path, bytes, an open file or a DataFrame, not {type(data).__name__}."
         raise UsageError("unsupported_data", detail)
 
 
-def _file_body(file: IO[Any]) -> Body:
+def file_body(file: IO[Any]) -> Body:
     """From the file's present position to its end."""
     start = _position(file)
     size = None

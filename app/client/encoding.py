@@ -3,17 +3,17 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any, TypeAlias
 
 import msgspec
 
-from .bodies import ArrowTable, is_table
+from .bodies import Table, is_table
 from .errors import UsageError
 
-Inputs: TypeAlias = Mapping[str, Any] | Iterable[Mapping[str, Any]] | ArrowTable
+Inputs: TypeAlias = Mapping[str, Any] | Iterable[Mapping[str, Any]] | Table
 
 _SIMPLE = {float, int, bool, str, type(None)}
 _INFINITIES = {math.inf, -math.inf}
@@ -33,8 +33,9 @@ def prediction_json(inputs: Any, options: Mapping[str, Any]) -> bytes:
         detail = "Inputs should be plain values, under names that are text."
         raise UsageError("unsupported_data", detail) from None
     # msgspec writes an infinity as null too, and a model that imputes would take it for a gap.
-    if b"null" in text:
-        text = _encode(_spell_infinities(values))
+    # It writes a duration as "P1D", where an upload holds seconds.
+    if b"null" in text or b'"P' in text or b'"-P' in text:
+        text = _encode(_respelled(values))
     return b'%b, "%b": %b}' % (request_json(options)[:-1], shape, text)
 
 
@@ -64,19 +65,24 @@ def _is_column(value: Any) -> bool:
 
 def _listed(values: Any) -> Any:
     # numpy's `tolist` turns a time in nanoseconds into a bare integer.
-    if getattr(getattr(values, "dtype", None), "kind", "") == "M" or not hasattr(values, "tolist"):
+    if getattr(getattr(values, "dtype", None), "kind", "") in ("M", "m") or not hasattr(
+        values, "tolist"
+    ):
         return values if isinstance(values, list) else list(values)
     return values.tolist()
 
 
-def _spell_infinities(value: Any) -> Any:
+def _respelled(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {name: _spell_infinities(each) for name, each in value.items()}
+        return {name: _respelled(each) for name, each in value.items()}
     if isinstance(value, list):
         if set(map(type, value)) <= _SIMPLE and _INFINITIES.isdisjoint(value):
             return value
-        return [_spell_infinities(each) for each in value]
-    return str(value) if isinstance(value, Real) and value in _INFINITIES else value
+        return [_respelled(each) for each in value]
+    if type(value) is timedelta:
+        return value.total_seconds()
+    is_infinite = isinstance(value, Real | Decimal) and value in _INFINITIES
+    return str(value) if is_infinite else value
 
 
 def _plain(value: Any) -> Any:
@@ -86,6 +92,12 @@ def _plain(value: Any) -> Any:
         return None
     if kind == "datetime64":
         return value.astype("datetime64[us]").item()
+    if kind == "timedelta64":
+        return float(value / type(value)(1, "s"))
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if kind in ("Period", "Interval"):
+        return value.start_time.isoformat() if kind == "Period" else str(value)
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, Decimal) or kind == "longdouble":
@@ -101,4 +113,9 @@ def _plain(value: Any) -> Any:
     raise UsageError("unsupported_data", f"A value of type {kind} cannot be sent.")
 
 
-_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+def _number(value: Decimal) -> int | float:
+    """Not text, whose point a model that was trained on decimal commas could take for thousands."""
+    return int(value) if value.is_finite() and value == int(value) else float(value)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format=_number).encode

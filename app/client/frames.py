@@ -1,18 +1,43 @@
 """DataFrames and Arrow tables. Imported only when one is handed in, as pyarrow is slow to load."""
 
 import io
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
 
-from .bodies import CHUNK_BYTES, Body, pieces
+from .bodies import CHUNK_BYTES, Body, file_body, pieces
 from .errors import UsageError
 
 
 def to_table(data: Any) -> pa.Table:
-    if not hasattr(type(data), "iloc"):
-        return pa.table(data)
+    return _from_pandas(data) if hasattr(type(data), "iloc") else _reader(data).read_all()
+
+
+def _reader(data: Any) -> Any:
+    if _is_polars(data):
+        data = _exportable(data)
+    if not hasattr(type(data), "__arrow_c_stream__"):
+        return data.scanner().to_reader() if hasattr(data, "scanner") else data.fetch_record_batch()
+    try:
+        return pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid as error:
+        raise UsageError("unsupported_data", f"Arrow cannot read this table: {error}") from None
+
+
+def _is_polars(data: Any) -> bool:
+    return hasattr(type(data), "rechunk") or hasattr(type(data), "collect_schema")
+
+
+def _exportable(data: Any) -> Any:
+    """A Polars query, Series or DataFrame as a DataFrame. Arrow has no integers of 128 bits."""
+    frame = (data.to_frame() if hasattr(data, "to_frame") else data).lazy().collect()
+    return frame.cast({name: str for name, kind in frame.schema.items() if "Int128" in str(kind)})
+
+
+def _from_pandas(data: Any) -> pa.Table:
     # pandas' own conversion refuses a column of mixed types, and adds an unnamed index.
     frame = data.to_frame() if data.ndim == 1 else data
     index = [name for name in frame.index.names if name is not None and name not in frame.columns]
@@ -24,7 +49,9 @@ def to_table(data: Any) -> pa.Table:
 def _array(values: Any) -> Any:
     # Arrow would hold a period as a bare count, and a bin of `pd.cut` as a pair of numbers.
     kind = values.dtype.categories.dtype if values.dtype == "category" else values.dtype
-    if str(kind).startswith(("period", "interval")):
+    if str(kind).startswith("period"):
+        values = values.astype(kind).array.to_timestamp()
+    elif str(kind).startswith("interval"):
         # Through the levels, as a gap among the values would respell (0, 5] as (0.0, 5.0].
         values = values.astype("category").array.rename_categories(str).astype("string")
     try:
@@ -34,9 +61,27 @@ def _array(values: Any) -> Any:
         return pa.array(values.astype("string"), from_pandas=True)
 
 
-def table_body(data: Any) -> Body:
-    """An Arrow IPC stream, written a batch at a time."""
-    table = to_table(data)
+@contextmanager
+def table_body(data: Any) -> Iterator[Body]:
+    """An Arrow IPC stream."""
+    if isinstance(data, pa.Table) or hasattr(type(data), "iloc") or _is_polars(data):
+        yield _memory_body(to_table(data))
+        return
+    # A query's result may not fit in memory, and comes only once, though a request may be repeated.
+    with tempfile.TemporaryFile() as file:
+        reader = _reader(data)
+        with pa.ipc.new_stream(file, reader.schema) as writer:
+            for batch in reader:
+                writer.write_batch(batch)
+        file.seek(0)
+        yield file_body(file)
+
+
+def _memory_body(table: pa.Table) -> Body:
+    """Written a batch at a time."""
+    for index, field in enumerate(table.schema):
+        if field.type == pa.string_view():  # each slice of views would carry all of the strings
+            table = table.set_column(index, field.name, table[index].cast(pa.large_string()))
     rows = max(1, 4 * CHUNK_BYTES * len(table) // max(1, table.nbytes))
     batches = table.to_batches(rows)
 
@@ -67,10 +112,23 @@ def table_columns(data: Any) -> dict[str, list[Any]]:
 
 
 def _values(column: Any) -> Any:
-    if pa.types.is_timestamp(column.type):
-        # As UTC text in one call, which is far quicker than making a datetime of each.
-        column = column.cast(pa.timestamp("us"), safe=False).cast(pa.string())
+    """What an upload of the column would hold."""
+    kind = column.type
+    if pa.types.is_timestamp(kind):
+        # As text in one call, which is far quicker than making a datetime of each.
+        column = column.cast(pa.timestamp("us", kind.tz and "UTC"), safe=False).cast(pa.string())
+    elif pa.types.is_time(kind):
+        column = column.cast(pa.string())
+    elif pa.types.is_duration(kind):
+        column = column.cast(pa.duration("us"), safe=False)
+    elif pa.types.is_interval(kind):
+        return [span and _interval_seconds(*span) for span in column.to_pylist()]
     return column.to_pylist()
+
+
+def _interval_seconds(months: int, days: int, nanoseconds: int) -> float:
+    years = int(months / 12)
+    return (365.25 * years + 30 * (months - 12 * years) + days) * 86_400 + nanoseconds / 1e9
 
 
 def read_table(file: io.BytesIO) -> pa.Table:
