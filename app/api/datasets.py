@@ -86,19 +86,19 @@ async def create_dataset(
     query: Annotated[UploadOptions, Query()],
     idempotency_key: IdempotencyKey = None,
 ) -> Dataset:
-    """The body is the file itself, or a multipart field `file`: delimited text, plain or gzipped;
-    xlsx; Parquet; Arrow IPC; JSON Lines; or JSON as `[{...}]`, `{"rows": [{...}]}` or
-    `{"columns": {"a": [...]}}`. The options settle what a file leaves ambiguous, and are seldom
-    needed.
+    """The body is the file itself, or a multipart field `file`: delimited text; xlsx, xls or ods;
+    Parquet; Arrow IPC; JSON Lines; or JSON as `[{...}]`, `{"rows": [{...}]}` or
+    `{"columns": {"a": [...]}}`. It may be compressed or zipped. The options settle what a file
+    leaves ambiguous, and are seldom needed.
     """
     check_declared_size(request, backend.settings.max_upload_bytes)
     options = ReadOptions(**query.model_dump(exclude={"name", "extends"}, exclude_defaults=True))
     name = clean_text(query.name or "") or None
-    upload = Upload(new_id(), name, options, query.extends, idempotency_key)
     async with open_file(request) as file:
+        upload = Upload(new_id(), name, file.with_charset(options), query.extends, idempotency_key)
         # With a limiter of its own, so that slow senders cannot use up other routes' threads.
         dataset = await anyio.to_thread.run_sync(
-            add_dataset, backend, upload, file, limiter=anyio.CapacityLimiter(1)
+            add_dataset, backend, upload, file.chunks, limiter=anyio.CapacityLimiter(1)
         )
     response.headers["Location"] = f"/datasets/{dataset.id}"
     return _described(dataset)

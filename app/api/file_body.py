@@ -1,23 +1,30 @@
 """A request's file as a blocking iterator, for a thread to parse while the rest arrives."""
 
 import asyncio
+import codecs
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain
 from queue import SimpleQueue
 from typing import Any
 
+import anyio
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect, Request
 
 from app.core.errors import InvalidError, TooLargeError, quoted
+from app.tables import ReadOptions
 
 # How far the network may run ahead of the reader.
 BUFFER_BYTES = 16 * 2**20
 IDLE_SECONDS = 120
 # Room for a form's or an archive's own bytes around the file.
 WRAPPING_BYTES = 2**20
+# HTTP libraries label any text with one of these, whatever its bytes are.
+_FOUND_FROM_BYTES = {"ascii", "utf-8", "iso8859-1", "cp1252"}
 
 
 def file_request_body(example: str) -> dict[str, Any]:
@@ -42,20 +49,41 @@ def check_declared_size(request: Request, limit: int) -> None:
         )
 
 
-@asynccontextmanager
-async def open_file(request: Request) -> AsyncIterator[Iterator[bytes]]:
-    """The chunks of the raw body, or of its multipart field `file`, for use off the event loop.
+@dataclass(frozen=True)
+class File:
+    chunks: Iterator[bytes]
+    content_type: str | bytes | None
 
-    They raise ClientDisconnect if the client goes away or falls silent, and once the block has
-    ended, so a reading thread is never left blocked.
+    def with_charset(self, options: ReadOptions) -> ReadOptions:
+        """The content type's `charset` stands in for `encoding`, unless the bytes say it better."""
+        charset = parse_options_header(self.content_type)[1].get(b"charset", b"").decode("latin-1")
+        with suppress(LookupError, ValueError):  # such as "binary"
+            if not options.encoding and codecs.lookup(charset).name not in _FOUND_FROM_BYTES:
+                ReadOptions(encoding=charset)
+                return options.model_copy(update={"encoding": charset})
+        return options
+
+
+@asynccontextmanager
+async def open_file(request: Request) -> AsyncIterator[File]:
+    """The raw body, or its multipart field `file`, for use off the event loop.
+
+    The chunks raise ClientDisconnect if the client goes away or falls silent, and once the block
+    has ended, so a reading thread is never left blocked.
     """
     pipe = _Pipe()
     pump = asyncio.create_task(pipe.fill(request))
-    media_type, parameters = parse_options_header(request.headers.get("content-type"))
-    is_form = media_type.lower() == b"multipart/form-data"
-    chunks = _file_field(pipe.drain(), parameters.get(b"boundary")) if is_form else pipe.drain()
+    content_type = request.headers.get("content-type")
+    media_type, parameters = parse_options_header(content_type)
     try:
-        yield chunks
+        if media_type.lower() != b"multipart/form-data":
+            yield File(pipe.drain(), content_type)
+            return
+        form = _Form()
+        chunks = _file_field(pipe.drain(), parameters.get(b"boundary"), form)
+        # The field's own content type arrives just ahead of its first chunk.
+        first = await anyio.to_thread.run_sync(next, chunks, b"", limiter=anyio.CapacityLimiter(1))
+        yield File(chain([first], chunks), form.content_type)
     finally:
         pump.cancel()
         pipe.break_off()
@@ -113,8 +141,7 @@ class _Pipe:
                 await self._has_room.wait()
 
 
-def _file_field(body: Iterator[bytes], boundary: bytes | None) -> Iterator[bytes]:
-    form = _Form()
+def _file_field(body: Iterator[bytes], boundary: bytes | None, form: "_Form") -> Iterator[bytes]:
     try:
         if not boundary:
             raise FormParserError("the Content-Type names no boundary")
@@ -137,6 +164,7 @@ class _Form:
     def __init__(self) -> None:
         self.data: deque[bytes] = deque()
         self.fields = 0
+        self.content_type = b""
         self.has_ended = False
         self._header = [b"", b""]
         self._name = b""
@@ -161,6 +189,8 @@ class _Form:
         (name, value), self._header = self._header, [b"", b""]
         if name.lower() == b"content-disposition":
             self._name = parse_options_header(value)[1].get(b"name", b"")
+        elif name.lower() == b"content-type":
+            self.content_type = value
 
     def _begin_field(self) -> None:
         name, self._name = self._name.decode(errors="replace"), b""

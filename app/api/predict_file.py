@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from typing import Annotated
 
 import anyio
@@ -85,7 +86,8 @@ async def predict_file(
     # A limiter of its own, so that slow senders cannot use up other routes' threads.
     limiter = anyio.CapacityLimiter(1)
     async with open_file(request) as file:
-        chunks = resources.enter_context(closing(answer_chunks(job, file)))
+        job = replace(job, read_options=file.with_charset(job.read_options))
+        chunks = resources.enter_context(closing(answer_chunks(job, file.chunks)))
         first = await anyio.to_thread.run_sync(next, chunks, b"", limiter=limiter)
 
     async def stream(chunk: bytes | None) -> AsyncIterator[bytes]:

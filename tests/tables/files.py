@@ -1,6 +1,8 @@
 """Tables as the bytes of each binary format."""
 
 import io
+import zipfile
+from pathlib import Path
 
 import openpyxl
 import pyarrow as pa
@@ -29,3 +31,22 @@ def as_workbook(*sheets):
             sheet.append(row)
     book.save(file)
     return file.getvalue()
+
+
+def as_zip(members, method=zipfile.ZIP_DEFLATED):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", method) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return file.getvalue()
+
+
+def saved(write, **options):
+    """What a method such as `frame.to_parquet` writes."""
+    file = io.BytesIO()
+    write(file, **options)
+    return file.getvalue()
+
+
+def sample(name):
+    return (Path(__file__).with_name("samples") / name).read_bytes()

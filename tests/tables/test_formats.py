@@ -1,6 +1,5 @@
 import io
 import json
-import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -192,10 +191,3 @@ def test_a_cell_in_the_far_corner_does_not_end_the_process(refusal, corner):
     book.active["A1"], book.active[corner] = "a", 1
     book.save(file)
     assert refusal(file.getvalue()).code == "too_large"
-
-
-def test_a_zipped_csv_is_named_as_such(refusal):
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr("a.csv", "a\n1\n")
-    assert "zip archive" in refusal(file.getvalue()).detail

@@ -3,7 +3,10 @@
 import json
 from collections import Counter
 
+import pandas as pd
 import pytest
+
+from tests.tables.files import saved
 
 # Rows, and how many columns are numbers, text and timestamps.
 REAL = {
@@ -89,3 +92,45 @@ def test_an_ambiguous_file_is_a_422_that_its_option_settles(api):
     assert (response.status_code, response.json()["code"]) == (422, "ambiguous_number")
     assert "decimal=," in response.json()["detail"]
     assert rows(api, upload(api, content, decimal=","))[0]["area"] == 1400
+
+
+def test_pandas_types_are_read_by_a_service_that_has_not_registered_them(api):
+    months = pd.period_range("2024-01", periods=2, freq="M")
+    frame = pd.DataFrame({"m": months, "c": pd.Categorical(months), "bin": pd.cut([1, 9], [0, 5])})
+    first = {"m": "2024-01-01T00:00:00Z", "c": "2024-01-01T00:00:00Z", "bin": "(0, 5]"}
+    assert rows(api, upload(api, saved(frame.to_feather)))[0] == first
+    assert rows(api, upload(api, saved(frame[["m"]].to_parquet)))[0] == {"m": first["m"]}
+
+
+CITIES = "город,y\nОмск,1\nТверь,2\nОмск,3\n"
+
+
+@pytest.mark.parametrize(
+    ("charset", "encoding", "options"),
+    [
+        ("windows-1251", "cp1251", {}),
+        ('"KOI8-R"', "koi8-r", {}),
+        ("UTF-16LE", "utf-16-le", {}),
+        ("windows-1251", "koi8-r", {"encoding": "koi8-r"}),
+        ("ISO-8859-1", "utf-8", {}),
+        ("utf-8", "utf-16", {}),
+        ("binary", "utf-8", {}),
+        ("zlib", "utf-8", {}),
+    ],
+)
+def test_the_charset_of_a_body_or_a_form_field(api, charset, encoding, options):
+    content, kind = CITIES.encode(encoding), f"text/csv; charset={charset}"
+    body = {"content": content, "headers": {"Content-Type": kind}}
+    for request in [body, {"files": {"file": ("a.csv", content, kind)}}]:
+        dataset = api.post("/datasets", params=options, **request).json()
+        assert rows(api, dataset)[0] == {"город": "Омск", "y": 1}
+
+
+def test_a_file_is_scored_in_its_charset(api):
+    spec = {"dataset": upload(api, CITIES.encode())["id"], "target": "y", "inputs": ["город"]}
+    model = api.post("/runs?wait=60", json=spec).json()["model"]
+    headers = {"Content-Type": "text/csv; charset=windows-1251"}
+    answer = api.post(
+        f"/predict/file?model={model}", content=CITIES.encode("cp1251"), headers=headers
+    )
+    assert "Омск,1,2" in answer.text

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from app.tables.formats.arrow_messages import is_file_format, messages, unpacked_sizes
-from app.tables.formats.columnar import to_pieces
+from app.tables.formats.columnar import empty_batch, to_pieces
 from app.tables.formats.source import Piece, Source
 from app.tables.limits import check_size, check_unpacked
 
@@ -20,11 +20,11 @@ def _batches(data: memoryview, max_bytes: int) -> Iterator[pa.RecordBatch]:
     _check_sizes(data, max_bytes)
     if is_file_format(data):
         file = pa.ipc.open_file(pa.py_buffer(data))
-        yield pa.RecordBatch.from_pylist([], file.schema)
+        yield empty_batch(file.schema)
         yield from map(file.get_batch, range(file.num_record_batches))
     else:
         stream = pa.ipc.open_stream(pa.py_buffer(data))
-        yield pa.RecordBatch.from_pylist([], stream.schema)
+        yield empty_batch(stream.schema)
         yield from stream
 
 

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,12 @@ import pyarrow.compute as pc
 from app.core.errors import InvalidError
 from app.core.table import Ints
 from app.tables.arrays import Array
-from app.tables.formats.source import Piece, Source, usable_names
+from app.tables.formats.arrow_types import is_category, is_duration, is_text, plain_column
+from app.tables.formats.pandas_types import index_columns
+from app.tables.formats.source import Piece, Source, note_durations, usable_names
 from app.tables.limits import PART_BYTES, check_cell_count, check_size, rows_per_part
 
-_PANDAS_INDEX = "__index_level_0__"
+_BAD_VALUES = (ValueError, KeyError, TypeError, OverflowError, RecursionError)
 
 
 def _guarded(batches: Iterator[pa.RecordBatch], kind: str) -> Iterator[pa.RecordBatch]:
@@ -35,6 +38,10 @@ def _unreadable(kind: str, error: Exception) -> InvalidError:
     )
 
 
+def empty_batch(schema: Any) -> pa.RecordBatch:
+    return pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema=schema)
+
+
 def to_pieces(
     batches: Iterator[pa.RecordBatch], format_name: str, source: Source
 ) -> Iterator[Piece]:
@@ -42,14 +49,10 @@ def to_pieces(
     batches = _guarded(batches, format_name)
     empty = next(batches)
     names = usable_names(empty.schema.names, source)
-    source.categorical = frozenset(
-        name
-        for name, kind in zip(names, empty.schema.types, strict=True)
-        if isinstance(kind, pa.DictionaryType) and is_text(kind.value_type)
-    )
-    if _PANDAS_INDEX in names:
-        source.note("index_column", f"The pandas index, '{_PANDAS_INDEX}', is left out.")
-    load = partial(_load, names)
+    kinds = dict(zip(names, empty.schema.types, strict=True))
+    source.categorical = frozenset(name for name in names if is_category(kinds[name]))
+    note_durations([name for name in names if is_duration(kinds[name])], source)
+    load = partial(_load, names, index_columns(names, empty.schema, source))
     most_rows = rows_per_part(len(names))
     held: list[pa.RecordBatch] = []
     rows = size = total_rows = total_size = 0
@@ -74,7 +77,7 @@ def _written_out_size(array: Array) -> int:
     """A dictionary, a run or a view holds a long string once, but a piece may repeat it."""
     if pa.types.is_run_end_encoded(array.type):
         return len(array) * max(8, int(_lengths(array.values).max(initial=0)))
-    if pa.types.is_dictionary(array.type) and is_text(array.type.value_type):
+    if is_category(array.type):
         return int(_lengths(array.dictionary)[array.indices.drop_null().to_numpy()].sum())
     if pa.types.is_string_view(array.type):
         return int(_lengths(array).sum())
@@ -92,47 +95,14 @@ def _lengths(array: Array) -> Ints:
     return np.asarray(lengths.fill_null(0))
 
 
-def _load(names: list[str], batches: list[pa.RecordBatch]) -> pa.Table:
+def _load(names: list[str], left_out: set[str], batches: list[pa.RecordBatch]) -> pa.Table:
+    table = pa.Table.from_batches(batches)
     try:
         columns = {
-            name: _simplify(column.combine_chunks())
-            for name, column in zip(names, pa.Table.from_batches(batches).columns, strict=True)
-            if name != _PANDAS_INDEX
+            name: plain_column(column, field)
+            for name, column, field in zip(names, table.columns, table.schema, strict=True)
+            if name not in left_out
         }
-    except pa.ArrowException as error:
+    except (pa.ArrowException, *_BAD_VALUES) as error:
         raise _unreadable("Arrow or Parquet", error) from None
     return pa.table(columns)
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def _simplify(array: Array) -> Array:
-    """To one of the few types that a piece may hold."""
-    kind, types = array.type, pa.types
-    if isinstance(kind, pa.BaseExtensionType):
-        if kind.extension_name == "arrow.uuid":
-            return pa.array([value and str(value) for value in array.to_pylist()], pa.string())
-        return _simplify(array.storage)
-    if types.is_run_end_encoded(kind):
-        return _simplify(pc.call_function("run_end_decode", [array]))
-    if types.is_dictionary(kind):
-        if not is_text(kind.value_type):
-            return _simplify(array.dictionary_decode())
-        return array.cast(pa.dictionary(pa.int32(), pa.string()))
-    if types.is_decimal(kind):
-        # Through text, because Arrow's own cast to a double can be off in the last digit.
-        text = array.cast(pa.string())
-        return text if kind.scale == 0 else text.cast(pa.float64())
-    if is_text(kind) or types.is_time(kind):
-        return array.cast(pa.string())
-    if types.is_duration(kind):
-        per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
-        return pc.divide(array.cast(pa.int64()).cast(pa.float64(), safe=False), per_second)
-    if types.is_float16(kind):
-        return array.cast(pa.float32())
-    plain = (types.is_integer, types.is_floating, types.is_boolean, types.is_timestamp)
-    if any(test(kind) for test in (*plain, types.is_date, types.is_null)):
-        return array
-    return pa.nulls(len(array), pa.list_(pa.null()))

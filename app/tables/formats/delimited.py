@@ -13,7 +13,7 @@ from pyarrow import csv
 
 from app.core.errors import InvalidError, TooLargeError, quoted
 from app.tables.arrays import count
-from app.tables.formats.dialect import find_delimiter, split_rows
+from app.tables.formats.dialect import find_delimiter, split_rows, with_whole_titles
 from app.tables.formats.footer import data_rows, is_remark, note_footnotes
 from app.tables.formats.layout import HEAD_ROWS, Layout, Row, find_layout
 from app.tables.formats.quoting import find_quotes, last_row_end, runaway_quote
@@ -47,12 +47,16 @@ def read_delimited(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
         delimiter, skipped = delimiter or declared[1].replace('"', ","), max(skipped, 1)
     source.delimiter = delimiter = delimiter or find_delimiter(lines[skipped:])
     source.is_localised = delimiter == ";"
+    if delimiter == " ":  # any run of spaces and tabs
+        head, lines = head.replace(b"\t", b" "), [line.replace("\t", " ") for line in lines]
+        chunks = (chunk.replace(b"\t", b" ") for chunk in chunks)
 
     rows = list(islice(split_rows(lines[skipped:], delimiter), HEAD_ROWS))
     check_width(max((len(row) for row, _ in rows), default=0))
-    layout = find_layout([row for row, _ in rows], source)
+    grid = [row for row, _ in rows]
+    layout = find_layout(with_whole_titles(grid) if delimiter == " " else grid, source)
     above = skipped + (rows[layout.start - 1][1] if layout.start else 0)
-    shape = _find_shape(layout, [row for row, _ in rows[layout.start :]], lines[above:], source)
+    shape = _find_shape(layout, grid[layout.start :], lines[above:], source)
 
     start = sum(len(line.encode()) for line in lines[:above])
     if (opening := _runaway_in_header(head[:start], lines[:skipped], delimiter)) is not None:

@@ -1,9 +1,11 @@
 """Finding the delimiter, and splitting lines with it."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import dropwhile, islice, takewhile
+from statistics import multimode
 
 from app.tables.formats.layout import HEAD_ROWS, kind_of
 from app.tables.limits import MAX_ROW_BYTES
@@ -14,6 +16,7 @@ from app.tables.parsing.strings import clean
 _DELIMITERS = "\t;|,"
 # For one column with commas in its cells: a character that text does not hold.
 NO_DELIMITER = "\x1f"
+_PADDED = re.compile(r"\S[ \t]{2,}\S")
 
 # This setting is the process's. The reader has limits of its own.
 csv.field_size_limit(4 * MAX_ROW_BYTES)
@@ -28,28 +31,81 @@ def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[list[str]
         yield row, reader.line_num
 
 
+def with_whole_titles(rows: Sequence[list[str]]) -> list[list[str]]:
+    """Spaces cut titles and comments into words too. This joins them again."""
+    width = _usual_width(rows)
+
+    def is_title(row: list[str]) -> bool:
+        # R's header has no cell for the row names.
+        is_sentence = len(row) not in (width, width - 1) and _value_share([row]) <= 0.5
+        return is_sentence or (len(row) != width and "".join(row).startswith("#"))
+
+    titles = [[" ".join(row)] for row in takewhile(is_title, rows)]
+    return [*titles, *rows[len(titles) :]]
+
+
+def _usual_width(rows: Sequence[Sequence[str]]) -> int:
+    return min(multimode(len(row) for row in rows[len(rows) > 1 :][-10:] if row), default=0)
+
+
 def find_delimiter(lines: Sequence[str]) -> str:
     text = "".join(lines)
     splits = {mark: _rows(lines, mark) for mark in _DELIMITERS if mark in text}
     splits = {mark: rows for mark, rows in splits.items() if _splits_most(rows)}
-    if len(splits) > 1:
-        return max(splits, key=lambda mark: _merit(splits[mark]))
-    if splits and "," not in splits:
-        return next(iter(splits))
+    best = max(splits, key=lambda mark: _merit(splits[mark])) if len(splits) > 1 else None
+    best = best or next(iter(splits), None)
+    if _is_spaced(lines, splits.get(best or "")):
+        return " "
+    if best and (best != "," or len(splits) > 1):
+        return best
     cells = [cell for line in lines if (cell := clean(line))]
     with_commas = [cell for cell in cells if "," in cell]
     # Under one name, 1,5 is one number. Under none, it is a row of a table with no header.
     has_one_name = bool(with_commas) and "," not in cells[0] and not cells[0].startswith("#")
     if has_one_name and (all(map(looks_like_number, with_commas)) or _is_prose(with_commas)):
         return NO_DELIMITER
-    if not splits and not _mostly_values(cells[1:]):
-        rows = _rows(lines, " ")
-        is_even = _splits_most(rows) and len(set(map(len, rows[1:]))) == 1
-        # R quotes its header, which has no cell for the row names.
-        has_header = is_even and len(rows[1]) - len(rows[0]) in (0, text.startswith('"'))
-        if has_header and (_value_share(rows[1:]) > 0.5 or '" "' in cells[0]):
-            return " "
     return ","
+
+
+def _is_spaced(lines: Sequence[str], rival: Sequence[Sequence[str]] | None) -> bool:
+    """Whether runs of spaces and tabs part the cells. `rival` are the rows by another delimiter."""
+    lines = [line for line in lines if line.strip() and not line.startswith("#")][:HEAD_ROWS]
+    last = lines[len(lines) > 1 :][-10:]
+    if rival:
+        is_even = len(set(map(len, rival[-len(last) :]))) == 1
+        holds_several = any(_holds_several(cell) for cell in rival[-1][:50])
+        if not (holds_several or ("\t" in "".join(last) and not is_even)):
+            return False
+    elif _mostly_values([*map(clean, lines[1:])]):
+        return False
+    rows = _rows([line.replace("\t", " ") for line in lines], " ")
+    width = _usual_width(rows)
+    table = list(dropwhile(lambda row: len(row) != width, rows))
+    if width < 2 or len(rows) < 2:
+        return False
+    is_even, share = all(len(row) == width for row in table), _value_share(table[-10:][1:] or table)
+    is_padded = all(_PADDED.search(line) for line in last)
+    if rival:
+        has_names = len(table) < len(rows) or not _value_share(table[:1])
+        # Under a header, `555 1234` may be one cell, unless the columns are padded to line up.
+        is_clear = is_padded or not has_names or (table == rows and not holds_several)
+        return is_even and share > 0.5 and is_clear and not _holds_delimiter(table[-1])
+    # R quotes its header, which has no cell for the row names.
+    has_row_names = lines[0].startswith('"') and len(rows[0]) == width - 1
+    if is_even and (len(table) == len(rows) or has_row_names):
+        return share > 0.5 or '" "' in lines[0] or (share > 0 and (is_padded or width > 2))
+    # Under a title, or with a row that does not fit and is better refused than read as one cell.
+    return (share > 0.5 and len(table) > 3 and width > 2) or (share > 0 and is_padded)
+
+
+def _holds_delimiter(row: Sequence[str]) -> bool:
+    return any(cell[-1:] in _DELIMITERS or cell[:1] in _DELIMITERS for cell in row)
+
+
+def _holds_several(cell: str) -> bool:
+    words = cell.split()
+    is_several = len(words) > 1 and kind_of(clean(cell)) == "text"
+    return is_several and (_value_share([words]) > 0.5 or _PADDED.search(cell) is not None)
 
 
 def _is_prose(lines: Sequence[str]) -> bool:

@@ -29,6 +29,10 @@ def is_remark(text: str) -> bool:
     return _REMARK.match(text) is not None
 
 
+def is_total_label(label: str) -> bool:
+    return _TOTAL.fullmatch(label) is not None
+
+
 def note_footnotes(last: str, source: Source) -> None:
     source.note("footnotes", f"The text under the table is skipped, down to {quoted(last, 60)}.")
 
@@ -95,7 +99,7 @@ def _without_total(table: pa.Table, source: Source, is_whole: bool) -> int:
         return rows
     kinds = [kind_of(cell) for cell in row]
     columns = (_numbers(table.column(c)) for c, kind in enumerate(kinds) if kind == "number")
-    if _TOTAL.fullmatch(label):
+    if is_total_label(label):
         evidence = sum(_evidence_of_total(values, is_whole) for values in columns)
         other_labels = kinds.count("text") - 1 + kinds.count("date")
         is_total = evidence > other_labels or not ("number" in kinds or other_labels)

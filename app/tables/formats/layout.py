@@ -33,6 +33,8 @@ class Layout:
     header: Row | None
     # The index of the first row of data.
     start: int
+    # The index of the header.
+    top: int = 0
 
 
 def kind_of(cell: str, missing: Collection[str] = ()) -> str:
@@ -157,8 +159,8 @@ def find_layout(written: Sequence[Row], source: Source) -> Layout:
             f"The row under the header, {_show(grid.rows[following])}, is skipped: it holds units "
             "or further names, not values.",
         )
-        return Layout(written[top], following + 1)
-    return Layout(written[top], top + 1)
+        return Layout(written[top], following + 1, top)
+    return Layout(written[top], top + 1, top)
 
 
 def _find_top(grid: _Grid, header: bool | None) -> int:

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from app.tables.formats.columnar import is_text, to_pieces
+from app.tables.formats.arrow_types import is_text
+from app.tables.formats.columnar import empty_batch, to_pieces
 from app.tables.formats.parquet_sizes import RowGroup, row_groups
 from app.tables.formats.source import Piece, Source
 from app.tables.limits import (
@@ -40,8 +41,8 @@ def _batches(file: IO[bytes], max_bytes: int) -> Iterator[pa.RecordBatch]:
     check_size(size, max_bytes)
     for group in groups:
         _check_group(group, metadata.num_columns)
-    schema = metadata.schema.to_arrow_schema()
-    yield pa.RecordBatch.from_pylist([], schema)
+    schema = _open(file, metadata, []).schema_arrow
+    yield empty_batch(schema)
 
     repetitive = _repetitive_text(metadata, groups, schema)
     row_bytes = max(_row_sizes(file, metadata, groups, repetitive), default=0)
@@ -63,6 +64,9 @@ def _open(file: IO[bytes], metadata: parquet.FileMetaData, as_dictionary: list[A
         read_dictionary=as_dictionary,
         buffer_size=MIB // 4,
         pre_buffer=False,
+        # Spark's and Hive's times run from the year 1 to 9999, which nanoseconds cannot hold.
+        coerce_int96_timestamp_unit="us",
+        page_checksum_verification=True,
     )
 
 

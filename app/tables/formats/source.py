@@ -69,6 +69,12 @@ def usable_names(written: Sequence[str], source: Source) -> list[str]:
     return names
 
 
+def note_durations(names: Sequence[str], source: Source) -> None:
+    if names:
+        shown = listed([quoted(name) for name in names])
+        source.note("durations", f"Durations are read as seconds: {shown}.")
+
+
 def from_python(values: Sequence[object]) -> Array:
     """A column of JSON values or workbook cells. If their types differ, all become text."""
     kinds = set(map(type, values)) - {NoneType}

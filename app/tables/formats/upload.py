@@ -1,26 +1,20 @@
-"""A request's body: unzipped, held to its limit, and spooled so that it can be read twice."""
+"""A request's body: unpacked, held to its limit, and spooled so that it can be read twice."""
 
-import gzip
-import io
 import tempfile
-import zlib
-from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import chain
-from typing import IO, TypeAlias
+from collections.abc import Iterator
+from typing import IO
 
-from app.core.errors import InvalidError
+from app.tables.formats.archives import Body, unpacked
 from app.tables.limits import MIB, check_size
 
-# A file, in chunks of any size.
-Body: TypeAlias = Iterable[bytes]
+__all__ = ["Body", "Upload"]
 
 
 class Upload:
     def __init__(self, body: Body, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.size = 0
-        self._arriving = _limited(_unzipped(_limited(body, max_bytes)), max_bytes)
+        self._arriving = unpacked(body, max_bytes)
         self._spool = tempfile.SpooledTemporaryFile(MIB)  # noqa: SIM115
 
     def chunks(self) -> Iterator[bytes]:
@@ -47,44 +41,5 @@ class Upload:
         return self._spool
 
     def close(self) -> None:
+        self._arriving.close()
         self._spool.close()
-
-
-def _limited(chunks: Body, max_bytes: int) -> Iterator[bytes]:
-    size = 0
-    for chunk in chunks:
-        size += len(chunk)
-        check_size(size, max_bytes)
-        yield chunk
-
-
-def _unzipped(body: Body) -> Iterator[bytes]:
-    """Full chunks, however the bytes trickle in, so that timing never changes a result."""
-    chunks = iter(partial(_Reader(body).read, MIB), b"")
-    first = next(chunks, b"")
-    whole = chain([first], chunks)
-    if not first.startswith(b"\x1f\x8b"):
-        yield from whole
-        return
-    try:
-        with gzip.open(_Reader(whole)) as file:
-            yield from iter(partial(file.read, MIB), b"")
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InvalidError(
-            "unreadable_file", f"The gzip file is damaged or cut short ({error}). Send it again."
-        ) from None
-
-
-class _Reader(io.RawIOBase):
-    def __init__(self, chunks: Body) -> None:
-        self._chunks = filter(None, chunks)
-        self._rest = memoryview(b"")
-
-    def read(self, size: int = MIB, /) -> bytes:
-        """Exactly `size` bytes, unless the file ends first."""
-        pieces = []
-        while size and (rest := self._rest or memoryview(next(self._chunks, b""))):
-            pieces.append(rest[:size])
-            self._rest = rest[size:]
-            size -= len(pieces[-1])
-        return b"".join(pieces)

@@ -1,12 +1,14 @@
 """Spreadsheets. They are opened in a process of their own, which `workbook_process` explains."""
 
-import json
 import pickle
+import re
 import subprocess
 import sys
 import zipfile
+import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from datetime import datetime, time, timedelta
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -17,10 +19,19 @@ import pyarrow as pa
 from app.core.errors import InvalidError, TooLargeError, listed, quoted
 from app.tables.formats.footer import data_rows
 from app.tables.formats.layout import HEAD_ROWS, find_layout
-from app.tables.formats.source import Piece, Source, as_text, from_python, usable_names
+from app.tables.formats.merged import MergedCells, merged_header
+from app.tables.formats.source import (
+    Piece,
+    Source,
+    as_text,
+    from_python,
+    note_durations,
+    usable_names,
+)
 from app.tables.limits import (
     MAX_ROW_BYTES,
     MAX_WORKBOOK_BYTES,
+    MIB,
     PART_BYTES,
     WORKBOOK_MEMORY_BYTES,
     check_size,
@@ -28,15 +39,15 @@ from app.tables.limits import (
 )
 
 _ADVICE = "Save the sheet as CSV, which is streamed."
+_SHEET = re.compile(r"(?i)content\.xml|xl/.*sheets/[^/]*")
 
 
 def read_workbook(source: Source) -> Iterator[Piece]:
     source.is_localised = True
     limit = min(MAX_WORKBOOK_BYTES, source.upload.max_bytes)
     file = source.upload.file(limit, "The workbook")
-    _check_archive(file, limit)
-    with closing(_messages(file, source)) as messages:
-        sheet, sheets = next(messages)
+    with closing(_messages(file, limit, source)) as messages:
+        sheet, sheets, ranges = next(messages)
         if sheet is None:
             raise InvalidError(
                 "unknown_sheet",
@@ -50,43 +61,61 @@ def read_workbook(source: Source) -> Iterator[Piece]:
 
         rows: Any = next(messages, [])
         check_width(len(rows[0]) if rows else 0)
-        layout = find_layout([[*map(as_text, row)] for row in rows[:HEAD_ROWS]], source)
+        head = [[*map(as_text, row)] for row in rows[:HEAD_ROWS]]
+        layout = merged_header(head, find_layout(head, source), ranges, source)
         header = layout.header or [f"column_{index + 1}" for index in range(len(rows[0]))]
         names = usable_names(header, source)
+        merged = MergedCells(ranges, layout.start, header, limit)
         rows = rows[layout.start :]
         for index, following in enumerate(chain(messages, [None])):
+            if merged.fill(rows):
+                source.note("merged_cells", "A merged cell's value is read in each of its cells.")
             yield partial(_load, rows, names, source, index == 0, following is None)
             rows = following
 
 
-def _check_archive(file: IO[bytes], limit: int) -> None:
+def _may_have_merged_cells(file: IO[bytes], limit: int) -> bool:
+    """Asking calamine for them takes half as long again as the sheet does. Checks the size too."""
     if file.read(2) != b"PK":
-        return  # the older binary format, which is not compressed
+        return True  # the older binary format, which is not compressed
     try:
         with zipfile.ZipFile(file) as archive:
-            members = archive.infolist()
-    except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError) as error:
+            check_size(sum(m.file_size for m in archive.infolist()), limit, "The workbook", _ADVICE)
+            sheets = filter(_SHEET.fullmatch, archive.namelist())
+            return any(name.endswith("bin") or _mentions_merging(archive, name) for name in sheets)
+    except (zipfile.BadZipFile, ValueError, NotImplementedError, EOFError, zlib.error) as error:
         raise _unreadable(str(error)) from None
-    check_size(sum(member.file_size for member in members), limit, "The workbook", _ADVICE)
-    if not any(member.filename.lower().endswith((".xml", ".bin")) for member in members):
-        raise InvalidError(
-            "unsupported_format",
-            "The file is a zip archive, not a workbook. Unzip it, and send the table inside.",
-        )
 
 
-def _messages(file: IO[bytes], source: Source) -> Generator[Any, None, None]:
-    """The chosen sheet's name with all the names, and then lists of its rows."""
+def _mentions_merging(archive: zipfile.ZipFile, name: str) -> bool:
+    word, text = b"-spanned" if name == "content.xml" else b"mergeCell", b""
+    with archive.open(name) as member:
+        while chunk := member.read(MIB):
+            if word in (text := text[-len(word) :] + chunk):
+                return True
+    return False
+
+
+def _messages(file: IO[bytes], limit: int, source: Source) -> Generator[Any, None, None]:
+    """The chosen sheet's name with all the names and its merged ranges, and then lists of rows."""
     options = source.options
     sizes = [PART_BYTES // 8, MAX_ROW_BYTES, WORKBOOK_MEMORY_BYTES]
-    request = [options.sheet, options.skip_rows or 0, *sizes]
     script = Path(__file__).with_name("workbook_process.py")
-    command = [sys.executable, "-P", str(script), json.dumps(request)]
     with subprocess.Popen(
-        command, stdin=file, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        [sys.executable, "-P", str(script)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[file.fileno()],
     ) as process:
+        assert process.stdin is not None
         assert process.stdout is not None
         try:
+            # The process starts meanwhile, and leaves the file alone until it has the request.
+            is_merged = _may_have_merged_cells(file, limit)
+            request = [file.fileno(), options.sheet, options.skip_rows or 0, is_merged, *sizes]
+            pickle.dump(request, process.stdin)
+            process.stdin.close()
             while (message := pickle.load(process.stdout)) is not None:
                 if isinstance(message, str):
                     raise _unreadable(message)
@@ -110,9 +139,20 @@ def _load(
     is_first: bool,
     is_last: bool,
 ) -> pa.Table:
-    columns = zip(*rows, strict=True) if rows else [()] * len(names)
-    table = pa.table([from_python(column) for column in columns], names)
+    columns: dict[str, Sequence[object]] = dict.fromkeys(names, ())
+    columns.update(zip(names, zip(*rows, strict=True), strict=bool(rows)))
+    durations = [name for name in names if timedelta in set(map(type, columns[name]))]
+    note_durations(durations, source)
+    columns |= {name: [*map(_as_seconds, columns[name])] for name in durations}
+    table = pa.table([*map(from_python, columns.values())], names)
     return data_rows(table, source, is_first=is_first, is_last=is_last)
+
+
+def _as_seconds(cell: object) -> object:
+    """Among durations, a cell that is formatted as a time of day is one too."""
+    if isinstance(cell, time):
+        cell = datetime.combine(datetime.min, cell) - datetime.min
+    return cell.total_seconds() if isinstance(cell, timedelta) else cell
 
 
 def _unreadable(reason: str) -> InvalidError:

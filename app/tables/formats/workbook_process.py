@@ -1,21 +1,26 @@
-"""A script that reads a workbook on standard input and writes one sheet's rows as pickles.
+"""A script that reads a request on standard input and writes one sheet's rows as pickles.
 
 calamine allocates a sheet's whole rectangle, and aborts the process if it cannot: a small workbook
 with one cell far from the rest would end the service. Here it meets a limit and ends only this
 script. To start quickly, the script imports nothing of the application.
 """
 
-import json
+import os
 import pickle
 import resource
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from typing import IO
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 CPU_SECONDS = 120
+TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+
+# The first and last cell, each as a row and a column.
+Range = tuple[tuple[int, int], tuple[int, int]]
 
 
 def send(message: object) -> None:
@@ -43,17 +48,17 @@ def looks_like_table(sheet: CalamineSheet) -> bool:
     return sheet.width > 1 and with_numbers >= 3
 
 
-def choose(book: CalamineWorkbook, wanted: str | None) -> CalamineSheet | None:
+def choose(book: CalamineWorkbook, wanted: str | None, merged: bool) -> CalamineSheet | None:
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if wanted is not None:
         names = [sheet.name for sheet in sheets]
         by_key = {str(position): name for position, name in enumerate(names, 1)}
         by_key |= {name.strip().casefold(): name for name in names}
         name = by_key.get(wanted.strip().casefold())
-        return None if name is None else book.get_sheet_by_name(name, load_merged_cells=False)
+        return None if name is None else book.get_sheet_by_name(name, load_merged_cells=merged)
     largest = None
     for visible in [each for each in sheets if each.visible == SheetVisibleEnum.Visible] or sheets:
-        sheet = book.get_sheet_by_name(visible.name, load_merged_cells=False)
+        sheet = book.get_sheet_by_name(visible.name, load_merged_cells=merged)
         if looks_like_table(sheet):
             return sheet
         if largest is None or sheet.height * sheet.width > largest.height * largest.width:
@@ -61,16 +66,68 @@ def choose(book: CalamineWorkbook, wanted: str | None) -> CalamineSheet | None:
     return largest
 
 
-def main(wanted: str | None, skip_rows: int, piece_cells: int, row_bytes: int, memory: int) -> None:
+def is_ods(file: IO[bytes]) -> bool:
+    import zipfile
+
+    return zipfile.is_zipfile(file) and "content.xml" in zipfile.ZipFile(file).namelist()
+
+
+def ods_ranges(file: IO[bytes], sheet: str) -> Iterator[Range]:
+    """calamine does not give an OpenDocument sheet's merged cells."""
+    import zipfile
+    from xml.etree.ElementTree import iterparse
+
+    name, row = None, 0
+    content = zipfile.Path(file, "content.xml").open("rb")
+    for event, element in iterparse(content, ["start", "end"]):
+        if event == "start" and element.tag == TABLE + "table":
+            name, row = element.get(TABLE + "name"), 0
+        elif event == "end" and element.tag == TABLE + "table-row":
+            column = 0
+            for cell in element if name == sheet else ():
+                down = int(cell.get(TABLE + "number-rows-spanned", 1)) - 1
+                across = int(cell.get(TABLE + "number-columns-spanned", 1)) - 1
+                if down or across:
+                    yield (row, column), (row + down, column + across)
+                column += int(cell.get(TABLE + "number-columns-repeated", 1))
+            row += int(element.get(TABLE + "number-rows-repeated", 1))
+            element.clear()
+
+
+def as_sent(ranges: Iterable[Range], sheet: CalamineSheet, skip_rows: int) -> list[tuple[int, ...]]:
+    """Top, left, bottom and right, counted in the rows that are sent. The ends are exclusive."""
+    start = sheet.start[1] if sheet.start else 0
+    return sorted(
+        (top - skip_rows, left - start, bottom + 1 - skip_rows, min(right + 1 - start, sheet.width))
+        for (top, left), (bottom, right) in ranges
+        if skip_rows <= top <= bottom and start <= left <= right and left < start + sheet.width
+    )
+
+
+def main(
+    descriptor: int,
+    wanted: str | None,
+    skip_rows: int,
+    is_merged: bool,
+    piece_cells: int,
+    row_bytes: int,
+    memory: int,
+) -> None:
     limits = {resource.RLIMIT_AS: memory, resource.RLIMIT_CPU: CPU_SECONDS, resource.RLIMIT_CORE: 0}
     for kind, limit in limits.items():
         with suppress(ValueError):  # the limit is lower already, or the system has none
             resource.setrlimit(kind, (limit, limit))
     try:
-        sys.stdin.buffer.seek(0)
-        book = CalamineWorkbook.from_filelike(sys.stdin.buffer)
-        sheet = choose(book, wanted)
-        send((sheet and sheet.name, book.sheet_names))
+        file = os.fdopen(descriptor, "rb")
+        file.seek(0)
+        book = CalamineWorkbook.from_filelike(file)
+        is_merged_ods = is_merged and is_ods(file)
+        sheet = choose(book, wanted, is_merged and not is_merged_ods)
+        ranges = []
+        if sheet is not None and is_merged:
+            found = ods_ranges(file, sheet.name) if is_merged_ods else sheet.merged_cell_ranges
+            ranges = as_sent(found, sheet, skip_rows)
+        send((sheet and sheet.name, book.sheet_names, ranges))
         if sheet is not None and sheet.start is not None:
             rows = islice(sheet.iter_rows(empty_as_none=True), skip_rows, None)
             while some := list(islice(rows, max(100, piece_cells // sheet.width))):
@@ -85,4 +142,4 @@ def main(wanted: str | None, skip_rows: int, piece_cells: int, row_bytes: int, m
 
 
 if __name__ == "__main__":
-    main(*json.loads(sys.argv[1]))
+    main(*pickle.load(sys.stdin.buffer))
