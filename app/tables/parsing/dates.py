@@ -44,7 +44,10 @@ _DAY_FORMATS = (
     rf"{_NAME}[-/ ]{_ORDINAL}(?:, ?|[-/ ]){_YEAR}",  # January 31st, 2024
     rf"(?P<year>\d{{4}})[-/ ]{_NAME}[-/ ](?P<day>\d\d?)",  # 2024-Jan-31
     rf"{_NAME},?[- ](?P<year>\d{{4}})",  # Jan 2024
+    rf"{_NAME}-(?P<year>\d\d)",  # Jan-24, as Excel writes a month
     r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)",  # 2024-01
+    r"(?P<month>0?[1-9]|1[0-2])/(?P<year>(?:19|20)\d\d)",  # 01/2024
+    r"(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월](?: ?(?P<day>\d\d?)[日일])?",  # 2024年1月31日
     r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",  # 20240131, though in a file that is a number
 )
 _TIME_FORMAT = (
@@ -65,7 +68,7 @@ _CELL = (
     rf"(?:(?:t|,? +)(?P<time>{_unnamed(_TIME_FORMAT)}))?$"
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.+Z-]*)?")
-SHORT_YEAR = r"^\d\d?[-/. ]\w+[-/. ]\d\d(?: |$)"
+SHORT_YEAR = r"^\d\d?[-/. ]\w+[-/. ]\d\d(?: |$)|^[A-Za-z]+\.?-\d\d$"
 
 _cell = re.compile(_CELL, re.ASCII)
 _days = [re.compile(pattern, re.ASCII | re.IGNORECASE) for pattern in _DAY_FORMATS]
@@ -164,7 +167,7 @@ def _day_start(text: str, order: str) -> float | None:
     if len(fields["year"]) == 2:
         year += 1900 if year >= 69 else 2000
     try:
-        day = date(year, int(fields["month"]), int(fields.get("day", 1)))
+        day = date(year, int(fields["month"]), int(fields.get("day") or 1))
     except ValueError:
         return None
     return (day - _EPOCH.date()).days * _DAY
