@@ -266,3 +266,13 @@ def test_the_first_accent_may_come_late(read, encoding):
 )
 def test_what_is_not_a_table_is_refused(refusal, data, code):
     assert refusal(data).code == code
+
+
+def test_a_table_in_a_code_fence(read):
+    assert read(f"```csv\n{CLEAN}```\n").rows == ROWS
+
+
+def test_a_wide_table_under_many_titles(read):
+    names, row = ",".join(f"x{n}" for n in range(2_000)), ",".join(["1.23456"] * 2_000)
+    dataset = read("\n".join([*(f"Remark {n}" for n in range(40)), names, *[row] * 60]))
+    assert (dataset.stored.rows, dataset.stored.columns[-1].name) == (60, "x1999")

@@ -21,7 +21,8 @@ from app.tables.formats.source import Piece, Source, usable_names
 from app.tables.limits import MAX_ROW_BYTES, MIB, check_width, rows_per_part
 from app.tables.parsing.strings import PADDING, clean
 
-_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
+# Bytes and lines that together show a table's layout. The longer the lines, the fewer are judged.
+_ENOUGH_HEAD = ((0, 2 * HEAD_ROWS), (MIB // 4, 24), (2 * MIB, 10), (MAX_ROW_BYTES + 1, 2))
 # The last piece has at least this much, so that a footer is never cut off from its table.
 _TAIL_BYTES = 1 << 16
 # Where cells are longer than this, a piece has fewer rows than would fill a part.
@@ -67,17 +68,18 @@ def read_delimited(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
 
 def _read_head(chunks: Iterator[bytes], skipped: int) -> tuple[bytes, list[str]]:
     """Some bytes from the start, and the first whole lines among them."""
-    head, wanted = b"", skipped + 2 * HEAD_ROWS
-    for chunk in chunks:
-        head += chunk
-        lines = [line[0] for line in islice(_LINE.finditer(head), wanted + 1)]
-        if len(lines) > wanted or (len(lines) > skipped + 10 and len(head) > 2 * MIB):
-            return head, [line.decode() for line in lines[:-1]]
-        if len(head) > MAX_ROW_BYTES:
-            if len(lines) < skipped + 3:
-                raise _long_row_error(len(lines))
-            return head, [line.decode() for line in lines[:-1]]
-    return head, [line.decode() for line in _LINE.findall(head)]
+    head, size = b"", 1 << 14
+    while True:
+        while len(head) <= size and (chunk := next(chunks, None)) is not None:
+            head += chunk
+        lines = head[:size].splitlines(keepends=True)
+        is_whole, found = len(head) <= size, len(lines) - skipped
+        if size > MAX_ROW_BYTES and found < 3 and not is_whole:
+            raise _long_row_error(len(lines))
+        if is_whole or any(size >= least and found > rows for least, rows in _ENOUGH_HEAD):
+            wanted = lines if is_whole else lines[:-1]
+            return head, [line.decode() for line in wanted[: skipped + 2 * HEAD_ROWS]]
+        size += min(size, MIB)
 
 
 def _runaway_in_header(top: bytes, skipped: Sequence[str], delimiter: str) -> int | None:

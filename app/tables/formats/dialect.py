@@ -41,6 +41,9 @@ def with_whole_titles(rows: Sequence[list[str]]) -> list[list[str]]:
         return is_sentence or (len(row) != width and "".join(row).startswith("#"))
 
     titles = [[" ".join(row)] for row in takewhile(is_title, rows)]
+    below = rows[len(titles) : len(titles) + 1]
+    if titles and _value_share(below) and not titles[-1][0].startswith("#"):
+        titles.pop()  # right above the data, it is a header that does not fit
     return [*titles, *rows[len(titles) :]]
 
 

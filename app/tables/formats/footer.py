@@ -1,6 +1,7 @@
 """The rows of a grid that are not data: blank ones, and totals and footnotes at the bottom."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from app.tables.parsing.strings import PADDING, clean
 
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totaal|totale|sum|summe|gesamt\w*)( ?\(.*\))?:?")
 _AVERAGE = re.compile(r"(?i)(average|avg|mean|median|overall):?")
-_REMARK = re.compile(r"(?i)(sources?|notes?|quelle|fuente) ?:|[*©]+ ?\w+ |\(\d+ rows?\b.*\)$")
+_REMARK = re.compile(r"(?i)(sources?|notes?|quelle|fuente) ?:|[*©]+ ?\w+ |\(\d+ rows?\b.*\)$|```$")
 _SENTENCE = re.compile(r"[*#©]|.*: |(\S+ +){3}")
 _FOOTNOTE_ROWS = 10
 # A total is often of the unrounded values.
@@ -66,8 +67,8 @@ def _blank_rows(table: pa.Table) -> Mask:
     return blank
 
 
-def _row(table: pa.Table, index: int) -> list[str]:
-    return [clean(as_text(column[index].as_py())) for column in table.itercolumns()]
+def _row(table: pa.Table, index: int) -> Iterator[str]:
+    return (clean(as_text(column[index].as_py())) for column in table.itercolumns())
 
 
 def _without_footnotes(table: pa.Table, blank: Mask, source: Source) -> int:
@@ -77,13 +78,14 @@ def _without_footnotes(table: pa.Table, blank: Mask, source: Source) -> int:
         if blank[index]:
             end = index if has_sentence else end
             continue
-        first, *others = _row(table, index)
-        if not others or any(others) or kind_of(first) != "text":
+        cells = _row(table, index)
+        first = next(cells)
+        if table.num_columns == 1 or any(cells) or kind_of(first) != "text":
             break
         has_sentence |= _SENTENCE.match(first) is not None
         end = index if is_remark(first) else end
     if end < len(table):
-        note_footnotes(_row(table, len(table) - 1)[0], source)
+        note_footnotes(next(_row(table, len(table) - 1)), source)
     return end
 
 
@@ -92,9 +94,11 @@ def _without_total(table: pa.Table, source: Source, is_whole: bool) -> int:
     rows = len(table)
     if rows < 3:
         return rows
-    row = _row(table, rows - 1)
-    label = next(filter(None, row))
+    label = next(filter(None, _row(table, rows - 1)))
     is_named = bool(_TOTAL.fullmatch(label) or _AVERAGE.fullmatch(label))
+    if not is_named and not _is_bare_total(table):
+        return rows
+    row = [*_row(table, rows - 1)]
     if is_named and _recurs(table.column(row.index(label)), label):
         return rows
     kinds = [kind_of(cell) for cell in row]
@@ -104,8 +108,7 @@ def _without_total(table: pa.Table, source: Source, is_whole: bool) -> int:
         other_labels = kinds.count("text") - 1 + kinds.count("date")
         is_total = evidence > other_labels or not ("number" in kinds or other_labels)
     else:
-        is_bare = kinds.count("number") == sum(map(bool, row)) < len(row) and rows > 4
-        is_total = is_bare and all(_ends_in_sum(values, 1e-6) for values in columns)
+        is_total = not is_named
     shown = quoted(", ".join(filter(None, row)), 60)
     if is_total:
         source.note("total_row", f"The last row, {shown}, is skipped as a total.")
@@ -113,6 +116,16 @@ def _without_total(table: pa.Table, source: Source, is_whole: bool) -> int:
     if is_named:
         source.note("possible_summary_row", f"The last row, {shown}, is kept. Is it a summary?")
     return rows
+
+
+def _is_bare_total(table: pa.Table) -> bool:
+    """Whether the last row has a blank for a label, and otherwise only its columns' sums."""
+    has_blank = False
+    for cell, column in zip(_row(table, len(table) - 1), table.itercolumns(), strict=True):
+        has_blank |= not cell
+        if cell and not (kind_of(cell) == "number" and _ends_in_sum(_numbers(column), 1e-6)):
+            return False
+    return has_blank and len(table) > 4
 
 
 def _recurs(column: Array, label: str) -> bool:

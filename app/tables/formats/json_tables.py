@@ -173,11 +173,11 @@ def _decode(data: bytes | bytearray, line: int) -> Any:
             # Slower, but it takes the NaN and Infinity that Python writes, and locates a fault.
             return json.loads(data.decode())
     except json.JSONDecodeError as error:
-        near = error.doc[max(0, error.pos - 20) : error.pos + 20]
+        near = error.doc[max(0, error.pos - 20) : error.pos + 20].replace("\n", " ")
         raise InvalidError(
             "invalid_json",
             f"The JSON is not valid on line {line + error.lineno - 1}, near {quoted(near)}: "
-            f"{error.msg}. JSON has no comments, single quotes or trailing commas.",
+            f"{error.msg}. JSON has no comments, code fences, single quotes or trailing commas.",
         ) from None
     except ValueError:
         raise InvalidError("invalid_json", "The JSON holds a number too long to read.") from None

@@ -56,7 +56,8 @@ class Numbers:
 
 
 def looks_like_number(text: str) -> bool:
-    return len(text) < 400 and _ANY.match(text.translate(_TO_ASCII)) is not None
+    plain = text if text.isascii() else text.translate(_TO_ASCII)
+    return len(text) < 400 and _ANY.match(plain) is not None
 
 
 def with_plain_digits(cells: Array) -> Array:
