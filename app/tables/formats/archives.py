@@ -36,7 +36,8 @@ _NO_TABLE = re.compile(
     r"(?i)(.*/)?(__MACOSX/.*|\.[^/]*|_SUCCESS|thumbs\.db|desktop\.ini"
     r"|(read_?me|licen[cs]e)(\.txt)?|[^/]*\.(md|pdf|docx?|html?|names))"
 )
-_DAMAGE = (
+# What the unpackers raise for a damaged file.
+DAMAGE = (
     *(OSError, EOFError, ValueError, NotImplementedError, OverflowError),
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),
 )
@@ -59,7 +60,7 @@ def unpacked(body: Body, max_bytes: int, depth: int = 0) -> Generator[bytes, Non
                 yield from _chunks(inner)
             else:
                 yield from unpacked(_chunks(inner), max_bytes, depth + 1)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         if getattr(error, "errno", None) not in (None, errno.EINVAL):
             raise  # the fault is this machine's, such as a full disk
         detail = f"The {name} file is damaged or cut short ({str(error)[:200]}). Send it again."

@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 import zipfile
-import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime, time, timedelta
@@ -17,6 +16,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from app.core.errors import InvalidError, TooLargeError, listed, quoted
+from app.tables.formats.archives import DAMAGE
 from app.tables.formats.footer import data_rows
 from app.tables.formats.layout import HEAD_ROWS, find_layout
 from app.tables.formats.merged import MergedCells, merged_header
@@ -83,7 +83,7 @@ def _may_have_merged_cells(file: IO[bytes], limit: int) -> bool:
             check_size(sum(m.file_size for m in archive.infolist()), limit, "The workbook", _ADVICE)
             sheets = filter(_SHEET.fullmatch, archive.namelist())
             return any(name.endswith("bin") or _mentions_merging(archive, name) for name in sheets)
-    except (zipfile.BadZipFile, ValueError, NotImplementedError, EOFError, zlib.error) as error:
+    except DAMAGE as error:
         raise _unreadable(str(error)) from None
 
 
