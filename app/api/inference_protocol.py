@@ -128,10 +128,10 @@ def _add_model_routes(path: str, find: Any, noun: str) -> None:
         is_quick = is_quick_to_predict(model, len(body), Options(interval=0.95))
         work = partial(infer, model, body, json_length)
         try:
-            parts, rows = work() if is_quick else await serving.in_thread(work)
+            parts, tally = work() if is_quick else await serving.in_thread(work)
         except InvalidError as error:
             return problem_response(request.scope, 400, error.code, error.detail)
-        serving.metrics.count_rows(rows)
+        serving.metrics.count_rows(tally.rows)
         if len(parts) == 1:
             return json_response(parts[0])
         headers = {JSON_LENGTH: str(len(parts[0]))}

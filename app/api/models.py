@@ -27,7 +27,7 @@ from app.store import models
 from app.store.bell import Topic
 from app.store.models import Version
 from app.store.paging import Page
-from app.tables import format_timestamp
+from app.tables import format_timestamp, readings_of, reconciled
 
 router = api_router("models")
 
@@ -162,9 +162,11 @@ def evaluate_model(
     service: TheService,
 ) -> Evaluation:
     """Rows are left out as they were in training. `warnings` counts those lost to gaps."""
-    version, predictor = models.get_with_predictor(service.backend.database, ref)
+    version, document = models.get_with_predictor(service.backend.database, ref)
+    predictor = Predictor.from_json(document)
     table = service.backend.table(request.dataset, "dataset")
-    metrics, warnings = evaluate(Predictor.from_json(predictor), table, service.workers)
+    table = reconciled(table, readings_of(predictor.goal, predictor.inputs), "dataset")
+    metrics, warnings = evaluate(predictor, table, service.workers)
     return Evaluation(model=version.ref, metrics=metrics, warnings=warnings)
 
 

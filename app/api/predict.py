@@ -105,14 +105,14 @@ async def _answer(serving: Serving, body: bytes, *, may_skim: bool = True) -> by
             is_little = len(body) * len(reader.inputs) <= QUICK_BYTES // 4
             rows = read(inputs) if is_little else await serving.in_thread(read, inputs)
         if is_quick_to_predict(model, rows.size, options):
-            answer = json_answer(model, rows, options)
+            answer, tally = json_answer(model, rows, options)
         else:
-            answer = await serving.in_thread(json_answer, model, rows, options)
+            answer, tally = await serving.in_thread(json_answer, model, rows, options)
     except CellError as error:
         if not by_row:
             error.field = error.field_in_columns
         raise
-    serving.metrics.count_rows(rows.size)
+    serving.metrics.count_rows(tally.rows)
     return answer
 
 

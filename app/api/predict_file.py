@@ -23,7 +23,7 @@ from app.tables import ReadOptions
 router = api_router("predictions")
 
 _ANSWER = {
-    "description": "The input's columns, `prediction` and `error`, one row for each row sent.",
+    "description": "The input's columns, `prediction`, `error` and `warning`, row for row.",
     "content": {kind: {"schema": {"type": "string", "format": "binary"}} for kind in WRITERS}
     | {"text/csv": {"schema": {"type": "string"}}},
     "headers": {
@@ -68,7 +68,7 @@ async def predict_file(
     resources: Annotated[ExitStack, Depends(_until_answered)],
 ) -> StreamingResponse:
     """Takes any file that `POST /datasets` takes, and answers CSV, or Parquet or Arrow by `Accept`.
-    A row that has no prediction says why in `error`.
+    A row that has no prediction says why in `error`, and a doubtful one in `warning`.
     """
     model = await serving.models.get(query.model)
     if query.probabilities and not model.labels:
@@ -81,7 +81,7 @@ async def predict_file(
         ReadOptions(**query.model_dump(include=set(ReadOptions.model_fields))),
         backend.settings.max_upload_bytes,
         _media_type(request.headers.get("accept", "")),
-        serving.metrics.predictions.inc,
+        lambda tally: serving.metrics.predictions.inc(tally.rows),
     )
     # A limiter of its own, so that slow senders cannot use up other routes' threads.
     limiter = anyio.CapacityLimiter(1)

@@ -45,4 +45,4 @@ class PredictionAnswer(BaseModel):
     contributions: list[dict[str, float] | dict[str, dict[str, float]]] = []
     """Each feature's share of the linear predictor; with more than two classes, by class."""
     warnings: list[Note] = []
-    """Only when an input lies outside the range seen in training."""
+    """Only when an input is `out_of_range`, was `imputed`, or has a new level (`averaged`)."""

@@ -104,6 +104,8 @@ class Input(Result, frozen=True):
     earliest: str | None = None
     """For a timestamp, whose `min` and `max` are in days since 1970."""
     latest: str | None = None
+    reading: dict[str, Any] | None = None
+    """How training read the column's cells: its gap marks, decimal mark, sign, zone and so on."""
 
 
 class Coefficient(Result, frozen=True):

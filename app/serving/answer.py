@@ -13,12 +13,13 @@ from app.core.predict import Predictions
 from app.core.table import Frame
 from app.serving.json_text import PIECE_VALUES, encoded_array
 from app.serving.model import Options, ServedModel
+from app.serving.row_warnings import Tally, notes, tally
 from app.serving.rows import Rows
 
 MAX_ANSWER_BYTES = 512 * 2**20
 
 
-def json_answer(model: ServedModel, rows: Rows, options: Options) -> bytes:
+def json_answer(model: ServedModel, rows: Rows, options: Options) -> tuple[bytes, Tally]:
     check_answer_size(model, rows.size, options)
     result = model.predict(rows, options)
     answer: dict[str, Any] = {"model": model.ref}
@@ -35,9 +36,9 @@ def json_answer(model: ServedModel, rows: Rows, options: Options) -> bytes:
         answer["contributions"] = encoded_array(
             rows.size, lambda some: _contributions(model, rows.frame, some), width
         )
-    if warnings := model.warnings(rows, options):
-        answer["warnings"] = warnings
-    return msgspec.json.encode(answer)
+    if findings := model.findings(rows, options):
+        answer["warnings"] = notes(findings)
+    return msgspec.json.encode(answer), tally(findings, rows.size)
 
 
 def check_answer_size(model: ServedModel, size: int, options: Options) -> None:

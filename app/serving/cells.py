@@ -1,11 +1,10 @@
-"""A request's values as a model's input types. Null and blank text are gaps."""
+"""A request's JSON values as a model's inputs. Text means what it meant in the training file."""
 
 import json
 import math
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,18 @@ import numpy as np
 from app.core.errors import InvalidError, quoted
 from app.core.features.expressions import spell_number
 from app.core.reports import Input
-from app.core.table import Floats, Labels, clean_text
-from app.tables import parse_timestamp
+from app.core.table import Floats, Labels, Values
+from app.tables.parsing import meaning
+from app.tables.parsing.missing import missing_numbers, without_missing
+from app.tables.parsing.strings import clean
 
-# Python's `float` would also take "nan", "1_000" and other scripts' digits.
-_DECIMAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
-_BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, 1: 1.0, 0: 0.0}
 _TEXT_TYPES = {str, type(None)}
+_EXPECTED = {
+    "number": "a finite number",
+    "boolean": "true or false",
+    "timestamp": 'a date such as "2024-01-31" or "2024-01-31T08:00:00Z"',
+    "text": "text in quotes",
+}
 
 
 class CellError(InvalidError):
@@ -30,85 +34,92 @@ class CellError(InvalidError):
         self.field_in_columns = f"columns.{column}.{row}"
 
 
-def _number(value: Any) -> float | None:
-    if type(value) in (float, int) or (type(value) is str and _DECIMAL.fullmatch(value.strip())):
+class InputReader:
+    def __init__(self, wanted: Input) -> None:
+        self.input = wanted
+        self._reading = wanted.reading or meaning.plain_reading(wanted.type)
+        # The numbers that stand for a gap.
+        self.codes = missing_numbers(self._reading.missing) if wanted.type == "number" else []
+
+    def read(self, values: Sequence[Any], first_row: int) -> Values:
+        if self.input.type == "text":
+            return self._labels(values, first_row)
+        floats = self._floats(values, first_row)
+        return without_missing(floats, self._reading.missing) if self.codes else floats
+
+    def _floats(self, values: Sequence[Any], first_row: int) -> Floats:
+        kinds = set(map(type, values))
+        if self.input.type == "number" and kinds <= {float, int}:
+            with suppress(OverflowError):
+                floats = np.array(values, np.float64)
+                if np.isfinite(floats).all():
+                    return floats
+        if len(values) > 1 and (kinds <= _TEXT_TYPES or kinds == {bool}):
+            # Dates are slow to parse, and a batch has few distinct ones.
+            read = {value: self._value(value) for value in set(values)}.__getitem__
+        else:
+            read = self._value
+        numbers = list(map(read, values))
+        if None in numbers:
+            place = numbers.index(None)
+            raise self._wrong_type(values[place], first_row + place)
+        return np.array(numbers, np.float64)
+
+    def _value(self, value: Any) -> float | None:
+        """NaN for a gap, and None for what the input does not take."""
+        if type(value) is str:
+            return meaning.read_value(value.strip(), self._reading)
+        if value is None:
+            return math.nan
+        if self.input.type == "boolean":
+            return float(value) if value in (0, 1) else None
+        return _finite(value) if self.input.type == "number" else None
+
+    def _labels(self, values: Sequence[Any], first_row: int) -> Labels:
+        if not set(map(type, values)) <= _TEXT_TYPES:
+            values = [self._spelled(value, row) for row, value in enumerate(values, first_row)]
+        levels: list[str] = []
+        code_of = dict.fromkeys(values, -1)
+        for value in code_of:
+            if value and (level := meaning.read_level(clean(value), self._reading)):
+                code_of[value] = len(levels)
+                levels.append(level)
+        return Labels(np.fromiter(map(code_of.__getitem__, values), np.intp, len(values)), levels)
+
+    def _spelled(self, value: Any, row: int) -> Any:
+        """A code that lost its quotes passes only if it spells a level, where they are listed."""
+        if type(value) in _TEXT_TYPES:
+            return value
+        if _finite(value) is not None:
+            spelling = spell_number(value) if type(value) is float else str(value)
+            level = meaning.read_level(spelling, self._reading)
+            is_unlisted = self.input.reading and self.input.levels is None and level.isdecimal()
+            if not level or level in self.levels or is_unlisted:
+                return spelling
+        raise self._wrong_type(value, row)
+
+    @cached_property
+    def levels(self) -> frozenset[Any]:
+        return frozenset(self.input.levels or ())
+
+    def _wrong_type(self, value: Any, row: int) -> CellError:
+        name = self.input.name
+        if isinstance(value, list | dict):
+            shown = "a list" if isinstance(value, list) else "an object"
+        elif isinstance(value, float) and not math.isfinite(value):
+            shown = "NaN, infinite or too large (a gap is written null)"
+        else:
+            shown = json.dumps(value, ensure_ascii=False)
+            shown = shown if len(shown) <= 80 else f"{shown[:80]}…"
+        detail = f"{quoted(name)} should be {_EXPECTED[self.input.type]}, but it is {shown}."
+        is_cell = type(value) is str and len(value) < 100 and self.input.reading
+        if is_cell and (cause := meaning.conflict(value.strip(), self._reading)):
+            detail = f"{quoted(name)} is {shown}, which {cause}."
+        return CellError("wrong_type", detail, row, name)
+
+
+def _finite(value: Any) -> float | None:
+    if type(value) in (float, int):
         with suppress(OverflowError):
-            number = float(value.strip() if type(value) is str else value)
-            return number if math.isfinite(number) else None
+            return float(value) if math.isfinite(value) else None
     return None
-
-
-def _boolean(value: Any) -> float | None:
-    if isinstance(value, list | dict):
-        return None
-    return _BOOLEANS.get(value.strip().lower() if type(value) is str else value)
-
-
-def _timestamp(value: Any) -> float | None:
-    return parse_timestamp(value) if type(value) is str else None
-
-
-_READERS: dict[str, Callable[[Any], float | None]] = {
-    "number": _number,
-    "boolean": _boolean,
-    "timestamp": _timestamp,
-}
-_EXPECTED = {
-    "number": "a finite number",
-    "boolean": "true or false",
-    "timestamp": 'a date such as "2024-01-31" or "2024-01-31T08:00:00Z"',
-    "text": "text in quotes",
-}
-
-
-def read_floats(wanted: Input, values: Sequence[Any], first_row: int) -> Floats:
-    if wanted.type == "number" and set(map(type, values)) <= {float, int}:
-        with suppress(OverflowError):
-            floats = np.array(values, np.float64)
-            if np.isfinite(floats).all():
-                return floats
-    # Dates are slow to parse, and a batch has few distinct ones.
-    is_repetitive = wanted.type == "timestamp" and len(values) > 1
-    read = cache(_timestamp) if is_repetitive and set(map(type, values)) <= _TEXT_TYPES else None
-    numbers = list(map(read or _READERS[wanted.type], values))
-    if None in numbers:
-        for row, (value, number) in enumerate(zip(values, numbers, strict=True), first_row):
-            if number is None and value is not None and (type(value) is not str or value.strip()):
-                raise _wrong_type(wanted, value, row)
-    return np.array(numbers, np.float64)
-
-
-def read_labels(wanted: Input, values: Sequence[Any], first_row: int) -> Labels:
-    if not set(map(type, values)) <= _TEXT_TYPES:
-        known = set(wanted.levels or ())
-        values = [_text(wanted, known, value, row) for row, value in enumerate(values, first_row)]
-    levels: list[str] = []
-    code_of = dict.fromkeys(values, -1)
-    for value in code_of:
-        if value and (level := clean_text(value)):
-            code_of[value] = len(levels)
-            levels.append(level)
-    return Labels(np.fromiter(map(code_of.__getitem__, values), np.intp, len(values)), levels)
-
-
-def _text(wanted: Input, known: set[Any], value: Any, row: int) -> Any:
-    """A code that lost its quotes passes only if it spells a level: 417 is not "00417"."""
-    if type(value) in _TEXT_TYPES:
-        return value
-    number = _number(value)
-    spelling = spell_number(value) if type(value) is float else str(value)
-    if number is not None and spelling in known:
-        return spelling
-    raise _wrong_type(wanted, value, row)
-
-
-def _wrong_type(wanted: Input, value: Any, row: int) -> CellError:
-    if isinstance(value, list | dict):
-        shown = "a list" if isinstance(value, list) else "an object"
-    elif isinstance(value, float) and not math.isfinite(value):
-        shown = "NaN, infinite or too large (a gap is written null)"
-    else:
-        shown = json.dumps(value, ensure_ascii=False)
-        shown = shown if len(shown) <= 80 else f"{shown[:80]}…"
-    detail = f"{quoted(wanted.name)} should be {_EXPECTED[wanted.type]}, but it is {shown}."
-    return CellError("wrong_type", detail, row, wanted.name)

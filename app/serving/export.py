@@ -116,6 +116,10 @@ def _check_agreement(report: ModelReport, predictor: Predictor) -> None:
             [one.name for one in report.coefficients],
             predictor.names * len(predictor.coefficients),
         ),
+        "readings": (
+            all(one.reading.type == one.type for one in report.inputs if one.reading),
+            True,
+        ),
         "estimates": (all(one.estimate in (None, used) for one, used in estimates), True),
     }
     for field, (reported, served) in pairs.items():

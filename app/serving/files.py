@@ -13,8 +13,10 @@ from pyarrow import parquet
 
 from app.core.batches import Batch as SomeRows
 from app.core.table import Frame
+from app.serving import row_warnings
 from app.serving.csv_text import CsvWriter
 from app.serving.model import Options, ServedModel
+from app.serving.row_warnings import Tally
 from app.tables import Body, ReadOptions, read_as
 
 STEP_VALUES = 2**18
@@ -38,7 +40,7 @@ class FileJob:
     read_options: ReadOptions
     max_bytes: int
     media_type: str
-    count_rows: Callable[[int], None]
+    count_rows: Callable[[Tally], None]
 
 
 def answer_chunks(job: FileJob, body: Body) -> Generator[bytes, None, None]:
@@ -57,12 +59,8 @@ def answer_chunks(job: FileJob, body: Body) -> Generator[bytes, None, None]:
 
 def _scored_batches(job: FileJob, body: Body) -> Generator[pa.RecordBatch, None, None]:
     inputs = job.model.reader(job.options).inputs
-    types = {one.name: one.type for one in inputs}
-    levels = {one.name: {*map(str, one.levels or ())} for one in inputs if one.type == "text"}
     step = STEP_VALUES // (len(job.model.labels) + 4) + 1
-    with closing(
-        read_as(body, job.read_options, types, levels=levels, max_bytes=job.max_bytes)
-    ) as batches:
+    with closing(read_as(body, job.read_options, inputs, max_bytes=job.max_bytes)) as batches:
         for batch in batches:
             for rows in SomeRows(batch.frame, slice(0, len(batch.cells))).split(step):
                 start = int(rows.positions[0]) if rows.size else 0
@@ -92,7 +90,8 @@ def _added_columns(
         ]
     errors[list(unreadable)] = list(unreadable.values())
     bad[list(unreadable)] = True
-    job.count_rows(size - int(bad.sum()))
+    findings = model.findings(model.reader(job.options).with_gaps(frame, size), job.options)
+    job.count_rows(row_warnings.tally(findings, size, ~bad))
 
     column = partial(pa.array, mask=bad)
     added: dict[str, Any] = {"prediction": column(result.values)}
@@ -103,7 +102,8 @@ def _added_columns(
                 added[f"probability_{name}"] = column(values)
     if result.lower is not None and result.upper is not None:
         added |= {"lower": column(result.lower), "upper": column(result.upper)}
-    return added | {"error": pa.array(errors, pa.string())}
+    warnings = row_warnings.column(findings, ~bad)
+    return added | {"error": pa.array(errors, pa.string()), "warning": warnings}
 
 
 def _label_array(labels: Sequence[Any]) -> Any:

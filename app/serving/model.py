@@ -1,23 +1,19 @@
 """A model version made ready to serve, and the prediction that every protocol asks of it."""
 
 from dataclasses import dataclass
-from operator import gt, lt
 
 import numpy as np
 
-from app.core.errors import InvalidError, Note, quoted
-from app.core.features.expressions import spell_number
+from app.core.errors import InvalidError
 from app.core.model import Predictor
 from app.core.predict import Predicting, Predictions
 from app.core.reports import Input
-from app.core.table import Floats
 from app.serving.cells import CellError
 from app.serving.footprint import Footprint, footprint
+from app.serving.inputs import served_inputs
 from app.serving.json_text import object_maker
+from app.serving.row_warnings import Checks, Finding
 from app.serving.rows import Reader, Rows
-from app.tables import format_timestamp
-
-MAX_RANGE_WARNINGS = 20
 
 
 @dataclass(slots=True)
@@ -40,12 +36,16 @@ class ServedModel:
         self.shares = object_maker(self.share_names)
         self.predicting = Predicting(predictor)
         self.footprint: Footprint = footprint(predictor)
-        inputs, goal = predictor.inputs, predictor.goal
+        inputs, goal = served_inputs(predictor), predictor.goal
         self._reader = self._interval_reader = Reader(inputs, allows_gaps=goal.imputes)
         if goal.weights is not None and all(one.name != goal.weights for one in inputs):
-            weight = Input(name=goal.weights, type="number")
+            weight = Input(name=goal.weights, type="number", reading=goal.weights_reading)
             self._interval_reader = Reader([*inputs, weight], allows_gaps=goal.imputes)
-        self._ranges = {one: _ranges(one) for one in (self._reader, self._interval_reader)}
+        averages = predictor.unknown_category == "average"
+        self._checks = {
+            reader: Checks(reader, imputes=goal.imputes, averages=averages)
+            for reader in {self._reader, self._interval_reader}
+        }
         self._warm_up()
 
     def reader(self, options: Options) -> Reader:
@@ -71,41 +71,14 @@ class ServedModel:
             raise InvalidError(fault.code, f"In row {row}, {fault.detail}.{more}")
         return result
 
-    def warnings(self, rows: Rows, options: Options) -> list[Note]:
-        """One for each input that lies outside the range seen in training."""
+    def findings(self, rows: Rows, options: Options) -> list[Finding]:
         reader = self._reader if options.interval is None else self._interval_reader
-        least, most = self._ranges[reader]
-        if rows.size == 1:  # Quicker without numpy.
-            values = rows.floats.ravel().tolist()
-            if not any(map(lt, values, least)) and not any(map(gt, values, most)):
-                return []
-        outside = ((least > rows.floats.T) | (most < rows.floats.T)).T
-        return [
-            _out_of_range(reader.floats[place], rows.floats[place], np.flatnonzero(outside[place]))
-            for place in np.flatnonzero(outside.any(axis=1))[:MAX_RANGE_WARNINGS]
-        ]
+        return self._checks[reader].findings(rows)
 
     def _warm_up(self) -> None:
         """Takes a row of gaps down every path, which fills the predictor's lazy properties."""
-        blank = Reader(self._interval_reader.inputs, allows_gaps=True).columns({"": [[None]]})
+        blank = self._interval_reader.with_gaps({}, 1)
         interval = 0.95 if self.predictor.uncertainty else None
         self.predicting.predict(blank.frame, 1, interval)
         self.predicting.contributions(blank.frame, 1)
         self.predicting.fault(blank.frame, 0, interval is not None)
-
-
-def _ranges(reader: Reader) -> tuple[list[float], list[float]]:
-    least = [-np.inf if one.min is None else one.min for one in reader.floats]
-    most = [np.inf if one.max is None else one.max for one in reader.floats]
-    return least, most
-
-
-def _out_of_range(wanted: Input, values: Floats, rows: np.ndarray) -> Note:
-    spell = format_timestamp if wanted.type == "timestamp" else spell_number
-    seen = " to ".join("any" if end is None else spell(end) for end in (wanted.min, wanted.max))
-    more = f" So it is in {len(rows):,} rows in all." if len(rows) > 1 else ""
-    return Note(
-        "out_of_range",
-        f"In row {rows[0]}, {quoted(wanted.name)} is {spell(values[rows[0]])}, outside the range "
-        f"seen in training ({seen}), so the prediction is an extrapolation.{more}",
-    )

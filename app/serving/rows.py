@@ -7,7 +7,7 @@ value, which forgives more and can say what is wrong.
 import struct
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import starmap
+from itertools import starmap, zip_longest
 from typing import Any, TypeAlias
 
 import msgspec
@@ -18,7 +18,7 @@ from app.core.errors import InvalidError, TooLargeError, listed, quoted, suggest
 from app.core.faults import missing_input
 from app.core.reports import Input
 from app.core.table import Floats, Frame, Labels, Values, clean_text, join_labels
-from app.serving.cells import CellError, read_floats, read_labels
+from app.serving.cells import CellError, InputReader
 from app.serving.json_text import array_pieces, decode, is_array
 
 MAX_ROWS = 1_000_000
@@ -40,11 +40,17 @@ class Reader:
     def __init__(self, inputs: Sequence[Input], *, allows_gaps: bool) -> None:
         self.inputs = sorted(inputs, key=lambda one: (one.type != "number", one.type == "text"))
         self.floats = [one for one in self.inputs if one.type != "text"]
+        self.readers = [*map(InputReader, self.inputs)]
         self._names = [one.name for one in self.inputs]
         self._numbers = sum(one.type == "number" for one in inputs)
         # Packing is several times quicker than `np.array`, which looks at each value twice.
         self._pack_row = struct.Struct(f"{self._numbers}d").pack
+        # Each is a column of the numbers that stand for a gap, with NaN where an input has no more.
+        codes = zip_longest(*(one.codes for one in self.readers[: self._numbers]), fillvalue=np.nan)
+        self._codes = [np.array(some)[:, None] for some in codes]
         self._allows_gaps = allows_gaps
+        # A model that holds no readings has always answered a row with no input at all.
+        self._needs_an_input = any(one.reading for one in inputs)
         self._max_rows = min(MAX_ROWS, MAX_CELLS // max(len(inputs), 1))
         self._rows_decoder, self._columns_decoder = _decoders(self.inputs)
 
@@ -61,6 +67,7 @@ class Reader:
             return self._tidy([*zip(*values, strict=True)], size, first_row)
         packed = b"".join(starmap(self._pack_row, values))
         floats = np.ascontiguousarray(np.ndarray((size, self._numbers), np.float64, packed).T)
+        floats = self._without_codes(floats) if self._codes else floats
         return Rows(dict(zip(self._names, floats, strict=False)), floats, size)
 
     def tidy_batch(self, rows: msgspec.Raw) -> Rows | None:
@@ -78,11 +85,16 @@ class Reader:
     def _tidy(self, columns: Sequence[Sequence[Any]], size: int, first_row: int) -> Rows:
         count = self._numbers
         packed = b"".join(starmap(struct.Struct(f"{size}d").pack, columns[:count]))
-        floats: Floats = np.ndarray((count, size), np.float64, packed)
+        floats = self._without_codes(np.ndarray((count, size), np.float64, packed))
         frame: dict[str, Values] = dict(zip(self._names, floats, strict=False))
-        for wanted, values in zip(self.inputs[count:], columns[count:], strict=True):
-            frame[wanted.name] = _read(wanted, values, first_row)
+        for one, values in zip(self.readers[count:], columns[count:], strict=True):
+            frame[one.input.name] = one.read(values, first_row)
         return Rows(frame, floats, size) if count == len(self.floats) else self._rows(frame, size)
+
+    def _without_codes(self, floats: Floats) -> Floats:
+        for codes in self._codes:
+            floats = np.where(floats == codes, np.nan, floats)
+        return floats
 
     def json_rows(self, rows: msgspec.Raw) -> Rows:
         if not is_array(rows):
@@ -107,8 +119,8 @@ class Reader:
                 keys_by_spelling[spelling] = self._keys(row, number)
             cells.append([*map(row.get, keys_by_spelling[spelling])])
         frame = {
-            wanted.name: _read(wanted, [row[place] for row in cells], first_row)
-            for place, wanted in enumerate(self.inputs)
+            one.input.name: one.read([row[place] for row in cells], first_row)
+            for place, one in enumerate(self.readers)
         }
         return self._rows(frame, len(rows))
 
@@ -125,29 +137,33 @@ class Reader:
     def columns(self, columns: Mapping[str, Pieces]) -> Rows:
         """Columns that are not inputs are only counted."""
         keys = self._keys(columns, 0) if columns else []
-        inputs = dict(zip(keys, self.inputs, strict=False))
+        inputs = dict(zip(keys, self.readers, strict=False))
         frame, sizes = {}, {}
         for key, pieces in columns.items():
             wanted, size, read = inputs.get(key), 0, []
             for values in pieces:
                 if wanted:
-                    read.append(_read(wanted, values, size))
+                    read.append(wanted.read(values, size))
                 size += len(values)
                 self._check_size(size)
             sizes[size] = key
             if wanted:
-                frame[wanted.name] = _joined(read or [_read(wanted, [], 0)])
+                frame[wanted.input.name] = _joined(read or [wanted.read([], 0)])
         if len(sizes) > 1:
             lengths = listed([f"{quoted(key)} has {size:,}" for size, key in sizes.items()])
             detail = f"Every column needs one value for each row, but {lengths}."
             raise InvalidError("unequal_columns", detail)
-        size = next(iter(sizes), 0)
+        return self.with_gaps(frame, next(iter(sizes), 0))
+
+    def with_gaps(self, frame: Frame, size: int) -> Rows:
+        """An input that the frame lacks is all gaps."""
+        whole = dict(frame)
         for wanted in self.inputs:
-            if wanted.name not in frame:
+            if wanted.name not in whole:
                 is_text = wanted.type == "text"
                 gaps = Labels(np.full(size, -1), []) if is_text else np.full(size, np.nan)
-                frame[wanted.name] = gaps
-        return self._rows(frame, size)
+                whole[wanted.name] = gaps
+        return self._rows(whole, size)
 
     def _keys(self, sent: Collection[str], row: int) -> list[str | None]:
         """Each input's key: its name or, failing that, the only other key that spells it."""
@@ -167,6 +183,8 @@ class Reader:
                 raise _missing(name, spare, row)
             keys.append(fitting[0] if fitting else None)
             spare.difference_update(fitting)
+        if self._needs_an_input and all(key is None for key in keys):
+            raise _no_input(self._names, sent, row)
         return keys
 
     def _stacked(
@@ -213,10 +231,6 @@ def _decoders(
     return msgspec.json.Decoder(list[row]), msgspec.json.Decoder(columns)
 
 
-def _read(wanted: Input, values: Sequence[Any], first_row: int) -> Values:
-    return (read_labels if wanted.type == "text" else read_floats)(wanted, values, first_row)
-
-
 def _joined(pieces: list[Any]) -> Values:
     if len(pieces) == 1:
         whole: Values = pieces[0]
@@ -229,6 +243,12 @@ def _missing(name: str, other_keys: Collection[str], row: int) -> CellError:
     hint = f" Is {quoted(misspelt[0])} meant to be it?" if misspelt else ""
     note = missing_input(name)
     return CellError(note.code, f"{note.detail}.{hint}", row, name)
+
+
+def _no_input(names: Sequence[str], keys: Collection[str], row: int) -> CellError:
+    hint = next(filter(None, (suggestion(key, names[:100]) for key in sorted(keys)[:10])), "")
+    detail = f"none of the model's inputs is given: {listed([*map(quoted, names)], 10)}.{hint}"
+    return CellError("missing_input", detail, row, names[0])
 
 
 def _misshapen(field: str, shape: str) -> InvalidError:

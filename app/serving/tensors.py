@@ -13,6 +13,7 @@ from app.core.errors import InvalidError, listed, quoted
 from app.serving.answer import check_answer_size, chosen_labels, json_values
 from app.serving.json_text import NULL, PIECE_VALUES, array_pieces, decode, decode_body, is_array
 from app.serving.model import Options, ServedModel
+from app.serving.row_warnings import Tally, notes, tally
 from app.serving.rows import Rows
 
 _DTYPES = {
@@ -73,8 +74,8 @@ def output_metadata(model: ServedModel) -> list[dict[str, Any]]:
     return outputs
 
 
-def infer(model: ServedModel, body: bytes, json_length: int | None) -> tuple[list[bytes], int]:
-    """The answer's JSON followed by any binary outputs, and the number of rows.
+def infer(model: ServedModel, body: bytes, json_length: int | None) -> tuple[list[bytes], Tally]:
+    """The answer's JSON followed by any binary outputs, and the count of its rows.
 
     `json_length` is where the request's JSON ends and its binary inputs begin.
     """
@@ -104,9 +105,9 @@ def infer(model: ServedModel, body: bytes, json_length: int | None) -> tuple[lis
     answer: dict[str, Any] = {"model_name": name, "model_version": version, "outputs": outputs}
     if request.id is not None:
         answer["id"] = request.id
-    if warnings := model.warnings(rows, options):
-        answer["parameters"] = {"warnings": " ".join(one.detail for one in warnings)}
-    return [msgspec.json.encode(answer), *blobs], rows.size
+    if findings := model.findings(rows, options):
+        answer["parameters"] = {"warnings": " ".join(one.detail for one in notes(findings))}
+    return [msgspec.json.encode(answer), *blobs], tally(findings, rows.size)
 
 
 def _outputs(model: ServedModel, rows: Rows, options: Options) -> dict[str, NDArray[Any]]:

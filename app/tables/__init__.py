@@ -6,6 +6,7 @@ from app.tables.formats.upload import Body
 from app.tables.limits import MAX_COLUMNS
 from app.tables.options import ReadOptions
 from app.tables.parsing.dates import format_timestamp, parse_timestamp
+from app.tables.reconcile import check_meanings, readings_of, reconciled
 from app.tables.storage.folder import Storage
 from app.tables.storage.parts import open_table, read_rows
 from app.tables.storage.stored import Stored
@@ -17,10 +18,13 @@ __all__ = [
     "ReadOptions",
     "Storage",
     "Stored",
+    "check_meanings",
     "format_timestamp",
     "ingest",
     "open_table",
     "parse_timestamp",
     "read_as",
     "read_rows",
+    "readings_of",
+    "reconciled",
 ]

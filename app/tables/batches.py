@@ -1,15 +1,17 @@
-"""A file read as a model's inputs, with the model's types, one row out for each row in."""
+"""A file read as a model's inputs, one row out for each row in."""
 
 from collections import defaultdict
-from collections.abc import Collection, Generator, Mapping
+from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from app.core.errors import quoted
-from app.core.table import ColumnType, Floats, Frame, Values
+from app.core.reading import Reading
+from app.core.reports import Input
+from app.core.table import Floats, Frame, Labels, Values, match_name
 from app.tables.arrays import Array
 from app.tables.cells.cells import Cells
 from app.tables.cells.read import read_columns
@@ -17,26 +19,33 @@ from app.tables.cells.survey import Survey, add_surveys
 from app.tables.columns.convert import to_labels, to_numbers
 from app.tables.columns.decide import decide, find_column
 from app.tables.formats import read_pieces
-from app.tables.formats.source import Piece, Source
+from app.tables.formats.source import ROW_FAULT, Piece, Source
 from app.tables.formats.upload import Body, Upload
 from app.tables.limits import check_cell_count, check_width
 from app.tables.options import ReadOptions
 from app.tables.parallel import map_in_order
+from app.tables.parsing import meaning
 from app.tables.parsing.missing import are_marks, are_missing
+from app.tables.parsing.numbers import sign_of
 from app.tables.parsing.strings import clean
 from app.tables.storage.parts import as_labels
-from app.tables.storage.stored import Reading
 
 _EXPECTED = {"number": "a finite number", "boolean": "true or false", "timestamp": "a date"}
+_STYLES = {
+    ".": " with a decimal point",
+    ",": " with a decimal comma",
+    "dmy": " with the day first",
+    "mdy": " with the month first",
+}
 
 
 @dataclass(frozen=True)
 class Batch:
     # All of the input's columns as they were sent, with the same schema in every batch.
     cells: pa.RecordBatch
-    # The wanted columns by the model's names, with NaN or -1 for gaps and unreadable cells.
+    # The wanted columns by the model's names, with NaN or -1 for gaps.
     frame: Frame
-    # By row in this batch, a message that names the column and the cell.
+    # By row in this batch, a message that says why the row's values in `frame` are not to be used.
     unreadable: dict[int, str]
 
 
@@ -44,23 +53,33 @@ class Batch:
 class _Loaded:
     table: pa.Table
     columns: Mapping[str, Cells]
+    # By row, what is wrong with its length.
+    ragged: Mapping[int, str]
+
+
+@dataclass
+class _Surveyed:
+    surveys: dict[str, Survey] = field(default_factory=dict)
+    types: dict[str, set[pa.DataType]] = field(default_factory=lambda: defaultdict(set))
+    # The pieces' largest values in each style, for the columns that had per cent signs.
+    sizes: dict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
+    # The piece itself, if the file has just one.
+    only: _Loaded | None = None
 
 
 @dataclass(frozen=True)
-class _Input:
+class _Wanted:
     """One of a model's inputs: its column in the file, and how that is read."""
 
+    input: Input
     column: str
     reading: Reading
+    # Why the column's numbers that have no sign are not on the input's scale.
+    unsigned: str | None
 
 
 def read_as(
-    body: Body,
-    options: ReadOptions,
-    types: Mapping[str, ColumnType],
-    *,
-    levels: Mapping[str, Collection[str]],
-    max_bytes: int,
+    body: Body, options: ReadOptions, inputs: Sequence[Input], *, max_bytes: int
 ) -> Generator[Batch, None, None]:
     """Batches of rows; a file with a header alone gives one empty batch.
 
@@ -70,42 +89,67 @@ def read_as(
     with ExitStack() as stack:
         upload = stack.enter_context(closing(Upload(body, max_bytes)))
         source = Source(upload, options, every_row=True)
-        surveys, schema, only = _survey(source)
-        inputs = _plan(surveys, source, types, levels)
-        if only is not None:
-            yield _batch(only, schema, inputs, options)
+        found = _survey(source, inputs)
+        echoed = decide(found.surveys, source, {}).readings
+        schema = pa.schema({name: _common_type(found.types[name]) for name in echoed})
+        wanted = _plan(found, source, inputs)
+        if found.only is not None:
+            yield _batch(found.only, schema, wanted, options)
             return
 
         def read(piece: Piece) -> Batch:
-            table = _conform(piece(), surveys)
-            wanted = table.select(list({each.column for each in inputs.values()}))
-            return _batch(_Loaded(table, read_columns(wanted, options)), schema, inputs, options)
+            loaded = _load(piece(), options, inputs, found.surveys)
+            return _batch(loaded, schema, wanted, options)
 
         pieces = stack.enter_context(closing(read_pieces(source)))
         yield from map_in_order(read, pieces)
 
 
-def _survey(source: Source) -> tuple[dict[str, Survey], pa.Schema, _Loaded | None]:
-    """The surveys, the schema to echo, and the piece itself if the file has just one."""
+def _known(inputs: Sequence[Input], names: Collection[str]) -> dict[str, Reading]:
+    """By the file's own spelling of each name."""
+    return {
+        name: one.reading or Reading(type=one.type)
+        for one in inputs
+        if (name := match_name(one.name, names)) is not None
+    }
 
+
+def _load(
+    table: pa.Table, options: ReadOptions, inputs: Sequence[Input], names: Collection[str] = ()
+) -> _Loaded:
+    """With the `names` of all the file's columns, only the inputs are read."""
+    ragged, sound = {}, table
+    if ROW_FAULT in table.column_names:
+        faults, table = table[ROW_FAULT], table.drop_columns(ROW_FAULT)
+        ragged = {row: text for row, text in enumerate(faults.to_pylist()) if text}
+        # Such a row's cells may lie in the wrong columns, so they are no evidence about any.
+        rows: Array = pa.array(np.arange(len(table)), mask=faults.is_valid().to_numpy())
+        sound = table.take(rows)
+    known = _known(inputs, dict.fromkeys(names or table.column_names))
+    if names:
+        table, sound = _conform(table, names), _conform(sound, known)
+    return _Loaded(table, read_columns(sound, options, known), ragged)
+
+
+def _survey(source: Source, inputs: Sequence[Input]) -> _Surveyed:
     def load(piece: Piece) -> _Loaded:
-        table = piece()
-        return _Loaded(table, read_columns(table, source.options))
+        return _load(piece(), source.options, inputs)
 
-    surveys: dict[str, Survey] = {}
-    kinds = defaultdict(set)
-    only, rows = None, 0
+    percents = [one for one in inputs if one.reading and one.reading.sign == "%"]
+    found, rows = _Surveyed(), 0
     with closing(read_pieces(source)) as pieces, closing(map_in_order(load, pieces)) as results:
         for index, loaded in enumerate(results):
-            add_surveys(surveys, {name: cells.survey for name, cells in loaded.columns.items()})
+            add_surveys(found.surveys, {name: one.survey for name, one in loaded.columns.items()})
             rows += len(loaded.table)
-            check_width(len(surveys))
-            check_cell_count(rows * len(surveys), source.upload.max_bytes)
+            check_width(len(found.surveys))
+            check_cell_count(rows * len(found.surveys), source.upload.max_bytes)
             for column in loaded.table.schema:
-                kinds[column.name].add(column.type)
-            only = None if index else loaded
-    echoed = decide(surveys, source, {}).readings
-    return surveys, pa.schema({name: _common_type(kinds[name]) for name in echoed}), only
+                found.types[column.name].add(column.type)
+            for name in _known(percents, loaded.columns):
+                for style, values in loaded.columns[name].values.items():
+                    found.sizes[name, style].append(np.fmax.reduce(abs(values), initial=0))
+            found.only = None if index else loaded
+    return found
 
 
 def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
@@ -122,43 +166,48 @@ def _conform(table: pa.Table, names: Collection[str]) -> pa.Table:
     )
 
 
-def _plan(
-    surveys: Mapping[str, Survey],
-    source: Source,
-    types: Mapping[str, ColumnType],
-    levels: Mapping[str, Collection[str]],
-) -> dict[str, _Input]:
-    columns = {name: find_column(name, surveys) for name in types}
-    known = {columns[name]: Reading(type=kind) for name, kind in types.items()}
-    readings = decide(surveys, source, known).settled(known)
-    inputs = {}
-    for name, column in columns.items():
-        reading = readings[column]
-        if reading.type == "text":
-            marks = {*surveys[column].marks, *map(clean, source.options.missing)}
-            gaps = tuple(mark for mark in marks if mark not in levels.get(name, ()))
+def _plan(found: _Surveyed, source: Source, inputs: Sequence[Input]) -> list[_Wanted]:
+    columns = [find_column(one.name, found.surveys) for one in inputs]
+    known = _known(inputs, found.surveys)
+    readings = decide(found.surveys, source, known).settled(known)
+    wanted = []
+    for one, column in zip(inputs, columns, strict=True):
+        reading, survey, unsigned = readings[column], found.surveys[column], None
+        if one.type == "text":
+            marks = {*map(clean, source.options.missing), *(() if one.reading else survey.marks)}
+            gaps = tuple(mark for mark in marks if mark not in (one.levels or ()))
             reading = Reading(type="text", gaps=gaps)
-        inputs[name] = _Input(column, reading)
-    return inputs
+        elif one.reading and one.reading.sign == "%" and "" in survey.signs:
+            if "%" in survey.signs:
+                unsigned = "has no per cent sign, where the column's other cells have one"
+            else:
+                sizes = found.sizes[column, reading.decimal or "."]
+                unsigned = meaning.scale_conflict(sizes, one.reading)
+        wanted.append(_Wanted(one, column, reading, unsigned))
+    return wanted
 
 
 def _batch(
-    loaded: _Loaded, schema: pa.Schema, inputs: Mapping[str, _Input], options: ReadOptions
+    loaded: _Loaded, schema: pa.Schema, inputs: Sequence[_Wanted], options: ReadOptions
 ) -> Batch:
     frame: dict[str, Values] = {}
-    unreadable: dict[int, str] = {}
-    for name, wanted in inputs.items():
-        cells, reading = loaded.columns[wanted.column], wanted.reading
-        if reading.type == "text":
-            frame[name] = as_labels(to_labels(cells, reading.gaps))
+    unreadable = dict(loaded.ragged)
+    for wanted in inputs:
+        name, cells = wanted.input.name, loaded.columns[wanted.column]
+        if wanted.reading.type == "text":
+            frame[name] = _read_levels(cells, wanted)
             continue
-        frame[name] = values = _read_values(cells, reading)
-        for row, cell in _unread_cells(cells, values, options).items():
-            unreadable.setdefault(
-                row, f"Column {quoted(name)} holds {quoted(cell)}, not {_EXPECTED[reading.type]}."
-            )
+        frame[name] = values = _read_values(cells, wanted.reading)
+        faults = _conflicting_cells(cells, values, wanted)
+        for row, fault in (faults | _unread_cells(cells, values, wanted, options)).items():
+            unreadable.setdefault(row, f"Column {quoted(name)} holds {fault}.")
     echo = [_echo(loaded.table[column.name], column.type) for column in schema]
     return Batch(pa.record_batch(echo, schema=schema), frame, unreadable)
+
+
+def _read_levels(cells: Cells, wanted: _Wanted) -> Labels:
+    labels = as_labels(to_labels(cells, wanted.reading.gaps))
+    return meaning.read_levels(labels, wanted.input.reading) if wanted.input.reading else labels
 
 
 def _read_values(cells: Cells, reading: Reading) -> Floats:
@@ -169,15 +218,55 @@ def _read_values(cells: Cells, reading: Reading) -> Floats:
     return values
 
 
-def _unread_cells(cells: Cells, values: Floats, options: ReadOptions) -> dict[int, str]:
+def _unread_cells(
+    cells: Cells, values: Floats, wanted: _Wanted, options: ReadOptions
+) -> dict[int, str]:
     """The cells that gave no value, although they are not blank or marked as missing."""
     rows = np.flatnonzero(np.isnan(values))
     if len(rows) == cells.array.null_count:
         return {}
+    trained = wanted.input.reading or Reading(type=wanted.input.type)
+    infinities = ["inf", "-inf"] * trained.infinities
     text = cells.text()
     written = text.levels.take(text.codes[rows])
-    unread = ~(are_marks(written) | are_missing(written, options.missing))
-    return dict(zip(rows[unread].tolist(), written.filter(unread).to_pylist(), strict=True))
+    named = are_missing(written, [*options.missing, *trained.missing, *infinities])
+    unread = ~(are_marks(written) | named)
+    style = wanted.reading.decimal or wanted.reading.date_order or ""
+    expected = _EXPECTED[trained.type]
+    # Where another style reads the cell, the message says which one the column is in.
+    is_styled = np.logical_or.reduce([~np.isnan(cells.floats(one)[rows]) for one in _STYLES])
+    found = zip(
+        rows[unread].tolist(), written.filter(unread).to_pylist(), is_styled[unread], strict=True
+    )
+    return {
+        row: f"{quoted(cell)}, not {expected}{_STYLES.get(style, '') if has_style else ''}"
+        for row, cell, has_style in found
+    }
+
+
+def _conflicting_cells(cells: Cells, values: Floats, wanted: _Wanted) -> dict[int, str]:
+    """The cells that gave a value, but not one that means what those of training did."""
+    trained, survey = wanted.input.reading, cells.survey
+    conflicts = list(meaning.conflicts(survey.signs, survey.zones, trained)) if trained else []
+    if not trained or not (conflicts or wanted.unsigned):
+        return {}
+    text = cells.text()
+    rows = np.flatnonzero(~np.isnan(values))
+    levels, is_typed = text.levels.to_pylist(), pa.types.is_temporal(cells.array.type)
+
+    def fault(code: int) -> str | None:
+        cell = levels[code]
+        if is_typed:  # The zone is the column's, and the cell is written here in UTC.
+            return f"a time that {conflicts[0][1]}"
+        cause = meaning.conflict(cell, trained)
+        if not cause and not sign_of(cell) and cell.strip("+-0.,"):
+            cause = wanted.unsigned
+        return cause and f"{quoted(cell)}, which {cause}"
+
+    codes = text.codes[rows].tolist()
+    faults = {code: fault(code) for code in set(codes)}
+    pairs = zip(rows.tolist(), codes, strict=True)
+    return {row: found for row, code in pairs if (found := faults[code])}
 
 
 def _echo(column: Array, kind: pa.DataType) -> Array:

@@ -15,7 +15,7 @@ from app.core.plan import plan_run
 from app.memory import reuse_freed_memory
 from app.settings import Settings
 from app.store.records import Claim, Documents, Success
-from app.tables import Storage
+from app.tables import Storage, readings_of, reconciled
 from app.training.messages import CLUSTER_LOST_EXIT_CODE, READY, STOP_SIGNAL, End, open_tables
 from app.training.recorder import Recorder, StoppedError
 from app.training.workers import (
@@ -100,6 +100,9 @@ class Trainer:
     def _fit(self, claim: Claim) -> Outcome:
         table, validation = open_tables(claim, self._storage)
         plan = plan_run(claim.request, table, validation, self._max_features)
+        if validation is not None:
+            readings = readings_of(plan.goal, plan.inputs)
+            validation = reconciled(validation, readings, "validation.dataset")
         workers = self._threads
         if self._cluster and is_worth_distributing(table):
             if distributed := self._cluster.workers():

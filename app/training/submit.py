@@ -11,6 +11,7 @@ from app.store.bell import Topic
 from app.store.idempotency import idempotency
 from app.store.records import Attempt, Claim
 from app.store.runs import NewRun, Run
+from app.tables import check_meanings, readings_of
 from app.training.crew import Crew
 from app.training.messages import open_tables
 
@@ -29,6 +30,9 @@ def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = 
         claim = Claim(Attempt(id, 1), request, stored)
         table, validation = open_tables(claim, backend.storage)
         planned = plan_run(request, table, validation, settings.max_features)
+        if validation is not None:
+            readings = readings_of(planned.goal, planned.inputs)
+            check_meanings(validation, readings, "validation.dataset")
         spec = planned.spec.model_copy(update={"model": claim.model_name})
         handicap = _handicap(request, table)
         return NewRun(id, request, spec, list(planned.warnings), handicap, partial(start, claim))

@@ -128,6 +128,7 @@ def test_the_range_of_a_timestamp_is_shown_as_dates(api):
     time, number = train_model(api, dataset, "y")["inputs"]
     assert (time["earliest"], time["latest"]) == ("2024-01-31T00:00:00Z", sold[1])
     assert time["min"] == 19_753
+    assert number.pop("reading") == {"type": "number"}
     assert number == {"name": "x", "type": "number", "min": 1, "max": 4}
 
 

@@ -54,7 +54,7 @@ FILES = {
 def test_each_format_predicts_as_json_does(api, model, kind):
     expected = predict(api, model("plain"), NEW, interval=0.8)
     rows = scored(api, model("plain"), FILES[kind](), interval=0.8)
-    assert list(rows[0]) == [*ROW, "prediction", "lower", "upper", "error"]
+    assert list(rows[0]) == [*ROW, "prediction", "lower", "upper", "error", "warning"]
     assert [row["frame"] for row in rows] == [row["frame"] for row in NEW]
     assert {row["error"] for row in rows} == {""}
     for ours, theirs in [("prediction", "predictions"), ("lower", "lower"), ("upper", "upper")]:
@@ -128,13 +128,14 @@ def test_no_text_can_run_as_a_formula(api):
 
 def test_a_scored_file_can_be_scored_again(api, model):
     first = send(api, model("weighted"), "sqft\n2000\n").text
-    assert first.startswith("sqft,prediction,error\n2000,")
+    assert first.startswith("sqft,prediction,error,warning\n2000,")
     (row,) = scored(api, model("weighted"), first)
-    assert list(row) == ["sqft", "input_prediction", "input_error", "prediction", "error"]
+    added = ["prediction", "error", "warning"]
+    assert list(row) == ["sqft", *(f"input_{name}" for name in added), *added]
 
 
 def test_a_header_alone_a_form_and_nested_values(api, model):
-    assert send(api, model("weighted"), "sqft,id\n").text == "sqft,id,prediction,error\n"
+    assert send(api, model("weighted"), "sqft,id\n").text == "sqft,id,prediction,error,warning\n"
     form = api.post(f"/predict/file?model={model('weighted')}", files={"file": b"sqft\n2000\n"})
     assert form.text == send(api, model("weighted"), "sqft\n2000\n").text
     (row,) = scored(api, model("weighted"), json.dumps([{"sqft": 2000, "tags": [1, 2]}]))

@@ -167,5 +167,6 @@ def test_a_code_without_its_quotes_must_spell_a_level(api):
     depots = upload(api, "depot,y\n00417,1\n41700,5\n00417,2\n41700,6\n")
     name = train(api, depots, "y", inputs=["depot"])["model"]
     assert predict(api, name, [{"depot": 41700}])["predictions"] == pytest.approx([5.5])
-    refused = api.post("/predict", json={"model": name, "rows": [{"depot": 417}]})
+    assert predict(api, name, [{"depot": 417}])["predictions"] == pytest.approx([1.5])
+    refused = api.post("/predict", json={"model": name, "rows": [{"depot": 418}]})
     assert body(refused, 422)["code"] == "wrong_type"

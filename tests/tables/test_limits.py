@@ -10,6 +10,7 @@ import pytest
 from pydantic import ValidationError
 
 from app.core.errors import FitlineError, TooLargeError
+from app.core.reports import Input
 from app.tables import ReadOptions, limits, read_as
 from app.tables.formats import parquet_file
 from app.tables.limits import MAX_CELL_BYTES, MAX_COLUMNS, MAX_JSON_DEPTH, MAX_ROW_BYTES
@@ -165,8 +166,9 @@ def random_file(rng):
 def check_any_file(read, rng):
     data, options = random_file(rng), rng.choice(OPTIONS)
     types = {"a": rng.choice(["number", "text", "boolean", "timestamp"])}
+    inputs = [Input(name=name, type=kind) for name, kind in types.items()]
     with suppress(FitlineError):
-        for batch in read_as([data], ReadOptions(**options), types, levels={}, max_bytes=1 << 20):
+        for batch in read_as([data], ReadOptions(**options), inputs, max_bytes=1 << 20):
             assert len(batch.frame["a"]) == len(batch.cells)
     try:
         dataset = read(data, max_bytes=1 << 20, **options)

@@ -5,15 +5,15 @@ import pyarrow as pa
 import pytest
 
 from app.core.errors import InvalidError
+from app.core.reports import Input
 from app.tables import ReadOptions, read_as
 from tests.tables.files import as_parquet, as_workbook
 
 
 def batches(data, types, levels=None, **options):
     body = [data.encode() if isinstance(data, str) else data]
-    return list(
-        read_as(body, ReadOptions(**options), types, levels=levels or {}, max_bytes=1 << 30)
-    )
+    inputs = [Input(name=n, type=kind, levels=(levels or {}).get(n)) for n, kind in types.items()]
+    return list(read_as(body, ReadOptions(**options), inputs, max_bytes=1 << 30))
 
 
 def texts(labels):

@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from app.core.reading import Reading
 from app.core.table import Column
 from app.tables import format_timestamp, open_table, parse_timestamp
 
@@ -291,7 +292,7 @@ def test_profiles(read, cells, low, high, mean, whole):
 
 def test_an_empty_column_is_kept_and_noted(read):
     dataset = read(column("", ""))
-    assert dataset.columns["x"] == Column("x", "number", missing=2)
+    assert dataset.columns["x"] == Column("x", "number", missing=2, reading=Reading(type="number"))
     assert "empty_column" in dataset.notes
 
 

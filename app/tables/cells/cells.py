@@ -62,6 +62,14 @@ def number_traits(values: Floats, cells: Array) -> dict[str, str]:
     return traits
 
 
+def twofold_traits(kind: str, cells: Array, values: Floats, where: Mask) -> dict[str, str]:
+    """Of the cells whose value depends on the style. The times of one day are not varied."""
+    if not where.any():
+        return {}
+    some = np.floor(values[where]) if kind == "timestamp" else values[where]
+    return trait(kind, cells, where) | ({"varied": ""} if some.min() < some.max() else {})
+
+
 def distinct_of(strings: Array) -> Distinct:
     encoded = strings.dictionary_encode()
     levels, codes = encoded.dictionary, encoded.indices

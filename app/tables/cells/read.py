@@ -1,9 +1,10 @@
 """Reading a piece's raw columns, each in the quickest way that suits it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
+from app.core.reading import Reading
 from app.tables.arrays import Array
 from app.tables.cells.cells import Cells
 from app.tables.cells.mixed import read_mixed
@@ -12,11 +13,20 @@ from app.tables.cells.uniform import read_typed, read_uniform
 from app.tables.options import ReadOptions
 
 
-def read_columns(table: pa.Table, options: ReadOptions) -> dict[str, Cells]:
-    return {
-        name: read_cells(name, column, options.decimal, options.missing)
-        for name, column in zip(table.column_names, table.columns, strict=True)
-    }
+def read_columns(
+    table: pa.Table, options: ReadOptions, known: Mapping[str, Reading]
+) -> dict[str, Cells]:
+    """`known` holds how some of the columns were read before."""
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        before = known.get(name)
+        missing = [*options.missing, *before.missing] if before else options.missing
+        columns[name] = cells = read_cells(name, column, options.decimal, missing)
+        is_quick = cells.distinct is None and cells.survey.filled and column.type == pa.string()
+        if before and before.decimal and is_quick and not cells.survey.fit(before.decimal):
+            # The quick way does not count how many cells the earlier style would still read.
+            columns[name] = read_mixed(name, cells.array, options.decimal, missing)
+    return columns
 
 
 def read_cells(name: str, array: Array, decimal: str | None, missing: Sequence[str]) -> Cells:

@@ -1,11 +1,13 @@
 """The evidence about one column. Surveys of pieces add up to the survey of the whole."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from app.core.reading import Zone
 from app.core.table import ColumnType
 from app.tables.parsing.dates import ORDERS
 from app.tables.parsing.numbers import DECIMALS
+from app.tables.parsing.zones import ZONES
 
 # The ways in which the cells of each type can be read.
 STYLES: Mapping[ColumnType, tuple[str, ...]] = {
@@ -32,6 +34,11 @@ class Survey:
     # value depends on the style.
     traits: Mapping[str, str] = field(default_factory=dict)
     infinities: int = 0
+    # Of the cells whose value depends on the style, how many each style puts at stake: all such
+    # dates, and the numbers that it reads as thousands.
+    twofold: Mapping[str, int] = field(default_factory=dict)
+    # Each kind of zone that dates have, with a cell that has it.
+    zones: Mapping[str, str] = field(default_factory=dict)
 
     def __add__(self, other: "Survey") -> "Survey":
         traits = {**other.traits, **self.traits}
@@ -49,6 +56,11 @@ class Survey:
             {**other.signs, **self.signs},
             traits,
             self.infinities + other.infinities,
+            {
+                style: self.twofold.get(style, 0) + other.twofold.get(style, 0)
+                for style in {*self.twofold, *other.twofold}
+            },
+            {**other.zones, **self.zones},
         )
 
     def fit(self, style: str) -> int:
@@ -56,6 +68,17 @@ class Survey:
 
     def unfit(self, style: str) -> tuple[str, ...]:
         return self.misfits.get(style, ())
+
+    def overruled(self, kind: ColumnType, chosen: str) -> "Survey":
+        """With no cell fitting the type's other style."""
+        others = {style: 0 for style in STYLES[kind] if style != chosen}
+        return replace(self, fits={**self.fits, **others})
+
+    @property
+    def zone(self) -> Zone | None:
+        """None if there are no dates, or some have offsets and others no zone."""
+        found = [zone for zone in ZONES if zone in self.zones and zone != "utc"]
+        return found[0] if len(found) == 1 else "utc" if self.zones and not found else None
 
     def is_mostly(self, kind: ColumnType) -> bool:
         return 0 < self.filled <= 2 * max(map(self.fit, STYLES[kind]))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,9 +22,9 @@ from app.tables.arrays import (
     to_mask,
     validity,
 )
-from app.tables.cells.cells import Cells, as_strings, number_traits, trait
+from app.tables.cells.cells import Cells, as_strings, number_traits, trait, twofold_traits
 from app.tables.cells.survey import ALL_STYLES, STYLES, Survey
-from app.tables.parsing import dates, numbers
+from app.tables.parsing import dates, numbers, zones
 from app.tables.parsing.missing import are_marks, are_missing, without_missing
 
 _GROUPED_SHAPE = r"^-?(?:0+|0{1,3}(?:,000)+)(?:\.0+)?$"
@@ -42,6 +43,9 @@ def read_typed(array: Array, missing: Sequence[str]) -> Cells:
         styles, values = STYLES["timestamp"], dates.to_days(array)
         if np.count_nonzero(np.isnan(values)) > array.null_count:
             traits["out_of_range"] = ""
+        cells = _all_fitting(array, dict.fromkeys(styles, values), traits)
+        zone = zones.zone_named(getattr(array.type, "tz", None))
+        return _with(cells, zones={zone: cells.survey.signs[""]}) if cells.survey.filled else cells
     else:
         styles, values = STYLES["number"], without_missing(to_floats(array), missing)
         traits = number_traits(values, array)
@@ -64,7 +68,11 @@ def read_uniform(array: Array, decimal: str | None, missing: Sequence[str]) -> C
         cells = _read_spelled(array, filled, (".", ","), missing)
     if cells is None and decimal != ".":
         cells = _read_spelled(array, swap_marks(filled), (",", "."), missing)
-    return replace(cells, survey=replace(cells.survey, marks=marks)) if cells and marks else cells
+    return _with(cells, marks=marks) if cells and marks else cells
+
+
+def _with(cells: Cells, **found: Any) -> Cells:
+    return replace(cells, survey=replace(cells.survey, **found))
 
 
 def _without_gaps(cells: Array, missing: Sequence[str]) -> tuple[Array, frozenset[str]]:
@@ -96,7 +104,12 @@ def _read_iso(array: Array, filled: Array, missing: Sequence[str]) -> Cells | No
         return None
     if missing:
         days = np.where(are_missing(filled, missing), np.nan, days)
-    return _all_fitting(array, dict.fromkeys(dates.ORDERS, days), {})
+    cells = _all_fitting(array, dict.fromkeys(dates.ORDERS, days), {})
+    # All have a zone or none has, so one cell tells, unless it is in UTC and others may not be.
+    found = {zones.zone_of(cell): cell for cell in _first(filled)[:1]}
+    if "utc" in found and not pc.all(pc.ends_with(filled, "Z")).as_py():
+        return _with(cells, zones=zones.zones_in(filled.drop_null().unique()))
+    return _with(cells, zones=found)
 
 
 def _read_spelled(
@@ -106,7 +119,8 @@ def _read_spelled(
     if (values := _cast(cells)) is not None:
         return _read_numbers(array, cells, values, styles, missing)
     if (plain := _without_thousands(cells)) is not None:
-        return _read_numbers(array, plain, to_floats(plain), styles[:1], missing)
+        read = _read_numbers(array, plain, to_floats(plain), styles[:1], missing)
+        return _with(read, traits={**read.survey.traits, "formatted": ""})
     return None
 
 
@@ -177,7 +191,10 @@ def _read_numbers(
         if (string_bytes(plain)[0] == ord(".")).any():
             pointed = to_mask(pc.match_substring(plain, ".")) & ~np.isnan(values)
             readings[styles[1]] = np.where(pointed, np.round(values * 1000), values)
-            traits |= trait("number", array, pointed)
+            traits |= twofold_traits("number", array, values, pointed)
+            traits |= trait("formatted", array, pointed) if styles[0] == "," else {}
+            twofold = {styles[1]: int(np.count_nonzero(pointed))}
+            return _with(_all_fitting(array, readings, traits), twofold=twofold)
     return _all_fitting(array, readings, traits)
 
 

@@ -6,35 +6,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from app.core.reading import Reading
 from app.core.table import Floats
 from app.tables.arrays import Array, to_mask
 from app.tables.cells.cells import Cells
 from app.tables.cells.read import read_cells
 from app.tables.cells.survey import STYLES
-from app.tables.columns.decide import written_columns
-from app.tables.options import ReadOptions
-from app.tables.parsing.strings import clean
-from app.tables.storage.stored import Reading
+from app.tables.columns.styles import style_of
 
 
 def convert(
-    columns: Mapping[str, Cells], rows: int, readings: Mapping[str, Reading], options: ReadOptions
+    columns: Mapping[str, Cells], rows: int, readings: Mapping[str, Reading]
 ) -> dict[str, Array]:
     """A column that this piece lacks, as a piece of JSON Lines may, is all gaps."""
-    as_written = written_columns(options, readings)
     arrays = {}
     for name, reading in readings.items():
         cells = columns.get(name) or read_cells(name, pa.nulls(rows), None, ())
         if reading.type == "text":
-            gaps = () if name in as_written else (*reading.gaps, *map(clean, options.missing))
-            arrays[name] = to_labels(cells, gaps)
+            arrays[name] = to_labels(cells, (*reading.gaps, *reading.missing))
         else:
             arrays[name] = pa.array(to_numbers(cells, reading))
     return arrays
 
 
 def to_numbers(cells: Cells, reading: Reading) -> Floats:
-    return cells.floats(reading.style or STYLES[reading.type][0])
+    return cells.floats(style_of(reading) or STYLES[reading.type][0])
 
 
 def to_labels(cells: Cells, gaps: Collection[str]) -> Array:

@@ -4,11 +4,18 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from app.core.errors import InvalidError, listed, quoted, suggestion
+from app.core.reading import Reading
 from app.core.table import ColumnType, match_name
 from app.tables.cells.survey import STYLES, Survey
+from app.tables.columns.styles import (
+    allowed_styles,
+    ambiguity,
+    own_styles,
+    settle_styles,
+)
 from app.tables.formats.source import Source
 from app.tables.options import ReadOptions
-from app.tables.storage.stored import Reading
+from app.tables.parsing.strings import clean
 
 
 @dataclass(frozen=True)
@@ -16,6 +23,8 @@ class Plan:
     readings: Mapping[str, Reading]
     # An ambiguous column is given its first style, so that work can go on until more is known.
     ambiguous: Mapping[str, InvalidError]
+    # Where an odd cell was overruled, the style that it asked for fits nothing here.
+    surveys: Mapping[str, Survey]
 
     def settled(self, needed: Collection[str]) -> Mapping[str, Reading]:
         for name, error in self.ambiguous.items():
@@ -26,7 +35,7 @@ class Plan:
 
 def decide(surveys: Mapping[str, Survey], source: Source, known: Mapping[str, Reading]) -> Plan:
     """`known` holds the columns whose type is given: by a model, or by an earlier upload."""
-    options = source.options
+    options, surveys = source.options, dict(surveys)
     as_written = written_columns(options, surveys)
     types: dict[str, ColumnType] = {}
     for name, survey in surveys.items():
@@ -36,33 +45,36 @@ def decide(surveys: Mapping[str, Survey], source: Source, known: Mapping[str, Re
             is_text = name in as_written or name in source.categorical
             types[name] = "text" if is_text else _type_of(survey, options)
 
-    typed = [name for name, kind in types.items() if kind != "text"]
-    used_marks = {mark for name in typed for mark in surveys[name].marks}
-    candidates = {
-        name: _best_styles(types[name], surveys[name], options, known.get(name)) for name in typed
+    own = {
+        name: own_styles(kind, surveys[name], options, known.get(name))
+        for name, kind in types.items()
+        if kind != "text"
     }
-    shown = {styles[0] for styles in candidates.values() if len(styles) == 1}
+    styles = settle_styles(own, surveys, source, known)
+    ambiguous = {}
+    for name, (style, *others) in styles.items():
+        kind, survey = types[name], surveys[name]
+        if others and kind in survey.traits:
+            ambiguous[name] = ambiguity(name, kind, survey)
+        elif name not in known and survey.fit(style) < survey.filled:
+            types[name], surveys[name] = "text", survey.overruled(kind, style)
 
-    readings, ambiguous = {}, {}
+    used_marks = {mark for name in styles if types[name] != "text" for mark in surveys[name].marks}
+    used_marks |= {mark for one in known.values() if one.type != "text" for mark in one.gaps}
+    missing = tuple(dict.fromkeys(filter(None, map(clean, options.missing))))
+    readings = {}
     for name, kind in types.items():
         survey = surveys[name]
-        if kind == "text":
-            reading = _text_reading(survey, used_marks, known.get(name))
-            if name in as_written:
-                reading = Reading(type="text")
-            elif not (survey.filled or reading.kept or name in known):
-                reading = Reading(type="number")  # nothing but gaps
-            readings[name] = reading
-            continue
-        styles = candidates[name]
-        if len(styles) > 1 and kind in survey.traits:
-            styles = _narrow(styles, shown, survey.traits[kind], source)
-            if len(styles) > 1:
-                ambiguous[name] = _ambiguity(name, kind, survey.traits[kind])
-        matters = len(styles) == 1 or kind in survey.traits
-        sign = max(survey.signs, default="") if kind == "number" else ""
-        readings[name] = Reading(type=kind, style=styles[0] if matters else None, sign=sign or None)
-    return Plan(readings, ambiguous)
+        if kind != "text":
+            reading = _typed_reading(kind, styles[name], survey, used_marks, missing)
+        elif name in as_written:
+            reading = Reading(type="text", verbatim=True)
+        else:
+            reading = _text_reading(survey, used_marks, known.get(name), missing)
+            if not (survey.filled or reading.kept or name in known):  # nothing but gaps
+                reading = _typed_reading("number", STYLES["number"], survey, used_marks, missing)
+        readings[name] = reading
+    return Plan(readings, ambiguous, surveys)
 
 
 def is_left_out(name: str, survey: Survey, source: Source) -> bool:
@@ -87,11 +99,6 @@ def find_column(wanted: str, names: Collection[str], field: str | None = None) -
     return found
 
 
-def allowed_styles(kind: ColumnType, options: ReadOptions) -> tuple[str, ...]:
-    chosen = {"number": options.decimal, "timestamp": options.date_order}.get(kind)
-    return (chosen,) if chosen else STYLES[kind]
-
-
 def strays(kind: ColumnType, survey: Survey, options: ReadOptions) -> tuple[str, ...]:
     """A few of the cells that keep a column from being of this type."""
     best = max(allowed_styles(kind, options), key=survey.fit)
@@ -107,45 +114,29 @@ def _type_of(survey: Survey, options: ReadOptions) -> ColumnType:
     return "text"
 
 
-def _best_styles(
-    kind: ColumnType, survey: Survey, options: ReadOptions, known: Reading | None
-) -> tuple[str, ...]:
-    styles = allowed_styles(kind, options)
-    if known and known.style and len(styles) > 1:
-        return (known.style,)
-    most = max(map(survey.fit, styles))
-    return tuple(style for style in styles if survey.fit(style) == most)
+def _typed_reading(
+    kind: ColumnType,
+    styles: tuple[str, ...],
+    survey: Survey,
+    marks: Collection[str],
+    missing: tuple[str, ...],
+) -> Reading:
+    style = styles[0] if len(styles) == 1 or kind in survey.traits else None
+    found: dict[str, object] = {"type": kind, "missing": missing, "gaps": sorted(marks)}
+    if kind == "number":
+        sign = max(survey.signs, default="") or None
+        formatted = style == "," or "formatted" in survey.traits
+        found |= {"decimal": style, "sign": sign, "formatted": formatted}
+        found["infinities"] = survey.infinities > 0
+    elif kind == "timestamp":
+        found |= {"date_order": style, "zone": survey.zone}
+    return Reading.model_validate(found)
 
 
-def _narrow(
-    styles: tuple[str, ...], shown: Collection[str], cell: str, source: Source
-) -> tuple[str, ...]:
-    """Settle a column by the file's other columns, or else by the custom of its format."""
-    others = tuple(style for style in styles if style in shown)
-    if len(others) == 1:
-        return others
-    is_plain = "." in cell and not source.is_localised and not others
-    return (".",) if "." in styles and (source.delimiter == "," or is_plain) else styles
-
-
-def _text_reading(survey: Survey, used_marks: set[str], known: Reading | None) -> Reading:
+def _text_reading(
+    survey: Survey, used_marks: set[str], known: Reading | None, missing: tuple[str, ...]
+) -> Reading:
     gaps, kept = set(survey.marks & used_marks), set(survey.marks - used_marks)
     if known:
         gaps, kept = (gaps - {*known.kept}) | {*known.gaps}, (kept - {*known.gaps}) | {*known.kept}
-    return Reading(type="text", gaps=tuple(sorted(gaps)), kept=tuple(sorted(kept)))
-
-
-def _ambiguity(name: str, kind: ColumnType, cell: str) -> InvalidError:
-    if kind == "timestamp":
-        return InvalidError(
-            "ambiguous_date",
-            f"In column {quoted(name)}, {quoted(cell)} could have the day or the month first, and "
-            "the rest of the file does not settle it. Add `date_order=dmy` or `date_order=mdy`.",
-            "date_order",
-        )
-    return InvalidError(
-        "ambiguous_number",
-        f"In column {quoted(name)}, {quoted(cell)} could have a decimal mark or a thousands "
-        "separator, and the rest of the file does not settle it. Add `decimal=.` or `decimal=,`.",
-        "decimal",
-    )
+    return Reading(type="text", missing=missing, gaps=tuple(sorted(gaps)), kept=tuple(sorted(kept)))

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from app.core.errors import Note, listed, quoted
+from app.core.reading import Reading
 from app.core.table import Column
 from app.tables.cells.survey import CODE_NOTES, Survey
 from app.tables.columns.decide import strays, written_columns
+from app.tables.columns.styles import style_of
 from app.tables.formats.source import Source
 from app.tables.options import ReadOptions
-from app.tables.storage.stored import Reading
 
 # One note a code, however many columns it concerns.
 _DETAILS = {
@@ -35,6 +36,10 @@ _DETAILS = {
     ),
     "numbers_with_units": "Read as text: {}. If these are amounts, take out the units.",
     "leading_zeros": "Read as text, to keep the leading zeros: {}.",
+    "zeros_dropped": (
+        "Leading zeros are dropped, as these columns hold numbers in the dataset: {}. If they are "
+        "codes, upload the first file again with `text=COLUMN`."
+    ),
     "long_ids": (
         "Read as text, because a number past 2^53 would lose its last digits: {}. If these are "
         "amounts, write them with a decimal mark or an exponent."
@@ -54,6 +59,7 @@ _DETAILS = {
     "day_first": "Dates are read with the day first: {}.",
     "month_first": "Dates are read with the month first: {}.",
     "two_digit_years": "The last part of a date is read as a year from 1969 to 2068: {}.",
+    "mixed_zones": "Some times have offsets, and those with no zone are taken as UTC: {}.",
     "dates_out_of_range": "Dates outside the years 1 to 9999 are read as missing: {}.",
 }
 _DATE_NAME = re.compile(r"(?i)date|datum|time|day$|(\b|_)(when|on|at)$")
@@ -130,15 +136,20 @@ def _about_values(survey: Survey, reading: Reading, source: Source) -> _Findings
         return
     if survey.marks:
         yield "missing_marks", tuple(sorted(survey.marks))
-    if reading.style in _STYLE_CODES and (reading.style != "," or not source.options.decimal):
-        yield _STYLE_CODES[reading.style], ()
-    twofold = traits.get("number") if reading.style == "." and not source.options.decimal else None
+    style = style_of(reading)
+    if style in _STYLE_CODES and (style != "," or not source.options.decimal):
+        yield _STYLE_CODES[style], ()
+    twofold = traits.get("number") if style == "." and not source.options.decimal else None
     if twofold and ("," in twofold or source.delimiter != ","):
         yield "decimal_point", (twofold,)
     if reading.sign:
         yield "sign_dropped", (survey.signs[reading.sign],)
     if survey.infinities:
         yield "infinities", ()
+    if reading.type == "timestamp" and not survey.zone and survey.zones:
+        yield "mixed_zones", (survey.zones["offset"], survey.zones["none"])
+    if reading.type == "number" and "leading_zero" in traits and "fraction" not in traits:
+        yield "zeros_dropped", (traits["leading_zero"],)
     if "out_of_range" in traits:
         yield "dates_out_of_range", ()
     for trait, code in (

@@ -1,23 +1,50 @@
-"""Adding rows to a dataset: the new file must fit the old one's columns."""
+"""Adding rows to a dataset: the new file must fit the old one's columns, and mean the same."""
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 
-from app.core.errors import InvalidError, listed, quoted
-from app.core.table import match_name
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from app.core.errors import InvalidError, Note, listed, quoted
+from app.core.reading import Reading, Zone
+from app.core.table import Column, match_name
+from app.tables.arrays import Array
 from app.tables.cells.survey import STYLES, Survey
+from app.tables.columns.styles import style_of
 from app.tables.options import ReadOptions
+from app.tables.parsing import meaning
+from app.tables.parsing.missing import missing_numbers
 from app.tables.storage.folder import Storage
 from app.tables.storage.parts import read_part
 from app.tables.storage.profile import Profile, profile_from, profile_of
-from app.tables.storage.stored import Reading, Stored
+from app.tables.storage.stored import Stored, StoredPart
 
 
-def inherit_options(options: ReadOptions, base: Stored) -> ReadOptions:
-    """The earlier upload's options, except where this one gives its own."""
-    given = options.model_dump(exclude_defaults=True)
-    for name in ("missing", "text"):
-        given[name] = list(dict.fromkeys(getattr(base.options, name) + getattr(options, name)))
-    return base.options.model_copy(update=given)
+def inherit_values(options: ReadOptions, base: Stored) -> ReadOptions:
+    """With the earlier options that say what cells mean, whatever the file's layout."""
+    lists = {
+        name: list(dict.fromkeys(getattr(base.options, name) + getattr(options, name)))
+        for name in ("missing", "text")
+    }
+    return options.model_copy(update=lists)
+
+
+def all_options(options: ReadOptions, base: Stored) -> ReadOptions:
+    return base.options.model_copy(update=options.model_dump(exclude_defaults=True))
+
+
+def known_readings(base: Stored) -> dict[str, Reading]:
+    """Of the columns that have had a value. The others take their type from the new rows."""
+    readings = base.readings
+
+    def is_empty(column: Column) -> bool:
+        reading = readings[column.name]
+        only_marks = column.distinct == len(reading.kept) and not reading.verbatim
+        return only_marks if column.type == "text" else column.missing == base.rows
+
+    return {one.name: readings[one.name] for one in base.columns if not is_empty(one)}
 
 
 def base_names(names: list[str], base: Stored) -> list[str]:
@@ -28,8 +55,9 @@ def base_names(names: list[str], base: Stored) -> list[str]:
 
 
 def check_names(names: Collection[str], base: Stored) -> None:
-    absent = [quoted(name) for name in base.readings if name not in names]
-    extra = [quoted(name) for name in names if name not in base.readings]
+    known = base.readings
+    absent = [quoted(name) for name in known if name not in names]
+    extra = [quoted(name) for name in names if name not in known]
     faults = [f"lacks {listed(absent)}"] if absent else []
     faults += [f"adds {listed(extra)}"] if extra else []
     if faults:
@@ -42,34 +70,160 @@ def check_names(names: Collection[str], base: Stored) -> None:
 
 
 def check_cells(name: str, survey: Survey, reading: Reading, earlier: Reading) -> None:
-    if reading.type == "text":
-        if "nested" not in survey.traits:
-            return
-        cells: tuple[str, ...] = ()
-    else:
-        style = reading.style or STYLES[reading.type][0]
-        signs = {sign for sign in (reading.sign, earlier.sign) if sign}
-        cells = survey.unfit(style) or survey.clashing_signs
-        if not cells and reading.sign and len(signs) > 1:
-            cells = (survey.signs[reading.sign],)
-        if not cells and "nested" not in survey.traits:
-            return
-    found = listed([quoted(cell) for cell in cells]) or "nested values"
-    raise InvalidError(
-        "type_differs",
-        f"Column {quoted(name)} has the type {reading.type} in the dataset that this file extends, "
-        f"which does not fit {found}. Correct the cells, or say how to read them with `missing`, "
-        "`decimal` or `date_order`.",
-        "extends",
+    cells: tuple[str, ...] = ()
+    if reading.type != "text":
+        cells = survey.unfit(style_of(reading) or STYLES[reading.type][0]) or survey.clashing_signs
+    if cells or "nested" in survey.traits:
+        raise _differs(
+            f"Column {quoted(name)} has the type {reading.type} in the dataset that this file "
+            f"extends, which does not fit {listed([*map(quoted, cells)]) or 'nested values'}. "
+            "Correct the cells, or say how to read them with `missing`, `decimal` or `date_order`."
+        )
+    for cell, conflict in meaning.conflicts(survey.signs, survey.zones, earlier):
+        raise _conflicting(name, quoted(cell), conflict)
+
+
+def check_scale(name: str, profile: Profile, reading: Reading, earlier: Reading) -> None:
+    extremes = [profile.low, profile.high]
+    if not reading.sign and (conflict := meaning.scale_conflict(extremes, earlier)):
+        raise _conflicting(name, f"its largest, {meaning.largest_of(extremes):g},", conflict)
+
+
+def _conflicting(name: str, cell: str, conflict: str) -> InvalidError:
+    return _differs(
+        f"The file's cells in {quoted(name)} do not mean what those of the dataset that it extends "
+        f"do: {cell} {conflict}."
     )
 
 
-def base_profiles(base: Stored, storage: Storage) -> Mapping[str, Profile]:
+def _differs(detail: str) -> InvalidError:
+    return InvalidError("type_differs", detail, "extends")
+
+
+def merged(reading: Reading, earlier: Reading, is_known: bool) -> Reading:
+    """One reading for the earlier rows and the new ones."""
+    if reading.type != earlier.type:
+        return reading
+    both: dict[str, object] = {
+        "gaps": tuple(sorted({*reading.gaps, *earlier.gaps} - {*earlier.kept})),
+        "kept": tuple(sorted({*reading.kept, *earlier.kept})),
+    }
+    if is_known:
+        both |= {
+            "decimal": _agreed(reading.decimal, earlier.decimal),
+            "date_order": _agreed(reading.date_order, earlier.date_order),
+            "sign": reading.sign or earlier.sign,
+            "formatted": reading.formatted or earlier.formatted,
+            "infinities": reading.infinities or earlier.infinities,
+            "verbatim": reading.verbatim and earlier.verbatim,
+            "zone": _merged_zone(reading.zone, earlier.zone),
+        }
+    return reading.model_copy(update=both)
+
+
+def _agreed(style: str | None, earlier: str | None) -> str | None:
+    return None if style and earlier and style != earlier else style or earlier
+
+
+def _merged_zone(zone: Zone | None, earlier: Zone | None) -> Zone | None:
+    return zone or earlier if earlier == "utc" else earlier
+
+
+def retyped_parts(
+    base: Stored,
+    readings: Mapping[str, Reading],
+    storage: Storage,
+    write: Callable[[pa.RecordBatch], StoredPart],
+) -> list[StoredPart]:
+    """The dataset's parts: copies, if an empty column has become text or has ceased to be."""
+    retyped = [c.name for c in base.columns if (c.type == "text") != _is_text(readings[c.name])]
+
+    def copy(part: StoredPart) -> StoredPart:
+        batch = read_part(storage, part.key)
+        columns: dict[str, Array] = dict(zip(batch.schema.names, batch.columns, strict=True))
+        levels = pa.nulls(part.rows, pa.dictionary(pa.int32(), pa.string()))
+        for name in retyped:
+            is_text = _is_text(readings[name])
+            columns[name] = levels if is_text else pa.array(np.full(part.rows, np.nan))
+        return write(pa.record_batch(columns))
+
+    return [*map(copy, base.parts)] if retyped else base.parts
+
+
+def _is_text(reading: Reading) -> bool:
+    return reading.type == "text"
+
+
+def base_profiles(
+    base: Stored, parts: list[StoredPart], readings: Mapping[str, Reading], storage: Storage
+) -> dict[str, Profile]:
     """Levels are counted from the parts again, since the two files may share some."""
-    text = [column.name for column in base.columns if column.type == "text"]
+    text = [name for name, reading in readings.items() if _is_text(reading)]
     profiles = {column.name: profile_from(column, base.rows) for column in base.columns}
-    for part in base.parts if text else ():
+    for part in parts if text else ():
         batch = read_part(storage, part.key)
         for name in text:
             profiles[name] += profile_of(batch.column(name))
     return profiles
+
+
+class Codes:
+    """Gives back their leading zeros to the codes that the dataset has with them."""
+
+    def __init__(self, base: Stored, storage: Storage) -> None:
+        self._readings = {name: one for name, one in base.readings.items() if one.digits}
+        self._levels: dict[str, set[str]] = defaultdict(set)
+        # By column, a code that was short, and whether it was found. Pieces add to it at once.
+        self._short: dict[tuple[bool, str], str] = {}
+        for part in base.parts if self._readings else ():
+            batch = read_part(storage, part.key)
+            for name in self._readings:
+                column: Array = batch.column(name)
+                padded = column.dictionary.filter(pc.starts_with(column.dictionary, "0"))
+                self._levels[name].update(padded.to_pylist())
+
+    def restored(self, name: str, array: Array) -> Array:
+        if name not in self._readings:
+            return array
+        levels = array.dictionary.to_pylist()
+        for place, level in enumerate(levels):
+            if (padded := meaning.read_level(level, self._readings[name]) or level) != level:
+                is_found = padded in self._levels[name] or not padded.startswith("0")
+                self._short.setdefault((is_found, name), level)
+                levels[place] = padded if is_found else level
+        distinct = pa.array(levels, pa.string()).dictionary_encode()
+        codes = distinct.indices.take(array.indices)
+        return pa.DictionaryArray.from_arrays(codes, distinct.dictionary)
+
+    def notes(self) -> Iterator[Note]:
+        for is_found, code, detail in (
+            (True, "zeros_restored", "Codes are given the leading zeros that the dataset has: {}."),
+            (False, "short_codes", _SHORT_CODES),
+        ):
+            cells = [
+                f"{quoted(n)} ({quoted(c)})" for (f, n), c in self._short.items() if f == is_found
+            ]
+            if cells:
+                yield Note(code, detail.format(listed(sorted(cells))))
+
+
+_SHORT_CODES = (
+    "These new codes are shorter than the dataset's, and are kept as written: {}. If they have "
+    "lost leading zeros, export the column as text."
+)
+
+
+def earlier_code_notes(base: Stored, options: ReadOptions) -> Iterator[Note]:
+    """Such a code lies far from the real values, so it is a column's least or greatest."""
+    codes = missing_numbers(tuple(options.missing))
+    names = [
+        quoted(column.name)
+        for column in base.columns
+        if column.type == "number" and (column.min in codes or column.max in codes)
+    ]
+    if names:
+        yield Note(
+            "missing_in_new_rows",
+            f"`missing` applies to the new rows only, and the earlier ones hold such a value in "
+            f"{listed(names)}. Upload them again with the same option.",
+        )

@@ -5,21 +5,26 @@ is stored as it arrives, read as its own cells suggest. When the surveys of all 
 that guessed differently from the whole file are read and stored again: usually none.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 import pyarrow as pa
 
-from app.core.errors import InvalidError
+from app.core.errors import InvalidError, Note
+from app.core.reading import Reading
+from app.core.table import Column
 from app.tables.cells.cells import Cells
 from app.tables.cells.read import read_columns
 from app.tables.cells.survey import Survey, add_surveys
 from app.tables.columns.convert import convert
-from app.tables.columns.decide import decide, find_column, written_columns
+from app.tables.columns.decide import Plan, decide, find_column, written_columns
 from app.tables.columns.notes import column_notes, serial_date_notes, stray_numbers
-from app.tables.datasets import append
+from app.tables.columns.styles import style_of
+from app.tables.datasets import append, layouts
+from app.tables.datasets.repeats import repeat_notes
 from app.tables.formats import read_pieces
 from app.tables.formats.source import Piece, Source
 from app.tables.formats.upload import Body, Upload
@@ -28,7 +33,7 @@ from app.tables.options import ReadOptions
 from app.tables.parallel import map_in_order
 from app.tables.storage.folder import Storage, new_key
 from app.tables.storage.profile import Profile, profile_of
-from app.tables.storage.stored import Reading, Stored, StoredPart
+from app.tables.storage.stored import Stored, StoredPart
 
 
 def ingest(
@@ -40,17 +45,38 @@ def ingest(
     extends: Stored | None = None,
 ) -> Stored:
     """Read a table of any format into durable parts. If this raises, it has left nothing."""
-    if extends:
-        options = append.inherit_options(options, extends)
     with closing(Upload(body, max_bytes)) as upload:
         writer = _Writer(storage)
         try:
-            stored = _Ingestion(Source(upload, options), writer, extends).run()
+            with _opened(upload, options, extends) as (source, pieces):
+                stored = _Ingestion(source, writer, extends).run(pieces)
             writer.finish(stored.parts)
         except BaseException:
             writer.abandon()
             raise
     return stored
+
+
+@contextmanager
+def _opened(
+    upload: Upload, options: ReadOptions, base: Stored | None
+) -> Iterator[tuple[Source, Iterator[Piece]]]:
+    source = Source(upload, options)
+    if base:
+        options = append.inherit_values(options, base)
+        source = Source(upload, options, usual_encoding=base.options.encoding)
+        with closing(read_pieces(source)) as pieces:
+            try:
+                first = list(islice(pieces, 1))
+            except InvalidError:
+                if not layouts.has_other_layouts(source, base):
+                    raise
+            if not layouts.has_other_layouts(source, base):
+                yield source, chain(first, pieces)
+                return
+        source = layouts.fitting_source(source, base)
+    with closing(read_pieces(source)) as pieces:
+        yield source, pieces
 
 
 class _Writer:
@@ -101,27 +127,32 @@ class _Written:
 
 def _gives_same_values(guess: Reading, final: Reading) -> bool:
     same_marks = set(guess.gaps) <= set(final.gaps) and not set(guess.kept) & set(final.gaps)
-    return guess.type == final.type and guess.style in (None, final.style) and same_marks
+    return guess.type == final.type and style_of(guess) in (None, style_of(final)) and same_marks
 
 
-@dataclass(frozen=True)
 class _Ingestion:
-    source: Source
-    writer: _Writer
-    base: Stored | None
+    def __init__(self, source: Source, writer: _Writer, base: Stored | None) -> None:
+        self.source, self.writer, self.base = source, writer, base
+        self._known = append.known_readings(base) if base else {}
+        self._codes = append.Codes(base, writer.storage) if base else None
 
-    def run(self) -> Stored:
-        surveys, pieces = self._first_pass()
-        readings = self._settle(surveys)
-        if not all(piece.stands(readings) for piece in pieces):
-            pieces = self._second_pass(pieces, readings)
-        return self._describe(surveys, readings, pieces)
+    def run(self, unread: Iterator[Piece]) -> Stored:
+        surveys, pieces = self._first_pass(unread)
+        plan = self._settle(surveys)
+        if not all(piece.stands(plan.readings) for piece in pieces):
+            pieces = self._second_pass(pieces, plan.readings)
+        written = [piece for piece in pieces if piece.part]
+        profiles = {
+            name: sum((piece.profiles[name] for piece in written), Profile())
+            for name in plan.readings
+        }
+        parts = [piece.part for piece in written if piece.part]
+        if self.base:
+            return self._appended(self.base, plan, profiles, parts)
+        columns = self._columns(plan, plan.readings, profiles, parts, {})
+        return self._stored(plan, columns, parts, self.source.options, [])
 
-    @property
-    def _known(self) -> Mapping[str, Reading]:
-        return self.base.readings if self.base else {}
-
-    def _first_pass(self) -> tuple[dict[str, Survey], list[_Written]]:
+    def _first_pass(self, unread: Iterator[Piece]) -> tuple[dict[str, Survey], list[_Written]]:
         def guess(piece: Piece) -> tuple[dict[str, Survey], _Written]:
             rows, columns = self._load(piece)
             surveys = {name: cells.survey for name, cells in columns.items()}
@@ -131,10 +162,7 @@ class _Ingestion:
         surveys: dict[str, Survey] = {}
         pieces: list[_Written] = []
         rows = 0
-        with (
-            closing(read_pieces(self.source)) as unread,
-            closing(map_in_order(guess, unread)) as results,
-        ):
+        with closing(map_in_order(guess, unread)) as results:
             for found, written in results:
                 add_surveys(surveys, found)
                 pieces.append(written)
@@ -145,7 +173,7 @@ class _Ingestion:
             raise InvalidError("no_rows", "The file has no rows of data. Export it again.")
         return surveys, pieces
 
-    def _settle(self, surveys: Mapping[str, Survey]) -> Mapping[str, Reading]:
+    def _settle(self, surveys: Mapping[str, Survey]) -> Plan:
         for name in self.source.options.text:
             find_column(name, surveys, "text")
         plan = decide(surveys, self.source, self._known)
@@ -157,9 +185,10 @@ class _Ingestion:
             )
         if self.base:
             append.check_names(plan.readings, self.base)
-            for name, reading in plan.readings.items():
-                append.check_cells(name, surveys[name], reading, self._known[name])
-        return plan.settled(surveys)
+        plan.settled(surveys)
+        for name, earlier in self._known.items():
+            append.check_cells(name, surveys[name], plan.readings[name], earlier)
+        return plan
 
     def _second_pass(
         self, pieces: list[_Written], readings: Mapping[str, Reading]
@@ -177,43 +206,70 @@ class _Ingestion:
         table = piece()
         if self.base:
             table = table.rename_columns(append.base_names(table.column_names, self.base))
-        return len(table), read_columns(table, self.source.options)
+        return len(table), read_columns(table, self.source.options, self._known)
 
     def _store(
         self, rows: int, columns: Mapping[str, Cells], readings: Mapping[str, Reading]
     ) -> _Written:
         if not rows or not readings:
             return _Written(rows, None, {}, {})
-        arrays = convert(columns, rows, readings, self.source.options)
+        arrays = convert(columns, rows, readings)
+        if self._codes:
+            arrays = {name: self._codes.restored(name, one) for name, one in arrays.items()}
         part = self.writer.write(pa.record_batch(arrays))
         return _Written(rows, part, readings, {n: profile_of(a) for n, a in arrays.items()})
 
-    def _describe(
-        self, surveys: Mapping[str, Survey], readings: Mapping[str, Reading], pieces: list[_Written]
+    def _appended(
+        self, base: Stored, plan: Plan, added: Mapping[str, Profile], new: list[StoredPart]
     ) -> Stored:
-        options, base = self.source.options, self.base
-        parts = [*(base.parts if base else ()), *(piece.part for piece in pieces if piece.part)]
-        rows = sum(part.rows for part in parts)
-        if base:
-            earlier = append.base_profiles(base, self.writer.storage)
-            strays = {column.name: column.strays for column in base.columns}
-        else:
-            earlier = dict.fromkeys(readings, Profile())
-            strays = {name: stray_numbers(surveys[name], options) for name in readings}
+        options, storage = self.source.options, self.writer.storage
+        for name, earlier in self._known.items():
+            append.check_scale(name, added[name], plan.readings[name], earlier)
+        readings = {
+            name: append.merged(plan.readings[name], earlier, name in self._known)
+            for name, earlier in base.readings.items()
+        }
+        old = append.retyped_parts(base, readings, storage, self.writer.write)
+        profiles = append.base_profiles(base, old, readings, storage)
+        profiles = {name: profile + added[name] for name, profile in profiles.items()}
+        strays = {one.name: one.strays for one in base.columns if one.name in self._known}
+        columns = self._columns(plan, readings, profiles, old + new, strays)
+        notes = [note for note in base.notes if note.code != "empty_column"]
+        notes += repeat_notes(base, old, new, storage)
+        notes += append.earlier_code_notes(base, options)
+        notes += self._codes.notes() if self._codes else ()
+        return self._stored(plan, columns, old + new, append.all_options(options, base), notes)
+
+    def _columns(
+        self,
+        plan: Plan,
+        readings: Mapping[str, Reading],
+        profiles: Mapping[str, Profile],
+        parts: list[StoredPart],
+        earlier_strays: Mapping[str, tuple[str, ...]],
+    ) -> list[Column]:
+        options, rows = self.source.options, sum(part.rows for part in parts)
+        strays = {name: stray_numbers(plan.surveys[name], options) for name in readings}
+        strays |= earlier_strays
         strays |= dict.fromkeys(written_columns(options, readings) | self.source.categorical, ())
-        columns = [
-            sum((piece.profiles[name] for piece in pieces if piece.part), profile).column(
-                name, readings[name].type, rows, strays[name]
-            )
-            for name, profile in earlier.items()
+        return [
+            profile.column(name, readings[name], rows, strays[name])
+            for name, profile in profiles.items()
         ]
-        notes = [*self.source.notes, *column_notes(surveys, readings, self.source)]
+
+    def _stored(
+        self,
+        plan: Plan,
+        columns: list[Column],
+        parts: list[StoredPart],
+        options: ReadOptions,
+        notes: list[Note],
+    ) -> Stored:
+        notes = [*notes, *self.source.notes]
+        # A column that is empty only in the new rows is not an empty column.
+        surveys = {n: one for n, one in plan.surveys.items() if one.filled or n not in self._known}
+        notes += column_notes(surveys, plan.readings, self.source)
         notes += serial_date_notes(columns)
-        return Stored(
-            rows=rows,
-            columns=columns,
-            notes=list(dict.fromkeys([*(base.notes if base else ()), *notes])),
-            parts=parts,
-            options=options,
-            readings=dict(readings),
-        )
+        rows = sum(part.rows for part in parts)
+        notes = list(dict.fromkeys(notes))
+        return Stored(rows=rows, columns=columns, notes=notes, parts=parts, options=options)

@@ -17,7 +17,7 @@ from app.tables.formats.dialect import find_delimiter, split_rows, with_whole_ti
 from app.tables.formats.footer import data_rows, is_remark, note_footnotes
 from app.tables.formats.layout import HEAD_ROWS, Layout, Row, find_layout
 from app.tables.formats.quoting import find_quotes, last_row_end, runaway_quote
-from app.tables.formats.source import Piece, Source, usable_names
+from app.tables.formats.source import ROW_FAULT, Piece, Source, usable_names
 from app.tables.limits import MAX_ROW_BYTES, MIB, check_width, rows_per_part
 from app.tables.parsing.strings import PADDING, clean
 
@@ -163,7 +163,7 @@ def _load(
     data = _without_remarks(data, shape, source) if is_last else data
     table = None if shape.is_spaced else _parse_fast(data, shape)
     if table is None:
-        table = _parse_row_by_row(data, line, shape)
+        table = _parse_row_by_row(data, line, shape, source.every_row)
     return data_rows(table, source, is_first=is_first, is_last=is_last)
 
 
@@ -216,29 +216,34 @@ def _is_filled(row: Row, shape: _Shape) -> bool:
     return any(cell.strip(PADDING + shape.delimiter) for cell in row)
 
 
-def _parse_row_by_row(data: memoryview, line: int, shape: _Shape) -> pa.Table:
-    schema = pa.schema(dict.fromkeys(shape.names, pa.string()))
-    rows, batches = _checked_rows(data, line, shape), []
+def _parse_row_by_row(data: memoryview, line: int, shape: _Shape, every_row: bool) -> pa.Table:
+    schema = pa.schema(dict.fromkeys([*shape.names, *[ROW_FAULT] * every_row], pa.string()))
+    rows, batches = _checked_rows(data, line, shape, every_row), []
     while some := list(islice(rows, max(100, 100_000 // len(schema)))):
         columns = [[cell or None for cell in column] for column in zip(*some, strict=True)]
         batches.append(pa.record_batch(columns, schema=schema))
     return pa.Table.from_batches(batches, schema)
 
 
-def _checked_rows(data: memoryview, line: int, shape: _Shape) -> Iterator[list[str]]:
+def _checked_rows(
+    data: memoryview, line: int, shape: _Shape, every_row: bool
+) -> Iterator[list[str]]:
+    """With `every_row`, each has a further cell, which says if it has the wrong length."""
     width, read = len(shape.names), 0
     lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
     for row, end in split_rows(lines, shape.delimiter):
         if shape.fewest_cells <= len(row) <= width:
-            yield row + [""] * (width - len(row))
+            yield row + [""] * (width + every_row - len(row))
         elif _is_filled(row, shape):
-            raise InvalidError(
-                "ragged_row",
+            fault = (
                 f"Line {line + read} has {len(row)} cell{'s' * (len(row) != 1)}, but the table has "
                 f"{width} column{'s' * (width != 1)}: {quoted(shape.delimiter.join(row))}. Correct "
                 "or remove the line, quoting any cell that holds the delimiter, or set `delimiter` "
-                "or `skip_rows`.",
+                "or `skip_rows`."
             )
+            if not every_row:
+                raise InvalidError("ragged_row", fault)
+            yield [*row[:width], *[""] * (width - len(row)), fault]
         read = end
 
 

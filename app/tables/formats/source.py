@@ -18,6 +18,8 @@ from app.tables.parsing.strings import clean
 # Loads some consecutive rows, on any thread. A column holds strings as they were written, or
 # numbers, booleans or timestamps where the format has types; any other column is left out.
 Piece: TypeAlias = Callable[[], pa.Table]
+# With `every_row`, a last column may say what is wrong with a row. No file has this name.
+ROW_FAULT = "\0fault"
 
 
 @dataclass
@@ -26,12 +28,15 @@ class Source:
     options: ReadOptions
     # Keep the rows that a dataset would leave out: totals, units, and blank rows between others.
     every_row: bool = False
+    # What text is taken to be if it is not Unicode, where an earlier file has said.
+    usual_encoding: str | None = None
 
     # What the format finds out as it reads.
     notes: list[Note] = field(default_factory=list)
     delimiter: str | None = None
     # Whether the format is one that spreadsheets write where 1.400 is a thousand and four hundred.
     is_localised: bool = False
+    sheets: list[str] = field(default_factory=list)
     unnamed: frozenset[str] = frozenset()
     # The columns that the file itself declares to be categories.
     categorical: frozenset[str] = frozenset()

@@ -62,6 +62,8 @@ def _detect(sample: bytes, source: Source) -> str:
     best = from_bytes(
         sample, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
+    if source.usual_encoding and (best is None or best.encoding == "cp1252"):
+        return source.usual_encoding
     if best is None:
         raise _not_text("It is not UTF-8, UTF-16 or Windows-1252")
     if best.encoding == "cp1252":

@@ -48,6 +48,7 @@ def read_workbook(source: Source) -> Iterator[Piece]:
     file = source.upload.file(limit, "The workbook")
     with closing(_messages(file, limit, source)) as messages:
         sheet, sheets, ranges = next(messages)
+        source.sheets = sheets
         if sheet is None:
             raise InvalidError(
                 "unknown_sheet",

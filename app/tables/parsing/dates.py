@@ -79,12 +79,17 @@ def looks_like_date(text: str) -> bool:
     return _cell.match(text) is not None
 
 
-def parse_timestamp(text: str) -> float | None:
-    """Days since 1970, or None unless the text is a date that can be read in only one way."""
+def parse_timestamp(text: str, order: str | None = None) -> float | None:
+    """Days since 1970, or None unless the text is a date that can be read in only one way.
+
+    `order` settles a date that both orders read.
+    """
     found = _cell.match(text.strip()) if len(text) < 100 else None
     if found is None:
         return None
     starts = {_day_start(found["day"], order) for order in ORDERS} - {None}
+    if order and len(starts) > 1:
+        starts = {_day_start(found["day"], order)}
     start, time = starts.pop() if len(starts) == 1 else None, _time_of_day(found["time"] or "")
     if start is None or time is None:
         return None

@@ -27,18 +27,19 @@ def are_marks(cells: Array) -> Mask:
 def are_missing(cells: Array, missing: Sequence[str]) -> Mask:
     """Which clean cells are blank, or named by the `missing` option. -200 also names -200.0."""
     found = to_mask(pc.is_in(cells, pa.array(["", *map(clean, missing)])))
-    if codes := _missing_numbers(tuple(missing)):
+    if codes := missing_numbers(tuple(missing)):
         values = numbers.parse_numbers(cells).values
         return found | np.isin(numbers.either(values), codes)
     return found
 
 
 def without_missing(values: Floats, missing: Sequence[str]) -> Floats:
-    codes = _missing_numbers(tuple(missing))
+    codes = missing_numbers(tuple(missing))
     return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
 
-@lru_cache(maxsize=16)
-def _missing_numbers(missing: tuple[str, ...]) -> list[float]:
+@lru_cache(maxsize=256)
+def missing_numbers(missing: tuple[str, ...]) -> list[float]:
     codes = [mark for mark in map(clean, missing) if numbers.looks_like_number(mark)]
-    return list(numbers.either(numbers.parse_numbers(pa.array(codes)).values)) if codes else []
+    values = numbers.either(numbers.parse_numbers(pa.array(codes)).values) if codes else ()
+    return [float(value) for value in values]

@@ -53,11 +53,34 @@ class Numbers:
     signs: Mapping[str, str] = field(default_factory=dict)
     # A cell such as (12) or 12-.
     accounting: str | None = None
+    # Whether, read with a decimal point, any cell is more than a number as programs write it.
+    is_formatted: bool = False
 
 
 def looks_like_number(text: str) -> bool:
     plain = text if text.isascii() else text.translate(_TO_ASCII)
     return len(text) < 400 and _ANY.match(plain) is not None
+
+
+def parse_number(text: str, decimal: str) -> float | None:
+    """As `parse_numbers` reads one clean cell."""
+    if not looks_like_number(text):
+        return None
+    text = text.translate(_TO_ASCII)
+    if re.match(_DASH_ZERO, text):
+        return 0.0
+    if re.match(_BARE[decimal], text):
+        return float(text.replace(",", "."))
+    if not re.match(_DRESSED[decimal], text):
+        return None
+    size = float(re.sub(rf"[^0-9{decimal}]", "", text).replace(",", "."))
+    return -size if re.search("[-(]", text) else size
+
+
+def sign_of(text: str) -> str:
+    """A number's currency or per cent sign, or ""."""
+    found = re.search(_SIGN, text.translate(_TO_ASCII))
+    return found[0] if found else ""
 
 
 def with_plain_digits(cells: Array) -> Array:
@@ -72,7 +95,8 @@ def with_plain_digits(cells: Array) -> Array:
 
 def parse_numbers(cells: Array) -> Numbers:
     """Read clean cells with either decimal mark."""
-    if not is_ascii(cells):
+    is_formatted = not is_ascii(cells)
+    if is_formatted:
         cells = _replaced(cells, _TYPOGRAPHY)
     data = string_bytes(cells)[0]
     has_marks = bool(((data == ord(".")) | (data == ord(","))).any())
@@ -88,6 +112,7 @@ def parse_numbers(cells: Array) -> Numbers:
             dressed[dressed] = matches(cells.filter(dressed), _DRESSED[decimal])
             values[decimal][dressed] = _undress(cells.filter(dressed), decimal)
             is_dressed |= dressed
+            is_formatted |= decimal == "." and bool(dressed.any())
     if not has_marks:
         values[","] = values["."]
     is_dressed &= ~is_bare
@@ -95,7 +120,7 @@ def parse_numbers(cells: Array) -> Numbers:
     unsigned = is_bare & (values["."] != 0) & (values[","] != 0)
     if unsigned.any():
         signs[""] = cells[int(unsigned.argmax())].as_py()[:100]
-    return Numbers(values, signs, accounting)
+    return Numbers(values, signs, accounting, is_formatted)
 
 
 def either(values: Mapping[str, Floats]) -> Floats:

@@ -1,15 +1,19 @@
 """Column profiles, which add up over parts in bounded memory."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import inf, isfinite
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from app.core.table import Column, ColumnType
-from app.tables.arrays import Array, to_floats
+from app.core.reading import Reading
+from app.core.table import Column
+from app.tables.arrays import Array, matches, to_floats
+from app.tables.parsing.meaning import CODE, largest_of
+from app.tables.parsing.numbers import have_leading_zeros
 
 # Levels are counted by keeping their smallest hashes. Below this many the count is exact, and above
 # it the largest kept hash tells how densely they lie, to about 0.5%.
@@ -25,6 +29,9 @@ class Profile:
     total: Fraction = Fraction(0)
     whole: bool = True
     hashes: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
+    # Of the levels that are digits, the shortest, and the longest with a leading zero.
+    shortest_code: float = inf
+    longest_padded: int = 0
 
     def __add__(self, other: "Profile") -> "Profile":
         return Profile(
@@ -34,17 +41,26 @@ class Profile:
             self.total + other.total,
             self.whole and other.whole,
             _smallest(np.r_[self.hashes, other.hashes]) if len(other.hashes) else self.hashes,
+            min(self.shortest_code, other.shortest_code),
+            max(self.longest_padded, other.longest_padded),
         )
 
-    def column(self, name: str, kind: ColumnType, rows: int, strays: tuple[str, ...]) -> Column:
-        missing = rows - self.known
+    def column(self, name: str, reading: Reading, rows: int, strays: tuple[str, ...]) -> Column:
+        """The reading gains what only the values of the whole column can tell."""
+        kind, missing = reading.type, rows - self.known
         if kind == "text":
-            return Column(name, kind, missing, distinct=self._distinct(), strays=strays)
+            digits = self.longest_padded
+            if self.shortest_code == digits <= 100:
+                reading = reading.model_copy(update={"digits": digits})
+            distinct = self._distinct()
+            return Column(name, kind, missing, distinct=distinct, strays=strays, reading=reading)
         if not self.known:
-            return Column(name, kind, missing)
+            return Column(name, kind, missing, reading=reading)
+        if reading.decimal == "," or reading.sign == "%":
+            reading = reading.model_copy(update={"largest": largest_of([self.low, self.high])})
         mean = float(min(max(self.total / self.known, Fraction(self.low)), Fraction(self.high)))
         whole = self.whole and kind == "number"
-        return Column(name, kind, missing, self.low, self.high, mean, whole)
+        return Column(name, kind, missing, self.low, self.high, mean, whole, reading=reading)
 
     def _distinct(self) -> int:
         if len(self.hashes) < _KEPT_HASHES:
@@ -56,7 +72,8 @@ class Profile:
 def profile_of(array: Array) -> Profile:
     if isinstance(array, pa.DictionaryArray):
         hashes = np.fromiter(map(hash, array.dictionary.to_pylist()), np.int64).view(np.uint64)
-        return Profile(len(array) - array.null_count, hashes=_smallest(hashes))
+        profile = Profile(len(array) - array.null_count, hashes=_smallest(hashes))
+        return _with_codes(profile, array.dictionary)
     values = to_floats(array)
     low = values.min()
     if np.isnan(low):
@@ -69,6 +86,17 @@ def profile_of(array: Array) -> Profile:
         total = Fraction(plain) if isfinite(plain) else Fraction((values / 2**64).sum()) * 2**64
     whole = bool(values[0].is_integer() and (np.floor(values) == values).all())
     return Profile(len(values), float(low), float(values.max()), total, whole)
+
+
+def _with_codes(profile: Profile, levels: Array) -> Profile:
+    is_code = matches(levels, CODE)
+    if not is_code.any():
+        return profile
+    codes = levels.filter(is_code)
+    # A level such as 501.0 would be lost if codes were padded, so it counts as too short.
+    lengths = np.where(matches(codes, r"\."), 0, pc.binary_length(codes))
+    longest = int(lengths[have_leading_zeros(codes)].max(initial=0))
+    return replace(profile, shortest_code=int(lengths.min()), longest_padded=longest)
 
 
 def profile_from(column: Column, rows: int) -> Profile:

@@ -1,25 +1,15 @@
 """What the database keeps about a dataset. This is a stored format: add to it, with defaults."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from app.core.errors import Note
-from app.core.table import Column, ColumnType
+from app.core.reading import Reading
+from app.core.table import Column, match_name
 from app.tables.options import ReadOptions
-
-
-class Reading(BaseModel):
-    """How the cells of one column become values."""
-
-    model_config = ConfigDict(frozen=True)
-
-    type: ColumnType
-    # The decimal mark ("." or ",") or the date order ("dmy" or "mdy"), where it makes a difference.
-    style: str | None = None
-    # Numbers only: the currency or per cent sign that was dropped.
-    sign: str | None = None
-    # Text only: the missing marks that are gaps here, and those that are levels.
-    gaps: tuple[str, ...] = ()
-    kept: tuple[str, ...] = ()
+from app.tables.parsing.meaning import largest_of
+from app.tables.parsing.strings import clean
 
 
 class StoredPart(BaseModel):
@@ -36,6 +26,29 @@ class Stored(BaseModel):
     columns: list[Column]
     notes: list[Note]
     parts: list[StoredPart]
-    # An extension is read in the same way. `readings` is by column name.
+    # What a file that is appended falls back on.
     options: ReadOptions = ReadOptions()
-    readings: dict[str, Reading] = {}
+
+    @property
+    def readings(self) -> dict[str, Reading]:
+        return {one.name: one.reading or Reading(type=one.type) for one in self.columns}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_first_release(cls, stored: Any) -> Any:
+        """It kept a shorter reading of each column, beside the columns."""
+        if not isinstance(stored, dict) or "readings" not in stored:
+            return stored
+        options, readings = ReadOptions(**stored.get("options", {})), stored["readings"]
+        as_written = {match_name(name, readings) for name in options.text}
+        for column in stored["columns"]:
+            reading = column["reading"] = readings[column["name"]]
+            style, reading["verbatim"] = reading.pop("style"), column["name"] in as_written
+            reading["missing"] = [] if reading["verbatim"] else [*map(clean, options.missing)]
+            if column["type"] == "number":
+                reading.update(decimal=style, formatted=style == "," or bool(reading["sign"]))
+                if style == "," or reading["sign"] == "%":
+                    reading["largest"] = largest_of([column["min"], column["max"]])
+            elif column["type"] == "timestamp":
+                reading["date_order"] = style
+        return stored

@@ -1,0 +1,31 @@
+"""A model's inputs as every route reads them."""
+
+from app.core.features.expressions import Call, column_names, walk
+from app.core.features.factors import Fourier
+from app.core.features.terms import simple_factors
+from app.core.model import Predictor
+from app.core.reports import Input
+
+
+def served_inputs(predictor: Predictor) -> list[Input]:
+    """Times with no zone are taken as UTC, so a time with an offset can be set among them.
+
+    They may well have been local, though. That does little to a trend, but it moves every hour, so
+    an input whose time of day counts goes on refusing offsets.
+    """
+    clocks = _clock_inputs(predictor)
+
+    def served(one: Input) -> Input:
+        if one.reading and one.reading.zone == "none" and one.name not in clocks:
+            return one.model_copy(update={"reading": one.reading.model_copy(update={"zone": None})})
+        return one
+
+    return [*map(served, predictor.inputs)]
+
+
+def _clock_inputs(predictor: Predictor) -> set[str]:
+    factors = set(simple_factors(predictor.terms))
+    daily = [f.of for f in factors if isinstance(f, Fourier) and f.period <= f.harmonics]
+    nodes = (node for factor in factors for node in walk(factor.of))
+    hours = [node for node in nodes if isinstance(node, Call) and node.function == "hour"]
+    return {name for expression in [*daily, *hours] for name in column_names(expression)}

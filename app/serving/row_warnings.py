@@ -1,0 +1,173 @@
+"""What is doubtful about rows that do get an answer: for `/predict`, files and metrics alike."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from operator import le
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from app.core.errors import Note, quoted
+from app.core.features.expressions import spell_number
+from app.core.reports import Input
+from app.core.table import Floats, Labels, Mask, Values
+from app.serving.rows import Reader, Rows
+from app.tables import format_timestamp
+
+CODES = ("out_of_range", "imputed", "averaged")
+MAX_NOTES_A_CODE = 20
+MAX_SENTENCES_A_ROW = 10
+
+_DAY = 86_400_000  # in milliseconds, to which a date's level is spelled
+
+
+class Tally(NamedTuple):
+    """How many rows were answered, and how many of them had each kind of warning."""
+
+    rows: int
+    out_of_range: int = 0
+    imputed: int = 0
+    averaged: int = 0
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    input: Input
+    values: Values
+    where: Mask
+
+
+class Checks:
+    def __init__(self, reader: Reader, *, imputes: bool, averages: bool) -> None:
+        self._floats = reader.floats
+        self._least = [-np.inf if one.min is None else one.min for one in reader.floats]
+        self._most = [np.inf if one.max is None else one.max for one in reader.floats]
+        self._imputes = imputes
+        self._texts = [one for one in reader.inputs if one.type == "text"] if imputes else []
+        self._categories = [
+            (one.input, _text_check(one.levels) if one.input.type == "text" else _check(one.input))
+            for one in reader.readers
+            if averages and one.input.levels
+        ]
+
+    def findings(self, rows: Rows) -> list[Finding]:
+        found = [] if rows.size == 1 and self._is_within(rows) else [*self._of_floats(rows)]
+        for one in self._texts:
+            labels: Any = rows.frame[one.name]
+            if rows.size != 1 or labels.codes[0] < 0:
+                found += _finding("imputed", one, labels, labels.codes < 0)
+        for one, are_new in self._categories:
+            if (where := are_new(rows.frame[one.name])) is not None:
+                found += _finding("averaged", one, rows.frame[one.name], where)
+        return found
+
+    def _is_within(self, row: Rows) -> bool:
+        """Quicker without numpy. A gap is not within any range."""
+        values = row.floats.ravel().tolist()
+        return all(map(le, self._least, values)) and all(map(le, values, self._most))
+
+    def _of_floats(self, rows: Rows) -> Iterator[Finding]:
+        floats = rows.floats
+        masks = {"out_of_range": ((self._least > floats.T) | (self._most < floats.T)).T}
+        if self._imputes:
+            masks["imputed"] = np.isnan(floats)
+        for code, where in masks.items():
+            for place in np.flatnonzero(where.any(axis=1)):
+                yield Finding(code, self._floats[place], floats[place], where[place])
+
+
+def _finding(code: str, one: Input, values: Values, where: Mask) -> list[Finding]:
+    return [Finding(code, one, values, where)] if np.count_nonzero(where) else []
+
+
+def _text_check(known: frozenset[Any]) -> Callable[[Any], Mask | None]:
+    def are_new(labels: Labels) -> Mask | None:
+        if known.issuperset(labels.levels):
+            return None
+        return np.array([*(level not in known for level in labels.levels), False])[labels.codes]
+
+    return are_new
+
+
+def _check(one: Input) -> Callable[[Any], Mask | None]:
+    is_time = one.type == "timestamp"
+    known = np.sort(np.array(one.levels, "datetime64[ms]" if is_time else None).astype(np.float64))
+
+    def are_new(values: Floats) -> Mask:
+        values = np.round(values * _DAY) if is_time else values
+        differs: Mask = known.take(known.searchsorted(values), mode="clip") != values
+        return differs & ~np.isnan(values)
+
+    return are_new
+
+
+def tally(findings: Sequence[Finding], size: int, answered: Mask | None = None) -> Tally:
+    rows = size if answered is None else int(np.count_nonzero(answered))
+    if not findings:
+        return Tally(rows)
+    masks = {code: np.zeros(size, np.bool_) for code in CODES}
+    for finding in findings:
+        masks[finding.code] |= finding.where if answered is None else finding.where & answered
+    return Tally(rows, *(int(np.count_nonzero(mask)) for mask in masks.values()))
+
+
+def notes(findings: Sequence[Finding]) -> list[Note]:
+    """One for each input and kind, naming the first row."""
+
+    def note(finding: Finding) -> Note:
+        rows = np.flatnonzero(finding.where)
+        more = f" So it is in {len(rows):,} rows in all." if len(rows) > 1 else ""
+        return Note(finding.code, f"In row {rows[0]}, {_sentence(finding, rows[0])}{more}")
+
+    return [
+        note(finding)
+        for code in CODES
+        for finding in islice((one for one in findings if one.code == code), MAX_NOTES_A_CODE)
+    ]
+
+
+def column(findings: Sequence[Finding], answered: Mask) -> Any:
+    """Each answered row's warnings as one text, or null."""
+    counts = np.zeros(len(answered), np.intp)
+    # A row's sentences, as places in the list. The first is blank.
+    sentences, places = [""], np.zeros((MAX_SENTENCES_A_ROW, len(answered)), np.int32)
+    for finding in findings:
+        rows = np.flatnonzero(finding.where & answered & (counts < MAX_SENTENCES_A_ROW))
+        if finding.code == "averaged":
+            values = finding.values.codes if isinstance(finding.values, Labels) else finding.values
+            _, first, which = np.unique(values[rows], return_index=True, return_inverse=True)
+            places[counts[rows], rows] = len(sentences) + which
+            sentences += [f"Column {_sentence(finding, row)} " for row in rows[first]]
+        else:
+            places[counts[rows], rows] = len(sentences)
+            sentences.append(f"Column {_sentence(finding, None)} ")
+        counts[rows] += 1
+    if not counts.any():
+        return pa.nulls(len(answered), pa.string())
+    written: Any = pa.array(sentences)
+    pieces = [written.take(pa.array(one, mask=counts == 0)) for one in places[: counts.max()]]
+    return pc.ascii_rtrim(pc.call_function("binary_join_element_wise", [*pieces, ""]), " ")
+
+
+def _sentence(finding: Finding, row: int | None) -> str:
+    """With no row, it leaves out the value, which in a file stands beside it."""
+    one, values = finding.input, finding.values
+    if finding.code == "imputed":
+        return f"{quoted(one.name)} is missing, so it is imputed."
+    spell = format_timestamp if one.type == "timestamp" else spell_number
+    shown = ""
+    if row is not None and isinstance(values, Labels):
+        shown = quoted(values.levels[values.codes[row]])
+    elif row is not None and not isinstance(values, Labels):
+        shown = spell(values[row])
+    if finding.code == "averaged":
+        return f"{quoted(one.name)} has the new level {shown}, so the known levels are averaged."
+    seen = " to ".join("any" if end is None else spell(end) for end in (one.min, one.max))
+    return (
+        f"{quoted(one.name)} is {shown and f'{shown}, '}outside the range seen in training "
+        f"({seen}), so the prediction is an extrapolation."
+    )

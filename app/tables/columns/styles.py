@@ -1,0 +1,109 @@
+"""Settling a column's style: its decimal mark, or its order of day and month.
+
+In turn: an option, the column's own cells, the file's other columns, how the column was read
+before, and the custom of the format.
+"""
+
+from collections.abc import Collection, Mapping
+
+from app.core.errors import InvalidError, quoted
+from app.core.reading import Reading
+from app.core.table import ColumnType
+from app.tables.cells.survey import STYLES, Survey
+from app.tables.formats.source import Source
+from app.tables.options import ReadOptions
+from app.tables.parsing.meaning import points_group_thousands
+
+# A cell that only one style reads is more likely a slip than evidence, if this many others would
+# change their value for it. Twelve days of a month come before the first that shows the order.
+_OUTNUMBERED = 20
+_OUTNUMBERED_AGAINST_KNOWN = 4
+
+Styles = tuple[str, ...]
+
+
+def style_of(reading: Reading | None) -> str | None:
+    return None if reading is None else reading.decimal or reading.date_order
+
+
+def allowed_styles(kind: ColumnType, options: ReadOptions) -> Styles:
+    chosen = {"number": options.decimal, "timestamp": options.date_order}.get(kind)
+    return (chosen,) if chosen else STYLES[kind]
+
+
+def own_styles(
+    kind: ColumnType, survey: Survey, options: ReadOptions, known: Reading | None
+) -> Styles:
+    """Those that the options and the column's own cells leave open, the best fitting first."""
+    styles = tuple(sorted(allowed_styles(kind, options), key=survey.fit, reverse=True))
+    if len(styles) == 1 or survey.fit(styles[0]) == survey.fit(styles[1]):
+        return styles
+    best, other = styles
+    lead = survey.fit(best) - survey.fit(other)
+    if style_of(known) == other:
+        twofold = max(survey.twofold.get(style, 0) for style in styles)
+        return (other,) if twofold >= _OUTNUMBERED_AGAINST_KNOWN * lead else (best,)
+    # 1.234,5 itself shows that points separate thousands, as 99,5 does not.
+    is_borne_out = kind == "number" and all(other in cell for cell in survey.unfit(other))
+    is_lone = survey.twofold.get(best, 0) >= _OUTNUMBERED * lead
+    return styles if is_lone and not is_borne_out and style_of(known) != best else (best,)
+
+
+def settle_styles(
+    own: Mapping[str, Styles],
+    surveys: Mapping[str, Survey],
+    source: Source,
+    known: Mapping[str, Reading],
+) -> dict[str, Styles]:
+    """A column is left with two styles if it is ambiguous, or if they read it alike."""
+    certain = {name: styles[0] for name, styles in own.items() if len(styles) == 1}
+    shown = set(certain.values())
+    # A column that is as it was before does not show that the others have changed.
+    changed = {style for name, style in certain.items() if style != style_of(known.get(name))}
+    settled = dict(own)
+    for name, styles in own.items():
+        if len(styles) > 1:
+            evidence = changed if style_of(known.get(name)) else shown
+            settled[name] = _narrow(styles, evidence, surveys[name], source, known.get(name))
+    return settled
+
+
+def _narrow(
+    styles: Styles, shown: Collection[str], survey: Survey, source: Source, known: Reading | None
+) -> Styles:
+    before = style_of(known)
+    cell = survey.traits.get("number" if "." in styles else "timestamp")
+    if cell is None:
+        return (before,) if before else styles
+    others = tuple(style for style in styles if style in shown)
+    if len(others) == 1:
+        return others
+    is_plain = "." in styles and "." in cell and not source.is_localised
+    if known and before and (not is_plain or points_group_thousands(known)):
+        return (before,)
+    if "." in styles and (source.delimiter == "," or (is_plain and not others)):
+        return (".",)
+    # However often it is repeated, one cell does not outweigh another.
+    is_outweighed = survey.fit(styles[0]) == survey.fit(styles[1]) or "varied" in survey.traits
+    return styles if is_outweighed else styles[:1]
+
+
+def ambiguity(name: str, kind: ColumnType, survey: Survey) -> InvalidError:
+    odd = survey.unfit(min(STYLES[kind], key=survey.fit))
+    rest = "the rest of the file does not settle it"
+    if len(set(map(survey.fit, STYLES[kind]))) > 1:
+        rest = f"so few cells settle it that they may be mistakes: check {quoted(odd[0])}"
+    start = f"In column {quoted(name)}, {quoted(survey.traits[kind])} could have"
+    if kind == "timestamp":
+        return InvalidError(
+            "ambiguous_date",
+            f"{start} the day or the month first, and {rest}. Add `date_order=dmy` or "
+            "`date_order=mdy`.",
+            "date_order",
+        )
+    return InvalidError(
+        "ambiguous_number",
+        f"{start} a decimal mark or a thousands separator, and {rest}. Add `decimal=.` or "
+        "`decimal=,`.",
+        "decimal",
+    )

@@ -1,0 +1,32 @@
+"""Whether a date says what zone its time is in. Python's `re` and Arrow's RE2 read each pattern."""
+
+import re
+
+from app.core.reading import Zone
+from app.tables.arrays import Array, examples, matches
+
+ZONES: tuple[Zone, ...] = ("offset", "utc", "none")
+
+_CLOCK = "(?i)\\d(?:t|,? +)\\d[\\d:.,]*(?:[ \u202f]?[ap]\\.?m\\.?)? ?"
+_ZONED = _CLOCK + r"(?:z|utc|gmt|(?:z|utc|gmt)?[+-]\d\d(?::?\d\d)?)$"
+_UTC = r"(?i)(?:z|utc|gmt|[+-]00(?::?00)?)$"
+_zoned, _utc = re.compile(_ZONED).search, re.compile(_UTC).search
+
+
+def zone_of(date: str) -> Zone:
+    return "none" if not _zoned(date) else "utc" if _utc(date) else "offset"
+
+
+def zones_in(dates: Array) -> dict[str, str]:
+    """Each kind of zone among these dates, with a cell that has it."""
+    zoned = matches(dates, _ZONED)
+    utc = zoned & matches(dates, _UTC) if zoned.any() else zoned
+    found = zip(ZONES, (zoned & ~utc, utc, ~zoned), strict=True)
+    return {zone: examples(dates, where, 1)[0] for zone, where in found if where.any()}
+
+
+def zone_named(name: str | None) -> Zone:
+    """Of a column whose type holds its zone."""
+    if not name:
+        return "none"
+    return "utc" if _utc(name) else "offset"

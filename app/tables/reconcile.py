@@ -1,0 +1,123 @@
+"""A dataset as a model reads it, for judging a model on rows that were uploaded apart.
+
+The dataset may have been read otherwise than the model's own: with other gap marks, other codes for
+missing values, or codes that lost their zeros. Those are put right as its parts load. A column on
+another scale is refused.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from app.core.errors import InvalidError, quoted
+from app.core.model import Goal
+from app.core.reading import Reading
+from app.core.reports import Input
+from app.core.table import Column, Labels, Part, Sheet, Table, gaps, match_name
+from app.tables.parsing import meaning
+from app.tables.parsing.missing import missing_numbers, without_missing
+
+
+def readings_of(goal: Goal, inputs: Sequence[Input]) -> dict[str, Reading]:
+    """Of every column that judging a model reads, by name."""
+    readings = {one.name: one.reading for one in (*inputs, *goal.filter_inputs)}
+    readings[goal.target] = goal.target_reading
+    if goal.weights is not None:
+        readings[goal.weights] = goal.weights_reading
+    return {name: reading for name, reading in readings.items() if reading}
+
+
+def check_meanings(table: Table, readings: Mapping[str, Reading], field: str) -> None:
+    """`readings` are the model's, by name. No row is read."""
+    for column, trained in _matched(table, readings):
+        if conflict := _conflict(column, trained):
+            raise InvalidError(
+                "wrong_type",
+                f"Column {quoted(column.name)} does not mean what it did in training: in this "
+                f"dataset, it {conflict}.",
+                field,
+            )
+
+
+def reconciled(table: Table, readings: Mapping[str, Reading], field: str) -> Table:
+    check_meanings(table, readings, field)
+    changed = {c.name: one for c, one in _matched(table, readings) if _may_change(c, one)}
+    if not changed:
+        return table
+    parts = [_ReconciledPart(part, changed) for part in table.parts]
+    columns = {column.name: column for column in table.columns}
+    for name in changed:
+        columns[name] = _profiled(columns[name], parts)
+    return Table(list(columns.values()), parts)
+
+
+def _matched(table: Table, readings: Mapping[str, Reading]) -> list[tuple[Column, Reading]]:
+    """An absent column, or one of another type, is left for the core to refuse."""
+    columns = {column.name: column for column in table.columns}
+    found = ((columns.get(match_name(name, columns) or ""), one) for name, one in readings.items())
+    return [(column, one) for column, one in found if column and column.type == one.type]
+
+
+def _conflict(column: Column, trained: Reading) -> str | None:
+    own = column.reading or Reading(type=column.type)
+    for mark in sorted({*own.gaps} & {*trained.kept}):
+        return (
+            f"has gaps for {quoted(mark)}, which was a level. Upload it with `text={column.name}`"
+        )
+    conflict = meaning.sign_conflict(own.sign, trained) or meaning.zone_conflict(own.zone, trained)
+    if conflict or own.sign:
+        return conflict
+    codes = missing_numbers(trained.missing)
+    return meaning.scale_conflict(
+        [end for end in (column.min, column.max) if end not in codes], trained
+    )
+
+
+def _may_change(column: Column, trained: Reading) -> bool:
+    own = column.reading or Reading(type=column.type)
+    if column.type == "number":
+        codes = set(missing_numbers(trained.missing)) - set(missing_numbers(own.missing))
+        return any((column.min or 0) <= code <= (column.max or 0) for code in codes)
+    return column.type == "text" and (
+        own.verbatim > trained.verbatim
+        or trained.digits not in (None, own.digits)
+        or not {*trained.missing} <= {*own.missing}
+        or not {*own.kept} <= {*trained.kept}
+    )
+
+
+@dataclass(frozen=True)
+class _ReconciledPart:
+    part: Part
+    readings: Mapping[str, Reading]
+
+    @property
+    def rows(self) -> int:
+        return self.part.rows
+
+    def load(self, names: Sequence[str]) -> Sheet:
+        sheet, numbers, texts = self.part.load(names), {}, {}
+        for name in names:
+            values, reading = sheet[name], self.readings.get(name)
+            if isinstance(values, Labels):
+                texts[name] = meaning.read_levels(values, reading) if reading else values
+            else:
+                numbers[name] = without_missing(values, reading.missing) if reading else values
+        starts = {name: place * self.rows for place, name in enumerate(numbers)}
+        return Sheet(self.rows, np.concatenate([np.empty(0), *numbers.values()]), starts, texts)
+
+
+def _profiled(column: Column, parts: Sequence[Part]) -> Column:
+    """With the gaps and the range that the column now has."""
+    missing, low, high, total = 0, np.inf, -np.inf, 0.0
+    for part in parts:
+        values = part.load([column.name])[column.name]
+        missing += int(np.count_nonzero(gaps(values)))
+        if not isinstance(values, Labels):
+            low, high = np.fmin.reduce(values, initial=low), np.fmax.reduce(values, initial=high)
+            total += np.nansum(values)
+    if low > high:
+        return replace(column, missing=missing, min=None, max=None, mean=None)
+    mean = float(total / (sum(part.rows for part in parts) - missing))
+    return replace(column, missing=missing, min=float(low), max=float(high), mean=mean)
