@@ -89,7 +89,7 @@ EXPORT = {
         "warnings": [],
     },
     "predictor": {
-        "goal": {"target": "y", "type": "number"},
+        "response": {"target": "y", "type": "number"},
         "inputs": [{"name": "x", "type": "number", "min": 1.0, "max": 4.0}],
         "terms": [
             {"factors": [], "labels": [["intercept", False]]},
@@ -98,7 +98,11 @@ EXPORT = {
                 "labels": [["x", False]],
             },
         ],
-        "weights": {"shape": [1, 2], "nonzero": "wA==", "values": "AAAAAAAAGUDNzMzMzMwAQA=="},
+        "shifted_coefficients": {
+            "shape": [1, 2],
+            "nonzero": "wA==",
+            "values": "AAAAAAAAGUDNzMzMzMwAQA==",
+        },
         "coefficients": {"shape": [1, 2], "nonzero": "wA==", "values": "AAAAAAAA8D/NzMzMzMwAQA=="},
         "uncertainty": None,
         "unknown_category": "error",

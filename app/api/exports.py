@@ -18,7 +18,7 @@ from app.api.routing import (
 )
 from app.api.strict_route import read_body
 from app.core.errors import InvalidError
-from app.core.model import Predictor
+from app.core.model.predictor import Predictor
 from app.core.reports import Diagnostics, ModelReport
 from app.core.spec import MODEL_NAME
 from app.serving.export import MAX_EXPORT_BYTES, export_json, read_export

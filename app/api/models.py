@@ -21,7 +21,7 @@ from app.api.routing import (
 )
 from app.core.errors import Note, NotFoundError, quoted
 from app.core.evaluate import evaluate
-from app.core.model import Predictor
+from app.core.model.predictor import Predictor
 from app.core.reports import Diagnostics, Input, Metrics, ModelReport
 from app.store import models
 from app.store.bell import Topic
@@ -165,7 +165,9 @@ def evaluate_model(
     version, document = models.get_with_predictor(service.backend.database, ref)
     predictor = Predictor.from_json(document)
     table = service.backend.table(request.dataset, "dataset")
-    table = reconciled(table, readings_of(predictor.goal, predictor.inputs), "dataset")
+    table = reconciled(
+        table, readings_of(predictor.response, predictor.inputs, predictor.filter), "dataset"
+    )
     metrics, warnings = evaluate(predictor, table, service.workers)
     return Evaluation(model=version.ref, metrics=metrics, warnings=warnings)
 

@@ -19,9 +19,9 @@ from app.api.routing import (
     look_up,
 )
 from app.core.errors import InvalidError
+from app.core.inference.surface import surface
 from app.core.reports import Point, Surface
 from app.core.spec import RunSpec
-from app.core.surface import surface
 from app.store import costs, runs
 from app.store.bell import Topic
 from app.store.runs import Run, Status

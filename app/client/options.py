@@ -36,6 +36,8 @@ class RunOptions(TypedDict, total=False):
     model: str
     promote: bool
     task: Literal["regression", "classification"]
+    family: Mapping[str, Any]
+    offset: str
     filter: str
     missing: Literal["drop", "impute"]
     unknown_category: Literal["error", "average"]

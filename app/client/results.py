@@ -116,6 +116,8 @@ class Coefficient(Result, frozen=True):
     p_value: float | None
     ci_lower: float | None
     ci_upper: float | None
+    ratio: float | None = None
+    """exp(`estimate`), for classes and under a log link."""
     label: Label | None = field(default=None, name="class")
     """The class that it belongs to, when there are more than two."""
 
@@ -128,12 +130,20 @@ class Metrics(TypedDict, total=False):
     # Regression
     rss: float | None
     rmse: float | None
+    mae: float
     residual_sd: float | None
     r2: float | None
     adjusted_r2: float | None
     residual_df: int | None
     f_statistic: float | None
     f_p_value: float | None
+    # Some families
+    deviance: float
+    null_deviance: float
+    d2: float
+    dispersion: float
+    theta: float
+    scale: float
     # Classification
     log_loss: float | None
     accuracy: float
@@ -168,6 +178,9 @@ class Model(Result, frozen=True):
     validation_metrics: Metrics | None
     warnings: list[Note]
     classes: list[Label] | None = None
+    family: dict[str, Any] | None = None
+    """Its `kind` and its options, as they were fitted."""
+    offset: str | None = None
 
     @property
     def ref(self) -> str:

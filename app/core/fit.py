@@ -1,32 +1,37 @@
-"""A whole fit, from a plan and its table to a finished model."""
+"""A whole run, from a plan and its table to a finished model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from app.core.algebra.problem import Problem
-from app.core.algebra.summarize import summarize
+from app.core.data.passes import Population, Workers
 from app.core.errors import InvalidError, Note
-from app.core.learning.survey import check_classes_remain, learn_classes
-from app.core.model import FittedModel, Goal
-from app.core.passes import Workers
+from app.core.estimate import Judge, estimate
+from app.core.families.family import Family
+from app.core.inference.publish import publish
+from app.core.inference.surface import bowl_of
+from app.core.learning.classes import check_classes_remain, learn_classes
+from app.core.learning.learn import learn
+from app.core.model.predictor import FittedModel
 from app.core.plan import Plan
+from app.core.problem.model_matrix import ModelMatrix
+from app.core.problem.population import usable_rows
+from app.core.problem.problem import Problem, pose
+from app.core.problem.response import Response
+from app.core.problem.summarize import summarize
 from app.core.progress import Progress, rising
 from app.core.reports import Candidate, finite
-from app.core.results.publish import publish
-from app.core.results.scoring import cost_of, metrics_of, score
-from app.core.rows.population import Population, usable_rows
-from app.core.rows.splits import dealer, subset
 from app.core.rules import check_enough_rows
-from app.core.solving.history import History, Observer
-from app.core.solving.selection import select
-from app.core.solving.solve import Judge, solve
-from app.core.solving.strengths import shrinkage_for
-from app.core.solving.trials import Trials
-from app.core.surface import bowl_of
+from app.core.selection.cross_validation import CrossValidation
+from app.core.selection.grid import Choice, Grid
+from app.core.selection.search import select
+from app.core.selection.splitter import splitter
+from app.core.selection.strengths import regularizer_for
+from app.core.solvers.history import History, Observer
 from app.core.table import Floats, Table
 
 _VALIDATION = "In the validation dataset: "
@@ -42,9 +47,9 @@ class Outcome:
     candidates: list[Candidate] | None
 
 
-class _Rows(NamedTuple):
+class _Split(NamedTuple):
     # With the classes that these rows have.
-    goal: Goal
+    response: Response
     training: Population
     # Rows that are never fitted but judge the fit: a holdout, or a validation dataset.
     judged: Population | None
@@ -58,33 +63,35 @@ def fit(
 ) -> Outcome:
     spec = plan.spec
     searching, learning, posing, solving, folding = _stages(plan, rising(observer.progress))
-    goal, training, judged, warnings = _rows(plan, table, validation, workers, searching.still())
+    response, training, judged, warnings = _split(
+        plan, table, validation, workers, searching.still()
+    )
 
-    trials = Trials(plan, goal, training, judged)
-    selection = select(trials, searching) if spec.searches else None
-    [choice] = [selection.best] if selection else trials.choices()
+    folds = CrossValidation(plan, Grid(plan), response, training, judged)
+    selection = select(folds, searching) if spec.searches else None
+    [choice] = [selection.best] if selection else folds.grid.choices()
 
     history = History(observer.point, learning)
-    problem = trials.pose(choice, history, posing)
-    shrinkage = shrinkage_for(spec, choice.strength, problem)
-    if bowl := bowl_of(problem, shrinkage):
+    problem = _pose(folds, choice, history, posing)
+    regularizer = regularizer_for(spec, choice.strength, problem)
+    if bowl := bowl_of(problem, regularizer):
         observer.bowl(bowl)
+    held = None if judged is None else ModelMatrix(problem.design, response, judged)
     with _about_validation(validation is not None):
-        judge = None if judged is None else _judge(problem, judged)
+        judge = None if held is None else _judge(problem, held)
     history.progress = solving
-    solution = solve(problem, spec.solver, shrinkage, history, judge)
+    found = estimate(problem, spec.solver, regularizer, history, judge)
 
     metrics = None
-    if judged is not None:
-        [tallies] = score(problem.design, [solution.weights], goal, judged.rows, problem.intercept)
-        metrics = metrics_of(tallies)
+    if held is not None:
+        metrics = held.metrics(found.family, found.shifted)
     elif spec.folds:
-        metrics = (selection or select(trials, folding)).metrics
+        metrics = (selection or select(folds, folding)).metrics(found.family)
     return Outcome(
-        publish(plan, problem, solution, shrinkage, metrics, [*plan.warnings, *warnings]),
+        publish(plan, problem, found, regularizer, metrics, [*plan.warnings, *warnings]),
         history.iteration,
-        solution.not_converged is None,
-        finite(solution.cost),
+        found.not_converged is None,
+        finite(found.cost),
         selection.candidates if selection else None,
     )
 
@@ -92,31 +99,42 @@ def fit(
 def _stages(plan: Plan, progress: Progress) -> list[Progress]:
     """The search, learning features, the summary, the solver and the folds, by rough length."""
     spec = plan.spec
-    iterates = spec.task == "classification" or spec.solver.kind == "gradient_descent"
+    iterates = not plan.response.family.quadratic or spec.solver.kind == "gradient_descent"
     once = [6 * (spec.featurizer.kind == "learned"), 1, 4 if iterates else 0.1]
     many = 2.5 * sum(once)
     folding = bool(spec.folds) and not spec.searches
     return progress.between(0, 0.95).split([many * spec.searches, *once, many * folding])
 
 
-def _rows(
+def _split(
     plan: Plan, table: Table, validation: Table | None, workers: Workers, progress: Progress
-) -> _Rows:
-    spec = plan.spec
-    usable, warnings = usable_rows(plan.goal, plan.inputs, table, workers, progress)
+) -> _Split:
+    spec, rows_of = plan.spec, partial(usable_rows, row_filter=plan.filter, imputes=plan.imputes)
+    usable, warnings = rows_of(plan.response, plan.inputs, table, workers, progress)
     check_enough_rows(spec, usable.size)
-    goal = learn_classes(plan.goal, usable.rows)
+    response = learn_classes(plan.response, usable.rows)
     if validation is not None:
         with _about_validation():
-            judged, skipped = usable_rows(goal, plan.inputs, validation, workers, progress)
+            judged, skipped = rows_of(response, plan.inputs, validation, workers, progress)
         warnings += [Note(note.code, _VALIDATION + note.detail) for note in skipped]
-        return _Rows(goal, usable, judged, warnings)
+        return _Split(response, usable, judged, warnings)
     if spec.validation is None or (share := spec.validation.holdout) is None:
-        return _Rows(goal, usable, None, warnings)
-    deal = dealer(usable, goal.classes, spec.seed)
-    training, held = (subset(usable, deal.holdout(share, own)) for own in (False, True))
-    check_classes_remain(goal, training.rows)
-    return _Rows(goal, training, held, warnings)
+        return _Split(response, usable, None, warnings)
+    split = splitter(usable, response.classes, spec.seed)
+    training, held = (usable.subset(split.holdout(share, own)) for own in (False, True))
+    check_classes_remain(response, training.rows)
+    return _Split(response, training, held, warnings)
+
+
+def _pose(folds: CrossValidation, choice: Choice, history: History, progress: Progress) -> Problem:
+    """One pass serves the final fit and the folds, if their terms are alike."""
+    plan, response, training = folds.plan, folds.response, folds.training
+    blank = plan.blank_terms(choice.degree, penalized=bool(choice.strength))
+    posed = folds.summarized(progress) if blank == folds.grid.blank_terms else None
+    if posed is None:
+        terms = learn(plan, blank, response, training, history, folds.judged)
+        posed = pose(terms, response, training.during(progress), plan.spec.seed)
+    return replace(posed[0], population=training)
 
 
 @contextmanager
@@ -127,16 +145,18 @@ def _about_validation(applies: bool = True) -> Iterator[None]:
         raise InvalidError(error.code, _VALIDATION * applies + error.detail, error.field) from None
 
 
-def _judge(problem: Problem, judged: Population) -> Judge:
-    goal, rows = problem.goal, judged.rows
-    if goal.classes is not None:
+def _judge(problem: Problem, held: ModelMatrix) -> Judge:
+    if problem.family.quadratic:
+        # The judging rows are summarized too, so that a point's cost needs no pass.
+        rows = held.population.rows
+        summary = summarize(problem.basis, problem.response, rows, problem.sample).whole
+        return lambda _, shifted: summary.cost(summary.error(shifted[0]))
+    kept = problem.matrix_of(held.design, held.population)
+    # Rows that cannot be judged fail the run now, and not after the first step.
+    kept.losses(problem.family, [np.zeros((problem.family.outputs(), problem.basis.width))])
 
-        def by_pass(weights: Floats) -> float:
-            return cost_of(score(problem.design, [weights], goal, rows, problem.intercept)[0])
+    def by_pass(family: Family, shifted: Floats) -> float:
+        [loss], weight = kept.losses(family, [shifted], checked=False)
+        return float(loss / weight)
 
-        # Rows that cannot be judged fail the run now, and not after the first step.
-        by_pass(np.zeros((len(goal.labels) - 1, problem.basis.width)))
-        return by_pass
-    # The judging rows are summarized too, so that a point's cost needs no pass.
-    summary = summarize(problem.basis, goal, rows, problem.sample).whole
-    return lambda weights: summary.cost(summary.error(weights[0]))
+    return by_pass

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from app.core.errors import InvalidError, Note, listed, quoted
-from app.core.features import featurizers
-from app.core.features.binding import Columns, bind, find_column, refuse_strays
-from app.core.features.expressions import Name, column_names, spell
-from app.core.features.factors import Category
-from app.core.features.parser import parse
-from app.core.features.terms import (
+from app.core.families.binomial import Binomial
+from app.core.families.gaussian import Gaussian
+from app.core.formula import featurizers
+from app.core.formula.binding import Columns, bind, bind_number, find_column, refuse_strays
+from app.core.formula.expressions import Name, column_names, spell
+from app.core.formula.factors import Category
+from app.core.formula.parser import parse
+from app.core.formula.terms import (
     INTERCEPT,
     Term,
     categories,
@@ -19,9 +21,10 @@ from app.core.features.terms import (
     input_names,
     with_reference_levels,
 )
-from app.core.model import Goal
+from app.core.problem.population import Filter, match_columns
+from app.core.problem.response import Response
+from app.core.problem.support import check_column
 from app.core.reports import Input
-from app.core.rows.population import match_columns
 from app.core.rules import check_combinations, check_initial
 from app.core.spec import (
     Custom,
@@ -39,12 +42,17 @@ DEFAULT_FOLDS = 5
 @dataclass(frozen=True)
 class Plan:
     spec: RunSpec
-    goal: Goal
+    response: Response
+    filter: Filter | None
     # Blank, with every level of every category, and of the highest degree that is asked for.
     terms: list[Term]
     inputs: list[Input]
     warnings: list[Note]
     max_features: int
+
+    @property
+    def imputes(self) -> bool:
+        return self.spec.missing == "impute"
 
     def blank_terms(self, degree: int | None, penalized: bool) -> list[Term]:
         terms = [term for term in self.terms if degree is None or len(term.factors) <= degree]
@@ -53,25 +61,25 @@ class Plan:
 
 def plan_run(request: RunSpec, table: Table, validation: Table | None, max_features: int) -> Plan:
     columns = {column.name: column for column in table.columns}
-    goal = _goal(request, columns)
+    response = _response(request, columns)
+    with _blaming("filter"):
+        row_filter = None if request.filter is None else _filter(request.filter, columns)
     warnings: list[Note] = []
     if isinstance(request.featurizer, Custom):
         inputs = None
         terms = _custom_terms(request, request.featurizer, columns, max_features)
     else:
         with _blaming("inputs"):
-            chosen = _inputs(request, goal, columns)
+            chosen = _inputs(request, response, columns)
         if request.inputs is None:
             chosen, warnings = _without_identifiers(chosen, table.rows)
         inputs = [column.name for column in chosen]
         with _blaming("featurizer"):
             terms = _generated_terms(request, chosen, max_features)
     names = input_names(terms)
-    if goal.target in names:
-        raise InvalidError(
-            "target_as_input",
-            f"The target {quoted(goal.target)} cannot be an input too.",
-            "featurizer.features" if inputs is None else "inputs",
+    if response.target in names:
+        raise _target_as_input(
+            response.target, "featurizer.features" if inputs is None else "inputs"
         )
     if not terms and not request.intercept:
         raise InvalidError(
@@ -79,16 +87,16 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
         )
     _check_width(terms, columns, request, max_features)
 
-    spec = _with_defaults(request, goal, inputs)
+    spec = _with_defaults(request, response, inputs)
     check_combinations(spec, table.rows)
     terms = [INTERCEPT] * spec.intercept + terms
     if isinstance(spec.solver, GradientDescent) and not categories(terms):
         check_initial(spec.solver.initial or {}, feature_names(terms))
-    typed = [_input(columns[name]) for name in names]
+    typed = [_input(columns[name]) for name in dict.fromkeys([*names, *response.offset_inputs])]
     if validation is not None:
         with _blaming("validation.dataset"):
-            match_columns(goal, typed, validation)
-    return Plan(spec, goal, terms, typed, warnings, max_features)
+            match_columns(response, typed, row_filter, validation)
+    return Plan(spec, response, row_filter, terms, typed, warnings, max_features)
 
 
 @contextmanager
@@ -99,48 +107,65 @@ def _blaming(field: str) -> Iterator[None]:
         raise InvalidError(error.code, error.detail, field) from None
 
 
-def _input(column: Column) -> Input:
-    return Input(name=column.name, type=column.type, reading=column.reading)
-
-
-def _goal(request: RunSpec, columns: Columns) -> Goal:
+def _response(request: RunSpec, columns: Columns) -> Response:
     with _blaming("target"):
         target = find_column(request.target, columns)
         if request.task != "classification":
             refuse_strays(target)
     zero_or_one = target.type == "number" and target.whole and (target.min, target.max) == (0, 1)
     discrete = target.type in ("text", "boolean") or zero_or_one
-    classifies = request.task == "classification" or (request.task is None and discrete)
+    classifies = request.task == "classification" or (
+        not (request.task or request.family) and discrete
+    )
     if target.type == "text" and not classifies:
         raise InvalidError(
             "invalid_target",
-            f'The target {quoted(target.name)} is text, so it needs "task": "classification".',
-            "task",
+            f'The target {quoted(target.name)} is text, so it needs "task": "classification", '
+            "and no `family`.",
+            "family" if request.family else "task",
         )
-    goal = Goal(
+    response = Response(
         target.name,
         target.type,
+        # For classes, until the rows say how many there are.
+        Binomial() if classifies else request.family or Gaussian(),
         log=request.target_transform == "log",
         classes=Category(Name(target.name), target.type) if classifies else None,
-        imputes=request.missing == "impute",
         target_reading=target.reading,
     )
+    if request.filter is None:
+        check_column(response, target)
     if request.weights is not None:
         with _blaming("weights"):
             weights = find_column(request.weights, columns)
-            goal = replace(goal, weights=_weights(weights), weights_reading=weights.reading)
-    if request.filter is not None:
-        with _blaming("filter"):
-            condition, kind = bind(parse(request.filter), columns)
-            if kind != "boolean":
-                raise InvalidError(
-                    "invalid_expression",
-                    f"The filter {quoted(request.filter)} is not a condition, such as `beds > 0`.",
-                )
-        used = dict.fromkeys(column_names(condition))
-        inputs = tuple(_input(columns[name]) for name in used)
-        goal = replace(goal, filter=condition, filter_inputs=inputs)
-    return goal
+            response = replace(response, weights=_weights(weights), weights_reading=weights.reading)
+    if request.offset is not None:
+        with _blaming("offset"):
+            offset = bind_number(featurizers.expression_of(request.offset, columns), columns)
+            response = replace(response, offset=offset)
+            if target.name in response.offset_inputs:
+                raise _target_as_input(target.name)
+    return response
+
+
+def _filter(source: str, columns: Columns) -> Filter:
+    condition, kind = bind(parse(source), columns)
+    if kind != "boolean":
+        raise InvalidError(
+            "invalid_expression",
+            f"The filter {quoted(source)} is not a condition, such as `beds > 0`.",
+        )
+    used = dict.fromkeys(column_names(condition))
+    return Filter(condition, tuple(_input(columns[name]) for name in used))
+
+
+def _input(column: Column) -> Input:
+    return Input(name=column.name, type=column.type, reading=column.reading)
+
+
+def _target_as_input(target: str, field: str | None = None) -> InvalidError:
+    detail = f"The target {quoted(target)} cannot be an input too."
+    return InvalidError("target_as_input", detail, field)
 
 
 def _weights(column: Column) -> str:
@@ -153,9 +178,10 @@ def _weights(column: Column) -> str:
     return column.name
 
 
-def _inputs(request: RunSpec, goal: Goal, columns: Columns) -> list[Column]:
+def _inputs(request: RunSpec, response: Response, columns: Columns) -> list[Column]:
     if request.inputs is None:
-        others = [c for c in columns.values() if c.name not in (goal.target, goal.weights)]
+        taken = (response.target, response.weights, *response.offset_inputs)
+        others = [c for c in columns.values() if c.name not in taken]
     else:
         others = [find_column(name, columns) for name in request.inputs]
     seen: set[str] = set()
@@ -234,14 +260,15 @@ def _check_width(terms: list[Term], columns: Columns, request: RunSpec, limit: i
         featurizers.check_feature_count(count, limit, cause)
 
 
-def _with_defaults(request: RunSpec, goal: Goal, inputs: list[str] | None) -> RunSpec:
-    task = "regression" if goal.classes is None else "classification"
+def _with_defaults(request: RunSpec, response: Response, inputs: list[str] | None) -> RunSpec:
     filled: dict[str, object] = {
-        "target": goal.target,
+        "target": response.target,
         "inputs": inputs,
-        "weights": goal.weights,
-        "task": task,
+        "weights": response.weights,
+        "task": response.task,
     }
+    if response.task == "regression":
+        filled["family"] = response.family
     if request.validation is None and request.searches:
         filled["validation"] = Validation(folds=DEFAULT_FOLDS)
     return request.model_copy(update=filled)

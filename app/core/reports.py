@@ -1,16 +1,16 @@
 """What a fit tells its user. These classes are stored, and answered, as JSON."""
 
 import math
-from typing import Any, NotRequired, TypeAlias
+from typing import Any, Literal, NotRequired, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
 from typing_extensions import TypedDict
 
 from app.core.errors import Note
 from app.core.reading import Reading
-from app.core.spec import Task
 from app.core.table import ColumnType
 
+Task: TypeAlias = Literal["regression", "classification"]
 Label: TypeAlias = StrictBool | StrictInt | StrictFloat | StrictStr
 
 
@@ -77,6 +77,8 @@ class Coefficient(Report):
     ci_lower: float | None = None
     """The ends of the 95% confidence interval."""
     ci_upper: float | None = None
+    ratio: float | None = _only_if_set()
+    """exp(`estimate`), for classes and under a log link: an odds ratio, or a ratio of means."""
 
 
 class RegressionMetrics(Report):
@@ -85,6 +87,8 @@ class RegressionMetrics(Report):
     """J without the penalty."""
     rss: float | None
     rmse: float | None
+    mae: float | None = _only_if_set()
+    """The mean absolute error."""
     residual_sd: float | None
     r2: float | None
     """Uncentred when the model has no intercept."""
@@ -92,6 +96,18 @@ class RegressionMetrics(Report):
     residual_df: int | None = None
     f_statistic: float | None = None
     f_p_value: float | None = None
+    deviance: float | None = _only_if_set()
+    """Under a log link, as are the next three."""
+    null_deviance: float | None = _only_if_set()
+    """That of the intercept and the offset alone."""
+    d2: float | None = _only_if_set()
+    """The share of the null deviance that is explained; for a quantile, of the pinball loss."""
+    dispersion: float | None = _only_if_set()
+    """Pearson's for gamma and Tweedie, and otherwise 1."""
+    theta: float | None = _only_if_set()
+    """Of a negative binomial."""
+    scale: float | None = _only_if_set()
+    """Of Huber's loss."""
 
 
 class ClassificationMetrics(Report):
@@ -116,9 +132,12 @@ class UsedPenalty(Report):
 
 class ModelReport(Report):
     task: Task
+    family: dict[str, str | int | float] | None = _only_if_set()
+    """Its `kind` and its options, as they were fitted."""
     target: str
     target_transform: str | None
     weights: str | None
+    offset: str | None = _only_if_set()
     penalty: UsedPenalty | None = None
     """As it was fitted: after a search, the strength that won."""
     inputs: list[Input]
@@ -159,7 +178,7 @@ class Diagnostics(Report):
 
 
 class Bowl(Report):
-    """The cost of a regression with two coefficients θ, in the user's units:
+    """The cost of least squares with two coefficients θ, in the user's units:
     J = ‖`slopes` (θ − `centre`)‖²/2 + `floor` + Σ `l1`·|θ| + Σ `l2`·θ²/2."""
 
     names: list[str]

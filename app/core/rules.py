@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from app.core.errors import InvalidError, listed, quoted, suggestion
+from app.core.families.family import Family
 from app.core.spec import ClosedForm, GradientDescent, RunSpec
 from app.core.table import match_name
 
@@ -24,10 +25,17 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
             f"`{spec.solver.kind}` cannot fit an L1 penalty (`l1_ratio` above 0). Use the solver "
             '{"kind": "auto"}, or "l1_ratio": 0 for ridge.',
         )
-    if spec.task != "classification":
-        return
+    if spec.task == "classification":
+        yield from _of_classes(spec)
+    elif spec.family is not None:
+        yield from _of_family(spec, spec.family)
+
+
+def _of_classes(spec: RunSpec) -> Iterator[tuple[str, str]]:
     classes = f"The target {quoted(spec.target)} is fitted as classes"
     instead = 'or, if the target is a number, set "task": "regression".'
+    if spec.family is not None:
+        yield "family", "A `family` is for a regression. Leave it out, or leave `task` out."
     if isinstance(spec.solver, ClosedForm):
         yield (
             "solver.kind",
@@ -39,10 +47,22 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
             "target_transform",
             f"{classes}, which have no log. Leave `target_transform` out {instead}",
         )
-    if spec.standard_errors == "hc3":
+
+
+def _of_family(spec: RunSpec, family: Family) -> Iterator[tuple[str, str]]:
+    name = f"The family `{family.kind}`"
+    if isinstance(spec.solver, ClosedForm) and not family.quadratic:
+        yield "solver.kind", f"{name} has no `closed_form`. Use the solver `auto`."
+    if isinstance(spec.solver, GradientDescent) and not family.smooth:
         yield (
-            "standard_errors",
-            f"{classes}, and `hc3` is for regression. Use `classical` {instead}",
+            "solver.kind",
+            f"{name} has corners at its minimum, which `gradient_descent` cannot settle in. Use "
+            "the solver `auto`, which reaches it exactly.",
+        )
+    if spec.target_transform is not None and family.link == "log":
+        yield (
+            "target_transform",
+            f"{name} already fits the log of the mean. Leave `target_transform` out.",
         )
 
 

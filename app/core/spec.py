@@ -2,23 +2,20 @@
 
 from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from app.core.families import NamedFamily
+from app.core.formula.factors import MAX_DEGREE
+from app.core.options import Options
+from app.core.reports import Task
 
 MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
-MAX_DEGREE = 30
 MAX_ITERATIONS = 10_000_000
 DEFAULT_TOLERANCE = 1e-8
 
-Task: TypeAlias = Literal["regression", "classification"]
 Degree: TypeAlias = Annotated[int, Field(ge=1, le=MAX_DEGREE)]
 Strength: TypeAlias = Annotated[float, Field(ge=0, le=1e18)]
 Width: TypeAlias = Annotated[int, Field(ge=1, le=512)]
-
-
-class Options(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
 
 
 class Linear(Options):
@@ -47,7 +44,7 @@ class Learned(Options):
     """The last hidden layer of a small tanh network."""
 
     kind: Literal["learned"] = "learned"
-    hidden: Annotated[list[Width], Field(min_length=1, max_length=4)] = [32]
+    hidden: Annotated[list[Width], Field(min_length=1, max_length=4)] = Field(default=[32])
     """The width of each hidden layer."""
 
 
@@ -133,6 +130,10 @@ class RunSpec(Options):
     """Make the new version the live one."""
     task: Task | None = None
     """Default: classification for a text, boolean or 0/1 target."""
+    family: Annotated[NamedFamily, Field(discriminator="kind")] | None = None
+    """The loss and the link of a regression. Default: `gaussian`, which is least squares."""
+    offset: str | None = None
+    """An expression that is added to the linear predictor as it is, such as `log(exposure)`."""
     filter: str | None = None
     """Use only the rows where this holds, such as `beds > 0 and baths > 0`."""
     missing: Literal["drop", "impute"] = "drop"
@@ -140,7 +141,7 @@ class RunSpec(Options):
     unknown_category: Literal["error", "average"] = "error"
     """What `/predict` does with a level that training never saw."""
     weights: str | None = None
-    """A column of precision weights."""
+    """A column of weights: a row of weight 2 has half the variance of one of weight 1."""
     target_transform: Literal["log"] | None = None
     penalty: Penalty | None = None
     validation: Validation | None = None

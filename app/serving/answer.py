@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from app.core.batches import Batch
+from app.core.data.batches import Batch
 from app.core.errors import InvalidError, TooLargeError
-from app.core.predict import Predictions
+from app.core.model.predict import Predictions
 from app.core.table import Frame
 from app.serving.json_text import PIECE_VALUES, encoded_array
 from app.serving.model import Options, ServedModel
@@ -64,13 +64,13 @@ def json_values(values: NDArray[Any]) -> Any:
 
 def _contributions(model: ServedModel, frame: Frame, rows: slice) -> list[object]:
     """Shares by feature for each row; with more than two classes, by class and then by feature."""
-    size, names = rows.stop - rows.start, model.predictor.names
+    size, names = rows.stop - rows.start, model.predicting.share_names
     shares = model.predicting.contributions(Batch(frame, rows), size)
     if not np.isfinite(shares).all():
         row, feature = np.argwhere(~np.isfinite(shares).all(axis=0).T)[0]
         detail = f"In row {rows.start + row}, the share of {names[feature]} is not finite."
         raise InvalidError("non_finite_feature", detail)
-    # A model with no intercept has it as 0, and so has a first class with no weights of its own.
+    # A model with no intercept has it as 0, and so has a first class with no output of its own.
     by_name = np.zeros((max(len(model.labels), 1), len(model.share_names), size))
     by_name[-len(shares) :, -shares.shape[1] :] = shares
     if len(model.labels) <= 2:

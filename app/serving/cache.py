@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from app.core.errors import NotFoundError
-from app.core.model import Predictor
+from app.core.model.predictor import Predictor
 from app.serving.metrics import Metrics
 from app.serving.model import ServedModel
 from app.store import models

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from app.core.errors import InvalidError, quoted
-from app.core.features.expressions import spell_number
+from app.core.formula.expressions import spell_number
 from app.core.reports import Input
 from app.core.table import Floats, Labels, Values
 from app.tables.parsing import meaning

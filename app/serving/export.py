@@ -1,4 +1,4 @@
-"""A model as one JSON document, and the way back in. Every later version must read format 1."""
+"""A model as one JSON document, and the way back in."""
 
 from typing import TypeVar
 
@@ -6,19 +6,17 @@ import msgspec
 from pydantic import BaseModel, ValidationError
 
 from app.core.errors import InvalidError
-from app.core.features.binding import bind
-from app.core.features.expressions import Name
-from app.core.model import Predictor
-from app.core.model_checks import check_predictor
+from app.core.formula.expressions import spell
+from app.core.model.checks import check_predictor
+from app.core.model.formats import FORMAT, upgraded
+from app.core.model.predictor import Predictor
 from app.core.reports import Diagnostics, ModelReport
-from app.core.table import Column
 from app.serving.export_limits import check_outline, check_sizes
 from app.serving.json_text import NULL, decode_body
 from app.serving.model import ServedModel
 from app.store.models import Version
 from app.store.records import Documents
 
-FORMAT = 1
 MAX_EXPORT_BYTES = 512 * 2**20
 
 Part = TypeVar("Part", bound=BaseModel)
@@ -44,7 +42,7 @@ def export_json(version: Version, predictor: bytes, diagnostics: bytes | None) -
         name=version.name,
         version=version.version,
         report=msgspec.Raw(version.report),
-        predictor=msgspec.Raw(predictor),
+        predictor=msgspec.Raw(upgraded(predictor)),
         diagnostics=msgspec.Raw(diagnostics) if diagnostics else NULL,
     )
     return msgspec.json.encode(export)
@@ -54,20 +52,20 @@ def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]
     """Nothing in the body is trusted: it is bounded, checked, tried, and then written afresh."""
     try:
         number = decode_body(msgspec.json.Decoder(_Numbered), body).format
-        if number != FORMAT:
+        if not 1 <= number <= FORMAT:
             raise InvalidError(
                 "unknown_format",
-                f"This fitline reads exports of format {FORMAT}. One of a later format needs a "
-                "later fitline.",
+                f"This fitline reads exports of formats 1 to {FORMAT}. One of a later format needs "
+                "a later fitline.",
                 "format",
             )
         export = decode_body(msgspec.json.Decoder(Export), body)
-        check_outline(export.predictor, max_features)
-        predictor = Predictor.from_json(bytes(export.predictor))
+        document = upgraded(bytes(export.predictor))
+        check_outline(document, max_features)
+        predictor = Predictor.from_json(document)
         check_sizes(predictor, max_features)
         check_predictor(predictor)
         report_json, report = _rewritten(ModelReport, export.report)
-        _check_goal(predictor)
         _check_agreement(report, predictor)
         ServedModel("imported:0", predictor)  # It makes a trial prediction.
         has_diagnostics = export.diagnostics != NULL
@@ -88,29 +86,18 @@ def _rewritten(kind: type[Part], text: msgspec.Raw) -> tuple[bytes, Part]:
     return written, kind.model_validate_json(written)
 
 
-def _check_goal(predictor: Predictor) -> None:
-    """What judging the model on a dataset relies on."""
-    goal = predictor.goal
-    if goal.classes is None:
-        fits = goal.type != "text"
-    else:
-        fits = (goal.classes.of, goal.classes.type) == (Name(goal.target), goal.type)
-        fits = fits and not goal.log and len(set(goal.labels)) == len(goal.labels)
-    columns = {one.name: Column(one.name, one.type) for one in goal.filter_inputs}
-    if not fits or (goal.filter is not None and bind(goal.filter, columns)[0] != goal.filter):
-        raise ValueError("the target or the filter does not fit its columns")
-
-
 def _check_agreement(report: ModelReport, predictor: Predictor) -> None:
     """So that what `GET /models/{ref}` tells of the model is what `/predict` does."""
-    goal = predictor.goal
+    response, family = predictor.response, predictor.response.family.model_dump()
     estimates = zip(report.coefficients, predictor.coefficients.flat, strict=False)
     pairs = {
-        "task": (report.task == "classification", goal.classes is not None),
-        "target": (report.target, goal.target),
-        "target_transform": (report.target_transform, "log" if goal.log else None),
-        "weights": (report.weights, goal.weights),
-        "classes": (report.classes or [], goal.labels),
+        "task": (report.task, response.task),
+        "family": (report.family or family, family),
+        "offset": (report.offset, spell(response.offset) if response.offset else None),
+        "target": (report.target, response.target),
+        "target_transform": (report.target_transform, "log" if response.log else None),
+        "weights": (report.weights, response.weights),
+        "classes": (report.classes or [], response.labels),
         "inputs": (report.inputs, list(predictor.inputs)),
         "coefficients": (
             [one.name for one in report.coefficients],

@@ -4,12 +4,12 @@ import math
 
 import msgspec
 
+from app.core.design.design import MAX_DENSE_LEVELS
 from app.core.errors import InvalidError
-from app.core.features.design import MAX_DENSE_LEVELS
-from app.core.features.factors import Category, Network, Number
-from app.core.features.featurizers import check_feature_count
-from app.core.features.terms import Term, feature_count, simple_factors
-from app.core.model import Predictor
+from app.core.formula.factors import Category, Network, Number
+from app.core.formula.featurizers import check_feature_count
+from app.core.formula.terms import Term, feature_count, simple_factors
+from app.core.model.predictor import Predictor
 
 # The bounds grow with FITLINE_MAX_FEATURES, but are never less than for this many.
 USUAL_FEATURES = 5_000
@@ -35,19 +35,19 @@ class _Uncertainty(msgspec.Struct):
 
 class _Outline(msgspec.Struct):
     terms: list[_Term]
-    weights: _Matrix
+    shifted_coefficients: _Matrix
     coefficients: _Matrix
     uncertainty: _Uncertainty | None
 
 
-def check_outline(predictor: msgspec.Raw, max_features: int) -> None:
+def check_outline(predictor: bytes, max_features: int) -> None:
     """Before any expression is parsed or any matrix is unpacked."""
     outline = msgspec.json.decode(predictor, type=_Outline)
-    check_feature_count(min(outline.weights.shape[1], 10**18) - 1, max_features)
+    check_feature_count(min(outline.shifted_coefficients.shape[1], 10**18) - 1, max_features)
     scale = max(max_features, USUAL_FEATURES)
     factors = [factor for term in outline.terms for factor in term.factors]
     factors += [inner for factor in factors for inner in factor.inputs]
-    matrices = [outline.weights, outline.coefficients]
+    matrices = [outline.shifted_coefficients, outline.coefficients]
     matrices += [layer for factor in factors for layer in factor.layers]
     matrices += [outline.uncertainty.root] if outline.uncertainty else []
     entries = sum(math.prod(max(side, 1) for side in matrix.shape) for matrix in matrices)
@@ -63,10 +63,12 @@ def check_sizes(predictor: Predictor, max_features: int) -> None:
     factors = {factor for term in terms for factor in term.factors} | set(simple_factors(terms))
     networks = [factor for factor in factors if isinstance(factor, Network)]
     slots = sum(map(_slots, terms))
-    rows = len(predictor.weights) + len(predictor.uncertainty.root if predictor.uncertainty else ())
+    rows = len(predictor.shifted_coefficients) + len(
+        predictor.uncertainty.root if predictor.uncertainty else ()
+    )
     levels = [len(factor.levels) for factor in factors if isinstance(factor, Category)]
     _bound("inputs", len(predictor.inputs), 4 * scale)
-    _bound("classes", len(predictor.weights), scale)
+    _bound("classes", len(predictor.shifted_coefficients), scale)
     _bound("values of factors", sum(abs(factor.width) for factor in factors), 4 * scale)
     _bound("inputs of networks", sum(network.fan_in for network in networks), 4 * scale)
     _bound("layers of networks", sum(len(network.hidden) for network in networks), 100)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from app.core.batches import Batch as SomeRows
+from app.core.data.batches import Batch as SomeRows
 from app.core.table import Frame
 from app.serving import row_warnings
 from app.serving.csv_text import CsvWriter

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from app.core.features.expressions import walk
-from app.core.features.factors import Category, Spline
-from app.core.features.terms import networks_in, simple_factors
-from app.core.model import Predictor
+from app.core.formula.expressions import walk
+from app.core.formula.factors import Category, Spline
+from app.core.formula.terms import networks_in, simple_factors
+from app.core.model.predictor import Predictor
 
 NUMBER_BYTES = 25
 
@@ -24,7 +24,7 @@ class Footprint:
 
 
 def footprint(predictor: Predictor) -> Footprint:
-    design, labels = predictor.design, predictor.goal.labels
+    design, labels = predictor.design, predictor.response.labels
     factors = set(simple_factors(predictor.terms))
     networks = networks_in(predictor.terms)
     network_size = sum(layer.size for network in networks for layer in network.layers)

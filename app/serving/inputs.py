@@ -1,9 +1,9 @@
 """A model's inputs as every route reads them."""
 
-from app.core.features.expressions import Call, column_names, walk
-from app.core.features.factors import Fourier
-from app.core.features.terms import simple_factors
-from app.core.model import Predictor
+from app.core.formula.expressions import Call, column_names, walk
+from app.core.formula.factors import Fourier
+from app.core.formula.terms import simple_factors
+from app.core.model.predictor import Predictor
 from app.core.reports import Input
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from app.core.errors import InvalidError
-from app.core.model import Predictor
-from app.core.predict import Predicting, Predictions
+from app.core.model.predict import Predicting, Predictions
+from app.core.model.predictor import Predictor
 from app.core.reports import Input
 from app.serving.cells import CellError
 from app.serving.footprint import Footprint, footprint
@@ -29,21 +29,21 @@ class ServedModel:
     def __init__(self, ref: str, predictor: Predictor) -> None:
         self.ref = ref
         self.predictor = predictor
-        self.labels = predictor.goal.labels
-        self.label_names = predictor.goal.label_names
-        names = predictor.names
+        self.labels = predictor.response.labels
+        self.label_names = predictor.response.label_names
+        self.predicting = Predicting(predictor)
+        names = self.predicting.share_names
         self.share_names = names if "intercept" in names else ["intercept", *names]
         self.shares = object_maker(self.share_names)
-        self.predicting = Predicting(predictor)
         self.footprint: Footprint = footprint(predictor)
-        inputs, goal = served_inputs(predictor), predictor.goal
-        self._reader = self._interval_reader = Reader(inputs, allows_gaps=goal.imputes)
-        if goal.weights is not None and all(one.name != goal.weights for one in inputs):
-            weight = Input(name=goal.weights, type="number", reading=goal.weights_reading)
-            self._interval_reader = Reader([*inputs, weight], allows_gaps=goal.imputes)
+        inputs, response = served_inputs(predictor), predictor.response
+        self._reader = self._interval_reader = Reader(inputs, allows_gaps=predictor.imputes)
+        if response.weights is not None and all(one.name != response.weights for one in inputs):
+            weight = Input(name=response.weights, type="number", reading=response.weights_reading)
+            self._interval_reader = Reader([*inputs, weight], allows_gaps=predictor.imputes)
         averages = predictor.unknown_category == "average"
         self._checks = {
-            reader: Checks(reader, imputes=goal.imputes, averages=averages)
+            reader: Checks(reader, imputes=predictor.imputes, averages=averages)
             for reader in {self._reader, self._interval_reader}
         }
         self._warm_up()

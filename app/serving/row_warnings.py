@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.errors import Note, quoted
-from app.core.features.expressions import spell_number
+from app.core.formula.expressions import spell_number
 from app.core.reports import Input
 from app.core.table import Floats, Labels, Mask, Values
 from app.serving.rows import Reader, Rows

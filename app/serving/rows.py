@@ -15,7 +15,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from app.core.errors import InvalidError, TooLargeError, listed, quoted, suggestion
-from app.core.faults import missing_input
+from app.core.model.faults import missing_input
 from app.core.reports import Input
 from app.core.table import Floats, Frame, Labels, Values, clean_text, join_labels
 from app.serving.cells import CellError, InputReader

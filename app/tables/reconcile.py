@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from app.core.errors import InvalidError, quoted
-from app.core.model import Goal
+from app.core.problem.population import Filter
+from app.core.problem.response import Response
 from app.core.reading import Reading
 from app.core.reports import Input
 from app.core.table import Column, Labels, Part, Sheet, Table, gaps, match_name
@@ -19,12 +20,16 @@ from app.tables.parsing import meaning
 from app.tables.parsing.missing import missing_numbers, without_missing
 
 
-def readings_of(goal: Goal, inputs: Sequence[Input]) -> dict[str, Reading]:
+def readings_of(
+    response: Response, inputs: Sequence[Input], row_filter: Filter | None
+) -> dict[str, Reading]:
     """Of every column that judging a model reads, by name."""
-    readings = {one.name: one.reading for one in (*inputs, *goal.filter_inputs)}
-    readings[goal.target] = goal.target_reading
-    if goal.weights is not None:
-        readings[goal.weights] = goal.weights_reading
+    readings = {
+        one.name: one.reading for one in (*inputs, *(row_filter.inputs if row_filter else ()))
+    }
+    readings[response.target] = response.target_reading
+    if response.weights is not None:
+        readings[response.weights] = response.weights_reading
     return {name: reading for name, reading in readings.items() if reading}
 
 

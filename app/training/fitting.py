@@ -101,7 +101,7 @@ class Trainer:
         table, validation = open_tables(claim, self._storage)
         plan = plan_run(claim.request, table, validation, self._max_features)
         if validation is not None:
-            readings = readings_of(plan.goal, plan.inputs)
+            readings = readings_of(plan.response, plan.inputs, plan.filter)
             validation = reconciled(validation, readings, "validation.dataset")
         workers = self._threads
         if self._cluster and is_worth_distributing(table):

@@ -31,7 +31,7 @@ def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = 
         table, validation = open_tables(claim, backend.storage)
         planned = plan_run(request, table, validation, settings.max_features)
         if validation is not None:
-            readings = readings_of(planned.goal, planned.inputs)
+            readings = readings_of(planned.response, planned.inputs, planned.filter)
             check_meanings(validation, readings, "validation.dataset")
         spec = planned.spec.model_copy(update={"model": claim.model_name})
         handicap = _handicap(request, table)

@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from app.core.batches import Batch, Sample
+from app.core.data.batches import Batch, Sample
+from app.core.data.passes import Workers
 from app.core.fit import fit
-from app.core.passes import Workers
 from app.core.plan import plan_run
 from app.core.spec import RunSpec
 from app.core.table import Column, Labels, Table

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from app.core.batches import Sample
-from app.core.features.design import Design
-from app.core.features.expressions import Name
-from app.core.features.factors import Category, Number
-from app.core.features.terms import INTERCEPT, single
+from app.core.data.batches import Sample
+from app.core.design.design import Design
+from app.core.formula.expressions import Name
+from app.core.formula.factors import Category, Number
+from app.core.formula.terms import INTERCEPT, single
 
 ROWS = 9_000
 

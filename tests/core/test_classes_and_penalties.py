@@ -7,7 +7,7 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.metrics import log_loss, roc_auc_score
 
 from app.core.errors import InvalidError
-from app.core.predict import Predicting
+from app.core.model.predict import Predicting
 from tests.core.in_process import column, columns, fitted, frame_of
 
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from app.core.data import shuffle
+from app.core.data.passes import Rows, Workers
 from app.core.errors import InvalidError
-from app.core.passes import Rows, Workers
-from app.core.rows import shuffle
 from tests.core.in_process import Recorder, column, fitted, table_of
 from tests.support import body, costs, finish, houses, train, upload
 

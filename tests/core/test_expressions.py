@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from app.core.errors import InvalidError
-from app.core.features.binding import bind
-from app.core.features.expressions import evaluate, spell
-from app.core.features.parser import MAX_DEPTH, MAX_LENGTH, parse
-from app.core.model import Predictor
-from app.core.model_checks import check_predictor
+from app.core.formula.binding import bind
+from app.core.formula.expressions import evaluate, spell
+from app.core.formula.parser import MAX_DEPTH, MAX_LENGTH, parse
+from app.core.model.checks import check_predictor
+from app.core.model.predictor import Predictor
 from app.core.table import Column
 from tests.core.in_process import fitted, frame_of
 from tests.support import everything, houses, problem, upload

@@ -10,11 +10,11 @@ import statsmodels.formula.api as smf
 from statsmodels.stats.diagnostic import het_breuschpagan
 from statsmodels.stats.stattools import jarque_bera
 
-from app.core import chunks
-from app.core.algebra import summary
+from app.core.data import chunks
+from app.core.design import design
 from app.core.errors import InvalidError
-from app.core.features import design
-from app.core.predict import Predicting
+from app.core.model.predict import Predicting
+from app.core.problem import summary
 from tests.core.in_process import column, exact_least_squares, fitted, frame_of
 
 

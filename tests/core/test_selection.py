@@ -5,15 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from app.core import passes
+from app.core.data import passes
+from app.core.data.passes import Population, Rows, Workers
 from app.core.evaluate import evaluate
-from app.core.features.expressions import Name
-from app.core.features.factors import Category
+from app.core.families import family_of_classes
+from app.core.families.gaussian import Gaussian
+from app.core.families.scores import Scored
+from app.core.formula.expressions import Name
+from app.core.formula.factors import Category
 from app.core.learning.network import NetworkLoss
-from app.core.passes import Rows, Workers
-from app.core.predict import Predicting
-from app.core.rows.population import Population
-from app.core.rows.splits import dealer, subset
+from app.core.model.predict import Predicting
+from app.core.selection.splitter import splitter
 from tests.core.in_process import Recorder, column, fitted, frame_of, table_of
 from tests.support import body, costs, finish, houses, train, upload
 
@@ -27,8 +29,8 @@ def workers():
 def fold_rows(table, workers, folds, classes=None):
     rows = Rows(table, {one.name: one for one in table.columns}, workers)
     population = Population(rows, rows.counts())
-    deal = dealer(population, classes, seed=0)
-    held = [subset(population, deal.fold(folds, fold, held=True)) for fold in range(folds)]
+    split = splitter(population, classes, seed=0)
+    held = [population.subset(split.fold(folds, fold, held=True)) for fold in range(folds)]
     return [np.concatenate(one.rows.map(lambda batch: batch.positions)) for one in held]
 
 
@@ -275,10 +277,11 @@ def test_backpropagation_matches_finite_differences(classes, outputs):
     loss = NetworkLoss(
         (2, 4, 3, outputs),
         random.normal(size=(2, 20)),
-        actual,
-        classes,
-        random.uniform(1, 2, 20),
+        family_of_classes(classes) if classes else Gaussian(),
+        Scored(actual * 1.0, np.zeros((1, 20)), random.uniform(1, 2, 20)),
         0.1,
+        eta_unit=2.0,
+        loss_unit=3.0,
     )
     theta = random.normal(size=4 * 3 + 3 * 5 + outputs * 4)
     nudges = 1e-6 * np.eye(len(theta))

@@ -69,7 +69,7 @@ WAVES = {"kind": "fourier", "of": "sqft", "period": 1, "harmonics": 500}
 @pytest.mark.parametrize(
     ("path", "value", "code"),
     [
-        (("format",), 2, "unknown_format"),
+        (("format",), 3, "unknown_format"),
         (("extra",), 1, "invalid_model"),
         ((*FACTOR, "of"), "__import__('os').getpid()", "invalid_model"),
         ((*FACTOR, "of"), "other", "invalid_model"),
@@ -77,7 +77,7 @@ WAVES = {"kind": "fourier", "of": "sqft", "period": 1, "harmonics": 500}
         ((*FACTOR, "centre"), float("nan"), "invalid_model"),
         (("report", "target"), "other", "invalid_model"),
         (("report", "coefficients", 1, "estimate"), 1.5, "invalid_model"),
-        (("predictor", "weights", "shape"), [1, 10**9], "too_many_features"),
+        (("predictor", "shifted_coefficients", "shape"), [1, 10**9], "too_many_features"),
         (("predictor", "uncertainty", "root", "shape"), [10**12, 0], "too_many_features"),
         (FACTOR[:-1], [WAVES] * 5, "too_many_features"),
         (FACTOR[:-1], [{"kind": "number", "of": "sqft"}] * 20_000, "too_many_features"),

@@ -54,7 +54,7 @@ def test_two_classes_and_their_threshold(api, model):
 
 @pytest.mark.parametrize("kind", SPECS)
 def test_a_row_predicts_the_same_however_it_is_sent(api, model, kind):
-    field = "probabilities" if "target" in SPECS[kind] else "predictions"
+    field = "probabilities" if "classes" in predict(api, model(kind), [ROW]) else "predictions"
     together = predict(api, model(kind), NEW)[field]
     alone = [predict(api, model(kind), [row])[field][0] for row in NEW[:5]]
     np.testing.assert_allclose(alone, together[:5], 1e-11)

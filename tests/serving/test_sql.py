@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from app.core.features.expressions import FUNCTIONS
+from app.core.formula.expressions import FUNCTIONS
 from tests.serving.homes import NEW, ROW, SPECS
 from tests.support import problem, train, upload
 

@@ -7,19 +7,21 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from app.core.algebra.matrices import length
-from app.core.batches import Sample
-from app.core.features.expressions import numbers
-from app.core.features.factors import Category, Network, Number, affine
-from app.core.losses import Objective, log_loss
-from app.core.model import Goal
+from app.core.data.batches import Sample
+from app.core.data.passes import Population
+from app.core.design.finite import check_finite
+from app.core.families.family import Family
+from app.core.families.scores import Scored
+from app.core.formula.expressions import numbers
+from app.core.formula.factors import Category, Network, Number, affine
+from app.core.linalg.matrices import length
+from app.core.objective import Objective
+from app.core.problem.null_model import NullModel
+from app.core.problem.response import Response
 from app.core.reports import Point
-from app.core.results.scoring import known_classes
-from app.core.rows.finite import non_finite, with_response
-from app.core.rows.population import Population
+from app.core.solvers.history import History
 from app.core.solvers.quasi_newton import quasi_newton
 from app.core.solvers.step import Step
-from app.core.solving.history import History
 from app.core.table import Floats, Ints
 
 MAX_ROWS = 20_000
@@ -33,11 +35,13 @@ class NetworkLoss:
 
     widths: Sequence[int]
     inputs: Floats
-    # Standardized responses, or places among `classes` classes.
-    actual: Floats | Ints
-    classes: int
-    weights: Floats
+    family: Family
+    # Their η is where the output starts.
+    rows: Scored
     decay: float = 0.0
+    # What one unit of the output adds to η, and what one unit of this loss is of the family's.
+    eta_unit: float = 1.0
+    loss_unit: float = 1.0
 
     def layers(self, theta: Floats) -> list[Floats]:
         shapes = [(after, before + 1) for before, after in pairwise(self.widths)]
@@ -53,43 +57,36 @@ class NetworkLoss:
         for layer in layers[:-1]:
             sums = affine(layer, given[-1])
             given.append(np.tanh(sums, sums))
-        scores = affine(layers[-1], given[-1])
-        if self.classes:
-            losses, slopes = log_loss(scores, np.asarray(self.actual, np.intp), self.classes)
-        else:
-            slopes = scores - self.actual
-            losses = slopes[0] ** 2 / 2
-        shares = self.weights / self.weights.sum()
-        return float(losses @ shares), slopes * shares, given
+        eta = affine(layers[-1], given[-1]) * self.eta_unit + self.rows.eta
+        losses, slopes = self.family.loss(self.rows.y, eta)
+        shares = self.rows.root_weights**2 * self.eta_unit / self.rows.weight / self.loss_unit
+        return self.rows.mean(losses) / self.loss_unit, slopes * shares, given
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         layers = self.layers(theta)
         cost, slopes, given = self.forward(layers)
         gradients = []
         for layer, values in zip(reversed(layers), reversed(given), strict=True):
-            weights = layer[:, :-1]
-            cost += self.decay * float(np.vdot(weights, weights)) / 2
+            links = layer[:, :-1]
+            cost += self.decay * float(np.vdot(links, links)) / 2
             gradients.append(
-                np.column_stack([slopes @ values.T + self.decay * weights, slopes.sum(axis=1)])
+                np.column_stack([slopes @ values.T + self.decay * links, slopes.sum(axis=1)])
             )
             if values is not self.inputs:
                 # The chain rule: back through the layer, then through tanh′ = 1 − tanh².
                 derivative = np.subtract(1, np.square(values, values), values)
-                slopes = np.multiply(np.dot(weights.T, slopes), derivative, derivative)
+                slopes = np.multiply(np.dot(links.T, slopes), derivative, derivative)
         return cost, np.concatenate([gradient.ravel() for gradient in reversed(gradients)])
 
     def take(self, rows: Ints) -> "NetworkLoss":
-        return replace(
-            self,
-            inputs=self.inputs.take(rows, axis=1),
-            actual=self.actual[rows],
-            weights=self.weights[rows],
-        )
+        weights = None if self.rows.weights is None else self.rows.weights[rows]
+        scored = Scored(self.rows.y[rows], self.rows.eta[:, rows], weights)
+        return replace(self, inputs=self.inputs.take(rows, axis=1), rows=scored)
 
 
 def train_network(
     blank: Network,
-    goal: Goal,
+    response: Response,
     training: Population,
     judged: Population | None,
     seed: int,
@@ -97,33 +94,31 @@ def train_network(
 ) -> Network:
     """On a sample of the rows, less a fifth of it that says when to stop."""
     most = max(min(MAX_ROWS, _MAX_VALUES // (blank.fan_in + sum(blank.hidden))), 500)
-    sample = training.rows.sample(most, training.counts, seed)
+    sample = training.sample(most, seed)
+    check_finite(response.terms, training.rows)
     network = replace(blank, inputs=tuple(_standardized(factor, sample) for factor in blank.inputs))
-    response = _standardized(Number(goal.response), sample) if goal.classes is None else None
-    assert not isinstance(response, Category)
-    classes = len(goal.labels)
-    widths = (network.fan_in, *network.hidden, classes if classes > 2 else 1)
+    widths = (network.fan_in, *network.hidden, response.family.outputs(penalized=True))
+    null = NullModel(response, training.over(sample), sample)
+    constant, eta_unit = null.constant, 1.0
+    if null.family.link == "identity":
+        constant, eta_unit = _centre_and_spread(null.rows.y - null.rows.offset)
+        constant = constant if null.family.quadratic else null.constant
+    start = response.scored_at(constant, sample.frame, sample.rows)
+    units = 2 * start.mean(null.family.loss(start.y, start.eta.repeat(widths[-1], 0))[0]) or 1.0
+    units = 1.0 if response.classes else units
 
     def loss_on(rows: Sample) -> NetworkLoss:
-        weights = goal.row_weights(rows.frame)
-        actual: Floats | Ints = np.empty(rows.rows)
-        if goal.classes is not None:
-            actual = known_classes(goal.classes, rows.frame)
-        elif response is not None:
-            actual = (numbers(response.of, rows.frame) - response.centre) * response.scale
-        inputs = network.encode(rows.frame, rows.rows)
-        return NetworkLoss(
-            widths, inputs, actual, classes, np.ones(rows.rows) if weights is None else weights
+        inputs, scored = (
+            network.encode(rows.frame, rows.rows),
+            response.scored_at(constant, rows.frame, rows.rows),
         )
+        return NetworkLoss(widths, inputs, null.family, scored, 0, eta_unit, units)
 
     random, whole = np.random.default_rng(seed), loss_on(sample)
-    if not np.isfinite(whole.actual).all():
-        raise non_finite(with_response([], goal), training.rows)
     aside, fitted = np.split(random.permutation(sample.rows), [sample.rows // 5])
     loss = replace(whole.take(fitted), decay=_decay(len(fitted)))
     watched = whole.take(aside) if len(aside) else loss
-    judge = None if judged is None else loss_on(judged.rows.sample(most, judged.counts, seed))
-    units = 1.0 if response is None else 1 / response.scale / response.scale
+    judge = None if judged is None else loss_on(judged.sample(most, seed))
 
     def describe(step: Step) -> Point:
         point: Point = {
@@ -157,10 +152,14 @@ def _decay(rows: int) -> float:
 def _standardized(factor: Number | Category, sample: Sample) -> Number | Category:
     if isinstance(factor, Category):
         return factor
-    values = numbers(factor.of, sample.frame)
+    centre, spread = _centre_and_spread(numbers(factor.of, sample.frame))
+    return Number(factor.of, centre, 1 / spread)
+
+
+def _centre_and_spread(values: Floats) -> tuple[float, float]:
     centre = float(values[0] + ((values - values[0]) / len(values)).sum())
     spread = length(values - centre) / len(values) ** 0.5
-    return Number(factor.of, centre, 1 / spread if spread > 1e-300 else 1.0)
+    return centre, spread if spread > 1e-300 else 1.0
 
 
 def _initial(widths: Sequence[int], random: np.random.Generator) -> Floats:

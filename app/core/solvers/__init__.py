@@ -1,1 +1,1 @@
-"""One file a solver. Each yields its iterations."""
+"""One file a solver, each yielding its iterations; and the choice among them."""

@@ -1,9 +1,9 @@
-"""Quadratic costs with an L1 penalty: coordinate descent, made exact on the nonzero weights."""
+"""Quadratic costs with an L1 penalty: coordinate descent, made exact on those not zero."""
 
 import numpy as np
 
-from app.core.algebra.matrices import corner_of, solve_damped
-from app.core.losses import Objective
+from app.core.linalg.matrices import corner_of, solve_damped
+from app.core.objective import Objective
 from app.core.solvers.step import Stall, Step, Steps
 from app.core.table import Floats
 
@@ -13,13 +13,13 @@ def coordinate_descent(objective: Objective, theta: Floats) -> Steps:
     hessian, stalled = objective.hessian(theta), Stall(30)
     while True:
         cost, gradient = objective.evaluate(theta)
-        steepness = objective.steepness(theta, gradient)
-        if steepness**2 <= 1e-26 * cost:  # No slope is left but rounding.
-            yield Step(theta, cost, steepness)
+        norm = objective.gradient_norm(theta, gradient)
+        if norm**2 <= 1e-26 * cost:  # No slope is left but rounding.
+            yield Step(theta, cost, norm, 0.0)
             return
         better = improve(hessian, gradient, theta, objective.lasso, objective.rank)
         gap = predicted_fall(hessian, gradient, theta, better, objective.lasso)
-        yield Step(theta, cost, steepness, gap)
+        yield Step(theta, cost, norm, gap)
         if stalled(cost, gap):
             return
         theta = better
@@ -34,7 +34,7 @@ def predicted_fall(
 
 
 def improve(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats, rank: float) -> Floats:
-    """One sweep over weights that should leave zero, then the best point with those signs."""
+    """One sweep over coefficients that should leave zero, then the best point with those signs."""
     theta, gradient = theta.copy(), gradient.copy()
     excess = np.where(theta == 0, np.abs(gradient) - l1, 0)
     room = _room(int(np.count_nonzero(theta)), rank)
@@ -49,7 +49,7 @@ def improve(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats, rank: 
 
 
 def _room(held: int, rank: float) -> int:
-    """How many weights may enter at once. Each that does so in vain costs a solve to drop."""
+    """How many coefficients may enter at once. Each that does so in vain costs a solve to drop."""
     # Near the rank most would. Only a ridge holds more than that, and then ever more easily.
     likely = rank - held if held <= rank else (held - rank) / 4
     doubling = max(held, 100)
@@ -57,7 +57,7 @@ def _room(held: int, rank: float) -> int:
 
 
 def _with_signs(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats) -> Floats:
-    """The least cost when each weight keeps its sign or goes to zero."""
+    """The least cost when each coefficient keeps its sign or goes to zero."""
     free = np.ones(len(theta), np.bool_)
     while True:
         signs, target = np.sign(theta), theta.copy()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from app.core.losses import Objective
+from app.core.objective import Objective
 from app.core.solvers.step import Step, Steps
 from app.core.table import Floats
 
@@ -11,7 +11,7 @@ def gradient_descent(objective: Objective, theta: Floats, learning_rate: float) 
     """w ← w − α·∂J/∂w and b ← b − α·∂J/∂b, both at once: θ holds b and w together."""
     while True:
         cost, gradient = objective.evaluate(theta)
-        yield Step(theta, cost, objective.steepness(theta, gradient))
+        yield Step(theta, cost, objective.gradient_norm(theta, gradient))
         theta = theta - learning_rate * gradient
 
 

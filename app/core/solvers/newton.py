@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from app.core.algebra.matrices import solve_damped
-from app.core.losses import Objective
+from app.core.linalg.matrices import solve_damped
+from app.core.objective import Objective
 from app.core.solvers.coordinate_descent import improve, predicted_fall
-from app.core.solvers.step import Stall, Step, Steps, backtrack
+from app.core.solvers.step import Guess, Stall, Step, Steps, backtrack
 from app.core.table import Floats
 
 # From θ, Newton's step and the Hessian: whether there is surely a minimum.
@@ -18,38 +18,45 @@ Proof = Callable[[Floats, Floats, Floats], bool]
 def newton(
     objective: Objective,
     theta: Floats,
-    head_start: tuple[Floats, Floats] | None = None,
+    guess: Guess | None = None,
     has_minimum: Proof | None = None,
     close: float = 0.0,
 ) -> Steps:
-    """`head_start` is a guess at the minimum with the Hessian there.
+    """A `guess` is given where Hessians are dear, so each one is then kept, and corrected by the
+    change in the gradient, for as long as it does well.
 
-    It is given where Hessians are dear, so each one is then kept, and corrected by the change in
-    the gradient, for as long as it does well. The gap stays infinite until `has_minimum` is sure.
+    The gap stays infinite until `has_minimum` is sure.
     That takes a true Hessian, which is got at the latest when the gap is `close` times the cost.
     """
     cost, gradient = objective.evaluate(theta)
-    hessian, final, last_gap, stalled = None, None, math.inf, Stall(40)
+    hessian, is_true, last_gap, stalled = None, False, math.inf, Stall(40)
     sure = has_minimum is None
-    if head_start is not None and (found := objective.evaluate(head_start[0]))[0] < cost:
-        yield Step(theta, cost, objective.steepness(theta, gradient), math.inf)
-        (theta, hessian), (cost, gradient) = head_start, found
+    # A model that fits every row has a cost of zero, of which no gap is a small share.
+    nothing = 1e-26 * cost
+    if guess is not None and guess.theta is theta:
+        hessian = guess.hessian
+    elif guess is not None and (found := objective.evaluate(guess.theta))[0] < cost:
+        yield Step(theta, cost, objective.gradient_norm(theta, gradient), math.inf)
+        (theta, hessian), (cost, gradient) = guess, found
     # Both shares are below the 1/e by which the gap falls a step when the classes are separated.
     doing_well = 0.02 if len(theta) < 100 else 0.25
     while True:
+        near = max(close * cost, nothing)
         if hessian is not None:
             step, gap = _step(hessian, gradient, theta, objective)
-        if hessian is None or gap > doing_well * last_gap or (not sure and gap <= close * cost):
+        if hessian is None or gap > doing_well * last_gap or (not sure and gap <= near):
             hessian = objective.hessian(theta)
             step, gap = _step(hessian, gradient, theta, objective)
             sure = sure or (has_minimum is not None and has_minimum(theta, step, hessian))
-            final = hessian if gap <= close * cost else None
-        steepness, last_gap = objective.steepness(theta, gradient), gap
-        yield Step(theta, cost, steepness, gap if sure else math.inf, gradient, final)
+            is_true = gap <= near
+        norm, last_gap = objective.gradient_norm(theta, gradient), gap
+        reckoned = math.inf if not sure else gap if gap > nothing else 0.0
+        yield Step(theta, cost, norm, reckoned, gradient, hessian, is_true)
         moved = None if stalled(cost, gap) else backtrack(objective, theta, cost, step, -gap)
         if moved is None:
             return
-        hessian = _corrected(hessian, moved[0] - theta, moved[2] - gradient) if head_start else None
+        if not (is_true and guess):
+            hessian = _corrected(hessian, moved[0] - theta, moved[2] - gradient) if guess else None
         theta, cost, gradient = moved
 
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from app.core.losses import Objective
+from app.core.objective import Objective
 from app.core.solvers.step import Stall, Step, Steps, backtrack
 from app.core.table import Floats
 
@@ -17,9 +17,9 @@ def quasi_newton(objective: Objective, theta: Floats) -> Steps:
     while True:
         direction = -_divided_by_curvature(gradient, memory)
         slope = float(gradient @ direction)
-        steepness = objective.steepness(theta, gradient)
-        yield Step(theta, cost, steepness, -slope / 2)
-        if stalled(cost, steepness):
+        norm = objective.gradient_norm(theta, gradient)
+        yield Step(theta, cost, norm, -slope / 2)
+        if stalled(cost, norm):
             return
         found = backtrack(objective, theta, cost, direction, slope)
         if found is None:

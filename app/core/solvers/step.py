@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from app.core.losses import Objective
+from app.core.objective import Objective
 from app.core.table import Floats
 
 
@@ -11,11 +11,23 @@ class Step(NamedTuple):
     theta: Floats
     cost: float
     gradient_norm: float
-    # How far the solver reckons the cost is above its minimum; 0 if it does not reckon.
-    gap: float = 0.0
+    # How far the cost is above its minimum, from a solver that can reckon that.
+    gap: float | None = None
     # Newton's method gives these too: for a last step and, once near the end, for standard errors.
     gradient: Floats | None = None
     hessian: Floats | None = None
+    true_hessian: bool = False
+
+    def is_within(self, share: float) -> bool:
+        """Whether the cost is reckoned to be no more than this share above its minimum."""
+        return self.gap is not None and self.gap <= share * self.cost
+
+
+class Guess(NamedTuple):
+    """At the minimum, and at the Hessian there."""
+
+    theta: Floats
+    hessian: Floats
 
 
 # The start, and then the point after each update. A solver that can get no further stops.
@@ -34,6 +46,10 @@ def backtrack(
         trial_cost, gradient = objective.evaluate(trial)
         # Near the minimum the cost moves by less than its rounding, but the gradient still falls.
         if trial_cost <= cost + 1e-4 * share * slope + 1e-15 * cost:
+            return trial, trial_cost, gradient
+        # Large counts or targets round worse. The slope then tells whether the step overshot.
+        blurred = max(-slope, trial_cost - cost) <= 1e-10 * cost and objective.lasso is None
+        if blurred and gradient @ direction <= -slope / 2:
             return trial, trial_cost, gradient
     return None
 

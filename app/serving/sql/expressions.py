@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from app.core.features.expressions import (
+from app.core.formula.expressions import (
     COMPARISONS,
     Call,
     Expression,

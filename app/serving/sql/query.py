@@ -12,9 +12,9 @@ from contextlib import closing
 
 import numpy as np
 
-from app.core.features.factors import Network
-from app.core.features.terms import INTERCEPT, networks_in, single
-from app.core.model import Predictor
+from app.core.formula.factors import Network
+from app.core.formula.terms import INTERCEPT, networks_in, single
+from app.core.model.predictor import Predictor
 from app.core.reports import Label
 from app.core.table import Floats
 from app.serving.sql.dialects import (
@@ -59,7 +59,7 @@ def export_sql(predictor: Predictor, dialect: Dialect, table: str) -> str:
 
 def _stages(predictor: Predictor, expressions: ExpressionWriter) -> list[list[str]]:
     """Lists of columns, each computed from the one before. The last is the prediction alone."""
-    terms, weights = predictor.terms, predictor.weights
+    terms, weights = predictor.terms, predictor.shifted_coefficients
     networks = networks_in(terms)
     if not networks:
         writer = TermWriter(predictor, terms, weights, expressions)
@@ -68,6 +68,9 @@ def _stages(predictor: Predictor, expressions: ExpressionWriter) -> list[list[st
         stages, units = _network_stages(predictor, networks[0], expressions)
         constant = ["1.0"] if predictor.intercept else []
         scores = [_linear(row, constant + units) for row in weights]
+    if offset := predictor.response.offset:
+        # Each stage sees only the one before, but for the row itself.
+        scores = [f"{scores[0]} + {expressions.write(offset)}"]
     names = [f"score_{place}" for place in range(len(scores))]
     stages.append([f"{score} AS {name}" for score, name in zip(scores, names, strict=True)])
     return [*stages, [_prediction(predictor, names, expressions)]]
@@ -95,12 +98,12 @@ def _linear(weights: Floats, values: list[str]) -> str:
 
 
 def _prediction(predictor: Predictor, scores: list[str], expressions: ExpressionWriter) -> str:
-    dialect, labels = expressions.dialect, [*predictor.goal.labels]
+    dialect, labels = expressions.dialect, [*predictor.response.labels]
     spelled = [_label(label, dialect) for label in labels]
     every = ["0.0"] * (len(labels) - len(scores)) + scores
     if not labels:
         value = scores[0]
-        if predictor.goal.log:
+        if predictor.response.exponentiates:
             value = f"CASE WHEN {value} < -740 THEN 0.0 WHEN {value} < 709.78 THEN exp({value}) END"
         value = f"CAST({value} AS {DOUBLE})"
     elif len(labels) == 2:
@@ -119,11 +122,11 @@ def _label(label: Label, dialect: Dialect) -> str:
 
 
 def _soundness(predictor: Predictor, expressions: ExpressionWriter) -> str:
-    conditions = []
+    conditions, required = [], set(predictor.required)
     for one in predictor.inputs:
         column = expressions.column(one.name)
         sound = expressions.dialect.is_sound[one.type].format(column)
-        if not predictor.goal.imputes:
+        if one.name in required:
             conditions.append(sound)
         elif one.type != "text":
             conditions.append(f"(COALESCE(CAST({column} AS text), '') = '' OR {sound})")
@@ -134,7 +137,9 @@ def _check_expressible(predictor: Predictor, dialect: Dialect) -> None:
     networks = networks_in(predictor.terms)
     if networks and [len(term.factors) for term in predictor.terms[predictor.intercept :]] != [1]:
         raise not_expressible("it mixes a network with other features")
-    count = predictor.weights.size + sum(layer.size for one in networks for layer in one.layers)
+    count = predictor.shifted_coefficients.size + sum(
+        layer.size for one in networks for layer in one.layers
+    )
     if count > MAX_WEIGHTS:
         raise not_expressible(f"it has more than {MAX_WEIGHTS:,} weights")
     folded = {one.name.encode().lower() for one in predictor.inputs}

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from app.core.features.expressions import Name
-from app.core.features.factors import Category, Fourier, Number, Simple, Spline
-from app.core.features.terms import Term, simple_factors
-from app.core.model import Predictor
+from app.core.formula.expressions import Name
+from app.core.formula.factors import Category, Fourier, Number, Simple, Spline
+from app.core.formula.terms import Term, simple_factors
+from app.core.model.predictor import Predictor
 from app.core.table import Floats
 from app.serving.sql.dialects import number_literal as literal
 from app.serving.sql.dialects import text_literal
@@ -33,7 +33,7 @@ class TermWriter:
         self._expressions = expressions
         self._dialect = expressions.dialect
         self._averages = predictor.unknown_category == "average"
-        self._imputes = predictor.goal.imputes
+        self._imputes = predictor.imputes
         degrees: dict[Simple, int] = {}
         for term in terms:
             unbounded = sum(isinstance(factor, Number | Spline) for factor in term.factors)

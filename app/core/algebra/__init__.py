@@ -1,1 +1,0 @@
-"""The rows boiled down to a triangle, and the passes that make it exact."""

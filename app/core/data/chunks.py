@@ -1,0 +1,71 @@
+"""A table cut into chunks, and those grouped into tasks and read as batches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from app.core.data.batches import Batch, Sample, Selector, even_slices
+from app.core.table import Column, Part, Table
+
+CHUNK_ROWS = 24_576
+
+
+@dataclass(frozen=True)
+class Chunk:
+    number: int
+    part: Part
+    part_offset: int
+    rows: slice
+
+
+def chunks_of(table: Table) -> list[Chunk]:
+    """They depend on the table alone, so folds and samples do not depend on the workers."""
+    chunks: list[Chunk] = []
+    offset = 0
+    for part in table.parts:
+        for rows in even_slices(part.rows, CHUNK_ROWS):
+            chunks.append(Chunk(len(chunks), part, offset, rows))
+        offset += part.rows
+    return chunks
+
+
+def tasks_of(chunks: list[Chunk], slots: int) -> list[list[Chunk]]:
+    """Large tasks first, as each has a fixed cost; small ones last, so workers end together."""
+    # Whole parts, so that each is fetched once, unless workers would then sit idle.
+    units = _by_part(chunks)
+    if len(units) < 6 * slots:
+        units = [[chunk] for chunk in chunks]
+    tasks, start = [], 0
+    while start < len(units):
+        count = min(max((len(units) - start) // (2 * slots), 1), 8)
+        tasks.append([chunk for unit in units[start : start + count] for chunk in unit])
+        start += count
+    return tasks
+
+
+class Loader:
+    """Reads some columns of the rows that pass every selector. It is pickled for a cluster."""
+
+    def __init__(self, columns: Mapping[str, Column], selectors: Sequence[Selector]) -> None:
+        self._spellings = {name: column.name for name, column in columns.items()}
+        self._respelt = any(name != column.name for name, column in columns.items())
+        self._numeric = [name for name, column in columns.items() if column.type != "text"]
+        self._textual = [name for name, column in columns.items() if column.type == "text"]
+        self._selectors = selectors
+
+    def batches(self, chunks: Sequence[Chunk]) -> Iterator[Batch]:
+        for of_part in _by_part(chunks):
+            sheet = of_part[0].part.load([*self._spellings.values()])
+            sheet = sheet.renamed(self._spellings) if self._respelt else sheet
+            for chunk in of_part:
+                batch = Batch(sheet, chunk.rows, chunk.number, chunk.part_offset)
+                for select in self._selectors:
+                    batch = select(batch)
+                yield batch
+
+    def copy(self, batch: Batch) -> Sample:
+        return Sample.of(batch, self._numeric, self._textual)
+
+
+def _by_part(chunks: Sequence[Chunk]) -> list[list[Chunk]]:
+    return [list(group) for _, group in groupby(chunks, lambda chunk: chunk.part_offset)]

@@ -1,0 +1,181 @@
+"""Passes over a table's rows: a chunk at a time, on threads or on a cluster alike."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import TypeVar
+
+import numpy as np
+
+from app.core.data.batches import Batch, Sample, Selector, join
+from app.core.data.chunks import Chunk, Loader, chunks_of, tasks_of
+from app.core.progress import Progress
+from app.core.table import Column, Floats, Table
+
+# Up to here, rows that pass a filter are copied once, and not gathered anew for each pass.
+KEPT_VALUES = 8_000_000
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Workers:
+    executor: Executor
+    slots: int
+    # Whether they are on other hosts, where the parts are loaded too.
+    remote: bool = False
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of a table that pass every selector.
+
+    What a pass is given to run is pickled for a cluster, so it must not hold on to these `Rows`.
+    """
+
+    table: Table
+    # The columns to load, each under the name that the model knows it by.
+    columns: Mapping[str, Column]
+    workers: Workers
+    progress: Progress = field(default_factory=Progress)
+    selectors: tuple[Selector, ...] = ()
+    # The numbers of the chunks to pass over, if not all.
+    only: Sequence[int] | None = None
+
+    @cached_property
+    def loader(self) -> Loader:
+        return Loader(self.columns, self.selectors)
+
+    @cached_property
+    def chunks(self) -> list[Chunk]:
+        chunks = chunks_of(self.table)
+        return chunks if self.only is None else [chunks[number] for number in self.only]
+
+    def where(self, selector: Selector) -> "Rows":
+        return replace(self, selectors=(*self.selectors, selector))
+
+    def keeping(self, selector: Selector, most: int) -> "Rows":
+        """As `where`, for many passes. At `most` so many rows pass; if few, they are kept."""
+        if not self.can_keep(most * len(self.columns)):
+            return self.where(selector)
+        copy = self.loader.copy
+        return self.where(remembered(lambda batch: copy(selector(batch)).batch(batch.chunk)))
+
+    def can_keep(self, values: int) -> bool:
+        """Whether so many values may stay in memory from one pass to the next."""
+        return values <= KEPT_VALUES and not self.workers.remote
+
+    def during(self, progress: Progress) -> "Rows":
+        return replace(self, progress=progress)
+
+    def reduce(
+        self, measure: Callable[[Batch], Result], combine: Callable[[Result, Result], Result]
+    ) -> Result:
+        """Combines, in the table's order, what `measure` gives for each chunk, empty ones too."""
+        loader = self.loader
+
+        def run(chunks: list[Chunk]) -> Result:
+            with np.errstate(all="ignore"):
+                return reduce(combine, map(measure, loader.batches(chunks)))
+
+        return reduce(combine, self._results(run))
+
+    def map(self, measure: Callable[[Batch], Result]) -> list[Result]:
+        return self.flat_map(lambda batch: [measure(batch)])
+
+    def flat_map(self, measure: Callable[[Batch], list[Result]]) -> list[Result]:
+        return self.reduce(measure, _extend)
+
+    def total(self, measure: Callable[[Batch], Iterable[list[Floats]]]) -> list[Floats]:
+        """Adds up the lists of new arrays that `measure` gives, one or more for each chunk."""
+        return self.reduce(lambda batch: reduce(_add, measure(batch)), _add)
+
+    def counts(self) -> list[int]:
+        """How many rows each chunk has."""
+        if self.selectors:
+            return self.map(lambda batch: batch.size)
+        return [chunk.rows.stop - chunk.rows.start for chunk in self.chunks]
+
+    def _results(self, run: Callable[[list[Chunk]], Result]) -> Iterator[Result]:
+        chunks, slots = self.chunks, self.workers.slots
+        if len(chunks) == 1:
+            yield run(chunks)
+            self.progress(1)
+            return
+        tasks = tasks_of(chunks, slots)
+        running: deque[Future[Result]] = deque()
+        try:
+            for done in range(len(tasks)):
+                for task in tasks[done + len(running) : done + 3 * slots]:
+                    running.append(self.workers.executor.submit(run, task))
+                yield running.popleft().result()
+                self.progress((done + 1) / len(tasks))
+        finally:
+            for future in running:
+                future.cancel()
+
+
+def remembered(make: Callable[[Batch], Result]) -> Callable[[Batch], Result]:
+    """Calls `make` once for each chunk, however many passes follow."""
+    kept: dict[int, Result] = {}
+
+    def made(batch: Batch) -> Result:
+        if batch.chunk not in kept:
+            kept[batch.chunk] = make(batch)
+        return kept[batch.chunk]
+
+    return made
+
+
+@dataclass(frozen=True)
+class Population:
+    """Rows that have been counted."""
+
+    rows: Rows
+    # How many each chunk has.
+    counts: list[int]
+
+    @property
+    def size(self) -> int:
+        return sum(self.counts)
+
+    def during(self, progress: Progress) -> "Population":
+        return Population(self.rows.during(progress), self.counts)
+
+    def subset(self, selector: Selector) -> "Population":
+        rows = self.rows.keeping(selector, self.size)
+        return Population(rows, rows.counts())
+
+    def sample(self, most: int, seed: int, names: Collection[str] | None = None) -> Sample:
+        """A uniform random sample, in the table's order."""
+        rows, bounds = self.rows, np.cumsum([0, *self.counts])
+        if bounds[-1] <= most:
+            chosen = np.arange(bounds[-1])
+        else:
+            chosen = np.sort(np.random.default_rng(seed).choice(bounds[-1], most, replace=False))
+        cuts = chosen.searchsorted(bounds)
+        copy = Loader({name: rows.columns[name] for name in names or rows.columns}, ()).copy
+
+        def pick(batch: Batch) -> Sample:
+            own = chosen[cuts[batch.chunk] : cuts[batch.chunk + 1]] - bounds[batch.chunk]
+            return copy(batch.take(own))
+
+        # On a large table most parts hold none of the sample, and need not be fetched.
+        return join(replace(rows, only=np.flatnonzero(np.diff(cuts)).tolist()).map(pick))
+
+    def over(self, sample: Sample) -> "Population":
+        """The rows of a sample of this table."""
+        columns = {name: replace(column, name=name) for name, column in self.rows.columns.items()}
+        table = Table([*columns.values()], [sample])
+        rows = Rows(table, columns, self.rows.workers, self.rows.progress)
+        return Population(rows, rows.counts())
+
+
+def _extend(first: list[Result], second: list[Result]) -> list[Result]:
+    first += second
+    return first
+
+
+def _add(first: list[Floats], second: list[Floats]) -> list[Floats]:
+    return [np.add(total, more, total) for total, more in zip(first, second, strict=True)]

@@ -1,0 +1,1 @@
+"""The matrix H of features, a block of rows at a time."""

@@ -1,0 +1,237 @@
+"""The shifted basis: features that span the same models as the named ones, but lose no digits.
+
+Powers of a year are almost collinear; powers of (year − 2000) are not. Swapping one for the other
+keeps the model the same only when every lower-order term is in it, so each term is shifted just
+as far as its lower terms allow. The way back is kept to 1,000 digits.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal, localcontext
+from functools import cached_property
+from itertools import accumulate, islice, product
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from app.core.design.variables import Variable, locate
+from app.core.errors import InvalidError
+from app.core.formula.expressions import Expression
+from app.core.formula.factors import Category, Factor, Number
+from app.core.formula.terms import Term
+from app.core.table import Floats, Frame, Mask
+
+# Sums and products of doubles are exact decimals, and these are many times quicker than fractions.
+_DIGITS = 1_000
+_ONE = Decimal(1)
+
+# Each feature as a combination of the features of the other basis; those left out equal their own.
+Combinations: TypeAlias = dict[int, dict[int, Decimal]]
+# The power of each variable, by the variable's number.
+_Powers: TypeAlias = dict[int, int]
+# A term apart from its name: its powers, and its other factors.
+_Key: TypeAlias = tuple[frozenset[tuple[int, int]], tuple[Factor, ...]]
+
+
+@dataclass(frozen=True)
+class Basis:
+    terms: list[Term]
+    width: int
+    in_named: Combinations
+    # (j, i, f): rounding in the inputs moves feature j by about f · ε · (the size of feature i).
+    blurs: list[tuple[int, int, float]]
+    _lower_first: list[int]
+
+    @cached_property
+    def to_named(self) -> sparse.csc_array:
+        """T, with β = T·w: coefficients on this basis give those of the named features."""
+        return _matrix(self.in_named, self.width)
+
+    @cached_property
+    def from_named(self) -> sparse.csc_array:
+        """The inverse of T."""
+        inverse: Combinations = {}
+        with localcontext(prec=_DIGITS):
+            for feature in self._lower_first:
+                own = self.in_named[feature]
+                unscale = 1 / own[feature]
+                inverse[feature] = total = {feature: unscale}
+                for lower in own.keys() - {feature}:
+                    share = own[lower] * unscale
+                    for index, value in inverse.get(lower, {lower: _ONE}).items():
+                        total[index] = total.get(index, 0) - share * value
+        return _matrix(inverse, self.width)
+
+    def named(self, shifted: Floats, remainders: Floats) -> Floats:
+        """T·(`shifted` + `remainders`), rounded once at the end."""
+        pairs = list(zip(shifted.tolist(), remainders.tolist(), strict=True))
+        sums: dict[int, Decimal] = {}
+
+        def exact(feature: int) -> Decimal:
+            return Decimal(pairs[feature][0]) + Decimal(pairs[feature][1])
+
+        with localcontext(prec=_DIGITS):
+            for feature, combination in self.in_named.items():
+                own = exact(feature)
+                for named, share in combination.items():
+                    if named not in sums:
+                        sums[named] = Decimal(0) if named in self.in_named else exact(named)
+                    sums[named] += share * own
+        result = shifted + remainders
+        result[list(sums)] = [*map(float, sums.values())]
+        return result
+
+    def rounding(self, sizes: Floats) -> Floats:
+        """Each feature's size as rounding sees it: a shift shrinks a value, but not its error."""
+        blurred = sizes.copy()
+        for feature, lower, factor in self.blurs:
+            blurred[feature] += factor * sizes[lower]
+        return blurred
+
+    def leaned_on(self, kept: Mask) -> set[int]:
+        """The features that are left out, though a kept one's shift needs them."""
+        left_out = set(np.flatnonzero(~kept).tolist())
+        shifts = (terms for feature, terms in self.in_named.items() if feature not in left_out)
+        return {lower for terms in shifts for lower in terms if lower in left_out}
+
+
+class _Monomial(NamedTuple):
+    powers: _Powers
+    others: tuple[Factor, ...]
+    features: range
+
+
+class _Lower(NamedTuple):
+    """A term that multiplying out a shift gives, with the powers that it lacks."""
+
+    drops: _Powers
+    key: _Key
+
+
+def shift(terms: Sequence[Term], sample: Frame, size: int, without: Collection[int] = ()) -> Basis:
+    """No shift leans on the features `without`."""
+    expressions, monomials = _as_monomials(terms)
+    degrees = [sum(one.powers.values()) for one in monomials]
+    variables = locate(expressions, sample, size, max(1, *degrees))
+    present = _present(monomials, without)
+
+    shifted_terms, in_named, blurs = [], {}, []
+    with localcontext(prec=_DIGITS):
+        for term, monomial in zip(terms, monomials, strict=True):
+            shifts, lower = _shifts(monomial, variables, present)
+            factors: list[Number] = []
+            for v, power in monomial.powers.items():
+                own = variables[v]
+                factors += [own.shifted] * shifts[v] + [own.plain] * (power - shifts[v])
+            shifted_terms.append(Term((*factors, *monomial.others), term.labels))
+            scales = [Decimal(factor.scale) for factor in factors if factor.scale != 1]
+            if not lower and not scales:
+                continue
+            scale = math.prod(scales, start=_ONE)
+            if scales and not (0 < float(scale) < math.inf and 0 < float(1 / scale) < math.inf):
+                raise _out_of_range(term)
+            start, offsets = monomial.features.start, range(len(monomial.features))
+            combination = {start: scale}
+            for drops, key in lower:
+                # The binomial theorem, for each variable in turn.
+                share = scale
+                for v, drop in drops.items():
+                    centre = Decimal(variables[v].shifted.centre)
+                    share *= math.comb(shifts[v], drop) * (-centre) ** drop
+                combination |= dict.fromkeys(present[key], share)
+                v = next(iter(drops))
+                if drops == {v: 1} and variables[v].blur:
+                    blur = shifts[v] * variables[v].blur * variables[v].shifted.scale
+                    blurs += [(start + k, i + k, blur) for i in present[key] for k in offsets]
+            for k in offsets:
+                in_named[start + k] = {first + k: share for first, share in combination.items()}
+
+    by_degree = sorted(range(len(terms)), key=degrees.__getitem__)
+    order = [j for t in by_degree for j in monomials[t].features if j in in_named]
+    return Basis(shifted_terms, monomials[-1].features.stop, in_named, blurs, order)
+
+
+def _as_monomials(terms: Sequence[Term]) -> tuple[list[Expression], list[_Monomial]]:
+    """The variables, and each term in their powers."""
+    number_of: dict[Expression, int] = {}
+    monomials = []
+    ends = [0, *accumulate(term.width for term in terms)]
+    for term, features in zip(terms, map(range, ends, ends[1:]), strict=True):
+        powers: _Powers = {}
+        others = []
+        for factor in term.factors:
+            if isinstance(factor, Number):
+                v = number_of.setdefault(factor.of, len(number_of))
+                powers[v] = powers.get(v, 0) + 1
+            else:
+                others.append(factor)
+        monomials.append(_Monomial(powers, tuple(others), features))
+    return list(number_of), monomials
+
+
+def _present(monomials: Sequence[_Monomial], without: Collection[int]) -> dict[_Key, Sequence[int]]:
+    """For each term to lean on, the first features of the terms that add up to it."""
+    present: dict[_Key, Sequence[int]] = {}
+    for powers, others, features in monomials:
+        if not any(map(features.__contains__, without)):
+            present.setdefault((frozenset(powers.items()), others), [features.start])
+            match others:
+                case (Category(skip_first=False),) if not powers:
+                    # Without an intercept, all of a category's indicators add up to one.
+                    present.setdefault((frozenset(), ()), features)
+    return present
+
+
+def _shifts(
+    monomial: _Monomial, variables: Sequence[Variable], present: Collection[_Key]
+) -> tuple[_Powers, list[_Lower]]:
+    """How many of each variable's powers can be shifted, and the lower terms that this needs."""
+
+    def needed(shifts: _Powers) -> list[_Lower] | None:
+        """None if one of them is not present."""
+        found = []
+        for lower in _lower(monomial, shifts):
+            if lower.key not in present:
+                return None
+            found.append(lower)
+        return found
+
+    most = {v: power if variables[v].shifted.centre else 0 for v, power in monomial.powers.items()}
+    if (lower := needed(most)) is not None:
+        return most, lower
+    shifts, lower = dict.fromkeys(most, 0), []
+    for v in most:
+        while shifts[v] < most[v] and (more := needed(shifts | {v: shifts[v] + 1})):
+            shifts[v], lower = shifts[v] + 1, more
+    return shifts, lower
+
+
+def _lower(monomial: _Monomial, shifts: _Powers) -> Iterator[_Lower]:
+    choices = product(*[range(count + 1) for count in shifts.values()])
+    # The first choice drops nothing, and is the term itself.
+    for choice in islice(choices, 1, None):
+        drops, left = {}, []
+        for (v, power), drop in zip(monomial.powers.items(), choice, strict=True):
+            if drop:
+                drops[v] = drop
+            if drop < power:
+                left.append((v, power - drop))
+        yield _Lower(drops, (frozenset(left), monomial.others))
+
+
+def _matrix(combinations: Combinations, width: int) -> sparse.csc_array:
+    columns = [combinations.get(j) or {j: _ONE} for j in range(width)]
+    values = np.array([float(x) for column in columns for x in column.values()])
+    rows = np.array([i for column in columns for i in column])
+    ends = np.array([0, *accumulate(map(len, columns))])
+    return sparse.csc_array((values, rows, ends), (width, width))
+
+
+def _out_of_range(term: Term) -> InvalidError:
+    return InvalidError(
+        "non_finite_feature",
+        f"The feature {term.names()[0]} is too large or too small for a floating-point number. "
+        "Change its inputs' units, or lower the degree.",
+    )

@@ -1,0 +1,170 @@
+"""A block of rows of the feature matrix H, and the products that every pass needs of it.
+
+A block holds H in *slots*: dense rows of values (the first is all ones), and then one slot for
+each code of each wide category, which is kept as codes. `Design.expansion` turns slots into
+features, so that a thousand levels cost no more to pass over than one number.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, combinations_with_replacement, islice
+
+import numpy as np
+from scipy import sparse
+
+from app.core.table import Floats, Ints
+
+_GROUP = 128
+
+
+@dataclass(slots=True)
+class Coded:
+    """Row i holds `values[i]` (1 when None) in slot `slots.start + codes[i]`, and 0 in the rest."""
+
+    slots: slice
+    codes: Ints
+    values: Floats | None
+
+    @property
+    def size(self) -> int:
+        return int(self.slots.stop - self.slots.start)
+
+    def sums(self, weights: Floats | None) -> Floats:
+        return np.bincount(self.codes, _product(weights, self.values), self.size).astype(
+            float, copy=False
+        )
+
+    def sums_of(self, vectors: Floats) -> Floats:
+        """`sums` for each row of `vectors`."""
+        rows = len(self.codes)
+        if vectors.size < 50_000:
+            return np.array([self.sums(vector) for vector in vectors])
+        values = np.ones(rows) if self.values is None else self.values
+        indicators = sparse.csc_array((values, self.codes, np.arange(rows + 1)), (self.size, rows))
+        return np.asarray((indicators @ vectors.T).T)
+
+
+@dataclass(slots=True)
+class Block:
+    dense: Floats
+    coded: list[Coded]
+
+    @property
+    def size(self) -> int:
+        return int(self.dense.shape[1])
+
+    def times(self, coefficients: Floats) -> Floats:
+        """H·w for each row w of `coefficients`: (outputs × slots) gives (outputs × rows)."""
+        result = _matrix_product(coefficients[:, : len(self.dense)], self.dense)
+        for coded in self.coded:
+            picked = coefficients[:, coded.slots].take(coded.codes, axis=1)
+            result += picked if coded.values is None else picked * coded.values
+        return result
+
+    def transposed_times(self, vectors: Floats) -> Floats:
+        """Hᵀ·v for each row v of `vectors`: (outputs × rows) gives (outputs × slots)."""
+        dense = _matrix_product(vectors, self.dense.T)
+        if not self.coded:
+            return dense
+        return np.hstack([dense, *(coded.sums_of(vectors) for coded in self.coded)])
+
+    def squared_lengths(self, matrix: Floats) -> Floats:
+        """‖matrix·h‖² for each row h of H."""
+        most = max(1_000_000 // max(len(matrix), 1), 1)
+        if self.size > most:
+            pieces = (self.take(slice(row, row + most)) for row in range(0, self.size, most))
+            return np.concatenate([piece.squared_lengths(matrix) for piece in pieces])
+        images = self.times(matrix)
+        lengths: Floats = np.einsum("ij,ij->j", images, images)
+        return lengths
+
+    def cross_products(self, weights: Floats | None) -> list[Floats]:
+        """The pieces of Hᵀ·diag(weights)·H. They add up over blocks; see `assemble`."""
+        if weights is not None and weights.min(initial=0) < 0:
+            pieces = [-piece for piece in self.cross_products(np.maximum(-weights, 0))]
+            if weights.max() <= 0:
+                return pieces
+            return [*map(np.add, pieces, self.cross_products(np.maximum(weights, 0)))]
+        root = None if weights is None else np.sqrt(weights)
+        dense = self.dense if root is None else self.dense * root
+        pieces = [_matrix_product(dense, dense.T)]
+        for coded in self.coded:
+            weighted = Coded(coded.slots, coded.codes, _product(root, coded.values))
+            pieces.append(weighted.sums_of(dense))
+        for first, second in combinations_with_replacement(self.coded, 2):
+            both = _product(weights, second.values)
+            if first.codes is second.codes:
+                pieces.append(first.sums(both))
+            else:
+                pairs = first.codes * second.size + second.codes
+                cells = Coded(slice(0, first.size * second.size), pairs, first.values)
+                pieces.append(cells.sums(both).reshape(first.size, second.size))
+        return pieces
+
+    def each_cross_products(self, weightings: Iterator[Floats]) -> list[Floats]:
+        """`cross_products` under each weighting in turn, of which many classes need thousands."""
+        group, width = list(islice(weightings, _GROUP)), len(self.dense)
+        if len(group) < 15 or self.coded or width > 40:
+            return [piece for own in chain(group, weightings) for piece in self.cross_products(own)]
+        # Each pair of slots is multiplied once, and a matrix product sums them for a whole group.
+        pairs = np.vstack([row * self.dense[j:] for j, row in enumerate(self.dense)])
+        (upper, lower), pieces = np.triu_indices(width), []
+        while group:
+            grams = np.empty((len(group), width, width))
+            grams[:, upper, lower] = grams[:, lower, upper] = np.array(group) @ pairs.T
+            pieces += list(grams)
+            group = list(islice(weightings, _GROUP))
+        return pieces
+
+    @staticmethod
+    def joined(blocks: "Sequence[Block]") -> "Block":
+        coded = [
+            Coded(
+                same[0].slots,
+                np.hstack([one.codes for one in same]),
+                None if same[0].values is None else np.hstack([one.values for one in same]),
+            )
+            for same in zip(*(block.coded for block in blocks), strict=True)
+        ]
+        return Block(np.hstack([block.dense for block in blocks]), coded)
+
+    def take(self, rows: slice | Ints) -> "Block":
+        return Block(
+            self.dense[:, rows],
+            [
+                Coded(one.slots, one.codes[rows], None if one.values is None else one.values[rows])
+                for one in self.coded
+            ],
+        )
+
+
+def assemble(pieces: list[Floats], coded: list[slice]) -> Floats:
+    """The slots × slots matrix, from the sum of `Block.cross_products`."""
+    if not coded:
+        return pieces[0]
+    dense = slice(0, len(pieces[0]))
+    places = [(dense, dense), *((dense, slots) for slots in coded)]
+    places += combinations_with_replacement(coded, 2)
+    matrix = np.zeros((coded[-1].stop,) * 2)
+    for (rows, columns), piece in zip(places, pieces, strict=True):
+        if piece.ndim == 1:
+            np.fill_diagonal(matrix[rows, columns], piece)
+            np.fill_diagonal(matrix[columns, rows], piece)
+        else:
+            matrix[rows, columns], matrix[columns, rows] = piece, piece.T
+    return matrix
+
+
+def _matrix_product(left: Floats, right: Floats) -> Floats:
+    if len(left) == 2 and right.size > 50_000:
+        # BLAS repacks both sides of a matrix product, which two rows do not repay.
+        return np.array([row @ right for row in left])
+    # `dot` is quicker to call than `@`, and lets other threads run; but it copies slices.
+    product: Floats = left.dot(right) if right.flags.forc else left @ right
+    return product
+
+
+def _product(first: Floats | None, second: Floats | None) -> Floats | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return first * second

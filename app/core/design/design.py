@@ -1,0 +1,147 @@
+"""Terms compiled to what makes a block of H from a block of raw rows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from app.core.data.batches import Batch
+from app.core.design.block import Block, Coded, assemble
+from app.core.design.program import Layout, Product, Program, joint_codes
+from app.core.formula.expressions import Expression
+from app.core.formula.factors import Category
+from app.core.formula.terms import Term
+from app.core.linalg.shear import Shear
+from app.core.table import Floats, Frame, Ints
+
+# Up to here, indicators in the matrix product are quicker than sums by code.
+MAX_DENSE_LEVELS = 24
+# A block of this size stays in the processor's cache between being written and being used.
+BLOCK_VALUES = 500_000
+
+# Entries of `Design.expansion`: their values, slots and features.
+_Entries: TypeAlias = tuple[Floats, Ints, Ints]
+
+
+@dataclass(frozen=True)
+class _CodedProduct:
+    slots: slice
+    categories: tuple[Category, ...]
+    multiplier: Product
+
+
+class Design:
+    """H = (a block's slots) · `expansion`. `shear` orthogonalizes nearly collinear features."""
+
+    def __init__(self, terms: Sequence[Term], shear: Shear | None = None) -> None:
+        self.terms, self.width = terms, 0
+        self._layout = layout = Layout()
+        wide: list[tuple[Term, int]] = []
+        # The features that are written out, and the slot of each.
+        features: list[int] = []
+        slots: list[int] = []
+        for term in terms:
+            levels = math.prod([f.width for f in term.factors if isinstance(f, Category)])
+            if levels > MAX_DENSE_LEVELS:
+                wide.append((term, self.width))
+            else:
+                slots += map(layout.place, layout.products(term.factors))
+                features += range(self.width, self.width + term.width)
+            self.width += term.width
+
+        self._sheared = layout.reserve(len(shear.places) if shear else 0)
+        self.slots: int = self._sheared.stop
+        self._coded: list[_CodedProduct] = []
+        self._entries: list[_Entries] = [
+            (np.ones(len(slots)), np.array(slots, np.intp), np.array(features, np.intp))
+        ]
+        for term, start in wide:
+            self._entries += self._code(term, start)
+        self._slots_are_features = self.slots == self.width == len(slots) and slots == features
+        self._shearing = self._shear(*shear) if shear and shear.changes else None
+        self.program = Program(layout)
+        self.block_rows = max(BLOCK_VALUES // self.program.values_a_row, 2_048)
+
+    @cached_property
+    def expansion(self) -> sparse.csr_array:
+        values, slots, features = map(np.concatenate, zip(*self._entries, strict=True))
+        return sparse.csr_array((values, (slots, features)), (self.slots, self.width))
+
+    def block(self, frame: Frame, size: int, codes: dict[Expression, Ints] | None = None) -> Block:
+        """`codes` collects each category's codes, for a caller that looks for unknown levels."""
+        codes = {} if codes is None else codes
+        buffer = self.program.run(frame, size, codes)
+        block = Block(buffer[: self._sheared.stop], [])
+        for one in self._coded:
+            values = buffer[self._layout.rows[one.multiplier]] if one.multiplier else None
+            block.coded.append(Coded(one.slots, joint_codes(one.categories, frame, codes), values))
+        if self._shearing is not None:
+            buffer[self._sheared] = 0
+            buffer[self._sheared] = block.times(self._shearing)
+        return block
+
+    def blocks(self, batch: Batch) -> Iterator[tuple[Block, Batch]]:
+        """A batch's blocks, each with its rows. An empty batch has one block."""
+        return ((self.block(part, part.size), part) for part in batch.split(self.block_rows))
+
+    def to_slots(self, coefficients: Floats) -> Floats:
+        """Coefficients of the features, one output a row, as those of the slots."""
+        if self._slots_are_features:
+            return np.ascontiguousarray(coefficients)
+        return np.ascontiguousarray((self.expansion @ coefficients.T).T)
+
+    def to_features(self, sums: Floats) -> Floats:
+        """`Block.transposed_times`, by feature."""
+        return sums if self._slots_are_features else np.asarray(sums @ self.expansion)
+
+    def grams(self, pieces: list[Floats]) -> list[Floats]:
+        """Hᵀ·diag(weights)·H for each set of weights, from their `Block.cross_products` in turn."""
+        coded = [one.slots for one in self._coded]
+        each = math.comb(len(coded) + 2, 2)
+        by_slot = (assemble(pieces[i : i + each], coded) for i in range(0, len(pieces), each))
+        if self._slots_are_features:
+            return list(by_slot)
+        transposed = self.expansion.T
+        return [np.asarray(transposed @ (transposed @ matrix).T) for matrix in by_slot]
+
+    def matrix(self, frame: Frame, size: int) -> Floats:
+        """The features written out in full, one a row. For a few rows only."""
+        block = self.block(frame, size)
+        by_slot = np.zeros((self.slots, size))
+        by_slot[: len(block.dense)] = block.dense
+        for coded in block.coded:
+            values = 1 if coded.values is None else coded.values
+            by_slot[coded.slots.start + coded.codes, np.arange(size)] = values
+        return np.asarray(self.expansion.T @ by_slot)
+
+    def _code(self, term: Term, start: int) -> list[_Entries]:
+        """Gives a wide term its slots, and returns its entries of `expansion`."""
+        coded = [place for place, f in enumerate(term.factors) if isinstance(f, Category)]
+        categories = tuple(f for f in term.factors if isinstance(f, Category))
+        others = [f for f in term.factors if not isinstance(f, Category)]
+        codings = [category.coding for category in categories]
+        coding = reduce(lambda a, b: sparse.coo_array(sparse.kron(a, b, format="coo")), codings)
+        features = np.arange(start, start + term.width).reshape([f.width for f in term.factors])
+        features = np.moveaxis(features, coded, range(len(coded))).reshape(coding.shape[1], -1)
+        entries: list[_Entries] = []
+        for column, multiplier in enumerate(self._layout.products(others)):
+            slots = slice(self.slots, self.slots + coding.shape[0])
+            self._coded.append(_CodedProduct(slots, categories, multiplier))
+            entries.append((coding.data, slots.start + coding.row, features[coding.col, column]))
+            self.slots = slots.stop
+            if len(multiplier) > 1:
+                self._layout.place(multiplier)
+        return entries
+
+    def _shear(self, places: Ints, combinations: Floats) -> Floats:
+        shearing = self.to_slots(combinations.T)
+        untouched = np.ones(self.width)
+        untouched[places] = 0
+        rows = np.arange(self._sheared.start, self._sheared.stop)
+        replaced = sparse.csr_array((np.ones(len(rows)), (rows, places)), self.expansion.shape)
+        self.expansion = sparse.csr_array(self.expansion @ sparse.diags_array(untouched) + replaced)
+        return shearing

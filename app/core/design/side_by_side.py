@@ -1,0 +1,39 @@
+"""Plain columns that fill neighbouring rows of a block, shifted together."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+
+from app.core.data.batches import stacked
+from app.core.formula.expressions import Name
+from app.core.formula.factors import Factor, Number
+from app.core.table import Floats, Frame
+
+
+class SideBySide:
+    def __init__(self, centres: Sequence[tuple[str, float]]) -> None:
+        self._names = [name for name, _ in centres]
+        self._centres = np.array([centre for _, centre in centres])[:, None]
+
+    def write(self, frame: Frame, out: Floats) -> None:
+        stop = 0
+        for matrix in stacked(frame, self._names):
+            start, stop = stop, stop + len(matrix)
+            np.subtract(matrix, self._centres[start:stop], out[start:stop])
+
+
+def side_by_side(writes: Sequence[tuple[Factor, slice]]) -> list[tuple[Factor | SideBySide, slice]]:
+    """The writes, with each run of plain columns made into one."""
+    merged: list[tuple[Factor | SideBySide, slice]] = []
+    plain: list[tuple[int, str, float]] = []
+    for factor, rows in writes:
+        if isinstance(factor, Number) and isinstance(factor.of, Name) and factor.scale == 1:
+            plain.append((rows.start, factor.of.name, factor.centre))
+        else:
+            merged.append((factor, rows))
+    for _, entries in groupby(enumerate(plain), lambda entry: entry[1][0] - entry[0]):
+        run = [write for _, write in entries]
+        together = SideBySide([(name, centre) for _, name, centre in run])
+        merged.append((together, slice(run[0][0], run[-1][0] + 1)))
+    return merged

@@ -1,0 +1,17 @@
+"""The families. Each says how a row's linear predictor and its target make a loss."""
+
+from typing import Annotated, TypeAlias
+
+from pydantic import Field
+
+from app.core.families.binomial import Binomial
+from app.core.families.gaussian import Gaussian
+from app.core.families.multinomial import Multinomial
+
+# Those that a run may name.
+NamedFamily: TypeAlias = Gaussian
+AnyFamily: TypeAlias = Annotated[NamedFamily | Binomial | Multinomial, Field(discriminator="kind")]
+
+
+def family_of_classes(count: int) -> Binomial | Multinomial:
+    return Binomial() if count <= 2 else Multinomial(classes=count)

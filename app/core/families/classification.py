@@ -1,0 +1,65 @@
+"""What the families of classes share. J is the mean of −log P(the row's class)."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from app.core.families.family import Family, Residuals
+from app.core.families.scores import Scored, Scores
+from app.core.reports import ClassificationMetrics
+from app.core.table import Floats, Ints
+
+
+class Classifier(Family):
+    link: ClassVar = "logit"
+    separated: ClassVar = "classes"
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """How many classes there are."""
+
+    @abstractmethod
+    def choose(self, eta: Floats) -> Ints:
+        """Each row's predicted class."""
+
+    def class_scores(self, eta: Floats) -> Floats:
+        """A score for every class, less the largest. A first class with no output has 0."""
+        every = np.zeros((self.count, eta.shape[1]))
+        every[self.count - len(eta) :] = eta
+        every -= every.max(axis=0)
+        return every
+
+    def probabilities(self, eta: Floats) -> Floats:
+        """The softmax, which for two classes is the sigmoid: (classes × rows)."""
+        odds = np.exp(self.class_scores(eta))
+        odds /= odds.sum(axis=0)
+        return odds
+
+    def margins(self, y: Floats, direction: Floats) -> tuple[float, float]:
+        scores = self.class_scores(direction)
+        return -scores[y.astype(np.intp), np.arange(len(y))].min(), -scores.min()
+
+    def counted_metrics(self, scores: Scores, **more: Any) -> ClassificationMetrics:
+        def sums(rows: Scored) -> Floats:
+            chosen, loss = self.choose(rows.eta), rows.total(self.loss(rows.y, rows.eta)[0])
+            cells = rows.y.astype(np.intp) * self.count + chosen
+            confusion = np.bincount(cells, minlength=self.count**2)
+            return np.append([rows.weight, loss, rows.total(chosen == rows.y)], confusion)
+
+        totals = np.sum(scores.map(sums), axis=0)
+        weight, loss, right = totals[:3]
+        return ClassificationMetrics(
+            rows=scores.rows,
+            cost=loss / weight,
+            log_loss=loss / weight,
+            accuracy=right / weight,
+            confusion=totals[3:].astype(int).reshape(self.count, -1).tolist(),
+            **more,
+        )
+
+
+def pearson_residuals(rows: Scored, actual: Floats, fitted: Floats) -> Residuals:
+    spreads = np.sqrt(fitted * (1 - fitted))
+    return Residuals(actual, fitted, (actual - fitted) * rows.root_weights / spreads)

@@ -1,0 +1,132 @@
+"""What every family provides."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from app.core.errors import Note
+from app.core.families.scores import Scored, Scores
+from app.core.options import Options
+from app.core.reports import Metrics, NoiseTest
+from app.core.table import Floats, Ints, Mask
+
+# From y and η: a value a row for each pair of outputs (k, l) with k ≤ l.
+Curvature: TypeAlias = Callable[[Floats, Floats], Iterable[Floats]]
+# Numbers; or places among the classes, with their probabilities: (classes × rows).
+Predicted: TypeAlias = tuple[Floats | Ints, Floats | None]
+
+
+class Residuals(NamedTuple):
+    actual: Floats
+    fitted: Floats
+    # With a spread of about 1 in every row, if the family is right.
+    standardized: Floats
+
+
+class Family(Options):
+    """`y` has a value a row, and `eta` is (outputs × rows). The fields are a run's options."""
+
+    # g, with g(prediction) = η.
+    link: ClassVar[Literal["identity", "log", "logit"]] = "identity"
+    # The loss is (η − y)²/2, so a summary of the rows holds all of J.
+    quadratic: ClassVar[bool] = False
+    # The loss has no corner.
+    smooth: ClassVar[bool] = True
+    # The most that the loss curves in η, in any row and for any model.
+    most_curvature: ClassVar[float] = math.inf
+    # The rows whose loss falls for ever as η moves, so that J may have no minimum. See `margins`.
+    separated: ClassVar[str | None] = None
+    # The dispersion is estimated, so tests use Student's t.
+    student: ClassVar[bool] = False
+    # The field that is estimated from the rows, if it is left out. See `estimate`.
+    parameter: ClassVar[str | None] = None
+    # The targets that it takes, as in "a target of 0 or more". See `takes`.
+    support: ClassVar[str] = "any number"
+
+    kind: str
+
+    @abstractmethod
+    def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        """Each row's loss, and its slope in each output of η."""
+
+    def slopes(self, y: Floats, eta: Floats) -> Floats:
+        return self.loss(y, eta)[1]
+
+    @abstractmethod
+    def curvature(self, y: Floats, eta: Floats) -> Iterable[Floats]:
+        """The loss's second derivatives, as a `Curvature`."""
+
+    @abstractmethod
+    def metrics(self, scores: Scores) -> Metrics: ...
+
+    # Fitting
+
+    def takes(self, y: Floats) -> Mask:
+        """Which targets it can fit. They make an interval that is open above."""
+        return np.ones(len(y), np.bool_)
+
+    def outputs(self, penalized: bool = False) -> int:
+        return 1
+
+    def start(self, rows: Scored) -> float:
+        """A constant to start a solver from."""
+        return 0.0
+
+    def typical_curvature(self, rows: Scored) -> float:
+        """What sets the scale of steps and of penalties. `rows` are scored at the `start`."""
+        return self.most_curvature
+
+    def step_curvature(self, y: Floats, eta: Floats) -> Iterable[Floats]:
+        """The curvature that Newton's method steps by."""
+        return self.curvature(y, eta)
+
+    def margins(self, y: Floats, direction: Floats) -> tuple[float, float]:
+        """Far along this change in η: the most that any row loses, and the most that any gains."""
+        raise NotImplementedError
+
+    @property
+    def separable(self) -> bool:
+        return self.separated is not None
+
+    @property
+    def estimates(self) -> bool:
+        return self.parameter is not None and getattr(self, self.parameter) is None
+
+    def estimate(self, scores: Scores, last: float | None) -> float:
+        """The best `parameter` for these scores. `last` was the best for earlier ones."""
+        raise NotImplementedError
+
+    def with_parameter(self, value: float) -> Self:
+        return self.model_copy(update={str(self.parameter): value})
+
+    # Inference
+
+    def root_dispersion(self, scores: Scores) -> float:
+        """√φ, or NaN if the rows cannot tell it. The covariance is φ·(Σ information·h·hᵀ)⁻¹."""
+        return 1.0
+
+    def information(self) -> Curvature | None:
+        """The curvature that a row is expected to have; None if that is 1 in every row."""
+        return self.curvature
+
+    def sensitivity(self, scores: Scores) -> Curvature | None:
+        """The like, for the bread of a sandwich covariance, which trusts the family less."""
+        return self.information()
+
+    @abstractmethod
+    def residuals(self, rows: Scored) -> Residuals: ...
+
+    def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
+        """Of the family's assumptions, on a sample of rows, against some features of theirs."""
+        return []
+
+    def warnings(self, scores: Scores) -> list[Note]:
+        return []
+
+    # Predicting
+
+    def predict(self, eta: Floats, threshold: float | None = None) -> Predicted:
+        return eta[0], None

@@ -1,0 +1,54 @@
+"""Least squares: J = (1/2m) Σ (f(x) − y)²."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from app.core.families.family import Family, Residuals
+from app.core.families.noise_tests import CONSTANT_VARIANCE, breusch_pagan, jarque_bera
+from app.core.families.regression import regression_metrics
+from app.core.families.scores import Scored, Scores
+from app.core.linalg.matrices import length
+from app.core.reports import Metrics, NoiseTest
+from app.core.table import Floats
+
+
+class Gaussian(Family):
+    """Least squares, which predicts the mean of any number."""
+
+    quadratic: ClassVar = True
+    most_curvature: ClassVar = 1.0
+    student: ClassVar = True
+
+    kind: Literal["gaussian"] = "gaussian"
+
+    def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        errors = self.slopes(y, eta)
+        return errors[0] ** 2 / 2, errors
+
+    def slopes(self, y: Floats, eta: Floats) -> Floats:
+        return eta - y
+
+    def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
+        return [np.ones(len(y))]
+
+    def metrics(self, scores: Scores) -> Metrics:
+        return regression_metrics(self, scores)
+
+    def root_dispersion(self, scores: Scores) -> float:
+        if scores.squares is None:
+            error = scores.totals(lambda rows: [(rows.y - rows.eta[0]) ** 2])[1] ** 0.5
+        else:
+            error = scores.squares.error
+        return float(error / (scores.spare or np.nan) ** 0.5)
+
+    def information(self) -> None:
+        return None
+
+    def residuals(self, rows: Scored) -> Residuals:
+        errors = (rows.y - rows.eta[0]) * rows.root_weights
+        return Residuals(rows.y, rows.eta[0], errors / (length(errors) / len(errors) ** 0.5))
+
+    def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
+        errors = self.residuals(rows).standardized
+        return [jarque_bera(errors), breusch_pagan(errors, regressors, CONSTANT_VARIANCE)]

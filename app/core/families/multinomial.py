@@ -1,0 +1,61 @@
+"""Softmax regression on three classes or more."""
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from app.core.families.classification import Classifier, pearson_residuals
+from app.core.families.family import Residuals
+from app.core.families.scores import Scored, Scores
+from app.core.reports import Metrics
+from app.core.table import Floats, Ints
+
+
+class Multinomial(Classifier):
+    most_curvature: ClassVar = 0.5
+
+    kind: Literal["multinomial"] = "multinomial"
+    classes: Annotated[int, Field(ge=3)]
+
+    @property
+    def count(self) -> int:
+        return self.classes
+
+    def outputs(self, penalized: bool = False) -> int:
+        """A penalty treats every class alike, so the first is then no longer the reference."""
+        return self.classes - (not penalized)
+
+    def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        """Its slope in each class's score is the probability, less 1 for the row's own class."""
+        every = self.class_scores(eta)
+        own = y.astype(np.intp) * len(y) + np.arange(len(y))
+        losses = -every.take(own)
+        slopes = np.exp(every, every)
+        totals = slopes.sum(axis=0)
+        losses += np.log(totals)
+        slopes /= totals
+        slopes.reshape(-1)[own] -= 1
+        return losses, slopes[self.classes - len(eta) :]
+
+    def curvature(self, y: Floats, eta: Floats) -> Iterator[Floats]:
+        """Pₖ·(δₖₗ − Pₗ)."""
+        p = self.probabilities(eta)[-len(eta) :]
+        pairs = combinations_with_replacement(range(len(eta)), 2)
+        return (p[k] * ((k == other) - p[other]) for k, other in pairs)
+
+    def choose(self, eta: Floats) -> Ints:
+        return np.asarray(self.class_scores(eta).argmax(axis=0))
+
+    def predict(self, eta: Floats, threshold: float | None = None) -> tuple[Ints, Floats]:
+        probabilities = self.probabilities(eta)
+        return probabilities.argmax(axis=0), probabilities
+
+    def metrics(self, scores: Scores) -> Metrics:
+        return self.counted_metrics(scores)
+
+    def residuals(self, rows: Scored) -> Residuals:
+        own = self.probabilities(rows.eta)[rows.y.astype(np.intp), np.arange(len(rows.y))]
+        return pearson_residuals(rows, np.ones(len(own)), own)

@@ -1,0 +1,51 @@
+"""Tests of what a family assumes of the noise."""
+
+import numpy as np
+from scipy import special
+from scipy.linalg import lapack, solve_triangular
+
+from app.core.linalg.matrices import lengths_of
+from app.core.reports import NoiseTest, finite
+from app.core.table import Floats
+
+# The median size of normal noise, in standard deviations.
+NORMAL_MEDIAN = 0.6745
+CONSTANT_VARIANCE = "the noise has constant variance"
+
+
+def jarque_bera(residuals: Floats) -> NoiseTest:
+    """Normal noise has no skew, and a kurtosis of 3."""
+    unit = (residuals - residuals.mean()) / residuals.std()
+    squares = unit * unit
+    skew, kurtosis = (squares * unit).mean(), (squares * squares).mean()
+    statistic = len(unit) / 6 * (skew**2 + (kurtosis - 3) ** 2 / 4)
+    return _chi_squared("jarque_bera", "the noise is normal", statistic, 2)
+
+
+def breusch_pagan(residuals: Floats, regressors: Floats, assumption: str) -> NoiseTest:
+    """Koenker's form: n·R² of the squared residuals on the regressors."""
+    return _chi_squared("breusch_pagan", assumption, *_explained(residuals**2, regressors))
+
+
+def rank_spread(residuals: Floats, regressors: Floats) -> NoiseTest:
+    """The same of the ranks of the residuals' sizes, which outliers do not sway."""
+    sizes = np.abs(residuals - np.median(residuals))
+    ranks = np.sort(sizes).searchsorted(sizes).astype(float)
+    return _chi_squared("rank_spread", "the noise has one spread", *_explained(ranks, regressors))
+
+
+def _explained(values: Floats, regressors: Floats) -> tuple[float, int]:
+    """n·R², and its degrees of freedom."""
+    centred = regressors - regressors.mean(axis=1, keepdims=True)
+    sizes = lengths_of(centred, 1)
+    if not sizes.any():
+        return 0.0, 0
+    unit, values = centred[sizes > 0] / sizes[sizes > 0, None], values - values.mean()
+    factor, order, rank, _ = lapack.dpstrf(unit @ unit.T, tol=1e-12)
+    along = solve_triangular(factor[:rank, :rank], (unit @ values)[order[:rank] - 1], trans="T")
+    return len(values) * (along @ along) / (values @ values), rank
+
+
+def _chi_squared(name: str, assumption: str, statistic: float, degrees: int) -> NoiseTest:
+    p_value = finite(float(special.chdtrc(degrees, statistic))) if degrees else None
+    return NoiseTest(name=name, assumption=assumption, statistic=finite(statistic), p_value=p_value)

@@ -1,0 +1,53 @@
+"""The metrics of every family that predicts a number."""
+
+from typing import Any
+
+import numpy as np
+
+from app.core.families.family import Family
+from app.core.families.scores import Scored, Scores, Squares
+from app.core.reports import RegressionMetrics, finite
+
+
+def regression_metrics(family: Family, scores: Scores, **more: Any) -> RegressionMetrics:
+    """`more` are the family's own."""
+    squares, centred = scores.squares, scores.intercept
+
+    def sums(rows: Scored) -> list[float]:
+        errors = rows.y - family.predict(rows.eta)[0]
+        first = [rows.weight, rows.total(np.abs(errors))]
+        if squares is not None:
+            return first
+        # An offset on the target's own scale is no part of what a model explains.
+        y = rows.y - rows.offset if family.link == "identity" else rows.y
+        mean = y[0] + rows.mean(y - y[0]) if centred else 0.0
+        loss = rows.total(family.loss(rows.y, rows.eta)[0])
+        return [*first, loss, rows.total(errors**2), mean, rows.total((y - mean) ** 2)]
+
+    weights, absolute, *rest = np.array(scores.map(sums)).T
+    weight = weights.sum()
+    if squares is None:
+        losses, rss, means, spreads = rest
+        means -= means[0]
+        spread = spreads.sum() + weights @ (means - weights @ means / weight) ** 2
+        squares, cost = Squares(rss.sum() ** 0.5, spread**0.5), losses.sum() / weight
+    else:
+        cost = np.float64(squares.error) ** 2 / weight / 2
+    error, unexplained = (
+        np.float64(squares.error),
+        (np.float64(squares.error) / squares.spread) ** 2,
+    )
+    # Only least squares has so many degrees of freedom in its squared errors.
+    spare = (family.quadratic and scores.spare) or np.nan
+    return RegressionMetrics(
+        rows=scores.rows,
+        cost=finite(cost),
+        rss=finite(error**2),
+        rmse=finite(error / weight**0.5),
+        mae=finite(absolute.sum() / weight),
+        residual_sd=finite(error / spare**0.5),
+        r2=finite(1 - unexplained),
+        adjusted_r2=finite(1 - unexplained * (scores.rows - centred) / spare),
+        residual_df=scores.spare,
+        **{name: finite(value) for name, value in more.items()},
+    )

@@ -1,0 +1,107 @@
+"""Rows as a family sees them: each one's target, linear predictor and weight."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from app.core.data.batches import Batch
+from app.core.data.passes import Rows, remembered
+from app.core.table import Floats
+
+# Ranks and quantiles need their values in memory, so past this many they take evenly spaced rows.
+MAX_RANKED_ROWS = 10_000_000
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class Scored:
+    """One block of rows. For classes, `y` is the place of each row's class."""
+
+    y: Floats
+    # The linear predictor η = Hw + offset: (outputs × rows).
+    eta: Floats
+    weights: Floats | None = None
+    offset: Floats | float = 0.0
+
+    @property
+    def weight(self) -> float:
+        return len(self.y) if self.weights is None else float(self.weights.sum())
+
+    @property
+    def root_weights(self) -> Floats | float:
+        return 1.0 if self.weights is None else np.sqrt(self.weights)
+
+    def total(self, values: Floats) -> float:
+        return float(values.sum() if self.weights is None else values @ self.weights)
+
+    def mean(self, values: Floats) -> float:
+        return self.total(values) / self.weight
+
+
+class Squares(NamedTuple):
+    """The square roots of the residual and total sums of squares, which do not overflow."""
+
+    error: float
+    spread: float
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Passes over scored rows. They may come from several models, as those of folds do."""
+
+    sources: Sequence[tuple[Rows, Callable[[Batch], list[Scored]]]]
+    rows: int
+    intercept: bool
+    # How many coefficients were fitted to these very rows, if any were.
+    fitted: int | None = None
+    # Where a summary has them more exactly than a pass would.
+    squares: Squares | None = None
+
+    @property
+    def spare(self) -> int | None:
+        """The residual degrees of freedom."""
+        return None if self.fitted is None else max(self.rows - self.fitted, 0)
+
+    def kept(self, outputs: int = 1) -> "Scores":
+        """For many passes: if they are few enough, the rows are scored only once."""
+        if not self.sources[0][0].can_keep(self.rows * outputs):
+            return self
+        return replace(self, sources=[(rows, remembered(score)) for rows, score in self.sources])
+
+    def map(self, measure: Callable[[Scored], Result]) -> list[Result]:
+        """What `measure` gives for each block that has rows."""
+
+        def measures(score: Callable[[Batch], list[Scored]]) -> Callable[[Batch], list[Result]]:
+            return lambda batch: [measure(one) for one in score(batch) if len(one.y)]
+
+        return [one for rows, score in self.sources for one in rows.flat_map(measures(score))]
+
+    def totals(self, measure: Callable[[Scored], Sequence[Floats]]) -> list[float]:
+        """The rows' weight, and then the weighted sum of each thing measured."""
+        each = self.map(lambda rows: [rows.weight, *map(rows.total, measure(rows))])
+        return list(np.sum(each, axis=0))
+
+    def gather(self, measure: Callable[[Scored], Floats]) -> tuple[Floats, Floats | None]:
+        """Each row's values (the last axis runs over the rows), with the rows' weights."""
+        every = slice(None, None, 1 + self.rows // MAX_RANKED_ROWS)
+
+        def thinned(rows: Scored) -> tuple[Floats, Floats | None]:
+            weights = None if rows.weights is None else rows.weights[every].copy()
+            return np.ascontiguousarray(measure(rows)[..., every]), weights
+
+        values, weights = zip(*self.map(thinned), strict=True)
+        return np.hstack(values), None if weights[0] is None else np.hstack(weights)
+
+
+def quantile_of(values: Floats, weights: Floats | None, share: float) -> float:
+    """As if each value stood as many times as its weight; halfway between two that tie for it."""
+    if weights is None:
+        rank = share * len(values)
+        places = [max(int(np.ceil(rank)) - 1, 0), min(int(rank), len(values) - 1)]
+        return float(np.partition(values, places)[places].mean())
+    order = values.argsort()
+    reached = weights[order].cumsum()
+    ends = reached.searchsorted(share * reached[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
+    return float(values[order.take(ends, mode="clip")].mean())

@@ -1,0 +1,1 @@
+"""Expressions over columns, and the factors and terms that features are made of."""

@@ -1,0 +1,200 @@
+"""Each kind of featurizer, compiled to blank terms."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, combinations_with_replacement, groupby
+
+from app.core.errors import InvalidError, quoted
+from app.core.formula.binding import Columns, bind, bind_number, find_column
+from app.core.formula.expressions import (
+    BINARY,
+    Call,
+    Constant,
+    Expression,
+    Name,
+    column_names,
+    spell,
+)
+from app.core.formula.factors import (
+    MAX_DEGREE,
+    MAX_HARMONICS,
+    MAX_SPLINE_FEATURES,
+    Category,
+    Fourier,
+    Network,
+    Number,
+    Spline,
+)
+from app.core.formula.parser import parse
+from app.core.formula.terms import Term, single
+from app.core.table import Column, clean_text, match_name
+
+_PRODUCT = BINARY["*"]
+
+
+def check_feature_count(count: int, limit: int, cause: str = "") -> None:
+    if count > limit:
+        raise InvalidError(
+            "too_many_features",
+            f"The model would have {count:,} features or more{cause}; the limit is {limit:,} "
+            "(FITLINE_MAX_FEATURES). Use fewer inputs, fewer levels or a lower degree.",
+        )
+
+
+def _as_it_is(column: Column) -> Number | Category:
+    name = Name(column.name)
+    return Category(name, "text") if column.type == "text" else Number(name)
+
+
+def linear(inputs: Sequence[Column]) -> list[Term]:
+    return [single(_as_it_is(column), column.name) for column in inputs]
+
+
+def polynomial(inputs: Sequence[Column], degree: int, interactions: str, limit: int) -> list[Term]:
+    """In rising degree, so that the terms of a lower degree are a prefix of these."""
+    numeric = [column.name for column in inputs if column.type in ("number", "timestamp")]
+    variables = [(Number(Name(name)), name) for name in numeric]
+    return linear(inputs) + list(_monomials(variables, range(2, degree + 1), interactions, limit))
+
+
+def learned(inputs: Sequence[Column], hidden: Sequence[int]) -> list[Term]:
+    return [single(Network(tuple(map(_as_it_is, inputs)), tuple(hidden)), "hidden")]
+
+
+def expression_of(source: str, columns: Columns) -> Expression:
+    """One that is just a column's name needs no backticks."""
+    typed = clean_text(source)
+    return Name(typed) if match_name(typed, columns) else parse(typed)
+
+
+def custom(feature: str, columns: Columns, limit: int) -> list[Term]:
+    expression = expression_of(feature, columns)
+    if _expands(expression, columns):
+        return _expand(expression, columns, limit)
+    return [Term(_scalar(expression, columns).factors, ((clean_text(feature), False),))]
+
+
+def _monomials(
+    variables: Sequence[tuple[Number, str]], degrees: range, interactions: str, limit: int
+) -> Iterator[Term]:
+    places, count = range(len(variables)), 0
+    for degree in degrees:
+        chosen: Iterator[tuple[int, ...]]
+        if interactions == "none":
+            chosen, more = ((place,) * degree for place in places), len(places)
+        elif interactions == "only":
+            chosen, more = combinations(places, degree), math.comb(len(places), degree)
+        else:
+            chosen = combinations_with_replacement(places, degree)
+            more = math.comb(len(places) + degree - 1, degree)
+        check_feature_count(count := count + more, limit)
+        for choice in chosen:
+            powers = [(variables[place][1], len(list(run))) for place, run in groupby(choice)]
+            label = "*".join(name if power == 1 else f"{name}^{power}" for name, power in powers)
+            yield Term(tuple(variables[place][0] for place in choice), ((label, False),))
+
+
+def _expands(expression: Expression, columns: Columns) -> bool:
+    match expression:
+        case Name(name):
+            found = match_name(name, columns)
+            return found is not None and columns[found].type == "text"
+        case Call("*", arguments):
+            return any(_expands(argument, columns) for argument in arguments)
+        case Call("/", (left, _)):
+            return _expands(left, columns)
+    return isinstance(expression, Call) and expression.function in _EXPANDERS
+
+
+def _expand(expression: Expression, columns: Columns, limit: int) -> list[Term]:
+    if not _expands(expression, columns):
+        return [_scalar(expression, columns)]
+    match expression:
+        case Call("*", (left, right)):
+            lefts, rights = _expand(left, columns, limit), _expand(right, columns, limit)
+            check_feature_count(len(lefts) * len(rights), limit)
+            return [first.times(second) for first in lefts for second in rights]
+        case Call("/", (left, right)):
+            inverse = _scalar(Call("/", (Constant(1), right)), columns)
+            return [term.times(inverse) for term in _expand(left, columns, limit)]
+        case Call(function):
+            return _EXPANDERS[function](expression, columns, limit)
+    bind(expression, columns)
+    return _category(Call("category", (expression,)), columns, limit)
+
+
+def _scalar(expression: Expression, columns: Columns) -> Term:
+    bound = bind_number(expression, columns)
+    return Term(tuple(map(Number, _multiplicands(bound))), ((_label(bound, _PRODUCT), False),))
+
+
+def _multiplicands(expression: Expression) -> list[Expression]:
+    """`a^2*b` as [a, a, b], so that a typed polynomial is shifted like a generated one."""
+    parts = [expression]
+    match expression:
+        case Call("*", (left, right)) if column_names(left) and column_names(right):
+            parts = _multiplicands(left) + _multiplicands(right)
+        case Call("^", (base, Constant(power))) if power in range(1, MAX_DEGREE + 1):
+            parts = _multiplicands(base) * int(power)
+    return parts if len(parts) <= MAX_DEGREE else [expression]
+
+
+def _label(expression: Expression, binding: int) -> str:
+    return expression.name if isinstance(expression, Name) else spell(expression, binding)
+
+
+def _category(call: Call, columns: Columns, limit: int) -> list[Term]:
+    match call.arguments:
+        case (Name(name),):
+            column = find_column(name, columns)
+            return [single(Category(Name(column.name), column.type), column.name)]
+        case (argument,) if column_names((typed := bind(argument, columns))[0]):
+            return [single(Category(*typed), _label(typed[0], _PRODUCT))]
+    raise _misused(call, "category(x), with x a column or an expression of columns")
+
+
+def _poly(call: Call, columns: Columns, limit: int) -> list[Term]:
+    match call.arguments:
+        case (*arguments, Constant(degree)) if arguments and degree in range(1, MAX_DEGREE + 1):
+            bound = [bind_number(argument, columns) for argument in arguments]
+            variables = [(Number(of), _label(of, BINARY["^"] + 1)) for of in bound]
+            return list(_monomials(variables, range(1, int(degree) + 1), "all", limit))
+    raise _misused(call, f"poly(a, b, degree), with a whole degree from 1 to {MAX_DEGREE}")
+
+
+def _spline(call: Call, columns: Columns, limit: int) -> list[Term]:
+    match call.arguments:
+        case (argument, Constant(count)) if count in range(3, MAX_SPLINE_FEATURES + 1):
+            return [single(Spline(_varying(argument, columns), int(count)), spell(call))]
+    raise _misused(call, f"spline(x, n), with a whole n from 3 to {MAX_SPLINE_FEATURES}")
+
+
+def _fourier(call: Call, columns: Columns, limit: int) -> list[Term]:
+    match call.arguments:
+        case (argument, Constant(period), Constant(count)) if period > 0 and count in range(
+            1, MAX_HARMONICS + 1
+        ):
+            return [single(Fourier(_varying(argument, columns), period, int(count)), spell(call))]
+    raise _misused(
+        call,
+        f"fourier(x, period, n), with a positive number and a whole n from 1 to {MAX_HARMONICS}",
+    )
+
+
+def _varying(argument: Expression, columns: Columns) -> Expression:
+    bound = bind_number(argument, columns)
+    if not column_names(bound):
+        raise InvalidError("invalid_expression", f"{quoted(spell(argument))} names no column.")
+    return bound
+
+
+def _misused(call: Call, usage: str) -> InvalidError:
+    return InvalidError("invalid_expression", f"{quoted(spell(call))} should read {usage}.")
+
+
+_EXPANDERS: dict[str, Callable[[Call, Columns, int], list[Term]]] = {
+    "category": _category,
+    "poly": _poly,
+    "spline": _spline,
+    "fourier": _fourier,
+}

@@ -1,0 +1,74 @@
+"""How the fields of a stored model that are not plain JSON are written and read."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+from pydantic import BaseModel, Field, GetCoreSchemaHandler, GetPydanticSchema
+from pydantic_core import core_schema
+
+from app.core.errors import InvalidError
+from app.core.formula.expressions import Expression, spell
+from app.core.formula.parser import parse
+from app.core.table import Floats
+
+
+class _Packed(BaseModel):
+    """A matrix without its zeros, since most of the large ones are triangular or sparse."""
+
+    shape: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]]
+    # Both in base64: a bit for each entry, row by row; and the entries, as little-endian doubles.
+    nonzero: str
+    values: str
+
+
+def _pack(matrix: Floats) -> _Packed:
+    nonzero = matrix != 0
+    return _Packed(
+        shape=matrix.shape,
+        nonzero=b64encode(np.packbits(nonzero).tobytes()).decode(),
+        values=b64encode(matrix[nonzero].astype("<f8").tobytes()).decode(),
+    )
+
+
+def _unpack(packed: _Packed) -> Floats:
+    size = packed.shape[0] * packed.shape[1]
+    bits = np.unpackbits(np.frombuffer(b64decode(packed.nonzero), np.uint8))
+    # In pieces, as one long call would keep every other thread waiting.
+    starts = range(0, len(packed.values), 2**18)
+    values = np.frombuffer(b"".join(b64decode(packed.values[i : i + 2**18]) for i in starts), "<f8")
+    if not 0 <= len(bits) - size < 8 or np.count_nonzero(bits[:size]) != len(values):
+        raise ValueError("the matrix's entries do not fit its shape")
+    if not np.isfinite(values).all():
+        raise ValueError("the matrix holds a number that is not finite")
+    matrix = np.zeros(size)
+    matrix[bits[:size].view(np.bool_)] = values
+    return matrix.reshape(packed.shape)
+
+
+def _read_expression(source: str) -> Expression:
+    try:
+        return parse(source, stored=True)
+    except InvalidError as error:
+        raise ValueError(error.detail) from None
+
+
+def _written_as(
+    form: type, read: Callable[[Any], Any], write: Callable[[Any], Any]
+) -> GetPydanticSchema:
+    def schema(_: object, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        written = handler.generate_schema(form)
+        return core_schema.no_info_after_validator_function(
+            read,
+            written,
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                write, return_schema=written
+            ),
+        )
+
+    return GetPydanticSchema(schema)
+
+
+StoredMatrix: TypeAlias = Annotated[Floats, _written_as(_Packed, _unpack, _pack)]
+StoredExpression: TypeAlias = Annotated[Expression, _written_as(str, _read_expression, spell)]

@@ -1,0 +1,124 @@
+"""Terms: the one form that every featurizer compiles to, and that a model stores."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from app.core.formula.expressions import column_names
+from app.core.formula.factors import Category, Factor, Network, Number, Simple
+
+
+@dataclass(frozen=True)
+class Term:
+    """A product of factors: one feature for each choice of a row from every factor.
+
+    `labels` are the pieces of the features' names, each with whether the next factor that is not
+    a `Number` adds its suffix there (`zip` becomes `zip=98002`).
+    """
+
+    factors: tuple[Factor, ...]
+    labels: tuple[tuple[str, bool], ...]
+
+    @property
+    def width(self) -> int:
+        return math.prod(factor.width for factor in self.factors)
+
+    def names(self) -> list[str]:
+        wide = iter([factor for factor in self.factors if not isinstance(factor, Number)])
+        pieces = [
+            [label + suffix for suffix in next(wide).suffixes()] if suffixed else [label]
+            for label, suffixed in self.labels
+        ]
+        return ["*".join(choice) for choice in product(*pieces)]
+
+    def times(self, other: "Term") -> "Term":
+        return Term(self.factors + other.factors, self.labels + other.labels)
+
+
+INTERCEPT = Term((), (("intercept", False),))
+
+
+def single(factor: Factor, label: str) -> Term:
+    return Term((factor,), ((label, not isinstance(factor, Number)),))
+
+
+def feature_names(terms: Sequence[Term]) -> list[str]:
+    """All differ: a column called `a*b` beside the product of a and b makes the later `a*b (2)`."""
+    names: dict[str, None] = {}
+    for term in terms:
+        for name in term.names():
+            unique, copies = name, 1
+            while unique in names:
+                unique = f"{name} ({(copies := copies + 1)})"
+            names[unique] = None
+    return list(names)
+
+
+def feature_count(terms: Iterable[Term]) -> int:
+    return sum(term.width for term in terms)
+
+
+def simple_factors(terms: Iterable[Term]) -> Iterator[Simple]:
+    """Every factor, with a network's inputs in place of the network."""
+    for term in terms:
+        for factor in term.factors:
+            yield from factor.inputs if isinstance(factor, Network) else [factor]
+
+
+def categories(terms: Iterable[Term]) -> list[Category]:
+    return list({f.of: f for f in simple_factors(terms) if isinstance(f, Category)}.values())
+
+
+def networks_in(terms: Iterable[Term]) -> list[Network]:
+    return [factor for term in terms for factor in term.factors if isinstance(factor, Network)]
+
+
+def input_names(terms: Iterable[Term]) -> list[str]:
+    expressions = dict.fromkeys(factor.of for factor in simple_factors(terms))
+    return list(dict.fromkeys(name for of in expressions for name in column_names(of)))
+
+
+def with_factors(terms: Iterable[Term], change: Callable[[Simple], Simple]) -> list[Term]:
+    """The terms with `change` applied to each simple factor. It must keep the factor's kind."""
+
+    def changed(factor: Factor) -> Factor:
+        if not isinstance(factor, Network):
+            return change(factor)
+        inputs = [new for new in map(change, factor.inputs) if isinstance(new, Number | Category)]
+        return replace(factor, inputs=tuple(inputs))
+
+    return [Term(tuple(map(changed, term.factors)), term.labels) for term in terms]
+
+
+def unshifted(terms: Iterable[Term]) -> list[Term]:
+    """The features that the names speak of, from the shifted ones that are computed."""
+    return [
+        Term(tuple(Number(f.of) if isinstance(f, Number) else f for f in term.factors), term.labels)
+        for term in terms
+    ]
+
+
+def with_reference_levels(terms: Sequence[Term]) -> list[Term]:
+    """Leaves out a category's first level wherever the other terms already span it.
+
+    All of `zip`'s indicators add up to the intercept, and all of `sqft*zip`'s to `sqft`.
+    """
+    if not categories(terms):
+        return list(terms)
+
+    def key(factors: Iterable[Factor]) -> frozenset[tuple[Factor, int]]:
+        return frozenset(Counter(factors).items())
+
+    spanned = {key(term.factors) for term in terms}
+    result = []
+    for term in terms:
+        factors = list(term.factors)
+        for place, factor in enumerate(term.factors):
+            if isinstance(factor, Category):
+                rest = key(term.factors[:place] + term.factors[place + 1 :])
+                factors[place] = replace(factor, skip_first=rest in spanned)
+                spanned.add(rest)
+        result.append(Term(tuple(factors), term.labels))
+    return result

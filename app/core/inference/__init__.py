@@ -1,0 +1,1 @@
+"""What a fit can say of itself: standard errors, tests and diagnostics."""

@@ -1,0 +1,159 @@
+"""How uncertain the coefficients are: by the family's own account, or by a sandwich."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy.linalg import lapack
+
+from app.core.estimate import Estimate
+from app.core.families.family import Curvature
+from app.core.families.scores import Scores
+from app.core.formula.factors import Category, Number
+from app.core.linalg.matrices import compact, lengths_of
+from app.core.objective import MeanLoss
+from app.core.problem import coordinates
+from app.core.problem.model_matrix import ModelBlock
+from app.core.problem.problem import Problem
+from app.core.table import Floats
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """Of the coefficients on the shifted basis, it is `scale`²·root·rootᵀ."""
+
+    # (outputs × features × anything)
+    root: Floats
+    scale: float
+    # The named coefficients' standard errors, a row for each output; NaN where there is none.
+    errors: Floats
+    # Of Student's t; infinite for the normal.
+    degrees_of_freedom: float
+
+
+def covariance_of(
+    problem: Problem, estimate: Estimate, scores: Scores, kind: str
+) -> Covariance | None:
+    """At an unpenalized minimum. None if the rows cannot tell it."""
+    family = estimate.family
+    scale = family.root_dispersion(scores)
+    degrees = (scores.spare or 0) if family.student else math.inf
+    if not math.isfinite(scale):
+        return None
+    if kind == "hc3":
+        bread = _inverse_root(problem, estimate, family.sensitivity(scores))
+        return None if bread is None else _hc3(problem, estimate, scores, bread, degrees)
+    root = _inverse_root(problem, estimate, family.information())
+    if root is None:
+        return None
+    errors = problem.unit_errors[None] if family.information() is None else _errors(problem, root)
+    return Covariance(root, scale, scale * errors, degrees)
+
+
+def _errors(problem: Problem, root: Floats) -> Floats:
+    return np.array([lengths_of(problem.basis.to_named @ one, 1) for one in root])
+
+
+def _inverse_root(
+    problem: Problem, estimate: Estimate, curvature: Curvature | None
+) -> Floats | None:
+    """A root of (Σ weight·curvature·h·hᵀ)⁻¹."""
+    if curvature is None:
+        return problem.summary.inverse[None]
+    family, outputs = estimate.family, len(estimate.shifted)
+    to_shifted = coordinates.for_newton(problem).to_shifted
+    mean = estimate.hessian if curvature == family.curvature else None
+    if mean is None:
+        loss = MeanLoss(family, problem.matrix, problem.sheared(to_shifted), outputs)
+        mean = loss.curved(curvature, problem.to_slots(estimate.shifted))
+    factor, failed = lapack.dpotrf(mean * problem.summary.weight)
+    if failed:
+        return None
+    return np.array(
+        [compact(to_shifted) @ one for one in np.split(lapack.dtrtri(factor)[0], outputs)]
+    )
+
+
+def _hc3(
+    problem: Problem, estimate: Estimate, scores: Scores, bread: Floats, degrees: float
+) -> Covariance:
+    """B·(Σ s·sᵀ)·B, with B the bread and s each row's gradient in a fit that leaves that row out.
+
+    A row of leverage 1, such as a level's only one, makes just the errors that rest on it NaN.
+    """
+    family, outputs, curvature = estimate.family, len(bread), estimate.family.sensitivity(scores)
+    by_slot, roots = problem.to_slots(estimate.shifted), [problem.to_slots(one.T) for one in bread]
+    pairs = [*combinations_with_replacement(range(outputs), 2)]
+    # So that squared residuals do not overflow.
+    unit = (family.quadratic and family.root_dispersion(scores)) or 1.0
+
+    def products(block: ModelBlock) -> Iterator[Floats]:
+        eta = block.eta(by_slot)
+        curves = [np.ones(len(block.y))] if curvature is None else [*curvature(block.y, eta)]
+        slopes, pinned = _left_out(block, family.slopes(block.y, eta) / unit, curves, roots)
+        yield from (block.weighted(slopes[k] * slopes[other]) for k, other in pairs)
+        yield from (pinned * curve for curve in curves)
+
+    to_shifted = coordinates.whitened(problem).to_shifted
+    loss = MeanLoss(family, problem.matrix, problem.sheared(to_shifted), outputs)
+    meat, pinned = (one * problem.summary.weight for one in loss.cross_products(products))
+    # The bread, over those same coordinates.
+    inner = (
+        np.vstack([problem.summary.kept_rows @ one for one in bread]) / problem.summary.weight**0.5
+    )
+    sizes, directions = np.linalg.eigh(inner.T @ meat @ inner)
+    root = bread @ (directions * np.sqrt(np.maximum(sizes, 0)))
+    named = (
+        np.array([problem.basis.to_named @ one for one in bread])
+        / _errors(problem, bread)[..., None]
+    )
+    undefined = np.einsum("kij,kij->ki", named @ (inner.T @ pinned @ inner), named) > 1e-9
+    return Covariance(
+        root, unit, np.where(undefined, np.nan, unit * _errors(problem, root)), degrees
+    )
+
+
+def _left_out(
+    block: ModelBlock, slopes: Floats, curves: list[Floats], roots: list[Floats]
+) -> tuple[Floats, Floats]:
+    """The slopes over 1 − leverage, and 1 in the rows where that is zero."""
+    if len(roots) == 1:
+        free = 1 - block.weighted(curves[0]) * block.features.squared_lengths(roots[0])
+        return np.where(free < 1e-9, 0, slopes / free), (free < 1e-9).astype(float)
+    # With several outputs, a row's leverage is a matrix.
+    upper, lower = np.triu_indices(len(roots))
+    curved = np.empty((len(block.y), len(roots), len(roots)))
+    curved[:, upper, lower] = curved[:, lower, upper] = block.weighted(np.array(curves)).T
+    most, pieces = 1_000_000 // (len(roots) * len(roots[0])) + 1, []
+    for start in range(0, max(len(block.y), 1), most):
+        some = block.features.take(slice(start, start + most))
+        images = np.array([some.times(root) for root in roots]).transpose(2, 0, 1)
+        pieces.append(images @ images.transpose(0, 2, 1))
+    free = np.eye(len(roots)) - curved @ np.concatenate(pieces)
+    pinned = np.linalg.det(free) < 1e-9
+    free[pinned] = np.eye(len(roots))
+    return np.linalg.solve(free, slopes.T[..., None])[..., 0].T * ~pinned, pinned * 1.0
+
+
+def variance_root(problem: Problem) -> Floats:
+    """A matrix F with FᵀF = (HᵀH)⁻¹ in the shifted basis, and few entries that are not zero.
+
+    R⁻ᵀ is one, but for a category of 1,000 levels it has half a million. No row has two levels, so
+    given the other coefficients, each level's is uncertain on its own: their part of F is diagonal.
+    """
+    summary, terms = problem.summary, problem.basis.terms
+    disjoint = [
+        term.width * all(isinstance(f, Number | Category) for f in term.factors) for term in terms
+    ]
+    widest = int(np.argmax(disjoint))
+    if disjoint[widest] < 100:
+        return summary.inverse.T
+    levels = np.repeat(np.arange(len(terms)) == widest, [term.width for term in terms])
+    others = np.linalg.qr(summary.inverse[summary.kept & ~levels].T)[0]
+    places = np.flatnonzero(summary.kept & levels)
+    root = np.zeros((np.count_nonzero(summary.kept), len(levels)))
+    root[np.arange(len(places)), places] = 1 / lengths_of(summary.r, 0)[places]
+    root[len(places) :] = (summary.inverse @ others).T
+    return root

@@ -1,0 +1,59 @@
+"""Residuals of a sample of the rows, and tests of what the family assumes."""
+
+import numpy as np
+from scipy import special
+
+from app.core.model.predictor import Predictor
+from app.core.problem.model_matrix import model_block
+from app.core.problem.problem import Problem
+from app.core.reports import Diagnostics, Label, finite
+from app.core.table import Floats, Labels, Values
+
+MAX_SHOWN_INPUTS = 3
+_MAX_VARIANCE_REGRESSORS = 60
+
+
+def diagnose(problem: Problem, predictor: Predictor) -> Diagnostics:
+    sample, design, family = problem.sample, problem.design, predictor.response.family
+    block = model_block(design, problem.response, sample.batch())
+    rows = block.scored(design.to_slots(predictor.shifted_coefficients))
+    actual, fitted, standardized = family.residuals(rows)
+    if family.quadratic and not problem.summary.rest:
+        # A perfect fit leaves rounding, which is not noise.
+        standardized = standardized * np.nan
+    tests = []
+    if sample.rows > problem.summary.kept.sum() + 2 and np.isfinite(standardized).all():
+        few = design.width <= min(_MAX_VARIANCE_REGRESSORS, sample.rows / 2)
+        regressors = (
+            block.features.times(design.to_slots(np.eye(design.width))) if few else rows.eta
+        )
+        tests = family.tests(rows, regressors)
+    if (uncertainty := predictor.uncertainty) is not None:
+        leverages = block.weighted(
+            block.features.squared_lengths(design.to_slots(uncertainty.root))
+        )
+        free = np.where(leverages < 1 - 1e-9, 1 - leverages, np.nan)
+        standardized = (actual - fitted) * rows.root_weights / uncertainty.sd / np.sqrt(free)
+    ordered = np.where(np.isfinite(standardized), standardized, 0).argsort(kind="stable")
+    shown_inputs = predictor.inputs if len(predictor.inputs) <= MAX_SHOWN_INPUTS else ()
+    return Diagnostics(
+        rows=sample.positions.tolist(),
+        actual=_listed(actual),
+        fitted=_listed(fitted),
+        residuals=_listed(actual - fitted),
+        standardized_residuals=_listed(standardized),
+        normal_quantiles=special.ndtri((ordered.argsort() + 0.625) / (sample.rows + 0.25)).tolist(),
+        inputs={one.name: _cells(sample.frame[one.name]) for one in shown_inputs},
+        tests=tests,
+    )
+
+
+def _listed(values: Floats) -> list[float | None]:
+    numbers: list[float | None] = values.tolist()
+    return numbers if np.isfinite(values).all() else [finite(value) for value in values]
+
+
+def _cells(values: Values) -> list[Label | None]:
+    if isinstance(values, Labels):
+        return [values.levels[code] if code >= 0 else None for code in values.codes.tolist()]
+    return [*_listed(values)]

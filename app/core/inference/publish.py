@@ -1,0 +1,120 @@
+"""An estimate made into the model that users read and call."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from app.core.design.finite import out_of_range
+from app.core.errors import Note
+from app.core.estimate import Estimate
+from app.core.families import AnyFamily
+from app.core.families.scores import Scores, Squares
+from app.core.formula.expressions import spell
+from app.core.inference.coefficients import coefficient_table, equation, with_f_test
+from app.core.inference.covariance import covariance_of, variance_root
+from app.core.inference.diagnostics import diagnose
+from app.core.inference.inputs import describe_inputs, similar_levels
+from app.core.model.predictor import FittedModel, Predictor, Uncertainty
+from app.core.penalties import Regularizer
+from app.core.plan import Plan
+from app.core.problem.problem import Problem
+from app.core.reports import Metrics, ModelReport, UsedPenalty
+from app.core.spec import Learned, RunSpec
+
+# Each redundant feature has a warning of its own, until there are too many to read.
+_MAX_REDUNDANCY_WARNINGS = 50
+
+
+def publish(
+    plan: Plan,
+    problem: Problem,
+    estimate: Estimate,
+    regularizer: Regularizer,
+    validation_metrics: Metrics | None,
+    warnings: list[Note],
+) -> FittedModel:
+    spec, family = plan.spec, estimate.family
+    if not (np.isfinite(estimate.shifted).all() and np.isfinite(estimate.named).all()):
+        raise out_of_range()
+    # Standard errors describe the unpenalized minimum, on features chosen without the target.
+    testable = not (regularizer or estimate.not_converged or isinstance(spec.featurizer, Learned))
+    scores = _scores(problem, estimate, testable)
+    metrics, covariance, uncertainty = family.metrics(scores), None, None
+    if testable:
+        covariance = covariance_of(problem, estimate, scores, spec.standard_errors)
+    if covariance and family.quadratic and scores.spare:
+        uncertainty = Uncertainty(
+            variance_root(problem), family.root_dispersion(scores), scores.spare
+        )
+        if spec.standard_errors == "classical":
+            metrics = with_f_test(metrics, scores.rows - scores.spare - problem.intercept)
+
+    response, terms = replace(problem.response, family=cast(AnyFamily, family)), problem.basis.terms
+    inputs = describe_inputs(plan.inputs, terms, problem.rows)
+    predictor = Predictor(
+        response=response,
+        inputs=tuple(inputs),
+        terms=tuple(terms),
+        shifted_coefficients=estimate.shifted,
+        coefficients=estimate.named,
+        uncertainty=uncertainty,
+        unknown_category=spec.unknown_category,
+        imputes=plan.imputes,
+        filter=plan.filter,
+    )
+    warnings = [*warnings, *similar_levels(terms), *_redundancies(problem, estimate)]
+    warnings += [estimate.not_converged] if estimate.not_converged else family.warnings(scores)
+    report = ModelReport(
+        task=response.task,
+        family=family.model_dump(),
+        target=response.target,
+        target_transform=spec.target_transform,
+        weights=response.weights,
+        offset=spell(response.offset) if response.offset else None,
+        penalty=_penalty(spec, regularizer),
+        inputs=inputs,
+        classes=response.labels or None,
+        equation=equation(problem, estimate),
+        coefficients=coefficient_table(problem, estimate, covariance),
+        metrics=metrics,
+        validation_metrics=validation_metrics,
+        warnings=warnings,
+    )
+    return FittedModel(report, predictor, diagnose(problem, predictor))
+
+
+def _scores(problem: Problem, estimate: Estimate, testable: bool) -> Scores:
+    """The training rows, under the model that was fitted to them."""
+    summary, outputs = problem.summary, len(estimate.shifted)
+    fitted = int(summary.kept.sum())
+    if not testable:
+        fitted = min(fitted, int(np.count_nonzero(estimate.named)))
+    scores = replace(problem.scores(estimate.shifted), fitted=fitted)
+    if not estimate.family.quadratic:
+        return scores.kept(outputs)
+    error = summary.rest if estimate.exact else summary.error(estimate.shifted[0])
+    return replace(scores, squares=Squares(error, summary.spread(problem.intercept)))
+
+
+def _penalty(spec: RunSpec, regularizer: Regularizer) -> UsedPenalty | None:
+    l1_ratio = spec.penalty.l1_ratio if spec.penalty else 0
+    strength = float(f"{regularizer.l1 + regularizer.l2:.15g}")
+    return UsedPenalty(strength=strength, l1_ratio=l1_ratio) if regularizer.shrinks else None
+
+
+def _redundancies(problem: Problem, estimate: Estimate) -> list[Note]:
+    left_out = np.flatnonzero(~estimate.used)
+    if not len(left_out):
+        return []
+    summary, names, varies = problem.summary, problem.names, problem.varies
+    details = []
+    for j in left_out[:_MAX_REDUNDANCY_WARNINGS]:
+        if summary.kept.sum() >= summary.rows and varies[j]:
+            why = f"is more than {summary.rows:,} rows can determine"
+        else:
+            why = "is collinear with earlier features" if varies[j] else "is constant"
+        details.append(f"{names[j]} {why}, so it is left out.")
+    if others := [names[j] for j in left_out[_MAX_REDUNDANCY_WARNINGS:]]:
+        details.append(f"Also left out, as constant or collinear: {', '.join(others)}.")
+    return [Note("redundant_feature", detail) for detail in details]

@@ -1,0 +1,60 @@
+"""The cost of a least-squares fit with two coefficients on a grid, for drawing its contours."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from app.core.linalg.matrices import lengths_of
+from app.core.penalties import Regularizer
+from app.core.problem.problem import Problem
+from app.core.reports import Bowl, Point, Surface, finite
+from app.core.solvers.closed_form import least_squares
+
+GRID = 61
+# A diverging path is followed only this far up the bowl, or the minimum would shrink to a dot.
+_HIGHEST = 100
+
+
+def bowl_of(problem: Problem, regularizer: Regularizer) -> Bowl | None:
+    summary = problem.summary
+    if not problem.family.quadratic or regularizer.terms or summary.kept.tolist() != [True, True]:
+        return None
+    slopes = summary.r @ problem.basis.from_named.toarray() / summary.weight**0.5
+    centre = problem.basis.to_named @ least_squares(summary)
+    spreads = lengths_of(slopes[problem.intercept :], 0) if regularizer else np.zeros(2)
+    l1, l2 = regularizer.l1 * spreads, regularizer.l2 * spreads**2
+    if not np.isfinite([*slopes, centre, l1, l2]).all() or not np.isfinite(summary.least_cost):
+        return None
+    return Bowl(
+        names=problem.names,
+        centre=centre.tolist(),
+        slopes=slopes.tolist(),
+        floor=summary.least_cost,
+        l1=l1.tolist(),
+        l2=l2.tolist(),
+    )
+
+
+def surface(bowl: Bowl, points: Sequence[Point]) -> Surface:
+    centre, slopes = np.array(bowl.centre), np.array(bowl.slopes)
+    path = [[x for x in point.get("coefficients", []) if x is not None] for point in points]
+    path = [pair for pair in path if len(pair) == 2]
+    with np.errstate(all="ignore"):
+        visited = np.array([*path, centre])
+        heights = lengths_of((visited - centre) @ slopes.T, 1)
+        shown = visited[heights <= _HIGHEST**0.5 * heights[0]]
+        # A path that goes nowhere along an axis still gets a view of the bowl along it.
+        height = heights[0] if heights[0] > 1e-6 * bowl.floor**0.5 else (2 * bowl.floor) ** 0.5
+        reach = min(height, (2 * bowl.floor) ** 0.5) / lengths_of(slopes, 0)
+        low, high = (
+            np.minimum(shown.min(axis=0), centre - reach),
+            np.maximum(shown.max(axis=0), centre + reach),
+        )
+        margin = np.where(high > low, 0.15 * (high - low), np.maximum(np.abs(centre), 1))
+        x, y = np.linspace(low - margin, high + margin, GRID).T
+        theta = np.stack(np.meshgrid(x, y), axis=-1)
+        cost = (((theta - centre) @ slopes.T) ** 2).sum(axis=-1) / 2 + bowl.floor
+        if any(bowl.l1) or any(bowl.l2):
+            cost += np.abs(theta) @ bowl.l1 + theta**2 @ bowl.l2 / 2
+    costs = [[*map(finite, row)] for row in cost.tolist()]
+    return Surface(names=bowl.names, x=x.tolist(), y=y.tolist(), cost=costs, path=path)

@@ -1,0 +1,167 @@
+"""What the terms learn from the training rows before any fit: means, levels and knots."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import compress, islice
+
+import numpy as np
+
+from app.core.data.batches import Batch
+from app.core.data.passes import Population, Rows
+from app.core.design.finite import non_finite
+from app.core.formula.expressions import (
+    COMPARISONS,
+    Call,
+    Constant,
+    Expression,
+    Name,
+    column_names,
+    evaluate,
+    numbers,
+    spell,
+)
+from app.core.formula.factors import Category, Level, Number, Simple, Spline
+from app.core.formula.featurizers import check_feature_count
+from app.core.formula.terms import Term, categories, simple_factors, single, with_factors
+from app.core.reports import Input
+from app.core.table import Floats, Labels
+
+KNOT_SAMPLE_ROWS = 200_000
+
+
+def learn_terms(
+    terms: Sequence[Term],
+    imputed: Sequence[Input],
+    population: Population,
+    max_features: int,
+    seed: int,
+) -> list[Term]:
+    """The terms with all but a network's layers filled in."""
+    rows = population.rows
+    if imputed:
+        means = _means([one.name for one in imputed if one.type != "text"], population)
+        terms = with_factors(terms, lambda factor: _imputing(factor, means))
+    blank = categories(terms)
+    levels = dict(
+        zip((c.of for c in blank), count_levels(blank, rows, max_features + 1), strict=True)
+    )
+    for of, counts in levels.items():
+        check_feature_count(len(counts) - 1, max_features, f", from the levels of {spell(of)}")
+    splines = {factor for factor in simple_factors(terms) if isinstance(factor, Spline)}
+    learned: dict[Simple, Simple] = {}
+    if splines:
+        columns = {name for spline in splines for name in column_names(spline.of)}
+        sample = population.sample(KNOT_SAMPLE_ROWS, seed, columns)
+        learned = {
+            spline: _with_knots(spline, numbers(spline.of, sample.frame)) for spline in splines
+        }
+    for factor in simple_factors(terms):
+        if isinstance(factor, Category) and factor not in learned:
+            learned[factor] = with_levels(factor, levels[factor.of])
+    return (
+        with_factors(terms, lambda factor: learned.get(factor, factor)) if learned else list(terms)
+    )
+
+
+def _means(names: list[str], population: Population) -> dict[str, float]:
+    rows, size = population.rows, population.size
+    if not rows.selectors:
+        return {name: rows.columns[name].mean or 0.0 for name in names}
+
+    def sums(batch: Batch) -> Floats:
+        totals = np.zeros((len(names), 2))
+        for total, name in zip(totals, names, strict=True):
+            values = numbers(Name(name), batch)
+            if np.isnan(whole := values.sum()):
+                values = values[~np.isnan(values)]
+                whole = values.sum()
+            total[:] = whole / size, len(values) / size
+        return totals
+
+    # Held within the column's range, the mean of a constant column is that constant exactly.
+    return {
+        name: float(np.clip(total / share, rows.columns[name].min, rows.columns[name].max))
+        if share
+        else 0.0
+        for name, (total, share) in zip(names, np.sum(rows.map(sums), 0).tolist(), strict=True)
+    }
+
+
+def _imputing(factor: Simple, means: Mapping[str, float]) -> Simple:
+    def filled(expression: Expression) -> Expression:
+        match expression:
+            case Name(name) if name in means:
+                return Call("impute", (expression, Constant(means[name])))
+            case Call(function, arguments):
+                call = Call(function, tuple(map(filled, arguments)))
+                # A gap in text is a level of its own, which equals no other.
+                of_text = any(isinstance(one, Name) for one in call.arguments)
+                if function in COMPARISONS and of_text:
+                    return Call("impute", (call, Constant(float(function == "!="))))
+                return call
+        return expression
+
+    if isinstance(factor, Category) and isinstance(factor.of, Name):
+        return factor
+    return replace(factor, of=filled(factor.of))
+
+
+def count_levels(blank: Sequence[Category], rows: Rows, most: int) -> list[Counter[Level]]:
+    """Each category's count of rows by level. Counting stops a little past `most` levels."""
+
+    def count(of: Expression, batch: Batch) -> Counter[Level]:
+        values = evaluate(of, batch)
+        if isinstance(values, Labels):
+            counts = np.bincount(values.codes + 1).tolist()
+            used = compress(zip((None, *values.levels), counts, strict=False), counts)
+            return Counter(dict(islice(used, most + 1)))
+        finite = np.isfinite(values)
+        distinct, counts = np.unique(values[finite] + 0.0, return_counts=True)
+        found: Counter[Level] = Counter(
+            dict(zip(distinct[: most + 1].tolist(), counts.tolist(), strict=False))
+        )
+        return found if finite.all() else found + Counter({None: np.count_nonzero(~finite)})
+
+    def merge(totals: list[Counter[Level]], more: list[Counter[Level]]) -> list[Counter[Level]]:
+        for total, counts in zip(totals, more, strict=True):
+            if len(total) <= most:
+                total.update(counts)
+        return totals
+
+    if not blank:
+        return []
+    totals = rows.reduce(lambda batch: [count(category.of, batch) for category in blank], merge)
+    for category, total in zip(blank, totals, strict=True):
+        if None in total and not isinstance(category.of, Name):
+            label = f"category({spell(category.of)})"
+            raise non_finite([single(Number(category.of), label)], rows)
+    return totals
+
+
+def with_levels(category: Category, counts: Counter[Level]) -> Category:
+    levels = (*sorted(level for level in counts if level is not None), *[None] * (None in counts))
+    total = counts.total()
+    shares = tuple(counts[level] / total for level in levels)
+    # A lone level stays as a feature, to be named as a constant like any other.
+    return replace(
+        category, levels=levels, shares=shares, skip_first=category.skip_first and len(levels) > 1
+    )
+
+
+def _with_knots(spline: Spline, values: Floats) -> Spline:
+    values = np.sort(values[np.isfinite(values)])
+    knots = _quantiles(values if len(values) else np.zeros(1), spline.width - 1)
+    # Ties can make quantiles coincide; those of the distinct values cannot, unless there is one.
+    if not (np.diff(knots) > 0).all() and len(values):
+        knots = _quantiles(np.unique(values), len(knots))
+    if not (np.diff(knots) > 0).all():
+        knots = np.linspace(knots[0], knots[0] + max(1, abs(knots[0])), len(knots))
+    return replace(spline, knots=tuple(knots.tolist()))
+
+
+def _quantiles(ordered: Floats, count: int) -> Floats:
+    """As `np.quantile`, which would partition the sorted values again."""
+    places = np.linspace(0, len(ordered) - 1, count)
+    below, above = ordered[places.astype(int)], ordered[np.ceil(places).astype(int)]
+    return np.asarray(below + (above - below) * (places % 1))

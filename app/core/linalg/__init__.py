@@ -1,0 +1,1 @@
+"""Factorizations and sums that keep their digits."""

@@ -1,0 +1,101 @@
+"""Plain linear algebra, with care for range, rank and zeros."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import bandwidth, block_diag, lapack
+
+from app.core.table import Floats, Mask
+
+# An array or, when that is large and mostly zeros, a sparse one. `@` takes either.
+Matrix: TypeAlias = Any
+
+
+def compact(matrix: Floats) -> Matrix:
+    """A change of coordinates is mostly zeros, and products with a large one are spared them."""
+    if len(matrix) < 300 or np.count_nonzero(nonzero := matrix != 0) > matrix.size / 20:
+        return matrix
+    places = np.divmod(np.flatnonzero(nonzero), matrix.shape[1])
+    return sparse.csc_array((matrix[places], places), matrix.shape)
+
+
+def dense(matrix: Matrix) -> Floats:
+    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
+
+
+def repeated(block: Matrix, times: int) -> Matrix:
+    """Along a diagonal."""
+    if times == 1:
+        return block
+    blocks = [block] * times
+    if sparse.issparse(block):
+        return sparse.block_diag(blocks, "csc")
+    return compact(block_diag(*blocks))
+
+
+def corner_of(matrix: Floats, kept: Mask) -> Floats:
+    return matrix if kept.all() else matrix[kept].compress(kept, axis=1)
+
+
+def padded(corner: Floats, kept: Mask) -> Floats:
+    """The inverse of `corner_of`, with zeros in the other rows and columns."""
+    if kept.all():
+        return corner
+    matrix = np.zeros((len(kept), len(kept)))
+    matrix[np.ix_(kept, kept)] = corner
+    return matrix
+
+
+def inverse_of(r: Floats, kept: Mask) -> Floats:
+    """R⁻¹ over the kept columns, and zero for the others."""
+    return padded(lapack.dtrtri(corner_of(r, kept))[0], kept) if kept.any() else np.zeros_like(r)
+
+
+def triangle_of(top: Floats, bottom: Matrix) -> Floats:
+    """The R of one matrix stacked on another, sparing the zeros of triangles."""
+    bottom, size = dense(bottom), top.shape[1]
+    if bandwidth(top)[0]:
+        top = np.asarray(np.linalg.qr(top, mode="r"))
+    square = np.zeros((size, size), order="F")
+    square[: len(top)] = top[:size]
+    triangular = 0 if bandwidth(bottom)[0] else min(bottom.shape)
+    r: Floats = lapack.dtpqrt(triangular, min(size, 32), square, bottom, True)[0]
+    return r
+
+
+def lengths_of(matrix: Floats, axis: int) -> Floats:
+    """Euclidean lengths, also of vectors whose squares would overflow or vanish."""
+    lengths: Floats = np.sqrt(np.einsum("ij,ij->" + "ji"[axis], matrix, matrix))
+    unsafe = ~((lengths > 1e-140) & (lengths < 1e140))
+    if unsafe.any():
+        lengths[unsafe] = np.hypot.reduce(
+            matrix.compress(unsafe, axis=1 - axis), axis=axis, initial=0
+        )
+    return lengths
+
+
+def length(vector: Floats) -> float:
+    return float(lengths_of(vector[None], 1)[0])
+
+
+def factor_damped(matrix: Floats) -> Callable[[Floats], Floats]:
+    """What solves a positive semidefinite system, given a diagonal just large enough to factor."""
+    diagonal = np.where(matrix.diagonal() > 0, matrix.diagonal(), 1)
+    for damping in (1e-15, 1e-13, 1e-11, 1e-8, 1e-4) if len(matrix) else ():
+        damped = matrix.T.copy(order="F")
+        np.einsum("ii->i", damped)[:] += damping * diagonal
+        factor, failed = lapack.dpotrf(damped, clean=False, overwrite_a=True)
+        if not failed:
+            return partial(_solve_factored, factor)
+    return np.zeros_like
+
+
+def _solve_factored(factor: Floats, vector: Floats) -> Floats:
+    return np.asarray(lapack.dpotrs(factor, vector)[0])
+
+
+def solve_damped(matrix: Floats, vector: Floats) -> Floats:
+    return factor_damped(matrix)(vector)

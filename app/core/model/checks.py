@@ -1,0 +1,91 @@
+"""Whether a predictor's pieces fit together, as those of an imported one might not."""
+
+from collections.abc import Sequence
+
+from app.core.errors import InvalidError
+from app.core.families import NamedFamily, family_of_classes
+from app.core.formula.binding import bind
+from app.core.formula.expressions import Expression, Name, column_names
+from app.core.formula.factors import Category, Network, Number, Spline
+from app.core.formula.terms import (
+    feature_count,
+    simple_factors,
+)
+from app.core.model.predictor import Predictor
+from app.core.reports import Input
+from app.core.table import Column
+
+
+def check_predictor(predictor: Predictor) -> None:
+    """Raises ValueError, with the reason."""
+    _check_shapes(predictor)
+    for term in predictor.terms:
+        wide = [factor for factor in term.factors if not isinstance(factor, Number)]
+        if sum(suffixed for _, suffixed in term.labels) != len(wide):
+            raise ValueError("a term's labels do not fit its factors")
+        if any(isinstance(factor, Network) and not factor.layers for factor in wide):
+            raise ValueError("a network has no layers")
+    try:
+        _check_factors(predictor)
+        _check_response(predictor)
+    except InvalidError as error:
+        raise ValueError(error.detail) from None
+
+
+def _check_shapes(predictor: Predictor) -> None:
+    width, family = feature_count(predictor.terms), predictor.response.family
+    shape, uncertainty = predictor.shifted_coefficients.shape, predictor.uncertainty
+    if (
+        not width
+        or shape[0] not in (family.outputs(False), family.outputs(True))
+        or {shape, predictor.coefficients.shape} != {(shape[0], width)}
+    ):
+        raise ValueError("the coefficients do not fit the terms and the classes")
+    if uncertainty and not family.quadratic:
+        raise ValueError("only least squares has such an uncertainty")
+    if uncertainty and uncertainty.root.shape[1] != width:
+        raise ValueError("the uncertainty does not fit the terms")
+
+
+def _check_factors(predictor: Predictor) -> None:
+    columns = {one.name: Column(one.name, one.type) for one in predictor.inputs}
+    if len(columns) != len(predictor.inputs):
+        raise ValueError("two inputs share a name")
+    levels: dict[Expression, object] = {}
+    for factor in set(simple_factors(predictor.terms)):
+        bound, kind = bind(factor.of, columns, stored=True)
+        is_text = isinstance(factor, Category) and factor.type == "text"
+        if (kind == "text") != is_text or column_names(bound) != column_names(factor.of):
+            raise ValueError("a factor does not fit the inputs")
+        if not isinstance(factor, Number) and not column_names(bound):
+            raise ValueError("a factor names no input")
+        if isinstance(factor, Spline) and not factor.knots:
+            raise ValueError("a spline has no knots")
+        if (
+            isinstance(factor, Category)
+            and levels.setdefault(factor.of, factor.levels) != factor.levels
+        ):
+            raise ValueError("two categories of one input differ in their levels")
+
+
+def _check_response(predictor: Predictor) -> None:
+    response, family = predictor.response, predictor.response.family
+    if classes := response.classes:
+        count = len(set(response.labels))
+        fits = 2 <= count == len(classes.levels) and family == family_of_classes(count)
+        fits &= (classes.of, classes.type) == (Name(response.target), response.type)
+    else:
+        fits = response.type != "text" and isinstance(family, NamedFamily) and not family.estimates
+    if not fits or (response.log and family.link != "identity"):
+        raise ValueError("the target does not fit its family or its classes")
+    if response.offset and (
+        len(predictor.coefficients) > 1 or not _is_number(response.offset, predictor.inputs)
+    ):
+        raise ValueError("the offset does not fit the inputs")
+    if predictor.filter and not _is_number(predictor.filter.condition, predictor.filter.inputs):
+        raise ValueError("the filter does not fit its columns")
+
+
+def _is_number(expression: Expression, inputs: Sequence[Input]) -> bool:
+    bound, kind = bind(expression, {one.name: Column(one.name, one.type) for one in inputs})
+    return bound == expression and kind != "text"

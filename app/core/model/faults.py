@@ -1,0 +1,66 @@
+"""The reasons that a row has no prediction, in words. The caller adds which row it is."""
+
+import math
+from dataclasses import dataclass
+
+from app.core.errors import listed, quoted, suggestion
+from app.core.formula.expressions import Name, evaluate, spell
+from app.core.formula.factors import Category
+from app.core.table import Frame, Labels
+
+# Finding the nearest level is slow, and a file may hold a million unknown ones.
+MAX_SUGGESTIONS = 10
+
+
+@dataclass(frozen=True)
+class Fault:
+    code: str
+    detail: str
+    # The input to blame, unless it is a feature of several.
+    column: str | None = None
+
+
+def missing_input(name: str) -> Fault:
+    return Fault("missing_input", f"the input {quoted(name)} is missing", name)
+
+
+def missing_weight(name: str) -> Fault:
+    return Fault("missing_input", f"`interval` needs a positive weight in {quoted(name)}", name)
+
+
+def non_finite_feature(name: str) -> Fault:
+    return Fault("non_finite_feature", f"the feature {name} is not finite")
+
+
+def overflow(name: str) -> Fault:
+    detail = f"the result is not finite, as the feature {name} is too large"
+    return Fault("non_finite_prediction", detail)
+
+
+def unknown_levels(category: Category, rows: Frame) -> list[Fault]:
+    """For rows whose levels the category refuses."""
+    column = category.of.name if isinstance(category.of, Name) else None
+    name = quoted(column or spell(category.of))
+    known = [*map(category.spell_level, category.known)]
+    choices = listed([*map(quoted, known)], 10)
+
+    def note(level: str | float, suggests: bool) -> Fault:
+        if not isinstance(level, str) and not math.isfinite(level):
+            return Fault("non_finite_feature", f"the category {name} is not finite")
+        spelling = category.spell_level(level)
+        return Fault(
+            "unknown_category",
+            f"{name} has the level {quoted(spelling)}, which training never saw."
+            f"{suggestion(spelling, known) if suggests else ''} The levels are {choices}; a "
+            'model trained with "unknown_category": "average" takes any other',
+            column,
+        )
+
+    values = evaluate(category.of, rows)
+    if isinstance(values, Labels):
+        levels = [values.levels[code] for code in values.codes.tolist()]
+    else:
+        levels = values.tolist()
+    distinct = enumerate(dict.fromkeys(levels))
+    notes = {level: note(level, place < MAX_SUGGESTIONS) for place, level in distinct}
+    return [notes[level] for level in levels]

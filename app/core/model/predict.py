@@ -1,0 +1,194 @@
+"""From raw rows to predictions, with the reason for each row that has none."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from app.core.data.batches import Batch
+from app.core.design.block import Block
+from app.core.design.design import BLOCK_VALUES
+from app.core.errors import InvalidError
+from app.core.formula.expressions import (
+    Call,
+    Expression,
+    Name,
+    column_names,
+    numbers,
+    spell,
+    walk,
+)
+from app.core.formula.factors import Category
+from app.core.formula.terms import Term, categories, feature_names, simple_factors
+from app.core.model import faults
+from app.core.model.faults import Fault
+from app.core.model.predictor import Predictor
+from app.core.problem.response import linear_predictor
+from app.core.table import Floats, Frame, Ints, Mask, gaps
+
+
+@dataclass(slots=True)
+class Predictions:
+    """`values` are numbers, or places among the classes. Rows in `bad` hold no answer."""
+
+    values: Floats | Ints
+    bad: Mask
+    lower: Floats | None = None
+    upper: Floats | None = None
+    # (classes × rows)
+    probabilities: Floats | None = None
+
+
+class Predicting:
+    """A predictor made ready to answer many times."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+        self._categories = categories(predictor.terms)
+        offset = [Term((), (("offset", False),))] * bool(predictor.response.offset)
+        self.share_names = feature_names([*predictor.terms, *offset]) if offset else predictor.names
+        self._exponentiates = predictor.response.exponentiates
+        self._averages = predictor.unknown_category == "average"
+        # A gap in any other input makes the score NaN, and needs no check of its own.
+        factors = list(simple_factors(predictor.terms))
+        hiding = [factor.of for factor in factors if isinstance(factor, Category)]
+        hiding += [
+            node
+            for factor in dict.fromkeys(factors)
+            for node in walk(factor.of)
+            if isinstance(node, Call) and node.function in ("and", "or", "^")
+        ]
+        watched = dict.fromkeys(name for expression in hiding for name in column_names(expression))
+        self._watched = [] if predictor.imputes else list(watched)
+
+    def check_interval(self) -> None:
+        if self.predictor.uncertainty is None:
+            raise InvalidError(
+                "no_interval",
+                "`interval` is for regression; a classifier answers with `probabilities`."
+                if self.predictor.response.classes
+                else "This model has no valid standard errors of least squares (it has another "
+                "family, a penalty or learned features, did not converge, or has no rows to "
+                "spare), so it has no `interval`.",
+                "interval",
+            )
+
+    @np.errstate(all="ignore")
+    def predict(
+        self, frame: Frame, size: int, interval: float | None = None, threshold: float | None = None
+    ) -> Predictions:
+        """With `interval`, `frame` holds the weights' column too, if the model has one."""
+        predictor = self.predictor
+        if size > predictor.design.block_rows:
+            pieces = Batch(frame, slice(0, size)).split(predictor.design.block_rows)
+            return _joined([self.predict(one, one.size, interval, threshold) for one in pieces])
+        codes: dict[Expression, Ints] = {}
+        block = predictor.design.block(frame, size, codes)
+        response = predictor.response
+        offset = response.offset_of(frame, size)
+        eta = linear_predictor(block, predictor.slot_coefficients, offset)
+        if interval is None:
+            values, probabilities = response.predict(eta, threshold)
+            bad = _any_not_finite(eta)
+            if self._exponentiates:
+                bad |= np.isinf(values)
+            result = Predictions(values, bad, probabilities=probabilities)
+        else:
+            result = self._with_interval(eta[0], block, frame, interval)
+        for name in self._watched:
+            result.bad |= gaps(frame[name])
+        for category in self._categories:
+            result.bad |= self._refused(category, frame, codes.get(category.of))
+        return result
+
+    def _with_interval(self, eta: Floats, block: Block, frame: Frame, level: float) -> Predictions:
+        self.check_interval()
+        predictor = self.predictor
+        assert predictor.uncertainty is not None
+        own: Floats | float = 1.0
+        if predictor.response.weights is not None:
+            weights = numbers(Name(predictor.response.weights), frame)
+            own = np.where(weights > 0, 1 / weights, np.nan)
+        variance = own + block.squared_lengths(predictor.slot_root)
+        reach = (
+            predictor.uncertainty.sd * predictor.uncertainty.multiplier(level) * np.sqrt(variance)
+        )
+        bounds = np.array([eta, eta - reach, eta + reach])
+        bad = _any_not_finite(bounds)
+        if predictor.response.log:
+            bounds = np.exp(bounds)
+            bad |= np.isinf(bounds[2])
+        return Predictions(bounds[0], bad, bounds[1], bounds[2])
+
+    def _refused(self, category: Category, frame: Frame, codes: Ints | None) -> Mask:
+        unknown: Mask = (category.codes(frame) if codes is None else codes) == category.unknown
+        if not np.count_nonzero(unknown):
+            return unknown
+        if isinstance(category.of, Name):
+            # A gap that training never met eta as the average, in a model that imputes.
+            return unknown & ~gaps(frame[category.of.name]) & (not self._averages)
+        return unknown & ~(np.isfinite(numbers(category.of, frame)) & self._averages)
+
+    def contributions(self, frame: Frame, size: int) -> Floats:
+        """Each named feature's share of each output, and then the offset: (outputs × `share_names`
+        × rows)."""
+        with np.errstate(all="ignore"):
+            features = self.predictor.named_design.matrix(frame, size)
+            shares = self.predictor.coefficients[:, :, None] * features + 0.0
+            offset = self.predictor.response.offset_of(frame, size)
+            return shares if offset is None else np.hstack([shares, offset[None, None]])
+
+    def fault(self, frame: Frame, row: int, interval: bool = False) -> Fault:
+        return self.faults(frame, np.array([row]), interval)[row]
+
+    def faults(self, frame: Frame, rows: Ints, interval: bool = False) -> dict[int, Fault]:
+        """Why each of these bad rows has no answer. The first cause that fits a row is its own."""
+        predictor, weights = self.predictor, self.predictor.response.weights
+        found: dict[int, Fault] = {}
+        rest = Batch(frame, rows)
+
+        def blame(fitting: Mask, notes: Iterable[Fault]) -> Batch:
+            found.update(zip(rest.positions[fitting].tolist(), notes, strict=False))
+            return rest.take(~fitting)
+
+        with np.errstate(all="ignore"):
+            for name in predictor.required:
+                rest = blame(gaps(rest[name]), repeat(faults.missing_input(name)))
+            if (offset := predictor.response.offset) is not None:
+                broken = ~np.isfinite(np.broadcast_to(numbers(offset, rest), rest.size))
+                rest = blame(broken, repeat(faults.non_finite_feature(spell(offset))))
+            for category in self._categories:
+                if (refused := self._refused(category, rest, None)).any():
+                    rest = blame(refused, faults.unknown_levels(category, rest.take(refused)))
+            if interval and weights is not None:
+                unweighted = ~(numbers(Name(weights), rest) > 0)
+                rest = blame(unweighted, repeat(faults.missing_weight(weights)))
+            for some in rest.split(BLOCK_VALUES // predictor.named_design.slots + 1):
+                found.update(zip(some.positions.tolist(), self._feature_faults(some), strict=True))
+        return found
+
+    def _feature_faults(self, rows: Batch) -> list[Fault]:
+        predictor, names = self.predictor, self.predictor.names
+        features = predictor.named_design.matrix(rows, rows.size)
+        broken = ~np.isfinite(features)
+        sizes = np.abs(predictor.coefficients).max(axis=0)[:, None] * np.abs(features)
+        places = np.where(broken.any(axis=0), broken.argmax(axis=0), sizes.argmax(axis=0))
+        return [
+            (faults.non_finite_feature if broken[place, row] else faults.overflow)(names[place])
+            for row, place in enumerate(places.tolist())
+        ]
+
+
+def _any_not_finite(outputs: Floats) -> Mask:
+    finite: Mask = np.logical_and.reduce(np.isfinite(outputs))
+    return ~finite
+
+
+def _joined(pieces: list[Predictions]) -> Predictions:
+    def joined(name: str) -> Any:
+        arrays = [getattr(piece, name) for piece in pieces]
+        return None if arrays[0] is None else np.concatenate(arrays, axis=-1)
+
+    return Predictions(*(joined(field.name) for field in fields(Predictions)))

@@ -1,0 +1,103 @@
+"""A fitted model: all that predicting, judging and exporting need, as plain JSON."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from scipy import special
+
+from app.core.design.design import Design
+from app.core.formula.stored import StoredMatrix
+from app.core.formula.terms import (
+    INTERCEPT,
+    Term,
+    feature_names,
+    unshifted,
+)
+from app.core.model.formats import upgraded
+from app.core.problem.population import Filter
+from app.core.problem.response import Response
+from app.core.reports import Diagnostics, Input, ModelReport
+from app.core.table import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """A new row h of weight v strays from its prediction with variance sd²·(1/v + ‖root·h‖²)."""
+
+    root: StoredMatrix
+    sd: Annotated[float, Field(ge=0)]
+    degrees_of_freedom: Annotated[int, Field(ge=1)]
+
+    def multiplier(self, level: float) -> float:
+        """How many standard deviations each side hold `level` of the probability."""
+        return float(-special.stdtrit(self.degrees_of_freedom, (1 - level) / 2))
+
+
+@with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """η is `shifted_coefficients`·h plus the offset, with h the features of `terms`.
+
+    Those are in the shifted basis, and `coefficients` are the same model on the named features.
+    Both have a row for each of the family's outputs.
+    """
+
+    response: Response
+    inputs: tuple[Input, ...]
+    terms: tuple[Term, ...]
+    shifted_coefficients: StoredMatrix
+    coefficients: StoredMatrix
+    uncertainty: Uncertainty | None
+    unknown_category: Literal["error", "average"]
+    imputes: bool = False
+    filter: Filter | None = None
+    format: Literal[2] = 2
+
+    def to_json(self) -> bytes:
+        return _AS_JSON.dump_json(self)
+
+    @staticmethod
+    def from_json(document: bytes) -> "Predictor":
+        return _AS_JSON.validate_json(upgraded(document))
+
+    @property
+    def intercept(self) -> bool:
+        return self.terms[0] == INTERCEPT
+
+    @cached_property
+    def required(self) -> list[str]:
+        """The inputs in which a gap leaves a row without a prediction."""
+        return self.response.offset_inputs if self.imputes else [one.name for one in self.inputs]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return feature_names(self.terms)
+
+    @cached_property
+    def design(self) -> Design:
+        return Design(self.terms)
+
+    @cached_property
+    def named_design(self) -> Design:
+        return Design(unshifted(self.terms))
+
+    @cached_property
+    def slot_coefficients(self) -> Floats:
+        return self.design.to_slots(self.shifted_coefficients)
+
+    @cached_property
+    def slot_root(self) -> Floats:
+        assert self.uncertainty is not None
+        return self.design.to_slots(self.uncertainty.root)
+
+
+_AS_JSON = TypeAdapter(Predictor)
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    report: ModelReport
+    predictor: Predictor
+    diagnostics: Diagnostics | None

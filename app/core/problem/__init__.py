@@ -1,0 +1,1 @@
+"""What is to be fitted: the response, the rows that count, and their summary."""

@@ -1,0 +1,147 @@
+"""H and y together, a block at a time: what every pass of a fit runs over."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+
+from app.core.data.batches import Batch
+from app.core.data.passes import Population, remembered
+from app.core.design.block import Block
+from app.core.design.design import Design
+from app.core.design.finite import non_finite
+from app.core.errors import InvalidError
+from app.core.families.family import Family
+from app.core.families.scores import Scored, Scores
+from app.core.formula.terms import INTERCEPT
+from app.core.linalg.matrices import Matrix
+from app.core.problem.response import Response, linear_predictor
+from app.core.reports import Metrics
+from app.core.table import Floats, Ints
+
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class ModelBlock:
+    features: Block
+    y: Floats
+    weights: Floats | None
+    offset: Floats | None
+
+    @property
+    def weight(self) -> float:
+        return len(self.y) if self.weights is None else float(self.weights.sum())
+
+    def weighted(self, values: Floats) -> Floats:
+        return values if self.weights is None else values * self.weights
+
+    def eta(self, by_slot: Floats) -> Floats:
+        return linear_predictor(self.features, by_slot, self.offset)
+
+    def scored(self, by_slot: Floats) -> Scored:
+        offset = 0.0 if self.offset is None else self.offset
+        return Scored(self.y, self.eta(by_slot), self.weights, offset)
+
+    def take(self, rows: slice | Ints) -> "ModelBlock":
+        weights = None if self.weights is None else self.weights[rows]
+        offset = None if self.offset is None else self.offset[rows]
+        return ModelBlock(self.features.take(rows), self.y[rows], weights, offset)
+
+
+def model_block(design: Design, response: Response, rows: Batch) -> ModelBlock:
+    return ModelBlock(
+        design.block(rows, rows.size),
+        response.observed(rows),
+        response.weights_of(rows),
+        response.offset_of(rows, rows.size),
+    )
+
+
+def model_blocks(design: Design, response: Response, batch: Batch) -> Iterator[ModelBlock]:
+    return (model_block(design, response, part) for part in batch.split(design.block_rows))
+
+
+@dataclass(frozen=True)
+class ModelMatrix:
+    design: Design
+    response: Response
+    population: Population
+    # Whether the blocks stay in memory from one pass to the next.
+    keeps: bool = False
+
+    @property
+    def intercept(self) -> bool:
+        return self.design.terms[0] == INTERCEPT
+
+    @cached_property
+    def _blocks(self) -> Callable[[Batch], Iterable[ModelBlock]]:
+        blocks = partial(model_blocks, self.design, self.response)
+        return remembered(lambda batch: [*blocks(batch)]) if self.keeps else blocks
+
+    def map(self, measure: Callable[[ModelBlock], Result]) -> list[Result]:
+        """What `measure` gives for each block that has rows."""
+        blocks = self._blocks
+        return self.population.rows.flat_map(
+            lambda batch: [measure(block) for block in blocks(batch) if len(block.y)]
+        )
+
+    def total(self, measure: Callable[[ModelBlock], list[Floats]]) -> list[Floats]:
+        """Adds up the new arrays that `measure` gives for each block."""
+        blocks = self._blocks
+        return self.population.rows.total(lambda batch: map(measure, blocks(batch)))
+
+    def scores(self, by_slot: Floats) -> Scores:
+        blocks, population = self._blocks, self.population
+        source = population.rows, lambda batch: [one.scored(by_slot) for one in blocks(batch)]
+        return Scores([source], population.size, self.intercept)
+
+    def metrics(self, family: Family, coefficients: Floats) -> Metrics:
+        """Of a model that was not fitted to these rows. An unknown level scores as the average."""
+        scores = self.scores(self.design.to_slots(coefficients))
+        metrics = family.metrics(scores if family.quadratic else scores.kept(len(coefficients)))
+        if metrics.cost is None or not math.isfinite(metrics.cost):
+            raise self._non_finite()
+        return metrics
+
+    def _non_finite(self) -> InvalidError:
+        return non_finite([*self.design.terms, *self.response.terms], self.population.rows)
+
+    def losses(
+        self, family: Family, models: Sequence[Floats], checked: bool = True
+    ) -> tuple[Floats, float]:
+        """Each model's summed loss, and the rows' weight. `models` are coefficients of H."""
+        by_slot = [self.design.to_slots(one) for one in models]
+
+        def measure(block: ModelBlock) -> list[Floats]:
+            each = [
+                block.weighted(family.loss(block.y, block.eta(one))[0]).sum() for one in by_slot
+            ]
+            return [np.array([*each, block.weight])]
+
+        [totals] = self.total(measure)
+        if checked and not np.isfinite(totals[:-1]).any():
+            raise self._non_finite()
+        return totals[:-1], float(totals[-1])
+
+    def cross_products(
+        self, coordinates: Matrix, weigh: Callable[[ModelBlock], Iterable[Floats]]
+    ) -> list[Floats]:
+        """The weighted mean of u·x·xᵀ for each u that `weigh` gives, with x = h·`coordinates`."""
+        design = self.design
+        # Few coordinates are quicker to form first.
+        few = 2 * coordinates.shape[1] <= design.width and isinstance(coordinates, np.ndarray)
+        by_slot = design.to_slots(coordinates.T) if few else None
+
+        def measure(block: ModelBlock) -> list[Floats]:
+            x = block.features if by_slot is None else Block(block.features.times(by_slot), [])
+            grams = x.each_cross_products(map(block.weighted, weigh(block)))
+            return [np.array(block.weight, float), *grams]
+
+        weight, *pieces = self.total(measure)
+        if not few:
+            pieces = [coordinates.T @ (gram.T @ coordinates) for gram in design.grams(pieces)]
+        return [piece / weight for piece in pieces]

@@ -1,0 +1,52 @@
+"""The model that is only a constant, on a sample: where fits start, and what sets their scale."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from app.core.data.batches import Sample
+from app.core.data.passes import Population
+from app.core.families.family import Family
+from app.core.families.scores import Scored, Scores
+from app.core.problem.response import Response
+
+
+@dataclass(frozen=True)
+class NullModel:
+    response: Response
+    # The sample's rows, to pass over.
+    population: Population
+    sample: Sample
+
+    @cached_property
+    def constant(self) -> float:
+        """Its linear predictor, less the offset."""
+        return self.response.family.start(self._at(0))
+
+    @cached_property
+    def rows(self) -> Scored:
+        return self._at(self.constant)
+
+    @cached_property
+    def family(self) -> Family:
+        """The response's, with a first guess at a parameter that it has yet to estimate."""
+        family, rows = self.response.family, self.rows
+        if not family.estimates:
+            return family
+        # Each chunk would count the whole sample, so only the first is passed over.
+        first = replace(self.population.rows, only=[0])
+        scores = Scores([(first, lambda _: [rows])], self.sample.rows, intercept=True)
+        return family.with_parameter(family.estimate(scores, None))
+
+    @cached_property
+    def curvature(self) -> float:
+        """About how much a row's loss curves in its linear predictor."""
+        return self.family.typical_curvature(self.rows)
+
+    @property
+    def ridge_unit(self) -> float:
+        """What a ridge's strength is measured against: a loss may curve in the target's units."""
+        return 1.0 if math.isfinite(self.family.most_curvature) else self.curvature
+
+    def _at(self, constant: float) -> Scored:
+        return self.response.scored_at(constant, self.sample.frame, self.sample.rows)

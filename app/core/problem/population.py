@@ -1,0 +1,155 @@
+"""Which rows count: those that pass the filter, have no gap that matters, and weigh something."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from app.core.data.batches import Batch
+from app.core.data.passes import Population, Rows, Workers
+from app.core.errors import InvalidError, Note, listed, quoted
+from app.core.formula.binding import find_column, refuse_strays
+from app.core.formula.expressions import numbers, spell
+from app.core.formula.stored import StoredExpression
+from app.core.problem.response import Response
+from app.core.problem.support import check_support
+from app.core.progress import Progress
+from app.core.reports import Input
+from app.core.table import Column, Floats, Mask, Table, gaps
+
+
+@dataclass(frozen=True)
+class Filter:
+    condition: StoredExpression
+    # A dataset that it is applied to needs these columns.
+    inputs: tuple[Input, ...]
+
+
+def match_columns(
+    response: Response, inputs: Sequence[Input], row_filter: Filter | None, table: Table
+) -> dict[str, Column]:
+    """The table's column for each name that the model uses."""
+    columns = {column.name: column for column in table.columns}
+    wanted = {one.name: one.type for one in (*inputs, *(row_filter.inputs if row_filter else ()))}
+    wanted[response.target] = response.type
+    if response.weights is not None:
+        wanted.setdefault(response.weights, "number")
+    found = {name: find_column(name, columns) for name in wanted}
+    for name, column in found.items():
+        if column.type != wanted[name] and {column.type, wanted[name]} != {"number", "boolean"}:
+            refuse_strays(column)
+            advice = f" Upload it with `text={column.name}`." if wanted[name] == "text" else ""
+            raise InvalidError(
+                "wrong_type",
+                f"Column {quoted(column.name)} is {column.type} in this dataset, but the model "
+                f"takes {wanted[name]}.{advice}",
+            )
+    return found
+
+
+def usable_rows(
+    response: Response,
+    inputs: Sequence[Input],
+    table: Table,
+    workers: Workers,
+    progress: Progress,
+    *,
+    row_filter: Filter | None,
+    imputes: bool,
+) -> tuple[Population, list[Note]]:
+    columns = match_columns(response, inputs, row_filter, table)
+    rows = Rows(table, columns, workers, progress)
+    fillable = {one.name for one in inputs} - {*response.offset_inputs}
+    needed = {response.target, response.weights, *response.offset_inputs}
+    needed |= set() if imputes else fillable
+    holed = [name for name, column in columns.items() if column.missing]
+    sieve = _Sieve(response, row_filter, [name for name in holed if name in needed], holed)
+    if not table.rows:
+        raise InvalidError("no_rows", "The dataset has no rows.")
+    all_weigh = response.weights is None or (columns[response.weights].min or 0) > 0
+    if not sieve.required and row_filter is None and all_weigh:
+        check_support(response, rows)
+        return Population(rows, rows.counts()), []
+
+    census = np.array(rows.map(sieve.census))
+    kept, considered, weightless, *by_column = census.sum(axis=0).tolist()
+    causes = [
+        f"{quoted(name)} ({count:,})" for name, count in zip(holed, by_column, strict=True) if count
+    ]
+    if not kept:
+        raise InvalidError("no_rows", _why_none(response, row_filter, causes, considered))
+    warnings = []
+    if kept < considered:
+        reasons = [f"gaps in {listed(causes, 100)}"] if causes else []
+        if weightless:
+            reasons.append(f"a weight of 0 in {quoted(response.weights or '')} ({weightless:,})")
+        why = " and ".join(reasons)
+        detail = f"{considered - kept:,} of {considered:,} rows were left out for {why}."
+        gapped = {name for name, count in zip(holed, by_column, strict=True) if count}
+        if not imputes and gapped & fillable:
+            detail += ' "missing": "impute" keeps rows with gaps in their inputs.'
+        warnings.append(Note("rows_dropped", detail))
+    rows = rows.keeping(sieve, kept) if kept < table.rows else rows
+    check_support(response, rows)
+    return Population(rows, census[:, 0].tolist()), warnings
+
+
+@dataclass(frozen=True)
+class _Sieve:
+    response: Response
+    row_filter: Filter | None
+    # The columns with gaps that cost a row its place; and all that have gaps.
+    required: list[str]
+    holed: list[str]
+
+    def __call__(self, batch: Batch) -> Batch:
+        return batch.where(self._keeps(batch, self._conditions(batch) == 1))
+
+    def _conditions(self, batch: Batch) -> Floats:
+        """1, 0, or NaN where the filter is undecided."""
+        if self.row_filter is None:
+            return np.ones(batch.size)
+        return np.broadcast_to(numbers(self.row_filter.condition, batch), batch.size)
+
+    def _keeps(self, batch: Batch, passes: Mask) -> Mask:
+        for name in self.required:
+            passes &= ~gaps(batch[name])
+        weights = self.response.weights_of(batch)
+        return passes if weights is None else passes & (weights > 0)
+
+    def census(self, batch: Batch) -> list[int]:
+        """Rows kept, rows that the filter does not rule out, zero weights, and gaps by column."""
+        conditions = self._conditions(batch)
+        passes = conditions == 1
+        filtering = {one.name for one in self.row_filter.inputs} if self.row_filter else ()
+        blamed = [
+            gaps(batch[name])
+            & ((passes & (name in self.required)) | (np.isnan(conditions) & (name in filtering)))
+            for name in self.holed
+        ]
+        considered = np.logical_or.reduce([passes, *blamed])
+        weights = self.response.weights_of(batch)
+        weightless = np.zeros(0, np.bool_) if weights is None else passes & (weights == 0)
+        if weights is not None and (negative := passes & (weights < 0)).any():
+            raise InvalidError(
+                "invalid_weights",
+                f"Row {batch.positions[negative][0]:,} (from 0) has the negative weight "
+                f"{weights[negative][0]:g} in {quoted(self.response.weights or '')}. Correct it, "
+                "or leave such rows out with `filter`.",
+                "weights",
+            )
+        masks = [self._keeps(batch, passes), considered, weightless, *blamed]
+        return [int(np.count_nonzero(mask)) for mask in masks]
+
+
+def _why_none(
+    response: Response, row_filter: Filter | None, causes: list[str], considered: int
+) -> str:
+    if row_filter and not considered:
+        return f"No row passes the `filter` {quoted(spell(row_filter.condition))}."
+    if not causes:
+        return f"Every row has a weight of 0 in {quoted(response.weights or '')}."
+    return (
+        f"No row is left after those with gaps in {listed(causes, 100)}. Leave such columns out "
+        'of `inputs`, or fill the inputs\' gaps with "missing": "impute".'
+    )

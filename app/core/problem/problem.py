@@ -1,0 +1,132 @@
+"""Terms that have learned from the training rows, with those rows' summary: ready to solve."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from app.core.data.batches import Sample, Selector
+from app.core.data.passes import Population, Rows
+from app.core.design.basis import Basis, shift
+from app.core.design.design import Design
+from app.core.design.finite import check_finite
+from app.core.families.family import Family
+from app.core.families.scores import Scores
+from app.core.formula.terms import INTERCEPT, Term, feature_count, feature_names
+from app.core.linalg.matrices import Matrix, compact, lengths_of
+from app.core.problem.model_matrix import ModelMatrix
+from app.core.problem.null_model import NullModel
+from app.core.problem.response import Response
+from app.core.problem.summarize import Summaries, summarize
+from app.core.problem.summary import Summary, is_small
+from app.core.table import Floats, Mask
+
+# The sample that centres the features, and that the diagnostics show; it is smaller for very
+# wide models, as each row's leverage takes p² steps.
+SAMPLE_ROWS = 1_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    response: Response
+    population: Population
+    sample: Sample
+    basis: Basis
+    summary: Summary
+    seed: int
+
+    @property
+    def rows(self) -> Rows:
+        return self.population.rows
+
+    @property
+    def intercept(self) -> bool:
+        return self.basis.terms[0] == INTERCEPT
+
+    @cached_property
+    def names(self) -> list[str]:
+        return feature_names(self.basis.terms)
+
+    @cached_property
+    def design(self) -> Design:
+        return Design(self.basis.terms)
+
+    @cached_property
+    def matrix(self) -> ModelMatrix:
+        """Of H·shear, in which no feature is nearly collinear with the others.
+
+        So those that are lose no more digits in a gradient or a Hessian than in least squares.
+        """
+        shear = self.summary.shear
+        design = Design(self.basis.terms, shear) if shear.changes else self.design
+        return self.matrix_of(design, self.population)
+
+    def matrix_of(self, design: Design, population: Population) -> ModelMatrix:
+        size, width = population.size, design.program.values_a_row
+        repeats = not self.response.family.quadratic
+        keeps = repeats and is_small(size, width) and population.rows.can_keep(size * width)
+        return ModelMatrix(design, self.response, population, keeps)
+
+    def sheared(self, shifted: Floats) -> Matrix:
+        """Columns of coefficients on the shifted basis, as those of `matrix`."""
+        return compact(self.summary.shear.solve(shifted))
+
+    def to_slots(self, shifted: Floats) -> Floats:
+        """Rows of coefficients on the shifted basis, as those of `matrix`'s slots."""
+        return self.matrix.design.to_slots(self.summary.shear.solve(shifted.T).T)
+
+    def scores(self, shifted: Floats) -> Scores:
+        return self.matrix.scores(self.to_slots(shifted))
+
+    @cached_property
+    def null(self) -> NullModel:
+        return NullModel(self.response, self.population.over(self.sample), self.sample)
+
+    @property
+    def family(self) -> Family:
+        """With a first guess at any parameter that it has yet to estimate."""
+        return self.null.family if self.response.family.estimates else self.response.family
+
+    @cached_property
+    def named_lengths(self) -> Floats:
+        """The length of each named feature's column, centred if there is an intercept.
+
+        The intercept's row of the triangle holds the means, and the others what centring leaves.
+        """
+        named = self.summary.kept_rows @ self.basis.from_named
+        return lengths_of(named[self.intercept :], 0)
+
+    @cached_property
+    def varies(self) -> Mask:
+        """Which named features are more than a constant and its rounding."""
+        return np.asarray(self.named_lengths > self.summary.noise @ abs(self.basis.from_named))
+
+    @cached_property
+    def unit_errors(self) -> Floats:
+        """The named coefficients' standard errors under noise of size 1: √diag (HᵀH)⁻¹."""
+        return lengths_of(self.basis.to_named @ self.summary.inverse, 1)
+
+
+def pose(
+    terms: Sequence[Term],
+    response: Response,
+    population: Population,
+    seed: int,
+    folds: tuple[int, Selector] | None = None,
+) -> tuple[Problem, Summaries]:
+    """`folds` is their number, with the selector that sorts each batch by fold."""
+    rows, still = population.rows, population.during(population.rows.progress.still())
+    sample = still.sample(SAMPLE_ROWS if feature_count(terms) <= 500 else SAMPLE_ROWS // 4, seed)
+    if not response.family.quadratic:  # Otherwise the summary's pass does so.
+        check_finite(response.terms, still.rows)
+    count, rows = (1, rows) if folds is None else (folds[0], rows.where(folds[1]))
+    unfit: set[int] = set()
+    while True:
+        basis = shift(terms, sample.frame, sample.rows, unfit)
+        summaries = summarize(basis, response, rows, sample, count)
+        # A redundant feature gets no coefficient, so nothing that is kept may be shifted by it.
+        leaned_on = basis.leaned_on(summaries.whole.kept)
+        if not leaned_on:
+            return Problem(response, population, sample, basis, summaries.whole, seed), summaries
+        unfit |= leaned_on

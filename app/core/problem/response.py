@@ -1,0 +1,128 @@
+"""What a model predicts: its target, with the family, weights and offset that go with it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from app.core.design.block import Block
+from app.core.errors import InvalidError, quoted
+from app.core.families import AnyFamily
+from app.core.families.family import Predicted
+from app.core.families.gaussian import Gaussian
+from app.core.families.scores import Scored
+from app.core.formula.expressions import (
+    Call,
+    Expression,
+    Name,
+    column_names,
+    evaluate,
+    numbers,
+    spell,
+)
+from app.core.formula.factors import Category, Number
+from app.core.formula.stored import StoredExpression
+from app.core.formula.terms import Term, single
+from app.core.reading import Reading
+from app.core.reports import Label, Task
+from app.core.table import ColumnType, Floats, Frame, Labels
+
+
+@dataclass(frozen=True)
+class Response:
+    target: str
+    type: ColumnType
+    family: AnyFamily = field(default_factory=Gaussian)
+    # The log of the target is fitted, and predictions are taken back to its units.
+    log: bool = False
+    # For classification: its levels are the classes.
+    classes: Category | None = None
+    weights: str | None = None
+    offset: StoredExpression | None = None
+    # How training read the target and the weights.
+    target_reading: Reading | None = None
+    weights_reading: Reading | None = None
+
+    @property
+    def task(self) -> Task:
+        return "classification" if self.classes else "regression"
+
+    @property
+    def labels(self) -> list[Label]:
+        """The classes in the target's own type; none for a regression."""
+        return self.classes.labels if self.classes else []
+
+    @cached_property
+    def label_names(self) -> list[str]:
+        """As JSON spells them, for where a label must be text."""
+        return [str(one).lower() if isinstance(one, bool) else str(one) for one in self.labels]
+
+    @property
+    def exponentiates(self) -> bool:
+        """Whether a prediction is exp(η)."""
+        return self.log or self.family.link == "log"
+
+    @property
+    def expression(self) -> Expression:
+        """What a regression fits."""
+        return Call("log", (Name(self.target),)) if self.log else Name(self.target)
+
+    @property
+    def less_offset(self) -> Expression:
+        """What least squares fits."""
+        return Call("-", (self.expression, self.offset)) if self.offset else self.expression
+
+    @property
+    def offset_inputs(self) -> list[str]:
+        return [*dict.fromkeys(column_names(self.offset))] if self.offset else []
+
+    @property
+    def terms(self) -> list[Term]:
+        """What it computes of a row, and so what may be to blame for a cost that is not finite."""
+        computed = [self.expression if self.log else None, self.offset]
+        return [single(Number(one), spell(one)) for one in computed if one]
+
+    def observed(self, frame: Frame) -> Floats:
+        """Each row's y: the target as it is fitted, or the place of its class."""
+        if self.classes is None:
+            return numbers(self.expression, frame)
+        codes = self.classes.codes(frame)
+        if len(codes) and codes.max() == self.classes.unknown:
+            raise _unknown_class(self.classes, frame, int(codes.argmax()))
+        return codes.astype(float)
+
+    def weights_of(self, frame: Frame) -> Floats | None:
+        return None if self.weights is None else numbers(Name(self.weights), frame)
+
+    def offset_of(self, frame: Frame, size: int) -> Floats | None:
+        return None if self.offset is None else np.broadcast_to(numbers(self.offset, frame), size)
+
+    def scored_at(self, constant: float, frame: Frame, size: int) -> Scored:
+        """The rows under a model that is this constant, plus the offset."""
+        given = self.offset_of(frame, size)
+        offset = 0.0 if given is None else given
+        eta = np.full((1, size), constant) + offset
+        return Scored(self.observed(frame), eta, self.weights_of(frame), offset)
+
+    def predict(self, eta: Floats, threshold: float | None = None) -> Predicted:
+        """As the family predicts, in the target's units."""
+        values, probabilities = self.family.predict(eta, threshold)
+        return np.exp(values) if self.log else values, probabilities
+
+
+def linear_predictor(features: Block, by_slot: Floats, offset: Floats | None) -> Floats:
+    """η = Hw + offset, with a row for each output."""
+    eta = features.times(by_slot)
+    if offset is not None:
+        eta += offset
+    return eta
+
+
+def _unknown_class(classes: Category, frame: Frame, row: int) -> InvalidError:
+    values = evaluate(classes.of, frame)
+    level = values.levels[values.codes[row]] if isinstance(values, Labels) else values[row]
+    return InvalidError(
+        "unknown_class",
+        f"The target {spell(classes.of)} has the class {quoted(classes.spell_level(level))}, "
+        "which training never saw, so the model cannot be judged on these rows.",
+    )

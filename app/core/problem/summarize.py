@@ -1,0 +1,149 @@
+"""The pass that boils the rows down to a summary, or to one for each fold."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import starmap
+
+import numpy as np
+
+from app.core.data.batches import Batch, Sample
+from app.core.data.passes import Rows
+from app.core.design.basis import Basis
+from app.core.design.block import Block
+from app.core.design.design import Design
+from app.core.design.finite import non_finite
+from app.core.design.variables import locate
+from app.core.formula.expressions import Constant
+from app.core.formula.factors import Number
+from app.core.formula.terms import INTERCEPT, Term, single
+from app.core.linalg.matrices import inverse_of
+from app.core.linalg.shear import Shear
+from app.core.linalg.triangle import (
+    ROUNDING,
+    Elimination,
+    Orthogonalized,
+    eliminate,
+    orthogonalize,
+)
+from app.core.problem.response import Response
+from app.core.problem.summary import Summary, is_small
+from app.core.table import Floats
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """The cross-products of [H y] in each fold; a plain pass has one fold."""
+
+    orthogonalized: Orthogonalized
+    # As it was shifted and scaled for the pass.
+    y: Number
+    rows: Floats
+    weights: Floats
+
+    @cached_property
+    def whole(self) -> Summary:
+        return self._summary(self.orthogonalized.whole, self.rows.sum(), self.weights.sum())
+
+    @cached_property
+    def _others(self) -> Floats:
+        """For each fold, the sum of the others. A total less the fold would cancel digits."""
+        grams = self.orthogonalized.grams
+        others = np.zeros_like(grams)
+        others[1:] = grams[:-1].cumsum(axis=0)
+        others[:-1] += grams[:0:-1].cumsum(axis=0)[::-1]
+        return others
+
+    def without(self, fold: int) -> Summary | None:
+        """None if some feature rests on this fold, as one of a level that only it has does."""
+        own, others = self.orthogonalized, np.arange(len(self.rows)) != fold
+        rows, noise = int(self.rows[others].sum()), own.shear.blurred(own.noise)
+        found = eliminate(self._others[fold], noise, own.whole.redundant, rows)
+        kept = own.whole.kept[:-1]
+        if (found.kept[:-1] != kept).any() or (found.amplification[:-1][kept] > 2e6).any():
+            return None
+        return self._summary(found, rows, self.weights[others].sum())
+
+    def losses(self, fold: int, shifted: Floats) -> Floats:
+        """Half the sum of squared errors on one fold, for each row of coefficients."""
+        centre, scale = self.y.centre, self.y.scale
+        # Each model's errors, as a column over [H y].
+        errors = np.vstack([-shifted.T * scale, np.ones(len(shifted))])
+        errors[0] = -(shifted[:, 0] - centre) * scale
+        errors = self.orthogonalized.shear.solve(errors)
+        squares = np.einsum("ij,ij->j", errors, self.orthogonalized.grams[fold] @ errors)
+        return np.asarray(np.maximum(squares, 0) / scale / scale / 2)
+
+    def _summary(self, found: Elimination, rows: float, weight: float) -> Summary:
+        own = self.orthogonalized
+        r = own.shear.undo(found.r)
+        z = r[:, -1] / self.y.scale
+        z[0] += self.y.centre * r[0, 0]
+        shear, kept = own.shear.leading(len(r) - 1), found.kept[:-1]
+        if not kept[shear.places].any():
+            shear = Shear.identity(len(kept))
+        return Summary(
+            r[:-1, :-1],
+            z[:-1],
+            float(z[-1]),
+            inverse_of(r[:-1, :-1], kept) if shear.changes else found.inverse()[:-1, :-1],
+            kept,
+            own.noise[0, :-1],
+            shear,
+            int(rows),
+            float(weight),
+        )
+
+
+def summarize(
+    basis: Basis, response: Response, rows: Rows, sample: Sample, folds: int = 1
+) -> Summaries:
+    """With `folds`, the rows must come sorted by fold.
+
+    Least squares needs no more than this. Other families take their rank and their coordinates from
+    it, and their start: for them y is all ones, whose fit is how the features make a constant.
+    """
+    fitted = response.less_offset if response.family.quadratic else Constant(1.0)
+    [variable] = locate([fitted], sample.frame, sample.rows, 1)
+    y = variable.shifted if basis.terms[0] == INTERCEPT else variable.plain
+    terms = [*basis.terms, single(y, "y")]
+    rows_first = rows.during(rows.progress.between(0, 0.8))
+    grams, sizes, weights = _cross_products(terms, None, response, rows_first, folds)
+    lengths = np.sqrt(np.einsum("kjj->j", grams))
+    if not np.isfinite(lengths).all():
+        raise non_finite([*basis.terms, *response.terms], rows_first)
+
+    def again(shear: Shear) -> Floats:
+        return _cross_products(terms, shear, response, rows, folds)[0]
+
+    count = int(sizes.sum())
+    # With few rows, the later features are known only by their parts along the kept ones.
+    limit = 1e3 if is_small(count, basis.width) or count <= basis.width else 1e6
+    # A fit is called perfect only if what it misses is within the rounding of this very pass.
+    noise = np.array([ROUNDING * basis.rounding(lengths), 1e-15 * lengths])
+    orthogonalized = orthogonalize(grams, again, noise, count, limit)
+    return Summaries(orthogonalized, y, sizes, weights)
+
+
+def _cross_products(
+    terms: list[Term], shear: Shear | None, response: Response, rows: Rows, folds: int
+) -> tuple[Floats, Floats, Floats]:
+    """For each fold: the weighted cross-products, the number of rows, and their weight."""
+    design = Design(terms, shear)
+
+    def measure(block: Block, batch: Batch) -> list[Floats]:
+        weights = response.weights_of(batch)
+        ends = (
+            [0, block.size]
+            if batch.folds is None
+            else batch.folds.searchsorted(np.arange(folds + 1))
+        )
+        pieces = [np.diff(ends).astype(float)]
+        for fold in map(slice, ends, ends[1:]):
+            pieces += block.take(fold).cross_products(None if weights is None else weights[fold])
+        return pieces
+
+    sizes, *pieces = rows.total(lambda batch: starmap(measure, design.blocks(batch)))
+    grams = design.grams(pieces)
+    # Each fold's first piece starts with the weighted sum of the ones.
+    weights = np.array([piece[0, 0] for piece in pieces[:: len(pieces) // folds]])
+    return (grams[0][None] if folds == 1 else np.array(grams)), sizes, weights

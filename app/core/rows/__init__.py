@@ -1,1 +1,0 @@
-"""Which rows count, how they are split, and which are to blame."""

@@ -1,0 +1,1 @@
+"""Judging models on rows that they were not fitted to, and choosing among them."""

@@ -1,0 +1,143 @@
+"""Fits a grid on some rows and judges it on others: on held-out rows, or fold by fold."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from app.core.data.batches import Batch
+from app.core.data.passes import Population
+from app.core.families.scores import Scored, Scores
+from app.core.formula.factors import Network, Spline
+from app.core.formula.terms import Term, feature_count
+from app.core.learning.learn import learn
+from app.core.plan import Plan
+from app.core.problem.model_matrix import ModelMatrix, model_block
+from app.core.problem.problem import Problem, pose
+from app.core.problem.response import Response
+from app.core.problem.summarize import Summaries
+from app.core.progress import Progress
+from app.core.selection.grid import Choice, Grid
+from app.core.selection.splitter import Splitter, splitter
+from app.core.solvers.history import History
+from app.core.spec import GradientDescent
+from app.core.table import Floats
+
+_MAX_FOLD_SUMMARY_VALUES = 30_000_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How each choice that could be fitted did on one set of rows that it had not seen."""
+
+    fits: dict[Choice, Floats]
+    losses: dict[Choice, float]
+    weight: float
+    # Those rows; None for a fold that was judged from its summary.
+    judged: ModelMatrix | None
+
+
+@dataclass
+class CrossValidation:
+    plan: Plan
+    grid: Grid
+    response: Response
+    training: Population
+    # Rows that are never fitted. Without any, it goes by folds.
+    judged: Population | None
+    _summarized: tuple[Problem, Summaries] | None = None
+
+    def trials(self, progress: Progress) -> list[Trial]:
+        if self.judged is not None:
+            return [self._refit(self.training, self.judged)]
+        folds = self.plan.spec.folds or 0
+        shared = self.summarized(progress.between(0, 0.5))
+        progress = progress.between(0.5 if shared else 0, 1)
+        trials = []
+        for fold in range(folds):
+            trial = self._from_summaries(*shared, fold) if shared else None
+            if trial is None:
+                sides = (self._splitter.fold(folds, fold, held) for held in (False, True))
+                trial = self._refit(*map(self.training.subset, sides))
+            trials.append(trial)
+            progress((fold + 1) / folds)
+        return trials
+
+    def scores(self, trials: list[Trial], choice: Choice) -> Scores:
+        """Every judged row, under the fit of this choice that did not see it."""
+        sources = [
+            source
+            for one in trials
+            if one.judged is not None
+            for source in one.judged.scores(one.judged.design.to_slots(one.fits[choice])).sources
+        ]
+        if fits := {fold: one.fits[choice] for fold, one in enumerate(trials) if not one.judged}:
+            rows = self.training.rows.where(self._splitter.sorted_by_fold(len(trials)))
+            sources.append((rows, self._scoring_by_fold(fits)))
+        return Scores(sources, (self.judged or self.training).size, self.plan.spec.intercept)
+
+    def pose(self, training: Population) -> Problem:
+        history = History(progress=training.rows.progress)
+        terms = learn(self.plan, self.grid.blank_terms, self.response, training, history)
+        return pose(terms, self.response, training, self.plan.spec.seed)[0]
+
+    def summarized(self, progress: Progress) -> tuple[Problem, Summaries] | None:
+        """All the rows' problem with each fold's summary, if those can hold every fit and cost."""
+        spec, terms = self.plan.spec, self._shared_terms
+        if self._summarized is None and terms is not None and spec.folds is not None:
+            by_fold = spec.folds, self._splitter.sorted_by_fold(spec.folds)
+            training = self.training.during(progress)
+            self._summarized = pose(terms, self.response, training, spec.seed, by_fold)
+            self.grid.meet(self._summarized[0])
+        return self._summarized
+
+    @cached_property
+    def _splitter(self) -> Splitter:
+        return splitter(self.training, self.response.classes, self.plan.spec.seed)
+
+    @cached_property
+    def _shared_terms(self) -> list[Term] | None:
+        spec, folds, blank = self.plan.spec, self.plan.spec.folds, self.grid.blank_terms
+        if (
+            folds is None
+            or not self.response.family.quadratic
+            or self.plan.imputes
+            or any(isinstance(one, Spline | Network) for term in blank for one in term.factors)
+            or (isinstance(spec.solver, GradientDescent) and spec.solver.batch_size)
+        ):
+            return None
+        terms = learn(self.plan, blank, self.response, self.training, History())
+        width, fitted = feature_count(terms), self.training.size * (1 - 1 / folds)
+        return terms if width <= fitted and folds * width**2 <= _MAX_FOLD_SUMMARY_VALUES else None
+
+    def _refit(self, training: Population, judged: Population) -> Trial:
+        problem = self.pose(training)
+        self.grid.meet(problem)
+        fits, matrix = self.grid.fit(problem), ModelMatrix(problem.design, self.response, judged)
+        losses, weight = matrix.losses(self.grid.family or problem.family, [*fits.values()])
+        return Trial(fits, dict(zip(fits, losses, strict=True)), weight, matrix)
+
+    def _from_summaries(self, whole: Problem, summaries: Summaries, fold: int) -> Trial | None:
+        summary = summaries.without(fold)
+        if summary is None:
+            return None
+        fits = self.grid.fit(replace(whole, summary=summary))
+        losses = summaries.losses(fold, np.vstack([*fits.values()]))
+        return Trial(fits, dict(zip(fits, losses, strict=True)), summaries.weights[fold], None)
+
+    def _scoring_by_fold(self, fits: dict[int, Floats]) -> Callable[[Batch], list[Scored]]:
+        assert self._summarized is not None
+        design, response = self._summarized[0].design, self.response
+        by_slot = {fold: design.to_slots(shifted) for fold, shifted in fits.items()}
+
+        def score(batch: Batch) -> list[Scored]:
+            scored = []
+            for part in batch.split(design.block_rows):
+                block = model_block(design, response, part)
+                folds, starts = np.unique(np.asarray(part.folds), return_index=True)
+                for fold, own in zip(folds, map(slice, starts, [*starts[1:], None]), strict=True):
+                    scored += [block.take(own).scored(by_slot[fold])] if fold in by_slot else []
+            return scored
+
+        return score

@@ -1,0 +1,73 @@
+"""Picks the degree and strength that do best on rows that they were not fitted to."""
+
+import math
+from dataclasses import dataclass
+
+from app.core.design.finite import out_of_range
+from app.core.errors import InvalidError
+from app.core.estimate import estimate
+from app.core.families.family import Family
+from app.core.families.scores import Scores
+from app.core.penalties import Regularizer
+from app.core.progress import Progress
+from app.core.reports import Candidate, Metrics, finite
+from app.core.selection.cross_validation import CrossValidation, Trial
+from app.core.selection.grid import Choice, up_to
+from app.core.spec import Auto
+
+
+@dataclass(frozen=True)
+class Selection:
+    best: Choice
+    candidates: list[Candidate]
+    # The judged rows under the best choice, and its cost there under this family.
+    scores: Scores
+    cost: float
+    family: Family | None
+
+    def metrics(self, family: Family) -> Metrics:
+        metrics = family.metrics(self.scores if family.quadratic else self.scores.kept())
+        # To the last digit, it is the candidate's cost.
+        return metrics.model_copy(update={"cost": self.cost} if family == self.family else {})
+
+
+def select(validation: CrossValidation, progress: Progress) -> Selection:
+    grid, trials = validation.grid, validation.trials(progress)
+    costs = {choice: _cost(trials, choice) for choice in grid.choices()}
+    while (best := _best(costs, grid.baseline)) is not None:
+        if not _has_no_minimum(validation, best):
+            break
+        costs[best] = math.nan
+    else:
+        raise grid.failure or out_of_range()
+    candidates = [
+        Candidate(degree=choice.degree, strength=choice.strength, validation_cost=finite(cost))
+        for choice, cost in costs.items()
+    ]
+    return Selection(best, candidates, validation.scores(trials, best), costs[best], grid.family)
+
+
+def _cost(trials: list[Trial], choice: Choice) -> float:
+    losses = [one.losses.get(choice, math.nan) for one in trials]
+    return float(sum(losses) / sum(one.weight for one in trials))
+
+
+def _best(costs: dict[Choice, float], baseline: float) -> Choice | None:
+    """Of the choices whose costs differ only by rounding, the simplest."""
+    usable = {choice: cost for choice, cost in costs.items() if math.isfinite(cost)}
+    good = min(usable.values(), default=0) * (1 + 1e-10) + 1e-24 * baseline
+    tied = [choice for choice, cost in usable.items() if cost <= good]
+    return min(tied, key=lambda one: (one.degree or 0, -(one.strength or 0)), default=None)
+
+
+def _has_no_minimum(validation: CrossValidation, choice: Choice) -> bool:
+    """Whether its features separate all the rows. Then they did so in some fold."""
+    in_doubt = validation.plan.spec.searches and validation.response.family.separable
+    if choice.strength or not (in_doubt and validation.grid.failure):
+        return False
+    try:
+        estimate(up_to(choice.degree, validation.pose(validation.training)), Auto(), Regularizer())
+    except InvalidError as error:
+        validation.grid.failure = error
+        return True
+    return False
