@@ -32,6 +32,9 @@ FITS = [
     {"target": "y", "inputs": ["a", "b"], "solver": {"kind": "gradient_descent"}},
     {"target": "y", "inputs": ["a", "b"], "standard_errors": "hc3", "validation": {"folds": 3}},
     {"target": "y", "inputs": ["a", "b"], "penalty": {"strength": 0.1, "l1_ratio": 1}},
+    {"target": "a", "inputs": ["b", "y"], "family": {"kind": "quantile", "quantile": 0.9}},
+    {"target": "a", "inputs": ["b", "kind"], "family": {"kind": "huber"}, "offset": "y/2"},
+    {"target": "high", "inputs": ["a"], "family": {"kind": "poisson"}, "standard_errors": "hc3"},
     {"target": "high", "inputs": ["a", "b", "kind"]},
     {"target": "y", "inputs": ["a", "kind"], "filter": "b > 2", "solver": MINI_BATCHES},
 ]

@@ -5,6 +5,17 @@ import math
 from argparse import ArgumentParser, ArgumentTypeError
 from typing import Any
 
+# Each with its own options.
+FAMILIES = {
+    "gaussian": [],
+    "poisson": [],
+    "negative_binomial": ["theta"],
+    "gamma": [],
+    "tweedie": ["power"],
+    "quantile": ["quantile"],
+    "huber": ["scale"],
+}
+
 
 def add_reading_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("reading the file (seldom needed)").add_argument
@@ -34,6 +45,14 @@ def add_training_flags(parser: ArgumentParser) -> None:
     add("--target-transform", choices=["log"])
     add("--no-intercept", dest="intercept", action="store_false", default=None)
     add("--standard-errors", choices=["classical", "hc3"])
+
+    add = parser.add_argument_group("family (each option implies its own)").add_argument
+    add("--family", choices=[*FAMILIES], help="default: gaussian, which is least squares")
+    add("--theta", type=number, metavar="X", help="negative_binomial (default: estimated)")
+    add("--power", type=number, metavar="X", help="tweedie, between 1 and 2 (default: 1.5)")
+    add("--quantile", type=number, metavar="X", help="quantile (default: 0.5)")
+    add("--scale", type=number, metavar="X", help="huber (default: estimated)")
+    add("--offset", metavar="EXPRESSION", help="added as it is, such as 'log(exposure)'")
 
     add = parser.add_argument_group("features (each flag implies its featurizer)").add_argument
     add("--featurizer", choices=["linear", "polynomial", "custom", "learned"])

@@ -15,6 +15,13 @@ def model_report(model: Model, run: Run | None = None, notes: Iterable[Note] = (
     target = f"{model.target_transform}({model.target})" if model.target_transform else model.target
     state = "live" if model.live else f"not live: `fitline promote {model.ref}` makes it so"
     heading = [f"{model.ref} ({state})", f"{model.task} of {one_line(target)}"]
+    if model.family and not model.classes and model.family["kind"] != "gaussian":
+        heading[1] += ", " + ", ".join(
+            f"{'family' if name == 'kind' else name} {cell(value)}"
+            for name, value in model.family.items()
+        )
+    if model.offset:
+        heading[1] += f", with the offset {one_line(model.offset)}"
     if model.classes:
         heading[1] += f", with classes {', '.join(map(cell, model.classes))}"
         if len(model.classes) == 2:
@@ -41,6 +48,7 @@ def _coefficients(coefficients: list[Coefficient]) -> str:
         "class": [each.label for each in coefficients],
         "feature": [each.name for each in coefficients],
         ">estimate": [each.estimate for each in coefficients],
+        ">ratio": [_rounded(each.ratio, 4) for each in coefficients],
         ">std error": [each.std_error for each in coefficients],
         ">statistic": [_rounded(each.statistic, 4) for each in coefficients],
         ">p value": [_p_value(each.p_value) for each in coefficients],
@@ -132,7 +140,8 @@ def models_table(models: Iterable[Model]) -> str:
 
 def _score(model: Model) -> str:
     metrics: Mapping[str, Any] = model.validation_metrics or model.metrics
-    scores = [f"{name} {cell(metrics[name])}" for name in _SCORES[model.task]]
+    names = ["d2", "mae"] if "d2" in metrics else _SCORES[model.task]
+    scores = [f"{name} {cell(metrics[name])}" for name in names]
     return f"{', '.join(scores)} ({'validation' if model.validation_metrics else 'training'})"
 
 

@@ -4,6 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from ..errors import UsageError
+from .flags import FAMILIES
 
 _READING = [
     "delimiter",
@@ -17,7 +18,7 @@ _READING = [
 ]
 _PLAIN = [
     *["model", "promote", "inputs", "task", "filter", "missing", "unknown_category", "weights"],
-    *["target_transform", "intercept", "standard_errors", "seed"],
+    *["target_transform", "intercept", "standard_errors", "seed", "offset"],
 ]
 # Each kind's own fields. With no kind given, the first that has all the given fields is meant.
 _FEATURIZERS = {
@@ -48,7 +49,10 @@ def run_options(flags: Namespace) -> dict[str, Any]:
     if flags.dataset and read_options(flags):
         detail = "The flags for reading a file do not go with --dataset, which is read already."
         raise UsageError("conflicting_flags", detail)
+    family = _choice(flags, "family", FAMILIES)
     return given(flags, *_PLAIN) | {
+        # Naming even the default would make a regression of a 0/1 target.
+        "family": family if flags.family or len(family) > 1 else None,
         "featurizer": _choice(flags, "featurizer", _FEATURIZERS),
         "solver": solver,
         "penalty": given(flags, "l1_ratio", strength="penalty") or None,

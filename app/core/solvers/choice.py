@@ -9,6 +9,7 @@ from app.core.problem.problem import Problem
 from app.core.solvers.conjugate import conjugate_descent
 from app.core.solvers.coordinate_descent import coordinate_descent
 from app.core.solvers.gradient_descent import gradient_descent
+from app.core.solvers.interior_point import interior_point
 from app.core.solvers.method import Method
 from app.core.solvers.minibatch import corrected_minibatch_descent, minibatch_descent
 from app.core.solvers.newton import newton
@@ -42,6 +43,8 @@ def _exact(problem: Problem, regularizer: Regularizer, precision: float) -> Meth
     else:
         own = coordinates.for_ridge(problem) if regularizer.l2 else coordinates.for_newton(problem)
     method = partial(Method, problem, problem.family, regularizer, own)
+    if not problem.family.smooth:
+        return method(interior_point)
     if not problem.family.quadratic:
         return method(partial(_newton, close=precision**2))
     if regularizer.l1:

@@ -1,0 +1,36 @@
+"""Positive amounts whose spread is in proportion to their mean."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from app.core.families.log_link import LogLink
+from app.core.table import Floats, Mask
+
+
+class Gamma(LogLink):
+    """Costs and other amounts above 0. It predicts the mean, by a log link."""
+
+    separated: ClassVar = None
+    student: ClassVar = True
+    support: ClassVar = "above 0"
+
+    kind: Literal["gamma"] = "gamma"
+
+    def takes(self, y: Floats) -> Mask:
+        return y > 0
+
+    def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        """y/μ − 1 − log(y/μ), whose slope is 1 − y/μ."""
+        ratio = np.log(y) - eta[0]
+        excess = np.expm1(ratio)
+        return excess - ratio, -excess[None]
+
+    def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
+        return [y * np.exp(-eta[0])]
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean**2
+
+    def information(self) -> None:
+        return None

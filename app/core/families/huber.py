@@ -1,0 +1,86 @@
+"""Huber's loss: squared for small errors and absolute for large ones."""
+
+import math
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from app.core.families.family import Curvature, Family, Residuals
+from app.core.families.noise_tests import NORMAL_MEDIAN, rank_spread
+from app.core.families.regression import regression_metrics
+from app.core.families.scores import Scored, Scores, quantile_of
+from app.core.reports import Metrics, NoiseTest
+from app.core.table import Floats
+
+# In scales. Under normal noise the fit then has 95% of the efficiency of least squares.
+CORNER = 1.345
+
+
+class Huber(Family):
+    """Any number. It predicts a centre that outliers do not move."""
+
+    most_curvature: ClassVar = 1.0
+    parameter: ClassVar = "scale"
+
+    kind: Literal["huber"] = "huber"
+    scale: Annotated[float, Field(gt=0)] | None = None
+    """Default: the median absolute residual, over 0.6745."""
+
+    @property
+    def _corner(self) -> float:
+        assert self.scale is not None
+        return CORNER * self.scale
+
+    def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        errors = eta - y
+        slopes = errors.clip(-self._corner, self._corner)
+        return slopes[0] * (errors[0] - slopes[0] / 2), slopes
+
+    def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
+        return [(np.abs(eta[0] - y) <= self._corner) * 1.0]
+
+    def step_curvature(self, y: Floats, eta: Floats) -> list[Floats]:
+        """An outlier has none, so a level with only outliers would step without bound."""
+        sizes = np.abs(eta[0] - y)
+        return [np.where(sizes <= self._corner, 1, 0.1 * self._corner / sizes)]
+
+    def start(self, rows: Scored) -> float:
+        return quantile_of(rows.y - rows.offset, rows.weights, 0.5)
+
+    def estimate(self, scores: Scores, last: float | None) -> float:
+        (sizes, y), weights = scores.gather(lambda rows: np.abs([rows.y - rows.eta[0], rows.y]))
+        scale = quantile_of(sizes, weights, 0.5) / NORMAL_MEDIAN
+        if last is None and not scale:
+            scale = float(sizes.mean())
+        # When most rows are fitted exactly the scale would shrink for ever, into the rounding.
+        return max(scale, float(1e-13 * np.median(y[:10_000]) or 1e-10 * y.mean() or 1))
+
+    def metrics(self, scores: Scores) -> Metrics:
+        return regression_metrics(self, scores, scale=self.scale)
+
+    def root_dispersion(self, scores: Scores) -> float:
+        """Huber's own formula, with his correction for few rows."""
+        corner = self._corner
+        weight, squares, inside = scores.totals(
+            lambda rows: [
+                (self.loss(rows.y, rows.eta)[1][0] / corner) ** 2,
+                *self.curvature(rows.y, rows.eta),
+            ]
+        )
+        share = inside / weight
+        correction = 1 + (scores.fitted or 0) / scores.rows * (1 - share) / share
+        return float(corner * correction * (squares / (scores.spare or math.nan)) ** 0.5 / share)
+
+    def information(self) -> None:
+        return None
+
+    def sensitivity(self, scores: Scores) -> Curvature:
+        """With a trace of curvature in the outliers, for a level that has nothing else."""
+        return lambda y, eta: [np.maximum(self.curvature(y, eta)[0], 1e-12)]
+
+    def residuals(self, rows: Scored) -> Residuals:
+        return Residuals(rows.y, rows.eta[0], (rows.y - rows.eta[0]) * CORNER / self._corner)
+
+    def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
+        return [rank_spread((rows.y - rows.eta[0]) * rows.root_weights, regressors)]

@@ -1,0 +1,121 @@
+"""What the families with a log link share: the mean is μ = exp(η), and J is half the deviance."""
+
+import math
+from abc import abstractmethod
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from app.core.families.family import Curvature, Family, Residuals
+from app.core.families.noise_tests import breusch_pagan
+from app.core.families.regression import regression_metrics
+from app.core.families.scores import Scored, Scores
+from app.core.reports import Metrics, NoiseTest
+from app.core.table import Floats, Mask
+
+
+class LogLink(Family):
+    link: ClassVar = "log"
+    separated: ClassVar[str | None] = "zeros"
+    support: ClassVar[str] = "0 or more"
+
+    @abstractmethod
+    def variance(self, mean: Floats) -> Floats:
+        """V(μ): a row's variance is φ·V(μ) over its weight."""
+
+    def takes(self, y: Floats) -> Mask:
+        return y >= 0
+
+    def predict(self, eta: Floats, threshold: float | None = None) -> tuple[Floats, None]:
+        return np.exp(eta[0]), None
+
+    def start(self, rows: Scored) -> float:
+        top = float(np.max(rows.offset))
+        exposure = rows.total(np.exp(rows.offset - top) * np.ones(len(rows.y)))
+        # A sample of a table that is mostly zeros may have nothing else.
+        return math.log((rows.total(rows.y) or rows.weight / len(rows.y) / 2) / exposure) - top
+
+    def typical_curvature(self, rows: Scored) -> float:
+        [expected] = self.expected_curvature(rows.y, rows.eta)
+        return rows.mean(expected)
+
+    def expected_curvature(self, y: Floats, eta: Floats) -> list[Floats]:
+        """μ²/V(μ)."""
+        return [*self.curvature(np.exp(eta[0]), eta)]
+
+    def information(self) -> Curvature | None:
+        return self.expected_curvature
+
+    def margins(self, y: Floats, direction: Floats) -> tuple[float, float]:
+        """A zero gains as its mean falls, and any other row loses whichever way it moves."""
+        change, zero = direction[0], y == 0
+        return np.where(zero, change, np.abs(change)).max(), np.where(zero, -change, 0).max()
+
+    def pearson(self, rows: Scored) -> Floats:
+        mean = positive_mean(rows)
+        return np.asarray((rows.y - mean) / np.sqrt(self.variance(mean)))
+
+    def pearson_dispersion(self, scores: Scores) -> float:
+        squares = scores.totals(lambda rows: [self.pearson(rows) ** 2])[1]
+        return squares / (scores.rows if scores.spare is None else scores.spare or math.nan)
+
+    def root_dispersion(self, scores: Scores) -> float:
+        return float(self.pearson_dispersion(scores) ** 0.5) if self.student else 1.0
+
+    def metrics(self, scores: Scores) -> Metrics:
+        deviance = 2 * scores.totals(lambda rows: [self.loss(rows.y, rows.eta)[0]])[1]
+        null = self._null_deviance(scores)
+        own = {self.parameter: getattr(self, self.parameter)} if self.parameter else {}
+        return regression_metrics(
+            self,
+            scores,
+            deviance=deviance,
+            null_deviance=null,
+            d2=1 - deviance / null,
+            dispersion=self.root_dispersion(scores) ** 2,
+            **own,
+        )
+
+    def _null_deviance(self, scores: Scores) -> float:
+        """That of the offset and, if the model has one, an intercept."""
+
+        def at(constant: float, rows: Scored) -> list[Floats]:
+            eta = np.full_like(rows.eta, constant) + rows.offset
+            losses, slopes = self.loss(rows.y, eta)
+            return [losses, slopes[0], *self.curvature(rows.y, eta)]
+
+        constant = 0.0
+        if scores.intercept:
+            _, total, exposure = scores.totals(
+                lambda rows: [rows.y, np.exp(rows.offset) * np.ones(len(rows.y))]
+            )
+            constant = np.log(total / exposure)
+        # Newton's method, which has nothing to do unless there is an offset.
+        for _ in range(100):
+            _, loss, slope, curvature = scores.totals(partial(at, constant))
+            if not (scores.intercept and abs(slope) > 1e-9 * curvature):
+                break
+            constant -= np.clip(slope / curvature, -1, 1)
+        return 2 * loss
+
+    def residuals(self, rows: Scored) -> Residuals:
+        """Deviance residuals, which are nearer to normal than Pearson's."""
+        mean, losses = np.exp(rows.eta[0]), np.maximum(self.loss(rows.y, rows.eta)[0], 0)
+        dispersion = rows.total(self.pearson(rows) ** 2) / len(mean) if self.student else 1
+        sizes = np.sqrt(2 * losses / dispersion) * rows.root_weights
+        return Residuals(rows.y, mean, np.copysign(sizes, rows.y - mean))
+
+    def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
+        assumption = "the variance follows the mean as the family has it"
+        return [breusch_pagan(self.pearson(rows) * rows.root_weights, regressors, assumption)]
+
+
+def positive_mean(rows: Scored) -> Floats:
+    """To divide by: that of a far-out zero can underflow."""
+    return np.asarray(np.maximum(np.exp(rows.eta[0]), 1e-150))
+
+
+def log_ratio(y: Floats, eta: Floats) -> Floats:
+    """log(μ/y), or η where y is 0. Deviances written in it keep their digits near a good fit."""
+    return np.asarray(eta[0] - np.log(y + (y == 0)))

@@ -1,0 +1,80 @@
+"""Counts that vary more than Poisson's."""
+
+import math
+from functools import cache
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy import special
+
+from app.core.families.log_link import LogLink, log_ratio
+from app.core.families.scores import Scored, Scores
+from app.core.table import Floats
+
+# With theta this many times the mean, the family is Poisson's in all but name.
+_POISSON = 1e8
+
+
+class NegativeBinomial(LogLink):
+    """Counts, 0 or more, with the variance μ + μ²/theta. It predicts the mean, by a log link."""
+
+    parameter: ClassVar = "theta"
+
+    kind: Literal["negative_binomial"] = "negative_binomial"
+    theta: Annotated[float, Field(gt=0)] | None = None
+    """Default: the likeliest value."""
+
+    @property
+    def _theta(self) -> float:
+        assert self.theta is not None
+        return self.theta
+
+    def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        """y·log(y/μ) − (y + θ)·log((y + θ)/(μ + θ)), whose slope is θ·(μ − y)/(μ + θ)."""
+        theta, ratio, mean = self._theta, log_ratio(y, eta), np.exp(eta[0])
+        errors = np.where(y > 0, y * np.expm1(ratio), mean)
+        # The log of (μ + θ)/(y + θ), from whichever is the smaller, so that neither cancels.
+        pooled = np.copysign(np.log1p(np.abs(errors) / (np.minimum(y, mean) + theta)), errors)
+        return (y + theta) * pooled - y * ratio, (theta * errors / (mean + theta))[None]
+
+    def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
+        theta, mean = self._theta, np.exp(eta[0])
+        return [mean / (mean + theta) * theta / (mean + theta) * (y + theta)]
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean + mean**2 / self._theta
+
+    def estimate(self, scores: Scores, last: float | None) -> float:
+        """The θ at which the log likelihood's slope is zero."""
+        from scipy.optimize import brentq  # Slow to import, and few models need it.
+
+        def moments(rows: Scored) -> list[Floats]:
+            mean = np.exp(rows.eta[0])
+            return [mean, mean**2, (rows.y - mean) ** 2 - rows.y]
+
+        @cache
+        def slope(log_theta: float) -> float:
+            theta = math.exp(log_theta)
+            return scores.totals(lambda rows: [_likelihood_slope(rows, theta)])[1] * theta
+
+        weight, total, squares, excess = scores.totals(moments)
+        most = math.log(_POISSON * max(total / weight, 1))
+        # The slope has the sign of −excess for a large θ, and is positive for a small one.
+        if not excess > 0:
+            return math.exp(most)
+        near, step = min(math.log(last or squares / excess), most), 0.01 if last else 0.5
+        while slope(near) * slope(far := near + math.copysign(step, slope(near))) > 0:
+            if not -50 < far < most:
+                return math.exp(min(far, most))
+            near, step = far, 4 * step if step < 1 else step
+        return math.exp(brentq(slope, near, far, xtol=1e-11))
+
+
+def _likelihood_slope(rows: Scored, theta: float) -> Floats:
+    y, mean = rows.y, np.exp(rows.eta[0])
+    rise = special.digamma(y + theta) - special.digamma(theta)
+    if theta > 1e3:  # The digammas would cancel; their series does not.
+        share = y / (y + theta)
+        rise = np.log1p(y / theta) + share / theta / 2 + share * (2 - share) / theta**2 / 12
+    return np.asarray(rise - np.log1p(mean / theta) + (mean - y) / (mean + theta))

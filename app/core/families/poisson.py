@@ -1,0 +1,62 @@
+"""Counts whose variance is their mean."""
+
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from app.core.errors import Note
+from app.core.families.family import Curvature
+from app.core.families.log_link import LogLink, log_ratio, positive_mean
+from app.core.families.scores import Scored, Scores
+from app.core.reports import NoiseTest, finite
+from app.core.table import Floats
+
+
+class Poisson(LogLink):
+    """Counts and rates, 0 or more. It predicts the mean, by a log link."""
+
+    kind: Literal["poisson"] = "poisson"
+
+    def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        """y·log(y/μ) − (y − μ), whose slope is μ − y."""
+        ratio = log_ratio(y, eta)
+        slopes = np.where(y > 0, y * np.expm1(ratio), np.exp(eta[0]))
+        return slopes - y * ratio, slopes[None]
+
+    def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
+        return [np.exp(eta[0])]
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean
+
+    def information(self) -> Curvature:
+        return self.curvature
+
+    def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
+        z = _excess(rows) / (2 * len(rows.y)) ** 0.5
+        dispersion = NoiseTest(
+            name="overdispersion",
+            assumption="the variance is no more than the mean",
+            statistic=finite(z),
+            p_value=finite(special.ndtr(-z)),
+        )
+        return [dispersion, *super().tests(rows, regressors)]
+
+    def warnings(self, scores: Scores) -> list[Note]:
+        # Each coefficient that is fitted takes about 1 off the excess.
+        z = (sum(scores.map(_excess)) + (scores.fitted or 0)) / (2 * scores.rows) ** 0.5
+        if not (z > 3 and (dispersion := self.pearson_dispersion(scores)) > 1.1):
+            return []
+        detail = (
+            f"The counts vary {dispersion:.3g} times as much as Poisson's do, so classical "
+            f"standard errors are about {dispersion**0.5:.3g} times too small. Use the family "
+            '`negative_binomial`, or keep this fit with "standard_errors": "hc3".'
+        )
+        return [Note("overdispersed", detail)]
+
+
+def _excess(rows: Scored) -> float:
+    """Cameron and Trivedi's sum. Under Poisson, each row adds a mean of 0 and a variance of 2."""
+    mean = positive_mean(rows)
+    return rows.total((rows.y - mean) ** 2 / mean) - float((rows.y / mean).sum())

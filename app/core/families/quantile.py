@@ -1,0 +1,93 @@
+"""Quantile regression: the pinball loss, whose minimum has a set share of the rows below it."""
+
+import math
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy import special
+
+from app.core.families.family import Curvature, Family, Residuals
+from app.core.families.noise_tests import NORMAL_MEDIAN, rank_spread
+from app.core.families.regression import regression_metrics
+from app.core.families.scores import Scored, Scores, quantile_of
+from app.core.reports import Metrics, NoiseTest
+from app.core.table import Floats
+
+
+class Quantile(Family):
+    """Any number. It predicts a quantile, such as the median."""
+
+    smooth: ClassVar = False
+    student: ClassVar = True
+
+    kind: Literal["quantile"] = "quantile"
+    quantile: Annotated[float, Field(gt=0, lt=1)] = 0.5
+
+    def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        errors = eta - y
+        slopes = (errors > 0).astype(float) - self.quantile
+        return errors[0] * slopes[0], slopes
+
+    def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
+        return [np.zeros(len(y))]
+
+    def start(self, rows: Scored) -> float:
+        return quantile_of(rows.y - rows.offset, rows.weights, self.quantile)
+
+    def typical_curvature(self, rows: Scored) -> float:
+        """The mean loss curves by the noise's density, which is about this."""
+        return 1 / (rows.mean(np.abs(rows.y - rows.eta[0])) or 1)
+
+    def metrics(self, scores: Scores) -> Metrics:
+        y, weights = scores.gather(lambda rows: rows.y - rows.offset)
+        constant = quantile_of(y, weights, self.quantile) if scores.intercept else 0.0
+        _, loss, null = scores.totals(
+            lambda rows: [
+                self.loss(rows.y, rows.eta)[0],
+                self.loss(rows.y - rows.offset, np.array([[constant]]))[0],
+            ]
+        )
+        return regression_metrics(self, scores, d2=1 - loss / null)
+
+    def root_dispersion(self, scores: Scores) -> float:
+        """√(q·(1 − q)) over the noise's density at the quantile, by Epanechnikov's kernel."""
+        width = self._bandwidth(scores)
+        weight, near = scores.totals(
+            lambda rows: [0.75 * np.maximum(1 - ((rows.y - rows.eta[0]) / width) ** 2, 0)]
+        )
+        spread = (self.quantile * (1 - self.quantile) * weight / scores.rows) ** 0.5
+        return float(spread * width * weight / near) if scores.spare else math.nan
+
+    def information(self) -> None:
+        return None
+
+    def sensitivity(self, scores: Scores) -> Curvature:
+        """Powell's: each row's own density, by a normal kernel."""
+        width = self._bandwidth(scores)
+        return lambda y, eta: [_normal_density((y - eta[0]) / width) / width]
+
+    def residuals(self, rows: Scored) -> Residuals:
+        errors = rows.y - rows.eta[0]
+        spread = np.median(np.abs(errors - np.median(errors))) / NORMAL_MEDIAN
+        return Residuals(rows.y, rows.eta[0], errors / spread)
+
+    def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
+        return [rank_spread(rows.y - rows.eta[0], regressors)]
+
+    def _bandwidth(self, scores: Scores) -> float:
+        """Hall and Sheather's, in the target's units. NaN if most rows are fitted exactly."""
+        q, z = self.quantile, np.asarray(special.ndtri(self.quantile))
+        shape = 1.5 * _normal_density(z) ** 2 / (2 * z**2 + 1)
+        share = (special.ndtri(0.975) ** 2 * shape / scores.rows) ** (1 / 3)
+        while share >= min(q, 1 - q):
+            share /= 2
+        (errors, y), _ = scores.gather(lambda rows: np.array([rows.y - rows.eta[0], rows.y]))
+        lower, upper = np.quantile(errors, [0.25, 0.75])
+        spread = min(y.std(), (upper - lower) / 1.34)
+        width = spread * (special.ndtri(q + share) - special.ndtri(q - share))
+        return float(width) if spread > 1e-9 * np.abs(errors).mean() else math.nan
+
+
+def _normal_density(z: Floats) -> Floats:
+    return np.asarray(np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
