@@ -13,6 +13,8 @@ from app.core.table import Floats, Ints, Mask
 # A column's Arrow type is known only when it is read.
 Array: TypeAlias = Any
 
+# Short columns are worked on together, as many cells at a time as the processor's cache holds.
+BLOCK_CELLS = 1 << 17
 _BLOCK = 1 << 18
 _DOUBLE = pa.float64()
 _CAST: Any = pc.get_function("cast")

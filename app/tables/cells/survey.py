@@ -1,6 +1,6 @@
 """The evidence about one column. Surveys of pieces add up to the survey of the whole."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
 from app.core.reading import Zone
@@ -39,6 +39,8 @@ class Survey:
     twofold: Mapping[str, int] = field(default_factory=dict)
     # Each kind of zone that dates have, with a cell that has it.
     zones: Mapping[str, str] = field(default_factory=dict)
+    # For plain numbers, a key that is equal where only the counts and the sample cells differ.
+    plain: Hashable = None
 
     def __add__(self, other: "Survey") -> "Survey":
         traits = {**other.traits, **self.traits}
@@ -61,6 +63,7 @@ class Survey:
                 for style in {*self.twofold, *other.twofold}
             },
             {**other.zones, **self.zones},
+            self.plain if self.plain == other.plain else None,
         )
 
     def fit(self, style: str) -> int:

@@ -1,6 +1,6 @@
 """From the surveys of a table's columns to how each is read."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 
 from app.core.errors import InvalidError, listed, quoted, suggestion
@@ -35,6 +35,23 @@ class Plan:
 
 def decide(surveys: Mapping[str, Survey], source: Source, known: Mapping[str, Reading]) -> Plan:
     """`known` holds the columns whose type is given: by a model, or by an earlier upload."""
+    singled_out = {*known, *written_columns(source.options, surveys), *source.categorical}
+    # A wide table has thousands of columns of plain numbers. The first of each kind speaks for all.
+    firsts: dict[Hashable, str] = {}
+    speakers = {
+        name: firsts.setdefault(survey.plain, name)
+        if survey.plain and name not in singled_out
+        else name
+        for name, survey in surveys.items()
+    }
+    plan = _decide_each({name: surveys[name] for name in speakers.values()}, source, known)
+    readings = {name: plan.readings[one] for name, one in speakers.items() if one in plan.readings}
+    return Plan(readings, plan.ambiguous, {**surveys, **plan.surveys})
+
+
+def _decide_each(
+    surveys: Mapping[str, Survey], source: Source, known: Mapping[str, Reading]
+) -> Plan:
     options, surveys = source.options, dict(surveys)
     as_written = written_columns(options, surveys)
     types: dict[str, ColumnType] = {}

@@ -12,6 +12,7 @@ from app.tables.columns.decide import strays, written_columns
 from app.tables.columns.styles import style_of
 from app.tables.formats.source import Source
 from app.tables.options import ReadOptions
+from app.tables.storage.profile import Profile
 
 # One note a code, however many columns it concerns.
 _DETAILS = {
@@ -69,13 +70,19 @@ _STYLE_CODES = {",": "decimal_comma", "dmy": "day_first", "mdy": "month_first"}
 def column_notes(
     surveys: Mapping[str, Survey], readings: Mapping[str, Reading], source: Source
 ) -> list[Note]:
-    as_written = written_columns(source.options, surveys)
+    as_written = written_columns(source.options, surveys) | source.categorical
     found = defaultdict(list)
     for name, survey in surveys.items():
         if "nested" in survey.traits:
             found["nested_column"].append(quoted(name))
-        elif name in readings and name not in as_written | source.categorical:
+        elif name in readings and name not in as_written:
             reading = readings[name]
+            if (
+                survey.plain
+                and reading.type == "number"
+                and not (survey.marks or reading.decimal == ",")
+            ):
+                continue
             findings = _about_text if reading.type == "text" else _about_values
             for code, cells in findings(survey, reading, source):
                 shown = f" ({', '.join(quoted(cell, 40) for cell in cells)})" if cells else ""
@@ -93,8 +100,8 @@ def serial_date_notes(columns: Sequence[Column]) -> list[Note]:
         quoted(column.name)
         for column in columns
         if column.type == "number"
-        and _DATE_NAME.search(column.name)
         and 20_000 < (column.min or 0) <= (column.max or 0) < 60_000
+        and _DATE_NAME.search(column.name)
     ]
     detail = (
         f"Read as numbers, though they look like spreadsheet dates: {listed(names)}. If they are, "
@@ -103,9 +110,27 @@ def serial_date_notes(columns: Sequence[Column]) -> list[Note]:
     return [Note("serial_dates", detail)] if names else []
 
 
+def far_code_notes(profiles: Mapping[str, Profile], readings: Mapping[str, Reading]) -> list[Note]:
+    found = {
+        name: [repr(code).removesuffix(".0") for code in codes]
+        for name, profile in profiles.items()
+        if profile.far_codes
+        and readings[name].type == "number"
+        and (codes := profile.far_codes.suspects())
+    }
+    if not found:
+        return []
+    shown = listed([f"{quoted(name)} ({', '.join(codes)})" for name, codes in found.items()], 50)
+    detail = (
+        f"Read as numbers, though they repeat far from the rest of their columns: {shown}. If they "
+        f"stand for gaps, upload again with `missing={next(iter(found.values()))[0]}`."
+    )
+    return [Note("possible_missing_code", detail)]
+
+
 def stray_numbers(survey: Survey, options: ReadOptions) -> tuple[str, ...]:
     """For a text column, the cells that kept it from being numbers, if it mostly is."""
-    is_numbers = survey.is_mostly("number") and not survey.is_codes
+    is_numbers = not survey.plain and survey.is_mostly("number") and not survey.is_codes
     return strays("number", survey, options) if is_numbers else ()
 
 

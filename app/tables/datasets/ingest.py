@@ -9,7 +9,9 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import chain, islice
+from operator import add
 
 import pyarrow as pa
 
@@ -21,7 +23,7 @@ from app.tables.cells.read import read_columns
 from app.tables.cells.survey import Survey, add_surveys
 from app.tables.columns.convert import convert
 from app.tables.columns.decide import Plan, decide, find_column, written_columns
-from app.tables.columns.notes import column_notes, serial_date_notes, stray_numbers
+from app.tables.columns.notes import column_notes, far_code_notes, serial_date_notes, stray_numbers
 from app.tables.columns.styles import style_of
 from app.tables.datasets import append, layouts
 from app.tables.datasets.repeats import repeat_notes
@@ -32,7 +34,7 @@ from app.tables.limits import check_cell_count, check_width
 from app.tables.options import ReadOptions
 from app.tables.parallel import map_in_order
 from app.tables.storage.folder import Storage, new_key
-from app.tables.storage.profile import Profile, profile_of
+from app.tables.storage.profile import Profile, profiles_of
 from app.tables.storage.stored import Stored, StoredPart
 
 
@@ -126,6 +128,8 @@ class _Written:
 
 
 def _gives_same_values(guess: Reading, final: Reading) -> bool:
+    if guess == final:
+        return True
     same_marks = set(guess.gaps) <= set(final.gaps) and not set(guess.kept) & set(final.gaps)
     return guess.type == final.type and style_of(guess) in (None, style_of(final)) and same_marks
 
@@ -143,14 +147,15 @@ class _Ingestion:
             pieces = self._second_pass(pieces, plan.readings)
         written = [piece for piece in pieces if piece.part]
         profiles = {
-            name: sum((piece.profiles[name] for piece in written), Profile())
-            for name in plan.readings
+            name: reduce(add, [piece.profiles[name] for piece in written]) for name in plan.readings
         }
         parts = [piece.part for piece in written if piece.part]
         if self.base:
             return self._appended(self.base, plan, profiles, parts)
         columns = self._columns(plan, plan.readings, profiles, parts, {})
-        return self._stored(plan, columns, parts, self.source.options, [])
+        return self._stored(
+            plan, columns, parts, self.source.options, far_code_notes(profiles, plan.readings)
+        )
 
     def _first_pass(self, unread: Iterator[Piece]) -> tuple[dict[str, Survey], list[_Written]]:
         def guess(piece: Piece) -> tuple[dict[str, Survey], _Written]:
@@ -217,7 +222,7 @@ class _Ingestion:
         if self._codes:
             arrays = {name: self._codes.restored(name, one) for name, one in arrays.items()}
         part = self.writer.write(pa.record_batch(arrays))
-        return _Written(rows, part, readings, {n: profile_of(a) for n, a in arrays.items()})
+        return _Written(rows, part, readings, profiles_of(arrays, rows))
 
     def _appended(
         self, base: Stored, plan: Plan, added: Mapping[str, Profile], new: list[StoredPart]
@@ -236,6 +241,7 @@ class _Ingestion:
         columns = self._columns(plan, readings, profiles, old + new, strays)
         notes = [note for note in base.notes if note.code != "empty_column"]
         notes += repeat_notes(base, old, new, storage)
+        notes += far_code_notes(added, plan.readings)
         notes += append.earlier_code_notes(base, options)
         notes += self._codes.notes() if self._codes else ()
         return self._stored(plan, columns, old + new, append.all_options(options, base), notes)

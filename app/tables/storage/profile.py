@@ -1,5 +1,6 @@
 """Column profiles, which add up over parts in bounded memory."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import inf, isfinite
@@ -10,14 +11,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from app.core.reading import Reading
-from app.core.table import Column
-from app.tables.arrays import Array, matches, to_floats
+from app.core.table import Column, Floats
+from app.tables.arrays import BLOCK_CELLS, Array, matches, to_floats
 from app.tables.parsing.meaning import CODE, largest_of
 from app.tables.parsing.numbers import have_leading_zeros
+from app.tables.storage.far_codes import FarCodes, find_far_codes
 
 # Levels are counted by keeping their smallest hashes. Below this many the count is exact, and above
 # it the largest kept hash tells how densely they lie, to about 0.5%.
 _KEPT_HASHES = 32_768
+_NO_HASHES = np.empty(0, np.uint64)
 
 
 @dataclass(frozen=True)
@@ -25,25 +28,31 @@ class Profile:
     known: int = 0
     low: float = inf
     high: float = -inf
-    # A fraction, because the sum of finite doubles need not be one.
-    total: Fraction = Fraction(0)
+    # Sums are added as fractions, because the sum of finite doubles need not be one.
+    total: float | Fraction = 0.0
     whole: bool = True
-    hashes: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
+    hashes: NDArray[np.uint64] = field(default_factory=lambda: _NO_HASHES)
     # Of the levels that are digits, the shortest, and the longest with a leading zero.
     shortest_code: float = inf
     longest_padded: int = 0
+    far_codes: FarCodes | None = None
 
     def __add__(self, other: "Profile") -> "Profile":
         return Profile(
             self.known + other.known,
             min(self.low, other.low),
             max(self.high, other.high),
-            self.total + other.total,
+            Fraction(self.total) + Fraction(other.total),
             self.whole and other.whole,
             _smallest(np.r_[self.hashes, other.hashes]) if len(other.hashes) else self.hashes,
             min(self.shortest_code, other.shortest_code),
             max(self.longest_padded, other.longest_padded),
+            self._ends + other._ends if self.far_codes or other.far_codes else None,
         )
+
+    @property
+    def _ends(self) -> FarCodes:
+        return self.far_codes or FarCodes({}, self.low, self.high)
 
     def column(self, name: str, reading: Reading, rows: int, strays: tuple[str, ...]) -> Column:
         """The reading gains what only the values of the whole column can tell."""
@@ -58,7 +67,7 @@ class Profile:
             return Column(name, kind, missing, reading=reading)
         if reading.decimal == "," or reading.sign == "%":
             reading = reading.model_copy(update={"largest": largest_of([self.low, self.high])})
-        mean = float(min(max(self.total / self.known, Fraction(self.low)), Fraction(self.high)))
+        mean = float(min(max(self.total / self.known, self.low), self.high))
         whole = self.whole and kind == "number"
         return Column(name, kind, missing, self.low, self.high, mean, whole, reading=reading)
 
@@ -74,18 +83,41 @@ def profile_of(array: Array) -> Profile:
         hashes = np.fromiter(map(hash, array.dictionary.to_pylist()), np.int64).view(np.uint64)
         profile = Profile(len(array) - array.null_count, hashes=_smallest(hashes))
         return _with_codes(profile, array.dictionary)
-    values = to_floats(array)
-    low = values.min()
-    if np.isnan(low):
-        values = values[~np.isnan(values)]
-        if not len(values):
-            return Profile()
-        low = values.min()
+    return next(_number_profiles(to_floats(array)[np.newaxis]))
+
+
+def profiles_of(arrays: Mapping[str, Array], rows: int) -> dict[str, Profile]:
+    """Of a part's columns. Short ones are joined, as each call costs more than their cells do."""
+    step = BLOCK_CELLS // rows
+    names = [name for name, one in arrays.items() if step > 1 and isinstance(one, pa.DoubleArray)]
+    found: dict[str, Profile] = {}
+    for start in range(0, len(names), step or 1):
+        some = names[start : start + step]
+        values = to_floats(pa.concat_arrays([arrays[name] for name in some]))
+        found.update(zip(some, _number_profiles(values.reshape(-1, rows)), strict=True))
+    return {name: found.get(name) or profile_of(array) for name, array in arrays.items()}
+
+
+def _number_profiles(columns: Floats) -> Iterator[Profile]:
+    """One for each row of this matrix."""
+    lows, highs, filled = columns.min(axis=1), columns.max(axis=1), columns
+    known = np.full(len(columns), columns.shape[1])
+    if np.isnan(lows).any():
+        is_gap = np.isnan(columns)
+        lows, highs = np.fmin.reduce(columns, axis=1), np.fmax.reduce(columns, axis=1)
+        filled, known = np.where(is_gap, 0, columns), known - [*map(np.count_nonzero, is_gap)]
+    whole = (np.floor(lows) == lows) & (np.floor(highs) == highs)
+    if whole.any():
+        whole = (np.floor(filled) == filled).all(axis=1)
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-        plain = float(values.sum())
-        total = Fraction(plain) if isfinite(plain) else Fraction((values / 2**64).sum()) * 2**64
-    whole = bool(values[0].is_integer() and (np.floor(values) == values).all())
-    return Profile(len(values), float(low), float(values.max()), total, whole)
+        totals = [
+            total if isfinite(total) else Fraction((filled[index] / 2**64).sum()) * 2**64
+            for index, total in enumerate(filled.sum(axis=1).tolist())
+        ]
+    facts = zip(known.tolist(), lows.tolist(), highs.tolist(), totals, whole.tolist(), strict=True)
+    for values, (count, low, high, total, is_whole) in zip(columns, facts, strict=True):
+        codes = find_far_codes(values, low, high)
+        yield Profile(count, low, high, total, is_whole, far_codes=codes) if count else Profile()
 
 
 def _with_codes(profile: Profile, levels: Array) -> Profile:
