@@ -21,6 +21,7 @@ from app.api import (
     runs,
 )
 from app.api.access import Access
+from app.api.admission import Admission
 from app.api.application import new_application
 from app.api.lifespan import running_service
 from app.api.request_log import RequestLog
@@ -48,7 +49,7 @@ def create_app(settings: Settings) -> ASGIApp:
     for resource in (datasets, runs, events, models, *serving, health, dashboard):
         routes.include_router(resource.router)
     # These stand outside FastAPI, so that /predict passes through none of its layers.
-    guarded = Access(predict.PredictShortcut(routes), settings)
+    guarded = Access(Admission(predict.PredictShortcut(routes), settings), settings)
     return RequestLog(guarded, partial(metrics.count_request, counts))
 
 

@@ -11,15 +11,13 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from app.api.access import is_loopback
+from app.api.http_protocol import TIDY_SECONDS
 from app.backend import open_backend
 from app.logs import configure_logs
 from app.settings import Settings, StartupError, read_settings
 from app.training.caretaker import caretaker
 from app.training.crew import Crew
 from app.training.example import example_call, load_example
-
-# How long requests under way get to finish at a shutdown.
-DRAIN_SECONDS = 20
 
 
 def serve(host: str, port: int, workers: int, *, example: bool) -> int:
@@ -34,7 +32,7 @@ def serve(host: str, port: int, workers: int, *, example: bool) -> int:
             if has_example:
                 print(f"Try it:\n  {example_call(url, needs_key=settings.has_keys)}")
             sys.stdout.flush()
-            _run_uvicorn(listener, workers)
+            _run_uvicorn(listener, workers, settings)
     except StartupError as error:
         return _refuse(error)
     return 0
@@ -87,7 +85,7 @@ def _url(host: str, listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
-def _run_uvicorn(listener: socket.socket, workers: int) -> None:
+def _run_uvicorn(listener: socket.socket, workers: int, settings: Settings) -> None:
     config = uvicorn.Config(
         "app.main:app",
         workers=workers,
@@ -100,7 +98,7 @@ def _run_uvicorn(listener: socket.socket, workers: int) -> None:
         server_header=False,
         # Longer than proxies and clients keep an idle connection, so that they close it first.
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=DRAIN_SECONDS,
+        timeout_graceful_shutdown=settings.shutdown_seconds + TIDY_SECONDS,
         timeout_worker_healthcheck=60,
     )
     if workers > 1:

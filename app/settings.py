@@ -35,6 +35,9 @@ class Settings(BaseSettings):
     max_upload_bytes: PositiveInt = 20 * 2**30
     max_features: PositiveInt = 5_000
     model_cache_bytes: PositiveInt = 2**30
+    request_memory_bytes: PositiveInt = 640 * 2**20
+    silence_seconds: PositiveInt = 120
+    shutdown_seconds: NonNegativeInt = 20
     max_queued_runs: PositiveInt = 1_000
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)

@@ -12,7 +12,7 @@ from starlette.types import Lifespan
 
 from app.api.examples import EXPORT
 from app.api.health import VERSION
-from app.api.problems import Problem, error_response, problem_response, route_path
+from app.api.problems import MEANINGS, Problem, error_response, problem_response, route_path
 from app.core.errors import FitlineError, quoted
 
 DESCRIPTION = """\
@@ -67,6 +67,11 @@ def _completed(document: dict[str, Any]) -> dict[str, Any]:
     for schema in components["schemas"].values():
         for field in schema.get("properties", {}).values():
             _put_object_default_in_words(field)
+    for operation in (one for path in document["paths"].values() for one in path.values()):
+        if "requestBody" in operation:
+            answers = operation["responses"]
+            for status in (408, 415, 507):
+                answers[str(status)] = answers["422"] | {"description": MEANINGS[status]}
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     # The empty choice is a service with no key set.
     document["security"] = [{"key": []}, {}]

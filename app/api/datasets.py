@@ -9,8 +9,9 @@ import msgspec
 from fastapi import Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from app.api import examples
-from app.api.file_body import check_declared_size, file_request_body, open_file
+from app.api import examples, workloads
+from app.api.admission import TheTurn
+from app.api.file_body import file_request_body, open_file
 from app.api.problems import problems
 from app.api.routing import IdempotencyKey, TheBackend, ThePage, api_router, json_response
 from app.core.errors import InvalidError, Note
@@ -91,10 +92,9 @@ async def create_dataset(
     `{"columns": {"a": [...]}}`. It may be compressed or zipped. The options settle what a file
     leaves ambiguous, and are seldom needed.
     """
-    check_declared_size(request, backend.settings.max_upload_bytes)
     options = ReadOptions(**query.model_dump(exclude={"name", "extends"}, exclude_defaults=True))
     name = clean_text(query.name or "") or None
-    async with open_file(request) as file:
+    async with open_file(request, backend.settings.max_upload_bytes) as file:
         upload = Upload(new_id(), name, file.with_charset(options), query.extends, idempotency_key)
         # With a limiter of its own, so that slow senders cannot use up other routes' threads.
         dataset = await anyio.to_thread.run_sync(
@@ -124,14 +124,17 @@ def get_dataset(id: DatasetId, backend: TheBackend) -> Dataset:
 def get_rows(
     id: DatasetId,
     backend: TheBackend,
+    turn: TheTurn,
     offset: Annotated[int, Query(ge=0, le=10**15, description="The first row, from 0.")] = 0,
     limit: Annotated[int, Query(ge=0, le=10_000, description="The most rows to answer.")] = 100,
 ) -> Response:
     stored = backend.stored(id)
     most = MAX_CELLS_SHOWN // max(1, len(stored.columns))
-    if min(limit, stored.rows - offset) > most:
+    count = max(0, min(limit, stored.rows - offset))
+    if count > most:
         detail = f"A table this wide is read at most {most:,} rows at a time. Lower `limit`."
         raise InvalidError("too_many_cells", detail, "limit")
+    turn.wait_in_thread(workloads.page_of_rows(count * len(stored.columns)))
     rows = read_rows(stored, backend.storage, offset, limit)
     return json_response(msgspec.json.encode({"rows": rows}))
 

@@ -7,8 +7,11 @@ from fastapi import Query, Request, Response
 from fastapi.openapi.models import Example
 from pydantic import BaseModel, ConfigDict
 
+from app.api import workloads
+from app.api.admission import TheTurn
 from app.api.models import Model, ModelRef, model_json
 from app.api.problems import problems
+from app.api.request_body import read_body
 from app.api.routing import (
     IdempotencyKey,
     TheBackend,
@@ -16,7 +19,6 @@ from app.api.routing import (
     api_router,
     json_response,
 )
-from app.api.strict_route import read_body
 from app.core.errors import InvalidError
 from app.core.model.predictor import Predictor
 from app.core.reports import Diagnostics, ModelReport
@@ -57,6 +59,7 @@ _EXPORT_BODY = {"schema": {"$ref": "#/components/schemas/ModelExport"}}
 def export_model(
     ref: ModelRef,
     backend: TheBackend,
+    turn: TheTurn,
     format: Annotated[
         Literal["json", "sql"],
         Query(description="`json` is for `POST /models`; `sql` adds `prediction` to a table."),
@@ -73,6 +76,7 @@ def export_model(
     ] = False,
 ) -> Response:
     """The SQL gives NULL for a row that `/predict` would refuse."""
+    turn.wait_in_thread(workloads.model_document(models.predictor_bytes(backend.database, ref)))
     version, predictor = models.get_with_predictor(backend.database, ref)
     if format == "sql":
         written_in = DIALECTS[dialect or "sqlite"]
@@ -112,7 +116,8 @@ async def import_model(
 ) -> Response:
     """The document is checked and tried, and never executed. It holds at most 512 MiB."""
     settings = backend.settings
-    body = await read_body(request.receive, min(MAX_EXPORT_BYTES, settings.max_upload_bytes))
+    limit = min(MAX_EXPORT_BYTES, settings.max_upload_bytes)
+    body = await read_body(request.scope, limit, weigh=workloads.model_document)
     documents, report = await serving.in_thread(read_export, body, settings.max_features)
     has_converged = all(warning.code != "not_converged" for warning in report.warnings)
 

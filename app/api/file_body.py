@@ -4,8 +4,9 @@ import asyncio
 import codecs
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from queue import SimpleQueue
 from typing import Any
@@ -15,12 +16,17 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect, Request
 
+from app.api import workloads
+from app.api.admission import Turn, turn_of
+from app.api.request_body import arriving
 from app.core.errors import InvalidError, TooLargeError, quoted
 from app.tables import ReadOptions
 
 # How far the network may run ahead of the reader.
 BUFFER_BYTES = 16 * 2**20
-IDLE_SECONDS = 120
+# The reader takes this much at a time, so a smaller file gains nothing by being streamed.
+SMALL_BYTES = 2**20
+HEAD_BYTES = 2**12
 # Room for a form's or an archive's own bytes around the file.
 WRAPPING_BYTES = 2**20
 # HTTP libraries label any text with one of these, whatever its bytes are.
@@ -39,16 +45,6 @@ def file_request_body(example: str) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-def check_declared_size(request: Request, limit: int) -> None:
-    """Refuses a file that is far too large before it is sent. The reader keeps the exact count."""
-    if int(request.headers.get("content-length", 0)) > limit + WRAPPING_BYTES:
-        raise TooLargeError(
-            "too_large",
-            f"The file is over the limit of {limit:,} bytes (FITLINE_MAX_UPLOAD_BYTES)."
-            " Send it in several pieces.",
-        )
-
-
 @dataclass(frozen=True)
 class File:
     chunks: Iterator[bytes]
@@ -65,72 +61,101 @@ class File:
 
 
 @asynccontextmanager
-async def open_file(request: Request) -> AsyncIterator[File]:
-    """The raw body, or its multipart field `file`, for use off the event loop.
+async def open_file(request: Request, limit: int) -> AsyncIterator[File]:
+    """The raw body, or its multipart field `file`, for use off the event loop when its turn comes.
 
-    The chunks raise ClientDisconnect if the client goes away or falls silent, and once the block
-    has ended, so a reading thread is never left blocked.
+    The chunks raise if the client goes away or falls silent, and once the block has ended, so a
+    reading thread is never left blocked. The reader keeps the exact count against `limit`.
     """
-    pipe = _Pipe()
-    pump = asyncio.create_task(pipe.fill(request))
     content_type = request.headers.get("content-type")
     media_type, parameters = parse_options_header(content_type)
-    try:
+    async with _admitted(turn_of(request.scope), limit) as body:
         if media_type.lower() != b"multipart/form-data":
-            yield File(pipe.drain(), content_type)
+            yield File(body, content_type)
             return
         form = _Form()
-        chunks = _file_field(pipe.drain(), parameters.get(b"boundary"), form)
+        chunks = _file_field(body, parameters.get(b"boundary"), form)
         # The field's own content type arrives just ahead of its first chunk.
         first = await anyio.to_thread.run_sync(next, chunks, b"", limiter=anyio.CapacityLimiter(1))
         yield File(chain([first], chunks), form.content_type)
-    finally:
-        pump.cancel()
-        pipe.break_off()
+
+
+@asynccontextmanager
+async def _admitted(turn: Turn, limit: int) -> AsyncIterator[Iterator[bytes]]:
+    """A large file is read as it arrives if there is room. Else it is put by, and then waits."""
+    coming = arriving(turn, limit + WRAPPING_BYTES, partial(_too_large, limit))
+    head, spool = b"", turn.spool()
+    with closing(spool):
+        async for chunk in coming:
+            head += chunk[: HEAD_BYTES - len(head)]
+            await spool.write(chunk)
+            if spool.size > SMALL_BYTES and turn.try_streaming(workloads.STREAM):
+                break
+        else:
+            await turn.wait(workloads.file(spool.size, head))
+        pipe = _Pipe()
+        pump = asyncio.create_task(pipe.fill(coming, turn))
+        try:
+            yield pipe.drain(spool.pieces())
+        finally:
+            pump.cancel()
+            pipe.break_off(ClientDisconnect())
+
+
+def _too_large(limit: int) -> TooLargeError:
+    return TooLargeError(
+        "too_large",
+        f"The file is over the limit of {limit:,} bytes (FITLINE_MAX_UPLOAD_BYTES)."
+        " Send it in several pieces.",
+    )
 
 
 class _Pipe:
     """Chunks go from the event loop to a thread. The loop is called back only after a pause."""
 
     def __init__(self) -> None:
-        # b"" is the end of the body, and None a body that was cut short.
-        self._chunks: SimpleQueue[bytes | None] = SimpleQueue()
+        # b"" is the end, whether of the body or by a failure.
+        self._chunks: SimpleQueue[bytes] = SimpleQueue()
+        self._failure: Exception | None = None
         self._loop = asyncio.get_running_loop()
         self._has_room = asyncio.Event()
         # Each is written by one side only, so they need no lock.
         self._filled = self._drained = 0
         self._is_paused = False
 
-    async def fill(self, request: Request) -> None:
+    async def fill(self, coming: AsyncIterator[bytes], turn: Turn) -> None:
         try:
-            while True:
-                async with asyncio.timeout(IDLE_SECONDS):
-                    message = await request.receive()
-                if message["type"] != "http.request":
-                    break
-                if chunk := message.get("body"):
+            async for chunk in coming:
+                if chunk:
                     self._filled += len(chunk)
                     self._chunks.put(chunk)
-                if not message.get("more_body"):
-                    self._chunks.put(b"")
-                    return
-                await self._wait_for_room()
-        except TimeoutError:
-            pass
-        self.break_off()
+                    await self._wait_for_room()
+            self._chunks.put(b"")
+            await turn.disconnection()
+        except Exception as error:
+            self.break_off(error)
+        finally:
+            self.break_off(ClientDisconnect())
 
-    def break_off(self) -> None:
-        self._chunks.put(None)
+    def break_off(self, failure: Exception) -> None:
+        self._failure = self._failure or failure
+        self._chunks.put(b"")
 
-    def drain(self) -> Iterator[bytes]:
-        while chunk := self._chunks.get():
-            self._drained += len(chunk)
-            if self._is_paused and self._filled - self._drained < BUFFER_BYTES // 2:
-                self._is_paused = False
-                self._loop.call_soon_threadsafe(self._has_room.set)
+    def drain(self, earlier: Iterator[bytes]) -> Iterator[bytes]:
+        for chunk in chain(earlier, iter(self._take, b"")):
+            if self._failure:
+                break
             yield chunk
-        if chunk is None:
-            raise ClientDisconnect
+        if self._failure:
+            raise self._failure
+
+    def _take(self) -> bytes:
+        chunk = self._chunks.get()
+        self._drained += len(chunk)
+        if self._is_paused and self._filled - self._drained < BUFFER_BYTES // 2:
+            self._is_paused = False
+            self._loop.call_soon_threadsafe(self._has_room.set)
+        return chunk
 
     async def _wait_for_room(self) -> None:
         if self._filled - self._drained > BUFFER_BYTES:

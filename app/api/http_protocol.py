@@ -15,6 +15,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 # More than this goes out at once, so that a slow reader still holds back a stream.
 MAX_HELD_BYTES = 2**15
+# The last part of a shutdown's grace, in which requests that were cut off tidy up.
+TIDY_SECONDS = 2
 
 
 class GatheringProtocol(HttpToolsProtocol):
@@ -62,6 +64,7 @@ class GatheringProtocol(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
+            self.scope["has_arrived"] = True  # type: ignore[typeddict-unknown-key]
             super().on_message_complete()
 
     def on_response_complete(self) -> None:
@@ -71,6 +74,12 @@ class GatheringProtocol(HttpToolsProtocol):
         elif not self.transport.is_closing():
             self.server_state.total_requests += 1
             self.flow.resume_reading()
+
+    def shutdown(self) -> None:
+        """Cancelling a request would not stop its threads. Losing its client does."""
+        super().shutdown()
+        if grace := self.config.timeout_graceful_shutdown:
+            self.loop.call_later(grace - TIDY_SECONDS, self.transport.abort)
 
     def resume_writing(self) -> None:
         self._unread_bytes = 0

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Path, Request, Response
 from fastapi.openapi.models import Example
 
+from app.api import workloads
 from app.api.health import VERSION
 from app.api.inference_protocol_schemas import (
     INFERENCE_BODY,
@@ -21,8 +22,9 @@ from app.api.inference_protocol_schemas import (
 from app.api.models import ModelName
 from app.api.predict import FEWER_ROWS
 from app.api.problems import MEANINGS, problem_response
+from app.api.request_body import read_body
 from app.api.routing import TheServing, json_response
-from app.api.strict_route import StrictRoute, read_body
+from app.api.strict_route import StrictRoute
 from app.core.errors import InvalidError
 from app.serving.model import Options, ServedModel
 from app.serving.service import is_quick_to_predict
@@ -123,7 +125,7 @@ def _add_model_routes(path: str, find: Any, noun: str) -> None:
         ] = None,
     ) -> Response:
         """Send one tensor for each input, by name. The first output is `prediction`."""
-        body = await read_body(request.receive, serving.max_body_bytes, FEWER_ROWS)
+        body = await read_body(request.scope, serving.max_body_bytes, FEWER_ROWS, workloads.batch)
         # The rows are not counted yet, but each takes a byte at least.
         is_quick = is_quick_to_predict(model, len(body), Options(interval=0.95))
         work = partial(infer, model, body, json_length)

@@ -1,7 +1,9 @@
 """Starts and stops all that an API process needs."""
 
 import asyncio
+import logging
 import multiprocessing
+import os
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -21,6 +23,8 @@ from app.training.workers import hold_blas_to_one_thread, local_workers
 
 # At a shutdown, a request that waits on a short run still gets to see it end.
 LAST_WAIT_SECONDS = 1
+# After the requests' grace, how long the process may take to hand back its runs and to close.
+CLOSING_SECONDS = 7
 DATABASE_THREADS = 32
 
 
@@ -39,6 +43,7 @@ async def running_service(settings: Settings) -> AsyncIterator[Service]:
             with (
                 working_if_leader(crew),
                 _at_exit_signal(lambda: loop.call_later(LAST_WAIT_SECONDS, watcher.close)),
+                _at_exit_signal(lambda: _exit_within(settings.shutdown_seconds + CLOSING_SECONDS)),
             ):
                 yield Service(backend, crew, watcher, workers)
         finally:
@@ -66,6 +71,18 @@ def _at_exit_signal(callback: Callable[[], object]) -> Iterator[None]:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+
+
+def _exit_within(seconds: float) -> None:
+    """Python would wait for ever on a thread that cannot be stopped, as on a disk that hangs."""
+
+    def give_up() -> None:
+        logging.getLogger("fitline").error("Some work would not stop, and was left unfinished")
+        os._exit(0)
+
+    timer = threading.Timer(seconds, give_up)
+    timer.daemon = True
+    timer.start()
 
 
 def _end_with_parent() -> None:

@@ -8,7 +8,8 @@ import msgspec
 from fastapi import Path, Response
 from pydantic import BaseModel, Field
 
-from app.api import examples
+from app.api import examples, workloads
+from app.api.admission import TheTurn
 from app.api.problems import problems
 from app.api.routing import (
     Body,
@@ -160,11 +161,14 @@ def evaluate_model(
     ref: ModelRef,
     request: Annotated[EvaluationRequest, fastapi.Body(openapi_examples=examples.EVALUATION)],
     service: TheService,
+    turn: TheTurn,
 ) -> Evaluation:
     """Rows are left out as they were in training. `warnings` counts those lost to gaps."""
+    size = models.predictor_bytes(service.backend.database, ref)
+    table = service.backend.table(request.dataset, "dataset")
+    turn.wait_in_thread(workloads.evaluation(size, table.rows * len(table.columns)))
     version, document = models.get_with_predictor(service.backend.database, ref)
     predictor = Predictor.from_json(document)
-    table = service.backend.table(request.dataset, "dataset")
     table = reconciled(
         table, readings_of(predictor.response, predictor.inputs, predictor.filter), "dataset"
     )

@@ -8,14 +8,15 @@ from fastapi import Request, Response
 from pydantic import ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app.api import examples
+from app.api import examples, workloads
+from app.api.admission import Turn, turn_of
 from app.api.predict_schemas import PredictionAnswer, PredictionRequest
 from app.api.problems import problems
+from app.api.request_body import read_body
 from app.api.routing import TheServing, api_router, json_response
-from app.api.strict_route import read_body
 from app.api.validation import invalid_request
 from app.core.errors import InvalidError
-from app.serving.answer import json_answer
+from app.serving.answer import check_answer_size, json_answer
 from app.serving.cells import CellError
 from app.serving.json_text import NULL, decode, decode_body
 from app.serving.model import Options
@@ -57,8 +58,8 @@ async def predict(request: Request, serving: TheServing) -> Response:
     is not finite) makes the request a 422 that names the row and the cause. The body holds at most
     64 MiB and a million rows; `/predict/file` takes more.
     """
-    body = await read_body(request.receive, serving.max_body_bytes, FEWER_ROWS)
-    return json_response(await _answer(serving, body))
+    body = await read_body(request.scope, serving.max_body_bytes, FEWER_ROWS, workloads.batch)
+    return json_response(await _answer(serving, turn_of(request.scope), body))
 
 
 class PredictShortcut:
@@ -72,14 +73,14 @@ class PredictShortcut:
             await self._app(scope, receive, send)
             return
         serving: Serving = scope["state"]["serving"]
-        body = await read_body(receive, serving.max_body_bytes, FEWER_ROWS)
-        answer = await _answer(serving, body)
+        body = await read_body(scope, serving.max_body_bytes, FEWER_ROWS, workloads.batch)
+        answer = await _answer(serving, turn_of(scope), body)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": answer})
 
 
-async def _answer(serving: Serving, body: bytes, *, may_skim: bool = True) -> bytes:
+async def _answer(serving: Serving, turn: Turn, body: bytes, *, may_skim: bool = True) -> bytes:
     is_short = len(body) <= QUICK_BYTES
     skimmed = _skim(body) if may_skim and len(body) > SKIM_BYTES else None
     request = skimmed or (
@@ -97,16 +98,20 @@ async def _answer(serving: Serving, body: bytes, *, may_skim: bool = True) -> by
         elif skimmed:
             rows = await serving.in_thread(reader.tidy_batch, request.rows)
         if rows is None and skimmed:
-            return await _answer(serving, body, may_skim=False)
+            return await _answer(serving, turn, body, may_skim=False)
         if rows is None:
             read = reader.json_rows if by_row else reader.json_columns
             inputs = request.rows if by_row else request.columns
             # Rows that leave inputs out cost by the model's width, and not by their own length.
             is_little = len(body) * len(reader.inputs) <= QUICK_BYTES // 4
+            if not is_little:
+                await turn.wait(workloads.rows_with_gaps(body, len(reader.inputs)))
             rows = read(inputs) if is_little else await serving.in_thread(read, inputs)
         if is_quick_to_predict(model, rows.size, options):
             answer, tally = json_answer(model, rows, options)
         else:
+            check_answer_size(model, rows.size, options)
+            await turn.wait(workloads.answer(model, rows.size, options))
             answer, tally = await serving.in_thread(json_answer, model, rows, options)
     except CellError as error:
         if not by_row:

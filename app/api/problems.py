@@ -25,11 +25,23 @@ log = logging.getLogger("fitline")
 
 MEDIA_TYPE = "application/problem+json"
 MAX_FIELDS_IN_DETAIL = 5
+
+
+class StalledError(FitlineError):
+    """The request's body stopped coming."""
+
+
+class UnknownEncodingError(FitlineError):
+    """The request's body is compressed in a way that is not read."""
+
+
 # The first class that fits decides.
 STATUSES: dict[type[FitlineError], int] = {
     NotFoundError: 404,
+    StalledError: 408,
     ConflictError: 409,
     TooLargeError: 413,
+    UnknownEncodingError: 415,
     InvalidError: 422,
     QueueFullError: 429,
     DiskFullError: 507,
@@ -40,12 +52,20 @@ MEANINGS = {
     401: "Keys are set, and the request has none or a wrong one.",
     403: "The key is only for predictions; or no key is set, and the caller is not local.",
     404: "There is no such dataset, run or model.",
+    408: "The body stopped coming.",
     409: "The request does not fit the present state.",
     413: "The body is past a limit of size.",
+    415: "The Content-Encoding is other than gzip or deflate.",
     422: "The request or its data cannot give an answer.",
     429: "The queue of runs is full. Try again later.",
     503: "The database or the storage is not available. Try again later.",
     507: "The disk is full.",
+}
+HEADERS = {
+    408: {"Connection": "close"},
+    415: {"Accept-Encoding": "gzip, deflate"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
 }
 
 
@@ -112,7 +132,7 @@ def problem_response(
     """Under /v2, the answer has the Open Inference Protocol's error shape instead."""
     scope["problem"] = code  # For the request's log line.
     detail = _encodable(detail)
-    headers = {**(headers or {}), **({"Retry-After": "1"} if status in (429, 503) else {})}
+    headers = {**(headers or {}), **HEADERS.get(status, {})}
     if is_inference_protocol(route_path(scope)):
         return Response(msgspec.json.encode({"error": detail}), status, headers, "application/json")
     document: dict[str, object] = {

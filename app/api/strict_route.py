@@ -1,6 +1,5 @@
 """How every route reads its request."""
 
-import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 from urllib.parse import urlencode
@@ -10,32 +9,14 @@ from fastapi.dependencies.models import Dependant
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic_core import from_json
-from starlette.requests import ClientDisconnect
-from starlette.types import Receive
 
+from app.api.request_body import read_body
 from app.api.validation import invalid_request, unknown_options
-from app.core.errors import InvalidError, NotFoundError, TooLargeError, quoted
+from app.core.errors import InvalidError, NotFoundError, quoted
 
 MAX_JSON_BODY_BYTES = 2**20
 # The query options that name something. In the others, a space may be meant.
 NAMING_OPTIONS = {"dataset", "extends", "model", "name"}
-
-
-async def read_body(receive: Receive, limit: int, advice: str = "") -> bytes:
-    """The whole body, for one that cannot be streamed. `advice` is for one that is too large."""
-    chunks, size = [], 0
-    while True:
-        message = await receive()
-        if message["type"] != "http.request":
-            raise ClientDisconnect
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
-        if size > limit:
-            detail = f"This route takes a body of at most {limit:,} bytes.{advice}"
-            raise TooLargeError("body_too_large", detail)
-        if not message.get("more_body"):
-            # A long join lets go of the interpreter's lock, so others are served meanwhile.
-            return b"".join(chunks) if size < 2**22 else await asyncio.to_thread(b"".join, chunks)
 
 
 class StrictRoute(APIRoute):
@@ -50,7 +31,7 @@ class StrictRoute(APIRoute):
             _check_url(request, options)
             request = _with_trimmed_url(request)
             if model:
-                body = await read_body(request.receive, MAX_JSON_BODY_BYTES)
+                body = await read_body(request.scope, MAX_JSON_BODY_BYTES)
                 request = _JsonRequest(request, body)
             try:
                 return await handle(request)

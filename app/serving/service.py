@@ -40,11 +40,15 @@ class Serving:
 
 
 def is_quick_to_predict(model: ServedModel, size: int, options: Options) -> bool:
+    return prediction_nanoseconds(model, size, options) <= QUICK_NANOSECONDS
+
+
+def prediction_nanoseconds(model: ServedModel, size: int, options: Options) -> int:
     footprint = model.footprint
     row_time = footprint.row_time + options.explain * footprint.explain_row_time
     if options.interval is not None:
         row_time += footprint.interval_row_time
-    return footprint.call_time + size * row_time <= QUICK_NANOSECONDS
+    return footprint.call_time + size * row_time
 
 
 @asynccontextmanager

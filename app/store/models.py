@@ -112,6 +112,11 @@ def get_with_predictor(database: Database, ref: str) -> tuple[Version, bytes]:
     return _to_version(row), row.predictor
 
 
+def predictor_bytes(database: Database, ref: str) -> int:
+    """Its size, without loading it."""
+    return int(_read(database, ref, select(func.length(versions.c.predictor)).where(_MEANT))[0])
+
+
 def get_diagnostics(database: Database, ref: str) -> bytes | None:
     row = _read(database, ref, select(versions.c.diagnostics).where(_MEANT))
     diagnostics: bytes | None = row.diagnostics

@@ -1,0 +1,140 @@
+"""A request's body: decompressed, held to a limit, and given up on when it stalls."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, closing
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import Scope
+
+from app.api.admission import Turn, turn_of
+from app.api.problems import StalledError, UnknownEncodingError
+from app.api.spool import FREE_BYTES
+from app.api.workloads import Work
+from app.core.errors import InvalidError, TooLargeError, quoted
+
+ENCODINGS = {"gzip", "x-gzip", "deflate"}
+# Decompressing this much takes about a millisecond.
+STEP_BYTES = 2**18
+
+
+async def read_body(
+    scope: Scope, limit: int, advice: str = "", weigh: Callable[[int], Work] | None = None
+) -> bytes:
+    """The whole body, for one that cannot be streamed. `advice` is for one that is too large.
+
+    `weigh` gives the work for a body's size. A large body is returned when that work has its turn.
+    """
+    turn = turn_of(scope)
+    if "has_arrived" in scope and not _is_encoded(scope):
+        # As with most predictions. Timing their arrival would add a tenth to their cost.
+        message = await turn.receive()
+        if message["type"] != "http.request":
+            raise ClientDisconnect
+        body: bytes = message["body"]
+        if len(body) > limit:
+            raise _too_large(limit, advice)
+        return body
+    with closing(turn.spool()) as spool:
+        async with aclosing(arriving(turn, limit, lambda: _too_large(limit, advice))) as chunks:
+            async for chunk in chunks:
+                await spool.write(chunk)
+        if weigh and spool.size > FREE_BYTES:
+            await turn.wait(weigh(spool.size))
+        return await spool.whole()
+
+
+async def arriving(
+    turn: Turn, limit: int, too_large: Callable[[], TooLargeError]
+) -> AsyncGenerator[bytes, None]:
+    """The body's chunks. The limit holds both as it is sent and after decompression."""
+    headers = Headers(scope=turn.scope)
+    inflater = _inflater(headers)
+    if int(headers.get("content-length", 0)) > limit:
+        raise too_large()
+    sent = inflated = 0
+    has_more = True
+    while has_more:
+        chunk, has_more = await _next_chunk(turn)
+        if (sent := sent + len(chunk)) > limit:
+            raise too_large()
+        if inflater is None:
+            yield chunk
+            continue
+        for piece in inflater.feed(chunk):
+            if (inflated := inflated + len(piece)) > limit:
+                raise too_large()
+            yield piece
+            await asyncio.sleep(0)  # Others are served between the steps.
+    if inflater:
+        inflater.finish()
+
+
+async def _next_chunk(turn: Turn) -> tuple[bytes, bool]:
+    seconds = turn.admission.silence_seconds
+    try:
+        async with asyncio.timeout(seconds):
+            message = await turn.receive()
+    except TimeoutError:
+        detail = f"No more of the body came for {seconds:g} seconds. Send the request again."
+        raise StalledError("body_stalled", detail) from None
+    if message["type"] != "http.request":
+        raise ClientDisconnect
+    return message.get("body", b""), message.get("more_body", False)
+
+
+def _too_large(limit: int, advice: str) -> TooLargeError:
+    detail = f"This route takes a body of at most {limit:,} bytes, uncompressed.{advice}"
+    return TooLargeError("body_too_large", detail)
+
+
+def _is_encoded(scope: Scope) -> bool:
+    for name, _ in scope["headers"]:  # noqa: SIM110 (quicker than `any`)
+        if name == b"content-encoding":
+            return True
+    return False
+
+
+def _inflater(headers: Headers) -> "_Inflater | None":
+    named = ", ".join(headers.getlist("content-encoding"))
+    encodings = [word for word in named.lower().replace(",", " ").split() if word != "identity"]
+    if not encodings:
+        return None
+    if len(encodings) > 1 or encodings[0] not in ENCODINGS:
+        detail = f"The Content-Encoding {quoted(named)} is not read. Use gzip, deflate or none."
+        raise UnknownEncodingError("unsupported_encoding", detail)
+    return _Inflater(encodings[0])
+
+
+class _Inflater:
+    # Takes a gzip header or a zlib one, which is what HTTP calls deflate.
+    _WINDOW_BITS = 32 + zlib.MAX_WBITS
+
+    def __init__(self, encoding: str) -> None:
+        self._encoding = encoding
+        self._stream = zlib.decompressobj(self._WINDOW_BITS)
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        while data:
+            if self._stream.eof:  # A gzip file may be several, one after another.
+                self._stream = zlib.decompressobj(self._WINDOW_BITS)
+            try:
+                piece = self._stream.decompress(data, STEP_BYTES)
+            except zlib.error as error:
+                raise self._damaged(str(error).rpartition(": ")[2]) from None
+            data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+            yield piece
+
+    def finish(self) -> None:
+        if not self._stream.eof:
+            raise self._damaged("it is cut short")
+
+    def _damaged(self, cause: str) -> InvalidError:
+        form = "zlib" if self._encoding == "deflate" else "gzip"
+        return InvalidError(
+            "invalid_encoding",
+            f"The Content-Encoding is {self._encoding}, but the body is not sound {form} data"
+            f" ({cause}). Compress it again, or leave that header out.",
+        )

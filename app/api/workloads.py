@@ -1,0 +1,61 @@
+"""Rough measures of what a request will take. `benchmarks/crowds.py` tries them."""
+
+import math
+from dataclasses import dataclass
+
+from app.serving.model import Options, ServedModel
+from app.serving.service import prediction_nanoseconds
+
+MB = 10**6
+# Tables are read in pieces, so past some size they take no more than this.
+STREAMED_MEMORY = 128 * MB
+# How much larger a table may be than its compressed or columnar file.
+PACKING = 10
+
+
+@dataclass(frozen=True)
+class Work:
+    memory: int
+    seconds: float
+    is_prediction: bool = False
+
+
+# A file whose end is not yet known.
+STREAM = Work(STREAMED_MEMORY, math.inf)
+
+
+def batch(body_bytes: int) -> Work:
+    return Work(3 * body_bytes, body_bytes / (100 * MB), is_prediction=True)
+
+
+def rows_with_gaps(body: bytes, inputs: int) -> Work:
+    """Rows that leave inputs out cost by the model's width. Long bodies run few at once anyway."""
+    values = body.count(b"{", 0, 2 * MB) * inputs
+    return Work(8 * values, values / 1e8, is_prediction=True)
+
+
+def answer(model: ServedModel, rows: int, options: Options) -> Work:
+    footprint = model.footprint
+    row_bytes = footprint.row_bytes + options.explain * footprint.explain_row_bytes
+    seconds = prediction_nanoseconds(model, rows, options) / 1e9
+    return Work(2 * rows * row_bytes, seconds, is_prediction=True)
+
+
+def file(size: int, head: bytes) -> Work:
+    """An upload or a file to score. `head` is its start, which has NULs unless it is text."""
+    size *= PACKING if b"\0" in head else 1
+    return Work(min(10 * size, STREAMED_MEMORY), size / (50 * MB))
+
+
+def page_of_rows(cells: int) -> Work:
+    return Work(100 * cells, cells / 2e6)
+
+
+def model_document(size: int) -> Work:
+    """Reading or writing a model whose JSON has this size."""
+    return Work(10 * size, size / (50 * MB))
+
+
+def evaluation(model_bytes: int, cells: int) -> Work:
+    memory = 50 * model_bytes + min(16 * cells, STREAMED_MEMORY)
+    return Work(memory, model_bytes / (15 * MB) + cells / 5e7)
