@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
+from app import disk
 from app.core.table import Table
 from app.settings import Settings, StartupError
+from app.storage_check import StorageCheck, reading_problem, writing_problem
 from app.store import datasets
 from app.store.bell import Bell
+from app.store.connect import connect
 from app.store.database import Database
-from app.store.errors import UnavailableError
+from app.store.errors import DamagedError, DiskFullError, UnavailableError
 from app.store.migrate import migrate
 from app.tables import Storage, Stored, open_table
 
@@ -20,10 +24,12 @@ class Backend:
     database: Database
     storage: Storage
     bell: Bell
+    reading: StorageCheck
+    writing: StorageCheck
 
     def stored(self, dataset: str, field: str | None = None) -> Stored:
         """`field` is the request's field that named the dataset."""
-        return Stored.model_validate_json(datasets.get(self.database, dataset, field).stored)
+        return Stored.model_validate_json(datasets.get_stored(self.database, dataset, field))
 
     def table(self, dataset: str, field: str | None = None) -> Table:
         return open_table(self.stored(dataset, field), self.storage)
@@ -32,16 +38,40 @@ class Backend:
 @contextmanager
 def open_backend(settings: Settings) -> Iterator[Backend]:
     """Connects to the database and migrates it."""
-    location = settings.storage_location
-    if "://" in location and not location.startswith(("s3://", "file://")):
-        raise StartupError("FITLINE_STORAGE_URL must be a folder or look like s3://bucket/prefix.")
-    with closing(Database(settings.database_location)) as database:
-        try:
+    storage = open_storage(settings)
+    with closing(connect(settings.database_location)) as database:
+        with explaining_faults(database):
             migrate(database)
-        except UnavailableError as error:
-            cause = " ".join(str(getattr(error.__cause__, "orig", error)).split())
-            raise StartupError(f"The database cannot be opened: {cause}") from error
-        except OSError as error:
-            raise StartupError(f"FITLINE_DATA_DIR cannot be written: {error}") from error
+        reading = StorageCheck(partial(reading_problem, database, storage))
+        writing = StorageCheck(partial(writing_problem, storage))
         with closing(Bell(settings.database_location)) as bell:
-            yield Backend(settings, database, Storage(location), bell)
+            yield Backend(settings, database, storage, bell, reading, writing)
+
+
+def open_storage(settings: Settings) -> Storage:
+    try:
+        return Storage(settings.storage_location)
+    except ValueError as error:
+        raise StartupError(f"FITLINE_STORAGE_URL {error}.") from None
+
+
+@contextmanager
+def explaining_faults(database: Database) -> Iterator[None]:
+    """An operator, unlike a caller, is told the file and the driver's own words."""
+    name = f"database {database.file}" if database.file else "database"
+    full = f"The disk of the {name} is full. Free some space, then try again."
+    try:
+        yield
+    except DiskFullError as error:
+        raise StartupError(full) from error
+    except UnavailableError as error:
+        cause = " ".join(str(getattr(error.__cause__, "orig", error)).split())
+        if isinstance(error, DamagedError):
+            raise StartupError(
+                f"The {name} is damaged, or is not fitline's ({cause}). Move its folder aside,"
+                " and load a backup with `fitline restore`."
+            ) from error
+        raise StartupError(f"The {name} cannot be used: {cause}") from error
+    except OSError as error:
+        unwritable = f"FITLINE_DATA_DIR cannot be written: {error}"
+        raise StartupError(full if disk.is_full(error) else unwritable) from error

@@ -19,6 +19,7 @@ from app.api import (
     predict,
     predict_file,
     runs,
+    workers,
 )
 from app.api.access import Access
 from app.api.admission import Admission
@@ -46,7 +47,7 @@ def create_app(settings: Settings) -> ASGIApp:
 
     routes = new_application(lifespan)
     serving = (predict, predict_file, exports, inference_protocol, metrics)
-    for resource in (datasets, runs, events, models, *serving, health, dashboard):
+    for resource in (datasets, runs, events, models, *serving, workers, health, dashboard):
         routes.include_router(resource.router)
     # These stand outside FastAPI, so that /predict passes through none of its layers.
     guarded = Access(Admission(predict.PredictShortcut(routes), settings), settings)

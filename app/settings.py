@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     silence_seconds: PositiveInt = 120
     shutdown_seconds: NonNegativeInt = 20
     max_queued_runs: PositiveInt = 1_000
+    max_run_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
     ] = "info"

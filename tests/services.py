@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from app.store.database import Database
+from app.store.connect import connect
 from tests.support import eventually
 
 
@@ -56,11 +56,11 @@ class Service:
                 stderr=log,
             )
         if is_worker:
-            self._wait_for(lambda: "trainers are ready" in self.log)
+            self._wait_for(lambda: re.search("trainers are ready|takes no runs", self.log))
             return
         self.port = int(self._wait_for(lambda: re.search(r"serving at \S+:(\d+)", self.log))[1])
         self.api.base_url = self.url
-        self._wait_for(self._is_healthy)
+        self._wait_for(self._is_ready)
 
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)
@@ -109,11 +109,11 @@ class Service:
 
     def _database(self):
         default = f"sqlite:///{self.data_dir}/fitline.db"
-        return Database(self.environment.get("FITLINE_DATABASE_URL", default))
+        return connect(self.environment.get("FITLINE_DATABASE_URL", default))
 
-    def _is_healthy(self):
+    def _is_ready(self):
         with suppress(httpx.TransportError):
-            return self.api.get("/health").status_code == 200
+            return self.api.get("/health/ready").status_code == 200
 
     def _wait_for(self, condition):
         def check():

@@ -12,7 +12,7 @@ from app.api.problems import is_inference_protocol, problem_response, route_path
 from app.settings import Settings
 
 OPEN_PATHS = {"/", "/health", "/docs", "/openapi.json", "/dashboard", "/favicon.ico"}
-OPEN_FOLDERS = ("/dashboard/", "/docs/")
+OPEN_FOLDERS = ("/dashboard/", "/docs/", "/health/")
 PREDICT_PATHS = {"/predict", "/predict/file", "/metrics"}
 PROXY_HEADERS = {b"forwarded", b"x-real-ip", b"via"}
 

@@ -11,9 +11,9 @@ from starlette.exceptions import HTTPException
 from starlette.types import Lifespan
 
 from app.api.examples import EXPORT
-from app.api.health import VERSION
 from app.api.problems import MEANINGS, Problem, error_response, problem_response, route_path
 from app.core.errors import FitlineError, quoted
+from app.version import VERSION
 
 DESCRIPTION = """\
 Trains linear models on your tables, and serves their predictions. With **Try it out**:

@@ -16,10 +16,10 @@ from app.api.problems import problems
 from app.api.routing import IdempotencyKey, TheBackend, ThePage, api_router, json_response
 from app.core.errors import InvalidError, Note
 from app.core.table import Column, ColumnType, clean_text
-from app.store import datasets
+from app.store import datasets, parts
 from app.store.errors import UnavailableError
 from app.store.schema import new_id
-from app.tables import ReadOptions, Stored, format_timestamp, read_rows
+from app.tables import Outline, ReadOptions, format_timestamp, read_rows
 from app.training.intake import Upload, add_dataset
 
 router = api_router("datasets")
@@ -150,11 +150,11 @@ def delete_dataset(id: DatasetId, backend: TheBackend) -> None:
     datasets.remove(backend.database, id)
     # The dataset is gone either way. The caretaker deletes any files that cannot be reached now.
     with suppress(OSError, UnavailableError):
-        datasets.release_files(backend.database, backend.storage.delete)
+        parts.delete_unused(backend.database, backend.storage.delete)
 
 
 def _described(dataset: datasets.Dataset) -> Dataset:
-    stored = Stored.model_validate_json(dataset.stored)
+    stored = Outline.model_validate_json(dataset.outline)
     return Dataset(
         id=dataset.id,
         name=dataset.name,

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Depends, Header, Path, Request, Response
 from fastapi.openapi.models import Example
 
 from app.api import workloads
-from app.api.health import VERSION
 from app.api.inference_protocol_schemas import (
     INFERENCE_BODY,
     InferenceAnswer,
@@ -29,6 +28,7 @@ from app.core.errors import InvalidError
 from app.serving.model import Options, ServedModel
 from app.serving.service import is_quick_to_predict
 from app.serving.tensors import INPUT_DATATYPES, infer, output_metadata
+from app.version import VERSION
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 

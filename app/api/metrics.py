@@ -8,9 +8,11 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.types import Scope
 
 from app.api.routing import TheBackend, TheServing, api_router
-from app.serving.metrics import Metrics
-from app.store import runs
+from app.serving.metrics import Metrics, Training
+from app.store import runs, workers
+from app.store.database import Database
 from app.store.errors import UnavailableError
+from app.store.schema import now
 
 router = api_router("service")
 
@@ -19,11 +21,20 @@ _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
 
 @router.get("/metrics", summary="Get counts for Prometheus", response_class=PlainTextResponse)
 def get_metrics(serving: TheServing, backend: TheBackend) -> Response:
-    """Requests, their durations and rows predicted, over all `--workers`; and unfinished runs."""
-    unfinished = {}
+    """Requests, their durations and rows predicted, over all `--workers`; and over all hosts, the
+    runs and the trainers.
+    """
+    training = None
     with suppress(UnavailableError):
-        unfinished = runs.count_unfinished(backend.database)
-    return Response(serving.metrics.exposition(unfinished), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        training = _training(backend.database)
+    return Response(serving.metrics.exposition(training), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _training(database: Database) -> Training:
+    backlog = runs.backlog(database)
+    waited = (now() - backlog.queued_since).total_seconds() if backlog.queued_since else 0
+    failures, trainers = runs.count_failures(database), workers.count_trainers(database)
+    return Training(backlog.counts, failures, max(waited, 0), trainers)
 
 
 def count_request(metrics: Metrics, scope: Scope, status: int, seconds: float) -> None:

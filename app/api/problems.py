@@ -1,6 +1,5 @@
 """Errors as RFC 9457 problem documents."""
 
-import errno
 import logging
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
@@ -19,7 +18,7 @@ from app.core.errors import (
     NotFoundError,
     TooLargeError,
 )
-from app.store.errors import DiskFullError, QueueFullError, UnavailableError
+from app.store.errors import DiskFullError, QueueFullError, UnavailableError, storage_failure
 
 log = logging.getLogger("fitline")
 
@@ -159,7 +158,8 @@ def _encodable(text: str) -> str:
 def error_response(scope: Scope, error: Exception) -> Response:
     """The answer for any exception that a request raised."""
     if isinstance(error, OSError):
-        error = _storage_failure(error)
+        log.error("The storage failed: %s", error)
+        error = storage_failure(error)
     if isinstance(error, FitlineError):
         status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
         errors = error.errors if isinstance(error, WrongFieldsError) else ()
@@ -173,14 +173,3 @@ def error_response(scope: Scope, error: Exception) -> Response:
     log.error("A request failed", exc_info=error, extra={"fields": {"request_id": request}})
     detail = f"This is a fault in fitline. The service's log has it under the request id {request}."
     return problem_response(scope, 500, "internal_error", detail)
-
-
-def _storage_failure(error: OSError) -> UnavailableError:
-    log.error("The storage failed: %s", error)
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return DiskFullError(
-            "disk_full", "The disk is full. Delete datasets or add space, then try again."
-        )
-    return UnavailableError(
-        "storage_unavailable", "The datasets' storage is not available. Try again in a moment."
-    )

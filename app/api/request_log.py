@@ -18,7 +18,7 @@ from app.api.problems import error_response
 
 FLUSH_SECONDS = 0.05
 # Machines call these every few seconds. Only their failures are logged.
-QUIET_PATHS = {"/health", "/metrics"}
+QUIET_PATHS = {"/health", "/health/live", "/health/ready", "/metrics"}
 
 _USABLE_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 

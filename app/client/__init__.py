@@ -35,6 +35,7 @@ __all__ = [
     "TooLargeError",
     "UnavailableError",
     "UsageError",
+    "Worker",
     "WrongField",
 ]
 
@@ -70,6 +71,7 @@ if TYPE_CHECKING:
         Predictions,
         Progress,
         Run,
+        Worker,
         WrongField,
     )
 else:

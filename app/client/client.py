@@ -26,6 +26,7 @@ from .results import (
     Rows,
     Run,
     Status,
+    Worker,
 )
 
 if TYPE_CHECKING:
@@ -182,6 +183,10 @@ class Client:
 
     def delete_run(self, run: Run | str) -> None:
         self._service.send(Call("DELETE", _path("runs", run)))
+
+    def workers(self, *, limit: int | None = None) -> Iterator[Worker]:
+        """The processes that train, with the runs that each has."""
+        return self._service.items("/workers", Worker, limit)
 
     # Models
 

@@ -59,6 +59,7 @@ class Run(Result, frozen=True):
     status: Status
     spec: dict[str, Any]
     attempt: int
+    worker: str | None
     progress: float
     model: str | None
     iterations: int | None
@@ -74,6 +75,19 @@ class Run(Result, frozen=True):
     @property
     def has_ended(self) -> bool:
         return self.status not in ("queued", "running")
+
+
+class Worker(Result, frozen=True):
+    id: str
+    host: str
+    version: str
+    status: str
+    """`ready`, `unable` or `lost`."""
+    problem: Note | None
+    trainers: int
+    runs: list[str]
+    started_at: datetime
+    last_seen_at: datetime
 
 
 class Point(Result, frozen=True):

@@ -1,7 +1,8 @@
 """The models that this process holds, so that a prediction needs no database.
 
 A version never changes, so only what a reference *means* can go out of date. Any change to the
-registry drops all meanings, and each is looked up again when it is next asked for.
+registry drops all meanings, and each is looked up again when it is next asked for. That goes for
+`name:2` too, as a restored database may make a second version 2.
 """
 
 import asyncio
@@ -19,12 +20,16 @@ from app.store import models
 from app.store.bell import Bell, Topic
 from app.store.database import Database
 from app.store.errors import UnavailableError, surviving
+from app.store.models import Identity
 
 # How soon a change that was made on another host is seen.
 POLL_SECONDS = 0.25
 # How long a request waits for a silent database before it takes the last known meaning.
-PATIENCE_SECONDS = 2
+PATIENCE_SECONDS = 1
+# The revision of a meaning that was not looked up, so that the first poll that works drops it.
+GUESSED = -1
 
+Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 
@@ -33,8 +38,10 @@ class _Meanings:
     """What references meant since the last change. A look-up that a change overtakes writes its
     finding here, after this has been replaced, and so to no effect."""
 
-    versions: dict[str, str] = field(default_factory=dict)
-    lookups: dict[str, asyncio.Task[str]] = field(default_factory=dict)
+    versions: dict[str, Identity] = field(default_factory=dict)
+    lookups: dict[str, asyncio.Task[Identity]] = field(default_factory=dict)
+    # The registry's, as each look-up found it.
+    revisions: set[int] = field(default_factory=set)
 
 
 class ModelCache:
@@ -45,11 +52,10 @@ class ModelCache:
         self._metrics = metrics
         self._database = database
         self._max_bytes = max_bytes
-        self._models: OrderedDict[str, ServedModel] = OrderedDict()
-        self._loads: dict[str, asyncio.Task[ServedModel]] = {}
+        self._models: OrderedDict[Identity, ServedModel] = OrderedDict()
+        self._loads: dict[Identity, asyncio.Task[ServedModel]] = {}
         self._meanings = _Meanings()
-        self._last_known: dict[str, str] = {}
-        self._revision: int | None = None
+        self._last_known: dict[str, Identity] = {}
         bell.listen(Topic.MODELS, lambda _: self._drop_meanings())
 
     async def get(self, ref: str) -> ServedModel:
@@ -68,42 +74,45 @@ class ModelCache:
         while True:
             await asyncio.sleep(POLL_SECONDS)
             with surviving("Following the models"):
-                if self._last_known:
+                if seen := set(self._meanings.revisions):
                     revision = await asyncio.to_thread(models.revision, self._database)
-                    if revision != self._revision:
-                        self._revision = revision
+                    if seen != {revision}:
                         self._drop_meanings()
 
     def _drop_meanings(self) -> None:
         """Safe on any thread."""
         self._meanings = _Meanings()
 
-    async def _look_up(self, ref: str) -> str:
-        meanings, known = self._meanings, self._last_known.get(ref, ref)
+    async def _look_up(self, ref: str) -> Identity:
+        meanings, known = self._meanings, self._last_known.get(ref)
 
-        async def resolve(ref: str) -> str:
+        async def resolve(ref: str) -> Identity:
             try:
-                version = await asyncio.to_thread(models.resolve, self._database, ref)
+                version, revision = await asyncio.to_thread(models.resolve, self._database, ref)
             except NotFoundError:
                 meanings.versions.pop(ref, None)
-                self._last_known.pop(ref, None)
-                self._evict(ref)
+                if (gone := self._last_known.pop(ref, None)) and gone.ref == ref:
+                    self._evict(gone)
                 raise
-            meanings.versions[ref] = self._last_known[ref] = version
+            meanings.revisions.add(revision)
+            meanings.versions[ref] = version
+            self._last_known[ref] = self._last_known[version.ref] = version
             return version
 
-        if known not in self._models:
+        if known is None or known not in self._models:
             return await _shared(meanings.lookups, ref, resolve)
         with suppress(UnavailableError, TimeoutError):
             async with asyncio.timeout(PATIENCE_SECONDS):
                 return await _shared(meanings.lookups, ref, resolve)
-        self._revision = None  # So that the first poll that works drops this guess.
+        meanings.revisions.add(GUESSED)
         return meanings.versions.setdefault(ref, known)
 
-    async def _load(self, version: str) -> ServedModel:
+    async def _load(self, version: Identity) -> ServedModel:
         def load() -> ServedModel:
-            _, document = models.get_with_predictor(self._database, version)
-            return ServedModel(version, Predictor.from_json(document))
+            found, document = models.get_with_predictor(self._database, version.ref)
+            if found.created_at != version.created_at:
+                raise NotFoundError("model_not_found", "Another version has taken its number.")
+            return ServedModel(version.ref, Predictor.from_json(document))
 
         model = self._models[version] = await asyncio.to_thread(load)
         self._metrics.model_loads.inc()
@@ -112,7 +121,7 @@ class ModelCache:
             self._evict(next(iter(self._models)))
         return model
 
-    def _evict(self, version: str) -> None:
+    def _evict(self, version: Identity) -> None:
         if model := self._models.pop(version, None):
             self._count_bytes(-model.footprint.memory_bytes)
             for meanings in (self._last_known, self._meanings.versions):
@@ -125,9 +134,9 @@ class ModelCache:
 
 
 async def _shared(
-    tasks: dict[str, asyncio.Task[Result]],
-    key: str,
-    work: Callable[[str], Coroutine[Any, Any, Result]],
+    tasks: dict[Key, asyncio.Task[Result]],
+    key: Key,
+    work: Callable[[Key], Coroutine[Any, Any, Result]],
 ) -> Result:
     """Requests that need the same thing at once wait on one task, which outlives any of them."""
     if key not in tasks:

@@ -7,16 +7,28 @@ counts in that folder, and any of them answers with the sums.
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300)
+# Prometheus sees no increase in a series that begins above 0, so those to alert on begin there.
+FAULTS = ("internal_error", "out_of_memory", "storage_unavailable", "timed_out", "worker_lost")
+
+
+@dataclass(frozen=True)
+class Training:
+    """Read from the database at each scrape, so it is the same from every process."""
+
+    unfinished: Mapping[str, int]
+    failed: Mapping[str, int]
+    queue_age_seconds: float
+    trainers: int
 
 
 class Metrics:
@@ -73,21 +85,37 @@ class Metrics:
     def _find_series(self, method: str, route: str, status: int) -> tuple[Counter, Histogram]:
         return self._requests.labels(method, route, status), self._seconds.labels(method, route)
 
-    def exposition(self, unfinished_runs: Mapping[str, int]) -> bytes:
+    def exposition(self, training: Training | None) -> bytes:
         counts: Collector = self._registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
             counts = MultiProcessCollector(None)  # type: ignore[no-untyped-call]
-        return generate_latest(counts) + generate_latest(_Runs(unfinished_runs))
+        return generate_latest(counts) + generate_latest(_Shared(training))
 
 
 @dataclass(frozen=True)
-class _Runs:
-    """Read from the database at each scrape, so it is the same from every process."""
+class _Shared:
+    training: Training | None
 
-    by_status: Mapping[str, int]
-
-    def collect(self) -> list[GaugeMetricFamily]:
-        family = GaugeMetricFamily("fitline_runs", "Unfinished runs.", labels=["status"])
-        for status, count in self.by_status.items():
-            family.add_metric([status], count)
-        return [family]
+    def collect(self) -> Iterator[Metric]:
+        training = self.training
+        yield GaugeMetricFamily(
+            "fitline_database_up", "Whether the database answers.", training is not None
+        )
+        if training is None:
+            return
+        unfinished = GaugeMetricFamily("fitline_runs", "Unfinished runs.", labels=["status"])
+        for status, count in training.unfinished.items():
+            unfinished.add_metric([status], count)
+        yield unfinished
+        failed = CounterMetricFamily("fitline_runs_failed", "Runs that failed.", labels=["code"])
+        for code, count in {**dict.fromkeys(FAULTS, 0), **training.failed}.items():
+            failed.add_metric([code], count)
+        yield failed
+        yield GaugeMetricFamily(
+            "fitline_queue_age_seconds",
+            "How long ago the oldest queued run was submitted.",
+            training.queue_age_seconds,
+        )
+        yield GaugeMetricFamily(
+            "fitline_trainers", "Live trainers of the workers that are ready.", training.trainers
+        )

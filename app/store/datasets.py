@@ -1,20 +1,17 @@
-"""Datasets, and which files they keep alive."""
+"""Datasets. `parts` lists their files."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+import msgspec
 from sqlalchemy import Connection, Row, bindparam, delete, insert, or_, select
 
 from app.core.errors import ConflictError, NotFoundError, quoted
-from app.store import idempotency, uploads
+from app.store import idempotency, parts, uploads
 from app.store.database import Database
 from app.store.paging import Page, Paging, read_page
-from app.store.schema import UNFINISHED, datasets, parts, runs
-
-# Well under each database's limit on the parameters of a statement.
-KEYS_PER_QUERY = 1_000
+from app.store.schema import UNFINISHED, datasets, now, runs
 
 
 @dataclass(frozen=True)
@@ -22,32 +19,42 @@ class Dataset:
     id: str
     name: str | None
     extends: str | None
-    stored: str
-    """The JSON of `app.tables.Stored`."""
+    outline: str
+    """The JSON of `app.tables.Outline`."""
     created_at: datetime
 
 
+@dataclass(frozen=True)
+class NewDataset:
+    id: str
+    name: str | None
+    extends: str | None
+    stored: str
+    """The JSON of `app.tables.Stored`. Its parts begin with all of the base's, or have none."""
+
+
 _ALL = select(*datasets.c["id", "name", "extends", "stored", "created_at"])
-_ONE = _ALL.where(datasets.c.id == bindparam("id"))
-_HOLD = select(datasets.c.id).where(datasets.c.id == bindparam("id")).with_for_update(read=True)
+_ONE = _ALL.add_columns(datasets.c.last_part).where(datasets.c.id == bindparam("id"))
+_HOLD = (
+    select(datasets.c.last_part).where(datasets.c.id == bindparam("id")).with_for_update(read=True)
+)
 
 
 def add(
-    database: Database,
-    dataset: Dataset,
-    keys: Sequence[str],
-    upload: str,
-    once: idempotency.Idempotency | None,
+    database: Database, new: NewDataset, upload: str, once: idempotency.Idempotency | None
 ) -> Dataset:
-    """Ends `upload` as `dataset`, or answers the dataset that an earlier try made."""
+    """Ends `upload` as a dataset, or answers the dataset that an earlier try made."""
+    fields = msgspec.json.decode(new.stored, type=dict[str, msgspec.Raw])
+    chain = msgspec.json.decode(fields.pop("parts"), type=list[parts.Part])
+    outline = msgspec.json.encode(fields).decode()
 
     def create() -> Dataset:
+        dataset = Dataset(new.id, new.name, new.extends, outline, now())
+        row = {"stored": outline, "created_at": dataset.created_at, "last_part": chain[-1].key}
         with database.write() as connection:
-            if dataset.extends:
-                hold(connection, dataset.extends, "extends")
-            connection.execute(insert(datasets), asdict(dataset) | idempotency.columns(once))
-            if keys:
-                connection.execute(insert(parts), [{"dataset": dataset.id, "key": k} for k in keys])
+            base_last = hold(connection, new.extends, "extends") if new.extends else None
+            connection.execute(insert(datasets), vars(new) | row | idempotency.columns(once))
+            parts.link(connection, chain, base_last)
             uploads.complete(connection, upload)
         return dataset
 
@@ -55,23 +62,31 @@ def add(
 
 
 def get(database: Database, id: str, field: str | None = None) -> Dataset:
-    with database.read() as connection:
-        return read(connection, id, field)
-
-
-def read(connection: Connection, id: str, field: str | None = None) -> Dataset:
     """`field` is the request's field that gave the id."""
-    # PostgreSQL refuses even to compare text that holds a NUL.
-    row = None if "\0" in id else connection.execute(_ONE, {"id": id}).first()
-    if row is None:
-        raise _not_found(id, field)
-    return _to_dataset(row)
+    with database.read() as connection:
+        return _to_dataset(_read(connection, id, field))
 
 
-def hold(connection: Connection, id: str, field: str) -> None:
-    """Keeps the dataset from being deleted until the transaction ends."""
-    if not connection.execute(_HOLD, {"id": id}).first():
+def get_stored(database: Database, id: str, field: str | None = None) -> str:
+    with database.read() as connection:
+        return read_stored(connection, id, field)
+
+
+def read_stored(connection: Connection, id: str, field: str | None = None) -> str:
+    """The JSON of `app.tables.Stored`."""
+    row = _read(connection, id, field)
+    chain = parts.chain(connection, row.last_part)
+    if not chain:
+        raise _not_found(id, field)  # It was deleted just now.
+    return f'{row.stored[:-1]},"parts":{msgspec.json.encode(chain).decode()}}}'
+
+
+def hold(connection: Connection, id: str, field: str) -> str:
+    """Keeps the dataset from being deleted until the transaction ends. Gives its last part."""
+    last_part: str | None = connection.scalar(_HOLD, {"id": id})
+    if last_part is None:
         raise _not_found(id, field)
+    return last_part
 
 
 def page(database: Database, paging: Paging) -> Page[Dataset]:
@@ -79,45 +94,30 @@ def page(database: Database, paging: Paging) -> Page[Dataset]:
 
 
 def remove(database: Database, id: str) -> None:
-    """Its files stay until `release_files`."""
+    """Its files stay until `parts.delete_unused`."""
     needing = select(runs.c.id).where(
         runs.c.status.in_(UNFINISHED),
         or_(runs.c.dataset == id, runs.c.validation_dataset == id),
     )
+    deleting = delete(datasets).where(datasets.c.id == id).returning(datasets.c.last_part)
     with database.write() as connection:
         # Deleting first waits for whoever holds the dataset, so their run is seen below.
-        if not connection.execute(delete(datasets).where(datasets.c.id == id)).rowcount:
+        if (last_part := connection.scalar(deleting)) is None:
             raise _not_found(id)
         if run := connection.scalar(needing.limit(1)):
             raise ConflictError(
                 "dataset_in_use",
                 f"The unfinished run {quoted(run)} needs this dataset. Wait for it, or cancel it.",
             )
+        parts.release(connection, last_part)
 
 
-def release_files(database: Database, delete_files: Callable[[list[str]], None]) -> None:
-    """Deletes the files that only deleted datasets referred to."""
-    ownerless = select(parts.c.position, parts.c.key).where(parts.c.dataset.is_(None))
-    while True:
-        with database.read() as connection:
-            rows = connection.execute(ownerless.limit(KEYS_PER_QUERY)).all()
-        if not rows:
-            return
-        delete_files(unreferenced(database, {row.key for row in rows}))
-        done = delete(parts).where(parts.c.position.in_([row.position for row in rows]))
-        with database.write(sync=False) as connection:
-            connection.execute(done.where(parts.c.dataset.is_(None)))
-
-
-def unreferenced(database: Database, keys: Collection[str]) -> list[str]:
-    keys = list(keys)
-    used: set[str] = set()
-    with database.read() as connection:
-        for start in range(0, len(keys), KEYS_PER_QUERY):
-            among = parts.c.key.in_(keys[start : start + KEYS_PER_QUERY])
-            owned = select(parts.c.key).where(among, parts.c.dataset.is_not(None))
-            used.update(connection.scalars(owned))
-    return [key for key in keys if key not in used]
+def _read(connection: Connection, id: str, field: str | None) -> Row[*tuple[Any, ...]]:
+    # PostgreSQL refuses even to compare text that holds a NUL.
+    row = None if "\0" in id else connection.execute(_ONE, {"id": id}).first()
+    if row is None:
+        raise _not_found(id, field)
+    return row
 
 
 def _to_dataset(row: Row[*tuple[Any, ...]]) -> Dataset:

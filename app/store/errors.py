@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
+from app import disk
 from app.core.errors import FitlineError
 
 log = logging.getLogger("fitline")
@@ -16,9 +18,28 @@ class UnavailableError(FitlineError):
 class DiskFullError(UnavailableError):
     """There is no room to write."""
 
+    @classmethod
+    def of_database(cls) -> Self:
+        return cls("disk_full", "The database's disk is full. Free some space, then try again.")
+
+
+class DamagedError(UnavailableError):
+    """SQLite cannot make sense of its file."""
+
 
 class QueueFullError(FitlineError):
     """Too many runs are waiting already."""
+
+
+def storage_failure(error: OSError) -> UnavailableError:
+    """What a caller may be told of it. The cause, which names paths and hosts, is for the log."""
+    if disk.is_full(error):
+        return DiskFullError(
+            "disk_full", "The disk is full. Delete datasets or add space, then try again."
+        )
+    return UnavailableError(
+        "storage_unavailable", "The datasets' storage is not available. Try again in a moment."
+    )
 
 
 @contextmanager

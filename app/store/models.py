@@ -6,9 +6,10 @@ by polling `revision`.
 """
 
 import re
+import secrets
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     Connection,
@@ -49,6 +50,13 @@ class Version:
         return f"{self.name}:{self.version}"
 
 
+class Identity(NamedTuple):
+    """Tells a version from every other. Its number alone can come again after a restore."""
+
+    ref: str
+    created_at: datetime
+
+
 _REF = re.compile(rf"({MODEL_NAME.strip('^$')})(?::([0-9]{{1,9}}))?")
 _ALL = select(*versions.c["name", "version", "live", "run", "dataset", "created_at", "report"])
 _IS_LIVE = (versions.c.name == bindparam("of")) & versions.c.live
@@ -58,13 +66,16 @@ _MEANT = (versions.c.name == bindparam("of")) & (
     versions.c.version == func.coalesce(bindparam("number", type_=Integer), _LIVE.scalar_subquery())
 )
 _ONE = _ALL.where(_MEANT)
-_NAME_AND_NUMBER = select(*versions.c["name", "version"]).where(_MEANT)
 _NEXT_VERSION = text(
     "INSERT INTO model_names (name, last_version) VALUES (:name, 1) ON CONFLICT (name)"
     " DO UPDATE SET last_version = model_names.last_version + 1 RETURNING last_version"
 )
 _INSERT = insert(versions)
 _REVISION = select(registry.c.revision)
+_IDENTITY = select(
+    *versions.c["name", "version", "created_at"], _REVISION.scalar_subquery().label("revision")
+).where(_MEANT)
+_REVISE = update(registry)
 
 
 def add(
@@ -100,6 +111,7 @@ def insert_version(
         _retire_live(connection, name)
     added = Version(name, number, is_first or promote, run, dataset, now(), documents.report)
     connection.execute(_INSERT, vars(added) | vars(documents) | idempotency.columns(once))
+    revise(connection)
     return added
 
 
@@ -123,17 +135,22 @@ def get_diagnostics(database: Database, ref: str) -> bytes | None:
     return diagnostics
 
 
-def resolve(database: Database, ref: str) -> str:
-    """The `name:version` that `ref` means now. It loads no document."""
-    row = _read(database, ref, _NAME_AND_NUMBER)
-    return f"{row.name}:{row.version}"
+def resolve(database: Database, ref: str) -> tuple[Identity, int]:
+    """The version that `ref` means, and the `revision` at which it does. It loads no document."""
+    row = _read(database, ref, _IDENTITY)
+    return Identity(f"{row.name}:{row.version}", row.created_at), row.revision
 
 
-def revision(database: Database) -> int:
-    """For as long as this number stays the same, so does each answer that `resolve` gave."""
+def revision(database: Database) -> int | None:
+    """It stands for one state of the registry. None in the middle of a restore."""
     with database.read() as connection:
-        number: int = connection.execute(_REVISION).scalar_one()
+        number: int | None = connection.scalar(_REVISION)
     return number
+
+
+def revise(connection: Connection) -> None:
+    """Ends each transaction that changes the registry."""
+    connection.execute(_REVISE, {"revision": secrets.randbits(62)})
 
 
 def live_page(database: Database, paging: Paging) -> Page[Version]:
@@ -158,7 +175,9 @@ def promote(database: Database, name: str, version: int) -> Version:
         going_live = (
             update(versions).where(_MEANT).values(live=True).returning(*_ALL.selected_columns)
         )
-        return _to_version(connection.execute(going_live, _parameters(ref)).one())
+        promoted = connection.execute(going_live, _parameters(ref)).one()
+        revise(connection)
+    return _to_version(promoted)
 
 
 def remove(database: Database, ref: str) -> None:
@@ -174,7 +193,7 @@ def remove(database: Database, ref: str) -> None:
             )
         doomed = versions.c.name == name if version is None else _MEANT
         connection.execute(delete(versions).where(doomed), _parameters(ref))
-        _count_change(connection)
+        revise(connection)
 
 
 def split_ref(ref: str) -> tuple[str, int | None]:
@@ -210,11 +229,6 @@ def _lock(connection: Connection, ref: str) -> bool:
 
 def _retire_live(connection: Connection, name: str) -> None:
     connection.execute(update(versions).where(_IS_LIVE).values(live=False), {"of": name})
-    _count_change(connection)
-
-
-def _count_change(connection: Connection) -> None:
-    connection.execute(update(registry).values(revision=registry.c.revision + 1))
 
 
 def _to_version(row: Row[*tuple[Any, ...]]) -> Version:

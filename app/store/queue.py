@@ -4,9 +4,20 @@ A worker claims a run and so holds one attempt at it. Each of its writes is fenc
 `FencedError`, and changes nothing, once the run was cancelled or taken from it.
 """
 
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, case, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Update,
+    bindparam,
+    case,
+    func,
+    select,
+    text,
+    update,
+)
 
 from app.core.errors import Note
 from app.store import costs, datasets, models
@@ -16,6 +27,8 @@ from app.store.runs import SHOWN, Run, to_run
 from app.store.schema import now, runs
 
 MAX_DEATHS = 3
+# A run that was recalled this often counts as long.
+MAX_RECALLS = 3
 BULKY_BYTES = 2**20
 
 
@@ -23,27 +36,59 @@ class FencedError(Exception):
     """The attempt is no longer the one that is running."""
 
 
-_NEXT = (
-    select(runs.c.position)
-    .where(runs.c.status == "queued")
-    .order_by(runs.c.due_at, runs.c.position)
-    .limit(1)
-    .with_for_update(skip_locked=True)
-    .scalar_subquery()
-)
-_CLAIM = (
-    update(runs)
-    .where(runs.c.position == _NEXT)
-    .values(
-        status="running",
-        attempt=runs.c.attempt + case((runs.c.started_at.is_(None), 0), else_=1),
-        started_at=bindparam("now"),
-        pulse=runs.c.pulse + 1,
-        progress=0,
-        iterations=None,
-        cost=None,
+class Pick(Enum):
+    """Which of the queued runs to claim."""
+
+    FIRST_DUE = auto()
+    NEWEST_SHORT = auto()
+    SHORTEST = auto()
+
+
+class Waiting(NamedTuple):
+    runs: int
+    short: int
+    untried: int
+    """Those of the short ones that were never recalled."""
+
+
+_IS_SHORT = runs.c.short_seconds.is_not(None) & (runs.c.recalls < MAX_RECALLS)
+
+
+def _claiming(*order: ColumnElement[Any], only_short: bool) -> Update:
+    queued = select(runs.c.position).where(runs.c.status == "queued")
+    if only_short:
+        queued = queued.where(_IS_SHORT).order_by(runs.c.recalls)
+    first = queued.order_by(*order).limit(1).with_for_update(skip_locked=True)
+    return (
+        update(runs)
+        .where(runs.c.position == first.scalar_subquery())
+        .values(
+            status="running",
+            attempt=runs.c.attempt + case((runs.c.started_at.is_(None), 0), else_=1),
+            worker=bindparam("by"),
+            started_at=bindparam("now"),
+            pulse=runs.c.pulse + 1,
+            progress=0,
+            iterations=None,
+            cost=None,
+        )
+        .returning(*runs.c["id", "attempt", "request", "dataset", "validation_dataset", "recalls"])
     )
-    .returning(*runs.c["id", "attempt", "request", "dataset", "validation_dataset"])
+
+
+_CLAIMS = {
+    Pick.FIRST_DUE: _claiming(runs.c.due_at, runs.c.position, only_short=False),
+    Pick.NEWEST_SHORT: _claiming(runs.c.position.desc(), only_short=True),
+    Pick.SHORTEST: _claiming(runs.c.short_seconds, runs.c.position, only_short=True),
+}
+_WAITING = select(
+    func.count(),
+    func.count().filter(_IS_SHORT),
+    func.count().filter(_IS_SHORT, runs.c.recalls == 0),
+).where(runs.c.status == "queued")
+_COUNT_FAILURE = text(
+    "INSERT INTO failures (code, runs) VALUES (:code, 1)"
+    " ON CONFLICT (code) DO UPDATE SET runs = failures.runs + 1"
 )
 _HELD = (
     (runs.c.id == bindparam("run"))
@@ -54,16 +99,21 @@ _FENCED_UPDATE = update(runs).where(_HELD).values(pulse=runs.c.pulse + 1).return
 _RUNNING = select(*runs.c["id", "attempt", "pulse"]).where(runs.c.status == "running")
 
 
-def claim(database: Database) -> Claim | None:
+def waiting(database: Database) -> Waiting:
+    with database.read() as connection:
+        return Waiting(*connection.execute(_WAITING).one())
+
+
+def claim(database: Database, worker: str, pick: Pick = Pick.FIRST_DUE) -> Claim | None:
     with database.write(sync=False) as connection:
-        row = connection.execute(_CLAIM, {"now": now()}).first()
+        row = connection.execute(_CLAIMS[pick], {"by": worker, "now": now()}).first()
         if row is None:
             return None
         if row.attempt > 1:
             costs.clear(connection, row.id)
         ids = filter(None, (row.dataset, row.validation_dataset))
-        stored = [datasets.read(connection, id).stored for id in ids]
-        return Claim(Attempt(row.id, row.attempt), row.request, stored)
+        stored = [datasets.read_stored(connection, id) for id in ids]
+        return Claim(Attempt(row.id, row.attempt), row.request, stored, row.recalls)
 
 
 def record(database: Database, attempt: Attempt, progress: Progress | None) -> None:
@@ -72,7 +122,7 @@ def record(database: Database, attempt: Attempt, progress: Progress | None) -> N
         _write(connection, attempt, progress)
 
 
-def succeed(database: Database, claim: Claim, progress: Progress, success: Success) -> Run:
+def succeed(database: Database, claim: Claim, progress: Progress | None, success: Success) -> Run:
     """The version and the run's success commit together."""
     with database.write(bulky=len(success.documents.predictor) > BULKY_BYTES) as connection:
         version = models.insert_version(
@@ -105,9 +155,15 @@ def fail(database: Database, attempt: Attempt, progress: Progress | None, error:
 
 
 def release(database: Database, attempt: Attempt) -> None:
-    """Hands the run back at a shutdown, which does not count against it."""
+    """Hands the run back, which does not count against it."""
     with database.write() as connection:
         _write(connection, attempt, None, status="queued")
+
+
+def recall(database: Database, claim: Claim) -> None:
+    """Hands back a run that was taken for shorter than it is."""
+    with database.write() as connection:
+        _write(connection, claim.attempt, None, status="queued", recalls=claim.recalls + 1)
 
 
 def report_death(database: Database, attempt: Attempt, how: str, pulse: int | None = None) -> None:
@@ -141,6 +197,8 @@ def _write(
         raise FencedError
     if progress and progress.chunk:
         costs.append(connection, attempt.run, attempt.number, progress.chunk)
+    if error := changes.get("error"):
+        connection.execute(_COUNT_FAILURE, {"code": error.code})
     return to_run(row)
 
 

@@ -19,6 +19,7 @@ class Claim:
     request: RunSpec
     stored: list[str]
     """The JSON of the dataset's `Stored`, and then that of the validation dataset if any."""
+    recalls: int = 0
 
     @property
     def model_name(self) -> str:

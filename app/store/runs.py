@@ -16,7 +16,7 @@ from app.store.database import Database
 from app.store.errors import QueueFullError
 from app.store.models import split_ref
 from app.store.paging import Page, Paging, read_page
-from app.store.schema import UNFINISHED, now, runs
+from app.store.schema import UNFINISHED, failures, now, runs
 
 Status: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
@@ -30,6 +30,8 @@ class Run(BaseModel):
     """The request, with every default filled in."""
     attempt: int
     """From 1. It goes up when the run is started over after a crash or a restart."""
+    worker: str | None
+    """That of the latest attempt, as `GET /workers` lists it."""
     progress: float
     model: str | None
     """The version that the run made, as `name:version`, once it has succeeded."""
@@ -58,8 +60,20 @@ class NewRun:
     warnings: list[Note]
     handicap: timedelta
     """Runs that are submitted within this time after it may go ahead of it in the queue."""
-    start: Callable[[], bool]
-    """Called if no other run is waiting. Says whether it began the first attempt there and then."""
+    short_seconds: float | None
+    """How long it should take, unless it is expected to be long."""
+    start: Callable[[], str | None]
+    """Called if no other run is waiting. Gives the worker that began it there and then, if any."""
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """The unfinished runs."""
+
+    counts: dict[str, int]
+    """By status."""
+    queued_since: datetime | None
+    """When the oldest of those that are queued was submitted."""
 
 
 _FIELDS = [name for name in Run.model_fields if name != "model"]
@@ -93,8 +107,8 @@ def add(
                     f"{max_queued:,} runs are queued already, which is the limit"
                     " (FITLINE_MAX_QUEUED_RUNS). Try again when some have started, or cancel some.",
                 )
-            if not waiting and new.start():
-                row |= {"status": "running", "started_at": now()}
+            if not waiting and (worker := new.start()):
+                row |= {"status": "running", "started_at": now(), "worker": worker}
             connection.execute(_INSERT, row)
         return Run.model_validate(dict.fromkeys(Run.model_fields) | row)
 
@@ -129,17 +143,19 @@ def get_bowl(database: Database, id: str) -> Bowl | None:
     return bowl
 
 
-def any_queued(database: Database) -> bool:
+def backlog(database: Database) -> Backlog:
+    query = select(runs.c.status, func.count(), func.min(runs.c.created_at))
+    unfinished = query.where(runs.c.status.in_(UNFINISHED)).group_by(runs.c.status)
     with database.read() as connection:
-        return bool(connection.scalar(_QUEUE_LENGTH))
+        rows = connection.execute(unfinished).all()
+    counts = dict.fromkeys(UNFINISHED, 0) | {status: count for status, count, _ in rows}
+    return Backlog(counts, next((since for status, _, since in rows if status == "queued"), None))
 
 
-def count_unfinished(database: Database) -> dict[str, int]:
-    """How many runs are queued, and how many running."""
-    query = select(runs.c.status, func.count()).where(runs.c.status.in_(UNFINISHED))
+def count_failures(database: Database) -> dict[str, int]:
+    """How many runs have ever failed, by their error's code."""
     with database.read() as connection:
-        counts = connection.execute(query.group_by(runs.c.status)).all()
-    return dict.fromkeys(UNFINISHED, 0) | dict(counts)
+        return {row.code: row.runs for row in connection.execute(select(failures))}
 
 
 def page(
@@ -196,6 +212,7 @@ def _new_row(new: NewRun) -> dict[str, Any]:
         "spec": new.spec,
         "status": "queued",
         "due_at": created_at + new.handicap,
+        "short_seconds": new.short_seconds,
         "attempt": 1,
         "deaths": [],
         "progress": 0.0,

@@ -95,20 +95,29 @@ datasets = Table(
     Column("id", Text, nullable=False, unique=True),
     Column("name", Text),
     Column("extends", Text),
-    # The JSON of `app.tables.Stored`.
+    # The JSON of `app.tables.Stored`, less its parts.
     Column("stored", Text, nullable=False),
     Column("created_at", Instant, nullable=False),
     *_idempotency(),
+    Column("last_part", Text, index=True),
 )
 
-# Which datasets use which files. Deleting a dataset leaves its rows here without an owner until
-# the files are dealt with, so that a crash in between strands none.
+# One row a file. `app.store.parts` tells how they are linked.
 parts = Table(
     "parts",
     metadata,
+    Column("key", Text, primary_key=True),
+    Column("rows", BigInteger, nullable=False),
+    Column("previous", Text, index=True),
+)
+
+# Parts that have lost a holder, and may be unused now. No position is used twice.
+released_parts = Table(
+    "released_parts",
+    metadata,
     _position(),
-    Column("dataset", ForeignKey("datasets.id", ondelete="SET NULL"), index=True),
-    Column("key", Text, nullable=False, index=True),
+    Column("key", Text, nullable=False),
+    sqlite_autoincrement=True,
 )
 
 # Uploads that may have written files which no dataset refers to yet.
@@ -153,9 +162,37 @@ runs = Table(
     Column("started_at", Instant),
     Column("finished_at", Instant),
     *_idempotency(),
+    # That of the latest attempt.
+    Column("worker", Text),
+    # How long it should take. Null if it is expected to be long.
+    Column("short_seconds", Double),
+    # How often it has been taken for short, and stopped to let others in.
+    Column("recalls", Integer, nullable=False, server_default="0"),
     Index(None, "status", "position"),
     Index(None, "dataset", "position"),
     Index(None, "model_name", "position"),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    _position(),
+    Column("id", Text, nullable=False, unique=True),
+    Column("host", Text, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("trainers", Integer, nullable=False),
+    Column("problem", Json(Note)),
+    # By the database's clock.
+    Column("started_at", Instant, nullable=False),
+    Column("last_seen_at", Instant, nullable=False),
+)
+
+# How many runs have ever failed with each code. Deleting a run takes nothing off.
+failures = Table(
+    "failures",
+    metadata,
+    Column("code", Text, primary_key=True),
+    Column("runs", BigInteger, nullable=False),
 )
 
 # A run's cost history. Each chunk is a JSON array of consecutive points.
@@ -201,7 +238,7 @@ Index(
     postgresql_where=model_versions.c.live,
 )
 
-# One row, whose number goes up whenever a model reference changes its meaning.
+# One row, whose number is drawn anew at each change. A count would repeat itself after a restore.
 registry = Table(
     "registry",
     metadata,

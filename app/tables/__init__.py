@@ -7,20 +7,22 @@ from app.tables.limits import MAX_COLUMNS
 from app.tables.options import ReadOptions
 from app.tables.parsing.dates import format_timestamp, parse_timestamp
 from app.tables.reconcile import check_meanings, readings_of, reconciled
-from app.tables.storage.folder import Storage
+from app.tables.storage.folder import Storage, new_key
 from app.tables.storage.parts import open_table, read_rows
-from app.tables.storage.stored import Stored
+from app.tables.storage.stored import Outline, Stored
 
 __all__ = [
     "MAX_COLUMNS",
     "Batch",
     "Body",
+    "Outline",
     "ReadOptions",
     "Storage",
     "Stored",
     "check_meanings",
     "format_timestamp",
     "ingest",
+    "new_key",
     "open_table",
     "parse_timestamp",
     "read_as",

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
 from app.backend import Backend
-from app.store import datasets, queue, uploads
+from app.store import parts, queue, uploads
 from app.store.bell import Topic
 from app.store.errors import surviving
 from app.store.queue import FencedError
@@ -51,12 +51,17 @@ def caretaker(backend: Backend) -> Iterator[None]:
     attempts, transfers = Silence[Attempt](RUN_PATIENCE), Silence[str](UPLOAD_PATIENCE)
 
     def reap() -> None:
-        _requeue_dead_attempts(backend, attempts)
-        for upload, pulse in transfers.look(uploads.pulses(backend.database)):
+        running, uploading = queue.pulses(backend.database), uploads.pulses(backend.database)
+        if running or uploading:
+            # No heart can beat on a database that is read-only or full, so such a look is void.
+            backend.database.check()
+        _requeue(backend, attempts.look(running))
+        for upload, pulse in transfers.look(uploading):
             uploads.abandon(backend.database, upload, pulse)
 
     def sweep() -> None:
-        datasets.release_files(backend.database, backend.storage.delete)
+        backend.database.shrink()
+        parts.delete_unused(backend.database, backend.storage.delete)
         _sweep_abandoned_uploads(backend, closing)
 
     # Apart, because sweeping may wait long for the storage or for a slow upload.
@@ -69,9 +74,9 @@ def caretaker(backend: Backend) -> Iterator[None]:
             thread.join(2)
 
 
-def _requeue_dead_attempts(backend: Backend, silence: Silence[Attempt]) -> None:
+def _requeue(backend: Backend, dead: list[tuple[Attempt, int]]) -> None:
     how = "its worker stopped answering, as happens when it is killed or its host is lost"
-    for attempt, pulse in silence.look(queue.pulses(backend.database)):
+    for attempt, pulse in dead:
         with suppress(FencedError):
             queue.report_death(backend.database, attempt, how, pulse)
             log.warning("An attempt died: %s", how, extra={"fields": {"run": attempt.run}})
@@ -90,7 +95,7 @@ def _sweep_abandoned_uploads(backend: Backend, closing: threading.Event) -> None
     while under_way & uploads.pulses(backend.database).keys():
         if closing.wait(LOOK_SECONDS):
             return
-    orphans = datasets.unreferenced(backend.database, suspects)
+    orphans = parts.unlisted(backend.database, suspects)
     backend.storage.delete(orphans)
     uploads.forget(backend.database, abandoned)
     log.info("Swept up after abandoned uploads", extra={"fields": {"files": len(orphans)}})

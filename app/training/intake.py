@@ -8,12 +8,11 @@ from dataclasses import dataclass
 
 from app.backend import Backend
 from app.core.errors import FitlineError
-from app.store import datasets, uploads
+from app.store import datasets, parts, uploads
 from app.store.database import Database
-from app.store.datasets import Dataset
+from app.store.datasets import Dataset, NewDataset
 from app.store.errors import UnavailableError
 from app.store.idempotency import idempotency
-from app.store.schema import now
 from app.tables import Body, ReadOptions, ingest
 
 HEARTBEAT_SECONDS = 1
@@ -36,19 +35,19 @@ def add_dataset(backend: Backend, upload: Upload, file: Body) -> Dataset:
     with _shield(database) as shield:
         body = file if upload.idempotency_key is None else checked
         stored = ingest(body, upload.options, backend.storage, max_bytes=limit, extends=base)
-        keys = [part.key for part in stored.parts]
-        own_keys = set(keys) - {part.key for part in (base.parts if base else [])}
-        new = Dataset(upload.id, upload.name, upload.extends, stored.model_dump_json(), now())
+        own_keys = {part.key for part in stored.parts}
+        own_keys -= {part.key for part in (base.parts if base else [])}
+        new = NewDataset(upload.id, upload.name, upload.extends, stored.model_dump_json())
         request = repr((upload.name, upload.extends, checked.size, checked.crc))
         once = idempotency(upload.idempotency_key, request, upload.options.model_dump_json())
         try:
-            added = datasets.add(database, new, keys, shield, once)
+            added = datasets.add(database, new, shield, once)
         except UnavailableError:
             raise  # The commit may have gone through, so only the sweeper can judge the files.
         except FitlineError:
             backend.storage.delete(own_keys)
             raise
-        if added is not new:
+        if once and parts.unlisted(database, own_keys):  # An earlier try made the dataset.
             backend.storage.delete(own_keys)
             uploads.forget(database, [shield])
         return added

@@ -1,6 +1,7 @@
-"""One place for a run on this host: has its trainer fit the run, and stores the result."""
+"""The thread that looks after one trainer: has it fit a run, and stores the result."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from app.store.queue import FencedError
 from app.store.records import Claim, Progress, Success
 from app.store.runs import Run
 from app.training.messages import End
+from app.training.places import Places
+from app.training.presence import Presence
 from app.training.process import TrainerDiedError, TrainerProcess, UnreadError
 from app.training.vacancies import Assignment, Vacancies
 
@@ -31,70 +34,88 @@ SUSPENDED_SECONDS = 5
 Written = TypeVar("Written")
 
 
-class Slot:
+class Slot(threading.Thread):
+    """A trainer lives no longer than the thread that started it."""
+
     def __init__(
         self,
         backend: Backend,
+        presence: Presence,
         vacancies: Vacancies,
+        places: Places,
         on_end: Callable[[Run], None],
         closing: threading.Event,
+        is_wanted: Callable[[], bool],
     ) -> None:
+        """It drops its run once `closing` is set, and finishes it once it is not wanted."""
+        super().__init__(name="slot", daemon=True)
+        self.has_trainer = False
         self._has_tried = threading.Event()
-        self._has_started = False
-        # Work that the last trainer died too soon to see.
-        self._unread: Assignment | None = None
+        # It outlasts a trainer only if that died too soon to see it.
+        self._work: Assignment | None = None
+        # How long the present run has waited for the database, which is not held against it.
+        self._waited = 0.0
         self._database = backend.database
         self._bell = backend.bell
         self._settings = backend.settings
+        self._presence = presence
         self._vacancies = vacancies
+        self._places = places
         self._on_end = on_end
         self._closing = closing
+        self._is_wanted = is_wanted
 
     def wait_until_ready(self) -> bool:
         """Whether the first trainer started."""
         self._has_tried.wait()
-        return self._has_started
+        return self.has_trainer
 
-    def work(self) -> None:
-        """Until `closing` is set. A trainer lives no longer than the thread that started it."""
-        while not self._closing.is_set():
+    def run(self) -> None:
+        while not self._closing.is_set() and (self._work or self._is_wanted()):
             try:
                 with closing(TrainerProcess(self._settings)) as trainer:
                     self._work_with(trainer)
             except Exception:
                 log.exception("A trainer failed, and will be replaced")
+                self.has_trainer = False
                 self._has_tried.set()
                 self._closing.wait(1)
+            self.has_trainer = False
 
     def _work_with(self, trainer: TrainerProcess) -> None:
         """Returns when the trainer can be used no more."""
         while not trainer.receive(HEARTBEAT_SECONDS):
             if self._closing.is_set():
                 return
-        self._has_started = True
+        self.has_trainer = True
         self._has_tried.set()
 
         def is_able() -> bool:
-            return not self._closing.is_set() and trainer.is_alive()
+            return not self._closing.is_set() and self._is_wanted() and trainer.is_alive()
 
-        while work := self._unread or self._vacancies.wait_for_work(is_able):
-            self._unread = None
-            if not self._attend(trainer, work):
-                return
+        while work := self._work or self._vacancies.wait_for_work(is_able):
+            self._work = None
+            try:
+                if not self._attend(trainer, work):
+                    return
+            finally:
+                if not self._work:
+                    self._places.leave(work.place)
 
     def _attend(self, trainer: TrainerProcess, work: Assignment) -> bool:
         """Sees the attempt to its end, and says whether the trainer is fit for another."""
         claim, run = work.claim, work.claim.attempt.run
+        self._waited = 0
         trainer.send(claim)
         if work.committed:
             work.committed.wait()
         self._bell.ring(Topic.RUN_ADVANCED, run)
         try:
-            end = self._follow(trainer, claim)
+            end = self._follow(trainer, work)
         except FencedError:
             return _drop_job(trainer)
         except UnreadError:
-            self._unread = work
+            self._work = work
             return False
         except TrainerDiedError as death:
             how = str(death)
@@ -102,34 +123,67 @@ class Slot:
             self._hand_back(claim, lambda: queue.report_death(self._database, claim.attempt, how))
             return False
         if end is None:
-            self._hand_back(claim, lambda: queue.release(self._database, claim.attempt))
-            return False
+            self._cut_short(work)
+            return not self._closing.is_set() and _drop_job(trainer)
         with suppress(FencedError):
-            self._save(claim, end.progress, end.result)
+            if self._is_to_blame(work, end.result):
+                self._hand_back(claim, lambda: queue.release(self._database, claim.attempt))
+            else:
+                self._save(claim, end.progress, end.result)
         return True
 
-    def _follow(self, trainer: TrainerProcess, claim: Claim) -> End | None:
-        """Records the fit's progress until it ends, or gives None at a shutdown."""
+    def _follow(self, trainer: TrainerProcess, work: Assignment) -> End | None:
+        """Records the fit's progress until it ends, or gives None when it is to be cut short."""
         heard_at = time.monotonic()
-        while not self._closing.is_set():
+        while not (self._closing.is_set() or work.place.is_recalled or self._is_overdue(work)):
             message = trainer.receive(HEARTBEAT_SECONDS)
             if isinstance(message, End):
                 return message
             if isinstance(message, Progress):
                 heard_at = time.monotonic()
-                self._record(claim, message)
+                self._record(work.claim, message)
             elif time.monotonic() - heard_at > SUSPENDED_SECONDS and trainer.is_suspended():
                 raise TrainerDiedError("its trainer was suspended")
             else:
-                self._record(claim, None)
+                self._record(work.claim, None)
         return None
+
+    def _is_overdue(self, work: Assignment) -> bool:
+        return work.place.seconds - self._waited >= (self._settings.max_run_seconds or math.inf)
+
+    def _cut_short(self, work: Assignment) -> None:
+        claim = work.claim
+        if self._is_overdue(work):
+            error = Note(
+                "timed_out",
+                f"The run was stopped after {self._settings.max_run_seconds:g} seconds, the limit"
+                " (FITLINE_MAX_RUN_SECONDS). Use fewer features, candidates or iterations.",
+            )
+            with suppress(FencedError):
+                self._save(claim, None, error)
+        elif work.place.is_recalled:
+            log.info("A run gave way to a short one", extra={"fields": {"run": claim.attempt.run}})
+            self._hand_back(claim, lambda: queue.recall(self._database, claim))
+        else:
+            self._hand_back(claim, lambda: queue.release(self._database, claim.attempt))
+
+    def _is_to_blame(self, work: Assignment, result: Success | Note) -> bool:
+        """Whether the run failed only because this worker has lost the storage.
+
+        If it had a head start and no other worker is ready, its caller is better told at once.
+        """
+        if isinstance(result, Success) or result.code != "storage_unavailable":
+            return False
+        if self._persist(self._presence.is_able):
+            return False
+        return not (work.committed and self._persist(self._presence.is_alone))
 
     def _record(self, claim: Claim, progress: Progress | None) -> None:
         self._persist(lambda: queue.record(self._database, claim.attempt, progress))
         if progress:
             self._bell.ring(Topic.RUN_ADVANCED, claim.attempt.run)
 
-    def _save(self, claim: Claim, progress: Progress, result: Success | Note) -> None:
+    def _save(self, claim: Claim, progress: Progress | None, result: Success | Note) -> None:
         if isinstance(result, Success):
             run = self._persist(lambda: queue.succeed(self._database, claim, progress, result))
             self._bell.ring(Topic.MODELS, claim.model_name)
@@ -150,11 +204,13 @@ class Slot:
     def _persist(self, write: Callable[[], Written]) -> Written:
         """Waits out a lost database or a full disk, so that the work done is not thrown away."""
         while True:
+            tried_at = time.monotonic()
             try:
                 return write()
             except UnavailableError:
                 if self._closing.wait(RETRY_SECONDS):
                     raise FencedError from None
+                self._waited += time.monotonic() - tried_at
 
 
 def _drop_job(trainer: TrainerProcess) -> bool:

@@ -16,6 +16,9 @@ from app.training.crew import Crew
 from app.training.messages import open_tables
 
 MAX_HANDICAP_SECONDS = 600
+SHORT_SECONDS = 10
+# What a descent that stops at its tolerance is expected to take at most, whatever it is allowed.
+USUAL_ITERATIONS = 10_000
 
 
 def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = None) -> Run:
@@ -26,7 +29,7 @@ def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = 
         named["validation.dataset"] = request.validation.dataset
 
     def plan() -> NewRun:
-        stored = [datasets.get(backend.database, one, field).stored for field, one in named.items()]
+        stored = [datasets.get_stored(backend.database, one, field) for field, one in named.items()]
         claim = Claim(Attempt(id, 1), request, stored)
         table, validation = open_tables(claim, backend.storage)
         planned = plan_run(request, table, validation, settings.max_features)
@@ -34,8 +37,10 @@ def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = 
             readings = readings_of(planned.response, planned.inputs, planned.filter)
             check_meanings(validation, readings, "validation.dataset")
         spec = planned.spec.model_copy(update={"model": claim.model_name})
-        handicap = _handicap(request, table)
-        return NewRun(id, request, spec, list(planned.warnings), handicap, partial(start, claim))
+        seconds = _expected_seconds(request, table)
+        short_seconds = seconds if seconds < SHORT_SECONDS else None
+        warnings, begin = list(planned.warnings), partial(start, claim)
+        return NewRun(id, request, spec, warnings, _handicap(seconds), short_seconds, begin)
 
     once = idempotency(idempotency_key, request.model_dump_json())
     with crew.head_start() as start:
@@ -45,17 +50,25 @@ def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = 
     return run
 
 
-def _handicap(request: RunSpec, table: Table) -> timedelta:
+def _handicap(seconds: float) -> timedelta:
     """Lets short runs overtake a long one in the queue, for a bounded time, so that none starves.
 
-    Only the order of magnitude matters. Short runs keep the order that they came in.
+    Short runs keep the order that they came in.
     """
+    return timedelta(seconds=0 if seconds < 1 else min(10 * seconds, MAX_HANDICAP_SECONDS))
+
+
+def _expected_seconds(request: RunSpec, table: Table) -> float:
+    """Only the order of magnitude matters."""
     solver = request.solver
     seconds = table.rows * len(request.inputs or table.columns) / 1e7
     if isinstance(request.featurizer, Learned):
         seconds *= 1_000
-    if isinstance(solver, GradientDescent) and solver.batch_size:
-        seconds = solver.max_iterations * (seconds + table.rows / solver.batch_size / 1e5)
-    elif isinstance(solver, GradientDescent):
-        seconds += solver.max_iterations / 1e5
-    return timedelta(seconds=0 if seconds < 1 else min(10 * seconds, MAX_HANDICAP_SECONDS))
+    if not isinstance(solver, GradientDescent):
+        return seconds
+    iterations = solver.max_iterations
+    if solver.tolerance:
+        iterations = min(iterations, USUAL_ITERATIONS)
+    if solver.batch_size:
+        return iterations * (seconds + table.rows / solver.batch_size / 1e5)
+    return seconds + iterations / 1e5

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from queue import Empty, LifoQueue
 
 from app.store.records import Claim
+from app.training.places import Place
 
 LOOK_SECONDS = 0.5
 
@@ -15,6 +16,7 @@ LOOK_SECONDS = 0.5
 @dataclass(frozen=True)
 class Assignment:
     claim: Claim
+    place: Place
     committed: threading.Event | None = None
     """Set when the claim's transaction has ended, if it has not yet. Only then may others write."""
 
@@ -25,14 +27,19 @@ Vacancy = Future[Assignment | None]
 class Vacancies:
     """The latest is filled first, as its trainer has the last run's files mapped and cached."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_idle: Callable[[], None]) -> None:
+        self._on_idle = on_idle
         self._posted: LifoQueue[tuple[Vacancy, Callable[[], bool]]] = LifoQueue()
 
     def wait_for_work(self, is_able: Callable[[], bool]) -> Assignment | None:
         """None once the slot is no longer able."""
+        is_news = True
         while is_able():
             vacancy = Vacancy()
             self._posted.put((vacancy, is_able))
+            if is_news:
+                self._on_idle()
+                is_news = False
             while not wait([vacancy], LOOK_SECONDS).done:
                 # It can be withdrawn only until it is taken.
                 if not is_able() and vacancy.cancel():
@@ -41,11 +48,11 @@ class Vacancies:
                 return assignment
         return None
 
-    def take(self, seconds: float = 0) -> Vacancy | None:
+    def take(self) -> Vacancy | None:
         """The taker must set its result, to None if there is no work after all."""
         with suppress(Empty):
             while True:
-                vacancy, is_able = self._posted.get(timeout=seconds)
+                vacancy, is_able = self._posted.get_nowait()
                 if vacancy.set_running_or_notify_cancel():
                     if is_able():
                         return vacancy

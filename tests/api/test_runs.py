@@ -92,8 +92,7 @@ def test_a_long_run_does_not_hold_up_a_short_one(api, dataset):
 def test_a_freed_trainer_takes_a_short_run_before_an_earlier_long_one(api, dataset):
     busy = [started(api, submit(api, dataset, "price", solver=ENDLESS)) for _ in range(2)]
     long = submit(api, dataset, "price", solver=ENDLESS)
-    short = submit(api, dataset, "price", wait=0.2)
-    assert short["status"] == "queued"
+    short = submit(api, dataset, "price")
     body(api.post(f"/runs/{busy[0]['id']}/cancel"))
     assert ended(api, short)["status"] == "succeeded"
     started(api, long)

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from app.store.database import Database
+from app.store.connect import connect
 
 
 @pytest.fixture
@@ -15,5 +15,5 @@ def database_url(request, tmp_path):
 
 @pytest.fixture
 def database(database_url):
-    with closing(Database(database_url)) as database:
+    with closing(connect(database_url)) as database:
         yield database

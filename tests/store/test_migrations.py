@@ -12,11 +12,11 @@ from app.store.schema import metadata
 
 MIGRATE_ON_CUE = """
 import sys
-from app.store.database import Database
+from app.store.connect import connect
 from app.store.migrate import migrate
 print(flush=True)
 input()
-migrate(Database(sys.argv[1]))
+migrate(connect(sys.argv[1]))
 """
 
 

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import make_url
 
 from app.store import models
-from app.store.database import Database
+from app.store.connect import connect
 from app.store.errors import DiskFullError
 from app.store.migrate import migrate
 from app.store.records import Documents
@@ -39,7 +39,7 @@ def test_a_file_that_cannot_be_written_is_a_507_and_passes(start_service):
 
 
 def test_a_full_sqlite_file_is_told_from_a_lost_one(tmp_path):
-    with closing(Database(f"sqlite:///{tmp_path}/fitline.db")) as database:
+    with closing(connect(f"sqlite:///{tmp_path}/fitline.db")) as database:
         migrate(database)
         with database.read() as connection:
             connection.exec_driver_sql("PRAGMA max_page_count = 100")

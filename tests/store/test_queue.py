@@ -6,12 +6,12 @@ import pytest
 
 from app.core.errors import Note, NotFoundError
 from app.core.spec import RunSpec
-from app.store import costs, datasets, models, queue, runs, uploads
+from app.store import costs, datasets, models, parts, queue, runs, uploads
 from app.store.errors import UnavailableError
 from app.store.migrate import migrate
 from app.store.records import Attempt, Chunk, Documents, Progress, Success
-from app.store.schema import now
 
+DATASET = datasets.NewDataset("data", None, None, '{"rows":1,"parts":[{"key":"file","rows":1}]}')
 PROGRESS = Progress(0.5, Chunk(b'[{"iteration":0}]', 0), 1.0, None)
 DOCUMENTS = Documents(b"{}", None, b"{}")
 SUCCESS = Success(DOCUMENTS, 0, True, 1.0, None, [])
@@ -20,12 +20,11 @@ SUCCESS = Success(DOCUMENTS, 0, True, 1.0, None, [])
 @pytest.fixture
 def claim(database):
     migrate(database)
-    dataset = datasets.Dataset("data", None, None, "{}", now())
-    datasets.add(database, dataset, ["file"], uploads.begin(database), None)
+    datasets.add(database, DATASET, uploads.begin(database), None)
     spec = RunSpec(dataset="data", target="y", model="m")
-    new = runs.NewRun("run", spec, spec, [], timedelta(), start=lambda: False)
+    new = runs.NewRun("run", spec, spec, [], timedelta(), 0, start=lambda: None)
     runs.add(database, lambda: new, 10, None)
-    return queue.claim(database)
+    return queue.claim(database, "worker")
 
 
 def assert_fenced(database, claim):
@@ -35,6 +34,7 @@ def assert_fenced(database, claim):
         lambda: queue.succeed(database, claim, PROGRESS, SUCCESS),
         lambda: queue.fail(database, claim.attempt, PROGRESS, Note("a", "b")),
         lambda: queue.release(database, claim.attempt),
+        lambda: queue.recall(database, claim),
         lambda: queue.report_death(database, claim.attempt, "again"),
     ):
         with pytest.raises(queue.FencedError):
@@ -48,7 +48,7 @@ def assert_fenced(database, claim):
 def test_a_superseded_attempt_cannot_write_and_uses_up_no_version(database, claim):
     queue.record(database, claim.attempt, PROGRESS)
     queue.report_death(database, claim.attempt, "stalled")
-    second = queue.claim(database)
+    second = queue.claim(database, "worker")
     assert_fenced(database, claim)
     queue.succeed(database, second, PROGRESS, SUCCESS)
     run = runs.get(database, "run")
@@ -58,7 +58,7 @@ def test_a_superseded_attempt_cannot_write_and_uses_up_no_version(database, clai
 def test_a_cancelled_attempt_cannot_write(database, claim):
     runs.cancel(database, "run")
     assert_fenced(database, claim)
-    assert queue.claim(database) is None
+    assert queue.claim(database, "worker") is None
 
 
 def test_a_heartbeat_at_the_last_moment_saves_the_attempt(database, claim):
@@ -78,22 +78,22 @@ def test_a_write_that_is_tried_twice_counts_once(database, claim):
 def test_shutdowns_do_not_count_as_deaths(database, claim):
     for _ in range(4):
         queue.release(database, claim.attempt)
-        claim = queue.claim(database)
+        claim = queue.claim(database, "worker")
     queue.report_death(database, claim.attempt, "once")
     assert runs.get(database, "run").status == "queued"
 
 
 def test_a_new_run_starts_at_once_only_if_no_other_is_waiting(database, claim):
     def add(id, start):
-        new = runs.NewRun(id, claim.request, claim.request, [], timedelta(), start)
+        new = runs.NewRun(id, claim.request, claim.request, [], timedelta(), 0, start)
         return runs.add(database, lambda: new, 10, None)
 
-    assert add("first", lambda: True).status == "running"
-    assert queue.claim(database) is None
-    assert add("second", lambda: False).status == "queued"
+    assert add("first", lambda: "worker").status == "running"
+    assert queue.claim(database, "worker") is None
+    assert add("second", lambda: None).status == "queued"
     assert add("third", lambda: pytest.fail("It overtook a waiting run.")).status == "queued"
     queue.release(database, Attempt("first", 1))
-    assert queue.claim(database).attempt == Attempt("first", 2)
+    assert queue.claim(database, "worker").attempt == Attempt("first", 2)
 
 
 def test_an_upload_that_was_given_up_cannot_become_a_dataset(database):
@@ -101,8 +101,8 @@ def test_an_upload_that_was_given_up_cannot_become_a_dataset(database):
     upload = uploads.begin(database)
     uploads.abandon(database, upload, uploads.pulses(database)[upload])
     with pytest.raises(UnavailableError):
-        datasets.add(database, datasets.Dataset("d", None, None, "{}", now()), ["f"], upload, None)
-    assert datasets.unreferenced(database, ["f"]) == ["f"]
+        datasets.add(database, DATASET, upload, None)
+    assert parts.unlisted(database, ["file"]) == ["file"]
 
 
 def test_the_revision_moves_whenever_a_reference_changes_its_meaning(database):
@@ -110,6 +110,7 @@ def test_the_revision_moves_whenever_a_reference_changes_its_meaning(database):
     for _ in range(2):
         models.add(database, "m", DOCUMENTS)
     for change in (
+        lambda: models.add(database, "m", DOCUMENTS),
         lambda: models.promote(database, "m", 2),
         lambda: models.add(database, "m", DOCUMENTS, promote=True),
         lambda: models.remove(database, "m:1"),
@@ -117,4 +118,4 @@ def test_the_revision_moves_whenever_a_reference_changes_its_meaning(database):
     ):
         before = models.revision(database)
         change()
-        assert models.revision(database) > before
+        assert models.revision(database) != before

@@ -53,7 +53,7 @@ def test_an_interrupted_upload_leaves_nothing(storage, small_parts):
 def test_a_full_disk_is_enospc_and_leaves_nothing(read, storage, tmp_path, monkeypatch):
     key = "0" * 32 + ".arrow"
     (tmp_path / "parts").mkdir()
-    (tmp_path / "parts" / key).symlink_to("/dev/full")
+    (tmp_path / "parts" / f"{key}.partial").symlink_to("/dev/full")
     monkeypatch.setattr("uuid.uuid4", lambda: type("Id", (), {"hex": key[:32]}))
     with pytest.raises(OSError, match="space") as raised:
         read("a\n1\n")

@@ -69,6 +69,7 @@ def add_commands(commands: Any) -> None:
     runs.add_argument("--dataset", metavar="ID")
     runs.add_argument("--model", metavar="NAME")
     runs.add_argument("--status", choices=["queued", "running", "succeeded", "failed", "cancelled"])
+    listing("workers", "list the workers and what they run")
     listing("models", "list each model's live version")
     listing("versions", "list a model's versions").add_argument("model", metavar="NAME")
 

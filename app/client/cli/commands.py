@@ -66,6 +66,10 @@ def list_runs(client: Client, flags: Namespace) -> None:
     _print(flags, list(runs), reports.runs_table)
 
 
+def list_workers(client: Client, flags: Namespace) -> None:
+    _print(flags, list(client.workers(limit=flags.limit)), reports.workers_table)
+
+
 def list_models(client: Client, flags: Namespace) -> None:
     _print(flags, list(client.models(limit=flags.limit)), reports.models_table)
 

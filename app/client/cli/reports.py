@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..results import Coefficient, Dataset, Evaluation, Model, Note, Run
+from ..results import Coefficient, Dataset, Evaluation, Model, Note, Run, Worker
 from .text import cell, one_line, table
 
 # `--penalty auto` tries a hundred, which would push the coefficients off the screen.
@@ -128,6 +128,15 @@ def _status(run: Run) -> str:
     if run.status == "running":
         return f"running ({run.progress:.0%})"
     return f"failed ({run.error.code})" if run.status == "failed" and run.error else run.status
+
+
+def workers_table(workers: Iterable[Worker]) -> str:
+    workers = list(workers)
+    rows = [
+        [one.id, one.status, one.trainers, " ".join(one.runs), one.last_seen_at] for one in workers
+    ]
+    problems = [one_line(f"{one.id}: {one.problem.detail}") for one in workers if one.problem]
+    return _sections(table(["id", "status", ">trainers", "runs", "last seen"], rows), *problems)
 
 
 def models_table(models: Iterable[Model]) -> str:

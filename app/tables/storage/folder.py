@@ -1,21 +1,29 @@
 """Where the parts of datasets live: a local folder, or a prefix in an S3 bucket."""
 
-import mmap
 import os
 import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from typing import Literal, TypeVar
+from urllib.parse import parse_qsl
 
 import pyarrow as pa
 from pyarrow import fs
 
+from app import disk
 from app.tables.limits import MIB
 
-_KEY = re.compile(r"[0-9a-f]{32}\.arrow")
+PARTIAL = ".partial"
+# The options of an `s3://` URL, as Arrow names them.
+S3_OPTIONS = ("region", "endpoint_override", "scheme")
+
+_KEY = re.compile(rf"[0-9a-f]{{32}}\.arrow(?:{re.escape(PARTIAL)})?")
+
+Result = TypeVar("Result")
 
 
 def new_key() -> str:
@@ -26,50 +34,83 @@ class Storage:
     """Files are written once, under a new key. Only the address is held, so this pickles."""
 
     def __init__(self, url: str) -> None:
+        """Raises ValueError, with the rest of a sentence about the URL, if it is malformed."""
         self.is_local = not url.startswith("s3://")
+        self._options: dict[str, str] = {}
+        # Release 0.1 took the URL's options for part of the prefix, and its files are still there.
+        self._old_root: str | None = None
         if self.is_local:
+            if "://" in url.removeprefix("file://"):
+                raise ValueError("must be a folder or look like s3://bucket/prefix")
             self.root = os.path.abspath(url.removeprefix("file://"))
-        else:
-            self.root = url.removeprefix("s3://").rstrip("/")
+            return
+        path, _, query = url.removeprefix("s3://").partition("?")
+        self.root = path.rstrip("/")
+        self._options = dict(parse_qsl(query, keep_blank_values=True))
+        if query:
+            self._old_root = f"{path}?{query}".rstrip("/")
+        if not re.fullmatch(r"[\w.-]+", self.root.partition("/")[0]):
+            raise ValueError("must look like s3://bucket/prefix, with any keys in AWS_ variables")
+        scheme = self._options.get("scheme", "https")
+        if self._options.keys() - S3_OPTIONS or scheme not in ("http", "https"):
+            raise ValueError("takes only the options region, endpoint_override and scheme=http")
 
     def write(self, key: str, batch: pa.RecordBatch) -> None:
         """Write an Arrow IPC file, which is durable after `sync` and `sync_folder`."""
-        if self.is_local and not os.path.isdir(self.root):
-            os.makedirs(self.root, exist_ok=True)
-            _fsync(os.path.dirname(self.root))
         # One large write lands in large pages, which a run then maps with far fewer faults.
         size = pa.ipc.get_record_batch_size(batch) + MIB
-        with (
-            self._files().open_output_stream(self._path(key), buffer_size=size) as file,
-            pa.ipc.new_file(file, batch.schema) as writer,
-        ):
+        with self._creating(key, size) as file, pa.ipc.new_file(file, batch.schema) as writer:
             writer.write_batch(batch)
+
+    def write_bytes(self, key: str, content: pa.Buffer) -> None:
+        with self._creating(key) as file:
+            file.write(content)
 
     def sync(self, key: str) -> None:
         if self.is_local:
-            _fsync(self._path(key))
+            disk.flush(self._path(key))
 
     def sync_folder(self) -> None:
         if self.is_local:
-            _fsync(self.root)
+            disk.flush(self.root)
 
     def map(self, key: str) -> pa.Buffer:
         """A file's bytes, off the heap. From S3 they go through an anonymous temporary file."""
         if self.is_local:
-            with pa.memory_map(self._path(key)) as file:
-                return file.read_buffer()
+            return _map(self._path(key))
         with (
-            self._files().open_input_stream(self._path(key)) as remote,
+            self._find(key, self._files().open_input_stream) as remote,
             tempfile.TemporaryFile() as copy,
         ):
             shutil.copyfileobj(remote, copy, 16 * MIB)
             copy.flush()
-            return pa.py_buffer(mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ))
+            return _map(f"/dev/fd/{copy.fileno()}")
+
+    def holds(self, key: str) -> bool:
+        """Raises OSError if the file may be there, but cannot be read."""
+        try:
+            with self._find(key, self._files().open_input_file):
+                return True
+        except FileNotFoundError:
+            return False
+
+    def check_writable(self) -> None:
+        """Raises the OSError that an upload would meet."""
+        if self.is_local:
+            folder = self.root
+            while not os.path.exists(folder):
+                folder = os.path.dirname(folder)
+            disk.check_writable(folder)
+        else:
+            # Under a part's name, so that the sweeper knows it if this process dies in between.
+            key = new_key() + PARTIAL
+            self.write_bytes(key, pa.py_buffer(b""))
+            self._files().delete_file(self._path(key))
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
             with suppress(FileNotFoundError):
-                self._files().delete_file(self._path(key))
+                self._find(key, self._files().delete_file)
 
     def list(self) -> Iterator[tuple[str, float]]:
         """Each part's key and Unix time of writing. Other files in the folder are not listed."""
@@ -77,27 +118,61 @@ class Storage:
             if _KEY.fullmatch(info.base_name) and info.mtime_ns is not None:
                 yield info.base_name, info.mtime_ns / 1e9
 
+    @contextmanager
+    def _creating(self, key: str, buffer_size: int | None = None) -> Iterator[pa.NativeFile]:
+        """Whoever copies the folder meanwhile sees the whole file under its key, or nothing."""
+        files, path = self._files(), self._path(key)
+        if not self.is_local:
+            with files.open_output_stream(path, buffer_size=buffer_size) as file:
+                yield file
+            return
+        if not os.path.isdir(self.root):
+            os.makedirs(self.root, exist_ok=True)
+            disk.flush(os.path.dirname(self.root))
+        try:
+            with files.open_output_stream(path + PARTIAL, buffer_size=buffer_size) as file:
+                yield file
+            os.replace(path + PARTIAL, path)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(path + PARTIAL)
+            raise
+
+    def _find(self, key: str, use: Callable[[str], Result]) -> Result:
+        try:
+            return use(self._path(key))
+        except FileNotFoundError:
+            if self._old_root is None or "//" in self._old_root:
+                raise
+            return use(f"{self._old_root}/{key}")
+
     def _path(self, key: str) -> str:
         return f"{self.root}/{key}"
 
     def _files(self) -> fs.FileSystem:
         if self.is_local:
             return fs.LocalFileSystem()
+        given, variable = self._options.get, os.environ.get
         return _s3(
-            os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"),
-            os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"),
+            given("endpoint_override")
+            or variable("AWS_ENDPOINT_URL_S3")
+            or variable("AWS_ENDPOINT_URL"),
+            given("region") or variable("AWS_REGION") or variable("AWS_DEFAULT_REGION"),
+            "http" if given("scheme") == "http" else "https",
         )
 
 
 @cache
-def _s3(endpoint: str | None, region: str | None) -> fs.FileSystem:
+def _s3(
+    endpoint: str | None, region: str | None, scheme: Literal["http", "https"]
+) -> fs.FileSystem:
     """One client a process. It finds its keys in the standard AWS variables and files."""
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=5)
+    return fs.S3FileSystem(
+        endpoint_override=endpoint, region=region, scheme=scheme, connect_timeout=5
+    )
 
 
-def _fsync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _map(path: str) -> pa.Buffer:
+    """Unlike Python's own mmap, this keeps no descriptor open."""
+    with pa.memory_map(path) as file:
+        return file.read_buffer()

@@ -19,12 +19,17 @@ class StoredPart(BaseModel):
     rows: int
 
 
-class Stored(BaseModel):
+class Outline(BaseModel):
+    """What can be told of a dataset without listing its parts."""
+
     model_config = ConfigDict(frozen=True)
 
     rows: int
     columns: list[Column]
     notes: list[Note]
+
+
+class Stored(Outline):
     parts: list[StoredPart]
     # What a file that is appended falls back on.
     options: ReadOptions = ReadOptions()

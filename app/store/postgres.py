@@ -1,0 +1,219 @@
+"""The database as a PostgreSQL server, which may be pooled, demoted, frozen or lost.
+
+Behind PgBouncer each transaction may meet another session, so none leaves anything in its own:
+no prepared statement, no setting and no lock.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg import errors
+from psycopg.abc import PQGen
+from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy.engine import ExceptionContext
+
+from app.store.database import LOCK_WAIT_SECONDS, Database, unavailable
+from app.store.errors import DiskFullError, UnavailableError
+
+log = logging.getLogger("fitline")
+
+MIGRATION_LOCK = 0x6669746C696E65  # "fitline"
+# A server that takes longer over a ping or a new connection is taken for frozen.
+PING_SECONDS = 2
+LOOK_SECONDS = 0.1
+# These notice a host that has vanished. Options in the URL take precedence.
+OPTIONS = {"connect_timeout": "3", "keepalives_idle": "5", "tcp_user_timeout": "10000"}
+READ_ONLY = "The database is read-only, as a standby is after a failover."
+
+Result = TypeVar("Result")
+
+
+class Postgres(Database):
+    def __init__(self, url: URL) -> None:
+        self.engine = create_engine(
+            url.set(drivername="postgresql+psycopg", query={**OPTIONS, **url.query}),
+            isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
+            pool_use_lifo=True,
+            pool_pre_ping=True,
+            pool_size=10,
+            max_overflow=0,
+            creator=self._open_unless_silent,
+        )
+        _, self._options = self.engine.dialect.create_connect_args(self.engine.url)
+        if "," in self._options.get("host", ""):
+            self._options.setdefault("target_session_attrs", "read-write")
+        self._breaker = _Breaker(self._ping)
+        # The pool pings a connection just before it checks it out.
+        event.listen(self.engine, "checkout", lambda link, *_: link.allow(LOCK_WAIT_SECONDS))
+        event.listen(self.engine, "checkin", lambda link, _: link and link.allow(PING_SECONDS))
+        event.listen(self.engine, "handle_error", _leave_a_standby)
+
+    @contextmanager
+    def write(
+        self, *, sync: bool = True, bulky: bool = False, slow: bool = False
+    ) -> Iterator[Connection]:
+        with self._transaction("BEGIN", slow=slow) as connection:
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        with self._transaction(begin, slow=True) as connection:
+            yield connection
+
+    @contextmanager
+    def migrating(self) -> Iterator[Connection]:
+        with self.write(slow=True) as connection:
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
+            yield connection
+
+    def check(self) -> None:
+        with self.read() as connection:
+            if connection.exec_driver_sql("SHOW transaction_read_only").scalar() == "on":
+                connection.invalidate()
+                raise unavailable(READ_ONLY)
+
+    def now(self) -> datetime:
+        with self.read() as connection:
+            moment: datetime = connection.exec_driver_sql("SELECT now()").scalar_one()
+        return moment.astimezone(UTC)
+
+    def shrink(self) -> None:
+        """Autovacuum does."""
+
+    def close(self) -> None:
+        self._breaker.stop()
+        super().close()
+
+    @contextmanager
+    def _transaction(self, begin: str, *, slow: bool) -> Iterator[Connection]:
+        with self.read() as connection:
+            link = connection.connection.driver_connection
+            if slow and link:
+                link.allow(math.inf)
+            # A process that stalls inside a transaction must not keep its locks from the others.
+            pause = "5min" if slow else "5s"
+            connection.exec_driver_sql(
+                f"{begin}; SET LOCAL idle_in_transaction_session_timeout = '{pause}'"
+            )
+            yield connection
+
+    def _connect(self) -> Connection:
+        if self._breaker.is_tripped:
+            raise unavailable("The database does not answer.")
+        return super()._connect()
+
+    def _open_unless_silent(self) -> "_Link":
+        if self._breaker.is_tripped:
+            raise psycopg.OperationalError("the server does not answer")
+        started = time.monotonic()
+        try:
+            return self._open()
+        except psycopg.OperationalError:
+            if time.monotonic() - started >= PING_SECONDS:
+                self._breaker.trip()
+            raise
+
+    def _open(self) -> "_Link":
+        link = _Link.connect(**self._options, prepare_threshold=None)
+        link.breaker = self._breaker
+        return link
+
+    def _ping(self) -> None:
+        # A pooler accepts connections whatever state its server is in.
+        with closing(self._open()) as link:
+            link.execute("SELECT 1")
+
+    def _special_outage(self, cause: BaseException) -> UnavailableError | None:
+        if isinstance(cause, errors.DiskFull):
+            return DiskFullError.of_database()
+        if isinstance(cause, errors.ReadOnlySqlTransaction):
+            return unavailable(READ_ONLY)
+        if isinstance(cause, errors.UndefinedTable):
+            return unavailable("The database lacks its tables, as it does during a restore.")
+        return None
+
+
+class _Breaker:
+    """Once the server has fallen silent, one thread waits for it, and all others fail at once."""
+
+    def __init__(self, ping: Callable[[], None]) -> None:
+        self._ping = ping
+        self._waiting = threading.Lock()
+        self._stopped = threading.Event()
+
+    @property
+    def is_tripped(self) -> bool:
+        return self._waiting.locked()
+
+    def trip(self) -> None:
+        if self._waiting.acquire(blocking=False):
+            threading.Thread(target=self._wait, name="breaker", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _wait(self) -> None:
+        while not self._stopped.is_set():
+            try:
+                self._ping()
+            except psycopg.Error:
+                self._stopped.wait(LOOK_SECONDS)
+            else:
+                log.info("The database answers again")
+                break
+        self._waiting.release()
+
+
+class _Link(psycopg.Connection[Any]):
+    """A connection that gives up on a silent server.
+
+    The kernel of a frozen server still acknowledges every packet, so TCP never times out. A slow
+    statement looks the same from here, which is why only a ping's silence trips the breaker.
+    """
+
+    breaker: _Breaker | None = None
+    _patience: float = PING_SECONDS
+
+    def allow(self, seconds: float) -> None:
+        self._patience = seconds
+
+    def wait(self, gen: PQGen[Result], *_: Any, **options: Any) -> Result:
+        return super().wait(self._watched(gen), **options | {"interval": LOOK_SECONDS})
+
+    def _watched(self, steps: PQGen[Result]) -> PQGen[Result]:
+        """It counts empty looks at the socket, so a pause of this process is not the server's."""
+        looks = 0
+        try:
+            wanted = next(steps)
+            while True:
+                ready = yield wanted
+                looks = 0 if ready else looks + 1
+                if looks * LOOK_SECONDS >= PING_SECONDS:
+                    self._give_up_after(looks * LOOK_SECONDS)
+                wanted = steps.send(ready)
+        except StopIteration as stop:
+            result: Result = stop.value
+            return result
+
+    def _give_up_after(self, seconds: float) -> None:
+        if self.breaker and self._patience == PING_SECONDS:
+            self.breaker.trip()
+        if seconds >= self._patience or (self.breaker and self.breaker.is_tripped):
+            self.pgconn.finish()
+            raise psycopg.OperationalError(f"the server was silent for {seconds:.0f} seconds")
+
+
+def _leave_a_standby(context: ExceptionContext) -> None:
+    """Drops every pooled connection, as the address may lead to the new primary by now."""
+    if isinstance(context.original_exception, errors.ReadOnlySqlTransaction):
+        context.is_disconnect = True
