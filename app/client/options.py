@@ -46,4 +46,5 @@ class RunOptions(TypedDict, total=False):
     penalty: Mapping[str, Any]
     validation: Mapping[str, Any]
     standard_errors: Literal["classical", "hc3"]
+    cluster: str
     seed: int

@@ -195,6 +195,9 @@ class Model(Result, frozen=True):
     family: dict[str, Any] | None = None
     """Its `kind` and its options, as they were fitted."""
     offset: str | None = None
+    cluster: str | None = None
+    clusters: int | None = None
+    """How many the standard errors rest on."""
 
     @property
     def ref(self) -> str:

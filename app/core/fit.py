@@ -110,7 +110,9 @@ def _split(
     plan: Plan, table: Table, validation: Table | None, workers: Workers, progress: Progress
 ) -> _Split:
     spec, rows_of = plan.spec, partial(usable_rows, row_filter=plan.filter, imputes=plan.imputes)
-    usable, warnings = rows_of(plan.response, plan.inputs, table, workers, progress)
+    usable, warnings = rows_of(
+        plan.response, plan.inputs, table, workers, progress, groupings=plan.groupings
+    )
     check_enough_rows(spec, usable.size)
     response = learn_classes(plan.response, usable.rows)
     if validation is not None:

@@ -49,6 +49,8 @@ class Plan:
     inputs: list[Input]
     warnings: list[Note]
     max_features: int
+    # Columns that only training reads, to tell which rows belong together.
+    groupings: list[Input]
 
     @property
     def imputes(self) -> bool:
@@ -61,6 +63,7 @@ class Plan:
 
 def plan_run(request: RunSpec, table: Table, validation: Table | None, max_features: int) -> Plan:
     columns = {column.name: column for column in table.columns}
+    request = _with_groupings(request, columns)
     response = _response(request, columns)
     with _blaming("filter"):
         row_filter = None if request.filter is None else _filter(request.filter, columns)
@@ -96,7 +99,8 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
     if validation is not None:
         with _blaming("validation.dataset"):
             match_columns(response, typed, row_filter, validation)
-    return Plan(spec, response, row_filter, terms, typed, warnings, max_features)
+    groupings = [] if spec.cluster is None else [_input(columns[spec.cluster])]
+    return Plan(spec, response, row_filter, terms, typed, warnings, max_features, groupings)
 
 
 @contextmanager
@@ -105,6 +109,13 @@ def _blaming(field: str) -> Iterator[None]:
         yield
     except InvalidError as error:
         raise InvalidError(error.code, error.detail, field) from None
+
+
+def _with_groupings(request: RunSpec, columns: Columns) -> RunSpec:
+    """With their names as the table spells them."""
+    with _blaming("cluster"):
+        cluster = None if request.cluster is None else find_column(request.cluster, columns).name
+    return request.model_copy(update={"cluster": cluster})
 
 
 def _response(request: RunSpec, columns: Columns) -> Response:
@@ -180,7 +191,7 @@ def _weights(column: Column) -> str:
 
 def _inputs(request: RunSpec, response: Response, columns: Columns) -> list[Column]:
     if request.inputs is None:
-        taken = (response.target, response.weights, *response.offset_inputs)
+        taken = (response.target, response.weights, *response.offset_inputs, request.cluster)
         others = [c for c in columns.values() if c.name not in taken]
     else:
         others = [find_column(name, columns) for name in request.inputs]

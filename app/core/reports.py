@@ -138,6 +138,9 @@ class ModelReport(Report):
     target_transform: str | None
     weights: str | None
     offset: str | None = _only_if_set()
+    cluster: str | None = _only_if_set()
+    clusters: int | None = _only_if_set()
+    """How many the standard errors rest on."""
     penalty: UsedPenalty | None = None
     """As it was fitted: after a search, the strength that won."""
     inputs: list[Input]

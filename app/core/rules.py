@@ -25,6 +25,12 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
             f"`{spec.solver.kind}` cannot fit an L1 penalty (`l1_ratio` above 0). Use the solver "
             '{"kind": "auto"}, or "l1_ratio": 0 for ridge.',
         )
+    if spec.cluster is not None and spec.standard_errors == "hc3":
+        yield (
+            "standard_errors",
+            "`cluster` gives standard errors of its own, which allow for uneven noise as `hc3` "
+            "does. Leave `standard_errors` out, or leave `cluster` out.",
+        )
     if spec.task == "classification":
         yield from _of_classes(spec)
     elif spec.family is not None:

@@ -146,6 +146,8 @@ class RunSpec(Options):
     penalty: Penalty | None = None
     validation: Validation | None = None
     standard_errors: Literal["classical", "hc3"] = "classical"
+    cluster: str | None = None
+    """A column whose rows of one value may be correlated: it gives cluster-robust errors."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
     @property
@@ -156,6 +158,11 @@ class RunSpec(Options):
     @property
     def folds(self) -> int | None:
         return self.validation.folds if self.validation else None
+
+    @property
+    def robust(self) -> bool:
+        """Whether the covariance is a sandwich."""
+        return self.cluster is not None or self.standard_errors == "hc3"
 
     @property
     def searches(self) -> bool:

@@ -50,6 +50,36 @@ Values: TypeAlias = Floats | Labels
 Frame: TypeAlias = Mapping[str, Values]
 
 
+def join_values(pieces: Sequence[Any]) -> Values:
+    if len(pieces) == 1:
+        whole: Values = pieces[0]
+        return whole
+    return join_labels(pieces) if isinstance(pieces[0], Labels) else np.concatenate(pieces)
+
+
+def numbered(values: Values) -> tuple[Values, Ints]:
+    """The distinct values, with numbers sorted and a gap last; and each row's place among them."""
+    if isinstance(values, Labels):
+        codes, places = _numbered(np.where(values.codes < 0, len(values.levels), values.codes))
+        levels = [values.levels[code] for code in codes.tolist() if code < len(values.levels)]
+        return Labels(np.append(np.arange(len(levels)), -1)[: len(codes)], levels), places
+    return _numbered(values)
+
+
+def _numbered(values: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
+    """Identifiers are mostly whole numbers that lie close together, and those need no sort."""
+    low, high = (values.min(), values.max()) if len(values) else (np.nan, np.nan)
+    if -(2.0**52) < low <= high < min(int(low) + 8 * len(values), 2.0**52):
+        steps = values.astype(np.intp)
+        if (steps == values).all():
+            steps -= int(low)
+            present = np.zeros(int(high) - int(low) + 1, np.bool_)
+            present[steps] = True
+            return np.flatnonzero(present) + low, (present.cumsum(dtype=np.int32) - 1).take(steps)
+    distinct, places = np.unique(values + 0, return_inverse=True)
+    return distinct, places.astype(np.int32)
+
+
 @dataclass(frozen=True, eq=False)
 class Sheet(Frame):
     """Columns whose numbers all lie in one array, so that one numpy call can take many of them."""

@@ -17,7 +17,7 @@ from msgspec.structs import astuple
 from app.core.errors import InvalidError, TooLargeError, listed, quoted, suggestion
 from app.core.model.faults import missing_input
 from app.core.reports import Input
-from app.core.table import Floats, Frame, Labels, Values, clean_text, join_labels
+from app.core.table import Floats, Frame, Labels, Values, clean_text, join_values
 from app.serving.cells import CellError, InputReader
 from app.serving.json_text import array_pieces, decode, is_array
 
@@ -148,7 +148,7 @@ class Reader:
                 self._check_size(size)
             sizes[size] = key
             if wanted:
-                frame[wanted.input.name] = _joined(read or [wanted.read([], 0)])
+                frame[wanted.input.name] = join_values(read or [wanted.read([], 0)])
         if len(sizes) > 1:
             lengths = listed([f"{quoted(key)} has {size:,}" for size, key in sizes.items()])
             detail = f"Every column needs one value for each row, but {lengths}."
@@ -197,7 +197,7 @@ class Reader:
             pieces.append(piece)
             size += piece.size
             self._check_size(size)
-        frame = {name: _joined([piece.frame[name] for piece in pieces]) for name in self._names}
+        frame = {name: join_values([piece.frame[name] for piece in pieces]) for name in self._names}
         return self._rows(frame, size)
 
     def _rows(self, frame: Frame, size: int) -> Rows:
@@ -229,13 +229,6 @@ def _decoders(
         refusing = msgspec.json.Decoder(type(None))
         return refusing, refusing
     return msgspec.json.Decoder(list[row]), msgspec.json.Decoder(columns)
-
-
-def _joined(pieces: list[Any]) -> Values:
-    if len(pieces) == 1:
-        whole: Values = pieces[0]
-        return whole
-    return join_labels(pieces) if isinstance(pieces[0], Labels) else np.concatenate(pieces)
 
 
 def _missing(name: str, other_keys: Collection[str], row: int) -> CellError:

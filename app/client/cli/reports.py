@@ -26,6 +26,8 @@ def model_report(model: Model, run: Run | None = None, notes: Iterable[Note] = (
         heading[1] += f", with classes {', '.join(map(cell, model.classes))}"
         if len(model.classes) == 2:
             heading.append(f"coefficients are on the log odds of {cell(model.classes[1])}")
+    if model.cluster and model.clusters:
+        heading.append(f"errors clustered by {one_line(model.cluster)} ({model.clusters:,})")
     if penalty := model.penalty:
         heading.append(
             f"penalty of strength {cell(penalty.strength)}, l1_ratio {cell(penalty.l1_ratio)}"

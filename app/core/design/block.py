@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import chain, combinations_with_replacement, islice
 
 import numpy as np
-from scipy import sparse
 
+from app.core.linalg.matrices import indicators
 from app.core.table import Floats, Ints
 
 _GROUP = 128
@@ -36,12 +36,9 @@ class Coded:
 
     def sums_of(self, vectors: Floats) -> Floats:
         """`sums` for each row of `vectors`."""
-        rows = len(self.codes)
         if vectors.size < 50_000:
             return np.array([self.sums(vector) for vector in vectors])
-        values = np.ones(rows) if self.values is None else self.values
-        indicators = sparse.csc_array((values, self.codes, np.arange(rows + 1)), (self.size, rows))
-        return np.asarray((indicators @ vectors.T).T)
+        return np.asarray((indicators(self.codes, self.size, self.values).T @ vectors.T).T)
 
 
 @dataclass(slots=True)

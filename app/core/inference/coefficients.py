@@ -9,8 +9,10 @@ from scipy import special
 from app.core.estimate import Estimate
 from app.core.formula.expressions import BINARY, spell
 from app.core.inference.covariance import Covariance
+from app.core.inference.joint_test import f_test, joint_test
+from app.core.linalg.matrices import length
 from app.core.problem.problem import Problem
-from app.core.reports import Coefficient, Label, Metrics, RegressionMetrics, finite
+from app.core.reports import Coefficient, Label, Metrics, RegressionMetrics
 
 CONFIDENCE = 0.95
 
@@ -48,15 +50,23 @@ def coefficient_table(
     ]
 
 
-def with_f_test(metrics: Metrics, slopes: int) -> Metrics:
+def with_f_test(
+    metrics: Metrics, problem: Problem, estimate: Estimate, covariance: Covariance, robust: bool
+) -> Metrics:
     """The test that every coefficient but the intercept is zero."""
     assert isinstance(metrics, RegressionMetrics)
-    spare = metrics.residual_df
-    if not slopes or not spare or metrics.r2 is None or metrics.r2 >= 1:
+    slopes = estimate.used & (np.arange(len(estimate.used)) >= problem.intercept)
+    if not slopes.any() or metrics.r2 is None or metrics.r2 >= 1:
         return metrics
-    statistic = max(metrics.r2, 0) / slopes / ((1 - metrics.r2) / spare)
-    p_value = finite(float(special.fdtrc(slopes, spare, statistic)))
-    return metrics.model_copy(update={"f_statistic": statistic, "f_p_value": p_value})
+    if robust:
+        test = joint_test(covariance, estimate.shifted, slopes)
+    else:
+        # The same test, from the squares that the summary says each feature explains.
+        explained = length(problem.summary.z[slopes]) / covariance.scale
+        test = f_test(explained, int(slopes.sum()), covariance.degrees_of_freedom)
+    if test is None:
+        return metrics
+    return metrics.model_copy(update={"f_statistic": test.statistic, "f_p_value": test.p_value})
 
 
 def equation(problem: Problem, estimate: Estimate) -> str:

@@ -8,15 +8,18 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.linalg import lapack
 
+from app.core.errors import InvalidError, quoted
 from app.core.estimate import Estimate
 from app.core.families.family import Curvature
 from app.core.families.scores import Scores
 from app.core.formula.factors import Category, Number
+from app.core.inference.clusters import cluster_products
 from app.core.linalg.matrices import compact, lengths_of
 from app.core.objective import MeanLoss
 from app.core.problem import coordinates
 from app.core.problem.model_matrix import ModelBlock
 from app.core.problem.problem import Problem
+from app.core.spec import RunSpec
 from app.core.table import Floats
 
 
@@ -31,10 +34,12 @@ class Covariance:
     errors: Floats
     # Of Student's t; infinite for the normal.
     degrees_of_freedom: float
+    # How many there are, if it is cluster-robust.
+    clusters: int | None = None
 
 
 def covariance_of(
-    problem: Problem, estimate: Estimate, scores: Scores, kind: str
+    problem: Problem, estimate: Estimate, scores: Scores, spec: RunSpec
 ) -> Covariance | None:
     """At an unpenalized minimum. None if the rows cannot tell it."""
     family = estimate.family
@@ -42,9 +47,15 @@ def covariance_of(
     degrees = (scores.spare or 0) if family.student else math.inf
     if not math.isfinite(scale):
         return None
-    if kind == "hc3":
+    if spec.robust:
         bread = _inverse_root(problem, estimate, family.sensitivity(scores))
-        return None if bread is None else _hc3(problem, estimate, scores, bread, degrees)
+        # So that squared residuals do not overflow.
+        unit = (family.quadratic and scale) or 1.0
+        if bread is None:
+            return None
+        if spec.cluster is None:
+            return _hc3(problem, estimate, scores, bread, unit, degrees)
+        return _clustered(problem, estimate, scores, bread, unit, spec.cluster)
     root = _inverse_root(problem, estimate, family.information())
     if root is None:
         return None
@@ -76,8 +87,38 @@ def _inverse_root(
     )
 
 
+def _sandwich(bread: Floats, meat: Floats) -> Floats:
+    """A root of `bread`·`meat`·`bread`ᵀ, without the directions in which it is only rounding."""
+    sizes, directions = np.linalg.eigh(meat)
+    real = sizes > 1e-15 * sizes.max(initial=0)
+    return np.asarray(bread @ (directions[:, real] * np.sqrt(sizes[real])))
+
+
+def _clustered(
+    problem: Problem, estimate: Estimate, scores: Scores, bread: Floats, unit: float, column: str
+) -> Covariance | None:
+    """c·B·(Σ s·sᵀ)·B, with s a cluster's gradient and c = G/(G − 1)·(m − 1)/(m − K), as fixest has
+    it for G clusters, m rows and K coefficients."""
+    meat, count = cluster_products(problem, estimate, column, bread, unit)
+    spare = scores.rows - bread.shape[2]
+    if count < 2:
+        raise InvalidError(
+            "too_few_clusters",
+            f"Every row that is fitted has the same {quoted(column)}, and `cluster` needs at least "
+            "two clusters. Name another column, or leave `cluster` out.",
+            "cluster",
+        )
+    if spare <= 0 or not np.isfinite(meat).all():
+        return None
+    # At the minimum the gradients add up to zero, so they span one direction fewer than they are.
+    root = _sandwich(bread, meat)[..., 1 - count :]
+    scale = unit * (count / (count - 1) * (scores.rows - 1) / spare) ** 0.5
+    degrees = count - 1 if estimate.family.student else math.inf
+    return Covariance(root, scale, scale * _errors(problem, root), degrees, count)
+
+
 def _hc3(
-    problem: Problem, estimate: Estimate, scores: Scores, bread: Floats, degrees: float
+    problem: Problem, estimate: Estimate, scores: Scores, bread: Floats, unit: float, degrees: float
 ) -> Covariance:
     """B·(Σ s·sᵀ)·B, with B the bread and s each row's gradient in a fit that leaves that row out.
 
@@ -86,8 +127,6 @@ def _hc3(
     family, outputs, curvature = estimate.family, len(bread), estimate.family.sensitivity(scores)
     by_slot, roots = problem.to_slots(estimate.shifted), [problem.to_slots(one.T) for one in bread]
     pairs = [*combinations_with_replacement(range(outputs), 2)]
-    # So that squared residuals do not overflow.
-    unit = (family.quadratic and family.root_dispersion(scores)) or 1.0
 
     def products(block: ModelBlock) -> Iterator[Floats]:
         eta = block.eta(by_slot)
@@ -103,8 +142,7 @@ def _hc3(
     inner = (
         np.vstack([problem.summary.kept_rows @ one for one in bread]) / problem.summary.weight**0.5
     )
-    sizes, directions = np.linalg.eigh(inner.T @ meat @ inner)
-    root = bread @ (directions * np.sqrt(np.maximum(sizes, 0)))
+    root = _sandwich(bread, inner.T @ meat @ inner)
     named = (
         np.array([problem.basis.to_named @ one for one in bread])
         / _errors(problem, bread)[..., None]

@@ -42,13 +42,12 @@ def publish(
     scores = _scores(problem, estimate, testable)
     metrics, covariance, uncertainty = family.metrics(scores), None, None
     if testable:
-        covariance = covariance_of(problem, estimate, scores, spec.standard_errors)
+        covariance = covariance_of(problem, estimate, scores, spec)
     if covariance and family.quadratic and scores.spare:
         uncertainty = Uncertainty(
             variance_root(problem), family.root_dispersion(scores), scores.spare
         )
-        if spec.standard_errors == "classical":
-            metrics = with_f_test(metrics, scores.rows - scores.spare - problem.intercept)
+        metrics = with_f_test(metrics, problem, estimate, covariance, spec.robust)
 
     response, terms = replace(problem.response, family=cast(AnyFamily, family)), problem.basis.terms
     inputs = describe_inputs(plan.inputs, terms, problem.rows)
@@ -72,6 +71,8 @@ def publish(
         target_transform=spec.target_transform,
         weights=response.weights,
         offset=spell(response.offset) if response.offset else None,
+        cluster=spec.cluster,
+        clusters=covariance.clusters if covariance else None,
         penalty=_penalty(spec, regularizer),
         inputs=inputs,
         classes=response.labels or None,

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import bandwidth, block_diag, lapack
 
-from app.core.table import Floats, Mask
+from app.core.table import Floats, Ints, Mask
 
 # An array or, when that is large and mostly zeros, a sparse one. `@` takes either.
 Matrix: TypeAlias = Any
@@ -24,6 +24,13 @@ def compact(matrix: Floats) -> Matrix:
 
 def dense(matrix: Matrix) -> Floats:
     return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
+
+
+def indicators(codes: Ints, width: int, values: Floats | None = None) -> sparse.csr_array:
+    """Row i holds `values[i]`, or 1, in column `codes[i]`."""
+    values = np.ones(len(codes)) if values is None else values
+    starts = np.arange(len(codes) + 1, dtype=codes.dtype)
+    return sparse.csr_array((values, codes, starts), (len(codes), width))
 
 
 def repeated(block: Matrix, times: int) -> Matrix:

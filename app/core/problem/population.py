@@ -56,11 +56,14 @@ def usable_rows(
     *,
     row_filter: Filter | None,
     imputes: bool,
+    groupings: Sequence[Input] = (),
 ) -> tuple[Population, list[Note]]:
-    columns = match_columns(response, inputs, row_filter, table)
+    """`groupings` are further columns to load, in which no gap can be filled."""
+    columns = match_columns(response, [*inputs, *groupings], row_filter, table)
     rows = Rows(table, columns, workers, progress)
-    fillable = {one.name for one in inputs} - {*response.offset_inputs}
     needed = {response.target, response.weights, *response.offset_inputs}
+    needed |= {one.name for one in groupings}
+    fillable = {one.name for one in inputs} - needed
     needed |= set() if imputes else fillable
     holed = [name for name, column in columns.items() if column.missing]
     sieve = _Sieve(response, row_filter, [name for name in holed if name in needed], holed)
