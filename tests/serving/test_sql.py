@@ -1,9 +1,5 @@
 """SQL exports, run on both databases and held against /predict."""
 
-import os
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 from app.core.formula.expressions import FUNCTIONS
@@ -13,43 +9,22 @@ from tests.support import problem, train, upload
 TYPES = {bool: "boolean", int: "integer", float: "double precision", str: "text"}
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def run_sql(request, api):
+@pytest.fixture
+def run_sql(database, api):
     """Loads rows into a table, and gives the exported query's predictions for them."""
-    if request.param == "sqlite":
-        connection, mark = sqlite3.connect(":memory:", isolation_level=None), "?"
-    elif url := os.environ.get("FITLINE_TEST_POSTGRES_URL"):
-        connection, mark = pytest.importorskip("psycopg").connect(url, autocommit=True), "%s"
-    else:
-        pytest.skip("needs a PostgreSQL server: set FITLINE_TEST_POSTGRES_URL")
 
     def run(ref, rows, table="input"):
-        options = {"format": "sql", "dialect": request.param, "table": table}
-        response = api.get(f"/models/{ref}/export", params=options)
-        assert response.status_code == 200, response.text
         kinds = {
             name: "timestamp" if name == "sold" else TYPES[type(v)] for name, v in rows[0].items()
         }
-        columns = ", ".join(f"{quote(name)} {kind}" for name, kind in kinds.items())
-        cursor = connection.cursor()
-        cursor.execute(f"CREATE TEMPORARY TABLE {quote(table)} ({columns})")
-        try:
-            insert = f"INSERT INTO {quote(table)} VALUES ({', '.join([mark] * len(kinds))})"
-            cursor.executemany(insert, [list(row.values()) for row in rows])
-            cursor.execute(response.text)
-            assert [column[0] for column in cursor.description] == [*kinds, "prediction"]
-            found = cursor.execute(f"SELECT prediction FROM ({response.text}) AS scored").fetchall()
-        finally:
-            cursor.execute(f"DROP TABLE {quote(table)}")
+        query = database.export(api, ref, table)
+        database.run(f"{query} LIMIT 0", rows[:1], kinds, table)
+        assert database.names == [*kinds, "prediction"]
+        found = database.run(f"SELECT prediction FROM ({query}) AS scored", rows, kinds, table)
         return [row[-1] for row in found]
 
-    run.dialect = request.param
-    with closing(connection):
-        yield run
-
-
-def quote(name):
-    return '"' + name.replace('"', '""') + '"'
+    run.dialect = database.dialect
+    return run
 
 
 def one_by_one(api, ref, rows):

@@ -6,6 +6,7 @@ import pytest
 from app.core.reading import Reading
 from app.core.table import Column
 from app.tables import format_timestamp, open_table, parse_timestamp
+from tests.tables.files import sample
 
 
 def column(*cells, delimiter="\t"):
@@ -301,3 +302,23 @@ def test_levels_are_counted_across_parts(read, small_parts, levels, error):
     dataset = read("x\n" + "".join(f"customer {n % levels}\n" for n in range(200_000)))
     assert len(dataset.stored.parts) > 1
     assert dataset.columns["x"].distinct == pytest.approx(levels, rel=error)
+
+
+def test_one_odd_cell_does_not_turn_a_column(read, refusal):
+    dataset = read(sample("one-decimal-comma.csv"))
+    assert (dataset["horsepower"][1], dataset.columns["horsepower"].strays) == ("60.731", ("99,5",))
+    assert read(sample("one-decimal-comma.csv"), missing=["99,5"])["horsepower"][1] == 60.731
+    months = [f"{month}/1/{year}" for year in (2014, 2015) for month in range(1, 13)]
+    error = refusal(column(*months, "13/1/2015"))
+    assert (error.field, "'13/1/2015'" in error.detail) == ("date_order", True)
+    settled = read("a,b\n" + "".join(f"{day},1/31/2015\n" for day in [*months, "13/1/2015"]))
+    assert "'a' ('13/1/2015')" in settled.notes["stray_dates"]
+    amounts = [f"{n},{n + 700}" for n in range(1, 50)]
+    assert "'99.5'" in refusal(column(*amounts, "99.5", delimiter=";")).detail
+
+
+def test_one_cell_that_bears_the_others_out_settles_a_column(read):
+    amounts = [f"{n}.{n + 700}" for n in range(1, 50)]
+    assert read(column(*amounts, "1.200.000", delimiter=";"))["x"][0] == 1701
+    days = [f"{day}/1/2015" for day in range(1, 14)]
+    assert read(column(*days))["x"][1] == "2015-01-02T00:00:00Z"

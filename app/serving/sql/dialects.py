@@ -1,27 +1,32 @@
 """What SQLite and PostgreSQL spell differently: quoting, reading a column, and the calendar."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from app.core.errors import InvalidError, quoted
-from app.core.table import ColumnType
 
 DOUBLE = "double precision"
-_BOOLEAN = (
-    "CASE lower(CAST({0} AS text)) WHEN 'true' THEN 1.0 WHEN '1' THEN 1.0 WHEN '1.0' THEN 1.0"
-    " WHEN 'false' THEN 0.0 WHEN '0' THEN 0.0 WHEN '0.0' THEN 0.0 END"
-)
+_AS_REGEX = {".": "[.]", "*": ".*"}
 
 
 @dataclass(frozen=True)
 class Dialect:
     """The strings are templates, with {0} for their operand."""
 
-    # A column as a double or as text. A gap reads as NULL.
-    reads: Mapping[ColumnType, str]
-    # True for a cell that is neither a gap nor of the wrong type.
-    is_sound: Mapping[ColumnType, str]
+    # A column as text, without its outer spaces.
+    trimmed: str
+    # Text as a double, or NULL unless it is a number as programs write it.
+    plain_number: str
+    # Branches of a CASE, for the cells that need no reading as text: a number, a time with a zone
+    # and one with none.
+    typed_number: str
+    zoned_time: str
+    plain_time: str
+    infinity: str
+    # True for a double that can be computed with.
+    is_finite: str
     # Parts of a date that is given in days since 1970.
     calendar: Mapping[str, str]
     least: str
@@ -32,14 +37,34 @@ class Dialect:
     # Whether an overflow, or a function outside its domain, fails the whole query.
     raises: bool
 
-
-def _reads(number: str, timestamp: str, text: str) -> dict[ColumnType, str]:
-    boolean = f"CAST({_BOOLEAN} AS {DOUBLE})"
-    return {"number": number, "boolean": boolean, "timestamp": timestamp, "text": text}
+    def like(self, text: str, glob: str) -> str:
+        """`glob` has * for anything, # for a digit, and sets in square brackets."""
+        glob = glob.replace("#", "[0-9]")
+        if self is SQLITE:
+            return f"{text} GLOB '{glob}'"
+        pattern = re.sub(r"\[.*?]|[.*]", lambda found: _AS_REGEX.get(found[0], found[0]), glob)
+        return f"({text}) ~ '^{pattern}$'"
 
 
 def _sqlite_part(code: str) -> str:
     return f"CAST(strftime('%{code}', {{0}} + 2440587.5) AS REAL)"
+
+
+def _sqlite_time(spellings: str) -> str:
+    """For a cell that SQLite reads, and writes back in the same way."""
+    is_read = f"{{0}} IN ({spellings}) AND {{0}} NOT GLOB '0000*'"
+    return f" WHEN {is_read} THEN strftime('%s', {{0}}) / 86400.0"
+
+
+def _postgres_is(*types: str) -> str:
+    """COALESCE gives a domain's base type."""
+    listed = ", ".join(f"CAST('{one}' AS regtype)" for one in types)
+    return f"pg_typeof(COALESCE({{0}}, NULL)) IN ({listed})"
+
+
+def _postgres_time(kind: str, *others: str) -> str:
+    days = f"CAST(extract(epoch FROM CAST({{0}} AS {kind})) AS {DOUBLE}) / 86400"
+    return f" WHEN {_postgres_is(kind, *others)} THEN {days}"
 
 
 def _postgres_part(field: str) -> str:
@@ -48,21 +73,18 @@ def _postgres_part(field: str) -> str:
     return f"CASE WHEN {{0}} < 3e6 THEN CAST(extract({field} FROM {moment}) AS {DOUBLE}) END"
 
 
-_SQLITE_TEXT = "NULLIF(trim({0}, char(32, 9, 10, 13, 160)), '')"
 SQLITE = Dialect(
-    reads=_reads(
-        "CAST(NULLIF({0}, '') AS REAL)",
-        "(round((julianday({0}) - 2440587.5) * 86400000) / 86400000)",
-        _SQLITE_TEXT,
+    trimmed="trim({0}, char(32, 9, 10, 13, 160))",
+    # A column may hold anything, and CAST alone would read 'abc' as 0.
+    plain_number="CASE WHEN CAST({0} AS NUMERIC) = {0} THEN CAST({0} AS REAL) END",
+    typed_number="WHEN typeof({0}) IN ('integer', 'real') THEN CAST({0} AS REAL)",
+    zoned_time=_sqlite_time("strftime('%Y-%m-%dT%H:%M:%SZ', {0}, '+0 days')"),
+    plain_time=_sqlite_time(
+        "date({0}, '+0 days'), datetime({0}, '+0 days'),"
+        " strftime('%Y-%m-%dT%H:%M:%S', {0}, '+0 days')"
     ),
-    is_sound={
-        # A column may hold anything, and CAST alone would read 'abc' as 0.
-        "number": "CAST({0} AS NUMERIC) = {0} AND abs(CAST({0} AS REAL)) < 9e999",
-        "boolean": f"{_BOOLEAN} IS NOT NULL",
-        "timestamp": "date({0}) IS NOT NULL"
-        " AND date(substr({0}, 1, 10), '+0 days') = substr({0}, 1, 10)",
-        "text": f"{_SQLITE_TEXT} IS NOT NULL",
-    },
+    infinity="9e999",
+    is_finite="abs({0}) < 9e999",
     calendar={
         "year": _sqlite_part("Y"),
         "month": _sqlite_part("m"),
@@ -77,20 +99,19 @@ SQLITE = Dialect(
     raises=False,
 )
 
-_POSTGRES_TEXT = r"NULLIF(btrim(CAST({0} AS text), E' \t\n\r\u00a0'), '')"
+# A cast raises if it overflows, so the digits and the exponent are bounded.
+_PLAIN_NUMBER = "^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?0*1?[0-9]?[0-9])?$"
 POSTGRESQL = Dialect(
-    reads=_reads(
-        f"CAST({{0}} AS {DOUBLE})",
-        f"(CAST(extract(epoch FROM {{0}}) AS {DOUBLE}) / 86400)",
-        _POSTGRES_TEXT,
-    ),
-    is_sound={
-        # NaN counts as larger than any number.
-        "number": f"abs(CAST({{0}} AS {DOUBLE})) <= 1e300",
-        "boolean": f"{_BOOLEAN} IS NOT NULL",
-        "timestamp": "isfinite({0})",
-        "text": f"{_POSTGRES_TEXT} IS NOT NULL",
-    },
+    trimmed=r"btrim(CAST({0} AS text), E' \t\n\r\u00a0')",
+    plain_number=f"CASE WHEN length({{0}}) < 100 AND {{0}} ~ '{_PLAIN_NUMBER}'"
+    f" THEN CAST({{0}} AS {DOUBLE}) END",
+    typed_number=f"WHEN {_postgres_is('float8', 'int4', 'int8', 'numeric', 'float4', 'int2')}"
+    f" THEN CAST({{0}} AS {DOUBLE})",
+    zoned_time=_postgres_time("timestamptz"),
+    plain_time=_postgres_time("timestamp", "date"),
+    infinity=f"CAST('Infinity' AS {DOUBLE})",
+    # NaN counts as larger than any number.
+    is_finite="abs({0}) <= 1e300",
     calendar={
         **{field: _postgres_part(field) for field in ("year", "month", "day", "hour")},
         "weekday": _postgres_part("isodow"),

@@ -18,7 +18,6 @@ from app.core.table import ColumnType
 from app.serving.sql.dialects import (
     DOUBLE,
     Dialect,
-    identifier,
     not_expressible,
     number_literal,
     text_literal,
@@ -90,20 +89,16 @@ def chain(parts: Sequence[str], separator: str, function: str = "") -> str:
 
 
 class ExpressionWriter:
-    def __init__(self, dialect: Dialect, table: str, types: Mapping[str, ColumnType]) -> None:
+    def __init__(self, dialect: Dialect, types: Mapping[str, ColumnType]) -> None:
         self.dialect = dialect
-        self._table = table
         self._types = types
+        # Each input is read once, into a column of the subquery `cells`.
+        self.columns = {name: f"input_{place}" for place, name in enumerate(types)}
         self._aliases = itertools.count(1)
-
-    def column(self, name: str) -> str:
-        """With its table: SQLite would read a quoted name that no column has as text."""
-        return f"{self._table}.{identifier(name)}"
 
     def write(self, expression: Expression) -> str:
         if isinstance(expression, Name):
-            read = self.dialect.reads[self._types[expression.name]]
-            return read.format(self.column(expression.name))
+            return f"cells.{self.columns[expression.name]}"
         if isinstance(expression, Text):
             return text_literal(expression.value, self.dialect)
         if not isinstance(expression, Call) or not column_names(expression):

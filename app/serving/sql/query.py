@@ -1,8 +1,9 @@
 """A model as one SELECT, written from the same terms and weights that /predict uses.
 
-    SELECT input.*, CASE WHEN <the inputs are sound> THEN (
-        SELECT <the weighted sum of the terms> FROM (SELECT <each factor's value>)
-    ) END AS prediction FROM input
+    SELECT input.*, (
+        SELECT (SELECT <the weighted sum of the terms> FROM (SELECT <each factor's value>))
+        FROM (SELECT <each input, as it is read>) AS cells WHERE <the inputs are sound>
+    ) AS prediction FROM input
 
 The factors stay shifted, as raw powers would lose digits.
 """
@@ -12,11 +13,14 @@ from contextlib import closing
 
 import numpy as np
 
+from app.core.formula.expressions import Name
 from app.core.formula.factors import Network
 from app.core.formula.terms import INTERCEPT, networks_in, single
 from app.core.model.predictor import Predictor
 from app.core.reports import Label
 from app.core.table import Floats
+from app.serving.inputs import served_inputs
+from app.serving.sql.cells import read_cell
 from app.serving.sql.dialects import (
     DOUBLE,
     SQLITE,
@@ -28,6 +32,7 @@ from app.serving.sql.dialects import (
 )
 from app.serving.sql.expressions import ExpressionWriter, chain
 from app.serving.sql.terms import TermWriter
+from app.tables.parsing.meaning import plain_reading
 
 # PostgreSQL takes 1,664 columns in a SELECT, and SQLite 2,000.
 MAX_COLUMNS = 1_600
@@ -36,10 +41,7 @@ MAX_WEIGHTS = 300_000
 
 def export_sql(predictor: Predictor, dialect: Dialect, table: str) -> str:
     _check_expressible(predictor, dialect)
-    # An alias of our own, so that the table's name cannot clash with a subquery's.
-    expressions = ExpressionWriter(
-        dialect, "input", {one.name: one.type for one in predictor.inputs}
-    )
+    expressions = ExpressionWriter(dialect, {one.name: one.type for one in predictor.inputs})
     with np.errstate(all="ignore"):
         stages = _stages(predictor, expressions)
     select = ""
@@ -49,8 +51,9 @@ def export_sql(predictor: Predictor, dialect: Dialect, table: str) -> str:
         source = f"\n  FROM ({select} {dialect.fence}) AS stage_{number}" if select else ""
         select = "SELECT\n    " + ",\n    ".join(columns or ["0 AS unused"]) + source
     sql = (
-        f"SELECT input.*, CASE WHEN {_soundness(predictor, expressions)}\n"
-        f"THEN ({select}\n) END AS prediction\nFROM {identifier(table)} AS input\n"
+        f"SELECT input.*, (SELECT ({select}\n)\nFROM {_cells(predictor, expressions)}\n"
+        f"WHERE {_soundness(predictor, expressions)}\n"
+        f") AS prediction\nFROM {identifier(table)} AS input\n"
     )
     if dialect is SQLITE:
         _check_sqlite_parses(sql)
@@ -121,15 +124,24 @@ def _label(label: Label, dialect: Dialect) -> str:
     return str(label).upper() if isinstance(label, int) else number_literal(label)
 
 
+def _cells(predictor: Predictor, expressions: ExpressionWriter) -> str:
+    dialect, columns = expressions.dialect, []
+    for one in served_inputs(predictor):
+        # With its table: SQLite would read a quoted name that no column has as text.
+        column, reading = f"input.{identifier(one.name)}", one.reading or plain_reading(one.type)
+        columns.append(f"{read_cell(column, reading, dialect)} AS {expressions.columns[one.name]}")
+    return "(SELECT\n    " + ",\n    ".join(columns or ["0"]) + f" {dialect.fence}) AS cells"
+
+
 def _soundness(predictor: Predictor, expressions: ExpressionWriter) -> str:
-    conditions, required = [], set(predictor.required)
+    conditions, imputes = [], predictor.imputes
     for one in predictor.inputs:
-        column = expressions.column(one.name)
-        sound = expressions.dialect.is_sound[one.type].format(column)
-        if one.name in required:
-            conditions.append(sound)
-        elif one.type != "text":
-            conditions.append(f"(COALESCE(CAST({column} AS text), '') = '' OR {sound})")
+        value = expressions.write(Name(one.name))
+        if one.type != "text":
+            value = f"COALESCE({value}, 0)" if imputes else value
+            conditions.append(expressions.dialect.is_finite.format(value))
+        elif not imputes:
+            conditions.append(f"{value} IS NOT NULL")
     return chain(conditions or ["TRUE"], "\n  AND ")
 
 
@@ -142,6 +154,8 @@ def _check_expressible(predictor: Predictor, dialect: Dialect) -> None:
     )
     if count > MAX_WEIGHTS:
         raise not_expressible(f"it has more than {MAX_WEIGHTS:,} weights")
+    if len(predictor.inputs) > MAX_COLUMNS:
+        raise not_expressible(f"it has more than {MAX_COLUMNS:,} inputs")
     folded = {one.name.encode().lower() for one in predictor.inputs}
     if dialect is SQLITE and len(folded) < len(predictor.inputs):
         raise not_expressible("SQLite cannot tell apart inputs whose names differ only by case")

@@ -26,7 +26,7 @@ from app.tables.columns.decide import Plan, decide, find_column, written_columns
 from app.tables.columns.notes import column_notes, far_code_notes, serial_date_notes, stray_numbers
 from app.tables.columns.styles import style_of
 from app.tables.datasets import append, layouts
-from app.tables.datasets.repeats import repeat_notes
+from app.tables.datasets.repeats import count_repeats, repeats_note
 from app.tables.formats import read_pieces
 from app.tables.formats.source import Piece, Source
 from app.tables.formats.upload import Body, Upload
@@ -240,7 +240,11 @@ class _Ingestion:
         strays = {one.name: one.strays for one in base.columns if one.name in self._known}
         columns = self._columns(plan, readings, profiles, old + new, strays)
         notes = [note for note in base.notes if note.code != "empty_column"]
-        notes += repeat_notes(base, old, new, storage)
+        repeats, rows = count_repeats(base, old, new, storage), sum(part.rows for part in new)
+        if repeats == rows and any(note.code == "sheet" for note in self.source.notes):
+            has = "has nothing new in the sheet that fits the dataset, and its sheets are"
+            raise layouts.which_sheet(has, self.source.sheets)
+        notes += [repeats_note(repeats, rows)] if repeats else []
         notes += far_code_notes(added, plan.readings)
         notes += append.earlier_code_notes(base, options)
         notes += self._codes.notes() if self._codes else ()

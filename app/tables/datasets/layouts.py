@@ -31,7 +31,7 @@ def fitting_source(source: Source, base: Stored) -> Source:
     """The first way to read the file that gives the dataset's columns, or else its own."""
     sheets = source.sheets if len(source.sheets) > 1 and source.options.sheet is None else []
     if len(sheets) > _MOST_SHEETS:
-        raise _which_sheet("has the sheets", sheets)
+        raise which_sheet("has the sheets", sheets)
     fitting = {}
     choices: Sequence[str | None] = [*sheets] or [source.options.sheet]
     for sheet in choices:
@@ -39,7 +39,7 @@ def fitting_source(source: Source, base: Stored) -> Source:
         for options in islice((one for one in layouts if _fits(_afresh(source, one), base)), 1):
             fitting[sheet or ""] = options
     if len(fitting) > 1:
-        raise _which_sheet("has the dataset's columns in the sheets", list(fitting))
+        raise which_sheet("has the dataset's columns in the sheets", list(fitting))
     chosen = _afresh(source, next(iter(fitting.values()), source.options))
     if sheets and fitting:
         detail = f"Sheet {quoted(next(iter(fitting)))} is read, as it has the dataset's columns."
@@ -70,7 +70,7 @@ def _fits(source: Source, base: Stored) -> bool:
     return False
 
 
-def _which_sheet(has: str, sheets: list[str]) -> InvalidError:
+def which_sheet(has: str, sheets: list[str]) -> InvalidError:
     return InvalidError(
         "ambiguous_sheet",
         f"The workbook {has} {listed([quoted(name) for name in sheets])}. Say which one holds the "

@@ -19,9 +19,9 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 _SIEVE_BITS = 22
 
 
-def repeat_notes(
+def count_repeats(
     base: Stored, old: Sequence[StoredPart], new: Sequence[StoredPart], storage: Storage
-) -> Iterator[Note]:
+) -> int:
     """`old` are the base's parts, as they are now stored."""
     names = [column.name for column in base.columns]
     # A few columns rule out most rows, so that the others need not be read.
@@ -47,13 +47,15 @@ def repeat_notes(
     for batch in batches(new) if len(known) else ():
         hashes = np.sort(_hashes(batch.filter(pa.array(in_old[slots(batch)])), names))
         count += int((known.take(known.searchsorted(hashes), mode="clip") == hashes).sum())
-    if count:
-        yield Note(
-            "repeated_rows",
-            f"{count:,} of the {sum(part.rows for part in new):,} rows that were added are the "
-            "same as rows that the dataset had. They are kept, so check that the file, or its "
-            "`sheet`, was not added before.",
-        )
+    return count
+
+
+def repeats_note(count: int, rows: int) -> Note:
+    return Note(
+        "repeated_rows",
+        f"{count:,} of the {rows:,} rows that were added are the same as rows that the dataset "
+        "had. They are kept, so check that the file, or its `sheet`, was not added before.",
+    )
 
 
 def _variety(column: Column) -> float:

@@ -25,7 +25,7 @@ _EPOCH = datetime(1970, 1, 1)
 FIRST_DAY = (datetime.min - _EPOCH).days
 END_DAY = (datetime.max - _EPOCH).days + 1
 
-_MONTHS = (
+MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
     *("august", "september", "october", "november", "december"),
 )
@@ -166,7 +166,7 @@ def _day_start(text: str, order: str) -> float | None:
         pair = fields["first"], fields["second"]
         fields["day"], fields["month"] = pair if order == "dmy" else pair[::-1]
     if "name" in fields:
-        named = [month.startswith(fields["name"].lower()) for month in _MONTHS]
+        named = [month.startswith(fields["name"].lower()) for month in MONTHS]
         fields["month"] = named.index(True) + 1 if any(named) else 0
     year = int(fields["year"])
     if len(fields["year"]) == 2:

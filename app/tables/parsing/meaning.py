@@ -23,8 +23,9 @@ CODE = r"^([0-9]+)(?:\.0)?$"
 _code = re.compile(CODE).match
 # Python's `float` would also take "nan", "1_000" and other scripts' digits.
 _plain = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?").fullmatch
+_has_comma = re.compile("[,，]").search
 _infinite = re.compile(r"(?i)[+-]?inf(?:inity)?").fullmatch
-_BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
 
 def read_value(cell: str, reading: Reading) -> float | None:
@@ -32,13 +33,13 @@ def read_value(cell: str, reading: Reading) -> float | None:
     if not cell or cell in reading.gaps or cell in reading.missing:
         return math.nan
     if reading.type == "boolean":
-        return _BOOLEANS.get(cell.lower())
+        return BOOLEANS.get(cell.lower())
     if reading.type == "timestamp":
         days = dates.parse_timestamp(cell, reading.date_order)
         return None if reading.zone and days is not None and conflict(cell, reading) else days
     value = _read_number(cell, reading)
     if value is None or math.isinf(value):
-        return math.nan if reading.infinities and (value or _infinite(cell)) else None
+        return math.nan if reading.infinities and _infinite(cell) else None
     return math.nan if reading.missing and value in missing_numbers(reading.missing) else value
 
 
@@ -46,7 +47,11 @@ def _read_number(cell: str, reading: Reading) -> float | None:
     value = None
     if _plain(cell) and not points_group_thousands(reading):
         return float(cell)
-    if reading.formatted and (reading.decimal or "," not in cell) and not conflict(cell, reading):
+    if (
+        reading.formatted
+        and (reading.decimal or not _has_comma(cell))
+        and not conflict(cell, reading)
+    ):
         value = numbers.parse_number(cell, reading.decimal or ".")
     return float(cell) if value is None and _plain(cell) else value
 

@@ -13,8 +13,8 @@ from app.tables.arrays import Array, is_ascii, keep_bytes, matches, string_bytes
 
 DECIMALS = (".", ",")
 
-_TYPOGRAPHY = {"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"}
-_FULL_WIDTH = dict(zip("０１２３４５６７８９．，＋－％＄￥", "0123456789.,+-%$¥", strict=True))
+TYPOGRAPHY = {"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"}
+FULL_WIDTH = dict(zip("０１２３４５６７８９．，＋－％＄￥", "0123456789.,+-%$¥", strict=True))
 _SIGN = r"(?:[%€£¥₹₩₽₺₪₫₱฿]|(?:US|CA|AU|NZ|HK|[ACRS])?\$|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|zł|Kč|kr)"
 _NOT_OF_A_SIGN = b"0123456789., '()+-"
 
@@ -40,7 +40,7 @@ _DASH_ZERO = rf"^(?:{_SIGN} *-|- *{_SIGN})$"
 _ANY = re.compile(
     "|".join([*_BARE.values(), *_DRESSED.values(), _DASH_ZERO]).replace("(?i)", ""), re.I | re.A
 )
-_TO_ASCII = str.maketrans(_TYPOGRAPHY | _FULL_WIDTH)
+_TO_ASCII = str.maketrans(TYPOGRAPHY | FULL_WIDTH)
 # 192.168.100.200 would pass for a number with points between its thousands.
 ADDRESS = "^" + r"\.".join([r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"] * 4) + "$"
 
@@ -85,8 +85,8 @@ def sign_of(text: str) -> str:
 
 def with_plain_digits(cells: Array) -> Array:
     """With ASCII for full-width digits and signs, and 0 for an accountant's dash."""
-    if not is_ascii(cells) and matches(cells, "|".join(_FULL_WIDTH)).any():
-        cells = _replaced(cells, _FULL_WIDTH)
+    if not is_ascii(cells) and matches(cells, "|".join(FULL_WIDTH)).any():
+        cells = _replaced(cells, FULL_WIDTH)
     dashes = matches(cells, _DASH_ZERO)
     if not dashes.any():
         return cells
@@ -97,7 +97,7 @@ def parse_numbers(cells: Array) -> Numbers:
     """Read clean cells with either decimal mark."""
     is_formatted = not is_ascii(cells)
     if is_formatted:
-        cells = _replaced(cells, _TYPOGRAPHY)
+        cells = _replaced(cells, TYPOGRAPHY)
     data = string_bytes(cells)[0]
     has_marks = bool(((data == ord(".")) | (data == ord(","))).any())
     values = {decimal: np.full(len(cells), np.nan) for decimal in DECIMALS}

@@ -1,0 +1,138 @@
+"""SQL reads each cell as /predict does, on both databases."""
+
+import math
+import random
+
+import pytest
+
+from app.core.reading import Reading
+from app.serving.sql.cells import read_cell
+from app.serving.sql.dialects import DIALECTS
+from app.tables.parsing.meaning import read_level, read_value
+from tests.tables.test_values import DATES
+
+NUMBERS = [
+    *("1", " 2.5 ", "-.5", "+7.", "1.225e+006", "1,5", "1,5E3", "1.400", "1,400", "0,125", "0.125"),
+    *("1,234.5", "1.234,5", "1 234,5", "1\xa0234,5", "1'234.5", "2’000", "12,34,567", "1.200.000"),
+    *("$12", "-$3", "$-4", "$(5.5)", "($1,200)", "$ -", "12%", "0,5 %", "€6", "(12)", "12-", "−3"),
+    *(
+        "－１，２００．５",
+        "1,23.5",
+        "0,123.5",
+        "1234,567.5",
+        "1.5,000",
+        ",123",
+        "1_000",
+        "--1",
+        "(1",
+    ),
+    *(
+        "",
+        " ",
+        "NA",
+        "n/a",
+        "-",
+        "?",
+        "-999",
+        "-999.0",
+        "none",
+        "inf",
+        "big",
+        "3 rooms",
+        "1e999",
+        "$",
+    ),
+]
+TIMES = [
+    *DATES,
+    *("2014-10-13T00:00:00+0200", "2014-10-13 10:00 -07", "2024-01-31T10:00:00+00:00", "20240131"),
+    *("01/02/2024", "1/1/24", "13/01/2024", "01/13/2024 9:05 p.m.", "13/13/2024", "2024-Jan-31"),
+    *(
+        "2024-01",
+        "Jan-24",
+        "01/2024",
+        "2024年1月31日",
+        "2024年1月",
+        "Sept. 3, 2024",
+        "20240131T0930",
+    ),
+    *(
+        "2024-02-29",
+        "2023-02-29",
+        "1900-02-29",
+        "2024-04-31",
+        "2024-01-31 24:00",
+        "2024-01-31 25:00",
+    ),
+    *("2024-01-31 10:5", "2024-01-31 10:61", "2024-01-31 10:00 cet", "2024-01-31x", "0000-01-01"),
+    *("", "NA", "now", "12", "2024.5", "Jan 24", "mayhem 2024", "99999999999", "1900-01-01", "1:2"),
+]
+TEXTS = [
+    "a",
+    " b ",
+    "",
+    "NA",
+    "na",
+    "None",
+    "?",
+    "-999",
+    "501",
+    "501.0",
+    "00501",
+    "123456",
+    "5a",
+    ".0",
+]
+GAPS = {"gaps": ("NA", "-"), "missing": ("-999", "none", "1900-01-01")}
+READINGS = [
+    *(Reading(type="number", **more) for more in ({}, GAPS, {"infinities": True})),
+    Reading(type="number", formatted=True, sign="$", decimal=".", **GAPS),
+    Reading(type="number", formatted=True, sign="%"),
+    *(Reading(type="number", formatted=True, sign="%", decimal=",", largest=n) for n in (9, 9e3)),
+    Reading(type="timestamp"),
+    Reading(type="timestamp", date_order="dmy", zone="none", **GAPS),
+    Reading(type="timestamp", date_order="mdy", zone="offset"),
+    Reading(type="boolean", **GAPS),
+    Reading(type="text", verbatim=True),
+    Reading(type="text", kept=("NA",), missing=("-999",), digits=5),
+]
+CELLS = {
+    "number": NUMBERS,
+    "timestamp": TIMES,
+    "text": TEXTS,
+    "boolean": ["TRUE", " false ", "1", "0.0", "2", "yes", "NA", "", "-999"],
+}
+
+
+def read_in_sql(database, reading, cells):
+    read = read_cell("input.cell", reading, DIALECTS[database.dialect])
+    rows = [{"place": place, "cell": cell} for place, cell in enumerate(cells)]
+    query = f"SELECT {read} FROM input ORDER BY place"
+    return [row[0] for row in database.run(query, rows, {"place": "integer", "cell": "text"})]
+
+
+@pytest.mark.parametrize("reading", READINGS, ids=lambda one: one.model_dump_json())
+def test_a_cell_means_the_same_in_sql(database, reading):
+    def expected(cell):
+        if reading.type == "text":
+            return read_level(cell, reading) or None
+        value = read_value(cell, reading)
+        return math.inf if value is None else None if math.isnan(value) else value
+
+    cells = CELLS[reading.type]
+    found = dict(zip(cells, read_in_sql(database, reading, cells), strict=True))
+    assert found == {cell: expected(cell.strip()) for cell in cells}
+
+
+@pytest.mark.parametrize("reading", [READINGS[3], READINGS[8]], ids=["number", "timestamp"])
+def test_no_cell_fails_the_query_or_gets_another_value(database, reading):
+    rng, cells = random.Random(0), []
+    for _ in range(2000):
+        cell = list(rng.choice(CELLS[reading.type]) + " ")
+        cell[rng.randrange(len(cell))] = rng.choice(["", "99999", *"0129-+:.,/ e$(t"])
+        cells.append("".join(cell).strip())
+    pairs = zip(cells, read_in_sql(database, reading, cells), strict=True)
+    read = [(cell, found, read_value(cell, reading)) for cell, found in pairs]
+    both = [one for one in read if one[1] not in (None, math.inf) and one[2] is not None]
+    assert len(both) > 200
+    assert [one for one in both if one[1] != pytest.approx(one[2], rel=1e-14)] == []
