@@ -29,7 +29,7 @@ from app.core.rules import check_enough_rows
 from app.core.selection.cross_validation import CrossValidation
 from app.core.selection.grid import Choice, Grid
 from app.core.selection.search import select
-from app.core.selection.splitter import splitter
+from app.core.selection.splitter import split_of
 from app.core.selection.strengths import regularizer_for
 from app.core.solvers.history import History, Observer
 from app.core.table import Floats, Table
@@ -120,10 +120,10 @@ def _split(
             judged, skipped = rows_of(response, plan.inputs, validation, workers, progress)
         warnings += [Note(note.code, _VALIDATION + note.detail) for note in skipped]
         return _Split(response, usable, judged, warnings)
-    if spec.validation is None or (share := spec.validation.holdout) is None:
+    if spec.validation is None or spec.validation.holdout is None:
         return _Split(response, usable, None, warnings)
-    split = splitter(usable, response.classes, spec.seed)
-    training, held = (usable.subset(split.holdout(share, own)) for own in (False, True))
+    split = split_of(plan, usable, response.classes)
+    training, held = usable.subset(split.only(0)), usable.subset(split.only(1))
     check_classes_remain(response, training.rows)
     return _Split(response, training, held, warnings)
 

@@ -21,6 +21,7 @@ from app.core.formula.terms import (
     input_names,
     with_reference_levels,
 )
+from app.core.plan_validation import plan_validation
 from app.core.problem.population import Filter, match_columns
 from app.core.problem.response import Response
 from app.core.problem.support import check_column
@@ -32,11 +33,8 @@ from app.core.spec import (
     Learned,
     Polynomial,
     RunSpec,
-    Validation,
 )
 from app.core.table import Column, Table
-
-DEFAULT_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,8 @@ class Plan:
     max_features: int
     # Columns that only training reads, to tell which rows belong together.
     groupings: list[Input]
+    # Whether the request left validation to its default.
+    chose_validation: bool
 
     @property
     def imputes(self) -> bool:
@@ -90,7 +90,8 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
         )
     _check_width(terms, columns, request, max_features)
 
-    spec = _with_defaults(request, response, inputs)
+    judging, notes = plan_validation(request, terms, columns)
+    spec = _with_defaults(request, response, inputs).model_copy(update={"validation": judging})
     check_combinations(spec, table.rows)
     terms = [INTERCEPT] * spec.intercept + terms
     if isinstance(spec.solver, GradientDescent) and not categories(terms):
@@ -100,7 +101,10 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
         with _blaming("validation.dataset"):
             match_columns(response, typed, row_filter, validation)
     groupings = [] if spec.cluster is None else [_input(columns[spec.cluster])]
-    return Plan(spec, response, row_filter, terms, typed, warnings, max_features, groupings)
+    if judging and judging.by and judging.by not in names:
+        groupings.append(_input(columns[judging.by]))
+    warnings, chose = [*warnings, *notes], request.validation is None
+    return Plan(spec, response, row_filter, terms, typed, warnings, max_features, groupings, chose)
 
 
 @contextmanager
@@ -280,6 +284,4 @@ def _with_defaults(request: RunSpec, response: Response, inputs: list[str] | Non
     }
     if response.task == "regression":
         filled["family"] = response.family
-    if request.validation is None and request.searches:
-        filled["validation"] = Validation(folds=DEFAULT_FOLDS)
     return request.model_copy(update=filled)

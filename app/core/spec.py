@@ -101,11 +101,24 @@ class Validation(Options):
     folds: Annotated[int, Field(ge=2, le=10_000)] | None = None
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     dataset: str | None = None
+    time: Annotated[str, Field(min_length=1)] | None = None
+    """A timestamp or a number. Each fold, or the holdout, is judged by a fit on earlier rows."""
+    group: Annotated[str, Field(min_length=1)] | None = None
+    """A column. Rows that share a value of it are fitted together, or judged together."""
+
+    @property
+    def by(self) -> str:
+        """The column of times or of groups; empty for rows chosen at random."""
+        return self.time or self.group or ""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
         if [self.folds, self.holdout, self.dataset].count(None) != 2:
             raise ValueError("give exactly one of `folds`, `holdout` and `dataset`")
+        if self.time and self.group:
+            raise ValueError("give `time` or `group`, and not both")
+        if self.by and self.dataset is not None:
+            raise ValueError("`time` and `group` go with `folds` or `holdout`, not with `dataset`")
         return self
 
 
@@ -145,6 +158,7 @@ class RunSpec(Options):
     target_transform: Literal["log"] | None = None
     penalty: Penalty | None = None
     validation: Validation | None = None
+    """Default: none. A search takes 5 folds, by time if the model has a trend in a timestamp."""
     standard_errors: Literal["classical", "hc3"] = "classical"
     cluster: str | None = None
     """A column whose rows of one value may be correlated: it gives cluster-robust errors."""

@@ -15,7 +15,7 @@ from app.core.formula.expressions import Name
 from app.core.formula.factors import Category
 from app.core.learning.network import NetworkLoss
 from app.core.model.predict import Predicting
-from app.core.selection.splitter import splitter
+from app.core.selection.splitter import random_split
 from tests.core.in_process import Recorder, column, fitted, frame_of, table_of
 from tests.support import body, costs, finish, houses, train, upload
 
@@ -29,8 +29,8 @@ def workers():
 def fold_rows(table, workers, folds, classes=None):
     rows = Rows(table, {one.name: one for one in table.columns}, workers)
     population = Population(rows, rows.counts())
-    split = splitter(population, classes, seed=0)
-    held = [population.subset(split.fold(folds, fold, held=True)) for fold in range(folds)]
+    split = random_split(population, classes, 0, folds)
+    held = [population.subset(split.only(fold)) for fold in range(folds)]
     return [np.concatenate(one.rows.map(lambda batch: batch.positions)) for one in held]
 
 

@@ -89,6 +89,9 @@ def add_training_flags(parser: ArgumentParser) -> None:
     add("--l1-ratio", type=number, metavar="X", help="0 is ridge (the default), 1 is lasso")
     add("--seed", type=int, metavar="N", help="for folds, holdouts and batches")
     add = group.add_mutually_exclusive_group().add_argument
+    add("--time", metavar="COLUMN", help="folds or a holdout of later rows, fitted on earlier ones")
+    add("--group", metavar="COLUMN", help="folds or a holdout that keep each group together")
+    add = group.add_mutually_exclusive_group().add_argument
     add("--folds", type=count, metavar="N", help="cross-validate")
     add("--holdout", type=number, metavar="SHARE", help="validate on this share of the rows")
     add("--validation-dataset", metavar="ID", help="validate on an uploaded dataset")

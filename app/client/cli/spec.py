@@ -49,6 +49,9 @@ def run_options(flags: Namespace) -> dict[str, Any]:
     if flags.dataset and read_options(flags):
         detail = "The flags for reading a file do not go with --dataset, which is read already."
         raise UsageError("conflicting_flags", detail)
+    if (flags.time or flags.group) and not (flags.folds or flags.holdout):
+        raise UsageError("conflicting_flags", "--time and --group need --folds or --holdout.")
+    validation = given(flags, "folds", "holdout", "time", "group", dataset="validation_dataset")
     family = _choice(flags, "family", FAMILIES)
     return given(flags, *_PLAIN) | {
         # Naming even the default would make a regression of a 0/1 target.
@@ -56,7 +59,7 @@ def run_options(flags: Namespace) -> dict[str, Any]:
         "featurizer": _choice(flags, "featurizer", _FEATURIZERS),
         "solver": solver,
         "penalty": given(flags, "l1_ratio", strength="penalty") or None,
-        "validation": given(flags, "folds", "holdout", dataset="validation_dataset") or None,
+        "validation": validation or None,
     }
 
 

@@ -45,19 +45,28 @@ class Summaries:
         return self._summary(self.orthogonalized.whole, self.rows.sum(), self.weights.sum())
 
     @cached_property
-    def _others(self) -> Floats:
-        """For each fold, the sum of the others. A total less the fold would cancel digits."""
+    def _earlier(self) -> Floats:
+        """For each fold, the sum of those before it."""
         grams = self.orthogonalized.grams
-        others = np.zeros_like(grams)
-        others[1:] = grams[:-1].cumsum(axis=0)
-        others[:-1] += grams[:0:-1].cumsum(axis=0)[::-1]
-        return others
+        earlier = np.zeros_like(grams)
+        grams[:-1].cumsum(axis=0, out=earlier[1:])
+        return earlier
 
-    def without(self, fold: int) -> Summary | None:
-        """None if some feature rests on this fold, as one of a level that only it has does."""
-        own, others = self.orthogonalized, np.arange(len(self.rows)) != fold
+    @cached_property
+    def _later(self) -> Floats:
+        """A total less the fold would cancel digits."""
+        grams = self.orthogonalized.grams
+        later = np.zeros_like(grams)
+        grams[:0:-1].cumsum(axis=0, out=later[-2::-1])
+        return later
+
+    def without(self, fold: int, or_later: bool = False) -> Summary | None:
+        """None if some feature rests on what is left out, as a level that only it has does."""
+        own, places = self.orthogonalized, np.arange(len(self.rows))
+        others = places < fold if or_later else places != fold
+        gram = self._earlier[fold] if or_later else self._earlier[fold] + self._later[fold]
         rows, noise = int(self.rows[others].sum()), own.shear.blurred(own.noise)
-        found = eliminate(self._others[fold], noise, own.whole.redundant, rows)
+        found = eliminate(gram, noise, own.whole.redundant, rows)
         kept = own.whole.kept[:-1]
         if (found.kept[:-1] != kept).any() or (found.amplification[:-1][kept] > 2e6).any():
             return None

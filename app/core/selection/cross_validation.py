@@ -19,7 +19,7 @@ from app.core.problem.response import Response
 from app.core.problem.summarize import Summaries
 from app.core.progress import Progress
 from app.core.selection.grid import Choice, Grid
-from app.core.selection.splitter import Splitter, splitter
+from app.core.selection.splitter import Split, split_of
 from app.core.solvers.history import History
 from app.core.spec import GradientDescent
 from app.core.table import Floats
@@ -33,9 +33,10 @@ class Trial:
 
     fits: dict[Choice, Floats]
     losses: dict[Choice, float]
+    rows: int
     weight: float
-    # Those rows; None for a fold that was judged from its summary.
-    judged: ModelMatrix | None
+    # Those rows; or their fold, if it was judged from its summary.
+    judged: ModelMatrix | int
 
 
 @dataclass
@@ -51,17 +52,16 @@ class CrossValidation:
     def trials(self, progress: Progress) -> list[Trial]:
         if self.judged is not None:
             return [self._refit(self.training, self.judged)]
-        folds = self.plan.spec.folds or 0
-        shared = self.summarized(progress.between(0, 0.5))
+        split, shared = self._split, self.summarized(progress.between(0, 0.5))
         progress = progress.between(0.5 if shared else 0, 1)
         trials = []
-        for fold in range(folds):
+        for fold in split.judged:
             trial = self._from_summaries(*shared, fold) if shared else None
             if trial is None:
-                sides = (self._splitter.fold(folds, fold, held) for held in (False, True))
+                sides = split.fitted_for(fold), split.only(fold)
                 trial = self._refit(*map(self.training.subset, sides))
             trials.append(trial)
-            progress((fold + 1) / folds)
+            progress(len(trials) / len(split.judged))
         return trials
 
     def scores(self, trials: list[Trial], choice: Choice) -> Scores:
@@ -69,13 +69,13 @@ class CrossValidation:
         sources = [
             source
             for one in trials
-            if one.judged is not None
+            if isinstance(one.judged, ModelMatrix)
             for source in one.judged.scores(one.judged.design.to_slots(one.fits[choice])).sources
         ]
-        if fits := {fold: one.fits[choice] for fold, one in enumerate(trials) if not one.judged}:
-            rows = self.training.rows.where(self._splitter.sorted_by_fold(len(trials)))
+        if fits := {one.judged: one.fits[choice] for one in trials if isinstance(one.judged, int)}:
+            rows = self.training.rows.where(self._split.sort)
             sources.append((rows, self._scoring_by_fold(fits)))
-        return Scores(sources, (self.judged or self.training).size, self.plan.spec.intercept)
+        return Scores(sources, sum(one.rows for one in trials), self.plan.spec.intercept)
 
     def pose(self, training: Population) -> Problem:
         history = History(progress=training.rows.progress)
@@ -85,16 +85,16 @@ class CrossValidation:
     def summarized(self, progress: Progress) -> tuple[Problem, Summaries] | None:
         """All the rows' problem with each fold's summary, if those can hold every fit and cost."""
         spec, terms = self.plan.spec, self._shared_terms
-        if self._summarized is None and terms is not None and spec.folds is not None:
-            by_fold = spec.folds, self._splitter.sorted_by_fold(spec.folds)
+        if self._summarized is None and terms is not None:
+            by_fold = self._split.parts, self._split.sort
             training = self.training.during(progress)
             self._summarized = pose(terms, self.response, training, spec.seed, by_fold)
             self.grid.meet(self._summarized[0])
         return self._summarized
 
     @cached_property
-    def _splitter(self) -> Splitter:
-        return splitter(self.training, self.response.classes, self.plan.spec.seed)
+    def _split(self) -> Split:
+        return split_of(self.plan, self.training, self.response.classes)
 
     @cached_property
     def _shared_terms(self) -> list[Term] | None:
@@ -108,23 +108,25 @@ class CrossValidation:
         ):
             return None
         terms = learn(self.plan, blank, self.response, self.training, History())
-        width, fitted = feature_count(terms), self.training.size * (1 - 1 / folds)
-        return terms if width <= fitted and folds * width**2 <= _MAX_FOLD_SUMMARY_VALUES else None
+        width, parts = feature_count(terms), self._split.parts
+        fitted = self.training.size * (1 - 1 / parts)
+        return terms if width <= fitted and parts * width**2 <= _MAX_FOLD_SUMMARY_VALUES else None
 
     def _refit(self, training: Population, judged: Population) -> Trial:
         problem = self.pose(training)
         self.grid.meet(problem)
         fits, matrix = self.grid.fit(problem), ModelMatrix(problem.design, self.response, judged)
         losses, weight = matrix.losses(self.grid.family or problem.family, [*fits.values()])
-        return Trial(fits, dict(zip(fits, losses, strict=True)), weight, matrix)
+        return Trial(fits, dict(zip(fits, losses, strict=True)), judged.size, weight, matrix)
 
     def _from_summaries(self, whole: Problem, summaries: Summaries, fold: int) -> Trial | None:
-        summary = summaries.without(fold)
-        if summary is None:
+        summary = summaries.without(fold, or_later=self._split.ordered)
+        if summary is None or summary.rows < whole.basis.width:
             return None
         fits = self.grid.fit(replace(whole, summary=summary))
         losses = summaries.losses(fold, np.vstack([*fits.values()]))
-        return Trial(fits, dict(zip(fits, losses, strict=True)), summaries.weights[fold], None)
+        rows, weight = int(summaries.rows[fold]), summaries.weights[fold]
+        return Trial(fits, dict(zip(fits, losses, strict=True)), rows, weight, fold)
 
     def _scoring_by_fold(self, fits: dict[int, Floats]) -> Callable[[Batch], list[Scored]]:
         assert self._summarized is not None

@@ -1,5 +1,6 @@
-"""Random splits of the rows into folds or a holdout, even by class, that need no stored labels."""
+"""The rows cut into parts that judge each other: at random, by time or by group."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,75 +8,72 @@ import numpy as np
 from app.core.data.batches import Batch, Selector
 from app.core.data.passes import Population
 from app.core.formula.factors import Category
+from app.core.plan import Plan
+from app.core.selection.keyed import group_keys, keyed_parts, time_keys
+from app.core.selection.shuffled import shuffled_numbers
 from app.core.table import Ints
-
-# A class's rows are shuffled in runs of this many, however the table is cut into parts.
-_RUN = 4_096
 
 
 @dataclass(frozen=True)
-class Splitter:
-    """Numbers the rows 0, 1, 2, … class by class, at random within runs of neighbours.
+class Split:
+    """A row's part is computed from the row, so no labels are stored."""
 
-    Dealing by those numbers, as one deals cards, gives every fold its even share of each class
-    and of each stretch of a sorted file.
-    """
+    part_of: Callable[[Batch], Ints]
+    parts: int
+    # Whether a part is judged by a fit on those before it, and not on all the others. A holdout is
+    # the second of two such parts.
+    ordered: bool
 
-    classes: Category | None
-    # [chunk, class]: how many rows of that class come before that chunk. The last row has all.
-    before: Ints
-    seed: int
+    @property
+    def judged(self) -> range:
+        """In order, the fit on the most rows comes first."""
+        return range(self.parts - 1, 0, -1) if self.ordered else range(self.parts)
 
-    def holdout(self, share: float, held: bool) -> Selector:
-        def select(batch: Batch) -> Batch:
-            numbers = self._numbers(batch)
-            crosses = np.floor((numbers + 1) * share + 0.5) > np.floor(numbers * share + 0.5)
-            return batch.where(crosses == held)
+    def fitted_for(self, part: int) -> Selector:
+        fits = np.less if self.ordered else np.not_equal
+        return lambda batch: batch.where(fits(self.part_of(batch), part))
 
-        return select
+    def only(self, part: int) -> Selector:
+        return lambda batch: batch.where(self.part_of(batch) == part)
 
-    def fold(self, folds: int, fold: int, held: bool) -> Selector:
-        return lambda batch: batch.where((self._numbers(batch) % folds == fold) == held)
-
-    def sorted_by_fold(self, folds: int) -> Selector:
-        def select(batch: Batch) -> Batch:
-            own = (self._numbers(batch) % folds).astype(np.int16)
-            order = own.argsort(kind="stable")
-            by_fold = batch.take(order)
-            by_fold.folds = own[order]
-            return by_fold
-
-        return select
-
-    def _numbers(self, batch: Batch) -> Ints:
-        (starts, stops), totals = self.before[batch.chunk : batch.chunk + 2], self.before[-1]
-        by_class = [
-            self._shuffled(own, starts[own], stops[own]) + totals[:own].sum()
-            for own in np.flatnonzero(stops > starts).tolist()
-        ]
-        numbers = np.concatenate(by_class) if by_class else np.empty(0, np.int64)
-        if self.classes is not None:
-            numbers[self.classes.codes(batch).astype(np.int16).argsort(kind="stable")] = (
-                numbers.copy()
-            )
-        return numbers
-
-    def _shuffled(self, own: int, start: int, stop: int) -> Ints:
-        """Where these of one class's rows go, among that class's."""
-        total, first = self.before[-1, own], start - start % _RUN
-        runs = [
-            at + np.random.default_rng([self.seed, at, own]).permutation(min(_RUN, total - at))
-            for at in range(first, stop, _RUN)
-        ]
-        return np.concatenate(runs)[start - first : stop - first]
+    def sort(self, batch: Batch) -> Batch:
+        own = self.part_of(batch).astype(np.int16)
+        order = own.argsort(kind="stable")
+        by_part = batch.take(order)
+        by_part.folds = own[order]
+        return by_part
 
 
-def splitter(population: Population, classes: Category | None, seed: int) -> Splitter:
-    if classes is None:
-        sizes = np.array(population.counts)[:, None]
-    else:
-        count = len(classes.levels)
-        sizes = np.array(
-            population.rows.map(lambda b: np.bincount(classes.codes(b), minlength=count))
-        )
-    return Splitter(classes, np.pad(sizes.cumsum(axis=0), ((1, 0), (0, 0))), seed)
+def split_of(plan: Plan, population: Population, classes: Category | None) -> Split:
+    """Into the run's folds, or its holdout."""
+    validation, seed = plan.spec.validation, plan.spec.seed
+    assert validation is not None
+    if validation.time is None and validation.group is None:
+        return random_split(population, classes, seed, validation.folds, validation.holdout)
+    keys = time_keys(validation.time) if validation.time else group_keys(validation.by, seed)
+    part_of, parts = keyed_parts(keys, population, validation, seed, plan.chose_validation)
+    if parts < 2:  # A time that never changes has no trend.
+        return random_split(population, classes, seed, validation.folds, validation.holdout)
+    return Split(part_of, parts, validation.time is not None or validation.holdout is not None)
+
+
+def random_split(
+    population: Population,
+    classes: Category | None,
+    seed: int,
+    folds: int | None,
+    holdout: float | None = None,
+) -> Split:
+    """Dealing by shuffled numbers, as one deals cards, gives every part its even share of each
+    class and of each stretch of a sorted file."""
+    numbers_of = shuffled_numbers(population, classes, seed)
+    if folds is not None:
+        return Split(lambda batch: numbers_of(batch) % folds, folds, ordered=False)
+    assert holdout is not None
+
+    def held(batch: Batch) -> Ints:
+        numbers = numbers_of(batch)
+        crosses = np.floor((numbers + 1) * holdout + 0.5) > np.floor(numbers * holdout + 0.5)
+        return crosses.view(np.int8)
+
+    return Split(held, 2, ordered=True)

@@ -1,0 +1,82 @@
+"""Parts by time or by group: runs of the rows in the order of a key, with equal keys together."""
+
+from collections.abc import Callable
+from hashlib import blake2b
+from typing import TypeAlias
+
+import numpy as np
+
+from app.core.data.batches import Batch
+from app.core.data.passes import Population
+from app.core.errors import InvalidError, quoted
+from app.core.formula.expressions import Name, numbers
+from app.core.spec import Validation
+from app.core.table import Floats, Frame, Ints, Labels
+
+# Past this many rows, the cuts come from a sample of so many.
+MAX_SORTED_ROWS = 2_000_000
+Keys: TypeAlias = Callable[[Frame], Floats]
+
+
+def time_keys(name: str) -> Keys:
+    """A gap, which only an imputed input has, comes first: its row is fitted, and never judged."""
+    return lambda frame: np.fmax(numbers(Name(name), frame), -np.inf)
+
+
+def group_keys(name: str, seed: int) -> Keys:
+    """Hashes, which put any number of groups in a random order with no table of them."""
+    salt = np.random.default_rng(seed).integers(2**64, dtype=np.uint64)
+
+    def keys(frame: Frame) -> Floats:
+        values = frame[name]
+        if isinstance(values, Labels):
+            used = values.used()
+            digests = [blake2b(level.encode(), digest_size=8).digest() for level in used.levels]
+            bits = np.frombuffer(b"".join([*digests, bytes(8)]), "<u8")[used.codes]
+        else:
+            bits = (np.fmax(values, -np.inf) + 0.0).view(np.uint64)
+        # The finalizer of SplitMix64.
+        bits = bits ^ salt
+        bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+        return np.asarray((bits ^ (bits >> 31)) >> 11, float)
+
+    return keys
+
+
+def keyed_parts(
+    keys: Keys, population: Population, validation: Validation, seed: int, flexible: bool
+) -> tuple[Callable[[Batch], Ints], int]:
+    """Each row's part, and how many there are: if `flexible`, no more than there are keys."""
+    ordered = np.sort(keys(population.sample(MAX_SORTED_ROWS, seed, [validation.by]).frame))
+    # How many rows come before each key but the first.
+    edges = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+    size, parts = len(ordered), (validation.folds or 2) + bool(validation.folds and validation.time)
+    if parts > len(edges) + 1 and not flexible:
+        raise _too_few(validation, parts, len(edges) + 1)
+    parts = min(parts, len(edges) + 1)
+    if validation.holdout is None:
+        wanted = size * np.arange(1, parts) / parts
+    else:
+        wanted = np.array([size - int(size * validation.holdout + 0.5)], float)
+    cuts = ordered[_nearest(edges, wanted)]
+    return lambda batch: cuts.searchsorted(keys(batch), side="right"), parts
+
+
+def _nearest(edges: Ints, wanted: Floats) -> Ints:
+    """The nearest edge to each wanted place, moved on where two would take the same."""
+    places, steps = ((edges[1:] + edges[:-1]) / 2).searchsorted(wanted), np.arange(len(wanted))
+    rising = np.maximum.accumulate(places - steps).clip(0, len(edges) - len(wanted)) + steps
+    return np.asarray(edges[rising])
+
+
+def _too_few(validation: Validation, needed: int, found: int) -> InvalidError:
+    way, things = ("time", "distinct times") if validation.time else ("group", "groups")
+    asked = f"{validation.folds:,} folds by {way} need" if validation.folds else "A holdout needs"
+    fewer = "fewer `folds`, or " if validation.folds and found > 1 + bool(validation.time) else ""
+    return InvalidError(
+        "too_few_rows",
+        f"{asked} {needed:,} {things}, but {quoted(validation.by)} has {found:,} in the rows used. "
+        f"Use {fewer}another column.",
+        f"validation.{way}",
+    )

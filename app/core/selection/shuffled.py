@@ -1,0 +1,50 @@
+"""The rows numbered 0, 1, 2, … class by class, at random within runs of neighbours."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from app.core.data.batches import Batch
+from app.core.data.passes import Population
+from app.core.formula.factors import Category
+from app.core.table import Ints
+
+# A class's rows are shuffled in runs of this many, however the table is cut into parts.
+_RUN = 4_096
+
+
+def shuffled_numbers(
+    population: Population, classes: Category | None, seed: int
+) -> Callable[[Batch], Ints]:
+    if classes is None:
+        sizes = np.array(population.counts)[:, None]
+    else:
+        count = len(classes.levels)
+        sizes = np.array(
+            population.rows.map(lambda b: np.bincount(classes.codes(b), minlength=count))
+        )
+    # [chunk, class]: how many rows of that class come before that chunk. The last row has all.
+    before = np.pad(sizes.cumsum(axis=0), ((1, 0), (0, 0)))
+    totals = before[-1]
+
+    def shuffled(own: int, start: int, stop: int) -> Ints:
+        """Where these of one class's rows go, among that class's."""
+        first = start - start % _RUN
+        runs = [
+            at + np.random.default_rng([seed, at, own]).permutation(min(_RUN, totals[own] - at))
+            for at in range(first, stop, _RUN)
+        ]
+        return np.concatenate(runs)[start - first : stop - first]
+
+    def numbers_of(batch: Batch) -> Ints:
+        starts, stops = before[batch.chunk : batch.chunk + 2]
+        by_class = [
+            shuffled(own, starts[own], stops[own]) + totals[:own].sum()
+            for own in np.flatnonzero(stops > starts).tolist()
+        ]
+        numbers = np.concatenate(by_class) if by_class else np.empty(0, np.int64)
+        if classes is not None:
+            numbers[classes.codes(batch).astype(np.int16).argsort(kind="stable")] = numbers.copy()
+        return numbers
+
+    return numbers_of
