@@ -5,7 +5,7 @@ x-fitline: &fitline
   build: .
   init: true
   restart: unless-stopped
-  volumes: ["data:/data"]
+  volumes: ["data:/data", "backups:/backups"]
 
 x-object-store-keys: &object-store-keys
   AWS_ACCESS_KEY_ID: fitline
@@ -19,9 +19,21 @@ x-object-store: &object-store
 
 x-settings: &settings
   <<: *object-store
-  FITLINE_DATABASE_URL: postgresql://fitline:${FITLINE_DATABASE_PASSWORD:-fitline}@postgres/fitline
+  FITLINE_DATABASE_URL: postgresql://fitline@postgres/fitline
+  # Outside the URL, where it may hold any character.
+  PGPASSWORD: ${FITLINE_DATABASE_PASSWORD:-fitline}
   FITLINE_STORAGE_URL: ${FITLINE_STORAGE_URL:-}
   FITLINE_DASK_SCHEDULER: ${FITLINE_DASK_SCHEDULER:-}
+  FITLINE_TRAINERS: ${FITLINE_TRAINERS:-}
+  FITLINE_MAX_UPLOAD_BYTES: ${FITLINE_MAX_UPLOAD_BYTES:-}
+  FITLINE_MAX_FEATURES: ${FITLINE_MAX_FEATURES:-}
+  FITLINE_MAX_QUEUED_RUNS: ${FITLINE_MAX_QUEUED_RUNS:-}
+  FITLINE_MAX_RUN_SECONDS: ${FITLINE_MAX_RUN_SECONDS:-}
+  FITLINE_MODEL_CACHE_BYTES: ${FITLINE_MODEL_CACHE_BYTES:-}
+  FITLINE_REQUEST_MEMORY_BYTES: ${FITLINE_REQUEST_MEMORY_BYTES:-}
+  FITLINE_SILENCE_SECONDS: ${FITLINE_SILENCE_SECONDS:-}
+  FITLINE_SHUTDOWN_SECONDS: ${FITLINE_SHUTDOWN_SECONDS:-}
+  FITLINE_LOG_LEVEL: ${FITLINE_LOG_LEVEL:-}
 
 x-needs-stores: &needs-stores
   postgres: {condition: service_healthy}
@@ -96,5 +108,6 @@ services:
 
 volumes:
   data:
+  backups:
   postgres:
   objects:

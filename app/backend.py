@@ -40,8 +40,13 @@ def open_backend(settings: Settings) -> Iterator[Backend]:
     """Connects to the database and migrates it."""
     storage = open_storage(settings)
     with closing(connect(settings.database_location)) as database:
-        with explaining_faults(database):
+        try:
             migrate(database)
+        except UnavailableError as error:
+            raise StartupError(explain(error)) from error
+        except OSError as error:
+            fault = "is on a disk that is full" if disk.is_full(error) else "cannot be written"
+            raise StartupError(f"FITLINE_DATA_DIR {fault}: {error}") from error
         reading = StorageCheck(partial(reading_problem, database, storage))
         writing = StorageCheck(partial(writing_problem, storage))
         with closing(Bell(settings.database_location)) as bell:
@@ -55,23 +60,15 @@ def open_storage(settings: Settings) -> Storage:
         raise StartupError(f"FITLINE_STORAGE_URL {error}.") from None
 
 
-@contextmanager
-def explaining_faults(database: Database) -> Iterator[None]:
-    """An operator, unlike a caller, is told the file and the driver's own words."""
-    name = f"database {database.file}" if database.file else "database"
-    full = f"The disk of the {name} is full. Free some space, then try again."
-    try:
-        yield
-    except DiskFullError as error:
-        raise StartupError(full) from error
-    except UnavailableError as error:
-        cause = " ".join(str(getattr(error.__cause__, "orig", error)).split())
-        if isinstance(error, DamagedError):
-            raise StartupError(
-                f"The {name} is damaged, or is not fitline's ({cause}). Move its folder aside,"
-                " and load a backup with `fitline restore`."
-            ) from error
-        raise StartupError(f"The {name} cannot be used: {cause}") from error
-    except OSError as error:
-        unwritable = f"FITLINE_DATA_DIR cannot be written: {error}"
-        raise StartupError(full if disk.is_full(error) else unwritable) from error
+def explain(error: UnavailableError) -> str:
+    """For an operator, who unlike a caller is told the file and the driver's own words."""
+    name = f"database {error.file}" if error.file else "database"
+    cause = " ".join(str(getattr(error.__cause__, "orig", error)).split())
+    if isinstance(error, DiskFullError):
+        return f"The disk of the {name} is full. Free some space, then try again."
+    if isinstance(error, DamagedError):
+        return (
+            f"The {name} is damaged, or is no SQLite file ({cause}). Move its folder aside, and"
+            " load a sound backup with `fitline restore`."
+        )
+    return f"The {name} cannot be used: {cause}"

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from app.client.cli.arguments import Parser, add_commands
 from app.client.cli.flags import count
@@ -34,6 +35,20 @@ def _parser() -> argparse.ArgumentParser:
     worker = commands.add_parser("worker", help="only train, for a service on the same database")
     worker.set_defaults(run=_work)
 
+    for name, summary, folder in (
+        ("backup", "copy and verify the store, even while it is in use", "a new or empty one"),
+        ("restore", "load a backup into an empty store", "a backup, or any data folder"),
+    ):
+        copying = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary.capitalize()}.",
+            epilog="The store is what FITLINE_DATA_DIR, FITLINE_DATABASE_URL and"
+            " FITLINE_STORAGE_URL name, as for `fitline serve`.",
+        )
+        copying.add_argument("folder", metavar="FOLDER", type=Path, help=folder)
+        copying.set_defaults(run=_copy, command=name)
+
     add_commands(commands)
     return parser
 
@@ -50,6 +65,13 @@ def _work(_: argparse.Namespace) -> int:
         from app.server import work
 
     return work()
+
+
+def _copy(arguments: argparse.Namespace) -> int:
+    with importing_quickly():
+        from app.backup import backup, restore, run
+
+    return run(backup if arguments.command == "backup" else restore, arguments.folder)
 
 
 def _port(text: str) -> int:

@@ -7,6 +7,10 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+# In a data folder.
+DATABASE_FILE = "fitline.db"
+DATASETS_FOLDER = "datasets"
+
 
 def _split_commas(value: str | list[str]) -> list[str]:
     words = value.split(",") if isinstance(value, str) else value
@@ -50,11 +54,11 @@ class Settings(BaseSettings):
 
     @property
     def database_location(self) -> str:
-        return self.database_url or f"sqlite:///{self.data_dir.resolve() / 'fitline.db'}"
+        return self.database_url or f"sqlite:///{self.data_dir.resolve() / DATABASE_FILE}"
 
     @property
     def storage_location(self) -> str:
-        return self.storage_url or str(self.data_dir.resolve() / "datasets")
+        return self.storage_url or str(self.data_dir.resolve() / DATASETS_FOLDER)
 
 
 def read_settings() -> Settings:

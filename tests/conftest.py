@@ -98,6 +98,13 @@ def start_service(request, tmp_path_factory):
         yield _service_factory(request.config, tmp_path_factory, stack)
 
 
+@pytest.fixture(scope="module")
+def start_module_service(request, tmp_path_factory):
+    """As `start_service`, for a service that the tests of one file share."""
+    with ExitStack() as stack:
+        yield _service_factory(request.config, tmp_path_factory, stack)
+
+
 @pytest.fixture(scope="session")
 def service(request, tmp_path_factory):
     """The service that most tests share. Give models names that no other test uses."""

@@ -90,6 +90,15 @@ class Service:
             return False
         return True
 
+    @contextmanager
+    def suspended(self):
+        process = psutil.Process(self.process.pid)
+        process.suspend()
+        try:
+            yield
+        finally:
+            process.resume()
+
     def stop(self):
         """Asks for a graceful end, and returns the exit code."""
         self.process.terminate()
@@ -129,6 +138,13 @@ def have_ended(processes):
             if process.status() != psutil.STATUS_ZOMBIE:
                 return False
     return True
+
+
+def fitline(folder, *arguments, **variables):
+    """Runs a command that ends by itself, with `folder` as its data folder."""
+    command = [sys.executable, "-m", "app.cli", *map(str, arguments)]
+    environment = clean_environment() | {"FITLINE_DATA_DIR": str(folder)} | variables
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
 
 def clean_environment():

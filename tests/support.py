@@ -6,6 +6,8 @@ import time
 import uuid
 from pathlib import Path
 
+from prometheus_client.parser import text_string_to_metric_families
+
 # Runs for far longer than any test waits, so that it can be watched, cancelled or killed.
 ENDLESS = {
     "kind": "gradient_descent",
@@ -141,6 +143,12 @@ def everything(api, path, **options):
     page = body(api.get(path, params=options))
     rest = everything(api, path, **options | {"after": page["next"]}) if page["next"] else []
     return page["items"] + rest
+
+
+def samples(api):
+    """`/metrics`, keyed by each sample's name and its labels' values."""
+    families = text_string_to_metric_families(api.get("/metrics").text)
+    return {(one.name, *one.labels.values()): one.value for f in families for one in f.samples}
 
 
 def stored_files(service):

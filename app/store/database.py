@@ -35,6 +35,7 @@ class Database(ABC):
             if outage is None:
                 raise
             log.warning("The database failed: %s", cause)
+            outage.file = self.file
             raise outage from error
 
     @abstractmethod

@@ -112,6 +112,16 @@ def remove(database: Database, id: str) -> None:
         parts.release(connection, last_part)
 
 
+def holding(database: Database, keys: set[str]) -> list[str]:
+    """The ids of the datasets that have any of these parts."""
+    with database.read() as connection:
+        return [
+            row.id
+            for row in connection.execute(select(*datasets.c["id", "last_part"])).all()
+            if any(part.key in keys for part in parts.chain(connection, row.last_part))
+        ]
+
+
 def _read(connection: Connection, id: str, field: str | None) -> Row[*tuple[Any, ...]]:
     # PostgreSQL refuses even to compare text that holds a NUL.
     row = None if "\0" in id else connection.execute(_ONE, {"id": id}).first()

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Self
 
 from app import disk
@@ -13,6 +14,9 @@ log = logging.getLogger("fitline")
 
 class UnavailableError(FitlineError):
     """The database or the file storage cannot be reached."""
+
+    # SQLite's, for an operator. The detail, which callers see, names no path.
+    file: Path | None = None
 
 
 class DiskFullError(UnavailableError):

@@ -39,16 +39,19 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def in_utc(stored: datetime) -> datetime:
+    """SQLite keeps no zone, and PostgreSQL answers in the session's."""
+    return stored.astimezone(UTC) if stored.tzinfo else stored.replace(tzinfo=UTC)
+
+
 class Instant(TypeDecorator[datetime]):
-    """A time in UTC. SQLite keeps no zone, and PostgreSQL answers in the session's."""
+    """A time in UTC."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        if value is None:
-            return None
-        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+        return None if value is None else in_utc(value)
 
 
 class Json(TypeDecorator[Any]):

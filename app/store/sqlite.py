@@ -105,11 +105,21 @@ class Sqlite(Database):
         with self._writer, self.read() as connection:
             _empty_log(connection)
 
+    def seal(self) -> None:
+        """Checks a copy that no one else uses, and leaves it as one file that needs no log."""
+        self.shrink()
+        self.close()
+        with self.read() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = DELETE")
+            if connection.exec_driver_sql("PRAGMA integrity_check").scalar() != "ok":
+                raise _damaged()
+        self.close()
+        Path(f"{self.file}.lock").unlink(missing_ok=True)
+
     def _special_outage(self, cause: BaseException) -> UnavailableError | None:
         code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            detail = "The database's file is damaged. Restore it from a backup."
-            return DamagedError("database_unavailable", detail)
+            return _damaged()
         if code == sqlite3.SQLITE_FULL:
             return DiskFullError.of_database()
         # SQLite gives no cause for these, though it is often a full disk too.
@@ -133,6 +143,11 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
     # On macOS, SQLite's usual flush stops at the drive's cache.
     connection.execute("PRAGMA fullfsync = ON")
     connection.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
+
+
+def _damaged() -> DamagedError:
+    detail = "The database's file is damaged. Restore it from a backup."
+    return DamagedError("database_unavailable", detail)
 
 
 def _pragma(connection: Connection, name: str) -> int:

@@ -8,7 +8,7 @@ from app.tables.options import ReadOptions
 from app.tables.parsing.dates import format_timestamp, parse_timestamp
 from app.tables.reconcile import check_meanings, readings_of, reconciled
 from app.tables.storage.folder import Storage, new_key
-from app.tables.storage.parts import open_table, read_rows
+from app.tables.storage.parts import is_whole_part, open_table, read_rows
 from app.tables.storage.stored import Outline, Stored
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "check_meanings",
     "format_timestamp",
     "ingest",
+    "is_whole_part",
     "new_key",
     "open_table",
     "parse_timestamp",

@@ -76,7 +76,14 @@ def test_keys_decide_who_may_do_what_and_stay_out_of_the_log(start_service):
         problem(get(path, "predict-secret"), 403, "predict_only_key")
     for path in ("/predict", "/predict/file", "/v2", "/v2/health/live", "/metrics"):
         assert get(path, "predict-secret").status_code not in (401, 403)
-    for path in ("/health", "/docs", "/docs/static/swagger-ui.css", "/openapi.json"):
+    for path in (
+        "/health",
+        "/health/live",
+        "/health/ready",
+        "/docs",
+        "/docs/static/swagger-ui.css",
+        "/openapi.json",
+    ):
         assert get(path).status_code == 200
 
     get("/runs", **{"X-Request-ID": "the-last"})

@@ -89,17 +89,6 @@ def test_a_long_run_does_not_hold_up_a_short_one(api, dataset):
     body(api.post(f"/runs/{long['id']}/cancel"))
 
 
-def test_a_freed_trainer_takes_a_short_run_before_an_earlier_long_one(api, dataset):
-    busy = [started(api, submit(api, dataset, "price", solver=ENDLESS)) for _ in range(2)]
-    long = submit(api, dataset, "price", solver=ENDLESS)
-    short = submit(api, dataset, "price")
-    body(api.post(f"/runs/{busy[0]['id']}/cancel"))
-    assert ended(api, short)["status"] == "succeeded"
-    started(api, long)
-    for run in (busy[1], long):
-        body(api.post(f"/runs/{run['id']}/cancel"))
-
-
 def test_an_ended_run_ignores_cancel_and_its_model_outlives_it(api, dataset):
     run = train(api, dataset, "price")
     assert body(api.post(f"/runs/{run['id']}/cancel")) == run

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.services import clean_environment, have_ended
+from tests.services import clean_environment, fitline, have_ended
 from tests.support import (
     ENDLESS,
     body,
@@ -24,12 +24,6 @@ from tests.support import (
     train,
     upload,
 )
-
-
-def fitline(folder, *arguments, **variables):
-    command = [sys.executable, "-m", "app.cli", *arguments]
-    environment = clean_environment() | {"FITLINE_DATA_DIR": str(folder)} | variables
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
 
 @pytest.mark.parametrize(

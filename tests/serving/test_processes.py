@@ -7,9 +7,8 @@ from threading import Event
 
 import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import body, eventually, predict, train, unique, upload
+from tests.support import body, eventually, predict, samples, train, unique, upload
 
 ROWS = [{"x": 10}, {"x": 20}]
 # Version n predicts n·x.
@@ -28,11 +27,6 @@ def version_of(api, ref):
     version = int(body(response)["model"].split(":")[1])
     assert response.json()["predictions"] == pytest.approx([10 * version, 20 * version])
     return version
-
-
-def samples(api):
-    families = text_string_to_metric_families(api.get("/metrics").text)
-    return {(one.name, *one.labels.values()): one.value for f in families for one in f.samples}
 
 
 def reconnecting(service):

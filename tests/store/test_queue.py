@@ -96,6 +96,30 @@ def test_a_new_run_starts_at_once_only_if_no_other_is_waiting(database, claim):
     assert queue.claim(database, "worker").attempt == Attempt("first", 2)
 
 
+def test_short_runs_go_first_and_one_that_keeps_being_recalled_counts_as_long(database, claim):
+    def add(id, handicap, seconds):
+        spec, wait = claim.request, timedelta(seconds=handicap)
+        new = runs.NewRun(id, spec, spec, [], wait, seconds, lambda: None)
+        runs.add(database, lambda: new, 10, None)
+
+    def recall(pick):
+        taken = queue.claim(database, "worker", pick)
+        queue.recall(database, taken)
+        return taken.attempt.run
+
+    add("long", 600, None)
+    add("shortest", 0, 0.1)
+    add("newest", 0, 0.5)
+    assert queue.waiting(database) == (3, 2, 2)
+    assert recall(queue.Pick.FIRST_DUE) == "shortest"
+    assert recall(queue.Pick.SHORTEST) == "newest"  # The other has had a turn.
+    assert queue.waiting(database) == (3, 2, 0)
+    assert [recall(queue.Pick.SHORTEST) for _ in range(2)] == ["shortest", "newest"]
+    assert [recall(queue.Pick.NEWEST_SHORT) for _ in range(2)] == ["newest", "shortest"]
+    assert queue.waiting(database) == (3, 0, 0)
+    assert queue.claim(database, "worker", queue.Pick.SHORTEST) is None
+
+
 def test_an_upload_that_was_given_up_cannot_become_a_dataset(database):
     migrate(database)
     upload = uploads.begin(database)

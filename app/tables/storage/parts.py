@@ -63,6 +63,15 @@ def read_part(storage: Storage, key: str) -> pa.RecordBatch:
     return pa.ipc.open_file(storage.map(key)).get_batch(0)
 
 
+def is_whole_part(file: pa.Buffer, rows: int) -> bool:
+    try:
+        batch = pa.ipc.open_file(file).get_batch(0)
+        batch.validate(full=True)
+    except (pa.ArrowException, OSError, ValueError):
+        return False
+    return len(batch) == rows
+
+
 def as_labels(array: Array) -> Labels:
     # Arrow's own `to_numpy` imports pandas if it can, and so holds up a trainer's first run.
     indices = np.frombuffer(

@@ -1,0 +1,113 @@
+"""Moves all the rows of a database into another, of either kind."""
+
+from datetime import datetime
+
+from alembic.migration import MigrationContext
+from sqlalchemy import Connection, MetaData, RowMapping, Table, func, insert, select, update
+
+from app.core.errors import ConflictError, NotFoundError
+from app.store import datasets, models, runs, schema
+from app.store.database import Database
+from app.store.migrate import migrate
+
+# These tell of the processes that work on a database, and not of what it holds.
+LEFT_OUT = {"alembic_version", "registry", "uploads", "workers"}
+BATCH_ROWS = 500
+
+
+def copy_snapshot(source: Database, target: Database) -> None:
+    """Makes `target`, a new database, what `source` is at one moment, and then migrates it.
+
+    `source` is only read, as an earlier release may be running on it.
+    """
+    with source.snapshot() as reading:
+        revision = MigrationContext.configure(reading).get_current_revision()
+        if revision is None:
+            raise NotFoundError("no_store", "The database has none of fitline's tables.")
+        migrate(target, revision)
+        with target.write(slow=True) as writing:
+            _copy_tables(reading, writing)
+    migrate(target)
+    with target.write() as connection:
+        running = update(schema.runs).where(schema.runs.c.status == "running")
+        connection.execute(running.values(status="queued"))
+
+
+def load(source: Database, target: Database) -> None:
+    """All of `source` or nothing, into an empty database that has the same tables."""
+    with source.snapshot() as reading, target.write(slow=True) as writing:
+        _refuse_unless_empty(writing)
+        _copy_tables(reading, writing)
+
+
+def check_empty(database: Database) -> None:
+    with database.read() as connection:
+        _refuse_unless_empty(connection)
+
+
+def drop_deleted_datasets(copy: Database, source: Database) -> None:
+    """Deletes from a snapshot the datasets that its source has deleted since."""
+    for id in _dataset_ids(copy) - _dataset_ids(source):
+        needing = select(schema.runs.c.id).where(
+            (schema.runs.c.dataset == id) | (schema.runs.c.validation_dataset == id),
+            schema.runs.c.status.in_(schema.UNFINISHED),
+        )
+        with copy.read() as connection:
+            unfinished = connection.scalars(needing).all()
+        for run in unfinished:
+            runs.cancel(copy, run)
+        datasets.remove(copy, id)
+
+
+def count(database: Database) -> dict[str, int]:
+    tables = {
+        "dataset": schema.datasets,
+        "run": schema.runs,
+        "model version": schema.model_versions,
+    }
+    with database.read() as connection:
+        return {name: _count(connection, table) for name, table in tables.items()}
+
+
+def _refuse_unless_empty(connection: Connection) -> None:
+    for table in (schema.parts, schema.runs, schema.model_names, schema.failures):
+        if _count(connection, table):
+            raise ConflictError(
+                "store_not_empty",
+                "The store is not empty, and a restore replaces nothing."
+                " Name a new one in FITLINE_DATA_DIR or FITLINE_DATABASE_URL.",
+            )
+
+
+def _dataset_ids(database: Database) -> set[str]:
+    with database.read() as connection:
+        return set(connection.scalars(select(schema.datasets.c.id)))
+
+
+def _copy_tables(reading: Connection, writing: Connection) -> None:
+    """By reflection, which fits any revision and leaves documents as the text that they are."""
+    sources, targets = MetaData(), MetaData()
+    targets.reflect(writing, only=lambda name, _: name in schema.metadata.tables)
+    tables = [table for table in targets.sorted_tables if table.name not in LEFT_OUT]
+    sources.reflect(reading, only=[table.name for table in tables])
+    for target in tables:
+        source = sources.tables[target.name]
+        size = 1 if target.name == "model_versions" else BATCH_ROWS  # One may be huge.
+        rows = reading.execute(select(source), execution_options={"yield_per": size})
+        for batch in rows.mappings().partitions():
+            writing.execute(insert(target), [_in_utc(row) for row in batch])
+        if "position" in target.c and writing.dialect.name == "postgresql":
+            sequence = func.pg_get_serial_sequence(target.name, "position")
+            writing.execute(select(func.setval(sequence, func.max(target.c.position))))
+    models.revise(writing)
+
+
+def _in_utc(row: RowMapping) -> dict[str, object]:
+    return {
+        name: schema.in_utc(value) if isinstance(value, datetime) else value
+        for name, value in row.items()
+    }
+
+
+def _count(connection: Connection, table: Table) -> int:
+    return connection.execute(select(func.count()).select_from(table)).scalar_one()
