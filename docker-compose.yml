@@ -19,7 +19,7 @@ x-object-store: &object-store
 
 x-settings: &settings
   <<: *object-store
-  FITLINE_DATABASE_URL: postgresql://fitline@postgres/fitline
+  FITLINE_DATABASE_URL: postgresql://fitline@postgres/${FITLINE_DATABASE_NAME:-fitline}
   # Outside the URL, where it may hold any character.
   PGPASSWORD: ${FITLINE_DATABASE_PASSWORD:-fitline}
   FITLINE_STORAGE_URL: ${FITLINE_STORAGE_URL:-}
