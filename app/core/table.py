@@ -31,7 +31,7 @@ class Labels:
 
     def used(self) -> "Labels":
         """Without the levels that no row holds."""
-        codes, places = np.unique(self.codes, return_inverse=True)
+        codes, places = _numbered(self.codes)
         levels = [self.levels[code] for code in codes.tolist() if code >= 0]
         return Labels(places - (len(codes) - len(levels)), levels)
 

@@ -38,6 +38,7 @@ class _Outline(msgspec.Struct):
     shifted_coefficients: _Matrix
     coefficients: _Matrix
     uncertainty: _Uncertainty | None
+    level_effects: list[_Factor] = []
 
 
 def check_outline(predictor: bytes, max_features: int) -> None:
@@ -46,6 +47,8 @@ def check_outline(predictor: bytes, max_features: int) -> None:
     check_feature_count(min(outline.shifted_coefficients.shape[1], 10**18) - 1, max_features)
     scale = max(max_features, USUAL_FEATURES)
     factors = [factor for term in outline.terms for factor in term.factors]
+    _bound("categories with an effect for each level", len(outline.level_effects), scale)
+    factors += outline.level_effects
     factors += [inner for factor in factors for inner in factor.inputs]
     matrices = [outline.shifted_coefficients, outline.coefficients]
     matrices += [layer for factor in factors for layer in factor.layers]

@@ -32,17 +32,22 @@ def footprint(predictor: Predictor) -> Footprint:
     outputs, computed = max(len(labels), 1), design.program.values_a_row
     nodes = sum(1 for factor in factors for _ in walk(factor.of))
     names = sum(map(len, predictor.names))
+    tables = predictor.level_effects
+    nodes += 4 * len(tables)
+    # Text is held as strings and their dict, and numbers as arrays.
+    levels = sum(table.unknown * (170 if table.type == "text" else 40) for table in tables)
 
     values = (2 * outputs + root_rows) * (design.width + design.slots) + network_size
     values += sum(4 * f.width**2 for f in factors if isinstance(f, Spline))
     values += sum(f.width**2 for n in networks for f in n.inputs if isinstance(f, Category))
     objects = design.slots + nodes + sum(len(term.factors) + 1 for term in predictor.terms)
     return Footprint(
-        memory_bytes=50_000 + 8 * values + 500 * objects + 2 * names,
+        memory_bytes=50_000 + 8 * values + 500 * objects + 2 * names + levels,
         call_time=2_000 * (nodes + len(predictor.inputs)) + 50 * computed + network_size,
         row_time=computed * (2 + outputs // 8) + network_size // 4 + 20 * nodes + 60 * outputs,
         interval_row_time=root_rows * (computed // 2 + 10) + 100,
         explain_row_time=150 * design.slots * outputs,
         row_bytes=NUMBER_BYTES * (outputs + 2) + max(map(len, map(str, labels)), default=0),
-        explain_row_bytes=(NUMBER_BYTES * design.width + names) * (outputs if outputs > 2 else 1),
+        explain_row_bytes=(NUMBER_BYTES * design.width + names) * (outputs if outputs > 2 else 1)
+        + sum(NUMBER_BYTES + len(table.name) for table in tables),
     )

@@ -43,7 +43,9 @@ class ServedModel:
             self._interval_reader = Reader([*inputs, weight], allows_gaps=predictor.imputes)
         averages = predictor.unknown_category == "average"
         self._checks = {
-            reader: Checks(reader, imputes=predictor.imputes, averages=averages)
+            reader: Checks(
+                reader, predictor.level_effects, imputes=predictor.imputes, averages=averages
+            )
             for reader in {self._reader, self._interval_reader}
         }
         self._warm_up()
@@ -81,4 +83,6 @@ class ServedModel:
         interval = 0.95 if self.predictor.uncertainty else None
         self.predicting.predict(blank.frame, 1, interval)
         self.predicting.contributions(blank.frame, 1)
+        for table in self.predictor.level_effects:
+            table.warm_up()
         self.predicting.fault(blank.frame, 0, interval is not None)

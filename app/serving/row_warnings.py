@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.errors import Note, quoted
-from app.core.formula.expressions import spell_number
+from app.core.formula.expressions import Name, spell_number
+from app.core.formula.level_effects import LevelEffects
 from app.core.reports import Input
-from app.core.table import Floats, Labels, Mask, Values
+from app.core.table import Floats, Labels, Mask, Values, gaps
 from app.serving.rows import Reader, Rows
 from app.tables import format_timestamp
 
@@ -42,7 +43,9 @@ class Finding:
 
 
 class Checks:
-    def __init__(self, reader: Reader, *, imputes: bool, averages: bool) -> None:
+    def __init__(
+        self, reader: Reader, tables: Sequence[LevelEffects], *, imputes: bool, averages: bool
+    ) -> None:
         self._floats = reader.floats
         self._least = [-np.inf if one.min is None else one.min for one in reader.floats]
         self._most = [np.inf if one.max is None else one.max for one in reader.floats]
@@ -52,6 +55,14 @@ class Checks:
             (one.input, _text_check(one.levels) if one.input.type == "text" else _check(one.input))
             for one in reader.readers
             if averages and one.input.levels
+        ]
+        checked = {one.name for one, _ in self._categories}
+        self._categories += [
+            (one, _table_check(one.name, table))
+            for table in tables
+            for one in reader.inputs
+            if (averages or table.takes_any) and table.of == Name(one.name)
+            if one.name not in checked
         ]
 
     def findings(self, rows: Rows) -> list[Finding]:
@@ -89,6 +100,14 @@ def _text_check(known: frozenset[Any]) -> Callable[[Any], Mask | None]:
         if known.issuperset(labels.levels):
             return None
         return np.array([*(level not in known for level in labels.levels), False])[labels.codes]
+
+    return are_new
+
+
+def _table_check(name: str, table: LevelEffects) -> Callable[[Any], Mask | None]:
+    def are_new(values: Values) -> Mask | None:
+        unknown: Mask = table.codes({name: values}) == table.unknown
+        return unknown & ~gaps(values) if np.count_nonzero(unknown) else None
 
     return are_new
 

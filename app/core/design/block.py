@@ -45,6 +45,8 @@ class Coded:
 class Block:
     dense: Floats
     coded: list[Coded]
+    # The sum of each row's `LevelEffects`, which is part of η but not of H.
+    level_effects: Floats | None = None
 
     @property
     def size(self) -> int:
@@ -123,7 +125,9 @@ class Block:
             )
             for same in zip(*(block.coded for block in blocks), strict=True)
         ]
-        return Block(np.hstack([block.dense for block in blocks]), coded)
+        effects = [block.level_effects for block in blocks if block.level_effects is not None]
+        dense = np.hstack([block.dense for block in blocks])
+        return Block(dense, coded, np.hstack(effects) if effects else None)
 
     def take(self, rows: slice | Ints) -> "Block":
         return Block(
@@ -132,6 +136,7 @@ class Block:
                 Coded(one.slots, one.codes[rows], None if one.values is None else one.values[rows])
                 for one in self.coded
             ],
+            None if self.level_effects is None else self.level_effects[rows],
         )
 
 

@@ -11,9 +11,9 @@ from scipy import sparse
 
 from app.core.data.batches import Batch
 from app.core.design.block import Block, Coded, assemble
-from app.core.design.program import Layout, Product, Program, joint_codes
-from app.core.formula.expressions import Expression
+from app.core.design.program import Codes, Layout, Product, Program, joint_codes
 from app.core.formula.factors import Category
+from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term
 from app.core.linalg.shear import Shear
 from app.core.table import Floats, Frame, Ints
@@ -37,8 +37,13 @@ class _CodedProduct:
 class Design:
     """H = (a block's slots) · `expansion`. `shear` orthogonalizes nearly collinear features."""
 
-    def __init__(self, terms: Sequence[Term], shear: Shear | None = None) -> None:
-        self.terms, self.width = terms, 0
+    def __init__(
+        self,
+        terms: Sequence[Term],
+        shear: Shear | None = None,
+        level_effects: Sequence[LevelEffects] = (),
+    ) -> None:
+        self.terms, self.level_effects, self.width = terms, level_effects, 0
         self._layout = layout = Layout()
         wide: list[tuple[Term, int]] = []
         # The features that are written out, and the slot of each.
@@ -71,7 +76,7 @@ class Design:
         values, slots, features = map(np.concatenate, zip(*self._entries, strict=True))
         return sparse.csr_array((values, (slots, features)), (self.slots, self.width))
 
-    def block(self, frame: Frame, size: int, codes: dict[Expression, Ints] | None = None) -> Block:
+    def block(self, frame: Frame, size: int, codes: Codes | None = None) -> Block:
         """`codes` collects each category's codes, for a caller that looks for unknown levels."""
         codes = {} if codes is None else codes
         buffer = self.program.run(frame, size, codes)
@@ -82,6 +87,10 @@ class Design:
         if self._shearing is not None:
             buffer[self._sheared] = 0
             buffer[self._sheared] = block.times(self._shearing)
+        for table in self.level_effects:
+            codes[table] = table.codes(frame)
+            own, others = table.by_code.take(codes[table]), block.level_effects
+            block.level_effects = own if others is None else own + others
         return block
 
     def blocks(self, batch: Batch) -> Iterator[tuple[Block, Batch]]:

@@ -11,11 +11,14 @@ from app.core.design.side_by_side import side_by_side
 from app.core.design.single_row import SingleRow
 from app.core.formula.expressions import Expression
 from app.core.formula.factors import Category, Factor, Network
+from app.core.formula.level_effects import LevelEffects
 from app.core.table import Floats, Frame, Ints
 
 # A row of one factor, as (the factor's number, the row); and a product of such rows, sorted.
 Atom: TypeAlias = tuple[int, int]
 Product: TypeAlias = tuple[Atom, ...]
+# The codes of a block's rows: of each category by what it is of, and of each table of effects.
+Codes: TypeAlias = dict[Expression | LevelEffects, Ints]
 
 
 class Layout:
@@ -54,7 +57,7 @@ class Program:
         fan_in = sum(factor.fan_in for factor in layout.factors if isinstance(factor, Network))
         self.values_a_row = self._height + fan_in
 
-    def run(self, frame: Frame, size: int, codes: dict[Expression, Ints]) -> Floats:
+    def run(self, frame: Frame, size: int, codes: Codes) -> Floats:
         buffer = np.empty((self._height, size))
         buffer[0] = 1
         for factor, rows in self._single_row.other_writes if size == 1 else self._block_writes:
@@ -74,9 +77,7 @@ class Program:
         return SingleRow(self._writes, self._multiplications)
 
 
-def joint_codes(
-    categories: Sequence[Category], frame: Frame, known: dict[Expression, Ints]
-) -> Ints:
+def joint_codes(categories: Sequence[Category], frame: Frame, known: Codes) -> Ints:
     """One code a row for the combination of its levels. `known` keeps each category's own."""
     *leading, last = categories
     codes = known.get(last.of)

@@ -47,6 +47,15 @@ def _unpack(packed: _Packed) -> Floats:
     return matrix.reshape(packed.shape)
 
 
+def _read_levels(levels: list[str] | list[float]) -> tuple[str, ...] | Floats:
+    texts: Any = levels
+    return tuple(texts) if levels and isinstance(levels[0], str) else np.array(levels, float)
+
+
+def _write_levels(levels: tuple[str, ...] | Floats) -> list[Any]:
+    return list(levels) if isinstance(levels, tuple) else levels.tolist()
+
+
 def _read_expression(source: str) -> Expression:
     try:
         return parse(source, stored=True)
@@ -55,7 +64,7 @@ def _read_expression(source: str) -> Expression:
 
 
 def _written_as(
-    form: type, read: Callable[[Any], Any], write: Callable[[Any], Any]
+    form: Any, read: Callable[[Any], Any], write: Callable[[Any], Any]
 ) -> GetPydanticSchema:
     def schema(_: object, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
         written = handler.generate_schema(form)
@@ -71,4 +80,11 @@ def _written_as(
 
 
 StoredMatrix: TypeAlias = Annotated[Floats, _written_as(_Packed, _unpack, _pack)]
+# A wrong list is refused at its first wrong item, as it may have millions.
+_Numbers: TypeAlias = Annotated[list[float], Field(fail_fast=True)]
+_Texts: TypeAlias = Annotated[list[str], Field(fail_fast=True)]
+StoredVector: TypeAlias = Annotated[Floats, _written_as(_Numbers, np.array, np.ndarray.tolist)]
+StoredLevels: TypeAlias = Annotated[
+    tuple[str, ...] | Floats, _written_as(_Texts | _Numbers, _read_levels, _write_levels)
+]
 StoredExpression: TypeAlias = Annotated[Expression, _written_as(str, _read_expression, spell)]

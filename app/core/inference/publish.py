@@ -61,6 +61,7 @@ def publish(
         unknown_category=spec.unknown_category,
         imputes=plan.imputes,
         filter=plan.filter,
+        level_effects=problem.level_effects,
     )
     warnings = [*warnings, *similar_levels(terms), *_redundancies(problem, estimate)]
     warnings += [estimate.not_converged] if estimate.not_converged else family.warnings(scores)

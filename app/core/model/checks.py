@@ -27,6 +27,7 @@ def check_predictor(predictor: Predictor) -> None:
             raise ValueError("a network has no layers")
     try:
         _check_factors(predictor)
+        _check_level_effects(predictor)
         _check_response(predictor)
     except InvalidError as error:
         raise ValueError(error.detail) from None
@@ -66,6 +67,22 @@ def _check_factors(predictor: Predictor) -> None:
             and levels.setdefault(factor.of, factor.levels) != factor.levels
         ):
             raise ValueError("two categories of one input differ in their levels")
+
+
+def _check_level_effects(predictor: Predictor) -> None:
+    columns = {one.name: Column(one.name, one.type) for one in predictor.inputs}
+    for table in predictor.level_effects:
+        table.check()
+        bound, kind = bind(table.of, columns, stored=True)
+        names = column_names(bound)
+        if (
+            (kind == "text") != (table.type == "text")
+            or not names
+            or names != column_names(table.of)
+        ):
+            raise ValueError("the effects of some levels do not fit the inputs")
+        if len(predictor.coefficients) > 1:
+            raise ValueError("the effects of levels are for a model of one output")
 
 
 def _check_response(predictor: Predictor) -> None:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from app.core.errors import listed, quoted, suggestion
 from app.core.formula.expressions import Name, evaluate, spell
 from app.core.formula.factors import Category
+from app.core.formula.level_effects import LevelEffects
 from app.core.table import Frame, Labels
 
 # Finding the nearest level is slow, and a file may hold a million unknown ones.
 MAX_SUGGESTIONS = 10
+MAX_SEARCHED = 1_000
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,16 @@ def overflow(name: str) -> Fault:
     return Fault("non_finite_prediction", detail)
 
 
-def unknown_levels(category: Category, rows: Frame) -> list[Fault]:
+def unknown_levels(category: Category | LevelEffects, rows: Frame) -> list[Fault]:
     """For rows whose levels the category refuses."""
     column = category.of.name if isinstance(category.of, Name) else None
     name = quoted(column or spell(category.of))
-    known = [*map(category.spell_level, category.known)]
-    choices = listed([*map(quoted, known)], 10)
+    count = len(category.known if isinstance(category, Category) else category.levels)
+    first = (
+        category.known if isinstance(category, Category) else category.first_levels(MAX_SEARCHED)
+    )
+    known = [*map(category.spell_level, first)]
+    choices = listed([*map(quoted, known[:10])]) + f" and {count - 10:,} more" * (count > 10)
 
     def note(level: str | float, suggests: bool) -> Fault:
         if not isinstance(level, str) and not math.isfinite(level):
@@ -62,5 +68,6 @@ def unknown_levels(category: Category, rows: Frame) -> list[Fault]:
     else:
         levels = values.tolist()
     distinct = enumerate(dict.fromkeys(levels))
-    notes = {level: note(level, place < MAX_SUGGESTIONS) for place, level in distinct}
+    searches = MAX_SUGGESTIONS * (len(known) == count)
+    notes = {level: note(level, place < searches) for place, level in distinct}
     return [notes[level] for level in levels]

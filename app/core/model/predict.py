@@ -10,10 +10,10 @@ import numpy as np
 from app.core.data.batches import Batch
 from app.core.design.block import Block
 from app.core.design.design import BLOCK_VALUES
+from app.core.design.program import Codes
 from app.core.errors import InvalidError
 from app.core.formula.expressions import (
     Call,
-    Expression,
     Name,
     column_names,
     numbers,
@@ -21,6 +21,7 @@ from app.core.formula.expressions import (
     walk,
 )
 from app.core.formula.factors import Category
+from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, categories, feature_names, simple_factors
 from app.core.model import faults
 from app.core.model.faults import Fault
@@ -47,13 +48,16 @@ class Predicting:
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
         self._categories = categories(predictor.terms)
-        offset = [Term((), (("offset", False),))] * bool(predictor.response.offset)
-        self.share_names = feature_names([*predictor.terms, *offset]) if offset else predictor.names
+        self._tables = predictor.level_effects
+        names = [one.name for one in self._tables] + ["offset"] * bool(predictor.response.offset)
+        more = [Term((), ((name, False),)) for name in names]
+        self.share_names = feature_names([*predictor.terms, *more]) if more else predictor.names
         self._exponentiates = predictor.response.exponentiates
         self._averages = predictor.unknown_category == "average"
         # A gap in any other input makes the score NaN, and needs no check of its own.
         factors = list(simple_factors(predictor.terms))
         hiding = [factor.of for factor in factors if isinstance(factor, Category)]
+        hiding += [table.of for table in self._tables]
         hiding += [
             node
             for factor in dict.fromkeys(factors)
@@ -84,7 +88,7 @@ class Predicting:
         if size > predictor.design.block_rows:
             pieces = Batch(frame, slice(0, size)).split(predictor.design.block_rows)
             return _joined([self.predict(one, one.size, interval, threshold) for one in pieces])
-        codes: dict[Expression, Ints] = {}
+        codes: Codes = {}
         block = predictor.design.block(frame, size, codes)
         response = predictor.response
         offset = response.offset_of(frame, size)
@@ -101,6 +105,8 @@ class Predicting:
             result.bad |= gaps(frame[name])
         for category in self._categories:
             result.bad |= self._refused(category, frame, codes.get(category.of))
+        for table in self._tables:
+            result.bad |= self._refused(table, frame, codes[table])
         return result
 
     def _with_interval(self, eta: Floats, block: Block, frame: Frame, level: float) -> Predictions:
@@ -122,23 +128,26 @@ class Predicting:
             bad |= np.isinf(bounds[2])
         return Predictions(bounds[0], bad, bounds[1], bounds[2])
 
-    def _refused(self, category: Category, frame: Frame, codes: Ints | None) -> Mask:
+    def _refused(self, category: Category | LevelEffects, frame: Frame, codes: Ints | None) -> Mask:
         unknown: Mask = (category.codes(frame) if codes is None else codes) == category.unknown
         if not np.count_nonzero(unknown):
             return unknown
+        averages = self._averages or (isinstance(category, LevelEffects) and category.takes_any)
         if isinstance(category.of, Name):
-            # A gap that training never met eta as the average, in a model that imputes.
-            return unknown & ~gaps(frame[category.of.name]) & (not self._averages)
-        return unknown & ~(np.isfinite(numbers(category.of, frame)) & self._averages)
+            # A gap that training never met scores as the average, in a model that imputes.
+            return unknown & ~gaps(frame[category.of.name]) & (not averages)
+        return unknown & ~(np.isfinite(numbers(category.of, frame)) & averages)
 
     def contributions(self, frame: Frame, size: int) -> Floats:
-        """Each named feature's share of each output, and then the offset: (outputs × `share_names`
-        × rows)."""
+        """Each named feature's share of each output, and then those of the levels and the offset:
+        (outputs × `share_names` × rows)."""
         with np.errstate(all="ignore"):
             features = self.predictor.named_design.matrix(frame, size)
             shares = self.predictor.coefficients[:, :, None] * features + 0.0
-            offset = self.predictor.response.offset_of(frame, size)
-            return shares if offset is None else np.hstack([shares, offset[None, None]])
+            more = [table.values(frame) for table in self._tables]
+            if (offset := self.predictor.response.offset_of(frame, size)) is not None:
+                more.append(offset)
+            return np.hstack([shares, np.array(more)[None]]) if more else shares
 
     def fault(self, frame: Frame, row: int, interval: bool = False) -> Fault:
         return self.faults(frame, np.array([row]), interval)[row]
@@ -159,7 +168,8 @@ class Predicting:
             if (offset := predictor.response.offset) is not None:
                 broken = ~np.isfinite(np.broadcast_to(numbers(offset, rest), rest.size))
                 rest = blame(broken, repeat(faults.non_finite_feature(spell(offset))))
-            for category in self._categories:
+            leveled: list[Category | LevelEffects] = [*self._categories, *self._tables]
+            for category in leveled:
                 if (refused := self._refused(category, rest, None)).any():
                     rest = blame(refused, faults.unknown_levels(category, rest.take(refused)))
             if interval and weights is not None:

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from scipy import special
 
 from app.core.design.design import Design
+from app.core.formula.level_effects import LevelEffects
 from app.core.formula.stored import StoredMatrix
 from app.core.formula.terms import (
     INTERCEPT,
@@ -38,10 +39,10 @@ class Uncertainty:
 @with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """η is `shifted_coefficients`·h plus the offset, with h the features of `terms`.
+    """η is `shifted_coefficients`·h plus the offset and `level_effects`, with h the features.
 
-    Those are in the shifted basis, and `coefficients` are the same model on the named features.
-    Both have a row for each of the family's outputs.
+    Those of `terms` are in the shifted basis, and `coefficients` are the same model on the
+    named features. Both have a row for each of the family's outputs.
     """
 
     response: Response
@@ -53,6 +54,7 @@ class Predictor:
     unknown_category: Literal["error", "average"]
     imputes: bool = False
     filter: Filter | None = None
+    level_effects: tuple[LevelEffects, ...] = ()
     format: Literal[2] = 2
 
     def to_json(self) -> bytes:
@@ -77,7 +79,7 @@ class Predictor:
 
     @cached_property
     def design(self) -> Design:
-        return Design(self.terms)
+        return Design(self.terms, level_effects=self.level_effects)
 
     @cached_property
     def named_design(self) -> Design:

@@ -13,6 +13,7 @@ from app.core.design.design import Design
 from app.core.design.finite import check_finite
 from app.core.families.family import Family
 from app.core.families.scores import Scores
+from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import INTERCEPT, Term, feature_count, feature_names
 from app.core.linalg.matrices import Matrix, compact, lengths_of
 from app.core.problem.model_matrix import ModelMatrix
@@ -35,6 +36,8 @@ class Problem:
     basis: Basis
     summary: Summary
     seed: int
+    # Those that were fitted beside the terms. Every η of these rows has them.
+    level_effects: tuple[LevelEffects, ...] = ()
 
     @property
     def rows(self) -> Rows:
@@ -50,7 +53,7 @@ class Problem:
 
     @cached_property
     def design(self) -> Design:
-        return Design(self.basis.terms)
+        return Design(self.basis.terms, level_effects=self.level_effects)
 
     @cached_property
     def matrix(self) -> ModelMatrix:
@@ -59,7 +62,9 @@ class Problem:
         So those that are lose no more digits in a gradient or a Hessian than in least squares.
         """
         shear = self.summary.shear
-        design = Design(self.basis.terms, shear) if shear.changes else self.design
+        design = (
+            Design(self.basis.terms, shear, self.level_effects) if shear.changes else self.design
+        )
         return self.matrix_of(design, self.population)
 
     def matrix_of(self, design: Design, population: Population) -> ModelMatrix:

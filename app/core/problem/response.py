@@ -111,8 +111,10 @@ class Response:
 
 
 def linear_predictor(features: Block, by_slot: Floats, offset: Floats | None) -> Floats:
-    """η = Hw + offset, with a row for each output."""
+    """η = Hw + offset, and the effects of any levels, with a row for each output."""
     eta = features.times(by_slot)
+    if features.level_effects is not None:
+        eta += features.level_effects
     if offset is not None:
         eta += offset
     return eta

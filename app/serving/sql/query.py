@@ -31,6 +31,7 @@ from app.serving.sql.dialects import (
     text_literal,
 )
 from app.serving.sql.expressions import ExpressionWriter, chain
+from app.serving.sql.levels import check_level_count, level_effect
 from app.serving.sql.terms import TermWriter
 from app.tables.parsing.meaning import plain_reading
 
@@ -71,6 +72,10 @@ def _stages(predictor: Predictor, expressions: ExpressionWriter) -> list[list[st
         stages, units = _network_stages(predictor, networks[0], expressions)
         constant = ["1.0"] if predictor.intercept else []
         scores = [_linear(row, constant + units) for row in weights]
+    for place, table in enumerate(predictor.level_effects):
+        stages[-1].append(f"{expressions.write(table.of)} AS level_{place}")
+        effect = level_effect(table, f"level_{place}", predictor, expressions.dialect)
+        scores[0] += f"\n      + {effect}"
     if offset := predictor.response.offset:
         # Each stage sees only the one before, but for the row itself.
         scores = [f"{scores[0]} + {expressions.write(offset)}"]
@@ -156,6 +161,7 @@ def _check_expressible(predictor: Predictor, dialect: Dialect) -> None:
         raise not_expressible(f"it has more than {MAX_WEIGHTS:,} weights")
     if len(predictor.inputs) > MAX_COLUMNS:
         raise not_expressible(f"it has more than {MAX_COLUMNS:,} inputs")
+    check_level_count(predictor.level_effects, dialect)
     folded = {one.name.encode().lower() for one in predictor.inputs}
     if dialect is SQLITE and len(folded) < len(predictor.inputs):
         raise not_expressible("SQLite cannot tell apart inputs whose names differ only by case")

@@ -1,7 +1,6 @@
 """Terms as SQL: a column for each factor's value, and weighted sums over those columns."""
 
 import math
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,8 +11,8 @@ from app.core.formula.terms import Term, simple_factors
 from app.core.model.predictor import Predictor
 from app.core.table import Floats
 from app.serving.sql.dialects import number_literal as literal
-from app.serving.sql.dialects import text_literal
 from app.serving.sql.expressions import ExpressionWriter, chain
+from app.serving.sql.levels import level_literal, spellings
 
 # Past this many periods, a phase has lost too many digits.
 MAX_PERIODS = 1e10
@@ -113,9 +112,9 @@ class TermWriter:
         by_code = (category.coding @ flat).reshape(category.unknown + 1, *weights.shape[1:])
         *values, average = [self._product(rest, own) for own in by_code]
         cases = [
-            f"WHEN {spelling} THEN {value}"
+            f"WHEN {level_literal(spelling, self._dialect)} THEN {value}"
             for level, value in zip(category.known, values, strict=False)
-            for spelling in self._spellings(level)
+            for spelling in spellings(level)
         ]
         otherwise = "NULL"
         if self._averages:
@@ -127,12 +126,6 @@ class TermWriter:
             gap = average if self._imputes and isinstance(category.of, Name) else "NULL"
         known = f"CASE {name} {' '.join(cases)} ELSE {otherwise} END" if cases else otherwise
         return f"CASE WHEN {name} IS NULL THEN {gap} ELSE {known} END"
-
-    def _spellings(self, level: str | float) -> list[str]:
-        if not isinstance(level, str):
-            return [literal(level)]
-        forms = dict.fromkeys([level, unicodedata.normalize("NFD", level)])
-        return [text_literal(form, self._dialect) for form in forms]
 
 
 # A spline is shortest as the last factor, where its features merge into one curve.
