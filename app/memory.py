@@ -1,4 +1,9 @@
-"""Keeps the allocator from handing buffers back to the system between one use and the next."""
+"""How much of what is freed the allocator keeps for the next use."""
+
+import ctypes
+import platform
+
+_M_ARENA_MAX = -8
 
 
 def reuse_freed_memory() -> None:
@@ -7,3 +12,9 @@ def reuse_freed_memory() -> None:
     Until then, each block or batch faults its buffers in afresh, which takes a fifth of its time.
     """
     bytes(31 * 2**20)
+
+
+def share_freed_memory() -> None:
+    """Else glibc keeps it apart for each thread, and requests that took turns would add up."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 3)

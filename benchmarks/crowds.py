@@ -20,7 +20,7 @@ Job = Callable[[], httpx.Response]
 
 
 def table(rows: int) -> pa.Table:
-    x = harness.correlated(rows, 10, RANDOM)
+    x = RANDOM.standard_normal((rows, 10))
     return pa.table(harness.columns(x, y=x.sum(axis=1) + RANDOM.standard_normal(rows)))
 
 
@@ -53,6 +53,11 @@ def evaluations(server: Server) -> list[Job]:
     return [posting(server, f"/models/{model}/evaluate", content)] * 12
 
 
+def mixed(server: Server) -> list[Job]:
+    crowds = [crowd(server) for _, crowd in CASES.values() if crowd is not mixed]
+    return [job for jobs in crowds for job in jobs[::4]]
+
+
 CASES: dict[str, tuple[str, Callable[[Server], list[Job]]]] = {
     "batches": ("20 batches of 50 MB", lambda on: [posting(on, "/predict", batch(188))] * 20),
     "uploads": (
@@ -64,6 +69,7 @@ CASES: dict[str, tuple[str, Callable[[Server], list[Job]]]] = {
         "20 files of 50 MB to score",
         lambda on: [posting(on, "/predict/file?model=plain", as_csv(240_000))] * 20,
     ),
+    "all": ("a quarter of each of those", mixed),
 }
 
 

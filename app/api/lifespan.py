@@ -15,6 +15,7 @@ from typing import Any
 from app.api.routing import Service
 from app.api.watcher import Watcher
 from app.backend import open_backend
+from app.memory import share_freed_memory
 from app.settings import Settings
 from app.training.caretaker import caretaker
 from app.training.crew import Crew
@@ -33,6 +34,7 @@ async def running_service(settings: Settings) -> AsyncIterator[Service]:
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(DATABASE_THREADS))
     hold_blas_to_one_thread()
+    share_freed_memory()
     _end_with_parent()
     workers = local_workers()
     with workers.executor, open_backend(settings) as backend, caretaker(backend):

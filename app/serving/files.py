@@ -19,7 +19,7 @@ from app.serving.model import Options, ServedModel
 from app.serving.row_warnings import Tally
 from app.tables import Body, ReadOptions, read_as
 
-STEP_VALUES = 2**18
+STEP_VALUES = 2**16
 
 # The first is the default. Each takes a sink and a schema, and has `write_batch` and `close`.
 WRITERS: dict[str, Callable[[Any, pa.Schema], Any]] = {

@@ -29,6 +29,12 @@ def rows_per_part(columns: int) -> int:
     return max(rows, min(4 * rows, _FEW_ROWS))
 
 
+def rows_per_batch(columns: int) -> int:
+    """Rows to score keep their text until they are answered, so fewer are read at a time."""
+    rows = rows_per_part(columns)
+    return max(rows // 4, min(rows, _FEW_ROWS))
+
+
 def check_size(size: int, limit: int, what: str = "The file", advice: str = "") -> None:
     if size > limit:
         advice = advice or "Send it in several pieces, joined with `extends`."

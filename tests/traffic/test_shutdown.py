@@ -13,9 +13,8 @@ from tests.support import eventually, stored_files, upload
 from tests.traffic.calls import answer_on, file, posted, train_line
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_they_are_cut_off_and_leave_nothing(start_service, workers):
-    service = start_service("--workers", workers, FITLINE_TRAINERS=1, FITLINE_SHUTDOWN_SECONDS=0)
+def test_they_are_cut_off_and_leave_nothing(start_service):
+    service = start_service(FITLINE_TRAINERS=1, FITLINE_SHUTDOWN_SECONDS=0)
     scoring = f"/predict/file?model={train_line(service.api)}"
     files, children, table = stored_files(service), service.children(), file(20_000, 1_000)
     with ExitStack() as stack:

@@ -18,7 +18,7 @@ from app.tables.formats.footer import data_rows, is_remark, note_footnotes
 from app.tables.formats.layout import HEAD_ROWS, Layout, Row, find_layout
 from app.tables.formats.quoting import find_quotes, last_row_end, runaway_quote
 from app.tables.formats.source import ROW_FAULT, Piece, Source, usable_names
-from app.tables.limits import MAX_ROW_BYTES, MIB, check_width, rows_per_part
+from app.tables.limits import MAX_ROW_BYTES, MIB, check_width, rows_per_batch, rows_per_part
 from app.tables.parsing.strings import PADDING, clean
 
 # Bytes and lines that together show a table's layout. The longer the lines, the fewer are judged.
@@ -111,7 +111,8 @@ def _find_shape(
     spaced_quote = ' "' in text and re.search(rf'{re.escape(delimiter)} +"[^"]', text)
     is_spaced = delimiter == " " or bool(spaced_quote)
     cell_bytes = min(len(text) / max(1, len(lines) * len(header)), _MOST_BYTES_A_CELL)
-    piece_bytes = int(rows_per_part(len(header)) * len(header) * cell_bytes)
+    rows_a_piece = (rows_per_batch if source.every_row else rows_per_part)(len(header))
+    piece_bytes = int(rows_a_piece * len(header) * cell_bytes)
     return _Shape(
         usable_names(header, source),
         min(len(header), max(named, usual)) if named else len(header),
