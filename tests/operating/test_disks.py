@@ -18,6 +18,8 @@ from app.settings import Settings, StartupError
 from app.store import models
 from app.store.records import Documents
 from app.tables import Storage, new_key
+from app.tables.storage.scan import scan
+from app.tables.storage.stored import StoredPart
 from tests.support import body, problem, unique
 
 RELEASED = Path(__file__).parent.parent / "stored/format_1/data"
@@ -110,6 +112,28 @@ def test_sqlite_gives_back_the_space_of_what_was_deleted(tmp_path, is_new):
         assert models.get_with_predictor(database, "kept")[1] == b"[1]"
     with closing(sqlite3.connect(tmp_path / "fitline.db")) as connection:
         assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_a_scan_after_an_append_reads_only_the_new_part(tmp_path):
+    storage, parts, rows = Storage(str(tmp_path)), [], []
+    for number in range(40):
+        towns = pa.array([f"t{number % 7}", None]).dictionary_encode()
+        columns = [("x", [number, 0.5]), ("town", towns)]
+        batch = pa.record_batch(dict(columns[:: -1 if number % 3 else 1]))
+        parts.append(StoredPart(key=new_key(), rows=2))
+        storage.write(parts[-1].key, batch)
+        rows += batch.to_pylist()
+        batches = list(scan(storage, parts))
+        assert [row for batch in batches for row in batch.to_pylist()] == rows
+        assert len(batches) == len(parts).bit_count()
+        storage.delete([parts[-1].key])
+
+    for large in ({"x": [1.0] * 100_000}, {"x": pa.array(["long" * 500_000]).dictionary_encode()}):
+        batch = pa.record_batch(large)
+        parts = [StoredPart(key=new_key(), rows=len(batch)) for _ in range(3)]
+        for part in parts:
+            storage.write(part.key, batch)
+        assert list(scan(storage, parts)) == [batch] * 3
 
 
 def test_parts_from_s3_hold_no_descriptors(s3_url):

@@ -19,6 +19,7 @@ from app.tables.parsing.missing import missing_numbers
 from app.tables.storage.folder import Storage
 from app.tables.storage.parts import read_part
 from app.tables.storage.profile import Profile, profile_from, profile_of
+from app.tables.storage.scan import scan
 from app.tables.storage.stored import Stored, StoredPart
 
 
@@ -160,8 +161,7 @@ def base_profiles(
     """Levels are counted from the parts again, since the two files may share some."""
     text = [name for name, reading in readings.items() if _is_text(reading)]
     profiles = {column.name: profile_from(column, base.rows) for column in base.columns}
-    for part in parts if text else ():
-        batch = read_part(storage, part.key)
+    for batch in scan(storage, parts if text else ()):
         for name in text:
             profiles[name] += profile_of(batch.column(name))
     return profiles
@@ -175,8 +175,7 @@ class Codes:
         self._levels: dict[str, set[str]] = defaultdict(set)
         # By column, a code that was short, and whether it was found. Pieces add to it at once.
         self._short: dict[tuple[bool, str], str] = {}
-        for part in base.parts if self._readings else ():
-            batch = read_part(storage, part.key)
+        for batch in scan(storage, base.parts if self._readings else ()):
             for name in self._readings:
                 column: Array = batch.column(name)
                 padded = column.dictionary.filter(pc.starts_with(column.dictionary, "0"))

@@ -1,6 +1,6 @@
 """Counting the rows of an appended file that the dataset already has."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,8 @@ from app.core.errors import Note
 from app.core.table import Column
 from app.tables.arrays import Array, to_floats
 from app.tables.storage.folder import Storage
-from app.tables.storage.parts import as_labels, read_part
+from app.tables.storage.parts import as_labels
+from app.tables.storage.scan import scan
 from app.tables.storage.stored import Stored, StoredPart
 
 Hashes = NDArray[np.uint64]
@@ -27,24 +28,21 @@ def count_repeats(
     # A few columns rule out most rows, so that the others need not be read.
     telling = [column.name for column in sorted(base.columns, key=_variety, reverse=True)[:3]]
 
-    def batches(parts: Sequence[StoredPart]) -> Iterator[pa.RecordBatch]:
-        return (read_part(storage, part.key) for part in parts)
-
     def slots(batch: pa.RecordBatch) -> Hashes:
         return _hashes(batch, telling) >> np.uint64(64 - _SIEVE_BITS)
 
     in_old = np.zeros(1 << _SIEVE_BITS, np.bool_)
     in_new = np.zeros_like(in_old)
-    for batch in batches(new):
+    for batch in scan(storage, new):
         in_new[slots(batch)] = True
     earlier = []
-    for batch in batches(old):
+    for batch in scan(storage, old):
         in_old[found := slots(batch)] = True
         earlier.append(
             np.unique(_hashes(batch.filter(pa.array(in_new[found])), names), sorted=False)
         )
     known, count = np.sort(np.concatenate(earlier)), 0
-    for batch in batches(new) if len(known) else ():
+    for batch in scan(storage, new) if len(known) else ():
         hashes = np.sort(_hashes(batch.filter(pa.array(in_old[slots(batch)])), names))
         count += int((known.take(known.searchsorted(hashes), mode="clip") == hashes).sum())
     return count

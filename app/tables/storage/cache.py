@@ -23,6 +23,7 @@ class Cache(Generic[T]):
         self._max_entries = max_entries
         self._idle_seconds = idle_seconds
         self._entries: OrderedDict[str, _Entry[T]] = OrderedDict()
+        self._bytes = 0
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
 
@@ -33,11 +34,11 @@ class Cache(Generic[T]):
                 return self._touch(key)
         loaded = _Entry(*load())
         with self._lock:
-            self._entries.setdefault(key, loaded)
+            if self._entries.setdefault(key, loaded) is loaded:
+                self._bytes += loaded.size
             value = self._touch(key)
-            size = sum(entry.size for entry in self._entries.values())
-            while size > self._max_bytes or len(self._entries) > self._max_entries:
-                size -= self._entries.popitem(last=False)[1].size
+            while self._bytes > self._max_bytes or len(self._entries) > self._max_entries:
+                self._bytes -= self._entries.popitem(last=False)[1].size
             if self._timer is None:
                 self._schedule()
         return value
@@ -56,7 +57,7 @@ class Cache(Generic[T]):
         with self._lock:
             oldest = time.monotonic() - self._idle_seconds
             for key in [key for key, entry in self._entries.items() if entry.used <= oldest]:
-                del self._entries[key]
+                self._bytes -= self._entries.pop(key).size
             self._timer = None
             if self._entries:
                 self._schedule()

@@ -30,7 +30,8 @@ class _OpenPart:
     texts: dict[str, Labels] = field(default_factory=dict)
 
 
-_open_parts: Cache[_OpenPart] = Cache(max_bytes=2048 * MIB, max_entries=512, idle_seconds=60)
+# Each is one mapping, of which Linux allows a process 65,530.
+_open_parts: Cache[_OpenPart] = Cache(max_bytes=2048 * MIB, max_entries=8192, idle_seconds=60)
 
 
 @dataclass(frozen=True)
