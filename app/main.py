@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 from app.api import (
     dashboard,
     datasets,
+    effects,
     events,
     exports,
     health,
@@ -47,7 +48,7 @@ def create_app(settings: Settings) -> ASGIApp:
 
     routes = new_application(lifespan)
     serving = (predict, predict_file, exports, inference_protocol, metrics)
-    for resource in (datasets, runs, events, models, *serving, workers, health, dashboard):
+    for resource in (datasets, runs, events, models, effects, *serving, workers, health, dashboard):
         routes.include_router(resource.router)
     # These stand outside FastAPI, so that /predict passes through none of its layers.
     guarded = Access(Admission(predict.PredictShortcut(routes), settings), settings)

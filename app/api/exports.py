@@ -36,7 +36,7 @@ router = api_router("models")
 class ModelExport(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
-    format: Literal[1]
+    format: Literal[1, 2]
     name: str | None = None
     """Where it came from. An import gets a name and a version of its own."""
     version: int | None = None

@@ -1,7 +1,7 @@
 """`POST /predict`, which is answered ahead of FastAPI's router and without pydantic."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from fastapi import Request, Response
@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.api import examples, workloads
 from app.api.admission import Turn, turn_of
+from app.api.effects import by_inputs
 from app.api.predict_schemas import PredictionAnswer, PredictionRequest
 from app.api.problems import problems
 from app.api.request_body import read_body
@@ -39,7 +40,7 @@ class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     columns: msgspec.Raw = NULL
     interval: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
     threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
-    explain: bool = False
+    explain: bool | Literal["inputs"] = False
 
 
 _ENVELOPE = msgspec.json.Decoder(_Envelope)
@@ -87,7 +88,9 @@ async def _answer(serving: Serving, turn: Turn, body: bytes, *, may_skim: bool =
         _read_envelope(body) if is_short else await serving.in_thread(_read_envelope, body)
     )
     model = await serving.models.get(request.model.strip())
-    options = Options(request.interval, request.threshold, request.explain)
+    if request.explain == "inputs":
+        model = await by_inputs(model, serving, turn)
+    options = Options(request.interval, request.threshold, bool(request.explain))
     reader = model.reader(options)
     by_row, rows = request.columns == NULL, None
     try:

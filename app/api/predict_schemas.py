@@ -1,6 +1,6 @@
 """What `/predict` takes and answers, as OpenAPI describes it."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -24,8 +24,8 @@ class PredictionRequest(Body):
     """Adds `lower` and `upper`, which hold a new observation with this probability."""
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     """With two classes, the least probability that picks the second. Default: 0.5."""
-    explain: bool = False
-    """Adds `contributions`."""
+    explain: bool | Literal["inputs"] = False
+    """Adds `contributions`: by feature or, with `"inputs"`, by effect."""
 
 
 class PredictionAnswer(BaseModel):
@@ -43,6 +43,6 @@ class PredictionAnswer(BaseModel):
     probabilities: list[list[float]] = []
     """In the order of `classes`."""
     contributions: list[dict[str, float] | dict[str, dict[str, float]]] = []
-    """Each feature's share of the linear predictor; with more than two classes, by class."""
+    """Each feature's or effect's share of the linear predictor; past two classes, by class."""
     warnings: list[Note] = []
     """Only when an input is `out_of_range`, was `imputed`, or has a new level (`averaged`)."""

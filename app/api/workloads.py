@@ -56,6 +56,13 @@ def model_document(size: int) -> Work:
     return Work(10 * size, size / (50 * MB))
 
 
+def effects(model: ServedModel, limit: int | None) -> Work:
+    """Each effect is drawn in turn, and the widest takes a matrix over its features."""
+    outputs, width = model.predictor.coefficients.shape
+    count = min(outputs * len(model.share_names), limit or math.inf)
+    return Work(int(min(100_000 * count, 50 * MB)) + 32 * width**2, count / 1e3 + width**3 / 1e10)
+
+
 def evaluation(model_bytes: int, cells: int) -> Work:
     memory = 50 * model_bytes + min(16 * cells, STREAMED_MEMORY)
     return Work(memory, model_bytes / (15 * MB) + cells / 5e7)

@@ -18,6 +18,7 @@ from .events import follow
 from .options import FileOptions, ReadOptions, RunOptions
 from .results import (
     Dataset,
+    Effects,
     Evaluation,
     Event,
     Model,
@@ -214,6 +215,11 @@ class Client:
         call = Call("POST", f"{_path('models', model)}/evaluate", body=body)
         return self._service.ask(call, Evaluation)
 
+    def effects(self, model: Model | str, *, limit: int | None = None) -> Effects:
+        """What each input, or set of inputs, does to the prediction; the most important first."""
+        call = Call("GET", f"{_path('models', model)}/effects", {"limit": limit})
+        return self._service.ask(call, Effects)
+
     def diagnostics(self, model: Model | str) -> dict[str, Any]:
         """A sample of fitted values and residuals, and tests of the noise."""
         call = Call("GET", f"{_path('models', model)}/diagnostics")
@@ -250,7 +256,7 @@ class Client:
         *,
         interval: float | None = None,
         threshold: float | None = None,
-        explain: bool = False,
+        explain: bool | Literal["inputs"] = False,
     ) -> Predictions:
         """For one row, rows, columns or a DataFrame. A row with no answer raises InvalidError."""
         options = {"interval": interval, "threshold": threshold, "explain": explain}

@@ -219,6 +219,26 @@ class Predictions(Result, frozen=True):
     warnings: list[Note] = field(default_factory=list)
 
 
+class Effect(Result, frozen=True):
+    """On the scale of the linear predictor, with a mean of zero over the training rows."""
+
+    inputs: list[str]
+    importance: float
+    p_value: float | None
+    grid: list[list[Label | None]]
+    """One list for each of up to two inputs. `effect` runs over it with the last fastest."""
+    effect: list[float | None]
+    lower: list[float | None] | None
+    upper: list[float | None] | None
+    label: Label | None = field(default=None, name="class")
+    """The class that it belongs to, when there are more than two."""
+
+
+class Effects(Result, frozen=True):
+    baseline: float | dict[str, float]
+    effects: list[Effect]
+
+
 class Evaluation(Result, frozen=True):
     model: str
     metrics: Metrics

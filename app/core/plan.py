@@ -66,7 +66,7 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
     request = _with_groupings(request, columns)
     response = _response(request, columns)
     with _blaming("filter"):
-        row_filter = None if request.filter is None else _filter(request.filter, columns)
+        row_filter = filter_of(request.filter, columns)
     warnings: list[Note] = []
     if isinstance(request.featurizer, Custom):
         inputs = None
@@ -163,7 +163,9 @@ def _response(request: RunSpec, columns: Columns) -> Response:
     return response
 
 
-def _filter(source: str, columns: Columns) -> Filter:
+def filter_of(source: str | None, columns: Columns) -> Filter | None:
+    if source is None:
+        return None
     condition, kind = bind(parse(source), columns)
     if kind != "boolean":
         raise InvalidError(

@@ -152,6 +152,38 @@ class ModelReport(Report):
     warnings: list[Note]
 
 
+class Effect(Report):
+    """The features that read these inputs, added up, with a mean of zero over the training rows."""
+
+    inputs: list[str]
+    label: Label | None = _only_if_set(alias="class")
+    """With more than two classes, the one whose score this is a part of."""
+    importance: float
+    """Its standard deviation over the training rows."""
+    p_value: float | None
+    """Of the test that its features' coefficients are all zero."""
+    grid: list[list[Label | None]]
+    """Values of each input, as /predict takes them. It is empty past two inputs."""
+    effect: list[float | None]
+    """Over the grid, with the second input changing fastest; null where it is undefined."""
+    lower: list[float | None] | None
+    """The ends of the pointwise 95% confidence band."""
+    upper: list[float | None] | None
+
+
+class Effects(Report):
+    baseline: float | dict[str, float]
+    """The mean linear predictor of the training rows, less any offset. By class, past two."""
+    effects: list[Effect]
+    """The most important first."""
+
+
+class Drift(Report):
+    input: str
+    psi: float
+    """The population stability index against training: under 0.1 is little, and over 0.25 much."""
+
+
 class NoiseTest(Report):
     name: str
     assumption: str

@@ -32,7 +32,7 @@ def json_answer(model: ServedModel, rows: Rows, options: Options) -> tuple[bytes
     if result.lower is not None and result.upper is not None:
         answer["lower"], answer["upper"] = json_values(result.lower), json_values(result.upper)
     if options.explain:
-        width = model.predictor.coefficients.size
+        width = len(model.predictor.coefficients) * len(model.share_names)
         answer["contributions"] = encoded_array(
             rows.size, lambda some: _contributions(model, rows.frame, some), width
         )
@@ -63,9 +63,9 @@ def json_values(values: NDArray[Any]) -> Any:
 
 
 def _contributions(model: ServedModel, frame: Frame, rows: slice) -> list[object]:
-    """Shares by feature for each row; with more than two classes, by class and then by feature."""
-    size, names = rows.stop - rows.start, model.predicting.share_names
-    shares = model.predicting.contributions(Batch(frame, rows), size)
+    """Each row's shares, by feature or by effect; with more than two classes, by class first."""
+    size, names = rows.stop - rows.start, model.explaining.share_names
+    shares = model.explaining.contributions(Batch(frame, rows), size)
     if not np.isfinite(shares).all():
         row, feature = np.argwhere(~np.isfinite(shares).all(axis=0).T)[0]
         detail = f"In row {rows.start + row}, the share of {names[feature]} is not finite."

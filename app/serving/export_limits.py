@@ -33,12 +33,27 @@ class _Uncertainty(msgspec.Struct):
     root: _Matrix
 
 
+class _Effects(msgspec.Struct):
+    means: _Matrix
+    spreads: _Matrix
+    roots: _Matrix | None = None
+
+
+class _Distributions(msgspec.Struct):
+    quantiles: _Matrix
+    shares: _Matrix
+    gaps: _Matrix
+    texts: list[_Factor]
+
+
 class _Outline(msgspec.Struct):
     terms: list[_Term]
     shifted_coefficients: _Matrix
     coefficients: _Matrix
     uncertainty: _Uncertainty | None
     level_effects: list[_Factor] = []
+    effects: _Effects | None = None
+    distributions: _Distributions | None = None
 
 
 def check_outline(predictor: bytes, max_features: int) -> None:
@@ -53,8 +68,13 @@ def check_outline(predictor: bytes, max_features: int) -> None:
     matrices = [outline.shifted_coefficients, outline.coefficients]
     matrices += [layer for factor in factors for layer in factor.layers]
     matrices += [outline.uncertainty.root] if outline.uncertainty else []
+    if effects := outline.effects:
+        matrices += [effects.means, effects.spreads, *filter(None, [effects.roots])]
+    if trained := outline.distributions:
+        matrices += [trained.quantiles, trained.shares, trained.gaps]
+        factors += trained.texts
     entries = sum(math.prod(max(side, 1) for side in matrix.shape) for matrix in matrices)
-    _bound("entries of matrices", entries, 2 * scale**2)
+    _bound("entries of matrices", entries, 3 * scale**2)
     _bound("terms and factors", len(outline.terms) + len(factors), 40 * scale)
     _bound("characters of expressions", sum(len(factor.of) for factor in factors), 500 * scale)
 

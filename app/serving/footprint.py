@@ -1,6 +1,6 @@
 """Rough measures of a model: the memory that it holds, and the work and text that a row takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from app.core.formula.expressions import walk
 from app.core.formula.factors import Category, Spline
@@ -40,6 +40,8 @@ def footprint(predictor: Predictor) -> Footprint:
     values = (2 * outputs + root_rows) * (design.width + design.slots) + network_size
     values += sum(4 * f.width**2 for f in factors if isinstance(f, Spline))
     values += sum(f.width**2 for n in networks for f in n.inputs if isinstance(f, Category))
+    if predictor.effects and predictor.effects.roots is not None:
+        values += predictor.effects.roots.size
     objects = design.slots + nodes + sum(len(term.factors) + 1 for term in predictor.terms)
     return Footprint(
         memory_bytes=50_000 + 8 * values + 500 * objects + 2 * names + levels,
@@ -50,4 +52,14 @@ def footprint(predictor: Predictor) -> Footprint:
         row_bytes=NUMBER_BYTES * (outputs + 2) + max(map(len, map(str, labels)), default=0),
         explain_row_bytes=(NUMBER_BYTES * design.width + names) * (outputs if outputs > 2 else 1)
         + sum(NUMBER_BYTES + len(table.name) for table in tables),
+    )
+
+
+def explaining_only(whole: Footprint, names: list[str], classes: int) -> Footprint:
+    """With these shares in place of every feature's."""
+    sets = classes if classes > 2 else 1
+    return replace(
+        whole,
+        explain_row_time=2 * whole.row_time + 150 * len(names) * sets,
+        explain_row_bytes=(NUMBER_BYTES * len(names) + sum(map(len, names))) * sets,
     )

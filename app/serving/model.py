@@ -1,15 +1,19 @@
 """A model version made ready to serve, and the prediction that every protocol asks of it."""
 
+import threading
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
 
 from app.core.errors import InvalidError
+from app.core.model.explain import Explaining
 from app.core.model.predict import Predicting, Predictions
 from app.core.model.predictor import Predictor
 from app.core.reports import Input
 from app.serving.cells import CellError
-from app.serving.footprint import Footprint, footprint
+from app.serving.footprint import Footprint, explaining_only, footprint
 from app.serving.inputs import served_inputs
 from app.serving.json_text import object_maker
 from app.serving.row_warnings import Checks, Finding
@@ -24,7 +28,7 @@ class Options:
 
 
 class ServedModel:
-    """Building one is slow for a large model, and leaves nothing for a request to build."""
+    """Building one is slow for a large model, and leaves a request only `by_inputs` to build."""
 
     def __init__(self, ref: str, predictor: Predictor) -> None:
         self.ref = ref
@@ -32,6 +36,9 @@ class ServedModel:
         self.labels = predictor.response.labels
         self.label_names = predictor.response.label_names
         self.predicting = Predicting(predictor)
+        self.explaining: Predicting | Explaining = self.predicting
+        self.by_inputs: ServedModel | None = None
+        self._making = threading.Lock()
         names = self.predicting.share_names
         self.share_names = names if "intercept" in names else ["intercept", *names]
         self.shares = object_maker(self.share_names)
@@ -49,6 +56,18 @@ class ServedModel:
             for reader in {self._reader, self._interval_reader}
         }
         self._warm_up()
+
+    def explain_by_inputs(self, restate: Callable[[], Predictor]) -> None:
+        """Makes `by_inputs`, a twin whose shares are effects. `restate` is for an older model."""
+        with self._making:
+            if self.by_inputs is None:
+                twin = copy(self)
+                twin.predictor = self.predictor if self.predictor.effects else restate()
+                twin.explaining = Explaining(twin.predictor)
+                twin.share_names = twin.explaining.share_names
+                twin.shares = object_maker(twin.share_names)
+                twin.footprint = explaining_only(self.footprint, twin.share_names, len(self.labels))
+                self.by_inputs = twin
 
     def reader(self, options: Options) -> Reader:
         """Checks the options, and gives what reads the inputs that they need."""

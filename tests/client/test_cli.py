@@ -251,3 +251,19 @@ def test_help_loads_nothing_heavy():
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "app.client.cli.flags" in loaded
     assert not loaded & {"httpx", "rich", "msgspec", "numpy", "app.server", "app.core"}
+
+
+def test_effects_come_first_and_a_long_table_is_folded(fitline, client):
+    dataset, name = client.upload(pd.DataFrame(houses(200))), unique()
+    features = ["--feature", "spline(sqft, 30)", "--feature", "beds"]
+    output = fitline(
+        "train", "--dataset", dataset.id, "--target", "price", "--model", name, *features
+    )
+    _, effects, coefficients, *_ = (part.splitlines() for part in output.split("\n\n"))
+    [largest, _] = client.effects(name).effects
+    assert effects[1].split()[:2] == ["sqft", f"{float(f'{largest.importance:.4g}'):.0f}"]
+    assert [line.split()[0] for line in coefficients] == ["feature", "intercept", "beds", "30"]
+    assert "spline(sqft, 30)[30]" in fitline("show", name, "--all")
+    assert (
+        fitline("effects", name, "--limit", 1, "--json")["effects"][0]["effect"] == largest.effect
+    )

@@ -39,7 +39,7 @@ def add_commands(commands: Any) -> None:
         parser.add_argument("--limit", type=count, metavar="N", help="default: all")
         return parser
 
-    train = command("train", "train", "upload a file, train a model and print its coefficients")
+    train = command("train", "train", "upload a file, train a model and print its effects")
     train.usage = "%(prog)s (FILE | --dataset ID) --target COLUMN [--model NAME] [options]"
     source = train.add_mutually_exclusive_group(required=True)
     source.add_argument("file", metavar="FILE", nargs="?", help="a table, or - for standard input")
@@ -73,8 +73,12 @@ def add_commands(commands: Any) -> None:
     listing("models", "list each model's live version")
     listing("versions", "list a model's versions").add_argument("model", metavar="NAME")
 
-    show = command("show", "show", "print a model's coefficients and metrics, a run or a dataset")
+    show = command("show", "show", "print a model's effects and metrics, a run or a dataset")
     _add_subject(show, MODEL_HELP)
+
+    effects = command("effects", "effects", "print a model's effects; with --json, their curves")
+    effects.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    effects.add_argument("--limit", type=count, metavar="N", help="default: all")
 
     evaluate = command("evaluate", "evaluate", "measure a model on a dataset")
     evaluate.add_argument("model", metavar="MODEL", help=MODEL_HELP)
@@ -94,6 +98,9 @@ def add_commands(commands: Any) -> None:
     load.add_argument("file", metavar="FILE", help="exported JSON, or - for standard input")
     load.add_argument("--model", metavar="NAME", required=True)
     load.add_argument("--promote", action="store_true", help="make the new version the live one")
+
+    for parser in (train, show, load):
+        parser.add_argument("--all", action="store_true", help="print every effect and coefficient")
 
     command("cancel", "cancel", "cancel a run").add_argument("id", metavar="RUN")
 

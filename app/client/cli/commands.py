@@ -4,8 +4,9 @@ import codecs
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -13,8 +14,9 @@ import msgspec
 
 from ..client import Client
 from ..errors import FitlineError, InvalidError, NotFoundError, UsageError
-from ..results import Dataset
+from ..results import Dataset, Model, Note, Run
 from . import reports
+from .effects import MAX_EFFECTS, effects_table
 from .progress import training_bar, upload_bar
 from .spec import given, read_options, run_options
 from .text import harmless
@@ -35,7 +37,9 @@ def train(client: Client, flags: Namespace) -> None:
                 client.delete_dataset(uploaded)
         raise
     notes = uploaded.notes if uploaded else []
-    _print(flags, model, lambda _: reports.model_report(model, client.run(model.run or ""), notes))
+    _print(
+        flags, model, lambda _: _report(client, flags, model, client.run(model.run or ""), notes)
+    )
 
 
 def predict(client: Client, flags: Namespace) -> None:
@@ -84,7 +88,12 @@ def show(client: Client, flags: Namespace) -> None:
     elif flags.dataset is not None:
         _print(flags, client.dataset(flags.dataset), reports.dataset_report)
     else:
-        _print(flags, client.model(flags.model), reports.model_report)
+        _print(flags, client.model(flags.model), partial(_report, client, flags))
+
+
+def effects(client: Client, flags: Namespace) -> None:
+    found = client.effects(flags.model, limit=flags.limit)
+    _print(flags, found, lambda _: effects_table(found.effects))
 
 
 def evaluate(client: Client, flags: Namespace) -> None:
@@ -106,7 +115,7 @@ def export(client: Client, flags: Namespace) -> None:
 def import_model(client: Client, flags: Namespace) -> None:
     document = sys.stdin.buffer.read() if flags.file == "-" else Path(flags.file).read_bytes()
     model = client.import_model(document, flags.model, promote=flags.promote)
-    _print(flags, model, reports.model_report)
+    _print(flags, model, partial(_report, client, flags))
 
 
 def cancel(client: Client, flags: Namespace) -> None:
@@ -121,6 +130,21 @@ def delete(client: Client, flags: Namespace) -> None:
     else:
         client.delete_model(name := flags.model)
     _print(flags, {"deleted": name}, lambda _: f"deleted {name}")
+
+
+def _report(
+    client: Client,
+    flags: Namespace,
+    model: Model,
+    run: Run | None = None,
+    notes: Iterable[Note] = (),
+) -> str:
+    try:
+        found = client.effects(model, limit=None if flags.all else MAX_EFFECTS + 1).effects
+    except InvalidError as error:
+        # An older model may have none, and the rest of it is still worth showing.
+        found, notes = [], [*notes, Note(error.code, error.detail)]
+    return reports.model_report(model, found, run, notes, flags.all)
 
 
 def _source(flags: Namespace) -> Any:

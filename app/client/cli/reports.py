@@ -3,15 +3,22 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..results import Coefficient, Dataset, Evaluation, Model, Note, Run, Worker
-from .text import cell, one_line, table
+from ..results import Coefficient, Dataset, Effect, Evaluation, Model, Note, Run, Worker
+from .effects import effects_table, folded
+from .text import cell, filled_columns, one_line, p_value, rounded, table
 
 # `--penalty auto` tries a hundred, which would push the coefficients off the screen.
 MAX_CANDIDATES = 12
 _SCORES = {"regression": ["r2", "rmse"], "classification": ["accuracy", "log_loss"]}
 
 
-def model_report(model: Model, run: Run | None = None, notes: Iterable[Note] = ()) -> str:
+def model_report(
+    model: Model,
+    effects: list[Effect],
+    run: Run | None = None,
+    notes: Iterable[Note] = (),
+    whole: bool = False,
+) -> str:
     target = f"{model.target_transform}({model.target})" if model.target_transform else model.target
     state = "live" if model.live else f"not live: `fitline promote {model.ref}` makes it so"
     heading = [f"{model.ref} ({state})", f"{model.task} of {one_line(target)}"]
@@ -35,10 +42,12 @@ def model_report(model: Model, run: Run | None = None, notes: Iterable[Note] = (
     if run:
         steps = f", {run.iterations:,} iterations" if run.iterations else ""
         heading.append(f"run {run.id} on dataset {model.dataset}{steps}")
+    coefficients, footnote = (model.coefficients, "") if whole else folded(model.coefficients)
     metrics = {"training": model.metrics, "validation": model.validation_metrics}
     return _sections(
         "\n".join(heading),
-        _coefficients(model.coefficients),
+        effects_table(effects, whole),
+        _coefficients(coefficients) + footnote,
         _metrics_table({name: values for name, values in metrics.items() if values}),
         _candidates(run) if run else "",
         _notes(notes, dict.fromkeys([*(run.warnings if run else []), *model.warnings])),
@@ -50,14 +59,14 @@ def _coefficients(coefficients: list[Coefficient]) -> str:
         "class": [each.label for each in coefficients],
         "feature": [each.name for each in coefficients],
         ">estimate": [each.estimate for each in coefficients],
-        ">ratio": [_rounded(each.ratio, 4) for each in coefficients],
+        ">ratio": [rounded(each.ratio, 4) for each in coefficients],
         ">std error": [each.std_error for each in coefficients],
-        ">statistic": [_rounded(each.statistic, 4) for each in coefficients],
-        ">p value": [_p_value(each.p_value) for each in coefficients],
+        ">statistic": [rounded(each.statistic, 4) for each in coefficients],
+        ">p value": [p_value(each.p_value) for each in coefficients],
         ">95% lower": [each.ci_lower for each in coefficients],
         ">95% upper": [each.ci_upper for each in coefficients],
     }
-    return _filled_columns(columns)
+    return filled_columns(columns)
 
 
 def _candidates(run: Run) -> str:
@@ -71,20 +80,7 @@ def _candidates(run: Run) -> str:
         ">strength": [each.strength for each in tried],
         ">validation cost": [each.validation_cost for each in tried],
     }
-    return _filled_columns(columns) + footnote if tried else ""
-
-
-def _filled_columns(columns: dict[str, list[Any]]) -> str:
-    filled = {name: cells for name, cells in columns.items() if cells.count(None) < len(cells)}
-    return table(list(filled), zip(*filled.values(), strict=True))
-
-
-def _p_value(value: float | None) -> float | str | None:
-    return "<1e-300" if value is not None and value < 1e-300 else _rounded(value, 3)
-
-
-def _rounded(value: float | None, digits: int) -> float | None:
-    return None if value is None else float(f"{value:.{digits}g}")
+    return filled_columns(columns) + footnote if tried else ""
 
 
 def evaluation_report(evaluation: Evaluation) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import Any
 
 DIGITS = 7
 # What a terminal would obey: controls, and marks that break a line or turn its direction.
@@ -50,3 +51,16 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         return room + text if heading.startswith(">") else text + room
 
     return "\n".join("  ".join(map(padded, line, headings, widths)).rstrip() for line in lines)
+
+
+def filled_columns(columns: dict[str, list[Any]]) -> str:
+    filled = {name: cells for name, cells in columns.items() if cells.count(None) < len(cells)}
+    return table(list(filled), zip(*filled.values(), strict=True))
+
+
+def p_value(value: float | None) -> float | str | None:
+    return "<1e-300" if value is not None and value < 1e-300 else rounded(value, 3)
+
+
+def rounded(value: float | None, digits: int) -> float | None:
+    return None if value is None else float(f"{value:.{digits}g}")

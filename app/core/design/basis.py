@@ -7,7 +7,7 @@ as far as its lower terms allow. The way back is kept to 1,000 digits.
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal, localcontext
 from functools import cached_property
 from itertools import accumulate, islice, product
@@ -178,7 +178,9 @@ def _present(monomials: Sequence[_Monomial], without: Collection[int]) -> dict[_
         if not any(map(features.__contains__, without)):
             present.setdefault((frozenset(powers.items()), others), [features.start])
             match others:
-                case (Category(skip_first=False),) if not powers:
+                case (Category(skip_first=False) as category,) if not powers:
+                    later = (replace(category, skip_first=True),)
+                    present.setdefault((frozenset(), later), [features.start + 1])
                     # Without an intercept, all of a category's indicators add up to one.
                     present.setdefault((frozenset(), ()), features)
     return present

@@ -76,6 +76,14 @@ class Design:
         values, slots, features = map(np.concatenate, zip(*self._entries, strict=True))
         return sparse.csr_array((values, (slots, features)), (self.slots, self.width))
 
+    @property
+    def dense_slots(self) -> int:
+        return int(self._sheared.stop)
+
+    @property
+    def coded_slots(self) -> list[slice]:
+        return [one.slots for one in self._coded]
+
     def block(self, frame: Frame, size: int, codes: Codes | None = None) -> Block:
         """`codes` collects each category's codes, for a caller that looks for unknown levels."""
         codes = {} if codes is None else codes
@@ -109,7 +117,7 @@ class Design:
 
     def grams(self, pieces: list[Floats]) -> list[Floats]:
         """Hᵀ·diag(weights)·H for each set of weights, from their `Block.cross_products` in turn."""
-        coded = [one.slots for one in self._coded]
+        coded = self.coded_slots
         each = math.comb(len(coded) + 2, 2)
         by_slot = (assemble(pieces[i : i + each], coded) for i in range(0, len(pieces), each))
         if self._slots_are_features:

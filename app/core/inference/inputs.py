@@ -1,11 +1,12 @@
-"""What a model says of its inputs: the ranges and the levels that training saw."""
+"""What a model says of its inputs: the ranges, levels and distributions that training saw."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
-from app.core.data.batches import Batch
+from app.core.data.batches import Batch, Sample
 from app.core.data.passes import Rows
 from app.core.errors import Note, listed, quoted
 from app.core.formula.expressions import (
@@ -15,8 +16,14 @@ from app.core.formula.expressions import (
 )
 from app.core.formula.factors import Category
 from app.core.formula.terms import Term, categories, simple_factors
+from app.core.model.distributions import BINS, Distributions, binned, numeric_values
+from app.core.problem.problem import Problem
+from app.core.problem.summary import is_small
 from app.core.reports import Input
-from app.core.table import Floats
+from app.core.table import Floats, Labels, gaps
+
+_SAMPLE_ROWS, _SAMPLE_VALUES = 10_000, 100_000
+_MAX_LEVELS = 20
 
 
 def describe_inputs(inputs: Sequence[Input], terms: Sequence[Term], rows: Rows) -> list[Input]:
@@ -30,6 +37,42 @@ def describe_inputs(inputs: Sequence[Input], terms: Sequence[Term], rows: Rows) 
         for one in inputs
         for low, high in [ranges.get(one.name, (None, None))]
     ]
+
+
+def distributions_of(problem: Problem, inputs: Sequence[Input], imputes: bool) -> Distributions:
+    """From the fit's own sample, or a larger one where drawing it costs next to nothing."""
+    population, sample = problem.population, problem.sample
+    if inputs and sample.rows < population.size and is_small(population.size, len(inputs)):
+        rows = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // len(inputs)), sample.rows)
+        sample = population.during(population.rows.progress.still()).sample(rows, problem.seed)
+    values = numeric_values(inputs, sample)
+    values.sort(axis=1)
+    last = np.maximum(np.count_nonzero(values == values, axis=1, keepdims=True) - 1, 0)
+    quantiles = np.nan_to_num(np.take_along_axis(values, last * np.arange(BINS + 1) // BINS, 1))
+    texts = [one.name for one in inputs if one.type == "text" and one.levels is None]
+
+    def gap_share(name: str) -> float:
+        """Rows with gaps were left out unless they were imputed, but are usual all the same."""
+        if (missing := problem.rows.columns[name].missing) and imputes:
+            return float(gaps(sample.frame[name]).mean())
+        return missing / problem.rows.table.rows
+
+    return Distributions(
+        quantiles,
+        binned(values, quantiles),
+        tuple(_commonest(name, sample) for name in texts),
+        np.array([[gap_share(one.name) for one in inputs]]),
+        1 / sample.rows - 1 / population.size,
+    )
+
+
+def _commonest(name: str, sample: Sample) -> Category:
+    labels = cast(Labels, sample.frame[name])
+    counts = np.bincount(labels.codes + 1)[1:]
+    codes = [code for code in np.argsort(-counts)[:_MAX_LEVELS].tolist() if counts[code]]
+    codes.sort(key=labels.levels.__getitem__)
+    levels = tuple(labels.levels[code] for code in codes)
+    return Category(Name(name), "text", levels, tuple((counts[codes] / counts.sum()).tolist()))
 
 
 def similar_levels(terms: Sequence[Term]) -> list[Note]:

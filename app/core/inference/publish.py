@@ -14,7 +14,8 @@ from app.core.formula.expressions import spell
 from app.core.inference.coefficients import coefficient_table, equation, with_f_test
 from app.core.inference.covariance import covariance_of, variance_root
 from app.core.inference.diagnostics import diagnose
-from app.core.inference.inputs import describe_inputs, similar_levels
+from app.core.inference.effect_statistics import effect_statistics
+from app.core.inference.inputs import describe_inputs, distributions_of, similar_levels
 from app.core.model.predictor import FittedModel, Predictor, Uncertainty
 from app.core.penalties import Regularizer
 from app.core.plan import Plan
@@ -51,6 +52,7 @@ def publish(
 
     response, terms = replace(problem.response, family=cast(AnyFamily, family)), problem.basis.terms
     inputs = describe_inputs(plan.inputs, terms, problem.rows)
+    classical = uncertainty is not None and not spec.robust
     predictor = Predictor(
         response=response,
         inputs=tuple(inputs),
@@ -62,6 +64,8 @@ def publish(
         imputes=plan.imputes,
         filter=plan.filter,
         level_effects=problem.level_effects,
+        effects=effect_statistics(problem, estimate, covariance, classical),
+        distributions=distributions_of(problem, inputs, plan.imputes),
     )
     warnings = [*warnings, *similar_levels(terms), *_redundancies(problem, estimate)]
     warnings += [estimate.not_converged] if estimate.not_converged else family.warnings(scores)

@@ -11,6 +11,8 @@ from app.core.formula.terms import (
     feature_count,
     simple_factors,
 )
+from app.core.model.distributions import BINS, numeric_names
+from app.core.model.effects import groups_of
 from app.core.model.predictor import Predictor
 from app.core.reports import Input
 from app.core.table import Column
@@ -19,6 +21,7 @@ from app.core.table import Column
 def check_predictor(predictor: Predictor) -> None:
     """Raises ValueError, with the reason."""
     _check_shapes(predictor)
+    _check_statistics(predictor)
     for term in predictor.terms:
         wide = [factor for factor in term.factors if not isinstance(factor, Number)]
         if sum(suffixed for _, suffixed in term.labels) != len(wide):
@@ -46,6 +49,36 @@ def _check_shapes(predictor: Predictor) -> None:
         raise ValueError("only least squares has such an uncertainty")
     if uncertainty and uncertainty.root.shape[1] != width:
         raise ValueError("the uncertainty does not fit the terms")
+
+
+def _check_statistics(predictor: Predictor) -> None:
+    effects, trained = predictor.effects, predictor.distributions
+    if effects is None and trained is None:
+        return
+    if effects is None or trained is None:
+        raise ValueError("the effects and the distributions come together")
+    (outputs, width), groups = predictor.coefficients.shape, groups_of(predictor.terms)
+    entries = sum(len(group.features) ** 2 for group in groups)
+    if (
+        (effects.means.shape, effects.spreads.shape) != ((1, width), (outputs, len(groups)))
+        or (effects.spreads < 0).any()
+        or (effects.roots is not None and effects.roots.shape != (outputs, entries))
+        or (effects.classical and predictor.uncertainty is None)
+    ):
+        raise ValueError("the effects do not fit the terms")
+    count, by_input = len(numeric_names(predictor.inputs)), trained.categories(predictor.terms)
+    texts = {Name(one.name) for one in predictor.inputs if one.type == "text"}
+    shares = [*trained.shares.flat, *trained.gaps.flat]
+    shares += [share for one in by_input.values() for share in one.shares]
+    if (
+        (trained.quantiles.shape, trained.shares.shape) != ((count, BINS + 1), (count, BINS))
+        or trained.gaps.shape != (1, len(predictor.inputs))
+        or (trained.quantiles[:, 1:] < trained.quantiles[:, :-1]).any()
+        or not all(0 <= share <= 1 + 1e-9 for share in shares)
+        or not texts <= by_input.keys()
+        or not all(one.of in texts and one.type == "text" for one in trained.texts)
+    ):
+        raise ValueError("the distributions do not fit the inputs")
 
 
 def _check_factors(predictor: Predictor) -> None:

@@ -16,6 +16,8 @@ from app.core.formula.terms import (
     feature_names,
     unshifted,
 )
+from app.core.model.distributions import Distributions
+from app.core.model.effects import EffectStatistics
 from app.core.model.formats import upgraded
 from app.core.problem.population import Filter
 from app.core.problem.response import Response
@@ -55,6 +57,9 @@ class Predictor:
     imputes: bool = False
     filter: Filter | None = None
     level_effects: tuple[LevelEffects, ...] = ()
+    # A model of format 1 has neither.
+    effects: EffectStatistics | None = None
+    distributions: Distributions | None = None
     format: Literal[2] = 2
 
     def to_json(self) -> bytes:

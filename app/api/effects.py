@@ -1,0 +1,79 @@
+"""`GET /models/{ref}/effects`, and what it shares with `"explain": "inputs"` and with drift."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from app.api import workloads
+from app.api.admission import TheTurn, Turn
+from app.api.models import ModelRef
+from app.api.problems import problems
+from app.api.routing import Service, TheServing, api_router, json_response
+from app.core.errors import InvalidError, NotFoundError, quoted
+from app.core.inference.effects import effects_of
+from app.core.model.explain import Explaining
+from app.core.model.predictor import Predictor
+from app.core.reports import Effects, ModelReport
+from app.core.restate import restated
+from app.serving.model import ServedModel
+from app.serving.service import Serving
+from app.store import models, runs
+
+router = api_router("models")
+
+
+@router.get(
+    "/models/{ref}/effects",
+    summary="Get what each input does to the prediction",
+    response_model=Effects,
+    responses=problems(404),
+)
+async def get_effects(
+    ref: ModelRef,
+    serving: TheServing,
+    turn: TheTurn,
+    limit: Annotated[
+        int | None, Query(ge=1, description="Answer only so many of the most important.")
+    ] = None,
+) -> Response:
+    """Features that read the same inputs make one effect, on the scale of the linear predictor."""
+    model = await by_inputs(await serving.models.get(ref), serving, turn)
+    explaining = model.explaining
+    assert isinstance(explaining, Explaining)
+    await turn.wait(workloads.effects(model, limit))
+    answer = await serving.in_thread(lambda: effects_of(explaining, limit).model_dump_json())
+    return json_response(answer.encode())
+
+
+async def by_inputs(model: ServedModel, serving: Serving, turn: Turn) -> ServedModel:
+    """The same model, explained by its effects. It is made when first asked for, and then kept."""
+    if model.by_inputs is None:
+        service: Service = turn.scope["state"]["service"]
+        if model.predictor.effects is None:
+            await turn.wait(workloads.STREAM)
+        await serving.in_thread(model.explain_by_inputs, lambda: _restated(model, service))
+    assert model.by_inputs is not None
+    return model.by_inputs
+
+
+def _restated(model: ServedModel, service: Service) -> Predictor:
+    backend, spec = service.backend, None
+    version = models.get(backend.database, model.ref)
+    with suppress(NotFoundError):
+        spec = runs.get(backend.database, version.run or "").spec
+    try:
+        table = backend.table(version.dataset or "")
+    except NotFoundError:
+        why = "its dataset was deleted" if version.dataset else "it was imported without them"
+    else:
+        report = ModelReport.model_validate_json(version.report)
+        with suppress(InvalidError):
+            if found := restated(model.predictor, report, spec, table, service.workers):
+                return found
+        why = "which rows of its dataset those were can no longer be told"
+    raise InvalidError(
+        "no_effects",
+        f"{quoted(model.ref)} was made by fitline 0.1, which kept no statistics of the training "
+        f"rows, and {why}. Train it again to get its effects and its drift.",
+    )

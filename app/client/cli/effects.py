@@ -1,0 +1,57 @@
+"""A model's effects as a table, and its coefficients folded to fit beneath them."""
+
+import re
+from itertools import groupby, product
+from typing import Any
+
+from ..results import Coefficient, Effect
+from .text import cell, filled_columns, p_value, rounded
+
+MAX_EFFECTS = 20
+MAX_COEFFICIENTS = 24
+# What tells the features of one term apart, as in `zip=98002` and `spline(lat, 8)[4]`.
+_SUFFIX = re.compile(r"\[\w+\]|(?<=[^=<>!]=)(?!=)[^*]*")
+
+
+def effects_table(effects: list[Effect], whole: bool = True) -> str:
+    shown = effects if whole else effects[:MAX_EFFECTS]
+    lowest, highest = ([_extreme(each, sign) for each in shown] for sign in (-1, 1))
+    columns: dict[str, list[Any]] = {
+        "class": [each.label for each in shown],
+        "effect of": [", ".join(each.inputs) for each in shown],
+        ">importance": [rounded(each.importance, 4) for each in shown],
+        ">p value": [p_value(each.p_value) for each in shown],
+        ">lowest": [value for value, _ in lowest],
+        "lowest at": [place for _, place in lowest],
+        ">highest": [value for value, _ in highest],
+        "highest at": [place for _, place in highest],
+    }
+    footnote = f"\nthe {len(shown)} most important; --all prints every effect"
+    return filled_columns(columns) + footnote * (shown != effects) if shown else ""
+
+
+def _extreme(effect: Effect, sign: int) -> tuple[float | None, str | None]:
+    points = zip(effect.effect, product(*effect.grid), strict=False)
+    defined = [(value, place) for value, place in points if value is not None]
+    if not defined or not effect.importance:
+        return None, None
+    value, place = max(defined, key=lambda point: sign * point[0])
+    return rounded(value, 4), ", ".join("(missing)" if one is None else cell(one) for one in place)
+
+
+def folded(coefficients: list[Coefficient]) -> tuple[list[Coefficient], str]:
+    """Of a long table: the rows to print, and a footnote on the others."""
+    if len(coefficients) <= MAX_COEFFICIENTS:
+        return coefficients, ""
+    shown: list[Coefficient] = []
+    terms: dict[str, None] = {}
+    for (_, stem), run in groupby(coefficients, lambda one: (one.label, _SUFFIX.sub("", one.name))):
+        if len(own := list(run)) > 3:
+            terms[stem.replace("=*", "*").removesuffix("=")] = None
+        else:
+            shown += own
+    shown = shown[:MAX_COEFFICIENTS]
+    named = [*map(cell, terms)][:8] + ["others"] * (len(terms) > 8)
+    those = f", with those of {', '.join(named)}" if named else ""
+    hidden = len(coefficients) - len(shown)
+    return shown, f"\n{hidden:,} more coefficients{those}; --all prints them"

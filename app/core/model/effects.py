@@ -1,0 +1,155 @@
+"""The linear predictor as a baseline plus one effect for each set of inputs that features read.
+
+In a product, each input's part is measured from its mean, as in (a − ā)·(b − b̄), and what that
+takes out goes to the effects of a and of b. So no effect depends on an origin or a reference level,
+and an input's own effect is the prediction averaged over the other inputs.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, chain, compress, islice, product
+from typing import Annotated, NamedTuple, TypeAlias
+
+import numpy as np
+from pydantic import Field
+from scipy import sparse
+
+from app.core.design.block import Block
+from app.core.design.design import Design
+from app.core.formula.factors import Category, Factor
+from app.core.formula.stored import StoredMatrix
+from app.core.formula.terms import Term, input_names
+from app.core.table import Floats
+
+# A feature, as the rows that it takes of its factors: a sorted tuple for each set of inputs.
+_Parts: TypeAlias = tuple[tuple[tuple[int, int], ...], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class EffectStatistics:
+    """What only the training rows can tell of the effects. The rest is worked out on request."""
+
+    # One row: each shifted feature's weighted mean.
+    means: StoredMatrix
+    # (outputs × effects)
+    spreads: StoredMatrix
+    # Whether the predictor's `uncertainty` is the coefficients' covariance, which is then not here.
+    classical: bool = False
+    # For each output: a square root of each effect's covariance in turn; zeros where it has none.
+    roots: StoredMatrix | None = None
+    # None for the normal distribution.
+    degrees_of_freedom: Annotated[float, Field(gt=0)] | None = None
+
+
+class Group(NamedTuple):
+    inputs: list[str]
+    features: list[int]
+
+
+def groups_of(terms: Sequence[Term]) -> list[Group]:
+    """In the order of the terms. One that reads no input belongs to the baseline."""
+    groups: dict[frozenset[str], Group] = {}
+    for term, stop in zip(terms, accumulate(term.width for term in terms), strict=True):
+        if inputs := input_names([term]):
+            group = groups.setdefault(frozenset(inputs), Group(inputs, []))
+            group.features.extend(range(stop - term.width, stop))
+    return list(groups.values())
+
+
+class Decomposition:
+    """Effect g is Σ `coefficients`[j]·(centred feature j − its mean), over its features j."""
+
+    def __init__(self, terms: Sequence[Term], shifted: Floats, means: Floats) -> None:
+        self.groups, self.means = groups_of(terms), means
+        self.baselines: Floats = shifted @ means
+        has_products = any(len(group.inputs) > 1 for group in self.groups)
+        entries = [*_margins(terms, means)] if has_products else []
+        # Each centred feature, as a column over the shifted ones; and the inverse of that.
+        self.centring = self._uncentring = None
+        if entries:
+            margins, features, shares, signs = zip(*entries, strict=True)
+            self.centring, self._uncentring = (
+                sparse.csc_array((values, (margins, features)), (len(means),) * 2)
+                + sparse.eye_array(len(means), format="csc")
+                for values in (np.multiply(shares, signs), shares)
+            )
+        self.coefficients = self.centred(shifted.T).T
+
+    def centred(self, shifted: Floats) -> Floats:
+        """Columns of coefficients on the shifted features, as those of the centred ones."""
+        return shifted if self._uncentring is None else np.asarray(self._uncentring @ shifted)
+
+    @cached_property
+    def matrix(self) -> sparse.csc_array:
+        """A column over the shifted features for each output, and each effect within it."""
+        features = np.fromiter(chain.from_iterable(one.features for one in self.groups), np.intp)
+        outputs, width = self.coefficients.shape
+        ends = np.cumsum([0, *[len(one.features) for one in self.groups] * outputs])
+        entries = self.coefficients[:, features].ravel(), np.tile(features, outputs), ends
+        matrix = sparse.csc_array(entries, (width, len(ends) - 1))
+        return matrix if self.centring is None else sparse.csc_array(self.centring @ matrix)
+
+
+def _margins(terms: Sequence[Term], means: Floats) -> Iterator[tuple[int, int, float, int]]:
+    """What multiplying out each centred product gives: (lower feature, product, share, sign).
+
+    A product is left as it is unless the model has all of its lower features.
+    """
+    features = [*_as_parts(terms)]
+    place_of = {parts: place for place, parts in reversed([*enumerate(features)])}
+    for place, parts in enumerate(features):
+        found = []
+        # The first choice keeps no part, and is a constant. The last is the product itself.
+        for keeps in islice(product((False, True), repeat=len(parts)), 1, 2 ** len(parts) - 1):
+            lower = place_of.get(tuple(compress(parts, keeps)))
+            dropped = [place_of.get((part,), -1) for i, part in enumerate(parts) if not keeps[i]]
+            if lower is None or -1 in dropped:
+                break
+            share = math.prod([means[one] for one in dropped])
+            found.append((lower, place, share, (-1) ** len(dropped)))
+        else:
+            yield from found
+
+
+def _as_parts(terms: Sequence[Term]) -> Iterator[_Parts]:
+    known: dict[object, tuple[frozenset[str], list[tuple[int, int]]]] = {}
+
+    def rows_of(factor: Factor) -> tuple[frozenset[str], list[tuple[int, int]]]:
+        """A level has the same row whether or not its category leaves the first one out."""
+        key, first = (factor.of, factor.skip_first) if isinstance(factor, Category) else (factor, 0)
+        if (found := known.get(key)) is None:
+            rows = [(len(known), row) for row in range(first + factor.width)]
+            found = known[key] = frozenset(input_names([Term((factor,), ())])), rows
+        return found[0], found[1][first:]
+
+    for term in terms:
+        factors = [*map(rows_of, term.factors)]
+        for choice in product(*[rows for _, rows in factors]):
+            parts = defaultdict(list)
+            for (inputs, _), row in zip(factors, choice, strict=True):
+                parts[inputs].append(row)
+            yield tuple(sorted([tuple(sorted(part)) for part in parts.values()]))
+
+
+class RowEffects:
+    """Takes a block of H to its rows' effects: (outputs · effects) × rows."""
+
+    def __init__(self, design: Design, decomposition: Decomposition) -> None:
+        by_slot = sparse.csr_array(decomposition.matrix.T @ design.expansion.T)
+        self._means: Floats = (decomposition.means @ decomposition.matrix)[:, None]
+        self._dense = by_slot[:, : design.dense_slots]
+        # For each wide category: the few effects that read it, and their values by code.
+        self._coded = []
+        for slots in design.coded_slots:
+            reading = np.flatnonzero(np.diff((own := by_slot[:, slots]).indptr))
+            self._coded.append((reading, own[reading].toarray()))
+
+    def __call__(self, block: Block) -> Floats:
+        effects: Floats = self._dense @ block.dense - self._means
+        for coded, (reading, by_code) in zip(block.coded, self._coded, strict=True):
+            picked = by_code.take(coded.codes, axis=1)
+            effects[reading] += picked if coded.values is None else picked * coded.values
+        return effects

@@ -1,0 +1,72 @@
+"""The statistics of a model from fitline 0.1, which kept none, from its training rows."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from app.core.data.passes import Workers
+from app.core.design.basis import Basis
+from app.core.estimate import Estimate
+from app.core.inference.covariance import covariance_of
+from app.core.inference.effect_statistics import effect_statistics
+from app.core.inference.inputs import distributions_of
+from app.core.model.predictor import Predictor
+from app.core.plan import filter_of
+from app.core.problem.model_matrix import ModelMatrix
+from app.core.problem.population import usable_rows
+from app.core.problem.problem import SAMPLE_ROWS, Problem
+from app.core.problem.summarize import summarize
+from app.core.progress import Progress
+from app.core.reports import ModelReport
+from app.core.selection.splitter import random_split
+from app.core.spec import RunSpec
+from app.core.table import Table
+
+
+@np.errstate(all="ignore")
+def restated(
+    predictor: Predictor, report: ModelReport, spec: RunSpec | None, table: Table, workers: Workers
+) -> Predictor | None:
+    """None unless the rows give the model the very cost that it reports.
+
+    Without its run's `spec`, every row is tried, and the kind of covariance is not known.
+    """
+    response, shifted = predictor.response, predictor.shifted_coefficients
+    columns = {column.name: column for column in table.columns}
+    population, _ = usable_rows(
+        response,
+        predictor.inputs,
+        table,
+        workers,
+        Progress(),
+        row_filter=filter_of(spec.filter, columns) if spec else None,
+        imputes=predictor.imputes,
+    )
+    if spec and spec.validation and (share := spec.validation.holdout):
+        split = random_split(population, response.classes, spec.seed, None, share)
+        population = population.subset(split.only(0))
+    if population.size != report.metrics.rows:
+        return None
+    metrics = ModelMatrix(predictor.design, response, population).metrics(response.family, shifted)
+    sample, cost = population.sample(SAMPLE_ROWS, 0), metrics.cost or 0
+    # The stored terms are shifted already, and nothing here needs the way back to the named ones.
+    basis = Basis(list(predictor.terms), shifted.shape[1], {}, [], [])
+    summary = summarize(basis, response, population.rows, sample).whole
+    rounding = 1e-12 * summary.baseline_cost(centred=False)
+    if not math.isclose(cost, report.metrics.cost or 0, rel_tol=1e-6, abs_tol=rounding):
+        return None
+
+    problem = Problem(response, population, sample, basis, summary, 0)
+    used = np.array([one.estimate is not None for one in report.coefficients[: basis.width]])
+    estimate = Estimate(response.family, shifted, predictor.coefficients, used, cost)
+    covariance = None
+    was_tested = any(one.std_error is not None for one in report.coefficients)
+    if spec and was_tested and (used == summary.kept).all():
+        scores = replace(problem.scores(shifted), fitted=int(used.sum()))
+        covariance = covariance_of(problem, estimate, scores, spec)
+    return replace(
+        predictor,
+        effects=effect_statistics(problem, estimate, covariance, classical=False),
+        distributions=distributions_of(problem, predictor.inputs, predictor.imputes),
+    )
