@@ -15,11 +15,11 @@ from app.api.file_body import file_request_body, open_file
 from app.api.problems import problems
 from app.api.routing import IdempotencyKey, TheBackend, ThePage, api_router, json_response
 from app.core.errors import InvalidError, Note
-from app.core.table import Column, ColumnType, clean_text
+from app.core.table import ColumnType, clean_text
 from app.store import datasets, parts
 from app.store.errors import UnavailableError
 from app.store.schema import new_id
-from app.tables import Outline, ReadOptions, format_timestamp, read_rows
+from app.tables import ReadOptions, format_timestamp, read_rows
 from app.training.intake import Upload, add_dataset
 
 router = api_router("datasets")
@@ -153,8 +153,16 @@ def delete_dataset(id: DatasetId, backend: TheBackend) -> None:
         parts.delete_unused(backend.database, backend.storage.delete)
 
 
+class _Shown(BaseModel):
+    """The part of an outline that an answer shows. It is much quicker to load, for a wide table."""
+
+    rows: int
+    notes: list[Note]
+    columns: list[ColumnProfile]
+
+
 def _described(dataset: datasets.Dataset) -> Dataset:
-    stored = Outline.model_validate_json(dataset.outline)
+    stored = _Shown.model_validate_json(dataset.outline)
     return Dataset(
         id=dataset.id,
         name=dataset.name,
@@ -162,21 +170,12 @@ def _described(dataset: datasets.Dataset) -> Dataset:
         rows=stored.rows,
         created_at=dataset.created_at,
         notes=stored.notes,
-        columns=[_profile(column) for column in stored.columns],
+        columns=[_with_times(column) for column in stored.columns],
     )
 
 
-def _profile(column: Column) -> ColumnProfile:
-    def shown(value: float | None) -> float | str | None:
-        is_time = column.type == "timestamp"
-        return format_timestamp(value) if is_time and value is not None else value
-
-    return ColumnProfile(
-        name=column.name,
-        type=column.type,
-        missing=column.missing,
-        min=shown(column.min),
-        max=shown(column.max),
-        mean=shown(column.mean),
-        distinct=column.distinct,
-    )
+def _with_times(column: ColumnProfile) -> ColumnProfile:
+    if column.type != "timestamp":
+        return column
+    days = column.model_dump(include={"min", "max", "mean"}, exclude_none=True)
+    return column.model_copy(update={key: format_timestamp(day) for key, day in days.items()})

@@ -1,13 +1,18 @@
 """The columns of a wide table are read together, and must come out as each does alone."""
 
 import random
+from contextlib import closing
 from dataclasses import replace
 
-import pyarrow as pa
+import numpy as np
 import pytest
 
-from app.tables.cells import block
-from app.tables.cells.read import read_cells
+from app.tables import ReadOptions, read_rows
+from app.tables.cells import matrix
+from app.tables.cells.read import read_columns
+from app.tables.formats import delimited, read_pieces
+from app.tables.formats.source import Source
+from app.tables.formats.upload import Upload
 
 SPELLINGS = [
     lambda rng: f"{rng.gauss(0, 3):.5f}",
@@ -20,45 +25,90 @@ SPELLINGS = [
     lambda rng: f"{rng.randrange(1, 9)}e{rng.choice([2, -1])}",
     lambda rng: f"{rng.randrange(2**60)}",
     lambda rng: "",
+    lambda rng: rng.choice(['"a, b"', '"say ""hi"""', '""', '"7"', '"two\nlines"', "é"]),
 ]
 ODD_CELLS = [[], [""], ["NA", ""], ["."], [" 7 "], ["inf"], ["nan"], ["NA", "?"], ["-999"], ["x"]]
 
 
-def random_columns(rng):
-    odd = rng.choice(ODD_CELLS)
-    columns = {}
-    for index in range(24):
-        spell, share = rng.choice(SPELLINGS), rng.choice([0, 0.2]) * bool(odd)
-        cells = [rng.choice(odd) if rng.random() < share else spell(rng) for _ in range(12)]
-        columns[f"c{index}"] = cells
-    return columns
+def random_file(rng):
+    """Lines of a table that is mostly plain numbers."""
+    odd, columns = rng.choice(ODD_CELLS), []
+    for index in range(40):
+        spell = rng.choice(SPELLINGS + SPELLINGS[:1] * 5)
+        share = rng.choice([0, 0.2]) * bool(odd)
+        cells = [rng.choice(odd) if rng.random() < share else spell(rng) for _ in range(20)]
+        columns.append([f"c{index}", *cells])
+    return [*map(",".join, zip(*columns, strict=True))]
 
 
-def test_a_block_gives_the_survey_of_each_column():
+@pytest.fixture
+def all_wide(monkeypatch):
+    monkeypatch.setattr(delimited, "FEWEST_COLUMNS", 2)
+    monkeypatch.setattr(matrix, "BLOCK_CELLS", 300)
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": ["-999", "x"]}])
+def test_the_matrix_gives_each_column_its_own_survey_and_values(all_wide, options):
     together = 0
-    for seed in range(40):
-        columns = random_columns(random.Random(seed))
-        arrays = {
-            name: pa.array([c or None for c in one], "string") for name, one in columns.items()
-        }
-        for name, cells in block.read_blocks(arrays, 12):
-            alone = read_cells(name, arrays[name], None, ())
-            assert not any(alone.survey.twofold.values())
-            expected = replace(alone.survey, twofold={}, plain=cells.survey.plain)
-            assert cells.survey == expected, columns[name]
-            together += 1
-    assert together > 200
+    for seed in range(30):
+        rng = random.Random(seed)
+        data = rng.choice(["\n", "\r\n"]).join([*random_file(rng), *[""] * (seed % 2)])
+        with closing(Upload([data.encode()], 1 << 20)) as upload:
+            source = Source(upload, ReadOptions(header=True, **options))
+            (piece,) = read_pieces(source)
+        alone = read_columns(piece(), source.options, {})
+        for name, cells in (piece.read_columns() or {}).items():
+            expected = alone[name].survey
+            if cells.survey.plain:
+                assert not any(expected.twofold.values())
+                expected = replace(expected, twofold={}, plain=cells.survey.plain)
+                together += 1
+            assert cells.survey == expected, alone[name].array
+            np.testing.assert_array_equal(cells.floats("."), alone[name].floats("."))
+    assert together > 400
 
 
-@pytest.mark.parametrize("options", [{}, {"text": ["c1", "c2"]}, {"missing": ["-999"]}])
-def test_a_wide_table_is_read_as_it_is_column_by_column(read, monkeypatch, options):
-    def describe(data):
-        dataset = read(data, header=True, **options)
+def whole_numbers(last):
+    rows = [[f"r{n}", *(str(n * k) for k in range(1, 40))] for n in range(1, 7)]
+    return [",".join(f"c{k}" for k in range(40)), *map(",".join, rows), last]
+
+
+SUMS = [str(21 * k) for k in range(1, 40)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "options"),
+    [
+        (random_file(random.Random(0)), {}),
+        (random_file(random.Random(1)), {"text": ["c1", "C2", "c3"]}),
+        (whole_numbers(",".join(["Total", *SUMS])), {}),
+        ([line.partition(",")[2] for line in whole_numbers(",".join(["", *SUMS[:-1], ""]))], {}),
+        (whole_numbers("Source: the lab" + "," * 39), {}),
+        (whole_numbers("," * 39), {}),
+        (whole_numbers(",".join(['5" pipe', *SUMS])), {}),
+        (whole_numbers(",".join(["r7", "1x2", *SUMS[1:]])), {}),
+    ],
+)
+def test_a_wide_table_is_stored_as_it_is_column_by_column(
+    read, request, monkeypatch, lines, options
+):
+    def describe():
+        dataset = read("\n".join(lines), header=True, **options)
         return dataset.rows, dataset.stored.columns, dataset.notes
 
-    tables = [random_columns(random.Random(seed)) for seed in range(8)]
-    files = ["\n".join(map(",".join, [one, *zip(*one.values(), strict=True)])) for one in tables]
-    together = [*map(describe, files)]
-    monkeypatch.setattr(block, "BLOCK_CELLS", 0)
-    monkeypatch.setattr("app.tables.storage.profile.BLOCK_CELLS", 0)
-    assert together == [*map(describe, files)]
+    with monkeypatch.context() as patch:
+        patch.setattr("app.tables.storage.profile.BLOCK_CELLS", 0)
+        alone = describe()
+    request.getfixturevalue("all_wide")
+    assert describe() == alone
+
+
+def test_a_late_word_turns_a_wide_tables_numbers_to_text_as_written(read, small_parts):
+    names, row = ",".join(f"c{k}" for k in range(100)), ",".join(["1.50"] * 100)
+    dataset = read("\n".join([names, *[row] * 5_000, "word" + row[4:]]))
+    assert len(dataset.stored.parts) > 1
+    assert dataset.columns["c0"].distinct == 2
+    assert read_rows(dataset.stored, dataset.storage, 0, 1)[0] == {
+        **dict.fromkeys(names.split(","), 1.5),
+        "c0": "1.50",
+    }

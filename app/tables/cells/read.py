@@ -6,7 +6,6 @@ import pyarrow as pa
 
 from app.core.reading import Reading
 from app.tables.arrays import Array
-from app.tables.cells.block import read_blocks
 from app.tables.cells.cells import Cells
 from app.tables.cells.mixed import read_mixed
 from app.tables.cells.survey import Survey
@@ -18,35 +17,22 @@ def read_columns(
     table: pa.Table, options: ReadOptions, known: Mapping[str, Reading]
 ) -> dict[str, Cells]:
     """`known` holds how some of the columns were read before."""
-    arrays = dict(zip(table.column_names, map(_whole, table.columns), strict=True))
-    coded = {name for name, before in known.items() if before.missing}
-    is_usual = options.decimal != "," and not options.missing
-    usual = {name: array for name, array in arrays.items() if is_usual and name not in coded}
-    in_blocks = dict(read_blocks(usual, len(table)))
     columns = {}
-    for name, array in arrays.items():
+    for name, column in zip(table.column_names, table.columns, strict=True):
         before = known.get(name)
         missing = [*options.missing, *before.missing] if before else options.missing
-        cells = in_blocks.get(name) or read_cells(name, array, options.decimal, missing)
-        columns[name] = cells
-        is_quick = (
-            before and cells.distinct is None and cells.survey.filled and array.type == pa.string()
-        )
+        columns[name] = cells = read_cells(name, column, options.decimal, missing)
+        is_quick = cells.distinct is None and cells.survey.filled and column.type == pa.string()
         if before and before.decimal and is_quick and not cells.survey.fit(before.decimal):
             # The quick way does not count how many cells the earlier style would still read.
-            columns[name] = read_mixed(name, array, options.decimal, missing)
+            columns[name] = read_mixed(name, cells.array, options.decimal, missing)
     return columns
-
-
-def _whole(array: Array) -> Array:
-    if not isinstance(array, pa.ChunkedArray):
-        return array
-    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
 def read_cells(name: str, array: Array, decimal: str | None, missing: Sequence[str]) -> Cells:
     """`array` holds strings, or values that their format has typed already."""
-    array = _whole(array)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if pa.types.is_nested(array.type):
         return Cells(pa.nulls(len(array)), Survey(traits={"nested": ""}), {})
     if array.null_count == len(array):

@@ -60,9 +60,9 @@ def read_uniform(array: Array, decimal: str | None, missing: Sequence[str]) -> C
         return None
     # A clean numeric column ends here, at the price of one cast.
     is_plain = decimal != "," and not _has_letters(array[:_PROBE_FOR_MARKS])
-    if is_plain and (values := cast_numbers(array)) is not None:
+    if is_plain and (values := _cast(array)) is not None:
         return _read_numbers(array, array, values, numbers.DECIMALS, missing)
-    filled, marks = without_gaps(array, missing)
+    filled, marks = _without_gaps(array, missing)
     cells = None if has_numbers else _read_iso(array, filled, missing)
     if cells is None and decimal != ",":
         cells = _read_spelled(array, filled, (".", ","), missing)
@@ -75,7 +75,7 @@ def _with(cells: Cells, **found: Any) -> Cells:
     return replace(cells, survey=replace(cells.survey, **found))
 
 
-def without_gaps(cells: Array, missing: Sequence[str]) -> tuple[Array, frozenset[str]]:
+def _without_gaps(cells: Array, missing: Sequence[str]) -> tuple[Array, frozenset[str]]:
     """The trimmed cells with nulls for the gaps, and the marks among those."""
     data, offsets = string_bytes(cells)
     if data.min(initial=255) <= ord(" "):
@@ -116,7 +116,7 @@ def _read_spelled(
     array: Array, cells: Array, styles: tuple[str, ...], missing: Sequence[str]
 ) -> Cells | None:
     """`cells` are `array` respelled from the first style, so that their decimal mark is a point."""
-    if (values := cast_numbers(cells)) is not None:
+    if (values := _cast(cells)) is not None:
         return _read_numbers(array, cells, values, styles, missing)
     if (plain := _without_thousands(cells)) is not None:
         read = _read_numbers(array, plain, to_floats(plain), styles[:1], missing)
@@ -162,7 +162,7 @@ def _first(cells: Array) -> list[str]:
     return some or list(cells.drop_null()[:_PROBE].to_pylist())
 
 
-def cast_numbers(cells: Array) -> Floats | None:
+def _cast(cells: Array) -> Floats | None:
     """The values, if every cell is null or a number as a program writes it."""
     try:
         # A cast that fails is slow, so a few cells are tried first.

@@ -30,6 +30,7 @@ from app.tables.datasets.repeats import count_repeats, repeats_note
 from app.tables.formats import read_pieces
 from app.tables.formats.source import Piece, Source
 from app.tables.formats.upload import Body, Upload
+from app.tables.formats.wide import WidePiece
 from app.tables.limits import check_cell_count, check_width
 from app.tables.options import ReadOptions
 from app.tables.parallel import map_in_order
@@ -121,15 +122,15 @@ class _Written:
     profiles: Mapping[str, Profile]
 
     def stands(self, final: Mapping[str, Reading]) -> bool:
-        return not self.rows or all(
+        if not self.rows or self.readings == final:
+            return True
+        return all(
             name in self.readings and _gives_same_values(self.readings[name], reading)
             for name, reading in final.items()
         )
 
 
 def _gives_same_values(guess: Reading, final: Reading) -> bool:
-    if guess == final:
-        return True
     same_marks = set(guess.gaps) <= set(final.gaps) and not set(guess.kept) & set(final.gaps)
     return guess.type == final.type and style_of(guess) in (None, style_of(final)) and same_marks
 
@@ -159,7 +160,7 @@ class _Ingestion:
 
     def _first_pass(self, unread: Iterator[Piece]) -> tuple[dict[str, Survey], list[_Written]]:
         def guess(piece: Piece) -> tuple[dict[str, Survey], _Written]:
-            rows, columns = self._load(piece)
+            rows, columns = self._load_wide(piece) or self._load(piece)
             surveys = {name: cells.survey for name, cells in columns.items()}
             readings = decide(surveys, self.source, self._known).readings
             return surveys, self._store(rows, columns, readings)
@@ -206,6 +207,10 @@ class _Ingestion:
 
         with closing(read_pieces(replace(self.source, notes=[]))) as unread:
             return list(map_in_order(correct, zip(pieces, unread, strict=True)))
+
+    def _load_wide(self, piece: Piece) -> tuple[int, dict[str, Cells]] | None:
+        columns = piece.read_columns() if isinstance(piece, WidePiece) and not self.base else None
+        return (len(next(iter(columns.values())).array), columns) if columns else None
 
     def _load(self, piece: Piece) -> tuple[int, dict[str, Cells]]:
         table = piece()

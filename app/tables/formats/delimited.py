@@ -18,6 +18,7 @@ from app.tables.formats.footer import data_rows, is_remark, note_footnotes
 from app.tables.formats.layout import HEAD_ROWS, Layout, Row, find_layout
 from app.tables.formats.quoting import find_quotes, last_row_end, runaway_quote
 from app.tables.formats.source import ROW_FAULT, Piece, Source, usable_names
+from app.tables.formats.wide import FEWEST_COLUMNS, WidePiece
 from app.tables.limits import MAX_ROW_BYTES, MIB, check_width, rows_per_batch, rows_per_part
 from app.tables.parsing.strings import PADDING, clean
 
@@ -63,7 +64,9 @@ def read_delimited(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
     if (opening := _runaway_in_header(head[:start], lines[:skipped], delimiter)) is not None:
         raise _runaway_error(head, opening, 1)
     for data, line, is_last in _cut(chain([head[start:]], chunks), shape, above + 1):
-        yield partial(_load, data, line, shape, source, line == above + 1, is_last)
+        piece = partial(_load, data, line, shape, source, line == above + 1, is_last)
+        is_wide = len(shape.names) >= FEWEST_COLUMNS and not shape.is_spaced
+        yield WidePiece(piece, data, shape.names, source, is_last) if is_wide else piece
 
 
 def _read_head(chunks: Iterator[bytes], skipped: int) -> tuple[bytes, list[str]]:

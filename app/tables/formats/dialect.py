@@ -89,9 +89,9 @@ def _is_spaced(lines: Sequence[str], rival: Sequence[Sequence[str]] | None) -> b
     is_even, share = all(len(row) == width for row in table), _value_share(table[-10:][1:] or table)
     is_padded = all(_PADDED.search(line) for line in last)
     if rival:
-        has_names = len(table) < len(rows) or not _value_share(table[:1])
+        has_names = len(rival[0]) == len(rival[-1]) and not _value_share(rows[:1])
         # Under a header, `555 1234` may be one cell, unless the columns are padded to line up.
-        is_clear = is_padded or not has_names or (table == rows and not holds_several)
+        is_clear = not has_names or (table == rows and (is_padded or not holds_several))
         return is_even and share > 0.5 and is_clear and not _holds_delimiter(table[-1])
     # R quotes its header, which has no cell for the row names.
     has_row_names = lines[0].startswith('"') and len(rows[0]) == width - 1

@@ -1,0 +1,80 @@
+"""Delimited rows as a matrix of where each cell lies, so that none is copied until it is used."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from app.core.table import Ints, Mask
+from app.tables.arrays import Array, matches, strings_from
+from app.tables.parallel import map_in_order
+
+_QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
+_STRETCH = 1 << 19
+
+
+@dataclass(frozen=True)
+class Grid:
+    data: NDArray[np.uint8]
+    # By row and column.
+    starts: Ints
+    ends: Ints
+
+    def spaced(self, where: Any, kept: Mask | None = None) -> Array:
+        """The cells at an index, with a null between each and the next, and for those not kept."""
+        starts = self.starts[where].ravel()
+        offsets = np.empty(2 * len(starts), np.int32)
+        offsets[::2], offsets[1::2] = starts, self.ends[where].ravel()
+        is_valid = np.zeros(len(offsets) - 1, np.bool_)
+        is_valid[::2] = offsets[1::2] > starts if kept is None else kept.ravel()
+        return strings_from(self.data, offsets, is_valid)
+
+    def cells(self, where: Any) -> Array:
+        """In the order of the file, with nulls for the empty ones."""
+        spaced = self.spaced(where)
+        return spaced.take(np.arange(0, len(spaced), 2))
+
+    def column(self, index: int) -> Array | None:
+        """Its cells out of their quotes, or None if a quote is out of place."""
+        cells = self.cells(np.s_[:, index])
+        if not matches(cells, '"').any():
+            return cells
+        if not matches(cells.drop_null(), r'^(?:[^"]*|"(?:[^"]|"")*")$').all():
+            return None
+        bare = pc.replace_substring(pc.replace_substring_regex(cells, '^"|"$', ""), '""', '"')
+        return pc.if_else(pc.equal(bare, pa.scalar("")), None, bare)
+
+
+def split_grid(text: memoryview, width: int, delimiter: str) -> Grid | None:
+    """None unless each line is a row of this width."""
+    data = np.frombuffer(text, np.uint8)
+
+    def search(start: int) -> tuple[Ints, Ints, int]:
+        some = data[start : start + _STRETCH]
+        ends = np.flatnonzero((some == ord(delimiter)) | (some == _LINE_FEED)).astype(np.int32)
+        quotes = np.flatnonzero(some == _QUOTE)
+        return ends + start, quotes + start, int(np.count_nonzero(some == _RETURN))
+
+    if not len(data):
+        return None
+    found = map_in_order(search, range(0, len(data), _STRETCH))
+    some_ends, some_quotes, returns = zip(*found, strict=True)
+    ends, quotes = np.concatenate(some_ends), np.concatenate(some_quotes)
+    if len(quotes):
+        ends = ends[np.searchsorted(quotes, ends) % 2 == 0]
+    is_line_end = data[ends] == _LINE_FEED
+    if data[-1] != _LINE_FEED:
+        ends, is_line_end = np.append(ends, np.int32(len(data))), np.append(is_line_end, True)
+    rows = np.count_nonzero(is_line_end)
+    if not rows or len(ends) != rows * width or not is_line_end[width - 1 :: width].all():
+        return None
+    starts = np.zeros_like(ends)
+    np.add(ends[:-1], 1, out=starts[1:])
+    has_return = data[ends[width - 1 :: width] - 1] == _RETURN
+    ends[width - 1 :: width] -= has_return
+    if np.count_nonzero(has_return) != sum(returns) or len(quotes) % 2:
+        return None
+    return Grid(data, starts.reshape(rows, width), ends.reshape(rows, width))

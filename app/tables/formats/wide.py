@@ -1,0 +1,71 @@
+"""A piece of delimited text with many columns, most of them numbers.
+
+Parsing it into a string array for each column takes longer than reading its numbers does.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import pyarrow as pa
+
+from app.core.table import match_name
+from app.tables.arrays import Array
+from app.tables.cells.cells import Cells
+from app.tables.cells.grid import split_grid
+from app.tables.cells.matrix import read_matrix
+from app.tables.cells.read import read_cells
+from app.tables.formats.footer import data_rows
+from app.tables.formats.source import Piece, Source
+
+FEWEST_COLUMNS = 100
+_JUDGED_COLUMNS = 16
+
+
+@dataclass(frozen=True)
+class WidePiece:
+    load: Piece
+    text: memoryview
+    names: Sequence[str]
+    source: Source
+    is_last: bool
+
+    def __call__(self) -> pa.Table:
+        return self.load()
+
+    def read_columns(self) -> dict[str, Cells] | None:
+        """As they are read from the piece's table, or None if it takes that table to tell.
+
+        Plain numbers are not kept as they were written, so none of them can be stored as text.
+        """
+        options = self.source.options
+        grid = split_grid(self.text, len(self.names), self.source.delimiter or ",")
+        if grid is None or options.decimal == ",":
+            return None
+        plain = dict(read_matrix(grid, options.missing))
+        for name in options.text:
+            if (found := match_name(name, self.names)) is not None:
+                plain.pop(self.names.index(found), None)
+        if len(plain) < len(self.names) / 4:
+            return None
+        others = {
+            index: grid.column(index) for index in range(len(self.names)) if index not in plain
+        }
+        if any(cells is None for cells in others.values()) or self._may_lose_rows(plain, others):
+            return None
+        return {
+            name: plain.get(index)
+            or read_cells(name, others[index], options.decimal, options.missing)
+            for index, name in enumerate(self.names)
+        }
+
+    def _may_lose_rows(self, plain: dict[int, Cells], others: dict[int, Array]) -> bool:
+        """Whether a row may be blank, or the last a footer. A few of the numbers rule that out."""
+        is_gap = (index for index, cells in plain.items() if math.isnan(cells.values["."][-1]))
+        some = {*islice(plain, _JUDGED_COLUMNS), *islice(is_gap, 1)}
+        columns = others | {i: pa.array(plain[i].values["."], from_pandas=True) for i in some}
+        table = pa.table({self.names[index]: columns[index] for index in sorted(columns)})
+        source = replace(self.source, notes=[])
+        kept = data_rows(table, source, is_first=False, is_last=self.is_last)
+        return len(kept) < len(table) or bool(source.notes)
