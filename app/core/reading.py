@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field
 
 ColumnType: TypeAlias = Literal["number", "text", "boolean", "timestamp"]
-Zone: TypeAlias = Literal["offset", "utc", "none"]
+Zone: TypeAlias = Literal["offset", "utc", "none", "no_year"]
 
 
 def _unless_empty(default: object, **limits: Any) -> Any:
@@ -39,7 +39,7 @@ class Reading(BaseModel):
 
     date_order: Literal["dmy", "mdy"] | None = _unless_empty(None)
     zone: Zone | None = _unless_empty(None)
-    """Whether times had offsets from UTC, were marked as UTC, or had no zone."""
+    """Whether times had offsets from UTC, were marked as UTC, had no zone, or not even a year."""
 
     kept: tuple[str, ...] = _unless_empty(())
     """The usual marks that were levels of text."""

@@ -247,6 +247,8 @@ def _unread_cells(
 def _conflicting_cells(cells: Cells, values: Floats, wanted: _Wanted) -> dict[int, str]:
     """The cells that gave a value, but not one that means what those of training did."""
     trained, survey = wanted.input.reading, cells.survey
+    if not trained and "no_year" in survey.zones:
+        trained = meaning.plain_reading("timestamp")
     conflicts = list(meaning.conflicts(survey.signs, survey.zones, trained)) if trained else []
     if not trained or not (conflicts or wanted.unsigned):
         return {}

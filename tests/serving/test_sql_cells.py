@@ -65,6 +65,7 @@ TIMES = [
         "2024-01-31 25:00",
     ),
     *("2024-01-31 10:5", "2024-01-31 10:61", "2024-01-31 10:00 cet", "2024-01-31x", "0000-01-01"),
+    *("29-Feb", "3-jan", "30-Feb", "3-Sept.", "3-Jan 10:30", "3-May-24"),
     *("", "NA", "now", "12", "2024.5", "Jan 24", "mayhem 2024", "99999999999", "1900-01-01", "1:2"),
 ]
 TEXTS = [
@@ -92,6 +93,7 @@ READINGS = [
     Reading(type="timestamp"),
     Reading(type="timestamp", date_order="dmy", zone="none", **GAPS),
     Reading(type="timestamp", date_order="mdy", zone="offset"),
+    Reading(type="timestamp", zone="no_year"),
     Reading(type="boolean", **GAPS),
     Reading(type="text", verbatim=True),
     Reading(type="text", kept=("NA",), missing=("-999",), digits=5),

@@ -86,3 +86,9 @@ def test_every_batch_has_one_schema(small_parts):
     assert len(found) > 1
     assert len({batch.cells.schema for batch in found}) == 1
     assert list(found[-1].unreadable) == [len(found[-1].cells) - 1]
+
+
+def test_a_day_with_no_year_is_not_scored_among_full_dates():
+    (batch,) = batches("day\n2024-01-31\n3-Jan\n", {"day": "timestamp"})
+    assert list(batch.unreadable) == [1]
+    assert "has no year" in batch.unreadable[1]

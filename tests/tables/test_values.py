@@ -322,3 +322,12 @@ def test_one_cell_that_bears_the_others_out_settles_a_column(read):
     assert read(column(*amounts, "1.200.000", delimiter=";"))["x"][0] == 1701
     days = [f"{day}/1/2015" for day in range(1, 14)]
     assert read(column(*days))["x"][1] == "2015-01-02T00:00:00Z"
+
+
+def test_days_with_no_year_are_timestamps_that_never_mix_with_full_dates(read, refusal):
+    days = read(column("29-Feb", "3-Jan"))
+    assert [day[:10] for day in days["x"]] == ["2000-02-29", "2000-01-03"]
+    assert "no_year" in days.notes
+    assert "'3-Jan'" in read(column("2024-02-29", "3-Jan")).notes["stray_dates"]
+    assert "has a year" in refusal(column("2024-02-29"), extends=days).detail
+    assert "has no year" in refusal(column("3-Jan"), extends=read(column("2024-02-29"))).detail

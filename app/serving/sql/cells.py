@@ -32,6 +32,7 @@ def read_cell(column: str, reading: Reading, dialect: Dialect) -> str:
     else:
         typed, value = dialect.zoned_time.format(column), date_from_text(text, reading, dialect)
         typed += "" if reading.zone == "offset" else dialect.plain_time.format(column)
+        typed = "" if reading.zone == "no_year" else typed
         # A date that `missing` names is a gap, whatever the column's type.
         typed = f"WHEN {is_gap} THEN NULL {typed}" if reading.missing else typed
     read = (

@@ -7,7 +7,7 @@ day is cut into three words, and a time into its clock and its zone, by trimming
 from app.core.reading import Reading
 from app.serving.sql.dialects import DOUBLE, Dialect
 from app.serving.sql.steps import replaced, steps
-from app.tables.parsing.dates import MONTHS
+from app.tables.parsing.dates import MONTHS, SOME_YEAR
 
 _DIGITS, _LETTERS = "'0123456789'", "'abcdefghijklmnopqrstuvwxyz'"
 _WEEKDAYS = "('mon', 'tue', 'wed', 'thu', 'fri', 'sat', 'sun')"
@@ -19,6 +19,10 @@ _Steps = list[dict[str, str]]
 
 def date_from_text(text: str, reading: Reading, dialect: Dialect) -> str:
     """Days since 1970, or NULL."""
+    if reading.zone == "no_year":
+        day = f"rtrim(lower({text}), {_LETTERS} || '.')"
+        is_day = " OR ".join(dialect.like(day, one) for one in ("#-", "##-"))
+        text = f"CASE WHEN {is_day} THEN {text} || '-{SOME_YEAR}' END"
     is_leap = "y - y / 4 * 4 = 0 AND (y - y / 100 * 100 <> 0 OR y - y / 400 * 400 = 0)"
     last_day = (
         f"CASE WHEN m IN (4, 6, 9, 11) THEN 30 WHEN m <> 2 THEN 31 WHEN {is_leap} THEN 29"

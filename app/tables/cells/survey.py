@@ -92,6 +92,11 @@ class Survey:
         return "fraction" not in self.traits and not self.traits.keys().isdisjoint(CODE_NOTES)
 
     @property
+    def clashing_years(self) -> tuple[str, ...]:
+        """A day with no year, among dates that have one."""
+        return (self.zones["no_year"],) if "no_year" in self.zones and len(self.zones) > 1 else ()
+
+    @property
     def clashing_signs(self) -> tuple[str, ...]:
         """Cells that are not on one scale: dollars and euros, or 12% and 0.5."""
         signs = [sign for sign in self.signs if sign or "%" in self.signs]

@@ -119,7 +119,9 @@ def find_column(wanted: str, names: Collection[str], field: str | None = None) -
 def strays(kind: ColumnType, survey: Survey, options: ReadOptions) -> tuple[str, ...]:
     """A few of the cells that keep a column from being of this type."""
     best = max(allowed_styles(kind, options), key=survey.fit)
-    return survey.unfit(best) or (survey.clashing_signs if kind == "number" else ())
+    return survey.unfit(best) or (
+        survey.clashing_signs if kind == "number" else survey.clashing_years
+    )
 
 
 def _type_of(survey: Survey, options: ReadOptions) -> ColumnType:
@@ -127,7 +129,7 @@ def _type_of(survey: Survey, options: ReadOptions) -> ColumnType:
         for kind in STYLES:
             if any(survey.fit(style) == survey.filled for style in allowed_styles(kind, options)):
                 is_text = kind == "number" and (survey.is_codes or survey.clashing_signs)
-                return "text" if is_text else kind
+                return "text" if is_text or survey.clashing_years else kind
     return "text"
 
 

@@ -60,6 +60,10 @@ _DETAILS = {
     "day_first": "Dates are read with the day first: {}.",
     "month_first": "Dates are read with the month first: {}.",
     "two_digit_years": "The last part of a date is read as a year from 1969 to 2068: {}.",
+    "no_year": (
+        "Days with no year are read as days of 2000: {}. If they are from several years, format "
+        "the cells with their years and export again."
+    ),
     "mixed_zones": "Some times have offsets, and those with no zone are taken as UTC: {}.",
     "dates_out_of_range": "Dates outside the years 1 to 9999 are read as missing: {}.",
 }
@@ -171,7 +175,9 @@ def _about_values(survey: Survey, reading: Reading, source: Source) -> _Findings
         yield "sign_dropped", (survey.signs[reading.sign],)
     if survey.infinities:
         yield "infinities", ()
-    if reading.type == "timestamp" and not survey.zone and survey.zones:
+    if reading.zone == "no_year":
+        yield "no_year", (survey.zones["no_year"],) if "no_year" in survey.zones else ()
+    elif reading.type == "timestamp" and {"offset", "none"} <= survey.zones.keys():
         yield "mixed_zones", (survey.zones["offset"], survey.zones["none"])
     if reading.type == "number" and "leading_zero" in traits and "fraction" not in traits:
         yield "zeros_dropped", (traits["leading_zero"],)

@@ -45,6 +45,7 @@ _DAY_FORMATS = (
     rf"(?P<year>\d{{4}})[-/ ]{_NAME}[-/ ](?P<day>\d\d?)",  # 2024-Jan-31
     rf"{_NAME},?[- ](?P<year>\d{{4}})",  # Jan 2024
     rf"{_NAME}-(?P<year>\d\d)",  # Jan-24, as Excel writes a month
+    rf"(?P<day>\d\d?)-{_NAME}$",  # 31-Jan, as Excel writes a day that is typed with no year
     r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)",  # 2024-01
     r"(?P<month>0?[1-9]|1[0-2])/(?P<year>(?:19|20)\d\d)",  # 01/2024
     r"(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월](?: ?(?P<day>\d\d?)[日일])?",  # 2024年1月31日
@@ -68,6 +69,9 @@ _CELL = (
     rf"(?:(?:t|,? +)(?P<time>{_unnamed(_TIME_FORMAT)}))?$"
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.+Z-]*)?")
+NO_YEAR = r"(?i)(?:^| )\d\d?-[a-z]+\.?$"
+# For a day with no year: a leap year, so that every day has a place.
+SOME_YEAR = 2000
 SHORT_YEAR = r"^\d\d?[-/. ]\w+[-/. ]\d\d(?: |$)|^[A-Za-z]+\.?-\d\d$"
 
 _cell = re.compile(_CELL, re.ASCII)
@@ -168,8 +172,8 @@ def _day_start(text: str, order: str) -> float | None:
     if "name" in fields:
         named = [month.startswith(fields["name"].lower()) for month in MONTHS]
         fields["month"] = named.index(True) + 1 if any(named) else 0
-    year = int(fields["year"])
-    if len(fields["year"]) == 2:
+    year = int(fields.get("year", SOME_YEAR))
+    if len(fields.get("year", "")) == 2:
         year += 1900 if year >= 69 else 2000
     try:
         day = date(year, int(fields["month"]), int(fields.get("day") or 1))

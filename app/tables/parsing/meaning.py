@@ -36,7 +36,7 @@ def read_value(cell: str, reading: Reading) -> float | None:
         return BOOLEANS.get(cell.lower())
     if reading.type == "timestamp":
         days = dates.parse_timestamp(cell, reading.date_order)
-        return None if reading.zone and days is not None and conflict(cell, reading) else days
+        return None if days is None or zone_conflict(zone_of(cell), reading) else days
     value = _read_number(cell, reading)
     if value is None or math.isinf(value):
         return math.nan if reading.infinities and _infinite(cell) else None
@@ -121,6 +121,10 @@ def scale_conflict(extremes: Sequence[float | None], reading: Reading) -> str | 
 
 
 def zone_conflict(zone: str | None, reading: Reading) -> str | None:
+    if zone and (zone == "no_year") != (reading.zone == "no_year"):
+        if zone == "no_year":
+            return "has no year, where the column's dates had one. Add the year"
+        return "has a year, where the column's days had none. Write it as 31-Jan"
     if (zone, reading.zone) == ("none", "offset"):
         return (
             "has no time zone, where the column's times had offsets from UTC. Add its offset, "

@@ -4,16 +4,20 @@ import re
 
 from app.core.reading import Zone
 from app.tables.arrays import Array, examples, matches
+from app.tables.parsing.dates import NO_YEAR
 
-ZONES: tuple[Zone, ...] = ("offset", "utc", "none")
+ZONES: tuple[Zone, ...] = ("offset", "utc", "none", "no_year")
 
 _CLOCK = "(?i)\\d(?:t|,? +)\\d[\\d:.,]*(?:[ \u202f]?[ap]\\.?m\\.?)? ?"
 _ZONED = _CLOCK + r"(?:z|utc|gmt|(?:z|utc|gmt)?[+-]\d\d(?::?\d\d)?)$"
 _UTC = r"(?i)(?:z|utc|gmt|[+-]00(?::?00)?)$"
 _zoned, _utc = re.compile(_ZONED).search, re.compile(_UTC).search
+_no_year = re.compile(NO_YEAR).search
 
 
 def zone_of(date: str) -> Zone:
+    if _no_year(date):
+        return "no_year"
     return "none" if not _zoned(date) else "utc" if _utc(date) else "offset"
 
 
@@ -21,7 +25,8 @@ def zones_in(dates: Array) -> dict[str, str]:
     """Each kind of zone among these dates, with a cell that has it."""
     zoned = matches(dates, _ZONED)
     utc = zoned & matches(dates, _UTC) if zoned.any() else zoned
-    found = zip(ZONES, (zoned & ~utc, utc, ~zoned), strict=True)
+    no_year = matches(dates, NO_YEAR)
+    found = zip(ZONES, (zoned & ~utc, utc, ~zoned & ~no_year, no_year), strict=True)
     return {zone: examples(dates, where, 1)[0] for zone, where in found if where.any()}
 
 
