@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import anyio
 import msgspec
@@ -14,7 +14,9 @@ from app.api.admission import TheTurn
 from app.api.file_body import file_request_body, open_file
 from app.api.problems import problems
 from app.api.routing import IdempotencyKey, TheBackend, ThePage, api_router, json_response
+from app.core.default_inputs import Reason, default_inputs
 from app.core.errors import InvalidError, Note
+from app.core.formula.binding import find_column
 from app.core.table import ColumnType, clean_text
 from app.store import datasets, parts
 from app.store.errors import UnavailableError
@@ -67,6 +69,15 @@ class Dataset(BaseModel):
 class DatasetList(BaseModel):
     items: list[Dataset]
     next: str | None
+
+
+class DefaultInputs(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    inputs: list[str]
+    skipped: dict[str, Reason]
+    """The other columns, each with why it is left out."""
+    warnings: list[Note]
 
 
 class Rows(BaseModel):
@@ -137,6 +148,25 @@ def get_rows(
     turn.wait_in_thread(workloads.page_of_rows(count * len(stored.columns)))
     rows = read_rows(stored, backend.storage, offset, limit)
     return json_response(msgspec.json.encode({"rows": rows}))
+
+
+@router.get(
+    "/datasets/{id}/inputs",
+    summary="Get the inputs that a run would take by default",
+    responses=problems(404),
+)
+def get_default_inputs(
+    id: DatasetId,
+    backend: TheBackend,
+    target: Annotated[str | None, Query(description="A column that is no input.")] = None,
+    missing: Annotated[Literal["drop", "impute"], Query(description="As in the run.")] = "drop",
+) -> DefaultInputs:
+    table = backend.table(id)
+    name = target and find_column(target, {column.name: column for column in table.columns}).name
+    others = [column for column in table.columns if column.name != name]
+    found = default_inputs(others, table, missing == "impute", backend.settings.max_features)
+    names = [column.name for column in found.inputs]
+    return DefaultInputs(inputs=names, skipped=found.skipped, warnings=found.warnings)
 
 
 @router.delete(

@@ -162,7 +162,7 @@ class Metrics(TypedDict, total=False):
     log_loss: float | None
     accuracy: float
     auc: float | None
-    confusion: list[list[int]]
+    confusion: list[list[int | float]]
 
 
 class Penalty(Result, frozen=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 
 @dataclass(frozen=True)
@@ -55,5 +55,11 @@ def listed(items: Sequence[str], limit: int = 20) -> str:
 def suggestion(word: str, choices: Sequence[str]) -> str:
     """A sentence offering the nearest choice, with a leading space; empty when none is near."""
     by_folded = {choice[:100].casefold(): choice for choice in choices}
-    nearest = get_close_matches(word[:100].casefold(), by_folded, n=1)
-    return f" Did you mean {quoted(by_folded[nearest[0]])}?" if nearest else ""
+    typed = word[:100].casefold()
+    for near in get_close_matches(typed, by_folded, n=5):
+        shorter, longer = sorted([typed, near], key=len)
+        # Short words are alike by chance, so they must have the same letters, or one more.
+        slip = sorted(typed) == sorted(near) or SequenceMatcher(None, typed, near).ratio() >= 0.8
+        if slip or (len(shorter) >= 4 and shorter in longer):
+            return f" Did you mean {quoted(by_folded[near])}?"
+    return ""

@@ -1,15 +1,16 @@
 """One fit: from a problem, a solver and a regularizer to the coefficients."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from app.core.design.finite import out_of_range
-from app.core.errors import Note
+from app.core.errors import InvalidError, Note
 from app.core.families.family import Family
 from app.core.linalg.matrices import length, solve_damped
-from app.core.penalties import Regularizer
+from app.core.penalties import Regularizer, level_priors
 from app.core.problem.problem import Problem
+from app.core.problem.separated import Separated, every_level
 from app.core.reports import Point
 from app.core.solvers.choice import choose, is_least_squares
 from app.core.solvers.closed_form import least_squares, ridge, ridge_path
@@ -42,6 +43,8 @@ class Estimate:
     not_converged: Note | None = None
     # J's Hessian in Newton's coordinates, if the solver has it.
     hessian: Floats | None = None
+    # The levels that were given a prior.
+    separated: Separated = field(default_factory=Separated)
 
 
 def estimate(
@@ -52,13 +55,32 @@ def estimate(
     judge: Judge | None = None,
 ) -> Estimate:
     history = history or History()
+    try:
+        return _with_priors(problem, solver, regularizer, history, judge)
+    except InvalidError as error:
+        levels = every_level(problem.basis.terms, problem.rows.columns, problem.sample)
+        if error.code != "separation" or not levels:
+            raise
+    # Only numbers can separate the rows once every level has a prior.
+    levels = replace(levels, terms=levels.terms | problem.separated.terms)
+    return _with_priors(replace(problem, separated=levels), solver, regularizer, history, judge)
+
+
+def _with_priors(
+    problem: Problem,
+    solver: Solver,
+    regularizer: Regularizer,
+    history: History,
+    judge: Judge | None,
+) -> Estimate:
+    regularizer = _plus_priors(problem, regularizer)
     if is_least_squares(problem, solver, regularizer):
         found, gradient_norm = _least_squares(problem)
     elif (method := choose(problem, solver, regularizer)).algorithm is None:
         found, gradient_norm = _ridge(method)
     else:
         assert not isinstance(solver, ClosedForm)
-        return _iterate(method, solver, history, judge)
+        return replace(_iterate(method, solver, history, judge), separated=problem.separated)
     point = _point(found.cost, gradient_norm, found.named, found.used)
     if judge is not None:
         point["validation_cost"] = judge(found.family, found.shifted)
@@ -74,6 +96,7 @@ def estimate_path(
     shrinking = [
         one for one in regularizers if one.shrinks and isinstance(solver, Auto | ClosedForm)
     ]
+    shrinking = [_plus_priors(problem, one) for one in shrinking]
     path = _path(choose(problem, solver, shrinking[0]), solver, shrinking) if shrinking else []
     for regularizer in regularizers[len(path) :]:
         if is_least_squares(problem, solver, regularizer):
@@ -82,6 +105,10 @@ def estimate_path(
             found = estimate(problem, solver, regularizer)
             path.append((found.family, found.shifted))
     return path
+
+
+def _plus_priors(problem: Problem, regularizer: Regularizer) -> Regularizer:
+    return replace(regularizer, terms=regularizer.terms + level_priors(problem, problem.separated))
 
 
 def _path(

@@ -14,10 +14,12 @@ from app.core.estimate import Judge, estimate
 from app.core.families.family import Family
 from app.core.inference.publish import publish
 from app.core.inference.surface import bowl_of
+from app.core.inference.warnings import separation
 from app.core.learning.classes import check_classes_remain, learn_classes
 from app.core.learning.learn import learn
 from app.core.model.predictor import FittedModel
 from app.core.plan import Plan
+from app.core.problem.far_rows import check_far_rows
 from app.core.problem.model_matrix import ModelMatrix
 from app.core.problem.population import usable_rows
 from app.core.problem.problem import Problem, pose
@@ -87,6 +89,7 @@ def fit(
         metrics = held.metrics(found.family, found.shifted)
     elif spec.folds:
         metrics = (selection or select(folds, folding)).metrics(found.family)
+    warnings += separation(problem, found, [*folds.grid.separated])
     return Outcome(
         publish(plan, problem, found, regularizer, metrics, [*plan.warnings, *warnings]),
         history.iteration,
@@ -132,11 +135,16 @@ def _pose(folds: CrossValidation, choice: Choice, history: History, progress: Pr
     """One pass serves the final fit and the folds, if their terms are alike."""
     plan, response, training = folds.plan, folds.response, folds.training
     blank = plan.blank_terms(choice.degree, penalized=bool(choice.strength))
-    posed = folds.summarized(progress) if blank == folds.grid.blank_terms else None
+    shrinks = plan.shrinks(choice.strength)
+    alike = (blank, shrinks) == (folds.grid.blank_terms, folds.grid.shrinks)
+    posed = folds.summarized(progress) if alike else None
     if posed is None:
         terms = learn(plan, blank, response, training, history, folds.judged)
-        posed = pose(terms, response, training.during(progress), plan.spec.seed)
-    return replace(posed[0], population=training)
+        posed = pose(terms, response, training.during(progress), plan.spec.seed, shrinks)
+    problem = replace(posed[0], population=training)
+    if not shrinks:
+        check_far_rows(problem)
+    return problem
 
 
 @contextmanager

@@ -126,6 +126,8 @@ class Objective:
     lasso: Floats | None = None
     # The loss alone can tell no more coordinates than this apart.
     rank: float = math.inf
+    # A model that fits every row has a cost of about this, of which no gap is a small share.
+    rounding: float = 0.0
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         """J(θ), and the gradient of all but the L1 part, which has corners."""

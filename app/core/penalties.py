@@ -5,8 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.core.linalg.matrices import Matrix, compact, dense
+from app.core.formula.binding import is_indicators
+from app.core.formula.factors import Number
+from app.core.formula.terms import input_names
+from app.core.linalg.matrices import Matrix, compact, dense, length
 from app.core.problem.coordinates import Coordinates
+from app.core.problem.problem import Problem
+from app.core.problem.separated import PRIOR_SD, Separated
 from app.core.table import Floats
 
 
@@ -19,7 +24,7 @@ class TermPenalty(NamedTuple):
 
 @dataclass(frozen=True)
 class Regularizer:
-    """`l1`·‖w‖₁ + `l2`·‖w‖²/2 on the standardized features, plus each term's own penalty."""
+    """`l1`·‖w‖₁ + `l2`·‖w‖²/2 on the scaled coefficients, plus each term's own penalty."""
 
     l1: float = 0.0
     l2: float = 0.0
@@ -35,12 +40,34 @@ class Regularizer:
 
     def lasso(self, coordinates: Coordinates) -> Floats | None:
         """Each θ's factor in the L1 part. The coordinates must not mix the features."""
-        return self.l1 * coordinates.to_standardized.diagonal() if self.l1 else None
+        return self.l1 * coordinates.to_penalized.diagonal() if self.l1 else None
 
     def ridge_rows(self, coordinates: Coordinates) -> Matrix | None:
         """The quadratic part is ‖rows·θ‖²/2: in least squares, more rows with a target of 0."""
-        rows = [self.l2**0.5 * compact(coordinates.to_standardized)] if self.l2 else []
+        rows = [self.l2**0.5 * compact(coordinates.to_penalized)] if self.l2 else []
         rows += [one.root @ coordinates.to_shifted[one.features] for one in self.terms]
         if len(rows) <= 1:
             return rows[0] if rows else None
         return np.vstack([*map(dense, rows)])
+
+
+def prior_strength(problem: Problem) -> float:
+    """That of a ridge which is a normal prior of PRIOR_SD, in a table with so many rows."""
+    dispersion = 2 * problem.null.cost if problem.family.student else 1.0
+    return dispersion / problem.summary.rows / PRIOR_SD**2
+
+
+def level_priors(problem: Problem, separated: Separated) -> tuple[TermPenalty, ...]:
+    terms, summary, priors = problem.basis.terms, problem.summary, []
+    for prior in separated.priors(terms) if separated else ():
+        root = prior_strength(problem) ** 0.5 * prior.contrasts
+        term, columns = terms[prior.term], problem.rows.columns
+        if len(term.factors) == 1 and isinstance(amount := term.factors[0], Number):
+            # The effect of its largest value.
+            [name, *_] = input_names([term])
+            reach = (columns[name].max or 0) - (columns[name].min or 0)
+            root *= 1 if is_indicators(term, columns) else reach * amount.scale
+        elif not is_indicators(term, columns):
+            root *= length(summary.r[:, prior.features].ravel()) / summary.weight**0.5
+        priors.append(TermPenalty(prior.features, root))
+    return tuple(priors)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from app.core.errors import InvalidError, Note, listed, quoted
+from app.core.default_inputs import default_inputs
+from app.core.errors import InvalidError, Note, quoted
 from app.core.families.binomial import Binomial
 from app.core.families.gaussian import Gaussian
 from app.core.formula import featurizers
@@ -19,6 +20,7 @@ from app.core.formula.terms import (
     categories,
     feature_names,
     input_names,
+    with_named_references,
     with_reference_levels,
 )
 from app.core.plan_validation import plan_validation
@@ -51,10 +53,16 @@ class Plan:
     groupings: list[Input]
     # Whether the request left validation to its default.
     chose_validation: bool
+    # Whether the task was left to the target's type.
+    infers_task: bool
 
     @property
     def imputes(self) -> bool:
         return self.spec.missing == "impute"
+
+    def shrinks(self, strength: float | None) -> bool:
+        """Whether every coefficient is penalized at this strength."""
+        return bool(strength) if self.spec.penalty else isinstance(self.spec.featurizer, Learned)
 
     def blank_terms(self, degree: int | None, penalized: bool) -> list[Term]:
         terms = [term for term in self.terms if degree is None or len(term.factors) <= degree]
@@ -73,9 +81,7 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
         terms = _custom_terms(request, request.featurizer, columns, max_features)
     else:
         with _blaming("inputs"):
-            chosen = _inputs(request, response, columns)
-        if request.inputs is None:
-            chosen, warnings = _without_identifiers(chosen, table.rows)
+            chosen, warnings = _inputs(request, response, table, max_features)
         inputs = [column.name for column in chosen]
         with _blaming("featurizer"):
             terms = _generated_terms(request, chosen, max_features)
@@ -104,7 +110,19 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
     if judging and judging.by and judging.by not in names:
         groupings.append(_input(columns[judging.by]))
     warnings, chose = [*warnings, *notes], request.validation is None
-    return Plan(spec, response, row_filter, terms, typed, warnings, max_features, groupings, chose)
+    infers_task = not (request.task or request.family)
+    return Plan(
+        spec,
+        response,
+        row_filter,
+        terms,
+        typed,
+        warnings,
+        max_features,
+        groupings,
+        chose,
+        infers_task,
+    )
 
 
 @contextmanager
@@ -127,8 +145,7 @@ def _response(request: RunSpec, columns: Columns) -> Response:
         target = find_column(request.target, columns)
         if request.task != "classification":
             refuse_strays(target)
-    zero_or_one = target.type == "number" and target.whole and (target.min, target.max) == (0, 1)
-    discrete = target.type in ("text", "boolean") or zero_or_one
+    discrete = target.type == "text" or target.is_flag
     classifies = request.task == "classification" or (
         not (request.task or request.family) and discrete
     )
@@ -195,37 +212,26 @@ def _weights(column: Column) -> str:
     return column.name
 
 
-def _inputs(request: RunSpec, response: Response, columns: Columns) -> list[Column]:
+def _inputs(
+    request: RunSpec, response: Response, table: Table, max_features: int
+) -> tuple[list[Column], list[Note]]:
     if request.inputs is None:
         taken = (response.target, response.weights, *response.offset_inputs, request.cluster)
-        others = [c for c in columns.values() if c.name not in taken]
+        others = [column for column in table.columns if column.name not in taken]
+        found = default_inputs(others, table, request.missing == "impute", max_features)
+        chosen, warnings = found.inputs, found.warnings
     else:
-        others = [find_column(name, columns) for name in request.inputs]
+        columns = {column.name: column for column in table.columns}
+        chosen, warnings = [find_column(name, columns) for name in request.inputs], []
     seen: set[str] = set()
-    for column in others:
+    for column in chosen:
         refuse_strays(column)
         if column.name in seen:
             raise InvalidError(
                 "repeated_input", f"The input {quoted(column.name)} is listed twice."
             )
         seen.add(column.name)
-    return others
-
-
-def _without_identifiers(inputs: list[Column], rows: int) -> tuple[list[Column], list[Note]]:
-    """Text whose cells mostly differ names its rows, rather than grouping them."""
-
-    def identifies(column: Column) -> bool:
-        levels, cells = column.distinct or 0, rows - column.missing
-        return 2 * levels > cells and (levels > 10 or 2 < levels == cells)
-
-    skipped = [quoted(column.name) for column in inputs if identifies(column)]
-    detail = (
-        f"Left out as identifiers, being mostly distinct text: {listed(skipped)}. "
-        "List a column in `inputs` to use it."
-    )
-    kept = [column for column in inputs if not identifies(column)]
-    return kept, [Note("input_skipped", detail)] if skipped else []
+    return chosen, warnings
 
 
 def _custom_terms(request: RunSpec, featurizer: Custom, columns: Columns, limit: int) -> list[Term]:
@@ -241,9 +247,9 @@ def _custom_terms(request: RunSpec, featurizer: Custom, columns: Columns, limit:
     for place, feature in enumerate(featurizer.features):
         with _blaming(f"featurizer.features.{place}"):
             for term in featurizers.custom(feature, columns, limit):
-                terms.setdefault(term.labels, term)
+                terms.setdefault((term.labels, frozenset(term.factors)), term)
             featurizers.check_feature_count(len(terms), limit)
-    return list(terms.values())
+    return with_named_references(list(terms.values()))
 
 
 def _generated_terms(request: RunSpec, inputs: Sequence[Column], limit: int) -> list[Term]:

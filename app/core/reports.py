@@ -118,8 +118,8 @@ class ClassificationMetrics(Report):
     accuracy: float
     auc: float | None = _only_if_set()
     """For two classes."""
-    confusion: list[list[int]]
-    """Counts of rows, by actual class and then by predicted class."""
+    confusion: list[list[int | float]]
+    """Counts of rows, or sums of their weights, by actual class and then by predicted class."""
 
 
 Metrics: TypeAlias = RegressionMetrics | ClassificationMetrics

@@ -85,7 +85,10 @@ class GradientDescent(Iterative):
 
 
 class Penalty(Options):
-    """Adds strength · (l1_ratio·‖w‖₁ + (1 − l1_ratio)/2·‖w‖²), on standardized features."""
+    """Adds strength · (l1_ratio·‖w‖₁ + (1 − l1_ratio)/2·‖w‖²), on standardized features.
+
+    Indicators are not standardized, so a level with fewer rows is shrunk more.
+    """
 
     strength: (
         Strength | Annotated[list[Strength], Field(min_length=1, max_length=200)] | Literal["auto"]
@@ -133,7 +136,7 @@ class RunSpec(Options):
     dataset: str
     target: str
     inputs: list[str] | None = None
-    """Default: the other columns, less `weights` and identifier-like text."""
+    """Default: the other columns, less identifiers, row numbers and mostly empty columns."""
     featurizer: Annotated[Featurizer, Field(discriminator="kind")] = Linear()
     solver: Annotated[Solver, Field(discriminator="kind")] = Auto()
     intercept: bool = True

@@ -135,6 +135,10 @@ class Column:
     strays: tuple[str, ...] = ()
     reading: Reading | None = None
 
+    @property
+    def is_flag(self) -> bool:
+        return self.type == "boolean" or (self.whole and (self.min, self.max) == (0, 1))
+
 
 class Part(Protocol):
     """Consecutive rows of a table. It is small and picklable, and loads wherever it is sent."""

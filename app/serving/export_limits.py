@@ -46,6 +46,10 @@ class _Distributions(msgspec.Struct):
     texts: list[_Factor]
 
 
+class _Identities(msgspec.Struct):
+    combinations: _Matrix
+
+
 class _Outline(msgspec.Struct):
     terms: list[_Term]
     shifted_coefficients: _Matrix
@@ -54,6 +58,7 @@ class _Outline(msgspec.Struct):
     level_effects: list[_Factor] = []
     effects: _Effects | None = None
     distributions: _Distributions | None = None
+    identities: _Identities | None = None
 
 
 def check_outline(predictor: bytes, max_features: int) -> None:
@@ -73,6 +78,7 @@ def check_outline(predictor: bytes, max_features: int) -> None:
     if trained := outline.distributions:
         matrices += [trained.quantiles, trained.shares, trained.gaps]
         factors += trained.texts
+    matrices += [outline.identities.combinations] if outline.identities else []
     entries = sum(math.prod(max(side, 1) for side in matrix.shape) for matrix in matrices)
     _bound("entries of matrices", entries, 3 * scale**2)
     _bound("terms and factors", len(outline.terms) + len(factors), 40 * scale)
@@ -89,6 +95,7 @@ def check_sizes(predictor: Predictor, max_features: int) -> None:
     rows = len(predictor.shifted_coefficients) + len(
         predictor.uncertainty.root if predictor.uncertainty else ()
     )
+    rows += len(predictor.identities.features) if predictor.identities else 0
     levels = [len(factor.levels) for factor in factors if isinstance(factor, Category)]
     _bound("inputs", len(predictor.inputs), 4 * scale)
     _bound("classes", len(predictor.shifted_coefficients), scale)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import confusion_matrix, log_loss, roc_auc_score
 
 from app.core.errors import InvalidError
 from app.core.model.predict import Predicting
@@ -58,6 +58,8 @@ def test_weights_and_tied_scores():
         roc_auc_score(y, right.mu, sample_weight=w)
     )
     assert ours.cost == pytest.approx(log_loss(y, right.mu, sample_weight=w))
+    confusion = confusion_matrix(y, right.mu >= 0.5, sample_weight=w)
+    np.testing.assert_allclose(ours.model.report.metrics.confusion, confusion)
 
 
 def test_badly_scaled_and_nearly_collinear_inputs_need_no_tuning():
@@ -91,8 +93,8 @@ def test_newton_crosses_the_plateau_of_a_skewed_polynomial():
 
 def test_a_light_weight_does_not_hide_separation():
     data = {"k": list("aaaab"), "w": [1, 1, 1, 1, 0.1], "y": [0, 1, 0, 1, 1]}
-    with pytest.raises(InvalidError, match="by k=b,"):
-        fitted(data, weights="w")
+    [warning] = fitted(data, weights="w").model.report.warnings
+    assert (warning.code, "by k=b," in warning.detail) == ("separation", True)
 
 
 def test_a_measurement_is_not_taken_for_classes():
@@ -101,21 +103,18 @@ def test_a_measurement_is_not_taken_for_classes():
 
 
 @pytest.mark.parametrize("rows", [60, 30_000])
-@pytest.mark.parametrize("kind", ["level", "tie", "pair", "one of three"])
+@pytest.mark.parametrize("kind", ["tie", "pair", "one of three"])
 def test_separation_names_its_features(kind, rows):
     x, y = sample(4, rows, width=3)
-    more, named = {}, "x1"
-    if kind == "level":
-        more, named = {"g": ["rare" if row < 3 else "ab"[row % 2] for row in range(rows)]}, "g=rare"
-        y[:3] = 1
-    elif kind == "tie":
+    named = "x1"
+    if kind == "tie":
         x[:, 1] = np.where(np.arange(rows) % 3, y * 2 - 1, 0) * np.abs(x[:, 1]) + 5
     elif kind == "pair":
         y, named = (x[:, 0] * 100 - x[:, 1] > 297) * 1, "x0, x1|x1, x0"
     else:
         y = np.where(x[:, 1] > 4, 2, y)
     with pytest.raises(InvalidError, match=f"by ({named}), so") as caught:
-        fitted(columns(x, y, **more), task="classification")
+        fitted(columns(x, y), task="classification")
     assert caught.value.code == "separation"
 
 
@@ -148,7 +147,7 @@ def test_a_penalty_is_on_the_named_features_and_keeps_every_level():
     year, g = random.integers(1950, 2020, 150).astype(float), random.choice(["a", "b", "c"], 150)
     y = (year - 1980) ** 2 / 100 + (g == "b") + random.normal(size=150)
     named = np.column_stack([year, g == "a", g == "b", g == "c", year**2, year**3])
-    spreads = named.std(axis=0)
+    spreads = np.where([0, 1, 1, 1, 0, 0], 1, named.std(axis=0))
     peer = Ridge(1e-6 * 150, solver="svd").fit(named / spreads, y)
     data = {"year": year, "g": g.tolist(), "flat": np.full(150, 7.7), "y": y}
     features = ["year", "g", "year^2", "year^3", "flat"]

@@ -356,7 +356,7 @@ def test_an_exposure_of_zero_is_named(kind):
 @pytest.mark.parametrize("kind", ["poisson", "negative_binomial", "tweedie"])
 def test_a_number_that_separates_the_zeros_is_named(kind):
     x, y = sample(kind)
-    dose = np.where((y == 0) & (np.arange(len(y)) % 2), np.abs(x[:, 2]), 0)
+    dose = np.where((y == 0) & (np.arange(len(y)) % 2), np.abs(x[:, 2]), 0) + 5
     with pytest.raises(InvalidError, match=r"zeros of y are separated.* by dose,"):
         fitted(columns(x, y, dose=dose), family={"kind": kind})
 

@@ -43,7 +43,8 @@ def test_nist_certified_digits(api, reference, name):
     assert min(map(digits, errors(model).values(), right["std_errors"])) >= 10
     assert digits(model["metrics"]["residual_sd"], right["residual_sd"]) >= 10
     assert digits(model["metrics"]["r2"], right["r2"]) >= 10
-    assert model["warnings"] == []
+    perfect = ["perfect_fit"] * (float(right["residual_sd"]) == 0)
+    assert [one["code"] for one in model["warnings"]] == perfect
 
 
 def test_filip_typed_by_hand_in_falling_order(api, reference):

@@ -313,3 +313,10 @@ def test_a_search_ends_with_the_model_of_its_best_strength(l1_ratio):
     direct = fitted(data, penalty=searched.model.report.penalty.model_dump())
     assert column(searched) == pytest.approx(column(direct), rel=1e-11)
     assert searched.model.report.metrics.rows == 200
+
+
+@pytest.mark.parametrize("target", ["y", "high"])
+def test_a_split_does_not_depend_on_how_the_file_was_cut_into_parts(target):
+    data, spec = skewed(9_000), {"inputs": ["a"], "validation": {"holdout": 0.3}}
+    whole, cut = (fitted(data, target, part_rows=rows, **spec) for rows in (None, 700))
+    assert column(whole) == pytest.approx(column(cut), rel=1e-9)

@@ -100,7 +100,8 @@ def test_ridge_on_levels_and_on_powers_typed_in_falling_order():
     a, g = random.normal(5, 1, 2_000), [f"g{n:03}" for n in random.permutation(2_000) % WIDTH]
     named = np.column_stack([a**2, pd.get_dummies(g, dtype=float), a])
     y = named @ random.normal(size=WIDTH + 2) + random.normal(size=len(a))
-    peer = Ridge(0.01 * len(y), solver="svd").fit(named / named.std(axis=0), y)
+    scales = np.array([(a**2).std(), *np.ones(WIDTH), a.std()])
+    peer = Ridge(0.01 * len(y), solver="svd").fit(named / scales, y)
     featurizer = {"kind": "custom", "features": ["a^2", "g", "a"]}
     ours = fitted({"a": a, "g": g, "y": y}, featurizer=featurizer, penalty={"strength": 0.01})
-    assert column(ours) == pytest.approx([peer.intercept_, *peer.coef_ / named.std(axis=0)])
+    assert column(ours) == pytest.approx([peer.intercept_, *peer.coef_ / scales])

@@ -41,21 +41,25 @@ class Classifier(Family):
         scores = self.class_scores(direction)
         return -scores[y.astype(np.intp), np.arange(len(y))].min(), -scores.min()
 
+    def outcomes(self, y: Floats) -> tuple[Ints, int]:
+        return y.astype(np.intp) + 1, self.count + 1
+
     def counted_metrics(self, scores: Scores, **more: Any) -> ClassificationMetrics:
         def sums(rows: Scored) -> Floats:
             chosen, loss = self.choose(rows.eta), rows.total(self.loss(rows.y, rows.eta)[0])
             cells = rows.y.astype(np.intp) * self.count + chosen
-            confusion = np.bincount(cells, minlength=self.count**2)
-            return np.append([rows.weight, loss, rows.total(chosen == rows.y)], confusion)
+            confusion = np.bincount(cells, rows.weights, self.count**2)
+            return np.append([loss, rows.weights is not None], confusion)
 
         totals = np.sum(scores.map(sums), axis=0)
-        weight, loss, right = totals[:3]
+        (loss, weighted), confusion = totals[:2], totals[2:].reshape(self.count, -1)
+        weight = confusion.sum()
         return ClassificationMetrics(
             rows=scores.rows,
             cost=loss / weight,
             log_loss=loss / weight,
-            accuracy=right / weight,
-            confusion=totals[3:].astype(int).reshape(self.count, -1).tolist(),
+            accuracy=confusion.trace() / weight,
+            confusion=confusion.astype(float if weighted else int).tolist(),
             **more,
         )
 

@@ -87,6 +87,10 @@ class Family(Options):
         """Far along this change in η: the most that any row loses, and the most that any gains."""
         raise NotImplementedError
 
+    def outcomes(self, y: Floats) -> tuple[Ints, int]:
+        """Codes, and how many there are. A group of rows is separated if it lacks any but 0."""
+        raise NotImplementedError
+
     @property
     def separable(self) -> bool:
         return self.separated is not None

@@ -49,12 +49,17 @@ class Huber(Family):
         return quantile_of(rows.y - rows.offset, rows.weights, 0.5)
 
     def estimate(self, scores: Scores, last: float | None) -> float:
-        (sizes, y), weights = scores.gather(lambda rows: np.abs([rows.y - rows.eta[0], rows.y]))
+        (sizes, y), weights = scores.gather(
+            lambda rows: np.array([abs(rows.y - rows.eta[0]), rows.y])
+        )
         scale = quantile_of(sizes, weights, 0.5) / NORMAL_MEDIAN
         if last is None and not scale:
             scale = float(sizes.mean())
         # When most rows are fitted exactly the scale would shrink for ever, into the rounding.
-        return max(scale, float(1e-13 * np.median(y[:10_000]) or 1e-10 * y.mean() or 1))
+        some = y[:: len(y) // 1_000 + 1]
+        centre = np.median(some)
+        spread = np.median(abs(some - centre)) or abs(y - centre).mean()
+        return max(scale, float(1e-10 * spread + 1e-13 * abs(centre)) or 1.0)
 
     def metrics(self, scores: Scores) -> Metrics:
         return regression_metrics(self, scores, scale=self.scale)

@@ -12,7 +12,7 @@ from app.core.families.noise_tests import breusch_pagan
 from app.core.families.regression import regression_metrics
 from app.core.families.scores import Scored, Scores
 from app.core.reports import Metrics, NoiseTest
-from app.core.table import Floats, Mask
+from app.core.table import Floats, Ints, Mask
 
 
 class LogLink(Family):
@@ -51,6 +51,9 @@ class LogLink(Family):
         """A zero gains as its mean falls, and any other row loses whichever way it moves."""
         change, zero = direction[0], y == 0
         return np.where(zero, change, np.abs(change)).max(), np.where(zero, -change, 0).max()
+
+    def outcomes(self, y: Floats) -> tuple[Ints, int]:
+        return (y > 0).astype(np.intp), 2
 
     def pearson(self, rows: Scored) -> Floats:
         mean = positive_mean(rows)

@@ -1,7 +1,7 @@
 """Ties an expression to a table's columns, and checks its functions and types."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from app.core.errors import InvalidError, listed, quoted, suggestion
 from app.core.formula.expressions import (
@@ -14,6 +14,8 @@ from app.core.formula.expressions import (
     Text,
     spell,
 )
+from app.core.formula.factors import Category, Number
+from app.core.formula.terms import Term
 from app.core.table import Column, ColumnType, match_name
 
 Columns = Mapping[str, Column]
@@ -65,7 +67,7 @@ def bind(expression: Expression, columns: Columns, *, stored: bool = False) -> T
     types = {kind for _, kind in typed}
     if name in COMPARISONS and types == {"timestamp", "text"}:
         typed = [
-            _date(argument) if kind == "text" else (argument, kind) for argument, kind in typed
+            date_of(argument) if kind == "text" else (argument, kind) for argument, kind in typed
         ]
     elif "text" in types and not (name in COMPARISONS and types == {"text"}):
         text = next(argument for argument, kind in typed if kind == "text")
@@ -84,6 +86,25 @@ def bind_number(expression: Expression, columns: Columns) -> Expression:
     if kind == "text":
         raise _invalid(f"{spell(expression)} is text, where a number is needed.")
     return bound
+
+
+def is_indicators(term: Term, columns: Columns) -> bool:
+    """Whether its features are only ever 0 or 1, but for gaps that are filled."""
+
+    def is_flag(expression: Expression) -> bool:
+        match expression:
+            case Call("impute", (inner, _)):
+                return is_flag(inner)
+            case Call(function):
+                return FUNCTIONS[function].gives == "boolean"
+            case Name(name):
+                return columns[name].is_flag
+        return False
+
+    return all(
+        isinstance(one, Category) or (isinstance(one, Number) and is_flag(one.of))
+        for one in term.factors
+    )
 
 
 def _check_function(call: Call, stored: bool) -> None:
@@ -109,12 +130,14 @@ def _check_function(call: Call, stored: bool) -> None:
         )
 
 
-def _date(text: Expression) -> Typed:
+def date_of(text: Expression) -> Typed:
     try:
         moment = datetime.fromisoformat(text.value if isinstance(text, Text) else "")
     except ValueError:
         raise _invalid(f"{spell(text)} is not a date; write one as '2024-01-31'.") from None
-    return Constant(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400), "timestamp"
+    # In one division, as a cell is read, so that a bound equals the cell that it spells.
+    since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)
+    return Constant(float(since // timedelta(microseconds=1)) / 86_400e6), "timestamp"
 
 
 def _invalid(detail: str) -> InvalidError:

@@ -52,7 +52,9 @@ class Category:
     type: ColumnType
     levels: tuple[Level, ...] = ()
     shares: tuple[float, ...] = ()
+    # Whether the reference level has no feature. That is the first, unless one is named.
     skip_first: bool = False
+    reference: str | float | None = None
     kind: Literal["category"] = "category"
 
     def __post_init__(self) -> None:
@@ -62,10 +64,18 @@ class Category:
             raise ValueError("a category's levels must be of its type")
         if self.levels != (*sorted(self.known), *[None] * (None in self._code_of)):
             raise ValueError("a category's levels must be sorted, with null last")
+        if self.levels and self.reference is not None and self.reference not in self._code_of:
+            raise ValueError("a category's reference must be one of its levels")
 
     @property
     def width(self) -> int:
         return max(len(self.levels) - self.skip_first, 0)
+
+    @cached_property
+    def featured(self) -> Ints:
+        """The codes of the levels that have a feature."""
+        skipped = 0 if self.reference is None else self._code_of[self.reference]
+        return np.flatnonzero((np.arange(len(self.levels)) != skipped) | (not self.skip_first))
 
     @property
     def unknown(self) -> int:
@@ -99,9 +109,9 @@ class Category:
     @cached_property
     def coding(self) -> sparse.coo_array:
         """A row of feature values for each code."""
-        features, skipped = np.arange(self.width), int(self.skip_first)
-        codes = np.concatenate([features + skipped, np.full(self.width, self.unknown)])
-        values = np.concatenate([np.ones(self.width), self.shares[skipped:]])
+        features = np.arange(self.width)
+        codes = np.concatenate([self.featured, np.full(self.width, self.unknown)])
+        values = np.concatenate([np.ones(self.width), np.take(self.shares, self.featured)])
         shape = (self.unknown + 1, self.width)
         return sparse.coo_array((values, (codes, np.tile(features, 2))), shape=shape)
 
@@ -139,7 +149,7 @@ class Category:
         return [label(level) for level in self.known]
 
     def suffixes(self) -> list[str]:
-        return [f"={self.spell_level(level)}" for level in self.levels[self.skip_first :]]
+        return [f"={self.spell_level(self.levels[code])}" for code in self.featured.tolist()]
 
 
 @dataclass(frozen=True)

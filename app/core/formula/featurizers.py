@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import combinations, combinations_with_replacement, groupby
+from typing import cast
 
 from app.core.errors import InvalidError, quoted
-from app.core.formula.binding import Columns, bind, bind_number, find_column
+from app.core.formula.binding import Columns, bind, bind_number, date_of, find_column
 from app.core.formula.expressions import (
     BINARY,
     Call,
     Constant,
     Expression,
     Name,
+    Text,
     column_names,
     spell,
 )
@@ -27,7 +30,7 @@ from app.core.formula.factors import (
 )
 from app.core.formula.parser import parse
 from app.core.formula.terms import Term, single
-from app.core.table import Column, clean_text, match_name
+from app.core.table import Column, ColumnType, clean_text, match_name
 
 _PRODUCT = BINARY["*"]
 
@@ -144,13 +147,29 @@ def _label(expression: Expression, binding: int) -> str:
 
 
 def _category(call: Call, columns: Columns, limit: int) -> list[Term]:
-    match call.arguments:
-        case (Name(name),):
-            column = find_column(name, columns)
-            return [single(Category(Name(column.name), column.type), column.name)]
-        case (argument,) if column_names((typed := bind(argument, columns))[0]):
-            return [single(Category(*typed), _label(typed[0], _PRODUCT))]
-    raise _misused(call, "category(x), with x a column or an expression of columns")
+    argument, *named = call.arguments
+    if isinstance(argument, Name):
+        column = find_column(argument.name, columns)
+        of, kind = cast(Expression, Name(column.name)), column.type
+    else:
+        of, kind = bind(argument, columns)
+    if not column_names(of) or len(named) > 1:
+        usage = "category(x) or category(x, 'reference'), with x an expression of columns"
+        raise _misused(call, usage)
+    reference = _level(named[0], kind, call) if named else None
+    return [single(Category(of, kind, reference=reference), _label(of, _PRODUCT))]
+
+
+def _level(written: Expression, kind: ColumnType, call: Call) -> str | float:
+    text = clean_text(written.value if isinstance(written, Text) else spell(written))
+    if kind == "text" and isinstance(written, Text | Constant):
+        return text
+    if kind == "timestamp":
+        return cast(Constant, date_of(written)[0]).value
+    if kind != "text":
+        with suppress(ValueError):
+            return float({"true": "1", "false": "0"}.get(text.lower(), text))
+    raise _misused(call, "category(x, 'reference'), with one of x's levels, and text in quotes")
 
 
 def _poly(call: Call, columns: Columns, limit: int) -> list[Term]:

@@ -5,9 +5,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import TypeAlias
 
-from app.core.formula.expressions import column_names
+import numpy as np
+
+from app.core.errors import InvalidError
+from app.core.formula.expressions import Expression, column_names, spell
 from app.core.formula.factors import Category, Factor, Network, Number, Simple
+from app.core.table import Ints, Mask
+
+TermLabels: TypeAlias = tuple[tuple[str, bool], ...]
 
 
 @dataclass(frozen=True)
@@ -19,7 +26,7 @@ class Term:
     """
 
     factors: tuple[Factor, ...]
-    labels: tuple[tuple[str, bool], ...]
+    labels: TermLabels
 
     @property
     def width(self) -> int:
@@ -58,6 +65,15 @@ def feature_names(terms: Sequence[Term]) -> list[str]:
 
 def feature_count(terms: Iterable[Term]) -> int:
     return sum(term.width for term in terms)
+
+
+def owners(terms: Sequence[Term]) -> Ints:
+    """For each feature, the place of its term."""
+    return np.repeat(np.arange(len(terms)), [term.width for term in terms])
+
+
+def terms_with(terms: Sequence[Term], features: Mask) -> list[Term]:
+    return [terms[place] for place in np.unique(owners(terms)[features])]
 
 
 def simple_factors(terms: Iterable[Term]) -> Iterator[Simple]:
@@ -101,7 +117,7 @@ def unshifted(terms: Iterable[Term]) -> list[Term]:
 
 
 def with_reference_levels(terms: Sequence[Term]) -> list[Term]:
-    """Leaves out a category's first level wherever the other terms already span it.
+    """Leaves out a category's reference level wherever the other terms already span it.
 
     All of `zip`'s indicators add up to the intercept, and all of `sqft*zip`'s to `sqft`.
     """
@@ -122,3 +138,19 @@ def with_reference_levels(terms: Sequence[Term]) -> list[Term]:
                 spanned.add(rest)
         result.append(Term(tuple(factors), term.labels))
     return result
+
+
+def with_named_references(terms: Sequence[Term]) -> list[Term]:
+    """A reference level that is named once holds wherever that category is used."""
+    named: dict[Expression, str | float] = {}
+    for one in simple_factors(terms):
+        if not isinstance(one, Category) or one.reference is None:
+            continue
+        if named.setdefault(one.of, one.reference) != one.reference:
+            detail = f"category({spell(one.of)}) is given two reference levels. Name just one."
+            raise InvalidError("invalid_expression", detail, "featurizer.features")
+
+    def referenced(one: Simple) -> Simple:
+        return replace(one, reference=named.get(one.of)) if isinstance(one, Category) else one
+
+    return list(dict.fromkeys(with_factors(terms, referenced))) if named else list(terms)

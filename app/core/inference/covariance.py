@@ -14,8 +14,9 @@ from app.core.families.family import Curvature
 from app.core.families.scores import Scores
 from app.core.formula.factors import Category, Number
 from app.core.inference.clusters import cluster_products
-from app.core.linalg.matrices import compact, lengths_of
+from app.core.linalg.matrices import compact, lengths_of, repeated
 from app.core.objective import MeanLoss
+from app.core.penalties import Regularizer, level_priors
 from app.core.problem import coordinates
 from app.core.problem.model_matrix import ModelBlock
 from app.core.problem.problem import Problem
@@ -42,6 +43,16 @@ def covariance_of(
     problem: Problem, estimate: Estimate, scores: Scores, spec: RunSpec
 ) -> Covariance | None:
     """At an unpenalized minimum. None if the rows cannot tell it."""
+    found = _covariance(problem, estimate, scores, spec)
+    if found and estimate.separated:
+        for prior in estimate.separated.priors(problem.basis.terms):
+            found.errors[:, prior.features][:, prior.held] = np.nan
+    return found
+
+
+def _covariance(
+    problem: Problem, estimate: Estimate, scores: Scores, spec: RunSpec
+) -> Covariance | None:
     family = estimate.family
     scale = family.root_dispersion(scores)
     degrees = (scores.spare or 0) if family.student else math.inf
@@ -74,11 +85,14 @@ def _inverse_root(
     if curvature is None:
         return problem.summary.inverse[None]
     family, outputs = estimate.family, len(estimate.shifted)
-    to_shifted = coordinates.for_newton(problem).to_shifted
+    own = coordinates.for_newton(problem)
+    to_shifted = own.to_shifted
     mean = estimate.hessian if curvature == family.curvature else None
     if mean is None:
         loss = MeanLoss(family, problem.matrix, problem.sheared(to_shifted), outputs)
         mean = loss.curved(curvature, problem.to_slots(estimate.shifted))
+        prior = Regularizer(terms=level_priors(problem, estimate.separated)).ridge_rows(own)
+        mean = mean if prior is None else mean + repeated(prior.T @ prior, outputs)
     factor, failed = lapack.dpotrf(mean * problem.summary.weight)
     if failed:
         return None

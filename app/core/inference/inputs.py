@@ -1,6 +1,5 @@
-"""What a model says of its inputs: the ranges, levels and distributions that training saw."""
+"""What a model says of its inputs: the what training saw of each, and of them together."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import cast
 
@@ -8,16 +7,17 @@ import numpy as np
 
 from app.core.data.batches import Batch, Sample
 from app.core.data.passes import Rows
-from app.core.errors import Note, listed, quoted
 from app.core.formula.expressions import (
     Name,
     column_names,
-    spell,
 )
 from app.core.formula.factors import Category
-from app.core.formula.terms import Term, categories, simple_factors
+from app.core.formula.terms import Term, categories, input_names, simple_factors
+from app.core.linalg.matrices import lengths_of
 from app.core.model.distributions import BINS, Distributions, binned, numeric_values
+from app.core.model.predictor import Identities
 from app.core.problem.problem import Problem
+from app.core.problem.rank import identities
 from app.core.problem.summary import is_small
 from app.core.reports import Input
 from app.core.table import Floats, Labels, gaps
@@ -75,21 +75,26 @@ def _commonest(name: str, sample: Sample) -> Category:
     return Category(Name(name), "text", levels, tuple((counts[codes] / counts.sum()).tolist()))
 
 
-def similar_levels(terms: Sequence[Term]) -> list[Note]:
-    notes = []
-    for category in categories(terms):
-        spellings = defaultdict(list)
-        for level in category.known:
-            if isinstance(level, str):
-                spellings[level.casefold()].append(level)
-        alike = [" and ".join(map(quoted, same)) for same in spellings.values() if len(same) > 1]
-        if alike:
-            detail = (
-                f"{spell(category.of)} has levels that differ only by letter case, and each is "
-                f"fitted apart: {listed(alike, 10)}. Spell them alike if they are one level."
-            )
-            notes.append(Note("similar_levels", detail))
-    return notes
+def identities_of(problem: Problem, inputs: Sequence[Input]) -> Identities | None:
+    """An input that was constant makes none, as its range or its one level says as much."""
+    summary, terms = problem.summary, problem.basis.terms
+    if summary.kept.all():
+        return None
+    constant = {
+        one.name
+        for one in inputs
+        if (one.min is not None and one.min == one.max) or len(one.levels or ()) == 1
+    }
+    varying = [constant.isdisjoint(input_names([term])) for term in terms]
+    wanted = np.repeat(varying, [term.width for term in terms]) & ~summary.kept
+    if not wanted.any():
+        return None
+    combinations = identities(summary)[wanted[~summary.kept]]
+    # Rows may be rounded, so they may miss by a little of the spread of what they add up.
+    spreads, sizes = (lengths_of(summary.r[start:], 0) for start in (problem.intercept, 0))
+    slack = (np.abs(combinations) * np.maximum(0.02 * spreads, 1e-9 * sizes)).max(axis=1)
+    combinations /= np.where(slack > 0, slack / summary.weight**0.5, 1e-9)[:, None]
+    return Identities(combinations, tuple(np.flatnonzero(wanted).tolist()))
 
 
 def _ranges(names: list[str], rows: Rows) -> Mapping[str, tuple[float | None, float | None]]:

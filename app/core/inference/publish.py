@@ -11,20 +11,20 @@ from app.core.estimate import Estimate
 from app.core.families import AnyFamily
 from app.core.families.scores import Scores, Squares
 from app.core.formula.expressions import spell
-from app.core.inference.coefficients import coefficient_table, equation, with_f_test
+from app.core.formula.terms import categories
+from app.core.inference.coefficients import coefficient_table, with_f_test
 from app.core.inference.covariance import covariance_of, variance_root
 from app.core.inference.diagnostics import diagnose
 from app.core.inference.effect_statistics import effect_statistics
-from app.core.inference.inputs import describe_inputs, distributions_of, similar_levels
+from app.core.inference.equation import equation
+from app.core.inference.inputs import describe_inputs, distributions_of, identities_of
+from app.core.inference.warnings import perfect_fit, redundancies, similar_levels, two_values
 from app.core.model.predictor import FittedModel, Predictor, Uncertainty
 from app.core.penalties import Regularizer
 from app.core.plan import Plan
 from app.core.problem.problem import Problem
 from app.core.reports import Metrics, ModelReport, UsedPenalty
 from app.core.spec import Learned, RunSpec
-
-# Each redundant feature has a warning of its own, until there are too many to read.
-_MAX_REDUNDANCY_WARNINGS = 50
 
 
 def publish(
@@ -42,13 +42,15 @@ def publish(
     testable = not (regularizer or estimate.not_converged or isinstance(spec.featurizer, Learned))
     scores = _scores(problem, estimate, testable)
     metrics, covariance, uncertainty = family.metrics(scores), None, None
+    perfect = perfect_fit(problem, estimate, metrics)
     if testable:
         covariance = covariance_of(problem, estimate, scores, spec)
     if covariance and family.quadratic and scores.spare:
         uncertainty = Uncertainty(
             variance_root(problem), family.root_dispersion(scores), scores.spare
         )
-        metrics = with_f_test(metrics, problem, estimate, covariance, spec.robust)
+        if not perfect:
+            metrics = with_f_test(metrics, problem, estimate, covariance, spec.robust)
 
     response, terms = replace(problem.response, family=cast(AnyFamily, family)), problem.basis.terms
     inputs = describe_inputs(plan.inputs, terms, problem.rows)
@@ -66,8 +68,11 @@ def publish(
         level_effects=problem.level_effects,
         effects=effect_statistics(problem, estimate, covariance, classical),
         distributions=distributions_of(problem, inputs, plan.imputes),
+        identities=None if regularizer.shrinks else identities_of(problem, inputs),
     )
-    warnings = [*warnings, *similar_levels(terms), *_redundancies(problem, estimate)]
+    warnings = [*warnings, *similar_levels([*categories(terms), response.classes]), *perfect]
+    warnings += redundancies(problem, estimate)
+    warnings += two_values(problem) if plan.infers_task and not response.classes else []
     warnings += [estimate.not_converged] if estimate.not_converged else family.warnings(scores)
     report = ModelReport(
         task=response.task,
@@ -82,7 +87,7 @@ def publish(
         inputs=inputs,
         classes=response.labels or None,
         equation=equation(problem, estimate),
-        coefficients=coefficient_table(problem, estimate, covariance),
+        coefficients=coefficient_table(problem, estimate, covariance, tests=not perfect),
         metrics=metrics,
         validation_metrics=validation_metrics,
         warnings=warnings,
@@ -107,20 +112,3 @@ def _penalty(spec: RunSpec, regularizer: Regularizer) -> UsedPenalty | None:
     l1_ratio = spec.penalty.l1_ratio if spec.penalty else 0
     strength = float(f"{regularizer.l1 + regularizer.l2:.15g}")
     return UsedPenalty(strength=strength, l1_ratio=l1_ratio) if regularizer.shrinks else None
-
-
-def _redundancies(problem: Problem, estimate: Estimate) -> list[Note]:
-    left_out = np.flatnonzero(~estimate.used)
-    if not len(left_out):
-        return []
-    summary, names, varies = problem.summary, problem.names, problem.varies
-    details = []
-    for j in left_out[:_MAX_REDUNDANCY_WARNINGS]:
-        if summary.kept.sum() >= summary.rows and varies[j]:
-            why = f"is more than {summary.rows:,} rows can determine"
-        else:
-            why = "is collinear with earlier features" if varies[j] else "is constant"
-        details.append(f"{names[j]} {why}, so it is left out.")
-    if others := [names[j] for j in left_out[_MAX_REDUNDANCY_WARNINGS:]]:
-        details.append(f"Also left out, as constant or collinear: {', '.join(others)}.")
-    return [Note("redundant_feature", detail) for detail in details]

@@ -21,7 +21,7 @@ def bowl_of(problem: Problem, regularizer: Regularizer) -> Bowl | None:
         return None
     slopes = summary.r @ problem.basis.from_named.toarray() / summary.weight**0.5
     centre = problem.basis.to_named @ least_squares(summary)
-    spreads = lengths_of(slopes[problem.intercept :], 0) if regularizer else np.zeros(2)
+    spreads = problem.penalty_scales * [not problem.intercept, 1] if regularizer else np.zeros(2)
     l1, l2 = regularizer.l1 * spreads, regularizer.l2 * spreads**2
     if not np.isfinite([*slopes, centre, l1, l2]).all() or not np.isfinite(summary.least_cost):
         return None

@@ -10,6 +10,7 @@ import numpy as np
 from app.core.data.batches import Batch
 from app.core.data.passes import Population, Rows
 from app.core.design.finite import non_finite
+from app.core.errors import InvalidError, listed, quoted, suggestion
 from app.core.formula.expressions import (
     COMPARISONS,
     Call,
@@ -141,6 +142,15 @@ def count_levels(blank: Sequence[Category], rows: Rows, most: int) -> list[Count
 
 def with_levels(category: Category, counts: Counter[Level]) -> Category:
     levels = (*sorted(level for level in counts if level is not None), *[None] * (None in counts))
+    if category.reference is not None and category.reference not in counts:
+        known = [category.spell_level(level) for level in levels]
+        wanted = category.spell_level(category.reference)
+        raise InvalidError(
+            "unknown_category",
+            f"No training row has the reference level {quoted(wanted)} of {spell(category.of)}."
+            f"{suggestion(wanted, known)} Its levels are {listed([*map(quoted, known)], 10)}.",
+            "featurizer.features",
+        )
     total = counts.total()
     shares = tuple(counts[level] / total for level in levels)
     # A lone level stays as a feature, to be named as a constant like any other.

@@ -45,6 +45,11 @@ def _check_shapes(predictor: Predictor) -> None:
         or {shape, predictor.coefficients.shape} != {(shape[0], width)}
     ):
         raise ValueError("the coefficients do not fit the terms and the classes")
+    if (found := predictor.identities) and (
+        found.combinations.shape != (len(found.features), width)
+        or max(found.features, default=width) >= width
+    ):
+        raise ValueError("the identities do not fit the terms")
     if uncertainty and not family.quadratic:
         raise ValueError("only least squares has such an uncertainty")
     if uncertainty and uncertainty.root.shape[1] != width:

@@ -24,6 +24,7 @@ from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, categories, feature_names, simple_factors
 from app.core.model import faults
+from app.core.model.estimable import Estimability
 from app.core.model.faults import Fault
 from app.core.model.predictor import Predictor
 from app.core.problem.response import linear_predictor
@@ -53,6 +54,8 @@ class Predicting:
         more = [Term((), ((name, False),)) for name in names]
         self.share_names = feature_names([*predictor.terms, *more]) if more else predictor.names
         self._exponentiates = predictor.response.exponentiates
+        found = predictor.identities
+        self._estimability = Estimability(predictor, found) if found else None
         self._averages = predictor.unknown_category == "average"
         # A gap in any other input makes the score NaN, and needs no check of its own.
         factors = list(simple_factors(predictor.terms))
@@ -107,6 +110,8 @@ class Predicting:
             result.bad |= self._refused(category, frame, codes.get(category.of))
         for table in self._tables:
             result.bad |= self._refused(table, frame, codes[table])
+        if self._estimability:
+            result.bad |= self._estimability.first_broken(block, codes) >= 0
         return result
 
     def _with_interval(self, eta: Floats, block: Block, frame: Frame, level: float) -> Predictions:
@@ -177,7 +182,19 @@ class Predicting:
                 rest = blame(unweighted, repeat(faults.missing_weight(weights)))
             for some in rest.split(BLOCK_VALUES // predictor.named_design.slots + 1):
                 found.update(zip(some.positions.tolist(), self._feature_faults(some), strict=True))
+                found.update(self._identity_faults(some))
         return found
+
+    def _identity_faults(self, rows: Batch) -> dict[int, Fault]:
+        if not self._estimability:
+            return {}
+        codes: Codes = {}
+        block = self.predictor.design.block(rows, rows.size, codes)
+        broken = self._estimability.first_broken(block, codes)
+        broken[_any_not_finite(block.dense)] = -1
+        notes = {one: self._estimability.fault(one) for one in np.unique(broken[broken >= 0])}
+        pairs = zip(rows.positions.tolist(), broken.tolist(), strict=True)
+        return {row: notes[one] for row, one in pairs if one >= 0}
 
     def _feature_faults(self, rows: Batch) -> list[Fault]:
         predictor, names = self.predictor, self.predictor.names

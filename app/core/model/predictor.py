@@ -38,6 +38,18 @@ class Uncertainty:
         return float(-special.stdtrit(self.degrees_of_freedom, (1 - level) / 2))
 
 
+@dataclass(frozen=True, eq=False)
+class Identities:
+    """What held in every training row: no entry of `combinations`·h was beyond ±1.
+
+    The data do not determine the prediction of a row that breaks one.
+    """
+
+    combinations: StoredMatrix
+    # For each, the feature that was left out for it.
+    features: tuple[Annotated[int, Field(ge=0)], ...]
+
+
 @with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
 @dataclass(frozen=True, eq=False)
 class Predictor:
@@ -60,6 +72,7 @@ class Predictor:
     # A model of format 1 has neither.
     effects: EffectStatistics | None = None
     distributions: Distributions | None = None
+    identities: Identities | None = None
     format: Literal[2] = 2
 
     def to_json(self) -> bytes:

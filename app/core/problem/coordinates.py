@@ -19,9 +19,9 @@ class Coordinates:
     # To coefficients on the shifted basis, and to those of the named features.
     to_shifted: Floats
     to_named: Floats
-    # To those of the standardized features, which a penalty is on; the intercept's is 0. It is
+    # To the scaled coefficients that a penalty is on; the intercept's is 0. It is
     # empty in coordinates that serve no penalty.
-    to_standardized: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    to_penalized: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
     def locate(self, shifted: Floats) -> Floats:
         """The θ of these coefficients. With no penalty, `to_shifted` is a triangle."""
@@ -35,19 +35,19 @@ def standardized(problem: Problem, penalized: bool) -> Coordinates:
     A penalty settles how collinear features share their effect, so under one only the constant
     features are left out.
     """
-    from_named, (used, means, spreads) = problem.basis.from_named, _named(problem, penalized)
-    to_shifted = _centred(problem, from_named.toarray()[:, used] / spreads[used])
-    to_named = np.diag(1 / spreads)[:, used]
-    if problem.intercept:
-        to_named[0, 1:] = -(means / spreads)[used][1:]
-    return Coordinates(used, to_shifted, to_named, np.diag(_not_intercept(problem, used)))
+    return _scaled(problem, penalized, _spreads(problem, problem.named_lengths))
+
+
+def for_penalty(problem: Problem) -> Coordinates:
+    """Likewise, but each θ is just what the penalty is on."""
+    return _scaled(problem, True, problem.penalty_scales)
 
 
 def raw(problem: Problem, penalized: bool) -> Coordinates:
     """The named features as they are."""
-    from_named, (used, _, spreads) = problem.basis.from_named, _named(problem, penalized)
-    scales = np.diag(spreads[used] * _not_intercept(problem, used))
-    return Coordinates(used, from_named.toarray()[:, used], np.eye(len(used))[:, used], scales)
+    used = _used(problem, penalized)
+    to_shifted, to_named = problem.basis.from_named.toarray()[:, used], np.eye(len(used))[:, used]
+    return Coordinates(used, to_shifted, to_named, _to_penalized(problem, used, 1.0))
 
 
 def rescaled(problem: Problem) -> Coordinates:
@@ -64,11 +64,11 @@ def whitened(problem: Problem, ridge: float = 0) -> Coordinates:
     if not ridge:
         to_shifted = summary.inverse[:, summary.kept] * summary.weight**0.5
         return Coordinates(summary.kept, to_shifted, problem.basis.to_named @ to_shifted)
-    named = standardized(problem, penalized=True)
+    named = for_penalty(problem)
     rows = summary.rows_in(named.to_shifted) / summary.weight**0.5
-    r = triangle_of(rows, ridge**0.5 * named.to_standardized)
+    r = triangle_of(rows, ridge**0.5 * named.to_penalized)
     change = inverse_of(r, np.ones(len(r), np.bool_))
-    matrices = named.to_shifted, named.to_named, named.to_standardized
+    matrices = named.to_shifted, named.to_named, named.to_penalized
     return Coordinates(named.used, *(compact(matrix) @ change for matrix in matrices))
 
 
@@ -87,7 +87,7 @@ def for_newton(problem: Problem) -> Coordinates:
 
 def for_ridge(problem: Problem) -> Coordinates:
     """Ridge's coefficients are a combination of the standardized rows, so few rows need few θ."""
-    named, start = standardized(problem, penalized=True), int(problem.intercept)
+    named, start = for_penalty(problem), int(problem.intercept)
     if 2 * problem.summary.kept.sum() > named.used.sum():
         return named
     rows = problem.summary.rows_in(named.to_shifted)
@@ -97,13 +97,18 @@ def for_ridge(problem: Problem) -> Coordinates:
     return Coordinates(named.used, to_shifted, to_named, scales)
 
 
-def _named(problem: Problem, penalized: bool) -> tuple[Mask, Floats, Floats]:
-    """Which named features get a coefficient, and the means and spreads of all."""
-    summary = problem.summary
-    used = summary.kept | problem.varies if penalized else summary.kept
-    top = summary.r[0] @ problem.basis.from_named
-    means = top / top[0] if problem.intercept else np.zeros(len(top))
-    return used, means, _spreads(problem, problem.named_lengths)
+def _used(problem: Problem, penalized: bool) -> Mask:
+    return problem.summary.kept | problem.varies if penalized else problem.summary.kept
+
+
+def _scaled(problem: Problem, penalized: bool, spreads: Floats) -> Coordinates:
+    from_named, used = problem.basis.from_named, _used(problem, penalized)
+    to_shifted = _centred(problem, from_named.toarray()[:, used] / spreads[used])
+    to_named = np.diag(1 / spreads)[:, used]
+    if problem.intercept:
+        top = problem.summary.r[0] @ from_named
+        to_named[0, 1:] = -(top / top[0] / spreads)[used][1:]
+    return Coordinates(used, to_shifted, to_named, _to_penalized(problem, used, spreads))
 
 
 def _spreads(problem: Problem, lengths: Floats) -> Floats:
@@ -121,5 +126,7 @@ def _centred(problem: Problem, to_shifted: Floats) -> Floats:
     return to_shifted
 
 
-def _not_intercept(problem: Problem, used: Mask) -> Floats:
-    return (np.flatnonzero(used) >= problem.intercept).astype(float)
+def _to_penalized(problem: Problem, used: Mask, spreads: Floats | float) -> Floats:
+    scales = problem.penalty_scales / spreads
+    scales[: problem.intercept] = 0
+    return np.diag(scales[used])

@@ -43,6 +43,16 @@ class NullModel:
         """About how much a row's loss curves in its linear predictor."""
         return self.family.typical_curvature(self.rows)
 
+    @cached_property
+    def cost(self) -> float:
+        eta = self.rows.eta.repeat(self.family.outputs(), axis=0)
+        return self.rows.mean(self.family.loss(self.rows.y, eta)[0])
+
+    @property
+    def rounding(self) -> float:
+        """A difference in cost that is only the rounding of η."""
+        return 1e-26 * self.cost + 1e-30 * self.constant * self.constant * self.curvature
+
     @property
     def ridge_unit(self) -> float:
         """What a ridge's strength is measured against: a loss may curve in the target's units."""

@@ -13,12 +13,16 @@ from app.core.design.design import Design
 from app.core.design.finite import check_finite
 from app.core.families.family import Family
 from app.core.families.scores import Scores
+from app.core.formula.binding import is_indicators
+from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import INTERCEPT, Term, feature_count, feature_names
 from app.core.linalg.matrices import Matrix, compact, lengths_of
 from app.core.problem.model_matrix import ModelMatrix
 from app.core.problem.null_model import NullModel
+from app.core.problem.rank import categories_first, rounded_inputs
 from app.core.problem.response import Response
+from app.core.problem.separated import Separated, find_separated
 from app.core.problem.summarize import Summaries, summarize
 from app.core.problem.summary import Summary, is_small
 from app.core.table import Floats, Mask
@@ -36,6 +40,7 @@ class Problem:
     basis: Basis
     summary: Summary
     seed: int
+    separated: Separated
     # Those that were fitted beside the terms. Every η of these rows has them.
     level_effects: tuple[LevelEffects, ...] = ()
 
@@ -108,6 +113,28 @@ class Problem:
         return np.asarray(self.named_lengths > self.summary.noise @ abs(self.basis.from_named))
 
     @cached_property
+    def penalty_scales(self) -> Floats:
+        """What each named coefficient is multiplied by before it is penalized.
+
+        That is its feature's standard deviation, but not for an indicator: that of a rare level is
+        small, and it would be shrunk the least. A product with levels has its other factors' size.
+        """
+        root, start = self.summary.weight**0.5, 0
+        scales, sizes = self.named_lengths / root, None
+        for term in self.basis.terms:
+            own, start = slice(start, start + term.width), start + term.width
+            axes = tuple(at for at, one in enumerate(term.factors) if isinstance(one, Category))
+            if is_indicators(term, self.rows.columns):
+                scales[own] = 1
+            elif axes:
+                if sizes is None:
+                    sizes = lengths_of(self.summary.kept_rows @ self.basis.from_named, 0) / root
+                by_level = sizes[own].reshape([one.width for one in term.factors])
+                total = np.sqrt((by_level**2).sum(axis=axes, keepdims=True))
+                scales[own] = np.broadcast_to(total, by_level.shape).ravel()
+        return np.asarray(scales)
+
+    @cached_property
     def unit_errors(self) -> Floats:
         """The named coefficients' standard errors under noise of size 1: √diag (HᵀH)⁻¹."""
         return lengths_of(self.basis.to_named @ self.summary.inverse, 1)
@@ -118,20 +145,34 @@ def pose(
     response: Response,
     population: Population,
     seed: int,
+    shrinks: bool,
     folds: tuple[int, Selector] | None = None,
 ) -> tuple[Problem, Summaries]:
-    """`folds` is their number, with the selector that sorts each batch by fold."""
+    """`shrinks` is whether every coefficient will be penalized, which settles collinear ones.
+
+    `folds` is their number, with the selector that sorts each batch by fold.
+    """
     rows, still = population.rows, population.during(population.rows.progress.still())
     sample = still.sample(SAMPLE_ROWS if feature_count(terms) <= 500 else SAMPLE_ROWS // 4, seed)
     if not response.family.quadratic:  # Otherwise the summary's pass does so.
         check_finite(response.terms, still.rows)
+    separated = Separated()
+    if response.family.separable:
+        terms, separated = find_separated(terms, response, still.rows, sample, shrinks)
     count, rows = (1, rows) if folds is None else (folds[0], rows.where(folds[1]))
     unfit: set[int] = set()
+    rounded: dict[str, float] = {}
+    # One pass, unless some features turn out to be collinear.
     while True:
         basis = shift(terms, sample.frame, sample.rows, unfit)
-        summaries = summarize(basis, response, rows, sample, count)
+        summaries = summarize(basis, response, rows, sample, count, rounded)
+        whole = summaries.whole
+        if not shrinks and (found := rounded_inputs(basis, whole, sample)).keys() - rounded:
+            rounded |= found
+        elif not shrinks and (moved := categories_first(terms, whole)) != list(terms):
+            terms, unfit = moved, set()
         # A redundant feature gets no coefficient, so nothing that is kept may be shifted by it.
-        leaned_on = basis.leaned_on(summaries.whole.kept)
-        if not leaned_on:
-            return Problem(response, population, sample, basis, summaries.whole, seed), summaries
-        unfit |= leaned_on
+        elif leaned_on := basis.leaned_on(whole.kept):
+            unfit |= leaned_on
+        else:
+            return Problem(response, population, sample, basis, whole, seed, separated), summaries

@@ -1,5 +1,6 @@
 """The pass that boils the rows down to a summary, or to one for each fold."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import starmap
@@ -15,7 +16,7 @@ from app.core.design.finite import non_finite
 from app.core.design.variables import locate
 from app.core.formula.expressions import Constant
 from app.core.formula.factors import Number
-from app.core.formula.terms import INTERCEPT, Term, single
+from app.core.formula.terms import INTERCEPT, Term, input_names, single
 from app.core.linalg.matrices import inverse_of
 from app.core.linalg.shear import Shear
 from app.core.linalg.triangle import (
@@ -104,9 +105,15 @@ class Summaries:
 
 
 def summarize(
-    basis: Basis, response: Response, rows: Rows, sample: Sample, folds: int = 1
+    basis: Basis,
+    response: Response,
+    rows: Rows,
+    sample: Sample,
+    folds: int = 1,
+    rounded: Mapping[str, float] | None = None,
 ) -> Summaries:
-    """With `folds`, the rows must come sorted by fold.
+    """With `folds`, the rows must come sorted by fold. `rounded` inputs are good only to that
+    share of their size.
 
     Least squares needs no more than this. Other families take their rank and their coordinates from
     it, and their start: for them y is all ones, whose fit is how the features make a constant.
@@ -129,6 +136,11 @@ def summarize(
     limit = 1e3 if is_small(count, basis.width) or count <= basis.width else 1e6
     # A fit is called perfect only if what it misses is within the rounding of this very pass.
     noise = np.array([ROUNDING * basis.rounding(lengths), 1e-15 * lengths])
+    if rounded:
+        shares = [sum(rounded.get(name, 0) for name in input_names([one])) for one in basis.terms]
+        widths = [term.width for term in basis.terms]
+        degrees = [len(term.factors) for term in basis.terms]
+        noise[0, :-1] += np.multiply(shares, degrees).repeat(widths) * lengths[:-1]
     orthogonalized = orthogonalize(grams, again, noise, count, limit)
     return Summaries(orthogonalized, y, sizes, weights)
 

@@ -17,6 +17,9 @@ def check_column(response: Response, target: Column) -> None:
     """From the column's profile, for a run that uses all of its rows."""
     if target.min is not None and not _takes(response.family, target.min):
         raise _unsuited(response, target.min, "")
+    if response.family.link == "log" and target.max == 0:
+        detail = f"{quoted(target.name)} is 0 in every row, so the log of its mean is not finite."
+        raise InvalidError("invalid_target", detail, "target")
 
 
 def check_support(response: Response, rows: Rows) -> None:

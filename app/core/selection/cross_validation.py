@@ -9,8 +9,8 @@ import numpy as np
 from app.core.data.batches import Batch
 from app.core.data.passes import Population
 from app.core.families.scores import Scored, Scores
-from app.core.formula.factors import Network, Spline
-from app.core.formula.terms import Term, feature_count
+from app.core.formula.factors import Category, Network, Spline
+from app.core.formula.terms import Term, feature_count, with_factors
 from app.core.learning.learn import learn
 from app.core.plan import Plan
 from app.core.problem.model_matrix import ModelMatrix, model_block
@@ -79,8 +79,13 @@ class CrossValidation:
 
     def pose(self, training: Population) -> Problem:
         history = History(progress=training.rows.progress)
-        terms = learn(self.plan, self.grid.blank_terms, self.response, training, history)
-        return pose(terms, self.response, training, self.plan.spec.seed)[0]
+        # A fold may lack the reference level that was named, and predicts alike with any other.
+        blank = with_factors(
+            self.grid.blank_terms,
+            lambda one: replace(one, reference=None) if isinstance(one, Category) else one,
+        )
+        terms = learn(self.plan, blank, self.response, training, history)
+        return pose(terms, self.response, training, self.plan.spec.seed, self.grid.shrinks)[0]
 
     def summarized(self, progress: Progress) -> tuple[Problem, Summaries] | None:
         """All the rows' problem with each fold's summary, if those can hold every fit and cost."""
@@ -88,7 +93,9 @@ class CrossValidation:
         if self._summarized is None and terms is not None:
             by_fold = self._split.parts, self._split.sort
             training = self.training.during(progress)
-            self._summarized = pose(terms, self.response, training, spec.seed, by_fold)
+            self._summarized = pose(
+                terms, self.response, training, spec.seed, self.grid.shrinks, by_fold
+            )
             self.grid.meet(self._summarized[0])
         return self._summarized
 

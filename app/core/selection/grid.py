@@ -6,14 +6,11 @@ from app.core.errors import InvalidError
 from app.core.estimate import estimate, estimate_path
 from app.core.families.family import Family
 from app.core.formula.terms import feature_count
-from app.core.penalties import Regularizer
+from app.core.penalties import Regularizer, prior_strength
 from app.core.plan import Plan
 from app.core.problem.problem import Problem
 from app.core.selection.strengths import automatic_strengths, regularizer_for
 from app.core.table import Floats
-
-# Some folds can be separable when the whole table is not; this ridge keeps their fits finite.
-_SEPARATED_FOLD = 1e-6
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,9 @@ class Grid:
             self._strengths = [*dict.fromkeys(given)] if isinstance(given, list) else [given]
         # They serve every choice.
         self.blank_terms = plan.blank_terms(None, penalized=given == "auto" or any(self._strengths))
+        self.shrinks = given == "auto" or all(map(plan.shrinks, self._strengths))
+        # What separated the rows of some fold.
+        self.separated: dict[str, None] = {}
         self.failure: InvalidError | None = None
         # About the cost of a model that knows only the mean.
         self.baseline = 0.0
@@ -50,6 +50,7 @@ class Grid:
         """The shifted coefficients of each choice that can be fitted."""
         strengths = sorted(self._strengths, key=lambda strength: -(strength or 0))
         regularizers = [regularizer_for(self._spec, strength, problem) for strength in strengths]
+        self.separated |= dict.fromkeys(problem.separated.names(problem.basis.terms))
         fits: dict[Choice, tuple[Family, Floats]] = {}
         for degree in self._spec.degrees:
             path = self._path(up_to(degree, problem), regularizers)
@@ -70,7 +71,9 @@ class Grid:
             return [self._path(problem, [one])[0] for one in regularizers]
         if self.failure.code != "separation":
             return [None]
-        guard = Regularizer(l2=_SEPARATED_FOLD * problem.null.ridge_unit)
+        # Some folds can be separable when the whole table is not.
+        self.separated["some of the features together"] = None
+        guard = Regularizer(l2=prior_strength(problem))
         found = estimate(problem, self._spec.solver, guard)
         return [(found.family, found.shifted)]
 

@@ -12,7 +12,10 @@ from app.core.spec import Auto, Learned, RunSpec
 def regularizer_for(spec: RunSpec, strength: float | None, problem: Problem) -> Regularizer:
     if spec.penalty is not None:
         l1_share, l2_share = _shares(spec)
-        return Regularizer((strength or 0) * l1_share, (strength or 0) * l2_share)
+        l1, l2 = (strength or 0) * l1_share, (strength or 0) * l2_share
+        # Any less would leave it to rounding how collinear features share their effect.
+        least = 1e-22 * problem.null.ridge_unit if l2 and not problem.summary.kept.all() else 0
+        return Regularizer(l1, max(l2, least))
     if not isinstance(spec.featurizer, Learned):
         return Regularizer()
     # A network's units are nearly collinear, and can separate any classes.

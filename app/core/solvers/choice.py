@@ -39,7 +39,7 @@ def choose(problem: Problem, solver: Solver, regularizer: Regularizer) -> Method
 
 def _exact(problem: Problem, regularizer: Regularizer, precision: float) -> Method:
     if regularizer.l1:
-        own = coordinates.standardized(problem, penalized=True)
+        own = coordinates.for_penalty(problem)
     else:
         own = coordinates.for_ridge(problem) if regularizer.l2 else coordinates.for_newton(problem)
     method = partial(Method, problem, problem.family, regularizer, own)
@@ -64,9 +64,7 @@ def _descent(problem: Problem, regularizer: Regularizer, solver: GradientDescent
             return method(own, partial(minibatch_descent, size=size, learning_rate=rate))
         return method(own, lambda method, theta: gradient_descent(method.objective, theta, rate))
     if problem.family.quadratic and not in_batches:
-        own = (
-            coordinates.standardized(problem, True) if penalized else coordinates.rescaled(problem)
-        )
+        own = coordinates.for_penalty(problem) if penalized else coordinates.rescaled(problem)
         return method(own, conjugate_descent)
     own = coordinates.whitened(problem, regularizer.l2 / problem.null.curvature)
     if in_batches:

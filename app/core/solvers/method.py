@@ -58,6 +58,7 @@ class Method:
             None if rows is None else repeated(rows.T @ rows, self.outputs),
             None if lasso is None else np.tile(lasso, self.outputs),
             self.outputs * int(self.problem.summary.kept.sum()),
+            0.0 if self.family.quadratic else self.problem.null.rounding,
         )
 
     def under(self, regularizer: Regularizer) -> "Method":

@@ -31,8 +31,6 @@ def newton(
     cost, gradient = objective.evaluate(theta)
     hessian, is_true, last_gap, stalled = None, False, math.inf, Stall(40)
     sure = has_minimum is None
-    # A model that fits every row has a cost of zero, of which no gap is a small share.
-    nothing = 1e-26 * cost
     if guess is not None and guess.theta is theta:
         hessian = guess.hessian
     elif guess is not None and (found := objective.evaluate(guess.theta))[0] < cost:
@@ -41,7 +39,7 @@ def newton(
     # Both shares are below the 1/e by which the gap falls a step when the classes are separated.
     doing_well = 0.02 if len(theta) < 100 else 0.25
     while True:
-        near = max(close * cost, nothing)
+        near = max(close * cost, objective.rounding)
         if hessian is not None:
             step, gap = _step(hessian, gradient, theta, objective)
         if hessian is None or gap > doing_well * last_gap or (not sure and gap <= near):
@@ -50,7 +48,7 @@ def newton(
             sure = sure or (has_minimum is not None and has_minimum(theta, step, hessian))
             is_true = gap <= near
         norm, last_gap = objective.gradient_norm(theta, gradient), gap
-        reckoned = math.inf if not sure else gap if gap > nothing else 0.0
+        reckoned = math.inf if not sure else gap if gap > objective.rounding else 0.0
         yield Step(theta, cost, norm, reckoned, gradient, hessian, is_true)
         moved = None if stalled(cost, gap) else backtrack(objective, theta, cost, step, -gap)
         if moved is None:

@@ -22,7 +22,7 @@ def with_parameter(method: Method, theta: Floats, precision: float) -> Method:
         last, value = value, method.family.estimate(scores, value)
         method = replace(method, family=method.family.with_parameter(value), guess=guess)
         change = abs(value - (last or 0))
-        if (settled and change <= precision * value) or (change and stalled(0, change)):
+        if (settled and change <= precision * value) or stalled(0, change or value):
             break
     return method
 

@@ -93,7 +93,12 @@ class SeparationCheck:
 
         worst = np.max(replace(problem.matrix, design=problem.design).map(margins), axis=0)
         for direction, (lost, gained) in zip(directions, worst, strict=True):
-            if lost < slack * gained:
+            # A penalty loses by any change to what it is on.
+            penalized = [
+                np.abs(direction[:, features] @ root.T).max() / np.abs(root).max()
+                for features, root in self._method.regularizer.terms
+            ]
+            if max([lost, *penalized]) < slack * gained:
                 raise self._separated(direction)
 
     def _separated(self, direction: Floats) -> InvalidError:

@@ -63,7 +63,7 @@ def _postgres_is(*types: str) -> str:
 
 
 def _postgres_time(kind: str, *others: str) -> str:
-    days = f"CAST(extract(epoch FROM CAST({{0}} AS {kind})) AS {DOUBLE}) / 86400"
+    days = f"CAST(round(extract(epoch FROM CAST({{0}} AS {kind})) * 1e6) AS {DOUBLE}) / 86400e6"
     return f" WHEN {_postgres_is(kind, *others)} THEN {days}"
 
 

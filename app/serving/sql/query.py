@@ -66,8 +66,11 @@ def _stages(predictor: Predictor, expressions: ExpressionWriter) -> list[list[st
     terms, weights = predictor.terms, predictor.shifted_coefficients
     networks = networks_in(terms)
     if not networks:
-        writer = TermWriter(predictor, terms, weights, expressions)
+        identities = predictor.identities.combinations if predictor.identities else weights[:0]
+        writer = TermWriter(predictor, terms, np.vstack([weights, identities]), expressions)
         stages, scores = [writer.columns], [writer.weighted_sum(row) for row in weights]
+        if estimable := [*map(writer.keeps_to, identities)]:
+            scores[0] = f"CASE WHEN {chain(estimable, ' AND ')} THEN {scores[0]} END"
     else:
         stages, units = _network_stages(predictor, networks[0], expressions)
         constant = ["1.0"] if predictor.intercept else []
@@ -157,6 +160,7 @@ def _check_expressible(predictor: Predictor, dialect: Dialect) -> None:
     count = predictor.shifted_coefficients.size + sum(
         layer.size for one in networks for layer in one.layers
     )
+    count += int(np.count_nonzero(predictor.identities.combinations)) if predictor.identities else 0
     if count > MAX_WEIGHTS:
         raise not_expressible(f"it has more than {MAX_WEIGHTS:,} weights")
     if len(predictor.inputs) > MAX_COLUMNS:

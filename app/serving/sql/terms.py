@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 
 import numpy as np
 
 from app.core.formula.expressions import Name
 from app.core.formula.factors import Category, Fourier, Number, Simple, Spline
-from app.core.formula.terms import Term, simple_factors
+from app.core.formula.terms import Term, owners, simple_factors
 from app.core.model.predictor import Predictor
 from app.core.table import Floats
 from app.serving.sql.dialects import number_literal as literal
@@ -60,6 +61,14 @@ class TermWriter:
                 lone = [factor for factor in term.factors if isinstance(factor, Category)]
                 parts += [self._choice(one, [], np.zeros(one.width)) for one in lone]
         return chain(parts or ["0.0"], "\n      + ")
+
+    def keeps_to(self, identity: Floats) -> str:
+        """A new level is averaged, which leaves an identity that it is in unjudged."""
+        strict, involved = copy(self), np.unique(owners(self._terms)[identity != 0])
+        strict._terms = [self._terms[place] for place in involved]
+        strict._averages = strict._imputes = False
+        total = strict.weighted_sum(identity[np.isin(owners(self._terms), involved)])
+        return f"COALESCE(abs({total}) <= 1, TRUE)"
 
     def _value(self, factor: Simple, largest: float) -> str:
         value, apply = self._expressions.write(factor.of), self._expressions.apply

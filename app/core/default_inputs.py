@@ -1,0 +1,121 @@
+"""The inputs of a run that names none: every other column, less those that would spoil it."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from app.core.errors import Note, listed, quoted
+from app.core.table import Column, Table
+
+Reason: TypeAlias = Literal["identifier", "row_number", "gaps", "levels"]
+_WHY: dict[Reason, str] = {
+    "identifier": "as identifiers, being mostly distinct text",
+    "row_number": "as row numbers or ids, by their names and their values",
+    "gaps": 'as their gaps would cost too many rows ("missing": "impute" keeps the rows)',
+    "levels": "as they have more levels than a model may have features",
+}
+# Against a name's words, in lower case and joined by spaces.
+_ID = re.compile(r"(.* )?(id|uid|uuid|guid|pid)|id .*|unnamed \d+|row ?(names?|id)|index level \d+")
+# These may also name a measurement, so the values must count the rows too.
+_COUNTER = re.compile(
+    r"(.* )?(no|nr|num|number|index|idx|key|row|order|obs|observation|case|serial|record|entry"
+    r"|subject|patient|participant|respondent|sample|instant|[a-z]+id|)|level 0|1"
+)
+# Numbers but for a few cells, such as 0, 1, 2 and 3+, are levels if there are no more than this.
+_FEW_LEVELS = 20
+# A profile keeps this many of a column's stray cells, so with fewer it has them all.
+_FEW_STRAYS = 5
+
+
+@dataclass(frozen=True)
+class DefaultInputs:
+    inputs: list[Column]
+    skipped: dict[str, Reason]
+
+    @property
+    def warnings(self) -> list[Note]:
+        names = {
+            why: [quoted(name) for name, own in self.skipped.items() if own == reason]
+            for reason, why in _WHY.items()
+        }
+        advice = "List a column in `inputs` to use it."
+        return [
+            Note("input_skipped", f"Left out {why}: {listed(some, 100)}. {advice}")
+            for why, some in names.items()
+            if some
+        ]
+
+
+def default_inputs(
+    others: Sequence[Column], table: Table, imputes: bool, max_levels: float
+) -> DefaultInputs:
+    """`others` are the columns of the `table` that have no other part in the run."""
+    rows, first, last = table.rows, table.columns[0], table.columns[-1]
+    # The reader names a column with a blank heading, and every column of a file with no header.
+    unnamed = first.name == "column_1" and last.name != f"column_{len(table.columns)}"
+    skipped: dict[str, Reason] = {}
+    for column in others:
+        cells = rows - column.missing
+        if (rows and not cells) or (2 * cells < rows and not imputes):
+            skipped[column.name] = "gaps"
+        elif _identifies(column, cells):
+            skipped[column.name] = "identifier"
+        elif _numbers_rows(column, cells, unnamed and column is first):
+            skipped[column.name] = "row_number"
+    kept = [column for column in others if column.name not in skipped]
+    skipped |= dict.fromkeys([] if imputes else _starving(kept, rows), "gaps")
+    kept = [column for column in kept if column.name not in skipped]
+    skipped |= dict.fromkeys(_too_wide(kept, max_levels), "levels")
+    inputs = [_as_levels(one, rows) for one in kept if one.name not in skipped]
+    return DefaultInputs(inputs, skipped)
+
+
+def _identifies(column: Column, cells: int) -> bool:
+    """Text whose cells mostly differ names its rows, unless it is numbers with a slip or two."""
+    levels = column.distinct or 0
+    mostly_distinct = 2 * levels > cells and (levels > 10 or 2 < levels == cells)
+    return mostly_distinct and (not 0 < len(column.strays) < _FEW_STRAYS or _is_id(column.name))
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+", name)).lower()
+
+
+def _is_id(name: str) -> bool:
+    return _ID.fullmatch(_words(name)) is not None
+
+
+def _numbers_rows(column: Column, cells: int, unnamed: bool) -> bool:
+    if not column.whole or column.min is None or column.max is None or cells < 3:
+        return False
+    span = column.max - column.min + 1
+    if unnamed or _is_id(column.name):
+        # With less room than this, its values repeat, and group the rows.
+        return 2 * span > cells
+    evenly = abs((column.mean or 0) - (column.min + column.max) / 2) < 0.1 * span
+    counts = cells <= span <= 2 * cells and evenly and (span == cells or column.min < 0.1 * span)
+    return counts and _COUNTER.fullmatch(_words(column.name)) is not None
+
+
+def _starving(columns: Sequence[Column], rows: int) -> list[str]:
+    """The emptiest, until about half the rows are whole. Equal counts are likely the same rows."""
+    counts = sorted({column.missing for column in columns})
+    while counts and 5 * counts[-1] > rows and math.prod(1 - n / rows for n in counts) < 0.5:
+        counts.pop()
+    return [column.name for column in columns if column.missing > max(counts, default=0)]
+
+
+def _too_wide(columns: Sequence[Column], most: float) -> list[str]:
+    texts = sorted((one for one in columns if one.distinct), key=lambda one: one.distinct or 0)
+    count, names = len(columns) + sum((one.distinct or 0) - 2 for one in texts), []
+    while texts and count > most and (texts[-1].distinct or 0) > _FEW_LEVELS:
+        count -= (texts[-1].distinct or 0) - 1
+        names.append(texts.pop().name)
+    return names
+
+
+def _as_levels(column: Column, rows: int) -> Column:
+    repeats = (column.distinct or 0) <= min(_FEW_LEVELS, (rows - column.missing) / 5)
+    return replace(column, strays=()) if column.strays and repeats else column

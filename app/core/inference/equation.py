@@ -1,0 +1,75 @@
+"""The model written out, with as many digits as it takes for the text to predict as it does."""
+
+import re
+
+import numpy as np
+
+from app.core.estimate import Estimate
+from app.core.formula.expressions import BINARY, Call, Constant, spell
+from app.core.formula.factors import Number
+from app.core.formula.terms import Term
+from app.core.linalg.matrices import lengths_of
+from app.core.problem.problem import Problem
+from app.core.table import Floats, Ints
+
+_DIGITS = 6
+_MOST_DIGITS = 17
+
+
+def equation(problem: Problem, estimate: Estimate) -> str:
+    """Where even doubles would lose the model in cancelling terms, its inputs are centred."""
+    rows, coefficients, names = problem.summary.kept_rows, estimate.named, problem.names
+    spreads = lengths_of(estimate.shifted @ rows[problem.intercept :].T, 1)[:, None]
+    digits = _digits(coefficients, rows @ problem.basis.from_named, spreads)
+    # Brackets keep `2*(a + b)` and `2*(frame=steel)` from reading as something else.
+    factors = [f"*({name})" if re.search(r"[-+<>=]", name) else f"*{name}" for name in names]
+    if (
+        digits.max() > _MOST_DIGITS
+        and (centred := _digits(estimate.shifted, rows, spreads)).max() < digits.max()
+    ):
+        coefficients, digits = estimate.shifted, centred
+        factors = [name for term in problem.basis.terms for name in _centred(term)]
+    if problem.intercept:
+        factors[0] = ""
+    offset = [spell(problem.response.offset, BINARY["*"])] if problem.response.offset else []
+    lines = []
+    for side, row, own in zip(_sides(problem, estimate), coefficients, digits, strict=True):
+        parts = zip(row.tolist(), np.minimum(own, _MOST_DIGITS).tolist(), factors, strict=True)
+        terms = " + ".join([f"{b:.{n}g}{factor}" for b, n, factor in parts if b] + offset)
+        lines.append(f"{side} = {terms.replace(' + -', ' - ') or 0}")
+    return "; ".join(lines)
+
+
+def _digits(coefficients: Floats, features: Floats, spreads: Floats) -> Ints:
+    """One more for each tenfold that a term is larger than the spread of them all together."""
+    ratios = np.abs(coefficients) * lengths_of(features, 0) / np.where(spreads > 0, spreads, np.inf)
+    return np.asarray(_DIGITS + np.log10(np.clip(np.nan_to_num(ratios), 1, 1e99)), int)
+
+
+def _centred(term: Term) -> list[str]:
+    """The features as they are computed."""
+    numbers, wide = [], []
+    for factor in term.factors:
+        if isinstance(factor, Number):
+            less = Call("-", (factor.of, Constant(factor.centre))) if factor.centre else factor.of
+            scaled = less if factor.scale == 1 else Call("*", (less, Constant(factor.scale)))
+            numbers.append(spell(scaled, BINARY["^"] + 1))
+        else:
+            wide.append(factor)
+    powers = "".join(
+        f"*{one}" + f"^{numbers.count(one)}" * (numbers.count(one) > 1)
+        for one in dict.fromkeys(numbers)
+    )
+    rest = Term(tuple(wide), tuple(label for label in term.labels if label[1]))
+    return [powers + f"*({name})" * bool(name) for name in rest.names()]
+
+
+def _sides(problem: Problem, estimate: Estimate) -> list[str]:
+    response, labels = problem.response, problem.response.label_names
+    if not labels:
+        fitted = f"log({response.target})" if response.log else response.target
+        return [f"log(mean({fitted}))" if estimate.family.link == "log" else fitted]
+    if len(estimate.named) == len(labels):
+        return [f"score({response.target}={label})" for label in labels]
+    reference = f"P({response.target}={labels[0]})"
+    return [f"log(P({response.target}={label}) / {reference})" for label in labels[1:]]

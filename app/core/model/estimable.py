@@ -1,0 +1,48 @@
+"""Finds the rows that break an identity of the training rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from app.core.design.block import Block
+from app.core.errors import listed, quoted
+from app.core.formula.terms import categories, input_names, terms_with
+from app.core.model.faults import Fault
+from app.core.model.predictor import Identities, Predictor
+from app.core.table import Ints
+
+
+class Estimability:
+    def __init__(self, predictor: Predictor, identities: Identities) -> None:
+        self._predictor, self._identities = predictor, identities
+        self._by_slot = predictor.design.to_slots(identities.combinations)
+        terms, widths = predictor.terms, [term.width for term in predictor.terms]
+        read = [{one.of for one in categories([term])} for term in terms]
+        # Each category's identities. A new level is averaged, which leaves those unjudged.
+        self._involving = [
+            (one, identities.combinations[:, np.repeat([one.of in r for r in read], widths)].any(1))
+            for one in categories(terms)
+        ]
+
+    def first_broken(self, block: Block, codes: Mapping[Any, Ints]) -> Ints:
+        """For each row the first identity that it breaks, or −1. `codes` are its categories'."""
+        found, most = np.full(block.size, -1), 1_000_000 // len(self._by_slot) + 1
+        for rows in (slice(start, start + most) for start in range(0, block.size, most)):
+            broken = np.abs(block.take(rows).times(self._by_slot)) > 1
+            if np.count_nonzero(broken):
+                for category, own in self._involving:
+                    if category.of in codes:
+                        broken[np.ix_(own, codes[category.of][rows] == category.unknown)] = False
+                found[rows] = np.where(broken.any(axis=0), broken.argmax(axis=0), -1)
+        return found
+
+    def fault(self, identity: int) -> Fault:
+        predictor, identities = self._predictor, self._identities
+        names = input_names(terms_with(predictor.terms, identities.combinations[identity] != 0))
+        return Fault(
+            "not_estimable",
+            f"training had no such combination of {listed([*map(quoted, names)], 10)}, so the data "
+            f"do not determine its prediction ({predictor.names[identities.features[identity]]} "
+            "was left out as collinear). Check those values, or train with a `penalty`",
+        )
