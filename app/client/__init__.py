@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "AbsorbedColumn",
     "ApiError",
     "AuthError",
     "Candidate",
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
         UsageError,
     )
     from .results import (
+        AbsorbedColumn,
         Candidate,
         Coefficient,
         Column,

@@ -38,6 +38,7 @@ class RunOptions(TypedDict, total=False):
     task: Literal["regression", "classification"]
     family: Mapping[str, Any]
     offset: str
+    absorb: Sequence[str]
     filter: str
     missing: Literal["drop", "impute"]
     unknown_category: Literal["error", "average"]

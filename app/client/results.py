@@ -148,6 +148,7 @@ class Metrics(TypedDict, total=False):
     residual_sd: float | None
     r2: float | None
     adjusted_r2: float | None
+    within_r2: float
     residual_df: int | None
     f_statistic: float | None
     f_p_value: float | None
@@ -168,6 +169,11 @@ class Metrics(TypedDict, total=False):
 class Penalty(Result, frozen=True):
     strength: float
     l1_ratio: float
+
+
+class AbsorbedColumn(Result, frozen=True):
+    name: str
+    levels: int
 
 
 class Model(Result, frozen=True):
@@ -195,6 +201,7 @@ class Model(Result, frozen=True):
     family: dict[str, Any] | None = None
     """Its `kind` and its options, as they were fitted."""
     offset: str | None = None
+    absorb: list[AbsorbedColumn] | None = None
     cluster: str | None = None
     clusters: int | None = None
     """How many the standard errors rest on."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from app.core.data.passes import Population, Workers
 from app.core.errors import InvalidError, Note
-from app.core.estimate import Judge, estimate
+from app.core.estimate import Estimate, Judge, estimate
 from app.core.families.family import Family
 from app.core.inference.publish import publish
 from app.core.inference.surface import bowl_of
@@ -18,6 +18,7 @@ from app.core.inference.warnings import separation
 from app.core.learning.classes import check_classes_remain, learn_classes
 from app.core.learning.learn import learn
 from app.core.model.predictor import FittedModel
+from app.core.penalties import Regularizer
 from app.core.plan import Plan
 from app.core.problem.far_rows import check_far_rows
 from app.core.problem.model_matrix import ModelMatrix
@@ -74,18 +75,25 @@ def fit(
     [choice] = [selection.best] if selection else folds.grid.choices()
 
     history = History(observer.point, learning)
-    problem = _pose(folds, choice, history, posing)
-    regularizer = regularizer_for(spec, choice.strength, problem)
-    if bowl := bowl_of(problem, regularizer):
-        observer.bowl(bowl)
-    held = None if judged is None else ModelMatrix(problem.design, response, judged)
-    with _about_validation(validation is not None):
-        judge = None if held is None else _judge(problem, held)
-    history.progress = solving
-    found = estimate(problem, spec.solver, regularizer, history, judge)
+    if spec.absorb:
+        history.progress, regularizer = (
+            Progress(solving.report, posing.start, solving.end),
+            Regularizer(),
+        )
+        problem, found = _absorb(folds, history, validation is not None)
+    else:
+        problem = _pose(folds, choice, history, posing)
+        regularizer = regularizer_for(spec, choice.strength, problem)
+        if bowl := bowl_of(problem, regularizer):
+            observer.bowl(bowl)
+        with _about_validation(validation is not None):
+            judge = None if judged is None else _judge(problem, judged)
+        history.progress = solving
+        found = estimate(problem, spec.solver, regularizer, history, judge)
 
     metrics = None
-    if held is not None:
+    if judged is not None:
+        held = ModelMatrix(problem.design, response, judged)
         metrics = held.metrics(found.family, found.shifted)
     elif spec.folds:
         metrics = (selection or select(folds, folding)).metrics(found.family)
@@ -147,6 +155,17 @@ def _pose(folds: CrossValidation, choice: Choice, history: History, progress: Pr
     return problem
 
 
+def _absorb(folds: CrossValidation, history: History, uploaded: bool) -> tuple[Problem, Estimate]:
+    def judge(problem: Problem, shifted: Floats) -> float:
+        assert folds.judged is not None
+        held = ModelMatrix(problem.design, problem.response, folds.judged)
+        with _about_validation(uploaded):
+            [loss], weight = held.losses(problem.family, [shifted])
+        return float(loss / weight)
+
+    return folds.absorb(folds.training, history, None if folds.judged is None else judge)
+
+
 @contextmanager
 def _about_validation(applies: bool = True) -> Iterator[None]:
     try:
@@ -155,13 +174,12 @@ def _about_validation(applies: bool = True) -> Iterator[None]:
         raise InvalidError(error.code, _VALIDATION * applies + error.detail, error.field) from None
 
 
-def _judge(problem: Problem, held: ModelMatrix) -> Judge:
+def _judge(problem: Problem, judged: Population) -> Judge:
     if problem.family.quadratic:
         # The judging rows are summarized too, so that a point's cost needs no pass.
-        rows = held.population.rows
-        summary = summarize(problem.basis, problem.response, rows, problem.sample).whole
+        summary = summarize(problem.basis, problem.response, judged.rows, problem.sample).whole
         return lambda _, shifted: summary.cost(summary.error(shifted[0]))
-    kept = problem.matrix_of(held.design, held.population)
+    kept = problem.matrix_of(problem.design, judged)
     # Rows that cannot be judged fail the run now, and not after the first step.
     kept.losses(problem.family, [np.zeros((problem.family.outputs(), problem.basis.width))])
 

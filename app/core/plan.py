@@ -36,7 +36,7 @@ from app.core.spec import (
     Polynomial,
     RunSpec,
 )
-from app.core.table import Column, Table
+from app.core.table import Column, Table, match_name
 
 
 @dataclass(frozen=True)
@@ -102,12 +102,13 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
     terms = [INTERCEPT] * spec.intercept + terms
     if isinstance(spec.solver, GradientDescent) and not categories(terms):
         check_initial(spec.solver.initial or {}, feature_names(terms))
-    typed = [_input(columns[name]) for name in dict.fromkeys([*names, *response.offset_inputs])]
+    used = dict.fromkeys([*names, *(spec.absorb or ()), *response.offset_inputs])
+    typed = [_input(columns[name]) for name in used]
     if validation is not None:
         with _blaming("validation.dataset"):
             match_columns(response, typed, row_filter, validation)
     groupings = [] if spec.cluster is None else [_input(columns[spec.cluster])]
-    if judging and judging.by and judging.by not in names:
+    if judging and judging.by and judging.by not in used:
         groupings.append(_input(columns[judging.by]))
     warnings, chose = [*warnings, *notes], request.validation is None
     infers_task = not (request.task or request.family)
@@ -137,7 +138,13 @@ def _with_groupings(request: RunSpec, columns: Columns) -> RunSpec:
     """With their names as the table spells them."""
     with _blaming("cluster"):
         cluster = None if request.cluster is None else find_column(request.cluster, columns).name
-    return request.model_copy(update={"cluster": cluster})
+    with _blaming("absorb"):
+        absorb = [find_column(name, columns).name for name in request.absorb or ()]
+        if (target := match_name(request.target, columns)) in absorb:
+            raise _target_as_input(target)
+    return request.model_copy(
+        update={"cluster": cluster, "absorb": [*dict.fromkeys(absorb)] or None}
+    )
 
 
 def _response(request: RunSpec, columns: Columns) -> Response:
@@ -217,6 +224,7 @@ def _inputs(
 ) -> tuple[list[Column], list[Note]]:
     if request.inputs is None:
         taken = (response.target, response.weights, *response.offset_inputs, request.cluster)
+        taken += tuple(request.absorb or ())
         others = [column for column in table.columns if column.name not in taken]
         found = default_inputs(others, table, request.missing == "impute", max_features)
         chosen, warnings = found.inputs, found.warnings

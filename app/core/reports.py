@@ -93,6 +93,8 @@ class RegressionMetrics(Report):
     r2: float | None
     """Uncentred when the model has no intercept."""
     adjusted_r2: float | None
+    within_r2: float | None = _only_if_set()
+    """With `absorb`: the share that the features explain of what the effects leave."""
     residual_df: int | None = None
     f_statistic: float | None = None
     f_p_value: float | None = None
@@ -130,6 +132,12 @@ class UsedPenalty(Report):
     l1_ratio: float
 
 
+class AbsorbedColumn(Report):
+    name: str
+    levels: int
+    """How many have an effect. The JSON export lists them."""
+
+
 class ModelReport(Report):
     task: Task
     family: dict[str, str | int | float] | None = _only_if_set()
@@ -138,6 +146,7 @@ class ModelReport(Report):
     target_transform: str | None
     weights: str | None
     offset: str | None = _only_if_set()
+    absorb: list[AbsorbedColumn] | None = _only_if_set()
     cluster: str | None = _only_if_set()
     clusters: int | None = _only_if_set()
     """How many the standard errors rest on."""

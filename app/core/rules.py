@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from app.core.errors import InvalidError, listed, quoted, suggestion
 from app.core.families.family import Family
-from app.core.spec import ClosedForm, GradientDescent, RunSpec
+from app.core.spec import ClosedForm, Custom, GradientDescent, Linear, Polynomial, RunSpec
 from app.core.table import match_name
 
 
@@ -31,10 +31,57 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
             "`cluster` gives standard errors of its own, which allow for uneven noise as `hc3` "
             "does. Leave `standard_errors` out, or leave `cluster` out.",
         )
+    if spec.absorb:
+        yield from _of_absorbing(spec)
     if spec.task == "classification":
         yield from _of_classes(spec)
     elif spec.family is not None:
         yield from _of_family(spec, spec.family)
+
+
+def _of_absorbing(spec: RunSpec) -> Iterator[tuple[str, str]]:
+    instead = "or leave `absorb` out and make each column a feature, as `category(…)`."
+    if spec.family is None:
+        yield (
+            "absorb",
+            f"`absorb` is for least squares and Poisson, but {quoted(spec.target)} is fitted as "
+            f'classes. For a 0/1 target set "task": "regression", {instead}',
+        )
+    elif not spec.family.absorbs:
+        yield (
+            "absorb",
+            f"`absorb` is for the families `gaussian` and `poisson`, not `{spec.family.kind}`. "
+            f"`poisson` with `cluster` suits any target of 0 or more. Use one of those, {instead}",
+        )
+    if spec.penalty and spec.penalty.strength != 0:
+        yield "penalty", f"`absorb` takes no `penalty`. Leave that out, {instead}"
+    if spec.searches:
+        yield (
+            "featurizer.degree",
+            "`absorb` searches no degrees. Run each with `validation`, and compare them.",
+        )
+    if not isinstance(spec.featurizer, Linear | Polynomial | Custom):
+        yield (
+            "featurizer.kind",
+            f"`absorb` takes the featurizer `linear`, `polynomial` or `custom`. Use one, {instead}",
+        )
+    if isinstance(spec.solver, GradientDescent):
+        yield (
+            "solver.kind",
+            "`gradient_descent` cannot fit absorbed effects. Use the solver `auto`.",
+        )
+    if spec.standard_errors == "hc3":
+        yield (
+            "standard_errors",
+            "`hc3` needs each row's leverage, which absorbed effects hide. Use `cluster`, whose "
+            "errors allow for uneven noise too.",
+        )
+    if not spec.intercept:
+        yield (
+            "intercept",
+            "Absorbed effects hold a constant, which is reported as the intercept. Leave "
+            "`intercept` out.",
+        )
 
 
 def _of_classes(spec: RunSpec) -> Iterator[tuple[str, str]]:

@@ -11,6 +11,7 @@ from app.core.reports import Task
 
 MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 MAX_ITERATIONS = 10_000_000
+MAX_ABSORBED = 20
 DEFAULT_TOLERANCE = 1e-8
 
 Degree: TypeAlias = Annotated[int, Field(ge=1, le=MAX_DEGREE)]
@@ -150,6 +151,8 @@ class RunSpec(Options):
     """The loss and the link of a regression. Default: `gaussian`, which is least squares."""
     offset: str | None = None
     """An expression that is added to the linear predictor as it is, such as `log(exposure)`."""
+    absorb: Annotated[list[str], Field(max_length=MAX_ABSORBED)] | None = None
+    """Columns that get an effect for each level, however many. These are not features."""
     filter: str | None = None
     """Use only the rows where this holds, such as `beds > 0 and baths > 0`."""
     missing: Literal["drop", "impute"] = "drop"

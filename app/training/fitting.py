@@ -104,7 +104,8 @@ class Trainer:
             readings = readings_of(plan.response, plan.inputs, plan.filter)
             validation = reconciled(validation, readings, "validation.dataset")
         workers = self._threads
-        if self._cluster and is_worth_distributing(table):
+        # An absorbed fit works on tables of all the levels, which every task would have to carry.
+        if self._cluster and is_worth_distributing(table) and not plan.spec.absorb:
             if distributed := self._cluster.workers():
                 workers, self._cluster_in_use = distributed, self._cluster
             else:

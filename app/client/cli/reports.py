@@ -33,6 +33,9 @@ def model_report(
         heading[1] += f", with classes {', '.join(map(cell, model.classes))}"
         if len(model.classes) == 2:
             heading.append(f"coefficients are on the log odds of {cell(model.classes[1])}")
+    if model.absorb:
+        absorbed = (f"{one_line(one.name)} ({one.levels:,} levels)" for one in model.absorb)
+        heading.append(f"absorbing {', '.join(absorbed)}")
     if model.cluster and model.clusters:
         heading.append(f"errors clustered by {one_line(model.cluster)} ({model.clusters:,})")
     if penalty := model.penalty:

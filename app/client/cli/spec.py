@@ -18,7 +18,7 @@ _READING = [
 ]
 _PLAIN = [
     *["model", "promote", "inputs", "task", "filter", "missing", "unknown_category", "weights"],
-    *["target_transform", "intercept", "standard_errors", "seed", "offset", "cluster"],
+    *["target_transform", "intercept", "standard_errors", "seed", "offset", "absorb", "cluster"],
 ]
 # Each kind's own fields. With no kind given, the first that has all the given fields is meant.
 _FEATURIZERS = {

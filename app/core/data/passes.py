@@ -17,6 +17,7 @@ from app.core.table import Column, Floats, Table
 # Up to here, rows that pass a filter are copied once, and not gathered anew for each pass.
 KEPT_VALUES = 8_000_000
 Result = TypeVar("Result")
+Task = TypeVar("Task")
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Rows:
             with np.errstate(all="ignore"):
                 return reduce(combine, map(measure, loader.batches(chunks)))
 
-        return reduce(combine, self._results(run))
+        return reduce(combine, self.each(run, tasks_of(self.chunks, self.workers.slots)))
 
     def map(self, measure: Callable[[Batch], Result]) -> list[Result]:
         return self.flat_map(lambda batch: [measure(batch)])
@@ -89,7 +90,7 @@ class Rows:
 
     def total(self, measure: Callable[[Batch], Iterable[list[Floats]]]) -> list[Floats]:
         """Adds up the lists of new arrays that `measure` gives, one or more for each chunk."""
-        return self.reduce(lambda batch: reduce(_add, measure(batch)), _add)
+        return self.reduce(lambda batch: reduce(add_up, measure(batch)), add_up)
 
     def counts(self) -> list[int]:
         """How many rows each chunk has."""
@@ -97,13 +98,13 @@ class Rows:
             return self.map(lambda batch: batch.size)
         return [chunk.rows.stop - chunk.rows.start for chunk in self.chunks]
 
-    def _results(self, run: Callable[[list[Chunk]], Result]) -> Iterator[Result]:
-        chunks, slots = self.chunks, self.workers.slots
-        if len(chunks) == 1:
-            yield run(chunks)
+    def each(self, run: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+        """What `run` gives on the workers, in order, with few results waiting."""
+        slots = self.workers.slots
+        if len(tasks) == 1:
+            yield run(tasks[0])
             self.progress(1)
             return
-        tasks = tasks_of(chunks, slots)
         running: deque[Future[Result]] = deque()
         try:
             for done in range(len(tasks)):
@@ -177,5 +178,5 @@ def _extend(first: list[Result], second: list[Result]) -> list[Result]:
     return first
 
 
-def _add(first: list[Floats], second: list[Floats]) -> list[Floats]:
+def add_up(first: list[Floats], second: list[Floats]) -> list[Floats]:
     return [np.add(total, more, total) for total, more in zip(first, second, strict=True)]

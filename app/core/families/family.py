@@ -41,6 +41,8 @@ class Family(Options):
     separated: ClassVar[str | None] = None
     # The dispersion is estimated, so tests use Student's t.
     student: ClassVar[bool] = False
+    # Reweighted least squares is Newton's method, so that effects can be absorbed.
+    absorbs: ClassVar[bool] = False
     # The field that is estimated from the rows, if it is left out. See `estimate`.
     parameter: ClassVar[str | None] = None
     # The targets that it takes, as in "a target of 0 or more". See `takes`.

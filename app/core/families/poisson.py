@@ -1,6 +1,6 @@
 """Counts whose variance is their mean."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from scipy import special
@@ -15,6 +15,8 @@ from app.core.table import Floats
 
 class Poisson(LogLink):
     """Counts and rates, 0 or more. It predicts the mean, by a log link."""
+
+    absorbs: ClassVar = True
 
     kind: Literal["poisson"] = "poisson"
 
@@ -51,7 +53,7 @@ class Poisson(LogLink):
         detail = (
             f"The counts vary {dispersion:.3g} times as much as Poisson's do, so classical "
             f"standard errors are about {dispersion**0.5:.3g} times too small. Use the family "
-            '`negative_binomial`, or keep this fit with "standard_errors": "hc3".'
+            '`negative_binomial`, or keep this fit with "standard_errors": "hc3" or `cluster`.'
         )
         return [Note("overdispersed", detail)]
 

@@ -40,7 +40,8 @@ def check_feature_count(count: int, limit: int, cause: str = "") -> None:
         raise InvalidError(
             "too_many_features",
             f"The model would have {count:,} features or more{cause}; the limit is {limit:,} "
-            "(FITLINE_MAX_FEATURES). Use fewer inputs, fewer levels or a lower degree.",
+            "(FITLINE_MAX_FEATURES). Use fewer inputs or a lower degree, or list a column of many "
+            "levels in `absorb`, which takes any number.",
         )
 
 

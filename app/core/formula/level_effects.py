@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, repeat
+from itertools import repeat
 
 import numpy as np
+from scipy.linalg import norm
 
-from app.core.formula.expressions import evaluate
+from app.core.formula.expressions import Expression, column_names, evaluate
 from app.core.formula.factors import Category
 from app.core.formula.stored import StoredExpression, StoredLevels, StoredVector
-from app.core.table import ColumnType, Floats, Frame, Ints, Labels
+from app.core.table import ColumnType, Floats, Frame, Ints, Labels, Values, gaps
 
 # With fewer rows, a binary search is quicker than the extra calls of a look-up by value.
 _FEW_ROWS = 100
+_MAX_COMMONEST = 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +35,34 @@ class LevelEffects:
     gap: float | None = None
     # Whether an unknown level is taken, whatever the model's `unknown_category`.
     takes_any: bool = False
+    # Over the training rows: the effects' standard deviation, and the codes of the commonest.
+    spread: float = 0.0
+    commonest: tuple[int, ...] = ()
+
+    @staticmethod
+    def over(
+        name: str, of: Expression, kind: ColumnType, levels: Values, effects: Floats, counts: Ints
+    ) -> "LevelEffects":
+        """`levels` are as `numbered` gives them. Each has its effect, and its count of rows."""
+        known, most = len(levels) - int(gaps(levels)[-1]), min(_MAX_COMMONEST, len(levels))
+        commonest = np.argpartition(-counts, most - 1)[:most]
+        return LevelEffects(
+            name,
+            of,
+            kind,
+            tuple(levels.levels) if isinstance(levels, Labels) else levels[:known],
+            effects[:known],
+            float(effects[-1]) if known < len(levels) else None,
+            spread=float(norm(effects * np.sqrt(counts / counts.sum()), check_finite=False)),
+            commonest=tuple(commonest[np.argsort(-counts[commonest], kind="stable")].tolist()),
+        )
 
     def check(self) -> None:
         """Raises ValueError. It is slow for many levels, and so left to imports."""
         if len(self.levels) != len(self.effects):
             raise ValueError("each level needs one effect")
+        if self.spread < 0 or not all(0 <= code < self.unknown for code in self.commonest):
+            raise ValueError("the statistics of an effect must fit its levels")
         if len(self.levels) and isinstance(self.levels, tuple) != (self.type == "text"):
             raise ValueError("the levels of an effect must be of its type")
         if isinstance(self.levels, tuple):
@@ -45,6 +70,10 @@ class LevelEffects:
                 raise ValueError("the levels of an effect must differ")
         elif not (np.diff(self.levels) > 0).all():
             raise ValueError("the levels of an effect must rise")
+
+    @property
+    def inputs(self) -> list[str]:
+        return [*dict.fromkeys(column_names(self.of))]
 
     @property
     def unknown(self) -> int:
@@ -79,8 +108,11 @@ class LevelEffects:
     def spell_level(self, level: str | float) -> str:
         return Category(self.of, self.type).spell_level(level)
 
+    def level(self, code: int) -> str | float:
+        return self.levels[code] if isinstance(self.levels, tuple) else float(self.levels[code])
+
     def first_levels(self, count: int) -> list[str | float]:
-        return [one if isinstance(one, str) else float(one) for one in islice(self.levels, count)]
+        return [*map(self.level, range(min(count, len(self.levels))))]
 
     def warm_up(self) -> None:
         """Builds what a look-up needs, so that no request has to."""

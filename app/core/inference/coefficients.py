@@ -56,7 +56,7 @@ def with_f_test(
     slopes = estimate.used & (np.arange(len(estimate.used)) >= problem.intercept)
     if not slopes.any() or metrics.r2 is None or metrics.r2 >= 1:
         return metrics
-    if robust:
+    if robust or problem.absorbed:
         test = joint_test(covariance, estimate.shifted, slopes)
     else:
         # The same test, from the squares that the summary says each feature explains.

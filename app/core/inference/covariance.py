@@ -58,10 +58,21 @@ def _covariance(
     degrees = (scores.spare or 0) if family.student else math.inf
     if not math.isfinite(scale):
         return None
+    # So that squared residuals do not overflow.
+    unit = (family.quadratic and scale) or 1.0
+    if (absorbed := problem.absorbed) is not None:
+        # The intercept is the average level, which is as uncertain as the effects are.
+        within = absorbed.summary.inverse[None, :, 1:]
+        found: Covariance | None = Covariance(
+            within, scale, scale * _errors(problem, within), degrees
+        )
+        if spec.cluster is not None:
+            found = _clustered(problem, estimate, scores, within, unit, spec.cluster)
+        if found is not None:
+            found.errors[0, 0] = found.errors[0, absorbed.unbounded] = np.nan
+        return found
     if spec.robust:
         bread = _inverse_root(problem, estimate, family.sensitivity(scores))
-        # So that squared residuals do not overflow.
-        unit = (family.quadratic and scale) or 1.0
         if bread is None:
             return None
         if spec.cluster is None:
@@ -111,10 +122,17 @@ def _sandwich(bread: Floats, meat: Floats) -> Floats:
 def _clustered(
     problem: Problem, estimate: Estimate, scores: Scores, bread: Floats, unit: float, column: str
 ) -> Covariance | None:
-    """c·B·(Σ s·sᵀ)·B, with s a cluster's gradient and c = G/(G − 1)·(m − 1)/(m − K), as fixest has
-    it for G clusters, m rows and K coefficients."""
-    meat, count = cluster_products(problem, estimate, column, bread, unit)
-    spare = scores.rows - bread.shape[2]
+    """c·B·(Σ s·sᵀ)·B, with s a cluster's gradient and c = G/(G − 1)·(m − 1)/(m − K).
+
+    That is for G clusters, m rows, and K coefficients and effects. As in fixest, K leaves out the
+    effects of a column whose levels are nested in the clusters.
+    """
+    if (absorbed := problem.absorbed) is None:
+        meat, count = cluster_products(problem, estimate, column, bread, unit)
+        spare = scores.rows - len(bread) * int(estimate.used.sum())
+    else:
+        meat, count = absorbed.cluster_products(bread, unit)
+        spare = (scores.spare or 0) + absorbed.nested
     if count < 2:
         raise InvalidError(
             "too_few_clusters",

@@ -18,7 +18,7 @@ def diagnose(problem: Problem, predictor: Predictor) -> Diagnostics:
     block = model_block(design, problem.response, sample.batch())
     rows = block.scored(design.to_slots(predictor.shifted_coefficients))
     actual, fitted, standardized = family.residuals(rows)
-    if family.quadratic and not problem.summary.rest:
+    if family.quadratic and not (problem.absorbed or problem).summary.rest:
         # A perfect fit leaves rounding, which is not noise.
         standardized = standardized * np.nan
     tests = []

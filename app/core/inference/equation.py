@@ -31,11 +31,12 @@ def equation(problem: Problem, estimate: Estimate) -> str:
         factors = [name for term in problem.basis.terms for name in _centred(term)]
     if problem.intercept:
         factors[0] = ""
-    offset = [spell(problem.response.offset, BINARY["*"])] if problem.response.offset else []
+    more = [f"effect({one.name})" for one in problem.level_effects]
+    more += [spell(problem.response.offset, BINARY["*"])] if problem.response.offset else []
     lines = []
     for side, row, own in zip(_sides(problem, estimate), coefficients, digits, strict=True):
         parts = zip(row.tolist(), np.minimum(own, _MOST_DIGITS).tolist(), factors, strict=True)
-        terms = " + ".join([f"{b:.{n}g}{factor}" for b, n, factor in parts if b] + offset)
+        terms = " + ".join([f"{b:.{n}g}{factor}" for b, n, factor in parts if b] + more)
         lines.append(f"{side} = {terms.replace(' + -', ' - ') or 0}")
     return "; ".join(lines)
 

@@ -23,7 +23,7 @@ from app.core.model.predictor import FittedModel, Predictor, Uncertainty
 from app.core.penalties import Regularizer
 from app.core.plan import Plan
 from app.core.problem.problem import Problem
-from app.core.reports import Metrics, ModelReport, UsedPenalty
+from app.core.reports import AbsorbedColumn, Metrics, ModelReport, UsedPenalty
 from app.core.spec import Learned, RunSpec
 
 
@@ -46,11 +46,15 @@ def publish(
     if testable:
         covariance = covariance_of(problem, estimate, scores, spec)
     if covariance and family.quadratic and scores.spare:
-        uncertainty = Uncertainty(
-            variance_root(problem), family.root_dispersion(scores), scores.spare
-        )
         if not perfect:
             metrics = with_f_test(metrics, problem, estimate, covariance, spec.robust)
+        if not problem.absorbed:
+            sd = family.root_dispersion(scores)
+            uncertainty = Uncertainty(variance_root(problem), sd, scores.spare)
+    if problem.absorbed:
+        within_r2 = problem.absorbed.within_r2 if family.quadratic else None
+        metrics = metrics.model_copy(update={"within_r2": within_r2})
+        warnings = [*warnings, *problem.absorbed.warnings]
 
     response, terms = replace(problem.response, family=cast(AnyFamily, family)), problem.basis.terms
     inputs = describe_inputs(plan.inputs, terms, problem.rows)
@@ -81,6 +85,7 @@ def publish(
         target_transform=spec.target_transform,
         weights=response.weights,
         offset=spell(response.offset) if response.offset else None,
+        absorb=_absorbed(problem),
         cluster=spec.cluster,
         clusters=covariance.clusters if covariance else None,
         penalty=_penalty(spec, regularizer),
@@ -97,6 +102,8 @@ def publish(
 
 def _scores(problem: Problem, estimate: Estimate, testable: bool) -> Scores:
     """The training rows, under the model that was fitted to them."""
+    if problem.absorbed:
+        return problem.absorbed.scores
     summary, outputs = problem.summary, len(estimate.shifted)
     fitted = int(summary.kept.sum())
     if not testable:
@@ -106,6 +113,11 @@ def _scores(problem: Problem, estimate: Estimate, testable: bool) -> Scores:
         return scores.kept(outputs)
     error = summary.rest if estimate.exact else summary.error(estimate.shifted[0])
     return replace(scores, squares=Squares(error, summary.spread(problem.intercept)))
+
+
+def _absorbed(problem: Problem) -> list[AbsorbedColumn] | None:
+    columns = [AbsorbedColumn(name=one.name, levels=one.unknown) for one in problem.level_effects]
+    return columns if problem.absorbed else None
 
 
 def _penalty(spec: RunSpec, regularizer: Regularizer) -> UsedPenalty | None:

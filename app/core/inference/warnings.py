@@ -56,12 +56,13 @@ def two_values(problem: Problem) -> list[Note]:
 
 def perfect_fit(problem: Problem, estimate: Estimate, metrics: Metrics) -> list[Note]:
     summary, start = problem.summary, problem.intercept
-    if not isinstance(metrics, RegressionMetrics) or summary.rows <= summary.kept.sum():
+    if not isinstance(metrics, RegressionMetrics) or not _spare(problem):
         return []
     shifted = estimate.shifted[0]
     if estimate.family.quadratic:
         # Whether the inputs give the target away, even if a penalty holds the fit back.
-        shifted, perfect = least_squares(summary), summary.rest <= 1e-9 * summary.spread(start)
+        fit = (problem.absorbed or problem).summary
+        shifted, perfect = least_squares(fit), fit.rest <= 1e-9 * summary.spread(start)
     else:
         perfect = metrics.r2 == 1
     if not perfect:
@@ -69,6 +70,7 @@ def perfect_fit(problem: Problem, estimate: Estimate, metrics: Metrics) -> list[
     shares = np.abs(problem.basis.to_named @ shifted) * problem.named_lengths
     terms, target = problem.basis.terms, quoted(problem.response.target)
     names = input_names(terms_with(terms, shares > 1e-7 * shares.max()))
+    names += [one.name for one in problem.level_effects if one.effects.any()]
     if not names or (estimate.family.quadratic and not summary.spread(start)):
         return [Note("perfect_fit", f"The target {target} is constant, so there are no tests.")]
     detail = (
@@ -79,6 +81,12 @@ def perfect_fit(problem: Problem, estimate: Estimate, metrics: Metrics) -> list[
     return [Note("perfect_fit", detail)]
 
 
+def _spare(problem: Problem) -> bool:
+    if problem.absorbed:
+        return bool(problem.absorbed.scores.spare)
+    return bool(problem.summary.rows > problem.summary.kept.sum())
+
+
 def redundancies(problem: Problem, estimate: Estimate) -> list[Note]:
     left_out = np.flatnonzero(~estimate.used)
     if not len(left_out):
@@ -86,7 +94,10 @@ def redundancies(problem: Problem, estimate: Estimate) -> list[Note]:
     summary, names, varies = problem.summary, problem.names, problem.varies
     details = []
     for j in left_out[:_MAX_REDUNDANCY_WARNINGS]:
-        if summary.kept.sum() >= summary.rows and varies[j]:
+        if problem.absorbed and summary.kept[j]:
+            earlier = "" if problem.absorbed.spanned[j] else " and earlier features"
+            why = f"is spanned by the absorbed effects{earlier}"
+        elif summary.kept.sum() >= summary.rows and varies[j]:
             why = f"is more than {summary.rows:,} rows can determine"
         else:
             why = "is collinear with earlier features" if varies[j] else "is constant"

@@ -77,8 +77,8 @@ class Predicting:
                 "`interval` is for regression; a classifier answers with `probabilities`."
                 if self.predictor.response.classes
                 else "This model has no valid standard errors of least squares (it has another "
-                "family, a penalty or learned features, did not converge, or has no rows to "
-                "spare), so it has no `interval`.",
+                "family, a penalty, learned features or absorbed effects, did not converge, or "
+                "has no rows to spare), so it has no `interval`.",
                 "interval",
             )
 

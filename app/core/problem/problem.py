@@ -1,6 +1,6 @@
 """Terms that have learned from the training rows, with those rows' summary: ready to solve."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import INTERCEPT, Term, feature_count, feature_names
 from app.core.linalg.matrices import Matrix, compact, lengths_of
+from app.core.problem.absorbed import Absorbed
 from app.core.problem.model_matrix import ModelMatrix
 from app.core.problem.null_model import NullModel
 from app.core.problem.rank import categories_first, rounded_inputs
@@ -43,6 +44,7 @@ class Problem:
     separated: Separated
     # Those that were fitted beside the terms. Every η of these rows has them.
     level_effects: tuple[LevelEffects, ...] = ()
+    absorbed: Absorbed | None = None
 
     @property
     def rows(self) -> Rows:
@@ -147,10 +149,12 @@ def pose(
     seed: int,
     shrinks: bool,
     folds: tuple[int, Selector] | None = None,
+    unfit: Set[int] = frozenset(),
 ) -> tuple[Problem, Summaries]:
     """`shrinks` is whether every coefficient will be penalized, which settles collinear ones.
 
-    `folds` is their number, with the selector that sorts each batch by fold.
+    `folds` is their number, with the selector that sorts each batch by fold. No shift leans on the
+    features `unfit`.
     """
     rows, still = population.rows, population.during(population.rows.progress.still())
     sample = still.sample(SAMPLE_ROWS if feature_count(terms) <= 500 else SAMPLE_ROWS // 4, seed)
@@ -160,7 +164,6 @@ def pose(
     if response.family.separable:
         terms, separated = find_separated(terms, response, still.rows, sample, shrinks)
     count, rows = (1, rows) if folds is None else (folds[0], rows.where(folds[1]))
-    unfit: set[int] = set()
     rounded: dict[str, float] = {}
     # One pass, unless some features turn out to be collinear.
     while True:
@@ -173,6 +176,6 @@ def pose(
             terms, unfit = moved, set()
         # A redundant feature gets no coefficient, so nothing that is kept may be shifted by it.
         elif leaned_on := basis.leaned_on(whole.kept):
-            unfit |= leaned_on
+            unfit = unfit | leaned_on
         else:
             return Problem(response, population, sample, basis, whole, seed, separated), summaries

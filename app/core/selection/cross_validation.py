@@ -6,8 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from app.core.absorb.fit import Judge, fit_absorbed
 from app.core.data.batches import Batch
 from app.core.data.passes import Population
+from app.core.estimate import Estimate
 from app.core.families.scores import Scored, Scores
 from app.core.formula.factors import Category, Network, Spline
 from app.core.formula.terms import Term, feature_count, with_factors
@@ -87,6 +89,12 @@ class CrossValidation:
         terms = learn(self.plan, blank, self.response, training, history)
         return pose(terms, self.response, training, self.plan.spec.seed, self.grid.shrinks)[0]
 
+    def absorb(
+        self, training: Population, history: History, judge: Judge | None = None
+    ) -> tuple[Problem, Estimate]:
+        terms = learn(self.plan, self.grid.blank_terms, self.response, training, history)
+        return fit_absorbed(self.plan, terms, self.response, training, history, judge)
+
     def summarized(self, progress: Progress) -> tuple[Problem, Summaries] | None:
         """All the rows' problem with each fold's summary, if those can hold every fit and cost."""
         spec, terms = self.plan.spec, self._shared_terms
@@ -108,6 +116,7 @@ class CrossValidation:
         spec, folds, blank = self.plan.spec, self.plan.spec.folds, self.grid.blank_terms
         if (
             folds is None
+            or spec.absorb
             or not self.response.family.quadratic
             or self.plan.imputes
             or any(isinstance(one, Spline | Network) for term in blank for one in term.factors)
@@ -120,9 +129,14 @@ class CrossValidation:
         return terms if width <= fitted and parts * width**2 <= _MAX_FOLD_SUMMARY_VALUES else None
 
     def _refit(self, training: Population, judged: Population) -> Trial:
-        problem = self.pose(training)
-        self.grid.meet(problem)
-        fits, matrix = self.grid.fit(problem), ModelMatrix(problem.design, self.response, judged)
+        if self.plan.spec.absorb:
+            problem, found = self.absorb(training, History(progress=training.rows.progress))
+            fits = dict.fromkeys(self.grid.choices(), found.shifted)
+        else:
+            problem = self.pose(training)
+            self.grid.meet(problem)
+            fits = self.grid.fit(problem)
+        matrix = ModelMatrix(problem.design, self.response, judged)
         losses, weight = matrix.losses(self.grid.family or problem.family, [*fits.values()])
         return Trial(fits, dict(zip(fits, losses, strict=True)), judged.size, weight, matrix)
 

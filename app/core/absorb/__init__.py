@@ -1,0 +1,1 @@
+"""Fits with an effect for each level of some columns, which never become features."""

@@ -1,0 +1,30 @@
+"""What a fit with absorbed effects knows of its rows that no pass over the features could tell."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from app.core.errors import Note
+from app.core.families.scores import Scores
+from app.core.problem.summary import Summary
+from app.core.table import Floats, Mask
+
+
+@dataclass(frozen=True)
+class Absorbed:
+    # Of what the levels leave of the features, with each row weighted by its curvature too.
+    summary: Summary
+    # The rows that were fitted. Their `fitted` counts the effects.
+    scores: Scores
+    # The features that the levels span, and the named ones whose estimate has no bound.
+    spanned: Mask
+    unbounded: Mask
+    # How many effects are of levels that each lie in one cluster.
+    nested: int
+    # From a bread and a unit, as `cluster_products` answers.
+    cluster_products: Callable[[Floats, float], tuple[Floats, int]]
+    warnings: list[Note]
+
+    @property
+    def within_r2(self) -> float | None:
+        spread = self.summary.spread(centred=True)
+        return 1 - (self.summary.rest / spread) ** 2 if spread else None

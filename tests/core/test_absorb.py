@@ -1,0 +1,189 @@
+"""Absorbed effects, against R's fixest 0.14.2 and against the same fit by explicit indicators."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from app.core.absorb import slabs
+from app.core.errors import InvalidError
+from app.core.model.predict import Predicting
+from tests.core.in_process import Recorder, column, fitted, frame_of
+from tests.core.panels import workers
+
+WORKERS = workers()
+FIXEST = json.loads((Path(__file__).parent / "cases" / "fixest.json").read_text())
+POISSON = {"family": {"kind": "poisson"}, "offset": "log(hours)"}
+
+
+def custom(*features):
+    return {"kind": "custom", "features": features}
+
+
+def predictions(outcome, data):
+    result = Predicting(outcome.model.predictor).predict(frame_of(data), len(data["x"]))
+    assert not result.bad.any()
+    return result.values
+
+
+def warnings(outcome, code):
+    return [one.detail for one in outcome.model.report.warnings if one.code == code]
+
+
+@pytest.mark.parametrize("case", FIXEST, ids=lambda case: str([*case["spec"].values()]))
+def test_agreement_with_fixest(case):
+    family = POISSON if case["spec"]["target"] == "count" else {}
+    outcome = fitted(WORKERS, inputs=["x", "z"], part_rows=400, **case["spec"], **family)
+    for name in ("estimate", "std_error", "p_value"):
+        assert column(outcome, name)[1:] == pytest.approx(case[name], rel=1e-5, abs=0), name
+    metrics = outcome.model.report.metrics.model_dump()
+    assert {name: metrics[name] for name in case["metrics"]} == pytest.approx(case["metrics"])
+    assert outcome.converged
+
+
+@pytest.fixture(scope="module")
+def shops():
+    """Every level has several rows and some above zero, and one column has gaps."""
+    rng, rows = np.random.default_rng(1), 700
+    shop, week = rng.integers(0, 30, rows), rng.integers(0, 8, rows)
+    x = rng.normal(size=rows) + shop / 20
+    eta = 0.4 * x + np.sin(shop) + week / 8
+    return {
+        "shop": [f"shop {one}" if one else None for one in shop],
+        "week": week / 2,
+        "kind": rng.choice(list("abc"), rows),
+        "x": x,
+        "area": 1e6 + 10 * np.cos(shop),
+        "w": rng.uniform(0.5, 2, rows),
+        "hours": rng.uniform(1, 3, rows),
+        "y": np.exp(eta + rng.normal(size=rows) / 3),
+        "count": rng.poisson(np.exp(eta + 1)),
+    }
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"weights": "w", "filter": "x > -1", "validation": {"folds": 3}},
+        {"target_transform": "log", "offset": "hours", "validation": {"holdout": 0.3}},
+        {"validation": {"folds": 3, "group": "shop"}},
+        {"target": "count", **POISSON, "weights": "w", "validation": {"folds": 2}},
+        {"target": "count", **POISSON, "validation": {"holdout": 0.2}},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_agreement_with_explicit_indicators(shops, spec, missing):
+    features, points = ["poly(x, 2)", "kind", "x*kind"], [Recorder(), Recorder()]
+    spec = spec | {"missing": missing, "unknown_category": "average"}
+    explicit = fitted(
+        shops, featurizer=custom(*features, "shop", "category(week)"), observer=points[0], **spec
+    )
+    absorbed = fitted(
+        shops, featurizer=custom(*features), absorb=["week", "shop"], observer=points[1], **spec
+    )
+    for name in ("estimate", "std_error", "p_value"):
+        assert column(absorbed, name)[1:] == pytest.approx(column(explicit, name)[1:7], rel=1e-6)
+    for name in ("metrics", "validation_metrics"):
+        differing = {"f_statistic", "f_p_value", "within_r2"}
+        found, wanted = (
+            getattr(one.model.report, name).model_dump(exclude=differing, exclude_none=True)
+            for one in (absorbed, explicit)
+        )
+        assert found == pytest.approx(wanted, rel=1e-7)
+    for name in ("cost", "validation_cost"):
+        found, wanted = (one.points[-1].get(name, 0) for one in points)
+        assert found == pytest.approx(wanted)
+    gap = None if missing == "impute" else "shop 1"
+    new = shops | {"shop": ["new", gap, *(one or gap for one in shops["shop"][2:])]}
+    assert predictions(absorbed, new) == pytest.approx(predictions(explicit, new), rel=1e-7)
+
+
+def test_rows_that_are_set_aside_are_counted_and_still_predicted():
+    absorb = ["person", "firm"]
+    outcome = fitted(WORKERS, inputs=["x"], absorb=absorb)
+    explicit = fitted(WORKERS, featurizer=custom("x", "category(person)", "firm"))
+    assert predictions(outcome, WORKERS) == pytest.approx(predictions(explicit, WORKERS), abs=1e-8)
+    aside = 900 - outcome.model.report.metrics.rows
+    assert warnings(outcome, "singletons")[0].startswith(f"{aside} of 900 rows")
+    assert len(outcome.model.diagnostics.rows) == 900 - aside
+
+    counts = fitted(WORKERS, "count", inputs=["x"], absorb=absorb, **POISSON)
+    means, totals = predictions(counts, WORKERS), np.bincount(WORKERS["person"], WORKERS["count"])
+    assert np.bincount(WORKERS["person"], means) == pytest.approx(totals, abs=1e-6)
+    zeros = np.count_nonzero(totals[WORKERS["person"]] == 0)
+    [note] = warnings(
+        fitted(WORKERS, "count", inputs=["x"], absorb=["person"], **POISSON), "separation"
+    )
+    assert note.startswith(f"{zeros} of 900 rows are in levels that are all zero")
+
+
+@pytest.mark.parametrize("spec", [{}, {"target": "count", **POISSON}], ids=str)
+def test_features_that_the_effects_span_are_left_out_and_named(shops, spec):
+    spanned = ["area", "area/7 - week^2", "x + 3*week"]
+    spec = spec | {"absorb": ["shop", "week"], "cluster": "shop"}
+    outcome = fitted(shops, featurizer=custom("x", *spanned, "area*x", "2*x"), **spec)
+    plain = fitted(shops, featurizer=custom("x", "(area - 1e6)*x"), **spec)
+    assert [one.split(" is ")[1] for one in warnings(outcome, "redundant_feature")] == [
+        *["spanned by the absorbed effects, so it"] * 2,
+        "spanned by the absorbed effects and earlier features, so it",
+        "collinear with earlier features, so it",
+    ]
+    assert np.isnan(column(outcome)[[2, 3, 4, 6]]).all()
+    assert not outcome.model.predictor.coefficients[0, [2, 3, 4, 6]].any()
+    for name in ("estimate", "std_error"):
+        assert column(outcome, name)[5] == pytest.approx(column(plain, name)[2], rel=1e-6)
+
+
+def test_a_feature_that_varies_little_within_its_levels_is_kept(shops):
+    between = 1e6 * (np.sin(shops["week"]) + np.cos(shops["area"]))
+    spec = {"inputs": ["x"], "absorb": ["shop", "week"]}
+    far = shops | {"x": shops["x"] + between, "y": shops["y"] + 1e9}
+    assert column(fitted(far, **spec))[1] == pytest.approx(column(fitted(shops, **spec))[1])
+
+
+def test_a_feature_that_tells_zeros_apart_has_no_standard_error(shops):
+    closed = np.arange(700) % 10 == 0
+    data = shops | {"closed": closed, "count": shops["count"] * ~closed}
+    spec = {"absorb": ["shop"], "cluster": "week", **POISSON}
+    outcome = fitted(data, "count", inputs=["x", "closed"], **spec)
+    rest = fitted(data, "count", inputs=["x"], filter="not closed", **spec)
+    assert column(outcome)[1] == pytest.approx(column(rest)[1])
+    assert np.isnan(column(outcome, "std_error")).tolist() == [True, False, True]
+    assert "closed" in warnings(outcome, "separation")[0]
+
+
+@pytest.mark.parametrize("links", ["chain", "few", "none"])
+def test_levels_that_few_rows_link(links, monkeypatch):
+    """Against least squares on the firms' indicators, once each person's mean is taken out."""
+    monkeypatch.setattr(slabs, "KEPT_VALUES", 0)
+    monkeypatch.setattr(slabs, "_SLAB_VALUES", (5_000, 5_000))
+    rng, person = np.random.default_rng(2), np.arange(6_000) // 4
+    moves = {"chain": 1, "few": rng.integers(0, 300, 6_000), "none": 0}[links]
+    firm = (person // 5 + moves * (np.arange(6_000) % 20 == 0)) % 300
+    x = rng.normal(size=6_000) + firm / 30
+    y = x + np.sin(firm / 50) + np.cos(person) + rng.normal(size=6_000)
+    data = {"person": person, "firm": firm, "x": x, "y": y}
+    outcome = fitted(data, absorb=["firm", "person"], part_rows=700, threads=2)
+    z = np.column_stack([y, x, firm[:, None] == np.arange(300)]).reshape(1_500, 4, -1)
+    z = (z - z.mean(axis=1, keepdims=True)).reshape(6_000, -1)
+    solution = np.linalg.lstsq(z[:, 1:], z[:, 0], rcond=1e-10)[0]
+    assert column(outcome)[1] == pytest.approx(solution[0], rel=1e-10)
+    assert y - predictions(outcome, data) == pytest.approx(z[:, 0] - z[:, 1:] @ solution, abs=1e-7)
+
+
+def test_effects_alone_and_rows_that_share_no_level(shops):
+    outcome = fitted(shops, inputs=[], absorb=["week"], cluster="kind")
+    means = {week: shops["y"][shops["week"] == week].mean() for week in set(shops["week"])}
+    assert predictions(outcome, shops) == pytest.approx([means[one] for one in shops["week"]])
+    assert column(outcome) == pytest.approx([shops["y"].mean()])
+    with pytest.raises(InvalidError, match="Every row is alone in its level of 'x'"):
+        fitted(shops, inputs=["w"], absorb=["x"])
+
+
+def test_a_poisson_fit_that_is_cut_short_says_so(shops):
+    solver = {"kind": "auto", "max_iterations": 1}
+    outcome = fitted(shops, "count", inputs=["x"], absorb=["shop"], solver=solver, **POISSON)
+    assert (outcome.converged, outcome.iterations) == (False, 1)
+    assert np.isnan(column(outcome, "std_error")).all()
