@@ -118,4 +118,5 @@ def _too_wide(columns: Sequence[Column], most: float) -> list[str]:
 
 def _as_levels(column: Column, rows: int) -> Column:
     repeats = (column.distinct or 0) <= min(_FEW_LEVELS, (rows - column.missing) / 5)
-    return replace(column, strays=()) if column.strays and repeats else column
+    is_text = len(column.strays) >= _FEW_STRAYS or (column.strays and repeats)
+    return replace(column, strays=()) if is_text else column

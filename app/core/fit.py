@@ -125,7 +125,7 @@ def _split(
         plan.response, plan.inputs, table, workers, progress, groupings=plan.groupings
     )
     check_enough_rows(spec, usable.size)
-    response = learn_classes(plan.response, usable.rows)
+    response = learn_classes(plan.response, usable.rows, warnings)
     if validation is not None:
         with _about_validation():
             judged, skipped = rows_of(response, plan.inputs, validation, workers, progress)

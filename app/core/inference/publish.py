@@ -58,7 +58,7 @@ def publish(
 
     response, terms = replace(problem.response, family=cast(AnyFamily, family)), problem.basis.terms
     inputs = describe_inputs(plan.inputs, terms, problem.rows)
-    classical = uncertainty is not None and not spec.robust
+    classical = uncertainty is not None and not (spec.robust or perfect)
     predictor = Predictor(
         response=response,
         inputs=tuple(inputs),
@@ -70,7 +70,7 @@ def publish(
         imputes=plan.imputes,
         filter=plan.filter,
         level_effects=problem.level_effects,
-        effects=effect_statistics(problem, estimate, covariance, classical),
+        effects=effect_statistics(problem, estimate, None if perfect else covariance, classical),
         distributions=distributions_of(problem, inputs, plan.imputes),
         identities=None if regularizer.shrinks else identities_of(problem, inputs),
     )

@@ -1,9 +1,10 @@
 """A classifier's classes, from the rows that it is trained on."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from app.core.data.passes import Rows
-from app.core.errors import InvalidError, listed, quoted
+from app.core.errors import InvalidError, Note, listed, quoted
 from app.core.families import family_of_classes
 from app.core.learning.terms import count_levels, with_levels
 from app.core.problem.response import Response
@@ -11,16 +12,20 @@ from app.core.problem.response import Response
 MAX_CLASSES = 1_000
 
 
-def learn_classes(response: Response, rows: Rows) -> Response:
+def learn_classes(response: Response, rows: Rows, left_out: Sequence[Note]) -> Response:
+    """`left_out` says which rows were, as a class may have gone with them."""
     if response.classes is None:
         return response
     [counts] = count_levels([response.classes], rows, MAX_CLASSES)
     if not 2 <= len(counts) <= MAX_CLASSES:
         found = f"more than {MAX_CLASSES:,} classes" if len(counts) > 1 else "only one class"
+        advice = 'For a numeric target, use "task": "regression".'
+        if len(counts) == 1 and left_out:
+            advice = " ".join(note.detail for note in left_out)
         raise InvalidError(
             "invalid_target",
             f"The target {quoted(response.target)} has {found} in the rows used; classification "
-            f'needs 2 to {MAX_CLASSES:,}. For a numeric target, use "task": "regression".',
+            f"needs 2 to {MAX_CLASSES:,}. {advice}",
             "target",
         )
     if len(counts) > max(20, counts.total() / 2):
