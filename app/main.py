@@ -11,6 +11,7 @@ from app.api import (
     dashboard,
     datasets,
     effects,
+    evaluation,
     events,
     exports,
     health,
@@ -47,8 +48,8 @@ def create_app(settings: Settings) -> ASGIApp:
             yield {"service": service, "serving": serving}
 
     routes = new_application(lifespan)
-    serving = (predict, predict_file, exports, inference_protocol, metrics)
-    for resource in (datasets, runs, events, models, effects, *serving, workers, health, dashboard):
+    serving = (effects, evaluation, predict, predict_file, exports, inference_protocol, metrics)
+    for resource in (datasets, runs, events, models, *serving, workers, health, dashboard):
         routes.include_router(resource.router)
     # These stand outside FastAPI, so that /predict passes through none of its layers.
     guarded = Access(Admission(predict.PredictShortcut(routes), settings), settings)

@@ -133,7 +133,7 @@ def _add_model_routes(path: str, find: Any, noun: str) -> None:
             parts, tally = work() if is_quick else await serving.in_thread(work)
         except InvalidError as error:
             return problem_response(request.scope, 400, error.code, error.detail)
-        serving.metrics.count_rows(tally.rows)
+        serving.metrics.count_rows(model.name, tally)
         if len(parts) == 1:
             return json_response(parts[0])
         headers = {JSON_LENGTH: str(len(parts[0]))}

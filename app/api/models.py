@@ -8,27 +8,23 @@ import msgspec
 from fastapi import Path, Response
 from pydantic import BaseModel, Field
 
-from app.api import examples, workloads
-from app.api.admission import TheTurn
+from app.api import examples
 from app.api.problems import problems
 from app.api.routing import (
     Body,
     TheBackend,
     ThePage,
-    TheService,
     api_router,
     json_response,
     look_up,
 )
-from app.core.errors import Note, NotFoundError, quoted
-from app.core.evaluate import evaluate
-from app.core.model.predictor import Predictor
-from app.core.reports import Diagnostics, Input, Metrics, ModelReport
+from app.core.errors import NotFoundError, quoted
+from app.core.reports import Diagnostics, Input, ModelReport
 from app.store import models
 from app.store.bell import Topic
 from app.store.models import Version
 from app.store.paging import Page
-from app.tables import format_timestamp, readings_of, reconciled
+from app.tables import format_timestamp
 
 router = api_router("models")
 
@@ -69,17 +65,6 @@ class ModelList(BaseModel):
 
 class Promotion(Body):
     version: Annotated[int, Field(strict=True, ge=1, le=999_999_999)]
-
-
-class EvaluationRequest(Body):
-    dataset: str
-    """It needs the model's inputs and its target."""
-
-
-class Evaluation(BaseModel):
-    model: str
-    metrics: Metrics
-    warnings: list[Note]
 
 
 def model_json(version: Version) -> bytes:
@@ -150,30 +135,6 @@ def delete_model(ref: ModelRef, backend: TheBackend) -> None:
     """The live version cannot be deleted on its own. A version's number is never used again."""
     models.remove(backend.database, ref)
     backend.bell.ring(Topic.MODELS, models.split_ref(ref)[0])
-
-
-@router.post(
-    "/models/{ref}/evaluate",
-    summary="Measure a model on a dataset",
-    responses=problems(404, 413),
-)
-def evaluate_model(
-    ref: ModelRef,
-    request: Annotated[EvaluationRequest, fastapi.Body(openapi_examples=examples.EVALUATION)],
-    service: TheService,
-    turn: TheTurn,
-) -> Evaluation:
-    """Rows are left out as they were in training. `warnings` counts those lost to gaps."""
-    size = models.predictor_bytes(service.backend.database, ref)
-    table = service.backend.table(request.dataset, "dataset")
-    turn.wait_in_thread(workloads.evaluation(size, table.rows * len(table.columns)))
-    version, document = models.get_with_predictor(service.backend.database, ref)
-    predictor = Predictor.from_json(document)
-    table = reconciled(
-        table, readings_of(predictor.response, predictor.inputs, predictor.filter), "dataset"
-    )
-    metrics, warnings = evaluate(predictor, table, service.workers)
-    return Evaluation(model=version.ref, metrics=metrics, warnings=warnings)
 
 
 @router.get(

@@ -120,7 +120,7 @@ async def _answer(serving: Serving, turn: Turn, body: bytes, *, may_skim: bool =
         if not by_row:
             error.field = error.field_in_columns
         raise
-    serving.metrics.count_rows(tally.rows)
+    serving.metrics.count_rows(model.name, tally)
     return answer
 
 

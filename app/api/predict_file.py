@@ -81,7 +81,7 @@ async def predict_file(
         ReadOptions(**query.model_dump(include=set(ReadOptions.model_fields))),
         backend.settings.max_upload_bytes,
         _media_type(request.headers.get("accept", "")),
-        lambda tally: serving.metrics.predictions.inc(tally.rows),
+        lambda tally: serving.metrics.count_rows_now(model.name, tally),
     )
     # A limiter of its own, so that slow senders cannot use up other routes' threads.
     limiter = anyio.CapacityLimiter(1)

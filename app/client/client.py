@@ -210,8 +210,18 @@ class Client:
         body = request_json({"version": int(number) if version is None else version})
         return self._service.ask(Call("PUT", f"{_path('models', name)}/live", body=body), Model)
 
-    def evaluate(self, model: Model | str, dataset: Dataset | str) -> Evaluation:
-        body = request_json({"dataset": _id(dataset)})
+    def evaluate(
+        self,
+        model: Model | str,
+        dataset: Dataset | str,
+        *,
+        filter: str | None = None,
+        interval: float | None = None,
+        threshold: float | None = None,
+    ) -> Evaluation:
+        """Metrics on every row that the model can predict, and the drift of each input."""
+        options = {"filter": filter, "interval": interval, "threshold": threshold}
+        body = request_json({"dataset": _id(dataset), **options})
         call = Call("POST", f"{_path('models', model)}/evaluate", body=body)
         return self._service.ask(call, Evaluation)
 

@@ -152,6 +152,7 @@ class Metrics(TypedDict, total=False):
     residual_df: int | None
     f_statistic: float | None
     f_p_value: float | None
+    coverage: float
     # Some families
     deviance: float
     null_deviance: float
@@ -246,9 +247,17 @@ class Effects(Result, frozen=True):
     effects: list[Effect]
 
 
+class Drift(Result, frozen=True):
+    input: str
+    psi: float
+    """The population stability index against training."""
+
+
 class Evaluation(Result, frozen=True):
     model: str
-    metrics: Metrics
+    metrics: Metrics | None
+    """None if the dataset lacks the target."""
+    drift: list[Drift] | None
     warnings: list[Note]
 
 

@@ -1,29 +1,97 @@
-"""A stored model's metrics on another table, under the filter and weights it was trained with."""
+"""A stored model on another table: its metrics, and how far its inputs have drifted."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
-from app.core.data.passes import Workers
-from app.core.errors import Note
+from app.core.data.batches import Batch
+from app.core.data.passes import Population, Rows, Workers
+from app.core.errors import InvalidError, Note, quoted
+from app.core.formula.expressions import numbers, spell
+from app.core.model.distributions import drift
+from app.core.model.predict import Predicting
 from app.core.model.predictor import Predictor
+from app.core.model.screen import Screen
 from app.core.problem.model_matrix import ModelMatrix
-from app.core.problem.population import usable_rows
-from app.core.progress import Progress
-from app.core.reports import Metrics
-from app.core.table import Table
+from app.core.problem.population import Filter, match_columns
+from app.core.reports import Drift, Metrics
+from app.core.table import Table, match_name
+
+# Drift is measured on a sample of a table that has more values than this.
+_DRIFT_VALUES, _LEAST_DRIFT_ROWS = 1_000_000, 5_000
+
+
+@dataclass(frozen=True)
+class Judgement:
+    # None without the target.
+    metrics: Metrics | None
+    # They count the rows that were left out.
+    warnings: list[Note]
+    # The others.
+    judged: Population
+
+
+def rows_for(
+    predictor: Predictor, table: Table, workers: Workers, row_filter: Filter | None = None
+) -> Rows:
+    """With the model's inputs; and its target and weights, if the table has the target."""
+    has_target = match_name(predictor.response.target, [column.name for column in table.columns])
+    response = predictor.response if has_target else None
+    rows = Rows(table, match_columns(response, predictor.inputs, row_filter, table), workers)
+    if not table.rows:
+        raise InvalidError("no_rows", "The dataset has no rows.")
+    if row_filter is None:
+        return rows
+
+    def passing(batch: Batch) -> Batch:
+        return batch.where(np.broadcast_to(numbers(row_filter.condition, batch) == 1, batch.size))
+
+    rows = rows.where(passing)
+    if not any(rows.counts()):
+        detail = f"No row passes the `filter` {quoted(spell(row_filter.condition))}."
+        raise InvalidError("no_rows", detail, "filter")
+    return rows
 
 
 @np.errstate(all="ignore")
-def evaluate(predictor: Predictor, table: Table, workers: Workers) -> tuple[Metrics, list[Note]]:
-    """The warnings say which rows were left out."""
-    response = predictor.response
-    population, warnings = usable_rows(
-        response,
-        predictor.inputs,
-        table,
-        workers,
-        Progress(),
-        row_filter=predictor.filter,
-        imputes=predictor.imputes,
-    )
-    matrix = ModelMatrix(predictor.design, response, population)
-    return matrix.metrics(response.family, predictor.shifted_coefficients), warnings
+def evaluate(
+    predicting: Predicting,
+    rows: Rows,
+    interval: float | None = None,
+    threshold: float | None = None,
+) -> Judgement:
+    """Judges every row that the model can predict. To compare two models on the same rows, give
+    each the `rows.where` that the other's `Screen` selects."""
+    predictor = predicting.predictor
+    response, target = predictor.response, rows.columns.get(predictor.response.target)
+    judges = target is not None and target.missing < rows.table.rows
+    screen = Screen(predicting, judges, interval if judges else None)
+    each = rows.map(screen.census)
+    census = reduce(add, each)
+    kept = rows.keeping(screen, census.kept) if census.kept < census.rows else rows
+    judged, warnings = Population(kept, [one.kept for one in each]), census.notes()
+    if not judges:
+        return Judgement(None, warnings, judged)
+    if not census.kept:
+        causes = " ".join(note.detail for note in warnings[:3])
+        raise InvalidError("no_rows", f"No row can be judged. {causes}")
+    family = response.family if threshold is None else response.family.at_threshold(threshold)
+    matrix = ModelMatrix(predictor.design, response, judged)
+    metrics = matrix.metrics(family, predictor.shifted_coefficients)
+    if interval is not None:
+        metrics = metrics.model_copy(update={"coverage": census.covered / census.kept})
+    return Judgement(metrics, warnings, judged)
+
+
+@np.errstate(all="ignore")
+def drift_of(predictor: Predictor, rows: Rows) -> list[Drift]:
+    """Over all of the rows, whether or not the model can predict them."""
+    assert predictor.distributions is not None
+    if not predictor.inputs:
+        return []
+    names = [one.name for one in predictor.inputs]
+    most = max(_DRIFT_VALUES // len(names), _LEAST_DRIFT_ROWS)
+    sample = Population(rows, rows.counts()).sample(most, 0, names)
+    return drift(predictor.distributions, predictor.inputs, predictor.design, sample)

@@ -128,7 +128,9 @@ def _split(
     response = learn_classes(plan.response, usable.rows, warnings)
     if validation is not None:
         with _about_validation():
-            judged, skipped = rows_of(response, plan.inputs, validation, workers, progress)
+            judged, skipped = rows_of(
+                response, plan.inputs, validation, workers, progress, counts_filtered=True
+            )
         warnings += [Note(note.code, _VALIDATION + note.detail) for note in skipped]
         return _Split(response, usable, judged, warnings)
     if spec.validation is None or spec.validation.holdout is None:

@@ -73,8 +73,7 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
     columns = {column.name: column for column in table.columns}
     request = _with_groupings(request, columns)
     response = _response(request, columns)
-    with _blaming("filter"):
-        row_filter = filter_of(request.filter, columns)
+    row_filter = filter_of(request.filter, columns)
     warnings: list[Note] = []
     if isinstance(request.featurizer, Custom):
         inputs = None
@@ -187,6 +186,7 @@ def _response(request: RunSpec, columns: Columns) -> Response:
     return response
 
 
+@_blaming("filter")
 def filter_of(source: str | None, columns: Columns) -> Filter | None:
     if source is None:
         return None

@@ -110,6 +110,8 @@ class RegressionMetrics(Report):
     """Of a negative binomial."""
     scale: float | None = _only_if_set()
     """Of Huber's loss."""
+    coverage: float | None = _only_if_set()
+    """In an evaluation with `interval`: the share of rows whose interval holds their target."""
 
 
 class ClassificationMetrics(Report):

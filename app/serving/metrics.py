@@ -1,4 +1,4 @@
-"""Counts for Prometheus. No label's value comes from a caller, so the series are few.
+"""Counts for Prometheus. Every label has a bounded set of values, so the series are few.
 
 With PROMETHEUS_MULTIPROC_DIR set, as `fitline serve --workers` sets it, each process keeps its
 counts in that folder, and any of them answers with the sums.
@@ -7,7 +7,7 @@ counts in that folder, and any of them answers with the sums.
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -16,6 +16,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
+from app.serving.row_warnings import CODES, Tally
+
+# A process counts so many models' names apart, and the rest under one that no model can have.
+MAX_MODELS, OTHER_MODELS = 500, "(other)"
 SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300)
 # Prometheus sees no increase in a series that begins above 0, so those to alert on begin there.
 FAULTS = ("internal_error", "out_of_memory", "storage_unavailable", "timed_out", "worker_lost")
@@ -47,7 +51,17 @@ class Metrics:
             buckets=SECONDS,
             registry=registry,
         )
-        self.predictions = Counter("fitline_predictions", "Rows predicted.", registry=registry)
+        self._predictions = Counter("fitline_predictions", "Rows predicted.", registry=registry)
+        self._model_rows = Counter(
+            "fitline_model_rows", "Rows predicted, by model.", ["model"], registry=registry
+        )
+        self._warned_rows = Counter(
+            "fitline_model_warned_rows",
+            "Rows predicted with each kind of warning, by model.",
+            ["model", "code"],
+            registry=registry,
+        )
+        self._model_series: dict[str, list[Counter]] = {}
         self.model_loads = Counter(
             "fitline_model_loads", "Models read from the database.", registry=registry
         )
@@ -60,7 +74,7 @@ class Metrics:
         # Finding a series by its labels costs more than counting in it.
         self._series = cache(self._find_series)
         self._pending: defaultdict[tuple[str, str, int], list[float]] = defaultdict(list)
-        self._pending_rows = 0
+        self._pending_rows: defaultdict[str, list[Tally]] = defaultdict(list)
 
     def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
         """The requests of one turn of the event loop are counted together, which is cheaper."""
@@ -68,9 +82,25 @@ class Metrics:
             asyncio.get_running_loop().call_soon(self._count_pending)
         self._pending[method, route, status].append(seconds)
 
-    def count_rows(self, rows: int) -> None:
+    def count_rows(self, model: str, tally: Tally) -> None:
         """On the event loop, for a request that is yet to be counted."""
-        self._pending_rows += rows
+        self._pending_rows[model].append(tally)
+
+    def count_rows_now(self, model: str, counts: Iterable[int]) -> None:
+        """On any thread. The counts are those of a `Tally`."""
+        rows, *warned = counts
+        own, *by_code = self._model_series.get(model) or self._add_model(model)
+        self._predictions.inc(rows)
+        own.inc(rows)
+        if any(warned):
+            for series, count in zip(by_code, warned, strict=True):
+                series.inc(count)
+
+    def _add_model(self, model: str) -> list[Counter]:
+        """Every code's series begins with the first row, so that its first increase is seen."""
+        model = model if len(self._model_series) < MAX_MODELS else OTHER_MODELS
+        by_code = [self._warned_rows.labels(model, code) for code in CODES]
+        return self._model_series.setdefault(model, [self._model_rows.labels(model), *by_code])
 
     def _count_pending(self) -> None:
         for labels, each_seconds in self._pending.items():
@@ -78,9 +108,11 @@ class Metrics:
             requests.inc(len(each_seconds))
             for seconds in each_seconds:
                 durations.observe(seconds)
-        self.predictions.inc(self._pending_rows)
+        for model, tallies in self._pending_rows.items():
+            summed = map(sum, zip(*tallies, strict=True)) if len(tallies) > 1 else tallies[0]
+            self.count_rows_now(model, summed)
         self._pending.clear()
-        self._pending_rows = 0
+        self._pending_rows.clear()
 
     def _find_series(self, method: str, route: str, status: int) -> tuple[Counter, Histogram]:
         return self._requests.labels(method, route, status), self._seconds.labels(method, route)

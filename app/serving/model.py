@@ -32,6 +32,7 @@ class ServedModel:
 
     def __init__(self, ref: str, predictor: Predictor) -> None:
         self.ref = ref
+        self.name = ref.partition(":")[0]
         self.predictor = predictor
         self.labels = predictor.response.labels
         self.label_names = predictor.response.label_names

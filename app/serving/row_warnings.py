@@ -1,16 +1,19 @@
 """What is doubtful about rows that do get an answer: for `/predict`, files and metrics alike."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from operator import le
+from operator import add, le
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.core.errors import Note, quoted
+from app.core.data.batches import Batch
+from app.core.data.passes import Population
+from app.core.errors import Note, listed, quoted
 from app.core.formula.expressions import Name, spell_number
 from app.core.formula.level_effects import LevelEffects
 from app.core.reports import Input
@@ -22,6 +25,11 @@ CODES = ("out_of_range", "imputed", "averaged")
 MAX_NOTES_A_CODE = 20
 MAX_SENTENCES_A_ROW = 10
 
+_HAVE = {
+    "out_of_range": "lie outside the range seen in training",
+    "imputed": "have gaps that were imputed",
+    "averaged": "have new levels, for which the known ones were averaged",
+}
 _DAY = 86_400_000  # in milliseconds, to which a date's level is spelled
 
 
@@ -147,6 +155,27 @@ def notes(findings: Sequence[Finding]) -> list[Note]:
         for code in CODES
         for finding in islice((one for one in findings if one.code == code), MAX_NOTES_A_CODE)
     ]
+
+
+def counted_notes(rows: Population, find: Callable[[Batch], list[Finding]]) -> list[Note]:
+    """For a dataset: one for each kind, with its count of rows and those of its inputs."""
+
+    def count(batch: Batch) -> Counter[tuple[str, str | None]]:
+        findings = find(batch)
+        counts = Counter[tuple[str, str | None]]()
+        counts.update({(one.code, one.input.name): int(one.where.sum()) for one in findings})
+        totals = tally(findings, batch.size)[1:]
+        counts.update({(code, None): total for code, total in zip(CODES, totals, strict=True)})
+        return counts
+
+    counts = rows.rows.reduce(count, add)
+
+    def note(code: str) -> Note:
+        own = [(name, n) for (kind, name), n in counts.most_common() if kind == code and name]
+        inputs = listed([f"{quoted(name)} ({n:,})" for name, n in own], MAX_NOTES_A_CODE)
+        return Note(code, f"{counts[code, None]:,} of {rows.size:,} rows {_HAVE[code]}: {inputs}.")
+
+    return [note(code) for code in CODES if counts[code, None]]
 
 
 def column(findings: Sequence[Finding], answered: Mask) -> Any:

@@ -1,13 +1,14 @@
 """Validation and search: costs equal those of honest refits, and the curve is recovered."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from app.core.data import passes
 from app.core.data.passes import Population, Rows, Workers
-from app.core.evaluate import evaluate
+from app.core.evaluate import evaluate, rows_for
 from app.core.families import family_of_classes
 from app.core.families.gaussian import Gaussian
 from app.core.families.scores import Scored
@@ -91,7 +92,9 @@ def test_fold_costs_equal_refits_from_scratch(spec, workers):
         for held in folds:
             model = fitted(pick(data, np.setdiff1d(range(90), held)), **spec | changes).model
             share = data["w"][held].sum() if "weights" in spec else len(held)
-            metrics, _ = evaluate(model.predictor, table_of(pick(data, held)), workers)
+            predictor = replace(model.predictor, unknown_category="average")
+            rows = rows_for(predictor, table_of(pick(data, held)), workers)
+            metrics = evaluate(Predicting(predictor), rows).metrics
             total += share * metrics.cost
             weight += share
         return total / weight
@@ -143,7 +146,7 @@ def test_held_out_rows_are_never_fitted(target):
 def test_a_second_dataset_judges_like_evaluate(api):
     data = {name: np.asarray(skewed()[name]).tolist() for name in ("a", "rare", "y")}
     first, second = upload(api, pick(data, range(60))), upload(api, pick(data, range(60, 90)))
-    run = train(api, first, "y", validation={"dataset": second["id"]})
+    run = train(api, first, "y", validation={"dataset": second["id"]}, unknown_category="average")
     metrics = body(api.post(f"/models/{run['model']}/evaluate", json={"dataset": second["id"]}))
     assert metrics["metrics"] == body(api.get(f"/models/{run['model']}"))["validation_metrics"]
     assert costs(api, run)[0]["validation_cost"] == pytest.approx(metrics["metrics"]["cost"])

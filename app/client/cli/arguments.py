@@ -80,7 +80,10 @@ def add_commands(commands: Any) -> None:
     effects.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     effects.add_argument("--limit", type=count, metavar="N", help="default: all")
 
-    evaluate = command("evaluate", "evaluate", "measure a model on a dataset")
+    evaluate = command("evaluate", "evaluate", "measure a model and its inputs' drift on a dataset")
+    evaluate.add_argument("--filter", metavar="CONDITION", help="default: every row")
+    evaluate.add_argument("--interval", type=number, metavar="P", help="add its coverage")
+    evaluate.add_argument("--threshold", type=number, metavar="P", help="for two classes")
     evaluate.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     evaluate.add_argument("dataset", metavar="DATASET", help="its id")
 

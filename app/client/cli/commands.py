@@ -97,7 +97,8 @@ def effects(client: Client, flags: Namespace) -> None:
 
 
 def evaluate(client: Client, flags: Namespace) -> None:
-    _print(flags, client.evaluate(flags.model, flags.dataset), reports.evaluation_report)
+    options = given(flags, "filter", "interval", "threshold")
+    _print(flags, client.evaluate(flags.model, flags.dataset, **options), reports.evaluation_report)
 
 
 def promote(client: Client, flags: Namespace) -> None:

@@ -9,6 +9,7 @@ from .text import cell, filled_columns, one_line, p_value, rounded, table
 
 # `--penalty auto` tries a hundred, which would push the coefficients off the screen.
 MAX_CANDIDATES = 12
+MAX_DRIFT = 20
 _SCORES = {"regression": ["r2", "rmse"], "classification": ["accuracy", "log_loss"]}
 
 
@@ -87,7 +88,14 @@ def _candidates(run: Run) -> str:
 
 
 def evaluation_report(evaluation: Evaluation) -> str:
-    return _sections(_metrics_table({"value": evaluation.metrics}), _notes([], evaluation.warnings))
+    metrics, drift = evaluation.metrics, evaluation.drift or []
+    rows = [[each.input, f"{each.psi:.3f}"] for each in drift[:MAX_DRIFT]]
+    footnote = f"\nthe {MAX_DRIFT} largest of {len(drift):,}" * (len(drift) > MAX_DRIFT)
+    return _sections(
+        _metrics_table({"value": metrics}) if metrics else "no metrics: the dataset has no target",
+        table(["input", ">drift (psi)"], rows) + footnote if rows else "",
+        _notes([], evaluation.warnings),
+    )
 
 
 def _metrics_table(sets: Mapping[str, Mapping[str, object]]) -> str:

@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 import numpy as np
+from pydantic import Field
 
 from app.core.families.classification import Classifier, pearson_residuals
 from app.core.families.family import Residuals
@@ -15,6 +16,7 @@ class Binomial(Classifier):
     most_curvature: ClassVar = 0.25
 
     kind: Literal["binomial"] = "binomial"
+    threshold: float | None = Field(default=None, exclude=True)
 
     @property
     def count(self) -> int:
@@ -35,6 +37,8 @@ class Binomial(Classifier):
         return [odds / (1 + odds) ** 2]
 
     def choose(self, eta: Floats) -> Ints:
+        if self.threshold is not None:
+            return self.predict(eta, self.threshold)[0]
         return np.asarray(eta[0] >= 0, np.intp)
 
     def predict(self, eta: Floats, threshold: float | None = None) -> tuple[Ints, Floats]:

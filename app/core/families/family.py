@@ -134,5 +134,9 @@ class Family(Options):
 
     # Predicting
 
+    def at_threshold(self, threshold: float) -> Self:
+        """For two classes: the family whose metrics count the choices made at this threshold."""
+        return self.model_copy(update={"threshold": threshold})
+
     def predict(self, eta: Floats, threshold: float | None = None) -> Predicted:
         return eta[0], None

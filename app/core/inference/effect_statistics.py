@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from app.core.data.batches import Batch
 from app.core.estimate import Estimate
 from app.core.inference.covariance import Covariance
 from app.core.linalg.matrices import lengths_of
@@ -23,12 +24,11 @@ def effect_statistics(
     problem: Problem, estimate: Estimate, covariance: Covariance | None, classical: bool
 ) -> EffectStatistics:
     """`classical` says that the predictor's `uncertainty` holds this very covariance."""
-    matrix = ModelMatrix(problem.design, problem.response, problem.population)
-    means = _means(problem, matrix)
-    decomposition = Decomposition(problem.basis.terms, estimate.shifted, means)
-    spreads = _summarized_spreads(problem, decomposition)
+    means = _means(problem)
+    decomposition = Decomposition(problem.design, estimate.shifted, means)
+    spreads = _summarized_spreads(problem, decomposition) if _is_summarized(problem) else None
     if spreads is None:
-        spreads = _measured_spreads(matrix, decomposition)
+        spreads = _measured_spreads(problem, decomposition)
     roots, degrees = None, covariance.degrees_of_freedom if covariance else math.inf
     if covariance and not classical:
         roots = np.array(
@@ -46,14 +46,19 @@ def effect_statistics(
     )
 
 
-def _means(problem: Problem, matrix: ModelMatrix) -> Floats:
+def _is_summarized(problem: Problem) -> bool:
+    return not problem.level_effects and len(problem.summary.r) == problem.design.width
+
+
+def _means(problem: Problem) -> Floats:
     summary = problem.summary
-    if problem.intercept:
+    if problem.intercept and _is_summarized(problem):
         return np.asarray(summary.r[0] / summary.r[0, 0])
 
     def sums(block: ModelBlock) -> list[Floats]:
         return [block.features.transposed_times(block.weighted(np.ones((1, len(block.y)))))]
 
+    matrix = ModelMatrix(problem.design, problem.response, problem.population)
     return np.asarray(matrix.design.to_features(*matrix.total(sums))[0] / summary.weight)
 
 
@@ -79,14 +84,16 @@ def _lengths(rows: Floats, columns: sparse.csc_array) -> Floats:
     return lengths
 
 
-def _measured_spreads(matrix: ModelMatrix, decomposition: Decomposition) -> Floats:
-    effects = RowEffects(matrix.design, decomposition)
+def _measured_spreads(problem: Problem, decomposition: Decomposition) -> Floats:
+    effects, response = RowEffects(problem.design, decomposition), problem.response
+    most = problem.design.block_rows
 
-    def squares(block: ModelBlock) -> list[Floats]:
-        return [block.weighted(effects(block.features) ** 2).sum(axis=1), np.array(block.weight)]
+    def squares(rows: Batch) -> list[Floats]:
+        values, weights = effects(rows, rows.size), response.weights_of(rows)
+        return [np.einsum("ij,ij->i", values, values if weights is None else values * weights)]
 
-    total, weight = matrix.total(squares)
-    return np.sqrt(total / weight)
+    [total] = problem.rows.total(lambda batch: map(squares, batch.split(most)))
+    return np.sqrt(total / problem.summary.weight)
 
 
 def _own_roots(decomposition: Decomposition, root: Floats, undefined: Floats) -> Floats:
@@ -109,7 +116,9 @@ def _triangles(root: Floats, groups: Sequence[Group]) -> list[Floats]:
     found: dict[int, Floats] = {}
     for width, places in by_width.items():
         features = np.array([groups[place].features for place in places], np.intp)
-        if width == 1:
+        if not width:
+            stack = np.empty((len(places), 0, 0))
+        elif width == 1:
             stack = lengths_of(root, 1)[features[:, :, None]]
         else:
             stack = np.asarray(np.linalg.qr(root[features].mT, mode="r")).mT

@@ -99,7 +99,9 @@ class _Drawing:
 
     def _root(self, output: int, place: int) -> Floats | None:
         """Of the covariance of the effect's coefficients, a row for each."""
-        features = self._decomposition.groups[place].features
+        _, features, tables = self._decomposition.groups[place]
+        if tables:
+            return None
         if self.statistics.classical:
             root = self._classical_root[features]
         elif (roots := self.statistics.roots) is not None:
@@ -120,11 +122,12 @@ class _Drawing:
     ) -> tuple[list[list[Label | None]], list[list[float | None]]]:
         """The grid; and the effect over it, with the ends of its band if it has one."""
         terms, centring, means = self._own_terms(group)
-        axes = self._grids.axes(group.inputs, terms, min(most, _MAX_VALUES // (len(means) + 1)))
-        features = _features(terms, *frame_of(axes)) - means[:, None]
+        axes = self._grids.axes(group, terms, min(most, _MAX_VALUES // (len(means) + 1)))
+        frame, size = frame_of(axes)
+        features = _features(terms, frame, size) - means[:, None]
         if centring is not None:
             features = centring.T @ features
-        curves = [coefficients @ features + 0.0]
+        curves = [coefficients @ features + sum(table.values(frame) for table in group.tables)]
         if root is not None:
             errors = lengths_of(root.T @ features, 0)
             reach = special.stdtrit(self._degrees, (1 + CONFIDENCE) / 2) * errors
@@ -150,7 +153,7 @@ class _Drawing:
 
 def _features(terms: list[Term], frame: Frame, size: int) -> Floats:
     """NaN at a point that gives a computed category a level that training never saw."""
-    features = Design(terms).matrix(frame, size)
+    features = Design(terms).matrix(frame, size) if terms else np.empty((0, size))
     for category in categories(terms):
         if not isinstance(category.of, Name):
             features[:, category.codes(frame) == category.unknown] = np.nan

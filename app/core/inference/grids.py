@@ -6,13 +6,16 @@ import numpy as np
 
 from app.core.formula.expressions import FUNCTIONS, Call, Name, Text, walk
 from app.core.formula.factors import Category, Fourier, Level, Number
+from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, simple_factors
 from app.core.model.distributions import BINS, numeric_names
+from app.core.model.effects import Group
 from app.core.model.predictor import Predictor
 from app.core.table import Frame, Labels, Values
 
 # The points along a curve, along one that repeats, and along each side of a surface.
 _CURVE, _WAVE, _SURFACE = 100, 1_000, 24
+_MOST_RANKED = 1_000
 _SECONDS = 86_400
 
 
@@ -26,12 +29,14 @@ class Grids:
         self._categories = trained.categories(predictor.terms)
         self._quantiles = dict(zip(numeric_names(predictor.inputs), trained.quantiles, strict=True))
 
-    def axes(self, names: Sequence[str], terms: Sequence[Term], most: int) -> list[Category]:
+    def axes(self, group: Group, terms: Sequence[Term], most: int) -> list[Category]:
         """For the effect of these terms, with about `most` points in all at most."""
-        axes = []
+        axes, names, tables = [], group.inputs, {table.of: table for table in group.tables}
         for name in names:
             side = max(int(most ** (1 / len(names))), 5)
-            if category := self._categories.get(Name(name)):
+            if table := tables.get(Name(name)):
+                levels = _ranked_levels(table, min(max(side, _CURVE), _MOST_RANKED))
+            elif category := self._categories.get(Name(name)):
                 levels = _levels(category, terms, max(side, _CURVE))
             else:
                 levels = self._numbers(name, min(side, _points(terms, len(names))))
@@ -78,6 +83,14 @@ def _levels(category: Category, terms: Sequence[Term], most: int) -> tuple[Level
         if isinstance(node, Call) and category.of in node.arguments:
             levels |= {one.value for one in node.arguments if isinstance(one, Text)}
     return (*sorted(one for one in levels if one is not None), *[None] * (None in levels))
+
+
+def _ranked_levels(table: LevelEffects, most: int) -> tuple[Level, ...]:
+    """Evenly spaced by the rank of their effects, from the lowest to the highest."""
+    ranks = np.linspace(0, len(table.levels) - 1, min(most, len(table.levels))).round().astype(int)
+    levels = [table.levels[place] for place in table.effects.argsort()[ranks].tolist()]
+    known = sorted(one if isinstance(one, str) else float(one) for one in levels)
+    return (*known, *[None] * (table.gap is not None))
 
 
 def frame_of(axes: Sequence[Category]) -> tuple[Frame, int]:

@@ -60,16 +60,18 @@ def distributions_of(problem: Problem, inputs: Sequence[Input], imputes: bool) -
     return Distributions(
         quantiles,
         binned(values, quantiles),
-        tuple(_commonest(name, sample) for name in texts),
+        tuple(_commonest(name, sample, sample.rows == population.size) for name in texts),
         np.array([[gap_share(one.name) for one in inputs]]),
         1 / sample.rows - 1 / population.size,
     )
 
 
-def _commonest(name: str, sample: Sample) -> Category:
+def _commonest(name: str, sample: Sample, whole: bool) -> Category:
     labels = cast(Labels, sample.frame[name])
     counts = np.bincount(labels.codes + 1)[1:]
-    codes = [code for code in np.argsort(-counts)[:_MAX_LEVELS].tolist() if counts[code]]
+    # A level that a sample has only a few times is among its commonest by luck.
+    least = 1 if whole else 10
+    codes = [code for code in np.argsort(-counts)[:_MAX_LEVELS].tolist() if counts[code] >= least]
     codes.sort(key=labels.levels.__getitem__)
     levels = tuple(labels.levels[code] for code in codes)
     return Category(Name(name), "text", levels, tuple((counts[codes] / counts.sum()).tolist()))

@@ -68,7 +68,6 @@ def publish(
         uncertainty=uncertainty,
         unknown_category=spec.unknown_category,
         imputes=plan.imputes,
-        filter=plan.filter,
         level_effects=problem.level_effects,
         effects=effect_statistics(problem, estimate, None if perfect else covariance, classical),
         distributions=distributions_of(problem, inputs, plan.imputes),

@@ -62,7 +62,7 @@ def _check_statistics(predictor: Predictor) -> None:
         return
     if effects is None or trained is None:
         raise ValueError("the effects and the distributions come together")
-    (outputs, width), groups = predictor.coefficients.shape, groups_of(predictor.terms)
+    (outputs, width), groups = predictor.coefficients.shape, groups_of(predictor.design)
     entries = sum(len(group.features) ** 2 for group in groups)
     if (
         (effects.means.shape, effects.spreads.shape) != ((1, width), (outputs, len(groups)))
@@ -137,8 +137,6 @@ def _check_response(predictor: Predictor) -> None:
         len(predictor.coefficients) > 1 or not _is_number(response.offset, predictor.inputs)
     ):
         raise ValueError("the offset does not fit the inputs")
-    if predictor.filter and not _is_number(predictor.filter.condition, predictor.filter.inputs):
-        raise ValueError("the filter does not fit its columns")
 
 
 def _is_number(expression: Expression, inputs: Sequence[Input]) -> bool:

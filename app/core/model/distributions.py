@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from app.core.data.batches import Sample, stacked
+from app.core.design.design import Design
 from app.core.formula.expressions import Expression, Name
 from app.core.formula.factors import Category
 from app.core.formula.stored import StoredMatrix
@@ -61,7 +62,7 @@ def binned(values: Floats, quantiles: Floats) -> Floats:
 
 
 def drift(
-    trained: Distributions, inputs: Sequence[Input], terms: Sequence[Term], sample: Sample
+    trained: Distributions, inputs: Sequence[Input], design: Design, sample: Sample
 ) -> list[Drift]:
     """The population stability index of each input, Σ (q − p)·log(q/p) over its bins."""
 
@@ -69,7 +70,8 @@ def drift(
         shares = binned(numeric_values(inputs, sample), trained.quantiles)
         pairs = zip(trained.shares, shares, strict=True)
         numeric = dict(zip(numeric_names(inputs), pairs, strict=True))
-        by_input = trained.categories(terms)
+        by_input = trained.categories(design.terms)
+        tables = {table.of: table for table in design.level_effects}
         for one, gaps_then in zip(inputs, trained.gaps[0], strict=True):
             if category := by_input.get(Name(one.name)):
                 then, now = _level_shares(category, sample.frame, one.name)
@@ -77,15 +79,18 @@ def drift(
                 then, now = numeric[one.name]
             # What the sampling of the training rows alone would add to the index.
             bias = 0 if one.levels else max(int(np.count_nonzero(then)) - 1, 0) * trained.sampling
-            p = _with_gaps(then, gaps_then)
-            q = _with_gaps(now, gaps(sample.frame[one.name]).mean())
+            if table := tables.get(Name(one.name)):
+                new = (table.codes(sample.frame) == table.unknown) & ~gaps(sample.frame[one.name])
+                then, now = _with_bin(then, 0), _with_bin(now, new.mean())
+            p = _with_bin(then, gaps_then).clip(_LEAST_SHARE)
+            q = _with_bin(now, gaps(sample.frame[one.name]).mean()).clip(_LEAST_SHARE)
             yield Drift(input=one.name, psi=max(float((q - p) @ np.log(q / p) - bias), 0.0))
 
     return sorted(indices(), key=lambda one: -one.psi)
 
 
-def _with_gaps(shares: Floats, gap_share: float) -> Floats:
-    return np.append(shares * (1 - gap_share), gap_share).clip(_LEAST_SHARE)
+def _with_bin(shares: Floats, share: float) -> Floats:
+    return np.append(shares * (1 - share), share)
 
 
 def _level_shares(category: Category, frame: Frame, name: str) -> tuple[Floats, Floats]:

@@ -17,12 +17,14 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from app.core.design.block import Block
 from app.core.design.design import Design
+from app.core.design.program import Codes
+from app.core.formula.expressions import column_names
 from app.core.formula.factors import Category, Factor
+from app.core.formula.level_effects import LevelEffects
 from app.core.formula.stored import StoredMatrix
 from app.core.formula.terms import Term, input_names
-from app.core.table import Floats
+from app.core.table import Floats, Frame
 
 # A feature, as the rows that it takes of its factors: a sorted tuple for each set of inputs.
 _Parts: TypeAlias = tuple[tuple[tuple[int, int], ...], ...]
@@ -47,26 +49,33 @@ class EffectStatistics:
 class Group(NamedTuple):
     inputs: list[str]
     features: list[int]
+    tables: list[LevelEffects]
 
 
-def groups_of(terms: Sequence[Term]) -> list[Group]:
+def groups_of(design: Design) -> list[Group]:
     """In the order of the terms. One that reads no input belongs to the baseline."""
     groups: dict[frozenset[str], Group] = {}
-    for term, stop in zip(terms, accumulate(term.width for term in terms), strict=True):
+
+    def group(inputs: list[str]) -> Group:
+        return groups.setdefault(frozenset(inputs), Group(inputs, [], []))
+
+    for term, stop in zip(design.terms, accumulate(t.width for t in design.terms), strict=True):
         if inputs := input_names([term]):
-            group = groups.setdefault(frozenset(inputs), Group(inputs, []))
-            group.features.extend(range(stop - term.width, stop))
+            group(inputs).features.extend(range(stop - term.width, stop))
+    for table in design.level_effects:
+        group([*dict.fromkeys(column_names(table.of))]).tables.append(table)
     return list(groups.values())
 
 
 class Decomposition:
-    """Effect g is Σ `coefficients`[j]·(centred feature j − its mean), over its features j."""
+    """Effect g is Σ `coefficients`[j]·(centred feature j − its mean), over its features j,
+    plus the effects of its tables, whose means are zero."""
 
-    def __init__(self, terms: Sequence[Term], shifted: Floats, means: Floats) -> None:
-        self.groups, self.means = groups_of(terms), means
+    def __init__(self, design: Design, shifted: Floats, means: Floats) -> None:
+        self.groups, self.means = groups_of(design), means
         self.baselines: Floats = shifted @ means
         has_products = any(len(group.inputs) > 1 for group in self.groups)
-        entries = [*_margins(terms, means)] if has_products else []
+        entries = [*_margins(design.terms, means)] if has_products else []
         # Each centred feature, as a column over the shifted ones; and the inverse of that.
         self.centring = self._uncentring = None
         if entries:
@@ -135,9 +144,11 @@ def _as_parts(terms: Sequence[Term]) -> Iterator[_Parts]:
 
 
 class RowEffects:
-    """Takes a block of H to its rows' effects: (outputs · effects) × rows."""
+    """Takes rows to their effects: (outputs · effects) × rows."""
 
     def __init__(self, design: Design, decomposition: Decomposition) -> None:
+        self._design, self._groups = design, decomposition.groups
+        self._tabled = [place for place, group in enumerate(self._groups) if group.tables]
         by_slot = sparse.csr_array(decomposition.matrix.T @ design.expansion.T)
         self._means: Floats = (decomposition.means @ decomposition.matrix)[:, None]
         self._dense = by_slot[:, : design.dense_slots]
@@ -147,9 +158,14 @@ class RowEffects:
             reading = np.flatnonzero(np.diff((own := by_slot[:, slots]).indptr))
             self._coded.append((reading, own[reading].toarray()))
 
-    def __call__(self, block: Block) -> Floats:
+    def __call__(self, frame: Frame, size: int) -> Floats:
+        codes: Codes = {}
+        block = self._design.block(frame, size, codes)
         effects: Floats = self._dense @ block.dense - self._means
         for coded, (reading, by_code) in zip(block.coded, self._coded, strict=True):
             picked = by_code.take(coded.codes, axis=1)
             effects[reading] += picked if coded.values is None else picked * coded.values
+        for place in self._tabled:
+            for table in self._groups[place].tables:
+                effects[place :: len(self._groups)] += table.by_code.take(codes[table])
         return effects

@@ -14,7 +14,7 @@ class Explaining:
         assert predictor.effects is not None
         self.predictor = predictor
         self.decomposition = Decomposition(
-            predictor.terms, predictor.shifted_coefficients, predictor.effects.means[0]
+            predictor.design, predictor.shifted_coefficients, predictor.effects.means[0]
         )
         self._effects = RowEffects(predictor.design, self.decomposition)
         offset = ["offset"] * bool(predictor.response.offset)
@@ -34,7 +34,7 @@ class Explaining:
         baselines, count = self.decomposition.baselines, len(self.decomposition.groups)
         shares = np.empty((len(baselines), len(self.share_names), size))
         shares[:, 0] = baselines[:, None]
-        effects = self._effects(self.predictor.design.block(frame, size))
+        effects = self._effects(frame, size)
         shares[:, 1 : count + 1] = effects.reshape(len(baselines), count, size) + 0.0
         for place, table in enumerate(self.predictor.level_effects, count + 1):
             shares[:, place] = table.values(frame)

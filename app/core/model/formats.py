@@ -13,13 +13,13 @@ def upgraded(document: bytes) -> bytes:
     if "goal" not in fields:
         return document
     response = msgspec.json.decode(fields.pop("goal"), type=dict[str, object])
-    condition, inputs = response.pop("filter", None), response.pop("filter_inputs", [])
+    for of_training_only in ("filter", "filter_inputs"):
+        response.pop(of_training_only, None)
     match response.get("classes"):
         case {"levels": list(levels)}:
             response["family"] = family_of_classes(len(levels)).model_dump()
     changed = {
         "response": response,
-        "filter": None if condition is None else {"condition": condition, "inputs": inputs},
         "imputes": response.pop("imputes", False),
         "shifted_coefficients": fields.pop("weights", None),
         "format": FORMAT,

@@ -19,7 +19,6 @@ from app.core.formula.terms import (
 from app.core.model.distributions import Distributions
 from app.core.model.effects import EffectStatistics
 from app.core.model.formats import upgraded
-from app.core.problem.population import Filter
 from app.core.problem.response import Response
 from app.core.reports import Diagnostics, Input, ModelReport
 from app.core.table import Floats
@@ -67,7 +66,6 @@ class Predictor:
     uncertainty: Uncertainty | None
     unknown_category: Literal["error", "average"]
     imputes: bool = False
-    filter: Filter | None = None
     level_effects: tuple[LevelEffects, ...] = ()
     # A model of format 1 has neither.
     effects: EffectStatistics | None = None

@@ -9,8 +9,7 @@ from app.core.data.batches import Batch
 from app.core.data.passes import Population, Rows, Workers
 from app.core.errors import InvalidError, Note, listed, quoted
 from app.core.formula.binding import find_column, refuse_strays
-from app.core.formula.expressions import numbers, spell
-from app.core.formula.stored import StoredExpression
+from app.core.formula.expressions import Expression, numbers, spell
 from app.core.problem.response import Response
 from app.core.problem.support import check_support
 from app.core.progress import Progress
@@ -20,19 +19,20 @@ from app.core.table import Column, Floats, Mask, Table, gaps
 
 @dataclass(frozen=True)
 class Filter:
-    condition: StoredExpression
+    condition: Expression
     # A dataset that it is applied to needs these columns.
     inputs: tuple[Input, ...]
 
 
 def match_columns(
-    response: Response, inputs: Sequence[Input], row_filter: Filter | None, table: Table
+    response: Response | None, inputs: Sequence[Input], row_filter: Filter | None, table: Table
 ) -> dict[str, Column]:
     """The table's column for each name that the model uses."""
     columns = {column.name: column for column in table.columns}
     wanted = {one.name: one.type for one in (*inputs, *(row_filter.inputs if row_filter else ()))}
-    wanted[response.target] = response.type
-    if response.weights is not None:
+    if response:
+        wanted[response.target] = response.type
+    if response and response.weights is not None:
         wanted.setdefault(response.weights, "number")
     found = {name: find_column(name, columns) for name in wanted}
     for name, column in found.items():
@@ -57,6 +57,7 @@ def usable_rows(
     row_filter: Filter | None,
     imputes: bool,
     groupings: Sequence[Input] = (),
+    counts_filtered: bool = False,
 ) -> tuple[Population, list[Note]]:
     """`groupings` are further columns to load, in which no gap can be filled."""
     columns = match_columns(response, [*inputs, *groupings], row_filter, table)
@@ -82,6 +83,12 @@ def usable_rows(
     if not kept:
         raise InvalidError("no_rows", _why_none(response, row_filter, causes, considered))
     warnings = []
+    if row_filter and counts_filtered and considered < table.rows:
+        detail = (
+            f"{table.rows - considered:,} of {table.rows:,} rows were left out by the `filter` "
+            f"{quoted(spell(row_filter.condition))}, so the metrics say nothing of such rows."
+        )
+        warnings.append(Note("rows_filtered", detail))
     if kept < considered:
         reasons = [f"gaps in {listed(causes, 100)}"] if causes else []
         if weightless:

@@ -69,12 +69,12 @@ function evaluationCard(model, datasets, signal) {
     const path = ["models", modelRef(model), "evaluate"];
     const body = { dataset: dataset.value };
     const { metrics, warnings } = await send("POST", path, body, { signal });
-    const figures = metricsAmong(metrics).filter((metric) => metric.isHeadline);
+    const figures = metrics ? metricsAmong(metrics).filter((metric) => metric.isHeadline) : [];
     fill(
       result,
       notices(warnings),
       stats(figures.map(({ label, text }) => ({ label, value: text(metrics) }))),
-      model.classes && confusionTable("Confusion matrix", model.classes, metrics.confusion),
+      metrics && model.classes && confusionTable("Confusion matrix", model.classes, metrics.confusion),
     );
   }
 
