@@ -21,7 +21,7 @@ _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
 
 @router.get("/metrics", summary="Get counts for Prometheus", response_class=PlainTextResponse)
 def get_metrics(serving: TheServing, backend: TheBackend) -> Response:
-    """Requests, their durations and each model's rows and warnings, over all `--workers`; and over all hosts, the
+    """Requests, their durations and rows predicted, over all `--workers`; and over all hosts, the
     runs and the trainers.
     """
     training = None

@@ -16,6 +16,7 @@ from app.core.plan import filter_of
 from app.core.problem.model_matrix import ModelMatrix
 from app.core.problem.population import usable_rows
 from app.core.problem.problem import SAMPLE_ROWS, Problem
+from app.core.problem.separated import Separated
 from app.core.problem.summarize import summarize
 from app.core.progress import Progress
 from app.core.reports import ModelReport
@@ -57,7 +58,7 @@ def restated(
     if not math.isclose(cost, report.metrics.cost or 0, rel_tol=1e-6, abs_tol=rounding):
         return None
 
-    problem = Problem(response, population, sample, basis, summary, 0)
+    problem = Problem(response, population, sample, basis, summary, 0, Separated())
     used = np.array([one.estimate is not None for one in report.coefficients[: basis.width]])
     estimate = Estimate(response.family, shifted, predictor.coefficients, used, cost)
     covariance = None

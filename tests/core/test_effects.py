@@ -1,5 +1,7 @@
 """Effects against their definitions, and their tests and bands against statsmodels."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,6 +59,7 @@ MODELS = {
     "expressions": custom("a/b", "log(b)", "a*b*w", "kind == 'q'", "category(floor(b))", "2"),
     "curves": custom("spline(a, 5)", "b", "spline(a, 5)*b", "fourier(day, 7, 2)"),
     "levels": custom("day", "zip", "day*zip", "kind", "kind*day", weights="w"),
+    "reference": custom("category(kind, 'q')", "day", "day*category(kind, 'q')", intercept=False),
     "no margins": custom("a*zip", "b*kind", "b"),
     "no intercept": custom("kind", "day", "kind*day", "zip", intercept=False, weights="w"),
     "far, no intercept": {"inputs": ["far", "a", "zip"], "intercept": False},
@@ -189,6 +192,16 @@ def test_what_is_not_valid_is_null():
     assert effects["a"].p_value < 1e-6
     invalid = [effects["kind"], *by_name(explaining(**MODELS["lasso"])).values()]
     assert {(one.p_value, one.lower, one.upper) for one in invalid} == {(None, None, None)}
+
+
+@pytest.mark.parametrize("absent", [("p", "s0"), ("q", "s1")])
+def test_a_surface_has_a_hole_where_two_levels_never_met(absent):
+    shops = [f"s{row % 2}" for row in range(ROWS)]
+    kinds = ["r" if pair == absent else pair[0] for pair in zip(DATA["kind"], shops, strict=True)]
+    data = DATA | {"kind": kinds, "shop": shops}
+    effect = by_name(explaining(data, **custom("kind", "shop", "kind*shop")))["kind, shop"]
+    cells = zip(product(*effect.grid), effect.effect, strict=True)
+    assert [cell for cell, value in cells if value is None] == [absent]
 
 
 def test_a_curve_skips_where_it_is_undefined():

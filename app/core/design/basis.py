@@ -179,7 +179,7 @@ def _present(monomials: Sequence[_Monomial], without: Collection[int]) -> dict[_
             present.setdefault((frozenset(powers.items()), others), [features.start])
             match others:
                 case (Category(skip_first=False) as category,) if not powers:
-                    later = (replace(category, skip_first=True),)
+                    later = (replace(category, skip_first=True, reference=None),)
                     present.setdefault((frozenset(), later), [features.start + 1])
                     # Without an intercept, all of a category's indicators add up to one.
                     present.setdefault((frozenset(), ()), features)

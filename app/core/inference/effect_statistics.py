@@ -71,7 +71,7 @@ def _summarized_spreads(problem: Problem, decomposition: Decomposition) -> Float
     left: Floats = (
         1 - np.divide(decomposition.means @ decomposition.matrix, np.where(sizes, sizes, 1)) ** 2
     )
-    return sizes * np.sqrt(left) if (left > _MOST_CANCELLED**-2).all() else None
+    return np.asarray(sizes * np.sqrt(left)) if (left > _MOST_CANCELLED**-2).all() else None
 
 
 def _lengths(rows: Floats, columns: sparse.csc_array) -> Floats:

@@ -20,7 +20,7 @@ from app.core.linalg.matrices import lengths_of
 from app.core.model.effects import Group
 from app.core.model.explain import Explaining
 from app.core.reports import Effect, Effects, Label
-from app.core.table import Floats, Frame
+from app.core.table import Floats, Frame, Ints, Mask
 
 # The effects of one answer share so many points, and one has at most so many values of features.
 MAX_POINTS = 200_000
@@ -121,10 +121,12 @@ class _Drawing:
         self, group: Group, coefficients: Floats, root: Floats | None, most: int
     ) -> tuple[list[list[Label | None]], list[list[float | None]]]:
         """The grid; and the effect over it, with the ends of its band if it has one."""
-        terms, centring, means = self._own_terms(group)
-        axes = self._grids.axes(group, terms, min(most, _MAX_VALUES // (len(means) + 1)))
+        terms, places, centring = self._own_terms(group)
+        axes = self._grids.axes(group, terms, min(most, _MAX_VALUES // (len(places) + 1)))
         frame, size = frame_of(axes)
-        features = _features(terms, frame, size) - means[:, None]
+        features = _features(terms, frame, size)
+        features[:, self._undetermined(places, features)] = np.nan
+        features -= self._decomposition.means[places, None]
         if centring is not None:
             features = centring.T @ features
         curves = [coefficients @ features + sum(table.values(frame) for table in group.tables)]
@@ -139,16 +141,30 @@ class _Drawing:
             return [[*compress(grid[0], defined.flat)]], values[:, defined].tolist()
         return grid, np.where(defined, values, None).tolist()  # type: ignore[call-overload]
 
-    def _own_terms(self, group: Group) -> tuple[list[Term], sparse.csc_array | None, Floats]:
-        """The terms that an effect needs, its features as columns over theirs, and their means."""
+    def _own_terms(self, group: Group) -> tuple[list[Term], list[int], sparse.csc_array | None]:
+        """The terms that an effect needs, their features, and its own as columns over those."""
         centring = self._decomposition.centring
         columns = None if centring is None or len(group.inputs) < 2 else centring[:, group.features]
         needed = np.array(group.features, np.intp) if columns is None else columns.indices
         places = np.unique(self._ends.searchsorted(needed, "right") - 1).tolist()
         features = [j for t in places for j in range(self._ends[t], self._ends[t + 1])]
         terms = [self._predictor.terms[place] for place in places]
-        means = self._decomposition.means[features]
-        return terms, None if columns is None else columns[features], means
+        return terms, features, None if columns is None else columns[features]
+
+    def _undetermined(self, places: list[int], features: Floats) -> Mask:
+        """The points that break an identity among these features, as a pair of levels may."""
+        if (identities := self._predictor.identities) is None:
+            return np.zeros(features.shape[1], np.bool_)
+        intercept = int(self._predictor.intercept)
+        own = identities.combinations[:, [0] * intercept + places]
+        own = own[np.count_nonzero(own, axis=1) == self._identity_sizes]
+        values = own[:, intercept:] @ features + own[:, :intercept].sum(axis=1, keepdims=True)
+        return np.asarray((np.abs(values) > 1).any(axis=0))
+
+    @cached_property
+    def _identity_sizes(self) -> Ints:
+        assert self._predictor.identities is not None
+        return np.asarray(np.count_nonzero(self._predictor.identities.combinations, axis=1))
 
 
 def _features(terms: list[Term], frame: Frame, size: int) -> Floats:

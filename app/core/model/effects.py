@@ -7,7 +7,7 @@ and an input's own effect is the prediction averaged over the other inputs.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, chain, compress, islice, product
@@ -124,15 +124,17 @@ def _margins(terms: Sequence[Term], means: Floats) -> Iterator[tuple[int, int, f
 
 
 def _as_parts(terms: Sequence[Term]) -> Iterator[_Parts]:
-    known: dict[object, tuple[frozenset[str], list[tuple[int, int]]]] = {}
+    known: dict[object, tuple[int, frozenset[str]]] = {}
 
     def rows_of(factor: Factor) -> tuple[frozenset[str], list[tuple[int, int]]]:
-        """A level has the same row whether or not its category leaves the first one out."""
-        key, first = (factor.of, factor.skip_first) if isinstance(factor, Category) else (factor, 0)
+        """A level has the same row whether or not its category leaves a reference level out."""
+        key: object = factor
+        rows: Iterable[int] = range(factor.width)
+        if isinstance(factor, Category):
+            key, rows = factor.of, factor.featured.tolist()
         if (found := known.get(key)) is None:
-            rows = [(len(known), row) for row in range(first + factor.width)]
-            found = known[key] = frozenset(input_names([Term((factor,), ())])), rows
-        return found[0], found[1][first:]
+            found = known[key] = len(known), frozenset(input_names([Term((factor,), ())]))
+        return found[1], [(found[0], row) for row in rows]
 
     for term in terms:
         factors = [*map(rows_of, term.factors)]
