@@ -44,6 +44,7 @@ def random_file(rng):
 @pytest.fixture
 def all_wide(monkeypatch):
     monkeypatch.setattr(delimited, "FEWEST_COLUMNS", 2)
+    monkeypatch.setattr(delimited, "is_mostly_plain", bool)
     monkeypatch.setattr(matrix, "BLOCK_CELLS", 300)
 
 

@@ -25,7 +25,7 @@ class Distinct:
     codes: Ints
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Cells:
     array: Array
     survey: Survey

@@ -21,6 +21,7 @@ from app.tables.parsing.missing import MARKS, are_marks, are_missing, without_mi
 from app.tables.parsing.numbers import DECIMALS, have_leading_zeros
 
 _PLAIN = re.compile(r"-?[0-9]*\.?[0-9]*(?:[eE][-+]?[0-9]+)?")
+_TWOFOLD = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _PROBE = 16
 _POWERS_OF_TEN = 10.0 ** np.arange(1, 16)
 # By whether a column has points: the styles that read it, and the others.
@@ -33,8 +34,6 @@ def read_matrix(grid: Grid, missing: Sequence[str]) -> Iterator[tuple[int, Cells
     rows, width = grid.starts.shape
     tops = grid.cells(0).fill_null("").to_pylist()
     is_plain = np.array([_may_be_plain(cell) or cell in missing for cell in tops])
-    if np.count_nonzero(is_plain) < width / 2:
-        return
     values = np.empty((width, rows))
     marks = defaultdict[int, frozenset[str]](frozenset)
     step = max(1, BLOCK_CELLS // width)
@@ -54,24 +53,36 @@ def read_matrix(grid: Grid, missing: Sequence[str]) -> Iterator[tuple[int, Cells
     has_points, has_fraction = _judge(grid, values, is_known, is_plain)
     filled = np.count_nonzero(is_known, axis=1).tolist()
     firsts = is_known.argmax(axis=1), np.arange(width)
+    no_marks = frozenset[str]()
     text, typed = grid.data.data, pa.array(values.ravel())
     facts = (is_plain, has_points, has_fraction, grid.starts[firsts], grid.ends[firsts])
     for index, (plain, points, fraction, start, end) in enumerate(
         zip(*(fact.tolist() for fact in facts), strict=True)
     ):
         if plain and filled[index]:
+            own_marks = marks.get(index, no_marks)
             sample = str(text[start:end], "ascii")[:100]
             survey = Survey(
                 filled[index],
                 dict.fromkeys(_FITTING[points], filled[index]),
                 dict.fromkeys(_MISFITTING[points], (sample,)),
-                marks[index],
+                own_marks,
                 {"": sample},
                 {"fraction": ""} if fraction else {},
-                plain=(points, fraction, marks[index]),
+                plain=(points, fraction, own_marks),
             )
             found = dict.fromkeys(_FITTING[points], values[index])
             yield index, Cells(typed.slice(index * rows, rows), survey, found)
+
+
+def is_mostly_plain(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether a table that starts with these rows is worth trying as a matrix."""
+    step = max(1, len(rows[0]) // 50) if rows else 1
+    plain = [
+        all(map(_may_be_plain, cells)) and not all(map(_TWOFOLD.fullmatch, cells))
+        for cells in zip(*(row[::step] for row in rows[:_PROBE]), strict=False)
+    ]
+    return 2 * sum(plain) > len(plain)
 
 
 def _may_be_plain(cell: str) -> bool:

@@ -20,7 +20,8 @@ ALL_STYLES = tuple(style for styles in STYLES.values() for style in styles)
 CODE_NOTES = {"leading_zero": "leading_zeros", "long_integer": "long_ids", "address": "addresses"}
 
 
-@dataclass(frozen=True)
+# Never changed, but not frozen: that would triple the cost of making one for each column.
+@dataclass(slots=True)
 class Survey:
     # How many cells are neither blank nor a missing mark.
     filled: int = 0
@@ -40,6 +41,7 @@ class Survey:
     # Each kind of zone that dates have, with a cell that has it.
     zones: Mapping[str, str] = field(default_factory=dict)
     # For plain numbers, a key that is equal where only the counts and the sample cells differ.
+    # Their `Cells` hold the doubles themselves.
     plain: Hashable = None
 
     def __add__(self, other: "Survey") -> "Survey":

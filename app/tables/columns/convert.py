@@ -24,6 +24,8 @@ def convert(
         cells = columns.get(name) or read_cells(name, pa.nulls(rows), None, ())
         if reading.type == "text":
             arrays[name] = to_labels(cells, (*reading.gaps, *reading.missing))
+        elif cells.survey.plain:
+            arrays[name] = cells.array
         else:
             arrays[name] = pa.array(to_numbers(cells, reading))
     return arrays

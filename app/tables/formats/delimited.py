@@ -13,6 +13,7 @@ from pyarrow import csv
 
 from app.core.errors import InvalidError, TooLargeError, quoted
 from app.tables.arrays import count
+from app.tables.cells.matrix import is_mostly_plain
 from app.tables.formats.dialect import find_delimiter, split_rows, with_whole_titles
 from app.tables.formats.footer import data_rows, is_remark, note_footnotes
 from app.tables.formats.layout import HEAD_ROWS, Layout, Row, find_layout
@@ -23,7 +24,7 @@ from app.tables.limits import MAX_ROW_BYTES, MIB, check_width, rows_per_batch, r
 from app.tables.parsing.strings import PADDING, clean
 
 # Bytes and lines that together show a table's layout. The longer the lines, the fewer are judged.
-_ENOUGH_HEAD = ((0, 2 * HEAD_ROWS), (MIB // 4, 24), (2 * MIB, 10), (MAX_ROW_BYTES + 1, 2))
+_ENOUGH_HEAD = ((0, 2 * HEAD_ROWS), (MIB // 4, 12), (2 * MIB, 10), (MAX_ROW_BYTES + 1, 2))
 # The last piece has at least this much, so that a footer is never cut off from its table.
 _TAIL_BYTES = 1 << 16
 # Where cells are longer than this, a piece has fewer rows than would fill a part.
@@ -60,12 +61,14 @@ def read_delimited(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
     above = skipped + (rows[layout.start - 1][1] if layout.start else 0)
     shape = _find_shape(layout, grid[layout.start :], lines[above:], source)
 
+    is_wide = len(shape.names) >= FEWEST_COLUMNS and not shape.is_spaced
+    is_wide = is_wide and is_mostly_plain(grid[layout.start :])
+
     start = sum(len(line.encode()) for line in lines[:above])
     if (opening := _runaway_in_header(head[:start], lines[:skipped], delimiter)) is not None:
         raise _runaway_error(head, opening, 1)
     for data, line, is_last in _cut(chain([head[start:]], chunks), shape, above + 1):
         piece = partial(_load, data, line, shape, source, line == above + 1, is_last)
-        is_wide = len(shape.names) >= FEWEST_COLUMNS and not shape.is_spaced
         yield WidePiece(piece, data, shape.names, source, is_last) if is_wide else piece
 
 
@@ -153,6 +156,8 @@ def _cut(
             raise _long_row_error(line + _count_lines(data, end))
         if end or chunk is None:
             yield memoryview(data)[:end], line, chunk is None
+        if chunk is None:
+            return
         line += _count_lines(data, end)
         held, size = [data[end:]], size - end
 

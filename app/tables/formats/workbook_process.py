@@ -11,8 +11,8 @@ import resource
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from io import BufferedReader
 from itertools import islice
-from typing import IO
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -66,13 +66,13 @@ def choose(book: CalamineWorkbook, wanted: str | None, merged: bool) -> Calamine
     return largest
 
 
-def is_ods(file: IO[bytes]) -> bool:
+def is_ods(file: BufferedReader) -> bool:
     import zipfile
 
     return zipfile.is_zipfile(file) and "content.xml" in zipfile.ZipFile(file).namelist()
 
 
-def ods_ranges(file: IO[bytes], sheet: str) -> Iterator[Range]:
+def ods_ranges(file: BufferedReader, sheet: str) -> Iterator[Range]:
     """calamine does not give an OpenDocument sheet's merged cells."""
     import zipfile
     from xml.etree.ElementTree import iterparse

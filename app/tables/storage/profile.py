@@ -23,7 +23,7 @@ _KEPT_HASHES = 32_768
 _NO_HASHES = np.empty(0, np.uint64)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Profile:
     known: int = 0
     low: float = inf
