@@ -19,6 +19,7 @@ from app.api.routing import (
     look_up,
 )
 from app.core.errors import NotFoundError, quoted
+from app.core.model.formats import upgraded_report
 from app.core.reports import Diagnostics, Input, ModelReport
 from app.store import models
 from app.store.bell import Topic
@@ -70,7 +71,8 @@ class Promotion(Body):
 def model_json(version: Version) -> bytes:
     """A `Model`. The stored report is spliced in unparsed, as it may be large."""
     head = {name: value for name, value in vars(version).items() if name != "report"}
-    report = _with_dates(version.report) if b'"timestamp"' in version.report else version.report
+    report = upgraded_report(version.report)
+    report = _with_dates(report) if b'"timestamp"' in report else report
     return msgspec.json.encode(head)[:-1] + b"," + report[1:]
 
 

@@ -48,4 +48,5 @@ class RunOptions(TypedDict, total=False):
     validation: Mapping[str, Any]
     standard_errors: Literal["classical", "hc3"]
     cluster: str
+    intervals: Literal["auto", "classical", "calibrated"]
     seed: int

@@ -203,6 +203,7 @@ class Model(Result, frozen=True):
     """Its `kind` and its options, as they were fitted."""
     offset: str | None = None
     absorb: list[AbsorbedColumn] | None = None
+    intervals: Literal["classical", "calibrated"] | None = None
     cluster: str | None = None
     clusters: int | None = None
     """How many the standard errors rest on."""

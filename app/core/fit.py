@@ -12,6 +12,7 @@ from app.core.data.passes import Population, Workers
 from app.core.errors import InvalidError, Note
 from app.core.estimate import Estimate, Judge, estimate
 from app.core.families.family import Family
+from app.core.inference.intervals import needs_refits
 from app.core.inference.publish import publish
 from app.core.inference.surface import bowl_of
 from app.core.inference.warnings import separation
@@ -91,15 +92,19 @@ def fit(
         history.progress = solving
         found = estimate(problem, spec.solver, regularizer, history, judge)
 
-    metrics = None
+    metrics = unseen = None
     if judged is not None:
         held = ModelMatrix(problem.design, response, judged)
         metrics = held.metrics(found.family, found.shifted)
+        unseen = held.scores(held.design.to_slots(found.shifted))
     elif spec.folds:
-        metrics = (selection or select(folds, folding)).metrics(found.family)
+        best = selection or select(folds, folding)
+        metrics, unseen = best.metrics(found.family), best.scores
+    elif needs_refits(problem):
+        unseen = select(folds.in_random_folds(), folding).scores
     warnings += separation(problem, found, [*folds.grid.separated])
     return Outcome(
-        publish(plan, problem, found, regularizer, metrics, [*plan.warnings, *warnings]),
+        publish(plan, problem, found, regularizer, metrics, unseen, [*plan.warnings, *warnings]),
         history.iteration,
         found.not_converged is None,
         finite(found.cost),

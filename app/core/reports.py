@@ -11,6 +11,7 @@ from app.core.reading import Reading
 from app.core.table import ColumnType
 
 Task: TypeAlias = Literal["regression", "classification"]
+Intervals: TypeAlias = Literal["classical", "calibrated"]
 Label: TypeAlias = StrictBool | StrictInt | StrictFloat | StrictStr
 
 
@@ -154,6 +155,8 @@ class ModelReport(Report):
     """How many the standard errors rest on."""
     penalty: UsedPenalty | None = None
     """As it was fitted: after a search, the strength that won."""
+    intervals: Intervals | None = None
+    """How `/predict` finds its intervals; null for a model that has none."""
     inputs: list[Input]
     classes: list[Label] | None = _only_if_set()
     equation: str

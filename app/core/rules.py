@@ -33,6 +33,12 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
         )
     if spec.absorb:
         yield from _of_absorbing(spec)
+    if spec.intervals == "classical" and not _is_plain(spec):
+        yield (
+            "intervals",
+            "`classical` intervals hold only for least squares with no penalty, on features that "
+            'were not learned from the target. Use "intervals": "auto".',
+        )
     if spec.task == "classification":
         yield from _of_classes(spec)
     elif spec.family is not None:
@@ -84,6 +90,12 @@ def _of_absorbing(spec: RunSpec) -> Iterator[tuple[str, str]]:
         )
 
 
+def _is_plain(spec: RunSpec) -> bool:
+    penalized = spec.penalty is not None and spec.penalty.strength not in (0, [0])
+    squares = spec.family is None or spec.family.quadratic
+    return squares and not penalized and isinstance(spec.featurizer, Linear | Polynomial | Custom)
+
+
 def _of_classes(spec: RunSpec) -> Iterator[tuple[str, str]]:
     classes = f"The target {quoted(spec.target)} is fitted as classes"
     instead = 'or, if the target is a number, set "task": "regression".'
@@ -95,6 +107,8 @@ def _of_classes(spec: RunSpec) -> Iterator[tuple[str, str]]:
             f"{classes}, and classification has no `closed_form`. Use the solver `auto` or "
             f"`gradient_descent` {instead}",
         )
+    if spec.intervals != "auto":
+        yield "intervals", f"{classes}, which have no intervals. Leave `intervals` out {instead}"
     if spec.target_transform is not None:
         yield (
             "target_transform",

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from app.core.families import NamedFamily
 from app.core.formula.factors import MAX_DEGREE
 from app.core.options import Options
-from app.core.reports import Task
+from app.core.reports import Intervals, Task
 
 MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 MAX_ITERATIONS = 10_000_000
@@ -168,6 +168,9 @@ class RunSpec(Options):
     standard_errors: Literal["classical", "hc3"] = "classical"
     cluster: str | None = None
     """A column whose rows of one value may be correlated: it gives cluster-robust errors."""
+    intervals: Literal["auto", Intervals] = "auto"
+    """`classical` assumes normal noise of one size. `calibrated` follows the errors on unseen rows.
+    `auto` is classical for plain least squares, unless its rows show that to miss its level."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
     @property

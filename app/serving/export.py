@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from app.core.errors import InvalidError
 from app.core.formula.expressions import spell
 from app.core.model.checks import check_predictor
-from app.core.model.formats import FORMAT, upgraded
+from app.core.model.formats import FORMAT, upgraded, upgraded_report
 from app.core.model.predictor import Predictor
 from app.core.reports import Diagnostics, ModelReport
 from app.serving.export_limits import check_outline, check_sizes
@@ -41,7 +41,7 @@ def export_json(version: Version, predictor: bytes, diagnostics: bytes | None) -
         format=FORMAT,
         name=version.name,
         version=version.version,
-        report=msgspec.Raw(version.report),
+        report=msgspec.Raw(upgraded_report(version.report)),
         predictor=msgspec.Raw(upgraded(predictor)),
         diagnostics=msgspec.Raw(diagnostics) if diagnostics else NULL,
     )
@@ -65,7 +65,7 @@ def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]
         predictor = Predictor.from_json(document)
         check_sizes(predictor, max_features)
         check_predictor(predictor)
-        report_json, report = _rewritten(ModelReport, export.report)
+        report_json, report = _rewritten(ModelReport, upgraded_report(bytes(export.report)))
         _check_agreement(report, predictor)
         ServedModel("imported:0", predictor)  # It makes a trial prediction.
         has_diagnostics = export.diagnostics != NULL
@@ -80,7 +80,7 @@ def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]
         raise _invalid("it is nested too deeply") from None
 
 
-def _rewritten(kind: type[Part], text: msgspec.Raw) -> tuple[bytes, Part]:
+def _rewritten(kind: type[Part], text: bytes | msgspec.Raw) -> tuple[bytes, Part]:
     """Checked again as written, since an infinity becomes a null that its field may not take."""
     written = kind.model_validate_json(bytes(text)).model_dump_json().encode()
     return written, kind.model_validate_json(written)
@@ -94,6 +94,7 @@ def _check_agreement(report: ModelReport, predictor: Predictor) -> None:
         "task": (report.task, response.task),
         "family": (report.family or family, family),
         "offset": (report.offset, spell(response.offset) if response.offset else None),
+        "intervals": (report.intervals or predictor.intervals, predictor.intervals),
         "target": (report.target, response.target),
         "target_transform": (report.target_transform, "log" if response.log else None),
         "weights": (report.weights, response.weights),

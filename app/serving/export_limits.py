@@ -50,11 +50,16 @@ class _Identities(msgspec.Struct):
     combinations: _Matrix
 
 
+class _Calibration(msgspec.Struct):
+    quantiles: _Matrix
+
+
 class _Outline(msgspec.Struct):
     terms: list[_Term]
     shifted_coefficients: _Matrix
     coefficients: _Matrix
     uncertainty: _Uncertainty | None
+    calibration: _Calibration | None = None
     level_effects: list[_Factor] = []
     effects: _Effects | None = None
     distributions: _Distributions | None = None
@@ -79,6 +84,7 @@ def check_outline(predictor: bytes, max_features: int) -> None:
         matrices += [trained.quantiles, trained.shares, trained.gaps]
         factors += trained.texts
     matrices += [outline.identities.combinations] if outline.identities else []
+    matrices += [outline.calibration.quantiles] if outline.calibration else []
     entries = sum(math.prod(max(side, 1) for side in matrix.shape) for matrix in matrices)
     _bound("entries of matrices", entries, 3 * scale**2)
     _bound("terms and factors", len(outline.terms) + len(factors), 40 * scale)

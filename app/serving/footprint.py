@@ -42,6 +42,7 @@ def footprint(predictor: Predictor) -> Footprint:
     values += sum(f.width**2 for n in networks for f in n.inputs if isinstance(f, Category))
     if predictor.effects and predictor.effects.roots is not None:
         values += predictor.effects.roots.size
+    values += predictor.calibration.quantiles.size if predictor.calibration else 0
     objects = design.slots + nodes + sum(len(term.factors) + 1 for term in predictor.terms)
     return Footprint(
         memory_bytes=50_000 + 8 * values + 500 * objects + 2 * names + levels,

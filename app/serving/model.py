@@ -100,7 +100,7 @@ class ServedModel:
     def _warm_up(self) -> None:
         """Takes a row of gaps down every path, which fills the predictor's lazy properties."""
         blank = self._interval_reader.with_gaps({}, 1)
-        interval = 0.95 if self.predictor.uncertainty else None
+        interval = 0.95 if self.predictor.intervals else None
         self.predicting.predict(blank.frame, 1, interval)
         self.predicting.contributions(blank.frame, 1)
         for table in self.predictor.level_effects:

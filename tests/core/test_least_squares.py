@@ -92,7 +92,9 @@ def test_intervals_with_hundreds_of_levels_are_right_and_small_to_store(features
     data = table(15, rows=1500)
     data["id"] = [f"{row % 150:03}" for row in range(1500)]
     data["twin"] = (np.arange(1500) % 150 < 3) * 1.0
-    ours = fitted(data, featurizer=custom(*features), intercept=len(features) > 1)
+    ours = fitted(
+        data, featurizer=custom(*features), intercept=len(features) > 1, intervals="classical"
+    )
     predictor = ours.model.predictor
     h = predictor.named_design.matrix(frame_of(data), 1500).T[:, ~np.isnan(column(ours))]
     band = sm.OLS(data["y"], h).fit().get_prediction(h).conf_int(obs=True)

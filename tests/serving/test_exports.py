@@ -25,9 +25,23 @@ def test_an_import_is_the_same_model(api, model, kind):
     imported = body(post(api, original), 201)
     assert (imported["version"], imported["live"], imported["run"]) == (1, True, None)
     assert export(api, imported["name"]) == original | {"name": imported["name"]}
-    options = {"explain": True, "interval": original["predictor"]["uncertainty"] and 0.9}
+    options = {"explain": True, "interval": 0.9 if imported["task"] == "regression" else None}
     expected = predict(api, model(kind), NEW, **options) | {"model": f"{imported['name']}:1"}
     assert predict(api, imported["name"], NEW, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "code"),
+    [
+        (("predictor", "calibration", "knots"), [1.0] * 40, "invalid_model"),
+        (("predictor", "calibration", "weight_power"), -1, "invalid_model"),
+        (("predictor", "calibration", "quantiles", "shape"), [10**12, 0], "too_many_features"),
+        (("report", "intervals"), "classical", "invalid_model"),
+    ],
+    ids=str,
+)
+def test_an_unsound_calibration_is_refused(api, model, path, value, code):
+    problem(post(api, changed(export(api, model("ridge")), path, value)), 422, code)
 
 
 def test_an_export_holds_training_rows_only_if_asked(api, model):

@@ -41,8 +41,9 @@ def test_health_and_metadata(api, model):
         assert set(body(api.get(path), 404)) == {"error"}
 
 
-def test_it_answers_what_predict_does(api, model):
-    name, inputs = model("plain").split(":")[0], tensors(api, model("plain"))
+@pytest.mark.parametrize("kind", ["plain", "ridge", "learned"])
+def test_it_answers_what_predict_does(api, model, kind):
+    name, inputs = model(kind).split(":")[0], tensors(api, model(kind))
     inputs[0] |= {"shape": [len(NEW), 1], "data": [[value] for value in inputs[0]["data"]]}
     request = {"id": "7", "inputs": inputs[::-1], "parameters": {"interval": 0.9, "other": 1}}
     answer = body(api.post(f"/v2/models/{name}/infer", json=request))

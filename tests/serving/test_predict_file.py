@@ -50,10 +50,11 @@ FILES = {
 }
 
 
+@pytest.mark.parametrize("fit", ["plain", "ridge"])
 @pytest.mark.parametrize("kind", FILES)
-def test_each_format_predicts_as_json_does(api, model, kind):
-    expected = predict(api, model("plain"), NEW, interval=0.8)
-    rows = scored(api, model("plain"), FILES[kind](), interval=0.8)
+def test_each_format_predicts_as_json_does(api, model, kind, fit):
+    expected = predict(api, model(fit), NEW, interval=0.8)
+    rows = scored(api, model(fit), FILES[kind](), interval=0.8)
     assert list(rows[0]) == [*ROW, "prediction", "lower", "upper", "error", "warning"]
     assert [row["frame"] for row in rows] == [row["frame"] for row in NEW]
     assert {row["error"] for row in rows} == {""}
@@ -162,7 +163,7 @@ def test_what_is_refused_before_any_answer(api, model):
     assert "'sqft'" in problem(send(api, model("weighted"), "area\n1\n"), 422)["detail"]
     problem(send(api, model("weighted"), b""), 422)
     problem(send(api, "nothing", csv_of(NEW)), 404)
-    problem(send(api, model("ridge"), csv_of(NEW), interval=0.9), 422, "no_interval")
+    problem(send(api, model("binary"), csv_of(NEW), interval=0.9), 422, "no_interval")
     problem(send(api, model("plain"), csv_of(NEW), threshold=0.9), 422, "no_threshold")
     problem(send(api, model("plain"), csv_of(NEW), probabilities=True), 422, "no_probabilities")
     problem(send(api, model("plain"), csv_of(NEW), intervall=0.9), 422, "unknown_option")

@@ -112,7 +112,7 @@ def test_a_bad_row_deep_in_a_large_batch(api, model, change):
         ("classes", {"threshold": 0.5}, "no_threshold", "3 classes"),
         ("binary", {"threshold": 1.5}, "invalid_request", "threshold"),
         ("binary", {"interval": 0.9}, "no_interval", "classifier"),
-        ("ridge", {"interval": 0.9, "rows": []}, "no_interval", "penalty"),
+        ("classes", {"interval": 0.9, "rows": []}, "no_interval", "classifier"),
         ("weighted", {"interval": 0.9, "rows": [{"sqft": 1}]}, "missing_input", "'trust'"),
         ("weighted", {"interval": 0.9, "rows": [ROW | {"trust": 0}]}, "missing_input", "'trust'"),
     ],

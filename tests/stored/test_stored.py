@@ -43,7 +43,9 @@ def test_a_store_and_its_exports_open(start_service, tmp_path, folder):
     for name, (options, then) in expected["predictions"].items():
         assert_predicts(api, name, expected["rows"], options, then)
         export = (folder / f"{name}.export.json").read_bytes()
-        body(api.post("/models", params={"name": f"imported-{name}"}, content=export), 201)
+        copy = body(api.post("/models", params={"name": f"imported-{name}"}, content=export), 201)
+        assert copy["intervals"] == body(api.get(f"/models/{name}"))["intervals"]
+        assert bool(copy["intervals"]) == bool(json.loads(export)["predictor"]["uncertainty"])
         assert_predicts(api, f"imported-{name}", expected["rows"], options, then)
     longer = upload(api, table(2), extends=expected["dataset"])
     assert longer["rows"] == 90

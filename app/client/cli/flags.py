@@ -46,6 +46,7 @@ def add_training_flags(parser: ArgumentParser) -> None:
     add("--no-intercept", dest="intercept", action="store_false", default=None)
     add("--standard-errors", choices=["classical", "hc3"])
     add("--absorb", type=names, action="extend", metavar="A,B", help="an effect for each level")
+    add("--intervals", choices=["auto", "classical", "calibrated"], help="of predictions")
     add("--cluster", metavar="COLUMN", help="cluster-robust standard errors")
 
     add = parser.add_argument_group("family (each option implies its own)").add_argument

@@ -138,5 +138,9 @@ class Family(Options):
         """For two classes: the family whose metrics count the choices made at this threshold."""
         return self.model_copy(update={"threshold": threshold})
 
+    def spread(self, eta: Floats) -> Floats | float:
+        """How the size of a row's noise follows its prediction: √V(μ)."""
+        return 1.0
+
     def predict(self, eta: Floats, threshold: float | None = None) -> Predicted:
         return eta[0], None

@@ -30,6 +30,9 @@ class LogLink(Family):
     def predict(self, eta: Floats, threshold: float | None = None) -> tuple[Floats, None]:
         return np.exp(eta[0]), None
 
+    def spread(self, eta: Floats) -> Floats:
+        return np.sqrt(self.variance(np.maximum(np.exp(eta[0]), 1e-150)))
+
     def start(self, rows: Scored) -> float:
         top = float(np.max(rows.offset))
         exposure = rows.total(np.exp(rows.offset - top) * np.ones(len(rows.y)))

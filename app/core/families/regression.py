@@ -16,22 +16,20 @@ def regression_metrics(family: Family, scores: Scores, **more: Any) -> Regressio
     def sums(rows: Scored) -> list[float]:
         errors = rows.y - family.predict(rows.eta)[0]
         first = [rows.weight, rows.total(np.abs(errors))]
-        if squares is not None:
-            return first
         # An offset on the target's own scale is no part of what a model explains.
         y = rows.y - rows.offset if family.link == "identity" else rows.y
         mean = y[0] + rows.mean(y - y[0]) if centred else 0.0
         loss = rows.total(family.loss(rows.y, rows.eta)[0])
         return [*first, loss, rows.total(errors**2), mean, rows.total((y - mean) ** 2)]
 
-    weights, absolute, *rest = np.array(scores.map(sums)).T
-    weight = weights.sum()
     if squares is None:
-        losses, rss, means, spreads = rest
+        weights, sizes, losses, rss, means, spreads = np.array(scores.map(sums)).T
+        weight, absolute = weights.sum(), sizes.sum()
         means -= means[0]
         spread = spreads.sum() + weights @ (means - weights @ means / weight) ** 2
         squares, cost = Squares(rss.sum() ** 0.5, spread**0.5), losses.sum() / weight
     else:
+        weight, absolute, _ = scores.survey
         cost = np.float64(squares.error) ** 2 / weight / 2
     error, unexplained = (
         np.float64(squares.error),
@@ -44,7 +42,7 @@ def regression_metrics(family: Family, scores: Scores, **more: Any) -> Regressio
         cost=finite(cost),
         rss=finite(error**2),
         rmse=finite(error / weight**0.5),
-        mae=finite(absolute.sum() / weight),
+        mae=finite(absolute / weight),
         residual_sd=finite(error / spare**0.5),
         r2=finite(1 - unexplained),
         adjusted_r2=finite(1 - unexplained * (scores.rows - centred) / spare),

@@ -1,17 +1,21 @@
 """Rows as a family sees them: each one's target, linear predictor and weight."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from app.core.data.batches import Batch
 from app.core.data.passes import Rows, remembered
-from app.core.table import Floats
+from app.core.table import Floats, Ints, Mask
 
 # Ranks and quantiles need their values in memory, so past this many they take evenly spaced rows.
 MAX_RANKED_ROWS = 10_000_000
+# Intervals are checked and calibrated on about this many rows, at most.
+SAMPLED_ROWS = 30_000
 Result = TypeVar("Result")
 
 
@@ -39,6 +43,28 @@ class Scored:
     def mean(self, values: Floats) -> float:
         return self.total(values) / self.weight
 
+    def take(self, rows: Ints | Mask) -> "Scored":
+        """Without the offset, which η has in it."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Scored(self.y[rows], self.eta[:, rows], weights)
+
+
+def joined(pieces: Sequence[Scored]) -> Scored:
+    weights = [one.weights for one in pieces if one.weights is not None]
+    return Scored(
+        np.concatenate([one.y for one in pieces]),
+        np.concatenate([one.eta for one in pieces], axis=1),
+        np.concatenate(weights) if weights else None,
+    )
+
+
+@lru_cache(64)
+def spread_places(size: int, share: float) -> Ints:
+    """That share of the rows, from all along them, but out of step with any cycle in them."""
+    count = min(math.ceil(size * share), size)
+    edges = np.arange(count + 1) * size // max(count, 1)
+    return np.random.default_rng(size).integers(edges[:-1], edges[1:])
+
 
 class Squares(NamedTuple):
     """The square roots of the residual and total sums of squares, which do not overflow."""
@@ -63,6 +89,23 @@ class Scores:
     def spare(self) -> int | None:
         """The residual degrees of freedom."""
         return None if self.fitted is None else max(self.rows - self.fitted, 0)
+
+    @cached_property
+    def survey(self) -> tuple[float, float, list[Scored]]:
+        """The rows' weight, their summed |y − η|, and the `sample`: all from one pass."""
+        share = SAMPLED_ROWS / self.rows
+
+        def measure(rows: Scored) -> tuple[float, float, Scored]:
+            some = rows.take(spread_places(len(rows.y), share))
+            return rows.weight, rows.total(np.abs(rows.y - rows.eta[0])), some
+
+        weights, absolute, sample = zip(*self.map(measure), strict=True)
+        return np.sum(weights), np.sum(absolute), [*sample]
+
+    @property
+    def sample(self) -> list[Scored]:
+        """Some rows of each block. No block has rows of two folds."""
+        return self.survey[2]
 
     def kept(self, outputs: int = 1) -> "Scores":
         """For many passes: if they are few enough, the rows are scored only once."""

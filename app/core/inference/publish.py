@@ -18,6 +18,7 @@ from app.core.inference.diagnostics import diagnose
 from app.core.inference.effect_statistics import effect_statistics
 from app.core.inference.equation import equation
 from app.core.inference.inputs import describe_inputs, distributions_of, identities_of
+from app.core.inference.intervals import calibration_of
 from app.core.inference.warnings import perfect_fit, redundancies, similar_levels, two_values
 from app.core.model.predictor import FittedModel, Predictor, Uncertainty
 from app.core.penalties import Regularizer
@@ -33,6 +34,7 @@ def publish(
     estimate: Estimate,
     regularizer: Regularizer,
     validation_metrics: Metrics | None,
+    judged: Scores | None,
     warnings: list[Note],
 ) -> FittedModel:
     spec, family = plan.spec, estimate.family
@@ -55,6 +57,7 @@ def publish(
         within_r2 = problem.absorbed.within_r2 if family.quadratic else None
         metrics = metrics.model_copy(update={"within_r2": within_r2})
         warnings = [*warnings, *problem.absorbed.warnings]
+    calibration = calibration_of(spec, problem, estimate, regularizer, scores, uncertainty, judged)
 
     response, terms = replace(problem.response, family=cast(AnyFamily, family)), problem.basis.terms
     inputs = describe_inputs(plan.inputs, terms, problem.rows)
@@ -66,6 +69,7 @@ def publish(
         shifted_coefficients=estimate.shifted,
         coefficients=estimate.named,
         uncertainty=uncertainty,
+        calibration=calibration,
         unknown_category=spec.unknown_category,
         imputes=plan.imputes,
         level_effects=problem.level_effects,
@@ -88,6 +92,7 @@ def publish(
         cluster=spec.cluster,
         clusters=covariance.clusters if covariance else None,
         penalty=_penalty(spec, regularizer),
+        intervals=predictor.intervals,
         inputs=inputs,
         classes=response.labels or None,
         equation=equation(problem, estimate),

@@ -93,7 +93,7 @@ def train_network(
     history: History,
 ) -> Network:
     """On a sample of the rows, less a fifth of it that says when to stop."""
-    most = max(min(MAX_ROWS, _MAX_VALUES // (blank.fan_in + sum(blank.hidden))), 500)
+    most = _most_rows(blank)
     sample = training.sample(most, seed)
     check_finite(response.terms, training.rows)
     network = replace(blank, inputs=tuple(_standardized(factor, sample) for factor in blank.inputs))
@@ -115,7 +115,7 @@ def train_network(
         return NetworkLoss(widths, inputs, null.family, scored, 0, eta_unit, units)
 
     random, whole = np.random.default_rng(seed), loss_on(sample)
-    aside, fitted = np.split(random.permutation(sample.rows), [sample.rows // 5])
+    aside, fitted = _set_aside(sample.rows, random)
     loss = replace(whole.take(fitted), decay=_decay(len(fitted)))
     watched = whole.take(aside) if len(aside) else loss
     judge = None if judged is None else loss_on(judged.sample(most, seed))
@@ -142,6 +142,20 @@ def train_network(
         if iteration - best_at > patience:
             break
     return replace(network, layers=tuple(layer.copy() for layer in loss.layers(best)[:-1]))
+
+
+def fitted_positions(network: Network, training: Population, seed: int) -> Ints:
+    """Where in the dataset the rows are whose loss `train_network` lowered."""
+    sample = training.sample(_most_rows(network), seed, [*training.rows.columns][:1])
+    return sample.positions[_set_aside(sample.rows, np.random.default_rng(seed))[1]]
+
+
+def _most_rows(network: Network) -> int:
+    return max(min(MAX_ROWS, _MAX_VALUES // (network.fan_in + sum(network.hidden))), 500)
+
+
+def _set_aside(rows: int, random: np.random.Generator) -> list[Ints]:
+    return np.split(random.permutation(rows), [rows // 5])
 
 
 def _decay(rows: int) -> float:

@@ -50,6 +50,8 @@ def _check_shapes(predictor: Predictor) -> None:
         or max(found.features, default=width) >= width
     ):
         raise ValueError("the identities do not fit the terms")
+    if predictor.calibration and predictor.response.classes:
+        raise ValueError("only a regression has a calibration")
     if uncertainty and not family.quadratic:
         raise ValueError("only least squares has such an uncertainty")
     if uncertainty and uncertainty.root.shape[1] != width:

@@ -1,4 +1,4 @@
-"""Predictors as earlier releases stored them, brought up to today's format."""
+"""Models as earlier releases stored them, brought up to today's format."""
 
 import msgspec
 
@@ -25,3 +25,22 @@ def upgraded(document: bytes) -> bytes:
         "format": FORMAT,
     }
     return msgspec.json.encode(fields | changed)
+
+
+def upgraded_report(document: bytes) -> bytes:
+    """Format 1 does not name its intervals. They are classical where there are standard errors."""
+    if b'"intervals":' in document:
+        return document
+    fields = msgspec.json.decode(document, type=dict[str, msgspec.Raw])
+    old = msgspec.json.decode(document, type=_Report)
+    tested = old.task == "regression" and any(one.std_error is not None for one in old.coefficients)
+    return msgspec.json.encode({"intervals": "classical" if tested else None} | fields)
+
+
+class _Coefficient(msgspec.Struct):
+    std_error: float | None = None
+
+
+class _Report(msgspec.Struct):
+    task: str
+    coefficients: list[_Coefficient]

@@ -71,14 +71,14 @@ class Predicting:
         self._watched = [] if predictor.imputes else list(watched)
 
     def check_interval(self) -> None:
-        if self.predictor.uncertainty is None:
+        if self.predictor.intervals is None:
             raise InvalidError(
                 "no_interval",
                 "`interval` is for regression; a classifier answers with `probabilities`."
                 if self.predictor.response.classes
-                else "This model has no valid standard errors of least squares (it has another "
-                "family, a penalty, learned features or absorbed effects, did not converge, or "
-                "has no rows to spare), so it has no `interval`.",
+                else "This model has no `interval`: it had no rows to spare, or has no valid "
+                "standard errors and was not calibrated. Train it again, on more rows or with "
+                '"intervals": "calibrated".',
                 "interval",
             )
 
@@ -103,7 +103,7 @@ class Predicting:
                 bad |= np.isinf(values)
             result = Predictions(values, bad, probabilities=probabilities)
         else:
-            result = self._with_interval(eta[0], block, frame, interval)
+            result = self._with_interval(eta, block, frame, interval)
         for name in self._watched:
             result.bad |= gaps(frame[name])
         for category in self._categories:
@@ -116,21 +116,21 @@ class Predicting:
 
     def _with_interval(self, eta: Floats, block: Block, frame: Frame, level: float) -> Predictions:
         self.check_interval()
-        predictor = self.predictor
-        assert predictor.uncertainty is not None
-        own: Floats | float = 1.0
-        if predictor.response.weights is not None:
-            weights = numbers(Name(predictor.response.weights), frame)
-            own = np.where(weights > 0, 1 / weights, np.nan)
-        variance = own + block.squared_lengths(predictor.slot_root)
-        reach = (
-            predictor.uncertainty.sd * predictor.uncertainty.multiplier(level) * np.sqrt(variance)
-        )
-        bounds = np.array([eta, eta - reach, eta + reach])
-        bad = _any_not_finite(bounds)
-        if predictor.response.log:
+        predictor, response = self.predictor, self.predictor.response
+        given = response.weights_of(frame)
+        weights = 1.0 if given is None else np.where(given > 0, given, np.nan)
+        # The error of the coefficients adds to the row's own noise.
+        widening: Floats | float = 1.0
+        if predictor.uncertainty is not None:
+            widening = np.sqrt(1 + weights * block.squared_lengths(predictor.slot_root))
+        source = predictor.calibration or predictor.uncertainty
+        assert source is not None
+        ends = source.bounds(response.family, eta, level, weights, widening)
+        bounds = np.array([response.family.predict(eta)[0], *ends], float)
+        bad = _any_not_finite(bounds) | _any_not_finite(eta)
+        if response.log:
             bounds = np.exp(bounds)
-            bad |= np.isinf(bounds[2])
+            bad |= np.isinf(bounds).any(axis=0)
         return Predictions(bounds[0], bad, bounds[1], bounds[2])
 
     def _refused(self, category: Category | LevelEffects, frame: Frame, codes: Ints | None) -> Mask:

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from scipy import special
 
 from app.core.design.design import Design
+from app.core.families.family import Family
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.stored import StoredMatrix
 from app.core.formula.terms import (
@@ -16,11 +17,12 @@ from app.core.formula.terms import (
     feature_names,
     unshifted,
 )
+from app.core.model.calibration import Calibration
 from app.core.model.distributions import Distributions
 from app.core.model.effects import EffectStatistics
 from app.core.model.formats import upgraded
 from app.core.problem.response import Response
-from app.core.reports import Diagnostics, Input, ModelReport
+from app.core.reports import Diagnostics, Input, Intervals, ModelReport
 from app.core.table import Floats
 
 
@@ -35,6 +37,18 @@ class Uncertainty:
     def multiplier(self, level: float) -> float:
         """How many standard deviations each side hold `level` of the probability."""
         return float(-special.stdtrit(self.degrees_of_freedom, (1 - level) / 2))
+
+    def bounds(
+        self,
+        family: Family,
+        eta: Floats,
+        level: float,
+        weights: Floats | float,
+        widening: Floats | float,
+    ) -> tuple[Floats, Floats]:
+        """`widening` is √(1 + v·‖root·h‖²)."""
+        reach = self.sd * self.multiplier(level) * widening / weights**0.5
+        return eta[0] - reach, eta[0] + reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +85,8 @@ class Predictor:
     effects: EffectStatistics | None = None
     distributions: Distributions | None = None
     identities: Identities | None = None
+    # Where there is one, it gives the intervals, and `uncertainty` only widens them.
+    calibration: Calibration | None = None
     format: Literal[2] = 2
 
     def to_json(self) -> bytes:
@@ -83,6 +99,10 @@ class Predictor:
     @property
     def intercept(self) -> bool:
         return self.terms[0] == INTERCEPT
+
+    @property
+    def intervals(self) -> Intervals | None:
+        return "calibrated" if self.calibration else "classical" if self.uncertainty else None
 
     @cached_property
     def required(self) -> list[str]:

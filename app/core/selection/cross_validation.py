@@ -15,6 +15,7 @@ from app.core.formula.factors import Category, Network, Spline
 from app.core.formula.terms import Term, feature_count, with_factors
 from app.core.learning.learn import learn
 from app.core.plan import Plan
+from app.core.plan_validation import DEFAULT_FOLDS
 from app.core.problem.model_matrix import ModelMatrix, model_block
 from app.core.problem.problem import Problem, pose
 from app.core.problem.response import Response
@@ -23,7 +24,7 @@ from app.core.progress import Progress
 from app.core.selection.grid import Choice, Grid
 from app.core.selection.splitter import Split, split_of
 from app.core.solvers.history import History
-from app.core.spec import GradientDescent
+from app.core.spec import GradientDescent, Validation
 from app.core.table import Floats
 
 _MAX_FOLD_SUMMARY_VALUES = 30_000_000
@@ -50,6 +51,11 @@ class CrossValidation:
     # Rows that are never fitted. Without any, it goes by folds.
     judged: Population | None
     _summarized: tuple[Problem, Summaries] | None = None
+
+    def in_random_folds(self) -> "CrossValidation":
+        """For a run that asks for no validation."""
+        spec = self.plan.spec.model_copy(update={"validation": Validation(folds=DEFAULT_FOLDS)})
+        return replace(self, plan=replace(self.plan, spec=spec))
 
     def trials(self, progress: Progress) -> list[Trial]:
         if self.judged is not None:

@@ -1,0 +1,143 @@
+"""From errors on unseen rows to their quantiles, for each size of prediction.
+
+The errors' centre and size can change quickly, and are taken from narrow bins of η. What is left,
+their shape, changes slowly, and is taken from wide windows, which have enough rows in their tails.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from app.core.families.family import Family
+from app.core.inference.unseen import Unseen
+from app.core.model.calibration import MAX_KNOTS, SCORES, Calibration
+from app.core.table import Floats, Ints
+
+_BIN_ROWS = 100
+_WINDOW_ROWS = 400
+# A window's own quantile counts in full once so many of its rows lie beyond it.
+_TAIL_ROWS = 10
+# Beyond the largest error, the tail is that of Student's t with these degrees of freedom.
+_TAIL_DEGREES = 5
+_TAILS = special.ndtr(-np.abs(SCORES))
+
+
+def calibrate(family: Family, unseen: Unseen, counts: bool) -> Calibration | None:
+    """None if there are too few errors to show a spread."""
+    rows = unseen.rows
+    if len(rows.y) < 2:
+        return None
+    random = np.random.default_rng(0)
+    knots, members = _bins(family, unseen, random)
+    errors = (rows.y - family.predict(rows.eta)[0]) / family.spread(rows.eta) / unseen.widening
+    # A zero would have fallen lower if it could. Without that, a bound would lie among the zeros'
+    # errors, and so above 0 for some rows that are often 0.
+    sinking = (rows.y == 0) * random.exponential(0.5, len(errors)) if family.link == "log" else 0.0
+
+    def table(power: float) -> tuple[Floats, Floats]:
+        scaled = errors * rows.root_weights ** (2 * power)
+        scaled -= sinking * np.abs(scaled).mean()
+        return _quantiles(rows.eta[0], scaled, knots, members)
+
+    # Weights often say how much a row matters, and not how precise it is.
+    powers = (0.5, 0.25, 0.0) if rows.weights is not None and len(errors) > _BIN_ROWS else (0.5,)
+    options = [
+        Calibration(tuple(places.tolist()), quantiles, power, counts)
+        for power, (places, quantiles) in zip(powers, map(table, powers), strict=True)
+        if np.isfinite(quantiles).all()
+    ]
+    if len(options) <= 1:
+        return options[0] if options else None
+    return min(options, key=lambda one: _interval_score(one, family, unseen))
+
+
+def _bins(family: Family, unseen: Unseen, random: np.random.Generator) -> tuple[Floats, list[Ints]]:
+    """Each bin's mean η, and its rows.
+
+    Leaving a row out moves its η away from its y, so rows that share a fitted value come sorted by
+    their errors. No bin may tell those apart: knots keep a distance, and a row between two goes to
+    either by chance.
+    """
+    rows = unseen.rows
+    eta, size = rows.eta[0], len(rows.y)
+    count = int(np.clip(size // max(_BIN_ROWS, 2 * size**0.5), 1, MAX_KNOTS - 2))
+    shares = (np.arange(count) + 0.5) / count
+    # Closer at the ends, where a model goes wrong soonest.
+    shares -= (1 - min(_BIN_ROWS * count / size, 1)) * np.sin(2 * np.pi * shares) / (2 * np.pi)
+    centre = family.predict(rows.eta)[0]
+    error = np.median(np.abs(rows.y - centre) / (centre if family.link == "log" else 1))
+    distances = np.broadcast_to(error * np.minimum(20 * unseen.leverages, 0.25), size)
+    knots: list[float] = []
+    for row in eta.argsort()[(shares * size).astype(int)]:
+        if not knots or eta[row] > knots[-1] + distances[row]:
+            knots.append(eta[row])
+    own = (np.interp(eta, knots, np.arange(len(knots))) + random.random(size)).astype(np.int8)
+    members = np.split(own.argsort(kind="stable"), np.bincount(own).cumsum()[:-1])
+    members = [one for one in members if len(one)]
+    means, order = np.unique([eta[one].mean() for one in members], return_index=True)
+    return means, [members[place] for place in order]
+
+
+def _quantiles(
+    eta: Floats, errors: Floats, means: Floats, members: Sequence[Ints]
+) -> tuple[Floats, Floats]:
+    """The knots, and the quantiles at each."""
+    if len(means) == 1:
+        return means, _shape(errors)[None]
+    # The outer half of an end bin follows the same slope, for at most another step.
+    steps = np.diff(means)[[0, -1]]
+    reach = np.minimum([means[0] - eta.min(), eta.max() - means[-1]] / steps, 1)
+
+    def extended(values: Floats) -> Floats:
+        first, last = values[[0, -1]] + reach * (values[[0, -1]] - values[[1, -2]])
+        return np.array([first, *values, last])
+
+    knots = extended(means)
+    centres = extended(np.array([np.sort(errors[one])[len(one) // 2] for one in members]))
+    errors = errors - np.interp(eta, knots, centres)
+    sizes = np.array([_size(errors[one]) for one in members])
+    sizes = np.maximum(sizes, 1e-3 * (np.median(sizes) or np.abs(errors).mean()) or 1e-300)
+    sizes = np.maximum(extended(sizes), np.pad(sizes, 1, "edge") * 0.7)
+    # These rows lie a little nearer to their own centres than new ones will.
+    errors *= (1 + len(means) / len(errors)) / np.interp(eta, knots, sizes)
+    shapes = np.pad(_shapes(errors, members), ((1, 1), (0, 0)), "edge")
+    knots, distinct = np.unique(knots, return_index=True)
+    return knots, (centres[:, None] + sizes[:, None] * shapes)[distinct]
+
+
+def _shapes(errors: Floats, members: Sequence[Ints]) -> Floats:
+    """For each bin, the quantiles of a window around it; and far out, those of all the rows."""
+    errors = errors[np.concatenate(members)]
+    overall, shapes = _shape(errors), []
+    for one, stop in zip(members, np.cumsum([*map(len, members)]), strict=True):
+        width = min(max(len(one), _WINDOW_ROWS), len(errors))
+        start = min(max(stop - (len(one) + width) // 2, 0), len(errors) - width)
+        trust = np.minimum(_TAILS * width / _TAIL_ROWS, 1)
+        shapes.append(overall + trust * (_shape(errors[start : start + width]) - overall))
+    return np.maximum.accumulate(shapes, axis=1)
+
+
+def _size(errors: Floats) -> float:
+    """The mean absolute error, with outliers drawn in."""
+    sizes = np.sort(np.abs(errors))
+    return float(np.minimum(sizes, sizes[int(0.9 * len(sizes))]).mean())
+
+
+def _shape(errors: Floats) -> Floats:
+    """The quantiles at `SCORES`. A new row falls below the i-th of n with chance i/(n + 1)."""
+    ordered, size = np.sort(errors), len(errors)
+    places = (special.ndtr(SCORES) * (size + 1) - 1).clip(0, size - 1)
+    below, above = ordered[places.astype(int)], ordered[np.ceil(places).astype(int)]
+    within, middle = below + (above - below) * (places % 1), ordered[size // 2 - 1 : size // 2 + 1]
+    beyond, degrees = _TAILS * (size + 1) < 1, min(_TAIL_DEGREES, size - 1)
+    reach = special.stdtrit(degrees, _TAILS[beyond]) / special.stdtrit(degrees, 1 / (size + 1))
+    within[beyond] += (within[beyond] - middle.mean()) * (reach - 1)
+    return np.maximum.accumulate(within)
+
+
+def _interval_score(calibration: Calibration, family: Family, unseen: Unseen) -> float:
+    """Winkler's, at 90%: the width, and 20 times each miss."""
+    rows = unseen.rows
+    lower, upper = calibration.bounds(family, rows.eta, 0.9, rows.root_weights**2, unseen.widening)
+    return float((upper - lower + 20 * np.abs(rows.y - rows.y.clip(lower, upper))).mean())

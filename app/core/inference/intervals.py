@@ -1,0 +1,94 @@
+"""Which prediction intervals a regression gets, and from which rows' errors."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from app.core.estimate import Estimate
+from app.core.families.scores import Scores, joined
+from app.core.inference.calibrate import calibrate
+from app.core.inference.unseen import Unseen, held_out, left_out
+from app.core.model.calibration import Calibration
+from app.core.model.predictor import Uncertainty
+from app.core.penalties import Regularizer
+from app.core.problem.problem import Problem
+from app.core.spec import Learned, RunSpec
+from app.core.table import Floats, Ints
+
+# With fewer rows to spare, errors say too little of their tails to overrule the textbook.
+SMALL_TABLE = 500
+_FEWEST_HELD_OUT = 20
+# The levels that classical intervals are checked at, and the chance of a false alarm at each.
+_CHECKED_LEVELS = (0.95, 0.9, 0.8)
+_FALSE_ALARM = 1e-5
+
+
+def needs_refits(problem: Problem) -> bool:
+    """A loss with corners fits as many rows exactly as it has features, which no leverage shows."""
+    return not problem.family.smooth and 5 <= problem.summary.rows < 50 * problem.basis.width
+
+
+def calibration_of(
+    spec: RunSpec,
+    problem: Problem,
+    estimate: Estimate,
+    regularizer: Regularizer,
+    scores: Scores,
+    classical: Uncertainty | None,
+    judged: Scores | None,
+) -> Calibration | None:
+    """None where the intervals are classical. `judged` are the rows that validation held out."""
+    if problem.response.classes or spec.intervals == "classical":
+        return None
+    family, by = estimate.family, spec.validation
+    checked = classical if spec.intervals == "auto" else None
+    if checked and (checked.degrees_of_freedom < SMALL_TABLE or not checked.sd):
+        return None
+    # 1 − the mean leverage.
+    free = classical.degrees_of_freedom / scores.rows if classical else 1.0
+    prefers_held_out = (
+        (by and by.by) or isinstance(spec.featurizer, Learned) or needs_refits(problem)
+    )
+    if judged and prefers_held_out and judged.rows >= min(_FEWEST_HELD_OUT, scores.rows / 2):
+        unseen = Unseen(held_out(family, judged, scores if by and by.time else None), free**-0.5)
+    elif checked and not _misses(checked, Unseen(joined(scores.sample), free**0.5)):
+        return None  # Their own residuals clear most fits, at no cost.
+    else:
+        unseen = left_out(problem, estimate, regularizer, scores)
+    if checked and not _misses(checked, unseen):
+        return None
+    counts = family.link == "log" and problem.rows.columns[problem.response.target].whole
+    return calibrate(family, unseen if classical else replace(unseen, widening=1.0), counts)
+
+
+def _misses(classical: Uncertainty, unseen: Unseen) -> bool:
+    """A G-test of the rows below, in and above their intervals, by fifths of η and of weight."""
+    rows = unseen.rows
+    errors = rows.y - rows.eta[0]
+    # Rows that share a fitted value stay together, though leaving each out has moved its η.
+    groupings = [_fifths(rows.eta[0], np.median(np.abs(errors[:1_000])) / 8)]
+    groupings += [] if rows.weights is None else [_fifths(rows.weights)]
+    errors *= rows.root_weights / (unseen.widening * classical.sd)
+    # Each row's band, from 0 below the widest interval to 6 above it.
+    reaches = np.array([classical.multiplier(level) for level in _CHECKED_LEVELS])
+    bands = _passed(errors, np.append(-reaches, reaches))
+    for fifths in groupings:
+        counts = np.bincount(7 * fifths + bands, minlength=35).reshape(5, 7)
+        sizes = counts.sum(axis=1)
+        for outer, level in enumerate(_CHECKED_LEVELS, 1):
+            below, above = counts[:, :outer].sum(axis=1), counts[:, -outer:].sum(axis=1)
+            expected = np.outer([(1 - level) / 2, level, (1 - level) / 2], sizes)
+            statistic = 2 * special.rel_entr([below, sizes - below - above, above], expected).sum()
+            if special.chdtrc(2 * np.count_nonzero(sizes), statistic) < _FALSE_ALARM:
+                return True
+    return False
+
+
+def _fifths(values: Floats, margin: float = 0) -> Ints:
+    some = np.sort(values[:: len(values) // 2_000 + 1])
+    return _passed(values, some[np.arange(1, 5) * len(some) // 5] + margin)
+
+
+def _passed(values: Floats, cuts: Floats) -> Ints:
+    return np.asarray((values > cuts[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8))

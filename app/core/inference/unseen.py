@@ -1,0 +1,138 @@
+"""Rows with the η that a fit gives them when it has not seen them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from app.core.data.batches import Batch
+from app.core.estimate import Estimate
+from app.core.families.family import Curvature, Family
+from app.core.families.scores import SAMPLED_ROWS, Scored, Scores, joined, spread_places
+from app.core.formula.terms import networks_in
+from app.core.learning.network import fitted_positions
+from app.core.linalg.matrices import compact, dense, triangle_of
+from app.core.penalties import Regularizer
+from app.core.problem.model_matrix import ModelBlock, model_blocks
+from app.core.problem.problem import Problem
+from app.core.solvers.choice import choose
+from app.core.spec import Auto
+from app.core.table import Floats, Ints, Mask
+
+# With so many rows to a feature, leaving one out moves its error by half a percent on average.
+_LONG = 200
+# A wide model's leverages are estimated along this many random directions, to within an eighth.
+_DIRECTIONS = 128
+
+
+@dataclass(frozen=True)
+class Unseen:
+    rows: Scored
+    # For least squares: how much the coefficients' own error adds to each row's, as a factor.
+    widening: Floats | float = 1.0
+    # The share of its error by which leaving a row out has moved its η, or at most has.
+    leverages: Floats | float = 1.0
+
+
+def held_out(family: Family, judged: Scores, own: Scores | None = None) -> Scored:
+    """A sample of the judged rows. Give the fit's `own` rows if those were earlier in time."""
+    pieces = [one.take(_is_finite(family, one)) for one in judged.sample]
+    if own is None:
+        return joined(pieces)
+    usual = float(np.median(_errors(family, joined(own.sample))))
+    return joined([_either_way(family, one, usual) for one in pieces])
+
+
+def _either_way(family: Family, stretch: Scored, usual: float) -> Scored:
+    """A stretch of time that ran high says how far off the next may be, but not to which side."""
+    errors = _errors(family, stretch)
+    if len(errors) < 2:
+        return stretch
+    low, middle, high = np.quantile(errors, [0.25, 0.5, 0.75])
+    if abs(middle - usual) <= 3 * (high - low) / len(errors) ** 0.5:
+        return stretch
+    turned = spread_places(len(errors), 0.5)
+    # The prediction stays, and y moves to its other side.
+    y = stretch.y.copy()
+    y[turned] -= (2 * (middle - usual) * family.spread(stretch.eta) * np.ones(len(y)))[turned]
+    return replace(stretch, y=np.maximum(y, 0) if family.link == "log" else y)
+
+
+def _errors(family: Family, rows: Scored) -> Floats:
+    return np.asarray((rows.y - family.predict(rows.eta)[0]) / family.spread(rows.eta))
+
+
+def _is_finite(family: Family, rows: Scored) -> Mask:
+    return np.asarray(np.isfinite(_errors(family, rows)))
+
+
+def left_out(
+    problem: Problem, estimate: Estimate, regularizer: Regularizer, scores: Scores
+) -> Unseen:
+    """A sample of the training rows, each under the fit that one Newton step without it gives.
+
+    That is exact for least squares and ridge. A network's last layer is all that it refits, so the
+    rows that trained the network are passed over.
+    """
+    family, size = estimate.family, problem.population.size
+    seen: Ints = np.empty(0, np.intp)
+    for network in networks_in(problem.basis.terms):
+        seen = fitted_positions(network, problem.population, problem.seed)
+    if size > max(SAMPLED_ROWS, _LONG * problem.basis.width) and not len(seen):
+        return Unseen(joined(scores.sample), leverages=problem.basis.width / size)
+    curvature = family.sensitivity(scores)
+    root = problem.design.to_slots(_root(problem, estimate, regularizer, curvature))
+    without = _without(family, problem.design.to_slots(estimate.shifted), root, curvature)
+    design, response = problem.design, problem.response
+    share = min(SAMPLED_ROWS, max(4e9 // root.size, 2_000)) / (size - len(seen))
+
+    def sample(batch: Batch) -> list[tuple[Scored, Floats]]:
+        batch = batch.take(~np.isin(batch.positions, seen)) if len(seen) else batch
+        batch = batch.take(spread_places(batch.size, share))
+        return [*map(without, model_blocks(design, response, batch))]
+
+    pieces, frees = zip(*problem.rows.flat_map(sample), strict=True)
+    rows, free = joined(pieces), np.concatenate(frees)
+    # No other row determines one of leverage 1, such as a level's only row.
+    usable = (free > 1e-7) & _is_finite(family, rows)
+    return Unseen(rows.take(usable), free[usable] ** -0.5, 1 - free[usable])
+
+
+def _without(
+    family: Family, by_slot: Floats, root: Floats, curvature: Curvature | None
+) -> Callable[[ModelBlock], tuple[Scored, Floats]]:
+    def without(block: ModelBlock) -> tuple[Scored, Floats]:
+        """The rows, and 1 − leverage."""
+        rows, pull = block.scored(by_slot), block.weighted(block.features.squared_lengths(root))
+        [curve] = [1.0] if curvature is None else curvature(rows.y, rows.eta)
+        free = 1 - pull * curve
+        return replace(rows, eta=rows.eta + family.slopes(rows.y, rows.eta) * pull / free), free
+
+    return without
+
+
+def _root(
+    problem: Problem, estimate: Estimate, regularizer: Regularizer, curvature: Curvature | None
+) -> Floats:
+    """A matrix F on the shifted basis, with FᵀF the inverse of the summed, penalized Hessian."""
+    method = replace(choose(problem, Auto(), regularizer), family=estimate.family)
+    to_shifted, ridge = method.coordinates.to_shifted, method.ridge_rows
+    # The lasso's zeros stay zero when a row is left out.
+    active = estimate.named[0, method.coordinates.used] != 0 if regularizer.l1 else slice(None)
+    if curvature is None:
+        top = method.squared_error.a[:, active]
+    else:
+        hessian = method.mean_loss.curved(curvature, problem.to_slots(estimate.shifted))
+        factor, order, rank, _ = lapack.dpstrf(np.nan_to_num(hessian[active][:, active]))
+        top = np.triu(factor)[: max(rank, 1), order.argsort()]
+    width = top.shape[1]
+    if not width:
+        return np.zeros((1, len(to_shifted)))
+    triangle = triangle_of(top, 1e-9 * np.eye(width) if ridge is None else dense(ridge)[:, active])
+    directions = np.eye(width)
+    if 2 * _DIRECTIONS < width < problem.summary.rows / 4:
+        random = np.random.default_rng(problem.seed)
+        directions = random.normal(0, _DIRECTIONS**-0.5, (width, _DIRECTIONS))
+    solved = solve_triangular(triangle, directions, check_finite=False)
+    return np.asarray(compact(to_shifted[:, active]) @ solved / problem.summary.weight**0.5).T
