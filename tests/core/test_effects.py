@@ -63,6 +63,11 @@ MODELS = {
     "no margins": custom("a*zip", "b*kind", "b"),
     "no intercept": custom("kind", "day", "kind*day", "zip", intercept=False, weights="w"),
     "far, no intercept": {"inputs": ["far", "a", "zip"], "intercept": False},
+    "absorbed": {"inputs": ["a", "kind"], "absorb": ["zip", "shop"], "weights": "w"},
+    "absorbed only": {"inputs": [], "absorb": ["day"]},
+    "absorbed counts": custom(
+        "a", "a*zip", target="count", family={"kind": "poisson"}, absorb=["zip"], cluster="shop"
+    ),
     "collinear": custom("a", "b", "a + b", "2*a"),
     "gaps": custom("holed", "label", "holed*label", missing="impute"),
     "lasso": custom("a", "zip", "a*zip", penalty={"strength": 0.05, "l1_ratio": 1}),
@@ -141,6 +146,12 @@ def test_effects_depend_on_no_origin_and_no_reference_level(intercept):
 FORMULA = " ~ kind + a + I(a**2) + b"
 PEERS = {
     "classical": ({"weights": "w"}, lambda: smf.wls("y" + FORMULA, FRAME, weights=FRAME.w).fit()),
+    "absorbed": (
+        {"absorb": ["shop"]},
+        lambda: smf.ols(
+            "y" + FORMULA + " + I(pd.get_dummies(shop).values[:, 1:] * 1)", FRAME
+        ).fit(),
+    ),
     "hc3": (
         {"standard_errors": "hc3"},
         lambda: smf.ols("y" + FORMULA, FRAME).fit(cov_type="HC3", use_t=True),
@@ -168,7 +179,7 @@ def test_tests_and_bands_match_statsmodels(spec, peer):
         "b": ([5], lambda b: [b]),
     }
     for name, (places, features_at) in features.items():
-        effect, picks = effects[name], np.eye(6)[places]
+        effect, picks = effects[name], np.eye(len(means))[places]
         assert effect.p_value == pytest.approx(peer.wald_test(picks, scalar=True).pvalue, rel=1e-5)
         band = peer.t_test((np.array([*map(features_at, effect.grid[0])]) - means[places]) @ picks)
         assert np.transpose([effect.lower, effect.upper]) == pytest.approx(

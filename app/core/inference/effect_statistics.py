@@ -1,8 +1,6 @@
 """What a fit keeps for its effects: means, spreads, and each effect's own covariance."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
@@ -10,11 +8,11 @@ from scipy import sparse
 from app.core.data.batches import Batch
 from app.core.estimate import Estimate
 from app.core.inference.covariance import Covariance
-from app.core.linalg.matrices import lengths_of
-from app.core.model.effects import Decomposition, EffectStatistics, Group, RowEffects
+from app.core.linalg.matrices import lengths_of, triangle_of
+from app.core.model.effects import Decomposition, EffectStatistics, RowEffects
 from app.core.problem.model_matrix import ModelBlock, ModelMatrix
 from app.core.problem.problem import Problem
-from app.core.table import Floats
+from app.core.table import Floats, Mask
 
 # A spread is taken as a difference of squares only if the mean is within so many spreads of zero.
 _MOST_CANCELLED = 1e3
@@ -96,32 +94,23 @@ def _measured_spreads(problem: Problem, decomposition: Decomposition) -> Floats:
     return np.sqrt(total / problem.summary.weight)
 
 
-def _own_roots(decomposition: Decomposition, root: Floats, undefined: Floats) -> Floats:
+def _own_roots(decomposition: Decomposition, root: Floats, undefined: Mask) -> Floats:
     """Zeros for an effect that rests on a coefficient whose error is `undefined`."""
-    groups = decomposition.groups
+    root = decomposition.centred(root)
     tainted = np.isnan(decomposition.centred(np.where(undefined, np.nan, 0)))
-    triangles = _triangles(decomposition.centred(root), groups)
-    kept = (
-        one.ravel() * (not tainted[group.features].any())
-        for one, group in zip(triangles, groups, strict=True)
+    roots = (
+        square_root(root[group.features]).ravel() * (not tainted[group.features].any())
+        for group in decomposition.groups
     )
-    return np.concatenate([np.empty(0), *kept])
+    return np.concatenate([np.empty(0), *roots])
 
 
-def _triangles(root: Floats, groups: Sequence[Group]) -> list[Floats]:
-    """For each group's rows A of the root, a square T with TTᵀ = AAᵀ."""
-    by_width = defaultdict(list)
-    for place, group in enumerate(groups):
-        by_width[len(group.features)].append(place)
-    found: dict[int, Floats] = {}
-    for width, places in by_width.items():
-        features = np.array([groups[place].features for place in places], np.intp)
-        if not width:
-            stack = np.empty((len(places), 0, 0))
-        elif width == 1:
-            stack = lengths_of(root, 1)[features[:, :, None]]
-        else:
-            stack = np.asarray(np.linalg.qr(root[features].mT, mode="r")).mT
-            stack = np.pad(stack, [(0, 0), (0, 0), (0, width - stack.shape[2])])
-        found.update(zip(places, stack, strict=True))
-    return [found[place] for place in range(len(groups))]
+def square_root(rows: Floats) -> Floats:
+    """A square S with SSᵀ = `rows`·`rows`ᵀ."""
+    size = len(rows)
+    if size <= 1:
+        return lengths_of(rows, 1).reshape(size, size)
+    # Turned so, rows of a triangular root end in a triangle, which needs no factoring.
+    turned = rows[::-1, rows.any(axis=0)].T[::-1]
+    turned = np.pad(turned, [(max(size + 1 - len(turned), 0), 0), (0, 0)])
+    return triangle_of(turned[-size:], turned[:-size]).T[::-1]

@@ -14,6 +14,7 @@ from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, categories
 from app.core.inference.coefficients import CONFIDENCE
 from app.core.inference.covariance import Covariance
+from app.core.inference.effect_statistics import square_root
 from app.core.inference.grids import Grids, frame_of
 from app.core.inference.joint_test import joint_test
 from app.core.linalg.matrices import lengths_of
@@ -95,7 +96,9 @@ class _Drawing:
     def _classical_root(self) -> Floats:
         uncertainty = self._predictor.uncertainty
         assert uncertainty is not None
-        return self._decomposition.centred(uncertainty.root.T) * uncertainty.sd
+        return self._decomposition.centred(
+            np.multiply(uncertainty.root.T, uncertainty.sd, order="C")
+        )
 
     def _root(self, output: int, place: int) -> Floats | None:
         """Of the covariance of the effect's coefficients, a row for each."""
@@ -103,7 +106,7 @@ class _Drawing:
         if tables:
             return None
         if self.statistics.classical:
-            root = self._classical_root[features]
+            root = square_root(self._classical_root[features])
         elif (roots := self.statistics.roots) is not None:
             root = roots[output, slice(*self._root_ends[place : place + 2])]
             root = root.reshape(len(features), len(features))

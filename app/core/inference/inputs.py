@@ -22,7 +22,7 @@ from app.core.problem.summary import is_small
 from app.core.reports import Input
 from app.core.table import Floats, Labels, gaps
 
-_SAMPLE_ROWS, _SAMPLE_VALUES = 10_000, 100_000
+_SAMPLE_ROWS, _SAMPLE_VALUES = 4_000, 40_000
 _MAX_LEVELS = 20
 
 
