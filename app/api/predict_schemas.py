@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from app.api.routing import Body
 from app.core.errors import Note
@@ -26,6 +26,13 @@ class PredictionRequest(Body):
     """With two classes, the least probability that picks the second. Default: 0.5."""
     explain: bool | Literal["inputs"] = False
     """Adds `contributions`: by feature or, with `"inputs"`, by effect."""
+
+    @field_validator("explain", mode="before")
+    @classmethod
+    def _names_every_choice(cls, value: object) -> object:
+        if not isinstance(value, bool) and value != "inputs":
+            raise ValueError("it should be true, false or 'inputs'")
+        return value
 
 
 class PredictionAnswer(BaseModel):

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from app.core.data.passes import Workers
+from app.core.data.batches import Batch
+from app.core.data.passes import Population, Workers
 from app.core.design.basis import Basis
 from app.core.estimate import Estimate
+from app.core.formula.factors import Category
 from app.core.inference.covariance import covariance_of
 from app.core.inference.effect_statistics import effect_statistics
 from app.core.inference.inputs import distributions_of
@@ -20,9 +22,8 @@ from app.core.problem.separated import Separated
 from app.core.problem.summarize import summarize
 from app.core.progress import Progress
 from app.core.reports import ModelReport
-from app.core.selection.splitter import random_split
 from app.core.spec import RunSpec
-from app.core.table import Table
+from app.core.table import Ints, Table
 
 
 @np.errstate(all="ignore")
@@ -45,8 +46,7 @@ def restated(
         imputes=predictor.imputes,
     )
     if spec and spec.validation and (share := spec.validation.holdout):
-        split = random_split(population, response.classes, spec.seed, None, share)
-        population = population.subset(split.only(0))
+        population = _not_held_out(population, response.classes, spec.seed, share)
     if population.size != report.metrics.rows:
         return None
     metrics = ModelMatrix(predictor.design, response, population).metrics(response.family, shifted)
@@ -71,3 +71,28 @@ def restated(
         effects=effect_statistics(problem, estimate, covariance, classical=False),
         distributions=distributions_of(problem, predictor.inputs, predictor.imputes),
     )
+
+
+def _not_held_out(
+    population: Population, classes: Category | None, seed: int, share: float
+) -> Population:
+    """As 0.1 drew a holdout: rows were numbered class by class, at random within each chunk."""
+    count = len(classes.levels) if classes else 1
+
+    def codes_of(batch: Batch) -> Ints:
+        return classes.codes(batch) if classes else np.zeros(batch.size, np.intp)
+
+    sizes = np.array(population.rows.map(lambda rows: np.bincount(codes_of(rows), minlength=count)))
+    # [chunk, class]: what turns a row's place in its chunk, sorted by class, into its number.
+    offsets = sizes.T.cumsum().reshape(sizes.T.shape).T - sizes.cumsum(axis=1)
+
+    def fitted(batch: Batch) -> Batch:
+        codes, order = (
+            codes_of(batch),
+            np.random.default_rng([seed, batch.chunk]).permutation(batch.size),
+        )
+        places = order[codes[order].argsort(kind="stable")].argsort() if classes else order
+        numbers = places + offsets[batch.chunk, codes]
+        return batch.where(np.floor((numbers + 1) * share + 0.5) == np.floor(numbers * share + 0.5))
+
+    return population.subset(fitted)

@@ -47,6 +47,7 @@ def check_meanings(table: Table, readings: Mapping[str, Reading], field: str) ->
 
 def reconciled(table: Table, readings: Mapping[str, Reading], field: str) -> Table:
     check_meanings(table, readings, field)
+    table = _with_blanks_typed(table, readings)
     changed = {c.name: one for c, one in _matched(table, readings) if _may_change(c, one)}
     if not changed:
         return table
@@ -55,6 +56,37 @@ def reconciled(table: Table, readings: Mapping[str, Reading], field: str) -> Tab
     for name in changed:
         columns[name] = _profiled(columns[name], parts)
     return Table(list(columns.values()), parts)
+
+
+def _with_blanks_typed(table: Table, readings: Mapping[str, Reading]) -> Table:
+    """A column of nothing but gaps was read as numbers, and stands for any type."""
+    columns, texts = {column.name: column for column in table.columns}, set()
+    for name, trained in readings.items():
+        column = columns.get(match_name(name, columns) or "")
+        if column and column.type != "text" and column.missing == table.rows:
+            columns[column.name] = Column(
+                column.name, trained.type, column.missing, reading=trained
+            )
+            texts |= {column.name} if trained.type == "text" else set()
+    parts = [_BlankTexts(part, texts) for part in table.parts] if texts else table.parts
+    return Table(list(columns.values()), parts)
+
+
+@dataclass(frozen=True)
+class _BlankTexts:
+    part: Part
+    names: set[str]
+
+    @property
+    def rows(self) -> int:
+        return self.part.rows
+
+    def load(self, names: Sequence[str]) -> Sheet:
+        sheet, blank = self.part.load(names), Labels(np.full(self.rows, -1), [])
+        starts = {name: at for name, at in sheet.starts.items() if name not in self.names}
+        return replace(
+            sheet, starts=starts, texts={**sheet.texts, **dict.fromkeys(self.names, blank)}
+        )
 
 
 def _matched(table: Table, readings: Mapping[str, Reading]) -> list[tuple[Column, Reading]]:

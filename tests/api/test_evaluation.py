@@ -102,6 +102,13 @@ def test_rows_that_cannot_be_judged_are_counted(api, dataset, spec, judged, warn
     assert "log(sqft)" in problem(evaluation(api, model, MESSY, filter="sqft == 0"), 422)["detail"]
 
 
+def test_a_column_that_went_blank_is_drift(api, dataset):
+    model = train(api, dataset, "price", missing="impute")["model"]
+    answer = body(evaluation(api, model, HOUSES | {"frame": [None] * 300}))
+    assert (answer["metrics"]["rows"], counts(answer)) == (300, {"imputed": 300})
+    assert [one["input"] for one in answer["drift"] if one["psi"] > 0.01] == ["frame"]
+
+
 def test_a_threshold_moves_the_choices_and_a_new_class_is_counted(api):
     data = {
         "sqft": HOUSES["sqft"],

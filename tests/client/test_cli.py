@@ -148,6 +148,11 @@ def test_a_long_search_shows_the_fitted_penalty_and_only_its_best(fitline, clien
 def test_evaluate_tells_of_rows_left_out(fitline, client, model):
     holed = client.upload(pd.DataFrame(houses()).assign(price=lambda rows: rows.price.shift()))
     assert "(rows_dropped)" in fitline("evaluate", model.name, holed.id)
+    options = ["--filter", "sqft < 2000", "--interval", 0.9]
+    output = fitline("evaluate", model.name, model.dataset, *options)
+    assert ("coverage" in output, "drift (psi)" in output) == (True, True)
+    rows = fitline("evaluate", model.name, model.dataset, *options, "--json")["metrics"]["rows"]
+    assert 0 < rows < model.metrics["rows"]
 
 
 def test_listing_and_managing(fitline, api, model, houses_csv, tmp_path):

@@ -1,5 +1,7 @@
 """Effects against their definitions, and their tests and bands against statsmodels."""
 
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -8,12 +10,15 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
+from app.core.data.passes import Workers
 from app.core.inference.effects import effects_of
 from app.core.model.checks import check_predictor
 from app.core.model.explain import Explaining
 from app.core.model.predict import Predicting
 from app.core.model.predictor import Predictor
-from tests.core.in_process import fitted, frame_of
+from app.core.restate import restated
+from app.core.spec import RunSpec
+from tests.core.in_process import fitted, frame_of, table_of
 
 ROWS = 400
 _random = np.random.default_rng(5)
@@ -89,6 +94,7 @@ def test_effects_are_centred_add_up_and_lie_on_their_curves(spec):
     predictor, answer = model.predictor, effects_of(model)
     shares = model.contributions(frame, ROWS)
     eta = predictor.shifted_coefficients @ predictor.design.matrix(frame, ROWS)
+    eta += sum(table.values(frame) for table in predictor.level_effects)
     eta += np.log(DATA["w"]) if "offset" in spec else 0
     assert shares.sum(axis=1) == pytest.approx(eta, abs=1e-11)
     assert np.abs(shares).max() < 50
@@ -213,6 +219,25 @@ def test_a_surface_has_a_hole_where_two_levels_never_met(absent):
     effect = by_name(explaining(data, **custom("kind", "shop", "kind*shop")))["kind, shop"]
     cells = zip(product(*effect.grid), effect.effect, strict=True)
     assert [cell for cell, value in cells if value is None] == [absent]
+
+
+@pytest.mark.parametrize(
+    ("task", "held"), [("regression", [0, 5, 7, 10, 13]), ("classification", [2, 5, 9, 11, 15])]
+)
+def test_an_older_model_is_restated_only_from_its_own_rows(task, held):
+    """`held` are the rows that fitline 0.1 held out of this table."""
+    data = {"a": DATA["a"][:18], "y": np.array([0, 1, 1, 0, 1, 1] * 3)}
+    model = fitted({name: np.delete(data[name], held) for name in data}, task=task).model
+    older = replace(model.predictor, effects=None, distributions=None)
+
+    def again(seed):
+        spec = RunSpec(dataset="", target="y", validation={"holdout": 0.3}, seed=seed)
+        with ThreadPoolExecutor(1) as threads:
+            return restated(older, model.report, spec, table_of(data, 10), Workers(threads, 1))
+
+    [ours], [true] = (effects_of(Explaining(one)).effects for one in (again(4), model.predictor))
+    assert [ours.importance, *ours.upper] == pytest.approx([true.importance, *true.upper])
+    assert again(5) is None
 
 
 def test_a_curve_skips_where_it_is_undefined():

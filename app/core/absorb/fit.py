@@ -155,6 +155,8 @@ def _level_effects(
     tables, types = {}, {one.name: one.type for one in plan.inputs}
     for name, one, own, fitted in zip(columns, groupings, effects, pruning.counts, strict=True):
         counts = fitted if pruning.zero_rows else one.counts
+        if panel.weights is not None:
+            counts = np.bincount(one.codes, panel.weights, one.size) * (counts > 0)
         average = own @ counts / counts.sum()
         own -= average
         shifted[0] += average

@@ -43,7 +43,7 @@ class LevelEffects:
     def over(
         name: str, of: Expression, kind: ColumnType, levels: Values, effects: Floats, counts: Ints
     ) -> "LevelEffects":
-        """`levels` are as `numbered` gives them. Each has its effect, and its count of rows."""
+        """`levels` are as `numbered` gives them. Each has its effect, and its rows' weight."""
         known, most = len(levels) - int(gaps(levels)[-1]), min(_MAX_COMMONEST, len(levels))
         commonest = np.argpartition(-counts, most - 1)[:most]
         return LevelEffects(

@@ -24,7 +24,7 @@ def effect_statistics(
     """`classical` says that the predictor's `uncertainty` holds this very covariance."""
     means = _means(problem)
     decomposition = Decomposition(problem.design, estimate.shifted, means)
-    spreads = _summarized_spreads(problem, decomposition) if _is_summarized(problem) else None
+    spreads = _summarized_spreads(problem, decomposition)
     if spreads is None:
         spreads = _measured_spreads(problem, decomposition)
     roots, degrees = None, covariance.degrees_of_freedom if covariance else math.inf
@@ -44,13 +44,9 @@ def effect_statistics(
     )
 
 
-def _is_summarized(problem: Problem) -> bool:
-    return not problem.level_effects and len(problem.summary.r) == problem.design.width
-
-
 def _means(problem: Problem) -> Floats:
     summary = problem.summary
-    if problem.intercept and _is_summarized(problem):
+    if problem.intercept:
         return np.asarray(summary.r[0] / summary.r[0, 0])
 
     def sums(block: ModelBlock) -> list[Floats]:
@@ -61,11 +57,16 @@ def _means(problem: Problem) -> Floats:
 
 
 def _summarized_spreads(problem: Problem, decomposition: Decomposition) -> Floats | None:
-    """None if the summary holds them to too few digits."""
+    """None if the summary holds them to too few digits, or cannot tell them."""
+    groups = decomposition.groups
+    if any(group.tables and (group.features or group.tables[1:]) for group in groups):
+        return None
     rows, root_weight = problem.summary.r[problem.intercept :], problem.summary.weight**0.5
     sizes = _lengths(rows, decomposition.matrix) / root_weight
+    if problem.level_effects:
+        sizes += [sum(table.spread for table in group.tables) for group in groups]
     if problem.intercept:
-        return sizes
+        return np.asarray(sizes)
     left: Floats = (
         1 - np.divide(decomposition.means @ decomposition.matrix, np.where(sizes, sizes, 1)) ** 2
     )

@@ -9,8 +9,6 @@ from scipy import sparse, special
 
 from app.core.design.design import Design
 from app.core.formula.expressions import Name
-from app.core.formula.factors import Category
-from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, categories
 from app.core.inference.coefficients import CONFIDENCE
 from app.core.inference.covariance import Covariance
@@ -36,29 +34,12 @@ def effects_of(explaining: Explaining, limit: int | None = None) -> Effects:
     order = np.argsort(-spreads.ravel(), kind="stable")[:limit].tolist()
     names = explaining.predictor.response.label_names
     by_class = dict(zip(names[-len(baselines) :], baselines, strict=False))
-    effects = [
-        drawing.effect(output, place, MAX_POINTS // len(order))
-        for output, place in (divmod(one, spreads.shape[1]) for one in order)
-    ]
-    effects += map(_of_levels, explaining.predictor.level_effects)
-    effects.sort(key=lambda one: -one.importance)
-    return Effects(baseline=by_class if len(names) > 2 else baselines[0], effects=effects[:limit])
-
-
-def _of_levels(table: LevelEffects) -> Effect:
-    """Its commonest levels, if they are those of an input. They have no covariance."""
-    shown = table.commonest if isinstance(table.of, Name) else ()
-    known = sorted((code for code in shown if code < len(table.levels)), key=table.level)
-    levels, gap = tuple(map(table.level, known)), [len(table.levels)] * (len(known) < len(shown))
-    labels = Category(table.of, table.type, levels, (0,) * len(levels)).labels
-    return Effect(
-        inputs=table.inputs,
-        importance=table.spread,
-        p_value=None,
-        grid=[[*labels, *[None] * len(gap)]] if shown else [],
-        effect=table.by_code[known + gap].tolist(),
-        lower=None,
-        upper=None,
+    return Effects(
+        baseline=by_class if len(names) > 2 else baselines[0],
+        effects=[
+            drawing.effect(output, place, MAX_POINTS // len(order))
+            for output, place in (divmod(one, spreads.shape[1]) for one in order)
+        ],
     )
 
 

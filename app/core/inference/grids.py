@@ -15,7 +15,6 @@ from app.core.table import Frame, Labels, Values
 
 # The points along a curve, along one that repeats, and along each side of a surface.
 _CURVE, _WAVE, _SURFACE = 100, 1_000, 24
-_MOST_RANKED = 1_000
 _SECONDS = 86_400
 
 
@@ -35,7 +34,7 @@ class Grids:
         for name in names:
             side = max(int(most ** (1 / len(names))), 5)
             if table := tables.get(Name(name)):
-                levels = _ranked_levels(table, min(max(side, _CURVE), _MOST_RANKED))
+                levels = _table_levels(table, max(side, _CURVE))
             elif category := self._categories.get(Name(name)):
                 levels = _levels(category, terms, max(side, _CURVE))
             else:
@@ -85,12 +84,10 @@ def _levels(category: Category, terms: Sequence[Term], most: int) -> tuple[Level
     return (*sorted(one for one in levels if one is not None), *[None] * (None in levels))
 
 
-def _ranked_levels(table: LevelEffects, most: int) -> tuple[Level, ...]:
-    """Evenly spaced by the rank of their effects, from the lowest to the highest."""
-    ranks = np.linspace(0, len(table.levels) - 1, min(most, len(table.levels))).round().astype(int)
-    levels = [table.levels[place] for place in table.effects.argsort()[ranks].tolist()]
-    known = sorted(one if isinstance(one, str) else float(one) for one in levels)
-    return (*known, *[None] * (table.gap is not None))
+def _table_levels(table: LevelEffects, most: int) -> tuple[Level, ...]:
+    codes = table.commonest[:most]
+    known = sorted(table.level(code) for code in codes if code < len(table.levels))
+    return (*known, *[None] * (len(known) < len(codes)))
 
 
 def frame_of(axes: Sequence[Category]) -> tuple[Frame, int]:

@@ -19,7 +19,6 @@ from scipy import sparse
 
 from app.core.design.design import Design
 from app.core.design.program import Codes
-from app.core.formula.expressions import column_names
 from app.core.formula.factors import Category, Factor
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.stored import StoredMatrix
@@ -63,7 +62,7 @@ def groups_of(design: Design) -> list[Group]:
         if inputs := input_names([term]):
             group(inputs).features.extend(range(stop - term.width, stop))
     for table in design.level_effects:
-        group([*dict.fromkeys(column_names(table.of))]).tables.append(table)
+        group(table.inputs).tables.append(table)
     return list(groups.values())
 
 

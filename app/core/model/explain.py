@@ -19,10 +19,9 @@ class Explaining:
         self._effects = RowEffects(predictor.design, self.decomposition)
         offset = ["offset"] * bool(predictor.response.offset)
         taken = dict.fromkeys(["baseline", *offset])
-        groups = [group.inputs for group in self.decomposition.groups]
-        for inputs in groups + [table.inputs for table in predictor.level_effects]:
+        for group in self.decomposition.groups:
             # An input may itself be called `baseline`, or `a, b`.
-            name, copies = ", ".join(inputs), 1
+            name, copies = ", ".join(group.inputs), 1
             while (unique := name if copies == 1 else f"{name} ({copies})") in taken:
                 copies += 1
             taken[unique] = None
@@ -36,8 +35,6 @@ class Explaining:
         shares[:, 0] = baselines[:, None]
         effects = self._effects(frame, size)
         shares[:, 1 : count + 1] = effects.reshape(len(baselines), count, size) + 0.0
-        for place, table in enumerate(self.predictor.level_effects, count + 1):
-            shares[:, place] = table.values(frame)
         if (offset := self.predictor.response.offset_of(frame, size)) is not None:
             shares[:, -1] = offset
         return shares
