@@ -98,10 +98,10 @@ def _cluster_products(
         slopes = family.slopes(y[rows], last.eta[None, rows])[0] / unit
         values = np.where(weights[rows] > 0, slopes * weights[rows], 0)
         members = indicators(clusters.codes[rows], clusters.size, values).T
-        return [members @ slab.within(last.within.tables)]
+        return [members @ column for column in slab.within(last.within.tables)[:-1]]
 
     # The slabs lack the intercept, and end in the response.
-    images = fitting.slabs.total(measure)[0][:, :-1] @ bread[0, 1:]
+    images = np.reshape(fitting.slabs.total(measure), (-1, clusters.size)).T @ bread[0, 1:]
     aside = np.bincount(clusters.codes[weights == 0], minlength=clusters.size)
     return images.T @ images, int(np.count_nonzero(clusters.counts > aside))
 

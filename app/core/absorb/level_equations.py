@@ -15,6 +15,7 @@ from scipy import sparse
 from app.core.absorb.panel import Grouping
 from app.core.data.batches import even_slices
 from app.core.linalg.conjugate_gradients import Operator, banded_inverse, conjugate_gradients
+from app.core.linalg.matrices import indicators
 from app.core.progress import Progress
 from app.core.table import Floats
 
@@ -25,7 +26,7 @@ _MAX_ITERATIONS = 100_000
 
 
 class LevelEquations:
-    """`groupings` begin with the one of most levels. Every matrix has a row for each level."""
+    """`groupings` begin with the one of most levels."""
 
     def __init__(self, groupings: Sequence[Grouping], weights: Floats, executor: Executor) -> None:
         first, *others = groupings
@@ -35,7 +36,7 @@ class LevelEquations:
             totals = np.bincount(first.codes, weights, first.size).astype(float)
         else:
             tables = [_pairs(first, other, weights) for other in others]
-            totals = tables[0].sum(axis=1)
+            totals = tables[0] @ np.ones(others[0].size)
             self._links = tables[0] if len(others) == 1 else sparse.hstack(tables, "csr")
             self._totals = self._links.T @ np.ones(first.size)
             self._among = _among(others, weights, self._totals)
@@ -44,12 +45,12 @@ class LevelEquations:
     def solve(
         self, sums: Floats, tolerances: Floats, start: Floats | None, progress: Progress
     ) -> Floats:
-        """For each column of `sums`. A tolerance is on the scale of the column's length by rows."""
-        means = sums[: self._first] * self._shares
-        if len(sums) == self._first:
+        """An a for each row b of `sums`. A tolerance is on the scale of the length of D·a."""
+        means = sums[:, : self._first] * self._shares.T
+        if sums.shape[1] == self._first:
             return means
-        wanted = sums[self._first :] - self._links.T @ means
-        rest = np.zeros_like(wanted) if start is None else start[self._first :]
+        wanted = sums[:, self._first :].T - self._links.T @ means.T
+        rest = np.zeros(wanted.shape) if start is None else start[:, self._first :].T
         totals = self._totals
 
         def iterate(guess: Floats, inverse: Operator, most: int) -> tuple[Floats, bool]:
@@ -62,8 +63,8 @@ class LevelEquations:
         if not done:
             rest, done = iterate(rest, self._stronger or self._jacobi, _MAX_ITERATIONS)
         self.converged = done
-        means -= (self._links @ rest) * self._shares
-        return np.vstack([means, rest])
+        means -= (self._links @ rest).T * self._shares.T
+        return np.hstack([means, rest.T])
 
     @cached_property
     def _reduced(self) -> sparse.csr_array | None:
@@ -93,7 +94,9 @@ class LevelEquations:
 
     @cached_property
     def _inverse_diagonal(self) -> Floats:
-        diagonal = self._totals - self._links.power(2).T @ self._shares[:, 0]
+        links = self._links
+        squares = sparse.csr_array((links.data**2, links.indices, links.indptr), links.shape)
+        diagonal = self._totals - squares.T @ self._shares[:, 0]
         # The first grouping spans a level that nothing links, and leaves it only rounding.
         return _reciprocal(diagonal * (diagonal > 1e-14 * self._totals))[:, None]
 
@@ -110,8 +113,17 @@ class LevelEquations:
 
 
 def _pairs(rows: Grouping, columns: Grouping, weights: Floats) -> sparse.csr_array:
-    """The weight of each pair of levels that occurs."""
-    return sparse.csr_array((weights, (rows.codes, columns.codes)), (rows.size, columns.size))
+    """The weight of each pair of levels that occurs, which may be spread over several entries."""
+    by_level = indicators(rows.codes, rows.size, weights).tocsc()
+    entries = by_level.data, columns.codes.take(by_level.indices), by_level.indptr
+    pairs = sparse.csr_array(entries, (rows.size, columns.size))
+    # Adding up a pair's entries takes a sort, which pays only if many are repeated.
+    some = pairs[np.arange(0, rows.size, rows.size // 300 + 1)]
+    count = some.nnz
+    some.sum_duplicates()
+    if some.nnz < 0.8 * count:
+        pairs.sum_duplicates()
+    return pairs
 
 
 def _among(groupings: Sequence[Grouping], weights: Floats, totals: Floats) -> sparse.csr_array:

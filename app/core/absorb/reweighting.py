@@ -85,9 +85,9 @@ class Reweighting:
         start = None if last is None else last.within.tables
         within = fit_within(problem, slabs, equations, weights, y, offered, start)
         tables, errors = within.tables, within.errors
-        eta = working - np.concatenate([*slabs.map(lambda slab: slab.within(tables) @ errors)])
+        eta = working - np.concatenate([*slabs.map(lambda slab: errors @ slab.within(tables))])
         cost = within.summary.least_cost if problem.family.quadratic else self._cost(eta)
-        return Iterate(within, within.shifted, tables @ errors, eta, cost)
+        return Iterate(within, within.shifted, errors @ tables, eta, cost)
 
     def _cost(self, eta: Floats) -> float:
         losses = self.problem.family.loss(self.panel.y, eta[None])[0]

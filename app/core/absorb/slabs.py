@@ -6,7 +6,6 @@ from functools import reduce
 from typing import TypeVar
 
 import numpy as np
-from scipy import sparse
 
 from app.core.absorb.panel import Grouping
 from app.core.data.batches import even_slices
@@ -24,37 +23,49 @@ Result = TypeVar("Result")
 
 @dataclass
 class Slab:
+    """Tables and sums have a row for each column of z, over each grouping's levels in turn.
+
+    One column at a time is quickest, as its effects then fit in the processor's cache.
+    """
+
     rows: slice
-    # A row for each of `rows`: the features but for the intercept, and then the response.
+    # (columns × rows): the features but for the intercept, and then the response.
     z: Floats
-    # D, with a 1 for each of a row's levels.
-    indicators: sparse.csr_array
+    groupings: list[Grouping]
     _within: tuple[Floats, Floats] | None = None
 
     def within(self, tables: Floats) -> Floats:
-        """z − D·`tables`."""
+        """z less its levels' effects."""
         if self._within is None or self._within[0] is not tables:
-            explained = self.indicators @ tables
-            self._within = tables, np.subtract(self.z, explained, explained)
+            left, own = np.empty_like(self.z), np.empty(self.z.shape[1])
+            for column, table, out in zip(self.z, tables, left, strict=True):
+                for one in self.groupings:
+                    column = np.subtract(column, table.take(one.codes, out=own, mode="clip"), out)
+                    table = table[one.size :]
+            self._within = tables, left
         return self._within[1]
 
-    def level_sums(self, values: Floats, weights: Floats) -> Floats:
-        """DᵀW·`values`."""
-        own, count = self.indicators, self.indicators.nnz // len(values)
-        data = weights[self.rows].repeat(count)
-        return np.asarray(
-            sparse.csc_array((data, own.indices, own.indptr), own.shape[::-1]) @ values
-        )
+    def level_sums(self, values: Floats, weights: Floats) -> list[Floats]:
+        """The weighted sums of `values` in each level, and of their squares in all."""
+        sums = np.empty((len(values), sum(one.size for one in self.groupings)))
+        squares, weighted = np.empty(len(values)), np.empty(values.shape[1])
+        for place, column in enumerate(values):
+            squares[place] = np.multiply(column, weights[self.rows], weighted) @ column
+            each = [np.bincount(one.codes, weighted, one.size) for one in self.groupings]
+            np.concatenate(each, out=sums[place])
+        return [sums, squares]
+
+    def respond(self, response: Floats) -> None:
+        self.z[-1], self._within = response[self.rows], None
 
 
 class Slabs:
     def __init__(self, problem: Problem, groupings: Sequence[Grouping]) -> None:
         self._population, self._groupings = problem.population, groupings
         self._design = Design(problem.basis.terms)
-        self._starts = np.cumsum([0, *(one.size for one in groupings)])
         self._ends = np.cumsum(problem.population.counts)
         width, size = problem.basis.width, problem.population.size
-        values = int(np.clip(2 * self._starts[-1] * width, *_SLAB_VALUES))
+        values = int(np.clip(2 * sum(one.size for one in groupings) * width, *_SLAB_VALUES))
         self._slices = even_slices(size, values // width)
         self._kept: dict[int, Slab] | None = {} if size * width <= KEPT_VALUES else None
         self._response = np.empty(0)
@@ -63,7 +74,7 @@ class Slabs:
         """Makes this the last column."""
         self._response = response
         for slab in self._kept.values() if self._kept else ():
-            slab.z[:, -1], slab._within = response[slab.rows], None
+            slab.respond(response)
 
     def map(self, measure: Callable[[Slab], Result]) -> Iterator[Result]:
         @np.errstate(all="ignore")
@@ -81,18 +92,11 @@ class Slabs:
         return reduce(add_up, self.map(measure))
 
     def _slab(self, rows: slice) -> Slab:
-        size, count = rows.stop - rows.start, len(self._groupings)
-        z = np.empty((size, self._design.width))
-        self._write_features(rows, z[:, :-1])
-        z[:, -1] = self._response[rows]
-        columns = np.empty((size, count), np.int32)
-        for column, one, start in zip(columns.T, self._groupings, self._starts, strict=False):
-            np.add(one.codes[rows], int(start), column)
-        starts = np.arange(0, columns.size + 1, count, dtype=np.int32)
-        shape = size, int(self._starts[-1])
-        return Slab(
-            rows, z, sparse.csr_array((np.ones(columns.size), columns.ravel(), starts), shape)
-        )
+        own = [Grouping(one.levels, one.codes[rows].astype(np.intp)) for one in self._groupings]
+        slab = Slab(rows, np.empty((self._design.width, rows.stop - rows.start)), own)
+        self._write_features(rows, slab.z[:-1])
+        slab.respond(self._response)
+        return slab
 
     def _write_features(self, rows: slice, out: Floats) -> None:
         source, design, written = self._population.rows, self._design, 0
@@ -101,5 +105,5 @@ class Slabs:
             before = int(self._ends[batch.chunk]) - batch.size
             own = batch.take(slice(max(rows.start - before, 0), rows.stop - before))
             for part in own.split(BLOCK_VALUES // design.slots + 1):
-                out[written : written + part.size] = design.matrix(part, part.size)[1:].T
+                out[:, written : written + part.size] = design.matrix(part, part.size)[1:]
                 written += part.size

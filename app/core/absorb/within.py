@@ -11,6 +11,7 @@ import numpy as np
 
 from app.core.absorb.level_equations import LevelEquations
 from app.core.absorb.slabs import Slab, Slabs
+from app.core.data.batches import even_slices
 from app.core.design.finite import out_of_range
 from app.core.formula.factors import Number
 from app.core.linalg.shear import Shear
@@ -26,13 +27,14 @@ from app.core.table import Floats, Mask
 _TOLERANCES = (1e-10, 1e-13)
 _WEAK = 1e-3
 _SPANNED = 1e-9
+_CACHED_VALUES = 50_000
 
 
 @dataclass(frozen=True)
 class Within:
     # Of the columns' parts within the levels. Its intercept is the response's shift.
     summary: Summary
-    # The effect of each level on each column.
+    # (columns × levels): each level's effect on each column.
     tables: Floats
     # The features that the levels span on their own.
     spanned: Mask
@@ -60,12 +62,7 @@ def fit_within(
     start: Floats | None = None,
 ) -> Within:
     """`start` are tables to begin from. A feature that is not `offered` is left out."""
-
-    def measure(slab: Slab) -> list[Floats]:
-        squares = np.einsum("i,ij,ij->j", weights[slab.rows], slab.z, slab.z)
-        return [slab.level_sums(slab.z, weights), squares]
-
-    sums, squares = slabs.total(measure)
+    sums, squares = slabs.total(lambda slab: slab.level_sums(slab.z, weights))
     if not np.isfinite(squares).all():
         raise out_of_range()
     lengths, solver, progress = np.sqrt(squares), equations(), problem.rows.progress
@@ -74,7 +71,7 @@ def fit_within(
     left = np.abs(np.append(found.summary.r.diagonal()[1:], found.summary.rest * y.scale))
     if (left >= _WEAK * lengths)[np.append(offered[1:], True)].all():
         return found
-    [sums] = slabs.total(lambda slab: [slab.level_sums(slab.within(tables), weights)])
+    sums = slabs.total(lambda slab: slab.level_sums(slab.within(tables), weights))[0]
     refined = tables + solver.solve(sums, _TOLERANCES[1] * lengths, None, progress)
     return _summarized(problem, slabs, weights, y, offered, refined, lengths, found.converged)
 
@@ -95,11 +92,14 @@ def _summarized(
         """With a column of ones first, which is at right angles to the others."""
 
         def measure(slab: Slab) -> list[Floats]:
-            z = slab.within(tables)
-            if shear is not None:
-                z = z.copy()
-                z[:, shear.places - 1] = z @ shear.columns[1:]
-            return [(z * weights[slab.rows, None]).T @ z]
+            within, roots = slab.within(tables), np.sqrt(weights[slab.rows])
+            gram = np.zeros((len(within),) * 2)
+            for some in even_slices(len(roots), max(_CACHED_VALUES // len(within), 2_048)):
+                z = within[:, some] * roots[some]
+                if shear is not None:
+                    z[shear.places - 1] = shear.columns[1:].T @ z
+                gram += z.dot(z.T)
+            return [gram]
 
         gram = np.pad(slabs.total(measure)[0], (1, 0))
         gram[0, 0] = weight

@@ -128,6 +128,8 @@ class Design:
     def matrix(self, frame: Frame, size: int) -> Floats:
         """The features written out in full, one a row. For a few rows only."""
         block = self.block(frame, size)
+        if self._slots_are_features:
+            return block.dense
         by_slot = np.zeros((self.slots, size))
         by_slot[: len(block.dense)] = block.dense
         for coded in block.coded:
