@@ -36,8 +36,8 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
     if spec.intervals == "classical" and not _is_plain(spec):
         yield (
             "intervals",
-            "`classical` intervals hold only for least squares with no penalty, on features that "
-            'were not learned from the target. Use "intervals": "auto".',
+            "`classical` intervals hold only for least squares with no penalty and no `absorb`, "
+            'on features that were not learned from the target. Use "intervals": "auto".',
         )
     if spec.task == "classification":
         yield from _of_classes(spec)
@@ -93,7 +93,11 @@ def _of_absorbing(spec: RunSpec) -> Iterator[tuple[str, str]]:
 def _is_plain(spec: RunSpec) -> bool:
     penalized = spec.penalty is not None and spec.penalty.strength not in (0, [0])
     squares = spec.family is None or spec.family.quadratic
-    return squares and not penalized and isinstance(spec.featurizer, Linear | Polynomial | Custom)
+    return (
+        squares
+        and not (penalized or spec.absorb)
+        and isinstance(spec.featurizer, Linear | Polynomial | Custom)
+    )
 
 
 def _of_classes(spec: RunSpec) -> Iterator[tuple[str, str]]:

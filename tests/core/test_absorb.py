@@ -187,3 +187,24 @@ def test_a_poisson_fit_that_is_cut_short_says_so(shops):
     outcome = fitted(shops, "count", inputs=["x"], absorb=["shop"], solver=solver, **POISSON)
     assert (outcome.converged, outcome.iterations) == (False, 1)
     assert np.isnan(column(outcome, "std_error")).all()
+
+
+@pytest.mark.parametrize("each", [2, 10])
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_intervals_hold_for_new_rows_of_known_and_of_new_levels(family, each):
+    rng, rows = np.random.default_rng(3), 10_000
+    effects = rng.normal(0, 1 if family == "gaussian" else 0.4, 2 * rows)
+
+    def draw(level):
+        eta = 3 + (x := rng.normal(size=rows)) / 4 + effects[level]
+        y = eta + rng.normal(size=rows) if family == "gaussian" else rng.poisson(np.exp(eta))
+        return {"level": level, "x": x, "y": y}
+
+    known = np.arange(rows) // each
+    spec = {"family": {"kind": family}, "absorb": ["level"], "unknown_category": "average"}
+    predicting = Predicting(fitted(draw(known), **spec).model.predictor)
+    for levels, slack in ((known, 0.015), (rows + np.arange(rows), 0.06)):
+        new = draw(levels)
+        found = predicting.predict(frame_of(new), rows, interval=0.9)
+        covered = np.mean((found.lower <= new["y"]) & (new["y"] <= found.upper))
+        assert 0.885 < covered < 0.91 + slack

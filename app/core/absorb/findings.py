@@ -12,7 +12,7 @@ from app.core.absorb.reweighting import Iterate, Reweighting
 from app.core.absorb.slabs import Slab
 from app.core.data.batches import Batch
 from app.core.errors import Note, listed, quoted
-from app.core.families.scores import Scored, Scores, Squares
+from app.core.families.scores import SAMPLED_ROWS, Scored, Scores, Squares, spread_places
 from app.core.linalg.matrices import indicators, length
 from app.core.problem.absorbed import Absorbed
 from app.core.table import Floats, Mask
@@ -47,6 +47,7 @@ def findings(
         unbounded,
         nested,
         partial(_cluster_products, fitting, last, clusters),
+        *_leverages(fitting, pruning.kept, last),
         [*_set_aside(columns, pruning), *notes],
     )
 
@@ -85,6 +86,18 @@ def _scores(fitting: Reweighting, kept: Mask, last: Iterate) -> Scores:
     y -= y @ weights / weights.sum()
     y *= weights if panel.weights is None else np.sqrt(weights)
     return replace(scores, squares=Squares(last.within.summary.rest, length(y)))
+
+
+def _leverages(fitting: Reweighting, kept: Mask, last: Iterate) -> tuple[Scored, Floats]:
+    """Each grouping takes the row's share of its level, as if every level met every other."""
+    panel, summary = fitting.panel, last.within.summary
+    rows = spread_places(len(kept), SAMPLED_ROWS / summary.rows)
+    rows = rows[kept[rows]]
+    free = np.full(len(rows), 1 - (summary.kept.sum() - 1) / summary.rows)
+    for one in fitting.groupings:
+        free *= 1 - last.weights[rows] / np.bincount(one.codes, last.weights)[one.codes[rows]]
+    given = None if panel.weights is None else panel.weights[rows]
+    return Scored(panel.y[rows], last.eta[None, rows], given), 1 - free
 
 
 def _cluster_products(

@@ -25,8 +25,9 @@ _HALVINGS = 30
 
 @dataclass(frozen=True)
 class Iterate:
-    # The fit that led here.
+    # The fit that led here, and its rows' weights.
     within: Within
+    weights: Floats
     shifted: Floats
     # Of every level of every grouping in turn.
     effects: Floats
@@ -87,7 +88,7 @@ class Reweighting:
         tables, errors = within.tables, within.errors
         eta = working - np.concatenate([*slabs.map(lambda slab: errors @ slab.within(tables))])
         cost = within.summary.least_cost if problem.family.quadratic else self._cost(eta)
-        return Iterate(within, within.shifted, errors @ tables, eta, cost)
+        return Iterate(within, weights, within.shifted, errors @ tables, eta, cost)
 
     def _cost(self, eta: Floats) -> float:
         losses = self.problem.family.loss(self.panel.y, eta[None])[0]
@@ -104,5 +105,5 @@ class Reweighting:
                 (found.shifted + last.shifted) / 2,
                 (found.effects + last.effects) / 2,
             )
-            found = Iterate(found.within, shifted, effects, eta, self._cost(eta))
+            found = replace(found, shifted=shifted, effects=effects, eta=eta, cost=self._cost(eta))
         return None

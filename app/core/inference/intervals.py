@@ -50,6 +50,9 @@ def calibration_of(
     prefers_held_out = (
         (by and by.by) or isinstance(spec.featurizer, Learned) or needs_refits(problem)
     )
+    # An absorbed level that is new widens its own row's interval, and not every row's.
+    if by and by.group in (spec.absorb or ()):
+        prefers_held_out = False
     if judged and prefers_held_out and judged.rows >= min(_FEWEST_HELD_OUT, scores.rows / 2):
         unseen = Unseen(held_out(family, judged, scores if by and by.time else None), free**-0.5)
     elif checked and not _misses(checked, Unseen(joined(scores.sample), free**0.5)):

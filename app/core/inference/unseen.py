@@ -76,6 +76,8 @@ def left_out(
     rows that trained the network are passed over.
     """
     family, size = estimate.family, problem.population.size
+    if problem.absorbed:
+        return _as_new(family, problem.absorbed.sample, problem.absorbed.leverages)
     seen: Ints = np.empty(0, np.intp)
     for network in networks_in(problem.basis.terms):
         seen = fitted_positions(network, problem.population, problem.seed)
@@ -97,6 +99,16 @@ def left_out(
     # No other row determines one of leverage 1, such as a level's only row.
     usable = (free > 1e-7) & _is_finite(family, rows)
     return Unseen(rows.take(usable), free[usable] ** -0.5, 1 - free[usable])
+
+
+def _as_new(family: Family, rows: Scored, leverages: Floats) -> Unseen:
+    """With the errors of new rows in their levels, whose variance is 1 + leverage for their own
+    1 − leverage. Leaving a row out would overstate those, as a level may have only two."""
+    growth = np.sqrt((1 + leverages) / (1 - leverages))
+    [curve] = family.curvature(rows.y, rows.eta)
+    moved = replace(rows, eta=rows.eta + family.slopes(rows.y, rows.eta) / curve * (growth - 1))
+    usable = (leverages < 1 - 1e-7) & _is_finite(family, moved)
+    return Unseen(moved.take(usable), leverages=1 - 1 / growth[usable])
 
 
 def _without(

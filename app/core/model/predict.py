@@ -6,6 +6,7 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from app.core.data.batches import Batch
 from app.core.design.block import Block
@@ -103,7 +104,7 @@ class Predicting:
                 bad |= np.isinf(values)
             result = Predictions(values, bad, probabilities=probabilities)
         else:
-            result = self._with_interval(eta, block, frame, interval)
+            result = self._with_interval(eta, block, frame, codes, interval)
         for name in self._watched:
             result.bad |= gaps(frame[name])
         for category in self._categories:
@@ -114,7 +115,9 @@ class Predicting:
             result.bad |= self._estimability.first_broken(block, codes) >= 0
         return result
 
-    def _with_interval(self, eta: Floats, block: Block, frame: Frame, level: float) -> Predictions:
+    def _with_interval(
+        self, eta: Floats, block: Block, frame: Frame, codes: Codes, level: float
+    ) -> Predictions:
         self.check_interval()
         predictor, response = self.predictor, self.predictor.response
         given = response.weights_of(frame)
@@ -127,11 +130,28 @@ class Predicting:
         assert source is not None
         ends = source.bounds(response.family, eta, level, weights, widening)
         bounds = np.array([response.family.predict(eta)[0], *ends], float)
+        if self._tables:
+            self._allow_for_new_levels(bounds, eta, codes, level)
         bad = _any_not_finite(bounds) | _any_not_finite(eta)
         if response.log:
             bounds = np.exp(bounds)
             bad |= np.isinf(bounds).any(axis=0)
         return Predictions(bounds[0], bad, bounds[1], bounds[2])
+
+    def _allow_for_new_levels(
+        self, bounds: Floats, eta: Floats, codes: Codes, level: float
+    ) -> None:
+        """A new level's effect may be that of any other, so their spread adds to the noise."""
+        spreads = [table.spread * (codes[table] == table.unknown) for table in self._tables]
+        if not len(new := np.flatnonzero(spread := np.hypot.reduce(spreads))):
+            return
+        family, centre = self.predictor.response.family, bounds[0, new]
+        reach = -special.ndtri((1 - level) / 2) * spread[new]
+        for end, side in ((bounds[1], -1), (bounds[2], 1)):
+            own = family.predict(eta[:, new] + side * reach)[0] - centre
+            end[new] = centre + side * np.hypot(end[new] - centre, own)
+        if family.link == "log":
+            np.maximum(bounds[1], 0, out=bounds[1])
 
     def _refused(self, category: Category | LevelEffects, frame: Frame, codes: Ints | None) -> Mask:
         unknown: Mask = (category.codes(frame) if codes is None else codes) == category.unknown

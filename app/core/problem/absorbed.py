@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from app.core.errors import Note
-from app.core.families.scores import Scores
+from app.core.families.scores import Scored, Scores
 from app.core.problem.summary import Summary
 from app.core.table import Floats, Mask
 
@@ -22,6 +22,9 @@ class Absorbed:
     nested: int
     # From a bread and a unit, as `cluster_products` answers.
     cluster_products: Callable[[Floats, float], tuple[Floats, int]]
+    # A sample of the fitted rows, and about how much leverage each has.
+    sample: Scored
+    leverages: Floats
     warnings: list[Note]
 
     @property
