@@ -68,7 +68,7 @@ def explain(error: UnavailableError) -> str:
         return f"The disk of the {name} is full. Free some space, then try again."
     if isinstance(error, DamagedError):
         return (
-            f"The {name} is damaged, or is no SQLite file ({cause}). Move its folder aside, and"
-            " load a sound backup with `fitline restore`."
+            f"The {name} is damaged, or is no SQLite file. Move its folder aside, and load a sound"
+            " backup with `fitline restore`."
         )
     return f"The {name} cannot be used: {cause}"

@@ -12,6 +12,8 @@ from sqlalchemy import Connection, Engine, exc
 from app.store.errors import UnavailableError
 
 log = logging.getLogger("fitline")
+# A command that sets up no logs tells its fault in one line of its own.
+log.addHandler(logging.NullHandler())
 
 LOCK_WAIT_SECONDS = 30
 
@@ -26,15 +28,20 @@ class Database(ABC):
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """A connection outside any transaction: each statement sees what is committed by then."""
+        with self.naming_outages(), self._connect() as connection:
+            yield connection
+
+    @contextmanager
+    def naming_outages(self) -> Iterator[None]:
+        """Turns the driver's errors that are no fault of a statement into UnavailableError."""
         try:
-            with self._connect() as connection:
-                yield connection
+            yield
         except (exc.DBAPIError, exc.TimeoutError) as error:
             cause = getattr(error, "orig", error)
             outage = self._special_outage(cause) or _outage(error)
             if outage is None:
                 raise
-            log.warning("The database failed: %s", cause)
+            log.warning("The database failed: %s", cause, extra={"fields": {"code": outage.code}})
             outage.file = self.file
             raise outage from error
 

@@ -22,6 +22,8 @@ LOG_BYTES = 16 * 2**20
 SPARE_PAGES = 64
 SHRINK_PAGES = 2_000
 INCREMENTAL = 2
+# A file up to this size is read through at start. Damage in a larger one shows when it is met.
+CHECKED_BYTES = 64 * 2**20
 
 
 class Sqlite(Database):
@@ -73,6 +75,8 @@ class Sqlite(Database):
             with self.read() as connection:
                 if not _pragma(connection, "page_count"):
                     connection.exec_driver_sql(f"PRAGMA auto_vacuum = {INCREMENTAL}")
+                elif self.file.stat().st_size <= CHECKED_BYTES:
+                    self._check_pages(connection, "quick_check")
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.write() as connection:
                 yield connection
@@ -111,10 +115,15 @@ class Sqlite(Database):
         self.close()
         with self.read() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode = DELETE")
-            if connection.exec_driver_sql("PRAGMA integrity_check").scalar() != "ok":
-                raise _damaged()
+            self._check_pages(connection, "integrity_check")
         self.close()
         Path(f"{self.file}.lock").unlink(missing_ok=True)
+
+    def _check_pages(self, connection: Connection, check: str) -> None:
+        if connection.exec_driver_sql(f"PRAGMA {check}(1)").scalar() != "ok":
+            error = _damaged()
+            error.file = self.file
+            raise error
 
     def _special_outage(self, cause: BaseException) -> UnavailableError | None:
         code = getattr(cause, "sqlite_errorcode", 0) & 0xFF

@@ -1,5 +1,7 @@
 """Moves all the rows of a database into another, of either kind."""
 
+from collections.abc import Generator
+from contextlib import closing
 from datetime import datetime
 
 from alembic.migration import MigrationContext
@@ -11,7 +13,7 @@ from app.store.database import Database
 from app.store.migrate import migrate
 
 # These tell of the processes that work on a database, and not of what it holds.
-LEFT_OUT = {"alembic_version", "registry", "uploads", "workers"}
+LEFT_OUT = {"registry", "uploads", "workers"}
 BATCH_ROWS = 500
 
 
@@ -26,7 +28,7 @@ def copy_snapshot(source: Database, target: Database) -> None:
             raise NotFoundError("no_store", "The database has none of fitline's tables.")
         migrate(target, revision)
         with target.write(slow=True) as writing:
-            _copy_tables(reading, writing)
+            _copy_tables(source, reading, writing)
     migrate(target)
     with target.write() as connection:
         running = update(schema.runs).where(schema.runs.c.status == "running")
@@ -37,7 +39,7 @@ def load(source: Database, target: Database) -> None:
     """All of `source` or nothing, into an empty database that has the same tables."""
     with source.snapshot() as reading, target.write(slow=True) as writing:
         _refuse_unless_empty(writing)
-        _copy_tables(reading, writing)
+        _copy_tables(source, reading, writing)
 
 
 def check_empty(database: Database) -> None:
@@ -84,18 +86,23 @@ def _dataset_ids(database: Database) -> set[str]:
         return set(connection.scalars(select(schema.datasets.c.id)))
 
 
-def _copy_tables(reading: Connection, writing: Connection) -> None:
+def _copy_tables(source: Database, reading: Connection, writing: Connection) -> None:
     """By reflection, which fits any revision and leaves documents as the text that they are."""
-    sources, targets = MetaData(), MetaData()
-    targets.reflect(writing, only=lambda name, _: name in schema.metadata.tables)
-    tables = [table for table in targets.sorted_tables if table.name not in LEFT_OUT]
-    sources.reflect(reading, only=[table.name for table in tables])
-    for target in tables:
-        source = sources.tables[target.name]
-        size = 1 if target.name == "model_versions" else BATCH_ROWS  # One may be huge.
-        rows = reading.execute(select(source), execution_options={"yield_per": size})
-        for batch in rows.mappings().partitions():
-            writing.execute(insert(target), [_in_utc(row) for row in batch])
+
+    def batches(name: str) -> Generator[list[dict[str, object]], None, None]:
+        size = 1 if name == "model_versions" else BATCH_ROWS  # One may be huge.
+        # Else the target, whose transaction is the innermost, would take the blame.
+        with source.naming_outages():
+            table = Table(name, MetaData(), autoload_with=reading)
+            with reading.execute(select(table), execution_options={"yield_per": size}) as rows:
+                yield from ([*map(_in_utc, batch)] for batch in rows.mappings().partitions())
+
+    targets = MetaData()
+    targets.reflect(writing, only=lambda name, _: name in schema.metadata.tables.keys() - LEFT_OUT)
+    for target in targets.sorted_tables:
+        with closing(batches(target.name)) as unread:
+            for batch in unread:
+                writing.execute(insert(target), batch)
         if "position" in target.c and writing.dialect.name == "postgresql":
             sequence = func.pg_get_serial_sequence(target.name, "position")
             writing.execute(select(func.setval(sequence, func.max(target.c.position))))

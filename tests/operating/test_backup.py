@@ -146,6 +146,16 @@ def test_a_lost_or_cut_file_fails_a_backup_and_is_named(released, tmp_path, keep
     assert contents(tmp_path / "backup") == {}
 
 
+def test_a_damaged_database_fails_a_backup_in_one_line_that_names_it(released, tmp_path):
+    with (released / "fitline.db").open("r+b") as file:
+        file.seek(90_000)
+        file.write(b"not a page " * 5000)
+    refusal = fitline(released, "backup", tmp_path / "backup")
+    [line] = refusal.stderr.splitlines()
+    assert (refusal.returncode, f"{released}/fitline.db is damaged" in line) == (1, True)
+    assert contents(tmp_path / "backup") == {}
+
+
 def test_a_restore_refuses_a_changed_byte_and_leaves_the_store_empty(released, tmp_path):
     backup.backup(store(released), tmp_path / "backup")
     file = next((tmp_path / "backup/datasets").iterdir())

@@ -74,10 +74,10 @@ def test_a_part_has_its_name_only_once_it_is_whole(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == [key]
 
 
-@pytest.mark.parametrize("keep", [0, 100, 50_000])
-def test_a_damaged_database_is_named_at_start_and_left_as_it_is(tmp_path, keep):
-    file = tmp_path / "fitline.db"
-    damaged = (RELEASED / "fitline.db").read_bytes()[:keep] + b"not a page " * 500
+@pytest.mark.parametrize(("start", "end"), [(0, None), (50_000, None), (0, 8800), (90_000, 98_800)])
+def test_a_damaged_database_is_named_at_start_and_left_as_it_is(tmp_path, start, end):
+    file, damaged = tmp_path / "fitline.db", bytearray((RELEASED / "fitline.db").read_bytes())
+    damaged[start:end] = b"not a page " * 800
     file.write_bytes(damaged)
     with pytest.raises(StartupError, match=f"{file} is damaged.*fitline restore"), opened(tmp_path):
         pass
