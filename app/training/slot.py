@@ -87,6 +87,9 @@ class Slot(threading.Thread):
         while not trainer.receive(HEARTBEAT_SECONDS):
             if self._closing.is_set():
                 return
+            if self._work:
+                with suppress(FencedError):
+                    self._record(self._work.claim, None)
         self.has_trainer = True
         self._has_tried.set()
 
