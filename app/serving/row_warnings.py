@@ -124,8 +124,12 @@ def _check(one: Input) -> Callable[[Any], Mask | None]:
     is_time = one.type == "timestamp"
     known = np.sort(np.array(one.levels, "datetime64[ms]" if is_time else None).astype(np.float64))
 
-    def are_new(values: Floats) -> Mask:
+    each = frozenset(known.tolist())
+
+    def are_new(values: Floats) -> Mask | None:
         values = np.round(values * _DAY) if is_time else values
+        if len(values) == 1 and values.item() in each:
+            return None
         differs: Mask = known.take(known.searchsorted(values), mode="clip") != values
         return differs & ~np.isnan(values)
 

@@ -31,13 +31,13 @@ def read_mixed(name: str, array: Array, decimal: str | None, missing: Sequence[s
     if decimal != "," and "," in values and matches(levels, numbers.ADDRESS)[filled].all():
         survey = replace(survey, traits=trait("address", levels, filled))
     fitting = {style: ~np.isnan(found) for style, found in values.items()}
-    fitting |= {style: np.zeros_like(filled) for style in ALL_STYLES if style not in values}
+    misfits = {style: examples(levels, filled & ~fits) for style, fits in fitting.items()}
     infinite = np.isinf(values.get(".", 0.0)) | np.isinf(values.get(",", 0.0))
     survey = replace(
         survey,
         filled=int(counts @ filled),
         fits={style: int(counts @ fits) for style, fits in fitting.items()},
-        misfits={style: examples(levels, filled & ~fits) for style, fits in fitting.items()},
+        misfits=dict.fromkeys(ALL_STYLES, examples(levels, filled)) | misfits,
         marks=frozenset(levels.filter(marks).to_pylist()),
         infinities=int((counts * infinite).sum()),
     )
@@ -68,9 +68,10 @@ def _parse(written: Array, filled: Mask, counts: Ints) -> tuple[dict[str, Floats
     record(filled & (true | false), {"boolean": true[filled & (true | false)].astype(np.float64)})
 
     unread = filled & matches(lower, r"\d|^[+-]?inf")
-    if unread.any():
-        found = numbers.parse_numbers(levels.filter(unread))
-        numeric, unread = unread, record(unread, found.values)
+    numeric = unread & ~matches(levels, "[:/]") if unread.any() else unread
+    if numeric.any():
+        found = numbers.parse_numbers(levels.filter(numeric))
+        unread = (unread & ~numeric) | record(numeric, found.values)
         signs = found.signs
         traits |= number_traits(numbers.either(values), levels)
         padded = numbers.have_leading_zeros(levels) & numeric & ~unread
@@ -89,9 +90,9 @@ def _parse(written: Array, filled: Mask, counts: Ints) -> tuple[dict[str, Floats
     twofold = {}
     for kind, styles in STYLES.items():
         if styles[0] in values:
-            one, other = abs(values[styles[0]]), abs(values[styles[-1]])
+            one, other = values[styles[0]], values[styles[-1]]
             differs = (one < other) | (one > other)
             traits |= twofold_traits(kind, levels, one, differs)
-            for style, is_larger in zip(styles, (one > other, one < other), strict=False):
+            for style, is_larger in zip(styles, (abs(one) > abs(other), abs(one) < abs(other)), strict=False):
                 twofold[style] = int(counts @ (is_larger if kind == "number" else differs))
     return values, Survey(signs=signs, traits=traits, twofold=twofold, zones=found_zones)

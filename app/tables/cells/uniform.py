@@ -107,7 +107,8 @@ def _read_iso(array: Array, filled: Array, missing: Sequence[str]) -> Cells | No
     cells = _all_fitting(array, dict.fromkeys(dates.ORDERS, days), {})
     # All have a zone or none has, so one cell tells, unless it is in UTC and others may not be.
     found = {zones.zone_of(cell): cell for cell in _first(filled)[:1]}
-    if "utc" in found and not pc.all(pc.ends_with(filled, "Z")).as_py():
+    suffix = "Z" if found.get("utc", "").endswith("Z") else "+00:00"
+    if "utc" in found and not pc.all(pc.ends_with(filled, suffix)).as_py():
         return _with(cells, zones=zones.zones_in(filled.drop_null().unique()))
     return _with(cells, zones=found)
 

@@ -7,7 +7,7 @@ for a column alike: a column has few distinct days and times, however many rows 
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from fractions import Fraction
 from functools import lru_cache, partial
 
@@ -22,6 +22,8 @@ ORDERS = ("dmy", "mdy")
 
 _DAY = 86_400e6  # in microseconds
 _EPOCH = datetime(1970, 1, 1)
+_EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 FIRST_DAY = (datetime.min - _EPOCH).days
 END_DAY = (datetime.max - _EPOCH).days + 1
 
@@ -72,6 +74,9 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.+Z-]*)?")
 NO_YEAR = r"(?i)(?:^| )\d\d?-[a-z]+\.?$"
 # For a day with no year: a leap year, so that every day has a place.
 SOME_YEAR = 2000
+_STRICT_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d:[0-5]\d)?)?", re.ASCII
+)
 SHORT_YEAR = r"^\d\d?[-/. ]\w+[-/. ]\d\d(?: |$)|^[A-Za-z]+\.?-\d\d$"
 
 _cell = re.compile(_CELL, re.ASCII)
@@ -88,6 +93,11 @@ def parse_timestamp(text: str, order: str | None = None) -> float | None:
 
     `order` settles a date that both orders read.
     """
+    if _STRICT_ISO.fullmatch(text):  # Several times quicker.
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(text)
+            days = (moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH)) // _MICROSECOND / _DAY
+            return days if FIRST_DAY <= days < END_DAY else None
     found = _cell.match(text.strip()) if len(text) < 100 else None
     if found is None:
         return None

@@ -87,6 +87,8 @@ def with_plain_digits(cells: Array) -> Array:
     """With ASCII for full-width digits and signs, and 0 for an accountant's dash."""
     if not is_ascii(cells) and matches(cells, "|".join(FULL_WIDTH)).any():
         cells = _replaced(cells, FULL_WIDTH)
+    if not (string_bytes(cells)[0] == ord("-")).any():
+        return cells
     dashes = matches(cells, _DASH_ZERO)
     if not dashes.any():
         return cells

@@ -9,10 +9,13 @@ from app.tables.arrays import Array, is_ascii
 # What `str.strip` takes, and the padding that fixed-width and DOS exports leave.
 PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\x1a\ufeff"
 
+_ASCII_PADDING = "".join(filter(str.isascii, PADDING))
 _NFC = pc.Utf8NormalizeOptions("NFC")
 
 
 def clean(text: str) -> str:
+    if text.isascii():
+        return text.strip(_ASCII_PADDING)
     return unicodedata.normalize("NFC", text.strip(PADDING))
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from app.core.reading import Reading
 from app.core.table import Column, Floats
-from app.tables.arrays import BLOCK_CELLS, Array, matches, to_floats
+from app.tables.arrays import BLOCK_CELLS, Array, matches, string_bytes, to_floats, to_mask
 from app.tables.parsing.meaning import CODE, largest_of
 from app.tables.parsing.numbers import have_leading_zeros
 from app.tables.storage.far_codes import FarCodes, find_far_codes
@@ -121,14 +121,16 @@ def _number_profiles(columns: Floats) -> Iterator[Profile]:
 
 
 def _with_codes(profile: Profile, levels: Array) -> Profile:
-    is_code = matches(levels, CODE)
-    if not is_code.any():
+    data, offsets = string_bytes(levels)
+    if not (np.take(data, offsets[:-1], mode="clip") - np.uint8(ord("0")) <= 9).any():
         return profile
-    codes = levels.filter(is_code)
-    # A level such as 501.0 would be lost if codes were padded, so it counts as too short.
-    lengths = np.where(matches(codes, r"\."), 0, pc.binary_length(codes))
-    longest = int(lengths[have_leading_zeros(codes)].max(initial=0))
-    return replace(profile, shortest_code=int(lengths.min()), longest_padded=longest)
+    is_code = to_mask(pc.ascii_is_decimal(levels))
+    # A level such as 501.0 would be lost if codes were padded.
+    if not is_code.all() and matches(levels.filter(pc.ends_with(levels, ".0")), CODE).any():
+        return replace(profile, shortest_code=0)
+    lengths = np.diff(offsets)
+    longest = int(lengths[is_code & have_leading_zeros(levels)].max(initial=0))
+    return replace(profile, shortest_code=int(lengths[is_code].min(initial=1_000)), longest_padded=longest)
 
 
 def profile_from(column: Column, rows: int) -> Profile:
