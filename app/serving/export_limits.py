@@ -104,6 +104,9 @@ def check_sizes(predictor: Predictor, max_features: int) -> None:
     rows += len(predictor.identities.features) if predictor.identities else 0
     levels = [len(factor.levels) for factor in factors if isinstance(factor, Category)]
     _bound("inputs", len(predictor.inputs), 4 * scale)
+    readings = [one.reading for one in predictor.inputs if one.reading]
+    marks = (len(one.missing) + len(one.gaps) + len(one.kept) for one in readings)
+    _bound("marks of gaps", max(marks, default=0), 10_000)
     _bound("classes", len(predictor.shifted_coefficients), scale)
     _bound("values of factors", sum(abs(factor.width) for factor in factors), 4 * scale)
     _bound("inputs of networks", sum(network.fan_in for network in networks), 4 * scale)

@@ -17,7 +17,7 @@ from app.core.reading import Reading
 from app.core.reports import Input
 from app.core.table import Column, Labels, Part, Sheet, Table, gaps, match_name
 from app.tables.parsing import meaning
-from app.tables.parsing.missing import missing_numbers, without_missing
+from app.tables.parsing.missing import missing_numbers, missing_values, without_missing
 
 
 def readings_of(
@@ -113,10 +113,10 @@ def _conflict(column: Column, trained: Reading) -> str | None:
 
 def _may_change(column: Column, trained: Reading) -> bool:
     own = column.reading or Reading(type=column.type)
-    if column.type == "number":
-        codes = set(missing_numbers(trained.missing)) - set(missing_numbers(own.missing))
+    if column.type != "text":
+        codes = missing_values(sorted({*trained.missing} - {*own.missing}), column.type)
         return any((column.min or 0) <= code <= (column.max or 0) for code in codes)
-    return column.type == "text" and (
+    return (
         own.verbatim > trained.verbatim
         or trained.digits not in (None, own.digits)
         or not {*trained.missing} <= {*own.missing}
@@ -140,7 +140,9 @@ class _ReconciledPart:
             if isinstance(values, Labels):
                 texts[name] = meaning.read_levels(values, reading) if reading else values
             else:
-                numbers[name] = without_missing(values, reading.missing) if reading else values
+                numbers[name] = (
+                    without_missing(values, reading.missing, reading.type) if reading else values
+                )
         starts = {name: place * self.rows for place, name in enumerate(numbers)}
         return Sheet(self.rows, np.concatenate([np.empty(0), *numbers.values()]), starts, texts)
 

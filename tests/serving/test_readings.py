@@ -278,3 +278,14 @@ def test_the_king_county_file_as_it_is(api, reference, database):
     right = predict(api, ref, rows)["predictions"]
     found = database.predict(api, ref, [*rows, rows[0] | {"floors": ""}])
     assert found == [*map(pytest.approx, right), None]
+
+
+def test_a_date_that_stands_for_a_gap_is_one_everywhere(api, database):
+    data = "day,y\n1970-01-02,1\n1900-01-01,3\n1970-01-06,5\n"
+    ref = train(api, upload(api, data, missing="1900-01-01"), "y", missing="impute")["model"]
+    row = {"day": "1900-01-01"}
+    [line] = scored(api, ref, saved(pd.DataFrame([row]).astype("datetime64[s]").to_parquet))
+    found = [*predict(api, ref, [row])["predictions"], float(line["prediction"])]
+    assert found + database.predict(api, ref, [row], day="date") == pytest.approx([3] * 3)
+    judged = body(api.post(f"/models/{ref}/evaluate", json=named(upload(api, data))))
+    assert judged["metrics"]["rmse"] == pytest.approx(0, abs=1e-9)

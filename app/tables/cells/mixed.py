@@ -93,6 +93,8 @@ def _parse(written: Array, filled: Mask, counts: Ints) -> tuple[dict[str, Floats
             one, other = values[styles[0]], values[styles[-1]]
             differs = (one < other) | (one > other)
             traits |= twofold_traits(kind, levels, one, differs)
-            for style, is_larger in zip(styles, (abs(one) > abs(other), abs(one) < abs(other)), strict=False):
+            for style, is_larger in zip(
+                styles, (abs(one) > abs(other), abs(one) < abs(other)), strict=False
+            ):
                 twofold[style] = int(counts @ (is_larger if kind == "number" else differs))
     return values, Survey(signs=signs, traits=traits, twofold=twofold, zones=found_zones)

@@ -43,6 +43,7 @@ def read_typed(array: Array, missing: Sequence[str]) -> Cells:
         styles, values = STYLES["timestamp"], dates.to_days(array)
         if np.count_nonzero(np.isnan(values)) > array.null_count:
             traits["out_of_range"] = ""
+        values = without_missing(values, missing, "timestamp")
         cells = _all_fitting(array, dict.fromkeys(styles, values), traits)
         zone = zones.zone_named(getattr(array.type, "tz", None))
         return _with(cells, zones={zone: cells.survey.signs[""]}) if cells.survey.filled else cells

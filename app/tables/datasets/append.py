@@ -1,11 +1,9 @@
 """Adding rows to a dataset: the new file must fit the old one's columns, and mean the same."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from app.core.errors import InvalidError, Note, listed, quoted
 from app.core.reading import Reading, Zone
@@ -165,51 +163,6 @@ def base_profiles(
         for name in text:
             profiles[name] += profile_of(batch.column(name))
     return profiles
-
-
-class Codes:
-    """Gives back their leading zeros to the codes that the dataset has with them."""
-
-    def __init__(self, base: Stored, storage: Storage) -> None:
-        self._readings = {name: one for name, one in base.readings.items() if one.digits}
-        self._levels: dict[str, set[str]] = defaultdict(set)
-        # By column, a code that was short, and whether it was found. Pieces add to it at once.
-        self._short: dict[tuple[bool, str], str] = {}
-        for batch in scan(storage, base.parts if self._readings else ()):
-            for name in self._readings:
-                column: Array = batch.column(name)
-                padded = column.dictionary.filter(pc.starts_with(column.dictionary, "0"))
-                self._levels[name].update(padded.to_pylist())
-
-    def restored(self, name: str, array: Array) -> Array:
-        if name not in self._readings:
-            return array
-        levels = array.dictionary.to_pylist()
-        for place, level in enumerate(levels):
-            if (padded := meaning.read_level(level, self._readings[name]) or level) != level:
-                is_found = padded in self._levels[name] or not padded.startswith("0")
-                self._short.setdefault((is_found, name), level)
-                levels[place] = padded if is_found else level
-        distinct = pa.array(levels, pa.string()).dictionary_encode()
-        codes = distinct.indices.take(array.indices)
-        return pa.DictionaryArray.from_arrays(codes, distinct.dictionary)
-
-    def notes(self) -> Iterator[Note]:
-        for is_found, code, detail in (
-            (True, "zeros_restored", "Codes are given the leading zeros that the dataset has: {}."),
-            (False, "short_codes", _SHORT_CODES),
-        ):
-            cells = [
-                f"{quoted(n)} ({quoted(c)})" for (f, n), c in self._short.items() if f == is_found
-            ]
-            if cells:
-                yield Note(code, detail.format(listed(sorted(cells))))
-
-
-_SHORT_CODES = (
-    "These new codes are shorter than the dataset's, and are kept as written: {}. If they have "
-    "lost leading zeros, export the column as text."
-)
 
 
 def earlier_code_notes(base: Stored, options: ReadOptions) -> Iterator[Note]:

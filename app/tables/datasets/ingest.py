@@ -26,6 +26,7 @@ from app.tables.columns.decide import Plan, decide, find_column, written_columns
 from app.tables.columns.notes import column_notes, far_code_notes, serial_date_notes, stray_numbers
 from app.tables.columns.styles import style_of
 from app.tables.datasets import append, layouts
+from app.tables.datasets.codes import Codes
 from app.tables.datasets.repeats import count_repeats, repeats_note
 from app.tables.formats import read_pieces
 from app.tables.formats.source import Piece, Source
@@ -139,7 +140,7 @@ class _Ingestion:
     def __init__(self, source: Source, writer: _Writer, base: Stored | None) -> None:
         self.source, self.writer, self.base = source, writer, base
         self._known = append.known_readings(base) if base else {}
-        self._codes = append.Codes(base, writer.storage) if base else None
+        self._codes = Codes(base, writer.storage) if base else None
 
     def run(self, unread: Iterator[Piece]) -> Stored:
         surveys, pieces = self._first_pass(unread)

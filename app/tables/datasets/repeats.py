@@ -17,7 +17,7 @@ from app.tables.storage.stored import Stored, StoredPart
 Hashes = NDArray[np.uint64]
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_SIEVE_BITS = 22
+_MOST_SIEVE_BITS = 24
 
 
 def count_repeats(
@@ -28,10 +28,12 @@ def count_repeats(
     # A few columns rule out most rows, so that the others need not be read.
     telling = [column.name for column in sorted(base.columns, key=_variety, reverse=True)[:3]]
 
-    def slots(batch: pa.RecordBatch) -> Hashes:
-        return _hashes(batch, telling) >> np.uint64(64 - _SIEVE_BITS)
+    bits = min((64 * sum(part.rows for part in new)).bit_length(), _MOST_SIEVE_BITS)
 
-    in_old = np.zeros(1 << _SIEVE_BITS, np.bool_)
+    def slots(batch: pa.RecordBatch) -> Hashes:
+        return _hashes(batch, telling) >> np.uint64(64 - bits)
+
+    in_old = np.zeros(1 << bits, np.bool_)
     in_new = np.zeros_like(in_old)
     for batch in scan(storage, new):
         in_new[slots(batch)] = True

@@ -36,6 +36,8 @@ def read_value(cell: str, reading: Reading) -> float | None:
         return BOOLEANS.get(cell.lower())
     if reading.type == "timestamp":
         days = dates.parse_timestamp(cell, reading.date_order)
+        if reading.zone is None and cell[-1].isdigit():  # It has a year, and any zone will do.
+            return days
         return None if days is None or zone_conflict(zone_of(cell), reading) else days
     value = _read_number(cell, reading)
     if value is None or math.isinf(value):

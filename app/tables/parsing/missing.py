@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from app.core.table import Floats, Mask
 from app.tables.arrays import Array, to_mask
-from app.tables.parsing import numbers
+from app.tables.parsing import dates, numbers
 from app.tables.parsing.strings import clean
 
 MARKS = frozenset(
@@ -33,8 +33,15 @@ def are_missing(cells: Array, missing: Sequence[str]) -> Mask:
     return found
 
 
-def without_missing(values: Floats, missing: Sequence[str]) -> Floats:
-    codes = missing_numbers(tuple(missing))
+def missing_values(missing: Sequence[str], kind: str) -> list[float]:
+    """What the `missing` option names in a column of this type, once its cells are values."""
+    if kind == "timestamp":
+        return [day for day in map(dates.parse_timestamp, missing) if day is not None]
+    return missing_numbers(tuple(missing)) if kind == "number" else []
+
+
+def without_missing(values: Floats, missing: Sequence[str], kind: str = "number") -> Floats:
+    codes = missing_values(missing, kind)
     return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
 

@@ -130,7 +130,9 @@ def _with_codes(profile: Profile, levels: Array) -> Profile:
         return replace(profile, shortest_code=0)
     lengths = np.diff(offsets)
     longest = int(lengths[is_code & have_leading_zeros(levels)].max(initial=0))
-    return replace(profile, shortest_code=int(lengths[is_code].min(initial=1_000)), longest_padded=longest)
+    return replace(
+        profile, shortest_code=int(lengths[is_code].min(initial=1_000)), longest_padded=longest
+    )
 
 
 def profile_from(column: Column, rows: int) -> Profile:
