@@ -70,6 +70,7 @@ def test_numbers_are_rounded_correctly(read, decimal):
         (["1", "2", "5²"], "stray_cells"),
         (["2024-01-31", "2024-02-30"], "stray_dates"),
         (["13/01/2024", "01/13/2024"], "stray_dates"),
+        (["13/01/2024 9:05", "14/01/2024 9:06", "9x"], "stray_dates"),
         (["NA", "ZA"], "marks_as_levels"),
     ],
 )

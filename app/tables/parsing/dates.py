@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.table import Floats, Ints
-from app.tables.arrays import Array, to_floats
+from app.tables.arrays import Array, matches, to_floats
 
 ORDERS = ("dmy", "mdy")
 
@@ -74,6 +74,7 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.+Z-]*)?")
 NO_YEAR = r"(?i)(?:^| )\d\d?-[a-z]+\.?$"
 # For a day with no year: a leap year, so that every day has a place.
 SOME_YEAR = 2000
+_DIGITS_THEN_CLOCK = r"^[\d/.-]+ \d\d?:"
 _STRICT_ISO = re.compile(
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d:[0-5]\d)?)?", re.ASCII
 )
@@ -139,13 +140,24 @@ def parse_dates(cells: Array) -> dict[str, Floats]:
     """For each order of day and month, the cells' values, with NaN where they are not dates."""
     if (iso := parse_iso(cells)) is not None:
         return dict.fromkeys(ORDERS, iso)
-    split = pc.extract_regex(cells, _CELL)
-    days, times = (pc.struct_field(split, name) for name in ("day", "time"))
+    days, times = _days_and_times(cells)
     time = _each_distinct(times, _time_of_day)
     return {
         order: _in_range((_each_distinct(days, partial(_day_start, order=order)) + time) / _DAY)
         for order in ORDERS
     }
+
+
+def _days_and_times(cells: Array) -> tuple[Array, Array]:
+    """Both are null for a cell that is no date."""
+    is_date = matches(cells, _CELL)
+    # Matching is many times quicker than extracting, so the usual spelling is cut at its space.
+    if is_date.any() and matches(cells, _DIGITS_THEN_CLOCK)[is_date].all():
+        dates: Array = cells if is_date.all() else pc.if_else(pa.array(is_date), cells, None)
+        halves = pc.split_pattern(dates, " ", max_splits=1)
+        return pc.list_element(halves, 0), pc.list_element(halves, 1)
+    split = pc.extract_regex(cells, _CELL)
+    return pc.struct_field(split, "day"), pc.struct_field(split, "time")
 
 
 def to_days(moments: Array) -> Floats:

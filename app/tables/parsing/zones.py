@@ -3,7 +3,7 @@
 import re
 
 from app.core.reading import Zone
-from app.tables.arrays import Array, examples, matches
+from app.tables.arrays import Array, among, examples, matches, string_bytes
 from app.tables.parsing.dates import NO_YEAR
 
 ZONES: tuple[Zone, ...] = ("offset", "utc", "none", "no_year")
@@ -23,6 +23,9 @@ def zone_of(date: str) -> Zone:
 
 def zones_in(dates: Array) -> dict[str, str]:
     """Each kind of zone among these dates, with a cell that has it."""
+    data = string_bytes(dates)[0]
+    if len(data) and data.max() <= ord(":") and not among(data, b"+-").any():
+        return {"none": dates[0].as_py()}
     zoned = matches(dates, _ZONED)
     utc = zoned & matches(dates, _UTC) if zoned.any() else zoned
     no_year = matches(dates, NO_YEAR)
