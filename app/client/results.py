@@ -201,6 +201,8 @@ class Model(Result, frozen=True):
     classes: list[Label] | None = None
     family: dict[str, Any] | None = None
     """Its `kind` and its options, as they were fitted."""
+    features: list[str] | None = None
+    """The expressions that `auto` chose, or that `custom` was given."""
     offset: str | None = None
     absorb: list[AbsorbedColumn] | None = None
     intervals: Literal["classical", "calibrated"] | None = None

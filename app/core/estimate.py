@@ -29,6 +29,21 @@ Judge = Callable[[Family, Floats], float]
 
 
 @dataclass(frozen=True)
+class Credibility:
+    """The posterior of a model with smooths, on the shifted basis."""
+
+    # (outputs × features × anything): root·rootᵀ is an output's own covariance. It leaves out the
+    # last features, those of categories with many levels, which have only their `level_errors`.
+    root: Floats
+    level_errors: Floats
+    # Each feature's effective degrees of freedom.
+    freedom: Floats
+    # The covariance is this over the summed Hessian; and the mean of a row's curvature in that.
+    dispersion: float
+    curvature: float
+
+
+@dataclass(frozen=True)
 class Estimate:
     """The coefficients on the shifted basis and of the named features: a row for each output."""
 
@@ -45,6 +60,8 @@ class Estimate:
     hessian: Floats | None = None
     # The levels that were given a prior.
     separated: Separated = field(default_factory=Separated)
+    credibility: Credibility | None = None
+    warnings: Sequence[Note] = ()
 
 
 def estimate(

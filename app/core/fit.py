@@ -35,6 +35,7 @@ from app.core.selection.grid import Choice, Grid
 from app.core.selection.search import select
 from app.core.selection.splitter import split_of
 from app.core.selection.strengths import regularizer_for
+from app.core.smoothing.estimate import estimate_smooths
 from app.core.solvers.history import History, Observer
 from app.core.table import Floats, Table
 
@@ -82,6 +83,9 @@ def fit(
             Regularizer(),
         )
         problem, found = _absorb(folds, history, validation is not None)
+    elif plan.smooths:
+        regularizer = Regularizer()
+        problem, found = estimate_smooths(plan, response, training, history, judged)
     else:
         problem = _pose(folds, choice, history, posing)
         regularizer = regularizer_for(spec, choice.strength, problem)
@@ -94,8 +98,9 @@ def fit(
 
     metrics = unseen = None
     if judged is not None:
-        held = ModelMatrix(problem.design, response, judged)
-        metrics = held.metrics(found.family, found.shifted)
+        with _about_validation(validation is not None):
+            held = ModelMatrix(problem.design, response, judged)
+            metrics = held.metrics(found.family, found.shifted)
         unseen = held.scores(held.design.to_slots(found.shifted))
     elif spec.folds:
         best = selection or select(folds, folding)
@@ -116,7 +121,7 @@ def _stages(plan: Plan, progress: Progress) -> list[Progress]:
     """The search, learning features, the summary, the solver and the folds, by rough length."""
     spec = plan.spec
     iterates = not plan.response.family.quadratic or spec.solver.kind == "gradient_descent"
-    once = [6 * (spec.featurizer.kind == "learned"), 1, 4 if iterates else 0.1]
+    once = [6 * (spec.featurizer.kind == "learned") + 50 * plan.smooths, 1, 4 if iterates else 0.1]
     many = 2.5 * sum(once)
     folding = bool(spec.folds) and not spec.searches
     return progress.between(0, 0.95).split([many * spec.searches, *once, many * folding])

@@ -20,6 +20,7 @@ from app.core.formula.terms import (
     categories,
     feature_names,
     input_names,
+    smooth_of,
     with_named_references,
     with_reference_levels,
 )
@@ -28,8 +29,9 @@ from app.core.problem.population import Filter, match_columns
 from app.core.problem.response import Response
 from app.core.problem.support import check_column
 from app.core.reports import Input
-from app.core.rules import check_combinations, check_initial
+from app.core.rules import check_combinations, check_initial, check_smooths
 from app.core.spec import (
+    Automatic,
     Custom,
     GradientDescent,
     Learned,
@@ -60,6 +62,10 @@ class Plan:
     def imputes(self) -> bool:
         return self.spec.missing == "impute"
 
+    @property
+    def smooths(self) -> bool:
+        return any(map(smooth_of, self.terms))
+
     def shrinks(self, strength: float | None) -> bool:
         """Whether every coefficient is penalized at this strength."""
         return bool(strength) if self.spec.penalty else isinstance(self.spec.featurizer, Learned)
@@ -72,6 +78,8 @@ class Plan:
 def plan_run(request: RunSpec, table: Table, validation: Table | None, max_features: int) -> Plan:
     columns = {column.name: column for column in table.columns}
     request = _with_groupings(request, columns)
+    if isinstance(request.featurizer, Automatic):
+        request = _unless_told(request, missing="impute", unknown_category="average")
     response = _response(request, columns)
     row_filter = filter_of(request.filter, columns)
     warnings: list[Note] = []
@@ -93,7 +101,12 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
         raise InvalidError(
             "no_features", "With no inputs and no intercept, nothing is left to fit.", "inputs"
         )
-    _check_width(terms, columns, request, max_features)
+    plain = [term for term in terms if not smooth_of(term)]
+    _check_width(plain, columns, request, max_features)
+    if len(plain) < len(terms):
+        check_smooths(request)
+    if categories(terms) and not categories(plain):
+        request = _unless_told(request, unknown_category="average")
 
     judging, notes = plan_validation(request, terms, columns)
     spec = _with_defaults(request, response, inputs).model_copy(update={"validation": judging})
@@ -226,7 +239,9 @@ def _inputs(
         taken = (response.target, response.weights, *response.offset_inputs, request.cluster)
         taken += tuple(request.absorb or ())
         others = [column for column in table.columns if column.name not in taken]
-        found = default_inputs(others, table, request.missing == "impute", max_features)
+        # A smooth's levels are not features.
+        most = math.inf if isinstance(request.featurizer, Automatic) else max_features
+        found = default_inputs(others, table, request.missing == "impute", most)
         chosen, warnings = found.inputs, found.warnings
     else:
         columns = {column.name: column for column in table.columns}
@@ -267,6 +282,8 @@ def _generated_terms(request: RunSpec, inputs: Sequence[Column], limit: int) -> 
             return featurizers.polynomial(inputs, highest, interactions, limit)
         case Learned(hidden=hidden) if inputs:
             return featurizers.learned(inputs, hidden)
+        case Automatic():
+            return featurizers.automatic(inputs)
     return featurizers.linear(inputs)
 
 
@@ -289,6 +306,11 @@ def _check_width(terms: list[Term], columns: Columns, request: RunSpec, limit: i
         cause = f", as {spell(widest.of)} has {levels(widest):,} levels"
     with _blaming("featurizer"):
         featurizers.check_feature_count(count, limit, cause)
+
+
+def _unless_told(request: RunSpec, **defaults: str) -> RunSpec:
+    told = request.model_fields_set
+    return request.model_copy(update={key: defaults[key] for key in defaults.keys() - told})
 
 
 def _with_defaults(request: RunSpec, response: Response, inputs: list[str] | None) -> RunSpec:

@@ -159,6 +159,8 @@ class ModelReport(Report):
     """How `/predict` finds its intervals; null for a model that has none."""
     inputs: list[Input]
     classes: list[Label] | None = _only_if_set()
+    features: list[str] | None = _only_if_set()
+    """The expressions that `auto` chose, or that `custom` was given."""
     equation: str
     coefficients: list[Coefficient]
     metrics: Metrics

@@ -14,6 +14,26 @@ def check_combinations(spec: RunSpec, rows: int) -> None:
     check_enough_rows(spec, rows)
 
 
+def check_smooths(spec: RunSpec) -> None:
+    unsuited = {
+        "penalty": (spec.penalty, "each have a penalty of their own"),
+        "solver": (spec.solver.kind != "auto", "have a solver of their own"),
+        "intercept": (not spec.intercept, "average 0, so they need the intercept"),
+        "standard_errors": (spec.standard_errors == "hc3", "have no robust standard errors"),
+        "absorb": (spec.absorb, "fit each level's effect themselves, as `smooth(category(x))`"),
+        "intervals": (spec.intervals == "classical", "are shrunk, so no classical interval holds"),
+        "cluster": (spec.cluster, "have no robust standard errors"),
+    }
+    for field, (given, why) in unsuited.items():
+        if given:
+            raise InvalidError(
+                "invalid_combination",
+                f"Smooth features, which `auto` makes too, {why}. Leave `{field}` out, or use "
+                "`spline(x, n)` in a `custom` featurizer.",
+                field,
+            )
+
+
 def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
     if (
         spec.penalty

@@ -49,6 +49,14 @@ class Learned(Options):
     """The width of each hidden layer."""
 
 
+class Automatic(Options):
+    """Curves, shrunk levels, calendar parts and pairs, chosen and smoothed from the rows."""
+
+    kind: Literal["auto"] = "auto"
+    pairs: Annotated[int, Field(ge=0)] | None = None
+    """The most pairs; with it, no effect has more than two inputs. Default: as many as pay."""
+
+
 class Iterative(Options):
     max_iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] = 10_000
     tolerance: Annotated[float, Field(ge=0, lt=1)] = DEFAULT_TOLERANCE
@@ -126,7 +134,7 @@ class Validation(Options):
         return self
 
 
-Featurizer: TypeAlias = Linear | Polynomial | Custom | Learned
+Featurizer: TypeAlias = Linear | Polynomial | Custom | Learned | Automatic
 IterativeSolver: TypeAlias = Auto | GradientDescent
 Solver: TypeAlias = IterativeSolver | ClosedForm
 
@@ -156,9 +164,11 @@ class RunSpec(Options):
     filter: str | None = None
     """Use only the rows where this holds, such as `beds > 0 and baths > 0`."""
     missing: Literal["drop", "impute"] = "drop"
-    """Drop rows with gaps, or fill a gap with the mean or a level of its own."""
+    """Drop rows with gaps, or fill a gap with the mean or a level of its own. The `auto`
+    featurizer imputes unless told otherwise."""
     unknown_category: Literal["error", "average"] = "error"
-    """What `/predict` does with a level that training never saw."""
+    """What `/predict` does with a level that training never saw. Smooths average unless told
+    otherwise."""
     weights: str | None = None
     """A column of weights: a row of weight 2 has half the variance of one of weight 1."""
     target_transform: Literal["log"] | None = None

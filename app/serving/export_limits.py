@@ -8,7 +8,7 @@ from app.core.design.design import MAX_DENSE_LEVELS
 from app.core.errors import InvalidError
 from app.core.formula.factors import Category, Network, Number
 from app.core.formula.featurizers import check_feature_count
-from app.core.formula.terms import Term, feature_count, simple_factors
+from app.core.formula.terms import Term, feature_count, simple_factors, smooth_of
 from app.core.model.predictor import Predictor
 
 # The bounds grow with FITLINE_MAX_FEATURES, but are never less than for this many.
@@ -23,6 +23,8 @@ class _Factor(msgspec.Struct):
     of: str = ""
     inputs: list["_Factor"] = []
     layers: list[_Matrix] = []
+    margins: list["_Factor"] = []
+    bases: list[_Matrix] = []
 
 
 class _Term(msgspec.Struct):
@@ -37,6 +39,8 @@ class _Effects(msgspec.Struct):
     means: _Matrix
     spreads: _Matrix
     roots: _Matrix | None = None
+    level_errors: _Matrix | None = None
+    freedoms: _Matrix | None = None
 
 
 class _Distributions(msgspec.Struct):
@@ -69,17 +73,19 @@ class _Outline(msgspec.Struct):
 def check_outline(predictor: bytes, max_features: int) -> None:
     """Before any expression is parsed or any matrix is unpacked."""
     outline = msgspec.json.decode(predictor, type=_Outline)
-    check_feature_count(min(outline.shifted_coefficients.shape[1], 10**18) - 1, max_features)
     scale = max(max_features, USUAL_FEATURES)
     factors = [factor for term in outline.terms for factor in term.factors]
+    if not any(factor.margins for factor in factors):
+        check_feature_count(min(outline.shifted_coefficients.shape[1], 10**18) - 1, max_features)
     _bound("categories with an effect for each level", len(outline.level_effects), scale)
     factors += outline.level_effects
-    factors += [inner for factor in factors for inner in factor.inputs]
+    factors += [inner for factor in factors for inner in (*factor.inputs, *factor.margins)]
     matrices = [outline.shifted_coefficients, outline.coefficients]
-    matrices += [layer for factor in factors for layer in factor.layers]
+    matrices += [one for factor in factors for one in (*factor.layers, *factor.bases)]
     matrices += [outline.uncertainty.root] if outline.uncertainty else []
     if effects := outline.effects:
         matrices += [effects.means, effects.spreads, *filter(None, [effects.roots])]
+        matrices += filter(None, [effects.level_errors, effects.freedoms])
     if trained := outline.distributions:
         matrices += [trained.quantiles, trained.shares, trained.gaps]
         factors += trained.texts
@@ -93,7 +99,8 @@ def check_outline(predictor: bytes, max_features: int) -> None:
 
 def check_sizes(predictor: Predictor, max_features: int) -> None:
     """Before the terms are named or compiled."""
-    terms, scale = predictor.terms, max(max_features, USUAL_FEATURES)
+    scale = max(max_features, USUAL_FEATURES)
+    terms = [term for term in predictor.terms if not smooth_of(term)]
     check_feature_count(min(feature_count(terms), 10**18) - 1, max_features)
     factors = {factor for term in terms for factor in term.factors} | set(simple_factors(terms))
     networks = [factor for factor in factors if isinstance(factor, Network)]
@@ -114,8 +121,22 @@ def check_sizes(predictor: Predictor, max_features: int) -> None:
     _bound("pairs of levels", sum(count**2 for count in levels), 4 * scale**2)
     _bound("combinations of levels", slots, 50 * scale)
     _bound("weights on combinations of levels", rows * slots, 4 * scale**2)
+    _check_smooths([term for term in predictor.terms if smooth_of(term)], rows, scale)
     _bound("multiplications", sum(t.width * len(t.factors) ** 2 for t in terms), 1_000 * scale)
     _bound("characters of names", sum(t.width * _longest_name(t) for t in terms), 10_000 * scale)
+
+
+def _check_smooths(terms: list[Term], rows: int, scale: int) -> None:
+    """`rows` is how many sets of coefficients are laid out at the nodes."""
+    smooths = [*filter(None, map(smooth_of, terms))]
+    nodes = sum(max(one.nodes, math.prod(map(len, one.bases))) for one in smooths)
+    _bound("smooths", len(smooths), 4 * scale)
+    _bound("features of smooths", sum(one.width for one in smooths if one.bases), 4 * scale)
+    _bound("nodes of smooths", nodes, 1_000 * scale)
+    _bound("weights on nodes of smooths", rows * nodes, 2 * scale**2)
+    if any(len(basis) > 2 * basis.shape[1] for one in smooths for basis in one.bases):
+        raise ValueError("a smooth has more functions than its nodes can tell apart")
+    _bound("characters of names", sum(t.width * _longest_name(t) for t in terms), 40_000 * scale)
 
 
 def _slots(term: Term) -> int:

@@ -29,7 +29,7 @@ def footprint(predictor: Predictor) -> Footprint:
     networks = networks_in(predictor.terms)
     network_size = sum(layer.size for network in networks for layer in network.layers)
     root_rows = len(predictor.uncertainty.root) if predictor.uncertainty else 0
-    outputs, computed = max(len(labels), 1), design.program.values_a_row
+    outputs, computed = max(len(labels), 1), design.values_a_row
     nodes = sum(1 for factor in factors for _ in walk(factor.of))
     names = sum(map(len, predictor.names))
     tables = predictor.level_effects
@@ -43,13 +43,16 @@ def footprint(predictor: Predictor) -> Footprint:
     if predictor.effects and predictor.effects.roots is not None:
         values += predictor.effects.roots.size
     values += predictor.calibration.quantiles.size if predictor.calibration else 0
-    objects = design.slots + nodes + sum(len(term.factors) + 1 for term in predictor.terms)
+    values += sum(basis.size for smooth, _ in design.smooths for basis in smooth.bases)
+    # The nodes of a smooth are only numbers in a table.
+    slots = design.slots + sum(one.width - one.nodes for one, _ in design.smooths)
+    objects = slots + nodes + sum(len(term.factors) + 1 for term in predictor.terms)
     return Footprint(
         memory_bytes=50_000 + 8 * values + 500 * objects + 2 * names + levels,
         call_time=2_000 * (nodes + len(predictor.inputs)) + 50 * computed + network_size,
         row_time=computed * (2 + outputs // 8) + network_size // 4 + 20 * nodes + 60 * outputs,
         interval_row_time=root_rows * (computed // 2 + 10) + 100,
-        explain_row_time=150 * design.slots * outputs,
+        explain_row_time=150 * slots * outputs,
         row_bytes=NUMBER_BYTES * (outputs + 2) + max(map(len, map(str, labels)), default=0),
         explain_row_bytes=(NUMBER_BYTES * design.width + names) * (outputs if outputs > 2 else 1)
         + sum(NUMBER_BYTES + len(table.name) for table in tables),

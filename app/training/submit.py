@@ -4,7 +4,7 @@ from datetime import timedelta
 from functools import partial
 
 from app.core.plan import plan_run
-from app.core.spec import GradientDescent, Learned, RunSpec
+from app.core.spec import Automatic, GradientDescent, Learned, RunSpec
 from app.core.table import Table
 from app.store import datasets, runs
 from app.store.bell import Topic
@@ -64,6 +64,8 @@ def _expected_seconds(request: RunSpec, table: Table) -> float:
     seconds = table.rows * len(request.inputs or table.columns) / 1e7
     if isinstance(request.featurizer, Learned):
         seconds *= 1_000
+    if isinstance(request.featurizer, Automatic):
+        seconds = 5 * seconds + min(200 * seconds, 5)
     if not isinstance(solver, GradientDescent):
         return seconds
     iterations = solver.max_iterations

@@ -58,7 +58,7 @@ def add_training_flags(parser: ArgumentParser) -> None:
     add("--offset", metavar="EXPRESSION", help="added as it is, such as 'log(exposure)'")
 
     add = parser.add_argument_group("features (each flag implies its featurizer)").add_argument
-    add("--featurizer", choices=["linear", "polynomial", "custom", "learned"])
+    add("--featurizer", choices=["linear", "polynomial", "custom", "learned", "auto"])
     add("--degree", type=degrees, metavar="N[,N...]", help="polynomial; several are searched")
     add("--interactions", choices=["all", "none", "only"], help="polynomial")
     add(
@@ -69,6 +69,7 @@ def add_training_flags(parser: ArgumentParser) -> None:
         help="custom, such as 'log(sqft)'; repeatable",
     )
     add("--hidden", type=counts, metavar="N[,N...]", help="learned: each hidden layer's width")
+    add("--pairs", type=int, metavar="N", help="auto: the most pairs of inputs")
 
     add = parser.add_argument_group("solver (the last four imply gradient_descent)").add_argument
     add("--solver", choices=["auto", "closed_form", "gradient_descent"])

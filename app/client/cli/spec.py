@@ -27,6 +27,7 @@ _FEATURIZERS = {
     "polynomial": ["degree", "interactions"],
     "custom": ["features"],
     "learned": ["hidden"],
+    "auto": ["pairs"],
 }
 _STOPPING = ["max_iterations", "tolerance"]
 _SOLVERS = {

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import chain, combinations_with_replacement, islice
 
 import numpy as np
+from scipy import sparse
 
 from app.core.linalg.matrices import indicators
 from app.core.table import Floats, Ints
@@ -42,11 +43,35 @@ class Coded:
 
 
 @dataclass(slots=True)
+class Corners:
+    """Row i holds `values[k, i]` in slot `places[k, i]` for each k, and 0 in the other `slots`."""
+
+    slots: slice
+    places: Ints
+    values: Floats
+
+    def times(self, coefficients: Floats) -> Floats:
+        if len(coefficients) <= 2:
+            return np.array([_dots(one.take(self.places), self.values) for one in coefficients])
+        return np.asarray(self._matrix() @ coefficients.T).T
+
+    def sums_of(self, vectors: Floats) -> Floats:
+        return np.asarray(self._matrix().T @ vectors.T).T[:, self.slots]
+
+    def _matrix(self) -> sparse.csr_array:
+        count, rows = self.places.shape
+        entries = self.values.T.ravel(), self.places.T.ravel(), count * np.arange(rows + 1)
+        return sparse.csr_array(entries, (rows, self.slots.stop))
+
+
+@dataclass(slots=True)
 class Block:
     dense: Floats
     coded: list[Coded]
     # The sum of each row's `LevelEffects`, which is part of η but not of H.
     level_effects: Floats | None = None
+    # The smooths, which have the last slots. `cross_products` leaves them out.
+    corners: Corners | None = None
 
     @property
     def size(self) -> int:
@@ -58,14 +83,15 @@ class Block:
         for coded in self.coded:
             picked = coefficients[:, coded.slots].take(coded.codes, axis=1)
             result += picked if coded.values is None else picked * coded.values
+        if self.corners is not None:
+            result += self.corners.times(coefficients)
         return result
 
     def transposed_times(self, vectors: Floats) -> Floats:
         """Hᵀ·v for each row v of `vectors`: (outputs × rows) gives (outputs × slots)."""
         dense = _matrix_product(vectors, self.dense.T)
-        if not self.coded:
-            return dense
-        return np.hstack([dense, *(coded.sums_of(vectors) for coded in self.coded)])
+        rest = [one.sums_of(vectors) for one in (*self.coded, self.corners) if one is not None]
+        return np.hstack([dense, *rest]) if rest else dense
 
     def squared_lengths(self, matrix: Floats) -> Floats:
         """‖matrix·h‖² for each row h of H."""
@@ -130,6 +156,7 @@ class Block:
         return Block(dense, coded, np.hstack(effects) if effects else None)
 
     def take(self, rows: slice | Ints) -> "Block":
+        corners = self.corners
         return Block(
             self.dense[:, rows],
             [
@@ -137,6 +164,7 @@ class Block:
                 for one in self.coded
             ],
             None if self.level_effects is None else self.level_effects[rows],
+            corners and Corners(corners.slots, corners.places[:, rows], corners.values[:, rows]),
         )
 
 
@@ -164,6 +192,13 @@ def _matrix_product(left: Floats, right: Floats) -> Floats:
     # `dot` is quicker to call than `@`, and lets other threads run; but it copies slices.
     product: Floats = left.dot(right) if right.flags.forc else left @ right
     return product
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    """Of each column with its like."""
+    if left.shape[1] == 1:
+        return np.asarray(left.T.dot(right)[0])
+    return np.asarray(np.einsum("ij,ij->j", left, right))
 
 
 def _product(first: Floats | None, second: Floats | None) -> Floats | None:

@@ -11,10 +11,11 @@ from scipy import sparse
 
 from app.core.data.batches import Batch
 from app.core.design.block import Block, Coded, assemble
+from app.core.design.interpolation import Interpolation
 from app.core.design.program import Codes, Layout, Product, Program, joint_codes
-from app.core.formula.factors import Category
+from app.core.formula.factors import Category, Smooth
 from app.core.formula.level_effects import LevelEffects
-from app.core.formula.terms import Term
+from app.core.formula.terms import Term, smooth_of
 from app.core.linalg.shear import Shear
 from app.core.table import Floats, Frame, Ints
 
@@ -49,9 +50,13 @@ class Design:
         # The features that are written out, and the slot of each.
         features: list[int] = []
         slots: list[int] = []
+        # Each smooth, with its features.
+        self.smooths: list[tuple[Smooth, slice]] = []
         for term in terms:
             levels = math.prod([f.width for f in term.factors if isinstance(f, Category)])
-            if levels > MAX_DENSE_LEVELS:
+            if smooth := smooth_of(term):
+                self.smooths.append((smooth, slice(self.width, self.width + term.width)))
+            elif levels > MAX_DENSE_LEVELS:
                 wide.append((term, self.width))
             else:
                 slots += map(layout.place, layout.products(term.factors))
@@ -67,14 +72,22 @@ class Design:
         for term, start in wide:
             self._entries += self._code(term, start)
         self._slots_are_features = self.slots == self.width == len(slots) and slots == features
+        self._expanded = self.slots
         self._shearing = self._shear(*shear) if shear and shear.changes else None
         self.program = Program(layout)
-        self.block_rows = max(BLOCK_VALUES // self.program.values_a_row, 2_048)
+        self.values_a_row = self.program.values_a_row
+        self.interpolation = None
+        if self.smooths:
+            self.interpolation = Interpolation([smooth for smooth, _ in self.smooths], self.slots)
+            self.slots = self.interpolation.slots.stop
+            self.values_a_row += 2 * len(self.interpolation.owners)
+        self.block_rows = max(BLOCK_VALUES // self.values_a_row, 2_048)
 
     @cached_property
     def expansion(self) -> sparse.csr_array:
+        """Without the slots of the smooths, which come last, and expand themselves."""
         values, slots, features = map(np.concatenate, zip(*self._entries, strict=True))
-        return sparse.csr_array((values, (slots, features)), (self.slots, self.width))
+        return sparse.csr_array((values, (slots, features)), (self._expanded, self.width))
 
     @property
     def dense_slots(self) -> int:
@@ -95,6 +108,8 @@ class Design:
         if self._shearing is not None:
             buffer[self._sheared] = 0
             buffer[self._sheared] = block.times(self._shearing)
+        if self.interpolation is not None:
+            block.corners = self.interpolation.run(frame, size, codes)
         for table in self.level_effects:
             codes[table] = table.codes(frame)
             own, others = table.by_code.take(codes[table]), block.level_effects
@@ -109,11 +124,18 @@ class Design:
         """Coefficients of the features, one output a row, as those of the slots."""
         if self._slots_are_features:
             return np.ascontiguousarray(coefficients)
-        return np.ascontiguousarray((self.expansion @ coefficients.T).T)
+        by_slot = np.ascontiguousarray((self.expansion @ coefficients.T).T)
+        tables = [smooth.at_nodes(coefficients[:, own]) for smooth, own in self.smooths]
+        return np.hstack([by_slot, *tables]) if tables else by_slot
 
     def to_features(self, sums: Floats) -> Floats:
         """`Block.transposed_times`, by feature."""
-        return sums if self._slots_are_features else np.asarray(sums @ self.expansion)
+        if self.interpolation is None:
+            return sums if self._slots_are_features else np.asarray(sums @ self.expansion)
+        by_feature = np.asarray(sums[:, : self._expanded] @ self.expansion)
+        for (smooth, own), table in zip(self.smooths, self.interpolation.tables, strict=True):
+            by_feature[:, own] = smooth.by_feature(sums[:, table])
+        return by_feature
 
     def grams(self, pieces: list[Floats]) -> list[Floats]:
         """Hᵀ·diag(weights)·H for each set of weights, from their `Block.cross_products` in turn."""
@@ -130,12 +152,15 @@ class Design:
         block = self.block(frame, size)
         if self._slots_are_features:
             return block.dense
-        by_slot = np.zeros((self.slots, size))
+        by_slot = np.zeros((self._expanded, size))
         by_slot[: len(block.dense)] = block.dense
         for coded in block.coded:
             values = 1 if coded.values is None else coded.values
             by_slot[coded.slots.start + coded.codes, np.arange(size)] = values
-        return np.asarray(self.expansion.T @ by_slot)
+        features = np.asarray(self.expansion.T @ by_slot)
+        for smooth, own in self.smooths:
+            smooth.write(frame, features[own])
+        return features
 
     def _code(self, term: Term, start: int) -> list[_Entries]:
         """Gives a wide term its slots, and returns its entries of `expansion`."""

@@ -85,6 +85,10 @@ class Family(Options):
         """The curvature that Newton's method steps by."""
         return self.curvature(y, eta)
 
+    def rounded(self) -> "Family":
+        """A family that is `smooth`, and has nearly the same minimum."""
+        return self
+
     def margins(self, y: Floats, direction: Floats) -> tuple[float, float]:
         """Far along this change in η: the most that any row loses, and the most that any gains."""
         raise NotImplementedError

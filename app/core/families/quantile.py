@@ -39,6 +39,9 @@ class Quantile(Family):
         """The mean loss curves by the noise's density, which is about this."""
         return 1 / (rows.mean(np.abs(rows.y - rows.eta[0])) or 1)
 
+    def rounded(self) -> Family:
+        return _RoundedQuantile(quantile=self.quantile)
+
     def metrics(self, scores: Scores) -> Metrics:
         y, weights = scores.gather(lambda rows: rows.y - rows.offset)
         constant = quantile_of(y, weights, self.quantile) if scores.intercept else 0.0
@@ -87,6 +90,32 @@ class Quantile(Family):
         spread = min(y.std(), (upper - lower) / 1.34)
         width = spread * (special.ndtri(q + share) - special.ndtri(q - share))
         return float(width) if spread > 1e-9 * np.abs(errors).mean() else math.nan
+
+
+class _RoundedQuantile(Quantile):
+    """The pinball loss, averaged over a logistic blur of the errors that has this `width`."""
+
+    smooth: ClassVar = True
+    parameter: ClassVar = "width"
+
+    width: float | None = None
+
+    def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        assert self.width is not None
+        errors = (eta - y) / self.width
+        losses = self.width * (np.logaddexp(0, errors[0]) - self.quantile * errors[0])
+        return losses, special.expit(errors) - self.quantile
+
+    def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
+        below = self.slopes(y, eta)[0] + self.quantile
+        return [below * (1 - below) / self.width]
+
+    def estimate(self, scores: Scores, last: float | None) -> float:
+        """A small part of the stretch of errors around the quantile, so that it moves little."""
+        errors, weights = scores.gather(lambda rows: rows.y - rows.eta[0])
+        q, reach = self.quantile, min(self.quantile, 1 - self.quantile) / 2
+        lower, upper = (quantile_of(errors, weights, q + side * reach) for side in (-1, 1))
+        return max((upper - lower) / 10, float(np.abs(errors).mean()) / 100) or 1.0
 
 
 def _normal_density(z: Floats) -> Floats:

@@ -85,6 +85,12 @@ class Scores:
     # Where a summary has them more exactly than a pass would.
     squares: Squares | None = None
 
+    @staticmethod
+    def of(scored: Scored, rows: Rows) -> "Scores":
+        """Of one block in hand, with an intercept. Any `rows` will do to run its passes."""
+        # Each chunk would count the whole block, so only the first is passed over.
+        return Scores([(replace(rows, only=[0]), lambda _: [scored])], len(scored.y), True)
+
     @property
     def spare(self) -> int | None:
         """The residual degrees of freedom."""

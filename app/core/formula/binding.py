@@ -21,7 +21,7 @@ from app.core.table import Column, ColumnType, match_name
 Columns = Mapping[str, Column]
 Typed = tuple[Expression, ColumnType]
 
-EXPANDERS = ("category", "poly", "spline", "fourier")
+EXPANDERS = ("category", "poly", "spline", "fourier", "smooth")
 _UNWRITTEN = ("negative", "impute", "and", "or", "not")
 
 

@@ -115,6 +115,7 @@ FUNCTIONS: dict[str, Function] = {
     "year": _calendar("Y", lambda years: years + 1970),
     "month": _calendar("M", lambda months: months % 12 + 1),
     "day": _calendar("D", lambda days: days + 1, since="M"),
+    "yearday": _calendar("D", lambda days: days + 1, since="Y"),
     "weekday": _calendar("D", lambda days: (days + 3) % 7 + 1),
     "hour": _calendar("h", lambda hours: hours % 24),
     # Training writes this one around the inputs of a model that imputes.

@@ -21,18 +21,23 @@ from app.core.formula.expressions import (
 from app.core.formula.factors import (
     MAX_DEGREE,
     MAX_HARMONICS,
+    MAX_MARGINS,
     MAX_SPLINE_FEATURES,
     Category,
     Fourier,
     Network,
     Number,
+    Smooth,
     Spline,
 )
+from app.core.formula.knots import Knots
 from app.core.formula.parser import parse
-from app.core.formula.terms import Term, single
+from app.core.formula.terms import Term, single, smooth_of
 from app.core.table import Column, ColumnType, clean_text, match_name
 
 _PRODUCT = BINARY["*"]
+# The days that a timestamp must span for each of its parts to have come round again.
+_CALENDAR = {"hour": 1.5, "weekday": 10, "day": 45, "month": 365, "yearday": 540}
 
 
 def check_feature_count(count: int, limit: int, cause: str = "") -> None:
@@ -63,6 +68,33 @@ def polynomial(inputs: Sequence[Column], degree: int, interactions: str, limit: 
 
 def learned(inputs: Sequence[Column], hidden: Sequence[int]) -> list[Term]:
     return [single(Network(tuple(map(_as_it_is, inputs)), tuple(hidden)), "hidden")]
+
+
+def automatic(inputs: Sequence[Column]) -> list[Term]:
+    """Each input's own smooth, and those of the calendar. Training picks among them, and adds."""
+    margins: list[Knots | Category] = []
+    for column in inputs:
+        name, days = Name(column.name), (column.max or 0) - (column.min or 0)
+        margins.append(Category(name, "text") if column.type == "text" else Knots(name))
+        if column.type == "timestamp":
+            parts = (part for part, least in _CALENDAR.items() if days > least)
+            margins += [Knots(Call(part, (name,))) for part in parts]
+    return [_smooth_term([margin]) for margin in margins]
+
+
+def spell_margin(margin: Knots | Category) -> str:
+    """As it is written inside `smooth`, without the filling of gaps that training adds."""
+
+    def bare(expression: Expression) -> Expression:
+        match expression:
+            case Call("impute", (inner, _)):
+                return bare(inner)
+            case Call(function, arguments):
+                return Call(function, tuple(map(bare, arguments)))
+        return expression
+
+    as_levels = isinstance(margin, Category) and margin.type != "text"
+    return spell(Call("category", (bare(margin.of),)) if as_levels else bare(margin.of))
 
 
 def expression_of(source: str, columns: Columns) -> Expression:
@@ -116,11 +148,13 @@ def _expand(expression: Expression, columns: Columns, limit: int) -> list[Term]:
     match expression:
         case Call("*", (left, right)):
             lefts, rights = _expand(left, columns, limit), _expand(right, columns, limit)
+            _refuse_smooths(expression, [*lefts, *rights])
             check_feature_count(len(lefts) * len(rights), limit)
             return [first.times(second) for first in lefts for second in rights]
         case Call("/", (left, right)):
             inverse = _scalar(Call("/", (Constant(1), right)), columns)
-            return [term.times(inverse) for term in _expand(left, columns, limit)]
+            _refuse_smooths(expression, terms := _expand(left, columns, limit))
+            return [term.times(inverse) for term in terms]
         case Call(function):
             return _EXPANDERS[function](expression, columns, limit)
     bind(expression, columns)
@@ -201,6 +235,34 @@ def _fourier(call: Call, columns: Columns, limit: int) -> list[Term]:
     )
 
 
+def _smooth(call: Call, columns: Columns, limit: int) -> list[Term]:
+    margins: list[Knots | Category] = []
+    for argument in call.arguments:
+        if not _expands(argument, columns):
+            margins.append(Knots(_varying(argument, columns)))
+            continue
+        match [term.factors for term in _expand(argument, columns, limit)]:
+            case [(Category(reference=None) as category,)]:
+                margins.append(category)
+    if len({margin.of for margin in margins}) != len(call.arguments) or len(margins) > MAX_MARGINS:
+        usage = f"smooth(x) or smooth(a, b), of up to {MAX_MARGINS} different numbers or categories"
+        raise _misused(call, usage)
+    return [_smooth_term(margins)]
+
+
+def _smooth_term(margins: Sequence[Knots | Category]) -> Term:
+    return single(Smooth(tuple(margins)), f"smooth({', '.join(map(spell_margin, margins))})")
+
+
+def _refuse_smooths(product: Expression, terms: Sequence[Term]) -> None:
+    if any(map(smooth_of, terms)):
+        raise InvalidError(
+            "invalid_expression",
+            f"In {quoted(spell(product))}, a smooth cannot be multiplied or divided. For a curve "
+            "that depends on another input, list smooth(a), smooth(b) and smooth(a, b).",
+        )
+
+
 def _varying(argument: Expression, columns: Columns) -> Expression:
     bound = bind_number(argument, columns)
     if not column_names(bound):
@@ -217,4 +279,5 @@ _EXPANDERS: dict[str, Callable[[Call, Columns, int], list[Term]]] = {
     "poly": _poly,
     "spline": _spline,
     "fourier": _fourier,
+    "smooth": _smooth,
 }

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
 from app.core.errors import InvalidError
 from app.core.formula.expressions import Expression, column_names, spell
-from app.core.formula.factors import Category, Factor, Network, Number, Simple
+from app.core.formula.factors import Category, Factor, Margin, Network, Number, Simple, Smooth
 from app.core.table import Ints, Mask
 
 TermLabels: TypeAlias = tuple[tuple[str, bool], ...]
@@ -77,10 +77,18 @@ def terms_with(terms: Sequence[Term], features: Mask) -> list[Term]:
 
 
 def simple_factors(terms: Iterable[Term]) -> Iterator[Simple]:
-    """Every factor, with a network's inputs in place of the network."""
+    """Every factor, with the inputs of a network or a smooth in its place."""
     for term in terms:
         for factor in term.factors:
-            yield from factor.inputs if isinstance(factor, Network) else [factor]
+            if isinstance(factor, Smooth):
+                yield from factor.margins
+            else:
+                yield from factor.inputs if isinstance(factor, Network) else [factor]
+
+
+def smooth_of(term: Term) -> Smooth | None:
+    """A smooth is never multiplied, so it is its term's only factor."""
+    return next((factor for factor in term.factors if isinstance(factor, Smooth)), None)
 
 
 def categories(terms: Iterable[Term]) -> list[Category]:
@@ -100,8 +108,11 @@ def with_factors(terms: Iterable[Term], change: Callable[[Simple], Simple]) -> l
     """The terms with `change` applied to each simple factor. It must keep the factor's kind."""
 
     def changed(factor: Factor) -> Factor:
+        if isinstance(factor, Smooth):
+            margins = cast(tuple[Margin, ...], tuple(map(change, factor.margins)))
+            return replace(factor, margins=margins)
         if not isinstance(factor, Network):
-            return change(factor)
+            return cast(Factor, change(factor))
         inputs = [new for new in map(change, factor.inputs) if isinstance(new, Number | Category)]
         return replace(factor, inputs=tuple(inputs))
 

@@ -43,6 +43,14 @@ def covariance_of(
     problem: Problem, estimate: Estimate, scores: Scores, spec: RunSpec
 ) -> Covariance | None:
     """At an unpenalized minimum. None if the rows cannot tell it."""
+    if estimate.credibility:
+        # A smooth's own coefficients are shrunk, and say nothing one by one.
+        root, width = estimate.credibility.root, problem.plain.basis.width
+        errors = np.full_like(estimate.shifted, np.nan)
+        if len(root) == 1:
+            errors[:, :width] = _errors(problem.plain, root[:, :width])
+        degrees = (scores.spare or 1) if estimate.family.student else math.inf
+        return Covariance(root, 1.0, errors, degrees)
     found = _covariance(problem, estimate, scores, spec)
     if found and estimate.separated:
         for prior in estimate.separated.priors(problem.basis.terms):

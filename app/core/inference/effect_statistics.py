@@ -16,17 +16,20 @@ from app.core.table import Floats, Mask
 
 # A spread is taken as a difference of squares only if the mean is within so many spreads of zero.
 _MOST_CANCELLED = 1e3
+# With more rows than this, the means and spreads of smooths come from a sample of half as many.
+_MEASURED_ROWS = 200_000
 
 
 def effect_statistics(
     problem: Problem, estimate: Estimate, covariance: Covariance | None, classical: bool
 ) -> EffectStatistics:
     """`classical` says that the predictor's `uncertainty` holds this very covariance."""
-    means = _means(problem)
+    matrix = ModelMatrix(problem.design, problem.response, problem.population)
+    means = _means(problem, matrix)
     decomposition = Decomposition(problem.design, estimate.shifted, means)
     spreads = _summarized_spreads(problem, decomposition)
     if spreads is None:
-        spreads = _measured_spreads(problem, decomposition)
+        spreads = _measured_spreads(matrix, decomposition)
     roots, degrees = None, covariance.degrees_of_freedom if covariance else math.inf
     if covariance and not classical:
         roots = np.array(
@@ -44,16 +47,49 @@ def effect_statistics(
     )
 
 
-def _means(problem: Problem) -> Floats:
+def smooth_statistics(problem: Problem, estimate: Estimate, searched: bool) -> EffectStatistics:
+    """`searched` says that the terms were chosen among many, by the same rows."""
+    credibility, population = estimate.credibility, problem.population
+    assert credibility is not None
+    if population.size > _MEASURED_ROWS:
+        population = population.over(population.sample(_MEASURED_ROWS // 2, problem.seed))
+    matrix = ModelMatrix(problem.design, problem.response, population)
+    decomposition = Decomposition(problem.design, estimate.shifted, _measured_means(matrix))
+    outputs, dense, _ = credibility.root.shape
+    groups, roots = decomposition.groups, []
+    narrow = [[j for j in one.features if j < dense] for one in groups]
+    for root in credibility.root:
+        centred = decomposition.centred(root)
+        roots.append(np.concatenate([[], *(square_root(centred[own]).ravel() for own in narrow)]))
+    freedoms = [
+        credibility.freedom[group.features].sum()
+        if outputs == 1 and group.features == own and not (searched and len(group.inputs) > 1)
+        else 0.0
+        for group, own in zip(groups, narrow, strict=True)
+    ]
+    return EffectStatistics(
+        decomposition.means[None],
+        np.nan_to_num(_measured_spreads(matrix, decomposition)).reshape(outputs, -1),
+        roots=None if estimate.not_converged else np.array(roots),
+        level_errors=credibility.level_errors,
+        freedoms=np.array([freedoms]),
+    )
+
+
+def _means(problem: Problem, matrix: ModelMatrix) -> Floats:
     summary = problem.summary
     if problem.intercept:
         return np.asarray(summary.r[0] / summary.r[0, 0])
+    return _measured_means(matrix)
 
+
+def _measured_means(matrix: ModelMatrix) -> Floats:
     def sums(block: ModelBlock) -> list[Floats]:
-        return [block.features.transposed_times(block.weighted(np.ones((1, len(block.y)))))]
+        ones = block.weighted(np.ones((1, len(block.y))))
+        return [block.features.transposed_times(ones), np.array(block.weight)]
 
-    matrix = ModelMatrix(problem.design, problem.response, problem.population)
-    return np.asarray(matrix.design.to_features(*matrix.total(sums))[0] / summary.weight)
+    totals, weight = matrix.total(sums)
+    return np.asarray(matrix.design.to_features(totals)[0] / weight)
 
 
 def _summarized_spreads(problem: Problem, decomposition: Decomposition) -> Floats | None:
@@ -83,16 +119,17 @@ def _lengths(rows: Floats, columns: sparse.csc_array) -> Floats:
     return lengths
 
 
-def _measured_spreads(problem: Problem, decomposition: Decomposition) -> Floats:
-    effects, response = RowEffects(problem.design, decomposition), problem.response
-    most = problem.design.block_rows
+def _measured_spreads(matrix: ModelMatrix, decomposition: Decomposition) -> Floats:
+    effects, response = RowEffects(matrix.design, decomposition), matrix.response
+    most = matrix.design.block_rows
 
     def squares(rows: Batch) -> list[Floats]:
         values, weights = effects(rows, rows.size), response.weights_of(rows)
-        return [np.einsum("ij,ij->i", values, values if weights is None else values * weights)]
+        sums = np.einsum("ij,ij->i", values, values if weights is None else values * weights)
+        return [sums, np.array(rows.size if weights is None else weights.sum(), float)]
 
-    [total] = problem.rows.total(lambda batch: map(squares, batch.split(most)))
-    return np.sqrt(total / problem.summary.weight)
+    total, weight = matrix.population.rows.total(lambda batch: map(squares, batch.split(most)))
+    return np.sqrt(total / weight)
 
 
 def _own_roots(decomposition: Decomposition, root: Floats, undefined: Mask) -> Floats:

@@ -14,7 +14,7 @@ from app.core.inference.coefficients import CONFIDENCE
 from app.core.inference.covariance import Covariance
 from app.core.inference.effect_statistics import square_root
 from app.core.inference.grids import Grids, frame_of
-from app.core.inference.joint_test import joint_test
+from app.core.inference.joint_test import joint_test, shrunk_test
 from app.core.linalg.matrices import lengths_of
 from app.core.model.effects import Group
 from app.core.model.explain import Explaining
@@ -52,7 +52,7 @@ class _Drawing:
         self._grids = Grids(self._predictor)
         self._ends = np.cumsum([0, *(term.width for term in self._predictor.terms)])
         groups = self._decomposition.groups
-        self._root_ends = [0, *accumulate(len(group.features) ** 2 for group in groups)]
+        self._root_ends = [0, *accumulate(len(self.statistics.rooted(one)) ** 2 for one in groups)]
 
     def effect(self, output: int, place: int, most: int) -> Effect:
         group, labels = self._decomposition.groups[place], self._predictor.response.labels
@@ -61,12 +61,12 @@ class _Drawing:
         grid: list[list[Label | None]] = []
         curves: list[list[float | None]] = [[]]
         if len(group.inputs) <= 2:
-            grid, curves = self._drawn(group, coefficients, root, most)
+            grid, curves = self._drawn(output, group, coefficients, root, most)
         return Effect(
             inputs=group.inputs,
             label=labels[output - len(self.statistics.spreads)] if len(labels) > 2 else None,
             importance=self.statistics.spreads[output, place],
-            p_value=None if root is None else self._p_value(coefficients, root),
+            p_value=None if root is None else self._p_value(place, coefficients, root),
             grid=grid,
             effect=curves[0],
             lower=curves[1] if len(curves) > 1 else None,
@@ -83,9 +83,10 @@ class _Drawing:
 
     def _root(self, output: int, place: int) -> Floats | None:
         """Of the covariance of the effect's coefficients, a row for each."""
-        _, features, tables = self._decomposition.groups[place]
-        if tables:
+        group = self._decomposition.groups[place]
+        if group.tables:
             return None
+        features = self.statistics.rooted(group)
         if self.statistics.classical:
             root = square_root(self._classical_root[features])
         elif (roots := self.statistics.roots) is not None:
@@ -93,16 +94,18 @@ class _Drawing:
             root = root.reshape(len(features), len(features))
         else:
             return None
-        return root if root.any() else None
+        return root if root.any() or not features else None
 
-    def _p_value(self, coefficients: Floats, root: Floats) -> float | None:
+    def _p_value(self, place: int, coefficients: Floats, root: Floats) -> float | None:
+        if (freedoms := self.statistics.freedoms) is not None:
+            return shrunk_test(coefficients, root, freedoms[0, place])
         errors = lengths_of(root, 1)
         covariance = Covariance(root[None], 1.0, errors[None], self._degrees)
         test = joint_test(covariance, coefficients[None], errors > 0)
         return test.p_value if test else None
 
     def _drawn(
-        self, group: Group, coefficients: Floats, root: Floats | None, most: int
+        self, output: int, group: Group, coefficients: Floats, root: Floats | None, most: int
     ) -> tuple[list[list[Label | None]], list[list[float | None]]]:
         """The grid; and the effect over it, with the ends of its band if it has one."""
         terms, places, centring = self._own_terms(group)
@@ -115,7 +118,12 @@ class _Drawing:
             features = centring.T @ features
         curves = [coefficients @ features + sum(table.values(frame) for table in group.tables)]
         if root is not None:
-            errors = lengths_of(root.T @ features, 0)
+            errors = lengths_of(root.T @ features[: len(root)], 0)
+            if (level_errors := self.statistics.level_errors) is not None:
+                # Counted from the end, as these are the model's last features.
+                levels = np.array(group.features[len(root) :], np.intp) - self.statistics.means.size
+                own = level_errors[output, levels] ** 2 @ features[len(root) :] ** 2
+                errors = np.hypot(errors, np.sqrt(own))
             reach = special.stdtrit(self._degrees, (1 + CONFIDENCE) / 2) * errors
             curves += [curves[0] - reach, curves[0] + reach]
         grid = [[*axis.labels, *[None] * (None in axis.levels)] for axis in axes]

@@ -1,6 +1,7 @@
 """The model written out, with as many digits as it takes for the text to predict as it does."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +19,9 @@ _MOST_DIGITS = 17
 
 def equation(problem: Problem, estimate: Estimate) -> str:
     """Where even doubles would lose the model in cancelling terms, its inputs are centred."""
+    smooths = [term.labels[0][0] for term in problem.basis.terms[len(problem.plain.basis.terms) :]]
+    problem, plain = problem.plain, slice(problem.plain.basis.width)
+    estimate = replace(estimate, named=estimate.named[:, plain], shifted=estimate.shifted[:, plain])
     rows, coefficients, names = problem.summary.kept_rows, estimate.named, problem.names
     spreads = lengths_of(estimate.shifted @ rows[problem.intercept :].T, 1)[:, None]
     digits = _digits(coefficients, rows @ problem.basis.from_named, spreads)
@@ -36,7 +40,7 @@ def equation(problem: Problem, estimate: Estimate) -> str:
     lines = []
     for side, row, own in zip(_sides(problem, estimate), coefficients, digits, strict=True):
         parts = zip(row.tolist(), np.minimum(own, _MOST_DIGITS).tolist(), factors, strict=True)
-        terms = " + ".join([f"{b:.{n}g}{factor}" for b, n, factor in parts if b] + more)
+        terms = " + ".join([f"{b:.{n}g}{factor}" for b, n, factor in parts if b] + smooths + more)
         lines.append(f"{side} = {terms.replace(' + -', ' - ') or 0}")
     return "; ".join(lines)
 

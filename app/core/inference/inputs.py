@@ -79,7 +79,7 @@ def _commonest(name: str, sample: Sample, whole: bool) -> Category:
 
 def identities_of(problem: Problem, inputs: Sequence[Input]) -> Identities | None:
     """An input that was constant makes none, as its range or its one level says as much."""
-    summary, terms = problem.summary, problem.basis.terms
+    summary, terms = problem.summary, problem.plain.basis.terms
     if summary.kept.all():
         return None
     constant = {
@@ -96,6 +96,7 @@ def identities_of(problem: Problem, inputs: Sequence[Input]) -> Identities | Non
     spreads, sizes = (lengths_of(summary.r[start:], 0) for start in (problem.intercept, 0))
     slack = (np.abs(combinations) * np.maximum(0.02 * spreads, 1e-9 * sizes)).max(axis=1)
     combinations /= np.where(slack > 0, slack / summary.weight**0.5, 1e-9)[:, None]
+    combinations = np.pad(combinations, [(0, 0), (0, problem.basis.width - len(wanted))])
     return Identities(combinations, tuple(np.flatnonzero(wanted).tolist()))
 
 

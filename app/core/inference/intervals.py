@@ -13,7 +13,7 @@ from app.core.model.calibration import Calibration
 from app.core.model.predictor import Uncertainty
 from app.core.penalties import Regularizer
 from app.core.problem.problem import Problem
-from app.core.spec import Learned, RunSpec
+from app.core.spec import Automatic, Learned, RunSpec
 from app.core.table import Floats, Ints
 
 # With fewer rows to spare, errors say too little of their tails to overrule the textbook.
@@ -26,7 +26,8 @@ _FALSE_ALARM = 1e-5
 
 def needs_refits(problem: Problem) -> bool:
     """A loss with corners fits as many rows exactly as it has features, which no leverage shows."""
-    return not problem.family.smooth and 5 <= problem.summary.rows < 50 * problem.basis.width
+    cornered = not problem.family.smooth and problem.plain is problem
+    return cornered and 5 <= problem.summary.rows < 50 * problem.basis.width
 
 
 def calibration_of(
@@ -47,9 +48,8 @@ def calibration_of(
         return None
     # 1 − the mean leverage.
     free = classical.degrees_of_freedom / scores.rows if classical else 1.0
-    prefers_held_out = (
-        (by and by.by) or isinstance(spec.featurizer, Learned) or needs_refits(problem)
-    )
+    learned = isinstance(spec.featurizer, Learned | Automatic)
+    prefers_held_out = (by and by.by) or learned or needs_refits(problem)
     # An absorbed level that is new widens its own row's interval, and not every row's.
     if by and by.group in (spec.absorb or ()):
         prefers_held_out = False

@@ -39,6 +39,20 @@ def joint_test(covariance: Covariance, shifted: Floats, tested: Mask) -> JointTe
     return f_test(length(whitened), len(values), covariance.degrees_of_freedom)
 
 
+def shrunk_test(coefficients: Floats, root: Floats, freedom: float) -> float | None:
+    """The p-value of an effect with smooths, from a `root` of its posterior covariance.
+
+    Under a fixed penalty, the squared distance would average the effective degrees of freedom. The
+    rows chose the penalty too, which is counted as one more.
+    """
+    if not freedom:
+        return None
+    sizes = lengths_of(root, 1)
+    known = sizes > 0
+    whitened = np.linalg.lstsq(root[known] / sizes[known, None], coefficients[known] / sizes[known])
+    return float(special.chdtrc(freedom + 1, whitened[0] @ whitened[0]))
+
+
 def f_test(distance: float, count: int, degrees: float) -> JointTest | None:
     """`distance` is how far so many coefficients lie from zero, in standard errors."""
     squares = np.float64(distance) ** 2

@@ -1,5 +1,6 @@
 """An estimate made into the model that users read and call."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -11,11 +12,11 @@ from app.core.estimate import Estimate
 from app.core.families import AnyFamily
 from app.core.families.scores import Scores, Squares
 from app.core.formula.expressions import spell
-from app.core.formula.terms import categories
+from app.core.formula.terms import Term, categories
 from app.core.inference.coefficients import coefficient_table, with_f_test
 from app.core.inference.covariance import covariance_of, variance_root
 from app.core.inference.diagnostics import diagnose
-from app.core.inference.effect_statistics import effect_statistics
+from app.core.inference.effect_statistics import effect_statistics, smooth_statistics
 from app.core.inference.equation import equation
 from app.core.inference.inputs import describe_inputs, distributions_of, identities_of
 from app.core.inference.intervals import calibration_of
@@ -25,7 +26,7 @@ from app.core.penalties import Regularizer
 from app.core.plan import Plan
 from app.core.problem.problem import Problem
 from app.core.reports import AbsorbedColumn, Metrics, ModelReport, UsedPenalty
-from app.core.spec import Learned, RunSpec
+from app.core.spec import Automatic, Custom, Learned, RunSpec
 
 
 def publish(
@@ -47,7 +48,7 @@ def publish(
     perfect = perfect_fit(problem, estimate, metrics)
     if testable:
         covariance = covariance_of(problem, estimate, scores, spec)
-    if covariance and family.quadratic and scores.spare:
+    if covariance and family.quadratic and scores.spare and not estimate.credibility:
         if not perfect:
             metrics = with_f_test(metrics, problem, estimate, covariance, spec.robust)
         if not problem.absorbed:
@@ -73,12 +74,14 @@ def publish(
         unknown_category=spec.unknown_category,
         imputes=plan.imputes,
         level_effects=problem.level_effects,
-        effects=effect_statistics(problem, estimate, None if perfect else covariance, classical),
+        effects=smooth_statistics(problem, estimate, isinstance(spec.featurizer, Automatic))
+        if estimate.credibility
+        else effect_statistics(problem, estimate, None if perfect else covariance, classical),
         distributions=distributions_of(problem, inputs, plan.imputes),
         identities=None if regularizer.shrinks else identities_of(problem, inputs),
     )
     warnings = [*warnings, *similar_levels([*categories(terms), response.classes]), *perfect]
-    warnings += redundancies(problem, estimate)
+    warnings += [*redundancies(problem.plain, estimate), *estimate.warnings]
     warnings += two_values(problem) if plan.infers_task and not response.classes else []
     warnings += [estimate.not_converged] if estimate.not_converged else family.warnings(scores)
     report = ModelReport(
@@ -95,6 +98,7 @@ def publish(
         intervals=predictor.intervals,
         inputs=inputs,
         classes=response.labels or None,
+        features=_features(plan, terms),
         equation=equation(problem, estimate),
         coefficients=coefficient_table(problem, estimate, covariance, tests=not perfect),
         metrics=metrics,
@@ -109,6 +113,9 @@ def _scores(problem: Problem, estimate: Estimate, testable: bool) -> Scores:
     if problem.absorbed:
         return problem.absorbed.scores
     summary, outputs = problem.summary, len(estimate.shifted)
+    if estimate.credibility:
+        fitted = round(estimate.credibility.freedom.sum() / outputs)
+        return replace(problem.scores(estimate.shifted), fitted=fitted).kept(outputs)
     fitted = int(summary.kept.sum())
     if not testable:
         fitted = min(fitted, int(np.count_nonzero(estimate.named)))
@@ -122,6 +129,14 @@ def _scores(problem: Problem, estimate: Estimate, testable: bool) -> Scores:
 def _absorbed(problem: Problem) -> list[AbsorbedColumn] | None:
     columns = [AbsorbedColumn(name=one.name, levels=one.unknown) for one in problem.level_effects]
     return columns if problem.absorbed else None
+
+
+def _features(plan: Plan, terms: Sequence[Term]) -> list[str] | None:
+    """As a `custom` featurizer takes them."""
+    featurizer = plan.spec.featurizer
+    if isinstance(featurizer, Automatic):
+        return [term.labels[0][0] for term in terms[plan.spec.intercept :]]
+    return featurizer.features if isinstance(featurizer, Custom) else None
 
 
 def _penalty(spec: RunSpec, regularizer: Regularizer) -> UsedPenalty | None:

@@ -7,14 +7,16 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from app.core.data.batches import Batch
-from app.core.estimate import Estimate
+from app.core.design.design import Design
+from app.core.estimate import Credibility, Estimate
 from app.core.families.family import Curvature, Family
 from app.core.families.scores import SAMPLED_ROWS, Scored, Scores, joined, spread_places
+from app.core.formula.factors import place_of
 from app.core.formula.terms import networks_in
 from app.core.learning.network import fitted_positions
-from app.core.linalg.matrices import compact, dense, triangle_of
+from app.core.linalg.matrices import compact, dense, lengths_of, triangle_of
 from app.core.penalties import Regularizer
-from app.core.problem.model_matrix import ModelBlock, model_blocks
+from app.core.problem.model_matrix import ModelBlock, model_block
 from app.core.problem.problem import Problem
 from app.core.solvers.choice import choose
 from app.core.spec import Auto
@@ -24,6 +26,8 @@ from app.core.table import Floats, Ints, Mask
 _LONG = 200
 # A wide model's leverages are estimated along this many random directions, to within an eighth.
 _DIRECTIONS = 128
+# From a block and its rows to those rows when each is left out, and 1 − leverage.
+_Without = Callable[[ModelBlock, Batch], tuple[Scored, Floats]]
 
 
 @dataclass(frozen=True)
@@ -83,16 +87,22 @@ def left_out(
         seen = fitted_positions(network, problem.population, problem.seed)
     if size > max(SAMPLED_ROWS, _LONG * problem.basis.width) and not len(seen):
         return Unseen(joined(scores.sample), leverages=problem.basis.width / size)
-    curvature = family.sensitivity(scores)
-    root = problem.design.to_slots(_root(problem, estimate, regularizer, curvature))
-    without = _without(family, problem.design.to_slots(estimate.shifted), root, curvature)
     design, response = problem.design, problem.response
+    by_slot = design.to_slots(estimate.shifted)
+    if estimate.credibility:
+        root = estimate.credibility.root
+        without = _without_smooths(family, design, by_slot, estimate.credibility)
+    else:
+        curvature = family.sensitivity(scores)
+        root = design.to_slots(_root(problem, estimate, regularizer, curvature))
+        without = _without(family, by_slot, root, curvature)
     share = min(SAMPLED_ROWS, max(4e9 // root.size, 2_000)) / (size - len(seen))
 
     def sample(batch: Batch) -> list[tuple[Scored, Floats]]:
         batch = batch.take(~np.isin(batch.positions, seen)) if len(seen) else batch
         batch = batch.take(spread_places(batch.size, share))
-        return [*map(without, model_blocks(design, response, batch))]
+        parts = batch.split(design.block_rows)
+        return [without(model_block(design, response, part), part) for part in parts]
 
     pieces, frees = zip(*problem.rows.flat_map(sample), strict=True)
     rows, free = joined(pieces), np.concatenate(frees)
@@ -113,13 +123,35 @@ def _as_new(family: Family, rows: Scored, leverages: Floats) -> Unseen:
 
 def _without(
     family: Family, by_slot: Floats, root: Floats, curvature: Curvature | None
-) -> Callable[[ModelBlock], tuple[Scored, Floats]]:
-    def without(block: ModelBlock) -> tuple[Scored, Floats]:
-        """The rows, and 1 − leverage."""
+) -> _Without:
+    def without(block: ModelBlock, _: Batch) -> tuple[Scored, Floats]:
         rows, pull = block.scored(by_slot), block.weighted(block.features.squared_lengths(root))
         [curve] = [1.0] if curvature is None else curvature(rows.y, rows.eta)
         free = 1 - pull * curve
         return replace(rows, eta=rows.eta + family.slopes(rows.y, rows.eta) * pull / free), free
+
+    return without
+
+
+def _without_smooths(
+    family: Family, design: Design, by_slot: Floats, credibility: Credibility
+) -> _Without:
+    [root], [errors] = credibility.root, credibility.level_errors
+    wide = [(smooth, own) for smooth, own in design.smooths if own.start >= len(root)]
+    narrow = Design(design.terms[: len(design.terms) - len(wide)])
+    by_feature, information = np.append(np.zeros(len(root)), errors), family.information()
+
+    def without(block: ModelBlock, batch: Batch) -> tuple[Scored, Floats]:
+        rows = block.scored(by_slot)
+        [curve] = information(rows.y, rows.eta) if information else [credibility.curvature]
+        variances = [lengths_of(root.T @ narrow.matrix(batch, batch.size), 0) ** 2]
+        for smooth, own in wide:
+            variances.append(by_feature[own].take(place_of(smooth.margins[0], batch).lower) ** 2)
+        # Each part of the posterior takes its share of what the others leave of a row's error.
+        leverages = block.weighted(np.array(variances) * curve / credibility.dispersion)
+        free = np.prod(1 - leverages.clip(0, 0.999), axis=0)
+        moves = family.slopes(rows.y, rows.eta) / curve * (1 / free - 1)
+        return replace(rows, eta=rows.eta + moves), free
 
     return without
 

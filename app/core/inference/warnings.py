@@ -59,7 +59,9 @@ def perfect_fit(problem: Problem, estimate: Estimate, metrics: Metrics) -> list[
     if not isinstance(metrics, RegressionMetrics) or not _spare(problem):
         return []
     shifted = estimate.shifted[0]
-    if estimate.family.quadratic:
+    if estimate.credibility:
+        perfect = (metrics.r2 or 0) > 1 - 1e-10 and (metrics.residual_df or 0) > 5
+    elif estimate.family.quadratic:
         # Whether the inputs give the target away, even if a penalty holds the fit back.
         fit = (problem.absorbed or problem).summary
         shifted, perfect = least_squares(fit), fit.rest <= 1e-9 * summary.spread(start)
@@ -67,9 +69,13 @@ def perfect_fit(problem: Problem, estimate: Estimate, metrics: Metrics) -> list[
         perfect = metrics.r2 == 1
     if not perfect:
         return []
-    shares = np.abs(problem.basis.to_named @ shifted) * problem.named_lengths
+    # A smooth's features are of about unit size, and an idle one's coefficient is not quite 0.
+    sizes = np.full(problem.basis.width, summary.weight**0.5)
+    sizes[: problem.plain.basis.width] = problem.plain.named_lengths
+    shares = np.abs(problem.basis.to_named @ shifted) * sizes
     terms, target = problem.basis.terms, quoted(problem.response.target)
-    names = input_names(terms_with(terms, shares > 1e-7 * shares.max()))
+    least = 1e-4 if estimate.credibility else 1e-7
+    names = input_names(terms_with(terms, shares > least * shares.max()))
     names += [one.name for one in problem.level_effects if one.effects.any()]
     if not names or (estimate.family.quadratic and not summary.spread(start)):
         return [Note("perfect_fit", f"The target {target} is constant, so there are no tests.")]

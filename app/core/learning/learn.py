@@ -3,7 +3,7 @@
 from app.core.data.passes import Population
 from app.core.formula.factors import Network
 from app.core.formula.featurizers import check_feature_count
-from app.core.formula.terms import Term, feature_count
+from app.core.formula.terms import Term, feature_count, smooth_of
 from app.core.learning.network import train_network
 from app.core.learning.terms import learn_terms
 from app.core.plan import Plan
@@ -21,7 +21,8 @@ def learn(
 ) -> list[Term]:
     limit, seed = plan.max_features, plan.spec.seed
     terms = learn_terms(blank, plan.inputs if plan.imputes else [], training, limit, seed)
-    count, outputs = feature_count(terms) - plan.spec.intercept, response.family.outputs()
+    count = feature_count(term for term in terms if not smooth_of(term)) - plan.spec.intercept
+    outputs = response.family.outputs()
     check_feature_count(count, limit)
     check_feature_count(count * outputs, limit, f", counting each once for {outputs} classes")
     match terms[-1].factors:

@@ -22,9 +22,10 @@ from app.core.formula.expressions import (
     numbers,
     spell,
 )
-from app.core.formula.factors import Category, Level, Number, Simple, Spline
+from app.core.formula.factors import MAX_SMOOTH_LEVELS, Category, Level, Number, Simple, Spline
 from app.core.formula.featurizers import check_feature_count
-from app.core.formula.terms import Term, categories, simple_factors, single, with_factors
+from app.core.formula.knots import Knots
+from app.core.formula.terms import Term, categories, simple_factors, single, smooth_of, with_factors
 from app.core.reports import Input
 from app.core.table import Floats, Labels
 
@@ -44,11 +45,20 @@ def learn_terms(
         means = _means([one.name for one in imputed if one.type != "text"], population)
         terms = with_factors(terms, lambda factor: _imputing(factor, means))
     blank = categories(terms)
-    levels = dict(
-        zip((c.of for c in blank), count_levels(blank, rows, max_features + 1), strict=True)
+    plain = {one.of for one in categories(term for term in terms if not smooth_of(term))}
+    most = (
+        max_features + 1 if len(plain) == len(blank) else max(max_features + 1, MAX_SMOOTH_LEVELS)
     )
+    levels = dict(zip((c.of for c in blank), count_levels(blank, rows, most), strict=True))
     for of, counts in levels.items():
-        check_feature_count(len(counts) - 1, max_features, f", from the levels of {spell(of)}")
+        if of in plain:
+            check_feature_count(len(counts) - 1, max_features, f", from the levels of {spell(of)}")
+        elif len(counts) > MAX_SMOOTH_LEVELS:
+            raise InvalidError(
+                "too_many_features",
+                f"{spell(of)} has more than {MAX_SMOOTH_LEVELS:,} levels, which is the most that "
+                "a smooth takes. Leave it out, or merge its rare levels.",
+            )
     splines = {factor for factor in simple_factors(terms) if isinstance(factor, Spline)}
     learned: dict[Simple, Simple] = {}
     if splines:
@@ -105,6 +115,8 @@ def _imputing(factor: Simple, means: Mapping[str, float]) -> Simple:
 
     if isinstance(factor, Category) and isinstance(factor.of, Name):
         return factor
+    if isinstance(factor, Knots) and isinstance(factor.of, Name):
+        return replace(factor, takes_gaps=True)
     return replace(factor, of=filled(factor.of))
 
 

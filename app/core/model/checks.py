@@ -7,9 +7,11 @@ from app.core.families import NamedFamily, family_of_classes
 from app.core.formula.binding import bind
 from app.core.formula.expressions import Expression, Name, column_names
 from app.core.formula.factors import Category, Network, Number, Spline
+from app.core.formula.knots import Knots
 from app.core.formula.terms import (
     feature_count,
     simple_factors,
+    smooth_of,
 )
 from app.core.model.distributions import BINS, numeric_names
 from app.core.model.effects import groups_of
@@ -20,6 +22,7 @@ from app.core.table import Column
 
 def check_predictor(predictor: Predictor) -> None:
     """Raises ValueError, with the reason."""
+    _check_smooths(predictor)
     _check_shapes(predictor)
     _check_statistics(predictor)
     for term in predictor.terms:
@@ -34,6 +37,22 @@ def check_predictor(predictor: Predictor) -> None:
         _check_response(predictor)
     except InvalidError as error:
         raise ValueError(error.detail) from None
+
+
+def _check_smooths(predictor: Predictor) -> None:
+    for term in predictor.terms:
+        if smooth := smooth_of(term):
+            if (
+                len(term.factors) > 1
+                or not smooth.width
+                or bool(smooth.category) == bool(smooth.bases)
+            ):
+                raise ValueError("a smooth is multiplied, or its bases do not fit its inputs")
+            if not all(
+                one.knots if isinstance(one, Knots) else not one.skip_first
+                for one in smooth.margins
+            ):
+                raise ValueError("a smooth lacks knots, or one of its levels")
 
 
 def _check_shapes(predictor: Predictor) -> None:
@@ -65,11 +84,16 @@ def _check_statistics(predictor: Predictor) -> None:
     if effects is None or trained is None:
         raise ValueError("the effects and the distributions come together")
     (outputs, width), groups = predictor.coefficients.shape, groups_of(predictor.design)
-    entries = sum(len(group.features) ** 2 for group in groups)
+    errors, freedoms = effects.level_errors, effects.freedoms
+    entries = sum(len(effects.rooted(group)) ** 2 for group in groups)
     if (
         (effects.means.shape, effects.spreads.shape) != ((1, width), (outputs, len(groups)))
         or (effects.spreads < 0).any()
         or (effects.roots is not None and effects.roots.shape != (outputs, entries))
+        or (errors is None) != (freedoms is None)
+        or (errors is not None and (len(errors) != outputs or errors.shape[1] >= width))
+        or (freedoms is not None and freedoms.shape != (1, len(groups)))
+        or (effects.classical and predictor.design.smooths)
         or (effects.classical and predictor.uncertainty is None)
     ):
         raise ValueError("the effects do not fit the terms")

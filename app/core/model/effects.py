@@ -43,6 +43,16 @@ class EffectStatistics:
     roots: StoredMatrix | None = None
     # None for the normal distribution.
     degrees_of_freedom: Annotated[float, Field(gt=0)] | None = None
+    # With smooths. For each output, the errors of the last features, which the roots leave out;
+    # and in one row, each effect's effective degrees of freedom, or 0 if it has no valid test.
+    level_errors: StoredMatrix | None = None
+    freedoms: StoredMatrix | None = None
+
+    def rooted(self, group: "Group") -> list[int]:
+        """The features that its root covers."""
+        if self.level_errors is None:
+            return group.features
+        return [j for j in group.features if j < self.means.size - self.level_errors.shape[1]]
 
 
 class Group(NamedTuple):
@@ -88,7 +98,10 @@ class Decomposition:
 
     def centred(self, shifted: Floats) -> Floats:
         """Columns of coefficients on the shifted features, as those of the centred ones."""
-        return shifted if self._uncentring is None else np.asarray(self._uncentring @ shifted)
+        if self._uncentring is None:
+            return shifted
+        # They may stop short of the last features, which are in no product.
+        return np.asarray(self._uncentring[: len(shifted), : len(shifted)] @ shifted)
 
     @cached_property
     def matrix(self) -> sparse.csc_array:
@@ -158,6 +171,14 @@ class RowEffects:
         for slots in design.coded_slots:
             reading = np.flatnonzero(np.diff((own := by_slot[:, slots]).indptr))
             self._coded.append((reading, own[reading].toarray()))
+        # For the smooths: each output's tables, and the effect that each corner adds to.
+        if design.interpolation is not None:
+            groups, owners = decomposition.groups, design.interpolation.owners
+            place_of = {j: place for place, group in enumerate(groups) for j in group.features}
+            places = np.array([place_of[own.start] for _, own in design.smooths])[owners]
+            entries = np.ones(len(owners)), (places, np.arange(len(owners)))
+            self._adding = sparse.csr_array(entries, (len(groups), len(owners)))
+            self._tables = design.to_slots(decomposition.coefficients)
 
     def __call__(self, frame: Frame, size: int) -> Floats:
         codes: Codes = {}
@@ -169,4 +190,7 @@ class RowEffects:
         for place in self._tabled:
             for table in self._groups[place].tables:
                 effects[place :: len(self._groups)] += table.by_code.take(codes[table])
+        if (corners := block.corners) is not None:
+            for own, table in zip(np.split(effects, len(self._tables)), self._tables, strict=True):
+                own += self._adding @ (table.take(corners.places) * corners.values)
         return effects

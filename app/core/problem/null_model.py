@@ -1,7 +1,7 @@
 """The model that is only a constant, on a sample: where fits start, and what sets their scale."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from app.core.data.batches import Sample
@@ -33,10 +33,7 @@ class NullModel:
         family, rows = self.response.family, self.rows
         if not family.estimates:
             return family
-        # Each chunk would count the whole sample, so only the first is passed over.
-        first = replace(self.population.rows, only=[0])
-        scores = Scores([(first, lambda _: [rows])], self.sample.rows, intercept=True)
-        return family.with_parameter(family.estimate(scores, None))
+        return family.with_parameter(family.estimate(Scores.of(rows, self.population.rows), None))
 
     @cached_property
     def curvature(self) -> float:

@@ -1,7 +1,7 @@
 """Terms that have learned from the training rows, with those rows' summary: ready to solve."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -49,6 +49,11 @@ class Problem:
     @property
     def rows(self) -> Rows:
         return self.population.rows
+
+    @property
+    def plain(self) -> "Problem":
+        """That of the terms which the summary covers."""
+        return self
 
     @property
     def intercept(self) -> bool:
@@ -140,6 +145,31 @@ class Problem:
     def unit_errors(self) -> Floats:
         """The named coefficients' standard errors under noise of size 1: √diag (HᵀH)⁻¹."""
         return lengths_of(self.basis.to_named @ self.summary.inverse, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmoothProblem(Problem):
+    """Smooths follow the terms that are summarized. Their penalties settle all that it would."""
+
+    summarized: Problem
+
+    @staticmethod
+    def of(plain: Problem, smooths: Sequence[Term]) -> "SmoothProblem":
+        terms = [*plain.basis.terms, *smooths]
+        same = {one.name: getattr(plain, one.name) for one in fields(Problem)}
+        same["basis"] = replace(plain.basis, terms=terms, width=feature_count(terms))
+        return SmoothProblem(**same, summarized=plain)
+
+    @property
+    def plain(self) -> Problem:
+        return self.summarized
+
+    @cached_property
+    def matrix(self) -> ModelMatrix:
+        return ModelMatrix(self.design, self.response, self.population)
+
+    def to_slots(self, shifted: Floats) -> Floats:
+        return self.design.to_slots(shifted)
 
 
 def pose(

@@ -23,6 +23,7 @@ from app.core.problem.summarize import Summaries
 from app.core.progress import Progress
 from app.core.selection.grid import Choice, Grid
 from app.core.selection.splitter import Split, split_of
+from app.core.smoothing.estimate import estimate_smooths
 from app.core.solvers.history import History
 from app.core.spec import GradientDescent, Validation
 from app.core.table import Floats
@@ -125,6 +126,7 @@ class CrossValidation:
             or spec.absorb
             or not self.response.family.quadratic
             or self.plan.imputes
+            or self.plan.smooths
             or any(isinstance(one, Spline | Network) for term in blank for one in term.factors)
             or (isinstance(spec.solver, GradientDescent) and spec.solver.batch_size)
         ):
@@ -138,6 +140,11 @@ class CrossValidation:
         if self.plan.spec.absorb:
             problem, found = self.absorb(training, History(progress=training.rows.progress))
             fits = dict.fromkeys(self.grid.choices(), found.shifted)
+        elif self.plan.smooths:
+            history = History(progress=training.rows.progress.still())
+            problem, found = estimate_smooths(self.plan, self.response, training, history)
+            fits = dict.fromkeys(self.grid.choices(), found.shifted)
+            self.grid.family = self.grid.family or found.family
         else:
             problem = self.pose(training)
             self.grid.meet(problem)

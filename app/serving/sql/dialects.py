@@ -89,6 +89,7 @@ SQLITE = Dialect(
         "year": _sqlite_part("Y"),
         "month": _sqlite_part("m"),
         "day": _sqlite_part("d"),
+        "yearday": _sqlite_part("j"),
         "hour": _sqlite_part("H"),
         "weekday": f"(({_sqlite_part('w')} + 6) % 7 + 1.0)",
     },
@@ -114,6 +115,7 @@ POSTGRESQL = Dialect(
     is_finite="abs({0}) <= 1e300",
     calendar={
         **{field: _postgres_part(field) for field in ("year", "month", "day", "hour")},
+        "yearday": _postgres_part("doy"),
         "weekday": _postgres_part("isodow"),
     },
     least="LEAST",

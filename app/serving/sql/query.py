@@ -161,6 +161,8 @@ def _check_expressible(predictor: Predictor, dialect: Dialect) -> None:
         layer.size for one in networks for layer in one.layers
     )
     count += int(np.count_nonzero(predictor.identities.combinations)) if predictor.identities else 0
+    unwritten = sum(smooth.nodes - smooth.width for smooth, _ in predictor.design.smooths)
+    count += unwritten * len(predictor.shifted_coefficients)
     if count > MAX_WEIGHTS:
         raise not_expressible(f"it has more than {MAX_WEIGHTS:,} weights")
     if len(predictor.inputs) > MAX_COLUMNS:

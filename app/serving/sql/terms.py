@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from copy import copy
+from itertools import pairwise
 
 import numpy as np
 
 from app.core.formula.expressions import Name
 from app.core.formula.factors import Category, Fourier, Number, Simple, Spline
-from app.core.formula.terms import Term, owners, simple_factors
+from app.core.formula.knots import Knots
+from app.core.formula.terms import Term, owners, simple_factors, smooth_of
 from app.core.model.predictor import Predictor
 from app.core.table import Floats
 from app.serving.sql.dialects import number_literal as literal
@@ -50,7 +52,14 @@ class TermWriter:
     def weighted_sum(self, weights: Floats) -> str:
         parts, start = [], 0
         for term in self._terms:
-            if term.width:
+            if smooth := smooth_of(term):
+                table = smooth.at_nodes(weights[None, start : start + term.width])
+                # Levels are the longest to write, and the first margin is written only once.
+                order = sorted(range(len(smooth.shape)), key=lambda at: smooth.margins[at].kind)
+                margins = [smooth.margins[at] for at in order]
+                parts.append(self._look_up(margins, table.reshape(smooth.shape).transpose(order)))
+                start += term.width
+            elif term.width:
                 factors = list(simple_factors([term]))
                 own = weights[start : start + term.width].reshape([f.width for f in factors])
                 order = sorted(range(len(factors)), key=lambda place: _RANK[factors[place].kind])
@@ -74,6 +83,8 @@ class TermWriter:
         value, apply = self._expressions.write(factor.of), self._expressions.apply
         if isinstance(factor, Category):
             return value
+        if isinstance(factor, Knots):
+            return apply(_position(factor), value)
         if isinstance(factor, Fourier):
             period = literal(factor.period)
             in_range = f"abs({{0}}) < {literal(factor.period * MAX_PERIODS)}"
@@ -109,6 +120,8 @@ class TermWriter:
         if isinstance(first, Fourier):
             angles = [f"{literal(2 * math.pi * (k + 1))} * {name}" for k in range(first.harmonics)]
             rows = [f"{wave}({angle})" for angle in angles for wave in ("sin", "cos")]
+        elif isinstance(first, Knots):
+            raise AssertionError("knots belong to a smooth")
         elif rest:
             rows = [_spline(first, name, unit) for unit in np.eye(first.width)]
         else:
@@ -116,10 +129,30 @@ class TermWriter:
         pairs = zip(rows, weights, strict=True)
         return chain([f"{row} * {self._product(rest, own)}" for row, own in pairs], " + ")
 
+    def _look_up(self, margins: Sequence[Knots | Category], table: Floats) -> str:
+        """A smooth, from its values at the nodes."""
+        if not margins:
+            return literal(float(table))
+        first, *rest = margins
+        values = [self._look_up(rest, own) for own in table]
+        if isinstance(first, Category):
+            return self._cases(first, values)
+        # A position lies between an even node and an odd one, so each value is written once.
+        name, sides = self._names[first], []
+        for odd, node in enumerate(
+            [f"2 * floor(({name} + 1) / 2)", f"(2 * floor({name} / 2) + 1)"]
+        ):
+            cases = " ".join(f"WHEN {at} THEN {values[at]}" for at in range(odd, len(values), 2))
+            sides.append(f"(1 - abs({name} - {node})) * CASE {node} {cases} ELSE 0.0 END")
+        return f"({' + '.join(sides)})"
+
     def _choice(self, category: Category, rest: list[Simple], weights: Floats) -> str:
-        name, flat = self._names[category], weights.reshape(category.width, -1 if rest else 1)
+        flat = weights.reshape(category.width, -1 if rest else 1)
         by_code = (category.coding @ flat).reshape(category.unknown + 1, *weights.shape[1:])
-        *values, average = [self._product(rest, own) for own in by_code]
+        return self._cases(category, [self._product(rest, own) for own in by_code])
+
+    def _cases(self, category: Category, by_code: list[str]) -> str:
+        name, (*values, average) = self._names[category], by_code
         cases = [
             f"WHEN {level_literal(spelling, self._dialect)} THEN {value}"
             for level, value in zip(category.known, values, strict=False)
@@ -139,6 +172,17 @@ class TermWriter:
 
 # A spline is shortest as the last factor, where its features merge into one curve.
 _RANK = {"number": 0, "category": 1, "fourier": 2, "spline": 3}
+
+
+def _position(knots: Knots) -> str:
+    """Of {0} among the nodes: 0 at the first knot, 1 at the second, and so on."""
+    gap = literal(len(knots.knots)) if knots.takes_gaps else "NULL"
+    cases = [f"WHEN {{0}} IS NULL THEN {gap}", "WHEN NOT abs({0}) < 1.79e308 THEN NULL"]
+    cases.append(f"WHEN {{0}} <= {literal(knots.knots[0])} THEN 0.0")
+    for at, (low, high) in enumerate(pairwise(knots.knots)):
+        along = f"({{0}} - {literal(low)}) / {literal(high - low)}"
+        cases.append(f"WHEN {{0}} < {literal(high)} THEN {at} + {along}")
+    return f"CASE {' '.join(cases)} ELSE {literal(len(knots.knots) - 1)} END"
 
 
 def _spline(spline: Spline, name: str, weights: Floats) -> str:

@@ -1,0 +1,69 @@
+"""The knots of a piecewise-linear curve, and where a value lies among them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from app.core.formula.expressions import numbers
+from app.core.formula.stored import StoredExpression
+from app.core.table import Floats, Frame, Ints
+
+MAX_KNOTS = 100
+
+
+class Place(NamedTuple):
+    """Each row lies this `fraction` of the way from the node `lower` to the next."""
+
+    lower: Ints
+    fraction: Floats
+
+
+@dataclass(frozen=True)
+class Knots:
+    """A node at each knot, and a last one for gaps. A value beyond the knots is at the nearest."""
+
+    of: StoredExpression
+    knots: tuple[float, ...] = ()
+    # Whether a gap lies at the last node. Otherwise it has no place, and no prediction.
+    takes_gaps: bool = False
+
+    kind: Literal["knots"] = "knots"
+
+    def __post_init__(self) -> None:
+        if len(self.knots) > MAX_KNOTS or any(a >= b for a, b in pairwise(self.knots)):
+            raise ValueError(f"a curve needs at most {MAX_KNOTS} rising knots")
+
+    @property
+    def width(self) -> int:
+        return len(self.knots) + 1
+
+    @cached_property
+    def origins(self) -> Floats:
+        return np.array(self.knots)
+
+    @cached_property
+    def steps(self) -> Floats:
+        """From each knot to the next. The last has none."""
+        return np.append(np.diff(self.origins), np.inf)
+
+    def place(self, frame: Frame) -> Place:
+        values = numbers(self.of, frame)
+        lower = reached(self.origins[1:], values)
+        fraction = (values - self.origins.take(lower)) / self.steps.take(lower)
+        # An infinity has no place, and becomes NaN.
+        fraction = np.maximum(fraction, 0 * values)
+        if self.takes_gaps and (gaps := np.isnan(values)).any():
+            lower[gaps], fraction[gaps] = len(self.knots) - 1, 1
+        return Place(lower, fraction)
+
+
+def reached(bounds: Floats, values: Floats) -> Ints:
+    """How many of the sorted `bounds` each value is at or above."""
+    if len(bounds) > 100 or len(values) < 100:
+        return bounds.searchsorted(values, side="right")
+    # A binary search stalls on every branch that it guesses wrong.
+    above = (values >= bounds[:, None]).view(np.uint8)
+    return np.asarray(above.sum(axis=0, dtype=np.uint8), np.intp)

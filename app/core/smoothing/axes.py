@@ -1,0 +1,126 @@
+"""One input of a smooth: its knots, the functions of it that are offered, and their priors.
+
+A curve is a sum of parts, each with a variance of its own: a straight line, a random walk over the
+knots (`rough`), a walk in its slope (`bend`), and the effect of a gap. The walks are independent in
+the eigenvectors of the first differences, so every prior is diagonal, and a curve that needs little
+detail can do without the later functions.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from app.core.formula.expressions import numbers
+from app.core.formula.factors import Category, place_of
+from app.core.formula.knots import Knots, Place
+from app.core.table import Floats, Frame, Ints
+
+# By the number of inputs that a smooth has.
+KNOTS = {1: 64, 2: 24, 3: 8}
+# A second line leaves out this share of the rows at each end, in case they are outliers.
+_TAIL = 0.01
+# After its last date, a curve in time moves over this share of its span to its recent average,
+# which goes back about this other share.
+_SETTLING, _RECENT = 0.03, 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    # As a feature spells it.
+    name: str
+    margin: Knots | Category
+    # Of the sample's rows.
+    place: Place
+    # (functions × nodes), each with a mean of 0. None for the indicators of a category alone.
+    basis: Floats | None
+    # For each part, the variance that it gives each function.
+    parts: dict[str, Floats]
+
+    @cached_property
+    def nearest(self) -> Ints:
+        return self.place.lower + (self.place.fraction > 0.5)
+
+    @property
+    def nodes(self) -> int:
+        return self.margin.width + isinstance(self.margin, Category)
+
+
+def level_axis(name: str, category: Category, frame: Frame, alone: bool) -> Axis:
+    basis, width = None, category.width
+    if not alone:
+        basis = np.pad(np.eye(width) - np.array(category.shares)[:, None], [(0, 0), (0, 1)])
+    parts = {"level": np.ones(width)} if width > 1 else {}
+    return Axis(name, category, place_of(category, frame), basis, parts)
+
+
+def curve_axis(name: str, blank: Knots, frame: Frame, inputs: int, is_time: bool) -> Axis:
+    """An input that is constant has no parts."""
+    values = numbers(blank.of, frame)
+    ordered = np.sort(values[~np.isnan(values)])
+    knots = _knots(ordered, KNOTS[inputs]) if len(ordered) else np.zeros(1)
+    count = len(knots)
+    settles = is_time and count > 2
+    later = [knots[-1] + _SETTLING * np.ptp(knots)] if settles else []
+    margin = replace(blank, knots=tuple(np.append(knots, later).tolist()))
+    place = margin.place(frame)
+    mass = np.bincount(place.lower, 1 - place.fraction, margin.width)
+    mass += np.bincount(place.lower + 1, place.fraction, margin.width)
+    shares = mass[:count] / (mass[:count].sum() or 1)
+
+    # Functions at the knots, with the variance that each part gives them.
+    groups: list[tuple[Floats, dict[str, Floats]]] = []
+    if count > 1:
+        line = _standardized(knots, shares)
+        groups.append((line[None], {"line": np.ones(1)}))
+    if count > 2:
+        tail = int(_TAIL * len(ordered))
+        inner = _standardized(knots.clip(ordered[tail], ordered[-1 - tail]), shares)
+        if inputs == 1 and shares @ (inner * line) < 0.98:
+            groups.append((inner[None], {"inner line": np.ones(1)}))
+        waves, roughness = _waves(shares)
+        groups.append((waves, {"rough": 1 / roughness, "bend": 1 / roughness**2}))
+    at_knots = np.vstack([np.empty((0, count)), *(functions for functions, _ in groups)])
+    basis = np.pad(at_knots, [(0, 0), (0, margin.width - count)])
+    if settles:
+        recent = shares * np.exp((knots - knots[-1]) / np.ptp(knots) / _RECENT)
+        basis[:, count] = at_knots @ recent / recent.sum()
+        if inputs == 1:
+            basis[0, count] = line[-1]
+    if 0 < (gaps := mass[-1] / mass.sum()) < 1:
+        basis = np.vstack([basis, (np.arange(margin.width) == margin.width - 1) - gaps])
+        groups.append((basis[-1:], {"gap": np.ones(1)}))
+
+    parts, start = {}, 0
+    for functions, variances in groups:
+        for part, own in variances.items():
+            parts[part] = np.pad(own, (start, len(basis) - start - len(own)))
+        start += len(functions)
+    return Axis(name, margin, place, basis, parts)
+
+
+def _knots(ordered: Floats, most: int) -> Floats:
+    """Quantiles, a little closer at the ends. A value that ties is given less than its share."""
+    firsts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    distinct = ordered[firsts]
+    if len(distinct) <= most:
+        return distinct
+    reached = np.sqrt(np.diff(firsts, append=len(ordered))).cumsum()
+    even = np.linspace(0, 1, most)
+    wanted = even / 2 + (1 - np.cos(np.pi * even)) / 4
+    chosen = ((reached - reached[0]) / np.ptp(reached)).searchsorted(wanted)
+    return np.unique(distinct.take(chosen, mode="clip"))
+
+
+def _standardized(values: Floats, shares: Floats) -> Floats:
+    centred = values - shares @ values
+    centred /= np.abs(centred).max() or 1
+    return np.asarray(centred / ((shares @ centred**2) ** 0.5 or 1))
+
+
+def _waves(shares: Floats) -> tuple[Floats, Floats]:
+    """Uncorrelated functions of unit size, smoothest first, with how much rougher each is."""
+    differences = np.diff(np.eye(len(shares)), axis=0) / np.sqrt(shares)
+    roughness, vectors = np.linalg.eigh(differences.T @ differences)
+    # The first is the constant.
+    return vectors[:, 1:].T / np.sqrt(shares), roughness[1:] / roughness[1]

@@ -1,0 +1,78 @@
+"""How much likelier a term makes the rows, as the log of a Bayes factor."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from app.core.smoothing.fitter import Fit
+from app.core.smoothing.terms import SmoothTerm
+from app.core.smoothing.working import WorkingRows
+from app.core.table import Floats
+
+# The variances that are tried, in units of the least sampling variance of any feature.
+_TRIED = 4.0 ** np.arange(-2, 6)
+
+
+def screen(term: SmoothTerm, working: WorkingRows, dispersion: float) -> float:
+    """For a term that is not in the model, from the residuals. Sets its first variances.
+
+    The features are taken to be uncorrelated, so this takes three sums by node and no matrix.
+    """
+    cells, slopes = term.cells(), working.slopes / dispersion
+    information = term.sums(cells, working.curvatures / dispersion, 2)
+    # Where the residuals are wider than the family expects, a score says less.
+    excess = term.sums(cells, slopes**2, 2) / information
+    scores = term.sums(cells, slopes) ** 2 / np.fmax(excess, 1)
+    best = 0.0
+    for part, shape in enumerate(term.shapes):
+        felt = shape > 1e-4 * shape.max()
+        known, told = ((one[:, felt] * shape[felt]).ravel() for one in (information, scores))
+        variances = _TRIED[:, None] / known.max()
+        widening = 1 + variances * known
+        evidence = (variances * told / widening - np.log(widening)).sum(axis=1) / 2
+        if evidence.max() > best:
+            best, variance = float(evidence.max()), variances[evidence.argmax(), 0]
+            term.variances = variance * np.where(np.arange(len(term.shapes)) == part, 1, 0.2)
+    return best
+
+
+def unsupported(fit: Fit, needed: Mapping[SmoothTerm, float]) -> list[SmoothTerm]:
+    """The terms whose evidence, given all the others, is less than they need.
+
+    They are taken out one at a time, weakest first, so that of two that say the same, one stays.
+    """
+    posterior, slices = fit.posterior, dict(zip(fit.terms, fit.slices, strict=True))
+    spreads, coupling = np.sqrt(posterior.prior), posterior.information.coupling
+    # In units of the prior, a term's evidence is its prior's density at 0 over its posterior's.
+    means, variances = fit.coefficients / spreads, posterior.variances / posterior.prior
+    weak, narrow, features = [], {}, list[int]()
+    for term in needed:
+        own = slices[term]
+        if own.stop <= posterior.dense:
+            narrow[term] = slice(len(features), len(features) + len(term.used))
+            features += range(own.start, own.stop)
+        else:
+            each = means[:, own] ** 2 / variances[:, own] + np.log(variances[:, own]) / coupling
+            weak += [term] * bool(each.sum() / 2 < needed[term])
+
+    roots = (root[features] / spreads[features][:, None] for root in posterior.roots)
+    covariances, means = np.array([root @ root.T for root in roots]), means[:, features][..., None]
+
+    def block(own: slice) -> Floats:
+        return np.asarray(covariances[:, own, own] + 1e-12 * np.eye(own.stop - own.start))
+
+    def surplus(term: SmoothTerm) -> float:
+        own = narrow[term]
+        distance = np.vdot(means[:, own], np.linalg.solve(block(own), means[:, own]))
+        volume = np.linalg.slogdet(block(own))[1].sum() / coupling
+        return float(distance + volume) / 2 - needed[term]
+
+    first = {term: surplus(term) for term in narrow}
+    for term in sorted((term for term in narrow if first[term] < 0), key=first.__getitem__):
+        if surplus(term) < 0:
+            weak.append(term)
+            own = narrow[term]
+            gain = np.linalg.solve(block(own), covariances[:, own]).transpose(0, 2, 1)
+            means -= gain @ means[:, own]
+            covariances -= gain @ covariances[:, own]
+    return weak

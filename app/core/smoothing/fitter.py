@@ -1,0 +1,211 @@
+"""Fits a set of smooths to a sample, with their variances. Each fit starts from the last."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+from scipy import sparse
+
+from app.core.data.batches import Sample
+from app.core.families.scores import Scores
+from app.core.problem.problem import Problem
+from app.core.smoothing.matrix import SampleMatrix
+from app.core.smoothing.posterior import Posterior, SummedLoss
+from app.core.smoothing.prior import Prior
+from app.core.smoothing.terms import SmoothTerm
+from app.core.smoothing.working import WorkingRows
+from app.core.table import Floats, Ints
+
+# A fit takes about rows × features² steps for the cross-products, and features³ for each update.
+_MAX_STEPS, _MAX_FEATURES = 6e10, 1_600
+_MAX_MATRIX_VALUES = 20_000_000
+# A feature is worth computing if its prior variance is this many times its sampling variance.
+_LEAST_SIGNAL = 0.08
+MAX_NARROW_LEVELS = 300
+
+
+@dataclass(frozen=True)
+class Fit:
+    # Those of many levels come last.
+    terms: list[SmoothTerm]
+    slices: list[slice]
+    coefficients: Floats
+    posterior: Posterior
+    # Of the cost in the posterior's round coordinates.
+    gradient_norm: float
+
+
+class Fitter:
+    """`problem` holds the plain terms. They are whitened, and left free."""
+
+    def __init__(self, problem: Problem, sample: Sample, max_features: int, required: bool) -> None:
+        """With `required`, every term keeps a feature, however little it does."""
+        summary, design, response = problem.summary, problem.design, problem.response
+        self.problem, self.sample, self.required = problem, sample, required
+        self.to_shifted = summary.inverse[:, summary.kept] * summary.weight**0.5
+        self.left_out = int(np.count_nonzero(~summary.kept))
+        by_slot = design.to_slots(self.to_shifted.T)
+        self._plain = np.hstack([one.times(by_slot) for one, _ in design.blocks(sample.batch())])
+        # Coefficients are measured from here, so that a large mean costs no digits.
+        self.constant = problem.null.constant
+        if response.family.quadratic:
+            self.constant = float(summary.z[0] / summary.r[0, 0])
+        rows = response.scored_at(self.constant, sample.frame, sample.rows)
+        self._origin = rows.eta
+        outputs = response.family.outputs(penalized=True)
+        self.working = WorkingRows(
+            response.family.rounded(), replace(rows, eta=rows.eta.repeat(outputs, axis=0))
+        )
+        self._estimates = self.working.family.estimates
+        self._estimate_parameter()
+
+        self.dispersion = self._first_dispersion = self.working.dispersion(0) or 1.0
+        # About the variance of η that there is to explain.
+        self.unit = float(self.dispersion / self.working.curvatures.mean())
+        if response.family.link != "identity":
+            self.unit = min(self.unit, 4.0)
+        room = min(_MAX_FEATURES, (_MAX_STEPS / sample.rows) ** 0.5) / outputs**0.3
+        room = min(room, (_MAX_MATRIX_VALUES / outputs) ** 0.5, max_features - design.width)
+        # Far more features than rows tell no more than these.
+        room = min(room, 2 * sample.rows + 300)
+        self._budget = max(int(room), 0)
+        self._shared: dict[str, float] = {}
+        self._last: dict[SmoothTerm | None, tuple[Ints, Floats]] = {}
+        self.fit = self.refit([], 0)
+
+    def refit(self, terms: Sequence[SmoothTerm], updates: int, ahead: float = 1) -> Fit:
+        """`ahead` keeps features for a table with that many times the sample's rows."""
+        narrow, wide = self._choose_features(terms, ahead)
+        terms, plain, working = [*narrow, *wide], len(self._plain), self.working
+        single = self._is_rough_enough(plain + sum(len(term.used) for term in narrow))
+        matrix = SampleMatrix(self._plain, narrow, wide, self.problem.rows.workers, single)
+        information = matrix.information(working)
+        prior = Prior(terms, plain, self._shared, self.unit, self.sample.rows)
+        least = self._first_dispersion * (1e-6 if single else 1e-14)
+
+        def loss(coefficients: Floats) -> tuple[float, Floats]:
+            moved = self._moved(matrix, coefficients)
+            return moved.loss, matrix.transposed_times(moved.slopes)
+
+        # With one matrix for all of it, the loss's quadratic approximation needs no rows.
+        summarized = len(information.matrices) == 1 and not wide
+        response = working.curvatures * (working.rows.eta - self._origin) - working.slopes
+        pull = matrix.transposed_times(response)
+        coefficients = self._carried_over(terms, matrix)
+        for update in range(updates + 1):
+            self.problem.rows.progress(0)
+            posterior = Posterior(information, self.dispersion, prior.features)
+            fitted = posterior.freedom.sum() + prior.freedom
+            if summarized:
+                coefficients = posterior.unwhitened(posterior.whitened(pull / self.dispersion))
+            if update == updates and not working.family.quadratic:
+                coefficients = _reined_in(loss, coefficients)
+            if update == updates or not summarized:
+                enough = 0.01 + fitted / (1_000 if update == updates else 100)
+                for done, step in enumerate(islice(posterior.descend(loss, coefficients), 30)):
+                    if (step.gap or 0) < (enough if done else 0.01):
+                        break
+                coefficients = step.theta
+            if update < updates:
+                prior.update(coefficients, posterior.freedom)
+                if working.family.quadratic:
+                    dispersion = self._moved(matrix, coefficients).dispersion(fitted)
+                    self.dispersion = max(dispersion, least)
+
+        self.working = self._moved(matrix, coefficients)
+        self._estimate_parameter()
+        self.dispersion = max(self.working.dispersion(fitted), least)
+        self._last = {None: (np.arange(plain), coefficients[:, :plain])}
+        for term, own in zip(terms, matrix.slices, strict=True):
+            self._last[term] = term.used, coefficients[:, own]
+        for term, own in zip(narrow, matrix.slices, strict=False):
+            blocks = zip(coefficients[:, own], information.matrices, strict=True)
+            term.importance = max(sum(w @ one[own, own] @ w for w, one in blocks), 0) ** 0.5
+        self.fit = Fit(terms, matrix.slices, coefficients, posterior, step.gradient_norm)
+        return self.fit
+
+    def cost(self) -> tuple[float, float]:
+        """J on the sample, with the norm of its gradient in whitened coordinates."""
+        fit, weight = self.fit, self.working.rows.weight
+        scale = fit.posterior.dispersion / weight
+        penalty = fit.posterior.penalty(fit.coefficients)[0]
+        return self.working.loss / weight + scale * penalty, fit.gradient_norm * scale**0.5
+
+    def uncentred(self, coefficients: Floats) -> Floats:
+        moved = coefficients.copy()
+        moved[:, 0] += self.constant / self.to_shifted[0, 0]
+        return moved
+
+    def coordinates(self, width: int) -> sparse.csr_array:
+        """From `uncentred` coefficients to those of a model's shifted basis, of this width."""
+        smooths = sparse.eye_array(width - len(self.to_shifted))
+        return sparse.csr_array(sparse.block_diag([self.to_shifted, smooths]))
+
+    def _moved(self, matrix: SampleMatrix, coefficients: Floats) -> WorkingRows:
+        eta = self._origin + matrix.times(coefficients)
+        return WorkingRows(self.working.family, replace(self.working.rows, eta=eta))
+
+    def _estimate_parameter(self) -> None:
+        if self._estimates:
+            family, rows = self.working.family, self.working.rows
+            value = family.estimate(Scores.of(rows, self.problem.rows), None)
+            self.working = WorkingRows(family.with_parameter(value), rows)
+
+    def _is_rough_enough(self, features: int) -> bool:
+        """Whether single precision saves time, and loses nothing beside the noise."""
+        return (
+            self.sample.rows * features**2 > 1e8
+            and len(self._plain) == 1
+            and self.dispersion > 1e-4 * self._first_dispersion
+            and all(1e-20 < size < 1e20 for size in (self.unit, self.dispersion))
+        )
+
+    def _choose_features(
+        self, terms: Sequence[SmoothTerm], ahead: float
+    ) -> tuple[list[SmoothTerm], list[SmoothTerm]]:
+        """Sets what each term uses, and gives those in the matrix and those of many levels."""
+        room, wide = self._budget, []
+        for term in sorted((t for t in terms if t.category), key=lambda t: t.shapes.size):
+            term.used = np.arange(levels := term.shapes.size)
+            if levels <= MAX_NARROW_LEVELS and room - levels >= self._budget / 2:
+                room -= levels
+            else:
+                wide.append(term)
+
+        curvatures = self.working.curvatures
+        typical = curvatures.mean(axis=0, keepdims=True) * min(len(curvatures), 3)
+        signals = {}
+        for term in (term for term in terms if not term.category):
+            variances = term.variances + [self._shared.get(part, 0) for part in term.parts]
+            [information] = term.sums(term.cells(), typical, 2) * (ahead / self.dispersion)
+            # A new term's variances are only a guess.
+            signals[term] = variances @ term.shapes * information * (1 if term in self._last else 3)
+        ranked = np.sort(np.concatenate([np.zeros(room + 1), *signals.values()]))
+        least = max(_LEAST_SIGNAL, ranked[-room - 1])
+        for term, signal in signals.items():
+            term.used = np.flatnonzero(signal > least)
+            if self.required and not len(term.used):
+                term.used = signal.argmax(keepdims=True)
+        return [term for term in terms if len(term.used) and term not in wide], wide
+
+    def _carried_over(self, terms: Sequence[SmoothTerm], matrix: SampleMatrix) -> Floats:
+        coefficients = np.zeros((len(self.working.rows.eta), matrix.width))
+        if None in self._last:
+            coefficients[:, : len(self._plain)] = self._last[None][1]
+        for term, own in zip(terms, matrix.slices, strict=True):
+            if term in self._last:
+                used, values = self._last[term]
+                _, before, now = np.intersect1d(used, term.used, True, return_indices=True)
+                coefficients[:, own.start + now] = values[:, before]
+        return coefficients
+
+
+def _reined_in(loss: SummedLoss, coefficients: Floats) -> Floats:
+    """The quadratic approximation's minimum may overshoot, and by far under a log link."""
+    cost = loss(coefficients)[0]
+    for _ in range(100):
+        if (less := loss(0.7 * coefficients)[0]) >= cost and np.isfinite(cost):
+            break
+        coefficients, cost = 0.7 * coefficients, less
+    return coefficients

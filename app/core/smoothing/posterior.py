@@ -1,0 +1,102 @@
+"""The coefficients under a normal prior: how sure the rows make them, and the cost's minimum.
+
+Costs here are log likelihoods: the summed loss over the dispersion, plus Σ w²/variance / 2.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from scipy.linalg import lapack
+
+from app.core.design.finite import out_of_range
+from app.core.objective import Objective
+from app.core.solvers.quasi_newton import quasi_newton
+from app.core.solvers.step import Step
+from app.core.table import Floats
+
+# From (outputs × features) coefficients to the summed loss and its gradient.
+SummedLoss: TypeAlias = Callable[[Floats], tuple[float, Floats]]
+
+
+@dataclass(frozen=True)
+class Information:
+    """The summed loss's Hessian, in blocks: for each output, a matrix and then a diagonal.
+
+    The diagonal is of the categories that have too many levels for the matrix.
+    """
+
+    matrices: list[Floats]
+    diagonals: Floats
+    # How far, as a share of its diagonal, rounding may have moved a matrix.
+    rounding: float
+    # See `WorkingRows.coupling`. The blocks include it.
+    coupling: float
+
+
+class Posterior:
+    def __init__(self, information: Information, dispersion: float, prior: Floats) -> None:
+        """`prior` is each feature's variance."""
+        self.information, self.dispersion, self.prior = information, dispersion, prior
+        self.dense = dense = len(information.matrices[0])
+        # Each output's covariance is root·rootᵀ.
+        self.roots = []
+        for matrix in information.matrices:
+            precision = matrix / dispersion
+            precision.flat[:: dense + 1] *= 1 + information.rounding
+            precision.flat[:: dense + 1] += 1 / prior[:dense]
+            factor, failed = lapack.dpotrf(precision.T, overwrite_a=True)
+            if failed:
+                raise out_of_range()
+            self.roots.append(lapack.dtrtri(factor, overwrite_c=True)[0])
+        self._spreads = (information.diagonals / dispersion + 1 / prior[dense:]) ** -0.5
+
+    @cached_property
+    def variances(self) -> Floats:
+        """(outputs × features)"""
+        return np.hstack([[np.einsum("ij,ij->i", r, r) for r in self.roots], self._spreads**2])
+
+    @cached_property
+    def freedom(self) -> Floats:
+        """Each feature's effective degrees of freedom: how much of it the rows decide."""
+        decided = np.maximum(1 - self.variances / self.prior, 1e-12)
+        return np.asarray(decided.sum(axis=0) / self.information.coupling)
+
+    def unwhitened(self, theta: Floats) -> Floats:
+        dense = [root @ own[: self.dense] for root, own in zip(self.roots, theta, strict=True)]
+        return np.hstack([dense, theta[:, self.dense :] * self._spreads])
+
+    def whitened(self, gradient: Floats) -> Floats:
+        dense = [own[: self.dense] @ root for root, own in zip(self.roots, gradient, strict=True)]
+        return np.hstack([dense, gradient[:, self.dense :] * self._spreads])
+
+    def descend(self, loss: SummedLoss, start: Floats) -> Iterator[Step]:
+        """Steps of the coefficients, by L-BFGS in coordinates where this posterior is round."""
+        cost = _WhitenedCost(self, loss, start)
+        for step in quasi_newton(Objective(cost), np.zeros(start.size)):
+            yield step._replace(theta=cost.coefficients(step.theta))
+
+    def penalty(self, coefficients: Floats) -> tuple[float, Floats]:
+        """With its gradient. The first feature is the intercept, which is free."""
+        pull = coefficients / self.prior
+        pull[:, 0] = 0
+        return float(np.vdot(pull, coefficients)) / 2, pull
+
+
+@dataclass(frozen=True)
+class _WhitenedCost:
+    posterior: Posterior
+    loss: SummedLoss
+    start: Floats
+
+    def coefficients(self, theta: Floats) -> Floats:
+        return self.start + self.posterior.unwhitened(theta.reshape(self.start.shape))
+
+    def evaluate(self, theta: Floats) -> tuple[float, Floats]:
+        coefficients, dispersion = self.coefficients(theta), self.posterior.dispersion
+        loss, gradient = self.loss(coefficients)
+        penalty, pull = self.posterior.penalty(coefficients)
+        whitened = self.posterior.whitened(gradient / dispersion + pull)
+        return loss / dispersion + penalty, whitened.ravel()

@@ -1,0 +1,75 @@
+"""A sample's rows under the present model: each one's slope and curvature, and their noise."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from app.core.families.family import Family
+from app.core.families.scores import Scored
+from app.core.table import Floats
+
+
+@dataclass(frozen=True)
+class WorkingRows:
+    """Losses, slopes and curvatures are all weighted; the last two are (outputs × rows)."""
+
+    family: Family
+    rows: Scored
+
+    def weighted(self, values: Floats) -> Floats:
+        return values if self.rows.weights is None else values * self.rows.weights
+
+    @cached_property
+    def _loss(self) -> tuple[Floats, Floats]:
+        return self.family.loss(self.rows.y, self.rows.eta)
+
+    @property
+    def loss(self) -> float:
+        return self.rows.total(self._loss[0])
+
+    @cached_property
+    def slopes(self) -> Floats:
+        return self.weighted(self._loss[1])
+
+    @property
+    def curvatures(self) -> Floats:
+        return self._curvatures[0]
+
+    @property
+    def coupling(self) -> float:
+        """Each output is given a Hessian of its own, which leaves out that classes compete.
+
+        This is how much more the rows then say of a difference between classes than those
+        Hessians do: 2 when each row is in doubt between two classes, and 1 for one output.
+        """
+        return self._curvatures[1]
+
+    @cached_property
+    def _curvatures(self) -> tuple[Floats, float]:
+        y, eta, information = self.rows.y, self.rows.eta, self.family.information()
+        if information is None:
+            [curvature] = self.family.curvature(y, eta)
+            return self.weighted(np.full(eta.shape, self.rows.mean(curvature))), 1.0
+        own, between = [], 0.0
+        pairs = combinations_with_replacement(range(len(eta)), 2)
+        for (k, other), curvature in zip(pairs, information(y, eta), strict=True):
+            if k == other:
+                own.append(curvature)
+            else:
+                between += 2 * float(curvature @ curvature)
+        curvatures = np.array(own)
+        return self.weighted(curvatures), 1 + between / (np.vdot(curvatures, curvatures) or 1)
+
+    def dispersion(self, fitted: float) -> float:
+        """φ, such that the loss over φ is a log likelihood: the slopes' variance by the curvature.
+
+        So overdispersed counts are smoothed as their noise deserves, and weights have no scale.
+        """
+        if self.family.link == "logit":
+            squares = self.weighted(self.curvatures).sum()
+        else:
+            size = len(self.rows.y)
+            squares = np.vdot(self.slopes, self.slopes) * size / max(size - fitted, 1)
+        return float(squares / self.curvatures.sum())
