@@ -20,8 +20,8 @@ class Work:
     is_prediction: bool = False
 
 
-# A file whose end is not yet known.
-STREAM = Work(STREAMED_MEMORY, math.inf)
+# A table whose size is not yet known.
+STREAM = Work(STREAMED_MEMORY, 60)
 
 
 def batch(body_bytes: int) -> Work:

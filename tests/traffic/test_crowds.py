@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import body, problem, upload
+from tests.support import body, problem, train, upload
 from tests.traffic.calls import (
     answer_on,
     assert_on_line,
@@ -44,7 +44,8 @@ def test_a_crowd_takes_little_more_memory_than_one_request(start_service):
     api = service.api
     line = train_line(api)
     rows, table = batch(line, 4_000, 2_000), file(4_000, 2_000)
-    dataset = upload(api, {"x": [*range(50_000)], "y": [*range(1, 100_000, 2)]})["id"]
+    shops = upload(api, {"shop": [f"s{n % 1_500}" for n in range(6_000)], "y": [*range(6_000)]})
+    wide = train(api, shops, "y", inputs=["shop"])["model"]
 
     def post(path, content):
         with posted(service, path, content) as connection:
@@ -60,12 +61,12 @@ def test_a_crowd_takes_little_more_memory_than_one_request(start_service):
         assert_on_line(scored(post(f"/predict/file?model={line}", table)), 4_000)
 
     def evaluate():
-        answer = body(api.post(f"/models/{line}/evaluate", json={"dataset": dataset}))
-        assert answer["metrics"]["rows"] == 50_000
+        answer = body(api.post(f"/models/{wide}/evaluate", json={"dataset": shops["id"]}))
+        assert answer["metrics"]["rows"] == 6_000
 
     # More evaluations than the routes have threads.
-    for job, times in [(evaluate, 50), (predict, 20), (store, 20), (score, 20)]:
-        assert peak_growth(service, job, times) < 150 * MB, job.__name__
+    for job, times in [(evaluate, 45), (predict, 30), (store, 12), (score, 12)]:
+        assert peak_growth(service, job, times) < 100 * MB, job.__name__
 
 
 def test_clients_that_stall_hold_up_no_one(service, api, line):
