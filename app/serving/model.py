@@ -19,6 +19,9 @@ from app.serving.json_text import object_maker
 from app.serving.row_warnings import Checks, Finding
 from app.serving.rows import Reader, Rows
 
+# Intervals need a copy of the covariance's root. A larger one is made only if they are asked for.
+MAX_WARM_ROOT_VALUES = 2**22
+
 
 @dataclass(slots=True)
 class Options:
@@ -28,7 +31,7 @@ class Options:
 
 
 class ServedModel:
-    """Building one is slow for a large model, and leaves a request only `by_inputs` to build."""
+    """Building one is slow for a large model, and leaves a request little else to build."""
 
     def __init__(self, ref: str, predictor: Predictor) -> None:
         self.ref = ref
@@ -56,6 +59,8 @@ class ServedModel:
             )
             for reader in {self._reader, self._interval_reader}
         }
+        uncertainty = predictor.uncertainty
+        self.has_warm_intervals = not uncertainty or uncertainty.root.size <= MAX_WARM_ROOT_VALUES
         self._warm_up()
 
     def explain_by_inputs(self, restate: Callable[[], Predictor]) -> None:
@@ -100,7 +105,7 @@ class ServedModel:
     def _warm_up(self) -> None:
         """Takes a row of gaps down every path, which fills the predictor's lazy properties."""
         blank = self._interval_reader.with_gaps({}, 1)
-        interval = 0.95 if self.predictor.intervals else None
+        interval = 0.95 if self.predictor.intervals and self.has_warm_intervals else None
         self.predicting.predict(blank.frame, 1, interval)
         self.predicting.contributions(blank.frame, 1)
         for table in self.predictor.level_effects:

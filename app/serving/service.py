@@ -40,6 +40,8 @@ class Serving:
 
 
 def is_quick_to_predict(model: ServedModel, size: int, options: Options) -> bool:
+    if options.interval is not None and not model.has_warm_intervals:
+        return False
     return prediction_nanoseconds(model, size, options) <= QUICK_NANOSECONDS
 
 
