@@ -65,6 +65,7 @@ class _Outline(msgspec.Struct):
     uncertainty: _Uncertainty | None
     calibration: _Calibration | None = None
     level_effects: list[_Factor] = []
+    components: list[msgspec.Raw] = []
     effects: _Effects | None = None
     distributions: _Distributions | None = None
     identities: _Identities | None = None
@@ -78,6 +79,7 @@ def check_outline(predictor: bytes, max_features: int) -> None:
     if not any(factor.margins for factor in factors):
         check_feature_count(min(outline.shifted_coefficients.shape[1], 10**18) - 1, max_features)
     _bound("categories with an effect for each level", len(outline.level_effects), scale)
+    _bound("pairs of such categories", len(outline.components), scale)
     factors += outline.level_effects
     factors += [inner for factor in factors for inner in (*factor.inputs, *factor.margins)]
     matrices = [outline.shifted_coefficients, outline.coefficients]

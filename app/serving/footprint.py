@@ -36,6 +36,7 @@ def footprint(predictor: Predictor) -> Footprint:
     nodes += 4 * len(tables)
     # Text is held as strings and their dict, and numbers as arrays.
     levels = sum(table.unknown * (170 if table.type == "text" else 40) for table in tables)
+    levels += sum(labels.nbytes for one in predictor.components for labels in one.labels)
 
     values = (2 * outputs + root_rows) * (design.width + design.slots) + network_size
     values += sum(4 * f.width**2 for f in factors if isinstance(f, Spline))

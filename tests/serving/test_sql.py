@@ -94,3 +94,23 @@ def test_what_sql_cannot_express(api):
     ref = train(api, dataset, "y")["model"]
     refused = problem(api.get(f"/models/{ref}/export?format=sql"), 422, "not_expressible")
     assert "case" in refused["detail"]
+
+
+def test_absorbed_levels_that_no_row_links_and_a_level_of_gaps(api, run_sql):
+    """People 0 to 2 work at firms a and b; the others at c, or at none."""
+    firms = [*"ababab", *["c", None] * 3]
+    people = [place // 2 for place in range(12)]
+    y = [
+        person**2 + 10.0 * (firm in ("b", None)) for person, firm in zip(people, firms, strict=True)
+    ]
+    dataset = upload(api, {"person": people, "firm": firms, "y": y})
+    spec = {"absorb": ["person", "firm"], "missing": "impute", "unknown_category": "average"}
+    ref = train(api, dataset, "y", **spec)["model"]
+    pairs = [(1, "b"), (4, None), (9, "a"), (1, "c"), (4, "a"), (0, None)]
+    rows = [{"person": person, "firm": firm} for person, firm in pairs]
+    expected = one_by_one(api, ref, rows)
+    assert (expected[:2], expected[3:]) == (pytest.approx([11, 26]), [None] * 3)
+    found = run_sql(ref, rows)
+    assert (found[:3], found[3:]) == (pytest.approx(expected[:3]), [None] * 3)
+    refused = api.post("/predict", json={"model": ref, "rows": rows[3:]})
+    assert "'person' and 'firm'" in problem(refused, 422, "not_estimable")["detail"]

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from app.core.absorb.components import components_of
 from app.core.absorb.panel import Grouping
 from app.core.absorb.pruning import Pruning
 from app.core.absorb.reweighting import Iterate, Reweighting
@@ -15,6 +16,7 @@ from app.core.errors import Note, listed, quoted
 from app.core.families.scores import SAMPLED_ROWS, Scored, Scores, Squares, spread_places
 from app.core.linalg.matrices import indicators, length
 from app.core.problem.absorbed import Absorbed
+from app.core.spec import RunSpec
 from app.core.table import Floats, Mask
 
 
@@ -22,7 +24,7 @@ def findings(
     fitting: Reweighting,
     columns: list[str],
     pruning: Pruning,
-    cluster: str | None,
+    spec: RunSpec,
     last: Iterate,
     before: Iterate,
 ) -> Absorbed:
@@ -31,6 +33,7 @@ def findings(
         last.within.summary,
         [int(np.count_nonzero(one)) - 1 for one in pruning.counts],
     )
+    cluster = spec.cluster
     clusters = None if cluster is None else fitting.panel.groupings[cluster]
     if cluster in columns:
         # fixest then looks for no other column that is nested.
@@ -48,6 +51,7 @@ def findings(
         nested,
         partial(_cluster_products, fitting, last, clusters),
         *_leverages(fitting, pruning.kept, last),
+        partial(components_of, [fitting.panel.groupings[name] for name in spec.absorb or ()]),
         [*_set_aside(columns, pruning), *notes],
     )
 

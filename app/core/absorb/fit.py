@@ -86,7 +86,7 @@ def fit_absorbed(
         record(problem, last)
 
     problem, shifted = model(problem, last)
-    absorbed = findings(fitting, columns, pruning, spec.cluster, last, before)
+    absorbed = findings(fitting, columns, pruning, spec, last, before)
     problem = replace(problem, absorbed=absorbed, sample=_fitted(problem, columns, pruning))
     named = problem.basis.named(shifted[0], np.zeros(shifted.size))[None]
     found = Estimate(problem.family, shifted, named, last.within.summary.kept, last.cost)

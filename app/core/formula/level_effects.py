@@ -10,7 +10,7 @@ from scipy.linalg import norm
 from app.core.formula.expressions import Expression, column_names, evaluate
 from app.core.formula.factors import Category
 from app.core.formula.stored import StoredExpression, StoredLevels, StoredVector
-from app.core.table import ColumnType, Floats, Frame, Ints, Labels, Values, gaps
+from app.core.table import ColumnType, Floats, Frame, Ints, Labels, Mask, Values, gaps
 
 # With fewer rows, a binary search is quicker than the extra calls of a look-up by value.
 _FEW_ROWS = 100
@@ -136,3 +136,23 @@ class LevelEffects:
         table = np.zeros(int(levels[-1] - levels[0]) + 1, np.int32)
         table[(levels - levels[0]).astype(np.intp)] = np.arange(len(levels))
         return table
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """The levels of two tables, numbered by the set that chains of training rows link them to.
+
+    Adding a number to one table's effects in a set, and taking it from the other's, changes no
+    training row. So the data do not determine the prediction for two levels of different sets.
+    """
+
+    # Their places among the model's.
+    tables: tuple[int, int]
+    # For each, by code.
+    labels: tuple[StoredVector, StoredVector]
+
+    def apart(self, first: Ints, second: Ints) -> Mask:
+        """From each table's codes. An unknown level is averaged, and so not judged."""
+        own, other = self.labels
+        known = (first < len(own)) & (second < len(other))
+        return np.asarray(known & (own.take(first, mode="clip") != other.take(second, mode="clip")))

@@ -74,6 +74,7 @@ def publish(
         unknown_category=spec.unknown_category,
         imputes=plan.imputes,
         level_effects=problem.level_effects,
+        components=tuple(problem.absorbed.components()) if problem.absorbed else (),
         effects=smooth_statistics(problem, estimate, isinstance(spec.featurizer, Automatic))
         if estimate.credibility
         else effect_statistics(problem, estimate, None if perfect else covariance, classical),

@@ -147,6 +147,10 @@ def _check_level_effects(predictor: Predictor) -> None:
             raise ValueError("the effects of some levels do not fit the inputs")
         if len(predictor.coefficients) > 1:
             raise ValueError("the effects of levels are for a model of one output")
+    sizes = dict(enumerate(table.unknown for table in predictor.level_effects))
+    for one in predictor.components:
+        if [sizes.get(place) or -1 for place in one.tables] != [*map(len, one.labels)]:
+            raise ValueError("the components do not fit the effects of levels")
 
 
 def _check_response(predictor: Predictor) -> None:

@@ -39,6 +39,14 @@ def overflow(name: str) -> Fault:
     return Fault("non_finite_prediction", detail)
 
 
+def unlinked(first: str, second: str) -> Fault:
+    return Fault(
+        "not_estimable",
+        f"no chain of training rows links its levels of {quoted(first)} and {quoted(second)}, so "
+        "the data do not determine its prediction. Check those values, or absorb only one of them",
+    )
+
+
 def unknown_levels(category: Category | LevelEffects, rows: Frame) -> list[Fault]:
     """For rows whose levels the category refuses."""
     column = category.of.name if isinstance(category.of, Name) else None

@@ -111,6 +111,8 @@ class Predicting:
             result.bad |= self._refused(category, frame, codes.get(category.of))
         for table in self._tables:
             result.bad |= self._refused(table, frame, codes[table])
+        for one in predictor.components:
+            result.bad |= one.apart(*(codes[self._tables[place]] for place in one.tables))
         if self._estimability:
             result.bad |= self._estimability.first_broken(block, codes) >= 0
         return result
@@ -197,6 +199,10 @@ class Predicting:
             for category in leveled:
                 if (refused := self._refused(category, rest, None)).any():
                     rest = blame(refused, faults.unknown_levels(category, rest.take(refused)))
+            for one in predictor.components:
+                tables = [self._tables[place] for place in one.tables]
+                apart = one.apart(*(table.codes(rest) for table in tables))
+                rest = blame(apart, repeat(faults.unlinked(*(table.name for table in tables))))
             if interval and weights is not None:
                 unweighted = ~(numbers(Name(weights), rest) > 0)
                 rest = blame(unweighted, repeat(faults.missing_weight(weights)))

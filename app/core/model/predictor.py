@@ -9,7 +9,7 @@ from scipy import special
 
 from app.core.design.design import Design
 from app.core.families.family import Family
-from app.core.formula.level_effects import LevelEffects
+from app.core.formula.level_effects import Components, LevelEffects
 from app.core.formula.stored import StoredMatrix
 from app.core.formula.terms import (
     INTERCEPT,
@@ -81,6 +81,7 @@ class Predictor:
     unknown_category: Literal["error", "average"]
     imputes: bool = False
     level_effects: tuple[LevelEffects, ...] = ()
+    components: tuple[Components, ...] = ()
     # A model of format 1 has neither.
     effects: EffectStatistics | None = None
     distributions: Distributions | None = None

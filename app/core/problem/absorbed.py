@@ -1,10 +1,11 @@
 """What a fit with absorbed effects knows of its rows that no pass over the features could tell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from app.core.errors import Note
 from app.core.families.scores import Scored, Scores
+from app.core.formula.level_effects import Components
 from app.core.problem.summary import Summary
 from app.core.table import Floats, Mask
 
@@ -25,6 +26,8 @@ class Absorbed:
     # A sample of the fitted rows, and about how much leverage each has.
     sample: Scored
     leverages: Floats
+    # Only the model that is published needs them.
+    components: Callable[[], Iterable[Components]]
     warnings: list[Note]
 
     @property

@@ -4,12 +4,14 @@ import json
 import struct
 import unicodedata
 from collections.abc import Mapping, Sequence
+from itertools import starmap
 from typing import Any
 
 from app.core.data.batches import even_slices
 from app.core.formula.expressions import Name
-from app.core.formula.level_effects import LevelEffects
+from app.core.formula.level_effects import Components, LevelEffects
 from app.core.model.predictor import Predictor
+from app.core.table import Floats
 from app.serving.sql.dialects import (
     DOUBLE,
     POSTGRESQL,
@@ -19,6 +21,7 @@ from app.serving.sql.dialects import (
     number_literal,
     text_literal,
 )
+from app.serving.sql.expressions import chain
 
 # The time that SQLite takes to prepare a query grows with the square of its constants.
 MAX_SQLITE_LEVELS = 20_000
@@ -37,30 +40,53 @@ def level_literal(level: str | float, dialect: Dialect) -> str:
     return text_literal(level, dialect) if isinstance(level, str) else number_literal(level)
 
 
-def check_level_count(tables: Sequence[LevelEffects], dialect: Dialect) -> None:
-    count = sum(len(table.levels) for table in tables)
+def check_level_count(predictor: Predictor, dialect: Dialect) -> None:
+    count = sum(len(table.levels) for table in predictor.level_effects)
+    count += sum(len(labels) for one in predictor.components for labels in one.labels)
     limit = MAX_SQLITE_LEVELS if dialect is SQLITE else MAX_POSTGRESQL_LEVELS
     if count > limit:
-        raise not_expressible(
-            f"it has effects for {count:,} levels, and this dialect takes {limit:,}"
-        )
+        raise not_expressible(f"it looks up {count:,} levels, and this dialect takes {limit:,}")
 
 
-def level_effect(table: LevelEffects, name: str, predictor: Predictor, dialect: Dialect) -> str:
-    """`name` is the column that holds the level."""
-    pairs = zip(table.first_levels(len(table.levels)), table.effects.tolist(), strict=True)
-    effects = {form: effect for level, effect in pairs for form in spellings(level)}
-    is_text = table.type == "text"
+def level_effects(predictor: Predictor, dialect: Dialect) -> str:
+    """Their sum, from the columns `level_0`, `level_1` and so on."""
+    tables = predictor.level_effects
+
+    def effect(place: int, table: LevelEffects) -> str:
+        name, value = f"level_{place}", _by_level(table, place, table.by_code, dialect)
+        conditions = []
+        if table.takes_any or predictor.unknown_category == "average":
+            conditions.append(
+                f"{name} IS NOT NULL" if table.type == "text" else f"abs({name}) < 1.79e308"
+            )
+        if predictor.imputes and isinstance(table.of, Name):
+            conditions.append(f"{name} IS NULL")
+        averaged = f"CASE WHEN {' OR '.join(conditions)} THEN 0.0 END"
+        return f"COALESCE({value}, {averaged})" if conditions else value
+
+    def linked(one: Components) -> str:
+        pairs = zip(one.tables, one.labels, strict=True)
+        first, second = (_by_level(tables[place], place, own, dialect) for place, own in pairs)
+        return f"COALESCE({first} = {second}, TRUE)"
+
+    total = chain([*starmap(effect, enumerate(tables))], "\n      + ")
+    if not predictor.components:
+        return total
+    return f"CASE WHEN {chain([*map(linked, predictor.components)], ' AND ')} THEN {total} END"
+
+
+def _by_level(table: LevelEffects, place: int, by_code: Floats, dialect: Dialect) -> str:
+    """The value for the row's level; NULL for an unknown one."""
+    name, count = f"level_{place}", len(table.levels)
+    pairs = zip(table.first_levels(count), by_code.tolist(), strict=False)
+    values = {form: value for level, value in pairs for form in spellings(level)}
     if dialect is SQLITE:
-        value = _search(name, sorted(effects.items()))
+        known = _search(name, sorted(values.items()))
     else:
-        value = _look_up(name, effects, is_text)
-    if table.takes_any or predictor.unknown_category == "average":
-        is_finite = "TRUE" if is_text else f"abs({name}) < 1.79e308"
-        value = f"COALESCE({value}, CASE WHEN {is_finite} THEN 0.0 END)"
-    fills = predictor.imputes and isinstance(table.of, Name)
-    gap = number_literal(table.gap or 0.0) if fills else "NULL"
-    return f"CASE WHEN {name} IS NULL THEN {gap} ELSE {value} END"
+        known = _look_up(name, values, table.type == "text")
+    if table.gap is None:
+        return known
+    return f"CASE WHEN {name} IS NULL THEN {number_literal(by_code[count])} ELSE {known} END"
 
 
 def _search(name: str, effects: Sequence[tuple[str | float, float]]) -> str:

@@ -31,7 +31,7 @@ from app.serving.sql.dialects import (
     text_literal,
 )
 from app.serving.sql.expressions import ExpressionWriter, chain
-from app.serving.sql.levels import check_level_count, level_effect
+from app.serving.sql.levels import check_level_count, level_effects
 from app.serving.sql.terms import TermWriter
 from app.tables.parsing.meaning import plain_reading
 
@@ -77,8 +77,8 @@ def _stages(predictor: Predictor, expressions: ExpressionWriter) -> list[list[st
         scores = [_linear(row, constant + units) for row in weights]
     for place, table in enumerate(predictor.level_effects):
         stages[-1].append(f"{expressions.write(table.of)} AS level_{place}")
-        effect = level_effect(table, f"level_{place}", predictor, expressions.dialect)
-        scores[0] += f"\n      + {effect}"
+    if predictor.level_effects:
+        scores[0] += f"\n      + {level_effects(predictor, expressions.dialect)}"
     if offset := predictor.response.offset:
         # Each stage sees only the one before, but for the row itself.
         scores = [f"{scores[0]} + {expressions.write(offset)}"]
@@ -167,7 +167,7 @@ def _check_expressible(predictor: Predictor, dialect: Dialect) -> None:
         raise not_expressible(f"it has more than {MAX_WEIGHTS:,} weights")
     if len(predictor.inputs) > MAX_COLUMNS:
         raise not_expressible(f"it has more than {MAX_COLUMNS:,} inputs")
-    check_level_count(predictor.level_effects, dialect)
+    check_level_count(predictor, dialect)
     folded = {one.name.encode().lower() for one in predictor.inputs}
     if dialect is SQLITE and len(folded) < len(predictor.inputs):
         raise not_expressible("SQLite cannot tell apart inputs whose names differ only by case")
