@@ -1,8 +1,11 @@
 """A table as the core sees it: profiled columns, and parts that load as numpy arrays."""
 
 import unicodedata
+from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, count, groupby
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -14,6 +17,17 @@ from app.core.reading import Reading
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
+
+
+class LazyLevels(Sequence[str]):
+    """Many levels, which are decoded only as far as they are read."""
+
+    @abstractmethod
+    def take(self, codes: Ints) -> Sequence[str]: ...
+
+    @abstractmethod
+    def coded(self, lists: Sequence[Sequence[str]]) -> "Labels":
+        """The lists' items in turn, as codes of their distinct values."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +46,33 @@ class Labels:
     def used(self) -> "Labels":
         """Without the levels that no row holds."""
         codes, places = _numbered(self.codes)
-        levels = [self.levels[code] for code in codes.tolist() if code >= 0]
-        return Labels(places - (len(codes) - len(levels)), levels)
+        known, levels = codes[codes >= 0], self.levels
+        if len(known) < len(levels):
+            levels = (
+                levels.take(known)
+                if isinstance(levels, LazyLevels)
+                else [levels[code] for code in known.tolist()]
+            )
+        return Labels(places - (len(codes) - len(known)), levels)
 
 
 def join_labels(pieces: Sequence[Labels]) -> Labels:
-    code_of: dict[str, int] = {}
-    codes = []
-    for piece in pieces:
-        places = [code_of.setdefault(level, len(code_of)) for level in piece.levels]
-        codes.append(np.array([*places, -1])[piece.codes])
-    return Labels(np.concatenate(codes), list(code_of))
+    parts = []
+    # The batches of one part share its levels.
+    for _, (first, *others) in groupby(pieces, lambda piece: id(piece.levels)):
+        own = Labels(np.concatenate([one.codes for one in (first, *others)]), first.levels)
+        parts.append(own.used() if len(own.levels) > len(own) else own)
+    each = [part.levels for part in parts]
+    lazy = next((one for one in each if isinstance(one, LazyLevels)), None)
+    joined = _coded(each) if lazy is None else lazy.coded(each)
+    places = np.split(joined.codes, np.cumsum([*map(len, each)]))
+    codes = [np.append(own, -1)[part.codes] for own, part in zip(places, parts, strict=False)]
+    return Labels(np.concatenate(codes), joined.levels)
+
+
+def _coded(lists: Sequence[Sequence[str]]) -> Labels:
+    code_of: dict[str, int] = defaultdict(count().__next__)
+    return Labels(np.fromiter(map(code_of.__getitem__, chain(*lists)), np.intp), list(code_of))
 
 
 # Numbers, booleans (0 or 1) and timestamps (days since 1970, UTC) are floats, with NaN for a gap.
@@ -60,9 +90,10 @@ def join_values(pieces: Sequence[Any]) -> Values:
 def numbered(values: Values) -> tuple[Values, Ints]:
     """The distinct values, with numbers sorted and a gap last; and each row's place among them."""
     if isinstance(values, Labels):
-        codes, places = _numbered(np.where(values.codes < 0, len(values.levels), values.codes))
-        levels = [values.levels[code] for code in codes.tolist() if code < len(values.levels)]
-        return Labels(np.append(np.arange(len(levels)), -1)[: len(codes)], levels), places
+        used = values.used()
+        size, holes = len(used.levels), used.codes < 0
+        codes = np.append(np.arange(size), -1)[: size + holes.any()]
+        return Labels(codes, list(used.levels)), np.where(holes, size, used.codes)
     return _numbered(values)
 
 

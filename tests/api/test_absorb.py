@@ -132,6 +132,17 @@ def test_exports(api, strict):
     assert "21,007 levels" in problem(refused, 422, "not_expressible")["detail"]
 
 
+def test_levels_are_joined_across_parts_under_a_filter(api, sales):
+    more = {"customer": ["c3", "late", "late", None], "day": ["2024-03-01"] * 4, "x": [1, 2, 3, 4]}
+    more |= {"y": [3.003, 104, 106, 0], "bought": [0] * 4}
+    longer = upload(api, more, extends=sales)
+    spec = {"inputs": ["x"], "absorb": ["customer", "day"], "cluster": "customer"}
+    model = train_model(api, longer, "y", filter="customer != 'c0'", **spec)
+    assert model["absorb"][0]["levels"] == LEVELS
+    rows = [{"x": 0, "customer": name, "day": "2024-03-01"} for name in ("c3", "late")]
+    assert predict(api, ref(model), rows)["predictions"] == pytest.approx([1.003, 100])
+
+
 @pytest.mark.parametrize(
     ("spec", "code", "advice"),
     [

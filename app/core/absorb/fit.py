@@ -154,13 +154,15 @@ def _level_effects(
     pruning.complete(effects, residuals)
     tables, types = {}, {one.name: one.type for one in plan.inputs}
     for name, one, own, fitted in zip(columns, groupings, effects, pruning.counts, strict=True):
-        counts = fitted if pruning.zero_rows else one.counts
+        counts = rows = fitted if pruning.zero_rows else one.counts
         if panel.weights is not None:
             counts = np.bincount(one.codes, panel.weights, one.size) * (counts > 0)
         average = own @ counts / counts.sum()
         own -= average
         shifted[0] += average
-        tables[name] = LevelEffects.over(name, Name(name), types[name], one.levels, own, counts)
+        table = LevelEffects.over(name, Name(name), types[name], one.levels, own, counts)
+        # As for any category, a new level averages the others by their numbers of rows.
+        tables[name] = replace(table, otherwise=float(own @ rows / rows.sum()))
     return tuple(tables[name] for name in plan.spec.absorb or ()), shifted[None]
 
 

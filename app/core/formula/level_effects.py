@@ -21,7 +21,7 @@ _MAX_COMMONEST = 1_000
 class LevelEffects:
     """What each level adds to η. They are no features, and have no coefficients.
 
-    They average zero over the training rows, so that is what an unknown level adds.
+    They average zero over the training rows, by the rows' weights.
     """
 
     # As `explain` calls it.
@@ -33,7 +33,9 @@ class LevelEffects:
     effects: StoredVector
     # The effect of a gap, in a model that imputes and met one.
     gap: float | None = None
-    # Whether an unknown level is taken, whatever the model's `unknown_category`.
+    # That of a level that training never saw.
+    otherwise: float = 0.0
+    # Whether such a level is taken, whatever the model's `unknown_category`.
     takes_any: bool = False
     # Over the training rows: the effects' standard deviation, and the codes of the commonest.
     spread: float = 0.0
@@ -82,7 +84,9 @@ class LevelEffects:
 
     @cached_property
     def by_code(self) -> Floats:
-        return np.append(self.effects, [self.gap or 0.0, 0.0])
+        return np.append(
+            self.effects, [self.otherwise] if self.gap is None else [self.gap, self.otherwise]
+        )
 
     def values(self, frame: Frame) -> Floats:
         """Each row's effect."""

@@ -61,7 +61,7 @@ def level_effects(predictor: Predictor, dialect: Dialect) -> str:
             )
         if predictor.imputes and isinstance(table.of, Name):
             conditions.append(f"{name} IS NULL")
-        averaged = f"CASE WHEN {' OR '.join(conditions)} THEN 0.0 END"
+        averaged = f"CASE WHEN {' OR '.join(conditions)} THEN {number_literal(table.otherwise)} END"
         return f"COALESCE({value}, {averaged})" if conditions else value
 
     def linked(one: Components) -> str:

@@ -4,15 +4,16 @@ Numbers, booleans and timestamps are float64 with NaN for a gap. Text is diction
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from app.core.table import ColumnType, Labels, Sheet, Table
+from app.core.table import ColumnType, Ints, Labels, LazyLevels, Sheet, Table
 from app.tables.arrays import Array
 from app.tables.limits import MIB
 from app.tables.parsing.dates import format_timestamp
@@ -48,10 +49,13 @@ class FilePart:
             if not pa.types.is_dictionary(array.type):
                 part.starts[name] = (array.buffers()[1].address - part.file.address) // 8
                 continue
-            texts[name] = labels = part.texts[name] if name in part.texts else as_labels(array)
             # Levels are Python strings on the heap, so only short lists of them are kept.
-            if len(labels.levels) <= 5_000:
-                part.texts[name] = labels
+            if len(array.dictionary) > 5_000:
+                texts[name] = Labels(_codes(array), _ArrowLevels(array.dictionary))
+                continue
+            if name not in part.texts:
+                part.texts[name] = as_labels(array)
+            texts[name] = part.texts[name]
         numbers = np.frombuffer(memoryview(part.file), np.float64, part.file.size // 8)
         return Sheet(self.rows, numbers, part.starts, texts)
 
@@ -74,6 +78,40 @@ def is_whole_part(file: pa.Buffer, rows: int) -> bool:
 
 
 def as_labels(array: Array) -> Labels:
+    return Labels(_codes(array), array.dictionary.to_pylist())
+
+
+class _ArrowLevels(LazyLevels):
+    def __init__(self, levels: Array) -> None:
+        self._levels = levels
+
+    def __len__(self) -> int:
+        return len(self._levels)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._decoded[place]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._decoded)
+
+    def take(self, codes: Ints) -> "_ArrowLevels":
+        # As `pa.array` would, but that too imports pandas.
+        buffers: list[Any] = [None, pa.py_buffer(codes.astype(np.int64).data)]
+        return _ArrowLevels(
+            self._levels.take(pa.Array.from_buffers(pa.int64(), len(codes), buffers))
+        )
+
+    def coded(self, lists: Sequence[Sequence[str]]) -> Labels:
+        arrays = [one._levels if isinstance(one, _ArrowLevels) else pa.array(one) for one in lists]
+        whole = pa.concat_arrays([one.cast(pa.large_string()) for one in arrays])
+        return as_labels(whole.dictionary_encode())
+
+    @cached_property
+    def _decoded(self) -> list[str]:
+        return list(self._levels.to_pylist())
+
+
+def _codes(array: Array) -> Ints:
     # Arrow's own `to_numpy` imports pandas if it can, and so holds up a trainer's first run.
     indices = np.frombuffer(
         array.indices.buffers()[1], str(array.indices.type), array.offset + len(array)
@@ -81,7 +119,7 @@ def as_labels(array: Array) -> Labels:
     if array.null_count:
         valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
         indices = np.where(valid[: len(indices)], indices, -1)
-    return Labels(indices[array.offset :], array.dictionary.to_pylist())
+    return indices[array.offset :]
 
 
 def open_table(stored: Stored, storage: Storage) -> Table:
