@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from app.core.inference.effects import MAX_VALUES
 from app.serving.model import Options, ServedModel
 from app.serving.service import prediction_nanoseconds
 
@@ -60,7 +61,8 @@ def effects(model: ServedModel, limit: int | None) -> Work:
     """Each effect is drawn in turn, and the widest takes a matrix over its features."""
     outputs, width = model.predictor.coefficients.shape
     count = min(outputs * len(model.share_names), limit or math.inf)
-    return Work(int(min(100_000 * count, 50 * MB)) + 32 * width**2, count / 1e3 + width**3 / 1e10)
+    values = min(width**2, MAX_VALUES)
+    return Work(int(min(100_000 * count, 50 * MB)) + 32 * values, count / 500 + values / 4e6)
 
 
 def evaluation(model_bytes: int, cells: int) -> Work:

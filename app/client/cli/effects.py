@@ -46,7 +46,8 @@ def folded(coefficients: list[Coefficient]) -> tuple[list[Coefficient], str]:
     shown: list[Coefficient] = []
     terms: dict[str, None] = {}
     for (_, stem), run in groupby(coefficients, lambda one: (one.label, _SUFFIX.sub("", one.name))):
-        if len(own := list(run)) > 3:
+        # A few levels can be read, but no piece of a curve can.
+        if len(own := list(run)) > 3 or (own[0].name.endswith("]") and own[0].name != stem):
             terms[stem.replace("=*", "*").removesuffix("=")] = None
         else:
             shown += own

@@ -22,8 +22,8 @@ from app.core.reports import Effect, Effects, Label
 from app.core.table import Floats, Frame, Ints, Mask
 
 # The effects of one answer share so many points, and one has at most so many values of features.
-MAX_POINTS = 200_000
-_MAX_VALUES = 25_000_000
+_MAX_POINTS = 200_000
+MAX_VALUES = 10_000_000
 
 
 @np.errstate(all="ignore")
@@ -37,7 +37,7 @@ def effects_of(explaining: Explaining, limit: int | None = None) -> Effects:
     return Effects(
         baseline=by_class if len(names) > 2 else baselines[0],
         effects=[
-            drawing.effect(output, place, MAX_POINTS // len(order))
+            drawing.effect(output, place, _MAX_POINTS // len(order))
             for output, place in (divmod(one, spreads.shape[1]) for one in order)
         ],
     )
@@ -109,7 +109,7 @@ class _Drawing:
     ) -> tuple[list[list[Label | None]], list[list[float | None]]]:
         """The grid; and the effect over it, with the ends of its band if it has one."""
         terms, places, centring = self._own_terms(group)
-        axes = self._grids.axes(group, terms, min(most, _MAX_VALUES // (len(places) + 1)))
+        axes = self._grids.axes(group, terms, min(most, MAX_VALUES // (len(places) + 1)))
         frame, size = frame_of(axes)
         features = _features(terms, frame, size)
         features[:, self._undetermined(places, features)] = np.nan
