@@ -56,8 +56,8 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
     if spec.intervals == "classical" and not _is_plain(spec):
         yield (
             "intervals",
-            "`classical` intervals hold only for least squares with no penalty and no `absorb`, "
-            'on features that were not learned from the target. Use "intervals": "auto".',
+            "`classical` intervals hold only for least squares with no penalty, and with no "
+            'features that are learned, smooth or absorbed. Use "intervals": "auto".',
         )
     if spec.task == "classification":
         yield from _of_classes(spec)

@@ -35,7 +35,7 @@ def footprint(predictor: Predictor) -> Footprint:
     tables = predictor.level_effects
     nodes += 4 * len(tables)
     # Text is held as strings and their dict, and numbers as arrays.
-    levels = sum(table.unknown * (170 if table.type == "text" else 40) for table in tables)
+    levels = sum(table.unknown * (190 if table.type == "text" else 60) for table in tables)
     levels += sum(labels.nbytes for one in predictor.components for labels in one.labels)
 
     values = (2 * outputs + root_rows) * (design.width + design.slots) + network_size

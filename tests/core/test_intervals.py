@@ -232,6 +232,32 @@ def test_calibrated_least_squares_widens_beyond_its_rows():
     assert far > 3 * near
 
 
+@pytest.mark.parametrize(
+    ("spec", "target"),
+    [
+        ({}, "normal"),
+        ({"weights": "w"}, "precise"),
+        (family("poisson") | {"weights": "w"}, "rates"),
+    ],
+)
+def test_absorbed_levels_of_few_rows_have_wider_intervals(spec, target):
+    effects = np.random.default_rng(0).normal(0, 0.5, (2, 1_500))
+
+    def panel(rows):
+        random, data = np.random.default_rng(rows), table(target, rows)
+        a, b = (1_500 * random.random(rows) ** 2).astype(int), random.integers(20, size=rows)
+        y = TARGETS[target](random, data["x0"] + effects[0, a] + effects[1, b], data["w"])
+        return data | {"a": a, "b": b, "y": y}
+
+    data, new = panel(5_000), panel(20_000)
+    counts = np.bincount(data["a"], minlength=1_500)[new["a"]]
+    new, counts = pick(new, np.flatnonzero(counts)), counts[counts > 0]
+    model = model_of(data, inputs=["x0"], absorb=["a", "b"], **spec)
+    inside = covered(bounds(model, new), new["y"])
+    assert inside.mean() == pytest.approx(0.9, abs=0.02)
+    assert by_fifth(inside, counts) == pytest.approx([0.9] * 5, abs=0.04)
+
+
 @pytest.mark.parametrize("way", [{"folds": 5}, {"holdout": 0.3}])
 def test_validation_by_group_calibrates_for_new_groups(way):
     def shops(count, first):

@@ -39,6 +39,8 @@ def model_report(
         heading.append(f"absorbing {', '.join(absorbed)}")
     if model.cluster and model.clusters:
         heading.append(f"errors clustered by {one_line(model.cluster)} ({model.clusters:,})")
+    if model.intervals == "calibrated":
+        heading.append("prediction intervals calibrated on unseen rows")
     if penalty := model.penalty:
         heading.append(
             f"penalty of strength {cell(penalty.strength)}, l1_ratio {cell(penalty.l1_ratio)}"

@@ -152,6 +152,10 @@ def _level_effects(
         return np.asarray(own - iterate.eta[rows])
 
     pruning.complete(effects, residuals)
+    # Poisson's curvature is its mean, and a level's means add up to its targets.
+    curved = panel.weights
+    if is_log:
+        curved = y if curved is None else y * curved
     tables, types = {}, {one.name: one.type for one in plan.inputs}
     for name, one, own, fitted in zip(columns, groupings, effects, pruning.counts, strict=True):
         counts = rows = fitted if pruning.zero_rows else one.counts
@@ -161,8 +165,11 @@ def _level_effects(
         own -= average
         shifted[0] += average
         table = LevelEffects.over(name, Name(name), types[name], one.levels, own, counts)
+        information = one.counts if curved is None else np.bincount(one.codes, curved, one.size)
         # As for any category, a new level averages the others by their numbers of rows.
-        tables[name] = replace(table, otherwise=float(own @ rows / rows.sum()))
+        tables[name] = replace(
+            table, otherwise=float(own @ rows / rows.sum()), information=information.astype(float)
+        )
     return tuple(tables[name] for name in plan.spec.absorb or ()), shifted[None]
 
 

@@ -40,6 +40,8 @@ class LevelEffects:
     # Over the training rows: the effects' standard deviation, and the codes of the commonest.
     spread: float = 0.0
     commonest: tuple[int, ...] = ()
+    # For each code, the summed weight·curvature of the rows that its effect rests on.
+    information: StoredVector | None = None
 
     @staticmethod
     def over(
@@ -63,6 +65,8 @@ class LevelEffects:
         """Raises ValueError. It is slow for many levels, and so left to imports."""
         if len(self.levels) != len(self.effects):
             raise ValueError("each level needs one effect")
+        if self.information is not None and len(self.information) != self.unknown:
+            raise ValueError("each level needs its information")
         if self.spread < 0 or not all(0 <= code < self.unknown for code in self.commonest):
             raise ValueError("the statistics of an effect must fit its levels")
         if len(self.levels) and isinstance(self.levels, tuple) != (self.type == "text"):
@@ -81,6 +85,12 @@ class LevelEffects:
     def unknown(self) -> int:
         """The code of a level that training never saw, and the number of those that it did."""
         return len(self.levels) + (self.gap is not None)
+
+    @cached_property
+    def variances(self) -> Floats:
+        """By code: each effect's, as a share of the dispersion; 0 where that is not known."""
+        known = np.zeros(self.unknown) if self.information is None else self.information
+        return 1 / np.append(np.where(known > 0, known, np.inf), np.inf)
 
     @cached_property
     def by_code(self) -> Floats:

@@ -42,27 +42,39 @@ def calibration_of(
     """None where the intervals are classical. `judged` are the rows that validation held out."""
     if problem.response.classes or spec.intervals == "classical":
         return None
-    family, by = estimate.family, spec.validation
+    family = estimate.family
     checked = classical if spec.intervals == "auto" else None
     if checked and (checked.degrees_of_freedom < SMALL_TABLE or not checked.sd):
         return None
     # 1 − the mean leverage.
-    free = classical.degrees_of_freedom / scores.rows if classical else 1.0
-    learned = isinstance(spec.featurizer, Learned | Automatic)
-    prefers_held_out = (by and by.by) or learned or needs_refits(problem)
-    # An absorbed level that is new widens its own row's interval, and not every row's.
-    if by and by.group in (spec.absorb or ()):
-        prefers_held_out = False
-    if judged and prefers_held_out and judged.rows >= min(_FEWEST_HELD_OUT, scores.rows / 2):
-        unseen = Unseen(held_out(family, judged, scores if by and by.time else None), free**-0.5)
+    free, by = (scores.spare or 1) / scores.rows, spec.validation
+    if (
+        judged
+        and judged.rows >= min(_FEWEST_HELD_OUT, scores.rows / 2)
+        and _takes_held_out(spec, problem)
+    ):
+        rows = held_out(family, judged, scores if by and by.time else None)
+        # A new group has no coefficient of its own to be wrong.
+        unseen = Unseen(rows, 1.0 if by and by.group else free**-0.5)
     elif checked and not _misses(checked, Unseen(joined(scores.sample), free**0.5)):
         return None  # Their own residuals clear most fits, at no cost.
     else:
         unseen = left_out(problem, estimate, regularizer, scores)
     if checked and not _misses(checked, unseen):
         return None
+    if not (classical or problem.absorbed):
+        # Nothing that is stored would widen a new row's interval in turn.
+        unseen = replace(unseen, widening=1.0)
     counts = family.link == "log" and problem.rows.columns[problem.response.target].whole
-    return calibrate(family, unseen if classical else replace(unseen, widening=1.0), counts)
+    return calibrate(family, unseen, counts)
+
+
+def _takes_held_out(spec: RunSpec, problem: Problem) -> bool:
+    """Whether leaving one row out would flatter, as its neighbours or its features knew of it."""
+    if spec.validation and spec.validation.by:
+        # An absorbed level that is new widens its own row's interval, and not every row's.
+        return spec.validation.group not in (spec.absorb or ())
+    return isinstance(spec.featurizer, Learned | Automatic) or needs_refits(problem)
 
 
 def _misses(classical: Uncertainty, unseen: Unseen) -> bool:

@@ -16,6 +16,7 @@ from app.core.formula.terms import networks_in
 from app.core.learning.network import fitted_positions
 from app.core.linalg.matrices import compact, dense, lengths_of, triangle_of
 from app.core.penalties import Regularizer
+from app.core.problem.absorbed import Absorbed
 from app.core.problem.model_matrix import ModelBlock, model_block
 from app.core.problem.problem import Problem
 from app.core.solvers.choice import choose
@@ -81,7 +82,7 @@ def left_out(
     """
     family, size = estimate.family, problem.population.size
     if problem.absorbed:
-        return _as_new(family, problem.absorbed.sample, problem.absorbed.leverages)
+        return _beside_levels(family, problem.absorbed)
     seen: Ints = np.empty(0, np.intp)
     for network in networks_in(problem.basis.terms):
         seen = fitted_positions(network, problem.population, problem.seed)
@@ -105,20 +106,28 @@ def left_out(
         return [without(model_block(design, response, part), part) for part in parts]
 
     pieces, frees = zip(*problem.rows.flat_map(sample), strict=True)
-    rows, free = joined(pieces), np.concatenate(frees)
-    # No other row determines one of leverage 1, such as a level's only row.
+    return _usable(family, joined(pieces), np.concatenate(frees))
+
+
+def _beside_levels(family: Family, absorbed: Absorbed) -> Unseen:
+    rows, free, summary = absorbed.sample, 1 - absorbed.leverages, absorbed.summary
+    [curve] = family.curvature(rows.y, rows.eta)
+    unseen = _usable(family, _stepped(family, rows, curve, free), free)
+    # Only its levels will widen a new row's interval, so the features' part stays in the errors.
+    of_features = 1 - (summary.kept.sum() - 1) / summary.rows
+    return replace(unseen, widening=unseen.widening * of_features**0.5)
+
+
+def _usable(family: Family, rows: Scored, free: Floats) -> Unseen:
+    """No other row determines one of leverage 1, such as a level's only row."""
     usable = (free > 1e-7) & _is_finite(family, rows)
     return Unseen(rows.take(usable), free[usable] ** -0.5, 1 - free[usable])
 
 
-def _as_new(family: Family, rows: Scored, leverages: Floats) -> Unseen:
-    """With the errors of new rows in their levels, whose variance is 1 + leverage for their own
-    1 − leverage. Leaving a row out would overstate those, as a level may have only two."""
-    growth = np.sqrt((1 + leverages) / (1 - leverages))
-    [curve] = family.curvature(rows.y, rows.eta)
-    moved = replace(rows, eta=rows.eta + family.slopes(rows.y, rows.eta) / curve * (growth - 1))
-    usable = (leverages < 1 - 1e-7) & _is_finite(family, moved)
-    return Unseen(moved.take(usable), leverages=1 - 1 / growth[usable])
+def _stepped(family: Family, rows: Scored, curvature: Floats | float, free: Floats) -> Scored:
+    """The rows when each is left out. `free` is 1 − leverage."""
+    moves = family.slopes(rows.y, rows.eta) / curvature * (1 / free - 1)
+    return replace(rows, eta=rows.eta + moves)
 
 
 def _without(
@@ -150,8 +159,7 @@ def _without_smooths(
         # Each part of the posterior takes its share of what the others leave of a row's error.
         leverages = block.weighted(np.array(variances) * curve / credibility.dispersion)
         free = np.prod(1 - leverages.clip(0, 0.999), axis=0)
-        moves = family.slopes(rows.y, rows.eta) / curve * (1 / free - 1)
-        return replace(rows, eta=rows.eta + moves), free
+        return _stepped(family, rows, curve, free), free
 
     return without
 

@@ -128,6 +128,10 @@ class Predicting:
         widening: Floats | float = 1.0
         if predictor.uncertainty is not None:
             widening = np.sqrt(1 + weights * block.squared_lengths(predictor.slot_root))
+        for table in self._tables:
+            [curvature] = response.family.curvature(eta[0], eta)
+            leverage = weights * curvature * table.variances.take(codes[table])
+            widening = widening * np.sqrt(1 + leverage)
         source = predictor.calibration or predictor.uncertainty
         assert source is not None
         ends = source.bounds(response.family, eta, level, weights, widening)

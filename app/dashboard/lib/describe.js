@@ -78,7 +78,6 @@ export function penaltyTrait(penalty) {
   return `${penaltyKind(penalty)} ${strength}`;
 }
 
-/** The service gives prediction intervals exactly where it gives standard errors. */
 export function hasIntervals(model) {
-  return model.task === "regression" && model.coefficients.some((one) => one.std_error !== null);
+  return model.intervals !== null;
 }
