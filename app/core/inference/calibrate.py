@@ -5,6 +5,7 @@ their shape, changes slowly, and is taken from wide windows, which have enough r
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from scipy import special
@@ -125,15 +126,27 @@ def _size(errors: Floats) -> float:
 
 
 def _shape(errors: Floats) -> Floats:
-    """The quantiles at `SCORES`. A new row falls below the i-th of n with chance i/(n + 1)."""
+    """The quantiles at `SCORES`."""
     ordered, size = np.sort(errors), len(errors)
+    below, share, stretch = _ranks(size)
+    within = ordered[below] + (ordered[below + 1] - ordered[below]) * share
+    middle = (ordered[size // 2 - 1] + ordered[size // 2]) / 2
+    return np.maximum.accumulate(within + (within - middle) * stretch)
+
+
+@lru_cache(64)
+def _ranks(size: int) -> tuple[Ints, Floats, Floats]:
+    """For each of `SCORES`: the rank below it, how far it is to the next, and how far past the end.
+
+    A new row falls below the i-th of n with chance i/(n + 1).
+    """
     places = (special.ndtr(SCORES) * (size + 1) - 1).clip(0, size - 1)
-    below, above = ordered[places.astype(int)], ordered[np.ceil(places).astype(int)]
-    within, middle = below + (above - below) * (places % 1), ordered[size // 2 - 1 : size // 2 + 1]
+    below = np.minimum(places.astype(int), size - 2)
     beyond, degrees = _TAILS * (size + 1) < 1, min(_TAIL_DEGREES, size - 1)
-    reach = special.stdtrit(degrees, _TAILS[beyond]) / special.stdtrit(degrees, 1 / (size + 1))
-    within[beyond] += (within[beyond] - middle.mean()) * (reach - 1)
-    return np.maximum.accumulate(within)
+    stretch = np.zeros(len(SCORES))
+    last = special.stdtrit(degrees, 1 / (size + 1))
+    stretch[beyond] = special.stdtrit(degrees, _TAILS[beyond]) / last - 1
+    return below, places - below, stretch
 
 
 def _interval_score(calibration: Calibration, family: Family, unseen: Unseen) -> float:

@@ -106,22 +106,26 @@ def left_out(
         return [without(model_block(design, response, part), part) for part in parts]
 
     pieces, frees = zip(*problem.rows.flat_map(sample), strict=True)
-    return _usable(family, joined(pieces), np.concatenate(frees))
+    rows, free = joined(pieces), np.concatenate(frees)
+    usable = _is_usable(family, rows, free)
+    return Unseen(rows.take(usable), free[usable] ** -0.5, 1 - free[usable])
 
 
 def _beside_levels(family: Family, absorbed: Absorbed) -> Unseen:
-    rows, free, summary = absorbed.sample, 1 - absorbed.leverages, absorbed.summary
-    [curve] = family.curvature(rows.y, rows.eta)
-    unseen = _usable(family, _stepped(family, rows, curve, free), free)
+    """With the errors of new rows in their levels, whose variance is 1 + leverage for their own
+    1 − leverage. Leaving a row out would overstate those, as a level may have only two."""
+    rows, leverages, summary = absorbed.sample, absorbed.leverages, absorbed.summary
+    [curve], free = family.curvature(rows.y, rows.eta), np.sqrt((1 - leverages) / (1 + leverages))
+    rows = _stepped(family, rows, curve, free)
+    usable = _is_usable(family, rows, 1 - leverages)
     # Only its levels will widen a new row's interval, so the features' part stays in the errors.
-    of_features = 1 - (summary.kept.sum() - 1) / summary.rows
-    return replace(unseen, widening=unseen.widening * of_features**0.5)
+    widening = np.sqrt((1 + leverages) / (1 + (summary.kept.sum() - 1) / summary.rows))
+    return Unseen(rows.take(usable), widening[usable], 1 - free[usable])
 
 
-def _usable(family: Family, rows: Scored, free: Floats) -> Unseen:
+def _is_usable(family: Family, rows: Scored, free: Floats) -> Mask:
     """No other row determines one of leverage 1, such as a level's only row."""
-    usable = (free > 1e-7) & _is_finite(family, rows)
-    return Unseen(rows.take(usable), free[usable] ** -0.5, 1 - free[usable])
+    return np.asarray((free > 1e-7) & _is_finite(family, rows))
 
 
 def _stepped(family: Family, rows: Scored, curvature: Floats | float, free: Floats) -> Scored:
@@ -183,7 +187,7 @@ def _root(
         return np.zeros((1, len(to_shifted)))
     triangle = triangle_of(top, 1e-9 * np.eye(width) if ridge is None else dense(ridge)[:, active])
     directions = np.eye(width)
-    if 2 * _DIRECTIONS < width < problem.summary.rows / 4:
+    if 2 * _DIRECTIONS < width < problem.summary.rows / 2:
         random = np.random.default_rng(problem.seed)
         directions = random.normal(0, _DIRECTIONS**-0.5, (width, _DIRECTIONS))
     solved = solve_triangular(triangle, directions, check_finite=False)
