@@ -1,11 +1,12 @@
 // Shows the view that the address names. A view is an async function of
 // { parts, query, signal } that returns a node; `signal` aborts when the user leaves it.
 
+import { onKeyNeeded } from "./lib/api.js";
 import { h } from "./lib/dom.js";
 import { forgetKey, savedKey } from "./lib/key.js";
 import { currentRoute, href } from "./lib/routes.js";
 import { setUpTheme } from "./lib/theme.js";
-import { keyPrompt } from "./parts/key-prompt.js";
+import { askForKey } from "./parts/key-prompt.js";
 import { button, empty, errorNotice, linkButton, loading, page } from "./parts/page.js";
 import { compareView } from "./views/compare.js";
 import { datasetView } from "./views/dataset.js";
@@ -29,9 +30,16 @@ const PATIENCE_MS = 200;
 
 const main = document.querySelector("main");
 const forgetButton = document.querySelector("#forget-key");
+// How far each entry of the browser's history was scrolled, for Back.
+const scrolls = new Map();
+let entry = null;
 let visit = new AbortController();
 
 async function show({ moveFocus }) {
+  scrolls.set(entry, scrollY);
+  entry = history.state ?? Math.random();
+  history.replaceState(entry, "");
+  main.ariaBusy = "true";
   visit.abort();
   visit = new AbortController();
   const { signal } = visit;
@@ -42,7 +50,6 @@ async function show({ moveFocus }) {
   const route = ROUTES.get(first);
   const view = (parts.length ? route?.item : route?.view) ?? missingView;
   markSection(route?.section);
-  forgetButton.hidden = !savedKey();
 
   const timer = setTimeout(() => signal.aborted || main.replaceChildren(loading()), PATIENCE_MS);
   const content = await view({ parts, query, signal }).catch(failedView);
@@ -51,12 +58,14 @@ async function show({ moveFocus }) {
 
   const focusedId = document.activeElement?.id;
   main.replaceChildren(content);
+  main.ariaBusy = null;
+  forgetButton.hidden = !savedKey();
   document.title = `${main.querySelector("h1").textContent} · fitline`;
   // A tab or a filter that is in the new view too keeps the focus, and the page its place.
   const kept = focusedId && main.querySelector(`#${CSS.escape(focusedId)}`);
   const target = kept || main.querySelector("[autofocus]") || (moveFocus && main);
   if (target) target.focus({ preventScroll: true });
-  if (!kept) scrollTo(0, 0);
+  if (!kept) scrollTo(0, scrolls.get(entry) ?? 0);
 }
 
 function markSection(section) {
@@ -72,7 +81,7 @@ async function missingView() {
 
 function failedView(error) {
   const again = () => show({ moveFocus: true });
-  if (error.status === 401 || error.code === "predict_only_key") return keyPrompt(error, again);
+  if (error.needsKey) return page({ title: "No key" }, h("p", {}, button("Give a key", again)));
   const isGone = error.status === 404;
   const wayOut = isGone
     ? linkButton("Back to the list", href(currentRoute().parts.slice(0, 1)))
@@ -81,10 +90,13 @@ function failedView(error) {
   return page({ title }, errorNotice(error), h("p", {}, wayOut));
 }
 
+history.scrollRestoration = "manual";
+onKeyNeeded(askForKey);
 setUpTheme(document.querySelector("#theme"));
 document.querySelector("#skip").addEventListener("click", () => main.focus());
 forgetButton.addEventListener("click", () => {
   forgetKey();
+  forgetButton.hidden = true;
   show({ moveFocus: true });
 });
 // A file dropped beside the drop zone would otherwise replace the page.

@@ -112,9 +112,10 @@ def test_from_a_dropped_file_to_a_prediction(visit, service, api):
 def test_an_ambiguous_file_asks_for_the_option_that_settles_it(visit, service):
     page = visit(service, refusals=[422])
     drop(page, "days.csv", "day,sales\n01/02/2024,5\n03/04/2024,7\n")
-    expect(control(page, "Date order")).to_be_focused()
-    expect(control(page, "Date order")).to_have_accessible_description(re.compile("01/02/2024"))
-    control(page, "Date order").select_option("dmy")
+    order = control(page.get_by_role("form", name="days.csv"), "Date order")
+    expect(order).to_be_focused()
+    expect(order).to_have_accessible_description(re.compile("01/02/2024"))
+    order.select_option("dmy")
     press(page, "Upload again")
     expect(page.get_by_role("region", name="Rows")).to_contain_text("2024-04-03")
 

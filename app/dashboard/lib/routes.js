@@ -30,15 +30,15 @@ function decoded(part) {
 
 /** Shows that view, afresh if it is the present one. */
 export function go(address = location.hash) {
-  if (address === location.hash) dispatchEvent(new HashChangeEvent("hashchange"));
-  else location.hash = address;
+  if (address !== location.hash) history.pushState(null, "", address);
+  dispatchEvent(new HashChangeEvent("hashchange"));
 }
 
 /** Writes options into the address, without showing the view again. */
 export function remember(changes) {
   const { parts, query } = currentRoute();
   const present = Object.fromEntries([...query.keys()].map((name) => [name, query.getAll(name)]));
-  history.replaceState(null, "", href(parts, { ...present, ...changes }));
+  history.replaceState(history.state, "", href(parts, { ...present, ...changes }));
 }
 
 /** An option that holds a JSON object; null when it is absent or was cut short in a message. */

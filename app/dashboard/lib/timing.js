@@ -22,11 +22,15 @@ export function throttled(work, restMilliseconds) {
   };
 }
 
-/** Calls `refresh` every second while `isNeeded()`. A failed call is tried again. */
+/**
+ * Calls `refresh` every second while `isNeeded()`. A failed call is tried again, unless the
+ * user would not give a key.
+ */
 export async function poll(signal, isNeeded, refresh) {
   for (;;) {
     await sleep(1000);
     if (signal.aborted) return;
-    if (isNeeded()) await refresh().catch(() => {});
+    const failure = isNeeded() && (await refresh().catch((error) => error));
+    if (failure?.needsKey) return;
   }
 }

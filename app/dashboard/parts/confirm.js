@@ -1,4 +1,4 @@
-// Buttons for what cannot be undone, or changes what callers get.
+// Dialogs, and buttons for what cannot be undone, or changes what callers get.
 
 import { request } from "../lib/api.js";
 import { h, newId } from "../lib/dom.js";
@@ -6,24 +6,33 @@ import { go } from "../lib/routes.js";
 import { form, submitButton } from "./form.js";
 import { button } from "./page.js";
 
-/** Asks first. If `action` fails, the dialog stays and says why. */
-export function confirmedButton({ label, question, consequence, kind = "primary" }, action) {
-  return button(label, () => {
-    const titleId = newId();
-    const close = () => dialog.close();
-    const content = form(
-      () => action().then(close),
-      { class: "stack" },
-      h("h2", { id: titleId }, question),
-      h("p", {}, consequence),
-      h("div", { class: "row end" }, button("Not now", close), submitButton(label, kind)),
-    );
-    const onclose = () => dialog.remove();
-    const dialog = h("dialog", { "aria-labelledby": titleId, onclose }, content);
-    addEventListener("hashchange", close, { once: true });
-    document.body.append(dialog);
-    dialog.showModal();
+/** Resolves to whether `action` was done. If it fails, the dialog stays and says why. */
+export function formDialog({ title, label, kind = "primary" }, action, ...content) {
+  const titleId = newId();
+  const close = () => dialog.close();
+  const inner = form(
+    () => action().then(() => dialog.close("done")),
+    { class: "stack" },
+    h("h2", { id: titleId }, title),
+    content,
+    h("div", { class: "row end" }, button("Not now", close), submitButton(label, kind)),
+  );
+  const dialog = h("dialog", { "aria-labelledby": titleId }, inner);
+  addEventListener("hashchange", close, { once: true });
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "done");
+    });
   });
+}
+
+/** Asks first. */
+export function confirmedButton({ label, question, consequence, kind }, action) {
+  const words = { title: question, label, kind };
+  return button(label, () => formDialog(words, action, h("p", {}, consequence)));
 }
 
 /** Deletes what is at the API's `path`, then shows the view at `next`. */

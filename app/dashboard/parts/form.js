@@ -1,7 +1,8 @@
-// Labelled controls, and forms that show the service's errors beside the field at fault.
+// Labelled controls, and forms.
 
-import { fill, h, newId } from "../lib/dom.js";
-import { errorNotice, withCode } from "./page.js";
+import { h, newId } from "../lib/dom.js";
+import { clearErrors, showErrors } from "./form-errors.js";
+import { withCode } from "./page.js";
 
 /** `path` is the request field that it sets, as a problem document names it. */
 export function field({ label, hint, path }, control) {
@@ -55,57 +56,28 @@ export function submitButton(text, kind = "primary") {
   return h("button", { type: "submit", class: kind }, text);
 }
 
-/**
- * A form that awaits `action`, once at a time. An error goes beside its field or, with no such
- * field, above the submit button's row.
- */
+/** A form that awaits `action`, once at a time, and shows what it throws. */
 export function form(action, attributes, ...content) {
   const element = h("form", { novalidate: true, ...attributes }, content);
+  element.addEventListener("keydown", (event) => {
+    const isChoosing = ["search", "checkbox", "radio"].includes(event.target.type);
+    if (event.key === "Enter" && isChoosing) event.preventDefault();
+  });
   element.addEventListener("submit", async (event) => {
     event.preventDefault();
-    if (element.ariaBusy) return;
+    // A view is busy too, from when an action leads away from it until the next one is shown.
+    if (element.closest("[aria-busy]")) return;
     clearErrors(element);
     element.ariaBusy = "true";
     try {
       await action();
     } catch (error) {
-      if (error.name !== "AbortError") showError(element, error);
+      if (error.name !== "AbortError") showErrors(element, error);
     } finally {
       element.ariaBusy = null;
     }
   });
   return element;
-}
-
-function clearErrors(element) {
-  element.querySelector(".form-error")?.remove();
-  for (const slot of element.querySelectorAll(".field-error")) fill(slot);
-  for (const control of element.querySelectorAll("[aria-invalid]")) control.ariaInvalid = null;
-}
-
-function showError(element, error) {
-  const faulty = error.field && fieldAt(element, error.field);
-  if (!faulty) {
-    const general = h("div", { class: "form-error" }, errorNotice(error));
-    element.querySelector("[type=submit]").closest(".row").before(general);
-    general.scrollIntoView({ block: "nearest" });
-    return;
-  }
-  fill(faulty.querySelector(".field-error"), withCode(error.message));
-  faulty.closest("details")?.setAttribute("open", "");
-  const control = faulty.querySelector("input, select, textarea");
-  control.ariaInvalid = "true";
-  control.focus({ preventScroll: true });
-  faulty.scrollIntoView({ block: "center" });
-}
-
-/** The field in use that holds `path` (`inputs` for `inputs.2`), or else the first within it. */
-function fieldAt(element, path) {
-  const isWithin = (inner, outer) => `${inner}.`.startsWith(`${outer}.`);
-  const fields = [...element.querySelectorAll("[data-path]:not([hidden])")];
-  const holders = fields.filter((one) => isWithin(path, one.dataset.path));
-  const nearest = d3.greatest(holders, (one) => one.dataset.path.length);
-  return nearest ?? fields.find((one) => isWithin(one.dataset.path, path));
 }
 
 /** Text that is no number is sent as it is, so that the service can say what is wrong. */

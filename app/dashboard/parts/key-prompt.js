@@ -1,12 +1,21 @@
-// Takes the place of any view for which the service wants a key.
+// Asks for a key whenever the service wants one. The page beneath stays as it is.
 
 import { Problem } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { savedKey, saveKey } from "../lib/key.js";
-import { checkbox, field, form, submitButton } from "./form.js";
-import { notice, page } from "./page.js";
+import { formDialog } from "./confirm.js";
+import { checkbox, field } from "./form.js";
+import { notice } from "./page.js";
 
-export function keyPrompt(refusal, onSaved) {
+let asking = null;
+
+/** Resolves to whether a key was given. Calls that are refused together share one prompt. */
+export function askForKey(refusal) {
+  asking ??= prompt(refusal).finally(() => (asking = null));
+  return asking;
+}
+
+function prompt(refusal) {
   const key = h("input", { type: "password", autocomplete: "off", autofocus: true });
   const keep = checkbox(false);
 
@@ -16,18 +25,15 @@ export function keyPrompt(refusal, onSaved) {
       throw new Problem({ field: "key", detail: "Type a key, in plain ASCII characters." });
     }
     saveKey(key.value.trim(), { keep: keep.checked });
-    await onSaved();
   }
 
   const detail = refusal.status === 401 ? "That key is not known." : refusal.message;
   const hint = "One of the keys in the service's `FITLINE_API_KEYS`.";
-  const prompt = form(
+  return formDialog(
+    { title: "This service needs a key", label: "Continue" },
     save,
-    { class: "card stack" },
     savedKey() !== null && notice({ detail }, "bad"),
     field({ label: "API key", hint, path: "key" }, key),
     field({ label: "Keep it in this browser after the tab is closed" }, keep),
-    h("div", { class: "row" }, submitButton("Continue")),
   );
-  return h("div", { class: "narrow" }, page({ title: "This service needs a key" }, prompt));
 }

@@ -1,127 +1,141 @@
-// A drop zone that makes a dataset, with the options for a file that is ambiguous.
+// A drop zone that makes datasets. Each file has a form of its own, with its own reading options.
 
-import { Problem, upload } from "../lib/api.js";
+import { request, upload } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { bytes } from "../lib/format.js";
+import { bytes, count } from "../lib/format.js";
 import { go, href } from "../lib/routes.js";
-import { field, form, select, submitButton, textInput } from "./form.js";
-import { button } from "./page.js";
+import { form, submitButton } from "./form.js";
+import { button, link, notice } from "./page.js";
+import { readingOptions } from "./reading-options.js";
 
-const OPTIONS = [
-  {
-    path: "delimiter",
-    label: "Delimiter",
-    choices: ["comma", "semicolon", "tab", "bar", "space"],
-  },
-  {
-    path: "decimal",
-    label: "Decimal mark",
-    choices: [
-      [".", "Point: 1,234.5"],
-      [",", "Comma: 1.234,5"],
-    ],
-  },
-  {
-    path: "date_order",
-    label: "Date order",
-    choices: [
-      ["dmy", "Day first: 31/12/2024"],
-      ["mdy", "Month first: 12/31/2024"],
-    ],
-  },
-  {
-    path: "header",
-    label: "First row",
-    choices: [
-      ["true", "Column names"],
-      ["false", "Data"],
-    ],
-  },
-  { path: "skip_rows", label: "Lines above the table" },
-  { path: "encoding", label: "Encoding", hint: "Such as `utf-8` or `cp1252`." },
-  { path: "sheet", label: "Sheet", hint: "Its name, or its place from 1." },
-  { path: "missing", label: "Marks for missing", hint: "One a line, such as `-200`.", list: true },
-  { path: "text", label: "Columns to keep as text", hint: "One a line.", list: true },
-];
+const FORMATS = "CSV or other delimited text, Excel, Parquet, Arrow or JSON; compressed or not";
+// With less than this left to send, the service may have it all before it hears of a cancel.
+const UNDER_WAY_BYTES = 2 ** 20;
 
-/** With `base`, the new dataset is that one's rows and then the file's. */
+/** With `base`, the new dataset is that one's rows and then each file's. */
 export function uploadForm({ base, signal }) {
-  let file = null;
-  let sending = null;
-  const controls = OPTIONS.map(optionControl);
+  const options = readingOptions();
+  const list = h("div", { class: "stack" });
+  const jobs = new Set();
+  let latest = base;
+  let queue = Promise.resolve();
+
+  /** One at a time, so that each file can extend what the one before it made. */
+  function inTurn(work) {
+    const result = queue.then(async () => (latest = await work(base && latest)));
+    queue = result.catch(() => {});
+    return result;
+  }
+
+  function onDone() {
+    if (signal.aborted || [...jobs].some((job) => job.element.isConnected && !job.isDone())) return;
+    const made = [...jobs].filter((job) => job.isDone());
+    fill(list);
+    go(href(base || made.length === 1 ? ["datasets", latest.id] : ["datasets"]));
+  }
+
+  function add(files) {
+    const typed = options.read();
+    options.set({});
+    for (const file of files) {
+      const earlier = [...jobs].find((job) => job.isRefused() && job.name === file.name);
+      const job = fileJob(file, inTurn, onDone);
+      const kept = earlier?.options.read() ?? {};
+      earlier?.element.remove();
+      jobs.add(job);
+      list.append(job.element);
+      job.options.set({ ...kept, ...typed });
+      // The name may be another file's, so its options are not applied unseen.
+      if (Object.keys(kept).length) job.hold("The options of the last try are kept. Check them.");
+      else job.element.requestSubmit();
+    }
+  }
+
+  // A large file takes a while, so it goes on, in sight, when the user looks at another view.
+  signal.addEventListener("abort", () => document.querySelector("#tray").append(...list.children));
+  const zone = dropZone("Drop a table here, or choose a file", FORMATS, add);
+  return h("div", { class: "stack" }, zone, list, options.element);
+}
+
+function fileJob(file, inTurn, onDone) {
+  const options = readingOptions();
   const status = h("div", { class: "upload-status" });
-  const retry = h("div", { class: "row", hidden: true }, submitButton("Upload again"));
+  const name = h("strong", {}, file.name);
+  const dismiss = () => button("Dismiss", () => element.remove(), "quiet");
+  const again = h("div", { class: "row" }, submitButton("Upload again"), dismiss());
+  const retry = h("div", { class: "stack" }, options.element, again);
+  let isDone = false;
+
+  function hold(detail) {
+    fill(status, name, detail && notice({ detail }, "info"));
+    retry.hidden = false;
+  }
 
   async function send() {
-    if (!file) throw new Problem({ detail: "Choose a file first." });
-    sending = new AbortController();
-    const bar = h("progress", { max: file.size, value: 0, "aria-label": "Upload" });
-    const amount = h("span", { class: "muted" });
-    const cancel = button("Cancel", () => sending.abort());
-    const name = h("strong", {}, file.name);
-    fill(status, h("div", { class: "row" }, name, amount), bar, cancel);
     retry.hidden = true;
-
-    function onProgress(sent) {
-      bar.value = sent;
-      amount.textContent = `${bytes(sent)} of ${bytes(file.size)}`;
-      if (sent < file.size) return;
-      bar.removeAttribute("value");
-      amount.textContent = "Reading the table…";
-    }
-
     try {
-      // It goes on when the user looks at another view, as a large file takes a while.
-      const options = { query: query(), signal: sending.signal, onProgress };
-      const dataset = await upload(["datasets"], file, options);
-      if (!signal.aborted) go(href(["datasets", dataset.id]));
+      const transfer = transferOf(file, options.read());
+      fill(status, name, transfer.elements);
+      const dataset = await inTurn(transfer.start);
+      const made = link(`Uploaded: ${count(dataset.rows, "row")}`, href(["datasets", dataset.id]));
+      made.addEventListener("click", () => setTimeout(() => element.remove()));
+      fill(status, h("div", { class: "row" }, name, made, dismiss()));
+      isDone = true;
+      onDone();
     } catch (error) {
-      fill(status, name);
-      retry.hidden = false;
+      hold(error.name === "AbortError" && "Cancelled. Nothing was kept.");
       throw error;
     }
   }
 
-  function query() {
-    if (base) return { name: base.name, extends: base.id };
-    const chosen = OPTIONS.map(({ path, list }, index) => {
-      const value = controls[index].value.trim();
-      return [path, list ? value.split("\n") : value];
-    });
-    return { name: file.name.replace(/(\.\w+)?(\.gz)?$/, ""), ...Object.fromEntries(chosen) };
-  }
-
-  function choose(chosen) {
-    if (element.ariaBusy) return;
-    file = chosen;
-    element.requestSubmit();
-  }
-
-  const fields = OPTIONS.map((option, index) => field(option, controls[index]));
-  const options = h(
-    "details",
-    {},
-    h("summary", {}, "Reading options"),
-    h("div", { class: "fields" }, fields),
-  );
-  const formats = "CSV or other delimited text, gzipped or not; Excel; Parquet; Arrow; JSON";
-  const zone = dropZone("Drop a table here, or choose a file", formats, choose);
-  const element = form(send, { class: "stack" }, zone, status, !base && options, retry);
-  return element;
+  const element = form(send, { class: "card stack", "aria-label": file.name }, status, retry);
+  const isRefused = () => element.isConnected && !retry.hidden;
+  return { element, name: file.name, options, hold, isRefused, isDone: () => isDone };
 }
 
-function optionControl({ choices, list }) {
-  if (choices) return select([["", "Detect"], ...choices], "");
-  return list ? h("textarea", { rows: 2 }) : textInput("", { placeholder: "Detect" });
+/** One try: its progress, its Cancel button, and `start(base)`, which gives the dataset. */
+function transferOf(file, options) {
+  const sending = new AbortController();
+  const bar = h("progress", { max: file.size, value: 0, "aria-label": "Upload" });
+  const amount = h("span", { class: "muted" }, "Waiting…");
+  let sent = null;
+  let isCancelled = false;
+
+  function onProgress(loaded) {
+    sent = loaded;
+    if (isCancelled) return;
+    const isAll = sent >= file.size;
+    amount.textContent = isAll ? "Reading the table…" : `${bytes(sent)} of ${bytes(file.size)}`;
+    if (isAll) bar.removeAttribute("value");
+    else bar.value = sent;
+  }
+
+  function cancel() {
+    isCancelled = true;
+    amount.textContent = "Cancelling…";
+    if (sent === null || file.size - sent > UNDER_WAY_BYTES) sending.abort();
+  }
+
+  async function start(base) {
+    const name = base ? base.name : file.name.replace(/(\.\w+)?(\.(gz|bz2|xz|zst|zip))?$/i, "");
+    const query = { name, extends: base?.id, ...options };
+    onProgress(0);
+    const dataset = await upload(["datasets"], file, { query, signal: sending.signal, onProgress });
+    if (!isCancelled) return dataset;
+    await request("DELETE", ["datasets", dataset.id]);
+    throw new DOMException("Cancelled", "AbortError");
+  }
+
+  return { elements: [bar, h("div", { class: "row" }, button("Cancel", cancel), amount)], start };
 }
 
 /** A real file input lies within, for the keyboard and for phones. */
-function dropZone(prompt, hint, onFile) {
-  const input = h("input", { type: "file", class: "unseen" });
+function dropZone(prompt, hint, onFiles) {
+  const input = h("input", { type: "file", multiple: true, class: "unseen" });
   input.addEventListener("change", () => {
-    const [file] = input.files;
+    const files = [...input.files];
     input.value = ""; // So that the same file can be chosen again.
-    if (file) onFile(file);
+    if (files.length) onFiles(files);
   });
   const words = [h("strong", {}, prompt), h("span", { class: "hint" }, hint)];
   const zone = h("label", { class: "drop-zone" }, input, words);
@@ -130,8 +144,7 @@ function dropZone(prompt, hint, onFile) {
   zone.addEventListener("drop", (event) => {
     event.preventDefault();
     zone.classList.remove("active");
-    const [file] = event.dataTransfer.files;
-    if (file) onFile(file);
+    if (event.dataTransfer.files.length) onFiles([...event.dataTransfer.files]);
   });
   return zone;
 }
