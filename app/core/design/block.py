@@ -113,6 +113,8 @@ class Block:
         root = None if weights is None else np.sqrt(weights)
         dense = self.dense if root is None else self.dense * root
         pieces = [_matrix_product(dense, dense.T)]
+        # A sparse product reads its other side row by row, so that is laid out once for them all.
+        dense = np.asfortranarray(dense) if len(self.coded) > 1 else dense
         for coded in self.coded:
             weighted = Coded(coded.slots, coded.codes, _product(root, coded.values))
             pieces.append(weighted.sums_of(dense))

@@ -20,7 +20,7 @@ from app.core.linalg.shear import Shear
 from app.core.table import Floats, Frame, Ints
 
 # Up to here, indicators in the matrix product are quicker than sums by code.
-MAX_DENSE_LEVELS = 24
+MAX_DENSE_LEVELS = 8
 # A block of this size stays in the processor's cache between being written and being used.
 BLOCK_VALUES = 500_000
 

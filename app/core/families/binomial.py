@@ -24,12 +24,14 @@ class Binomial(Classifier):
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """−log sigmoid(±η), written so that no exponent is positive. Its slope is P − y."""
-        signs = 1.0 - 2 * y
+        signs = 1 - 2 * y
         against = eta[0] * signs
-        worst = np.maximum(against, 0)
-        odds = np.exp(against - worst)
-        totals = odds + np.exp(-worst)
-        return np.log(totals) + worst, (signs * odds / totals)[None]
+        odds = np.exp(-np.abs(against))
+        totals = odds + 1
+        slopes = np.maximum(odds, against > 0, odds)
+        slopes *= signs
+        slopes /= totals
+        return np.log(totals, totals) + np.maximum(against, 0), slopes[None]
 
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
         """P·(1 − P)."""

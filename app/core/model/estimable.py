@@ -28,8 +28,11 @@ class Estimability:
     def first_broken(self, block: Block, codes: Mapping[Any, Ints]) -> Ints:
         """For each row the first identity that it breaks, or −1. `codes` are its categories'."""
         found, most = np.full(block.size, -1), 1_000_000 // len(self._by_slot) + 1
-        for rows in (slice(start, start + most) for start in range(0, block.size, most)):
-            broken = np.abs(block.take(rows).times(self._by_slot)) > 1
+        for start in range(0, block.size, most):
+            rows = slice(start, start + most)
+            broken = (
+                abs((block.take(rows) if block.size > most else block).times(self._by_slot)) > 1
+            )
             if np.count_nonzero(broken):
                 for category, own in self._involving:
                     if category.of in codes:

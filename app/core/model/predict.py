@@ -239,8 +239,8 @@ class Predicting:
 
 
 def _any_not_finite(outputs: Floats) -> Mask:
-    finite: Mask = np.logical_and.reduce(np.isfinite(outputs))
-    return ~finite
+    finite = np.isfinite(outputs)
+    return np.asarray(~(finite[0] if len(finite) == 1 else finite.all(axis=0)))
 
 
 def _joined(pieces: list[Predictions]) -> Predictions:
