@@ -5,8 +5,10 @@ import pytest
 
 from app.core.data.batches import Sample
 from app.core.design.design import Design
+from app.core.design.in_place import InPlaceBlock
 from app.core.formula.expressions import Name
 from app.core.formula.factors import Category, Number
+from app.core.formula.parser import parse
 from app.core.formula.terms import INTERCEPT, single
 
 ROWS = 9_000
@@ -15,18 +17,28 @@ ROWS = 9_000
 @pytest.mark.parametrize(
     "order", [range(6), range(5, -1, -1), [0, 2, 4, 6, 8, 10], [0, 1, 2, 4, 3, 5]], ids=str
 )
-def test_products_match_the_written_out_matrix(order):
+@pytest.mark.parametrize("in_place", [False, True])
+def test_products_match_the_written_out_matrix(order, in_place):
     random = np.random.default_rng(0)
     values, codes = random.normal(size=(11, ROWS)), random.integers(0, 40, ROWS)
     names = [*(f"x{row}" for row in range(11)), "g"]
-    frame = Sample(names, np.vstack([values, codes]), {}, np.arange(ROWS)).frame
+    rows = Sample(names, np.vstack([values, codes]), {}, np.arange(ROWS)).batch()
     numbers = [single(Number(Name(f"x{row}"), centre=row), f"x{row}") for row in order]
     levels = single(Category(Name("g"), "number", tuple(np.arange(40.0)), (0.025,) * 40), "g")
-    design = Design([INTERCEPT, *numbers, levels, levels.times(numbers[1])])
+    square = single(Number(parse("x0^2")), "x0^2")
+    design = Design([INTERCEPT, *numbers, levels, square if in_place else levels.times(numbers[1])])
 
     shifted, indicators = [values[row] - row for row in order], np.eye(40)[:, codes]
-    h = np.vstack([np.ones(ROWS), *shifted, indicators, indicators * shifted[1]])
-    block, weights = design.block(frame, ROWS), random.uniform(size=ROWS)
+    h = np.vstack(
+        [
+            np.ones(ROWS),
+            *shifted,
+            indicators,
+            values[0] ** 2 if in_place else indicators * shifted[1],
+        ]
+    )
+    block, weights = design.block_in_place(rows), random.uniform(size=ROWS)
+    assert isinstance(block, InPlaceBlock) == in_place
     [gram] = design.grams(block.cross_products(weights))
     np.testing.assert_allclose(gram, h * weights @ h.T, atol=1e-7)
     np.testing.assert_allclose(

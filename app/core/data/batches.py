@@ -39,6 +39,15 @@ class Batch(Mapping[str, Values]):
         return [one[:, rows] if isinstance(rows, slice) else one.take(rows, 1) for one in whole]
 
     @property
+    def is_run(self) -> bool:
+        """Whether these are consecutive rows of a sheet, so that its columns need no copying."""
+        return isinstance(self._rows, slice) and isinstance(self._columns, Sheet)
+
+    def stored_order(self, names: Sequence[str]) -> Ints:
+        starts = cast(Sheet, self._columns).starts
+        return np.argsort([starts[name] for name in names], kind="stable")
+
+    @property
     def positions(self) -> Ints:
         """Where each row is in the dataset, from 0."""
         rows, origin = self._rows, self._origin

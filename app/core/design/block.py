@@ -79,7 +79,7 @@ class Block:
 
     def times(self, coefficients: Floats) -> Floats:
         """H·w for each row w of `coefficients`: (outputs × slots) gives (outputs × rows)."""
-        result = _matrix_product(coefficients[:, : len(self.dense)], self.dense)
+        result = self.dense_times(coefficients)
         for coded in self.coded:
             picked = coefficients[:, coded.slots].take(coded.codes, axis=1)
             result += picked if coded.values is None else picked * coded.values
@@ -89,9 +89,15 @@ class Block:
 
     def transposed_times(self, vectors: Floats) -> Floats:
         """Hᵀ·v for each row v of `vectors`: (outputs × rows) gives (outputs × slots)."""
-        dense = _matrix_product(vectors, self.dense.T)
+        dense = self.dense_sums(vectors)
         rest = [one.sums_of(vectors) for one in (*self.coded, self.corners) if one is not None]
         return np.hstack([dense, *rest]) if rest else dense
+
+    def dense_times(self, coefficients: Floats) -> Floats:
+        return _matrix_product(coefficients[:, : len(self.dense)], self.dense)
+
+    def dense_sums(self, vectors: Floats) -> Floats:
+        return _matrix_product(vectors, self.dense.T)
 
     def squared_lengths(self, matrix: Floats) -> Floats:
         """‖matrix·h‖² for each row h of H."""

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from app.core.data.batches import Batch
 from app.core.design.block import Block, Coded, assemble
+from app.core.design.in_place import InPlaceBlock
 from app.core.design.interpolation import Interpolation
 from app.core.design.program import Codes, Layout, Product, Program, joint_codes
 from app.core.formula.factors import Category, Smooth
@@ -101,7 +102,24 @@ class Design:
         """`codes` collects each category's codes, for a caller that looks for unknown levels."""
         codes = {} if codes is None else codes
         buffer = self.program.run(frame, size, codes)
-        block = Block(buffer[: self._sheared.stop], [])
+        return self._completed(Block(buffer[: self._sheared.stop], []), buffer, frame, codes)
+
+    def block_in_place(self, rows: Batch) -> Block:
+        """As `block`, for its products alone. Its `dense` may not be read."""
+        leading = self.program.leading_columns
+        alone = self._shearing is None and not self.smooths and not self.level_effects
+        alone = alone and not any(one.multiplier for one in self._coded)
+        if not (leading and alone and rows.size > 1_000 and rows.is_run):
+            return self.block(rows, rows.size)
+        order = rows.stored_order(leading.names)
+        views, codes = rows.stacked([leading.names[place] for place in order.tolist()]), Codes()
+        buffer = self.program.run(rows, rows.size, codes, skipped=leading)
+        centres = leading.centres[order, 0]
+        block = InPlaceBlock(buffer, [], views=views, order=order + 1, centres=centres)
+        return self._completed(block, buffer, rows, codes)
+
+    def _completed(self, block: Block, buffer: Floats, frame: Frame, codes: Codes) -> Block:
+        size = block.size
         for one in self._coded:
             values = buffer[self._layout.rows[one.multiplier]] if one.multiplier else None
             block.coded.append(Coded(one.slots, joint_codes(one.categories, frame, codes), values))

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from app.core.design.side_by_side import side_by_side
+from app.core.design.side_by_side import SideBySide, side_by_side
 from app.core.design.single_row import SingleRow
 from app.core.formula.expressions import Expression
 from app.core.formula.factors import Category, Factor, Network
@@ -57,13 +57,20 @@ class Program:
         fan_in = sum(factor.fan_in for factor in layout.factors if isinstance(factor, Network))
         self.values_a_row = self._height + fan_in
 
-    def run(self, frame: Frame, size: int, codes: Codes) -> Floats:
+    @cached_property
+    def leading_columns(self) -> SideBySide | None:
+        """The plain columns that follow the ones, if no product is made of any row."""
+        first = (one for one, rows in self._block_writes if rows.start == 1)
+        leading = None if self._multiplications else next(first, None)
+        return leading if isinstance(leading, SideBySide) else None
+
+    def run(self, frame: Frame, size: int, codes: Codes, skipped: object = None) -> Floats:
         buffer = np.empty((self._height, size))
         buffer[0] = 1
         for factor, rows in self._single_row.other_writes if size == 1 else self._block_writes:
             if isinstance(factor, Category):
                 factor.write_codes(joint_codes((factor,), frame, codes), buffer[rows])
-            else:
+            elif factor is not skipped:
                 factor.write(frame, buffer[rows])
         if size == 1:
             self._single_row.finish(frame, buffer)

@@ -13,14 +13,14 @@ from app.core.table import Floats, Frame
 
 class SideBySide:
     def __init__(self, centres: Sequence[tuple[str, float]]) -> None:
-        self._names = [name for name, _ in centres]
-        self._centres = np.array([centre for _, centre in centres])[:, None]
+        self.names = [name for name, _ in centres]
+        self.centres = np.array([centre for _, centre in centres])[:, None]
 
     def write(self, frame: Frame, out: Floats) -> None:
         stop = 0
-        for matrix in stacked(frame, self._names):
+        for matrix in stacked(frame, self.names):
             start, stop = stop, stop + len(matrix)
-            np.subtract(matrix, self._centres[start:stop], out[start:stop])
+            np.subtract(matrix, self.centres[start:stop], out[start:stop])
 
 
 def side_by_side(writes: Sequence[tuple[Factor, slice]]) -> list[tuple[Factor | SideBySide, slice]]:

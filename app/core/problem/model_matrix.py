@@ -52,17 +52,23 @@ class ModelBlock:
         return ModelBlock(self.features.take(rows), self.y[rows], weights, offset)
 
 
-def model_block(design: Design, response: Response, rows: Batch) -> ModelBlock:
+def model_block(
+    design: Design, response: Response, rows: Batch, in_place: bool = False
+) -> ModelBlock:
     return ModelBlock(
-        design.block(rows, rows.size),
+        design.block_in_place(rows) if in_place else design.block(rows, rows.size),
         response.observed(rows),
         response.weights_of(rows),
         response.offset_of(rows, rows.size),
     )
 
 
-def model_blocks(design: Design, response: Response, batch: Batch) -> Iterator[ModelBlock]:
-    return (model_block(design, response, part) for part in batch.split(design.block_rows))
+def model_blocks(
+    design: Design, response: Response, batch: Batch, in_place: bool = False
+) -> Iterator[ModelBlock]:
+    return (
+        model_block(design, response, part, in_place) for part in batch.split(design.block_rows)
+    )
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,8 @@ class ModelMatrix:
     population: Population
     # Whether the blocks stay in memory from one pass to the next.
     keeps: bool = False
+    # Whether products may be taken with the columns where they lie. See `InPlaceBlock`.
+    in_place: bool = False
 
     @property
     def intercept(self) -> bool:
@@ -82,6 +90,12 @@ class ModelMatrix:
         blocks = partial(model_blocks, self.design, self.response)
         return remembered(lambda batch: [*blocks(batch)]) if self.keeps else blocks
 
+    @property
+    def _for_products(self) -> Callable[[Batch], Iterable[ModelBlock]]:
+        if self.keeps or not self.in_place:
+            return self._blocks
+        return partial(model_blocks, self.design, self.response, in_place=True)
+
     def map(self, measure: Callable[[ModelBlock], Result]) -> list[Result]:
         """What `measure` gives for each block that has rows."""
         blocks = self._blocks
@@ -90,12 +104,12 @@ class ModelMatrix:
         )
 
     def total(self, measure: Callable[[ModelBlock], list[Floats]]) -> list[Floats]:
-        """Adds up the new arrays that `measure` gives for each block."""
-        blocks = self._blocks
+        """Adds up the new arrays that `measure` gives for each block's products."""
+        blocks = self._for_products
         return self.population.rows.total(lambda batch: map(measure, blocks(batch)))
 
     def scores(self, by_slot: Floats) -> Scores:
-        blocks, population = self._blocks, self.population
+        blocks, population = self._for_products, self.population
         source = population.rows, lambda batch: [one.scored(by_slot) for one in blocks(batch)]
         return Scores([source], population.size, self.intercept)
 

@@ -83,7 +83,22 @@ class Problem:
         size, width = population.size, design.program.values_a_row
         repeats = not self.response.family.quadratic
         keeps = repeats and is_small(size, width) and population.rows.can_keep(size * width)
-        return ModelMatrix(design, self.response, population, keeps)
+        return ModelMatrix(
+            design, self.response, population, keeps, size > 1_000 and self._is_near_zero
+        )
+
+    @cached_property
+    def _is_near_zero(self) -> bool:
+        """Whether the shifts hide no more than three digits."""
+        spreads = lengths_of(self.summary.kept_rows[self.intercept :], 0) / self.summary.weight**0.5
+        centres = np.repeat(
+            [
+                sum(abs(getattr(one, "centre", 0)) for one in term.factors)
+                for term in self.basis.terms
+            ],
+            [term.width for term in self.basis.terms],
+        )
+        return bool((centres <= 1e3 * spreads)[self.summary.kept].all())
 
     def sheared(self, shifted: Floats) -> Matrix:
         """Columns of coefficients on the shifted basis, as those of `matrix`."""

@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import starmap
 
 import numpy as np
 
 from app.core.data.batches import Batch, Sample
 from app.core.data.passes import Rows
 from app.core.design.basis import Basis
-from app.core.design.block import Block
 from app.core.design.design import Design
 from app.core.design.finite import non_finite
 from app.core.design.variables import locate
@@ -151,8 +149,8 @@ def _cross_products(
     """For each fold: the weighted cross-products, the number of rows, and their weight."""
     design = Design(terms, shear)
 
-    def measure(block: Block, batch: Batch) -> list[Floats]:
-        weights = response.weights_of(batch)
+    def measure(batch: Batch) -> list[Floats]:
+        block, weights = design.block_in_place(batch), response.weights_of(batch)
         ends = (
             [0, block.size]
             if batch.folds is None
@@ -163,7 +161,7 @@ def _cross_products(
             pieces += block.take(fold).cross_products(None if weights is None else weights[fold])
         return pieces
 
-    sizes, *pieces = rows.total(lambda batch: starmap(measure, design.blocks(batch)))
+    sizes, *pieces = rows.total(lambda batch: map(measure, batch.split(design.block_rows)))
     grams = design.grams(pieces)
     # Each fold's first piece starts with the weighted sum of the ones.
     weights = np.array([piece[0, 0] for piece in pieces[:: len(pieces) // folds]])
