@@ -5,6 +5,7 @@ its clustered errors in hand. The peers have the data in memory, and every core.
 `Rscript` is on the path and has it, as after `micromamba create -n r -c conda-forge r-fixest`.
 """
 
+import logging
 import shutil
 import subprocess
 import sys
@@ -119,6 +120,8 @@ def compare(server: Server, title: str, moving: float, text: bool = False, **opt
 
 
 def main() -> None:
+    # pyfixest has every library log its requests.
+    logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", module="pyfixest")
     harness.print_header("Job", "fitline", "Peers, and fitline's speed-up")
     with harness.fitline() as server:

@@ -66,7 +66,7 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
 
 
 def _of_absorbing(spec: RunSpec) -> Iterator[tuple[str, str]]:
-    instead = "or leave `absorb` out and make each column a feature, as `category(…)`."
+    instead = "or leave `absorb` out and give each column the feature `smooth(category(…))`."
     if spec.family is None:
         yield (
             "absorb",

@@ -208,3 +208,16 @@ def test_intervals_hold_for_new_rows_of_known_and_of_new_levels(family, each):
         found = predicting.predict(frame_of(new), rows, interval=0.9)
         covered = np.mean((found.lower <= new["y"]) & (new["y"] <= found.upper))
         assert 0.885 < covered < 0.91 + slack
+
+
+def test_counts_so_wild_that_some_means_fall_far_below_them():
+    rng = np.random.default_rng(5)
+    for _ in range(10):
+        a, b = rng.integers(0, 12, (2, 40))
+        x, w = rng.normal(size=40), np.exp(rng.normal(0, 3, 40))
+        y = rng.poisson(np.exp(rng.normal(10, 3, 40)))
+        data = {"a": a, "b": b, "x": x, "w": w, "y": y}
+        outcome = fitted(data, absorb=["a", "b"], weights="w", family={"kind": "poisson"})
+        columns = np.column_stack([x, a[:, None] == np.arange(12), b[:, None] == np.arange(12)])
+        assert outcome.converged
+        assert np.abs(w * (y - predictions(outcome, data)) @ columns).max() < 1e-8 * (w @ y)

@@ -119,7 +119,7 @@ def _check_sizes(
 def _is_settled(iterate: Iterate, panel: Panel, solver: Auto) -> bool:
     """The next step would be about the square of this one. Zeros alone may go on falling."""
     moving = iterate.far is not None and (iterate.far & (panel.y > 0)).any()
-    return iterate.step <= 10 * solver.precision and not moving
+    return (iterate.step <= 10 * solver.precision or iterate.stalled) and not moving
 
 
 def _shortfall(last: Iterate, panel: Panel, solver: Auto) -> Note | None:

@@ -37,6 +37,8 @@ class Iterate:
     # coordinates; and the rows that it moved by more than a half.
     step: float = 0.0
     far: Mask | None = None
+    # Whether a small step did not lower the cost, so that rounding is all that is left.
+    stalled: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Reweighting:
     slabs: Slabs
 
     def iterates(self) -> Iterator[Iterate]:
-        """For ever, unless the first is exact or no step does better."""
+        """For ever, unless the first is exact."""
         problem, y = self.problem, self.panel.y
         if problem.family.quadratic:
             [variable] = locate(
@@ -62,8 +64,9 @@ class Reweighting:
         while True:
             eta = np.where(self.weights > 0, eta, 0)
             [curvature] = problem.family.curvature(y, eta[None])
-            curvature = np.maximum(curvature, 1e-300)
-            working, weights = eta + y / curvature - 1, self.weights * curvature
+            # A mean far below its y would make a working response that drowns η's digits.
+            held = np.maximum(curvature, 1e-8 * y + 1e-300)
+            working, weights = eta + (y - curvature) / held, self.weights * held
             found = self._fit(working, weights, Number(Constant(0.0)), last)
             change = np.where(self.weights > 0, found.eta - eta, 0)
             step = float((weights @ change**2 / weights.sum()) ** 0.5)
@@ -71,7 +74,8 @@ class Reweighting:
                 found = shorter
             elif last is not None or not np.isfinite(found.cost):
                 raise out_of_range()
-            yield (last := replace(found, step=step, far=np.abs(change) > 0.5))
+            stalled = last is not None and step < 1e-4 and found.cost >= last.cost
+            yield (last := replace(found, step=step, far=np.abs(change) > 0.5, stalled=stalled))
             eta = last.eta
 
     def _fit(self, working: Floats, weights: Floats, y: Number, last: Iterate | None) -> Iterate:

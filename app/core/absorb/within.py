@@ -66,13 +66,17 @@ def fit_within(
     if not np.isfinite(squares).all():
         raise out_of_range()
     lengths, solver, progress = np.sqrt(squares), equations(), problem.rows.progress
-    tables = solver.solve(sums, _TOLERANCES[0] * lengths, start, progress)
+    scales = lengths.copy()
+    if not problem.family.quadratic:
+        # A working response may be long, but what counts is its fit, which is a log.
+        scales[-1] = min(scales[-1], weights.sum() ** 0.5)
+    tables = solver.solve(sums, _TOLERANCES[0] * scales, start, progress)
     found = _summarized(problem, slabs, weights, y, offered, tables, lengths, solver.converged)
     left = np.abs(np.append(found.summary.r.diagonal()[1:], found.summary.rest * y.scale))
     if (left >= _WEAK * lengths)[np.append(offered[1:], True)].all():
         return found
     sums = slabs.total(lambda slab: slab.level_sums(slab.within(tables), weights))[0]
-    refined = tables + solver.solve(sums, _TOLERANCES[1] * lengths, None, progress)
+    refined = tables + solver.solve(sums, _TOLERANCES[1] * scales, None, progress)
     return _summarized(problem, slabs, weights, y, offered, refined, lengths, found.converged)
 
 
