@@ -54,6 +54,12 @@ def test_training(service, tmp_path):
     assert "x^2" in model["equation"]
 
 
+def test_absorbing(service, tmp_path):
+    run, answer = run_examples("docs/absorbing.md", service, tmp_path)
+    assert (run["status"], run["warnings"]) == ("succeeded", [])
+    assert 71 < answer["predictions"][0] < 88
+
+
 def test_tutorial(service, reference, tmp_path):
     (tmp_path / "kc_house_data.csv").symlink_to(reference / "real/kc_house_data.csv")
     answers = run_examples("docs/tutorial.md", service, tmp_path)
