@@ -60,6 +60,19 @@ def test_absorbing(service, tmp_path):
     assert 71 < answer["predictions"][0] < 88
 
 
+def test_classifiers(service, tmp_path):
+    *_, answer, diagnostics = run_examples("docs/classifiers.md", service, tmp_path)
+    assert answer["predictions"] == answer["classes"] == ["good", "bad"]
+    assert answer["probabilities"][1][1] < 0.5
+    assert diagnostics["thresholds"][0]["true_positives"] == 3
+
+
+def test_retraining(service, tmp_path):
+    runs = [one for one in run_examples("docs/retraining.md", service, tmp_path) if "spec" in one]
+    assert [run["promotion"]["promoted"] for run in runs] == [True, True, False]
+    assert body(service.api.get("/models/orders"))["run"] == runs[1]["id"]
+
+
 def test_tutorial(service, reference, tmp_path):
     (tmp_path / "kc_house_data.csv").symlink_to(reference / "real/kc_house_data.csv")
     answers = run_examples("docs/tutorial.md", service, tmp_path)

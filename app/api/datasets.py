@@ -34,11 +34,15 @@ DatasetId = Annotated[
 
 
 class UploadOptions(ReadOptions):
-    name: str | None = Field(default=None, max_length=255, description="A label for people.")
+    name: str | None = Field(
+        default=None,
+        max_length=255,
+        description="Stands for the newest dataset that has it. An append keeps its base's.",
+    )
     extends: str | None = Field(
         default=None,
-        description="A dataset whose rows come first, without being copied. The file is read with"
-        " its types and options.",
+        description="The id or name of a dataset whose rows come first, without being copied. The"
+        " file is read with its types and options.",
     )
 
 
@@ -88,7 +92,7 @@ class Rows(BaseModel):
     "/datasets",
     summary="Upload a table",
     status_code=201,
-    responses=problems(404, 413, 507),
+    responses=problems(404, 409, 413, 507),
     openapi_extra=file_request_body(examples.CSV),
 )
 async def create_dataset(

@@ -19,7 +19,7 @@ from app.core.reports import Drift, Metrics
 from app.core.table import Table
 from app.serving.model import Options, ServedModel
 from app.serving.row_warnings import counted_notes
-from app.store import models
+from app.store import datasets, models
 from app.tables import readings_of, reconciled
 
 router = api_router("models")
@@ -29,7 +29,7 @@ class EvaluationRequest(Body):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
     dataset: str
-    """It needs the model's inputs and, for `metrics`, its target and any weights."""
+    """An id or a name. It needs the model's inputs and, for `metrics`, its target and weights."""
     filter: str | None = None
     """A condition that picks the rows, such as `sold >= '2015-01-01'`. The run's is not applied."""
     interval: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -42,6 +42,8 @@ class Evaluation(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     model: str
+    dataset: str
+    """Its id."""
     metrics: Metrics | None
     """Null if the dataset lacks the target."""
     drift: list[Drift] | None
@@ -64,7 +66,10 @@ async def evaluate_model(
 ) -> Evaluation:
     """It judges every row that the model can predict, and `warnings` counts the others."""
     size = await asyncio.to_thread(models.predictor_bytes, service.backend.database, ref)
-    table = await asyncio.to_thread(service.backend.table, request.dataset, "dataset")
+    database = service.backend.database
+    dataset = await asyncio.to_thread(datasets.find, database, request.dataset, "dataset")
+    request = request.model_copy(update={"dataset": dataset.id})
+    table = await asyncio.to_thread(service.backend.table, dataset.id, "dataset")
     await turn.wait(workloads.evaluation(size, table.rows * len(table.columns)))
     model, warnings = await serving.models.get(ref), []
     if model.predictor.distributions is None:
@@ -90,6 +95,7 @@ def _evaluation(
     )
     return Evaluation(
         model=model.ref,
+        dataset=request.dataset,
         metrics=found.metrics,
         drift=drift_of(predictor, rows) if predictor.distributions else None,
         warnings=[*found.warnings, *doubts, *more],

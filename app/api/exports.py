@@ -71,6 +71,9 @@ def export_model(
         str | None,
         Query(min_length=1, max_length=255, description="What SQL reads. Default: `input`."),
     ] = None,
+    probabilities: Annotated[
+        bool, Query(description="For a classifier's SQL: add `probability_CLASS` for each class.")
+    ] = False,
     diagnostics: Annotated[
         bool, Query(description="For JSON: add the diagnostics, which hold some training rows.")
     ] = False,
@@ -80,10 +83,12 @@ def export_model(
     version, predictor = models.get_with_predictor(backend.database, ref)
     if format == "sql":
         written_in = DIALECTS[dialect or "sqlite"]
-        sql = export_sql(Predictor.from_json(predictor), written_in, table or "input")
+        sql = export_sql(
+            Predictor.from_json(predictor), written_in, table or "input", probabilities
+        )
         return Response(sql, media_type="text/plain")
-    if dialect or table:
-        option = "dialect" if dialect else "table"
+    if dialect or table or probabilities:
+        option = "dialect" if dialect else "table" if table else "probabilities"
         raise InvalidError("invalid_request", f"`{option}` needs `format=sql`.", option)
     sample = models.get_diagnostics(backend.database, version.ref) if diagnostics else None
     return json_response(export_json(version, predictor, sample))

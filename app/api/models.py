@@ -1,5 +1,6 @@
 """Models: names, their immutable versions, and which version is live."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated
 
@@ -18,7 +19,7 @@ from app.api.routing import (
     json_response,
     look_up,
 )
-from app.core.errors import NotFoundError, quoted
+from app.core.errors import Note, NotFoundError, quoted
 from app.core.model.formats import upgraded_report
 from app.core.reports import Diagnostics, Input, ModelReport
 from app.store import models
@@ -72,8 +73,17 @@ def model_json(version: Version) -> bytes:
     """A `Model`. The stored report is spliced in unparsed, as it may be large."""
     head = {name: value for name, value in vars(version).items() if name != "report"}
     report = upgraded_report(version.report)
+    if warnings := head.pop("warnings"):
+        report = _with_warnings(report, warnings)
     report = _with_dates(report) if b'"timestamp"' in report else report
     return msgspec.json.encode(head)[:-1] + b"," + report[1:]
+
+
+def _with_warnings(report: bytes, more: Sequence[Note]) -> bytes:
+    fields = msgspec.json.decode(report, type=dict[str, msgspec.Raw])
+    return msgspec.json.encode(
+        fields | {"warnings": [*msgspec.json.decode(fields["warnings"]), *more]}
+    )
 
 
 def _with_dates(report: bytes) -> bytes:
@@ -121,7 +131,8 @@ def promote_version(
     promotion: Annotated[Promotion, fastapi.Body(openapi_examples=examples.LIVE)],
     backend: TheBackend,
 ) -> Response:
-    """Every process of the service predicts with it within a second."""
+    """Every process of the service predicts with it within a second. This answer's `warnings`
+    also say if it needs inputs that the version before did not, or has other classes."""
     version = models.promote(backend.database, name, promotion.version)
     backend.bell.ring(Topic.MODELS, version.name)
     return json_response(model_json(version))

@@ -41,7 +41,7 @@ class FileOptions(ReadOptions):
         default=None, gt=0, lt=1, description="Adds `lower` and `upper`, at this probability."
     )
     threshold: float | None = Field(
-        default=None, ge=0, le=1, description="With two classes, what picks the second."
+        default=None, ge=0, le=1, description="As in /predict. Default: the model's own."
     )
     probabilities: bool = Field(
         default=False, description="For classification, adds `probability_CLASS` for each class."

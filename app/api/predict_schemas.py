@@ -23,7 +23,7 @@ class PredictionRequest(Body):
     interval: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Adds `lower` and `upper`, which hold a new observation with this probability."""
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
-    """With two classes, the least probability that picks the second. Default: 0.5."""
+    """With two classes, the least probability that picks the positive one. Default: the model's."""
     explain: bool | Literal["inputs"] = False
     """Adds `contributions`: by feature or, with `"inputs"`, by effect."""
 

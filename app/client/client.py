@@ -86,8 +86,9 @@ class Client:
         on_progress: OnProgress | None = None,
         **options: Unpack[ReadOptions],
     ) -> Dataset:
-        """Sends a path, bytes, an open file or a DataFrame. A path names the dataset by default."""
-        if name is None and isinstance(data, str | os.PathLike):
+        """Sends a path, bytes, an open file or a DataFrame. By default an append keeps the name
+        of the dataset that it `extends`, and otherwise a path gives the name."""
+        if name is None and extends is None and isinstance(data, str | os.PathLike):
             name = Path(data).stem.encode(errors="replace").decode()
         query = {"name": name, "extends": extends and _id(extends), **options}
         with open_body(data) as body:
@@ -231,7 +232,8 @@ class Client:
         return self._service.ask(call, Effects)
 
     def diagnostics(self, model: Model | str) -> dict[str, Any]:
-        """A sample of fitted values and residuals, and tests of the noise."""
+        """A sample of fitted values and residuals, and tests of the noise; for two classes,
+        also the `thresholds` and `calibration` tables."""
         call = Call("GET", f"{_path('models', model)}/diagnostics")
         return self._service.ask(call, dict[str, Any])
 
@@ -242,9 +244,15 @@ class Client:
         *,
         dialect: Literal["sqlite", "postgresql"] | None = None,
         table: str | None = None,
+        probabilities: bool = False,
     ) -> str:
         """The text of a JSON document for `import_model`, or of a SQL query."""
-        query = {"format": format, "dialect": dialect, "table": table}
+        query = {
+            "format": format,
+            "dialect": dialect,
+            "table": table,
+            "probabilities": probabilities or None,
+        }
         return self._service.send(Call("GET", f"{_path('models', model)}/export", query)).text
 
     def import_model(self, document: str | bytes, name: str, *, promote: bool = False) -> Model:

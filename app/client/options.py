@@ -34,8 +34,10 @@ class RunOptions(TypedDict, total=False):
     solver: Mapping[str, Any]
     intercept: bool
     model: str
-    promote: bool
+    promote: bool | Literal["if_better"]
     task: Literal["regression", "classification"]
+    positive_class: bool | int | float | str
+    threshold: float
     family: Mapping[str, Any]
     offset: str
     absorb: Sequence[str]

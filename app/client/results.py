@@ -54,6 +54,11 @@ class Candidate(Result, frozen=True):
     validation_cost: float | None
 
 
+class Promotion(Result, frozen=True):
+    promoted: bool
+    reason: str
+
+
 class Run(Result, frozen=True):
     id: str
     status: Status
@@ -66,6 +71,8 @@ class Run(Result, frozen=True):
     converged: bool | None
     cost: float | None
     candidates: list[Candidate] | None
+    promotion: Promotion | None
+    """Once a run that asked for promotion has succeeded."""
     warnings: list[Note]
     error: Note | None
     created_at: datetime
@@ -164,6 +171,10 @@ class Metrics(TypedDict, total=False):
     log_loss: float | None
     accuracy: float
     auc: float | None
+    brier: float
+    average_precision: float | None
+    precision: float | None
+    recall: float | None
     confusion: list[list[int | float]]
 
 
@@ -199,6 +210,8 @@ class Model(Result, frozen=True):
     validation_metrics: Metrics | None
     warnings: list[Note]
     classes: list[Label] | None = None
+    positive_class: Label | None = None
+    threshold: float | None = None
     family: dict[str, Any] | None = None
     """Its `kind` and its options, as they were fitted."""
     features: list[str] | None = None
@@ -258,6 +271,7 @@ class Drift(Result, frozen=True):
 
 class Evaluation(Result, frozen=True):
     model: str
+    dataset: str
     metrics: Metrics | None
     """None if the dataset lacks the target."""
     drift: list[Drift] | None

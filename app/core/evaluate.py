@@ -79,7 +79,7 @@ def evaluate(
         raise InvalidError("no_rows", f"No row can be judged. {causes}")
     family = response.family if threshold is None else response.family.at_threshold(threshold)
     matrix = ModelMatrix(predictor.design, response, judged)
-    metrics = matrix.metrics(family, predictor.shifted_coefficients)
+    metrics, _ = matrix.judge(family, predictor.shifted_coefficients)
     if interval is not None:
         metrics = metrics.model_copy(update={"coverage": census.covered / census.kept})
     return Judgement(metrics, warnings, judged)

@@ -50,6 +50,8 @@ class Outcome:
     # With the penalty.
     cost: float | None
     candidates: list[Candidate] | None
+    # The holdout, or the validation dataset's rows.
+    judged: Population | None
 
 
 class _Split(NamedTuple):
@@ -100,11 +102,10 @@ def fit(
     if judged is not None:
         with _about_validation(validation is not None):
             held = ModelMatrix(problem.design, response, judged)
-            metrics = held.metrics(found.family, found.shifted)
-        unseen = held.scores(held.design.to_slots(found.shifted))
+            metrics, unseen = held.judge(found.family, found.shifted)
     elif spec.folds:
         best = selection or select(folds, folding)
-        metrics, unseen = best.metrics(found.family), best.scores
+        metrics, unseen = best.judge(found.family)
     elif needs_refits(problem):
         unseen = select(folds.in_random_folds(), folding).scores
     warnings += separation(problem, found, [*folds.grid.separated])
@@ -114,6 +115,7 @@ def fit(
         found.not_converged is None,
         finite(found.cost),
         selection.candidates if selection else None,
+        judged,
     )
 
 
@@ -135,7 +137,7 @@ def _split(
         plan.response, plan.inputs, table, workers, progress, groupings=plan.groupings
     )
     check_enough_rows(spec, usable.size)
-    response = learn_classes(plan.response, usable.rows, warnings)
+    response = learn_classes(plan.response, spec, usable.rows, warnings)
     if validation is not None:
         with _about_validation():
             judged, skipped = rows_of(

@@ -26,7 +26,7 @@ from app.core.formula.terms import (
 )
 from app.core.plan_validation import plan_validation
 from app.core.problem.population import Filter, match_columns
-from app.core.problem.response import Response
+from app.core.problem.response import Response, label_number
 from app.core.problem.support import check_column
 from app.core.reports import Input
 from app.core.rules import check_combinations, check_initial, check_smooths
@@ -165,6 +165,8 @@ def _response(request: RunSpec, columns: Columns) -> Response:
         if request.task != "classification":
             refuse_strays(target)
     discrete = target.type == "text" or target.is_flag
+    if request.positive_class is not None:
+        discrete |= label_number(request.positive_class) in (target.min, target.max)
     classifies = request.task == "classification" or (
         not (request.task or request.family) and discrete
     )

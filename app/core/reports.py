@@ -122,7 +122,15 @@ class ClassificationMetrics(Report):
     log_loss: float | None
     accuracy: float
     auc: float | None = _only_if_set()
-    """For two classes."""
+    """For two classes, as are the next four."""
+    brier: float | None = _only_if_set()
+    """The mean squared error of the probabilities."""
+    average_precision: float | None = _only_if_set()
+    """The area under the curve of precision against recall."""
+    precision: float | None = _only_if_set()
+    """Of the rows that the threshold picks, the share that are positive; null if it picks none."""
+    recall: float | None = _only_if_set()
+    """Of the positive rows, the share that the threshold picks."""
     confusion: list[list[int | float]]
     """Counts of rows, or sums of their weights, by actual class and then by predicted class."""
 
@@ -159,6 +167,10 @@ class ModelReport(Report):
     """How `/predict` finds its intervals; null for a model that has none."""
     inputs: list[Input]
     classes: list[Label] | None = _only_if_set()
+    positive_class: Label | None = _only_if_set()
+    """With two classes: the second, whose log odds the model gives."""
+    threshold: float | None = _only_if_set()
+    """With two classes: the least probability that picks the positive one."""
     features: list[str] | None = _only_if_set()
     """The expressions that `auto` chose, or that `custom` was given."""
     equation: str
@@ -208,6 +220,29 @@ class NoiseTest(Report):
     """Small when the data speak against the assumption."""
 
 
+class Threshold(Report):
+    """What picking the rows of at least this probability gives. With weights, counts are sums."""
+
+    threshold: float
+    precision: float | None
+    recall: float | None
+    false_positive_rate: float | None
+    true_positives: int | float
+    false_positives: int | float
+    false_negatives: int | float
+    true_negatives: int | float
+
+
+class CalibrationBin(Report):
+    """About a tenth of the rows, by their probability of the positive class."""
+
+    predicted: float | None
+    """Their mean probability."""
+    observed: float | None
+    """The share of them that are positive."""
+    rows: int
+
+
 class Diagnostics(Report):
     """A random sample of the fitted rows; the lists line up, one entry a row.
 
@@ -226,6 +261,11 @@ class Diagnostics(Report):
     inputs: dict[str, list[Label | None]]
     """The inputs' values, for a model with at most three."""
     tests: list[NoiseTest]
+    thresholds: list[Threshold] | None = _only_if_set()
+    """For two classes, from 0 up to 1. This and `calibration` are not from the sample."""
+    calibration: list[CalibrationBin] | None = _only_if_set()
+    judged_on: Literal["validation", "training"] | None = _only_if_set()
+    """The rows that those two tables count, all of them."""
 
 
 class Bowl(Report):

@@ -49,7 +49,7 @@ def restated(
         population = _not_held_out(population, response.classes, spec.seed, share)
     if population.size != report.metrics.rows:
         return None
-    metrics = ModelMatrix(predictor.design, response, population).metrics(response.family, shifted)
+    metrics, _ = ModelMatrix(predictor.design, response, population).judge(response.family, shifted)
     sample, cost = population.sample(SAMPLE_ROWS, 0), metrics.cost or 0
     # The stored terms are shifted already, and nothing here needs the way back to the named ones.
     basis = Basis(list(predictor.terms), shifted.shape[1], {}, [], [])

@@ -51,6 +51,12 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
             "`cluster` gives standard errors of its own, which allow for uneven noise as `hc3` "
             "does. Leave `standard_errors` out, or leave `cluster` out.",
         )
+    if spec.promote == "if_better" and (spec.validation is None or spec.folds):
+        yield (
+            "promote",
+            "`if_better` judges both versions on rows that this run does not fit. Give it "
+            '"validation": {"holdout": 0.2}, or a validation `dataset`.',
+        )
     if spec.absorb:
         yield from _of_absorbing(spec)
     if spec.intervals == "classical" and not _is_plain(spec):
@@ -58,6 +64,12 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
             "intervals",
             "`classical` intervals hold only for least squares with no penalty, and with no "
             'features that are learned, smooth or absorbed. Use "intervals": "auto".',
+        )
+    if spec.task != "classification" and (option := spec.option_of_two_classes):
+        yield (
+            option,
+            f"`{option}` is for two classes, but {quoted(spec.target)} is fitted as a number. "
+            'Leave it out or, if the numbers are codes, set "task": "classification".',
         )
     if spec.task == "classification":
         yield from _of_classes(spec)

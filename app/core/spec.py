@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from app.core.families import NamedFamily
 from app.core.formula.factors import MAX_DEGREE
 from app.core.options import Options
-from app.core.reports import Intervals, Task
+from app.core.reports import Intervals, Label, Task
 
 MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 MAX_ITERATIONS = 10_000_000
@@ -113,6 +113,7 @@ class Validation(Options):
     folds: Annotated[int, Field(ge=2, le=10_000)] | None = None
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     dataset: str | None = None
+    """An id or a name."""
     time: Annotated[str, Field(min_length=1)] | None = None
     """A timestamp or a number. Each fold, or the holdout, is judged by a fit on earlier rows."""
     group: Annotated[str, Field(min_length=1)] | None = None
@@ -143,6 +144,7 @@ class RunSpec(Options):
     """Only `dataset` and `target` are required."""
 
     dataset: str
+    """An id, or a name for the newest dataset that has it. A run's `spec` holds the id."""
     target: str
     inputs: list[str] | None = None
     """Default: the other columns, less identifiers, row numbers and mostly empty columns."""
@@ -151,10 +153,16 @@ class RunSpec(Options):
     intercept: bool = True
     model: Annotated[str, Field(pattern=MODEL_NAME)] | None = None
     """The name that gets a new version. Default: the run's id."""
-    promote: bool = False
-    """Make the new version the live one."""
+    promote: Literal["if_better"] | bool = False
+    """Make the new version the live one. `if_better` does so only if it beats the live one on this
+    run's holdout or validation dataset."""
     task: Task | None = None
     """Default: classification for a text, boolean or 0/1 target."""
+    positive_class: Label | None = None
+    """Of two classes, the one that is looked for. It is listed second, and the coefficients, the
+    threshold, `precision` and `recall` are about it. Default: the one that sorts second."""
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The least probability that picks the positive class, in every route. Default: 0.5."""
     family: Annotated[NamedFamily, Field(discriminator="kind")] | None = None
     """The loss and the link of a regression. Default: `gaussian`, which is least squares."""
     offset: str | None = None
@@ -191,6 +199,12 @@ class RunSpec(Options):
     @property
     def folds(self) -> int | None:
         return self.validation.folds if self.validation else None
+
+    @property
+    def option_of_two_classes(self) -> str | None:
+        """The first such option that is given."""
+        options = ("positive_class", "threshold")
+        return next((one for one in options if getattr(self, one) is not None), None)
 
     @property
     def robust(self) -> bool:

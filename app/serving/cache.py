@@ -20,7 +20,7 @@ from app.store import models
 from app.store.bell import Bell, Topic
 from app.store.database import Database
 from app.store.errors import UnavailableError, surviving
-from app.store.models import Identity
+from app.store.records import Identity
 
 # How soon a change that was made on another host is seen.
 POLL_SECONDS = 0.25

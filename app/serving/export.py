@@ -99,6 +99,8 @@ def _check_agreement(report: ModelReport, predictor: Predictor) -> None:
         "target_transform": (report.target_transform, "log" if response.log else None),
         "weights": (report.weights, response.weights),
         "classes": (report.classes or [], response.labels),
+        "positive_class": (report.positive_class, response.positive_class),
+        "threshold": (report.threshold, response.threshold),
         "inputs": (report.inputs, list(predictor.inputs)),
         "coefficients": (
             [one.name for one in report.coefficients],

@@ -8,6 +8,7 @@ import msgspec
 from sqlalchemy import Connection, Row, bindparam, delete, insert, or_, select
 
 from app.core.errors import ConflictError, NotFoundError, quoted
+from app.core.table import clean_text
 from app.store import idempotency, parts, uploads
 from app.store.database import Database
 from app.store.paging import Page, Paging, read_page
@@ -31,12 +32,17 @@ class NewDataset:
     extends: str | None
     stored: str
     """The JSON of `app.tables.Stored`. Its parts begin with all of the base's, or have none."""
+    succeeds_base: bool = False
+    """It is to take its name over from the base, which must still be the newest with it."""
 
 
 _ALL = select(*datasets.c["id", "name", "extends", "stored", "created_at"])
 _ONE = _ALL.add_columns(datasets.c.last_part).where(datasets.c.id == bindparam("id"))
 _HOLD = (
     select(datasets.c.last_part).where(datasets.c.id == bindparam("id")).with_for_update(read=True)
+)
+_NEWEST = (
+    _ALL.where(datasets.c.name == bindparam("name")).order_by(datasets.c.position.desc()).limit(1)
 )
 
 
@@ -50,10 +56,15 @@ def add(
 
     def create() -> Dataset:
         dataset = Dataset(new.id, new.name, new.extends, outline, now())
-        row = {"stored": outline, "created_at": dataset.created_at, "last_part": chain[-1].key}
+        row = {"id": new.id, "name": new.name, "extends": new.extends, "stored": outline}
+        more = {"created_at": dataset.created_at, "last_part": chain[-1].key}
         with database.write() as connection:
+            if new.succeeds_base:
+                connection.execute(_ONE.with_for_update(), {"id": new.extends})
             base_last = hold(connection, new.extends, "extends") if new.extends else None
-            connection.execute(insert(datasets), vars(new) | row | idempotency.columns(once))
+            connection.execute(insert(datasets), row | more | idempotency.columns(once))
+            if new.succeeds_base:  # Only now, so that the twin of a retry is found by its key.
+                _check_base_was_newest(connection, new)
             parts.link(connection, chain, base_last)
             uploads.complete(connection, upload)
         return dataset
@@ -65,6 +76,18 @@ def get(database: Database, id: str, field: str | None = None) -> Dataset:
     """`field` is the request's field that gave the id."""
     with database.read() as connection:
         return _to_dataset(_read(connection, id, field))
+
+
+def find(database: Database, id_or_name: str, field: str) -> Dataset:
+    """The dataset with this id, or else the newest with this name."""
+    row = None
+    with database.read() as connection:
+        if "\0" not in id_or_name:
+            row = connection.execute(_ONE, {"id": id_or_name}).first()
+            row = row or connection.execute(_NEWEST, {"name": clean_text(id_or_name)}).first()
+    if row is None:
+        raise _not_found(id_or_name, field, "id or name")
+    return _to_dataset(row)
 
 
 def get_stored(database: Database, id: str, field: str | None = None) -> str:
@@ -122,6 +145,17 @@ def holding(database: Database, keys: set[str]) -> list[str]:
         ]
 
 
+def _check_base_was_newest(connection: Connection, new: NewDataset) -> None:
+    """Of two appends at once, the later would leave the name without the other's rows."""
+    if connection.scalar(_NEWEST.where(datasets.c.id != new.id), {"name": new.name}) != new.extends:
+        raise ConflictError(
+            "dataset_changed",
+            f"The name {quoted(new.name or '')} passed to another dataset while this file was"
+            " read, so nothing was added. Send the file again.",
+            "extends",
+        )
+
+
 def _read(connection: Connection, id: str, field: str | None) -> Row[*tuple[Any, ...]]:
     # PostgreSQL refuses even to compare text that holds a NUL.
     row = None if "\0" in id else connection.execute(_ONE, {"id": id}).first()
@@ -134,9 +168,9 @@ def _to_dataset(row: Row[*tuple[Any, ...]]) -> Dataset:
     return Dataset(row.id, row.name, row.extends, row.stored, row.created_at)
 
 
-def _not_found(id: str, field: str | None = None) -> NotFoundError:
+def _not_found(id: str, field: str | None = None, key: str = "id") -> NotFoundError:
     return NotFoundError(
         "dataset_not_found",
-        f"There is no dataset with the id {quoted(id)}. GET /datasets lists them.",
+        f"There is no dataset with the {key} {quoted(id)}. GET /datasets lists them.",
         field,
     )

@@ -7,7 +7,8 @@ by polling `revision`.
 
 import re
 import secrets
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -25,12 +26,13 @@ from sqlalchemy import (
     update,
 )
 
-from app.core.errors import ConflictError, NotFoundError, quoted
+from app.core.errors import ConflictError, Note, NotFoundError, quoted
+from app.core.model.interface import changes_for_callers
 from app.core.spec import MODEL_NAME
 from app.store import idempotency
 from app.store.database import Database
 from app.store.paging import Page, Paging, read_page
-from app.store.records import Documents
+from app.store.records import Documents, Identity
 from app.store.schema import model_names, now, registry
 from app.store.schema import model_versions as versions
 
@@ -44,17 +46,20 @@ class Version:
     dataset: str | None
     created_at: datetime
     report: bytes
+    warnings: Sequence[Note] = ()
+    """Of its promotion, for whoever just made it live. They are not stored with it."""
 
     @property
     def ref(self) -> str:
         return f"{self.name}:{self.version}"
 
 
-class Identity(NamedTuple):
-    """Tells a version from every other. Its number alone can come again after a restore."""
+class Opening(NamedTuple):
+    """The place of a name's next version."""
 
-    ref: str
-    created_at: datetime
+    name: str
+    number: int
+    live: Identity | None
 
 
 _REF = re.compile(rf"({MODEL_NAME.strip('^$')})(?::([0-9]{{1,9}}))?")
@@ -90,14 +95,22 @@ def add(
 
     def create() -> Version:
         with database.write() as connection:
-            return insert_version(connection, name, documents, promote=promote, once=once)
+            opening = reserve(connection, name)
+            return insert_version(connection, opening, documents, promote=promote, once=once)
 
     return idempotency.create_once(database, versions, _ALL, once, _to_version, create)
 
 
+def reserve(connection: Connection, name: str) -> Opening:
+    """Takes the name's lock, so which version is live cannot change until the transaction ends."""
+    number = connection.execute(_NEXT_VERSION, {"name": name}).scalar_one()
+    row = None if number == 1 else connection.execute(_IDENTITY, _parameters(name)).first()
+    return Opening(name, number, _to_identity(row) if row else None)
+
+
 def insert_version(
     connection: Connection,
-    name: str,
+    opening: Opening,
     documents: Documents,
     *,
     promote: bool,
@@ -105,14 +118,15 @@ def insert_version(
     dataset: str | None = None,
     once: idempotency.Idempotency | None = None,
 ) -> Version:
-    number = connection.execute(_NEXT_VERSION, {"name": name}).scalar_one()
-    is_first = number == 1 or connection.scalar(_LIVE, {"of": name}) is None
-    if promote and not is_first:
-        _retire_live(connection, name)
-    added = Version(name, number, is_first or promote, run, dataset, now(), documents.report)
-    connection.execute(_INSERT, vars(added) | vars(documents) | idempotency.columns(once))
+    name, number, live = opening
+    warnings = []
+    if promote and live:
+        warnings = _retire_live(connection, name, documents.predictor)
+    added = Version(name, number, promote or not live, run, dataset, now(), documents.report)
+    row = {column.name: getattr(added, column.name) for column in _ALL.selected_columns}
+    connection.execute(_INSERT, row | vars(documents) | idempotency.columns(once))
     revise(connection)
-    return added
+    return replace(added, warnings=warnings)
 
 
 def get(database: Database, ref: str) -> Version:
@@ -138,7 +152,7 @@ def get_diagnostics(database: Database, ref: str) -> bytes | None:
 def resolve(database: Database, ref: str) -> tuple[Identity, int]:
     """The version that `ref` means, and the `revision` at which it does. It loads no document."""
     row = _read(database, ref, _IDENTITY)
-    return Identity(f"{row.name}:{row.version}", row.created_at), row.revision
+    return _to_identity(row), row.revision
 
 
 def revision(database: Database) -> int | None:
@@ -171,13 +185,15 @@ def promote(database: Database, name: str, version: int) -> Version:
     ref = f"{name}:{version}"
     with database.write() as connection:
         _lock(connection, ref)
-        _retire_live(connection, name)
+        predictor = select(versions.c.predictor).where(_MEANT)
+        successor = connection.execute(predictor, _parameters(ref)).scalar_one()
+        warnings = _retire_live(connection, name, successor)
         going_live = (
             update(versions).where(_MEANT).values(live=True).returning(*_ALL.selected_columns)
         )
         promoted = connection.execute(going_live, _parameters(ref)).one()
         revise(connection)
-    return _to_version(promoted)
+    return replace(_to_version(promoted), warnings=warnings)
 
 
 def remove(database: Database, ref: str) -> None:
@@ -227,8 +243,17 @@ def _lock(connection: Connection, ref: str) -> bool:
     return is_live
 
 
-def _retire_live(connection: Connection, name: str) -> None:
-    connection.execute(update(versions).where(_IS_LIVE).values(live=False), {"of": name})
+def _retire_live(connection: Connection, name: str, successor: bytes) -> list[Note]:
+    """Gives what its callers will notice, under the predictor `successor`."""
+    retiring = update(versions).where(_IS_LIVE).values(live=False)
+    row = connection.execute(
+        retiring.returning(*versions.c["version", "predictor"]), {"of": name}
+    ).one()
+    return changes_for_callers(f"{name}:{row.version}", row.predictor, successor)
+
+
+def _to_identity(row: Row[*tuple[Any, ...]]) -> Identity:
+    return Identity(f"{row.name}:{row.version}", row.created_at)
 
 
 def _to_version(row: Row[*tuple[Any, ...]]) -> Version:

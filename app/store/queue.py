@@ -22,7 +22,7 @@ from sqlalchemy import (
 from app.core.errors import Note
 from app.store import costs, datasets, models
 from app.store.database import Database
-from app.store.records import Attempt, Claim, Progress, Success
+from app.store.records import Attempt, Claim, Identity, Progress, Promotion, Success
 from app.store.runs import SHOWN, Run, to_run
 from app.store.schema import now, runs
 
@@ -34,6 +34,10 @@ BULKY_BYTES = 2**20
 
 class FencedError(Exception):
     """The attempt is no longer the one that is running."""
+
+
+class UnjudgedError(Exception):
+    """The new version has yet to be compared with the one that is live now."""
 
 
 class Pick(Enum):
@@ -123,13 +127,18 @@ def record(database: Database, attempt: Attempt, progress: Progress | None) -> N
 
 
 def succeed(database: Database, claim: Claim, progress: Progress | None, success: Success) -> Run:
-    """The version and the run's success commit together."""
+    """The version and the run's success commit together.
+
+    Raises `UnjudgedError`, and changes nothing, if `if_better` has no verdict on the live version.
+    """
     with database.write(bulky=len(success.documents.predictor) > BULKY_BYTES) as connection:
+        opening = models.reserve(connection, claim.model_name)
+        promotion = _promotion(claim, success, opening.live)
         version = models.insert_version(
             connection,
-            claim.model_name,
+            opening,
             success.documents,
-            promote=claim.request.promote and success.converged,
+            promote=bool(promotion and promotion.promoted),
             run=claim.attempt.run,
             dataset=claim.request.dataset,
         )
@@ -145,8 +154,23 @@ def succeed(database: Database, claim: Claim, progress: Progress | None, success
             converged=success.converged,
             cost=success.cost,
             candidates=success.candidates,
-            warnings=success.warnings,
+            promotion=promotion,
+            warnings=[*success.warnings, *version.warnings],
         )
+
+
+def _promotion(claim: Claim, success: Success, live: Identity | None) -> Promotion | None:
+    if not claim.request.promote:
+        return None
+    if live is None:
+        return Promotion(True, "It is the first version, so no other was live.")
+    if not success.converged:
+        return Promotion(False, f"The fit is `not_converged`, so {live.ref} stays live.")
+    if claim.request.promote is True:
+        return Promotion(True, f"It replaces {live.ref}, as asked, with no comparison.")
+    if success.verdict is None or success.verdict.against != live:
+        raise UnjudgedError
+    return success.verdict.promotion
 
 
 def fail(database: Database, attempt: Attempt, progress: Progress | None, error: Note) -> Run:

@@ -1,6 +1,8 @@
 """What passes between the store and a fit. Trainers import this, so it needs no SQLAlchemy."""
 
 from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
 
 from app.core.errors import Note
 from app.core.reports import Bowl, Candidate
@@ -53,6 +55,29 @@ class Progress:
     bowl: Bowl | None
 
 
+class Identity(NamedTuple):
+    """Tells a version from every other. Its number alone can come again after a restore."""
+
+    ref: str
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Promotion:
+    """Whether a run's version went live, and why or why not."""
+
+    promoted: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Of `if_better`. It holds only while the version that it is `against` is the live one."""
+
+    against: Identity
+    promotion: Promotion
+
+
 @dataclass(frozen=True)
 class Success:
     documents: Documents
@@ -61,3 +86,4 @@ class Success:
     cost: float | None
     candidates: list[Candidate] | None
     warnings: list[Note]
+    verdict: Verdict | None = None

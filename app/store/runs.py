@@ -16,6 +16,7 @@ from app.store.database import Database
 from app.store.errors import QueueFullError
 from app.store.models import split_ref
 from app.store.paging import Page, Paging, read_page
+from app.store.records import Promotion
 from app.store.schema import UNFINISHED, failures, now, runs
 
 Status: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -41,6 +42,8 @@ class Run(BaseModel):
     """The latest so far."""
     candidates: list[Candidate] | None
     """What a search over `degree` or `strength` tried."""
+    promotion: Promotion | None
+    """Null unless the run asked for promotion and has succeeded."""
     warnings: list[Note]
     error: Note | None
     created_at: datetime

@@ -26,6 +26,7 @@ from sqlalchemy import (
 from app.core.errors import Note
 from app.core.reports import Bowl, Candidate
 from app.core.spec import RunSpec
+from app.store.records import Promotion
 
 # The statuses of a run that has not ended.
 UNFINISHED = ("queued", "running")
@@ -103,6 +104,7 @@ datasets = Table(
     Column("created_at", Instant, nullable=False),
     *_idempotency(),
     Column("last_part", Text, index=True),
+    Index(None, "name", "position"),
 )
 
 # One row a file. `app.store.parts` tells how they are linked.
@@ -171,6 +173,7 @@ runs = Table(
     Column("short_seconds", Double),
     # How often it has been taken for short, and stopped to let others in.
     Column("recalls", Integer, nullable=False, server_default="0"),
+    Column("promotion", Json(Promotion)),
     Index(None, "status", "position"),
     Index(None, "dataset", "position"),
     Index(None, "model_name", "position"),

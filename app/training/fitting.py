@@ -6,7 +6,9 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
 
 from app.core.errors import FitlineError, Note
@@ -14,9 +16,17 @@ from app.core.fit import Outcome, fit
 from app.core.plan import plan_run
 from app.memory import reuse_freed_memory
 from app.settings import Settings
-from app.store.records import Claim, Documents, Success
+from app.store.records import Claim, Documents, Success, Verdict
 from app.tables import Storage, readings_of, reconciled
-from app.training.messages import CLUSTER_LOST_EXIT_CODE, READY, STOP_SIGNAL, End, open_tables
+from app.training.contender import Contender
+from app.training.messages import (
+    CLUSTER_LOST_EXIT_CODE,
+    READY,
+    STOP_SIGNAL,
+    End,
+    Rival,
+    open_tables,
+)
 from app.training.recorder import Recorder, StoppedError
 from app.training.workers import (
     Cluster,
@@ -46,6 +56,7 @@ class Trainer:
         self._cluster = Cluster(settings.dask_scheduler) if settings.dask_scheduler else None
         self._cluster_in_use: Cluster | None = None
         self._recorder = Recorder()
+        self._contender: Contender | None = None
         # Infinite between runs.
         self._report_at = math.inf
         self._sending = threading.Lock()
@@ -55,13 +66,22 @@ class Trainer:
         threading.Thread(target=self._report, name="report", daemon=True).start()
         self._send(READY)
         while True:
-            claim = self._pipe.recv()
-            self._recorder, self._cluster_in_use = Recorder(), None
-            self._report_at = time.monotonic() + REPORT_SECONDS
-            result = self._result(claim)
-            with self._sending:
-                self._report_at = math.inf
-                self._send(End(self._recorder.take(), result))
+            message = self._pipe.recv()
+            if isinstance(message, Rival):
+                assert self._contender is not None
+                self._do(self._contender.claim, partial(self._contender.face, message))
+                continue
+            self._contender = self._cluster_in_use = None
+            if isinstance(message, Claim):
+                self._recorder = Recorder()
+                self._do(message, partial(self._fit, message))
+
+    def _do(self, claim: Claim, job: Callable[[], Success | Verdict]) -> None:
+        self._report_at = time.monotonic() + REPORT_SECONDS
+        result = self._result(claim, job)
+        with self._sending:
+            self._report_at = math.inf
+            self._send(End(self._recorder.take(), result))
 
     def _report(self) -> None:
         """On a thread of its own, so that a point is seen even if the next one is slow."""
@@ -72,9 +92,11 @@ class Trainer:
                     self._send(self._recorder.take())
                     self._report_at = time.monotonic() + REPORT_SECONDS
 
-    def _result(self, claim: Claim) -> Success | Note:
+    def _result(
+        self, claim: Claim, job: Callable[[], Success | Verdict]
+    ) -> Success | Verdict | Note:
         try:
-            return _success(self._fit(claim))
+            return job()
         except FitlineError as error:
             return Note(error.code, error.detail)
         except StoppedError:
@@ -97,8 +119,9 @@ class Trainer:
                 "Training failed through a fault in fitline. The service's log has the details.",
             )
 
-    def _fit(self, claim: Claim) -> Outcome:
+    def _fit(self, claim: Claim) -> Success:
         table, validation = open_tables(claim, self._storage)
+        as_uploaded = validation or table
         plan = plan_run(claim.request, table, validation, self._max_features)
         if validation is not None:
             readings = readings_of(plan.response, plan.inputs, plan.filter)
@@ -110,7 +133,11 @@ class Trainer:
                 workers, self._cluster_in_use = distributed, self._cluster
             else:
                 plan = replace(plan, warnings=[*plan.warnings, NO_CLUSTER])
-        return fit(plan, table, validation, workers, self._recorder)
+        outcome = fit(plan, table, validation, workers, self._recorder)
+        if claim.request.promote == "if_better":
+            assert outcome.judged is not None
+            self._contender = Contender(claim, outcome.model.predictor, outcome.judged, as_uploaded)
+        return _success(outcome)
 
     def _send(self, message: object) -> None:
         if self._cluster_in_use and not self._cluster_in_use.is_connected():

@@ -4,7 +4,7 @@ import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from app.backend import Backend
 from app.core.errors import FitlineError
@@ -30,14 +30,19 @@ class Upload:
 def add_dataset(backend: Backend, upload: Upload, file: Body) -> Dataset:
     """The new dataset, or the earlier one with this upload's key. It blocks while `file` does."""
     database, limit = backend.database, backend.settings.max_upload_bytes
-    base = None if upload.extends is None else backend.stored(upload.extends, "extends")
+    base, new = None, NewDataset(upload.id, upload.name, None, "")
+    if upload.extends is not None:
+        found = datasets.find(database, upload.extends, "extends")
+        base, name = backend.stored(found.id, "extends"), upload.name or found.name
+        succeeds = upload.extends != found.id and name == found.name
+        new = replace(new, name=name, extends=found.id, succeeds_base=succeeds)
     checked = _Checksummed(file)
     with _shield(database) as shield:
         body = file if upload.idempotency_key is None else checked
         stored = ingest(body, upload.options, backend.storage, max_bytes=limit, extends=base)
         own_keys = {part.key for part in stored.parts}
         own_keys -= {part.key for part in (base.parts if base else [])}
-        new = NewDataset(upload.id, upload.name, upload.extends, stored.model_dump_json())
+        new = replace(new, stored=stored.model_dump_json())
         request = repr((upload.name, upload.extends, checked.size, checked.crc))
         once = idempotency(upload.idempotency_key, request, upload.options.model_dump_json())
         try:

@@ -1,6 +1,7 @@
 """What passes between a slot and its trainer.
 
 The trainer says READY once. For each `Claim`, it then sends any number of `Progress` and one `End`.
+After a run with `if_better`, it answers each `Rival` in the same way, until it is told to FORGET.
 """
 
 import signal
@@ -9,10 +10,11 @@ from functools import lru_cache
 
 from app.core.errors import Note
 from app.core.table import Table
-from app.store.records import Claim, Progress, Success
+from app.store.records import Claim, Identity, Progress, Success, Verdict
 from app.tables import Storage, Stored, open_table
 
 READY = "ready"
+FORGET = "forget"
 # Asks the trainer to drop its job.
 STOP_SIGNAL = signal.SIGUSR1
 CLUSTER_LOST_EXIT_CODE = 75
@@ -21,7 +23,15 @@ CLUSTER_LOST_EXIT_CODE = 75
 @dataclass(frozen=True)
 class End:
     progress: Progress
-    result: Success | Note
+    result: Success | Verdict | Note
+
+
+@dataclass(frozen=True)
+class Rival:
+    """The live version, for the new one to be compared with."""
+
+    identity: Identity
+    predictor: bytes
 
 
 def open_tables(claim: Claim, storage: Storage) -> tuple[Table, Table | None]:

@@ -9,7 +9,7 @@ from multiprocessing import Pipe
 
 from app.settings import Settings
 from app.store.records import Claim, Progress
-from app.training.messages import CLUSTER_LOST_EXIT_CODE, STOP_SIGNAL, End
+from app.training.messages import CLUSTER_LOST_EXIT_CODE, STOP_SIGNAL, End, Rival
 
 
 class TrainerDiedError(Exception):
@@ -23,7 +23,7 @@ class UnreadError(TrainerDiedError):
 class TrainerProcess:
     def __init__(self, settings: Settings) -> None:
         self._pipe, theirs = Pipe()
-        self._is_unsent = False
+        self._is_unsent = self._is_mid_run = False
         with theirs:
             self._process = subprocess.Popen(
                 # The same modules as here, and no `app` that happens to lie in the working folder.
@@ -34,7 +34,8 @@ class TrainerProcess:
             )
         self.send(settings)
 
-    def send(self, message: Claim | Settings) -> None:
+    def send(self, message: Claim | Rival | Settings | str) -> None:
+        self._is_mid_run = isinstance(message, Rival)
         try:
             self._pipe.send(message)
         except OSError:
@@ -47,7 +48,7 @@ class TrainerProcess:
         except (EOFError, OSError) as error:
             # A socket that is closed with something unread in it resets its peer.
             is_unread = self._is_unsent or isinstance(error, ConnectionResetError)
-            kind = UnreadError if is_unread else TrainerDiedError
+            kind = UnreadError if is_unread and not self._is_mid_run else TrainerDiedError
             raise kind(_describe(self._process.wait())) from None
 
     def is_alive(self) -> bool:

@@ -6,17 +6,18 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from app.backend import Backend
-from app.core.errors import Note
-from app.store import queue
+from app.core.errors import Note, NotFoundError
+from app.store import models, queue
 from app.store.bell import Topic
 from app.store.errors import UnavailableError
-from app.store.queue import FencedError
-from app.store.records import Claim, Progress, Success
+from app.store.queue import FencedError, UnjudgedError
+from app.store.records import Claim, Identity, Progress, Success, Verdict
 from app.store.runs import Run
-from app.training.messages import End
+from app.training.messages import FORGET, End, Rival
 from app.training.places import Places
 from app.training.presence import Presence
 from app.training.process import TrainerDiedError, TrainerProcess, UnreadError
@@ -114,7 +115,7 @@ class Slot(threading.Thread):
             work.committed.wait()
         self._bell.ring(Topic.RUN_ADVANCED, run)
         try:
-            end = self._follow(trainer, work)
+            has_ended = self._see_through(trainer, work)
         except FencedError:
             return _drop_job(trainer)
         except UnreadError:
@@ -125,15 +126,53 @@ class Slot(threading.Thread):
             log.warning("An attempt died: %s", how, extra={"fields": {"run": run}})
             self._hand_back(claim, lambda: queue.report_death(self._database, claim.attempt, how))
             return False
-        if end is None:
+        if not has_ended:
             self._cut_short(work)
             return not self._closing.is_set() and _drop_job(trainer)
-        with suppress(FencedError):
-            if self._is_to_blame(work, end.result):
-                self._hand_back(claim, lambda: queue.release(self._database, claim.attempt))
-            else:
-                self._save(claim, end.progress, end.result)
+        if claim.request.promote == "if_better":
+            trainer.send(FORGET)
         return True
+
+    def _see_through(self, trainer: TrainerProcess, work: Assignment) -> bool:
+        """False if the run is to be cut short.
+
+        With `if_better`, the new version faces whichever is live, until that is still so at the
+        moment of saving.
+        """
+        claim, success = work.claim, None
+        while end := self._follow(trainer, work):
+            result = end.result
+            if isinstance(result, Verdict):
+                assert success is not None
+                result = replace(success, verdict=result)
+            with suppress(FencedError):
+                if rival := self._conclude(work, end.progress, result):
+                    assert isinstance(result, Success)
+                    success = result
+                    self._record(claim, end.progress)
+                    trainer.send(rival)
+                    continue
+            return True
+        return False
+
+    def _conclude(
+        self, work: Assignment, progress: Progress, result: Success | Note
+    ) -> Rival | None:
+        """Stores the result, unless there is a version that it must face first."""
+        claim = work.claim
+        if self._is_to_blame(work, result):
+            self._hand_back(claim, lambda: queue.release(self._database, claim.attempt))
+            return None
+        while True:
+            try:
+                self._save(claim, progress, result)
+                return None
+            except UnjudgedError:
+                with suppress(NotFoundError):  # It was deleted just now.
+                    live, predictor = self._persist(
+                        lambda: models.get_with_predictor(self._database, claim.model_name)
+                    )
+                    return Rival(Identity(live.ref, live.created_at), predictor)
 
     def _follow(self, trainer: TrainerProcess, work: Assignment) -> End | None:
         """Records the fit's progress until it ends, or gives None when it is to be cut short."""

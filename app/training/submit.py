@@ -8,6 +8,7 @@ from app.core.spec import Automatic, GradientDescent, Learned, RunSpec
 from app.core.table import Table
 from app.store import datasets, runs
 from app.store.bell import Topic
+from app.store.database import Database
 from app.store.idempotency import idempotency
 from app.store.records import Attempt, Claim
 from app.store.runs import NewRun, Run
@@ -24,11 +25,12 @@ USUAL_ITERATIONS = 10_000
 def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = None) -> Run:
     """The new run with this id, or the earlier one with this key."""
     backend, settings = crew.backend, crew.backend.settings
-    named = {"dataset": request.dataset}
-    if request.validation and request.validation.dataset is not None:
-        named["validation.dataset"] = request.validation.dataset
 
-    def plan() -> NewRun:
+    def plan(asked: RunSpec) -> NewRun:
+        request = _with_ids(backend.database, asked)
+        named = {"dataset": request.dataset}
+        if request.validation and request.validation.dataset is not None:
+            named["validation.dataset"] = request.validation.dataset
         stored = [datasets.get_stored(backend.database, one, field) for field, one in named.items()]
         claim = Claim(Attempt(id, 1), request, stored)
         table, validation = open_tables(claim, backend.storage)
@@ -44,10 +46,19 @@ def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = 
 
     once = idempotency(idempotency_key, request.model_dump_json())
     with crew.head_start() as start:
-        run = runs.add(backend.database, plan, settings.max_queued_runs, once)
+        run = runs.add(backend.database, partial(plan, request), settings.max_queued_runs, once)
     if run.status == "queued":
         backend.bell.ring(Topic.RUN_QUEUED, run.id)
     return run
+
+
+def _with_ids(database: Database, request: RunSpec) -> RunSpec:
+    """A name means the dataset that has it now, however long the run then waits."""
+    dataset, validation = datasets.find(database, request.dataset, "dataset"), request.validation
+    if validation and validation.dataset is not None:
+        found = datasets.find(database, validation.dataset, "validation.dataset")
+        validation = validation.model_copy(update={"dataset": found.id})
+    return request.model_copy(update={"dataset": dataset.id, "validation": validation})
 
 
 def _handicap(seconds: float) -> timedelta:

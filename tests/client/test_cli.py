@@ -66,6 +66,23 @@ def on_terminal(spawn, *arguments):
     return shown.decode()
 
 
+def test_a_nightly_job_for_a_classifier(fitline, client, odd_csv):
+    name = unique()
+    fitline("upload", odd_csv, "--name", name)
+    assert fitline("upload", odd_csv, "--extends", name, "--json")["name"] == name
+    train = ["train", "--dataset", name, "--model", name, "--target", "frame", "--holdout", 0.3]
+    train += ["--filter", "frame != 'timber'", "--positive-class", "brick", "--threshold", 0.3]
+    train += ["--promote-if-better", "--inputs"]
+    assert "\npromoted: It is the first" in fitline(*train, "sqft")
+    output = fitline(*train, "sqft")
+    assert "\nnot promoted: It is no better" in output
+    assert "odds of brick, which is picked from a probability of 0.3" in output
+    fitline(*train[:-2], "--inputs", "sqft,price")
+    assert "'price'. Callers" in fitline("promote", f"{name}:3")
+    assert "probability_brick" in fitline("export", name, "--format", "sql", "--probabilities")
+    assert fitline("evaluate", name, name, "--json")["metrics"]["recall"] > 0
+
+
 def test_train_prints_whole_names_and_useful_digits(fitline, client, odd_csv):
     name = unique()
     output = fitline("train", odd_csv, "--target", "price", "--model", name, "--folds", 3)

@@ -1,5 +1,6 @@
 """The fences, at moments that a test over HTTP cannot choose."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -9,7 +10,7 @@ from app.core.spec import RunSpec
 from app.store import costs, datasets, models, parts, queue, runs, uploads
 from app.store.errors import UnavailableError
 from app.store.migrate import migrate
-from app.store.records import Attempt, Chunk, Documents, Progress, Success
+from app.store.records import Attempt, Chunk, Documents, Progress, Promotion, Success, Verdict
 
 DATASET = datasets.NewDataset("data", None, None, '{"rows":1,"parts":[{"key":"file","rows":1}]}')
 PROGRESS = Progress(0.5, Chunk(b'[{"iteration":0}]', 0), 1.0, None)
@@ -53,6 +54,23 @@ def test_a_superseded_attempt_cannot_write_and_uses_up_no_version(database, clai
     queue.succeed(database, second, PROGRESS, SUCCESS)
     run = runs.get(database, "run")
     assert (run.attempt, run.model) == (2, "m:1")
+
+
+def test_a_verdict_holds_only_against_the_version_that_is_live(database, claim):
+    claim = replace(claim, request=claim.request.model_copy(update={"promote": "if_better"}))
+
+    def against_the_live_one():
+        verdict = Verdict(models.resolve(database, "m")[0], Promotion(True, "It is better."))
+        return replace(SUCCESS, verdict=verdict)
+
+    models.add(database, "m", DOCUMENTS)
+    outdated = against_the_live_one()
+    models.add(database, "m", DOCUMENTS, promote=True)
+    for success in (SUCCESS, outdated):
+        with pytest.raises(queue.UnjudgedError):
+            queue.succeed(database, claim, PROGRESS, success)
+    assert queue.succeed(database, claim, PROGRESS, against_the_live_one()).promotion.promoted
+    assert models.get(database, "m").version == 3
 
 
 def test_a_cancelled_attempt_cannot_write(database, claim):

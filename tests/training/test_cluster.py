@@ -18,6 +18,7 @@ from tests.support import (
     eventually,
     started,
     submit,
+    train,
     train_model,
     unique,
     upload,
@@ -96,6 +97,15 @@ def test_a_fit_on_dask_over_s3_equals_the_local_one(api, start_service, s3_url, 
         assert tasks_run(client) > before
         assert estimates(model) == pytest.approx(estimates(local), rel=1e-10, abs=1e-13)
         assert model["metrics"]["cost"] == pytest.approx(local["metrics"]["cost"], rel=1e-10)
+
+    spec = {"model": unique(), "promote": "if_better", "validation": {"holdout": 0.2}}
+    _, ours, _, theirs = (
+        train(service, dataset, "high", inputs=inputs, positive_class=False, **spec)["promotion"]
+        for service, dataset in ((api, here), (remote, there))
+        for inputs in (["a"], ["a", "b"])
+    )
+    assert ours == theirs
+    assert ours["promoted"]
 
     run = started(remote, submit(remote, there, "high", inputs=["a"], solver=DESCENT))
     eventually(lambda: body(remote.get(f"/runs/{run['id']}"))["progress"] > 0)

@@ -40,10 +40,10 @@ def add_commands(commands: Any) -> None:
         return parser
 
     train = command("train", "train", "upload a file, train a model and print its effects")
-    train.usage = "%(prog)s (FILE | --dataset ID) --target COLUMN [--model NAME] [options]"
+    train.usage = "%(prog)s (FILE | --dataset DATASET) --target COLUMN [--model NAME] [options]"
     source = train.add_mutually_exclusive_group(required=True)
     source.add_argument("file", metavar="FILE", nargs="?", help="a table, or - for standard input")
-    source.add_argument("--dataset", metavar="ID", help="a dataset that is already uploaded")
+    source.add_argument("--dataset", help="the id or name of an earlier upload")
     add_training_flags(train)
     add_reading_flags(train)
 
@@ -54,14 +54,14 @@ def add_commands(commands: Any) -> None:
         "-o", "--output", metavar="PATH", help="write a .csv, .parquet or .arrow file instead"
     )
     predict.add_argument("--interval", type=number, metavar="P", help="add bounds, such as 0.95")
-    predict.add_argument("--threshold", type=number, metavar="P", help="picks the second class")
+    predict.add_argument("--threshold", type=number, metavar="P", help="default: the model's own")
     predict.add_argument("--probabilities", action="store_true", help="add one for each class")
     add_reading_flags(predict)
 
     upload = command("upload", "upload", "upload a file and print its columns")
     _add_file(upload)
-    upload.add_argument("--name", help="default: the file's")
-    upload.add_argument("--extends", metavar="ID", help="a dataset whose rows come first")
+    upload.add_argument("--name", help="default: that of --extends, or else the file's")
+    upload.add_argument("--extends", metavar="DATASET", help="id or name; its rows come first")
     add_reading_flags(upload)
 
     listing("datasets", "list datasets")
@@ -85,7 +85,7 @@ def add_commands(commands: Any) -> None:
     evaluate.add_argument("--interval", type=number, metavar="P", help="add its coverage")
     evaluate.add_argument("--threshold", type=number, metavar="P", help="for two classes")
     evaluate.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    evaluate.add_argument("dataset", metavar="DATASET", help="its id")
+    evaluate.add_argument("dataset", metavar="DATASET", help="its id or name")
 
     promote = command("promote", "promote", "make a version the live one")
     promote.add_argument("model", metavar="MODEL", help="NAME:VERSION, or NAME and then VERSION")
@@ -96,6 +96,7 @@ def add_commands(commands: Any) -> None:
     export.add_argument("--format", choices=["json", "sql"], default="json")
     export.add_argument("--dialect", choices=["sqlite", "postgresql"], help="default: sqlite")
     export.add_argument("--table", help="what the SQL reads (default: input)")
+    export.add_argument("--probabilities", action="store_true", help="in SQL, one for each class")
 
     load = command("import", "import_model", "add an exported model as a new version")
     load.add_argument("file", metavar="FILE", help="exported JSON, or - for standard input")

@@ -102,13 +102,15 @@ def evaluate(client: Client, flags: Namespace) -> None:
 
 
 def promote(client: Client, flags: Namespace) -> None:
-    _print(flags, client.promote(flags.model, flags.version), lambda model: f"{model.ref} is live")
+    _print(flags, client.promote(flags.model, flags.version), reports.promotion_report)
 
 
 def export(client: Client, flags: Namespace) -> None:
     if flags.json and flags.format != "json":
         raise UsageError("conflicting_flags", "--json and --format sql do not go together.")
-    text = client.export(flags.model, flags.format, dialect=flags.dialect, table=flags.table)
+    text = client.export(
+        flags.model, flags.format, **given(flags, "dialect", "table", "probabilities")
+    )
     output = _Screen() if sys.stdout.isatty() else sys.stdout.buffer
     output.write(text.removesuffix("\n").encode() + b"\n")
 

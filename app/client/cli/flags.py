@@ -36,8 +36,17 @@ def add_training_flags(parser: ArgumentParser) -> None:
     add("--target", metavar="COLUMN", required=True, help="what to predict")
     add("--model", metavar="NAME", help="the name that gets a new version (default: the run's id)")
     add("--promote", action="store_true", help="make the new version the live one")
+    add(
+        "--promote-if-better",
+        dest="promote",
+        action="store_const",
+        const="if_better",
+        help="only if it beats the live one on the holdout or the validation dataset",
+    )
     add("--inputs", type=names, action="extend", metavar="A,B", help="default: the other columns")
     add("--task", choices=["regression", "classification"], help="default: by the target's type")
+    add("--positive-class", metavar="CLASS", help="of two (default: the one that sorts second)")
+    add("--threshold", type=number, metavar="P", help="what picks that class (default: 0.5)")
     add("--filter", metavar="CONDITION", help="use only these rows, such as 'beds > 0'")
     add("--missing", choices=["drop", "impute"], help="for rows with gaps (default: drop)")
     add("--unknown-category", choices=["error", "average"], help="when predicting")
@@ -97,7 +106,7 @@ def add_training_flags(parser: ArgumentParser) -> None:
     add = group.add_mutually_exclusive_group().add_argument
     add("--folds", type=count, metavar="N", help="cross-validate")
     add("--holdout", type=number, metavar="SHARE", help="validate on this share of the rows")
-    add("--validation-dataset", metavar="ID", help="validate on an uploaded dataset")
+    add("--validation-dataset", metavar="DATASET", help="validate on an uploaded dataset")
 
 
 def count(text: str) -> int:

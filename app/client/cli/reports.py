@@ -34,6 +34,7 @@ def model_report(
         heading[1] += f", with classes {', '.join(map(cell, model.classes))}"
         if len(model.classes) == 2:
             heading.append(f"coefficients are on the log odds of {cell(model.classes[1])}")
+            heading[-1] += f", which is picked from a probability of {cell(model.threshold)}"
     if model.absorb:
         absorbed = (f"{one_line(one.name)} ({one.levels:,} levels)" for one in model.absorb)
         heading.append(f"absorbing {', '.join(absorbed)}")
@@ -48,6 +49,7 @@ def model_report(
     if run:
         steps = f", {run.iterations:,} iterations" if run.iterations else ""
         heading.append(f"run {run.id} on dataset {model.dataset}{steps}")
+        heading += filter(None, [_promotion(run)])
     coefficients, footnote = (model.coefficients, "") if whole else folded(model.coefficients)
     metrics = {"training": model.metrics, "validation": model.validation_metrics}
     return _sections(
@@ -119,7 +121,19 @@ def dataset_report(dataset: Dataset) -> str:
 
 def run_report(run: Run) -> str:
     error = f"error: {one_line(run.error.detail)} ({run.error.code})" if run.error else ""
-    return _sections(runs_table([run]), _candidates(run), _notes([], run.warnings), error)
+    return _sections(
+        runs_table([run]), _promotion(run), _candidates(run), _notes([], run.warnings), error
+    )
+
+
+def _promotion(run: Run) -> str:
+    if run.promotion is None:
+        return ""
+    return f"{'not ' * (not run.promotion.promoted)}promoted: {one_line(run.promotion.reason)}"
+
+
+def promotion_report(model: Model) -> str:
+    return _sections(f"{model.ref} is live", _notes([], model.warnings))
 
 
 def datasets_table(datasets: Iterable[Dataset]) -> str:

@@ -19,7 +19,7 @@ _READING = [
 _PLAIN = [
     *["model", "promote", "inputs", "task", "filter", "missing", "unknown_category", "weights"],
     *["target_transform", "intercept", "standard_errors", "seed", "offset", "absorb", "cluster"],
-    "intervals",
+    *["intervals", "positive_class", "threshold"],
 ]
 # Each kind's own fields. With no kind given, the first that has all the given fields is meant.
 _FEATURIZERS = {

@@ -19,5 +19,5 @@ NamedFamily: TypeAlias = Gaussian | Poisson | NegativeBinomial | Gamma | Tweedie
 AnyFamily: TypeAlias = Annotated[NamedFamily | Binomial | Multinomial, Field(discriminator="kind")]
 
 
-def family_of_classes(count: int) -> Binomial | Multinomial:
-    return Binomial() if count <= 2 else Multinomial(classes=count)
+def family_of_classes(count: int, threshold: float | None = None) -> Binomial | Multinomial:
+    return Binomial(threshold=threshold) if count <= 2 else Multinomial(classes=count)

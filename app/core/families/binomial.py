@@ -1,4 +1,4 @@
-"""Logistic regression on two classes: η is the log odds of the second."""
+"""Logistic regression on two classes: η is the log odds of the second, the positive one."""
 
 from typing import ClassVar, Literal
 
@@ -9,14 +9,17 @@ from app.core.families.classification import Classifier, pearson_residuals
 from app.core.families.family import Residuals
 from app.core.families.scores import Scored, Scores
 from app.core.reports import Metrics
-from app.core.table import Floats, Ints, Mask
+from app.core.table import Floats, Ints
 
 
 class Binomial(Classifier):
     most_curvature: ClassVar = 0.25
 
     kind: Literal["binomial"] = "binomial"
-    threshold: float | None = Field(default=None, exclude=True)
+    # The least probability that picks the second class, if the model has one of its own.
+    threshold: float | None = Field(
+        default=None, ge=0, le=1, exclude_if=lambda given: given is None
+    )
 
     @property
     def count(self) -> int:
@@ -28,7 +31,7 @@ class Binomial(Classifier):
         against = eta[0] * signs
         odds = np.exp(-np.abs(against))
         totals = odds + 1
-        slopes = np.maximum(odds, against > 0, odds)
+        slopes = np.maximum(odds, against > 0, out=odds)
         slopes *= signs
         slopes /= totals
         return np.log(totals, totals) + np.maximum(against, 0), slopes[None]
@@ -38,42 +41,35 @@ class Binomial(Classifier):
         odds = np.exp(-np.abs(eta[0]))
         return [odds / (1 + odds) ** 2]
 
+    @property
+    def own_threshold(self) -> float:
+        return 0.5 if self.threshold is None else self.threshold
+
+    def positive(self, log_odds: Floats) -> Floats:
+        """The second row of `probabilities`, to the last digit."""
+        return np.asarray(np.exp(np.minimum(log_odds, 0)) / (1 + np.exp(-np.abs(log_odds))))
+
     def choose(self, eta: Floats) -> Ints:
-        if self.threshold is not None:
-            return self.predict(eta, self.threshold)[0]
-        return np.asarray(eta[0] >= 0, np.intp)
+        chosen = eta[0] >= 0 if self.threshold is None else self.positive(eta[0]) >= self.threshold
+        return np.asarray(chosen, np.intp)
 
     def predict(self, eta: Floats, threshold: float | None = None) -> tuple[Ints, Floats]:
         probabilities = self.probabilities(eta)
-        chosen = probabilities[1] >= (0.5 if threshold is None else threshold)
+        chosen = probabilities[1] >= (self.own_threshold if threshold is None else threshold)
         return chosen.astype(np.intp), probabilities
 
     def metrics(self, scores: Scores) -> Metrics:
-        (eta, y), weights = scores.gather(lambda rows: np.vstack([rows.eta, rows.y]))
-        return self.counted_metrics(scores, auc=_auc(eta, y == 1, weights))
+        """One that is undefined is NaN, which is written as null."""
+        counted, brier = self.counted_metrics(scores)
+        (_, false_positives), (false_negatives, found) = np.array(counted.confusion, float)
+        own = {
+            "auc": scores.ranking.auc(),
+            "brier": brier,
+            "average_precision": scores.ranking.average_precision(),
+            "precision": float(found / (found + false_positives)),
+            "recall": float(found / (found + false_negatives)),
+        }
+        return counted.model_copy(update=own)
 
     def residuals(self, rows: Scored) -> Residuals:
         return pearson_residuals(rows, rows.y, self.probabilities(rows.eta)[1])
-
-
-def _auc(eta: Floats, second: Mask, weights: Floats | None) -> float | None:
-    """The chance that a row of the second class outscores one of the first; a tie is a half."""
-    (low, low_weights), (high, high_weights) = (
-        _sorted(eta.compress(own), None if weights is None else weights.compress(own))
-        for own in (~second, second)
-    )
-    if not len(low) or not len(high):
-        return None
-    below = np.arange(len(low) + 1.0) if low_weights is None else np.append(0, low_weights.cumsum())
-    first = low.searchsorted(high)
-    last, tied = first.copy(), low.take(first, mode="clip") == high
-    last[tied] = low.searchsorted(high[tied], "right")
-    beaten = below.take(first) + below.take(last)
-    return float(np.average(beaten, weights=high_weights) / below[-1] / 2)
-
-
-def _sorted(eta: Floats, weights: Floats | None) -> tuple[Floats, Floats | None]:
-    if weights is None:
-        return np.sort(eta), None
-    order = eta.argsort()
-    return eta[order], weights[order]

@@ -1,7 +1,7 @@
 """What the families of classes share. J is the mean of −log P(the row's class)."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -44,24 +44,27 @@ class Classifier(Family):
     def outcomes(self, y: Floats) -> tuple[Ints, int]:
         return y.astype(np.intp) + 1, self.count + 1
 
-    def counted_metrics(self, scores: Scores, **more: Any) -> ClassificationMetrics:
+    def counted_metrics(self, scores: Scores) -> tuple[ClassificationMetrics, float]:
+        """With the mean squared error of the last class's probability, which is the last slope."""
+
         def sums(rows: Scored) -> Floats:
-            chosen, loss = self.choose(rows.eta), rows.total(self.loss(rows.y, rows.eta)[0])
-            cells = rows.y.astype(np.intp) * self.count + chosen
+            losses, slopes = self.loss(rows.y, rows.eta)
+            cells = rows.y.astype(np.intp) * self.count + self.choose(rows.eta)
             confusion = np.bincount(cells, rows.weights, self.count**2)
-            return np.append([loss, rows.weights is not None], confusion)
+            first = [rows.total(losses), rows.total(slopes[-1] ** 2), rows.weights is not None]
+            return np.append(first, confusion)
 
         totals = np.sum(scores.map(sums), axis=0)
-        (loss, weighted), confusion = totals[:2], totals[2:].reshape(self.count, -1)
+        (loss, squares, weighted), confusion = totals[:3], totals[3:].reshape(self.count, -1)
         weight = confusion.sum()
-        return ClassificationMetrics(
+        metrics = ClassificationMetrics(
             rows=scores.rows,
             cost=loss / weight,
             log_loss=loss / weight,
             accuracy=confusion.trace() / weight,
             confusion=confusion.astype(float if weighted else int).tolist(),
-            **more,
         )
+        return metrics, float(squares / weight)
 
 
 def pearson_residuals(rows: Scored, actual: Floats, fitted: Floats) -> Residuals:

@@ -139,7 +139,7 @@ class Family(Options):
     # Predicting
 
     def at_threshold(self, threshold: float) -> Self:
-        """For two classes: the family whose metrics count the choices made at this threshold."""
+        """For two classes: the family that makes its choices at this threshold."""
         return self.model_copy(update={"threshold": threshold})
 
     def spread(self, eta: Floats) -> Floats | float:

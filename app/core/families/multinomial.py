@@ -54,7 +54,7 @@ class Multinomial(Classifier):
         return probabilities.argmax(axis=0), probabilities
 
     def metrics(self, scores: Scores) -> Metrics:
-        return self.counted_metrics(scores)
+        return self.counted_metrics(scores)[0]
 
     def residuals(self, rows: Scored) -> Residuals:
         own = self.probabilities(rows.eta)[rows.y.astype(np.intp), np.arange(len(rows.y))]

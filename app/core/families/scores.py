@@ -10,6 +10,7 @@ import numpy as np
 
 from app.core.data.batches import Batch
 from app.core.data.passes import Rows, remembered
+from app.core.families.ranking import Ranking
 from app.core.table import Floats, Ints, Mask
 
 # Ranks and quantiles need their values in memory, so past this many they take evenly spaced rows.
@@ -112,6 +113,12 @@ class Scores:
     def sample(self) -> list[Scored]:
         """Some rows of each block. No block has rows of two folds."""
         return self.survey[2]
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        """For two classes: the one sort that their metrics and tables share."""
+        (eta, y), weights = self.gather(lambda rows: np.vstack([rows.eta, rows.y]))
+        return Ranking.of(eta, y, weights)
 
     def kept(self, outputs: int = 1) -> "Scores":
         """For many passes: if they are few enough, the rows are scored only once."""

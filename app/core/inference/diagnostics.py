@@ -3,6 +3,9 @@
 import numpy as np
 from scipy import special
 
+from app.core.families.binomial import Binomial
+from app.core.families.scores import Scores
+from app.core.inference.thresholds import class_tables
 from app.core.model.predictor import Predictor
 from app.core.problem.model_matrix import model_block
 from app.core.problem.problem import Problem
@@ -13,7 +16,9 @@ MAX_SHOWN_INPUTS = 3
 _MAX_VARIANCE_REGRESSORS = 60
 
 
-def diagnose(problem: Problem, predictor: Predictor) -> Diagnostics:
+def diagnose(
+    problem: Problem, predictor: Predictor, trained: Scores, judged: Scores | None
+) -> Diagnostics:
     sample, design, family = problem.sample, problem.design, predictor.response.family
     block = model_block(design, problem.response, sample.batch())
     rows = block.scored(design.to_slots(predictor.shifted_coefficients))
@@ -36,6 +41,10 @@ def diagnose(problem: Problem, predictor: Predictor) -> Diagnostics:
         standardized = (actual - fitted) * rows.root_weights / uncertainty.sd / np.sqrt(free)
     ordered = np.where(np.isfinite(standardized), standardized, 0).argsort(kind="stable")
     shown_inputs = predictor.inputs if len(predictor.inputs) <= MAX_SHOWN_INPUTS else ()
+    tables = {}
+    if isinstance(family, Binomial):
+        tables = class_tables(family, judged or trained)
+        tables["judged_on"] = "validation" if judged else "training"
     return Diagnostics(
         rows=sample.positions.tolist(),
         actual=_listed(actual),
@@ -45,6 +54,7 @@ def diagnose(problem: Problem, predictor: Predictor) -> Diagnostics:
         normal_quantiles=special.ndtri((ordered.argsort() + 0.625) / (sample.rows + 0.25)).tolist(),
         inputs={one.name: _cells(sample.frame[one.name]) for one in shown_inputs},
         tests=tests,
+        **tables,
     )
 
 

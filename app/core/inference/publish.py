@@ -99,6 +99,8 @@ def publish(
         intervals=predictor.intervals,
         inputs=inputs,
         classes=response.labels or None,
+        positive_class=response.positive_class,
+        threshold=response.threshold,
         features=_features(plan, terms),
         equation=equation(problem, estimate),
         coefficients=coefficient_table(problem, estimate, covariance, tests=not perfect),
@@ -106,7 +108,7 @@ def publish(
         validation_metrics=validation_metrics,
         warnings=warnings,
     )
-    return FittedModel(report, predictor, diagnose(problem, predictor))
+    return FittedModel(report, predictor, diagnose(problem, predictor, scores, judged))
 
 
 def _scores(problem: Problem, estimate: Estimate, testable: bool) -> Scores:

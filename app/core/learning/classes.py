@@ -7,12 +7,17 @@ from app.core.data.passes import Rows
 from app.core.errors import InvalidError, Note, listed, quoted
 from app.core.families import family_of_classes
 from app.core.learning.terms import count_levels, with_levels
-from app.core.problem.response import Response
+from app.core.problem.response import Response, label_number, label_text
+from app.core.reports import Label
+from app.core.spec import RunSpec
+from app.core.table import match_name
 
 MAX_CLASSES = 1_000
 
 
-def learn_classes(response: Response, rows: Rows, left_out: Sequence[Note]) -> Response:
+def learn_classes(
+    response: Response, spec: RunSpec, rows: Rows, left_out: Sequence[Note]
+) -> Response:
     """`left_out` says which rows were, as a class may have gone with them."""
     if response.classes is None:
         return response
@@ -44,7 +49,36 @@ def learn_classes(response: Response, rows: Rows, left_out: Sequence[Note]) -> R
             "offset",
         )
     classes = with_levels(response.classes, counts)
-    return replace(response, classes=classes, family=family_of_classes(len(counts)))
+    learned = replace(
+        response, classes=classes, family=family_of_classes(len(counts), spec.threshold)
+    )
+    names = listed([quoted(name) for name in learned.label_names])
+    if (option := spec.option_of_two_classes) and len(counts) > 2:
+        raise InvalidError(
+            "invalid_combination",
+            f"`{option}` is for two classes, and {quoted(response.target)} has {len(counts):,}: "
+            f"{names}. Leave it out, or keep two of them with `filter`.",
+            option,
+        )
+    if spec.positive_class is None:
+        return learned
+    if (place := _place_of(spec.positive_class, learned)) is None:
+        raise InvalidError(
+            "unknown_class",
+            f"`positive_class` is {quoted(label_text(spec.positive_class))}, but the classes of "
+            f"{quoted(response.target)} are {names}.",
+            "positive_class",
+        )
+    return replace(learned, swapped=place == 0)
+
+
+def _place_of(label: Label, response: Response) -> int | None:
+    """A command line or a form has only text, so `"1"`, `1` and `true` may mean one class."""
+    names = response.label_names
+    if (name := match_name(label_text(label), names)) is not None:
+        return names.index(name)
+    number = label_number(label)
+    return response.labels.index(number) if number in response.labels else None
 
 
 def check_classes_remain(response: Response, rows: Rows) -> None:

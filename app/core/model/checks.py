@@ -157,10 +157,14 @@ def _check_response(predictor: Predictor) -> None:
     response, family = predictor.response, predictor.response.family
     if classes := response.classes:
         count = len(set(response.labels))
-        fits = 2 <= count == len(classes.levels) and family == family_of_classes(count)
+        fits = 2 <= count == len(classes.levels) and family == family_of_classes(
+            count, getattr(family, "threshold", None)
+        )
         fits &= (classes.of, classes.type) == (Name(response.target), response.type)
     else:
         fits = response.type != "text" and isinstance(family, NamedFamily) and not family.estimates
+    if response.swapped and len(response.labels) != 2:
+        raise ValueError("only two classes can be swapped")
     if not fits or (response.log and family.link != "identity"):
         raise ValueError("the target does not fit its family or its classes")
     if response.offset and (

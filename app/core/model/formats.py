@@ -28,13 +28,17 @@ def upgraded(document: bytes) -> bytes:
 
 
 def upgraded_report(document: bytes) -> bytes:
-    """Format 1 does not name its intervals. They are classical where there are standard errors."""
+    """Format 1 does not name its intervals, which are classical where there are standard errors,
+    nor its positive class and threshold."""
     if b'"intervals":' in document:
         return document
     fields = msgspec.json.decode(document, type=dict[str, msgspec.Raw])
     old = msgspec.json.decode(document, type=_Report)
     tested = old.task == "regression" and any(one.std_error is not None for one in old.coefficients)
-    return msgspec.json.encode({"intervals": "classical" if tested else None} | fields)
+    implied: dict[str, object] = {"intervals": "classical" if tested else None}
+    if len(old.classes) == 2:
+        implied |= {"positive_class": old.classes[1], "threshold": 0.5}
+    return msgspec.json.encode(implied | fields)
 
 
 class _Coefficient(msgspec.Struct):
@@ -44,3 +48,4 @@ class _Coefficient(msgspec.Struct):
 class _Report(msgspec.Struct):
     task: str
     coefficients: list[_Coefficient]
+    classes: tuple[object, ...] = ()

@@ -113,13 +113,14 @@ class ModelMatrix:
         source = population.rows, lambda batch: [one.scored(by_slot) for one in blocks(batch)]
         return Scores([source], population.size, self.intercept)
 
-    def metrics(self, family: Family, coefficients: Floats) -> Metrics:
+    def judge(self, family: Family, coefficients: Floats) -> tuple[Metrics, Scores]:
         """Of a model that was not fitted to these rows. An unknown level scores as the average."""
         scores = self.scores(self.design.to_slots(coefficients))
-        metrics = family.metrics(scores if family.quadratic else scores.kept(len(coefficients)))
+        scores = scores if family.quadratic else scores.kept(len(coefficients))
+        metrics = family.metrics(scores)
         if metrics.cost is None or not math.isfinite(metrics.cost):
             raise self._non_finite()
-        return metrics
+        return metrics, scores
 
     def _non_finite(self) -> InvalidError:
         return non_finite([*self.design.terms, *self.response.terms], self.population.rows)

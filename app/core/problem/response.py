@@ -8,6 +8,7 @@ import numpy as np
 from app.core.design.block import Block
 from app.core.errors import InvalidError, quoted
 from app.core.families import AnyFamily
+from app.core.families.binomial import Binomial
 from app.core.families.family import Predicted
 from app.core.families.gaussian import Gaussian
 from app.core.families.scores import Scored
@@ -35,13 +36,15 @@ class Response:
     family: AnyFamily = field(default_factory=Gaussian)
     # The log of the target is fitted, and predictions are taken back to its units.
     log: bool = False
-    # For classification: its levels are the classes.
+    # For classification: its levels are the classes, in sorted order.
     classes: Category | None = None
     weights: str | None = None
     offset: StoredExpression | None = None
     # How training read the target and the weights.
     target_reading: Reading | None = None
     weights_reading: Reading | None = None
+    # Of two classes, the positive one sorts first, and has been moved to second place.
+    swapped: bool = False
 
     @property
     def task(self) -> Task:
@@ -50,12 +53,19 @@ class Response:
     @property
     def labels(self) -> list[Label]:
         """The classes in the target's own type; none for a regression."""
-        return self.classes.labels if self.classes else []
+        return self.classes.labels[:: -1 if self.swapped else 1] if self.classes else []
+
+    @property
+    def positive_class(self) -> Label | None:
+        return self.labels[1] if isinstance(self.family, Binomial) else None
+
+    @property
+    def threshold(self) -> float | None:
+        return self.family.own_threshold if isinstance(self.family, Binomial) else None
 
     @cached_property
     def label_names(self) -> list[str]:
-        """As JSON spells them, for where a label must be text."""
-        return [str(one).lower() if isinstance(one, bool) else str(one) for one in self.labels]
+        return [label_text(one) for one in self.labels]
 
     @property
     def exponentiates(self) -> bool:
@@ -89,7 +99,7 @@ class Response:
         codes = self.classes.codes(frame)
         if len(codes) and codes.max() == self.classes.unknown:
             raise _unknown_class(self.classes, frame, int(codes.argmax()))
-        return codes.astype(float)
+        return (1 - codes if self.swapped else codes).astype(float)
 
     def weights_of(self, frame: Frame) -> Floats | None:
         return None if self.weights is None else numbers(Name(self.weights), frame)
@@ -108,6 +118,19 @@ class Response:
         """As the family predicts, in the target's units."""
         values, probabilities = self.family.predict(eta, threshold)
         return np.exp(values) if self.log else values, probabilities
+
+
+def label_text(label: Label) -> str:
+    """As JSON spells it, for where a label must be text."""
+    return str(label).lower() if isinstance(label, bool) else str(label)
+
+
+def label_number(label: Label) -> float:
+    """NaN if it is none."""
+    try:
+        return float({"true": 1, "false": 0}.get(label_text(label).strip().lower(), label))
+    except (ValueError, OverflowError):
+        return np.nan
 
 
 def linear_predictor(features: Block, by_slot: Floats, offset: Floats | None) -> Floats:

@@ -25,10 +25,11 @@ class Selection:
     cost: float
     family: Family | None
 
-    def metrics(self, family: Family) -> Metrics:
-        metrics = family.metrics(self.scores if family.quadratic else self.scores.kept())
+    def judge(self, family: Family) -> tuple[Metrics, Scores]:
+        scores = self.scores if family.quadratic else self.scores.kept()
         # To the last digit, it is the candidate's cost.
-        return metrics.model_copy(update={"cost": self.cost} if family == self.family else {})
+        exact = {"cost": self.cost} if family == self.family else {}
+        return family.metrics(scores).model_copy(update=exact), scores
 
 
 def select(validation: CrossValidation, progress: Progress) -> Selection:

@@ -17,18 +17,16 @@ from app.core.formula.expressions import Name
 from app.core.formula.factors import Network
 from app.core.formula.terms import INTERCEPT, networks_in, single
 from app.core.model.predictor import Predictor
-from app.core.reports import Label
 from app.core.table import Floats
 from app.serving.inputs import served_inputs
+from app.serving.sql.answers import answer_stages, score_names, select_answer
 from app.serving.sql.cells import read_cell
 from app.serving.sql.dialects import (
-    DOUBLE,
     SQLITE,
     Dialect,
     identifier,
     not_expressible,
     number_literal,
-    text_literal,
 )
 from app.serving.sql.expressions import ExpressionWriter, chain
 from app.serving.sql.levels import check_level_count, level_effects
@@ -40,29 +38,32 @@ MAX_COLUMNS = 1_600
 MAX_WEIGHTS = 300_000
 
 
-def export_sql(predictor: Predictor, dialect: Dialect, table: str) -> str:
+def export_sql(
+    predictor: Predictor, dialect: Dialect, table: str, probabilities: bool = False
+) -> str:
     _check_expressible(predictor, dialect)
     expressions = ExpressionWriter(dialect, {one.name: one.type for one in predictor.inputs})
     with np.errstate(all="ignore"):
         stages = _stages(predictor, expressions)
+    stages += answer_stages(predictor, dialect, probabilities)
     select = ""
     for number, columns in enumerate(stages):
         if len(columns) > MAX_COLUMNS:
             raise not_expressible(f"it needs more than {MAX_COLUMNS:,} columns in one SELECT")
         source = f"\n  FROM ({select} {dialect.fence}) AS stage_{number}" if select else ""
         select = "SELECT\n    " + ",\n    ".join(columns or ["0 AS unused"]) + source
-    sql = (
-        f"SELECT input.*, (SELECT ({select}\n)\nFROM {_cells(predictor, expressions)}\n"
-        f"WHERE {_soundness(predictor, expressions)}\n"
-        f") AS prediction\nFROM {identifier(table)} AS input\n"
+    answer = (
+        f"(SELECT ({select}\n)\nFROM {_cells(predictor, expressions)}\n"
+        f"WHERE {_soundness(predictor, expressions)}\n)"
     )
+    sql = select_answer(answer, predictor, dialect, table, probabilities)
     if dialect is SQLITE:
         _check_sqlite_parses(sql)
     return sql
 
 
 def _stages(predictor: Predictor, expressions: ExpressionWriter) -> list[list[str]]:
-    """Lists of columns, each computed from the one before. The last is the prediction alone."""
+    """Lists of columns, each computed from the one before. The last has the scores."""
     terms, weights = predictor.terms, predictor.shifted_coefficients
     networks = networks_in(terms)
     if not networks:
@@ -82,9 +83,9 @@ def _stages(predictor: Predictor, expressions: ExpressionWriter) -> list[list[st
     if offset := predictor.response.offset:
         # Each stage sees only the one before, but for the row itself.
         scores = [f"{scores[0]} + {expressions.write(offset)}"]
-    names = [f"score_{place}" for place in range(len(scores))]
+    names = score_names(predictor)
     stages.append([f"{score} AS {name}" for score, name in zip(scores, names, strict=True)])
-    return [*stages, [_prediction(predictor, names, expressions)]]
+    return stages
 
 
 def _network_stages(
@@ -106,30 +107,6 @@ def _network_stages(
 def _linear(weights: Floats, values: list[str]) -> str:
     pairs = zip(weights.tolist(), values, strict=True)
     return chain([f"{number_literal(weight)} * {value}" for weight, value in pairs], " + ")
-
-
-def _prediction(predictor: Predictor, scores: list[str], expressions: ExpressionWriter) -> str:
-    dialect, labels = expressions.dialect, [*predictor.response.labels]
-    spelled = [_label(label, dialect) for label in labels]
-    every = ["0.0"] * (len(labels) - len(scores)) + scores
-    if not labels:
-        value = scores[0]
-        if predictor.response.exponentiates:
-            value = f"CASE WHEN {value} < -740 THEN 0.0 WHEN {value} < 709.78 THEN exp({value}) END"
-        value = f"CAST({value} AS {DOUBLE})"
-    elif len(labels) == 2:
-        value = f"CASE WHEN {every[1]} >= {every[0]} THEN {spelled[1]} ELSE {spelled[0]} END"
-    else:
-        choices = " ".join(f"WHEN {a} THEN {b}" for a, b in zip(every, spelled, strict=True))
-        value = f"CASE {chain(every, ', ', dialect.greatest)} {choices} END"
-    finite = chain([f"abs({score}) < 1.79e308" for score in scores], " AND ")
-    return f"CASE WHEN {finite} THEN {value} END"
-
-
-def _label(label: Label, dialect: Dialect) -> str:
-    if isinstance(label, str):
-        return text_literal(label, dialect)
-    return str(label).upper() if isinstance(label, int) else number_literal(label)
 
 
 def _cells(predictor: Predictor, expressions: ExpressionWriter) -> str:

@@ -1,0 +1,141 @@
+"""Two models on the same rows, by one measure.
+
+The measure is the new model's loss, as that is what its run asks for, with its parameters and its
+weights. Only predictions enter it, so the models may differ in everything but their target. A row
+that one cannot predict counts as if it had predicted the rows' mean, so that neither gains by
+passing over hard rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from app.core.data.batches import Batch
+from app.core.data.chunks import Loader, chunks_of
+from app.core.data.passes import Population
+from app.core.errors import InvalidError, quoted
+from app.core.families.gaussian import Gaussian
+from app.core.families.scores import Scored
+from app.core.model.predict import Predicting, Predictions
+from app.core.model.predictor import Predictor
+from app.core.problem.population import match_columns
+from app.core.problem.response import Response
+from app.core.table import Floats, Table, match_name
+
+# A hundred times the squared error is ten times the error.
+_FAR_WORSE = 100
+_LEAST_PROBABILITY = 1e-15
+
+
+@dataclass(frozen=True)
+class Comparison:
+    measure: str
+    new: float
+    live: float
+    # What rounding alone may put between the two, where both fit perfectly.
+    rounding: float
+    rows: int
+    # How many rows the new model cannot predict, and how many the live one cannot.
+    unanswered: tuple[int, int]
+    # Of a regression: the share of the rows where the new model's loss is many times the other's.
+    far_worse: float
+
+
+@np.errstate(all="ignore")
+def compare(new: Predictor, live: Predictor, judged: Population, table: Table) -> Comparison:
+    """`judged` are rows of `table` as the new model reads them, and `table` is as the live one
+    does. Raises InvalidError if the two cannot be compared."""
+    ours, theirs = new.response, live.response
+    if match_name(theirs.target, [ours.target]) is None or theirs.task != ours.task:
+        detail = f"That version is a {theirs.task} of {quoted(theirs.target)}."
+        raise InvalidError("not_comparable", detail)
+    predict = _both(Predicting(new), Predicting(live), table)
+    found = _measured(ours, theirs, predict, judged)
+    if not (np.isfinite(found.new + found.live) or ours.classes):
+        # A prediction of 0 or less has no loss on a log scale.
+        found = _measured(replace(ours, family=Gaussian(), log=False), theirs, predict, judged)
+    if found.unanswered[1] == found.rows:
+        raise InvalidError("not_comparable", "That version can predict none of the rows.")
+    return found
+
+
+def _both(new: Predicting, live: Predicting, table: Table) -> Callable[[Batch], list[Predictions]]:
+    loader = Loader(match_columns(None, live.predictor.inputs, None, table), ())
+    chunks = chunks_of(table)
+
+    def predict(rows: Batch) -> list[Predictions]:
+        chunk = chunks[rows.chunk]
+        [whole] = loader.batches([chunk])
+        same = whole.take(rows.positions - chunk.part_offset - chunk.rows.start)
+        return [new.predict(rows, rows.size), live.predict(same, rows.size)]
+
+    return predict
+
+
+def _measured(
+    ours: Response,
+    theirs: Response,
+    predict: Callable[[Batch], list[Predictions]],
+    judged: Population,
+) -> Comparison:
+    mean = _mean(ours, judged)
+
+    def sums(batch: Batch) -> list[list[float]]:
+        if not batch.size:
+            return []
+        rows, (first, second) = ours.scored_at(0, batch, batch.size), predict(batch)
+        if ours.classes:
+            new = _class_losses(ours, ours, first, rows, mean)
+            live = _class_losses(ours, theirs, second, rows, mean)
+            far_worse = 0.0
+        else:
+            new, live = (_losses(ours, one, rows, mean[0]) for one in (first, second))
+            far_worse = rows.total((new > _FAR_WORSE * live).astype(float))
+        totals = [rows.weight, rows.total(new), rows.total(live), far_worse]
+        return [[*totals, first.bad.sum(), second.bad.sum()]]
+
+    weight, *totals, ours_bad, theirs_bad = np.sum(judged.rows.flat_map(sums), axis=0)
+    new, live, far_worse = np.divide(totals, weight).tolist()
+    measure = "log loss" if ours.classes else f"cost ({ours.family.kind})"
+    if ours.family.quadratic:
+        measure, new, live = "RMSE", (2 * new) ** 0.5, (2 * live) ** 0.5
+    measure += " on the log scale" * ours.log
+    unanswered = int(ours_bad), int(theirs_bad)
+    rounding = 1e-13 * (abs(float(mean[0])) if ours.family.link == "identity" else 1)
+    return Comparison(measure, new, live, rounding, judged.size, unanswered, far_worse)
+
+
+def _mean(response: Response, judged: Population) -> Floats:
+    """Of the target as it is fitted; or each class's share."""
+    count = len(response.labels)
+
+    def sums(batch: Batch) -> Floats:
+        rows = response.scored_at(0, batch, batch.size)
+        if count:
+            return np.append(rows.weight, np.bincount(rows.y.astype(int), rows.weights, count))
+        return np.array([rows.weight, rows.total(rows.y)])
+
+    totals = np.sum(judged.rows.map(sums), axis=0)
+    return np.asarray(totals[1:] / totals[0])
+
+
+def _losses(response: Response, answers: Predictions, rows: Scored, mean: float) -> Floats:
+    fitted = np.where(answers.bad, mean, np.log(answers.values) if response.log else answers.values)
+    eta = np.log(fitted) if response.family.link == "log" else fitted
+    return response.family.loss(rows.y, eta[None])[0]
+
+
+def _class_losses(
+    response: Response, of: Response, answers: Predictions, rows: Scored, shares: Floats
+) -> Floats:
+    """−log P(the row's class). Classes that the model lacks get their shares of the rows."""
+    assert answers.probabilities is not None
+    own = {label: place for place, label in enumerate(of.labels)}
+    places = np.array([own.get(label, -1) for label in response.labels])
+    if (places < 0).all():
+        raise InvalidError("not_comparable", "That version has none of these classes.")
+    y = rows.y.astype(np.intp)
+    given = answers.probabilities[places[y], np.arange(len(y))] * shares[places >= 0].sum()
+    probabilities = np.where(answers.bad | (places[y] < 0), shares[y], given)
+    return np.asarray(-np.log(np.maximum(probabilities, _LEAST_PROBABILITY)))

@@ -1,0 +1,102 @@
+"""For two classes: what each threshold would pick, and whether the probabilities come true."""
+
+from typing import Any
+
+import numpy as np
+
+from app.core.families.binomial import Binomial
+from app.core.families.ranking import Ranked, Ranking
+from app.core.families.scores import MAX_RANKED_ROWS, Scored, Scores, quantile_of
+from app.core.reports import CalibrationBin, Threshold, finite
+from app.core.table import Floats
+
+CALIBRATION_BINS = 10
+_STEPS = 100
+
+
+def class_tables(family: Binomial, scores: Scores) -> dict[str, Any]:
+    """`thresholds` and `calibration`, from the ranking that the metrics have made."""
+    ranking = scores.ranking
+    thresholds, edges = _thresholds(family, ranking), _bin_edges(family, ranking)
+    cuts = np.concatenate([thresholds, edges])
+
+    def sums(ranking: Ranking) -> Floats:
+        return np.array([_sums(family, of, cuts) for of in (ranking.negatives, ranking.positives)])
+
+    def of_block(rows: Scored) -> Floats:
+        return sums(Ranking.of(rows.eta[0], rows.y, rows.weights))
+
+    # The ranking of a very long table is that of a sample, and these tables count every row.
+    totals = sums(ranking) if scores.rows < MAX_RANKED_ROWS else np.sum(scores.map(of_block), 0)
+    picked = totals[:, 1, : len(thresholds)]
+    counts = picked.astype(int) if ranking.positives.weights is None else picked
+    return {
+        "thresholds": _threshold_table(thresholds, counts),
+        "calibration": _calibration_table(totals[:, :, len(thresholds) :]),
+    }
+
+
+def _thresholds(family: Binomial, ranking: Ranking) -> Floats:
+    """Even steps and the model's own; and more where either class's rows are, for a rare class."""
+    steps = np.arange(_STEPS + 1) / _STEPS
+    common = [_spaced(one.eta, _STEPS // 2) for one in (ranking.negatives, ranking.positives)]
+    rounded = [
+        float(f"{p:.2g}") if p < 0.5 else round(1 - float(f"{1 - p:.2g}"), 15)
+        for p in family.positive(np.concatenate(common)).tolist()
+    ]
+    return np.unique([*steps, *rounded, family.own_threshold])
+
+
+def _bin_edges(family: Binomial, ranking: Ranking) -> Floats:
+    """Bins of about equal numbers of rows. Equal probabilities stay together."""
+    classes = [one.eta for one in (ranking.negatives, ranking.positives) if len(one.eta)]
+    some = [_spaced(eta, 1_000) for eta in classes]
+    stand_for = [np.full(len(a), len(b) / len(a)) for a, b in zip(some, classes, strict=True)]
+    values, weights = family.positive(np.concatenate(some)), np.concatenate(stand_for)
+    shares = np.arange(1, CALIBRATION_BINS) / CALIBRATION_BINS
+    return np.array([0, *(quantile_of(values, weights, share) for share in shares), np.inf])
+
+
+def _spaced(ranked: Floats, most: int) -> Floats:
+    count = min(len(ranked), most)
+    return ranked.take((2 * np.arange(count) + 1) * len(ranked) // max(2 * count, 1))
+
+
+def _sums(family: Binomial, ranked: Ranked, cuts: Floats) -> Floats:
+    """Of the rows at or above each cut: their number, their weight and their weighted P."""
+    probabilities = family.positive(ranked.eta)
+    places = probabilities.searchsorted(cuts)
+    expected = probabilities if ranked.weights is None else probabilities * ranked.weights
+    # Negated, the sums below a cut differ as those above it do, and keep the digits of a small P.
+    below = np.append(0, expected.cumsum())[places]
+    return np.array([len(probabilities) - places, ranked.weight_from(places), -below])
+
+
+def _threshold_table(thresholds: Floats, picked: Floats) -> list[Threshold]:
+    """The first threshold is 0, which picks every row."""
+    (false, true), (negatives, positives) = picked, picked[:, 0]
+    columns = {
+        "threshold": thresholds.tolist(),
+        "precision": map(finite, true / (true + false)),
+        "recall": map(finite, true / positives),
+        "false_positive_rate": map(finite, false / negatives),
+        "true_positives": true.tolist(),
+        "false_positives": false.tolist(),
+        "false_negatives": (positives - true).tolist(),
+        "true_negatives": (negatives - false).tolist(),
+    }
+    rows = zip(*columns.values(), strict=True)
+    return [Threshold(**dict(zip(columns, row, strict=True))) for row in rows]
+
+
+def _calibration_table(sums: Floats) -> list[CalibrationBin]:
+    in_bins = -np.diff(sums)
+    (rows, weights, expected), observed = in_bins.sum(axis=0), in_bins[1, 1]
+    return [
+        CalibrationBin(
+            predicted=finite(expected[at] / weights[at]),
+            observed=finite(observed[at] / weights[at]),
+            rows=int(rows[at]),
+        )
+        for at in np.flatnonzero(rows)
+    ]

@@ -1,0 +1,60 @@
+"""What callers notice when one version replaces another.
+
+Only a few fields of each predictor are decoded, as this runs while the name is locked.
+"""
+
+from typing import Any
+
+import msgspec
+
+from app.core.errors import Note, listed, quoted
+from app.core.model.formats import upgraded
+from app.core.table import match_name
+
+
+class _Input(msgspec.Struct):
+    name: str
+    type: str
+
+
+class _Response(msgspec.Struct):
+    classes: dict[str, Any] | None = None
+    swapped: bool = False
+
+
+class _Interface(msgspec.Struct):
+    inputs: tuple[_Input, ...] = ()
+    imputes: bool = False
+    response: _Response = msgspec.field(default_factory=_Response)
+
+    @property
+    def classes(self) -> list[object]:
+        levels = self.response.classes["levels"] if self.response.classes else []
+        return [*levels[:: -1 if self.response.swapped else 1]]
+
+
+def changes_for_callers(ref: str, live: bytes, successor: bytes) -> list[Note]:
+    """`ref` and `live` are of the version that is replaced."""
+    old, new = (msgspec.json.decode(upgraded(one), type=_Interface) for one in (live, successor))
+    types, notes = {one.name: one.type for one in old.inputs}, []
+    had = {one.name: types.get(match_name(one.name, types) or "") for one in new.inputs}
+    fate = "get them imputed" if new.imputes else "are now refused"
+    if added := [quoted(name) for name, kind in had.items() if kind is None]:
+        detail = f"This version needs inputs that {ref} did not: {listed(added)}."
+        notes.append(Note("new_inputs", f"{detail} Callers that do not send them {fate}."))
+    if old.imputes and not new.imputes and (kept := [quoted(name) for name in had if had[name]]):
+        detail = f"This version needs inputs that {ref} imputed: {listed(kept)}."
+        notes.append(Note("new_inputs", f"{detail} Callers that leave gaps in them {fate}."))
+    if retyped := [
+        f"{quoted(one.name)} as {one.type} and not {had[one.name]}"
+        for one in new.inputs
+        if had[one.name] not in (None, one.type)
+    ]:
+        notes.append(Note("retyped_inputs", f"Unlike {ref}, it reads {listed(retyped)}."))
+    if old.classes != new.classes:
+        detail = (
+            f"Its `classes` differ from those of {ref}, or come in another order. Check callers "
+            "that read `probabilities` by position, or send a `threshold`."
+        )
+        notes.append(Note("new_classes", detail))
+    return notes

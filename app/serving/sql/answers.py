@@ -1,0 +1,116 @@
+"""From a row's scores to its answer: a number, or a class and perhaps every class's probability.
+
+A subquery gives one value, so several are packed into an array, and a join unpacks them.
+"""
+
+from app.core.errors import InvalidError
+from app.core.model.predictor import Predictor
+from app.core.reports import Label
+from app.serving.sql.dialects import (
+    DOUBLE,
+    SQLITE,
+    Dialect,
+    identifier,
+    not_expressible,
+    number_literal,
+    text_literal,
+)
+from app.serving.sql.expressions import chain
+
+_POSTGRES_NAME_BYTES = 63
+
+
+def score_names(predictor: Predictor) -> list[str]:
+    return [f"score_{place}" for place in range(len(predictor.shifted_coefficients))]
+
+
+def answer_stages(predictor: Predictor, dialect: Dialect, probabilities: bool) -> list[list[str]]:
+    """The stages that follow that of the scores. The last has one column."""
+    response, scores = predictor.response, score_names(predictor)
+    finite = chain([f"abs({score}) < 1.79e308" for score in scores], " AND ")
+    if not response.labels:
+        if probabilities:
+            detail = "`probabilities` is for a classifier, and this model is a regression."
+            raise InvalidError("invalid_request", detail, "probabilities")
+        value = scores[0]
+        if response.exponentiates:
+            value = f"CASE WHEN {value} < -740 THEN 0.0 WHEN {value} < 709.78 THEN exp({value}) END"
+        return [[f"CASE WHEN {finite} THEN CAST({value} AS {DOUBLE}) END"]]
+
+    every = ["0.0"] * (len(response.labels) - len(scores)) + scores
+    # Each of these rises with its class's probability.
+    stages, ranks, bar = list[list[str]](), every, every[0]
+    if probabilities or response.threshold not in (None, 0.5):
+        stages, ranks = _softmax(every, finite, dialect)
+        finite, bar = "total IS NOT NULL", number_literal(response.threshold or 0)
+    choices = [_label(label, dialect) for label in response.labels]
+    if probabilities:
+        choices = [str(place) for place in range(len(choices))]
+    if len(choices) == 2:
+        value = f"CASE WHEN {ranks[1]} >= {bar} THEN {choices[1]} ELSE {choices[0]} END"
+    else:
+        value = _case(chain(ranks, ", ", dialect.greatest), ranks, choices)
+    value = _packed([value, *ranks], dialect) if probabilities else value
+    return [*stages, [f"CASE WHEN {finite} THEN {value} END"]]
+
+
+def select_answer(
+    answer: str, predictor: Predictor, dialect: Dialect, table: str, probabilities: bool
+) -> str:
+    """The whole query. `answer` is the subquery that ends in `answer_stages`."""
+    source, response = f"FROM {identifier(table)} AS input", predictor.response
+    if not probabilities:
+        return f"SELECT input.*, {answer} AS prediction\n{source}\n"
+    names = ["prediction", *(f"probability_{name}" for name in response.label_names)]
+    places = range(len(names))
+    if dialect is SQLITE:
+        # Only the arguments of a table-valued function can see the row.
+        join = f"json_each({answer})"
+        values = [f"json_extract(answer.value, '$[{place}]')" for place in places]
+    else:
+        if len({name.encode()[:_POSTGRES_NAME_BYTES] for name in names}) < len(names):
+            raise not_expressible("PostgreSQL would cut two classes' long names to the same one")
+        join = f"LATERAL (SELECT {answer} AS value {dialect.fence})"
+        values = [f"answer.value[{place + 1}]" for place in places]
+    labels = [_label(label, dialect) for label in response.labels]
+    values[0] = _case(values[0], [*map(str, places[:-1])], labels)
+    columns = (f"{value} AS {identifier(name)}" for value, name in zip(values, names, strict=True))
+    select = ",\n  ".join(["SELECT input.*", *columns])
+    return f"{select}\n{source} LEFT JOIN {join} AS answer ON TRUE\n"
+
+
+def _softmax(scores: list[str], finite: str, dialect: Dialect) -> tuple[list[list[str]], list[str]]:
+    """Its stages, and each class's probability after them. `total` is NULL unless `finite`."""
+    largest = f"CASE WHEN {finite} THEN {chain(scores, ', ', dialect.greatest)} END AS largest"
+    odds = [f"odds_{place}" for place in range(len(scores))]
+    # PostgreSQL raises where a difference overflows, or a power or a quotient underflows.
+    powers = [
+        f"CASE WHEN {score} / 2 - largest / 2 < -350 THEN 0.0 ELSE exp({score} - largest) END"
+        f" AS {name}"
+        for score, name in zip(scores, odds, strict=True)
+    ]
+    stages = [
+        [*(score for score in scores if score != "0.0"), largest],
+        powers,
+        [*odds, f"{chain(odds, ' + ')} AS total"],
+    ]
+    return stages, [f"{name} / total" for name in odds]
+
+
+def _packed(values: list[str], dialect: Dialect) -> str:
+    if dialect is not SQLITE:
+        return f"ARRAY[{', '.join(values)}]"
+    # json_array would round to 15 digits, and takes only so many arguments.
+    listed = chain([f"quote({value})" for value in values], " || ',' || ")
+    return f"'[[' || {listed} || ']]'"
+
+
+def _case(subject: str, keys: list[str], values: list[str]) -> str:
+    branches = " ".join(f"WHEN {a} THEN {b}" for a, b in zip(keys, values, strict=True))
+    return f"CASE {subject} {branches} END"
+
+
+def _label(label: Label, dialect: Dialect) -> str:
+    if isinstance(label, str):
+        return text_literal(label, dialect)
+    return str(label).upper() if isinstance(label, int) else number_literal(label)
