@@ -20,7 +20,7 @@ Trains linear models on your tables, and serves their predictions. With **Try it
 
 1. `POST /datasets`: choose a file, and copy the `id` from the answer.
 2. `POST /runs`: put that id and your target column in the example.
-3. `POST /predict`: name the model, and give a row of inputs.
+3. `POST /predict`: put a row of your own inputs in the example, which asks that run's `my-model`.
 
 If the service has keys, press **Authorize** first. Errors are RFC 9457 problem documents.
 """

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import anyio
+import fastapi
 import msgspec
 from fastapi import Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
@@ -13,10 +14,14 @@ from app.api import examples, workloads
 from app.api.admission import TheTurn
 from app.api.file_body import file_request_body, open_file
 from app.api.problems import problems
-from app.api.routing import IdempotencyKey, TheBackend, ThePage, api_router, json_response
-from app.core.default_inputs import Reason, default_inputs
+from app.api.routing import Body, IdempotencyKey, TheBackend, ThePage, api_router, json_response
+from app.core.default_inputs import Reason
 from app.core.errors import InvalidError, Note
 from app.core.formula.binding import find_column
+from app.core.plan import default_task, plan_inputs
+from app.core.reading import Reading
+from app.core.reports import Task
+from app.core.spec import MAX_ABSORBED, RunSpec
 from app.core.table import ColumnType, clean_text
 from app.store import datasets, parts
 from app.store.errors import UnavailableError
@@ -58,9 +63,13 @@ class ColumnProfile(BaseModel):
     mean: float | str | None
     distinct: int | None
     """For text, how many levels there are; an estimate when there are very many."""
+    reading: Reading | None = None
+    """How its cells were read. Null in a dataset that fitline 0.1 made."""
 
 
 class Dataset(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     id: str
     name: str | None
     extends: str | None
@@ -68,6 +77,13 @@ class Dataset(BaseModel):
     created_at: datetime
     notes: list[Note]
     columns: list[ColumnProfile]
+    options: ReadOptions
+    """The reading options that it was uploaded with."""
+
+
+class Naming(Body):
+    name: str | None = Field(max_length=255)
+    """Null takes the name away."""
 
 
 class DatasetList(BaseModel):
@@ -82,6 +98,21 @@ class DefaultInputs(BaseModel):
     skipped: dict[str, Reason]
     """The other columns, each with why it is left out."""
     warnings: list[Note]
+    task: Task | None
+    """What the target's type makes of a run that names no `task` or `family`."""
+
+
+class InputsQuery(Body):
+    """The options of a run that bear on its default inputs."""
+
+    target: str | None = None
+    missing: Literal["drop", "impute"] | None = None
+    featurizer: Literal["linear", "polynomial", "learned", "auto"] = "linear"
+    """Its `kind`."""
+    weights: str | None = None
+    offset: str | None = None
+    cluster: str | None = None
+    absorb: list[str] = Field(default=[], max_length=MAX_ABSORBED)
 
 
 class Rows(BaseModel):
@@ -130,6 +161,16 @@ def get_dataset(id: DatasetId, backend: TheBackend) -> Dataset:
     return _described(datasets.get(backend.database, id))
 
 
+@router.patch("/datasets/{id}", summary="Name a dataset", responses=problems(404, 507))
+def rename_dataset(
+    id: DatasetId,
+    naming: Annotated[Naming, fastapi.Body(openapi_examples=examples.NAMING)],
+    backend: TheBackend,
+) -> Dataset:
+    """Its id and its rows stay as they are."""
+    return _described(datasets.rename(backend.database, id, clean_text(naming.name or "") or None))
+
+
 @router.get(
     "/datasets/{id}/rows",
     summary="Get some of a dataset's rows",
@@ -160,17 +201,20 @@ def get_rows(
     responses=problems(404),
 )
 def get_default_inputs(
-    id: DatasetId,
-    backend: TheBackend,
-    target: Annotated[str | None, Query(description="A column that is no input.")] = None,
-    missing: Annotated[Literal["drop", "impute"], Query(description="As in the run.")] = "drop",
+    id: DatasetId, backend: TheBackend, query: Annotated[InputsQuery, Query()]
 ) -> DefaultInputs:
     table = backend.table(id)
-    name = target and find_column(target, {column.name: column for column in table.columns}).name
-    others = [column for column in table.columns if column.name != name]
-    found = default_inputs(others, table, missing == "impute", backend.settings.max_features)
-    names = [column.name for column in found.inputs]
-    return DefaultInputs(inputs=names, skipped=found.skipped, warnings=found.warnings)
+    columns = {column.name: column for column in table.columns}
+    target = find_column(query.target, columns) if query.target else None
+    given = query.model_dump(exclude_none=True) | {"featurizer": {"kind": query.featurizer}}
+    request = RunSpec.model_validate({"dataset": id, "target": ""} | given)
+    found = plan_inputs(request, table, backend.settings.max_features)
+    return DefaultInputs(
+        inputs=[column.name for column in found.inputs],
+        skipped=found.skipped,
+        warnings=found.warnings,
+        task=default_task(target) if target else None,
+    )
 
 
 @router.delete(
@@ -193,6 +237,7 @@ class _Shown(BaseModel):
     rows: int
     notes: list[Note]
     columns: list[ColumnProfile]
+    options: ReadOptions = ReadOptions()
 
 
 def _described(dataset: datasets.Dataset) -> Dataset:
@@ -205,6 +250,7 @@ def _described(dataset: datasets.Dataset) -> Dataset:
         created_at=dataset.created_at,
         notes=stored.notes,
         columns=[_with_times(column) for column in stored.columns],
+        options=stored.options,
     )
 
 

@@ -20,11 +20,14 @@ RUN_ID = _one("The example's run", RUN)
 MODEL_REF = _one("The example's model", MODEL)
 WAIT = _one("Wait for the end", 60)
 LIVE = _one("The first version", {"version": 1})
+NAMING = _one("A name", {"name": "houses"})
 EVALUATION = _one("On the example's houses", {"dataset": DATASET})
 CSV = "sqft,beds,price\n2104,3,399900\n1600,3,329900\n2400,4,369000\n1416,2,232000\n3000,4,539900\n"
 
+# The first run and the first prediction are a newcomer's steps, and leave the example's model be.
+OWN_MODEL = "my-model"
 RUNS = {
-    "simplest": _run("Price from all the other columns", model=MODEL),
+    "simplest": _run("Your target from all the other columns", model=OWN_MODEL, promote=True),
     "descent": _run(
         "The textbook's gradient descent, on one input",
         inputs=["sqft"],
@@ -42,7 +45,14 @@ RUNS = {
     ),
 }
 PREDICTIONS = {
-    "rows": {"summary": "One row", "value": {"model": MODEL, "rows": [ROW]}},
+    "own": {
+        "summary": "One row, for the model that you trained",
+        "value": {"model": OWN_MODEL, "rows": [ROW | {"beds": 3, "baths": 2, "frame": "brick"}]},
+    },
+    "rows": {
+        "summary": "One row, for the example's model",
+        "value": {"model": MODEL, "rows": [ROW]},
+    },
     "columns": {
         "summary": "Columns, with an interval and each feature's share",
         "value": {

@@ -82,8 +82,17 @@ def list_runs(
     dataset: Annotated[str | None, Query(description="Only runs on this dataset.")] = None,
     status: Status | None = None,
     model: Annotated[str | None, Query(description="Only runs for this model name.")] = None,
+    search: Annotated[
+        str | None,
+        Query(
+            max_length=255,
+            description="Part of a model's or a dataset's name in any case, or an id's start.",
+        ),
+    ] = None,
 ) -> RunList:
-    page = runs.page(backend.database, paging, dataset=dataset, status=status, model=model)
+    page = runs.page(
+        backend.database, paging, dataset=dataset, status=status, model=model, search=search
+    )
     return RunList(items=page.items, next=page.next)
 
 

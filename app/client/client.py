@@ -108,6 +108,10 @@ class Client:
         call = Call("GET", f"{_path('datasets', dataset)}/rows", {"offset": offset, "limit": limit})
         return self._service.ask(call, Rows).rows
 
+    def rename_dataset(self, dataset: Dataset | str, name: str | None) -> Dataset:
+        call = Call("PATCH", _path("datasets", dataset), body=request_json({"name": name}))
+        return self._service.ask(call, Dataset)
+
     def delete_dataset(self, dataset: Dataset | str) -> None:
         self._service.send(Call("DELETE", _path("datasets", dataset)))
 
@@ -155,10 +159,12 @@ class Client:
         dataset: Dataset | str | None = None,
         status: Status | None = None,
         model: str | None = None,
+        search: str | None = None,
         limit: int | None = None,
     ) -> Iterator[Run]:
+        """`search` is part of a model's or a dataset's name, in any case."""
         filters = {"dataset": dataset and _id(dataset), "status": status, "model": model}
-        return self._service.items("/runs", Run, limit, **filters)
+        return self._service.items("/runs", Run, limit, search=search, **filters)
 
     def wait(self, run: Run | str, seconds: float = math.inf) -> Run:
         """The run at its end, or as it is after `seconds`. Read its `status`."""

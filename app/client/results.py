@@ -36,6 +36,7 @@ class Column(Result, frozen=True):
     max: float | str | None
     mean: float | str | None
     distinct: int | None
+    reading: dict[str, Any] | None
 
 
 class Dataset(Result, frozen=True):
@@ -46,12 +47,14 @@ class Dataset(Result, frozen=True):
     created_at: datetime
     notes: list[Note]
     columns: list[Column]
+    options: dict[str, Any]
 
 
 class Candidate(Result, frozen=True):
     degree: int | None
     strength: float | None
     validation_cost: float | None
+    chosen: bool
 
 
 class Promotion(Result, frozen=True):
@@ -63,6 +66,7 @@ class Run(Result, frozen=True):
     id: str
     status: Status
     spec: dict[str, Any]
+    request: dict[str, Any]
     attempt: int
     worker: str | None
     progress: float

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from app.core.default_inputs import default_inputs
+from app.core.default_inputs import DefaultInputs, default_inputs
 from app.core.errors import InvalidError, Note, quoted
 from app.core.families.binomial import Binomial
 from app.core.families.gaussian import Gaussian
@@ -28,7 +28,7 @@ from app.core.plan_validation import plan_validation
 from app.core.problem.population import Filter, match_columns
 from app.core.problem.response import Response, label_number
 from app.core.problem.support import check_column
-from app.core.reports import Input
+from app.core.reports import Input, Task
 from app.core.rules import check_combinations, check_initial, check_smooths
 from app.core.spec import (
     Automatic,
@@ -77,9 +77,7 @@ class Plan:
 
 def plan_run(request: RunSpec, table: Table, validation: Table | None, max_features: int) -> Plan:
     columns = {column.name: column for column in table.columns}
-    request = _with_groupings(request, columns)
-    if isinstance(request.featurizer, Automatic):
-        request = _unless_told(request, missing="impute", unknown_category="average")
+    request = _as_implied(_with_groupings(request, columns))
     response = _response(request, columns)
     row_filter = filter_of(request.filter, columns)
     warnings: list[Note] = []
@@ -88,7 +86,7 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
         terms = _custom_terms(request, request.featurizer, columns, max_features)
     else:
         with _blaming("inputs"):
-            chosen, warnings = _inputs(request, response, table, max_features)
+            chosen, warnings = _inputs(request, table, max_features)
         inputs = [column.name for column in chosen]
         with _blaming("featurizer"):
             terms = _generated_terms(request, chosen, max_features)
@@ -164,7 +162,7 @@ def _response(request: RunSpec, columns: Columns) -> Response:
         target = find_column(request.target, columns)
         if request.task != "classification":
             refuse_strays(target)
-    discrete = target.type == "text" or target.is_flag
+    discrete = default_task(target) == "classification"
     if request.positive_class is not None:
         discrete |= label_number(request.positive_class) in (target.min, target.max)
     classifies = request.task == "classification" or (
@@ -234,16 +232,27 @@ def _weights(column: Column) -> str:
     return column.name
 
 
-def _inputs(
-    request: RunSpec, response: Response, table: Table, max_features: int
-) -> tuple[list[Column], list[Note]]:
+def default_task(target: Column) -> Task:
+    return "classification" if target.type == "text" or target.is_flag else "regression"
+
+
+def plan_inputs(request: RunSpec, table: Table, max_features: int) -> DefaultInputs:
+    """What the request gets if it lists no `inputs`."""
+    request, columns = _as_implied(request), {column.name: column for column in table.columns}
+    named = [request.target, request.weights, request.cluster, *(request.absorb or ())]
+    if request.offset is not None:
+        with _blaming("offset"):
+            named += column_names(featurizers.expression_of(request.offset, columns))
+    taken = {match_name(name, columns) for name in named if name}
+    others = [column for column in table.columns if column.name not in taken]
+    # A smooth's levels are not features.
+    most = math.inf if isinstance(request.featurizer, Automatic) else max_features
+    return default_inputs(others, table, request.missing == "impute", most)
+
+
+def _inputs(request: RunSpec, table: Table, max_features: int) -> tuple[list[Column], list[Note]]:
     if request.inputs is None:
-        taken = (response.target, response.weights, *response.offset_inputs, request.cluster)
-        taken += tuple(request.absorb or ())
-        others = [column for column in table.columns if column.name not in taken]
-        # A smooth's levels are not features.
-        most = math.inf if isinstance(request.featurizer, Automatic) else max_features
-        found = default_inputs(others, table, request.missing == "impute", most)
+        found = plan_inputs(request, table, max_features)
         chosen, warnings = found.inputs, found.warnings
     else:
         columns = {column.name: column for column in table.columns}
@@ -308,6 +317,12 @@ def _check_width(terms: list[Term], columns: Columns, request: RunSpec, limit: i
         cause = f", as {spell(widest.of)} has {levels(widest):,} levels"
     with _blaming("featurizer"):
         featurizers.check_feature_count(count, limit, cause)
+
+
+def _as_implied(request: RunSpec) -> RunSpec:
+    if isinstance(request.featurizer, Automatic):
+        return _unless_told(request, missing="impute", unknown_category="average")
+    return request
 
 
 def _unless_told(request: RunSpec, **defaults: str) -> RunSpec:

@@ -54,6 +54,8 @@ class Candidate(Report):
     strength: float | None
     validation_cost: float | None
     """Without the penalty; null when the candidate could not be fitted."""
+    chosen: bool = False
+    """The lowest cost wins; of those that tie, the simplest. False throughout a run of 0.1."""
 
 
 class Input(Report):
@@ -287,5 +289,7 @@ class Surface(Report):
     y: list[float]
     cost: list[list[float | None]]
     """`cost[i][j]` is J at `y[i]` and `x[j]`."""
+    minimum: list[float]
+    """Where J is least, as [x, y]."""
     path: list[list[float]]
     """The recorded iterates, as [x, y]."""

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, bindparam, delete, insert, or_, select
+from sqlalchemy import Connection, Row, bindparam, delete, insert, or_, select, update
 
 from app.core.errors import ConflictError, NotFoundError, quoted
 from app.core.table import clean_text
@@ -114,6 +114,12 @@ def hold(connection: Connection, id: str, field: str) -> str:
 
 def page(database: Database, paging: Paging) -> Page[Dataset]:
     return read_page(database, datasets, _ALL, paging, _to_dataset)
+
+
+def rename(database: Database, id: str, name: str | None) -> Dataset:
+    with database.write() as connection:
+        connection.execute(update(datasets).where(datasets.c.id == id).values(name=name))
+        return _to_dataset(_read(connection, id, None))
 
 
 def remove(database: Database, id: str) -> None:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict
-from sqlalchemy import Row, bindparam, delete, func, insert, select, update
+from pydantic import BaseModel, ConfigDict, field_serializer
+from sqlalchemy import Row, bindparam, delete, func, insert, or_, select, update
 
 from app.core.errors import ConflictError, Note, NotFoundError, quoted
 from app.core.reports import Bowl, Candidate
 from app.core.spec import RunSpec
+from app.core.table import clean_text
 from app.store import datasets, idempotency
 from app.store.database import Database
 from app.store.errors import QueueFullError
@@ -18,6 +19,7 @@ from app.store.models import split_ref
 from app.store.paging import Page, Paging, read_page
 from app.store.records import Promotion
 from app.store.schema import UNFINISHED, failures, now, runs
+from app.store.schema import datasets as dataset_rows
 
 Status: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
@@ -29,6 +31,8 @@ class Run(BaseModel):
     status: Status
     spec: RunSpec
     """The request, with every default filled in."""
+    request: RunSpec
+    """The fields that were given. To train again with a change, start from these."""
     attempt: int
     """From 1. It goes up when the run is started over after a crash or a restart."""
     worker: str | None
@@ -49,6 +53,10 @@ class Run(BaseModel):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+
+    @field_serializer("request")
+    def _as_given(self, request: RunSpec) -> dict[str, Any]:
+        return request.model_dump(mode="json", include=request.model_fields_set)
 
     @property
     def has_ended(self) -> bool:
@@ -168,8 +176,22 @@ def page(
     dataset: str | None = None,
     status: Status | None = None,
     model: str | None = None,
+    search: str | None = None,
 ) -> Page[Run]:
     query = _ALL
+    if search := clean_text(search or ""):
+        named = select(dataset_rows.c.id).where(
+            dataset_rows.c.name.icontains(search, autoescape=True)
+        )
+        query = query.where(
+            or_(
+                runs.c.id.istartswith(search, autoescape=True),
+                # A run with no model name has its id for one.
+                (runs.c.model_name != runs.c.id)
+                & runs.c.model_name.icontains(search, autoescape=True),
+                runs.c.dataset.in_(named),
+            )
+        )
     if dataset is not None:
         query = query.where(runs.c.dataset == dataset)
     if status is not None:

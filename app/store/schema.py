@@ -73,6 +73,15 @@ class Json(TypeDecorator[Any]):
         return None if value is None else self._adapter.validate_json(value)
 
 
+class Request(Json):
+    """Only the fields that were given, as the defaults of some depend on others."""
+
+    cache_ok = True
+
+    def process_bind_param(self, value: RunSpec | None, dialect: Dialect) -> str | None:
+        return None if value is None else value.model_dump_json(include=value.model_fields_set)
+
+
 def _position() -> Column[int]:
     """Counts up as rows are added, which gives lists their order and their cursors."""
     return Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
@@ -145,7 +154,7 @@ runs = Table(
     Column("validation_dataset", Text),
     Column("model_name", Text, nullable=False),
     Column("model_version", Integer),
-    Column("request", Json(RunSpec), nullable=False),
+    Column("request", Request(RunSpec), nullable=False),
     Column("spec", Json(RunSpec), nullable=False),
     Column("status", Text, nullable=False),
     # The queue's order.

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from app.api.examples import RUNS
 from tests.serving.homes import NEW, ROW
 from tests.support import body
 
@@ -44,6 +45,7 @@ def test_predict_answers_what_its_schema_says(api, model, described):
 
 def test_the_examples_work_and_fuzzing_finds_no_fault(start_service, described, tmp_path):
     service = start_service("--example", FITLINE_TRAINERS=1)
+    service.api.post("/runs?wait=60", json=RUNS["simplest"]["value"])
     for path, query in [
         ("/predict", {}),
         ("/predict/file", {"model": "house-price"}),

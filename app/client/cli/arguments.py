@@ -64,10 +64,15 @@ def add_commands(commands: Any) -> None:
     upload.add_argument("--extends", metavar="DATASET", help="id or name; its rows come first")
     add_reading_flags(upload)
 
+    rename = command("rename", "rename_dataset", "name a dataset")
+    rename.add_argument("dataset", metavar="DATASET", help="its id")
+    rename.add_argument("name", metavar="NAME")
+
     listing("datasets", "list datasets")
     runs = listing("runs", "list runs")
     runs.add_argument("--dataset", metavar="ID")
     runs.add_argument("--model", metavar="NAME")
+    runs.add_argument("--search", metavar="TEXT", help="part of a model's or a dataset's name")
     runs.add_argument("--status", choices=["queued", "running", "succeeded", "failed", "cancelled"])
     listing("workers", "list the workers and what they run")
     listing("models", "list each model's live version")

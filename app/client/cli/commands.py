@@ -65,8 +65,12 @@ def list_datasets(client: Client, flags: Namespace) -> None:
     _print(flags, list(client.datasets(limit=flags.limit)), reports.datasets_table)
 
 
+def rename_dataset(client: Client, flags: Namespace) -> None:
+    _print(flags, client.rename_dataset(flags.dataset, flags.name), reports.dataset_report)
+
+
 def list_runs(client: Client, flags: Namespace) -> None:
-    runs = client.runs(**given(flags, "dataset", "status", "model", "limit"))
+    runs = client.runs(**given(flags, "dataset", "status", "model", "search", "limit"))
     _print(flags, list(runs), reports.runs_table)
 
 

@@ -1,6 +1,7 @@
 """The cost of a least-squares fit with two coefficients on a grid, for drawing its contours."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from app.core.penalties import Regularizer
 from app.core.problem.problem import Problem
 from app.core.reports import Bowl, Point, Surface, finite
 from app.core.solvers.closed_form import least_squares
+from app.core.table import Floats
 
 GRID = 61
 # A diverging path is followed only this far up the bowl, or the minimum would shrink to a dot.
@@ -40,7 +42,10 @@ def surface(bowl: Bowl, points: Sequence[Point]) -> Surface:
     path = [[x for x in point.get("coefficients", []) if x is not None] for point in points]
     path = [pair for pair in path if len(pair) == 2]
     with np.errstate(all="ignore"):
-        visited = np.array([*path, centre])
+        minimum = _minimum(bowl)
+        # The start's mirror image keeps an overshoot in sight, be it this run's or another's.
+        mirrored = [2 * minimum - path[0]] if path else []
+        visited = np.array([*path, *mirrored, centre, minimum])
         heights = lengths_of((visited - centre) @ slopes.T, 1)
         shown = visited[heights <= _HIGHEST**0.5 * heights[0]]
         # A path that goes nowhere along an axis still gets a view of the bowl along it.
@@ -52,9 +57,33 @@ def surface(bowl: Bowl, points: Sequence[Point]) -> Surface:
         )
         margin = np.where(high > low, 0.15 * (high - low), np.maximum(np.abs(centre), 1))
         x, y = np.linspace(low - margin, high + margin, GRID).T
-        theta = np.stack(np.meshgrid(x, y), axis=-1)
-        cost = (((theta - centre) @ slopes.T) ** 2).sum(axis=-1) / 2 + bowl.floor
-        if any(bowl.l1) or any(bowl.l2):
-            cost += np.abs(theta) @ bowl.l1 + theta**2 @ bowl.l2 / 2
+        cost = _cost(bowl, np.stack(np.meshgrid(x, y), axis=-1))
     costs = [[*map(finite, row)] for row in cost.tolist()]
-    return Surface(names=bowl.names, x=x.tolist(), y=y.tolist(), cost=costs, path=path)
+    return Surface(
+        names=bowl.names,
+        x=x.tolist(),
+        y=y.tolist(),
+        cost=costs,
+        minimum=minimum.tolist(),
+        path=path,
+    )
+
+
+def _cost(bowl: Bowl, theta: Floats) -> Floats:
+    cost: Floats = (((theta - bowl.centre) @ np.array(bowl.slopes).T) ** 2).sum(axis=-1) / 2
+    if any(bowl.l1) or any(bowl.l2):
+        cost += np.abs(theta) @ bowl.l1 + theta**2 @ bowl.l2 / 2
+    return cost + bowl.floor
+
+
+def _minimum(bowl: Bowl) -> Floats:
+    """J is a quadratic for each choice of signs, so the least of their minima is J's."""
+    centre, slopes = np.array(bowl.centre), np.array(bowl.slopes)
+    found = [centre]
+    if any(bowl.l1) or any(bowl.l2):
+        rows = np.vstack([slopes, np.diag(np.sqrt(bowl.l2))])
+        lengths = lengths_of(rows, 0)
+        for signs in map(np.array, product([-1, 0, 1], repeat=2)):
+            inverse = np.linalg.pinv(rows / lengths * abs(signs)) * (abs(signs) / lengths)[:, None]
+            found.append(inverse @ (np.r_[slopes @ centre, 0, 0] - inverse.T @ (signs * bowl.l1)))
+    return min(found, key=lambda theta: float(_cost(bowl, theta)))

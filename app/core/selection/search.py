@@ -42,7 +42,12 @@ def select(validation: CrossValidation, progress: Progress) -> Selection:
     else:
         raise grid.failure or out_of_range()
     candidates = [
-        Candidate(degree=choice.degree, strength=choice.strength, validation_cost=finite(cost))
+        Candidate(
+            degree=choice.degree,
+            strength=choice.strength,
+            validation_cost=finite(cost),
+            chosen=choice == best,
+        )
         for choice, cost in costs.items()
     ]
     return Selection(best, candidates, validation.scores(trials, best), costs[best], grid.family)

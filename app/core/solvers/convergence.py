@@ -151,11 +151,11 @@ def shortfall(
     advice = "Lower `tolerance`" if descent.met_tolerance else "Raise `max_iterations`"
     if isinstance(solver, GradientDescent) and solver.learning_rate is not None:
         stable = _stable_rate(method, minimum)
-        change = "raise the low" if solver.learning_rate < stable / 4 else "change"
-        advice += (
-            f", {change} `learning_rate` (stable up to {stable:.6g}), or leave the rate out to "
-            "have it tuned"
-        )
+        bound = f"(stable up to {stable:.6g}), or leave the rate out to have it tuned"
+        if solver.learning_rate < stable / 4:
+            advice = f"The `learning_rate` is too low. {advice}, raise the rate {bound}"
+        else:
+            advice += f", change `learning_rate` {bound}"
     return Note(
         "not_converged",
         f"After {descent.iterations:,} iterations the cost is {cost:.9g}, which is "
