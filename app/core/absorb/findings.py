@@ -50,7 +50,7 @@ def findings(
         unbounded,
         nested,
         partial(_cluster_products, fitting, last, clusters),
-        *_leverages(fitting, pruning.kept, last),
+        *_leverages(fitting, pruning, last),
         partial(components_of, [fitting.panel.groupings[name] for name in spec.absorb or ()]),
         [*_set_aside(columns, pruning), *notes],
     )
@@ -92,14 +92,16 @@ def _scores(fitting: Reweighting, kept: Mask, last: Iterate) -> Scores:
     return replace(scores, squares=Squares(last.within.summary.rest, length(y)))
 
 
-def _leverages(fitting: Reweighting, kept: Mask, last: Iterate) -> tuple[Scored, Floats]:
+def _leverages(fitting: Reweighting, pruning: Pruning, last: Iterate) -> tuple[Scored, Floats]:
     """Each grouping takes the row's share of its level, as if every level met every other."""
-    panel, summary = fitting.panel, last.within.summary
+    panel, summary, kept = fitting.panel, last.within.summary, pruning.kept
+    even = fitting.problem.family.quadratic and panel.weights is None
     rows = spread_places(len(kept), SAMPLED_ROWS / summary.rows)
     rows = rows[kept[rows]]
     free = np.full(len(rows), 1 - (summary.kept.sum() - 1) / summary.rows)
-    for one in fitting.groupings:
-        free *= 1 - last.weights[rows] / np.bincount(one.codes, last.weights)[one.codes[rows]]
+    for one, counts in zip(fitting.groupings, pruning.counts, strict=True):
+        totals = counts if even else np.bincount(one.codes, last.weights)
+        free *= 1 - last.weights[rows] / totals[one.codes[rows]]
     given = None if panel.weights is None else panel.weights[rows]
     return Scored(panel.y[rows], last.eta[None, rows], given), 1 - free
 

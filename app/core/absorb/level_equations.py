@@ -7,7 +7,7 @@ levels that occur, and never touch the rows.
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -19,97 +19,102 @@ from app.core.linalg.matrices import indicators
 from app.core.progress import Progress
 from app.core.table import Floats
 
-_PAIRS_A_TASK = 250_000
+_PAIRS_A_TASK = 2**18
 # Levels that many rows link take fewer iterations than this.
 _FIRST_ITERATIONS = 30
 _MAX_ITERATIONS = 100_000
 
 
 class LevelEquations:
-    """`groupings` begin with the one of most levels."""
-
     def __init__(self, groupings: Sequence[Grouping], weights: Floats, executor: Executor) -> None:
+        """`groupings` begin with the one of most levels."""
         first, *others = groupings
-        self._executor, self._first = executor, first.size
-        self.converged = True
-        if not others:
-            totals = np.bincount(first.codes, weights, first.size).astype(float)
-        else:
-            tables = [_pairs(first, other, weights) for other in others]
-            totals = tables[0] @ np.ones(others[0].size)
-            self._links = tables[0] if len(others) == 1 else sparse.hstack(tables, "csr")
-            self._totals = self._links.T @ np.ones(first.size)
-            self._among = _among(others, weights, self._totals)
-        self._shares = _reciprocal(totals)[:, None]
+        self._rest = _Reduced(first, others, weights, executor) if others else None
+        self._shares = (
+            self._rest.shares
+            if self._rest
+            else _reciprocal(np.bincount(first.codes, weights, first.size).astype(float))
+        )
 
     def solve(
         self, sums: Floats, tolerances: Floats, start: Floats | None, progress: Progress
-    ) -> Floats:
-        """An a for each row b of `sums`. A tolerance is on the scale of the length of D·a."""
-        means = sums[:, : self._first] * self._shares.T
-        if sums.shape[1] == self._first:
-            return means
-        wanted = sums[:, self._first :].T - self._links.T @ means.T
-        rest = np.zeros(wanted.shape) if start is None else start[:, self._first :].T
-        totals = self._totals
+    ) -> tuple[Floats, bool]:
+        """An a for each row b of `sums`, and whether D·a is within its tolerance."""
+        first, rest = len(self._shares), self._rest
+        means = sums[:, :first] * self._shares
+        if rest is None:
+            return means, True
+        wanted = sums[:, first:].T - rest.links.T @ means.T
+        guess = np.zeros(wanted.shape) if start is None else start[:, first:].T
+        effects, converged = rest.solve(wanted, guess, tolerances, progress)
+        means -= (rest.links @ effects).T * self._shares
+        return np.hstack([means, effects.T]), converged
 
-        def iterate(guess: Floats, inverse: Operator, most: int) -> tuple[Floats, bool]:
-            times = self._times if self._reduced is None else self._reduced.dot
-            return conjugate_gradients(
-                times, inverse, wanted, guess, totals, tolerances, most, progress
-            )
 
-        rest, done = iterate(rest, self._jacobi, _FIRST_ITERATIONS)
-        if not done:
-            rest, done = iterate(rest, self._stronger or self._jacobi, _MAX_ITERATIONS)
-        self.converged = done
-        means -= (self._links @ rest).T * self._shares.T
-        return np.hstack([means, rest.T])
+class _Reduced:
+    """S = `among` − `links`ᵀ·diag(`shares`)·`links`, over the levels of the other groupings."""
 
-    @cached_property
-    def _reduced(self) -> sparse.csr_array | None:
-        """S itself, if it takes little more work than one product with it would."""
-        widths = np.diff(self._links.indptr).astype(float)
-        return self._form_reduced() if widths @ widths <= 4 * self._links.nnz else None
+    def __init__(
+        self, first: Grouping, others: Sequence[Grouping], weights: Floats, executor: Executor
+    ) -> None:
+        tables = [_pairs(first, other, weights) for other in others]
+        self.links = links = tables[0] if len(others) == 1 else sparse.hstack(tables, "csr")
+        self.shares = _reciprocal(tables[0] @ np.ones(others[0].size))
+        self._totals = links.T @ np.ones(first.size)
+        self._among, self._executor = _among(others, weights, self._totals), executor
 
-    def _form_reduced(self) -> sparse.csr_array:
-        links = self._links
-        return sparse.csr_array(self._among - links.T.tocsr() @ (links * self._shares).tocsr())
-
-    @cached_property
-    def _pieces(self) -> list[tuple[sparse.csr_array, Floats]]:
-        links = self._links
-        most = max(self._first * max(_PAIRS_A_TASK, 8 * links.shape[1]) // max(links.nnz, 1), 1)
-        return [(links[some], self._shares[some]) for some in even_slices(self._first, most)]
-
-    def _times(self, vectors: Floats) -> Floats:
-        def through_first(piece: tuple[sparse.csr_array, Floats]) -> Floats:
-            links, shares = piece
-            means = links @ vectors
-            means *= shares
-            return np.asarray(links.T @ means)
-
-        each = map if len(self._pieces) == 1 else self._executor.map
-        return np.asarray(self._among @ vectors - sum(each(through_first, self._pieces)))
-
-    @cached_property
-    def _inverse_diagonal(self) -> Floats:
-        links = self._links
         squares = sparse.csr_array((links.data**2, links.indices, links.indptr), links.shape)
-        diagonal = self._totals - squares.T @ self._shares[:, 0]
+        diagonal = self._totals - squares.T @ self.shares
         # The first grouping spans a level that nothing links, and leaves it only rounding.
-        return _reciprocal(diagonal * (diagonal > 1e-14 * self._totals))[:, None]
+        self._jacobi = _reciprocal(diagonal * (diagonal > 1e-14 * self._totals))[:, None]
 
-    def _jacobi(self, residuals: Floats) -> Floats:
-        return residuals * self._inverse_diagonal
+        # What forming S would take, in products with it.
+        widths = np.diff(links.indptr).astype(float)
+        self._work = widths @ widths / links.nnz
+        self._times = self._formed.dot if self._work <= 4 else self._through_first()
+
+    def solve(
+        self, wanted: Floats, guess: Floats, tolerances: Floats, progress: Progress
+    ) -> tuple[Floats, bool]:
+        iterate = partial(
+            conjugate_gradients,
+            wanted=wanted,
+            sizes=self._totals,
+            tolerances=tolerances,
+            progress=progress,
+        )
+        times = self._times
+        inverse: Operator = partial(np.multiply, self._jacobi)
+        found, converged = iterate(times, inverse, guess=guess, most=_FIRST_ITERATIONS)
+        if converged:
+            return found, True
+        if self._work <= 30:
+            # Levels that are linked only to their neighbours converge slowly, but make a band.
+            times, inverse = self._formed.dot, self._banded or inverse
+        return iterate(times, inverse, guess=found, most=_MAX_ITERATIONS)
 
     @cached_property
-    def _stronger(self) -> Operator | None:
-        """Levels that are linked only to their neighbours converge slowly, but make a band."""
-        widths = np.diff(self._links.indptr).astype(float)
-        if self._reduced is None and widths @ widths <= 30 * self._links.nnz:
-            self._reduced = self._form_reduced()
-        return None if self._reduced is None else banded_inverse(self._reduced, self._totals)
+    def _formed(self) -> sparse.csr_array:
+        through = self.links.T.tocsr() @ (self.links * self.shares[:, None]).tocsr()
+        return sparse.csr_array(self._among - through)
+
+    @cached_property
+    def _banded(self) -> Operator | None:
+        return banded_inverse(self._formed, self._totals)
+
+    def _through_first(self) -> Operator:
+        """Products with S that do not form it, in pieces for the threads."""
+        links, among, size = self.links, self._among, len(self.shares)
+        most = size * max(_PAIRS_A_TASK, 8 * links.shape[1]) // links.nnz + 1
+        pieces = [(links[some], self.shares[some, None]) for some in even_slices(size, most)]
+        each = map if len(pieces) == 1 else self._executor.map
+
+        def through(vectors: Floats, piece: tuple[sparse.csr_array, Floats]) -> Floats:
+            means = piece[0] @ vectors
+            means *= piece[1]
+            return np.asarray(piece[0].T @ means)
+
+        return lambda vectors: among @ vectors - sum(each(partial(through, vectors), pieces))
 
 
 def _pairs(rows: Grouping, columns: Grouping, weights: Floats) -> sparse.csr_array:

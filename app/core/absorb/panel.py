@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -17,14 +16,12 @@ class Grouping:
 
     levels: Values
     codes: Ints
+    # Each level's number of rows in the whole table.
+    counts: Ints
 
     @property
     def size(self) -> int:
         return len(self.levels)
-
-    @cached_property
-    def counts(self) -> Ints:
-        return np.bincount(self.codes, minlength=self.size)
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,8 @@ def read_panel(rows: Rows, response: Response, columns: Sequence[str]) -> Panel:
     batches = [batch for batch in rows.loader.batches(rows.chunks) if batch.size]
 
     def group(name: str) -> Grouping:
-        return Grouping(*numbered(join_values([batch[name] for batch in batches])))
+        levels, codes = numbered(join_values([batch[name] for batch in batches]))
+        return Grouping(levels, codes, np.bincount(codes, minlength=len(levels)))
 
     names = [*dict.fromkeys(columns)]
     groupings = rows.workers.executor.map(group, names)

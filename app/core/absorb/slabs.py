@@ -1,7 +1,7 @@
 """Passes over the features with their levels' effects taken out, many rows at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TypeVar
 
@@ -92,7 +92,7 @@ class Slabs:
         return reduce(add_up, self.map(measure))
 
     def _slab(self, rows: slice) -> Slab:
-        own = [Grouping(one.levels, one.codes[rows].astype(np.intp)) for one in self._groupings]
+        own = [replace(one, codes=one.codes[rows].astype(np.intp)) for one in self._groupings]
         slab = Slab(rows, np.empty((self._design.width, rows.stop - rows.start)), own)
         self._write_features(rows, slab.z[:-1])
         slab.respond(self._response)

@@ -70,14 +70,14 @@ def fit_within(
     if not problem.family.quadratic:
         # A working response may be long, but what counts is its fit, which is a log.
         scales[-1] = min(scales[-1], weights.sum() ** 0.5)
-    tables = solver.solve(sums, _TOLERANCES[0] * scales, start, progress)
-    found = _summarized(problem, slabs, weights, y, offered, tables, lengths, solver.converged)
+    tables, converged = solver.solve(sums, _TOLERANCES[0] * scales, start, progress)
+    found = _summarized(problem, slabs, weights, y, offered, tables, lengths, converged)
     left = np.abs(np.append(found.summary.r.diagonal()[1:], found.summary.rest * y.scale))
     if (left >= _WEAK * lengths)[np.append(offered[1:], True)].all():
         return found
     sums = slabs.total(lambda slab: slab.level_sums(slab.within(tables), weights))[0]
-    refined = tables + solver.solve(sums, _TOLERANCES[1] * scales, None, progress)
-    return _summarized(problem, slabs, weights, y, offered, refined, lengths, found.converged)
+    refined = tables + solver.solve(sums, _TOLERANCES[1] * scales, None, progress)[0]
+    return _summarized(problem, slabs, weights, y, offered, refined, lengths, converged)
 
 
 def _summarized(

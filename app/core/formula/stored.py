@@ -53,7 +53,13 @@ def _read_levels(levels: list[str] | list[float]) -> tuple[str, ...] | Floats:
 
 
 def _write_levels(levels: tuple[str, ...] | Floats) -> list[Any]:
-    return list(levels) if isinstance(levels, tuple) else levels.tolist()
+    return list(levels) if isinstance(levels, tuple) else _write_numbers(levels)
+
+
+def _write_numbers(values: Floats) -> list[Any]:
+    """Ids and counts as whole numbers, which are shorter and quicker to write."""
+    whole = (np.abs(values) < 2**53).all() and (values == np.rint(values)).all()
+    return list((values.astype(np.int64) if whole else values).tolist())
 
 
 def _read_expression(source: str) -> Expression:
@@ -67,13 +73,10 @@ def _written_as(
     form: Any, read: Callable[[Any], Any], write: Callable[[Any], Any]
 ) -> GetPydanticSchema:
     def schema(_: object, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
-        written = handler.generate_schema(form)
         return core_schema.no_info_after_validator_function(
             read,
-            written,
-            serialization=core_schema.plain_serializer_function_ser_schema(
-                write, return_schema=written
-            ),
+            handler.generate_schema(form),
+            serialization=core_schema.plain_serializer_function_ser_schema(write),
         )
 
     return GetPydanticSchema(schema)
@@ -83,7 +86,7 @@ StoredMatrix: TypeAlias = Annotated[Floats, _written_as(_Packed, _unpack, _pack)
 # A wrong list is refused at its first wrong item, as it may have millions.
 _Numbers: TypeAlias = Annotated[list[float], Field(fail_fast=True)]
 _Texts: TypeAlias = Annotated[list[str], Field(fail_fast=True)]
-StoredVector: TypeAlias = Annotated[Floats, _written_as(_Numbers, np.array, np.ndarray.tolist)]
+StoredVector: TypeAlias = Annotated[Floats, _written_as(_Numbers, np.array, _write_numbers)]
 StoredLevels: TypeAlias = Annotated[
     tuple[str, ...] | Floats, _written_as(_Texts | _Numbers, _read_levels, _write_levels)
 ]
