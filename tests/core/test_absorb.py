@@ -221,3 +221,9 @@ def test_counts_so_wild_that_some_means_fall_far_below_them():
         columns = np.column_stack([x, a[:, None] == np.arange(12), b[:, None] == np.arange(12)])
         assert outcome.converged
         assert np.abs(w * (y - predictions(outcome, data)) @ columns).max() < 1e-8 * (w @ y)
+
+
+def test_levels_that_differ_only_by_case_are_named(shops):
+    data = shops | {"kind": ["A", "A", *shops["kind"][2:]]}
+    [note] = warnings(fitted(data, inputs=["x"], absorb=["kind"]), "similar_levels")
+    assert "'A' and 'a'" in note

@@ -46,7 +46,7 @@ def fit_absorbed(
     spec, training = plan.spec, training.during(history.progress.still())
     problem = pose(terms, response, training, spec.seed, shrinks=False)[0]
     columns = [*(spec.absorb or ())]
-    panel = read_panel(training.rows, response, [*columns, *filter(None, [spec.cluster])])
+    panel = read_panel(training, response, [*columns, *filter(None, [spec.cluster])])
     columns.sort(key=lambda name: -panel.groupings[name].size)
     groupings = [panel.groupings[name] for name in columns]
     pruning = Pruning(groupings, panel.y > 0 if response.family.separable else None)
@@ -73,9 +73,8 @@ def fit_absorbed(
         if not (leaned_on := problem.basis.leaned_on(last.within.summary.kept)):
             break
         unfit |= leaned_on
-        problem = pose(
-            unshifted(problem.basis.terms), response, training, spec.seed, False, unfit=unfit
-        )[0]
+        terms = unshifted(problem.basis.terms)
+        problem = pose(terms, response, training, spec.seed, shrinks=False, unfit=unfit)[0]
 
     solver = spec.solver if isinstance(spec.solver, Auto) else Auto()
     record(problem, last)

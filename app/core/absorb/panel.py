@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.core.data.passes import Rows
+from app.core.data.passes import Population
+from app.core.formula.expressions import Name, numbers
 from app.core.problem.response import Response
 from app.core.table import Floats, Ints, Values, join_values, numbered
 
@@ -32,22 +33,32 @@ class Panel:
     offset: Floats | float
 
 
-def read_panel(rows: Rows, response: Response, columns: Sequence[str]) -> Panel:
-    batches = [batch for batch in rows.loader.batches(rows.chunks) if batch.size]
+def read_panel(population: Population, response: Response, columns: Sequence[str]) -> Panel:
+    rows, size = population.rows, population.size
+    values: dict[str, Floats | list[Values]] = {
+        name: [] if rows.columns[name].type == "text" else np.empty(size) for name in columns
+    }
+    y = np.empty(size)
+    weights = None if response.weights is None else np.empty(size)
+    offset = None if response.offset is None else np.empty(size)
+    start = 0
+    # In this thread, so that each part is loaded once and its batches share their levels.
+    for batch in rows.loader.batches(rows.chunks):
+        own = slice(start, start := start + batch.size)
+        y[own] = response.observed(batch)
+        if weights is not None:
+            weights[own] = response.weights_of(batch)
+        if offset is not None:
+            offset[own] = response.offset_of(batch, batch.size)
+        for name, gathered in values.items():
+            if isinstance(gathered, list):
+                gathered.append(batch[name])
+            else:
+                gathered[own] = numbers(Name(name), batch)
+    groupings = dict(zip(values, rows.each(_grouping, [*values.values()]), strict=True))
+    return Panel(groupings, y, weights, 0.0 if offset is None else offset)
 
-    def group(name: str) -> Grouping:
-        levels, codes = numbered(join_values([batch[name] for batch in batches]))
-        return Grouping(levels, codes, np.bincount(codes, minlength=len(levels)))
 
-    names = [*dict.fromkeys(columns)]
-    groupings = rows.workers.executor.map(group, names)
-    y = np.concatenate([response.observed(batch) for batch in batches])
-    weights = _joined([response.weights_of(batch) for batch in batches])
-    offset = _joined([response.offset_of(batch, batch.size) for batch in batches])
-    named = dict(zip(names, groupings, strict=True))
-    return Panel(named, y, weights, 0.0 if offset is None else offset)
-
-
-def _joined(pieces: list[Floats | None]) -> Floats | None:
-    given = [piece for piece in pieces if piece is not None]
-    return np.concatenate(given) if given else None
+def _grouping(values: Floats | list[Values]) -> Grouping:
+    levels, codes = numbered(join_values(values) if isinstance(values, list) else values)
+    return Grouping(levels, codes, np.bincount(codes, minlength=len(levels)))

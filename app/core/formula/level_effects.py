@@ -90,7 +90,7 @@ class LevelEffects:
     def variances(self) -> Floats:
         """By code: each effect's, as a share of the dispersion; 0 where that is not known."""
         known = np.zeros(self.unknown) if self.information is None else self.information
-        return 1 / np.append(np.where(known > 0, known, np.inf), np.inf)
+        return np.asarray(1 / np.append(np.where(known > 0, known, np.inf), np.inf))
 
     @cached_property
     def by_code(self) -> Floats:

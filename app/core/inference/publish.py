@@ -81,7 +81,8 @@ def publish(
         distributions=distributions_of(problem, inputs, plan.imputes),
         identities=None if regularizer.shrinks else identities_of(problem, inputs),
     )
-    warnings = [*warnings, *similar_levels([*categories(terms), response.classes]), *perfect]
+    alike = similar_levels([*categories(terms), *problem.level_effects, response.classes])
+    warnings = [*warnings, *alike, *perfect]
     warnings += [*redundancies(problem.plain, estimate), *estimate.warnings]
     warnings += two_values(problem) if plan.infers_task and not response.classes else []
     warnings += [estimate.not_converged] if estimate.not_converged else family.warnings(scores)

@@ -9,6 +9,7 @@ from app.core.errors import Note, listed, quoted
 from app.core.estimate import Estimate
 from app.core.formula.expressions import Name, numbers, spell, spell_number
 from app.core.formula.factors import Category
+from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import input_names, terms_with
 from app.core.problem.problem import Problem
 from app.core.reports import Metrics, RegressionMetrics
@@ -18,20 +19,22 @@ from app.core.solvers.closed_form import least_squares
 _MAX_REDUNDANCY_WARNINGS = 50
 
 
-def similar_levels(categories: Iterable[Category | None]) -> list[Note]:
+def similar_levels(categories: Iterable[Category | LevelEffects | None]) -> list[Note]:
     notes = []
     for category in filter(None, categories):
+        levels = category.levels if category.type == "text" else ()
+        texts = [level for level in levels if isinstance(level, str)]
+        if len({*map(str.casefold, texts)}) == len(texts):
+            continue
         spellings = defaultdict(list)
-        for level in category.known:
-            if isinstance(level, str):
-                spellings[level.casefold()].append(level)
+        for level in texts:
+            spellings[level.casefold()].append(level)
         alike = [" and ".join(map(quoted, same)) for same in spellings.values() if len(same) > 1]
-        if alike:
-            detail = (
-                f"{spell(category.of)} has levels that differ only by letter case, and each is "
-                f"fitted apart: {listed(alike, 10)}. Spell them alike if they are one level."
-            )
-            notes.append(Note("similar_levels", detail))
+        detail = (
+            f"{spell(category.of)} has levels that differ only by letter case, and each is "
+            f"fitted apart: {listed(alike, 10)}. Spell them alike if they are one level."
+        )
+        notes.append(Note("similar_levels", detail))
     return notes
 
 
