@@ -106,7 +106,7 @@ def fit(
     elif spec.folds:
         best = selection or select(folds, folding)
         metrics, unseen = best.judge(found.family)
-    elif needs_refits(problem):
+    elif needs_refits(problem, found):
         unseen = select(folds.in_random_folds(), folding).scores
     warnings += separation(problem, found, [*folds.grid.separated])
     return Outcome(

@@ -86,6 +86,7 @@ def by_fifth(inside, order):
         ("skewed", {"featurizer": {"kind": "learned", "hidden": [4]}}),
         ("skewed", {"solver": {"kind": "gradient_descent", "max_iterations": 1}}),
         ("skewed", family("quantile", quantile=0.9)),
+        ("skewed", {"featurizer": {"kind": "auto"}}),
         ("positive", {"target_transform": "log"}),
         ("precise", {"weights": "w"}),
         ("normal", {"weights": "w"}),
@@ -151,6 +152,7 @@ def test_many_zeros_are_let_in_and_no_bound_is_negative(target, spec):
         ("normal", 200, 50, family("huber")),
         ("normal", 200, 40, family("quantile")),
         ("amounts", 200, 40, family("gamma")),
+        ("normal", 400, 6, {"featurizer": {"kind": "auto"}}),
         ("normal", 400, 30, {"featurizer": {"kind": "learned", "hidden": [16]}}),
     ],
     ids=str,
@@ -223,6 +225,17 @@ def test_a_long_table_is_calibrated_on_a_sample_of_all_of_it():
     order = np.argsort(data["y"])
     answer = bounds(model_of({name: values[order] for name, values in data.items()}), new)
     assert by_fifth(covered(answer, new["y"]), answer.values) == pytest.approx([0.9] * 5, abs=0.02)
+
+
+def test_a_smooth_quantile_of_few_rows_is_judged_by_refits():
+    def wavy(rows):
+        data = table("normal", rows)
+        return data | {"y": np.sin(2 * data["x0"]) + data["x1"] ** 2 + data["y"] / 4}
+
+    features = {"kind": "custom", "features": ["smooth(x0)", "smooth(x1)", "smooth(x0, x1)", "x2"]}
+    model = fitted(wavy(250), featurizer=features, **family("quantile", quantile=0.9)).model
+    new = wavy(5_000)
+    assert covered(bounds(model, new), new["y"]).mean() == pytest.approx(0.9, abs=0.05)
 
 
 def test_calibrated_least_squares_widens_beyond_its_rows():

@@ -24,10 +24,13 @@ _CHECKED_LEVELS = (0.95, 0.9, 0.8)
 _FALSE_ALARM = 1e-5
 
 
-def needs_refits(problem: Problem) -> bool:
+def needs_refits(problem: Problem, estimate: Estimate) -> bool:
     """A loss with corners fits as many rows exactly as it has features, which no leverage shows."""
-    cornered = not problem.family.smooth and problem.plain is problem
-    return cornered and 5 <= problem.summary.rows < 50 * problem.basis.width
+    most = 50.0 * problem.basis.width
+    if estimate.credibility:
+        # Smooths are fitted to a rounded loss, whose leverages do well enough on many rows.
+        most = min(50 * estimate.credibility.freedom.sum(), 5_000)
+    return not problem.family.smooth and 5 <= problem.summary.rows < most
 
 
 def calibration_of(
@@ -51,7 +54,7 @@ def calibration_of(
     if (
         judged
         and judged.rows >= min(_FEWEST_HELD_OUT, scores.rows / 2)
-        and _takes_held_out(spec, problem)
+        and _takes_held_out(spec, problem, estimate)
     ):
         rows = held_out(family, judged, scores if by and by.time else None)
         # A new group has no coefficient of its own to be wrong.
@@ -69,12 +72,12 @@ def calibration_of(
     return calibrate(family, unseen, counts)
 
 
-def _takes_held_out(spec: RunSpec, problem: Problem) -> bool:
+def _takes_held_out(spec: RunSpec, problem: Problem, estimate: Estimate) -> bool:
     """Whether leaving one row out would flatter, as its neighbours or its features knew of it."""
     if spec.validation and spec.validation.by:
         # An absorbed level that is new widens its own row's interval, and not every row's.
         return spec.validation.group not in (spec.absorb or ())
-    return isinstance(spec.featurizer, Learned | Automatic) or needs_refits(problem)
+    return isinstance(spec.featurizer, Learned | Automatic) or needs_refits(problem, estimate)
 
 
 def _misses(classical: Uncertainty, unseen: Unseen) -> bool:

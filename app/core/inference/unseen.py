@@ -91,13 +91,14 @@ def left_out(
     design, response = problem.design, problem.response
     by_slot = design.to_slots(estimate.shifted)
     if estimate.credibility:
-        root = estimate.credibility.root
-        without = _without_smooths(family, design, by_slot, estimate.credibility)
+        [root] = estimate.credibility.root
+        root = root @ _directions(root.shape[1], problem)
+        without = _without_smooths(family, design, by_slot, root, estimate.credibility)
     else:
         curvature = family.sensitivity(scores)
         root = design.to_slots(_root(problem, estimate, regularizer, curvature))
         without = _without(family, by_slot, root, curvature)
-    share = min(SAMPLED_ROWS, max(4e9 // root.size, 2_000)) / (size - len(seen))
+    share = min(SAMPLED_ROWS, max(8e9 // root.size, 2_000)) / (size - len(seen))
 
     def sample(batch: Batch) -> list[tuple[Scored, Floats]]:
         batch = batch.take(~np.isin(batch.positions, seen)) if len(seen) else batch
@@ -147,9 +148,9 @@ def _without(
 
 
 def _without_smooths(
-    family: Family, design: Design, by_slot: Floats, credibility: Credibility
+    family: Family, design: Design, by_slot: Floats, root: Floats, credibility: Credibility
 ) -> _Without:
-    [root], [errors] = credibility.root, credibility.level_errors
+    [errors] = credibility.level_errors
     wide = [(smooth, own) for smooth, own in design.smooths if own.start >= len(root)]
     narrow = Design(design.terms[: len(design.terms) - len(wide)])
     by_feature, information = np.append(np.zeros(len(root)), errors), family.information()
@@ -166,6 +167,13 @@ def _without_smooths(
         return _stepped(family, rows, curve, free), free
 
     return without
+
+
+def _directions(width: int, problem: Problem) -> Floats:
+    """Columns along which a vector has its own length: exactly, where leverages come near 1."""
+    if not 2 * _DIRECTIONS < width < problem.summary.rows / 2:
+        return np.eye(width)
+    return np.random.default_rng(problem.seed).normal(0, _DIRECTIONS**-0.5, (width, _DIRECTIONS))
 
 
 def _root(
@@ -186,9 +194,5 @@ def _root(
     if not width:
         return np.zeros((1, len(to_shifted)))
     triangle = triangle_of(top, 1e-9 * np.eye(width) if ridge is None else dense(ridge)[:, active])
-    directions = np.eye(width)
-    if 2 * _DIRECTIONS < width < problem.summary.rows / 2:
-        random = np.random.default_rng(problem.seed)
-        directions = random.normal(0, _DIRECTIONS**-0.5, (width, _DIRECTIONS))
-    solved = solve_triangular(triangle, directions, check_finite=False)
+    solved = solve_triangular(triangle, _directions(width, problem), check_finite=False)
     return np.asarray(compact(to_shifted[:, active]) @ solved / problem.summary.weight**0.5).T
