@@ -175,6 +175,7 @@ def test_a_long_table_is_finished_on_all_its_rows(monkeypatch, task):
     y = eta + noise if task == "regression" else eta + noise > 0
     data |= {"shop": 1000 + shop, "y": y}
     whole = fitted(data, featurizer=AUTO, task=task)
+    monkeypatch.setattr(estimate, "WHOLE_ROWS", 3_000)
     monkeypatch.setattr(estimate, "SAMPLE_ROWS", 3_000)
     spec = {"featurizer": AUTO, "task": task, "part_rows": 5_000}
     sampled = fitted(data, threads=2, **spec)

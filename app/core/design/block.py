@@ -56,6 +56,11 @@ class Corners:
         return np.asarray(self._matrix() @ coefficients.T).T
 
     def sums_of(self, vectors: Floats) -> Floats:
+        if len(vectors) == 1:
+            sums = np.bincount(
+                self.places.ravel(), (self.values * vectors).ravel(), self.slots.stop
+            )
+            return np.asarray(sums[None, self.slots], float)
         return np.asarray(self._matrix().T @ vectors.T).T[:, self.slots]
 
     def _matrix(self) -> sparse.csr_array:

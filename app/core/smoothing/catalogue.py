@@ -37,7 +37,7 @@ class Catalogue:
         # Each input as it was before it had knots.
         self._margins: dict[str, Knots | Category] = {}
 
-    def term(self, margins: Sequence[Knots | Category], label: str | None = None) -> SmoothTerm:
+    def term(self, margins: Sequence[Knots | Category]) -> SmoothTerm:
         """It has no parts if an input is constant."""
         levels = [margin.width for margin in margins if isinstance(margin, Category)]
         if len(margins) > 1 and (
@@ -45,10 +45,11 @@ class Catalogue:
         ):
             raise InvalidError(
                 "too_many_features",
-                f"{label} has too many levels: a category may have {MAX_JOINT_LEVELS:,} there, and "
+                f"smooth({', '.join(map(spell_margin, margins))}) has too many levels: "
+                f"a category may have {MAX_JOINT_LEVELS:,} there, and "
                 f"the inputs {MAX_JOINT_NODES:,} combinations. Smooth the category alone.",
             )
-        return SmoothTerm([self._axis(margin, len(margins)) for margin in margins], label)
+        return SmoothTerm([self._axis(margin, len(margins)) for margin in margins])
 
     def codes(self) -> list[SmoothTerm]:
         """Numbers that repeat, such as zip codes, as categories of the sample's values."""

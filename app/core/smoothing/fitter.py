@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from app.core.data.batches import Sample
+from app.core.families.family import Family
 from app.core.families.scores import Scores
 from app.core.problem.problem import Problem
 from app.core.smoothing.matrix import SampleMatrix
@@ -23,6 +24,8 @@ _MAX_MATRIX_VALUES = 20_000_000
 # A feature is worth computing if its prior variance is this many times its sampling variance.
 _LEAST_SIGNAL = 0.08
 MAX_NARROW_LEVELS = 300
+# The variances have settled when an update moves less than this share of the degrees of freedom.
+_SETTLED = 0.007
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,10 @@ class Fit:
     slices: list[slice]
     coefficients: Floats
     posterior: Posterior
-    # Of the cost in the posterior's round coordinates.
+    # J, and the norm of its gradient in coordinates where it curves alike every way.
+    cost: float
     gradient_norm: float
+    converged: bool = True
 
 
 class Fitter:
@@ -44,14 +49,13 @@ class Fitter:
         summary, design, response = problem.summary, problem.design, problem.response
         self.problem, self.sample, self.required = problem, sample, required
         self.to_shifted = summary.inverse[:, summary.kept] * summary.weight**0.5
-        self.left_out = int(np.count_nonzero(~summary.kept))
         by_slot = design.to_slots(self.to_shifted.T)
         self._plain = np.hstack([one.times(by_slot) for one, _ in design.blocks(sample.batch())])
         # Coefficients are measured from here, so that a large mean costs no digits.
-        self.constant = problem.null.constant
+        self._constant = problem.null.constant
         if response.family.quadratic:
-            self.constant = float(summary.z[0] / summary.r[0, 0])
-        rows = response.scored_at(self.constant, sample.frame, sample.rows)
+            self._constant = float(summary.z[0] / summary.r[0, 0])
+        rows = response.scored_at(self._constant, sample.frame, sample.rows)
         self._origin = rows.eta
         outputs = response.family.outputs(penalized=True)
         self.working = WorkingRows(
@@ -93,25 +97,28 @@ class Fitter:
         response = working.curvatures * (working.rows.eta - self._origin) - working.slopes
         pull = matrix.transposed_times(response)
         coefficients = self._carried_over(terms, matrix)
+        freedom = np.full(matrix.width, np.inf)
         for update in range(updates + 1):
             self.problem.rows.progress(0)
             posterior = Posterior(information, self.dispersion, prior.features)
             fitted = posterior.freedom.sum() + prior.freedom
+            change, freedom = np.abs(posterior.freedom - freedom).sum(), posterior.freedom
+            is_last = update == updates or change < _SETTLED * fitted
             if summarized:
                 coefficients = posterior.unwhitened(posterior.whitened(pull / self.dispersion))
-            if update == updates and not working.family.quadratic:
+            if is_last and not working.family.quadratic:
                 coefficients = _reined_in(loss, coefficients)
-            if update == updates or not summarized:
-                enough = 0.01 + fitted / (1_000 if update == updates else 100)
+            if is_last or not summarized:
+                enough = 0.01 + fitted / (1_000 if is_last else 100)
                 for done, step in enumerate(islice(posterior.descend(loss, coefficients), 30)):
                     if (step.gap or 0) < (enough if done else 0.01):
                         break
                 coefficients = step.theta
-            if update < updates:
-                prior.update(coefficients, posterior.freedom)
-                if working.family.quadratic:
-                    dispersion = self._moved(matrix, coefficients).dispersion(fitted)
-                    self.dispersion = max(dispersion, least)
+            if is_last:
+                break
+            prior.update(coefficients, freedom)
+            if working.family.quadratic:
+                self.dispersion = max(self._moved(matrix, coefficients).dispersion(fitted), least)
 
         self.working = self._moved(matrix, coefficients)
         self._estimate_parameter()
@@ -122,23 +129,20 @@ class Fitter:
         for term, own in zip(narrow, matrix.slices, strict=False):
             blocks = zip(coefficients[:, own], information.matrices, strict=True)
             term.importance = max(sum(w @ one[own, own] @ w for w, one in blocks), 0) ** 0.5
-        self.fit = Fit(terms, matrix.slices, coefficients, posterior, step.gradient_norm)
+        scale, uncentred = posterior.dispersion / working.rows.weight, coefficients.copy()
+        uncentred[:, 0] += self._constant / self.to_shifted[0, 0]
+        cost, norm = step.cost * scale, step.gradient_norm * scale**0.5
+        self.fit = Fit(terms, matrix.slices, uncentred, posterior, cost, norm)
         return self.fit
 
-    def cost(self) -> tuple[float, float]:
-        """J on the sample, with the norm of its gradient in whitened coordinates."""
-        fit, weight = self.fit, self.working.rows.weight
-        scale = fit.posterior.dispersion / weight
-        penalty = fit.posterior.penalty(fit.coefficients)[0]
-        return self.working.loss / weight + scale * penalty, fit.gradient_norm * scale**0.5
-
-    def uncentred(self, coefficients: Floats) -> Floats:
-        moved = coefficients.copy()
-        moved[:, 0] += self.constant / self.to_shifted[0, 0]
-        return moved
+    @property
+    def family(self) -> Family:
+        """The run's own, with any parameter as it is now estimated."""
+        asked = self.problem.response.family
+        return self.working.family if asked.smooth else asked
 
     def coordinates(self, width: int) -> sparse.csr_array:
-        """From `uncentred` coefficients to those of a model's shifted basis, of this width."""
+        """From a fit's coefficients to those of a model's shifted basis, of this width."""
         smooths = sparse.eye_array(width - len(self.to_shifted))
         return sparse.csr_array(sparse.block_diag([self.to_shifted, smooths]))
 

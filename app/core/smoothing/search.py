@@ -18,6 +18,7 @@ _WORTHWHILE = {1: 4e-4, 2: 4e-4, 3: 1e-2}
 _TO_ENTER_WITH_THREE = 10.0
 # The evidence that it needs to stay: as one of the inputs, and as one of the many that were tried.
 _INPUT_TO_STAY, _FOUND_TO_STAY = 0.5, 2.5
+_ROWS_TO_PROVE = 20
 
 
 class Search:
@@ -53,7 +54,9 @@ class Search:
         fitted = self._fitter.fit.terms
         alone = [t for t in fitted if t in self._inputs and t.axes[0].name not in paired]
         gone = [term for term in fitted if term in self._rejected]
-        self._reject(dict.fromkeys(gone, np.inf) | dict.fromkeys(alone, _INPUT_TO_STAY))
+        # With few rows to an input, many may matter that cannot each prove it.
+        needed = _INPUT_TO_STAY - _ROWS_TO_PROVE * len(self._inputs) / self._fitter.sample.rows
+        self._reject(dict.fromkeys(gone, np.inf) | dict.fromkeys(alone, needed))
         kept = self._kept()
         own = [term for term in self._inputs if term in kept or term.axes[0].name in paired]
         found = (term for term in kept if term not in self._inputs)

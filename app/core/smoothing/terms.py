@@ -15,9 +15,9 @@ from app.core.table import Floats, Ints
 class SmoothTerm:
     """Its features are independent before the rows are seen, with `variances`·`shapes`."""
 
-    def __init__(self, axes: Sequence[Axis], label: str | None = None) -> None:
+    def __init__(self, axes: Sequence[Axis]) -> None:
         self.axes = axes
-        self.label = label or f"smooth({', '.join(axis.name for axis in axes)})"
+        self.label = f"smooth({', '.join(axis.name for axis in axes)})"
         parts = axes[0].parts if len(axes) == 1 else _joint_parts(axes)
         self.parts = [*parts]
         # (parts × features)

@@ -18,7 +18,7 @@ def quasi_newton(objective: Objective, theta: Floats) -> Steps:
         direction = -_divided_by_curvature(gradient, memory)
         slope = float(gradient @ direction)
         norm = objective.gradient_norm(theta, gradient)
-        yield Step(theta, cost, norm, -slope / 2)
+        yield Step(theta, cost, norm, -slope / 2, gradient)
         if stalled(cost, norm):
             return
         found = backtrack(objective, theta, cost, direction, slope)
