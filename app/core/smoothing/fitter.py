@@ -185,6 +185,9 @@ class Fitter:
             [information] = term.sums(term.cells(), typical, 2) * (ahead / self.dispersion)
             # A new term's variances are only a guess.
             signals[term] = variances @ term.shapes * information * (1 if term in self._last else 3)
+            if len(term.axes) == 1:
+                # Among very many inputs, lines that each say little may say much together.
+                signals[term][0] *= max(10 * len(terms) / self.sample.rows, 1)
         ranked = np.sort(np.concatenate([np.zeros(room + 1), *signals.values()]))
         least = max(_LEAST_SIGNAL, ranked[-room - 1])
         for term, signal in signals.items():

@@ -11,6 +11,7 @@ from app.core.table import Floats
 # In degrees of freedom: what a term's own variance must earn, beyond the one that it shares. It
 # rises to 1 as the terms come to outnumber the rows, when some would fit the noise by chance.
 _LEAST_HANDICAP = 0.03
+
 # In the prior's unit: the range of a part's variance, and the variance of a plain feature.
 _LEAST, _MOST, _FLAT = 1e-18, 1e3, 1e4
 # Those of the inputs' own terms. What a search finds is no guide to what else it might.
@@ -46,7 +47,7 @@ class Prior:
         self._variances = np.append(own, [shared[name] for name in self._names])
         # How many variances the rows decide.
         self.freedom = 0.0
-        handicap = np.clip(len(terms) / rows, _LEAST_HANDICAP, 1)
+        handicap = np.clip(3 * len(terms) / rows, _LEAST_HANDICAP, 1)
         self._handicaps = handicap * (np.arange(len(self._variances)) < len(own))
         self._spread()
 
