@@ -1,27 +1,33 @@
-"""Absorbed effects against fixest and pyfixest: `python -m benchmarks.absorb [JOB ...]`.
+"""Against fixest and pyfixest: `python -m benchmarks.absorb [--cpu] [JOB ...]`.
 
 Our time is a whole run over HTTP on an uploaded dataset, from the POST to the finished model with
 its clustered errors in hand. The peers have the data in memory, and every core. fixest is timed if
 `Rscript` is on the path and has it, as after `micromamba create -n r -c conda-forge r-fixest`.
+`--cpu` compares processor time with the peers on one thread, which a busy machine disturbs less.
 """
 
 import logging
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyfixest
+from threadpoolctl import threadpool_limits
 
 from benchmarks import harness
 from benchmarks.harness import Server, agree, duration, estimates, print_row, speed_up, timed
 
+CPU = "--cpu" in sys.argv
 ROWS, PEOPLE, FIRMS = 1_000_000, 100_000, 5_000
 INPUTS = [f"x{place}" for place in range(5)]
 FORMULA = f"y ~ {' + '.join(INPUTS)} | person + firm"
@@ -36,8 +42,10 @@ JOBS: dict[str, tuple[str, float, dict[str, Any]]] = {
 FIXEST = """
 library(fixest)
 setFixest_notes(FALSE)
-setFixest_nthreads(0)
 given <- commandArgs(TRUE)
+cpu <- given[6] == "True"
+setFixest_nthreads(as.integer(cpu))
+clock <- function() if (cpu) sum(proc.time()[1:2]) else as.numeric(Sys.time())
 names <- strsplit(given[2], ",")[[1]]
 data <- as.data.frame(matrix(readBin(given[1], "double", 1e8), ncol = length(names)))
 names(data) <- names
@@ -47,9 +55,9 @@ for (name in c("person", "firm")) {
 }
 times <- c()
 while (sum(times) < 4) {
-  start <- Sys.time()
+  start <- clock()
   table <- coeftable(get(given[4])(as.formula(given[3]), data, cluster = ~person))
-  times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
+  times <- c(times, clock() - start)
 }
 cat(sprintf("%.17g", c(median(if (length(times) > 1) times[-1] else times), table[, 1:2])))
 """
@@ -77,7 +85,7 @@ def by_fixest(data: pd.DataFrame, function: str, text: bool) -> tuple[float, Any
         script, values = Path(folder, "fit.R"), Path(folder, "values")
         script.write_text(FIXEST)
         data.to_numpy(float).T.tofile(values)
-        given = [script, values, ",".join(data), FORMULA, function, str(text)]
+        given = [script, values, ",".join(data), FORMULA, function, str(text), str(CPU)]
         printed = subprocess.run(["Rscript", *given], stdout=subprocess.PIPE, check=True).stdout
     seconds, *table = map(float, printed.split())
     return seconds, np.reshape(table, (2, -1))
@@ -92,6 +100,11 @@ def by_pyfixest(data: pd.DataFrame, function: str) -> Iterator[tuple[str, Callab
     yield "pyfixest's LSMR", lambda: fit(demeaner=pyfixest.LsmrDemeaner())
 
 
+def processor_time(server: Server) -> float:
+    processes = [server.process, *server.process.children(recursive=True)]
+    return float(sum(sum(process.cpu_times()[:2]) for process in processes))
+
+
 def compare(server: Server, title: str, moving: float, text: bool = False, **options: Any) -> None:
     data = numbered = panel(moving, **options)
     if text:
@@ -99,14 +112,15 @@ def compare(server: Server, title: str, moving: float, text: bool = False, **opt
     kind, function = ("poisson", "fepois") if options.get("counts") else ("gaussian", "feols")
     spec = {"absorb": ["person", "firm"], "cluster": "person", "family": {"kind": kind}}
     dataset = harness.upload(server, dict(data))
-    seconds, model = timed(lambda: harness.train(server, dataset, **spec))
+    clock = partial(processor_time, server) if CPU else time.perf_counter
+    seconds, model = timed(lambda: harness.train(server, dataset, **spec), 3, clock)
     ours = np.array([estimates(model, field)[1:] for field in ("estimate", "std_error")])
 
     peers = {"fixest": by_fixest(numbered, function, text)} if shutil.which("Rscript") else {}
     cells = []
     for name, fit in by_pyfixest(data, function):
         try:
-            peers[name] = timed(fit)
+            peers[name] = timed(fit, 3, time.process_time if CPU else time.perf_counter)
         except ValueError:
             cells.append(f"{name} does not converge")
     for name, (_, theirs) in peers.items():
@@ -123,9 +137,12 @@ def main() -> None:
     # pyfixest has every library log its requests.
     logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", module="pyfixest")
+    if CPU:
+        os.environ["RAYON_NUM_THREADS"] = "1"
+        threadpool_limits(1)
     harness.print_header("Job", "fitline", "Peers, and fitline's speed-up")
     with harness.fitline() as server:
-        for name in sys.argv[1:] or JOBS:
+        for name in [one for one in sys.argv[1:] if one != "--cpu"] or JOBS:
             title, moving, options = JOBS[name]
             compare(server, title, moving, **options)
 

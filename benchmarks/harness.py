@@ -142,7 +142,9 @@ def columns(x: Any, **others: Any) -> dict[str, Any]:
     return {f"x{place}": np.ascontiguousarray(values) for place, values in enumerate(x.T)} | others
 
 
-def timed(job: Callable[[], Any], seconds: float = 2.0) -> tuple[float, Any]:
+def timed(
+    job: Callable[[], Any], seconds: float = 2.0, clock: Callable[[], float] = time.perf_counter
+) -> tuple[float, Any]:
     """The median time of a job, and its result. A quick job's first call only warms it up."""
     # A peer's idle threads spin for a while, and would slow whatever is timed next.
     time.sleep(0.3)
@@ -151,9 +153,9 @@ def timed(job: Callable[[], Any], seconds: float = 2.0) -> tuple[float, Any]:
         sum(times) < seconds or (len(times) < 4 and sum(times) < 3 * seconds)
     ):
         gc.collect(0)
-        start = time.perf_counter()
+        start = clock()
         result = job()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return statistics.median(times[1:] or times), result
 
 

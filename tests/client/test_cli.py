@@ -97,6 +97,19 @@ def test_train_prints_whole_names_and_useful_digits(fitline, client, odd_csv):
     assert "\x1b" not in output
 
 
+def test_absorb_and_cluster(fitline, client, tmp_path):
+    path, name = tmp_path / "sales.csv", unique()
+    rows = [f"s{row % 4},{row % 3},{row**2 % 7},{row**3 % 11}" for row in range(24)]
+    path.write_text("\n".join(["store,week,price,units", *rows]))
+    flags = ["--absorb", "store,week", "--cluster", "store", "--model", name]
+    output = fitline("train", path, "--target", "units", *flags)
+    assert "absorbing store (4 levels), week (3 levels)\nerrors clustered by store (4)" in output
+    assert [(one.name, one.levels) for one in client.model(name).absorb] == [
+        ("store", 4),
+        ("week", 3),
+    ]
+
+
 def test_reading_flags_and_warnings(fitline, tmp_path):
     path = tmp_path / "bare.csv"
     path.write_text("1;2,5\n2;4,5\n-200;1\n3;6,5\n")
