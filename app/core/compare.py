@@ -17,6 +17,7 @@ from app.core.data.passes import Population
 from app.core.errors import InvalidError, quoted
 from app.core.families.gaussian import Gaussian
 from app.core.families.scores import Scored
+from app.core.formula.expressions import Name, numbers
 from app.core.model.predict import Predicting, Predictions
 from app.core.model.predictor import Predictor
 from app.core.problem.population import match_columns
@@ -40,6 +41,8 @@ class Comparison:
     unanswered: tuple[int, int]
     # Of a regression: the share of the rows where the new model's loss is many times the other's.
     far_worse: float
+    # Of a regression: the live model's RMSE on its own scale, as in its metrics.
+    live_rmse: float
 
 
 @np.errstate(all="ignore")
@@ -88,22 +91,27 @@ def _measured(
         if ours.classes:
             new = _class_losses(ours, ours, first, rows, mean)
             live = _class_losses(ours, theirs, second, rows, mean)
-            far_worse = 0.0
+            far_worse = squares = 0.0
         else:
             new, live = (_losses(ours, one, rows, mean[0]) for one in (first, second))
             far_worse = rows.total((new > _FAR_WORSE * live).astype(float))
-        totals = [rows.weight, rows.total(new), rows.total(live), far_worse]
+            actual = numbers(Name(ours.target), batch)
+            errors = np.log(actual / second.values) if theirs.log else actual - second.values
+            squares = rows.total(np.where(np.isfinite(errors) & ~second.bad, errors**2, 0))
+        totals = [rows.weight, rows.total(new), rows.total(live), far_worse, squares]
         return [[*totals, first.bad.sum(), second.bad.sum()]]
 
     weight, *totals, ours_bad, theirs_bad = np.sum(judged.rows.flat_map(sums), axis=0)
-    new, live, far_worse = np.divide(totals, weight).tolist()
+    new, live, far_worse, squares = np.divide(totals, weight).tolist()
     measure = "log loss" if ours.classes else f"cost ({ours.family.kind})"
     if ours.family.quadratic:
         measure, new, live = "RMSE", (2 * new) ** 0.5, (2 * live) ** 0.5
     measure += " on the log scale" * ours.log
     unanswered = int(ours_bad), int(theirs_bad)
     rounding = 1e-13 * (abs(float(mean[0])) if ours.family.link == "identity" else 1)
-    return Comparison(measure, new, live, rounding, judged.size, unanswered, far_worse)
+    return Comparison(
+        measure, new, live, rounding, judged.size, unanswered, far_worse, squares**0.5
+    )
 
 
 def _mean(response: Response, judged: Population) -> Floats:

@@ -1,8 +1,9 @@
 """What a user may ask of a run. These classes are the body of `POST /runs`."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from app.core.families import NamedFamily
 from app.core.formula.factors import MAX_DEGREE
@@ -190,6 +191,18 @@ class RunSpec(Options):
     """`classical` assumes normal noise of one size. `calibrated` follows the errors on unseen rows.
     `auto` is classical for plain least squares, unless its rows show that to miss its level."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    @field_validator("promote", "positive_class", mode="wrap")
+    @classmethod
+    def _all_choices(
+        cls, value: object, check: Callable[[object], object], info: ValidationInfo
+    ) -> object:
+        """A union's own error names only one of its kinds."""
+        try:
+            return check(value)
+        except ValidationError:
+            kinds = 'true, false or "if_better"' if info.field_name == "promote" else "one class"
+            raise ValueError(f"give {kinds}") from None
 
     @property
     def degrees(self) -> list[int | None]:

@@ -22,7 +22,7 @@ from sqlalchemy import (
 from app.core.errors import Note
 from app.store import costs, datasets, models
 from app.store.database import Database
-from app.store.records import Attempt, Claim, Identity, Progress, Promotion, Success
+from app.store.records import Attempt, Claim, Identity, Progress, RunPromotion, Success
 from app.store.runs import SHOWN, Run, to_run
 from app.store.schema import now, runs
 
@@ -159,15 +159,15 @@ def succeed(database: Database, claim: Claim, progress: Progress | None, success
         )
 
 
-def _promotion(claim: Claim, success: Success, live: Identity | None) -> Promotion | None:
+def _promotion(claim: Claim, success: Success, live: Identity | None) -> RunPromotion | None:
     if not claim.request.promote:
         return None
     if live is None:
-        return Promotion(True, "It is the first version, so no other was live.")
+        return RunPromotion(True, "It is the first version, so no other was live.")
     if not success.converged:
-        return Promotion(False, f"The fit is `not_converged`, so {live.ref} stays live.")
+        return RunPromotion(False, f"The fit is `not_converged`, so {live.ref} stays live.")
     if claim.request.promote is True:
-        return Promotion(True, f"It replaces {live.ref}, as asked, with no comparison.")
+        return RunPromotion(True, f"It replaces {live.ref}, as asked, with no comparison.")
     if success.verdict is None or success.verdict.against != live:
         raise UnjudgedError
     return success.verdict.promotion

@@ -63,7 +63,7 @@ class Identity(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Promotion:
+class RunPromotion:
     """Whether a run's version went live, and why or why not."""
 
     promoted: bool
@@ -75,7 +75,7 @@ class Verdict:
     """Of `if_better`. It holds only while the version that it is `against` is the live one."""
 
     against: Identity
-    promotion: Promotion
+    promotion: RunPromotion
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from app.store.database import Database
 from app.store.errors import QueueFullError
 from app.store.models import split_ref
 from app.store.paging import Page, Paging, read_page
-from app.store.records import Promotion
+from app.store.records import RunPromotion
 from app.store.schema import UNFINISHED, failures, now, runs
 from app.store.schema import datasets as dataset_rows
 
@@ -46,7 +46,7 @@ class Run(BaseModel):
     """The latest so far."""
     candidates: list[Candidate] | None
     """What a search over `degree` or `strength` tried."""
-    promotion: Promotion | None
+    promotion: RunPromotion | None
     """Null unless the run asked for promotion and has succeeded."""
     warnings: list[Note]
     error: Note | None

@@ -26,7 +26,7 @@ from sqlalchemy import (
 from app.core.errors import Note
 from app.core.reports import Bowl, Candidate
 from app.core.spec import RunSpec
-from app.store.records import Promotion
+from app.store.records import RunPromotion
 
 # The statuses of a run that has not ended.
 UNFINISHED = ("queued", "running")
@@ -182,7 +182,7 @@ runs = Table(
     Column("short_seconds", Double),
     # How often it has been taken for short, and stopped to let others in.
     Column("recalls", Integer, nullable=False, server_default="0"),
-    Column("promotion", Json(Promotion)),
+    Column("promotion", Json(RunPromotion)),
     Index(None, "status", "position"),
     Index(None, "dataset", "position"),
     Index(None, "model_name", "position"),

@@ -6,13 +6,16 @@ from app.core.compare import Comparison, compare
 from app.core.data.passes import Population
 from app.core.errors import InvalidError
 from app.core.model.predictor import Predictor
+from app.core.reports import ModelReport, RegressionMetrics
 from app.core.table import Table
-from app.store.records import Claim, Promotion, Verdict
+from app.store.records import Claim, RunPromotion, Verdict
 from app.tables import readings_of, reconciled
 from app.training.messages import Rival
 
 # Costs that differ by less are the same, but for rounding and a solver's tolerance.
 _TIE = 1e-7
+# Once the live version's error is this many times what it was, a new one must cut it to this share.
+_SURGE, _CURED = 5, 0.8
 
 
 @dataclass(frozen=True)
@@ -27,27 +30,45 @@ class Contender:
         live, ref = Predictor.from_json(rival.predictor), rival.identity.ref
         try:
             table = reconciled(self.table, readings_of(live.response, live.inputs, None), "dataset")
-            promotion = _decide(compare(self.predictor, live, self.judged, table), ref)
+            found = compare(self.predictor, live, self.judged, table)
+            report = ModelReport.model_validate_json(rival.report)
+            promotion = _decide(found, ref, _usual_rmse(report))
         except InvalidError as error:
             reason = f"It cannot be compared with {ref}, which stays live. {error.detail}"
-            promotion = Promotion(False, reason)
+            promotion = RunPromotion(False, reason)
         return Verdict(rival.identity, promotion)
 
 
-def _decide(found: Comparison, ref: str) -> Promotion:
+def _decide(found: Comparison, ref: str, usual_rmse: float | None) -> RunPromotion:
     is_better = found.new < found.live * (1 - _TIE) - found.rounding
-    reason = (
-        f"It is {'better' if is_better else 'no better'} than {ref}: on {found.rows:,} validation "
-        f"rows its {found.measure} is {found.new:,.7g}, against {found.live:,.7g}."
+    figures = (
+        f"On {found.rows:,} validation rows its {found.measure} is {found.new:,.7g}, "
+        f"against {found.live:,.7g}."
     )
     for who, count in zip(("This version", ref), found.unanswered, strict=True):
         if count:
-            reason += f" {who} cannot predict {count:,} of them, and is scored there as their mean."
-    if is_better and found.far_worse > 0.5:
-        reason = (
-            f"It is far worse than {ref} on {found.far_worse:.0%} of the {found.rows:,} validation "
-            f"rows. Its {found.measure} is lower ({found.new:,.7g}, against {found.live:,.7g}) "
-            "only through the others, whose targets may be corrupt."
+            figures += f" {who} cannot predict {count:,} of them, and scores there as their mean."
+    doubt = _doubt(found, ref, usual_rmse) if is_better else None
+    if doubt:
+        return RunPromotion(False, f"{doubt} Their targets may be corrupt. {figures}")
+    return RunPromotion(
+        is_better, f"It is {'' if is_better else 'no '}better than {ref}. {figures}"
+    )
+
+
+def _doubt(found: Comparison, ref: str, usual_rmse: float | None) -> str | None:
+    """A corrupt feed reaches a holdout too, where a model that has followed it comes out ahead."""
+    if found.far_worse > 0.5:
+        share = f"{found.far_worse:.0%}"
+        return f"It is far worse than {ref} on {share} of the rows, and wins only on the others."
+    if usual_rmse and found.live_rmse > _SURGE * usual_rmse and found.new > _CURED * found.live:
+        return (
+            f"Neither version fits the rows: the RMSE of {ref} has gone from {usual_rmse:,.7g} to "
+            f"{found.live_rmse:,.7g}, and this one does little better."
         )
-        return Promotion(False, reason)
-    return Promotion(is_better, reason)
+    return None
+
+
+def _usual_rmse(report: ModelReport) -> float | None:
+    metrics = report.validation_metrics or report.metrics
+    return metrics.rmse if isinstance(metrics, RegressionMetrics) else None

@@ -31,6 +31,7 @@ class Rival:
     """The live version, for the new one to be compared with."""
 
     identity: Identity
+    report: bytes
     predictor: bytes
 
 

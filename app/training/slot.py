@@ -172,7 +172,7 @@ class Slot(threading.Thread):
                     live, predictor = self._persist(
                         lambda: models.get_with_predictor(self._database, claim.model_name)
                     )
-                    return Rival(Identity(live.ref, live.created_at), predictor)
+                    return Rival(Identity(live.ref, live.created_at), live.report, predictor)
 
     def _follow(self, trainer: TrainerProcess, work: Assignment) -> End | None:
         """Records the fit's progress until it ends, or gives None when it is to be cut short."""

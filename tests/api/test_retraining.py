@@ -141,6 +141,18 @@ def test_a_corrupt_feed_does_not_win_by_spoiling_the_holdout(api, contest):
     assert "far worse" in promotion["reason"]
 
 
+def test_a_surge_in_the_error_must_be_cured(api, contest):
+    def with_targets(change):
+        return upload(api, TRAINING | {"y": [change(*pair) for pair in enumerate(TRAINING["y"])]})
+
+    spec = BOTH | {"validation": {"holdout": 0.5}}
+    some_corrupt = with_targets(lambda row, y: y + 300 * (row % 10 == 0))
+    promotion, _ = contest(BOTH, spec, data=some_corrupt)
+    assert not promotion["promoted"]
+    assert "Neither version fits" in promotion["reason"]
+    assert contest(BOTH, spec, data=with_targets(lambda _, y: y + 300))[0]["promoted"]
+
+
 def test_a_holdout_of_many_parts_lines_up_with_the_live_versions_rows(api):
     name, x = unique(), np.random.default_rng(0).normal(size=30_000).round(3)
     first = upload(api, {"x": x.tolist(), "y": (2 * x).tolist()}, name=name)

@@ -10,7 +10,7 @@ from app.core.spec import RunSpec
 from app.store import costs, datasets, models, parts, queue, runs, uploads
 from app.store.errors import UnavailableError
 from app.store.migrate import migrate
-from app.store.records import Attempt, Chunk, Documents, Progress, Promotion, Success, Verdict
+from app.store.records import Attempt, Chunk, Documents, Progress, RunPromotion, Success, Verdict
 
 DATASET = datasets.NewDataset("data", None, None, '{"rows":1,"parts":[{"key":"file","rows":1}]}')
 PROGRESS = Progress(0.5, Chunk(b'[{"iteration":0}]', 0), 1.0, None)
@@ -60,7 +60,7 @@ def test_a_verdict_holds_only_against_the_version_that_is_live(database, claim):
     claim = replace(claim, request=claim.request.model_copy(update={"promote": "if_better"}))
 
     def against_the_live_one():
-        verdict = Verdict(models.resolve(database, "m")[0], Promotion(True, "It is better."))
+        verdict = Verdict(models.resolve(database, "m")[0], RunPromotion(True, "It is better."))
         return replace(SUCCESS, verdict=verdict)
 
     models.add(database, "m", DOCUMENTS)
