@@ -19,6 +19,7 @@ lint: $(VENV)/with-ci
 
 bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.families
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 """Correct digits on NIST's regression sets: `python -m benchmarks.accuracy FOLDER`.
 
-FOLDER holds each set as CSV, and NIST's values in `certified.json`. Every tool has its defaults.
+FOLDER holds each set as CSV, and NIST's values in `certified.json`. statsmodels uses QR, its
+most exact method; the others have their defaults.
 """
 
 import json
@@ -57,7 +58,7 @@ def main(folder: Path) -> None:
             frame = pd.read_csv(file, dtype=float, float_precision="round_trip")
             y = frame.pop("y").to_numpy()
             x = np.hstack([frame.to_numpy() ** power for power in range(1, degree + 1)])
-            ols = sm.OLS(y, sm.add_constant(x) if intercept else x).fit()
+            ols = sm.OLS(y, sm.add_constant(x) if intercept else x).fit(method="qr")
             glum = GeneralizedLinearRegressor(family="normal", alpha=0, fit_intercept=intercept)
             harness.print_row(
                 name.capitalize(),

@@ -6,8 +6,9 @@ its standard errors in hand. Peers run in this process, on data already in memor
 
 import io
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -49,6 +50,8 @@ class Job:
     # For a peer that is timed on a fraction of the work.
     peer_scale: float = 1.0
     check_against: Callable[[], Any] | None = None
+    # Peers in another language: their seconds, and their answers.
+    timed_elsewhere: dict[str, tuple[float, Any]] = field(default_factory=dict)
 
 
 def with_intel(name: str, fit: Callable[[Any], Any]) -> dict[str, Callable[[], Any]]:
@@ -66,16 +69,44 @@ def linear_data(width: int) -> tuple[Any, Any]:
     return x, 3 + x @ random.normal(size=width) + random.normal(size=ROWS)
 
 
-def least_squares(server: Server) -> Iterator[Job]:
-    x, y = linear_data(50)
-    data = columns(x, y=y)
-    dataset, frame = upload(server, data), pl.DataFrame(data)
-    regression = polars_ds.lin_reg(*frame.columns[:-1], target="y", add_bias=True, singular_x_tol=0)
-    peers = with_intel("LinearRegression", lambda kind: coefficients(kind().fit(x, y)))
-    peers["scikit-learn `Ridge(0)`"] = lambda: coefficients(linear_model.Ridge(0).fit(x, y))
-    peers["polars-ds"] = lambda: np.roll(frame.select(regression).item().to_numpy(), 1)
-    yield Job("least squares, 1M × 50", lambda: estimates(train(server, dataset)), peers)
+def layouts(rows: int, width: int) -> Iterator[tuple[str, Any, Callable[..., Callable[[], Any]]]]:
+    """Inputs as they suit fitline and as they suit the peers, with what uploads and fits them."""
 
+    def fitting(x: Any, unused: int, server: Server, y: Any) -> Callable[[], Any]:
+        inputs = columns(x)
+        stored = [
+            *inputs.items(),
+            *((f"unused{n}", random.normal(size=rows)) for n in range(unused)),
+        ]
+        stored = [stored[at] for at in random.permutation(len(stored))] if unused else stored
+        dataset = upload(server, dict(stored, y=y))
+        return lambda: estimates(train(server, dataset, inputs=list(inputs)))
+
+    size = f"{'1M' if rows == ROWS else f'{rows:,}'} × {width}"
+    x = correlated(rows, width, random)
+    yield f"{size}, correlated and off centre", x, partial(fitting, x, 0)
+    x = random.standard_normal((rows, width))
+    yield f"{size}, well scaled, shuffled among unused columns", x, partial(fitting, x, width // 5)
+
+
+def least_squares(server: Server) -> Iterator[Job]:
+    for title, x, laid_out in layouts(ROWS, 50):
+        y = 3 + x @ random.normal(size=50) + random.normal(size=ROWS)
+        yield Job(f"least squares, {title}", laid_out(server, y), least_squares_peers(x, y))
+
+
+def least_squares_peers(x: Any, y: Any) -> dict[str, Callable[[], Any]]:
+    frame = pl.DataFrame(columns(x, y=y))
+    regression = polars_ds.lin_reg(*frame.columns[:-1], target="y", add_bias=True, singular_x_tol=0)
+    return with_intel("LinearRegression", lambda kind: coefficients(kind().fit(x, y))) | {
+        "scikit-learn `Ridge(0)`": lambda: coefficients(linear_model.Ridge(0).fit(x, y)),
+        "polars-ds": lambda: np.roll(frame.select(regression).item().to_numpy(), 1),
+    }
+
+
+def textbook(server: Server) -> Iterator[Job]:
+    x, y = linear_data(50)
+    dataset = upload(server, columns(x, y=y))
     spreads = x.std(axis=0)
     z = (x - x.mean(axis=0)) / spreads
 
@@ -128,21 +159,6 @@ def category(server: Server) -> Iterator[Job]:
     )
 
 
-def logistic(server: Server) -> Iterator[Job]:
-    x = correlated(ROWS, 50, random)
-    scores = (x - x.mean(axis=0)) @ random.normal(0, 0.15, 50)
-    y = (scores + random.logistic(size=ROWS) > 0) * 1.0
-    dataset = upload(server, columns(x, y=y))
-    # With an infinite C the extension would fall back to plain scikit-learn.
-    options = {"C": 1e12, "tol": 1e-8, "max_iter": 1000}
-    peers = with_intel("LogisticRegression", lambda kind: coefficients(kind(**options).fit(x, y)))
-    newton = linear_model.LogisticRegression(solver="newton-cholesky", **options)
-    glum = GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-8)
-    peers["scikit-learn `newton-cholesky`"] = lambda: coefficients(newton.fit(x, y))
-    peers["glum"] = lambda: coefficients(glum.fit(x, y))
-    yield Job("logistic, 1M × 50, to 1e-8", lambda: estimates(train(server, dataset)), peers, 1e-3)
-
-
 def lasso(server: Server) -> Iterator[Job]:
     x, y = linear_data(50)
     dataset, spreads = upload(server, columns(x, y=y)), x.std(axis=0)
@@ -186,15 +202,12 @@ def tiny(server: Server) -> Iterator[Job]:
     yield Job("POST to finished model, 47 rows", lambda: estimates(train(server, dataset)), peers)
 
 
-JOBS = [least_squares, quadratic, category, logistic, lasso, csv_upload, tiny]
-
-
 def report(job: Job) -> None:
     ours, answer = timed(job.ours)
     answer = job.check_against() if job.check_against else answer
     times = {}
-    for name, peer in job.peers.items():
-        seconds, theirs = timed(peer)
+    measured = {name: timed(peer) for name, peer in job.peers.items()} | job.timed_elsewhere
+    for name, (seconds, theirs) in measured.items():
         agree(name, answer, theirs, job.tolerance)
         times[name] = seconds * job.peer_scale
     fastest, *others = (
@@ -209,14 +222,14 @@ def report(job: Job) -> None:
     )
 
 
-def main() -> None:
+def main(every: Sequence[Callable[[Server], Iterator[Job]]]) -> None:
     harness.print_header("Job", "fitline", "Fastest peer", "Speed-up", "Other peers")
     with harness.fitline() as server:
-        for jobs in JOBS:
+        for jobs in every:
             if not sys.argv[1:] or jobs.__name__ in sys.argv[1:]:
                 for job in jobs(server):
                     report(job)
 
 
 if __name__ == "__main__":
-    main()
+    main([least_squares, textbook, quadratic, category, lasso, csv_upload, tiny])
