@@ -131,6 +131,8 @@ def _plus_priors(problem: Problem, regularizer: Regularizer) -> Regularizer:
 def _path(
     method: Method, solver: Solver, regularizers: Sequence[Regularizer]
 ) -> list[tuple[Family, Floats]]:
+    if method.algorithm is None and method.regularizer.terms:
+        return [(method.family, _ridge(method.under(one))[0].shifted) for one in regularizers]
     if method.algorithm is None:
         strengths = [one.l2 for one in regularizers]
         thetas = ridge_path(method.squared_error, method.problem.intercept, strengths)

@@ -1,18 +1,23 @@
 """What is added to the mean loss to hold the coefficients back."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from app.core.formula.binding import is_indicators
-from app.core.formula.factors import Number
+from app.core.formula.factors import Number, Spline
 from app.core.formula.terms import input_names
-from app.core.linalg.matrices import Matrix, compact, dense, length
+from app.core.linalg.matrices import Matrix, compact, dense, length, lengths_of
 from app.core.problem.coordinates import Coordinates
 from app.core.problem.problem import Problem
 from app.core.problem.separated import PRIOR_SD, Separated
 from app.core.table import Floats
+
+# The standard error of a spline's coefficient, as a multiple of one row's noise. It counts for more
+# in a product of splines, where new rows do fall far from the old.
+_MOST_CURVE_ERROR, _MOST_SURFACE_ERROR = 100, 10
 
 
 class TermPenalty(NamedTuple):
@@ -55,6 +60,30 @@ def prior_strength(problem: Problem) -> float:
     """That of a ridge which is a normal prior of PRIOR_SD, in a table with so many rows."""
     dispersion = 2 * problem.null.cost if problem.family.student else 1.0
     return dispersion / problem.summary.rows / PRIOR_SD**2
+
+
+def spline_priors(problem: Problem) -> tuple[TermPenalty, ...]:
+    """For the terms with splines, if the rows leave some of their coefficients almost free.
+
+    That is so in the empty corners of a product, and beside features that can mimic the curve. A
+    spline lies between its coefficients, so holding those holds it wherever a new row falls.
+    """
+    terms, summary, sizes, thin = problem.basis.terms, problem.summary, [], False
+    for term, stop in zip(terms, accumulate(term.width for term in terms), strict=True):
+        if (splines := sum(isinstance(one, Spline) for one in term.factors)) and term.width:
+            own = slice(stop - term.width, stop)
+            # About the size of its other factors.
+            size = length(summary.r[:, own].ravel()) / summary.weight**0.5
+            errors = lengths_of(summary.inverse[own], 1) * (summary.weight / summary.rows) ** 0.5
+            thin |= bool(
+                size * errors.max() > (_MOST_CURVE_ERROR if splines == 1 else _MOST_SURFACE_ERROR)
+            )
+            sizes.append((own, size))
+    return tuple(
+        TermPenalty(own, prior_strength(problem) ** 0.5 * size * np.eye(own.stop - own.start))
+        for own, size in sizes
+        if thin
+    )
 
 
 def level_priors(problem: Problem, separated: Separated) -> tuple[TermPenalty, ...]:

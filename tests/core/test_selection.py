@@ -249,14 +249,6 @@ def test_flexible_features_recover_the_curve(featurizer, seed):
     )
 
 
-def test_a_spline_goes_on_straight():
-    outcome = fitted(noisy_cubic(0), featurizer={"kind": "custom", "features": ["spline(x, 6)"]})
-    top = outcome.model.report.inputs[0].max
-    x = top + np.array([-1e-6, 0, 1, 50])
-    slopes = np.diff(Predicting(outcome.model.predictor).predict({"x": x}, 4).values) / np.diff(x)
-    assert slopes == pytest.approx(slopes[0], rel=1e-5)
-
-
 def test_a_network_learns_a_ring_and_repeats_from_its_seed():
     random = np.random.default_rng(2)
     a, b = random.normal(size=(2, 500))

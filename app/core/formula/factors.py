@@ -159,11 +159,13 @@ class Category:
 
 @dataclass(frozen=True)
 class Spline:
-    """Cubic B-splines but for the first, continued in straight lines beyond the end knots."""
+    """Cubic B-splines but for the first, `flat` beyond the end knots, or else straight."""
 
     of: StoredExpression
     width: Annotated[int, Field(ge=3, le=MAX_SPLINE_FEATURES)]
     knots: tuple[float, ...] = ()
+    # Not so in the models of fitline 0.1.
+    flat: bool = False
     kind: Literal["spline"] = "spline"
 
     def __post_init__(self) -> None:
@@ -188,7 +190,7 @@ class Spline:
         at = (self.origins - self.knots[0]) / self.span
         curves = BSpline(np.pad(at[1:], 3, mode="edge"), np.eye(self.width + 1)[:, 1:], 3)
         pieces = np.array([curves(at, power).T / math.factorial(power) for power in range(4)])
-        pieces[2:, :, [0, -1]] = 0
+        pieces[1 if self.flat else 2 :, :, [0, -1]] = 0
         return pieces
 
     def write(self, frame: Frame, out: Floats) -> None:

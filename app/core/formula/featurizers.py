@@ -219,7 +219,7 @@ def _poly(call: Call, columns: Columns, limit: int) -> list[Term]:
 def _spline(call: Call, columns: Columns, limit: int) -> list[Term]:
     match call.arguments:
         case (argument, Constant(count)) if count in range(3, MAX_SPLINE_FEATURES + 1):
-            return [single(Spline(_varying(argument, columns), int(count)), spell(call))]
+            return [single(Spline(_varying(argument, columns), int(count), flat=True), spell(call))]
     raise _misused(call, f"spline(x, n), with a whole n from 3 to {MAX_SPLINE_FEATURES}")
 
 

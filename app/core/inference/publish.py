@@ -20,7 +20,13 @@ from app.core.inference.effect_statistics import effect_statistics, smooth_stati
 from app.core.inference.equation import equation
 from app.core.inference.inputs import describe_inputs, distributions_of, identities_of
 from app.core.inference.intervals import calibration_of
-from app.core.inference.warnings import perfect_fit, redundancies, similar_levels, two_values
+from app.core.inference.warnings import (
+    loose_splines,
+    perfect_fit,
+    redundancies,
+    similar_levels,
+    two_values,
+)
 from app.core.model.predictor import FittedModel, Predictor, Uncertainty
 from app.core.penalties import Regularizer
 from app.core.plan import Plan
@@ -84,6 +90,7 @@ def publish(
     alike = similar_levels([*categories(terms), *problem.level_effects, response.classes])
     warnings = [*warnings, *alike, *perfect]
     warnings += [*redundancies(problem.plain, estimate), *estimate.warnings]
+    warnings += loose_splines(problem, regularizer)
     warnings += two_values(problem) if plan.infers_task and not response.classes else []
     warnings += [estimate.not_converged] if estimate.not_converged else family.warnings(scores)
     report = ModelReport(

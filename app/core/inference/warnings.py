@@ -11,6 +11,7 @@ from app.core.formula.expressions import Name, numbers, spell, spell_number
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import input_names, terms_with
+from app.core.penalties import Regularizer
 from app.core.problem.problem import Problem
 from app.core.reports import Metrics, RegressionMetrics
 from app.core.solvers.closed_form import least_squares
@@ -114,6 +115,23 @@ def redundancies(problem: Problem, estimate: Estimate) -> list[Note]:
     if others := [names[j] for j in left_out[_MAX_REDUNDANCY_WARNINGS:]]:
         details.append(f"Also left out, as constant or collinear: {', '.join(others)}.")
     return [Note("redundant_feature", detail) for detail in details]
+
+
+def loose_splines(problem: Problem, regularizer: Regularizer) -> list[Note]:
+    if not regularizer.terms:
+        return []
+    held = np.zeros(problem.basis.width, np.bool_)
+    for prior in regularizer.terms:
+        held[prior.features] = True
+    labels = [
+        "*".join(label for label, _ in one.labels) for one in terms_with(problem.basis.terms, held)
+    ]
+    detail = (
+        f"The rows leave parts of {listed(labels)} almost free, so predictions between or beyond "
+        "them could be wild. Those terms are held by a light penalty, and there are no tests. Use "
+        "fewer splines, or `smooth`, which chooses its own penalty."
+    )
+    return [Note("loose_spline", detail)]
 
 
 def separation(problem: Problem, estimate: Estimate, in_folds: list[str]) -> list[Note]:

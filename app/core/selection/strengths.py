@@ -3,21 +3,22 @@
 import numpy as np
 
 from app.core.linalg.matrices import length
-from app.core.penalties import Regularizer
+from app.core.penalties import Regularizer, spline_priors
 from app.core.problem.problem import Problem
 from app.core.solvers.choice import choose
 from app.core.spec import Auto, Learned, RunSpec
 
 
 def regularizer_for(spec: RunSpec, strength: float | None, problem: Problem) -> Regularizer:
+    priors = () if spec.absorb else spline_priors(problem)
     if spec.penalty is not None:
         l1_share, l2_share = _shares(spec)
         l1, l2 = (strength or 0) * l1_share, (strength or 0) * l2_share
         # Any less would leave it to rounding how collinear features share their effect.
         least = 1e-22 * problem.null.ridge_unit if l2 and not problem.summary.kept.all() else 0
-        return Regularizer(l1, max(l2, least))
+        return Regularizer(l1, max(l2, least), priors)
     if not isinstance(spec.featurizer, Learned):
-        return Regularizer()
+        return Regularizer(terms=priors)
     # A network's units are nearly collinear, and can separate any classes.
     if not problem.family.quadratic:
         return Regularizer(l2=problem.null.ridge_unit / problem.summary.rows)
