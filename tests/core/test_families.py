@@ -371,3 +371,45 @@ def test_overdispersion_is_told_only_where_it_is(level):
     if level > 0:
         [warning] = warnings("negative_binomial")
         assert (warning.code, "`negative_binomial`" in warning.detail) == ("overdispersed", True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_constant_target_gets_no_tests(kind):
+    x, y = sample(kind, 40)
+    report = fitted(columns(x, y * 0 + 3), family={"kind": kind}).model.report
+    assert [one.code for one in report.warnings] == ["perfect_fit"]
+    assert {one.p_value for one in report.coefficients} == {None}
+
+
+@pytest.mark.parametrize("kind", ["quantile", "huber"])
+def test_robust_errors_need_noise_in_most_rows_and_ignore_an_outliers_size(kind):
+    x, y = sample(kind, 60)
+
+    def table(y):
+        return fitted(columns(x, y), family={"kind": kind}).model.report.coefficients
+
+    assert {one.p_value for one in table(np.where(np.arange(60) < 50, 0, y))} == {None}
+    near, far = (table(np.r_[size, y[1:]]) for size in (1e4, 1e12))
+    assert [one.std_error for one in far] == pytest.approx([one.std_error for one in near], 1e-3)
+
+
+def test_huge_counts_have_the_negative_binomial_fit_of_a_gamma():
+    x, y = sample("gamma", 100, level=35)
+    counts, amounts = (fitted(columns(x, y), family=family(kind)) for kind in KINDS[1:3])
+    assert counts.converged
+    assert column(counts) == pytest.approx(column(amounts))
+    assert counts.cost == pytest.approx(2.5 * amounts.cost, 1e-10)
+
+
+def test_a_fill_value_in_the_target_does_not_move_a_quantile_and_is_named_by_huber():
+    x, y = sample("quantile", 60)
+    near, far = (columns(x, np.r_[size, y[1:]]) for size in (1e3, 9.97e36))
+    right = column(fitted(near, family={"kind": "quantile"}))
+    assert column(fitted(far, family={"kind": "quantile"})) == pytest.approx(right)
+    with pytest.raises(InvalidError, match=r"A target of 9.97e\+36"):
+        fitted(far, family={"kind": "huber"})
+
+
+def test_a_quantile_reaches_far_targets_that_a_level_explains():
+    data = {"k": ["a"] * 41 + ["b"] * 3, "y": [*range(41), 1e9, 2e9, 7e9]}
+    assert column(fitted(data, family={"kind": "quantile"})) == pytest.approx([20, 2e9 - 20], 1e-3)

@@ -6,9 +6,10 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from app.core.errors import InvalidError
 from app.core.families.family import Curvature, Family, Residuals
 from app.core.families.noise_tests import NORMAL_MEDIAN, rank_spread
-from app.core.families.regression import regression_metrics
+from app.core.families.regression import negligible_error, regression_metrics
 from app.core.families.scores import Scored, Scores, quantile_of
 from app.core.reports import Metrics, NoiseTest
 from app.core.table import Floats
@@ -55,18 +56,25 @@ class Huber(Family):
         scale = quantile_of(sizes, weights, 0.5) / NORMAL_MEDIAN
         if last is None and not scale:
             scale = float(sizes.mean())
+        least = negligible_error(y)
+        # Past 1e14 times the targets' spread, no step shows in the cost.
+        if sizes.mean() > 1e24 * least:
+            raise InvalidError(
+                "extreme_row",
+                f"A target of {y[sizes.argmax()]:g} lies so far out that the other rows are lost "
+                "in its rounding. Correct it, leave it out with `filter`, or use `quantile`.",
+            )
         # When most rows are fitted exactly the scale would shrink for ever, into the rounding.
-        some = y[:: len(y) // 1_000 + 1]
-        centre = np.median(some)
-        spread = np.median(abs(some - centre)) or abs(y - centre).mean()
-        return max(scale, float(1e-10 * spread + 1e-13 * abs(centre)) or 1.0)
+        return max(scale, least)
 
     def metrics(self, scores: Scores) -> Metrics:
         return regression_metrics(self, scores, scale=self.scale)
 
     def root_dispersion(self, scores: Scores) -> float:
-        """Huber's own formula, with his correction for few rows."""
+        """Huber's own formula, with his correction for few rows. NaN if most rows fit exactly."""
         corner = self._corner
+        if corner < 10 * negligible_error(scores.gather(lambda rows: rows.y)[0]):
+            return math.nan
         weight, squares, inside = scores.totals(
             lambda rows: [
                 (self.loss(rows.y, rows.eta)[1][0] / corner) ** 2,

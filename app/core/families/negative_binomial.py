@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 from scipy import special
 
-from app.core.families.log_link import LogLink, log_ratio
+from app.core.families.log_link import LogLink
 from app.core.families.scores import Scored, Scores
 from app.core.table import Floats
 
@@ -32,11 +32,14 @@ class NegativeBinomial(LogLink):
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """y·log(y/μ) − (y + θ)·log((y + θ)/(μ + θ)), whose slope is θ·(μ − y)/(μ + θ)."""
-        theta, ratio, mean = self._theta, log_ratio(y, eta), np.exp(eta[0])
-        errors = np.where(y > 0, y * np.expm1(ratio), mean)
-        # The log of (μ + θ)/(y + θ), from whichever is the smaller, so that neither cancels.
-        pooled = np.copysign(np.log1p(np.abs(errors) / (np.minimum(y, mean) + theta)), errors)
-        return (y + theta) * pooled - y * ratio, (theta * errors / (mean + theta))[None]
+        theta, mean = self._theta, np.maximum(np.exp(eta[0]), 1e-200)
+        errors, low, high = mean - y, np.minimum(y, mean), np.maximum(y, mean)
+        # As θ·log((μ + θ)/(y + θ)) − y·log((1 + θ/y)/(1 + θ/μ)), which huge counts do not cancel
+        # in. Each log is taken from its smaller side.
+        pooled = np.log1p((high - low) / (low + theta))
+        own = np.log1p((high - low) / (high + theta) * theta / (low + (y == 0)))
+        losses = np.sign(errors) * (theta * pooled - y * own)
+        return losses, (theta * errors / (mean + theta))[None]
 
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
         theta, mean = self._theta, np.exp(eta[0])

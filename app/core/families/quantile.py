@@ -9,7 +9,7 @@ from scipy import special
 
 from app.core.families.family import Curvature, Family, Residuals
 from app.core.families.noise_tests import NORMAL_MEDIAN, rank_spread
-from app.core.families.regression import regression_metrics
+from app.core.families.regression import negligible_error, regression_metrics
 from app.core.families.scores import Scored, Scores, quantile_of
 from app.core.reports import Metrics, NoiseTest
 from app.core.table import Floats
@@ -89,7 +89,7 @@ class Quantile(Family):
         lower, upper = np.quantile(errors, [0.25, 0.75])
         spread = min(y.std(), (upper - lower) / 1.34)
         width = spread * (special.ndtri(q + share) - special.ndtri(q - share))
-        return float(width) if spread > 1e-9 * np.abs(errors).mean() else math.nan
+        return float(width) if spread > negligible_error(y) else math.nan
 
 
 class _RoundedQuantile(Quantile):

@@ -7,6 +7,15 @@ import numpy as np
 from app.core.families.family import Family
 from app.core.families.scores import Scored, Scores, Squares
 from app.core.reports import RegressionMetrics, finite
+from app.core.table import Floats
+
+
+def negligible_error(y: Floats) -> float:
+    """For these targets, an error so small that it may be rounding. Outliers do not move it."""
+    some = y[:: len(y) // 1_000 + 1]
+    centre = np.median(some)
+    spread = np.median(abs(some - centre)) or abs(y - centre).mean()
+    return float(1e-10 * spread + 1e-13 * abs(centre)) or 1.0
 
 
 def regression_metrics(family: Family, scores: Scores, **more: Any) -> RegressionMetrics:

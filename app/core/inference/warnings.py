@@ -69,6 +69,9 @@ def perfect_fit(problem: Problem, estimate: Estimate, metrics: Metrics) -> list[
         # Whether the inputs give the target away, even if a penalty holds the fit back.
         fit = (problem.absorbed or problem).summary
         shifted, perfect = least_squares(fit), fit.rest <= 1e-9 * summary.spread(start)
+    elif metrics.r2 is None:  # The target is constant.
+        size = abs(numbers(problem.response.expression, problem.sample.frame)[0])
+        perfect = metrics.rmse is not None and metrics.rmse <= 1e-9 * size
     else:
         perfect = metrics.r2 == 1
     if not perfect:

@@ -6,7 +6,7 @@ such that Xᵀd is the gradient of the ridge, and only a row with no residual ha
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ from app.core.objective import MeanLoss, Objective
 from app.core.table import Floats, Ints
 
 _MAX_ITERATIONS = 200
+# An outlier's residual is this many times those of nine rows in ten.
+_FAR = 1e4
 
 
 class Corners(NamedTuple):
@@ -86,8 +88,27 @@ class _Point(NamedTuple):
     parts: Floats
 
 
-def solve_program(program: Program) -> Iterator[tuple[Floats, float]]:
-    """Each iterate, with a cost that the minimum is not below."""
+def solve_program(program: Program) -> list[tuple[Floats, float]]:
+    """Each iterate, with a cost that the minimum is not below.
+
+    A gross outlier's loss would hide the other rows' in its rounding. So it is brought nearer,
+    which leaves the minimum where it is as long as the row stays on its side.
+    """
+    residuals, low, high = program.corners
+    sizes = np.abs(residuals[residuals != 0])
+    reach = _FAR * np.quantile(sizes, 0.9, method="lower") if len(sizes) else 0.0
+    while True:
+        near = residuals.clip(-reach, reach)
+        found = [*_iterates(replace(program, corners=Corners(near, low, high)))]
+        cut = residuals - near
+        change = program.times(found[-1][0] - program.start)[: len(near)]
+        if not (np.sign(cut) * change > reach / 2).any():
+            rest = np.maximum(low * cut, high * cut).sum()
+            return [(theta, lower + rest) for theta, lower in found]
+        reach *= _FAR
+
+
+def _iterates(program: Program) -> Iterator[tuple[Floats, float]]:
     residuals, low, high = program.all_corners()
     widths = high - low
     size = float(np.abs(residuals) @ widths / widths.sum())
