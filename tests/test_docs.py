@@ -49,7 +49,8 @@ def test_datasets_and_serving(start_service, tmp_path):
 
 
 def test_training(service, tmp_path):
-    run, model = run_examples("docs/training.md", service, tmp_path)
+    run, model, counts = run_examples("docs/training.md", service, tmp_path)
+    assert (counts["status"], counts["warnings"]) == ("succeeded", [])
     assert len(run["candidates"]) == 3
     assert "x^2" in model["equation"]
 
