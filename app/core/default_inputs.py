@@ -17,11 +17,19 @@ _WHY: dict[Reason, str] = {
     "levels": "as they have more levels than a model may have features",
 }
 # Against a name's words, in lower case and joined by spaces.
-_ID = re.compile(r"(.* )?(id|uid|uuid|guid|pid)|id .*|unnamed \d+|row ?(names?|id)|index level \d+")
+_NUMBERED = (
+    "account|acct|application|booking|claim|client|contract|cust|customer|emp|employee|invoice|item"
+    "|loan|member|order|patient|phone|policy|product|receipt|record|ref|reference|row|serial"
+    "|student|ticket|transaction|user"
+)
+_ID = re.compile(
+    r"(.* )?(id|uid|uuid|guid|pid|sku)|id .*|unnamed \d+|row ?names?|index level \d+"
+    rf"|(.* )?({_NUMBERED}) ?(id|no|nr|nbr|num|number|key)"
+)
 # These may also name a measurement, so the values must count the rows too.
 _COUNTER = re.compile(
     r"(.* )?(no|nr|num|number|index|idx|key|row|order|obs|observation|case|serial|record|entry"
-    r"|subject|patient|participant|respondent|sample|instant|[a-z]+id|)|level 0|1"
+    r"|subject|patient|participant|respondent|sample|instant|seq|[a-z]+id|)|level 0|1"
 )
 # Numbers but for a few cells, such as 0, 1, 2 and 3+, are levels if there are no more than this.
 _FEW_LEVELS = 20

@@ -21,7 +21,7 @@ from app.core.learning.learn import learn
 from app.core.model.predictor import FittedModel
 from app.core.penalties import Regularizer
 from app.core.plan import Plan
-from app.core.problem.far_rows import check_far_rows
+from app.core.problem.far_rows import check_far_rows, check_far_separation
 from app.core.problem.model_matrix import ModelMatrix
 from app.core.problem.population import usable_rows
 from app.core.problem.problem import Problem, pose
@@ -37,6 +37,7 @@ from app.core.selection.splitter import split_of
 from app.core.selection.strengths import regularizer_for
 from app.core.smoothing.estimate import estimate_smooths
 from app.core.solvers.history import History, Observer
+from app.core.spec import Auto
 from app.core.table import Floats, Table
 
 _VALIDATION = "In the validation dataset: "
@@ -96,7 +97,8 @@ def fit(
         with _about_validation(validation is not None):
             judge = None if judged is None else _judge(problem, judged)
         history.progress = solving
-        found = estimate(problem, spec.solver, regularizer, history, judge)
+        with _blaming_far_rows(problem):
+            found = estimate(problem, spec.solver, regularizer, history, judge)
 
     metrics = unseen = None
     if judged is not None:
@@ -178,6 +180,16 @@ def _absorb(folds: CrossValidation, history: History, uploaded: bool) -> tuple[P
         return float(loss / weight)
 
     return folds.absorb(folds.training, history, None if folds.judged is None else judge)
+
+
+@contextmanager
+def _blaming_far_rows(problem: Problem) -> Iterator[None]:
+    try:
+        yield
+    except InvalidError as error:
+        if error.code == "separation":
+            check_far_separation(problem, lambda near: estimate(near, Auto(), Regularizer()))
+        raise
 
 
 @contextmanager

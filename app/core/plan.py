@@ -161,7 +161,7 @@ def _response(request: RunSpec, columns: Columns) -> Response:
     with _blaming("target"):
         target = find_column(request.target, columns)
         if request.task != "classification":
-            refuse_strays(target)
+            refuse_strays(target, '"task": "classification"')
     discrete = default_task(target) == "classification"
     if request.positive_class is not None:
         discrete |= label_number(request.positive_class) in (target.min, target.max)

@@ -81,6 +81,8 @@ def test_which_columns_are_inputs(api):
         "amount_paid": random.integers(0, 9_000, 60).tolist(),
         "store_id": [row % 4 for row in count],
         "number": random.integers(0, 9_000, 60).tolist(),
+        "reynolds_number": random.integers(0, 9_000, 60).tolist(),
+        "claim_number": [row % 3 for row in count],
         "children": ["0", "1", "2", "1", "0", "3+"] * 10,
         "age": holed(range(15)),
     }
@@ -89,6 +91,9 @@ def test_which_columns_are_inputs(api):
         "Unnamed: 0": (count, "row_number"),
         "Order": (count, "row_number"),
         "customer_id": (random.integers(10**8, 10**9, 60).tolist(), "row_number"),
+        "InvoiceNo": ([536_365 + 3 * row for row in count], "row_number"),
+        "account_number": (random.integers(10**8, 10**9, 60).tolist(), "row_number"),
+        "ROWNUM": (count, "row_number"),
         "ticket": ([f"{'PC ' * (row % 5 == 0)}{row}71" for row in count], "identifier"),
         "cabin": (holed(range(45)), "gaps"),
         "fireplace": (holed(range(33, 60)), "gaps"),
@@ -142,6 +147,21 @@ def test_a_row_that_drowns_the_others_is_named(api):
         999999
     )
     assert (error["code"], error["detail"].startswith(f"Row {far} ")) == ("extreme_row", True)
+
+
+@pytest.mark.parametrize("spec", [{}, {"family": {"kind": "poisson"}}])
+def test_a_far_row_is_not_taken_for_separation(api, spec):
+    random, cubic = np.random.default_rng(0), {"kind": "polynomial", "degree": 3}
+    x = random.normal(size=100)
+    x[5] = 99_999
+
+    def error(y):
+        dataset = upload(api, {"x": x.tolist(), "y": (y * (x < 9)).astype(int).tolist()})
+        return finish(api, dataset, "y", featurizer=cubic, **spec)["error"]
+
+    found = error(x - x**3 / 2 + random.logistic(size=100) > 0)
+    assert (found["code"], found["detail"].startswith("Row 5 ")) == ("extreme_row", True)
+    assert error(x == np.sort(x)[-2])["code"] == "separation"
 
 
 @pytest.mark.parametrize("inputs", [["shop", "region", "staff"], ["region", "staff", "shop"]])

@@ -37,14 +37,16 @@ def find_column(wanted: str, columns: Columns) -> Column:
     return columns[name]
 
 
-def refuse_strays(column: Column) -> None:
+def refuse_strays(column: Column, as_levels: str | None = None) -> None:
+    """`as_levels` is what makes levels of this column, if not `category`."""
     if column.strays:
+        as_levels = as_levels or f"`category({spell(Name(column.name))})`"
         raise InvalidError(
             "stray_cells",
             f"Column {quoted(column.name)} holds numbers but for cells such as "
             f"{listed([quoted(cell) for cell in column.strays])}. Correct them, upload the file "
-            f"with `missing=` for each that marks a gap, or use "
-            f"`category({spell(Name(column.name))})` to treat every value as a level.",
+            f"with `missing=` for each that marks a gap, or use {as_levels} to treat every "
+            "value as a level.",
         )
 
 
