@@ -75,7 +75,7 @@ class Calibration:
 
     def _at(self, scores: Floats) -> Floats:
         places = np.interp(scores, SCORES, _PLACES) + len(SCORES) * np.arange(len(scores))
-        return np.interp(places, self._places, self.quantiles.ravel())
+        return np.asarray(np.interp(places, self._places, self.quantiles.ravel()))
 
     @cached_property
     def _sides(self) -> tuple[Floats, Floats]:
