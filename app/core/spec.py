@@ -17,6 +17,7 @@ DEFAULT_TOLERANCE = 1e-8
 
 Degree: TypeAlias = Annotated[int, Field(ge=1, le=MAX_DEGREE)]
 Strength: TypeAlias = Annotated[float, Field(ge=0, le=1e18)]
+KeyColumn: TypeAlias = Annotated[str | None, Field(min_length=1, exclude_if=lambda name: not name)]
 Width: TypeAlias = Annotated[int, Field(ge=1, le=512)]
 
 
@@ -115,9 +116,9 @@ class Validation(Options):
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     dataset: str | None = None
     """An id or a name."""
-    time: Annotated[str, Field(min_length=1)] | None = None
+    time: KeyColumn = None
     """A timestamp or a number. Each fold, or the holdout, is judged by a fit on earlier rows."""
-    group: Annotated[str, Field(min_length=1)] | None = None
+    group: KeyColumn = None
     """A column. Rows that share a value of it are fitted together, or judged together."""
 
     @property

@@ -141,6 +141,17 @@ def test_reading_flags_and_warnings(fitline, tmp_path):
             },
         ),
         (
+            "--inputs sqft --folds 3 --time SQFT --intervals calibrated",
+            {
+                "validation": {"folds": 3, "holdout": None, "dataset": None, "time": "sqft"},
+                "intervals": "calibrated",
+            },
+        ),
+        (
+            "--holdout 0.3 --group frame",
+            {"validation": {"folds": None, "holdout": 0.3, "dataset": None, "group": "frame"}},
+        ),
+        (
             "--learning-rate 1e-9 --initial frame=steel=2 --no-standardize --max-iterations 5"
             " --tolerance 0",
             {

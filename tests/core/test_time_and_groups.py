@@ -1,6 +1,7 @@
 """Validation by time and by group: the right rows judge, and costs equal those of refits."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,8 @@ import pytest
 
 from app.core.data.passes import Population, Rows, Workers
 from app.core.errors import InvalidError
-from app.core.evaluate import evaluate
+from app.core.evaluate import evaluate, rows_for
+from app.core.model.predict import Predicting
 from app.core.plan import plan_run
 from app.core.selection import cross_validation, keyed
 from app.core.selection.splitter import split_of
@@ -76,7 +78,9 @@ def test_fold_costs_equal_refits_from_scratch(spec, way, workers):
         costs, weights = [], []
         for training, held in (map(np.flatnonzero, both) for both in sides):
             model = fitted(pick(data, training), **spec | changes).model
-            costs.append(evaluate(model.predictor, table_of(pick(data, held)), workers)[0].cost)
+            predictor = replace(model.predictor, unknown_category="average")
+            rows = rows_for(predictor, table_of(pick(data, held)), workers)
+            costs.append(evaluate(Predicting(predictor), rows).metrics.cost)
             weights.append(data["w"][held].sum() if "weights" in spec else len(held))
         return np.average(costs, weights=weights)
 
@@ -161,12 +165,13 @@ def test_a_row_with_no_time_is_dropped_unless_its_time_is_imputed():
 
 
 @pytest.mark.parametrize("penalty", [None, {"strength": 0.1}])
-def test_a_class_that_the_earliest_rows_lack_costs_the_next_fold_dearly(penalty):
+def test_a_class_that_the_earliest_rows_lack_is_warned_of(penalty):
     data = timed()
     data["high"][data["t"] < 20] = 0
     ours = fitted(data, "high", inputs=["a"], penalty=penalty, validation={"time": "t"} | FOLDS)
-    metrics = ours.model.report.validation_metrics
-    assert (metrics.rows, metrics.log_loss > 2) == (72, True)
+    report = ours.model.report
+    assert [note.code for note in report.warnings] == ["separation"]
+    assert 0.5 < report.validation_metrics.log_loss < 2
 
 
 @pytest.fixture(scope="module")
@@ -192,7 +197,7 @@ def sales(api):
 def test_a_trend_goes_by_time_and_random_rows_are_warned_of(api, sales, features, time):
     spec = {"featurizer": {"kind": "custom", "features": features}, "penalty": {"strength": [1, 2]}}
     run = train(api, sales, "y", **spec)
-    assert (run["spec"]["validation"]["time"], run["warnings"]) == (time, [])
+    assert (run["spec"]["validation"].get("time"), run["warnings"]) == (time, [])
     for validation in ({"folds": 5}, {"holdout": 0.2}):
         codes = [
             w["code"] for w in train(api, sales, "y", validation=validation, **spec)["warnings"]

@@ -16,6 +16,7 @@ from tests.support import (
     ended,
     estimates,
     eventually,
+    predict,
     started,
     submit,
     train,
@@ -33,6 +34,7 @@ FITS = [
     {"target": "y", "inputs": ["a", "b"], "solver": {"kind": "gradient_descent"}},
     {"target": "y", "inputs": ["a", "b"], "standard_errors": "hc3", "validation": {"folds": 3}},
     {"target": "y", "inputs": ["a", "b"], "penalty": {"strength": 0.1, "l1_ratio": 1}},
+    {"target": "y", "inputs": ["a"], "validation": {"folds": 2, "time": "b"}},
     {"target": "a", "inputs": ["b", "y"], "family": {"kind": "quantile", "quantile": 0.9}},
     {"target": "a", "inputs": ["b", "kind"], "family": {"kind": "huber"}, "offset": "y/2"},
     {"target": "high", "inputs": ["a"], "family": {"kind": "poisson"}, "standard_errors": "hc3"},
@@ -97,6 +99,13 @@ def test_a_fit_on_dask_over_s3_equals_the_local_one(api, start_service, s3_url, 
         assert tasks_run(client) > before
         assert estimates(model) == pytest.approx(estimates(local), rel=1e-10, abs=1e-13)
         assert model["metrics"]["cost"] == pytest.approx(local["metrics"]["cost"], rel=1e-10)
+        if model["intervals"]:
+            row = [{"a": 3, "b": 3, "y": 3, "kind": "x"}]
+            ours, theirs = (
+                predict(service, one["name"], row, interval=0.9)["upper"]
+                for service, one in ((api, local), (remote, model))
+            )
+            assert theirs == pytest.approx(ours, rel=1e-6)
 
     spec = {"model": unique(), "promote": "if_better", "validation": {"holdout": 0.2}}
     _, ours, _, theirs = (
