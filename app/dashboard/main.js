@@ -59,7 +59,6 @@ async function show({ moveFocus }) {
   const focusedId = document.activeElement?.id;
   main.replaceChildren(content);
   main.ariaBusy = null;
-  forgetButton.hidden = !savedKey();
   document.title = `${main.querySelector("h1").textContent} · fitline`;
   // A tab or a filter that is in the new view too keeps the focus, and the page its place.
   const kept = focusedId && main.querySelector(`#${CSS.escape(focusedId)}`);
@@ -90,8 +89,9 @@ function failedView(error) {
   return page({ title }, errorNotice(error), h("p", {}, wayOut));
 }
 
+forgetButton.hidden = !savedKey();
 history.scrollRestoration = "manual";
-onKeyNeeded(askForKey);
+onKeyNeeded((refusal) => askForKey(refusal).finally(() => (forgetButton.hidden = !savedKey())));
 setUpTheme(document.querySelector("#theme"));
 document.querySelector("#skip").addEventListener("click", () => main.focus());
 forgetButton.addEventListener("click", () => {

@@ -35,14 +35,15 @@ def browser():
 def visit(browser):
     """`visit(service, "#/runs")` is a page. The test fails on any console error or outside call.
 
-    Chromium logs each refused call as an error, so a test names the statuses that it provokes.
+    Chromium logs each refused call as an error, so a test names the statuses that it provokes,
+    and any failures of the network, such as "ERR_FAILED".
     """
     faults = []
 
     def open_page(service, address="", refusals=(), **options):
         context = stack.enter_context(browser.new_context(**options))
         context.set_default_timeout(PATIENCE_MS)
-        expected = [f"the server responded with a status of {status}" for status in refusals]
+        expected = [f"a status of {one}" if isinstance(one, int) else one for one in refusals]
 
         def on_console(message):
             if message.type in ("error", "warning") and not any(

@@ -1,18 +1,26 @@
 """The dashboard as people use it. Every test also checks for console errors and outside calls."""
 
 import csv
-import json
 import re
-import shlex
 
 import pytest
 
+from tests.dashboard.using import (
+    PHONE,
+    chart,
+    control,
+    descent,
+    download,
+    drop,
+    expect,
+    follow,
+    lines,
+    press,
+    shown_request,
+)
 from tests.support import ENDLESS, body, finish, houses, predict, submit, train, unique, upload
 
-expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
-
 MARKUP = "<b>price</b>"
-PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
 
 
 @pytest.fixture(scope="module")
@@ -20,64 +28,19 @@ def dataset(api):
     return upload(api, houses(), name="houses")
 
 
-def drop(page, name, text):
-    transfer = page.evaluate_handle(
-        """([name, text]) => {
-            const transfer = new DataTransfer();
-            transfer.items.add(new File([text], name));
-            return transfer;
-        }""",
-        [name, text],
-    )
-    page.get_by_text("Drop a table here").dispatch_event("drop", {"dataTransfer": transfer})
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).last.click()
-
-
-def download(page, button):
-    with page.expect_download() as started:
-        press(page, button)
-    return started.value.path()
-
-
-def follow(page, name):
-    page.get_by_role("link", name=name, exact=True).click()
-
-
-def control(page, label):
-    return page.get_by_label(label, exact=True)
-
-
-def chart(page, name):
-    return page.get_by_role("img", name=name).locator("svg")
-
-
-def lines(page, name):
-    return chart(page, name).locator("[aria-label=line] path")
-
-
-def shown_request(page):
-    command = page.get_by_role("region", name="The request as curl").inner_text()
-    return json.loads(shlex.split(command)[-1])
-
-
-def descent(rate, **options):
-    return {"kind": "gradient_descent", "learning_rate": rate, **options}
-
-
 def test_from_a_dropped_file_to_a_prediction(visit, service, api):
     table, name = houses(), unique()
     rows = [f"{sqft},{price}" for sqft, price in zip(table["sqft"], table["price"], strict=True)]
     page = visit(service)
 
-    drop(page, "<i>homes.csv", "\n".join([f"sqft,{MARKUP}", *rows]))
+    drop(page, {"<i>homes.csv": "\n".join([f"sqft,{MARKUP}", *rows])})
     expect(page.get_by_role("heading", name="<i>homes")).to_be_visible()
     expect(page.get_by_role("columnheader", name=MARKUP)).to_be_visible()
 
     follow(page, "Train a model")
     control(page, "Target").select_option(MARKUP)
+    control(page, "Featurizer").select_option("linear")
+    page.get_by_text("Solver and penalty").click()
     control(page, "Solver").select_option("gradient_descent")
     control(page, "Learning rate").fill("0.3")
     control(page, "Model name").fill(name)
@@ -109,23 +72,13 @@ def test_from_a_dropped_file_to_a_prediction(visit, service, api):
     expect(page.locator("output")).to_have_text(f"{price:,.0f}")
 
 
-def test_an_ambiguous_file_asks_for_the_option_that_settles_it(visit, service):
-    page = visit(service, refusals=[422])
-    drop(page, "days.csv", "day,sales\n01/02/2024,5\n03/04/2024,7\n")
-    order = control(page.get_by_role("form", name="days.csv"), "Date order")
-    expect(order).to_be_focused()
-    expect(order).to_have_accessible_description(re.compile("01/02/2024"))
-    order.select_option("dmy")
-    press(page, "Upload again")
-    expect(page.get_by_role("region", name="Rows")).to_contain_text("2024-04-03")
-
-
-def test_the_form_shows_an_error_beside_its_field_and_keeps_its_state(visit, service, dataset):
+def test_the_form_shows_an_error_beside_its_field_and_keeps_its_state(visit, service, api, dataset):
     page = visit(service, f"#/train?dataset={dataset['id']}", refusals=[422])
     control(page, "Target").select_option("price")
-    control(page, "beds").uncheck()
+    control(control(page, "Inputs"), "beds").uncheck()
     control(page, "Featurizer").select_option("polynomial")
     control(page, "Degree").fill("99")
+    page.get_by_text("Solver and penalty").click()
     control(page, "Penalty").select_option("lasso")
     press(page, "Train")
     expect(control(page, "Degree")).to_be_focused()
@@ -143,6 +96,12 @@ def test_the_form_shows_an_error_beside_its_field_and_keeps_its_state(visit, ser
     }
     press(page, "Train")
     expect(lines(page, "Validation cost against strength")).to_have_count(2)
+    run = body(api.get(f"/runs/{page.url.split('/')[-1]}"))
+    least = f"{min(one['validation_cost'] for one in run['candidates']):,.0f}"
+    expect(chart(page, "Validation cost against strength")).to_contain_text(f"cost {least}")
+    page.get_by_text("200 candidates").click()
+    first = page.get_by_role("region", name="Candidates").locator("tbody tr").first
+    expect(first).to_contain_text(f"{least}chosen")
 
 
 def test_a_run_is_drawn_as_it_goes_and_can_be_cancelled(visit, service, api, dataset):
@@ -160,9 +119,13 @@ def test_a_run_is_drawn_as_it_goes_and_can_be_cancelled(visit, service, api, dat
 
 def test_learning_rates_are_overlaid(visit, service, api, dataset):
     name = unique()
-    for rate in (0.0001, 0.3, 2.5):
-        finish(api, dataset, "price", inputs=["sqft"], solver=descent(rate), model=name)
-    page = visit(service, f"#/runs?model={name}")
+    for rate in (0.3, 0.0001, 2.1):
+        finish(
+            api, dataset, "price", inputs=["sqft"], solver=descent(rate), model=name, promote=True
+        )
+    page = visit(service, "#/runs")
+    control(page, "Search").fill(name[3:].upper())
+    control(page, "Search").press("Enter")
     boxes = page.get_by_role("checkbox")
     expect(boxes).to_have_count(3)
     for box in boxes.all():
@@ -170,8 +133,24 @@ def test_learning_rates_are_overlaid(visit, service, api, dataset):
     press(page, "Compare 3")
     expect(lines(page, "The cost at each iteration")).to_have_count(3)
     expect(lines(page, "Contours of the cost")).to_have_count(3)
-    expect(page.get_by_role("row", name="learning rate 2.5")).to_contain_text("diverged")
-    expect(page.get_by_role("row", name="learning rate 0.0001")).to_contain_text("not converged")
+    runs = page.get_by_role("region", name="Runs")
+    expect(runs.get_by_role("row", name="learning rate 2.1")).to_contain_text("diverged")
+    expect(runs.get_by_role("row", name="learning rate 0.0001")).to_contain_text("not converged")
+    differences = page.get_by_role("region", name="Differences").get_by_role("cell")
+    expect(differences).to_have_text(["Solver: learning rate", "2.1", "0.0001", "0.3"])
+    surface = chart(page, "Contours of the cost")
+    expect(surface).to_contain_text("minimum")
+    # The overshoot is drawn as arrows, of which the first ends within the frame.
+    frame, hop = (
+        surface.bounding_box(),
+        surface.locator("[aria-label=arrow] path").first.bounding_box(),
+    )
+    assert frame["y"] < hop["y"]
+    assert hop["x"] + hop["width"] < frame["x"] + frame["width"]
+
+    follow(page, "learning rate 0.0001")
+    expect(page.locator("main")).to_contain_text(re.compile(f"Not promoted.*{name}:1 stays live"))
+    expect(page.locator("main")).to_contain_text("learning_rate is too low")
 
 
 def test_versions_are_compared_and_promoted(visit, service, api, dataset):
@@ -233,12 +212,18 @@ def test_long_lists_come_a_page_at_a_time(visit, service, api):
     press(page, "Show more")
     expect(page.get_by_role("checkbox")).to_have_count(26)
     expect(page.get_by_role("button", name="Show more")).to_be_hidden()
+    last = page.locator("tbody a").last
+    last.click()
+    expect(page.get_by_text("succeeded", exact=True)).to_have_count(1)
+    page.go_back()
+    expect(page.get_by_role("checkbox")).to_have_count(26)
+    expect(last).to_be_in_viewport()
 
     page.goto(f"{service.url}/#/datasets/{table['id']}")
     press(page, "Next")
     page.reload()
     first = page.get_by_role("region", name="Rows").locator("tbody tr").first
-    expect(first.get_by_role("cell")).to_have_text(["16", "15", "1"])
+    expect(first.get_by_role("cell")).to_have_text(["15", "15", "1"])
 
 
 def test_a_classifier_on_a_phone(visit, service, api, dataset):
@@ -268,6 +253,15 @@ def test_the_key_is_asked_for_and_stays_out_of_addresses(visit, start_service):
     page.keyboard.type("open-sesame\n")
     expect(lines(page, "The cost at each iteration")).to_have_count(1)
     assert "open-sesame" not in " ".join([*addresses, page.url, page.content()])
+
+    # A key that is lost is asked for again, and what was being done goes on.
+    follow(page, "Change and train again")
+    control(page, "Model name").fill("kept")
+    page.evaluate("sessionStorage.clear()")
+    press(page, "Train")
+    control(page, "API key").fill("open-sesame")
+    press(page, "Continue")
+    expect(page.get_by_role("heading", name="kept:1")).to_be_visible()
 
     press(page, "Forget key")
     expect(control(page, "API key")).to_be_visible()

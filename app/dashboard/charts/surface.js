@@ -4,13 +4,14 @@ import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { card } from "../parts/page.js";
-import { caption, chart, legend, seriesColour, tooltip } from "./chart.js";
+import { caption, chart, INK, legend, seriesColour, tooltip } from "./chart.js";
 
 const CONTOURS = 12;
 // Iterates that are closer than this share of the frame are drawn as one.
 const LEAST_STEP = 0.03;
 // Mini-batches jitter around the minimum for ever, and would bury it.
 const MOST_DOTS = 60;
+const MOST_HOPS = 4;
 // A path ends this many frames away, where it is long out of sight.
 const FARTHEST = 100;
 
@@ -25,7 +26,7 @@ export function surfaceCard() {
   let drawing = null;
   const key = h("div");
   const plot = chart("Contours of the cost, with the path of descent", () => options(drawing));
-  const hint = "Rings of equal cost. A circle marks the last step.";
+  const hint = "Rings of equal cost. A cross marks the minimum, and a circle the last step.";
   const element = card({ title: "Cost surface", hint }, plot, key);
   element.hidden = true;
 
@@ -34,6 +35,7 @@ export function surfaceCard() {
       label,
       colour,
       steps: visibleSteps(points, surface),
+      turnsBack: overshoots(points),
     }));
     drawing = { surface, paths };
     element.hidden = false;
@@ -45,7 +47,7 @@ export function surfaceCard() {
 }
 
 function options({ surface, paths }) {
-  const { names, x, y } = surface;
+  const { names, x, y, minimum } = surface;
   const title = ({ label, iteration, cost, ...at }) =>
     `${label}, iteration ${number(iteration)}\nJ = ${number(cost, 6)}\n` +
     `${names[0]} = ${number(at.x, 6)}\n${names[1]} = ${number(at.y, 6)}`;
@@ -61,6 +63,8 @@ function options({ surface, paths }) {
     marks: [
       contours(surface),
       layers.map(pathMarks),
+      Plot.dot([minimum], { symbol: "times", stroke: INK, r: 9, strokeWidth: 1.5 }),
+      caption([minimum], "minimum", { dx: 14, dy: 14, textAnchor: "start" }),
       caption(starts, "start", { x: "x", y: "y", dx: -22, dy: 0 }),
       tooltip(tips, { x: "x", y: "y", title, clip: false }),
     ],
@@ -89,10 +93,15 @@ function contours({ x, y, cost }) {
   });
 }
 
-function pathMarks({ steps, colour }) {
+function pathMarks({ steps, colour, turnsBack }) {
   const at = { x: "x", y: "y" };
+  const stroke = { stroke: colour, strokeWidth: 1.5 };
+  const hops = d3.pairs(steps.slice(0, turnsBack ? MOST_HOPS + 1 : 0));
+  const ends = { x1: ([a]) => a.x, y1: ([a]) => a.y, x2: ([, b]) => b.x, y2: ([, b]) => b.y };
   return [
-    Plot.line(steps, { ...at, stroke: colour, strokeWidth: 1.5 }),
+    // Steps that go back and forth along one line would hide each other, so they are bent apart.
+    turnsBack ? Plot.arrow(hops, { ...ends, ...stroke, bend: 18, inset: 4 }) : null,
+    Plot.line(steps.slice(hops.length), { ...at, ...stroke, strokeOpacity: turnsBack ? 0.4 : 1 }),
     Plot.dot(steps.slice(0, MOST_DOTS), {
       ...at,
       fill: colour,
@@ -108,6 +117,12 @@ function pathMarks({ steps, colour }) {
       strokeWidth: 2.5,
     }),
   ];
+}
+
+/** Whether the second step undoes some of the first, in both coefficients. */
+function overshoots(points) {
+  const [a, b, c] = points.slice(0, 3).map((point) => point.coefficients);
+  return Boolean(c) && [0, 1].every((axis) => (b[axis] - a[axis]) * (c[axis] - b[axis]) < 0);
 }
 
 /** Thousands of iterates crowd at the minimum; these are the ones that can be told apart. */

@@ -3,6 +3,11 @@
 import { duration, NONE, number, shortId } from "./format.js";
 import { href } from "./routes.js";
 
+/** What `fitline serve --example` makes has ids of its own. */
+export function isExample({ id }) {
+  return id.startsWith("example-");
+}
+
 export function datasetName(dataset) {
   return dataset.name ?? shortId(dataset.id);
 }
@@ -25,16 +30,25 @@ export function runTime(run) {
   return duration((new Date(run.finished_at) - new Date(run.started_at)) / 1000);
 }
 
-/** The form for a new run, filled in like this one. */
-export function trainAgainHref(run, changes = {}) {
-  const model = run.spec.model === run.id ? undefined : run.spec.model;
-  return href(["train"], { spec: JSON.stringify({ ...run.spec, model, ...changes }) });
+/** The form for a new run, filled in with what this one was asked, and not what that came to. */
+export function trainAgainHref({ request, spec }, changes = {}) {
+  // A dataset's name may have passed to a newer one.
+  const validation = request.validation && spec.validation;
+  const asked = { ...request, dataset: spec.dataset, validation, ...changes };
+  return href(["train"], { spec: JSON.stringify(asked) });
 }
 
 /** The choices that tell one run from another, such as ["degree 2", "ridge 0.1"]. */
 export function specTraits(spec) {
-  const traits = [featurizerTrait(spec), solverTrait(spec.solver), penaltyTrait(spec.penalty)];
-  return [...traits, spec.target_transform && "log target"].filter(Boolean);
+  const traits = [
+    featurizerTrait(spec),
+    familyTrait(spec.family),
+    spec.absorb?.length && `absorbs ${brief(spec.absorb, "columns")}`,
+    solverTrait(spec.solver),
+    penaltyTrait(spec.penalty),
+    spec.target_transform && "log target",
+  ];
+  return traits.filter(Boolean);
 }
 
 /** Such as ["price from sqft", "ridge 0.1"]. */
@@ -48,8 +62,14 @@ function featurizerTrait({ featurizer, inputs }) {
   if (kind === "custom") return brief(features, "features");
   const used = brief(inputs ?? [], "inputs");
   if (kind === "learned") return `${used}, network ${hidden.join("×")}`;
+  if (kind === "auto") return `${used}, automatic features`;
   if (kind === "linear") return used;
   return `${used}, ${Array.isArray(degree) ? "degree search" : `degree ${degree}`}`;
+}
+
+function familyTrait(family) {
+  if (!family || family.kind === "gaussian") return null;
+  return [family.kind.replace("_", " "), family.quantile ?? family.power].join(" ").trim();
 }
 
 function brief(names, noun) {

@@ -9,9 +9,11 @@ const MOST_CHOICES = 200;
 /** The newest datasets as a select's [id, label, name]. `wanted` ids are there even if older. */
 export async function datasetChoices(signal, ...wanted) {
   const { items } = await get(["datasets"], { query: { limit: MOST_CHOICES }, signal });
+  const label = (one) => `${datasetName(one)} (${count(one.rows, "row")})`;
+  const alike = d3.group(items, label);
   const choices = items.map((one) => [
     one.id,
-    `${datasetName(one)} (${count(one.rows, "row")})`,
+    alike.get(label(one)).length > 1 ? `${label(one)} ${shortId(one.id)}` : label(one),
     datasetName(one),
   ]);
   const others = new Set(wanted.filter((id) => id && !items.some((one) => one.id === id)));

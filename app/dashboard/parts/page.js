@@ -1,5 +1,6 @@
 // The pieces that every view is laid out with.
 
+import { isExample } from "../lib/describe.js";
 import { fill, h } from "../lib/dom.js";
 
 export function page({ title, badge, subtitle, actions }, ...content) {
@@ -47,6 +48,10 @@ export function button(text, onclick, kind = "") {
 /** `tone` is "good", "warn", "bad", "busy" or "plain". */
 export function badge(text, tone = "plain") {
   return h("span", { class: `badge ${tone}` }, text);
+}
+
+export function exampleBadge(thing) {
+  return isExample(thing) && [" ", badge("example")];
 }
 
 /** Large figures, each { label, value, note }. */

@@ -50,10 +50,10 @@ const OPTIONS = [
  * Folded fields for a `form`, which opens them at an error. `read()` gives the query options that
  * are set, and `set(options)` the reverse. Options are about one file: `set({})` for the next.
  */
-export function readingOptions() {
+export function readingOptions(title = "Reading options") {
   const controls = new Map(OPTIONS.map((option) => [option, controlFor(option)]));
   const fields = Array.from(controls, ([option, control]) => field(option, control));
-  const summary = h("summary", {}, "Reading options");
+  const summary = h("summary", {}, title);
   const element = h("details", {}, summary, h("div", { class: "fields" }, fields));
 
   function read() {

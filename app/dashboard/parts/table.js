@@ -4,10 +4,12 @@
 import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
+import { currentRoute, remember } from "../lib/routes.js";
 import { form, submitButton, textInput } from "./form.js";
 import { button } from "./page.js";
 
 const LIST_PAGE = 25;
+const LONGEST_PAGE = 1000;
 
 export function table(label, columns, rows) {
   const heading = ({ title, kind, order }) =>
@@ -24,12 +26,15 @@ function tableRows(columns, rows) {
   return rows.map((row) => h("tr", {}, cells(row)));
 }
 
-/** One of the API's lists, a page at a time. Null when the list is empty. */
+/**
+ * One of the API's lists, a page at a time. Null when the list is empty.
+ * The address says how many are shown, so that Back finds the place again.
+ */
 export async function listTable({ label, columns, path, query, signal, onItems }) {
   let next = null;
 
-  async function nextItems() {
-    const page = await get(path, { query: { ...query, limit: LIST_PAGE, after: next }, signal });
+  async function nextItems(limit = LIST_PAGE) {
+    const page = await get(path, { query: { ...query, limit, after: next }, signal });
     next = page.next;
     onItems?.(page.items);
     return page.items;
@@ -40,9 +45,11 @@ export async function listTable({ label, columns, path, query, signal, onItems }
     element.querySelector("tbody").append(...rows);
     rows[0]?.querySelector("a")?.focus();
     more.hidden = !next;
+    remember({ shown: element.querySelector("tbody").rows.length });
   }
 
-  const items = await nextItems();
+  const shown = parseInt(currentRoute().query.get("shown")) || 0;
+  const items = await nextItems(Math.min(Math.max(shown, LIST_PAGE), LONGEST_PAGE));
   if (!items.length) return null;
   const element = table(label, columns, items);
   const moreRow = h("div", { class: "row pager" }, submitButton("Show more", ""));
@@ -51,7 +58,7 @@ export async function listTable({ label, columns, path, query, signal, onItems }
 }
 
 /** Previous and Next. `update` says what is shown, and `onMove` is told where to go. */
-export function pager(size, onMove) {
+export function pager(size, onMove, firstNumber = 1) {
   let [start, total] = [0, 0];
   const previous = button("Previous", () => start > 0 && onMove(Math.max(0, start - size)));
   const next = button("Next", () => start + size < total && onMove(start + size));
@@ -61,7 +68,8 @@ export function pager(size, onMove) {
   function update(newStart, newTotal) {
     [start, total] = [newStart, newTotal];
     const end = Math.min(start + size, total);
-    place.textContent = `${number(start + 1)}–${number(end)} of ${number(total)}`;
+    const [first, last] = [start, end - 1].map((index) => number(index + firstNumber));
+    place.textContent = `${first}–${last} of ${number(total)}`;
     // Not `disabled`, which would drop the keyboard's focus on the last page.
     previous.ariaDisabled = String(start === 0);
     next.ariaDisabled = String(end === total);

@@ -14,7 +14,7 @@ const UNDER_WAY_BYTES = 2 ** 20;
 
 /** With `base`, the new dataset is that one's rows and then each file's. */
 export function uploadForm({ base, signal }) {
-  const options = readingOptions();
+  const options = readingOptions("Reading options for the next file");
   const list = h("div", { class: "stack" });
   const jobs = new Set();
   let latest = base;

@@ -1,4 +1,4 @@
-// Several runs overlaid.
+// Several runs side by side: how they did, how they differ, and their costs overlaid.
 
 import { MOST_SERIES, seriesColour, swatch } from "../charts/chart.js";
 import { costCard } from "../charts/costs.js";
@@ -7,39 +7,16 @@ import { get, nullIfGone } from "../lib/api.js";
 import { hasEnded, runName, runTime, specTraits } from "../lib/describe.js";
 import { fill, h } from "../lib/dom.js";
 import { count, number } from "../lib/format.js";
+import { cautions, differences, shareSurface, validationCost } from "../lib/likeness.js";
 import { href } from "../lib/routes.js";
 import { poll } from "../lib/timing.js";
-import { columns, empty, link, linkButton, notice, page } from "../parts/page.js";
-import { runBadge } from "../parts/run-status.js";
+import { datasetChoices } from "../parts/datasets.js";
+import { badge, card, columns, empty, link, linkButton, notice, page } from "../parts/page.js";
+import { modelOf, runBadge } from "../parts/run-status.js";
 import { table } from "../parts/table.js";
-
-// What J depends on. Runs that agree on these descend the same surface.
-const COST_FIELDS = ["dataset", "target", "target_transform", "filter", "missing", "weights"];
-const SURFACE_FIELDS = [...COST_FIELDS, "inputs", "featurizer", "intercept", "penalty"];
 
 // Red is kept for a run that diverged, so the colours near it come last.
 const COLOUR_ORDER = [0, 2, 4, 5, 6, 7, 3, 1];
-
-const COLUMNS = [
-  {
-    title: "Run",
-    kind: "name",
-    cell: ({ run, colour, label }) => [swatch(colour), link(label, href(["runs", run.id]))],
-  },
-  { title: "Status", cell: ({ run }) => runBadge(run) },
-  {
-    title: "Iterations",
-    kind: "number optional",
-    cell: ({ points }) => number(points.at(-1)?.iteration),
-  },
-  { title: "Last cost", kind: "number", cell: ({ points }) => number(points.at(-1)?.cost, 5) },
-  { title: "Took", kind: "number optional", cell: ({ run }) => runTime(run) },
-  {
-    title: "Model",
-    kind: "number optional",
-    cell: ({ run }) => (run.model ? link(runName(run), href(["models", run.model])) : number(null)),
-  },
-];
 
 export async function compareView({ query, signal }) {
   const ids = [...new Set(query.getAll("run"))].slice(0, MOST_SERIES);
@@ -52,15 +29,23 @@ export async function compareView({ query, signal }) {
   if (!histories.length) {
     return page({ title: "Compare runs" }, empty("There are no runs here to compare.", pick));
   }
-  const summary = h("div", { class: "card" });
+  const datasets = await datasetChoices(signal);
+  const summary = h("div", { class: "contents" });
   const costs = costCard();
   const surface = surfaceCard();
 
   async function draw() {
     const series = labelled(histories);
-    fill(summary, table("Runs", COLUMNS, series));
+    const doubts = cautions(series);
+    fill(
+      summary,
+      doubts.map((detail) => notice({ detail })),
+      h("div", { class: "card" }, results(series, doubts.length === 0)),
+      series.length > 1 && card({ title: "How they differ" }, differenceTable(series, datasets)),
+    );
     costs.show(series);
-    if (!agree(series, SURFACE_FIELDS)) return;
+    costs.element.hidden = series.every(({ run, points }) => hasEnded(run) && points.length < 2);
+    if (!shareSurface(series)) return;
     // The grid of the run that got lowest holds the minimum; a diverged run's is far too wide.
     const lowest = d3.least(series, ({ points }) => points.at(-1)?.cost ?? Infinity);
     const grid = await fetchSurface(lowest, signal);
@@ -77,26 +62,57 @@ export async function compareView({ query, signal }) {
   // Polled, as a stream for each run would use up the browser's six connections to a host.
   poll(signal, () => histories.some(({ run }) => !hasEnded(run)), refresh);
   const gone = ids.length - histories.length;
-  const unlike = "These runs differ in their data or their target, so their costs are not alike.";
   return page(
     { title: "Compare runs", actions: pick },
     gone > 0 && notice({ detail: `Left out: ${count(gone, "deleted run")}.` }),
-    !agree(histories, COST_FIELDS) && notice({ detail: unlike }),
-    columns(costs.element, surface.element),
     summary,
+    columns(costs.element, surface.element),
   );
 }
 
 /** The run is read first: if it has ended, its points are then complete. */
 async function loadHistory(id, signal) {
   const run = await get(["runs", id], { signal });
-  const { costs } = await get(["runs", id, "costs"], { signal });
-  return { run, points: costs };
+  const [{ costs }, model] = await Promise.all([
+    get(["runs", id, "costs"], { signal }),
+    modelOf(run, signal),
+  ]);
+  return { run, points: costs, model };
 }
 
-function agree(histories, fields) {
-  const choices = histories.map(({ run }) => JSON.stringify(fields.map((name) => run.spec[name])));
-  return new Set(choices).size === 1;
+function results(series, areAlike) {
+  const lowest = d3.least(series, (one) => validationCost(one) ?? undefined);
+  const judged = (one) => [
+    number(validationCost(one), 5),
+    areAlike && series.length > 1 && one === lowest && h("p", {}, badge("lowest", "good")),
+  ];
+  const name = ({ run, colour, label }) => [swatch(colour), link(label, href(["runs", run.id]))];
+  const modelLink = ({ run, model }) =>
+    model ? link(runName(run), href(["models", run.model])) : number(null);
+  const figure = (title, cell, kind = "optional") => ({ title, kind: `number ${kind}`, cell });
+  const all = [
+    { title: "Run", kind: "name", cell: name },
+    { title: "Status", cell: ({ run }) => runBadge(run) },
+    lowest && figure("Validation cost", judged, ""),
+    figure("Training cost", ({ run }) => number(run.cost, 5), lowest ? "optional" : ""),
+    figure("Rows", ({ model }) => number(model?.metrics.rows)),
+    figure("Iterations", ({ points }) => number(points.at(-1)?.iteration)),
+    figure("Took", ({ run }) => runTime(run)),
+    { title: "Model", kind: "wraps optional", cell: modelLink },
+  ];
+  return table("Runs", all.filter(Boolean), series);
+}
+
+function differenceTable(series, datasets) {
+  const rows = differences(series, new Map(datasets));
+  if (!rows.length) return h("p", { class: "muted" }, "They were asked for the same thing.");
+  const ofRuns = series.map(({ run, colour }, index) => ({
+    title: [swatch(colour), runName(run)],
+    kind: "wraps",
+    cell: ({ texts }) => texts[index],
+  }));
+  const option = { title: "Option", kind: "name", cell: ({ name }) => name };
+  return table("Differences", [option, ...ofRuns], rows);
 }
 
 /** Each run is called by what sets it apart, such as its learning rate. */

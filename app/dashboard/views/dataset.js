@@ -1,12 +1,24 @@
 // One dataset: how it was read, its columns and its rows.
 
-import { get } from "../lib/api.js";
+import { get, Problem, send } from "../lib/api.js";
 import { datasetName } from "../lib/describe.js";
 import { fill, h } from "../lib/dom.js";
 import { cellNumber, count, moment, NONE, number, percent, timestamp } from "../lib/format.js";
-import { href, remember } from "../lib/routes.js";
-import { deleteButton } from "../parts/confirm.js";
-import { badge, card, errorNotice, link, linkButton, notices, page } from "../parts/page.js";
+import { go, href, remember } from "../lib/routes.js";
+import { deleteButton, formDialog } from "../parts/confirm.js";
+import { field, form, submitButton, textInput } from "../parts/form.js";
+import {
+  badge,
+  button,
+  card,
+  errorNotice,
+  exampleBadge,
+  link,
+  linkButton,
+  notices,
+  page,
+} from "../parts/page.js";
+import { optionsInWords } from "../parts/reading-options.js";
 import { browsableTable, pager, table } from "../parts/table.js";
 import { uploadForm } from "../parts/upload.js";
 
@@ -25,6 +37,7 @@ export async function datasetView({ parts: [id], query, signal }) {
   const actions = [
     linkButton("Train a model", href(["train"], { dataset: id }), "primary"),
     linkButton("Its runs", href(["runs"], { dataset: id })),
+    button("Rename", () => rename(dataset)),
     deleteButton({
       name: datasetName(dataset),
       consequence: "Its rows cannot be brought back. Its models and extensions keep working.",
@@ -34,9 +47,9 @@ export async function datasetView({ parts: [id], query, signal }) {
   ];
   const moreHint = "Makes a new dataset of these rows and the file's. This one stays as it is.";
   return page(
-    { title: datasetName(dataset), subtitle, actions },
-    notices(dataset.notes, "info"),
-    await rowsCard(dataset, Number(query.get("row")) || 1, signal),
+    { title: datasetName(dataset), badge: exampleBadge(dataset), subtitle, actions },
+    readingCard(dataset),
+    await rowsCard(dataset, Number(query.get("row")) || 0, signal),
     card(
       { title: "Columns", hint: "A dot marks the mean, between the least and the greatest." },
       profiles(dataset),
@@ -45,14 +58,32 @@ export async function datasetView({ parts: [id], query, signal }) {
   );
 }
 
+function rename({ id, name }) {
+  const input = textInput(name, { autofocus: true });
+  const save = () => send("PATCH", ["datasets", id], { name: input.value }).then(() => go());
+  const hint = "Its id, its rows and its runs stay as they are.";
+  const words = { title: "Name this dataset", label: "Save" };
+  formDialog(words, save, field({ label: "Name", hint, path: "name" }, input));
+}
+
+function readingCard({ options, notes }) {
+  const given = optionsInWords(options).map(({ label, value }) => `${label} (${value})`);
+  const hint = given.length ? `With these options: ${given.join(", ")}.` : "With no options.";
+  return card(
+    { title: "How it was read", hint: `${hint} Each column's own reading is under Columns.` },
+    h("div", { class: "stack" }, notices(notes, "info")),
+  );
+}
+
+/** Rows are numbered from 0, as the service's messages number them. */
 async function rowsCard(dataset, firstRow, signal) {
   const slot = h("div", { class: "rows" });
-  const pages = pager(ROWS_A_PAGE, move);
+  const pages = pager(ROWS_A_PAGE, move, 0);
   const shown = dataset.columns.slice(0, MOST_COLUMNS_IN_ROWS);
   const columns = [
-    { title: "Row", kind: "number muted", cell: ({ place }) => number(place + 1) },
+    { title: "Row", kind: "number muted", cell: ({ place }) => number(place) },
     ...shown.map((column) => ({
-      title: column.name,
+      title: h("span", {}, column.name),
       kind: column.type === "number" && "number",
       cell: ({ values }) => cellText(values[column.name], column.type),
     })),
@@ -72,23 +103,29 @@ async function rowsCard(dataset, firstRow, signal) {
   }
 
   function move(offset) {
-    remember({ row: offset + 1 });
+    remember({ row: offset });
     show(offset).catch((error) => fill(slot, errorNotice(error)));
   }
 
-  await show(firstRow - 1);
-  const jump = h("input", {
-    type: "number",
-    min: 1,
-    max: dataset.rows,
-    class: "jump",
-    placeholder: "Go to row",
-    "aria-label": "Go to row",
-    onchange: () => move(Number(jump.value) - 1),
-  });
-  const hint = shown.length < dataset.columns.length && `The first ${shown.length} columns.`;
-  const actions = dataset.rows > ROWS_A_PAGE && jump;
+  await show(firstRow);
+  const rest = shown.length < dataset.columns.length ? ` The first ${shown.length} columns.` : "";
+  const hint = `Numbered from 0, as in messages.${rest}`;
+  const actions = dataset.rows > ROWS_A_PAGE && jumpForm(dataset.rows - 1, move);
   return card({ title: "Rows", hint, actions }, slot, pages.element);
+}
+
+function jumpForm(last, move) {
+  const words = { placeholder: "Go to row", "aria-label": "Go to row" };
+  const input = textInput("", { ...words, class: "jump", inputmode: "numeric" });
+
+  function jump() {
+    // Messages write a row as 1,234, and it may be pasted so.
+    const typed = input.value.trim().replace(/,(?=\d{3}\b)/g, "");
+    if (/^\d+$/.test(typed) && Number(typed) <= last) move(Number(typed));
+    else throw new Problem({ detail: `Rows go from 0 to ${number(last)}.` });
+  }
+
+  return form(jump, { class: "stack" }, h("div", { class: "row" }, input, submitButton("Go", "")));
 }
 
 function cellText(value, type) {
@@ -103,6 +140,7 @@ function profiles({ columns: rows, rows: total }) {
   const columns = [
     { title: "Name", kind: "name", cell: (column) => column.name },
     { title: "Type", cell: (column) => badge(column.type), sortBy: (column) => column.type },
+    { title: "Read with", kind: "wraps muted", cell: ({ reading }) => readingText(reading ?? {}) },
     { title: "Missing", kind: "number", cell: missing, sortBy: (column) => column.missing },
     { title: "Least", kind: "number", cell: (column) => figure(column, "min") },
     { title: "Mean", kind: "number", cell: (column) => figure(column, "mean") },
@@ -110,6 +148,20 @@ function profiles({ columns: rows, rows: total }) {
     { title: "Values", cell: spread },
   ];
   return browsableTable({ label: "Columns", columns, rows, nameOf: (column) => column.name });
+}
+
+function readingText({ decimal, formatted, sign, date_order: order, zone, ...reading }) {
+  const words = [
+    formatted && decimal && `a decimal ${decimal === "," ? "comma" : "point"}`,
+    sign && `${sign} dropped`,
+    order && `the ${order === "dmy" ? "day" : "month"} first`,
+    zone === "offset" && "times moved to UTC",
+    reading.gaps && `${reading.gaps.join(" or ")} as missing`,
+    reading.kept && `${reading.kept.join(" or ")} as a level`,
+    reading.verbatim && "its text as written",
+    reading.digits && "leading zeros kept",
+  ];
+  return words.filter(Boolean).join("; ") || NONE;
 }
 
 function figure(column, name) {

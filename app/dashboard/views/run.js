@@ -3,10 +3,18 @@
 import { costCard } from "../charts/costs.js";
 import { searchCard } from "../charts/search.js";
 import { fetchSurface, surfaceCard } from "../charts/surface.js";
-import { get, request } from "../lib/api.js";
-import { hasEnded, runName, runTime, specSummary, trainAgainHref } from "../lib/describe.js";
+import { get, nullIfGone, request } from "../lib/api.js";
+import {
+  datasetName,
+  hasEnded,
+  runName,
+  runTime,
+  specSummary,
+  trainAgainHref,
+} from "../lib/describe.js";
 import { fill, h } from "../lib/dom.js";
 import { moment, number } from "../lib/format.js";
+import { validationCost } from "../lib/likeness.js";
 import { href } from "../lib/routes.js";
 import { followRun } from "../lib/run-events.js";
 import { throttled } from "../lib/timing.js";
@@ -17,6 +25,7 @@ import {
   card,
   columns,
   errorNotice,
+  exampleBadge,
   link,
   linkButton,
   notice,
@@ -24,7 +33,7 @@ import {
   page,
   stats,
 } from "../parts/page.js";
-import { runBadge } from "../parts/run-status.js";
+import { modelOf, runBadge } from "../parts/run-status.js";
 
 const REDRAW_MS = 150;
 const SURFACE_MS = 1000;
@@ -32,6 +41,7 @@ const SURFACE_MS = 1000;
 export async function runView({ parts: [id], signal }) {
   let state = { run: await get(["runs", id], { signal }), points: [], isConnected: true };
   const { spec, created_at: created } = state.run;
+  const dataset = await get(["datasets", spec.dataset], { signal }).catch(nullIfGone);
   const [status, messages, trouble, figures, search] = Array.from({ length: 5 }, slot);
   const title = h("span");
   const actions = h("div", { class: "row" });
@@ -40,11 +50,13 @@ export async function runView({ parts: [id], signal }) {
   const surface = surfaceCard();
   const report = (error) => fill(trouble, errorNotice(error));
   let drawnPhase = null;
+  let model;
 
-  const draw = throttled(() => {
+  const draw = throttled(async () => {
     const { run, points } = state;
-    fill(status, runBadge(run));
-    fill(figures, runStats(run, points.at(-1)));
+    if (run.model && model === undefined) model = await modelOf(run, signal).catch(() => {});
+    fill(status, runBadge(run), exampleBadge(run));
+    fill(figures, runStats({ run, points, model }));
     progress.hidden = hasEnded(run);
     progress.value = run.progress;
     costs.show([{ run, points }]);
@@ -54,8 +66,8 @@ export async function runView({ parts: [id], signal }) {
     if (phase === drawnPhase) return;
     drawnPhase = phase;
     fill(title, runName(run));
-    fill(actions, runActions(run, report));
-    fill(messages, runMessages(state));
+    fill(actions, runActions(run, model, report));
+    fill(messages, runMessages({ ...state, run }, model));
     fill(search, run.candidates?.length > 0 && searchCard(run.candidates));
   }, REDRAW_MS);
 
@@ -73,7 +85,7 @@ export async function runView({ parts: [id], signal }) {
 
   const subtitle = [
     ...specSummary(spec),
-    link("its dataset", href(["datasets", spec.dataset])),
+    dataset ? link(datasetName(dataset), href(["datasets", dataset.id])) : "a deleted dataset",
     moment(created),
   ];
   return page(
@@ -91,22 +103,21 @@ function slot() {
   return h("div", { class: "contents" });
 }
 
-function runStats(run, last) {
+function runStats(history) {
+  const { run, points } = history;
+  const last = points.at(-1);
   const ofEnded = hasEnded(run) ? run : {};
+  const judged = validationCost(history) ?? last?.validation_cost ?? null;
   return stats([
     { label: "Iterations", value: number(ofEnded.iterations ?? last?.iteration) },
     { label: "Cost J", value: number(ofEnded.cost ?? last?.cost, 6) },
-    last &&
-      "validation_cost" in last && {
-        label: "Validation cost",
-        value: number(last.validation_cost, 6),
-      },
+    judged !== null && { label: "Validation cost", value: number(judged, 6) },
     { label: "Gradient norm", value: number(last?.gradient_norm, 3) },
     hasEnded(run) && { label: "Took", value: runTime(run) },
   ]);
 }
 
-function runActions(run, report) {
+function runActions(run, model, report) {
   const cancel = () => request("POST", ["runs", run.id, "cancel"]).catch(report);
   const ending = hasEnded(run)
     ? deleteButton({
@@ -117,14 +128,16 @@ function runActions(run, report) {
       })
     : button("Cancel run", cancel, "danger");
   return [
-    run.model && linkButton("Open the model", href(["models", run.model]), "primary"),
+    run.model &&
+      model !== null &&
+      linkButton("Open the model", href(["models", run.model]), "primary"),
     linkButton("Change and train again", trainAgainHref(run)),
     linkButton("Compare", href(["runs"], { dataset: run.spec.dataset, pick: run.id })),
     ending,
   ];
 }
 
-function runMessages({ run, points, isConnected }) {
+function runMessages({ run, points, isConnected }, model) {
   const say = (detail, tone = "info") => notice({ detail }, tone);
   const isDirect = run.status === "succeeded" && points.length === 1;
   return [
@@ -132,15 +145,29 @@ function runMessages({ run, points, isConnected }) {
     run.status === "queued" && say("Waiting for a free trainer."),
     run.attempt > 1 && say(`This is attempt ${run.attempt}: the run was started over.`),
     run.error && notice(run.error, "bad"),
+    promotionNotice(run, model),
     notices(run.warnings),
     isDirect && directNotice(run),
   ];
 }
 
+/** Whether callers get this run's model, wherever that may come as a surprise. */
+function promotionNotice({ promotion, model: ref }, model) {
+  if (model === null) return notice({ detail: `Its model, ${ref}, has been deleted.` }, "info");
+  if (promotion) {
+    const [code, tone] = promotion.promoted ? ["promoted", "good"] : ["not_promoted", "warn"];
+    return notice({ code, detail: promotion.reason }, tone);
+  }
+  const detail = `${ref} is not live: callers who name ${model?.name} get another version.`;
+  return model?.live === false && notice({ detail }, "info");
+}
+
 function directNotice(run) {
   const text = "It was solved in one step, so there is no cost curve. ";
   const descent = trainAgainHref(run, { solver: { kind: "gradient_descent" } });
-  const canDescend = !run.spec.penalty?.l1_ratio;
+  const { penalty, featurizer, absorb, family } = run.spec;
+  const isPlain = featurizer.kind !== "auto" && !absorb && family?.kind === "gaussian";
+  const canDescend = isPlain && !penalty?.l1_ratio;
   return h(
     "p",
     { class: "notice info" },

@@ -9,7 +9,7 @@ import { go, href, remember } from "../lib/routes.js";
 import { poll } from "../lib/timing.js";
 import { datasetChoices } from "../parts/datasets.js";
 import { checkbox, field, select, textInput } from "../parts/form.js";
-import { button, dotted, empty, link, linkButton, page } from "../parts/page.js";
+import { button, dotted, empty, exampleBadge, link, linkButton, page } from "../parts/page.js";
 import { runBadge } from "../parts/run-status.js";
 import { listTable } from "../parts/table.js";
 
@@ -17,19 +17,20 @@ const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
 
 export async function runsView({ query, signal }) {
   const filters = Object.fromEntries(
-    ["dataset", "status", "model"].map((name) => [name, query.get(name) ?? ""]),
+    ["dataset", "status", "model", "search"].map((name) => [name, query.get(name) ?? ""]),
   );
-  const datasets = await datasetChoices(signal, filters.dataset);
+  const { dataset, model } = filters;
+  const datasets = await datasetChoices(signal, dataset);
   const picker = runPicker(query.getAll("pick"));
   const names = new Map(datasets.map(([id, , name]) => [id, name]));
   const columns = [picker.column, ...runColumns(names, liveCells(signal))];
   const list = await listTable({ label: "Runs", columns, path: ["runs"], query: filters, signal });
-  const newRun = () => linkButton("New run", href(["train"], filters), "primary");
+  const newRun = () => linkButton("New run", href(["train"], { dataset, model }), "primary");
   const isFiltered = Object.values(filters).some(Boolean);
   const nothing = isFiltered
     ? empty("No run matches these filters.", linkButton("Show all runs", href(["runs"])))
     : empty("No runs yet. A run trains one model on one dataset.", newRun());
-  const subtitle = "Each run trains one model version. Tick a few to overlay their costs.";
+  const subtitle = "Each run trains one model version. Tick a few to compare them.";
   return page(
     { title: "Runs", subtitle, actions: list && [picker.compare, newRun()] },
     h(
@@ -47,14 +48,18 @@ function filterBar(filters, datasets, picked) {
     onchange: ({ target }) =>
       go(href(["runs"], { ...filters, [name]: target.value.trim(), pick: [...picked] })),
   });
+  // Its clear button sends `search`, and no `change`.
+  const onsearch = (event) => event.target.value || attributes("search").onchange(event);
+  const finder = { type: "search", placeholder: "Model, dataset or run id", onsearch };
   const choice = (name, choices) =>
     select([["", "Any"], ...choices], filters[name], attributes(name));
   return h(
     "div",
     { class: "fields" },
+    field({ label: "Search" }, textInput(filters.search, { ...finder, ...attributes("search") })),
     field({ label: "Dataset" }, choice("dataset", datasets)),
     field({ label: "Status" }, choice("status", STATUSES)),
-    field({ label: "Model name" }, textInput(filters.model, attributes("model"))),
+    filters.model && field({ label: "Model name" }, choice("model", [filters.model])),
   );
 }
 
@@ -86,6 +91,7 @@ function runPicker(ids) {
 function runColumns(datasetNames, live) {
   const name = (run) => [
     link(runName(run), href(["runs", run.id])),
+    exampleBadge(run),
     h("p", { class: "hint" }, dotted(specSummary(run.spec))),
   ];
   const dataset = ({ spec }) => datasetNames.get(spec.dataset) ?? shortId(spec.dataset);
@@ -94,7 +100,7 @@ function runColumns(datasetNames, live) {
     { title: "Status", cell: live(runBadge) },
     { title: "Dataset", kind: "wraps optional", cell: dataset },
     { title: "Iterations", kind: "number optional", cell: live((run) => number(run.iterations)) },
-    { title: "Cost", kind: "number optional", cell: live((run) => number(run.cost)) },
+    { title: "Training cost", kind: "number optional", cell: live((run) => number(run.cost)) },
     { title: "Took", kind: "number optional", cell: live(runTime) },
     { title: "Submitted", kind: "number optional", cell: (run) => moment(run.created_at) },
   ];

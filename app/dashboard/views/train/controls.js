@@ -1,11 +1,22 @@
 // A control for each type of field, as { element, read }. `read()` is undefined while it is blank.
 
 import { h } from "../../lib/dom.js";
-import { checkbox, numberOrText, select, textInput } from "../../parts/form.js";
+import { checkbox, select, textInput } from "../../parts/form.js";
 import { columnPicker } from "./column-picker.js";
 
+// With no zero in front, which would be the thousands of `1, 000`.
+const PLAIN_NUMBER = /^[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i;
+
 export const CONTROLS = {
-  choice: ({ choices }, value) => typed(select(choices, value), String),
+  choice({ choices, usual }, value) {
+    const pairs = choices.map((one) => (Array.isArray(one) ? one : [one, one]));
+    // What a link asks for is never swapped for something else unseen.
+    if (!pairs.some(([own]) => own === value)) pairs.push([value, `${value} (not found)`]);
+    const options = pairs.map(([own, text]) => [String(own), text]);
+    const element = select(options, String(value));
+    const read = () => (element.value === "" ? undefined : pairs[element.selectedIndex][0]);
+    return { element, read, clear: () => (element.value = String(usual)) };
+  },
   text: (field, value) => typed(textInput(value), String),
   number: (field, value) => typed(listInput(field, value), oneOrMore),
   numbers: (field, value) => typed(listInput(field, value), numbers),
@@ -24,22 +35,22 @@ export const CONTROLS = {
     const element = checkbox(value);
     return { element, read: () => element.checked };
   },
-  columns: ({ dataset }, value) => columnPicker(dataset, value),
+  columns: columnPicker,
 };
 
 function typed(element, parse) {
-  return { element, read: () => (element.value.trim() ? parse(element.value.trim()) : undefined) };
+  const read = () => (element.value.trim() ? parse(element.value.trim()) : undefined);
+  return { element, read, clear: () => (element.value = "") };
 }
 
 function listInput({ usual }, value) {
   return textInput([value ?? []].flat().join(", "), { placeholder: usual?.toString() });
 }
 
+/** A list has a comma and a space between its numbers. `1,000`, `0,5` and `1 000` stay text. */
 function numbers(text) {
-  return text
-    .split(/[\s,]+/)
-    .filter(Boolean)
-    .map(numberOrText);
+  const items = text.split(/,\s+/);
+  return items.every((item) => PLAIN_NUMBER.test(item)) ? items.map(Number) : text;
 }
 
 function oneOrMore(text) {
