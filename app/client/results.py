@@ -207,6 +207,7 @@ class Model(Result, frozen=True):
     weights: str | None
     penalty: Penalty | None
     """As it was fitted: after a search, the strength that won."""
+    intervals: Literal["classical", "calibrated"] | None
     inputs: list[Input]
     equation: str
     coefficients: list[Coefficient]
@@ -222,7 +223,6 @@ class Model(Result, frozen=True):
     """The expressions that `auto` chose, or that `custom` was given."""
     offset: str | None = None
     absorb: list[AbsorbedColumn] | None = None
-    intervals: Literal["classical", "calibrated"] | None = None
     cluster: str | None = None
     clusters: int | None = None
     """How many the standard errors rest on."""
