@@ -413,3 +413,16 @@ def test_a_fill_value_in_the_target_does_not_move_a_quantile_and_is_named_by_hub
 def test_a_quantile_reaches_far_targets_that_a_level_explains():
     data = {"k": ["a"] * 41 + ["b"] * 3, "y": [*range(41), 1e9, 2e9, 7e9]}
     assert column(fitted(data, family={"kind": "quantile"})) == pytest.approx([20, 2e9 - 20], 1e-3)
+
+
+@pytest.mark.parametrize("kind", PEERS)
+def test_an_exposure_without_its_log_is_named(kind):
+    x, y = sample(kind, 50)
+    with pytest.raises(InvalidError, match="For an exposure, give its log"):
+        fitted(columns(x, y, days=np.arange(50.0) * 7), family={"kind": kind}, offset="days")
+
+
+def test_theta_of_nothing_but_zeros_is_poissons():
+    data = {"t": [*range(20)], "y": [0] * 18 + [1, 3]}
+    spec = {"family": {"kind": "negative_binomial"}, "validation": {"holdout": 0.2, "time": "t"}}
+    assert fitted(data, **spec).model.report.metrics.theta == pytest.approx(1e8)

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from app.core.errors import InvalidError
 from app.core.families.family import Curvature, Family, Residuals
 from app.core.families.noise_tests import breusch_pagan
 from app.core.families.regression import regression_metrics
@@ -34,6 +35,7 @@ class LogLink(Family):
         return np.sqrt(self.variance(np.maximum(np.exp(eta[0]), 1e-150)))
 
     def start(self, rows: Scored) -> float:
+        _check_offset(rows.offset)
         top = float(np.max(rows.offset))
         exposure = rows.total(np.exp(rows.offset - top) * np.ones(len(rows.y)))
         # A sample of a table that is mostly zeros may have nothing else.
@@ -115,6 +117,18 @@ class LogLink(Family):
     def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
         assumption = "the variance follows the mean as the family has it"
         return [breusch_pagan(self.pearson(rows) * rows.root_weights, regressors, assumption)]
+
+
+def _check_offset(offset: Floats | float) -> None:
+    """No exposures differ by a factor of 10¹⁷ from row to row, so their log was forgotten."""
+    low, high = np.quantile(offset, [0.1, 0.9])
+    if high - low > 40:
+        raise InvalidError(
+            "invalid_offset",
+            f"The offset is added to the log of the mean, but its usual values run from {low:.6g} "
+            f"to {high:.6g}. For an exposure, give its log, as in `log(years)`.",
+            "offset",
+        )
 
 
 def positive_mean(rows: Scored) -> Floats:
