@@ -51,6 +51,7 @@ def test_from_a_dropped_file_to_a_prediction(visit, service, api):
     expect(lines(page, "Contours of the cost")).to_have_count(1)
 
     follow(page, "Open the model")
+    follow(page, "Fit")
     expect(page.get_by_role("region", name="The equation")).to_contain_text(MARKUP)
     expect(chart(page, "with the fitted curve").locator("[aria-label=area] path")).to_be_visible()
     expect(chart(page, "Actual against predicted").locator("circle")).to_have_count(len(rows))
@@ -169,7 +170,7 @@ def test_versions_are_compared_and_promoted(visit, service, api, dataset):
 
 def test_a_model_is_exported_imported_and_given_a_file(visit, service, api, dataset):
     ref, copy = train(api, dataset, "price", inputs=["sqft"])["model"], unique()
-    page = visit(service, f"#/models/{ref}/export")
+    page = visit(service, f"#/models/{ref}/export", refusals=[404])
     press(page, "Show SQL")
     expect(page.get_by_role("region", name="The model as SQL")).to_contain_text("SELECT")
     exported = download(page, "Download JSON")
@@ -181,7 +182,7 @@ def test_a_model_is_exported_imported_and_given_a_file(visit, service, api, data
     press(page, "Import")
     expect(page.get_by_role("heading", name=f"{copy}:1")).to_be_visible()
 
-    follow(page, "Predict")
+    follow(page, "Score a file")
     rows = {"name": "rows.csv", "mimeType": "text/csv", "buffer": b"sqft\n1650\n"}
     control(page, "File of rows").set_input_files(rows)
     [row] = csv.DictReader(download(page, "Download predictions").read_text().splitlines())
@@ -192,10 +193,10 @@ def test_a_model_is_exported_imported_and_given_a_file(visit, service, api, data
 def test_a_model_shows_its_penalty_rows_left_out_and_a_bad_input(visit, service, api):
     holed = upload(api, {"x": [1, 2, None, 4], "y": [1, 3, 4, 7]})
     ref = train(api, holed, "y", penalty={"strength": 0.25})["model"]
-    page = visit(service, f"#/models/{ref}/diagnostics", refusals=[422])
+    page = visit(service, f"#/models/{ref}/evaluate", refusals=[422])
     expect(page.locator("main")).to_contain_text("ridge 0.25")
     press(page, "Evaluate")
-    expect(page.locator("form")).to_contain_text("1 of 4 rows were left out")
+    expect(page.locator("main")).to_contain_text("1 of 4 rows were left out")
 
     follow(page, "Predict")
     control(page, "x").fill("big")
@@ -229,7 +230,7 @@ def test_long_lists_come_a_page_at_a_time(visit, service, api):
 def test_a_classifier_on_a_phone(visit, service, api, dataset):
     ref = train(api, dataset, "frame")["model"]
     confusion = body(api.get(f"/models/{ref}"))["metrics"]["confusion"]
-    page = visit(service, f"#/models/{ref}", **PHONE)
+    page = visit(service, f"#/models/{ref}/fit", **PHONE)
     counts = page.get_by_role("region", name="Confusion matrix").locator("td.shaded")
     expect(counts).to_have_text([str(count) for row in confusion for count in row])
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]

@@ -5,6 +5,7 @@ import { tick } from "../lib/format.js";
 
 export const MOST_SERIES = 8;
 export const INK = "var(--text)";
+export const GUIDE = { stroke: INK, strokeOpacity: 0.6, strokeDasharray: "4 4" };
 
 export function seriesColour(index) {
   return `var(--series-${(index % MOST_SERIES) + 1})`;

@@ -15,7 +15,7 @@ export function canDrawFit(model, diagnostics) {
   const [input, ...others] = model.inputs;
   if (!input || others.length || !Object.hasOwn(diagnostics.inputs, input.name)) return false;
   const levels = levelsOf(input);
-  if (!levels) return input.type !== "text";
+  if (!levels) return input.type !== "text" && !model.absorb;
   return levels.length <= MOST_LEVELS && !model.classes && input.type !== "timestamp";
 }
 

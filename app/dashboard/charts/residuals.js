@@ -1,10 +1,9 @@
 // Plots of a model's diagnostics: a sample of its training rows.
 
 import { count, number, percent } from "../lib/format.js";
+import { fittedTarget, hasLogLink } from "../lib/scales.js";
 import { card } from "../parts/page.js";
-import { chart, cloud, INK, legend, seriesColour, tooltip } from "./chart.js";
-
-const GUIDE = { stroke: INK, strokeOpacity: 0.6, strokeDasharray: "4 4" };
+import { chart, cloud, GUIDE, legend, seriesColour, tooltip } from "./chart.js";
 
 /** The diagnostics' lists, as one object a row. */
 export function sampleRows(diagnostics) {
@@ -24,15 +23,11 @@ export function sampleNote(model, rows) {
   return rows.length < model.metrics.rows ? ` A sample of ${number(rows.length)} of ${total}.` : "";
 }
 
-function fittedScale(model) {
-  return model.target_transform === "log" ? `log(${model.target})` : model.target;
-}
-
 /** `x` and `y` are each [a field of the rows, its label]. */
 function scatterCard(words, rows, { x, y, guide }) {
   const at = { x: x[0], y: y[0] };
   const title = (one) =>
-    `Row ${number(one.row + 1)}\n${x[1]}: ${number(one[at.x])}\n${y[1]}: ${number(one[at.y])}`;
+    `Row ${number(one.row)}\n${x[1]}: ${number(one[at.x])}\n${y[1]}: ${number(one[at.y])}`;
   const options = () => ({
     x: { label: x[1], inset: 8 },
     y: { label: y[1], inset: 8 },
@@ -49,28 +44,44 @@ function diagonal(rows, field) {
 }
 
 export function actualCard(model, rows) {
-  const hint = `A perfect model would put every row on the line.${sampleNote(model, rows)}`;
+  const { quantile } = model.family ?? {};
+  const aim = quantile
+    ? `About ${percent(quantile)} of the rows should lie below the line.`
+    : "A perfect model would put every row on the line.";
+  const hint = aim + sampleNote(model, rows);
   return scatterCard({ title: "Actual against predicted", hint }, rows, {
-    x: ["fitted", `Predicted ${fittedScale(model)}`],
-    y: ["actual", `Actual ${fittedScale(model)}`],
+    x: ["fitted", `Predicted ${fittedTarget(model)}`],
+    y: ["actual", `Actual ${fittedTarget(model)}`],
     guide: diagonal(rows, "fitted"),
   });
 }
 
+/** Under a log link, plain residuals are meant to grow with the prediction, and would mislead. */
 export function residualCard(model, rows) {
-  const hint = "A bend suggests a missing feature. A funnel suggests taking the target's log.";
+  const remedy = hasLogLink(model) || model.target_transform ? "another family" : "a log target";
+  const hint = `A bend suggests a missing feature, and a funnel ${remedy}.`;
   return scatterCard({ title: "Residuals", hint: hint + sampleNote(model, rows) }, rows, {
-    x: ["fitted", `Predicted ${fittedScale(model)}`],
-    y: ["residual", "Residual"],
+    x: ["fitted", `Predicted ${fittedTarget(model)}`],
+    y: hasLogLink(model) ? ["standardized", "Deviance residual"] : ["residual", "Residual"],
     guide: Plot.ruleY([0], GUIDE),
   });
 }
 
-export function quantileCard(rows) {
-  const hint = "Normal noise follows the line. Ends that leave it make the intervals less exact.";
+function quantileAdvice(model) {
+  if (hasLogLink(model))
+    return "If the family suits, they lie near the line, but for small counts.";
+  const ends =
+    model.intervals === "calibrated"
+      ? "This model's prediction intervals do not rest on it."
+      : "Ends that leave it make the intervals less exact.";
+  return `Normal noise follows the line. ${ends}`;
+}
+
+export function quantileCard(model, rows) {
+  const hint = quantileAdvice(model);
   return scatterCard({ title: "Normal quantiles", hint }, rows, {
     x: ["quantile", "Normal quantile"],
-    y: ["standardized", "Standardized residual"],
+    y: ["standardized", `${hasLogLink(model) ? "Deviance" : "Standardized"} residual`],
     guide: diagonal(rows, "quantile"),
   });
 }

@@ -34,9 +34,9 @@ export function go(address = location.hash) {
   dispatchEvent(new HashChangeEvent("hashchange"));
 }
 
-/** Writes options into the address, without showing the view again. */
-export function remember(changes) {
-  const { parts, query } = currentRoute();
+/** Writes options, and any other `parts`, into the address, without showing the view again. */
+export function remember(changes, parts = currentRoute().parts) {
+  const { query } = currentRoute();
   const present = Object.fromEntries([...query.keys()].map((name) => [name, query.getAll(name)]));
   history.replaceState(history.state, "", href(parts, { ...present, ...changes }));
 }

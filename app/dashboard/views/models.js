@@ -15,8 +15,8 @@ const COLUMNS = [
   { title: "Live version", kind: "number optional", cell: ({ version }) => number(version) },
   { title: "Predicts", kind: "wraps optional", cell: ({ target }) => target },
   { title: "Inputs", kind: "number optional", cell: ({ inputs }) => number(inputs.length) },
-  { title: "Training", cell: (model) => score(model.metrics) },
-  { title: "Validation", kind: "optional", cell: (model) => score(model.validation_metrics) },
+  { title: "Training", kind: "wraps", cell: (model) => score(model, model.metrics) },
+  { title: "Validation", kind: "optional", cell: (one) => score(one, one.validation_metrics) },
   { title: "Made", kind: "number optional", cell: (model) => moment(model.created_at) },
 ];
 

@@ -2,8 +2,12 @@
 
 import { h } from "../../lib/dom.js";
 import { NONE, number, pValue } from "../../lib/format.js";
+import { hasLogLink, predictorName, ratio } from "../../lib/scales.js";
 import { card } from "../../parts/page.js";
 import { browsableTable } from "../../parts/table.js";
+
+// The families whose dispersion is known, or whose tests hold only for many rows.
+const NORMAL_TESTS = ["poisson", "negative_binomial", "huber"];
 
 const size = (value) => (value === null ? null : Math.abs(value));
 
@@ -38,21 +42,40 @@ const inference = (statistic) => [
   },
 ];
 
-export function coefficientsCard({ coefficients: rows, classes }) {
+const ratios = (title) => ({ title, kind: "number", cell: ratioText });
+
+export function coefficientsCard(model) {
+  const { coefficients: rows, classes, family, cluster, clusters } = model;
   const hasErrors = rows.some((one) => one.std_error !== null);
-  const columns = [...BASICS, ...(hasErrors ? inference(classes ? "z" : "t") : [])];
-  const units = classes ? "Log odds, for one unit of each feature." : "In the data's own units.";
-  const why =
-    " There are no intervals under a penalty, with learned features, with no rows to spare," +
-    " or before convergence.";
+  const statistic = classes || NORMAL_TESTS.includes(family?.kind) ? "z" : "t";
+  const columns = [
+    ...BASICS,
+    ...(rows.some((one) => one.ratio) ? [ratios(hasLogLink(model) ? "Ratio" : "Odds ratio")] : []),
+    ...(hasErrors ? inference(statistic) : []),
+  ];
+  const hint = [
+    `What one unit of each feature adds to ${predictorName(model)}.`,
+    hasLogLink(model) && "Its ratio is what that multiplies the prediction by.",
+    cluster && `The errors rest on ${number(clusters)} clusters of ${cluster}.`,
+    !hasErrors &&
+      "There are no intervals under a penalty, with smooth or learned features, " +
+        "with no rows to spare, or before convergence.",
+  ];
   return card(
-    { title: "Coefficients", hint: units + (hasErrors ? "" : why) },
+    { title: "Coefficients", hint: hint.filter(Boolean).join(" ") },
     h(
       "div",
       { class: !hasErrors && "slim" },
       browsableTable({ label: "Coefficients", columns, rows, nameOf: coefficientName }),
     ),
   );
+}
+
+function ratioText({ estimate, ci_lower: low, ci_upper: high }) {
+  if (estimate === null) return NONE;
+  const ends =
+    low !== null && h("p", { class: "hint optional" }, `${ratio(low)} to ${ratio(high)}`);
+  return [ratio(estimate, 4), ends];
 }
 
 function intervalText({ ci_lower: low, ci_upper: high }) {

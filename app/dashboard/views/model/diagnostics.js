@@ -1,52 +1,44 @@
-// Whether a model's assumptions hold, and how it does on other data.
+// Whether a model's assumptions hold.
 
-import { confusionTable } from "../../charts/confusion.js";
 import { probabilityCard, quantileCard, residualCard, sampleRows } from "../../charts/residuals.js";
-import { get, nullIfGone, send } from "../../lib/api.js";
+import { get, nullIfGone } from "../../lib/api.js";
 import { modelRef } from "../../lib/describe.js";
-import { fill, h } from "../../lib/dom.js";
 import { NONE, number, pValue } from "../../lib/format.js";
-import { metricsAmong } from "../../lib/metrics.js";
-import { datasetChoices } from "../../parts/datasets.js";
-import { field, form, select, submitButton } from "../../parts/form.js";
-import { badge, card, columns, empty, notices, stats } from "../../parts/page.js";
+import { badge, card, columns, empty } from "../../parts/page.js";
 import { table } from "../../parts/table.js";
 
+export const NO_DIAGNOSTICS =
+  "This model was imported without its diagnostics. Export it with them to bring them along.";
+const TEST_NAMES = new Map([
+  ["jarque_bera", "Jarque–Bera"],
+  ["breusch_pagan", "Breusch–Pagan"],
+  ["rank_spread", "Spread of ranks"],
+  ["overdispersion", "Overdispersion"],
+]);
 const SIGNIFICANCE = 0.05;
 const TEST_COLUMNS = [
   { title: "Assumption", kind: "name", cell: (test) => test.assumption },
   { title: "Verdict", cell: verdict },
-  {
-    title: "Test",
-    kind: "optional",
-    cell: (test) => test.name.replaceAll("_", "–").replace(/\b\w/g, (c) => c.toUpperCase()),
-  },
+  { title: "Test", kind: "optional", cell: ({ name }) => TEST_NAMES.get(name) ?? name },
   { title: "Statistic", kind: "number optional", cell: (test) => number(test.statistic) },
   { title: "p-value", kind: "number", cell: (test) => pValue(test.p_value) },
 ];
 
-/** Null for a model that was imported. */
-export async function fetchDiagnostics(model, signal) {
-  if (!model.run) return null;
+/** Null for a model that was imported without them. */
+export function fetchDiagnostics(model, signal) {
   return get(["models", modelRef(model), "diagnostics"], { signal }).catch(nullIfGone);
 }
 
 export async function diagnosticsTab({ model, signal }) {
-  const [diagnostics, datasets] = await Promise.all([
-    fetchDiagnostics(model, signal),
-    datasetChoices(signal),
-  ]);
-  return [
-    diagnostics ? plots(model, diagnostics) : empty("An imported model has no diagnostics."),
-    diagnostics?.tests.length > 0 && testsCard(diagnostics.tests),
-    datasets.length > 0 && evaluationCard(model, datasets, signal),
-  ];
+  const diagnostics = await fetchDiagnostics(model, signal);
+  if (!diagnostics) return empty(NO_DIAGNOSTICS);
+  return [plots(model, diagnostics), diagnostics.tests.length > 0 && testsCard(diagnostics.tests)];
 }
 
 function plots(model, diagnostics) {
   const rows = sampleRows(diagnostics);
   if (model.classes) return probabilityCard(model, rows);
-  return columns(residualCard(model, rows), quantileCard(rows));
+  return columns(residualCard(model, rows), quantileCard(model, rows));
 }
 
 function testsCard(tests) {
@@ -58,34 +50,4 @@ function testsCard(tests) {
 function verdict({ p_value: p }) {
   if (p === null) return NONE;
   return p < SIGNIFICANCE ? badge("in doubt", "warn") : badge("plausible", "good");
-}
-
-function evaluationCard(model, datasets, signal) {
-  const dataset = select(datasets, model.dataset);
-  const result = h("div", { class: "stack", role: "status" });
-
-  async function evaluate() {
-    fill(result);
-    const path = ["models", modelRef(model), "evaluate"];
-    const body = { dataset: dataset.value };
-    const { metrics, warnings } = await send("POST", path, body, { signal });
-    const figures = metrics ? metricsAmong(metrics).filter((metric) => metric.isHeadline) : [];
-    fill(
-      result,
-      notices(warnings),
-      stats(figures.map(({ label, text }) => ({ label, value: text(metrics) }))),
-      metrics && model.classes && confusionTable("Confusion matrix", model.classes, metrics.confusion),
-    );
-  }
-
-  return card(
-    { title: "Measure it on a dataset", hint: "It needs the model's inputs and its target." },
-    form(
-      evaluate,
-      { class: "stack" },
-      h("div", { class: "fields" }, field({ label: "Dataset", path: "dataset" }, dataset)),
-      h("div", { class: "row" }, submitButton("Evaluate", "")),
-      result,
-    ),
-  );
 }

@@ -2,10 +2,12 @@
 
 import { request } from "../../lib/api.js";
 import { modelRef } from "../../lib/describe.js";
-import { fill, h, saveFile } from "../../lib/dom.js";
+import { h, saveFile } from "../../lib/dom.js";
 import { codeBlock } from "../../parts/code.js";
-import { field, form, select, submitButton, textInput } from "../../parts/form.js";
+import { checkbox, field, form, select, submitButton, textInput } from "../../parts/form.js";
 import { card } from "../../parts/page.js";
+import { answerSlot } from "./answer.js";
+import { ownThreshold } from "./options.js";
 
 const DIALECTS = [
   ["postgresql", "PostgreSQL"],
@@ -13,37 +15,64 @@ const DIALECTS = [
 ];
 
 export function exportTab({ model, signal }) {
-  const exported = (query) =>
-    request("GET", ["models", modelRef(model), "export"], { query, signal });
+  return [sqlCard(model, signal), jsonCard(model, signal)];
+}
+
+function exported(model, query, signal) {
+  return request("GET", ["models", modelRef(model), "export"], { query, signal });
+}
+
+function sqlCard(model, signal) {
   const dialect = select(DIALECTS);
   const table = textInput("input");
-  const sql = h("div");
+  const probabilities = model.classes && checkbox(false);
 
-  async function showSql() {
-    fill(sql);
-    const query = { format: "sql", dialect: dialect.value, table: table.value.trim() };
-    fill(sql, codeBlock(await (await exported(query)).text(), "The model as SQL"));
+  async function sql(signal) {
+    const query = {
+      format: "sql",
+      dialect: dialect.value,
+      table: table.value.trim(),
+      probabilities: probabilities?.checked || null,
+    };
+    return codeBlock(await (await exported(model, query, signal)).text(), "The model as SQL");
   }
 
-  async function saveJson() {
-    const answer = await exported({ format: "json" });
-    saveFile(await answer.blob(), `${model.name}-${model.version}.json`);
-  }
-
+  const answer = answerSlot(sql, signal);
   const fields = [
     field({ label: "Dialect", path: "dialect" }, dialect),
     field({ label: "Table", path: "table" }, table),
+    probabilities && field({ label: "Add each class's probability" }, probabilities),
   ];
-  const submit = (text) => h("div", { class: "row" }, submitButton(text, ""));
-  return [
-    card(
-      { title: "SQL", hint: "A query that predicts inside your own database." },
-      form(showSql, { class: "stack" }, h("div", { class: "fields" }, fields), submit("Show SQL")),
-      sql,
+  const threshold = `, at the model's own threshold of ${ownThreshold(model)}`;
+  const where = model.classes?.length === 2 ? threshold : "";
+  return card(
+    { title: "SQL", hint: `A query that predicts inside your own database${where}.` },
+    form(
+      answer.ask,
+      { class: "stack", oninput: answer.clear },
+      h("div", { class: "fields" }, fields),
+      h("div", { class: "row" }, submitButton("Show SQL", "")),
     ),
-    card(
-      { title: "JSON", hint: "The whole model, which another fitline service can import." },
-      form(saveJson, { class: "stack" }, submit("Download JSON")),
+    answer.element,
+  );
+}
+
+function jsonCard(model, signal) {
+  const diagnostics = checkbox(false);
+
+  async function save() {
+    const answer = await exported(model, { diagnostics: diagnostics.checked }, signal);
+    saveFile(await answer.blob(), `${model.name}-${model.version}.json`);
+  }
+
+  const hint = "They hold a sample of the training rows.";
+  return card(
+    { title: "JSON", hint: "The whole model, which another fitline service can import." },
+    form(
+      save,
+      { class: "stack" },
+      field({ label: "With its diagnostics", hint }, diagnostics),
+      h("div", { class: "row" }, submitButton("Download JSON", "")),
     ),
-  ];
+  );
 }

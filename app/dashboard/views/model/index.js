@@ -1,54 +1,92 @@
-// One model version, in tabs. A tab is a function of { model, query, signal } that gives content.
+// One model version, in tabs. A tab is a function of { model, run, query, carry, signal } that
+// gives content. `carry(options)` puts options in the address, and in the links to the other tabs.
 
-import { get } from "../../lib/api.js";
+import { get, nullIfGone } from "../../lib/api.js";
 import { modelRef, penaltyTrait } from "../../lib/describe.js";
-import { h } from "../../lib/dom.js";
+import { fill, h } from "../../lib/dom.js";
 import { count, moment } from "../../lib/format.js";
-import { href } from "../../lib/routes.js";
+import { currentRoute, href, remember } from "../../lib/routes.js";
+import { familyName, fittedTarget } from "../../lib/scales.js";
 import { deleteButton } from "../../parts/confirm.js";
 import { badge, link, notices, page } from "../../parts/page.js";
 import { diagnosticsTab } from "./diagnostics.js";
+import { effectsTab } from "./effects.js";
+import { evaluateTab } from "./evaluate.js";
 import { exportTab } from "./export.js";
-import { overviewTab } from "./overview.js";
+import { fileTab } from "./file.js";
+import { fitTab } from "./fit.js";
+import { CARRIED } from "./options.js";
 import { predictTab } from "./predict.js";
-import { promoteButton, versionsTab } from "./versions.js";
+import { promoteButton, promotionNotices } from "./promotion.js";
+import { thresholdTab } from "./threshold.js";
+import { deleteVersionButton, versionsTab } from "./versions.js";
 
 const TABS = [
-  { name: "overview", label: "Overview", content: overviewTab },
+  { name: "effects", label: "Effects", content: effectsTab },
+  { name: "fit", label: "Fit", content: fitTab },
+  { name: "threshold", label: "Threshold", content: thresholdTab, needsTwoClasses: true },
   { name: "diagnostics", label: "Diagnostics", content: diagnosticsTab },
+  { name: "evaluate", label: "Evaluate", content: evaluateTab },
   { name: "predict", label: "Predict", content: predictTab },
+  { name: "file", label: "Score a file", content: fileTab },
   { name: "versions", label: "Versions", content: versionsTab },
   { name: "export", label: "Export", content: exportTab },
 ];
 
 export async function modelView({ parts: [ref, tabName], query, signal }) {
   const model = await get(["models", ref], { signal });
-  const current = TABS.find((tab) => tab.name === tabName) ?? TABS[0];
-  const tabLink = ({ name, label }) => {
-    const place = { href: href(["models", ref, name]), id: `tab-${name}` };
-    return h("a", { ...place, "aria-current": name === current.name && "page" }, label);
-  };
-  const subtitle = [
-    `Predicts ${model.target} from ${count(model.inputs.length, "input")}`,
-    penaltyTrait(model.penalty),
-    model.run ? link("its run", href(["runs", model.run])) : "imported",
-    model.dataset && link("its dataset", href(["datasets", model.dataset])),
-    moment(model.created_at),
-  ];
+  const run = model.run && (await get(["runs", model.run], { signal }).catch(nullIfGone));
+  const tabs = TABS.filter((tab) => !tab.needsTwoClasses || model.classes?.length === 2);
+  const current = tabs.find((tab) => tab.name === tabName) ?? tabs[0];
+  const nav = h("nav", { class: "tabs", "aria-label": "Model" });
+
+  // The links name the version, so that a promotion does not change the model between two tabs.
+  function showTabs() {
+    const present = currentRoute().query;
+    const carried = Object.fromEntries(CARRIED.map((name) => [name, present.get(name)]));
+    const tabLink = ({ name, label }) => {
+      const place = { href: href(["models", modelRef(model), name], carried), id: `tab-${name}` };
+      return h("a", { ...place, "aria-current": name === current.name && "page" }, label);
+    };
+    fill(nav, tabs.map(tabLink));
+  }
+
+  function carry(options) {
+    remember(options);
+    showTabs();
+  }
+
+  showTabs();
+  const content = await current.content({ model, run, query, carry, signal });
   return page(
     {
       title: modelRef(model),
       badge: model.live ? badge("live", "good") : badge("not live"),
-      subtitle,
-      actions: [
-        !model.live && promoteButton(model),
-        deleteButton(model.live ? wholeModel(model) : oneVersion(model)),
-      ],
+      subtitle: subtitle(model, run),
+      actions: model.live
+        ? deleteButton(wholeModel(model))
+        : [promoteButton(model), deleteVersionButton(model, model)],
     },
-    h("nav", { class: "tabs", "aria-label": "Model" }, TABS.map(tabLink)),
-    current === TABS[0] && notices(model.warnings),
-    await current.content({ model, query, signal }),
+    nav,
+    promotionNotices(model, run),
+    current === tabs[0] && notices(model.warnings),
+    content,
   );
+}
+
+function subtitle(model, run) {
+  const absorbed = model.absorb?.map(({ name }) => name).join(", ");
+  return [
+    `Predicts ${model.target} from ${count(model.inputs.length, "input")}`,
+    model.target_transform && `fitted to ${fittedTarget(model)}`,
+    familyName(model),
+    model.offset && `offset ${model.offset}`,
+    absorbed && `absorbs ${absorbed}`,
+    penaltyTrait(model.penalty),
+    model.run ? run && link("its run", href(["runs", run.id])) : "imported",
+    model.dataset && link("its dataset", href(["datasets", model.dataset])),
+    moment(model.created_at),
+  ];
 }
 
 function wholeModel({ name }) {
@@ -57,14 +95,5 @@ function wholeModel({ name }) {
     consequence: "Callers who ask it for predictions will get an error.",
     path: ["models", name],
     next: href(["models"]),
-  };
-}
-
-function oneVersion(model) {
-  return {
-    name: modelRef(model),
-    consequence: "Callers who name this version will get an error. The live version stays.",
-    path: ["models", modelRef(model)],
-    next: href(["models", model.name, "versions"]),
   };
 }

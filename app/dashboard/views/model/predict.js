@@ -1,51 +1,65 @@
-// Predictions for one typed row, or for a file of rows.
+// A prediction for one typed row.
 
-import { get, request, send } from "../../lib/api.js";
+import { get, send } from "../../lib/api.js";
 import { hasIntervals, modelRef } from "../../lib/describe.js";
-import { fill, h, saveFile } from "../../lib/dom.js";
+import { fill, h } from "../../lib/dom.js";
 import { cellNumber, count, timestamp } from "../../lib/format.js";
 import { objectOption, remember } from "../../lib/routes.js";
 import { curlBlock } from "../../parts/code.js";
 import { field, form, numberOrText, select, submitButton, textInput } from "../../parts/form.js";
 import { card, columns, empty } from "../../parts/page.js";
+import { answerSlot } from "./answer.js";
+import { predictionOptions } from "./options.js";
 import { prediction } from "./prediction.js";
 
-const INTERVAL = 0.95;
-
-export async function predictTab({ model, query, signal }) {
+export async function predictTab(tab) {
+  const { model, query, signal } = tab;
   const shared = objectOption(query, "row");
   const row = shared ?? (await exampleRow(model, signal));
   const values = new Map(Object.entries(row ?? {}));
   const controls = inputsOf(model).map((input) => inputControl(input, values.get(input.name)));
-  const result = h("div", { role: "status" }, empty("Press Predict to see the answer."));
+  const options = predictionOptions(tab);
+  const answer = answerSlot(predict, signal, empty("Press Predict to see the answer."));
   const curl = h("div");
+  let explain = "inputs";
 
-  function body() {
-    return {
-      model: modelRef(model),
-      rows: [Object.fromEntries(controls.map(({ name, read }) => [name, read()]))],
-      interval: hasIntervals(model) ? INTERVAL : undefined,
-      explain: model.classes?.length > 2 ? undefined : true,
-    };
-  }
-
-  async function predict() {
-    const sent = body();
-    remember({ row: JSON.stringify(sent.rows[0]) });
-    // An answer for other inputs must not stay beside an error.
-    fill(result, empty("No answer yet."));
-    fill(result, prediction(model, await send("POST", ["predict"], sent, { signal }), INTERVAL));
-  }
-
+  const typed = () => Object.fromEntries(controls.map(({ name, read }) => [name, read()]));
+  const body = () => ({ model: modelRef(model), rows: [typed()], ...options.read(), explain });
   const showCurl = () => fill(curl, curlBlock(["predict"], body()));
+
+  // The address names the version, so that a copy of it gives the same answer after a promotion.
+  function keepRow() {
+    remember({ row: JSON.stringify(typed()) }, ["models", modelRef(model), "predict"]);
+    showCurl();
+  }
+
+  async function predict(signal) {
+    keepRow();
+    const sent = body();
+    try {
+      return prediction(model, sent, await send("POST", ["predict"], sent, { signal }));
+    } catch (error) {
+      if (error.code !== "no_effects") throw error;
+      // A model from fitline 0.1 whose rows are gone can still be explained by feature.
+      explain = true;
+      return predict(signal);
+    }
+  }
+
+  function oninput() {
+    answer.clear();
+    keepRow();
+  }
+
   const rowForm = form(
-    predict,
-    { class: "stack", oninput: showCurl },
+    answer.ask,
+    { class: "stack", oninput },
     h(
       "div",
       { class: "fields scrolls" },
       controls.map(({ element }) => element),
     ),
+    options.element,
     h("div", { class: "row" }, submitButton("Predict")),
   );
   showCurl();
@@ -55,9 +69,9 @@ export async function predictTab({ model, query, signal }) {
   return [
     columns(
       card({ title: count(controls.length, "input"), hint }, rowForm),
-      card({ title: "Prediction" }, result),
+      card({ title: "Prediction" }, answer.element),
     ),
-    columns(card({ title: "The same request" }, curl), fileCard(model, signal)),
+    card({ title: "The same request" }, curl),
   ];
 }
 
@@ -95,28 +109,4 @@ function inputControl(input, value) {
 function rangeHint({ min, max, earliest, latest }) {
   if (earliest) return `Seen: ${earliest.slice(0, 10)} to ${latest.slice(0, 10)}`;
   return min === undefined ? null : `Seen: ${cellNumber(min)} to ${cellNumber(max)}`;
-}
-
-function fileCard(model, signal) {
-  const input = h("input", { type: "file" });
-
-  async function predictFile() {
-    const [file] = input.files;
-    if (!file) throw new Error("Choose a file first.");
-    const query = { model: modelRef(model) };
-    const headers = { Accept: "text/csv", "Content-Type": "application/octet-stream" };
-    const options = { query, headers, body: file, signal };
-    const answer = await request("POST", ["predict", "file"], options);
-    saveFile(await answer.blob(), `${model.name}-predictions.csv`);
-  }
-
-  return card(
-    { title: "Predict a whole file", hint: "You get its rows back as CSV, with the predictions." },
-    form(
-      predictFile,
-      { class: "stack" },
-      field({ label: "File of rows" }, input),
-      h("div", { class: "row" }, submitButton("Download predictions", "")),
-    ),
-  );
 }

@@ -1,26 +1,42 @@
-// A name's versions, some of them side by side, and promoting one.
+// A name's versions, and some of them side by side.
 
-import { get, nullIfGone, send } from "../../lib/api.js";
+import { get, nullIfGone } from "../../lib/api.js";
 import { modelRef } from "../../lib/describe.js";
 import { fill, h } from "../../lib/dom.js";
 import { moment, NONE, number } from "../../lib/format.js";
-import { metricsAmong, score } from "../../lib/metrics.js";
-import { go, href, remember } from "../../lib/routes.js";
-import { confirmedButton } from "../../parts/confirm.js";
+import { headlinesOf, score } from "../../lib/metrics.js";
+import { href, remember } from "../../lib/routes.js";
+import { familyName, fittedTarget } from "../../lib/scales.js";
+import { deleteButton } from "../../parts/confirm.js";
 import { checkbox } from "../../parts/form.js";
-import { badge, card, empty, link, linkButton } from "../../parts/page.js";
+import { badge, card, empty, link, linkButton, notice } from "../../parts/page.js";
 import { browsableTable, listTable, table } from "../../parts/table.js";
 import { coefficientName, estimateText } from "./coefficients.js";
+import { ownThreshold } from "./options.js";
+import { promoteButton } from "./promotion.js";
 
-export function promoteButton(model) {
-  const words = {
-    label: "Promote",
-    question: `Make ${modelRef(model)} the live version?`,
-    consequence: `Within a second, callers who name ${model.name} get its predictions.`,
-  };
-  return confirmedButton(words, async () => {
-    await send("PUT", ["models", model.name, "live"], { version: model.version });
-    go();
+// What makes the figures of two versions unlike. Undefined is like anything.
+const DIFFERENCES = [
+  ["targets", (one) => one.target],
+  ["tasks", (one) => one.task],
+  ["scales", (one) => one.target_transform],
+  ["families", (one) => familyName(one) ?? null],
+  ["rows", (one) => `${one.dataset} ${one.metrics.rows}`],
+  ["validation rows", (one) => one.validation_metrics?.rows],
+  ["weights", (one) => one.weights],
+];
+
+/** `shown` is the version whose page this is, which stays unless it is the one to go. */
+export function deleteVersionButton(model, shown) {
+  return deleteButton({
+    name: modelRef(model),
+    consequence: "Callers who name this version will get an error. The live version stays.",
+    path: ["models", modelRef(model)],
+    next: href([
+      "models",
+      model.version === shown.version ? model.name : modelRef(shown),
+      "versions",
+    ]),
   });
 }
 
@@ -43,6 +59,8 @@ export async function versionsTab({ model, query, signal }) {
     return checkbox(picked.has(one.version), { onchange, "aria-label": label });
   }
 
+  const actionsOn = (one) =>
+    h("div", { class: "row" }, promoteButton(one), deleteVersionButton(one, model));
   const columns = [
     { title: h("span", { class: "unseen" }, "Compare"), kind: "pick", cell: pickBox },
     {
@@ -50,10 +68,14 @@ export async function versionsTab({ model, query, signal }) {
       kind: "name",
       cell: (one) => link(modelRef(one), href(["models", modelRef(one)])),
     },
-    { title: "Live", cell: (one) => (one.live ? badge("live", "good") : promoteButton(one)) },
-    { title: "Training", kind: "optional", cell: (one) => score(one.metrics) },
-    { title: "Validation", kind: "optional", cell: (one) => score(one.validation_metrics) },
+    { title: "Training", kind: "wraps optional", cell: (one) => score(one, one.metrics) },
+    {
+      title: "Validation",
+      kind: "wraps optional",
+      cell: (one) => score(one, one.validation_metrics),
+    },
     { title: "Made", kind: "number optional", cell: (one) => moment(one.created_at) },
+    { title: "Live", cell: (one) => (one.live ? badge("live", "good") : actionsOn(one)) },
   ];
   const path = ["models", model.name, "versions"];
   const list = await listTable({ label: "Versions", columns, path, signal });
@@ -85,23 +107,48 @@ function sideBySide(picked) {
   const rows = coefficientRows(versions);
   const nameOf = (row) => row.name;
   return [
+    unlikeNotice(versions),
     table("Metrics by version", columns("Metric"), metricRows(versions)),
     browsableTable({ label: "Coefficients by version", columns: columns("Feature"), rows, nameOf }),
   ];
 }
 
+function unlikeNotice(versions) {
+  const differ = (of) => new Set(versions.map(of).filter((one) => one !== undefined)).size > 1;
+  const unlike = DIFFERENCES.filter(([, of]) => differ(of));
+  const names = new Intl.ListFormat("en").format(unlike.map(([name]) => name));
+  const detail = `These versions have different ${names}, so a better figure may not be a better model.`;
+  return unlike.length > 0 && notice({ detail });
+}
+
+/** A metric has a row for each of its labels, so those on different scales never share one. */
 function metricRows(versions) {
-  const rowsOf = (set, suffix) =>
-    metricsAmong(...versions.map((one) => one[set]))
-      .filter((metric) => metric.isHeadline)
-      .map(({ label, text }) => ({ name: label + suffix, text: (one) => text(one[set]) }));
-  const target = (one) => (one.target_transform ? `log(${one.target})` : one.target);
+  function rowsOf(set, suffix) {
+    const entries = versions.flatMap((one) =>
+      headlinesOf(one, one[set]).map((metric) => ({ ...metric, one })),
+    );
+    const byKind = d3.sort(entries, ({ key }) => entries.findIndex((entry) => entry.key === key));
+    const byLabel = d3.group(byKind, ({ label }) => label);
+    return Array.from(byLabel, ([label, own]) => ({
+      name: label + suffix,
+      text: (one) => own.find((entry) => entry.one === one)?.text(one[set]) ?? NONE,
+    }));
+  }
+  const isBinary = (one) => one.classes?.length === 2;
   return [
-    { name: "Target", text: target },
+    { name: "Target", text: fittedTarget },
+    versions.some(familyName) && {
+      name: "Family",
+      text: (one) => familyName(one) ?? (one.classes ? NONE : "least squares"),
+    },
+    versions.some(isBinary) && {
+      name: "Threshold",
+      text: (one) => (isBinary(one) ? `${ownThreshold(one)} for ${one.classes[1]}` : NONE),
+    },
     { name: "Inputs", text: (one) => number(one.inputs.length) },
     ...rowsOf("metrics", ""),
     ...rowsOf("validation_metrics", " in validation"),
-  ];
+  ].filter(Boolean);
 }
 
 function coefficientRows(versions) {
