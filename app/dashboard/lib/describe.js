@@ -2,6 +2,7 @@
 
 import { duration, NONE, number, shortId } from "./format.js";
 import { href } from "./routes.js";
+import { familyName } from "./scales.js";
 
 /** What `fitline serve --example` makes has ids of its own. */
 export function isExample({ id }) {
@@ -42,7 +43,7 @@ export function trainAgainHref({ request, spec }, changes = {}) {
 export function specTraits(spec) {
   const traits = [
     featurizerTrait(spec),
-    familyTrait(spec.family),
+    familyName(spec),
     spec.absorb?.length && `absorbs ${brief(spec.absorb, "columns")}`,
     solverTrait(spec.solver),
     penaltyTrait(spec.penalty),
@@ -65,11 +66,6 @@ function featurizerTrait({ featurizer, inputs }) {
   if (kind === "auto") return `${used}, automatic features`;
   if (kind === "linear") return used;
   return `${used}, ${Array.isArray(degree) ? "degree search" : `degree ${degree}`}`;
-}
-
-function familyTrait(family) {
-  if (!family || family.kind === "gaussian") return null;
-  return [family.kind.replace("_", " "), family.quantile ?? family.power].join(" ").trim();
 }
 
 function brief(names, noun) {

@@ -7,11 +7,11 @@ import { moment, number } from "../lib/format.js";
 import { score } from "../lib/metrics.js";
 import { go, href } from "../lib/routes.js";
 import { field, form, submitButton, textInput } from "../parts/form.js";
-import { empty, link, linkButton, page } from "../parts/page.js";
+import { empty, exampleBadge, link, linkButton, page } from "../parts/page.js";
 import { listTable } from "../parts/table.js";
 
 const COLUMNS = [
-  { title: "Name", kind: "name", cell: ({ name }) => link(name, href(["models", name])) },
+  { title: "Name", kind: "name", cell: nameCell },
   { title: "Live version", kind: "number optional", cell: ({ version }) => number(version) },
   { title: "Predicts", kind: "wraps optional", cell: ({ target }) => target },
   { title: "Inputs", kind: "number optional", cell: ({ inputs }) => number(inputs.length) },
@@ -19,6 +19,10 @@ const COLUMNS = [
   { title: "Validation", kind: "optional", cell: (one) => score(one, one.validation_metrics) },
   { title: "Made", kind: "number optional", cell: (model) => moment(model.created_at) },
 ];
+
+function nameCell({ name, run }) {
+  return [link(name, href(["models", name])), run && exampleBadge({ id: run })];
+}
 
 export async function modelsView({ signal }) {
   const list = await listTable({ label: "Models", columns: COLUMNS, path: ["models"], signal });

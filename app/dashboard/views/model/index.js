@@ -8,7 +8,7 @@ import { count, moment } from "../../lib/format.js";
 import { currentRoute, href, remember } from "../../lib/routes.js";
 import { familyName, fittedTarget } from "../../lib/scales.js";
 import { deleteButton } from "../../parts/confirm.js";
-import { badge, link, notices, page } from "../../parts/page.js";
+import { badge, exampleBadge, link, notices, page } from "../../parts/page.js";
 import { diagnosticsTab } from "./diagnostics.js";
 import { effectsTab } from "./effects.js";
 import { evaluateTab } from "./evaluate.js";
@@ -61,7 +61,7 @@ export async function modelView({ parts: [ref, tabName], query, signal }) {
   return page(
     {
       title: modelRef(model),
-      badge: model.live ? badge("live", "good") : badge("not live"),
+      badge: [model.live ? badge("live", "good") : badge("not live"), run && exampleBadge(run)],
       subtitle: subtitle(model, run),
       actions: model.live
         ? deleteButton(wholeModel(model))
