@@ -102,9 +102,9 @@ def test_the_form_starts_with_automatic_features_and_the_services_inputs(
     follow(page, "Change and train again")
     expect(heading(page, "New run")).to_be_visible()
     assert shown_request(page) == expected
-    paths = page.locator("[data-path]").evaluate_all("(all) => all.map((one) => one.dataset.path)")
-    # Kind of model sets the task.
-    assert {path.split(".")[0] for path in paths} >= RunSpec.model_fields.keys() - {"task"}
+    names = "(all) => all.flatMap((one) => Object.values(one.dataset))"
+    paths = page.locator("[data-path]").evaluate_all(names)
+    assert {path.split(".")[0] for path in paths} >= RunSpec.model_fields.keys()
 
 
 def test_another_target_drops_what_was_about_the_old_one(visit, service, api, dataset):
@@ -141,6 +141,12 @@ def test_slips_start_no_run_and_are_told_beside_their_fields(visit, service, api
     press(page, "Train")
     says(control(page, "Share held out"), "^“Share held out” should be less than 1 [^“]*$")
     says(control(page, "Model name"), "^“Model name” should .* letters, digits[^“]*$")
+
+    control(page, "Model name").fill("prices")
+    control(page, "Validation").select_option("none")
+    control(page, "Make it the live version").select_option("if_better")
+    press(page, "Train")
+    says(control(page, "Make it the live version"), "Give it “Share held out: 0.2”")
 
     control(page, "Find in Inputs").fill("")
     press(inputs, "None")

@@ -24,7 +24,7 @@ export function shareSurface(all) {
 export function cautions(all) {
   const fitted = all.filter(({ model }) => model);
   // A family's parameter that was estimated is part of its loss.
-  const loss = ({ model }) => [model.family, model.metrics.theta];
+  const loss = ({ model }) => [model.family?.scale, model.family?.theta];
   if (!agreeOn(all, SCALE) || !agree(fitted, loss)) {
     return [
       "These runs differ in their target, its scale, their task or their loss, so their costs" +
@@ -32,10 +32,13 @@ export function cautions(all) {
     ];
   }
   const judged = all.filter((one) => validationCost(one) !== null);
-  const split = ({ run: { spec } }) => [spec.validation, spec.seed];
-  const rows = ({ model }) => [model.metrics.rows, model.validation_metrics?.rows];
+  const split = ({ run: { spec } }) => spec.validation?.dataset ?? spec.seed;
   const isSplitAlike = agree(all, ({ run }) => run.spec.validation) && agree(judged, split);
-  const haveSameRows = agreeOn(all, ROWS) && (!isSplitAlike || agree(fitted, rows));
+  // On one validation dataset, it does not matter which rows each was fitted to.
+  const isApart = isSplitAlike && all[0].run.spec.validation?.dataset;
+  const rows = ({ model }) => [isApart || model.metrics.rows, model.validation_metrics?.rows];
+  const haveSameRows =
+    agreeOn(all, isApart ? ["filter"] : ROWS) && (!isSplitAlike || agree(fitted, rows));
   return [
     !haveSameRows && "These runs used different rows, so a lower cost may only mean easier rows.",
     !isSplitAlike &&

@@ -3,8 +3,10 @@
 import { fill, h } from "../lib/dom.js";
 import { notice, withCode } from "./page.js";
 
-// How the service names an option: `validation.folds`, "missing": "impute", or date_order=dmy.
-const MENTION = /`([\w.]+)`|"(\w+)": "?(\w+)"?|`?\b(\w+)=(\w+|[.,])`?/g;
+// How the service names an option: `validation.folds`, "missing": "impute", or `date_order=dmy`.
+const MENTION = /`([\w.]+)`|"([\w.]+)": (?:"([^"]+)"|([\w.]*\w))|`(\w+)=([^`]+)`/g;
+// Such as "validation": {"holdout": 0.2}.
+const NESTED = /"(\w+)": \{"(\w+)": ([^,{}]+)\}/g;
 
 export function clearErrors(form) {
   form.querySelector(".form-error")?.remove();
@@ -54,16 +56,26 @@ function fieldAt(fields, path) {
 }
 
 function inFormWords(detail, fields) {
-  return detail.replace(MENTION, (mention, ...groups) => {
-    const [name, value] = groups.slice(0, 5).filter(Boolean);
-    // `featurizer.kind` is the featurizer, and `featurizer.hidden.1` is one of the layers.
-    const wanted = `.${name.replace(/\.(kind|\d+)$/, "")}`;
-    const field = fields.find(({ dataset }) =>
-      `.${dataset.path.replace(/\.kind$/, "")}`.endsWith(wanted),
-    );
-    if (!field) return mention;
-    const label = field.querySelector(".label").textContent;
-    const option = [...(controlOf(field).options ?? [])].find((one) => one.value === value);
-    return value ? `“${label}: ${option?.text.split(":")[0] ?? value}”` : `“${label}”`;
+  return detail.replace(NESTED, '"$1.$2": $3').replace(MENTION, (mention, ...groups) => {
+    const [name, value] = groups.slice(0, 6).filter(Boolean);
+    const field = fields.find((one) => isCalled(one, name));
+    if (field) {
+      const label = field.querySelector(".label").textContent;
+      return value ? `“${label}: ${choiceText(field, value) ?? value}”` : `“${label}”`;
+    }
+    // It may be one field's choice, such as `closed_form`.
+    const choices = value ? [] : fields.flatMap((one) => choiceText(one, name) ?? []);
+    return choices.length === 1 ? `“${choices[0]}”` : mention;
   });
+}
+
+/** `featurizer.kind` is the featurizer, and `featurizer.hidden.1` is one of the layers. */
+function isCalled({ dataset: { path, alias } }, name) {
+  const plain = (dotted) => `.${dotted.replace(/\.(kind|\d+)$/, "")}`;
+  return alias === name || plain(path).endsWith(plain(name));
+}
+
+function choiceText(field, value) {
+  const option = [...(controlOf(field).options ?? [])].find((one) => one.value === value);
+  return option?.text.split(":")[0];
 }

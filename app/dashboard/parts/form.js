@@ -4,8 +4,8 @@ import { h, newId } from "../lib/dom.js";
 import { clearErrors, showErrors } from "./form-errors.js";
 import { withCode } from "./page.js";
 
-/** `path` is the request field that it sets, as a problem document names it. */
-export function field({ label, hint, path }, control) {
+/** `path` is the request field that it sets, as a problem document names it; `alias` another. */
+export function field({ label, hint, path, alias }, control) {
   control.id ||= newId();
   const [hintId, errorId] = [newId(), newId()];
   control.setAttribute("aria-describedby", `${errorId} ${hintId}`);
@@ -15,7 +15,7 @@ export function field({ label, hint, path }, control) {
   else name.htmlFor = control.id;
   return h(
     "div",
-    { class: "field", "data-path": path },
+    { class: "field", "data-path": path, "data-alias": alias },
     control.type === "checkbox" ? h("div", { class: "check" }, control, name) : [name, control],
     h("p", { class: "field-error", id: errorId, role: "alert" }),
     h("p", { class: "hint", id: hintId }, hint && withCode(hint)),

@@ -140,12 +140,12 @@ function profiles({ columns: rows, rows: total }) {
   const columns = [
     { title: "Name", kind: "name", cell: (column) => column.name },
     { title: "Type", cell: (column) => badge(column.type), sortBy: (column) => column.type },
-    { title: "Read with", kind: "wraps muted", cell: ({ reading }) => readingText(reading ?? {}) },
     { title: "Missing", kind: "number", cell: missing, sortBy: (column) => column.missing },
     { title: "Least", kind: "number", cell: (column) => figure(column, "min") },
     { title: "Mean", kind: "number", cell: (column) => figure(column, "mean") },
     { title: "Greatest", kind: "number", cell: (column) => figure(column, "max") },
     { title: "Values", cell: spread },
+    { title: "Read with", kind: "wraps muted", cell: ({ reading }) => readingText(reading ?? {}) },
   ];
   return browsableTable({ label: "Columns", columns, rows, nameOf: (column) => column.name });
 }

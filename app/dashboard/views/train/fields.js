@@ -83,6 +83,7 @@ function goal(columns, datasets) {
     { path: "dataset", label: "Dataset", type: "choice", choices: datasets },
     column("target", "Target", columns, { required: true }),
     choice("family", "Kind of model", FAMILIES, {
+      alias: "task",
       derive: kindOf,
       implies: (kind) => (kind === "classification" ? { task: kind } : { family: { kind } }),
       aboutTarget: true,
