@@ -58,8 +58,7 @@ class Regularizer:
 
 def prior_strength(problem: Problem) -> float:
     """That of a ridge which is a normal prior of PRIOR_SD, in a table with so many rows."""
-    dispersion = 2 * problem.null.cost if problem.family.student else 1.0
-    return dispersion / problem.summary.rows / PRIOR_SD**2
+    return problem.rough_dispersion / problem.summary.rows / PRIOR_SD**2
 
 
 def spline_priors(problem: Problem) -> tuple[TermPenalty, ...]:

@@ -1,6 +1,7 @@
 """Each family against finite differences, statsmodels, glum and a linear program."""
 
 from itertools import combinations_with_replacement
+from types import SimpleNamespace
 from typing import get_args
 
 import glum
@@ -11,6 +12,8 @@ from scipy import optimize, sparse, stats
 
 from app.core.errors import InvalidError
 from app.core.families import NamedFamily, family_of_classes
+from app.core.families.negative_binomial import NegativeBinomial
+from app.core.families.scores import Scored
 from app.core.model.predict import Predicting
 from tests.core.in_process import Recorder, column, columns, fitted, frame_of
 
@@ -426,3 +429,17 @@ def test_theta_of_nothing_but_zeros_is_poissons():
     data = {"t": [*range(20)], "y": [0] * 18 + [1, 3]}
     spec = {"family": {"kind": "negative_binomial"}, "validation": {"holdout": 0.2, "time": "t"}}
     assert fitted(data, **spec).model.report.metrics.theta == pytest.approx(1e8)
+
+
+def test_a_few_rows_with_no_claim_say_little_where_claims_are_rare():
+    y = np.zeros(5_000)
+    y[10::500] = 3_000
+    data = {"k": ["rare"] * 8 + ["common"] * 4_992, "y": y}
+    assert -0.2 < column(fitted(data, family={"kind": "tweedie"}))[1] < 0
+
+
+def test_theta_outlasts_a_rare_level_that_overshoots():
+    rows = Scored(np.array([1.0, 5.0]), np.array([[0.0, 640.0]]))
+    scores = SimpleNamespace(totals=lambda measure: [2.0, *map(rows.total, measure(rows))])
+    with np.errstate(over="ignore"):
+        assert NegativeBinomial(theta=0.3).estimate(scores, None) == 0.3

@@ -81,6 +81,10 @@ class Family(Options):
         """What sets the scale of steps and of penalties. `rows` are scored at the `start`."""
         return self.most_curvature
 
+    def rough_dispersion(self, null_cost: float, scores: Scores) -> float:
+        """φ before any fit, to weigh a prior against the rows. Only the targets are scored."""
+        return 2 * null_cost if self.student else 1.0
+
     def step_curvature(self, y: Floats, eta: Floats) -> Iterable[Floats]:
         """The curvature that Newton's method steps by."""
         return self.curvature(y, eta)

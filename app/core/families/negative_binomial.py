@@ -54,18 +54,20 @@ class NegativeBinomial(LogLink):
 
         def moments(rows: Scored) -> list[Floats]:
             mean = np.exp(rows.eta[0])
-            return [mean, mean**2, (rows.y - mean) ** 2 - rows.y, rows.y]
+            return [mean**2, (rows.y - mean) ** 2 - rows.y, rows.y]
 
         @cache
         def slope(log_theta: float) -> float:
             theta = math.exp(log_theta)
             return scores.totals(lambda rows: [_likelihood_slope(rows, theta)])[1] * theta
 
-        weight, total, squares, excess, counted = scores.totals(moments)
+        weight, squares, excess, total = scores.totals(moments)
+        if self.theta and not math.isfinite(squares):  # A rare level has overshot, on the way.
+            return self.theta
         most = math.log(_POISSON * max(total / weight, 1))
         # The slope has the sign of −excess for a large θ, and is positive for a small one.
         # Zeros alone, as a fold may have, say nothing of it.
-        if not (0 < excess < math.inf and counted):
+        if not (0 < excess < math.inf and total):
             return math.exp(most)
         near, step = min(math.log(last or squares / excess), most), 0.01 if last else 0.5
         while slope(near) * slope(far := near + math.copysign(step, slope(near))) > 0:

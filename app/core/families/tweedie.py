@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from app.core.families.log_link import LogLink, log_ratio
+from app.core.families.scores import Scores
 from app.core.table import Floats
 
 
@@ -29,6 +30,12 @@ class Tweedie(LogLink):
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
         a, b = 2 - self.power, 1 - self.power
         return [a * np.exp(a * eta[0]) - b * y * np.exp(b * eta[0] * (y > 0))]
+
+    def rough_dispersion(self, null_cost: float, scores: Scores) -> float:
+        """Pearson's. Where claims are rare the deviance is far less, and a sample may have none."""
+        weight, total, squares = scores.totals(lambda rows: [rows.y, rows.y**2])
+        mean = total / weight
+        return max(2 * null_cost, (squares / weight - mean**2) / mean**self.power if mean else 0)
 
     def variance(self, mean: Floats) -> Floats:
         return mean**self.power

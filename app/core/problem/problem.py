@@ -115,6 +115,12 @@ class Problem:
     def null(self) -> NullModel:
         return NullModel(self.response, self.population.over(self.sample), self.sample)
 
+    @cached_property
+    def rough_dispersion(self) -> float:
+        at, rows = self.response.scored_at, self.summary.rows
+        scores = Scores([(self.rows, lambda batch: [at(0, batch, batch.size)])], rows, True)
+        return self.family.rough_dispersion(self.null.cost, scores)
+
     @property
     def family(self) -> Family:
         """With a first guess at any parameter that it has yet to estimate."""
