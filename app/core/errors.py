@@ -60,6 +60,6 @@ def suggestion(word: str, choices: Sequence[str]) -> str:
         shorter, longer = sorted([typed, near], key=len)
         # Short words are alike by chance, so they must have the same letters, or one more.
         slip = sorted(typed) == sorted(near) or SequenceMatcher(None, typed, near).ratio() >= 0.8
-        if slip or (len(shorter) >= 4 and shorter in longer):
+        if slip or (len(shorter) >= 4 and longer.startswith(shorter)):
             return f" Did you mean {quoted(by_folded[near])}?"
     return ""
