@@ -159,6 +159,14 @@ def test_several_classes_are_told_against_the_reference(visit, service, api, dat
     assert read(total) == pytest.approx(math.log(cork / ayr), rel=1e-3)
 
 
+def test_the_form_is_filled_in_with_a_date_that_is_a_level(visit, service, api):
+    days = upload(api, {"day": ["2024-01-02", "2024-01-01"] * 2, "y": [1, 5, 3, 7]})
+    ref = train(api, days, "y", featurizer={"kind": "custom", "features": ["category(day)"]})
+    page = visit(service, f"#/models/{ref['model']}/predict")
+    press(page, "Predict")
+    expect(page.locator("output")).to_have_text("2")
+
+
 def test_a_threshold_moves_the_counts_and_carries_over(visit, service, api, dataset, classifier):
     rows = sales()
     chances = [pair[1] for pair in predict(api, classifier, rows)["probabilities"]]

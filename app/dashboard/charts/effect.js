@@ -123,8 +123,9 @@ function widest(labels) {
 }
 
 /** Cut in the middle, as names that start alike often differ at the end. */
-function shortened(name) {
-  return name.length > LABEL_LETTERS ? `${name.slice(0, 7)}…${name.slice(-6)}` : name;
+function shortened(name, letters = LABEL_LETTERS) {
+  const half = letters / 2;
+  return name.length > letters ? `${name.slice(0, half)}…${name.slice(1 - half)}` : name;
 }
 
 function curve({ axes: [axis], points, size, title, colour }, width) {
@@ -149,17 +150,18 @@ function levels({ axes: [axis], points, size, title, colour }, width) {
   const keepsOrder = axis.isOrdered && points.length <= MOST_ORDERED;
   const shown = keepsOrder ? points : d3.sort(points, (one) => one.value);
   const names = shown.map(({ places: [at] }) => axis.text(at));
-  const marginLeft = isRows ? 14 + widest(names.map(shortened)) : FRAME.marginLeft;
+  const marginLeft = isRows ? 14 + widest(names.map((name) => shortened(name))) : FRAME.marginLeft;
   const [along, across] = isRows ? ["y", "x"] : ["x", "y"];
   const [zero, span] = isRows ? [Plot.ruleX, Plot.ruleY] : [Plot.ruleY, Plot.ruleX];
   const at = { [along]: (_, index) => index, [across]: "value" };
   const ends = { [along]: at[along], [`${across}1`]: "low", [`${across}2`]: "high" };
+  const label = isRows || keepsOrder ? null : `${number(points.length)} levels, by effect`;
   const sizes = size.scale(reach(points));
   if (isRows && sizes.tickFormat) sizes.ticks = thinned(sizes.ticks, factor, width - marginLeft);
   return {
     ...FRAME,
     marginLeft,
-    [along]: { ...levelScale(names, !isRows && width - 60), label: null },
+    [along]: { ...levelScale(names, !isRows && width - 60), label },
     [across]: sizes,
     marks: [
       zero([0], GUIDE),
@@ -175,6 +177,7 @@ function surface(label, { axes, points, size, title }) {
   const [up, along] = axes[1].isLevels && !axes[0].isLevels ? [1, 0] : [0, 1];
   const edge = (index, end) => (one) => axes[index].edges(one.places[index])[end];
   const middle = (index) => (one) => axes[index].place(one.places[index]);
+  const name = (index) => shortened(axes[index].name, 2 * LABEL_LETTERS);
   const most = d3.max(points, ({ value }) => Math.abs(value)) || 1;
   const cells = Plot.rect(points, {
     x1: edge(along, 0),
@@ -185,12 +188,12 @@ function surface(label, { axes, points, size, title }) {
     fillOpacity: ({ value }) => Math.abs(value) / most,
     shapeRendering: "crispEdges",
   });
-  const y = { ...axes[up].scale(), label: shortened(axes[up].name), grid: false };
+  const y = { ...axes[up].scale(), label: name(up), grid: false };
   const marginLeft = y.tickFormat ? 14 + widest(y.ticks.map(y.tickFormat)) : FRAME.marginLeft;
   const options = (width) => ({
     ...SURFACE_FRAME,
     marginLeft,
-    x: { ...axes[along].scale(width - marginLeft), label: axes[along].name, grid: false },
+    x: { ...axes[along].scale(width - marginLeft), label: name(along), grid: false },
     y,
     opacity: { domain: [0, 1] },
     marks: [cells, tooltip(points, { x: middle(along), y: middle(up), title })],

@@ -49,7 +49,7 @@ export function predictorName(model, label) {
 /** What a part of the linear predictor multiplies by. Near 1 it needs more digits: 1.0013. */
 export function ratio(share, digits = 3) {
   const zeros = -1 - Math.floor(Math.log10(Math.abs(share)));
-  return number(Math.exp(share), digits + Math.min(Math.max(zeros, 0), 6));
+  return number(Math.exp(share), digits + Math.min(Math.max(zeros, 0), 6)).replace("Infinity", "∞");
 }
 
 export function factor(share) {

@@ -24,8 +24,12 @@ const BASICS = [
   { title: "Estimate", kind: "number", cell: estimateText, sortBy: (one) => size(one.estimate) },
 ];
 
-const inference = (statistic) => [
-  { title: "95% interval", kind: "number wraps", cell: intervalText },
+const inference = (statistic, hasRatios) => [
+  {
+    title: "95% interval",
+    kind: `number wraps ${hasRatios ? "optional" : ""}`,
+    cell: intervalText,
+  },
   { title: "Against zero", kind: "optional", cell: intervalGauge },
   { title: "Standard error", kind: "number optional", cell: (one) => number(one.std_error) },
   {
@@ -42,16 +46,17 @@ const inference = (statistic) => [
   },
 ];
 
-const ratios = (title) => ({ title, kind: "number", cell: ratioText });
+const ratios = (title) => ({ title, kind: "number wraps", cell: ratioText });
 
 export function coefficientsCard(model) {
   const { coefficients: rows, classes, family, cluster, clusters } = model;
   const hasErrors = rows.some((one) => one.std_error !== null);
+  const hasRatios = rows.some((one) => one.ratio);
   const statistic = classes || NORMAL_TESTS.includes(family?.kind) ? "z" : "t";
   const columns = [
     ...BASICS,
-    ...(rows.some((one) => one.ratio) ? [ratios(hasLogLink(model) ? "Ratio" : "Odds ratio")] : []),
-    ...(hasErrors ? inference(statistic) : []),
+    ...(hasRatios ? [ratios(hasLogLink(model) ? "Ratio" : "Odds ratio")] : []),
+    ...(hasErrors ? inference(statistic, hasRatios) : []),
   ];
   const hint = [
     `What one unit of each feature adds to ${predictorName(model)}.`,
@@ -73,8 +78,7 @@ export function coefficientsCard(model) {
 
 function ratioText({ estimate, ci_lower: low, ci_upper: high }) {
   if (estimate === null) return NONE;
-  const ends =
-    low !== null && h("p", { class: "hint optional" }, `${ratio(low)} to ${ratio(high)}`);
+  const ends = low !== null && h("p", { class: "hint" }, `${ratio(low)} to ${ratio(high)}`);
   return [ratio(estimate, 4), ends];
 }
 

@@ -74,7 +74,7 @@ function importanceCard(model, effects, baseline) {
     readingGuide(model, baseline),
     effects.some((one) => one.lower && one.grid.length === 1) && "Bands are 95% intervals.",
     effects.some((one) => one.grid.length === 2) &&
-      "A surface comes on top of its inputs' own charts, and spans pairs that no row may have.",
+      "A surface comes on top of its inputs' own charts, and also spans pairs that no row has.",
   ];
   const hint = `How far each usually moves ${predictorName(model)}.`;
   return card(

@@ -92,9 +92,10 @@ function inputsOf(model) {
 function inputControl(input, value) {
   const { name, type } = input;
   const levels = input.levels ?? (type === "boolean" ? [false, true] : null);
+  const text = (one) => (type === "timestamp" ? timestamp(String(one ?? "")) : String(one ?? ""));
   const control = levels
-    ? select([["", "(missing)"], ...levels.map(String)], String(value ?? ""))
-    : textInput(type === "timestamp" ? timestamp(String(value ?? "")) : value);
+    ? select([["", "(missing)"], ...levels.map(text)], text(value))
+    : textInput(text(value));
 
   function read() {
     if (control.value.trim() === "") return null;

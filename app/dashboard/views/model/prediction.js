@@ -63,7 +63,7 @@ function shares(model, sent, answer) {
   const restored = ({ share, isSum }) => (isSum ? number(Math.exp(share)) : factor(share));
   const columns = [
     { title: isByInput ? "Input" : "Feature", kind: "wraps", cell: nameAndValue },
-    { title: "Adds", kind: "number", cell: signed },
+    { title: "Adds", kind: multiplies(model) ? "number optional" : "number", cell: signed },
     multiplies(model) && { title: "Multiplies", kind: "number", cell: restored },
     barColumn(rows, ({ share, isSum }) => (isSum ? null : share)),
   ];
