@@ -56,7 +56,8 @@ class Run(BaseModel):
 
     @field_serializer("request")
     def _as_given(self, request: RunSpec) -> dict[str, Any]:
-        return request.model_dump(mode="json", include=request.model_fields_set)
+        given = {name for name in request.model_fields_set if getattr(request, name) is not None}
+        return request.model_dump(mode="json", include=given)
 
     @property
     def has_ended(self) -> bool:

@@ -1,39 +1,14 @@
-// The run form's fields. Each sets the request field at its dotted `path`, and is left out of
-// the request while it is blank, at its `usual` value, or hidden by `when`.
-//
-// `type` says how it is typed (see controls.js). A field with `derive` is the form's own:
-// `derive(request)` finds its value in a request, and `implies(value)` is what it adds to one.
-// A field that is `aboutTarget` starts afresh when the target changes.
+// The run form's sections and their fields. field.js says what a field is.
 
-import { penaltyKind } from "../../lib/describe.js";
+import { choice, column, is, numeric } from "./field.js";
+import { PENALTY, SOLVER } from "./solver-fields.js";
 
-const is =
-  (path, ...wanted) =>
-  (values) =>
-    wanted.includes(values[path]);
 const isAutomatic = is("featurizer.kind", "auto");
 const isManual = (values) => !isAutomatic(values);
-const isDescent = is("solver.kind", "gradient_descent");
-const isTextbook = (values) => isDescent(values) && values["solver.learning_rate"] !== undefined;
-const isIterative = is("solver.kind", "auto", "gradient_descent");
 const isSplit = is("validation", "folds", "holdout");
 // `task` is no field: it is what the service would make of the target.
 const isClasses = ({ family, task }) => (family ?? task) === "classification";
 const isRegression = (values) => !isClasses(values);
-
-function choice(path, label, choices, more = {}) {
-  const [usual] = [choices[0]].flat();
-  return { path, label, type: "choice", choices, usual, ...more };
-}
-
-function numeric(path, label, more = {}) {
-  return { path, label, type: "number", ...more };
-}
-
-function column(path, label, columns, more = {}) {
-  const blank = ["", more.required ? "Choose a column" : "None"];
-  return choice(path, label, [blank, ...columns.map(({ name }) => name)], more);
-}
 
 /** `datasets` are [id, label] pairs. A section's `when` holds for all of its fields. */
 export function sectionsFor({ columns }, datasets) {
@@ -236,67 +211,6 @@ const MODEL = [
     ],
     { hint: "A name's first version is live anyway.", aboutTarget: true },
   ),
-];
-
-const SOLVER = [
-  choice("solver.kind", "Solver", [
-    ["auto", "Auto: the fastest exact way"],
-    ["closed_form", "Closed form"],
-    ["gradient_descent", "Gradient descent"],
-  ]),
-  numeric("solver.learning_rate", "Learning rate", {
-    hint: "Left blank, it picks its own steps.",
-    when: isDescent,
-  }),
-  numeric("solver.batch_size", "Batch size", { hint: "Left blank, all rows.", when: isDescent }),
-  numeric("solver.max_iterations", "Most iterations", { usual: 10_000, when: isIterative }),
-  numeric("solver.tolerance", "Tolerance", {
-    usual: 1e-8,
-    hint: "`0` runs every iteration.",
-    when: isIterative,
-  }),
-  {
-    path: "solver.initial",
-    label: "Starting point",
-    type: "json",
-    hint: 'Such as `{"intercept": 7}`. Left blank, zeros.',
-    when: isDescent,
-  },
-  {
-    path: "solver.standardize",
-    label: "Step on standardized features",
-    type: "flag",
-    usual: true,
-    when: isTextbook,
-  },
-];
-
-const PENALTY = [
-  choice(
-    "penalty",
-    "Penalty",
-    [
-      ["none", "None"],
-      ["ridge", "Ridge"],
-      ["lasso", "Lasso"],
-      ["elastic net", "Elastic net"],
-    ],
-    {
-      derive: (request) => penaltyKind(request.penalty),
-      implies: (kind) => ({ penalty: kind === "lasso" ? { l1_ratio: 1 } : {} }),
-    },
-  ),
-  numeric("penalty.strength", "Strength", {
-    initial: "auto",
-    hint: "A number. `auto`, or a list such as `0.1, 1, 10`, asks for a search.",
-    when: is("penalty", "ridge", "lasso", "elastic net"),
-  }),
-  numeric("penalty.l1_ratio", "L1 ratio", {
-    initial: 0.5,
-    required: true,
-    hint: "0 is ridge, and 1 is lasso.",
-    when: is("penalty", "elastic net"),
-  }),
 ];
 
 const groups = (columns) => [
