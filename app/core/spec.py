@@ -173,12 +173,13 @@ class RunSpec(Options):
     """Columns that get an effect for each level, however many. These are not features."""
     filter: str | None = None
     """Use only the rows where this holds, such as `beds > 0 and baths > 0`."""
-    missing: Literal["drop", "impute"] = "drop"
-    """Drop rows with gaps, or fill a gap with the mean or a level of its own. The `auto`
-    featurizer imputes unless told otherwise."""
-    unknown_category: Literal["error", "average"] = "error"
-    """What `/predict` does with a level that training never saw. Smooths average unless told
-    otherwise."""
+    # The next two have no default in the schema, or generated clients would send it with `auto`.
+    missing: Literal["drop", "impute"] = Field(default_factory=lambda: "drop")
+    """Drop rows with gaps (the default), or fill a gap with the mean or a level of its own.
+    The `auto` featurizer imputes unless told otherwise."""
+    unknown_category: Literal["error", "average"] = Field(default_factory=lambda: "error")
+    """What `/predict` does with a level that training never saw. The default is an error, but
+    smooths average."""
     weights: str | None = None
     """A column of weights: a row of weight 2 has half the variance of one of weight 1."""
     target_transform: Literal["log"] | None = None

@@ -443,3 +443,14 @@ def test_theta_outlasts_a_rare_level_that_overshoots():
     scores = SimpleNamespace(totals=lambda measure: [2.0, *map(rows.total, measure(rows))])
     with np.errstate(over="ignore"):
         assert NegativeBinomial(theta=0.3).estimate(scores, None) == 0.3
+
+
+@pytest.mark.parametrize("kind", ["gamma", "negative_binomial"])
+def test_one_row_with_a_far_offset_does_not_end_the_fit_early(kind):
+    x, y = sample(kind)
+    offset = np.append(70, np.zeros(len(y) - 1))
+    data = columns(x, y, o=offset)
+    ours = fitted(data, family=family(kind), offset="o")
+    mean = Predicting(ours.model.predictor).predict(frame_of(data), len(y)).values
+    slopes = (mean - y) * mean / PEERS[kind][1].variance(mean)
+    assert slopes @ sm.add_constant(x / x.std(axis=0)) == pytest.approx(np.zeros(4), abs=1e-5)

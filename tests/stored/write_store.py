@@ -32,6 +32,16 @@ MODELS = {
     },
     "learned": {"inputs": ["sqft", "frame"], "featurizer": {"kind": "learned", "hidden": [3]}},
     "classes": {"target": "frame", "inputs": ["price"], "penalty": {"strength": [0.1, 1]}},
+    "counts": {
+        "target": "beds",
+        "inputs": ["price", "frame"],
+        "family": {"kind": "negative_binomial"},
+        "offset": "log(sqft)",
+    },
+    "auto": {"inputs": ["sqft", "frame", "sold"], "featurizer": {"kind": "auto"}},
+    "absorbed": {"inputs": ["sqft"], "absorb": ["frame"], "cluster": "beds"},
+    "collinear": {"featurizer": {"kind": "custom", "features": ["frame", "frame == 'steel'"]}},
+    "flag": {"target": "garden", "inputs": ["sqft"], "positive_class": False, "threshold": 0.7},
 }
 
 
@@ -56,8 +66,11 @@ def fill(api):
     paths = [f"/datasets/{one['id']}{end}" for one in (first, dataset) for end in ("", "/rows")]
     paths += [f"/runs/{run['id']}{end}" for run in runs for end in ("", "/costs")]
     paths += [f"/models/{name}{end}" for name in MODELS for end in ("/versions", "/diagnostics")]
+    paths += [f"/models/{name}/effects" for name in MODELS]
     rows = body(api.get(f"/datasets/{first['id']}/rows?limit=6"))["rows"]
-    options = {name: {"interval": 0.9} if name in ("line", "custom") else {} for name in MODELS}
+    options = {
+        name: {"interval": 0.9} if name not in ("classes", "flag") else {} for name in MODELS
+    }
     return {
         "dataset": dataset["id"],
         "answers": {path: body(api.get(path)) for path in paths},

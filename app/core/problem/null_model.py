@@ -48,7 +48,9 @@ class NullModel:
     @property
     def rounding(self) -> float:
         """A difference in cost that is only the rounding of η."""
-        return 1e-26 * self.cost + 1e-30 * self.constant * self.constant * self.curvature
+        # Under any other link η has no units, and one far offset may make up all of the cost.
+        size = self.cost if self.family.link == "identity" else self.curvature
+        return 1e-26 * size + 1e-30 * self.constant * self.constant * self.curvature
 
     @property
     def ridge_unit(self) -> float:
