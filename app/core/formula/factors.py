@@ -352,9 +352,9 @@ class Smooth:
             return
         for k, (lower, fraction) in enumerate(places):
             basis = self.bases[k].astype(out.dtype)
-            values = basis.take(lower, axis=1)
+            values = basis.take(lower, axis=1, mode="clip")
             if isinstance(self.margins[k], Knots):
-                rises = np.diff(basis).take(lower, axis=1)
+                rises = np.diff(basis).take(lower, axis=1, mode="clip")
                 values += np.multiply(rises, fraction.astype(out.dtype), rises)
             if k:
                 out *= values.take(self._rows[k], axis=0)

@@ -109,10 +109,9 @@ def _fits(
         for tried in search.rounds():
             yield fitter.refit(tried, _UPDATES)
         terms, fitter.required = search.chosen(), True
-    ahead = min(fitter.problem.population.size / fitter.sample.rows, 2)
     for _ in range(_MAX_REFITS):
         last = fitter.working.loss
-        yield fitter.refit(terms, 2 * _UPDATES, ahead)
+        yield fitter.refit(terms, 2 * _UPDATES, final=True)
         if fitter.working.loss >= 0.98 * last:
             return
 

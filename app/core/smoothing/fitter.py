@@ -22,7 +22,10 @@ from app.core.table import Floats, Ints
 _MAX_STEPS, _MAX_FEATURES = 6e10, 1_600
 _MAX_MATRIX_VALUES = 20_000_000
 # A feature is worth computing if its prior variance is this many times its sampling variance.
-_LEAST_SIGNAL = 0.08
+# On a long table, one of a pair must also matter beside the noise of so many rows.
+_LEAST_SIGNAL, _ROWS_A_SIGNAL = 0.08, 40_000
+# The share of the features that a fit gets if more terms may yet be tried.
+_DRAFT = 0.7
 MAX_NARROW_LEVELS = 300
 # The variances have settled when an update moves less than this share of the degrees of freedom.
 _SETTLED = 0.007
@@ -78,9 +81,9 @@ class Fitter:
         self._last: dict[SmoothTerm | None, tuple[Ints, Floats]] = {}
         self.fit = self.refit([], 0)
 
-    def refit(self, terms: Sequence[SmoothTerm], updates: int, ahead: float = 1) -> Fit:
-        """`ahead` keeps features for a table with that many times the sample's rows."""
-        narrow, wide = self._choose_features(terms, ahead)
+    def refit(self, terms: Sequence[SmoothTerm], updates: int, final: bool = False) -> Fit:
+        """A fit that is not `final` makes do with fewer features."""
+        narrow, wide = self._choose_features(terms, final)
         terms, plain, working = [*narrow, *wide], len(self._plain), self.working
         single = self._is_rough_enough(plain + sum(len(term.used) for term in narrow))
         matrix = SampleMatrix(self._plain, narrow, wide, self.problem.rows.workers, single)
@@ -166,7 +169,7 @@ class Fitter:
         )
 
     def _choose_features(
-        self, terms: Sequence[SmoothTerm], ahead: float
+        self, terms: Sequence[SmoothTerm], final: bool
     ) -> tuple[list[SmoothTerm], list[SmoothTerm]]:
         """Sets what each term uses, and gives those in the matrix and those of many levels."""
         room, wide = self._budget, []
@@ -177,7 +180,9 @@ class Fitter:
             else:
                 wide.append(term)
 
-        curvatures = self.working.curvatures
+        # All of a longer table's rows will be fitted, and can tell more detail than the sample's.
+        ahead = min(self.problem.population.size / self.sample.rows, 2) if final else 0.5
+        room, curvatures = room if final else int(_DRAFT * room), self.working.curvatures
         typical = curvatures.mean(axis=0, keepdims=True) * min(len(curvatures), 3)
         signals = {}
         for term in (term for term in terms if not term.category):
@@ -188,6 +193,8 @@ class Fitter:
             if len(term.axes) == 1:
                 # Among very many inputs, lines that each say little may say much together.
                 signals[term][0] *= max(10 * len(terms) / self.sample.rows, 1)
+            else:
+                signals[term][signals[term] < self.sample.rows / _ROWS_A_SIGNAL] *= 1e-9
         ranked = np.sort(np.concatenate([np.zeros(room + 1), *signals.values()]))
         least = max(_LEAST_SIGNAL, ranked[-room - 1])
         for term, signal in signals.items():

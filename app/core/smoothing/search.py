@@ -11,6 +11,8 @@ from app.core.smoothing.fitter import Fitter
 from app.core.smoothing.terms import SmoothTerm
 
 ROUNDS, _TERMS_A_ROUND = 4, 12
+# The search ends with a round that lowers the loss by less than this share.
+_LEAST_GAIN = 0.015
 # The evidence that a term needs to be tried. Screening understates it, so the bar is low.
 _TO_ENTER = 0.4
 # On a long table it must also promise this share of the loss, by its number of inputs.
@@ -42,11 +44,14 @@ class Search:
             kept = self._kept()
             if not (added := self._promising(kept)):
                 return
+            before = self._fitter.working.loss
             yield [*kept, *added]
             found = [term for term in self._fitter.fit.terms if term not in self._inputs]
             # With few rows for each term that was screened, the best may be so by chance.
             luck = math.log(self._screened) * min(self._screened / self._fitter.sample.rows, 1)
             self._reject(dict.fromkeys(found, _FOUND_TO_STAY + luck))
+            if 0 <= 1 - self._fitter.working.loss / before < _LEAST_GAIN:
+                return
 
     def chosen(self) -> list[SmoothTerm]:
         """The inputs' own terms in their order, and then the others. A pair keeps its inputs'."""
