@@ -55,6 +55,12 @@ def test_training(service, tmp_path):
     assert "x^2" in model["equation"]
 
 
+def test_automatic(service, tmp_path):
+    _, model = run_examples("docs/automatic.md", service, tmp_path)
+    assert model["features"] == ["smooth(hour)", "smooth(km)", "smooth(hour, km)"]
+    assert model["validation_metrics"]["r2"] > 0.99
+
+
 def test_absorbing(service, tmp_path):
     run, answer = run_examples("docs/absorbing.md", service, tmp_path)
     assert (run["status"], run["warnings"]) == ("succeeded", [])
@@ -77,15 +83,17 @@ def test_retraining(service, tmp_path):
 def test_tutorial(service, reference, tmp_path):
     (tmp_path / "kc_house_data.csv").symlink_to(reference / "real/kc_house_data.csv")
     answers = run_examples("docs/tutorial.md", service, tmp_path)
-    line, by_place, curved = (answer for answer in answers if "equation" in answer)
+    line, by_place, curved, automatic = (answer for answer in answers if "equation" in answer)
     text = (ROOT / "docs/tutorial.md").read_text()
     assert line["equation"] in text
     assert f"`r2` is {line['metrics']['r2']:.2f}" in text
     assert f"is now {by_place['validation_metrics']['r2']:.2f}" in text
     assert f"log price is {curved['validation_metrics']['r2']:.2f}" in text
     assert curved["validation_metrics"]["r2"] > 0.87
+    assert f"later sales is {automatic['validation_metrics']['r2']:.2f}" in text
+    assert automatic["validation_metrics"]["r2"] > curved["validation_metrics"]["r2"] + 0.005
     assert [a["error"]["code"] for a in answers if a.get("error")] == ["non_finite_feature"]
-    assert 400_000 < answers[-1]["predictions"][0] < 800_000
+    assert 400_000 < answers[-3]["predictions"][0] < 800_000
     assert body(service.api.get("/models/kc"))["version"] == 4
 
 

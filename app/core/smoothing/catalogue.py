@@ -67,7 +67,7 @@ class Catalogue:
         if self._sample.rows == self._training.size:
             return term
         if whole := self._levels(cast(Name, term.axes[0].margin.of), self._training):
-            whole.variances = term.variances
+            whole.variances, whole.excess = term.variances, term.excess
         return whole
 
     def joint(self, terms: Sequence[SmoothTerm], triples: bool) -> Iterator[SmoothTerm]:

@@ -14,15 +14,17 @@ _TRIED = 4.0 ** np.arange(-2, 6)
 
 
 def screen(term: SmoothTerm, working: WorkingRows, dispersion: float) -> float:
-    """For a term that is not in the model, from the residuals. Sets its first variances.
+    """For a term that is not in the model, from the residuals. Sets its variances and excess.
 
-    The features are taken to be uncorrelated, so this takes three sums by node and no matrix.
+    The features are taken to be uncorrelated, so this takes a few sums by node and no matrix.
     """
     cells, slopes = term.cells(), working.slopes / dispersion
     information = term.sums(cells, working.curvatures / dispersion, 2)
     # Where the residuals are wider than the family expects, a score says less.
-    excess = term.sums(cells, slopes**2, 2) / information
-    scores = term.sums(cells, slopes) ** 2 / np.fmax(excess, 1)
+    excess = np.ones_like(information)
+    if working.family.link != "logit":
+        excess = np.fmax(term.sums(cells, slopes**2, 2) / information, 1)
+    scores = term.sums(cells, slopes) ** 2 / excess
     best = 0.0
     for part, shape in enumerate(term.shapes):
         felt = shape > 1e-4 * shape.max()
@@ -33,6 +35,8 @@ def screen(term: SmoothTerm, working: WorkingRows, dispersion: float) -> float:
         if evidence.max() > best:
             best, variance = float(evidence.max()), variances[evidence.argmax(), 0]
             term.variances = variance * np.where(np.arange(len(term.shapes)) == part, 1, 0.2)
+            shares = told / widening[evidence.argmax()]
+            term.excess = float(excess[:, felt].ravel() @ shares / shares.sum())
     return best
 
 

@@ -49,7 +49,7 @@ class Search:
             found = [term for term in self._fitter.fit.terms if term not in self._inputs]
             # With few rows for each term that was screened, the best may be so by chance.
             luck = math.log(self._screened) * min(self._screened / self._fitter.sample.rows, 1)
-            self._reject(dict.fromkeys(found, _FOUND_TO_STAY + luck))
+            self._reject({term: (_FOUND_TO_STAY + luck) * term.excess for term in found})
             if 0 <= 1 - self._fitter.working.loss / before < _LEAST_GAIN:
                 return
 

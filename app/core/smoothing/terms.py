@@ -23,6 +23,8 @@ class SmoothTerm:
         # (parts × features)
         self.shapes = np.array([*parts.values()])
         self.variances = np.zeros(len(parts))
+        # How much more than usual the rows that asked for it vary, as outliers do.
+        self.excess = 1.0
         # Of the last fit: the features that it used, and how much they explained.
         self.used: Ints = np.empty(0, np.intp)
         self.importance = 0.0
