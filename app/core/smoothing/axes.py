@@ -18,7 +18,8 @@ from app.core.table import Floats, Frame, Ints
 
 # By the number of inputs that a smooth has.
 KNOTS = {1: 64, 2: 24, 3: 8}
-# A second line leaves out this share of the rows at each end, in case they are outliers.
+# The inner line stops short of this share of the rows at each end, in case they are outliers. A
+# curve has both lines. A pair has only that one, as a product would multiply its outliers.
 _TAIL = 0.01
 # After its last date, a curve in time moves over this share of its span to its recent average,
 # which goes back about this other share.
@@ -76,8 +77,11 @@ def curve_axis(name: str, blank: Knots, frame: Frame, inputs: int, is_time: bool
     if count > 2:
         tail = int(_TAIL * len(ordered))
         inner = _standardized(knots.clip(ordered[tail], ordered[-1 - tail]), shares)
-        if inputs == 1 and shares @ (inner * line) < 0.98:
-            groups.append((inner[None], {"inner line": np.ones(1)}))
+        if inner.any() and shares @ (inner * line) < 0.98:
+            if inputs == 1:
+                groups.append((inner[None], {"inner line": np.ones(1)}))
+            else:
+                groups[0] = inner[None], {"line": np.ones(1)}
         waves, roughness = _waves(shares)
         groups.append((waves, {"rough": 1 / roughness, "bend": 1 / roughness**2}))
     at_knots = np.vstack([np.empty((0, count)), *(functions for functions, _ in groups)])
