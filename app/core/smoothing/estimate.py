@@ -137,7 +137,7 @@ def _estimate(fitter: Fitter, fit: Fit, problem: Problem, constant: list[str]) -
             mean = shifted[:, own] @ np.array(smooth.category.shares)
             shifted[:, own] -= mean[:, None]
             shifted[:, 0] += mean
-    to_dense = to_shifted[: posterior.dense + int((~kept).sum()), : posterior.dense]
+    to_dense = fitter.coordinates(posterior.dense + int(np.count_nonzero(~kept)))
     credibility = Credibility(
         np.array([to_dense @ root for root in posterior.roots]),
         np.sqrt(posterior.variances[:, posterior.dense :]),
