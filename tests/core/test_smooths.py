@@ -100,6 +100,15 @@ def test_levels_are_shrunk_as_in_a_balanced_random_effects_model(levels):
     assert np.subtract(band.upper, band.effect) == pytest.approx(1.96 * (kept / 4) ** 0.5, rel=0.2)
 
 
+def test_codes_with_few_rows_each_are_found_and_other_repeats_are_not():
+    rng = np.random.default_rng(6)
+    code, age = np.arange(1_500) * 2 // 5, rng.integers(18, 90, 1_500)
+    y = rng.normal(size=600)[code] + age / 30 + rng.standard_t(3, 1_500) / 2
+    outcome = fitted({"code": code, "age": age, "y": y}, featurizer=AUTO)
+    found = [one for one in outcome.model.report.features if "category" in one]
+    assert found == ["smooth(category(code))"]
+
+
 def test_a_plain_term_beside_a_smooth_keeps_its_test():
     rng = np.random.default_rng(2)
     age = rng.uniform(0, 3, 2_000)

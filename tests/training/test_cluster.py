@@ -39,6 +39,7 @@ FITS = [
     {"target": "a", "inputs": ["b", "kind"], "family": {"kind": "huber"}, "offset": "y/2"},
     {"target": "high", "inputs": ["a"], "family": {"kind": "poisson"}, "standard_errors": "hc3"},
     {"target": "high", "inputs": ["a", "b", "kind"]},
+    {"target": "y", "inputs": ["a", "kind"], "featurizer": {"kind": "auto"}},
     {"target": "y", "inputs": ["a", "kind"], "filter": "b > 2", "solver": MINI_BATCHES},
 ]
 # A pass over the data at each step.

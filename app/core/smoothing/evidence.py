@@ -20,11 +20,14 @@ def screen(term: SmoothTerm, working: WorkingRows, dispersion: float) -> float:
     """
     cells, slopes = term.cells(), working.slopes / dispersion
     information = term.sums(cells, working.curvatures / dispersion, 2)
-    # Where the residuals are wider than the family expects, a score says less.
-    excess = np.ones_like(information)
-    if working.family.link != "logit":
+    scores, excess = term.sums(cells, slopes) ** 2, np.ones_like(information)
+    if term.category:
+        # A level may have very few rows, and only how they agree with each other is evidence.
+        scores += information - term.sums(cells, slopes**2)
+    elif working.family.link != "logit":
+        # Where the residuals are wider than the family expects, a score says less.
         excess = np.fmax(term.sums(cells, slopes**2, 2) / information, 1)
-    scores = term.sums(cells, slopes) ** 2 / excess
+        scores /= excess
     best = 0.0
     for part, shape in enumerate(term.shapes):
         felt = shape > 1e-4 * shape.max()
