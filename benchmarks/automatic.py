@@ -74,10 +74,11 @@ def by_fitline(server: Server, table: RealTable, held: Any) -> tuple[Any, float,
     spec = {"target": "target", "inputs": [*table.inputs], "task": task, "featurizer": AUTO}
     run, *seconds = clocked(lambda: harness.run(server, dataset, **spec), server.process)
     rows = table.inputs[held].to_csv(index=False).encode()
-    answer = harness.post_file(server, f"/predict/file?model={run['model']}", rows)
+    path = f"/predict/file?model={run['model']}" + "&probabilities=true" * bool(table.classes)
+    answer = harness.post_file(server, path, rows)
     scored = pd.read_csv(io.BytesIO(answer.content), low_memory=False)
-    wanted = [f"probability_{k}" for k in range(table.classes)] or "prediction"
-    return losses(table, held, scored[wanted].to_numpy()), *seconds
+    predicted = scored.filter(regex="^probability") if table.classes else scored["prediction"]
+    return losses(table, held, predicted.to_numpy()), *seconds
 
 
 def by_peer(kinds: tuple[Any, Any], table: RealTable, held: Any) -> tuple[Any, float, float]:

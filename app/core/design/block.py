@@ -51,8 +51,12 @@ class Corners:
     values: Floats
 
     def times(self, coefficients: Floats) -> Floats:
-        if len(coefficients) <= 2:
-            return np.array([_dots(one.take(self.places), self.values) for one in coefficients])
+        if self.places.shape[1] == 1:
+            return np.asarray(coefficients.take(self.places[:, 0], axis=1).dot(self.values))
+        if len(coefficients) == 1:
+            return np.asarray(np.einsum("ij,ij->j", coefficients.take(self.places), self.values))[
+                None
+            ]
         return np.asarray(self._matrix() @ coefficients.T).T
 
     def sums_of(self, vectors: Floats) -> Floats:
@@ -205,13 +209,6 @@ def _matrix_product(left: Floats, right: Floats) -> Floats:
     # `dot` is quicker to call than `@`, and lets other threads run; but it copies slices.
     product: Floats = left.dot(right) if right.flags.forc else left @ right
     return product
-
-
-def _dots(left: Floats, right: Floats) -> Floats:
-    """Of each column with its like."""
-    if left.shape[1] == 1:
-        return np.asarray(left.T.dot(right)[0])
-    return np.asarray(np.einsum("ij,ij->j", left, right))
 
 
 def _product(first: Floats | None, second: Floats | None) -> Floats | None:

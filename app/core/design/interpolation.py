@@ -6,12 +6,13 @@ step serves every smooth, so one row takes a dozen numpy calls in all.
 
 from collections.abc import Sequence
 from itertools import accumulate, product
+from typing import Any
 
 import numpy as np
 
 from app.core.design.block import Corners
 from app.core.design.program import Codes, joint_codes
-from app.core.formula.expressions import numbers
+from app.core.formula.expressions import Name, numbers
 from app.core.formula.factors import Category, Smooth
 from app.core.formula.knots import Knots
 from app.core.table import Floats, Frame, Ints
@@ -50,9 +51,13 @@ class Interpolation:
         for row, one in enumerate(self._knots):
             self._origins[row, : len(one.knots)] = one.origins
             self._widths[row, : len(one.knots)] = one.steps
+        self._ends = np.pad(self._origins[:, 1:], [(0, 0), (0, 1)], constant_values=np.inf)
         self._firsts = most * np.arange(len(self._knots))
-        reads = {of: place for place, of in enumerate(dict.fromkeys(k.of for k in self._knots))}
-        self._reads, self._read_by = [*reads], np.array([reads[k.of] for k in self._knots], np.intp)
+        read = dict.fromkeys(one.of for one in self._knots)
+        self._names = [of.name for of in read if isinstance(of, Name)]
+        self._computed = [of for of in read if not isinstance(of, Name)]
+        place_of = {of: at for at, of in enumerate([*map(Name, self._names), *self._computed])}
+        self._read_by = np.array([place_of[one.of] for one in self._knots], np.intp)
 
     def run(self, frame: Frame, size: int, codes: Codes) -> Corners:
         count = len(self._knots) + len(self._categories)
@@ -76,10 +81,14 @@ class Interpolation:
 
     def _place_one(self, frame: Frame, lower: Ints, fractions: Floats) -> bool:
         """`Knots.place` of one row for all the knots together, unless a value is not finite."""
-        values = np.concatenate([numbers(of, frame) for of in self._reads]).take(self._read_by)
+        read: list[Any] = [frame[name] for name in self._names] + [
+            numbers(of, frame) for of in self._computed
+        ]
+        values = np.concatenate(read).take(self._read_by)
         if not np.isfinite(values.dot(values)):
             return False
-        found = (self._origins[:, 1:] <= values[:, None]).sum(axis=1)
+        # Every row of the ends has an infinity after its last knot.
+        found = (self._ends > values[:, None]).argmax(axis=1)
         lower[: len(found), 0] = found
         found += self._firsts
         along = (values - self._origins.take(found)) / self._widths.take(found)
