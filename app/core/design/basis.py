@@ -19,8 +19,8 @@ from scipy import sparse
 from app.core.design.variables import Variable, locate
 from app.core.errors import InvalidError
 from app.core.formula.expressions import Expression
-from app.core.formula.factors import Category, Factor, Number
-from app.core.formula.terms import Term
+from app.core.formula.factors import Category, Number
+from app.core.formula.terms import Factor, Term
 from app.core.table import Floats, Frame, Mask
 
 # Sums and products of doubles are exact decimals, and these are many times quicker than fractions.

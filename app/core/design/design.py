@@ -14,8 +14,9 @@ from app.core.design.block import Block, Coded, assemble
 from app.core.design.in_place import InPlaceBlock
 from app.core.design.interpolation import Interpolation
 from app.core.design.program import Codes, Layout, Product, Program, joint_codes
-from app.core.formula.factors import Category, Smooth
+from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
+from app.core.formula.smooth import Smooth
 from app.core.formula.terms import Term, smooth_of
 from app.core.linalg.shear import Shear
 from app.core.table import Floats, Frame, Ints

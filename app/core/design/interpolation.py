@@ -13,8 +13,9 @@ import numpy as np
 from app.core.design.block import Corners
 from app.core.design.program import Codes, joint_codes
 from app.core.formula.expressions import Name, numbers
-from app.core.formula.factors import Category, Smooth
+from app.core.formula.factors import Category
 from app.core.formula.knots import Knots
+from app.core.formula.smooth import Smooth
 from app.core.table import Floats, Frame, Ints
 
 

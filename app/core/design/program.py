@@ -10,8 +10,9 @@ import numpy as np
 from app.core.design.side_by_side import SideBySide, side_by_side
 from app.core.design.single_row import SingleRow
 from app.core.formula.expressions import Expression
-from app.core.formula.factors import Category, Factor, Network
+from app.core.formula.factors import Category, Network
 from app.core.formula.level_effects import LevelEffects
+from app.core.formula.terms import Factor
 from app.core.table import Floats, Frame, Ints
 
 # A row of one factor, as (the factor's number, the row); and a product of such rows, sorted.

@@ -7,7 +7,8 @@ import numpy as np
 
 from app.core.data.batches import stacked
 from app.core.formula.expressions import Name
-from app.core.formula.factors import Factor, Number
+from app.core.formula.factors import Number
+from app.core.formula.terms import Factor
 from app.core.table import Floats, Frame
 
 

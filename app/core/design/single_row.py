@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from app.core.formula.expressions import Name, column_names, numbers
-from app.core.formula.factors import Factor, Number
+from app.core.formula.factors import Number
+from app.core.formula.terms import Factor
 from app.core.table import Floats, Frame, Ints
 
 

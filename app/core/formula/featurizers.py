@@ -21,17 +21,16 @@ from app.core.formula.expressions import (
 from app.core.formula.factors import (
     MAX_DEGREE,
     MAX_HARMONICS,
-    MAX_MARGINS,
     MAX_SPLINE_FEATURES,
     Category,
     Fourier,
     Network,
     Number,
-    Smooth,
     Spline,
 )
 from app.core.formula.knots import Knots
 from app.core.formula.parser import parse
+from app.core.formula.smooth import MAX_MARGINS, Smooth
 from app.core.formula.terms import Term, single, smooth_of
 from app.core.table import Column, ColumnType, clean_text, match_name
 

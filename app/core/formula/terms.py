@@ -5,15 +5,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TypeAlias, cast
+from typing import Annotated, TypeAlias, cast
 
 import numpy as np
+from pydantic import Field
 
 from app.core.errors import InvalidError
 from app.core.formula.expressions import Expression, column_names, spell
-from app.core.formula.factors import Category, Factor, Margin, Network, Number, Simple, Smooth
+from app.core.formula.factors import Category, Fourier, Network, Number, Simple, Spline
+from app.core.formula.smooth import Margin, Smooth
 from app.core.table import Ints, Mask
 
+Factor: TypeAlias = Annotated[
+    Number | Category | Spline | Fourier | Network | Smooth, Field(discriminator="kind")
+]
 TermLabels: TypeAlias = tuple[tuple[str, bool], ...]
 
 

@@ -11,7 +11,7 @@ from app.core.design.design import Design
 from app.core.estimate import Credibility, Estimate
 from app.core.families.family import Curvature, Family
 from app.core.families.scores import SAMPLED_ROWS, Scored, Scores, joined, spread_places
-from app.core.formula.factors import place_of
+from app.core.formula.smooth import place_of
 from app.core.formula.terms import networks_in
 from app.core.learning.network import fitted_positions
 from app.core.linalg.matrices import compact, dense, lengths_of, triangle_of

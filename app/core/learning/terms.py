@@ -22,9 +22,10 @@ from app.core.formula.expressions import (
     numbers,
     spell,
 )
-from app.core.formula.factors import MAX_SMOOTH_LEVELS, Category, Level, Number, Simple, Spline
+from app.core.formula.factors import Category, Level, Number, Simple, Spline
 from app.core.formula.featurizers import check_feature_count
 from app.core.formula.knots import Knots
+from app.core.formula.smooth import MAX_SMOOTH_LEVELS
 from app.core.formula.terms import Term, categories, simple_factors, single, smooth_of, with_factors
 from app.core.reports import Input
 from app.core.table import Floats, Labels

@@ -19,10 +19,10 @@ from scipy import sparse
 
 from app.core.design.design import Design
 from app.core.design.program import Codes
-from app.core.formula.factors import Category, Factor
+from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.stored import StoredMatrix
-from app.core.formula.terms import Term, input_names
+from app.core.formula.terms import Factor, Term, input_names
 from app.core.table import Floats, Frame
 
 # A feature, as the rows that it takes of its factors: a sorted tuple for each set of inputs.

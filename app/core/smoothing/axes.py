@@ -12,8 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from app.core.formula.expressions import numbers
-from app.core.formula.factors import Category, place_of
+from app.core.formula.factors import Category
 from app.core.formula.knots import Knots, Place
+from app.core.formula.smooth import place_of
 from app.core.table import Floats, Frame, Ints
 
 # By the number of inputs that a smooth has.

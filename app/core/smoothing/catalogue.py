@@ -13,9 +13,10 @@ from app.core.data.batches import Sample
 from app.core.data.passes import Population
 from app.core.errors import InvalidError
 from app.core.formula.expressions import Name, numbers
-from app.core.formula.factors import MAX_SMOOTH_LEVELS, Category
+from app.core.formula.factors import Category
 from app.core.formula.featurizers import spell_margin
 from app.core.formula.knots import Knots
+from app.core.formula.smooth import MAX_SMOOTH_LEVELS
 from app.core.learning.terms import count_levels, with_levels
 from app.core.smoothing.axes import Axis, curve_axis, level_axis
 from app.core.smoothing.fitter import MAX_NARROW_LEVELS

@@ -6,7 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from app.core.formula.factors import Category, Smooth
+from app.core.formula.factors import Category
+from app.core.formula.smooth import Smooth
 from app.core.formula.terms import Term, single
 from app.core.smoothing.axes import Axis
 from app.core.table import Floats, Ints
