@@ -45,7 +45,8 @@ def test_a_store_and_its_exports_open(start_service, tmp_path, folder):
         export = (folder / f"{name}.export.json").read_bytes()
         copy = body(api.post("/models", params={"name": f"imported-{name}"}, content=export), 201)
         assert copy["intervals"] == body(api.get(f"/models/{name}"))["intervals"]
-        assert bool(copy["intervals"]) == bool(json.loads(export)["predictor"]["uncertainty"])
+        stored = json.loads(export)["predictor"]
+        assert bool(copy["intervals"]) == bool(stored["uncertainty"] or stored.get("calibration"))
         assert_predicts(api, f"imported-{name}", expected["rows"], options, then)
     longer = upload(api, table(2), extends=expected["dataset"])
     assert longer["rows"] == 90
