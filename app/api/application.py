@@ -67,6 +67,7 @@ def _completed(document: dict[str, Any]) -> dict[str, Any]:
     for schema in components["schemas"].values():
         for field in schema.get("properties", {}).values():
             _put_object_default_in_words(field)
+            _list_constant_choices(field)
     for operation in (one for path in document["paths"].values() for one in path.values()):
         if "requestBody" in operation:
             answers = operation["responses"]
@@ -86,6 +87,13 @@ def _put_object_default_in_words(field: dict[str, Any]) -> None:
     if isinstance(field.get("default"), dict):
         default = f"Default: `{json.dumps(field.pop('default'))}`."
         field["description"] = f"{field.get('description', '')} {default}".lstrip()
+
+
+def _list_constant_choices(field: dict[str, Any]) -> None:
+    """A generated client fails on a union's other members if one of them is a `const`."""
+    for choice in field.get("anyOf", []):
+        if "const" in choice:
+            choice["enum"] = [choice.pop("const")]
 
 
 async def _problem(request: Request, error: Exception) -> Response:
