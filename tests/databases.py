@@ -64,7 +64,9 @@ class Server:
 
     def kill(self):
         with suppress(psutil.NoSuchProcess):
-            self.process.send_signal(signal.SIGQUIT)
+            # PgBouncer has no handler for SIGQUIT, which a background job inherits as ignored.
+            is_postgres = self.process.name() == "postgres"
+            self.process.send_signal(signal.SIGQUIT if is_postgres else signal.SIGKILL)
             self.process.wait(30)
 
 
