@@ -26,5 +26,5 @@ $(BIN)/python:
 
 # Each of these files marks an extra as installed; `server` is the package alone.
 $(VENV)/with-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.$(if $(filter server,$*),,[$*])'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.$(if $(filter server,$*),,[$*])'
 	touch $@

@@ -1,7 +1,7 @@
 """What a user may ask of a run. These classes are the body of `POST /runs`."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
@@ -142,6 +142,11 @@ IterativeSolver: TypeAlias = Auto | GradientDescent
 Solver: TypeAlias = IterativeSolver | ClosedForm
 
 
+def _hide_default(schema: dict[str, Any]) -> None:
+    """For a default that depends on other options: a generated client would send it regardless."""
+    del schema["default"]
+
+
 class RunSpec(Options):
     """Only `dataset` and `target` are required."""
 
@@ -173,11 +178,12 @@ class RunSpec(Options):
     """Columns that get an effect for each level, however many. These are not features."""
     filter: str | None = None
     """Use only the rows where this holds, such as `beds > 0 and baths > 0`."""
-    # The next two have no default in the schema, or generated clients would send it with `auto`.
-    missing: Literal["drop", "impute"] = Field(default_factory=lambda: "drop")
+    missing: Literal["drop", "impute"] = Field(default="drop", json_schema_extra=_hide_default)
     """Drop rows with gaps (the default), or fill a gap with the mean or a level of its own.
     The `auto` featurizer imputes unless told otherwise."""
-    unknown_category: Literal["error", "average"] = Field(default_factory=lambda: "error")
+    unknown_category: Literal["error", "average"] = Field(
+        default="error", json_schema_extra=_hide_default
+    )
     """What `/predict` does with a level that training never saw. The default is an error, but
     smooths average."""
     weights: str | None = None
