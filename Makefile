@@ -9,7 +9,7 @@ run: $(VENV)/with-server
 	$(BIN)/fitline serve --example --port $(PORT)
 
 test: $(VENV)/with-test
-	$(BIN)/pytest --numprocesses 3 $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/with-ci
 	$(BIN)/ruff check .

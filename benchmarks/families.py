@@ -1,6 +1,6 @@
 """Classes, counts, costs and robust fits against their peers: `python -m benchmarks.families`.
 
-Timed as in `benchmarks.training`. R's quantreg is timed if `Rscript` is on the path and has it.
+Timed as in `benchmarks.training`. With `Rscript` on the path, the quantile's peer is R's quantreg.
 """
 
 import shutil
@@ -81,15 +81,15 @@ def robust(server: Server) -> Iterator[Job]:
         {"scikit-learn": lambda: coefficients(linear_model.HuberRegressor(alpha=0).fit(x, y))},
         1e-2,
     )
-    upper = {"kind": "quantile", "quantile": 0.9}
+    upper, has_r = {"kind": "quantile", "quantile": 0.9}, shutil.which("Rscript")
     yield Job(
         "quantile 0.9, 1M × 10",
         lambda: estimates(train(server, dataset, family=upper)),
-        {"statsmodels": lambda: sm.QuantReg(y, sm.add_constant(x)).fit(0.9).params},
+        {}
+        if has_r
+        else {"statsmodels": lambda: sm.QuantReg(y, sm.add_constant(x)).fit(0.9).params},
         1e-4,
-        timed_elsewhere={"R quantreg's `pfn`": by_quantreg(x, y)}
-        if shutil.which("Rscript")
-        else {},
+        timed_elsewhere={"R quantreg's `pfn`": by_quantreg(x, y)} if has_r else {},
     )
 
 

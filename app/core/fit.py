@@ -34,7 +34,7 @@ from app.core.selection.cross_validation import CrossValidation
 from app.core.selection.grid import Choice, Grid
 from app.core.selection.search import select
 from app.core.selection.splitter import split_of
-from app.core.selection.strengths import regularizer_for
+from app.core.selection.strengths import regularizers_for
 from app.core.smoothing.estimate import estimate_smooths
 from app.core.solvers.history import History, Observer
 from app.core.spec import Auto
@@ -91,7 +91,7 @@ def fit(
         problem, found = estimate_smooths(plan, response, training, history, judged)
     else:
         problem = _pose(folds, choice, history, posing)
-        regularizer = regularizer_for(spec, choice.strength, problem)
+        [regularizer] = regularizers_for(spec, [choice.strength], problem)
         if bowl := bowl_of(problem, regularizer):
             observer.bowl(bowl)
         with _about_validation(validation is not None):

@@ -66,9 +66,9 @@ def model_block(
 def model_blocks(
     design: Design, response: Response, batch: Batch, in_place: bool = False
 ) -> Iterator[ModelBlock]:
-    return (
-        model_block(design, response, part, in_place) for part in batch.split(design.block_rows)
-    )
+    # Columns that are not copied need not fit in the cache, and fewer blocks take fewer calls.
+    most = design.block_rows * (3 if in_place and design.program.leading_columns else 1)
+    return (model_block(design, response, part, in_place) for part in batch.split(most))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from app.core.formula.terms import feature_count
 from app.core.penalties import Regularizer, prior_strength
 from app.core.plan import Plan
 from app.core.problem.problem import Problem
-from app.core.selection.strengths import automatic_strengths, regularizer_for
+from app.core.selection.strengths import automatic_strengths, regularizers_for
 from app.core.table import Floats
 
 
@@ -49,7 +49,7 @@ class Grid:
     def fit(self, problem: Problem) -> dict[Choice, Floats]:
         """The shifted coefficients of each choice that can be fitted."""
         strengths = sorted(self._strengths, key=lambda strength: -(strength or 0))
-        regularizers = [regularizer_for(self._spec, strength, problem) for strength in strengths]
+        regularizers = regularizers_for(self._spec, strengths, problem)
         self.separated |= dict.fromkeys(problem.separated.names(problem.basis.terms))
         fits: dict[Choice, tuple[Family, Floats]] = {}
         for degree in self._spec.degrees:

@@ -1,16 +1,26 @@
 """Penalty strengths that come from the data: the range for "auto", and a network's own ridge."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from app.core.linalg.matrices import length
-from app.core.penalties import Regularizer, spline_priors
+from app.core.penalties import Regularizer, TermPenalty, spline_priors
 from app.core.problem.problem import Problem
 from app.core.solvers.choice import choose
 from app.core.spec import Auto, Learned, RunSpec
 
 
-def regularizer_for(spec: RunSpec, strength: float | None, problem: Problem) -> Regularizer:
+def regularizers_for(
+    spec: RunSpec, strengths: Sequence[float | None], problem: Problem
+) -> list[Regularizer]:
     priors = () if spec.absorb else spline_priors(problem)
+    return [_regularizer(spec, strength, problem, priors) for strength in strengths]
+
+
+def _regularizer(
+    spec: RunSpec, strength: float | None, problem: Problem, priors: tuple[TermPenalty, ...]
+) -> Regularizer:
     if spec.penalty is not None:
         l1_share, l2_share = _shares(spec)
         l1, l2 = (strength or 0) * l1_share, (strength or 0) * l2_share
