@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 PORT ?= 8000
 BIN := $(VENV)/bin
+# Many images set this. Without cached bytecode, each process takes seconds more to start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint bench
 

@@ -72,8 +72,11 @@ class Client:
         body(self.api.put(f"/models/{self.name}/live", json={"version": version}))
         self.may_be_live = {version}
 
+    def has_a_model(self):
+        return any(run["model"] for run in self.runs)
+
     def check_live_version(self):
-        if any(run["model"] for run in self.runs):
+        if self.has_a_model():
             assert body(self.api.get(f"/models/{self.name}"))["version"] in self.may_be_live
 
 
@@ -85,6 +88,8 @@ def test_nothing_acknowledged_is_lost_stuck_or_doubled(start_service):
     for _ in range(KILLS):
         with ThreadPoolExecutor() as pool:
             working = [pool.submit(client.work) for client in clients]
+            # However slow the machine, there is then a model that a kill could lose.
+            eventually(lambda: any(client.has_a_model() for client in clients), seconds=90)
             time.sleep(random.uniform(0.1, 2))
             service.kill()
             for work in working:
