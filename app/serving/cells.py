@@ -47,6 +47,14 @@ class InputReader:
         floats = self._floats(values, first_row)
         return without_missing(floats, self._reading.missing) if self.codes else floats
 
+    def read_one(self, value: Any, row: int) -> float | str | None:
+        """As a `Row` holds it."""
+        if self.input.type == "text":
+            return self._level(self._spelled(value, row))
+        if (number := self._value(value)) is None:
+            raise self._wrong_type(value, row)
+        return math.nan if number in self.codes else number
+
     def _floats(self, values: Sequence[Any], first_row: int) -> Floats:
         kinds = set(map(type, values))
         if self.input.type == "number" and kinds <= {float, int}:
@@ -81,10 +89,13 @@ class InputReader:
         levels: list[str] = []
         code_of = dict.fromkeys(values, -1)
         for value in code_of:
-            if value and (level := meaning.read_level(clean(value), self._reading)):
+            if level := self._level(value):
                 code_of[value] = len(levels)
                 levels.append(level)
         return Labels(np.fromiter(map(code_of.__getitem__, values), np.intp, len(values)), levels)
+
+    def _level(self, text: str | None) -> str | None:
+        return (text and meaning.read_level(clean(text), self._reading)) or None
 
     def _spelled(self, value: Any, row: int) -> Any:
         """A code that lost its quotes passes only if it spells a level, where they are listed."""
@@ -94,12 +105,12 @@ class InputReader:
             spelling = spell_number(value) if type(value) is float else str(value)
             level = meaning.read_level(spelling, self._reading)
             is_unlisted = self.input.reading and self.input.levels is None and level.isdecimal()
-            if not level or level in self.levels or is_unlisted:
+            if not level or level in self._levels or is_unlisted:
                 return spelling
         raise self._wrong_type(value, row)
 
     @cached_property
-    def levels(self) -> frozenset[Any]:
+    def _levels(self) -> frozenset[Any]:
         return frozenset(self.input.levels or ())
 
     def _wrong_type(self, value: Any, row: int) -> CellError:

@@ -88,7 +88,10 @@ class ServedModel:
 
     def predict(self, rows: Rows, options: Options) -> Predictions:
         """An answer for every row, or an error that names the first row without one."""
-        result = self.predicting.predict(rows.frame, rows.size, options.interval, options.threshold)
+        interval, threshold = options.interval, options.threshold
+        if rows.size == 1 and (one := self.predicting.predict_one(rows.first, interval, threshold)):
+            return one
+        result = self.predicting.predict(rows.frame, rows.size, interval, threshold)
         if count := np.count_nonzero(result.bad):
             row = int(result.bad.argmax())
             fault = self.predicting.fault(rows.frame, row, options.interval is not None)
@@ -107,6 +110,7 @@ class ServedModel:
         blank = self._interval_reader.with_gaps({}, 1)
         interval = 0.95 if self.predictor.intervals and self.has_warm_intervals else None
         self.predicting.predict(blank.frame, 1, interval)
+        self.predicting.predict_one(blank.first, interval)
         self.predicting.contributions(blank.frame, 1)
         for table in self.predictor.level_effects:
             table.warm_up()

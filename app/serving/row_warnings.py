@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from operator import add, le
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +16,10 @@ from app.core.data.passes import Population
 from app.core.errors import Note, listed, quoted
 from app.core.formula.expressions import Name, spell_number
 from app.core.formula.level_effects import LevelEffects
+from app.core.formula.scalars import Row, coder, is_gap
 from app.core.reports import Input
 from app.core.table import Floats, Labels, Mask, Values, gaps
-from app.serving.rows import Reader, Rows
+from app.serving.rows import Reader, Rows, as_column
 from app.tables import format_timestamp
 
 CODES = ("out_of_range", "imputed", "averaged")
@@ -31,6 +32,7 @@ _HAVE = {
     "averaged": "have new levels, for which the known ones were averaged",
 }
 _DAY = 86_400_000  # in milliseconds, to which a date's level is spelled
+_THE_ROW = np.broadcast_to(True, 1)
 
 
 class Tally(NamedTuple):
@@ -57,16 +59,13 @@ class Checks:
         self._floats = reader.floats
         self._least = [-np.inf if one.min is None else one.min for one in reader.floats]
         self._most = [np.inf if one.max is None else one.max for one in reader.floats]
+        self._ranges = [*zip(reader.floats, self._least, self._most, strict=True)]
         self._imputes = imputes
         self._texts = [one for one in reader.inputs if one.type == "text"] if imputes else []
-        self._categories = [
-            (one.input, _text_check(one.levels) if one.input.type == "text" else _check(one.input))
-            for one in reader.readers
-            if averages and one.input.levels
-        ]
-        checked = {one.name for one, _ in self._categories}
-        self._categories += [
-            (one, _table_check(one.name, table))
+        self._levels = [_own_levels(one) for one in reader.inputs if averages and one.levels]
+        checked = {one.input.name for one in self._levels}
+        self._levels += [
+            _table_levels(one, table)
             for table in tables
             for one in reader.inputs
             if (averages or table.takes_any) and table.of == Name(one.name)
@@ -74,20 +73,16 @@ class Checks:
         ]
 
     def findings(self, rows: Rows) -> list[Finding]:
-        found = [] if rows.size == 1 and self._is_within(rows) else [*self._of_floats(rows)]
+        if rows.size == 1:
+            return self._of_one(rows)
+        found = [*self._of_floats(rows)]
         for one in self._texts:
-            labels: Any = rows.frame[one.name]
-            if rows.size != 1 or labels.codes[0] < 0:
-                found += _finding("imputed", one, labels, labels.codes < 0)
-        for one, are_new in self._categories:
-            if (where := are_new(rows.frame[one.name])) is not None:
-                found += _finding("averaged", one, rows.frame[one.name], where)
+            found += _finding("imputed", one, rows.frame[one.name], gaps)
+        for levels in self._levels:
+            found += _finding(
+                "averaged", levels.input, rows.frame[levels.input.name], levels.are_new
+            )
         return found
-
-    def _is_within(self, row: Rows) -> bool:
-        """Quicker without numpy. A gap is not within any range."""
-        values = row.floats.ravel().tolist()
-        return all(map(le, self._least, values)) and all(map(le, values, self._most))
 
     def _of_floats(self, rows: Rows) -> Iterator[Finding]:
         floats = rows.floats
@@ -98,48 +93,70 @@ class Checks:
             for place in np.flatnonzero(where.any(axis=1)):
                 yield Finding(code, self._floats[place], floats[place], where[place])
 
+    def _of_one(self, rows: Rows) -> list[Finding]:
+        """The same, with arrays only for the values that are in doubt."""
+        row, found = rows.first, []
+        # A gap is not within any range.
+        doubted = [one for one, least, most in self._ranges if not least <= row[one.name] <= most]
+        doubted += [one for one in self._texts if row[one.name] is None]
+        for one in doubted:
+            code = "imputed" if is_gap(row[one.name]) else "out_of_range"
+            if self._imputes or code != "imputed":
+                found.append(Finding(code, one, as_column(row[one.name]), _THE_ROW))
+        for one, is_known, are_new in self._levels:
+            if not is_known(row):
+                found += _finding("averaged", one, as_column(row[one.name]), are_new)
+        return found
 
-def _finding(code: str, one: Input, values: Values, where: Mask) -> list[Finding]:
+
+def _finding(code: str, one: Input, values: Values, find: Callable[[Any], Mask]) -> list[Finding]:
+    where = find(values)
     return [Finding(code, one, values, where)] if np.count_nonzero(where) else []
 
 
-def _text_check(known: frozenset[Any]) -> Callable[[Any], Mask | None]:
-    def are_new(labels: Labels) -> Mask | None:
-        if known.issuperset(labels.levels):
-            return None
-        return np.array([*(level not in known for level in labels.levels), False])[labels.codes]
-
-    return are_new
+class _Levels(NamedTuple):
+    input: Input
+    # Whether a row's level is surely known.
+    is_known: Callable[[Row], bool]
+    are_new: Callable[[Any], Mask]
 
 
-def _table_check(name: str, table: LevelEffects) -> Callable[[Any], Mask | None]:
-    def are_new(values: Values) -> Mask | None:
-        unknown: Mask = table.codes({name: values}) == table.unknown
-        return unknown & ~gaps(values) if np.count_nonzero(unknown) else None
+def _own_levels(one: Input) -> _Levels:
+    if one.type == "text":
+        texts = frozenset(one.levels or ())
 
-    return are_new
+        def are_new_texts(labels: Labels) -> Mask:
+            return np.array([*(level not in texts for level in labels.levels), False])[labels.codes]
 
-
-def _check(one: Input) -> Callable[[Any], Mask | None]:
+        return _Levels(one, lambda row: row[one.name] in texts, are_new_texts)
     is_time = one.type == "timestamp"
     known = np.sort(np.array(one.levels, "datetime64[ms]" if is_time else None).astype(np.float64))
+    each = frozenset((known / _DAY if is_time else known).tolist())
 
-    each = frozenset(known.tolist())
-
-    def are_new(values: Floats) -> Mask | None:
+    def are_new(values: Floats) -> Mask:
         values = np.round(values * _DAY) if is_time else values
-        if len(values) == 1 and values.item() in each:
-            return None
         differs: Mask = known.take(known.searchsorted(values), mode="clip") != values
         return differs & ~np.isnan(values)
 
-    return are_new
+    return _Levels(one, lambda row: row[one.name] in each, are_new)
+
+
+def _table_levels(one: Input, table: LevelEffects) -> _Levels:
+    code, unknown = coder(table), table.unknown
+
+    def are_new(values: Values) -> Mask:
+        new: Mask = table.codes({one.name: values}) == unknown
+        return new & ~gaps(values)
+
+    return _Levels(one, lambda row: code(row) != unknown, are_new)
 
 
 def tally(findings: Sequence[Finding], size: int, answered: Mask | None = None) -> Tally:
     rows = size if answered is None else int(np.count_nonzero(answered))
     if not findings:
         return Tally(rows)
+    if size == 1 and answered is None:
+        return Tally(1, *(any(one.code == code for one in findings) for code in CODES))
     masks = {code: np.zeros(size, np.bool_) for code in CODES}
     for finding in findings:
         masks[finding.code] |= finding.where if answered is None else finding.where & answered
@@ -150,7 +167,7 @@ def notes(findings: Sequence[Finding]) -> list[Note]:
     """One for each input and kind, naming the first row."""
 
     def note(finding: Finding) -> Note:
-        rows = np.flatnonzero(finding.where)
+        [rows] = finding.where.nonzero()
         more = f" So it is in {len(rows):,} rows in all." if len(rows) > 1 else ""
         return Note(finding.code, f"In row {rows[0]}, {_sentence(finding, rows[0])}{more}")
 

@@ -6,7 +6,7 @@ value, which forgives more and can say what is wrong.
 
 import struct
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from itertools import starmap, zip_longest
 from typing import Any, TypeAlias
 
@@ -15,6 +15,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from app.core.errors import InvalidError, TooLargeError, listed, quoted, suggestion
+from app.core.formula.scalars import Row
 from app.core.model.faults import missing_input
 from app.core.reports import Input
 from app.core.table import Floats, Frame, Labels, Values, clean_text, join_values
@@ -28,12 +29,41 @@ MAX_CELLS = 32_000_000
 Pieces: TypeAlias = Iterable[Sequence[Any]]
 
 
-@dataclass(slots=True)
 class Rows:
-    frame: Frame
-    # (inputs × rows): the columns of `frame` that are not text, in the reader's order.
-    floats: Floats
-    size: int
+    def __init__(self, frame: Frame, floats: Floats, size: int) -> None:
+        self.frame = frame
+        # (inputs × rows): the columns of `frame` that are not text, in the reader's order.
+        self.floats = floats
+        self.size = size
+
+    @cached_property
+    def first(self) -> Row:
+        return {name: _first(values) for name, values in self.frame.items()}
+
+
+class _OneRow(Rows):
+    """Most single rows are answered from `first`, and never need a `frame`. None needs `floats`."""
+
+    size = 1
+
+    def __init__(self, row: Row) -> None:
+        self.first = row
+
+    @cached_property
+    def frame(self) -> Frame:  # type: ignore[override]
+        return {name: as_column(value) for name, value in self.first.items()}
+
+
+def _first(values: Values) -> float | str | None:
+    if isinstance(values, Labels):
+        return values.levels[values.codes[0]] if values.codes[0] >= 0 else None
+    return values.item(0)
+
+
+def as_column(value: float | str | None) -> Values:
+    if isinstance(value, float):
+        return np.array([value])
+    return Labels(np.array([0 if value else -1]), [value] if value else [])
 
 
 class Reader:
@@ -48,6 +78,9 @@ class Reader:
         # Each is a column of the numbers that stand for a gap, with NaN where an input has no more.
         codes = zip_longest(*(one.codes for one in self.readers[: self._numbers]), fillvalue=np.nan)
         self._codes = [np.array(some)[:, None] for some in codes]
+        self._not_as_decoded = [
+            (one.input.name, one) for one in self.readers if one.input.type != "number" or one.codes
+        ]
         self._allows_gaps = allows_gaps
         # A model that holds no readings has always answered a row with no input at all.
         self._needs_an_input = any(one.reading for one in inputs)
@@ -62,6 +95,11 @@ class Reader:
             return None
         if not decoded:
             return None
+        if len(decoded) == 1:
+            row = dict(zip(self._names, astuple(decoded[0]), strict=True))
+            for name, one in self._not_as_decoded:
+                row[name] = one.read_one(row[name], first_row)
+            return _OneRow(row)
         size, values = len(decoded), map(astuple, decoded)
         if self._numbers < len(self.inputs):
             return self._tidy([*zip(*values, strict=True)], size, first_row)

@@ -115,3 +115,12 @@ SPECS = {
 HOMES = homes()
 NEW = rows_of(homes(40, seed=1))
 ROW = NEW[0]
+AWKWARD = [
+    *(ROW | {name: None} for name in ROW),
+    *(ROW | {"sqft": value} for value in (0.0, -5.0, 1000.0, 1e5, 1e-200, 1e200)),
+    *(ROW | {"beds": value} for value in (0, -1, 2_000_000_000)),
+    *(ROW | {"frame": value} for value in ("straw", "Steel", " steel ", "", "cre\u0301pi")),
+    *(ROW | {"sold": value} for value in ("1969-12-31 23:00:00", "2024-02-29 08:00:00")),
+    ROW | {"zip": 12345},
+    ROW | {"year": 0},
+]

@@ -3,7 +3,7 @@
 import pytest
 
 from app.core.formula.expressions import FUNCTIONS
-from tests.serving.homes import NEW, ROW, SPECS
+from tests.serving.homes import AWKWARD, NEW, ROW, SPECS
 from tests.support import problem, train, upload
 
 TYPES = {bool: "boolean", int: "integer", float: "double precision", str: "text"}
@@ -31,17 +31,6 @@ def one_by_one(api, ref, rows):
     """None for each row that /predict refuses."""
     responses = (api.post("/predict", json={"model": ref, "rows": [row]}) for row in rows)
     return [one.json()["predictions"][0] if one.is_success else None for one in responses]
-
-
-AWKWARD = [
-    *(ROW | {name: None} for name in ROW),
-    *(ROW | {"sqft": value} for value in (0.0, -5.0, 1000.0, 1e5, 1e-200, 1e200)),
-    *(ROW | {"beds": value} for value in (0, -1, 2_000_000_000)),
-    *(ROW | {"frame": value} for value in ("straw", "Steel", " steel ", "", "cre\u0301pi")),
-    *(ROW | {"sold": value} for value in ("1969-12-31 23:00:00", "2024-02-29 08:00:00")),
-    ROW | {"zip": 12345},
-    ROW | {"year": 0},
-]
 
 
 @pytest.mark.parametrize("kind", SPECS)

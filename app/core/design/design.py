@@ -99,6 +99,11 @@ class Design:
     def coded_slots(self) -> list[slice]:
         return [one.slots for one in self._coded]
 
+    @property
+    def coded_products(self) -> list[tuple[_CodedProduct, int]]:
+        """Each with the row of the program that multiplies it."""
+        return [(one, self._layout.rows[one.multiplier]) for one in self._coded]
+
     def block(self, frame: Frame, size: int, codes: Codes | None = None) -> Block:
         """`codes` collects each category's codes, for a caller that looks for unknown levels."""
         codes = {} if codes is None else codes

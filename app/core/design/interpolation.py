@@ -6,13 +6,11 @@ step serves every smooth, so one row takes a dozen numpy calls in all.
 
 from collections.abc import Sequence
 from itertools import accumulate, product
-from typing import Any
 
 import numpy as np
 
 from app.core.design.block import Corners
 from app.core.design.program import Codes, joint_codes
-from app.core.formula.expressions import Name, numbers
 from app.core.formula.factors import Category
 from app.core.formula.knots import Knots
 from app.core.formula.smooth import Smooth
@@ -25,9 +23,9 @@ class Interpolation:
         self.slots = slice(first_slot, ends[-1])
         self.tables = [*map(slice, ends, ends[1:])]
         margins = dict.fromkeys(margin for smooth in smooths for margin in smooth.margins)
-        self._knots = [margin for margin in margins if isinstance(margin, Knots)]
-        self._categories = [margin for margin in margins if isinstance(margin, Category)]
-        number = {one: place for place, one in enumerate([*self._knots, *self._categories])}
+        self.knots = [margin for margin in margins if isinstance(margin, Knots)]
+        self.categories = [margin for margin in margins if isinstance(margin, Category)]
+        number = {one: place for place, one in enumerate([*self.knots, *self.categories])}
 
         # A corner is a slot, and for each margin: its number, its stride, and the row of its share.
         corners: list[tuple[int, list[tuple[int, int, int]]]] = []
@@ -47,30 +45,18 @@ class Interpolation:
             at, stride, share = np.array([c[depth] for _, c in corners if depth < len(c)]).T.copy()
             self._steps.append((slice(len(at)), at, stride[:, None], share))
 
-        most = max((len(one.knots) for one in self._knots), default=0)
-        self._origins, self._widths = np.full((2, len(self._knots), most), np.inf)
-        for row, one in enumerate(self._knots):
-            self._origins[row, : len(one.knots)] = one.origins
-            self._widths[row, : len(one.knots)] = one.steps
-        self._ends = np.pad(self._origins[:, 1:], [(0, 0), (0, 1)], constant_values=np.inf)
-        self._firsts = most * np.arange(len(self._knots))
-        read = dict.fromkeys(one.of for one in self._knots)
-        self._names = [of.name for of in read if isinstance(of, Name)]
-        self._computed = [of for of in read if not isinstance(of, Name)]
-        place_of = {of: at for at, of in enumerate([*map(Name, self._names), *self._computed])}
-        self._read_by = np.array([place_of[one.of] for one in self._knots], np.intp)
-
     def run(self, frame: Frame, size: int, codes: Codes) -> Corners:
-        count = len(self._knots) + len(self._categories)
-        lower, shares = np.empty((count, size), np.intp), np.zeros((2 * count, size))
-        fractions = shares[count:]
-        if not (size == 1 and self._knots and self._place_one(frame, lower, fractions)):
-            for row, knots in enumerate(self._knots):
-                lower[row], fractions[row] = knots.place(frame)
-        for row, category in enumerate(self._categories, len(self._knots)):
+        count = len(self.knots) + len(self.categories)
+        lower, fractions = np.empty((count, size), np.intp), np.zeros((count, size))
+        for row, knots in enumerate(self.knots):
+            lower[row], fractions[row] = knots.place(frame)
+        for row, category in enumerate(self.categories, len(self.knots)):
             lower[row] = joint_codes((category,), frame, codes)
-        np.subtract(1, fractions, shares[:count])
+        return self.corners(lower, fractions)
 
+    def corners(self, lower: Ints, fractions: Floats) -> Corners:
+        """From the rows' places on each of the `knots`, and then of the `categories`."""
+        shares = np.concatenate([1 - fractions, fractions])
         (_, at, stride, share), *later = self._steps
         slots, values = lower.take(at, 0), shares.take(share, 0)
         slots *= stride
@@ -79,19 +65,3 @@ class Interpolation:
             slots[some] += lower.take(at, 0) * stride
             values[some] *= shares.take(share, 0)
         return Corners(self.slots, slots, values)
-
-    def _place_one(self, frame: Frame, lower: Ints, fractions: Floats) -> bool:
-        """`Knots.place` of one row for all the knots together, unless a value is not finite."""
-        read: list[Any] = [frame[name] for name in self._names] + [
-            numbers(of, frame) for of in self._computed
-        ]
-        values = np.concatenate(read).take(self._read_by)
-        if not np.isfinite(values.dot(values)):
-            return False
-        # Every row of the ends has an infinity after its last knot.
-        found = (self._ends > values[:, None]).argmax(axis=1)
-        lower[: len(found), 0] = found
-        found += self._firsts
-        along = (values - self._origins.take(found)) / self._widths.take(found)
-        np.maximum(along, 0, out=fractions[: len(found), 0])
-        return True

@@ -8,7 +8,6 @@ from typing import TypeAlias
 import numpy as np
 
 from app.core.design.side_by_side import SideBySide, side_by_side
-from app.core.design.single_row import SingleRow
 from app.core.formula.expressions import Expression
 from app.core.formula.factors import Category, Network
 from app.core.formula.level_effects import LevelEffects
@@ -51,38 +50,31 @@ class Program:
     """Fills a layout's rows, and adds to it the scratch rows that this needs."""
 
     def __init__(self, layout: Layout) -> None:
-        self._writes = _writes(layout)
-        self._block_writes = side_by_side(self._writes)
-        self._multiplications = _multiplications(layout)
-        self._height = len(layout.rows)
+        self.writes = _writes(layout)
+        self._block_writes = side_by_side(self.writes)
+        self.multiplications = _multiplications(layout)
+        self.height = len(layout.rows)
         fan_in = sum(factor.fan_in for factor in layout.factors if isinstance(factor, Network))
-        self.values_a_row = self._height + fan_in
+        self.values_a_row = self.height + fan_in
 
     @cached_property
     def leading_columns(self) -> SideBySide | None:
         """The plain columns that follow the ones, if no product is made of any row."""
         first = (one for one, rows in self._block_writes if rows.start == 1)
-        leading = None if self._multiplications else next(first, None)
+        leading = None if self.multiplications else next(first, None)
         return leading if isinstance(leading, SideBySide) else None
 
     def run(self, frame: Frame, size: int, codes: Codes, skipped: object = None) -> Floats:
-        buffer = np.empty((self._height, size))
+        buffer = np.empty((self.height, size))
         buffer[0] = 1
-        for factor, rows in self._single_row.other_writes if size == 1 else self._block_writes:
+        for factor, rows in self._block_writes:
             if isinstance(factor, Category):
                 factor.write_codes(joint_codes((factor,), frame, codes), buffer[rows])
             elif factor is not skipped:
                 factor.write(frame, buffer[rows])
-        if size == 1:
-            self._single_row.finish(frame, buffer)
-        else:
-            for out, left, right in self._multiplications:
-                np.multiply(buffer[left], buffer[right], buffer[out])
+        for out, left, right in self.multiplications:
+            np.multiply(buffer[left], buffer[right], buffer[out])
         return buffer
-
-    @cached_property
-    def _single_row(self) -> SingleRow:
-        return SingleRow(self._writes, self._multiplications)
 
 
 def joint_codes(categories: Sequence[Category], frame: Frame, known: Codes) -> Ints:

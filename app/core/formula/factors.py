@@ -22,6 +22,8 @@ from app.core.table import ColumnType, Floats, Frame, Ints, Labels
 MAX_DEGREE = 30
 MAX_SPLINE_FEATURES = 200
 MAX_HARMONICS = 500
+# sin(π) must be 0, or a wave that is zero on every row would be fitted as a feature.
+ZERO_WAVE = 1e-14
 # None is the level of the gaps, in a model that imputes.
 Level: TypeAlias = str | float | None
 
@@ -59,13 +61,13 @@ class Category:
     kind: Literal["category"] = "category"
 
     def __post_init__(self) -> None:
-        if len(self.shares) != len(self.levels) or len(self._code_of) != len(self.levels):
+        if len(self.shares) != len(self.levels) or len(self.code_of) != len(self.levels):
             raise ValueError("a category needs distinct levels, each with its share")
         if any(isinstance(level, str) != (self.type == "text") for level in self.known):
             raise ValueError("a category's levels must be of its type")
-        if self.levels != (*sorted(self.known), *[None] * (None in self._code_of)):
+        if self.levels != (*sorted(self.known), *[None] * (None in self.code_of)):
             raise ValueError("a category's levels must be sorted, with null last")
-        if self.levels and self.reference is not None and self.reference not in self._code_of:
+        if self.levels and self.reference is not None and self.reference not in self.code_of:
             raise ValueError("a category's reference must be one of its levels")
 
     @property
@@ -75,7 +77,7 @@ class Category:
     @cached_property
     def featured(self) -> Ints:
         """The codes of the levels that have a feature."""
-        skipped = 0 if self.reference is None else self._code_of[self.reference]
+        skipped = 0 if self.reference is None else self.code_of[self.reference]
         return np.flatnonzero((np.arange(len(self.levels)) != skipped) | (not self.skip_first))
 
     @property
@@ -88,7 +90,7 @@ class Category:
         return [level for level in self.levels if level is not None]
 
     @cached_property
-    def _code_of(self) -> dict[Level, int]:
+    def code_of(self) -> dict[Level, int]:
         return {level: code for code, level in enumerate(self.levels)}
 
     @cached_property
@@ -98,7 +100,7 @@ class Category:
     def codes(self, frame: Frame) -> Ints:
         """Each row's place in `levels`, or `unknown`."""
         values = evaluate(self.of, frame)
-        code_of, unknown = self._code_of.get, self.unknown
+        code_of, unknown = self.code_of.get, self.unknown
         if isinstance(values, Labels):
             places = map(code_of, (*values.levels, None), repeat(unknown))
             return np.fromiter(places, np.intp).take(values.codes)
@@ -117,11 +119,11 @@ class Category:
         return sparse.coo_array((values, (codes, np.tile(features, 2))), shape=shape)
 
     @cached_property
-    def _indicators(self) -> Floats:
+    def indicators(self) -> Floats:
         return np.ascontiguousarray(self.coding.toarray().T)
 
     def write_codes(self, codes: Ints, out: Floats) -> None:
-        self._indicators.take(codes, axis=1, out=out, mode="clip")
+        self.indicators.take(codes, axis=1, out=out, mode="clip")
 
     def write(self, frame: Frame, out: Floats) -> None:
         self.write_codes(self.codes(frame), out)
@@ -221,8 +223,7 @@ class Fourier:
         angles = 2 * np.pi * (turns - np.rint(turns))
         np.sin(angles, out[0::2])
         np.cos(angles, out[1::2])
-        # sin(π) must be 0, or a wave that is zero on every row would be fitted as a feature.
-        out[np.abs(out) < 1e-14] = 0
+        out[np.abs(out) < ZERO_WAVE] = 0
 
     def suffixes(self) -> list[str]:
         return [f"[{wave}{k + 1}]" for k in range(self.harmonics) for wave in ("sin", "cos")]
@@ -258,10 +259,12 @@ class Network:
         return encoded
 
     def write(self, frame: Frame, out: Floats) -> None:
-        values = self.encode(frame, out.shape[1])
+        out[:] = self.units(self.encode(frame, out.shape[1]))
+
+    def units(self, values: Floats) -> Floats:
         for layer in self.layers:
             values = np.tanh(affine(layer, values))
-        out[:] = values
+        return values
 
     def suffixes(self) -> list[str]:
         return [f"[{number + 1}]" for number in range(self.width)]

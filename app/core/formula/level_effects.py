@@ -72,7 +72,7 @@ class LevelEffects:
         if len(self.levels) and isinstance(self.levels, tuple) != (self.type == "text"):
             raise ValueError("the levels of an effect must be of its type")
         if isinstance(self.levels, tuple):
-            if len(self._code_of) != len(self.levels):
+            if len(self.code_of) != len(self.levels):
                 raise ValueError("the levels of an effect must differ")
         elif not (np.diff(self.levels) > 0).all():
             raise ValueError("the levels of an effect must rise")
@@ -108,7 +108,7 @@ class LevelEffects:
         if isinstance(values, Labels):
             # A batch shares the levels of its whole part.
             values = values.used() if len(values.levels) > len(values) else values
-            places = map(self._code_of.get, values.levels, repeat(self.unknown))
+            places = map(self.code_of.get, values.levels, repeat(self.unknown))
             return np.array([*places, gap]).take(values.codes)
         if len(values) < _FEW_ROWS or self._code_at is None:
             codes: Ints = self._numbers.searchsorted(values)
@@ -130,10 +130,10 @@ class LevelEffects:
 
     def warm_up(self) -> None:
         """Builds what a look-up needs, so that no request has to."""
-        _ = self._code_of if self.type == "text" else self._code_at
+        _ = self.code_of if self.type == "text" else self._code_at
 
     @cached_property
-    def _code_of(self) -> dict[str, int]:
+    def code_of(self) -> dict[str, int]:
         texts = self.levels if isinstance(self.levels, tuple) else ()
         return dict(zip(texts, range(len(texts)), strict=True))
 
@@ -165,7 +165,7 @@ class Components:
     # For each, by code.
     labels: tuple[StoredVector, StoredVector]
 
-    def apart(self, first: Ints, second: Ints) -> Mask:
+    def apart(self, first: Ints | int, second: Ints | int) -> Mask:
         """From each table's codes. An unknown level is averaged, and so not judged."""
         own, other = self.labels
         known = (first < len(own)) & (second < len(other))

@@ -10,7 +10,7 @@ from app.core.errors import listed, quoted
 from app.core.formula.terms import categories, input_names, terms_with
 from app.core.model.faults import Fault
 from app.core.model.predictor import Identities, Predictor
-from app.core.table import Ints
+from app.core.table import Ints, Mask
 
 
 class Estimability:
@@ -25,14 +25,16 @@ class Estimability:
             for one in categories(terms)
         ]
 
+    def broken(self, block: Block) -> Mask:
+        """(identities × rows), with no allowance for new levels."""
+        return abs(block.times(self._by_slot)) > 1
+
     def first_broken(self, block: Block, codes: Mapping[Any, Ints]) -> Ints:
         """For each row the first identity that it breaks, or −1. `codes` are its categories'."""
         found, most = np.full(block.size, -1), 1_000_000 // len(self._by_slot) + 1
         for start in range(0, block.size, most):
             rows = slice(start, start + most)
-            broken = (
-                abs((block.take(rows) if block.size > most else block).times(self._by_slot)) > 1
-            )
+            broken = self.broken(block.take(rows) if block.size > most else block)
             if np.count_nonzero(broken):
                 for category, own in self._involving:
                     if category.of in codes:
