@@ -18,7 +18,8 @@ from app.api.routing import Body, IdempotencyKey, TheBackend, ThePage, api_route
 from app.core.default_inputs import Reason
 from app.core.errors import InvalidError, Note
 from app.core.formula.binding import find_column
-from app.core.plan import default_task, plan_inputs
+from app.core.plan_response import default_task
+from app.core.plan_terms import plan_inputs
 from app.core.reading import Reading
 from app.core.reports import Task
 from app.core.spec import MAX_ABSORBED, RunSpec

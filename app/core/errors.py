@@ -1,6 +1,7 @@
 """What can go wrong: a stable `code`, and a `detail` that names the cause and the way out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import SequenceMatcher, get_close_matches
 
@@ -40,6 +41,15 @@ class ConflictError(FitlineError):
 
 class TooLargeError(FitlineError):
     """The input is past a stated limit of size."""
+
+
+@contextmanager
+def blaming(field: str) -> Iterator[None]:
+    """Names the request's field in an InvalidError."""
+    try:
+        yield
+    except InvalidError as error:
+        raise InvalidError(error.code, error.detail, field) from None
 
 
 def quoted(text: str, limit: int = 80) -> str:

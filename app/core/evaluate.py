@@ -62,8 +62,7 @@ def evaluate(
     interval: float | None = None,
     threshold: float | None = None,
 ) -> Judgement:
-    """Judges every row that the model can predict. To compare two models on the same rows, give
-    each the `rows.where` that the other's `Screen` selects."""
+    """Judges every row that the model can predict."""
     predictor = predicting.predictor
     response, target = predictor.response, rows.columns.get(predictor.response.target)
     judges = target is not None and target.missing < rows.table.rows

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from app.core.errors import InvalidError, Note, quoted
+from app.core.errors import InvalidError, Note, blaming, quoted
 from app.core.formula.binding import Columns, find_column, refuse_strays
 from app.core.formula.terms import Term
 from app.core.formula.trends import trends
@@ -43,7 +43,7 @@ def _trend(terms: Sequence[Term], columns: Columns) -> str | None:
 
 
 def _key(name: str, way: str, columns: Columns) -> str:
-    try:
+    with blaming(f"validation.{way}"):
         column = find_column(name, columns)
         if way == "time" and column.type not in ("timestamp", "number"):
             refuse_strays(column)
@@ -52,6 +52,4 @@ def _key(name: str, way: str, columns: Columns) -> str:
                 f"`time` needs a timestamp or a number, but {quoted(column.name)} is "
                 f"{column.type}. To keep the rows of each level together, use `group`.",
             )
-    except InvalidError as error:
-        raise InvalidError(error.code, error.detail, f"validation.{way}") from None
     return column.name

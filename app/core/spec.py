@@ -222,6 +222,11 @@ class RunSpec(Options):
         return self.validation.folds if self.validation else None
 
     @property
+    def imputes(self) -> bool:
+        told = "missing" in self.model_fields_set
+        return self.missing == "impute" if told else isinstance(self.featurizer, Automatic)
+
+    @property
     def option_of_two_classes(self) -> str | None:
         """The first such option that is given."""
         options = ("positive_class", "threshold")

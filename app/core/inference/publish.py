@@ -91,7 +91,8 @@ def publish(
     warnings = [*warnings, *alike, *perfect]
     warnings += [*redundancies(problem.plain, estimate), *estimate.warnings]
     warnings += loose_splines(problem, regularizer)
-    warnings += two_values(problem) if plan.infers_task and not response.classes else []
+    if not (plan.request.task or plan.request.family or response.classes):
+        warnings += two_values(problem)
     warnings += [estimate.not_converged] if estimate.not_converged else family.warnings(scores)
     report = ModelReport(
         task=response.task,

@@ -51,7 +51,8 @@ def split_of(plan: Plan, population: Population, classes: Category | None) -> Sp
     if validation.time is None and validation.group is None:
         return random_split(population, classes, seed, validation.folds, validation.holdout)
     keys = time_keys(validation.time) if validation.time else group_keys(validation.by, seed)
-    part_of, parts = keyed_parts(keys, population, validation, seed, plan.chose_validation)
+    flexible = plan.request.validation is None
+    part_of, parts = keyed_parts(keys, population, validation, seed, flexible)
     if parts < 2:  # A time that never changes has no trend.
         return random_split(population, classes, seed, validation.folds, validation.holdout)
     return Split(part_of, parts, validation.time is not None or validation.holdout is not None)
