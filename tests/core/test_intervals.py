@@ -48,6 +48,7 @@ TARGETS = {
     "rates": lambda r, s, w: r.poisson(w * np.exp(3 + s / 2)) / w,
     "spread": lambda r, s, w: r.poisson(np.exp(4 + s / 2) * r.gamma(2, 0.5, len(s))),
     "amounts": lambda r, s, w: np.exp(s) * r.gamma(2, 0.5, len(s)),
+    "means": lambda r, s, w: np.exp(s) * r.gamma(2 * w, 0.5 / w),
     "claims": lambda r, s, w: tweedie(r, np.exp(1 + s)),
 }
 
@@ -114,6 +115,25 @@ def test_each_fifth_and_each_tail_keeps_its_share(target, spec):
         )
 
 
+def test_heavy_rows_are_covered_where_light_ones_are_the_more_skewed():
+    model, new = (
+        model_of(table("means", 6_000), weights="w", **family("gamma")),
+        table("means", 9_999),
+    )
+    inside = covered(bounds(model, new), new["y"])
+    assert by_fifth(inside, new["w"]) == pytest.approx([0.9] * 5, abs=0.035)
+
+
+def test_few_errors_are_enough_to_follow_their_size():
+    new = table("skewed", 4_000)
+    answers = [
+        bounds(model_of(table("skewed", 150, seed=n), **penalty(0.01)), new) for n in range(12)
+    ]
+    shares = np.mean([by_fifth(covered(one, new["y"]), one.values) for one in answers], axis=0)
+    assert shares.min() > 0.87
+    assert shares.mean() < 0.93
+
+
 def test_an_interval_holds_its_level_and_its_prediction_where_that_is_biased():
     model, new = model_of(table("skewed", 12_000), **penalty(20)), table("skewed", 20_000)
     for level in (0.3, 0.9):
@@ -130,7 +150,7 @@ def test_many_zeros_are_let_in_and_no_bound_is_negative(target, spec):
     model, new = model_of(table(target, 6_000), **spec), table(target, 20_000)
     answer = bounds(model, new)
     shares = by_fifth(covered(answer, new["y"]), answer.values)
-    assert 0.88 < shares.min() < shares.max() < 0.975
+    assert 0.88 < shares.min() < shares.max() < 0.95
     assert (answer.lower == 0).any()
     assert (answer.lower > 0).any()
     assert (answer.lower == answer.lower.round()).all() == (target == "counts")
@@ -283,6 +303,15 @@ def test_validation_by_group_calibrates_for_new_groups(way):
     assert covered(bounds(model_of(data, **spec), new), new["y"]).mean() < 0.6
     model = model_of(data, validation=way | {"group": "xshop"}, **spec)
     assert covered(bounds(model, new), new["y"]).mean() == pytest.approx(0.9, abs=0.05)
+
+
+def test_later_rows_overrule_a_small_tables_textbook_interval_only_if_it_misses():
+    way = {"validation": {"folds": 5, "time": "xtime"}}
+    for seed in range(5):
+        data = table("normal", 300, seed=seed) | {"xtime": np.arange(300.0)}
+        assert model_of(data, **way).report.intervals == "classical"
+    data["y"] += 6 * np.sin(data["xtime"] / 25)
+    assert model_of(data, **way).report.intervals == "calibrated"
 
 
 def test_validation_by_time_calibrates_for_later_rows():

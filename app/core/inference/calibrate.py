@@ -5,6 +5,7 @@ their shape, changes slowly, and is taken from wide windows, which have enough r
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -16,11 +17,14 @@ from app.core.model.calibration import MAX_KNOTS, SCORES, Calibration
 from app.core.table import Floats, Ints
 
 _BIN_ROWS = 100
+# Where the errors' size plainly follows η, few rows are cut into up to so many bins of so many.
+_FEW_BINS, _FEW_BIN_ROWS = 5, 20
 _WINDOW_ROWS = 400
 # A window's own quantile counts in full once so many of its rows lie beyond it.
 _TAIL_ROWS = 10
 # Beyond the largest error, the tail is that of Student's t with these degrees of freedom.
 _TAIL_DEGREES = 5
+_POWERS = (0.5, 0.375, 0.25, 0.125, 0.0)
 _TAILS = special.ndtr(-np.abs(SCORES))
 
 
@@ -30,8 +34,8 @@ def calibrate(family: Family, unseen: Unseen, counts: bool) -> Calibration | Non
     if len(rows.y) < 2:
         return None
     random = np.random.default_rng(0)
-    knots, members = _bins(family, unseen, random)
     errors = (rows.y - family.predict(rows.eta)[0]) / family.spread(rows.eta) / unseen.widening
+    knots, members = _bins(family, unseen, _bin_count(rows.eta[0], errors), random)
     # A zero would have fallen lower if it could. Without that, a bound would lie among the zeros'
     # errors, and so above 0 for some rows that are often 0.
     sinking = (rows.y == 0) * random.exponential(0.5, len(errors)) if family.link == "log" else 0.0
@@ -41,8 +45,9 @@ def calibrate(family: Family, unseen: Unseen, counts: bool) -> Calibration | Non
         scaled -= sinking * np.abs(scaled).mean()
         return _quantiles(rows.eta[0], scaled, knots, members)
 
-    # Weights often say how much a row matters, and not how precise it is.
-    powers = (0.5, 0.25, 0.0) if rows.weights is not None and len(errors) > _BIN_ROWS else (0.5,)
+    # Weights often say how much a row matters, and not how precise it is. Where they do, a light
+    # row's errors are the more skewed, so each side has its own power.
+    powers = _POWERS if rows.weights is not None and len(errors) > _BIN_ROWS else _POWERS[:1]
     options = [
         Calibration(tuple(places.tolist()), quantiles, power, counts)
         for power, (places, quantiles) in zip(powers, map(table, powers), strict=True)
@@ -50,10 +55,26 @@ def calibrate(family: Family, unseen: Unseen, counts: bool) -> Calibration | Non
     ]
     if len(options) <= 1:
         return options[0] if options else None
-    return min(options, key=lambda one: _interval_score(one, family, unseen))
+    scores = [_side_scores(one, family, unseen) for one in options]
+    below, above = (options[best] for best in np.argmin(scores, axis=0))
+    quantiles = np.minimum(below.quantiles, 0) + np.maximum(above.quantiles, 0)
+    return replace(above, quantiles=quantiles, lower_weight_power=below.weight_power)
 
 
-def _bins(family: Family, unseen: Unseen, random: np.random.Generator) -> tuple[Floats, list[Ints]]:
+def _bin_count(eta: Floats, errors: Floats) -> int:
+    size = len(eta)
+    count = int(np.clip(size // max(_BIN_ROWS, 2 * size**0.5), 1, MAX_KNOTS - 2))
+    few = min(size // _FEW_BIN_ROWS, _FEW_BINS)
+    if count >= few:
+        return count
+    # Spearman's correlation, as a normal score.
+    ranks = np.array([eta, np.abs(errors)]).argsort().argsort()
+    return few if abs(np.corrcoef(ranks)[0, 1]) * size**0.5 > 2.5 else count
+
+
+def _bins(
+    family: Family, unseen: Unseen, count: int, random: np.random.Generator
+) -> tuple[Floats, list[Ints]]:
     """Each bin's mean η, and its rows.
 
     Leaving a row out moves its η away from its y, so rows that share a fitted value come sorted by
@@ -62,7 +83,6 @@ def _bins(family: Family, unseen: Unseen, random: np.random.Generator) -> tuple[
     """
     rows = unseen.rows
     eta, size = rows.eta[0], len(rows.y)
-    count = int(np.clip(size // max(_BIN_ROWS, 2 * size**0.5), 1, MAX_KNOTS - 2))
     shares = (np.arange(count) + 0.5) / count
     # Closer at the ends, where a model goes wrong soonest.
     shares -= (1 - min(_BIN_ROWS * count / size, 1)) * np.sin(2 * np.pi * shares) / (2 * np.pi)
@@ -100,8 +120,8 @@ def _quantiles(
     sizes = np.array([_size(errors[one]) for one in members])
     sizes = np.maximum(sizes, 1e-3 * (np.median(sizes) or np.abs(errors).mean()) or 1e-300)
     sizes = np.maximum(extended(sizes), np.pad(sizes, 1, "edge") * 0.7)
-    # These rows lie a little nearer to their own centres than new ones will.
-    errors *= (1 + len(means) / len(errors)) / np.interp(eta, knots, sizes)
+    # These rows lie a little nearer to their own centres and sizes than new ones will.
+    errors *= (1 + 2 * len(means) / len(errors)) / np.interp(eta, knots, sizes)
     shapes = np.pad(_shapes(errors, members), ((1, 1), (0, 0)), "edge")
     knots, distinct = np.unique(knots, return_index=True)
     return knots, (centres[:, None] + sizes[:, None] * shapes)[distinct]
@@ -149,8 +169,9 @@ def _ranks(size: int) -> tuple[Ints, Floats, Floats]:
     return below, places - below, stretch
 
 
-def _interval_score(calibration: Calibration, family: Family, unseen: Unseen) -> float:
-    """Winkler's, at 90%: the width, and 20 times each miss."""
+def _side_scores(calibration: Calibration, family: Family, unseen: Unseen) -> tuple[float, float]:
+    """The two halves of Winkler's score at 90%: a bound's reach, and 20 times each miss."""
     rows = unseen.rows
     lower, upper = calibration.bounds(family, rows.eta, 0.9, rows.root_weights**2, unseen.widening)
-    return float((upper - lower + 20 * np.abs(rows.y - rows.y.clip(lower, upper))).mean())
+    below, above = (lower - rows.y).clip(0), (rows.y - upper).clip(0)
+    return float((20 * below - lower).mean()), float((20 * above + upper).mean())

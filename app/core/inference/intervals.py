@@ -18,7 +18,7 @@ from app.core.table import Floats, Ints
 
 # With fewer rows to spare, errors say too little of their tails to overrule the textbook.
 SMALL_TABLE = 500
-_FEWEST_HELD_OUT = 20
+_FEWEST_HELD_OUT, _FEWEST_TO_OVERRULE = 20, 100
 # The levels that classical intervals are checked at, and the chance of a false alarm at each.
 _CHECKED_LEVELS = (0.95, 0.9, 0.8)
 _FALSE_ALARM = 1e-5
@@ -47,15 +47,19 @@ def calibration_of(
         return None
     family = estimate.family
     checked = classical if spec.intervals == "auto" else None
-    if checked and (checked.degrees_of_freedom < SMALL_TABLE or not checked.sd):
-        return None
-    # 1 − the mean leverage.
-    free, by = (scores.spare or 1) / scores.rows, spec.validation
-    if (
-        judged
-        and judged.rows >= min(_FEWEST_HELD_OUT, scores.rows / 2)
+    by = spec.validation
+    if judged and not (
+        judged.rows >= min(_FEWEST_HELD_OUT, scores.rows / 2)
         and _takes_held_out(spec, problem, estimate)
     ):
+        judged = None
+    # Later rows and new groups can show a small table's intervals to be wrong too.
+    is_tried = judged is not None and judged.rows >= _FEWEST_TO_OVERRULE
+    if checked and not (checked.sd and (is_tried or checked.degrees_of_freedom >= SMALL_TABLE)):
+        return None
+    # 1 − the mean leverage.
+    free = (scores.spare or 1) / scores.rows
+    if judged:
         rows = held_out(family, judged, scores if by and by.time else None)
         # A new group has no coefficient of its own to be wrong.
         unseen = Unseen(rows, 1.0 if by and by.group else free**-0.5)

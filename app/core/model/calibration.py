@@ -35,6 +35,8 @@ class Calibration:
     weight_power: Annotated[float, Field(ge=0, le=0.5)] = 0.5
     # Whether the target is a count, whose bounds are whole numbers.
     counts: bool = False
+    # For the errors below 0, if theirs differs.
+    lower_weight_power: Annotated[float, Field(ge=0, le=0.5)] | None = None
 
     def __post_init__(self) -> None:
         if self.quantiles.shape != (len(self.knots), len(SCORES)):
@@ -52,10 +54,23 @@ class Calibration:
     ) -> tuple[Floats, Floats]:
         """On the scale that was fitted."""
         centre = np.asarray(family.predict(eta)[0], float)
-        unit = family.spread(eta) * widening / weights**self.weight_power
-        lower, upper = (
-            centre + unit * np.interp(eta[0], self._knots, end) for end in self._ends(level)
-        )
+        unit = family.spread(eta) * widening
+        power = self.weight_power if self.lower_weight_power is None else self.lower_weight_power
+        units = unit / weights**power, unit / weights**self.weight_power
+
+        def placed(*ends: Floats) -> list[Floats]:
+            sides = zip(units, ends, strict=True)
+            return [centre + own * np.interp(eta[0], self._knots, end) for own, end in sides]
+
+        ends, least = self._ends(level), _COUNT_SLACK * self.counts
+        lower, upper = placed(*ends)
+        if family.link == "log" and np.count_nonzero(lower < least):
+            # No row falls below 0, so the misses that this spares may fall above. That goes as far
+            # as the bound that has all of them, where so many rows are 0.
+            score = np.full(len(self.knots), special.ndtri(level))
+            floor, roof = placed(self._at(-score), self._at(score).clip(ends[1] / 100, ends[1]))
+            spared = ((least - lower) / np.maximum(floor - lower, 1e-300)).clip(0, 1)
+            upper += spared * (roof - upper)
         if self.counts:
             lower = np.minimum(np.ceil(lower - _COUNT_SLACK), centre)
             upper = np.maximum(np.floor(upper + _COUNT_SLACK), centre)
