@@ -366,14 +366,15 @@ def test_a_number_that_separates_the_zeros_is_named(kind):
 
 @pytest.mark.parametrize("level", [-2, 1, 8])
 def test_overdispersion_is_told_only_where_it_is(level):
-    def warnings(kind):
-        ours = fitted(columns(*sample(kind, 8_000, level)), family={"kind": "poisson"})
+    def warnings(kind, **spec):
+        ours = fitted(columns(*sample(kind, 8_000, level)), family={"kind": "poisson"}, **spec)
         return ours.model.report.warnings
 
     assert not warnings("poisson")
     if level > 0:
         [warning] = warnings("negative_binomial")
         assert (warning.code, "`negative_binomial`" in warning.detail) == ("overdispersed", True)
+        assert not warnings("negative_binomial", standard_errors="hc3")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -137,7 +137,8 @@ class Family(Options):
         """Of the family's assumptions, on a sample of rows, against some features of theirs."""
         return []
 
-    def warnings(self, scores: Scores) -> list[Note]:
+    def doubts(self, scores: Scores) -> list[Note]:
+        """Warnings that the classical standard errors do not hold."""
         return []
 
     # Predicting

@@ -45,7 +45,7 @@ class Poisson(LogLink):
         )
         return [dispersion, *super().tests(rows, regressors)]
 
-    def warnings(self, scores: Scores) -> list[Note]:
+    def doubts(self, scores: Scores) -> list[Note]:
         # Each coefficient that is fitted takes about 1 off the excess.
         z = (sum(scores.map(_excess)) + (scores.fitted or 0)) / (2 * scores.rows) ** 0.5
         if not (z > 3 and (dispersion := self.pearson_dispersion(scores)) > 1.1):

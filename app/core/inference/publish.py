@@ -93,7 +93,10 @@ def publish(
     warnings += loose_splines(problem, regularizer)
     if not (plan.request.task or plan.request.family or response.classes):
         warnings += two_values(problem)
-    warnings += [estimate.not_converged] if estimate.not_converged else family.warnings(scores)
+    if estimate.not_converged:
+        warnings.append(estimate.not_converged)
+    elif not spec.robust:
+        warnings += family.doubts(scores)
     report = ModelReport(
         task=response.task,
         family=family.model_dump(),
