@@ -124,7 +124,8 @@ class InputReader:
             shown = shown if len(shown) <= 80 else f"{shown[:80]}…"
         detail = f"{quoted(name)} should be {_EXPECTED[self.input.type]}, but it is {shown}."
         is_cell = type(value) is str and len(value) < 100 and self.input.reading
-        if is_cell and (cause := meaning.conflict(value.strip(), self._reading)):
+        cell, reading = value.strip() if is_cell else "", self._reading
+        if cause := meaning.conflict(cell, reading) or meaning.ambiguity(cell, reading):
             detail = f"{quoted(name)} is {shown}, which {cause}."
         return CellError("wrong_type", detail, row, name)
 

@@ -29,6 +29,8 @@ CASES = {
     "power": ("horsepower,y\n60.5,60.5\n99,99\n200,200\n", {}, "y", {}),
     "german": ("x;y\n1,5;1,5\n2,25;2,25\n7;7\n", {}, "y", {}),
     "thousands": ("x;y\n1.400,5;1400,5\n950;950\n7;7\n", {}, "y", {}),
+    "hundreds": ("x;y\n400,5;400,5\n950;950\n7;7\n", {}, "y", {}),
+    "no_gaps": ("x,y\n1,1\n2,2\n6,6\n", {}, "y", LENIENT),
     "us": ("day,y\n1/13/1970,12\n1/20/1970,19\n3/1/1970,59\n", {}, "y", {}),
     "dollars": ("x,y\n$1,1\n$2,2\n$5,5\n", {}, "y", {}),
     "namibia": ("land,y\nNA,1\nNA,1\nZA,3\nZA,3\n", {}, "y", LENIENT),
@@ -69,6 +71,9 @@ def as_file(row):
         ("thousands", {"x": "1.400"}, 1400),
         ("thousands", {"x": 1.125}, 1.125),
         ("us", {"day": "01/02/1970"}, 1),
+        ("us", {"day": "19700201"}, 31),
+        ("hundreds", {"x": "12.125"}, 12.125),
+        ("no_gaps", {"x": "N/A"}, 3),
         ("dollars", {"x": "($3)"}, -3),
         ("namibia", {"land": "NA"}, 1),
     ],
@@ -146,6 +151,14 @@ def test_a_file_that_shows_its_own_style_is_read_so(api, case):
     assert float(line["prediction"]) == pytest.approx(1)
     [line] = scored(api, case("power"), "horsepower;other\n1.400;2,5\n")
     assert float(line["prediction"]) == pytest.approx(1400)
+
+
+def test_a_point_is_a_thousand_only_near_such_amounts(api, case, database):
+    lines = [scored(api, case(name), "x;n\n1.200;a\n")[0] for name in ("german", "hundreds")]
+    assert [float(line["prediction"]) for line in lines] == pytest.approx([1.2, 1200])
+    answer = api.post("/predict", json={"model": case("hundreds"), "rows": [{"x": "1.200"}]})
+    assert "1.2 or 1200" in problem(answer, 422, "wrong_type")["detail"]
+    assert database.predict(api, case("hundreds"), [{"x": "1.200"}]) == [None]
 
 
 def test_a_ragged_row_loses_only_itself(api, case):

@@ -89,7 +89,10 @@ READINGS = [
     *(Reading(type="number", **more) for more in ({}, GAPS, {"infinities": True})),
     Reading(type="number", formatted=True, sign="$", decimal=".", **GAPS),
     Reading(type="number", formatted=True, sign="%"),
-    *(Reading(type="number", formatted=True, sign="%", decimal=",", largest=n) for n in (9, 9e3)),
+    *(
+        Reading(type="number", formatted=True, sign="%", decimal=",", largest=n)
+        for n in (9, 900, 9e3)
+    ),
     Reading(type="timestamp"),
     Reading(type="timestamp", date_order="dmy", zone="none", **GAPS),
     Reading(type="timestamp", date_order="mdy", zone="offset"),

@@ -4,7 +4,12 @@ from app.core.reading import Reading
 from app.serving.sql.dates import date_from_text
 from app.serving.sql.dialects import DOUBLE, Dialect, number_literal, text_literal
 from app.serving.sql.steps import replaced, steps
-from app.tables.parsing.meaning import BOOLEANS, points_group_thousands
+from app.tables.parsing.meaning import (
+    BOOLEANS,
+    GAP_MARKS,
+    ambiguous_below,
+    points_group_thousands,
+)
 from app.tables.parsing.missing import MARKS, missing_numbers
 from app.tables.parsing.numbers import FULL_WIDTH, TYPOGRAPHY
 
@@ -22,8 +27,8 @@ def read_cell(column: str, reading: Reading, dialect: Dialect) -> str:
     if reading.type == "text":
         return _level(text, reading, dialect)
     is_gap = _among(text, ["", *reading.gaps, *reading.missing], dialect)
-    if reading.infinities:
-        is_gap += f" OR {_among(f'lower({text})', _INFINITIES, dialect)}"
+    if marks := sorted(GAP_MARKS) * (not reading.verbatim) + _INFINITIES * reading.infinities:
+        is_gap += f" OR {_among(f'lower({text})', marks, dialect)}"
     if reading.type == "boolean":
         cases = " ".join(f"WHEN '{word}' THEN {value}" for word, value in BOOLEANS.items())
         typed, value = "", f"CAST(CASE lower({text}) {cases} END AS {DOUBLE})"
@@ -78,6 +83,11 @@ def _number(text: str, reading: Reading, dialect: Dialect) -> str:
         f" WHEN minus IN ('', '+') THEN {size} WHEN minus IN ('-', '()') THEN -{size} END"
     )
     either = [dialect.plain_number.format("cell"), formatted]
+    value = f"COALESCE({', '.join(either[:: -1 if points_group_thousands(reading) else 1])})"
+    if (most := ambiguous_below(reading)) > 1:
+        has_one_point = dialect.like("ltrim(written, '+-')", "[1-9].###")
+        is_ambiguous = f"{has_one_point} AND abs({either[0]}) < {number_literal(most)}"
+        value = f"CASE WHEN {is_ambiguous} THEN NULL ELSE {value} END"
     return steps(
         [
             {"written": text},
@@ -89,7 +99,7 @@ def _number(text: str, reading: Reading, dialect: Dialect) -> str:
                 "minus": "replace(replace(bare, inside, ''), ' ', '')",
             },
         ],
-        f"COALESCE({', '.join(either[:: -1 if points_group_thousands(reading) else 1])})",
+        value,
         dialect,
     )
 

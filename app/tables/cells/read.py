@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from app.core.reading import Reading
 from app.tables.arrays import Array
-from app.tables.cells.cells import Cells
+from app.tables.cells.cells import Cells, as_strings
 from app.tables.cells.mixed import read_mixed
 from app.tables.cells.survey import Survey
 from app.tables.cells.uniform import read_typed, read_uniform
 from app.tables.options import ReadOptions
+
+_UNDASHED_DATE = r"^ *(\d{4})(0[1-9]|1[0-2])([0-3]\d) *$"
 
 
 def read_columns(
@@ -22,6 +25,11 @@ def read_columns(
         before = known.get(name)
         missing = [*options.missing, *before.missing] if before else options.missing
         columns[name] = cells = read_cells(name, column, options.decimal, missing)
+        if before and before.type == "timestamp" and cells.survey.fit("."):
+            # 20240131 is a number, unless the column is known to hold dates.
+            text = as_strings(cells.array)
+            dashed = pc.replace_substring_regex(text, _UNDASHED_DATE, r"\1-\2-\3")
+            columns[name] = cells = read_cells(name, dashed, options.decimal, missing)
         is_quick = cells.distinct is None and cells.survey.filled and column.type == pa.string()
         if before and before.decimal and is_quick and not cells.survey.fit(before.decimal):
             # The quick way does not count how many cells the earlier style would still read.

@@ -51,7 +51,7 @@ _DAY_FORMATS = (
     r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)",  # 2024-01
     r"(?P<month>0?[1-9]|1[0-2])/(?P<year>(?:19|20)\d\d)",  # 01/2024
     r"(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월](?: ?(?P<day>\d\d?)[日일])?",  # 2024年1月31日
-    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",  # 20240131, though in a file that is a number
+    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",  # 20240131, in a column known to be of dates
 )
 _TIME_FORMAT = (
     r"(?P<hour>\d\d?)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"

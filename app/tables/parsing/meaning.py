@@ -23,14 +23,19 @@ CODE = r"^([0-9]+)(?:\.0)?$"
 _code = re.compile(CODE).match
 # Python's `float` would also take "nan", "1_000" and other scripts' digits.
 _plain = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?").fullmatch
+_one_point = re.compile(r"[+-]?[1-9]\.[0-9]{3}").fullmatch
 _has_comma = re.compile("[,，]").search
 _infinite = re.compile(r"(?i)[+-]?inf(?:inity)?").fullmatch
+# A program that writes NaN has more likely gone wrong than met a gap.
+GAP_MARKS = MARKS - {"nan", "-nan"}
 BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
 
 def read_value(cell: str, reading: Reading) -> float | None:
     """A clean cell as a number, boolean or timestamp: NaN for a gap, and None if it is neither."""
     if not cell or cell in reading.gaps or cell in reading.missing:
+        return math.nan
+    if not reading.verbatim and cell.lower() in GAP_MARKS:
         return math.nan
     if reading.type == "boolean":
         return BOOLEANS.get(cell.lower())
@@ -48,7 +53,7 @@ def read_value(cell: str, reading: Reading) -> float | None:
 def _read_number(cell: str, reading: Reading) -> float | None:
     value = None
     if _plain(cell) and not points_group_thousands(reading):
-        return float(cell)
+        return None if reading.decimal == "," and ambiguity(cell, reading) else float(cell)
     if (
         reading.formatted
         and (reading.decimal or not _has_comma(cell))
@@ -61,6 +66,22 @@ def _read_number(cell: str, reading: Reading) -> float | None:
 def points_group_thousands(reading: Reading) -> bool:
     """Programs write 1.400 for 1.4, so it is 1400 only where the column has had such amounts."""
     return reading.decimal == "," and (reading.largest or 0) >= 1000
+
+
+def ambiguous_below(reading: Reading) -> float:
+    """Short of such amounts, 1.400 may be either if 1400 is within ten times the largest."""
+    is_short = reading.decimal == "," and not points_group_thousands(reading)
+    return (reading.largest or 0) / 100 if is_short else 0
+
+
+def ambiguity(cell: str, reading: Reading) -> str | None:
+    """Of a cell on its own, with no file around it to show what a point is."""
+    if not (_one_point(cell) and abs(float(cell)) < ambiguous_below(reading)):
+        return None
+    return (
+        f"could be {float(cell):g} or {1000 * float(cell):g}, as the column had a decimal comma. "
+        "Send the number without quotes"
+    )
 
 
 def read_level(cell: str, reading: Reading) -> str:
@@ -146,4 +167,4 @@ def largest_of(extremes: Sequence[float | None]) -> float:
 
 def plain_reading(kind: ColumnType) -> Reading:
     """For a model that holds no reading: it takes values only as programs write them."""
-    return Reading(type=kind, verbatim=kind == "text")
+    return Reading(type=kind, verbatim=True)
