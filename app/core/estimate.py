@@ -58,6 +58,8 @@ class Estimate:
     not_converged: Note | None = None
     # J's Hessian in Newton's coordinates, if the solver has it.
     hessian: Floats | None = None
+    # That of a ridge in closed form, whose coordinates are dear to find again.
+    method: Method | None = None
     # The levels that were given a prior.
     separated: Separated = field(default_factory=Separated)
     credibility: Credibility | None = None
@@ -157,7 +159,7 @@ def _least_squares(problem: Problem) -> tuple[Estimate, float]:
 def _ridge(method: Method) -> tuple[Estimate, float]:
     theta = ridge(method.squared_error, method.ridge_rows)
     cost, gradient = method.objective.evaluate(theta)
-    return _estimate(method, theta, cost), length(gradient)
+    return replace(_estimate(method, theta, cost), method=method), length(gradient)
 
 
 def _iterate(

@@ -98,7 +98,7 @@ class SquaredError:
     floor: float
 
     @staticmethod
-    def of(summary: Summary, to_shifted: Floats) -> "SquaredError":
+    def of(summary: Summary, to_shifted: Matrix) -> "SquaredError":
         root = summary.weight**0.5
         a, b = summary.rows_in(to_shifted) / root, summary.z[summary.kept] / root
         return SquaredError(a, b, summary.least_cost)

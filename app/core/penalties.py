@@ -8,8 +8,7 @@ import numpy as np
 
 from app.core.formula.binding import is_indicators
 from app.core.formula.factors import Number, Spline
-from app.core.formula.terms import input_names
-from app.core.linalg.matrices import Matrix, compact, dense, length, lengths_of
+from app.core.linalg.matrices import Matrix, dense, length, lengths_of
 from app.core.problem.coordinates import Coordinates
 from app.core.problem.problem import Problem
 from app.core.problem.separated import PRIOR_SD, Separated
@@ -49,7 +48,7 @@ class Regularizer:
 
     def ridge_rows(self, coordinates: Coordinates) -> Matrix | None:
         """The quadratic part is ‖rows·θ‖²/2: in least squares, more rows with a target of 0."""
-        rows = [self.l2**0.5 * compact(coordinates.to_penalized)] if self.l2 else []
+        rows = [self.l2**0.5 * coordinates.to_penalized] if self.l2 else []
         rows += [one.root @ coordinates.to_shifted[one.features] for one in self.terms]
         if len(rows) <= 1:
             return rows[0] if rows else None
@@ -92,7 +91,7 @@ def level_priors(problem: Problem, separated: Separated) -> tuple[TermPenalty, .
         term, columns = terms[prior.term], problem.rows.columns
         if len(term.factors) == 1 and isinstance(amount := term.factors[0], Number):
             # The effect of its largest value.
-            [name, *_] = input_names([term])
+            [name, *_] = term.inputs
             reach = (columns[name].max or 0) - (columns[name].min or 0)
             root *= 1 if is_indicators(term, columns) else reach * amount.scale
         elif not is_indicators(term, columns):

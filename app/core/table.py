@@ -5,8 +5,8 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, groupby
-from typing import Any, Protocol, TypeAlias
+from itertools import chain, count, groupby, pairwise
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,6 +111,13 @@ def _numbered(values: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
     return distinct, places.astype(np.int32)
 
 
+class Span(NamedTuple):
+    """Some columns, at these `places` in a view that has whatever lies between them too."""
+
+    view: Floats
+    places: Ints
+
+
 @dataclass(frozen=True, eq=False)
 class Sheet(Frame):
     """Columns whose numbers all lie in one array, so that one numpy call can take many of them."""
@@ -131,15 +138,37 @@ class Sheet(Frame):
     def __len__(self) -> int:
         return len(self.starts) + len(self.texts)
 
+    def runs(self, names: Sequence[str], rows: slice) -> tuple[Ints, list[Floats], Span | None]:
+        """These numeric columns' stored order, and views of these rows that have them in turn."""
+        starts = self._starts_of(names)
+        starts = starts[order := starts.argsort()]
+        views, span = [view[:, rows] for view in self._views(starts)], None
+        places, askew = np.divmod(starts - starts[0], self.rows)
+        if len(views) > 1 and not askew.any() and places[-1] < len(names) + 2 * len(views):
+            whole = self.numbers[starts[0] : starts[-1] + self.rows].reshape(-1, self.rows)
+            span = Span(whole[:, rows], places)
+        return order, views, span
+
     def stacked(self, names: Sequence[str]) -> list[Floats]:
         """Views whose rows are these numeric columns in turn. Neighbours share a view."""
-        runs: list[list[int]] = []
-        for start in map(self.starts.__getitem__, names):
-            if runs and start == runs[-1][0] + runs[-1][1] * self.rows:
-                runs[-1][1] += 1
-            else:
-                runs.append([start, 1])
-        return [self.numbers[at : at + n * self.rows].reshape(n, self.rows) for at, n in runs]
+        return self._views(self._starts_of(names))
+
+    def gathered(self, names: Sequence[str], rows: Ints) -> Floats:
+        """A copy of these rows, with a row for each numeric column."""
+        return self.numbers.take(self._starts_of(names)[:, None] + rows)
+
+    def _starts_of(self, names: Sequence[str]) -> Ints:
+        return np.fromiter(map(self.starts.__getitem__, names), np.intp, len(names))
+
+    def _views(self, starts: Ints) -> list[Floats]:
+        breaks = (starts[1:] != starts[:-1] + self.rows).nonzero()[0] + 1
+        ends = [0, *breaks.tolist(), len(starts)] if len(starts) else []
+        return [
+            self.numbers[starts[first] :][: (stop - first) * self.rows].reshape(
+                stop - first, self.rows
+            )
+            for first, stop in pairwise(ends)
+        ]
 
     def renamed(self, spellings: Mapping[str, str]) -> "Sheet":
         """With each of these names for the column that has its spelling."""

@@ -18,23 +18,28 @@ ROWS = 9_000
     "order", [range(6), range(5, -1, -1), [0, 2, 4, 6, 8, 10], [0, 1, 2, 4, 3, 5]], ids=str
 )
 @pytest.mark.parametrize("in_place", [False, True])
-def test_products_match_the_written_out_matrix(order, in_place):
+@pytest.mark.parametrize("unused", [0.0, np.nan])
+def test_products_match_the_written_out_matrix(order, in_place, unused):
     random = np.random.default_rng(0)
     values, codes = random.normal(size=(11, ROWS)), random.integers(0, 40, ROWS)
     names = [*(f"x{row}" for row in range(11)), "g"]
-    rows = Sample(names, np.vstack([values, codes]), {}, np.arange(ROWS)).batch()
+    stored = np.vstack([values, codes])
+    stored[[row for row in range(11) if row not in order], 5] = unused
+    rows = Sample(names, stored, {}, np.arange(ROWS)).batch()
     numbers = [single(Number(Name(f"x{row}"), centre=row), f"x{row}") for row in order]
     levels = single(Category(Name("g"), "number", tuple(np.arange(40.0)), (0.025,) * 40), "g")
     square = single(Number(parse("x0^2")), "x0^2")
-    design = Design([INTERCEPT, *numbers, levels, square if in_place else levels.times(numbers[1])])
+    other = square if in_place else levels.times(numbers[1])
+    design = Design([INTERCEPT, *numbers[:2], levels, other, *numbers[2:]])
 
     shifted, indicators = [values[row] - row for row in order], np.eye(40)[:, codes]
     h = np.vstack(
         [
             np.ones(ROWS),
-            *shifted,
+            *shifted[:2],
             indicators,
             values[0] ** 2 if in_place else indicators * shifted[1],
+            *shifted[2:],
         ]
     )
     block, weights = design.block_in_place(rows), random.uniform(size=ROWS)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 
+from app.core.data import chunks
 from app.core.errors import InvalidError
 from app.core.inference import clusters
 from tests.core.in_process import column, fitted
@@ -90,6 +91,7 @@ def test_repeating_every_row_within_its_cluster_adds_no_information(data, kind):
 
 
 def test_many_clusters_are_joined_on_the_way(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", (24_576, 24_576))
     rng, joins, join = np.random.default_rng(1), [], clusters._joined
     monkeypatch.setattr(clusters, "_joined", lambda sums: joins.append(1) or join(sums))
     ids, x, y = rng.integers(0, 200_000, 400_000), *rng.normal(size=(2, 400_000))

@@ -134,7 +134,7 @@ def test_order_blocks_and_threads_change_nothing(seed, monkeypatch):
     whole = fitted(data, **spec)
     order = np.random.default_rng(seed).permutation(700)
     shuffled = {name: [values[row] for row in order] for name, values in data.items()}
-    monkeypatch.setattr(chunks, "CHUNK_ROWS", 7 + 40 * seed)
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", (7 + 40 * seed,) * 2)
     monkeypatch.setattr(design, "MAX_DENSE_LEVELS", 1 + 100 * (seed % 2))
     pieces = fitted(shuffled, part_rows=97, threads=1 + seed, **spec)
     assert column(pieces) == pytest.approx(column(whole), rel=1e-9)

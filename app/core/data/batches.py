@@ -9,7 +9,7 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from app.core.table import Floats, Frame, Ints, Labels, Mask, Sheet, Values, join_labels
+from app.core.table import Floats, Frame, Ints, Labels, Mask, Sheet, Span, Values, join_labels
 
 
 class Batch(Mapping[str, Values]):
@@ -35,7 +35,10 @@ class Batch(Mapping[str, Values]):
         return len(self._columns)
 
     def stacked(self, names: Sequence[str]) -> list[Floats]:
-        rows, whole = self._rows, stacked(self._columns, names)
+        rows, columns = self._rows, self._columns
+        if isinstance(columns, Sheet) and not isinstance(rows, slice) and len(rows) < 4_096:
+            return [columns.gathered(names, rows)]
+        whole = stacked(columns, names)
         return [one[:, rows] if isinstance(rows, slice) else one.take(rows, 1) for one in whole]
 
     @property
@@ -43,9 +46,9 @@ class Batch(Mapping[str, Values]):
         """Whether these are consecutive rows of a sheet, so that its columns need no copying."""
         return isinstance(self._rows, slice) and isinstance(self._columns, Sheet)
 
-    def stored_order(self, names: Sequence[str]) -> Ints:
-        starts = cast(Sheet, self._columns).starts
-        return np.argsort([starts[name] for name in names], kind="stable")
+    def runs(self, names: Sequence[str]) -> tuple[Ints, list[Floats], Span | None]:
+        """As `Sheet.runs`, for rows that are a run."""
+        return cast(Sheet, self._columns).runs(names, cast(slice, self._rows))
 
     @property
     def positions(self) -> Ints:
@@ -131,7 +134,7 @@ def join(samples: Sequence[Sample]) -> Sample:
     return Sample(
         first.names,
         np.hstack([one.numbers for one in samples]),
-        {name: join_labels([one.texts[name].used() for one in samples]) for name in first.texts},
+        {name: join_labels([one.texts[name] for one in samples]) for name in first.texts},
         np.concatenate([one.positions for one in samples]),
     )
 

@@ -7,7 +7,8 @@ from itertools import groupby
 from app.core.data.batches import Batch, Sample, Selector, even_slices
 from app.core.table import Column, Part, Table
 
-CHUNK_ROWS = 24_576
+# A whole part is the quickest to pass over, but a short table is cut up to keep the workers busy.
+CHUNK_ROWS = 24_576, 131_072
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,10 @@ class Chunk:
 def chunks_of(table: Table) -> list[Chunk]:
     """They depend on the table alone, so folds and samples do not depend on the workers."""
     chunks: list[Chunk] = []
-    offset = 0
+    offset, (least, most) = 0, CHUNK_ROWS
+    size = min(max(table.rows // 6, least), most)
     for part in table.parts:
-        for rows in even_slices(part.rows, CHUNK_ROWS):
+        for rows in even_slices(part.rows, size):
             chunks.append(Chunk(len(chunks), part, offset, rows))
         offset += part.rows
     return chunks

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from app.core.table import Column, Floats, Table
 KEPT_VALUES = 8_000_000
 Result = TypeVar("Result")
 Task = TypeVar("Task")
+# As `map`, and perhaps on several threads.
+Each: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class Workers:
     slots: int
     # Whether they are on other hosts, where the parts are loaded too.
     remote: bool = False
+
+    def each(self, values: int) -> Each:
+        """For work on so many values that are in this process's memory."""
+        return map if self.remote or values < 100_000 else self.executor.map
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,8 @@ class Rows:
 
         def run(chunks: list[Chunk]) -> Result:
             with np.errstate(all="ignore"):
+                # Until the context ends. numpy copies rows shorter than this, at thrice the time.
+                np.setbufsize(512)
                 return reduce(combine, map(measure, loader.batches(chunks)))
 
         return reduce(combine, self.each(run, tasks_of(self.chunks, self.workers.slots)))
@@ -148,13 +156,16 @@ class Population:
         rows = self.rows.keeping(selector, self.size)
         return Population(rows, rows.counts())
 
-    def sample(self, most: int, seed: int, names: Collection[str] | None = None) -> Sample:
-        """A uniform random sample, in the table's order."""
+    def sample(
+        self, most: int, seed: int, names: Collection[str] | None = None, run: int = 1
+    ) -> Sample:
+        """A uniform random sample, in the table's order. Rows are drawn in runs of this length."""
         rows, bounds = self.rows, np.cumsum([0, *self.counts])
         if bounds[-1] <= most:
             chosen = np.arange(bounds[-1])
         else:
-            chosen = np.sort(np.random.default_rng(seed).choice(bounds[-1], most, replace=False))
+            runs = np.random.default_rng(seed).choice(bounds[-1] // run, most // run, replace=False)
+            chosen = (run * np.sort(runs)[:, None] + np.arange(run)).ravel()
         cuts = chosen.searchsorted(bounds)
         copy = Loader({name: rows.columns[name] for name in names or rows.columns}, ()).copy
 

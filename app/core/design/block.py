@@ -86,11 +86,17 @@ class Block:
     def size(self) -> int:
         return int(self.dense.shape[1])
 
+    def values_held(self) -> int:
+        owner = self.dense if self.dense.base is None else self.dense.base
+        corners = 0 if self.corners is None else 2 * self.corners.values.size
+        return owner.size + len(self.coded) * self.size + corners
+
     def times(self, coefficients: Floats) -> Floats:
         """H·w for each row w of `coefficients`: (outputs × slots) gives (outputs × rows)."""
         result = self.dense_times(coefficients)
         for coded in self.coded:
-            picked = coefficients[:, coded.slots].take(coded.codes, axis=1)
+            own = coefficients[:, coded.slots]
+            picked = own[0].take(coded.codes) if len(own) == 1 else own.take(coded.codes, axis=1)
             result += picked if coded.values is None else picked * coded.values
         if self.corners is not None:
             result += self.corners.times(coefficients)
@@ -103,10 +109,17 @@ class Block:
         return np.hstack([dense, *rest]) if rest else dense
 
     def dense_times(self, coefficients: Floats) -> Floats:
-        return _matrix_product(coefficients[:, : len(self.dense)], self.dense)
+        return matrix_product(coefficients[:, : len(self.dense)], self.dense)
 
     def dense_sums(self, vectors: Floats) -> Floats:
-        return _matrix_product(vectors, self.dense.T)
+        return matrix_product(vectors, self.dense.T)
+
+    def scaled(self, factors: Floats | None) -> Floats:
+        """The dense slots, times a factor for each row of H. `by_slot` puts them in order."""
+        return self.dense if factors is None else self.dense * factors
+
+    def by_slot(self, piece: Floats) -> Floats:
+        return piece
 
     def squared_lengths(self, matrix: Floats) -> Floats:
         """‖matrix·h‖² for each row h of H."""
@@ -126,16 +139,21 @@ class Block:
                 return pieces
             return [*map(np.add, pieces, self.cross_products(np.maximum(weights, 0)))]
         root = None if weights is None else np.sqrt(weights)
-        dense = self.dense if root is None else self.dense * root
-        pieces = [_matrix_product(dense, dense.T)]
+        dense = self.scaled(root)
+        pieces = [self.by_slot(self.by_slot(matrix_product(dense, dense.T)).T)]
         # A sparse product reads its other side row by row, so that is laid out once for them all.
         dense = np.asfortranarray(dense) if len(self.coded) > 1 else dense
         for coded in self.coded:
             weighted = Coded(coded.slots, coded.codes, _product(root, coded.values))
-            pieces.append(weighted.sums_of(dense))
+            pieces.append(self.by_slot(weighted.sums_of(dense)))
+        by_level = {
+            one.slots.start: sums[0] for one, sums in zip(self.coded, pieces[1:], strict=True)
+        }
         for first, second in combinations_with_replacement(self.coded, 2):
             both = _product(weights, second.values)
-            if first.codes is second.codes:
+            if first is second and first.values is None:
+                pieces.append(by_level[first.slots.start].copy())
+            elif first.codes is second.codes:
                 pieces.append(first.sums(both))
             else:
                 pairs = first.codes * second.size + second.codes
@@ -202,10 +220,10 @@ def assemble(pieces: list[Floats], coded: list[slice]) -> Floats:
     return matrix
 
 
-def _matrix_product(left: Floats, right: Floats) -> Floats:
+def matrix_product(left: Floats, right: Floats) -> Floats:
     if len(left) == 2 and right.size > 50_000:
         # BLAS repacks both sides of a matrix product, which two rows do not repay.
-        return np.array([row @ right for row in left])
+        return np.array([matrix_product(row[None], right)[0] for row in left])
     # `dot` is quicker to call than `@`, and lets other threads run; but it copies slices.
     product: Floats = left.dot(right) if right.flags.forc else left @ right
     return product

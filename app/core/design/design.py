@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import accumulate
 from typing import TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from app.core.data.batches import Batch
 from app.core.design.block import Block, Coded, assemble
 from app.core.design.in_place import InPlaceBlock
 from app.core.design.interpolation import Interpolation
-from app.core.design.program import Codes, Layout, Product, Program, joint_codes
+from app.core.design.program import Codes, Layout, PlainColumns, Product, Program, joint_codes
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.smooth import Smooth
@@ -112,17 +113,34 @@ class Design:
 
     def block_in_place(self, rows: Batch) -> Block:
         """As `block`, for its products alone. Its `dense` may not be read."""
-        leading = self.program.leading_columns
-        alone = self._shearing is None and not self.smooths and not self.level_effects
-        alone = alone and not any(one.multiplier for one in self._coded)
-        if not (leading and alone and rows.size > 1_000 and rows.is_run):
+        if not (rows.size > 1_000 and rows.is_run and (plain := self._plain)):
             return self.block(rows, rows.size)
-        order = rows.stored_order(leading.names)
-        views, codes = rows.stacked([leading.names[place] for place in order.tolist()]), Codes()
-        buffer = self.program.run(rows, rows.size, codes, skipped=leading)
-        centres = leading.centres[order, 0]
-        block = InPlaceBlock(buffer, [], views=views, order=order + 1, centres=centres)
-        return self._completed(block, buffer, rows, codes)
+        order, views, span = rows.runs(plain.names)
+        codes, others = Codes(), plain.other_rows
+        written = np.empty((0, rows.size))
+        if len(others):
+            written = self.program.run(rows, rows.size, codes, plain=False)[others]
+        ends = [*accumulate(map(len, views), initial=1)]
+        block = InPlaceBlock(
+            written,
+            [],
+            views=[*zip(map(slice, ends, ends[1:]), views, strict=True)],
+            centres=np.append(0, plain.centres[order]),
+            slots=np.concatenate([[0], plain.rows[order], others]),
+            span=span,
+        )
+        return self._completed(block, written, rows, codes)
+
+    @cached_property
+    def _plain(self) -> PlainColumns | None:
+        """If nothing else is made of them."""
+        reused = self._shearing is not None or any(one.multiplier for one in self._coded)
+        return None if reused or self.smooths or self.level_effects else self.program.plain_columns
+
+    @property
+    def rows_in_place(self) -> int:
+        """What is not copied need not fit in the cache, and fewer blocks take fewer calls."""
+        return self.block_rows * (3 if self._plain else 1)
 
     def _completed(self, block: Block, buffer: Floats, frame: Frame, codes: Codes) -> Block:
         size = block.size

@@ -6,63 +6,90 @@ Copying and shifting them costs more than a product with them does.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import reduce
+from itertools import chain, islice
+from operator import iadd
 
 import numpy as np
 
-from app.core.design.block import Block
-from app.core.table import Floats, Ints
+from app.core.design.block import Block, matrix_product
+from app.core.table import Floats, Ints, Span
 
 
 @dataclass(slots=True, kw_only=True)
 class InPlaceBlock(Block):
-    """The rows of `dense` from 1 that the `views` stand for are not written.
+    """Its rows are the ones, then those of the views, and then `dense`, which has all the others.
 
     Products with vectors shift afterwards, so they lose the digits that a centre hides.
     """
 
-    views: list[Floats]
-    # For each row of the views in turn: its slot, and what it is shifted by.
-    order: Ints
+    # Each with the rows that it stands for.
+    views: list[tuple[slice, Floats]]
+    # For each row up to the last of the views: what it is shifted by.
     centres: Floats
+    # Each row's slot.
+    slots: Ints
+    # Two calls keep the threads busier than two for each view do.
+    span: Span | None
+
+    def values_held(self) -> int:
+        # A view takes no memory, but keeps its file mapped.
+        return Block.values_held(self) + len(self.centres) * self.size // 32
 
     def dense_times(self, coefficients: Floats) -> Floats:
-        own, rest = coefficients[:, self.order], slice(len(self.order) + 1, len(self.dense))
-        first, *others = (own[:, rows] @ view for rows, view in self._runs())
-        first += (coefficients[:, 0] - own @ self.centres)[:, None]
-        for other in others:
-            first += other
-        if rest.start < rest.stop:
-            first += coefficients[:, rest] @ self.dense[rest]
-        return np.asarray(first)
+        own, plain = coefficients[:, self.slots], len(self.centres)
+        total = self._plain_times(own)
+        total += own[:, :1] - own[:, :plain] @ self.centres[:, None]
+        if len(self.dense):
+            total += _times(own[:, plain:], self.dense)
+        return total
+
+    def _plain_times(self, own: Floats) -> Floats:
+        if self.span is not None:
+            spread = np.zeros((len(own), len(self.span.view)))
+            spread[:, self.span.places] = own[:, 1 : len(self.centres)]
+            if math.isfinite((total := _times(spread, self.span.view)).sum()):
+                return total
+            self.span = None  # A column that is not used has gaps, and 0·NaN is not 0.
+        return reduce(iadd, (_times(own[:, rows], view) for rows, view in self.views))
 
     def dense_sums(self, vectors: Floats) -> Floats:
-        sums, rest = np.empty((len(vectors), len(self.dense))), len(self.order) + 1
-        sums[:, 0], sums[:, rest:] = vectors.sum(axis=1), vectors @ self.dense[rest:].T
-        own = np.hstack([vectors @ view.T for view in self.views])
-        sums[:, self.order] = own - sums[:, :1] * self.centres
-        return sums
+        totals = vectors.sum(axis=1, keepdims=True)
+        if (span := self.span) is None:
+            plain = [matrix_product(vectors, view.T) for _, view in self.views]
+        else:
+            plain = [matrix_product(vectors, span.view.T)[:, span.places]]
+        others = [matrix_product(vectors, self.dense.T)] if len(self.dense) else []
+        own = np.concatenate([totals, *plain, *others], axis=1)
+        own[:, : len(self.centres)] -= totals * self.centres
+        return self.by_slot(own.T).T
 
-    def cross_products(self, weights: Floats | None) -> list[Floats]:
-        return self.each_cross_products(iter([weights]))
+    def scaled(self, factors: Floats | None) -> Floats:
+        written = np.empty((len(self.slots), self.size))
+        written[0], written[len(self.centres) :] = 1, self.dense
+        for rows, view in self.views:
+            np.subtract(view, self.centres[rows, None], written[rows])
+        return written if factors is None else np.multiply(written, factors, written)
 
-    def each_cross_products(self, weightings: Iterator[Any]) -> list[Floats]:
-        """The columns are written out in their stored order, and the results put in the slots'."""
-        for rows, view in self._runs():
-            np.subtract(view, self.centres[rows, None], self.dense[1:][rows])
-        places = np.arange(len(self.dense))
-        places[self.order] = np.arange(len(self.order)) + 1
-        pieces = Block(self.dense, self.coded).each_cross_products(weightings)
-        for first in range(0, len(pieces), math.comb(len(self.coded) + 2, 2)):
-            own = slice(first, first + 1 + len(self.coded))
-            pieces[own] = [piece[places] for piece in pieces[own]]
-            pieces[first] = pieces[first][:, places]
-        return pieces
+    def by_slot(self, piece: Floats) -> Floats:
+        if (self.slots[1:] > self.slots[:-1]).all():
+            return piece
+        ordered = np.empty_like(piece)
+        ordered[self.slots] = piece
+        return ordered
+
+    def each_cross_products(self, weightings: Iterator[Floats]) -> list[Floats]:
+        first = list(islice(weightings, 4))
+        if len(first) < 4:
+            return [piece for own in first for piece in self.cross_products(own)]
+        written = Block(self.by_slot(self.scaled(None)), self.coded)
+        return written.each_cross_products(chain(first, weightings))
 
     def take(self, rows: slice | Ints) -> Block:
-        taken, views = Block.take(self, rows), [view[:, rows] for view in self.views]
-        return replace(self, dense=taken.dense, coded=taken.coded, views=views)
+        taken, views = Block.take(self, rows), [(own, view[:, rows]) for own, view in self.views]
+        return replace(self, dense=taken.dense, coded=taken.coded, views=views, span=None)
 
-    def _runs(self) -> list[tuple[slice, Floats]]:
-        ends = np.cumsum([0, *map(len, self.views)]).tolist()
-        return [*zip(map(slice, ends, ends[1:]), self.views, strict=True)]
+
+def _times(coefficients: Floats, view: Floats) -> Floats:
+    # A matrix product with one column is several times slower than this.
+    return coefficients * view if len(view) == 1 else matrix_product(coefficients, view)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,16 @@ Atom: TypeAlias = tuple[int, int]
 Product: TypeAlias = tuple[Atom, ...]
 # The codes of a block's rows: of each category by what it is of, and of each table of effects.
 Codes: TypeAlias = dict[Expression | LevelEffects, Ints]
+
+
+class PlainColumns(NamedTuple):
+    """The columns that are only shifted, with their rows in the buffer."""
+
+    names: list[str]
+    centres: Floats
+    rows: Ints
+    # The rest, apart from the ones.
+    other_rows: Ints
 
 
 class Layout:
@@ -58,19 +68,27 @@ class Program:
         self.values_a_row = self.height + fan_in
 
     @cached_property
-    def leading_columns(self) -> SideBySide | None:
-        """The plain columns that follow the ones, if no product is made of any row."""
-        first = (one for one, rows in self._block_writes if rows.start == 1)
-        leading = None if self.multiplications else next(first, None)
-        return leading if isinstance(leading, SideBySide) else None
+    def plain_columns(self) -> PlainColumns | None:
+        """If there are any, and no product is made of any row."""
+        runs = [(one, rows) for one, rows in self._block_writes if isinstance(one, SideBySide)]
+        if self.multiplications or not runs:
+            return None
+        rows = np.concatenate([np.arange(own.start, own.stop) for _, own in runs])
+        return PlainColumns(
+            [name for one, _ in runs for name in one.names],
+            np.concatenate([one.centres[:, 0] for one, _ in runs]),
+            rows,
+            np.delete(np.arange(1, self.height), rows - 1),
+        )
 
-    def run(self, frame: Frame, size: int, codes: Codes, skipped: object = None) -> Floats:
+    def run(self, frame: Frame, size: int, codes: Codes, plain: bool = True) -> Floats:
+        """Unless `plain`, the rows of the `plain_columns` are not written."""
         buffer = np.empty((self.height, size))
         buffer[0] = 1
         for factor, rows in self._block_writes:
             if isinstance(factor, Category):
                 factor.write_codes(joint_codes((factor,), frame, codes), buffer[rows])
-            elif factor is not skipped:
+            elif plain or not isinstance(factor, SideBySide):
                 factor.write(frame, buffer[rows])
         for out, left, right in self.multiplications:
             np.multiply(buffer[left], buffer[right], buffer[out])

@@ -1,5 +1,6 @@
 """Logistic regression on two classes: η is the log odds of the second, the positive one."""
 
+import math
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -8,8 +9,11 @@ from pydantic import Field
 from app.core.families.classification import Classifier, pearson_residuals
 from app.core.families.family import Residuals
 from app.core.families.scores import Scored, Scores
-from app.core.reports import Metrics
+from app.core.reports import Metrics, finite
 from app.core.table import Floats, Ints
+
+# exp(η) is 2^(η·_BITS), which takes half the time. Powers of 2 overflow a little past _FAR.
+_BITS, _FAR = math.log2(math.e), 1000
 
 
 class Binomial(Classifier):
@@ -26,19 +30,21 @@ class Binomial(Classifier):
         return 2
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        """−log sigmoid(±η), written so that no exponent is positive. Its slope is P − y."""
-        signs = 1 - 2 * y
+        """log(1 + the odds against the row's class). Its slope is P − y."""
+        signs = y * (-2 * _BITS)
+        signs += _BITS
         against = eta[0] * signs
-        odds = np.exp(-np.abs(against))
+        # So far out, the loss goes on in a straight line.
+        beyond = np.maximum(against - _FAR, 0) if not against.max(initial=0) <= _FAR else None
+        odds = np.exp2(against if beyond is None else np.minimum(against, _FAR), against)
         totals = odds + 1
-        slopes = np.maximum(odds, against > 0, out=odds)
-        slopes *= signs
-        slopes /= totals
-        return np.log(totals, totals) + np.maximum(against, 0), slopes[None]
+        slopes = np.copysign(np.divide(odds, totals, odds), signs, odds)
+        losses = np.log(totals, totals)
+        return losses if beyond is None else losses + beyond / _BITS, slopes[None]
 
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
         """P·(1 − P)."""
-        odds = np.exp(-np.abs(eta[0]))
+        odds = np.exp2(np.abs(eta[0]) * -_BITS)
         return [odds / (1 + odds) ** 2]
 
     @property
@@ -47,7 +53,8 @@ class Binomial(Classifier):
 
     def positive(self, log_odds: Floats) -> Floats:
         """The second row of `probabilities`, to the last digit."""
-        return np.asarray(np.exp(np.minimum(log_odds, 0)) / (1 + np.exp(-np.abs(log_odds))))
+        odds = np.exp(-np.abs(log_odds))
+        return np.asarray(np.maximum(odds, log_odds >= 0) / (1 + odds))
 
     def choose(self, eta: Floats) -> Ints:
         chosen = eta[0] >= 0 if self.threshold is None else self.positive(eta[0]) >= self.threshold
@@ -62,10 +69,11 @@ class Binomial(Classifier):
         """One that is undefined is NaN, which is written as null."""
         counted, brier = self.counted_metrics(scores)
         (_, false_positives), (false_negatives, found) = np.array(counted.confusion, float)
+        auc, average_precision = scores.ranking.areas(scores.each)
         own = {
-            "auc": scores.ranking.auc(),
+            "auc": finite(auc),
             "brier": brier,
-            "average_precision": scores.ranking.average_precision(),
+            "average_precision": average_precision,
             "precision": float(found / (found + false_positives)),
             "recall": float(found / (found + false_negatives)),
         }

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from app.core.families.log_link import LogLink
+from app.core.families.log_link import LogLink, with_digits
 from app.core.table import Floats, Mask
 
 
@@ -23,7 +23,7 @@ class Gamma(LogLink):
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """y/μ − 1 − log(y/μ), whose slope is 1 − y/μ."""
         ratio = np.log(y) - eta[0]
-        excess = np.expm1(ratio)
+        excess = with_digits(np.exp(ratio) - 1, ratio)
         return excess - ratio, -excess[None]
 
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:

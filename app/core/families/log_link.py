@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +11,7 @@ from app.core.families.family import Curvature, Family, Residuals
 from app.core.families.noise_tests import breusch_pagan
 from app.core.families.regression import regression_metrics
 from app.core.families.scores import Scored, Scores
-from app.core.reports import Metrics, NoiseTest
+from app.core.reports import Metrics, NoiseTest, finite
 from app.core.table import Floats, Ints, Mask
 
 
@@ -72,40 +71,38 @@ class LogLink(Family):
         return float(self.pearson_dispersion(scores) ** 0.5) if self.student else 1.0
 
     def metrics(self, scores: Scores) -> Metrics:
-        deviance = 2 * scores.totals(lambda rows: [self.loss(rows.y, rows.eta)[0]])[1]
-        null = self._null_deviance(scores)
         own = {self.parameter: getattr(self, self.parameter)} if self.parameter else {}
-        return regression_metrics(
-            self,
-            scores,
-            deviance=deviance,
-            null_deviance=null,
-            d2=1 - deviance / null,
-            dispersion=self.root_dispersion(scores) ** 2,
-            **own,
+        metrics = regression_metrics(self, scores, **own)
+        weight, null = self._null_deviance(scores)
+        deviance = 2 * weight * (math.nan if metrics.cost is None else metrics.cost)
+        more = {
+            "deviance": deviance,
+            "null_deviance": null,
+            "d2": 1 - deviance / null,
+            "dispersion": self.root_dispersion(scores) ** 2,
+        }
+        return metrics.model_copy(update={name: finite(value) for name, value in more.items()})
+
+    def _null_deviance(self, scores: Scores) -> tuple[float, float]:
+        """The rows' weight; and the deviance of the offset and, if there is one, an intercept."""
+        weight, total, exposure, offsets = scores.totals(
+            lambda rows: [rows.y, np.exp(rows.offset), np.abs(rows.offset)]
         )
+        # With no offset, the best constant is the mean. With one, Newton's method finds it.
+        constant = np.log(total / exposure) if scores.intercept else 0.0
+        searches = bool(scores.intercept and offsets)
 
-    def _null_deviance(self, scores: Scores) -> float:
-        """That of the offset and, if the model has one, an intercept."""
-
-        def at(constant: float, rows: Scored) -> list[Floats]:
+        def at(rows: Scored) -> list[Floats]:
             eta = np.full_like(rows.eta, constant) + rows.offset
             losses, slopes = self.loss(rows.y, eta)
-            return [losses, slopes[0], *self.curvature(rows.y, eta)]
+            return [losses, slopes[0], *self.curvature(rows.y, eta)] if searches else [losses]
 
-        constant = 0.0
-        if scores.intercept:
-            _, total, exposure = scores.totals(
-                lambda rows: [rows.y, np.exp(rows.offset) * np.ones(len(rows.y))]
-            )
-            constant = np.log(total / exposure)
-        # Newton's method, which has nothing to do unless there is an offset.
         for _ in range(100):
-            _, loss, slope, curvature = scores.totals(partial(at, constant))
-            if not (scores.intercept and abs(slope) > 1e-9 * curvature):
+            _, loss, *derivatives = scores.totals(at)
+            if not (searches and abs(derivatives[0]) > 1e-9 * derivatives[1]):
                 break
-            constant -= np.clip(slope / curvature, -1, 1)
-        return 2 * loss
+            constant -= np.clip(derivatives[0] / derivatives[1], -1, 1)
+        return weight, 2 * loss
 
     def residuals(self, rows: Scored) -> Residuals:
         """Deviance residuals, which are nearer to normal than Pearson's."""
@@ -139,3 +136,14 @@ def positive_mean(rows: Scored) -> Floats:
 def log_ratio(y: Floats, eta: Floats) -> Floats:
     """log(μ/y), or η where y is 0. Deviances written in it keep their digits near a good fit."""
     return np.asarray(eta[0] - np.log(y + (y == 0)))
+
+
+def with_digits(rough: Floats, ratio: Floats, y: Floats | None = None) -> Floats:
+    """`rough` is y·(exp(`ratio`) − 1). Only the rows where that cancels take the slower expm1."""
+    near = np.flatnonzero(np.abs(ratio) < 1 / 32)
+    if y is None:
+        rough[near] = np.expm1(ratio[near])
+    else:
+        near = near[y[near] > 0]
+        rough[near] = y[near] * np.expm1(ratio[near])
+    return rough

@@ -79,8 +79,16 @@ class NegativeBinomial(LogLink):
 
 def _likelihood_slope(rows: Scored, theta: float) -> Floats:
     y, mean = rows.y, np.exp(rows.eta[0])
-    rise = special.digamma(y + theta) - special.digamma(theta)
-    if theta > 1e3:  # The digammas would cancel; their series does not.
-        share = y / (y + theta)
-        rise = np.log1p(y / theta) + share / theta / 2 + share * (2 - share) / theta**2 / 12
+    counts = y.astype(np.intp)
+    # Counts are mostly a few small numbers, and each digamma is slow.
+    few = (counts == y).all() and counts.max() < len(y)
+    rise = _rise(np.arange(counts.max() + 1.0), theta).take(counts) if few else _rise(y, theta)
     return np.asarray(rise - np.log1p(mean / theta) + (mean - y) / (mean + theta))
+
+
+def _rise(y: Floats, theta: float) -> Floats:
+    if theta <= 1e3:
+        return np.asarray(special.digamma(y + theta) - special.digamma(theta))
+    # The digammas would cancel; their series does not.
+    share = y / (y + theta)
+    return np.asarray(np.log1p(y / theta) + share / theta / 2 + share * (2 - share) / theta**2 / 12)

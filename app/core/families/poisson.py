@@ -7,7 +7,7 @@ from scipy import special
 
 from app.core.errors import Note
 from app.core.families.family import Curvature
-from app.core.families.log_link import LogLink, log_ratio, positive_mean
+from app.core.families.log_link import LogLink, log_ratio, positive_mean, with_digits
 from app.core.families.scores import Scored, Scores
 from app.core.reports import NoiseTest, finite
 from app.core.table import Floats
@@ -23,7 +23,7 @@ class Poisson(LogLink):
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """y·log(y/μ) − (y − μ), whose slope is μ − y."""
         ratio = log_ratio(y, eta)
-        slopes = np.where(y > 0, y * np.expm1(ratio), np.exp(eta[0]))
+        slopes = with_digits(np.exp(eta[0]) - y, ratio, y)
         return slopes - y * ratio, slopes[None]
 
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:

@@ -1,11 +1,18 @@
 """The rows of two classes in the order of their scores, which every threshold is a cut of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
-from app.core.table import Floats, Ints, Mask
+from app.core.data.batches import even_slices
+from app.core.data.passes import Each
+from app.core.table import Floats, Ints
+
+# Some rows of one class: their scores, and any weights.
+Piece: TypeAlias = tuple[Floats, Floats | None]
 
 
 @dataclass(frozen=True)
@@ -16,13 +23,13 @@ class Ranked:
     weights: Floats | None
 
     @staticmethod
-    def of(eta: Floats, weights: Floats | None, own: Mask) -> "Ranked":
-        eta = eta.compress(own)
-        if weights is None:
+    def of(pieces: Sequence[Piece]) -> "Ranked":
+        eta = np.concatenate([eta for eta, _ in pieces])
+        if not (weights := [own for _, own in pieces if own is not None]):
             eta.sort()
             return Ranked(eta, None)
         order = eta.argsort()
-        return Ranked(eta[order], weights.compress(own)[order])
+        return Ranked(eta[order], np.concatenate(weights)[order])
 
     @cached_property
     def _tails(self) -> Floats:
@@ -42,31 +49,46 @@ class Ranking:
     positives: Ranked
 
     @staticmethod
-    def of(eta: Floats, y: Floats, weights: Floats | None) -> "Ranking":
-        return Ranking(Ranked.of(eta, weights, y == 0), Ranked.of(eta, weights, y == 1))
+    def of(blocks: Sequence[list[Piece]], each: Each = map) -> "Ranking":
+        """From what `by_class` gives for each block."""
+        return Ranking(*each(Ranked.of, [*zip(*blocks, strict=True)]))
 
-    @cached_property
-    def _places(self) -> Ints:
-        """For each positive row, how many negative ones score less."""
-        return self.negatives.eta.searchsorted(self.positives.eta)
+    def areas(self, each: Each = map) -> tuple[float, float]:
+        """The AUC: the chance that a positive row outscores a negative one, with a tie as a half.
 
-    def auc(self) -> float | None:
-        """The chance that a positive row outscores a negative one; a tie is a half."""
+        And the average precision: its mean over the positive rows, each at its own threshold.
+        """
         low, high = self.negatives, self.positives
-        if not len(low.eta) or not len(high.eta):
-            return None
-        past, tied = self._places.copy(), low.eta.take(self._places, mode="clip") == high.eta
-        past[tied] = low.eta.searchsorted(high.eta[tied], "right")
-        lost = low.weight_from(self._places) + low.weight_from(past)
-        return float(1 - np.average(lost, weights=high.weights) / low.weight_from(0) / 2)
+        lost, precision = sum(each(self._sums, even_slices(len(high.eta), 65_536)), np.zeros(2))
+        weight = high.weight_from(0)
+        return float(1 - lost / weight / low.weight_from(0)), float(precision / weight)
 
-    def average_precision(self) -> float:
-        """The mean, over the positive rows, of the precision at a threshold of their own score."""
-        high = self.positives
-        if not len(high.eta):
-            return np.nan
-        first_of_ties = np.arange(len(high.eta))
-        first_of_ties[1:] *= high.eta[1:] != high.eta[:-1]
-        found = high.weight_from(np.maximum.accumulate(first_of_ties))
-        precisions = found / (found + self.negatives.weight_from(self._places))
-        return float(np.average(precisions, weights=high.weights))
+    def _sums(self, own: slice) -> Floats:
+        """Of some positive rows: the weight that outscores them, and their precisions."""
+        low, high = self.negatives, self.positives
+        eta = high.eta[own]
+        beaten = _places(low.eta, eta)
+        tied = low.eta.take(beaten, mode="clip") == eta if len(low.eta) else beaten < 0
+        false = low.weight_from(beaten)
+        lost = false.copy()
+        lost[tied] = (false[tied] + low.weight_from(low.eta.searchsorted(eta[tied], "right"))) / 2
+        firsts = np.arange(own.start, own.stop)
+        firsts[0] = high.eta.searchsorted(eta[0])
+        firsts[1:] *= eta[1:] != eta[:-1]
+        found = high.weight_from(np.maximum.accumulate(firsts))
+        both = np.array([lost, found / (found + false)])
+        return np.asarray(both.sum(axis=1) if high.weights is None else both @ high.weights[own])
+
+
+def by_class(eta: Floats, y: Floats, weights: Floats | None) -> list[Piece]:
+    masks = y == 0, y == 1
+    return [
+        (eta.compress(own), None if weights is None else weights.compress(own)) for own in masks
+    ]
+
+
+def _places(ordered: Floats, keys: Floats) -> Ints:
+    """As `searchsorted`, for keys that are sorted too. A stable sort merges the two in one pass."""
+    start, stop = ordered.searchsorted(keys[[0, -1]])
+    merged = np.concatenate([keys, ordered[start:stop]]).argsort(kind="stable")
+    return np.asarray(np.flatnonzero(merged < len(keys)) - np.arange(-start, len(keys) - start))

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.passes import Rows, remembered
-from app.core.families.ranking import Ranking
+from app.core.data.passes import Each, Rows, remembered
+from app.core.families.ranking import Piece, Ranking, by_class
 from app.core.table import Floats, Ints, Mask
 
 # Ranks and quantiles need their values in memory, so past this many they take evenly spaced rows.
@@ -38,19 +38,22 @@ class Scored:
     def root_weights(self) -> Floats | float:
         return 1.0 if self.weights is None else np.sqrt(self.weights)
 
-    def total(self, values: Floats) -> float:
+    def total(self, values: Floats | float) -> float:
+        if not isinstance(values, np.ndarray):
+            return values * self.weight
         return float(values.sum() if self.weights is None else values @ self.weights)
 
     def mean(self, values: Floats) -> float:
         return self.total(values) / self.weight
 
     def take(self, rows: Ints | Mask) -> "Scored":
-        """Without the offset, which η has in it."""
         weights = None if self.weights is None else self.weights[rows]
-        return Scored(self.y[rows], self.eta[:, rows], weights)
+        offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
+        return Scored(self.y[rows], self.eta[:, rows], weights, offset)
 
 
 def joined(pieces: Sequence[Scored]) -> Scored:
+    """Without the offset, which η has in it."""
     weights = [one.weights for one in pieces if one.weights is not None]
     return Scored(
         np.concatenate([one.y for one in pieces]),
@@ -117,8 +120,21 @@ class Scores:
     @cached_property
     def ranking(self) -> Ranking:
         """For two classes: the one sort that their metrics and tables share."""
-        (eta, y), weights = self.gather(lambda rows: np.vstack([rows.eta, rows.y]))
-        return Ranking.of(eta, y, weights)
+        every = self._every
+
+        def split(rows: Scored) -> list[Piece]:
+            weights = None if rows.weights is None else rows.weights[every]
+            return by_class(rows.eta[0, every], rows.y[every], weights)
+
+        return Ranking.of(self.map(split), self.each)
+
+    @property
+    def each(self) -> Each:
+        return self.sources[0][0].workers.each(self.rows)
+
+    @property
+    def _every(self) -> slice:
+        return slice(None, None, 1 + self.rows // MAX_RANKED_ROWS)
 
     def kept(self, outputs: int = 1) -> "Scores":
         """For many passes: if they are few enough, the rows are scored only once."""
@@ -134,14 +150,14 @@ class Scores:
 
         return [one for rows, score in self.sources for one in rows.flat_map(measures(score))]
 
-    def totals(self, measure: Callable[[Scored], Sequence[Floats]]) -> list[float]:
+    def totals(self, measure: Callable[[Scored], Sequence[Floats | float]]) -> list[float]:
         """The rows' weight, and then the weighted sum of each thing measured."""
         each = self.map(lambda rows: [rows.weight, *map(rows.total, measure(rows))])
         return list(np.sum(each, axis=0))
 
     def gather(self, measure: Callable[[Scored], Floats]) -> tuple[Floats, Floats | None]:
         """Each row's values (the last axis runs over the rows), with the rows' weights."""
-        every = slice(None, None, 1 + self.rows // MAX_RANKED_ROWS)
+        every = self._every
 
         def thinned(rows: Scored) -> tuple[Floats, Floats | None]:
             weights = None if rows.weights is None else rows.weights[every].copy()
@@ -155,8 +171,10 @@ def quantile_of(values: Floats, weights: Floats | None, share: float) -> float:
     """As if each value stood as many times as its weight; halfway between two that tie for it."""
     if weights is None:
         rank = share * len(values)
-        places = [max(int(np.ceil(rank)) - 1, 0), min(int(rank), len(values) - 1)]
-        return float(np.partition(values, places)[places].mean())
+        low, high = max(math.ceil(rank) - 1, 0), min(int(rank), len(values) - 1)
+        # With one place to find, numpy's partition is several times quicker than with two.
+        parted = np.partition(values, high)
+        return float(parted[high] if low == high else (parted[:high].max() + parted[high]) / 2)
     order = values.argsort()
     reached = weights[order].cumsum()
     ends = reached.searchsorted(share * reached[-1] * np.array([1 - 1e-12, 1 + 1e-12]))

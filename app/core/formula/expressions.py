@@ -175,6 +175,8 @@ def walk(expression: Expression) -> Iterator[Expression]:
 
 
 def column_names(expression: Expression) -> list[str]:
+    if isinstance(expression, Name):
+        return [expression.name]
     return [node.name for node in walk(expression) if isinstance(node, Name)]
 
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Annotated, TypeAlias, cast
 
@@ -33,9 +34,14 @@ class Term:
     factors: tuple[Factor, ...]
     labels: TermLabels
 
-    @property
+    @cached_property
     def width(self) -> int:
-        return math.prod(factor.width for factor in self.factors)
+        return math.prod([factor.width for factor in self.factors])
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        names = (name for factor in simple_factors([self]) for name in column_names(factor.of))
+        return list(dict.fromkeys(names))
 
     def names(self) -> list[str]:
         wide = iter([factor for factor in self.factors if not isinstance(factor, Number)])
@@ -87,13 +93,15 @@ def simple_factors(terms: Iterable[Term]) -> Iterator[Simple]:
         for factor in term.factors:
             if isinstance(factor, Smooth):
                 yield from factor.margins
+            elif isinstance(factor, Network):
+                yield from factor.inputs
             else:
-                yield from factor.inputs if isinstance(factor, Network) else [factor]
+                yield factor
 
 
 def smooth_of(term: Term) -> Smooth | None:
     """A smooth is never multiplied, so it is its term's only factor."""
-    return next((factor for factor in term.factors if isinstance(factor, Smooth)), None)
+    return term.factors[0] if term.factors and isinstance(term.factors[0], Smooth) else None
 
 
 def categories(terms: Iterable[Term]) -> list[Category]:
@@ -105,8 +113,7 @@ def networks_in(terms: Iterable[Term]) -> list[Network]:
 
 
 def input_names(terms: Iterable[Term]) -> list[str]:
-    expressions = dict.fromkeys(factor.of for factor in simple_factors(terms))
-    return list(dict.fromkeys(name for of in expressions for name in column_names(of)))
+    return list(dict.fromkeys(name for term in terms for name in term.inputs))
 
 
 def with_factors(terms: Iterable[Term], change: Callable[[Simple], Simple]) -> list[Term]:

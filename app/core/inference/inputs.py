@@ -12,7 +12,7 @@ from app.core.formula.expressions import (
     column_names,
 )
 from app.core.formula.factors import Category
-from app.core.formula.terms import Term, categories, input_names, simple_factors
+from app.core.formula.terms import Term, categories, simple_factors
 from app.core.linalg.matrices import lengths_of
 from app.core.model.distributions import BINS, Distributions, binned, numeric_values
 from app.core.model.predictor import Identities
@@ -28,7 +28,7 @@ _MAX_LEVELS = 20
 
 def describe_inputs(inputs: Sequence[Input], terms: Sequence[Term], rows: Rows) -> list[Input]:
     levels = {c.of.name: c.labels for c in categories(terms) if isinstance(c.of, Name)}
-    measured = {f.of for f in simple_factors(terms) if not isinstance(f, Category)}
+    measured = (f.of for f in simple_factors(terms) if not isinstance(f, Category))
     used = {name for of in measured for name in column_names(of)}
     names = [one.name for one in inputs if one.name in used and one.type != "text"]
     ranges = _ranges(names, rows)
@@ -55,7 +55,7 @@ def distributions_of(problem: Problem, inputs: Sequence[Input], imputes: bool) -
         """Rows with gaps were left out unless they were imputed, but are usual all the same."""
         if (missing := problem.rows.columns[name].missing) and imputes:
             return float(gaps(sample.frame[name]).mean())
-        return missing / problem.rows.table.rows
+        return missing and missing / problem.rows.table.rows
 
     return Distributions(
         quantiles,
@@ -87,7 +87,7 @@ def identities_of(problem: Problem, inputs: Sequence[Input]) -> Identities | Non
         for one in inputs
         if (one.min is not None and one.min == one.max) or len(one.levels or ()) == 1
     }
-    varying = [constant.isdisjoint(input_names([term])) for term in terms]
+    varying = [constant.isdisjoint(term.inputs) for term in terms]
     wanted = np.repeat(varying, [term.width for term in terms]) & ~summary.kept
     if not wanted.any():
         return None

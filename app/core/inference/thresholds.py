@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from app.core.data.passes import Each
 from app.core.families.binomial import Binomial
-from app.core.families.ranking import Ranked, Ranking
+from app.core.families.ranking import Ranked, Ranking, by_class
 from app.core.families.scores import MAX_RANKED_ROWS, Scored, Scores, quantile_of
 from app.core.reports import CalibrationBin, Threshold, finite
 from app.core.table import Floats
@@ -20,14 +21,16 @@ def class_tables(family: Binomial, scores: Scores) -> dict[str, Any]:
     thresholds, edges = _thresholds(family, ranking), _bin_edges(family, ranking)
     cuts = np.concatenate([thresholds, edges])
 
-    def sums(ranking: Ranking) -> Floats:
-        return np.array([_sums(family, of, cuts) for of in (ranking.negatives, ranking.positives)])
+    def sums(ranking: Ranking, each: Each = map) -> Floats:
+        classes = [ranking.negatives, ranking.positives]
+        return np.array([*each(lambda own: _sums(family, own, cuts), classes)])
 
     def of_block(rows: Scored) -> Floats:
-        return sums(Ranking.of(rows.eta[0], rows.y, rows.weights))
+        return sums(Ranking.of([by_class(rows.eta[0], rows.y, rows.weights)]))
 
     # The ranking of a very long table is that of a sample, and these tables count every row.
-    totals = sums(ranking) if scores.rows < MAX_RANKED_ROWS else np.sum(scores.map(of_block), 0)
+    whole = scores.rows < MAX_RANKED_ROWS
+    totals = sums(ranking, scores.each) if whole else np.sum(scores.map(of_block), 0)
     picked = totals[:, 1, : len(thresholds)]
     counts = picked.astype(int) if ranking.positives.weights is None else picked
     return {

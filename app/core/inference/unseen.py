@@ -180,7 +180,9 @@ def _root(
     problem: Problem, estimate: Estimate, regularizer: Regularizer, curvature: Curvature | None
 ) -> Floats:
     """A matrix F on the shifted basis, with FᵀF the inverse of the summed, penalized Hessian."""
-    method = replace(choose(problem, Auto(), regularizer), family=estimate.family)
+    method = estimate.method or replace(
+        choose(problem, Auto(), regularizer), family=estimate.family
+    )
     to_shifted, ridge = method.coordinates.to_shifted, method.ridge_rows
     # The lasso's zeros stay zero when a row is left out.
     active = estimate.named[0, method.coordinates.used] != 0 if regularizer.l1 else slice(None)
@@ -192,7 +194,7 @@ def _root(
         top = np.triu(factor)[: max(rank, 1), order.argsort()]
     width = top.shape[1]
     if not width:
-        return np.zeros((1, len(to_shifted)))
+        return np.zeros((1, to_shifted.shape[0]))
     triangle = triangle_of(top, 1e-9 * np.eye(width) if ridge is None else dense(ridge)[:, active])
     solved = solve_triangular(triangle, _directions(width, problem), check_finite=False)
     return np.asarray(compact(to_shifted[:, active]) @ solved / problem.summary.weight**0.5).T

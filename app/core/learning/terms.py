@@ -130,6 +130,9 @@ def count_levels(blank: Sequence[Category], rows: Rows, most: int) -> list[Count
             counts = np.bincount(values.codes + 1).tolist()
             used = compress(zip((None, *values.levels), counts, strict=False), counts)
             return Counter(dict(islice(used, most + 1)))
+        ones, zeros = np.count_nonzero(values == 1), np.count_nonzero(values == 0)
+        if ones + zeros == len(values):
+            return +Counter[Level]({0.0: int(zeros), 1.0: int(ones)})
         finite = np.isfinite(values)
         distinct, counts = np.unique(values[finite] + 0.0, return_counts=True)
         found: Counter[Level] = Counter(

@@ -1,5 +1,6 @@
 """Plain linear algebra, with care for range, rank and zeros."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,14 +13,28 @@ from app.core.table import Floats, Ints, Mask
 
 # An array or, when that is large and mostly zeros, a sparse one. `@` takes either.
 Matrix: TypeAlias = Any
+_LARGE = 300
 
 
-def compact(matrix: Floats) -> Matrix:
+def compact(matrix: Matrix) -> Matrix:
     """A change of coordinates is mostly zeros, and products with a large one are spared them."""
-    if len(matrix) < 300 or np.count_nonzero(nonzero := matrix != 0) > matrix.size / 20:
+    if sparse.issparse(matrix) or len(matrix) < _LARGE:
+        return matrix
+    if np.count_nonzero(nonzero := matrix != 0) > matrix.size / 20:
         return matrix
     places = np.divmod(np.flatnonzero(nonzero), matrix.shape[1])
     return sparse.csc_array((matrix[places], places), matrix.shape)
+
+
+def diagonal(values: Floats, columns: Mask | slice = slice(None)) -> Matrix:
+    whole = np.diag(values) if len(values) < _LARGE else sparse.diags_array(values, format="csc")
+    return whole[:, columns]
+
+
+def with_first_row(matrix: Matrix, row: Floats) -> Matrix:
+    if isinstance(matrix, np.ndarray):
+        return np.vstack([row, matrix[1:]])
+    return sparse.vstack([sparse.csr_array(row[None]), matrix[1:]], format="csc")
 
 
 def dense(matrix: Matrix) -> Floats:
@@ -76,24 +91,24 @@ def triangle_of(top: Floats, bottom: Matrix) -> Floats:
 def lengths_of(matrix: Floats, axis: int) -> Floats:
     """Euclidean lengths, also of vectors whose squares would overflow or vanish."""
     lengths: Floats = np.sqrt(np.einsum("ij,ij->" + "ji"[axis], matrix, matrix))
-    unsafe = ~((lengths > 1e-140) & (lengths < 1e140))
-    if unsafe.any():
-        lengths[unsafe] = np.hypot.reduce(
-            matrix.compress(unsafe, axis=1 - axis), axis=axis, initial=0
-        )
+    if lengths.size and not 1e-140 < lengths.min() <= lengths.max() < 1e140:
+        unsafe = ~((lengths > 1e-140) & (lengths < 1e140))
+        vectors = matrix[unsafe] if axis else matrix.T[unsafe]
+        lengths[unsafe] = np.hypot.reduce(vectors, axis=1, initial=0) if vectors.any() else 0
     return lengths
 
 
 def length(vector: Floats) -> float:
-    return float(lengths_of(vector[None], 1)[0])
+    size = math.sqrt(np.einsum("i,i", vector, vector))
+    return size if 1e-140 < size < 1e140 else float(lengths_of(vector[None], 1)[0])
 
 
 def factor_damped(matrix: Floats) -> Callable[[Floats], Floats]:
     """What solves a positive semidefinite system, given a diagonal just large enough to factor."""
-    diagonal = np.where(matrix.diagonal() > 0, matrix.diagonal(), 1)
+    sizes = np.where(matrix.diagonal() > 0, matrix.diagonal(), 1)
     for damping in (1e-15, 1e-13, 1e-11, 1e-8, 1e-4) if len(matrix) else ():
         damped = matrix.T.copy(order="F")
-        np.einsum("ii->i", damped)[:] += damping * diagonal
+        np.einsum("ii->i", damped)[:] += damping * sizes
         factor, failed = lapack.dpotrf(damped, clean=False, overwrite_a=True)
         if not failed:
             return partial(_solve_factored, factor)

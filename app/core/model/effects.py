@@ -69,7 +69,7 @@ def groups_of(design: Design) -> list[Group]:
         return groups.setdefault(frozenset(inputs), Group(inputs, [], []))
 
     for term, stop in zip(design.terms, accumulate(t.width for t in design.terms), strict=True):
-        if inputs := input_names([term]):
+        if inputs := term.inputs:
             group(inputs).features.extend(range(stop - term.width, stop))
     for table in design.level_effects:
         group(table.inputs).tables.append(table)

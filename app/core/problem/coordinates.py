@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
-from app.core.linalg.matrices import compact, inverse_of, lengths_of, triangle_of
+from app.core.linalg.matrices import (
+    Matrix,
+    dense,
+    diagonal,
+    inverse_of,
+    lengths_of,
+    triangle_of,
+    with_first_row,
+)
 from app.core.problem.problem import Problem
 from app.core.table import Floats, Mask
 
@@ -17,15 +25,15 @@ class Coordinates:
     # The features that get a coefficient.
     used: Mask
     # To coefficients on the shifted basis, and to those of the named features.
-    to_shifted: Floats
-    to_named: Floats
+    to_shifted: Matrix
+    to_named: Matrix
     # To the scaled coefficients that a penalty is on; the intercept's is 0. It is
     # empty in coordinates that serve no penalty.
-    to_penalized: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    to_penalized: Matrix = field(default_factory=lambda: np.empty((0, 0)))
 
     def locate(self, shifted: Floats) -> Floats:
         """The θ of these coefficients. With no penalty, `to_shifted` is a triangle."""
-        triangle, wanted = self.to_shifted[self.used], shifted[:, self.used].T
+        triangle, wanted = dense(self.to_shifted)[self.used], shifted[:, self.used].T
         return np.asarray(solve_triangular(triangle, wanted, check_finite=False)).T.ravel()
 
 
@@ -46,7 +54,8 @@ def for_penalty(problem: Problem) -> Coordinates:
 def raw(problem: Problem, penalized: bool) -> Coordinates:
     """The named features as they are."""
     used = _used(problem, penalized)
-    to_shifted, to_named = problem.basis.from_named.toarray()[:, used], np.eye(len(used))[:, used]
+    to_named = diagonal(np.ones(len(used)), used)
+    to_shifted = problem.basis.from_named @ to_named
     return Coordinates(used, to_shifted, to_named, _to_penalized(problem, used, 1.0))
 
 
@@ -54,7 +63,7 @@ def rescaled(problem: Problem) -> Coordinates:
     """The shifted features, standardized: powers of a centred input are far less alike."""
     used, centred = problem.summary.kept, problem.summary.kept_rows[problem.intercept :]
     spreads = _spreads(problem, lengths_of(centred, 0))
-    to_shifted = _centred(problem, np.diag(1 / spreads)[:, used])
+    to_shifted = _centred(problem, diagonal(1 / spreads, used))
     return Coordinates(used, to_shifted, problem.basis.to_named @ to_shifted)
 
 
@@ -69,7 +78,7 @@ def whitened(problem: Problem, ridge: float = 0) -> Coordinates:
     r = triangle_of(rows, ridge**0.5 * named.to_penalized)
     change = inverse_of(r, np.ones(len(r), np.bool_))
     matrices = named.to_shifted, named.to_named, named.to_penalized
-    return Coordinates(named.used, *(compact(matrix) @ change for matrix in matrices))
+    return Coordinates(named.used, *(matrix @ change for matrix in matrices))
 
 
 def for_newton(problem: Problem) -> Coordinates:
@@ -81,7 +90,7 @@ def for_newton(problem: Problem) -> Coordinates:
     summary = problem.summary
     if summary.shear.changes:
         return whitened(problem)
-    to_shifted = np.diag(summary.weight**0.5 / lengths_of(summary.r, 0))[:, summary.kept]
+    to_shifted = diagonal(summary.weight**0.5 / lengths_of(summary.r, 0), summary.kept)
     return Coordinates(summary.kept, to_shifted, problem.basis.to_named @ to_shifted)
 
 
@@ -92,8 +101,8 @@ def for_ridge(problem: Problem) -> Coordinates:
         return named
     rows = problem.summary.rows_in(named.to_shifted)
     change = block_diag(np.eye(start), np.linalg.qr(rows[start:, start:].T)[0])
-    to_shifted, to_named = (compact(one) @ change for one in (named.to_shifted, named.to_named))
-    scales = np.diag(np.arange(change.shape[1]) >= start).astype(float)
+    to_shifted, to_named = (one @ change for one in (named.to_shifted, named.to_named))
+    scales = diagonal((np.arange(change.shape[1]) >= start).astype(float))
     return Coordinates(named.used, to_shifted, to_named, scales)
 
 
@@ -103,11 +112,12 @@ def _used(problem: Problem, penalized: bool) -> Mask:
 
 def _scaled(problem: Problem, penalized: bool, spreads: Floats) -> Coordinates:
     from_named, used = problem.basis.from_named, _used(problem, penalized)
-    to_shifted = _centred(problem, from_named.toarray()[:, used] / spreads[used])
-    to_named = np.diag(1 / spreads)[:, used]
+    to_named = diagonal(1 / spreads, used)
+    to_shifted = _centred(problem, from_named @ to_named)
     if problem.intercept:
         top = problem.summary.r[0] @ from_named
-        to_named[0, 1:] = -(top / top[0] / spreads)[used][1:]
+        means = (top / top[0] / spreads)[used]
+        to_named = with_first_row(to_named, np.append(means[0], -means[1:]))
     return Coordinates(used, to_shifted, to_named, _to_penalized(problem, used, spreads))
 
 
@@ -118,15 +128,16 @@ def _spreads(problem: Problem, lengths: Floats) -> Floats:
     return spreads
 
 
-def _centred(problem: Problem, to_shifted: Floats) -> Floats:
+def _centred(problem: Problem, to_shifted: Matrix) -> Matrix:
     """Sets the intercept's share from the shifted features' small means, losing no digits."""
-    if problem.intercept:
-        r = problem.summary.r
-        to_shifted[0, 1:] = -(r[0, 1:] / r[0, 0]) @ to_shifted[1:, 1:]
-    return to_shifted
+    if not problem.intercept:
+        return to_shifted
+    r = problem.summary.r
+    shares = -(r[0, 1:] / r[0, 0]) @ to_shifted[1:, 1:]
+    return with_first_row(to_shifted, np.append(to_shifted[0, 0], shares))
 
 
-def _to_penalized(problem: Problem, used: Mask, spreads: Floats | float) -> Floats:
+def _to_penalized(problem: Problem, used: Mask, spreads: Floats | float) -> Matrix:
     scales = problem.penalty_scales / spreads
     scales[: problem.intercept] = 0
-    return np.diag(scales[used])
+    return diagonal(scales[used])

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.passes import Population, remembered
+from app.core.data.passes import KEPT_VALUES, Population
 from app.core.design.block import Block
 from app.core.design.design import Design
 from app.core.design.finite import non_finite
@@ -66,9 +66,23 @@ def model_block(
 def model_blocks(
     design: Design, response: Response, batch: Batch, in_place: bool = False
 ) -> Iterator[ModelBlock]:
-    # Columns that are not copied need not fit in the cache, and fewer blocks take fewer calls.
-    most = design.block_rows * (3 if in_place and design.program.leading_columns else 1)
+    most = design.rows_in_place if in_place and batch.is_run else design.block_rows
     return (model_block(design, response, part, in_place) for part in batch.split(most))
+
+
+def _kept(make: Callable[[Batch], Iterable[ModelBlock]]) -> Callable[[Batch], Iterable[ModelBlock]]:
+    kept: dict[int, list[ModelBlock]] = {}
+    held: list[int] = []
+
+    def blocks(batch: Batch) -> Iterable[ModelBlock]:
+        if batch.chunk not in kept:
+            if sum(held) > KEPT_VALUES:
+                return make(batch)
+            kept[batch.chunk] = made = [*make(batch)]
+            held.append(sum(one.features.values_held() + len(one.y) for one in made))
+        return kept[batch.chunk]
+
+    return blocks
 
 
 @dataclass(frozen=True)
@@ -76,7 +90,7 @@ class ModelMatrix:
     design: Design
     response: Response
     population: Population
-    # Whether the blocks stay in memory from one pass to the next.
+    # Whether blocks stay in memory from one pass to the next, as far as there is room.
     keeps: bool = False
     # Whether products may be taken with the columns where they lie. See `InPlaceBlock`.
     in_place: bool = False
@@ -86,19 +100,14 @@ class ModelMatrix:
         return self.design.terms[0] == INTERCEPT
 
     @cached_property
-    def _blocks(self) -> Callable[[Batch], Iterable[ModelBlock]]:
-        blocks = partial(model_blocks, self.design, self.response)
-        return remembered(lambda batch: [*blocks(batch)]) if self.keeps else blocks
-
-    @property
     def _for_products(self) -> Callable[[Batch], Iterable[ModelBlock]]:
-        if self.keeps or not self.in_place:
-            return self._blocks
-        return partial(model_blocks, self.design, self.response, in_place=True)
+        blocks = partial(model_blocks, self.design, self.response, in_place=self.in_place)
+        return _kept(blocks) if self.keeps else blocks
 
     def map(self, measure: Callable[[ModelBlock], Result]) -> list[Result]:
         """What `measure` gives for each block that has rows."""
-        blocks = self._blocks
+        written = partial(model_blocks, self.design, self.response)
+        blocks = written if self.in_place else self._for_products
         return self.population.rows.flat_map(
             lambda batch: [measure(block) for block in blocks(batch) if len(block.y)]
         )

@@ -17,7 +17,7 @@ from app.core.formula.binding import is_indicators
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import INTERCEPT, Term, feature_count, feature_names
-from app.core.linalg.matrices import Matrix, compact, lengths_of
+from app.core.linalg.matrices import Matrix, compact, dense, lengths_of
 from app.core.problem.absorbed import Absorbed
 from app.core.problem.model_matrix import ModelMatrix
 from app.core.problem.null_model import NullModel
@@ -82,10 +82,10 @@ class Problem:
     def matrix_of(self, design: Design, population: Population) -> ModelMatrix:
         size, width = population.size, design.program.values_a_row
         repeats = not self.response.family.quadratic
-        keeps = repeats and is_small(size, width) and population.rows.can_keep(size * width)
-        return ModelMatrix(
-            design, self.response, population, keeps, size > 1_000 and self._is_near_zero
-        )
+        # Blocks that are written out once and kept are quicker still, if they are small.
+        in_place = size > 1_000 and not (repeats and is_small(size, width)) and self._is_near_zero
+        keeps = repeats and not population.rows.workers.remote
+        return ModelMatrix(design, self.response, population, keeps, in_place)
 
     @cached_property
     def _is_near_zero(self) -> bool:
@@ -100,9 +100,10 @@ class Problem:
         )
         return bool((centres <= 1e3 * spreads)[self.summary.kept].all())
 
-    def sheared(self, shifted: Floats) -> Matrix:
+    def sheared(self, shifted: Matrix) -> Matrix:
         """Columns of coefficients on the shifted basis, as those of `matrix`."""
-        return compact(self.summary.shear.solve(shifted))
+        shear = self.summary.shear
+        return compact(shear.solve(dense(shifted)) if shear.changes else shifted)
 
     def to_slots(self, shifted: Floats) -> Floats:
         """Rows of coefficients on the shifted basis, as those of `matrix`'s slots."""

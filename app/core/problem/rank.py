@@ -9,7 +9,7 @@ from app.core.data.batches import Sample
 from app.core.design.basis import Basis
 from app.core.formula.expressions import Expression, column_names, numbers, spell
 from app.core.formula.factors import Category, Number
-from app.core.formula.terms import INTERCEPT, Term, input_names, owners
+from app.core.formula.terms import INTERCEPT, Term, owners
 from app.core.linalg.matrices import lengths_of
 from app.core.problem.summary import Summary
 from app.core.table import Floats
@@ -60,7 +60,7 @@ def rounded_inputs(basis: Basis, summary: Summary, sample: Sample) -> dict[str, 
     starts, seen = accumulate((term.width for term in basis.terms), initial=0), set[str]()
     plain: dict[int, Number] = {}
     for start, term in zip(starts, basis.terms, strict=False):
-        names = input_names([term])
+        names = term.inputs
         match term.factors:
             case (Number() as number,) if len(names) == 1 and names[0] not in seen:
                 plain[start] = number

@@ -96,6 +96,11 @@ class Response:
         """Each row's y: the target as it is fitted, or the place of its class."""
         if self.classes is None:
             return numbers(self.expression, frame)
+        if self.classes.type != "text" and len(self.classes.levels) == 2:
+            values = numbers(self.classes.of, frame)
+            first, second = (values == one for one in self.classes.levels)
+            if (first | second).all():
+                return np.asarray(first if self.swapped else second, float)
         codes = self.classes.codes(frame)
         if len(codes) and codes.max() == self.classes.unknown:
             raise _unknown_class(self.classes, frame, int(codes.argmax()))

@@ -14,7 +14,7 @@ from app.core.design.finite import non_finite
 from app.core.design.variables import locate
 from app.core.formula.expressions import Constant
 from app.core.formula.factors import Number
-from app.core.formula.terms import INTERCEPT, Term, input_names, single
+from app.core.formula.terms import INTERCEPT, Term, single
 from app.core.linalg.matrices import inverse_of
 from app.core.linalg.shear import Shear
 from app.core.linalg.triangle import (
@@ -135,7 +135,7 @@ def summarize(
     # A fit is called perfect only if what it misses is within the rounding of this very pass.
     noise = np.array([ROUNDING * basis.rounding(lengths), 1e-15 * lengths])
     if rounded:
-        shares = [sum(rounded.get(name, 0) for name in input_names([one])) for one in basis.terms]
+        shares = [sum(rounded.get(name, 0) for name in one.inputs) for one in basis.terms]
         widths = [term.width for term in basis.terms]
         degrees = [len(term.factors) for term in basis.terms]
         noise[0, :-1] += np.multiply(shares, degrees).repeat(widths) * lengths[:-1]
@@ -151,17 +151,15 @@ def _cross_products(
 
     def measure(batch: Batch) -> list[Floats]:
         block, weights = design.block_in_place(batch), response.weights_of(batch)
-        ends = (
-            [0, block.size]
-            if batch.folds is None
-            else batch.folds.searchsorted(np.arange(folds + 1))
-        )
+        if batch.folds is None:
+            return [np.array([block.size], float), *block.cross_products(weights)]
+        ends = batch.folds.searchsorted(np.arange(folds + 1))
         pieces = [np.diff(ends).astype(float)]
         for fold in map(slice, ends, ends[1:]):
             pieces += block.take(fold).cross_products(None if weights is None else weights[fold])
         return pieces
 
-    sizes, *pieces = rows.total(lambda batch: map(measure, batch.split(design.block_rows)))
+    sizes, *pieces = rows.total(lambda batch: map(measure, batch.split(design.rows_in_place)))
     grams = design.grams(pieces)
     # Each fold's first piece starts with the weighted sum of the ones.
     weights = np.array([piece[0, 0] for piece in pieces[:: len(pieces) // folds]])

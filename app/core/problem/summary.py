@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.core.linalg.matrices import compact, length
+from app.core.linalg.matrices import Matrix, compact, length
 from app.core.linalg.shear import Shear
 from app.core.table import Floats, Mask
 
@@ -43,7 +43,7 @@ class Summary:
         """`r` without its rows of zeros, of which there are many when features outnumber rows."""
         return self.r if self.kept.all() else self.r[self.kept]
 
-    def rows_in(self, coordinates: Floats) -> Floats:
+    def rows_in(self, coordinates: Matrix) -> Floats:
         """`kept_rows`, over the θ that `coordinates` take to coefficients."""
         return np.asarray(self.kept_rows @ compact(coordinates))
 

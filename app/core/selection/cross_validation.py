@@ -1,6 +1,6 @@
 """Fits a grid on some rows and judges it on others: on held-out rows, or fold by fold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from app.core.formula.terms import Term, feature_count, with_factors
 from app.core.learning.learn import learn
 from app.core.plan import Plan
 from app.core.plan_validation import DEFAULT_FOLDS
-from app.core.problem.model_matrix import ModelMatrix, model_block
+from app.core.problem.model_matrix import ModelMatrix
 from app.core.problem.problem import Problem, pose
 from app.core.problem.response import Response
 from app.core.problem.summarize import Summaries
@@ -82,8 +82,7 @@ class CrossValidation:
             for source in one.judged.scores(one.judged.design.to_slots(one.fits[choice])).sources
         ]
         if fits := {one.judged: one.fits[choice] for one in trials if isinstance(one.judged, int)}:
-            rows = self.training.rows.where(self._split.sort)
-            sources.append((rows, self._scoring_by_fold(fits)))
+            sources.append((self.training.rows, self._scoring_by_fold(fits)))
         return Scores(sources, sum(one.rows for one in trials), self.plan.spec.intercept)
 
     def pose(self, training: Population) -> Problem:
@@ -164,16 +163,16 @@ class CrossValidation:
 
     def _scoring_by_fold(self, fits: dict[int, Floats]) -> Callable[[Batch], list[Scored]]:
         assert self._summarized is not None
-        design, response = self._summarized[0].design, self.response
-        by_slot = {fold: design.to_slots(shifted) for fold, shifted in fits.items()}
+        part_of = self._split.part_of
+        [(_, by_all)] = self._summarized[0].scores(np.vstack([*fits.values()])).sources
 
-        def score(batch: Batch) -> list[Scored]:
-            scored = []
-            for part in batch.split(design.block_rows):
-                block = model_block(design, response, part)
-                folds, starts = np.unique(np.asarray(part.folds), return_index=True)
-                for fold, own in zip(folds, map(slice, starts, [*starts[1:], None]), strict=True):
-                    scored += [block.take(own).scored(by_slot[fold])] if fold in by_slot else []
-            return scored
+        def score(batch: Batch) -> Iterator[Scored]:
+            """Scoring every row under every fit is quicker than gathering each fold's rows."""
+            parts = part_of(batch)
+            for rows in by_all(batch):
+                own, parts = parts[: len(rows.y)], parts[len(rows.y) :]
+                for place, fold in enumerate(fits):
+                    alone = replace(rows, eta=rows.eta[place : place + 1])
+                    yield alone.take(np.flatnonzero(own == fold))
 
-        return score
+        return lambda batch: [*score(batch)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from app.core.data.batches import Batch, Selector
-from app.core.data.passes import Population
+from app.core.data.passes import Population, remembered
 from app.core.formula.factors import Category
 from app.core.plan import Plan
 from app.core.selection.keyed import group_keys, keyed_parts, time_keys
@@ -16,7 +16,7 @@ from app.core.table import Ints
 
 @dataclass(frozen=True)
 class Split:
-    """A row's part is computed from the row, so no labels are stored."""
+    """A row's part is computed from the row, so no labels need be stored."""
 
     part_of: Callable[[Batch], Ints]
     parts: int
@@ -68,13 +68,14 @@ def random_split(
     """Dealing by shuffled numbers, as one deals cards, gives every part its even share of each
     class and of each stretch of a sorted file."""
     numbers_of = shuffled_numbers(population, classes, seed)
-    if folds is not None:
-        return Split(lambda batch: numbers_of(batch) % folds, folds, ordered=False)
-    assert holdout is not None
 
-    def held(batch: Batch) -> Ints:
+    def part_of(batch: Batch) -> Ints:
         numbers = numbers_of(batch)
+        if folds is not None:
+            return (numbers % folds).astype(np.int16)
+        assert holdout is not None
         crosses = np.floor((numbers + 1) * holdout + 0.5) > np.floor(numbers * holdout + 0.5)
         return crosses.view(np.int8)
 
-    return Split(held, 2, ordered=True)
+    keeps = population.rows.can_keep(population.size // 4)
+    return Split(remembered(part_of) if keeps else part_of, folds or 2, ordered=folds is None)

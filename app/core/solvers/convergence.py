@@ -58,8 +58,8 @@ def descend(
         history.add(partial(describe, step))
         met = step.gradient_norm <= flat
         if step.gap is not None:
-            # A solver that starts at the minimum has no gradient to lose.
-            met = step.is_within(tolerance**2) and (met or step.is_within(1e-22))
+            # A solver that starts near the minimum has little gradient to lose.
+            met = step.is_within(tolerance**2) and (met or step.is_final or step.is_within(1e-22))
         if (met and solver.tolerance) or iteration == most or step.cost > ceiling:
             break
         if iteration < 64 or iteration % 64 == 0:

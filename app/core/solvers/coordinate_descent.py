@@ -30,7 +30,10 @@ def predicted_fall(
 ) -> float:
     move = end - start
     corners = l1 * (np.abs(end) - np.abs(start))
-    return -float((move * (gradient + hessian @ move / 2) + corners).sum())
+    # Of many coefficients, most stay at zero.
+    few = len(move) > 300 and len(moved := np.flatnonzero(move)) < len(move) / 4
+    curved = move[moved] @ hessian[moved] if few else hessian @ move
+    return -float((move * (gradient + curved / 2) + corners).sum())
 
 
 def improve(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats, rank: float) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from app.core.errors import InvalidError
 from app.core.families.family import Family
-from app.core.linalg.matrices import Matrix, repeated, solve_damped
+from app.core.linalg.matrices import Matrix, dense, repeated, solve_damped
 from app.core.objective import MeanLoss, Objective, SquaredError
 from app.core.penalties import Regularizer
 from app.core.problem.coordinates import Coordinates
@@ -73,10 +73,10 @@ class Method:
 
     def shifted(self, theta: Floats) -> Floats:
         """The coefficients on the shifted basis, with a row for each output."""
-        return theta.reshape(self.outputs, -1) @ self.coordinates.to_shifted.T
+        return np.asarray(self.coordinates.to_shifted @ theta.reshape(self.outputs, -1).T).T
 
     def named(self, theta: Floats) -> Floats:
-        return theta.reshape(self.outputs, -1) @ self.coordinates.to_named.T
+        return np.asarray(self.coordinates.to_named @ theta.reshape(self.outputs, -1).T).T
 
     def zeros(self) -> Floats:
         return np.zeros(self.outputs * self.coordinates.to_shifted.shape[1])
@@ -107,4 +107,4 @@ class Method:
         used = self.coordinates.used
         wanted = np.zeros(len(used))
         wanted[check_initial(solver.initial, self.problem.names)] = list(solver.initial.values())
-        return np.linalg.solve(self.coordinates.to_named[used], wanted[used]).astype(float)
+        return np.asarray(np.linalg.solve(dense(self.coordinates.to_named)[used], wanted[used]))

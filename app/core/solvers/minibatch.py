@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from app.core.data.shuffle import windows
+from app.core.linalg.matrices import dense
 from app.core.problem.model_matrix import ModelBlock, model_blocks
 from app.core.solvers.method import Method
 from app.core.solvers.step import Stall, Step, Steps
@@ -16,7 +17,7 @@ class MiniBatches:
     def __init__(self, method: Method, size: int) -> None:
         self._problem = problem = method.problem
         self._family, self._size = method.family, size
-        self._by_slot = problem.design.to_slots(method.coordinates.to_shifted.T)
+        self._by_slot = problem.design.to_slots(dense(method.coordinates.to_shifted).T)
         self._windows = windows(problem.rows, problem.seed)
 
     def epoch(self) -> Iterator[list[ModelBlock]]:

@@ -28,14 +28,18 @@ def newton(
     The gap stays infinite until `has_minimum` is sure.
     That takes a true Hessian, which is got at the latest when the gap is `close` times the cost.
     """
-    cost, gradient = objective.evaluate(theta)
     hessian, is_true, last_gap, stalled = None, False, math.inf, Stall(40)
     sure = has_minimum is None
-    if guess is not None and guess.theta is theta:
-        hessian = guess.hessian
-    elif guess is not None and (found := objective.evaluate(guess.theta))[0] < cost:
-        yield Step(theta, cost, objective.gradient_norm(theta, gradient), math.inf)
-        (theta, hessian), (cost, gradient) = guess, found
+    cost, gradient = objective.evaluate(theta if guess is None else guess.theta)
+    if guess is not None and (guess.theta is theta or cost <= guess.expected):
+        theta, hessian = guess.theta, guess.hessian
+    elif guess is not None:
+        first = objective.evaluate(theta)
+        if cost < first[0]:
+            yield Step(theta, first[0], objective.gradient_norm(theta, first[1]), math.inf)
+            theta, hessian = guess.theta, guess.hessian
+        else:
+            cost, gradient = first
     # Both shares are below the 1/e by which the gap falls a step when the classes are separated.
     doing_well = 0.02 if len(theta) < 100 else 0.25
     while True:

@@ -1,5 +1,6 @@
 """What every solver yields, and the line search that several share."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -22,12 +23,19 @@ class Step(NamedTuple):
         """Whether the cost is reckoned to be no more than this share above its minimum."""
         return self.gap is not None and self.gap <= share * self.cost
 
+    @property
+    def is_final(self) -> bool:
+        """Whether one more of Newton's steps, which takes no pass, leaves only rounding."""
+        return self.true_hessian and self.is_within(1e-15)
+
 
 class Guess(NamedTuple):
     """At the minimum, and at the Hessian there."""
 
     theta: Floats
     hessian: Floats
+    # If the cost there is no more than this, no other start need be tried.
+    expected: float = -math.inf
 
 
 # The start, and then the point after each update. A solver that can get no further stops.

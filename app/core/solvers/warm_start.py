@@ -18,6 +18,8 @@ from app.core.table import Floats
 _ROWS_A_FEATURE = 800
 _MAX_VALUES = 5_000_000
 _FEWEST_ROWS = 5_000
+# Memory is read this many values at a time, so neighbouring rows come free.
+_RUN = 8
 # With this many coefficients, a Hessian costs as much as a dozen gradients.
 _WIDE = 300
 
@@ -25,18 +27,18 @@ _WIDE = 300
 def warm_start(method: Method, theta: Floats) -> Guess | None:
     """From a sample of a long table, or from gradients on a wide one. None for a small one."""
     problem, loss = method.problem, method.mean_loss
-    wanted = max(20_000, _ROWS_A_FEATURE * loss.coordinates.shape[1])
+    wanted = max(40_000, _ROWS_A_FEATURE * loss.coordinates.shape[1])
     size = min(wanted, problem.summary.rows // 4, _MAX_VALUES // len(problem.rows.columns))
     if size >= max(_FEWEST_ROWS, 20 * len(theta)):
-        sample = problem.population.over(problem.population.sample(size, problem.seed))
+        sample = problem.population.over(problem.population.sample(size, problem.seed, run=_RUN))
         sampled = replace(loss, matrix=problem.matrix_of(loss.matrix.design, sample))
         guard = _guard(method, size)
         # The sample's own minimum is off by far more than this.
-        guess = _near_minimum(method, sampled, theta, guard, 0.004 * len(theta) / size)
-        return Guess(guess, _sampled_hessian(method, sampled, guess, size))
+        guess, cost = _near_minimum(method, sampled, theta, guard, 0.004 * len(theta) / size)
+        return Guess(guess, _sampled_hessian(method, sampled, guess, size), 1.1 * cost)
     if len(theta) >= _WIDE and not method.regularizer.l1:
         guard = 0 if method.regularizer.l2 else _guard(method, problem.summary.rows)
-        guess = _near_minimum(method, loss, theta, guard, 2e-10)
+        guess, _ = _near_minimum(method, loss, theta, guard, 2e-10)
         return Guess(guess, method.objective.hessian(guess))
     return None
 
@@ -64,8 +66,8 @@ class _Guarded:
 
 def _near_minimum(
     method: Method, loss: MeanLoss, theta: Floats, guard: float, share: float
-) -> Floats:
-    """A point whose cost is about this `share` above its minimum."""
+) -> tuple[Floats, float]:
+    """A point, and its cost, which is about this `share` above the minimum."""
     easy, start = method, theta
     if not method.regularizer.shrinks:
         # With no penalty to pin the coordinates, the steps are taken in the easiest ones.
@@ -76,7 +78,8 @@ def _near_minimum(
     for step in islice(solver(replace(easy.objective, loss=guarded), start), 50):
         if step.is_within(share):
             break
-    return step.theta if easy is method else method.coordinates.locate(easy.shifted(step.theta))
+    found = step.theta if easy is method else method.coordinates.locate(easy.shifted(step.theta))
+    return found, step.cost
 
 
 def _sampled_hessian(method: Method, sampled: MeanLoss, theta: Floats, rows: int) -> Floats:
