@@ -45,13 +45,16 @@ class DefaultInputs:
     @property
     def warnings(self) -> list[Note]:
         names = {
-            why: [quoted(name) for name, own in self.skipped.items() if own == reason]
-            for reason, why in _WHY.items()
+            reason: [quoted(name) for name, own in self.skipped.items() if own == reason]
+            for reason in _WHY
         }
-        advice = "List a column in `inputs` to use it."
         return [
-            Note("input_skipped", f"Left out {why}: {listed(some, 100)}. {advice}")
-            for why, some in names.items()
+            Note(
+                "input_skipped",
+                f"Left out {_WHY[reason]}: {listed(some, 100)}. List a column in "
+                f"`{'absorb' if reason == 'levels' else 'inputs'}` to use it.",
+            )
+            for reason, some in names.items()
             if some
         ]
 

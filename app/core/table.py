@@ -66,7 +66,8 @@ def join_labels(pieces: Sequence[Labels]) -> Labels:
     lazy = next((one for one in each if isinstance(one, LazyLevels)), None)
     joined = _coded(each) if lazy is None else lazy.coded(each)
     places = np.split(joined.codes, np.cumsum([*map(len, each)]))
-    codes = [np.append(own, -1)[part.codes] for own, part in zip(places, parts, strict=False)]
+    pairs = zip(places, parts, strict=False)
+    codes = [np.append(own, np.int32(-1)).take(part.codes) for own, part in pairs]
     return Labels(np.concatenate(codes), joined.levels)
 
 

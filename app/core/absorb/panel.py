@@ -8,7 +8,7 @@ import numpy as np
 from app.core.data.passes import Population
 from app.core.formula.expressions import Name, numbers
 from app.core.problem.response import Response
-from app.core.table import Floats, Ints, Values, join_values, numbered
+from app.core.table import Floats, Ints, Labels, Values, join_values, numbered
 
 
 @dataclass(frozen=True)
@@ -60,5 +60,10 @@ def read_panel(population: Population, response: Response, columns: Sequence[str
 
 
 def _grouping(values: Floats | list[Values]) -> Grouping:
-    levels, codes = numbered(join_values(values) if isinstance(values, list) else values)
+    joined = join_values(values) if isinstance(values, list) else values
+    if isinstance(joined, Labels) and joined.codes.min() >= 0:
+        counts = np.bincount(joined.codes, minlength=len(joined.levels))
+        if counts.all():  # It is numbered already.
+            return Grouping(Labels(np.arange(len(counts)), joined.levels), joined.codes, counts)
+    levels, codes = numbered(joined)
     return Grouping(levels, codes, np.bincount(codes, minlength=len(levels)))

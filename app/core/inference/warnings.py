@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 
@@ -24,7 +25,11 @@ def similar_levels(categories: Iterable[Category | LevelEffects | None]) -> list
     notes = []
     for category in filter(None, categories):
         levels = category.levels if category.type == "text" else ()
-        texts = [level for level in levels if isinstance(level, str)]
+        texts = cast(list[str], [*filter(None, levels)])
+        # Ids, of which there may be millions, are mostly all in one case.
+        joined = "".join(texts)
+        if joined.isascii() and joined in (joined.lower(), joined.upper()):
+            continue
         if len({*map(str.casefold, texts)}) == len(texts):
             continue
         spellings = defaultdict(list)
