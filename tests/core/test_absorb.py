@@ -136,6 +136,21 @@ def test_features_that_the_effects_span_are_left_out_and_named(shops, spec):
         assert column(outcome, name)[5] == pytest.approx(column(plain, name)[2], rel=1e-6)
 
 
+def test_a_spanned_category_of_many_levels_is_left_out_whole():
+    random = np.random.default_rng(0)
+    shop, other = random.integers(0, 120, (2, 900))
+    x, y = random.normal(size=(2, 900))
+    towns, clerks = ([f"n{one // 2}" for one in codes] for codes in (shop, other))
+    data = {"shop": shop, "town": towns, "clerk": clerks, "x": x, "y": y}
+    outcome, plain = (
+        fitted(data, absorb=["shop"], inputs=inputs) for inputs in (None, ["clerk", "x"])
+    )
+    [warning] = warnings(outcome, "redundant_feature")
+    assert warning.startswith("town is spanned")
+    assert column(outcome, "std_error")[1:] == pytest.approx(column(plain, "std_error")[1:])
+    assert predictions(outcome, data) == pytest.approx(predictions(plain, data))
+
+
 def test_a_feature_that_varies_little_within_its_levels_is_kept(shops):
     between = 1e6 * (np.sin(shops["week"]) + np.cos(shops["area"]))
     spec = {"inputs": ["x"], "absorb": ["shop", "week"]}

@@ -40,7 +40,7 @@ def findings(
         nested = counts[columns.index(cluster)]
     else:
         pairs = zip(counts, fitting.groupings, strict=True)
-        nested = sum(n for n, one in pairs if clusters and _is_nested(one, clusters, pruning.kept))
+        nested = sum(n for n, one in pairs if clusters and one.lies_in(clusters, pruning.kept))
     scores = _scores(fitting, pruning.kept, last)
     unbounded, notes = _separation(fitting, last, before)
     return Absorbed(
@@ -54,17 +54,6 @@ def findings(
         partial(components_of, [fitting.panel.groupings[name] for name in spec.absorb or ()]),
         [*_set_aside(columns, pruning), *notes],
     )
-
-
-def _is_nested(levels: Grouping, clusters: Grouping, kept: Mask) -> bool:
-    """Whether each level's rows lie in one cluster. A few rows mostly show that they do not."""
-    cluster_of = np.empty(levels.size, clusters.codes.dtype)
-    for rows in (slice(20_000), slice(None)):
-        own, theirs = levels.codes[rows][kept[rows]], clusters.codes[rows][kept[rows]]
-        cluster_of[own] = theirs
-        if (cluster_of[own] != theirs).any():
-            return False
-    return True
 
 
 def _scores(fitting: Reweighting, kept: Mask, last: Iterate) -> Scores:

@@ -16,6 +16,7 @@ from app.core.data.passes import Population
 from app.core.errors import InvalidError, Note, listed, quoted
 from app.core.estimate import Estimate
 from app.core.formula.expressions import Name
+from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, unshifted
 from app.core.plan import Plan
@@ -29,6 +30,8 @@ from app.core.table import Floats, Ints
 # The fit holds a few numbers for each level and feature.
 MAX_TABLE_VALUES = 200_000_000
 _MAX_STEPS = 200
+# A spanned category with more features than this is not listed among the coefficients.
+_MOST_LISTED = 50
 # What a level of zeros predicts at most, as a share of the mean. Its best effect is −∞.
 NEXT_TO_ZERO = 1e-13
 # The cost on the judging rows of some shifted coefficients, with this problem's effects.
@@ -44,12 +47,18 @@ def fit_absorbed(
     judge: Judge | None = None,
 ) -> tuple[Problem, Estimate]:
     spec, training = plan.spec, training.during(history.progress.still())
-    problem = pose(terms, response, training, spec.seed, shrinks=False)[0]
-    columns = [*(spec.absorb or ())]
-    panel = read_panel(training, response, [*columns, *filter(None, [spec.cluster])])
+    columns, wide = [*(spec.absorb or ())], _wide_categories(terms)
+    panel = read_panel(training, response, [*columns, *wide, *filter(None, [spec.cluster])])
     columns.sort(key=lambda name: -panel.groupings[name].size)
     groupings = [panel.groupings[name] for name in columns]
     pruning = Pruning(groupings, panel.y > 0 if response.family.separable else None)
+    spanned = {
+        name: term
+        for name, term in wide.items()
+        if any(one.lies_in(panel.groupings[name], pruning.kept) for one in groupings)
+    }
+    terms = [term for term in terms if term not in spanned.values()]
+    problem = pose(terms, response, training, spec.seed, shrinks=False)[0]
     _check_sizes(problem, columns, groupings, pruning)
     weights = np.where(pruning.kept, 1.0 if panel.weights is None else panel.weights, 0.0)
 
@@ -89,7 +98,19 @@ def fit_absorbed(
     problem = replace(problem, absorbed=absorbed, sample=_fitted(problem, columns, pruning))
     named = problem.basis.named(shifted[0], np.zeros(shifted.size))[None]
     found = Estimate(problem.family, shifted, named, last.within.summary.kept, last.cost)
-    return problem, replace(found, not_converged=_shortfall(last, panel, solver))
+    why = "is spanned by the absorbed effects, so all of its levels are left out."
+    notes = [Note("redundant_feature", f"{name} {why}") for name in spanned]
+    return problem, replace(found, not_converged=_shortfall(last, panel, solver), warnings=notes)
+
+
+def _wide_categories(terms: Sequence[Term]) -> dict[str, Term]:
+    """By column. A store's name beside its number would cost a fit on a feature for each store."""
+    found = {}
+    for term in terms:
+        match term.factors:
+            case (Category(of=Name(name)),) if term.width > _MOST_LISTED:
+                found[name] = term
+    return found
 
 
 def _check_sizes(

@@ -8,7 +8,7 @@ import numpy as np
 from app.core.data.passes import Population
 from app.core.formula.expressions import Name, numbers
 from app.core.problem.response import Response
-from app.core.table import Floats, Ints, Labels, Values, join_values, numbered
+from app.core.table import Floats, Ints, Labels, Mask, Values, join_values, numbered
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,16 @@ class Grouping:
     @property
     def size(self) -> int:
         return len(self.levels)
+
+    def lies_in(self, coarse: "Grouping", rows: Mask) -> bool:
+        """Whether each level's `rows` share one of `coarse`. A few mostly show that they do not."""
+        coarse_of = np.empty(self.size, coarse.codes.dtype)
+        for some in (slice(20_000), slice(None)):
+            own, theirs = self.codes[some][rows[some]], coarse.codes[some][rows[some]]
+            coarse_of[own] = theirs
+            if (coarse_of[own] != theirs).any():
+                return False
+        return True
 
 
 @dataclass(frozen=True)
