@@ -52,12 +52,8 @@ class ServedModel:
         if response.weights is not None and all(one.name != response.weights for one in inputs):
             weight = Input(name=response.weights, type="number", reading=response.weights_reading)
             self._interval_reader = Reader([*inputs, weight], allows_gaps=predictor.imputes)
-        averages = predictor.unknown_category == "average"
         self._checks = {
-            reader: Checks(
-                reader, predictor.level_effects, imputes=predictor.imputes, averages=averages
-            )
-            for reader in {self._reader, self._interval_reader}
+            reader: Checks(reader, predictor) for reader in {self._reader, self._interval_reader}
         }
         uncertainty = predictor.uncertainty
         self.has_warm_intervals = not uncertainty or uncertainty.root.size <= MAX_WARM_ROOT_VALUES

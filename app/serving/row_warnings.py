@@ -14,9 +14,12 @@ import pyarrow.compute as pc
 from app.core.data.batches import Batch
 from app.core.data.passes import Population
 from app.core.errors import Note, listed, quoted
-from app.core.formula.expressions import Name, spell_number
+from app.core.formula.expressions import Call, Expression, Name, numbers, spell, spell_number
+from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.scalars import Row, coder, is_gap
+from app.core.formula.terms import categories
+from app.core.model.predictor import Predictor
 from app.core.reports import Input
 from app.core.table import Floats, Labels, Mask, Values, gaps
 from app.serving.rows import Reader, Rows, as_column
@@ -26,6 +29,7 @@ CODES = ("out_of_range", "imputed", "averaged")
 MAX_NOTES_A_CODE = 20
 MAX_SENTENCES_A_ROW = 10
 
+_ALL_LEVELS = {"weekday": 7, "month": 12, "hour": 24, "day": 31}
 _HAVE = {
     "out_of_range": "lie outside the range seen in training",
     "imputed": "have gaps that were imputed",
@@ -53,9 +57,8 @@ class Finding:
 
 
 class Checks:
-    def __init__(
-        self, reader: Reader, tables: Sequence[LevelEffects], *, imputes: bool, averages: bool
-    ) -> None:
+    def __init__(self, reader: Reader, predictor: Predictor) -> None:
+        imputes, averages = predictor.imputes, predictor.unknown_category == "average"
         self._floats = reader.floats
         self._least = [-np.inf if one.min is None else one.min for one in reader.floats]
         self._most = [np.inf if one.max is None else one.max for one in reader.floats]
@@ -66,15 +69,22 @@ class Checks:
         checked = {one.input.name for one in self._levels}
         self._levels += [
             _table_levels(one, table)
-            for table in tables
+            for table in predictor.level_effects
             for one in reader.inputs
             if (averages or table.takes_any) and table.of == Name(one.name)
             if one.name not in checked
         ]
+        self._computed = [*_computed(predictor)] if averages else []
 
     def findings(self, rows: Rows) -> list[Finding]:
-        if rows.size == 1:
-            return self._of_one(rows)
+        found = self._of_one(rows) if rows.size == 1 else self._of_many(rows)
+        for one, category in self._computed:
+            with np.errstate(all="ignore"):
+                if np.count_nonzero(new := category.codes(rows.frame) == category.unknown):
+                    found.append(Finding("averaged", one, numbers(category.of, rows.frame), new))
+        return found
+
+    def _of_many(self, rows: Rows) -> list[Finding]:
         found = [*self._of_floats(rows)]
         for one in self._texts:
             found += _finding("imputed", one, rows.frame[one.name], gaps)
@@ -107,6 +117,21 @@ class Checks:
             if not is_known(row):
                 found += _finding("averaged", one, as_column(row[one.name]), are_new)
         return found
+
+
+def _computed(predictor: Predictor) -> Iterator[tuple[Input, Category | LevelEffects]]:
+    """The categories of expressions that can have a new level, each as if it were an input."""
+
+    def as_written(of: Expression) -> Expression:
+        if not isinstance(of, Call):
+            return of
+        arguments = tuple(map(as_written, of.arguments))
+        return arguments[0] if of.function == "impute" else Call(of.function, arguments)
+
+    leveled: list[Category | LevelEffects] = [*categories(predictor.terms)]
+    for one in [*leveled, *predictor.level_effects]:
+        if isinstance(one.of, Call) and len(one.levels) != _ALL_LEVELS.get(one.of.function):
+            yield Input(name=spell(as_written(one.of)), type=one.type), one
 
 
 def _finding(code: str, one: Input, values: Values, find: Callable[[Any], Mask]) -> list[Finding]:
@@ -227,15 +252,15 @@ def _sentence(finding: Finding, row: int | None) -> str:
     one, values = finding.input, finding.values
     if finding.code == "imputed":
         return f"{quoted(one.name)} is missing, so it is imputed."
-    spell = format_timestamp if one.type == "timestamp" else spell_number
+    write = format_timestamp if one.type == "timestamp" else spell_number
     shown = ""
     if row is not None and isinstance(values, Labels):
         shown = quoted(values.levels[values.codes[row]])
     elif row is not None and not isinstance(values, Labels):
-        shown = spell(values[row])
+        shown = write(values[row])
     if finding.code == "averaged":
         return f"{quoted(one.name)} has the new level {shown}, so the known levels are averaged."
-    seen = " to ".join("any" if end is None else spell(end) for end in (one.min, one.max))
+    seen = " to ".join("any" if end is None else write(end) for end in (one.min, one.max))
     return (
         f"{quoted(one.name)} is {shown and f'{shown}, '}outside the range seen in training "
         f"({seen}), so the prediction is an extrapolation."

@@ -206,6 +206,13 @@ def test_new_levels_of_any_type_are_warned_of(api):
     assert "warnings" not in predict(api, ref, [{"n": 2, "day": "2024-01-02T10:00"}])
     warnings = predict(api, ref, [{"n": 3, "day": "2024-01-02"}])["warnings"]
     assert [one["code"] for one in warnings] == ["averaged"] * 2
+    features = {"kind": "custom", "features": ["category(month(day))", "n"]}
+    ref = train(api, upload(api, table), "y", featurizer=features, **LENIENT)["model"]
+    rows = [{"n": 1, "day": "2024-01-09"}, {"n": 1, "day": "2024-03-01"}]
+    assert "warnings" not in predict(api, ref, rows[:1])
+    for some in (rows, rows[1:]):
+        [warning] = predict(api, ref, some)["warnings"]
+        assert "'month(day)' has the new level 3" in warning["detail"]
 
 
 @pytest.mark.parametrize(
