@@ -140,6 +140,18 @@ def test_however_the_digits_were_cut(api, spell):
     assert [b is None for b in estimates(model).values()] == [False, False, False, True]
 
 
+@pytest.mark.parametrize(("parts", "digits"), [(3, 3), (3, 4), (8, 3)])
+def test_shares_with_few_digits_are_collinear_too(api, parts, digits):
+    random = np.random.default_rng(0)
+    shares = random.dirichlet([4] * parts, 200).round(digits)
+    y = 9 * shares[:, 0] + random.normal(0, 0.3, 200)
+    table = {f"s{j}": one.tolist() for j, one in enumerate(shares.T)} | {"y": y.tolist()}
+    model = train_model(api, upload(api, table), "y")
+    right = np.linalg.lstsq(np.column_stack([np.ones(200), shares[:, :-1]]), y)[0]
+    assert [*estimates(model).values()] == pytest.approx([*right, None])
+    body(api.post("/predict", json={"model": model["name"], "columns": table}))
+
+
 def test_a_row_that_drowns_the_others_is_named(api):
     dataset, quartic = fault(api, "polynomial-far-outlier"), {"kind": "polynomial", "degree": 4}
     error = finish(api, dataset, "y", featurizer=quartic)["error"]

@@ -56,7 +56,7 @@ def calibrate(family: Family, unseen: Unseen, counts: bool) -> Calibration | Non
     if len(options) <= 1:
         return options[0] if options else None
     scores = [_side_scores(one, family, unseen) for one in options]
-    below, above = (options[best] for best in np.argmin(scores, axis=0))
+    below, above = (options[best] for best in map(int, np.argmin(scores, axis=0)))
     quantiles = np.minimum(below.quantiles, 0) + np.maximum(above.quantiles, 0)
     return replace(above, quantiles=quantiles, lower_weight_power=below.weight_power)
 
@@ -69,7 +69,7 @@ def _bin_count(eta: Floats, errors: Floats) -> int:
         return count
     # Spearman's correlation, as a normal score.
     ranks = np.array([eta, np.abs(errors)]).argsort().argsort()
-    return few if abs(np.corrcoef(ranks)[0, 1]) * size**0.5 > 2.5 else count
+    return few if abs(np.asarray(np.corrcoef(ranks))[0, 1]) * size**0.5 > 2.5 else count
 
 
 def _bins(

@@ -1,4 +1,4 @@
-"""What a model says of its inputs: the what training saw of each, and of them together."""
+"""What a model says of its inputs: what training saw of each, and of them together."""
 
 from collections.abc import Mapping, Sequence
 from typing import cast
@@ -92,9 +92,11 @@ def identities_of(problem: Problem, inputs: Sequence[Input]) -> Identities | Non
     if not wanted.any():
         return None
     combinations = identities(summary)[wanted[~summary.kept]]
-    # Rows may be rounded, so they may miss by a little of the spread of what they add up.
+    # Rows may be rounded, so they may miss by a little of the spread of what they add up,
+    # or by the digits that the training rows lacked.
     spreads, sizes = (lengths_of(summary.r[start:], 0) for start in (problem.intercept, 0))
     slack = (np.abs(combinations) * np.maximum(0.02 * spreads, 1e-9 * sizes)).max(axis=1)
+    slack = np.maximum(slack, np.abs(combinations) @ np.nan_to_num(summary.noise, posinf=0))
     combinations /= np.where(slack > 0, slack / summary.weight**0.5, 1e-9)[:, None]
     combinations = np.pad(combinations, [(0, 0), (0, problem.basis.width - len(wanted))])
     return Identities(combinations, tuple(np.flatnonzero(wanted).tolist()))

@@ -17,6 +17,8 @@ from app.core.table import Floats
 # A column's last digit counts as rounding if it is no more than this share of its spread. Coarser
 # digits may be all that there is to the value.
 _FINE = 1e-4
+# That for parts which add up to a whole, as no chance makes them do so.
+_FINE_IN_PARTS = 0.03
 
 
 def identities(summary: Summary) -> Floats:
@@ -68,17 +70,26 @@ def rounded_inputs(basis: Basis, summary: Summary, sample: Sample) -> dict[str, 
     leftovers, spare = np.abs(summary.r.diagonal()), summary.rows - summary.kept.cumsum()
     spreads = lengths_of(summary.r[basis.terms[0] == INTERCEPT :], 0)
     found: dict[str, float] = {}
+    # In powers and products, coarse digits would blur sound features too.
+    is_linear = all(len(term.factors) < 2 for term in basis.terms)
     for j in plain:
-        if not (summary.kept[j] and spare[j] > 2 and leftovers[j] < 10 * _FINE * spreads[j]):
+        if not (summary.kept[j] and spare[j] > 2 and leftovers[j] < 0.1 * spreads[j]):
             continue
-        combination = np.abs(summary.inverse[:, j]) * leftovers[j]
+        signed = summary.inverse[:, j] * leftovers[j]
+        combination = np.abs(signed)
+        counts = combination * spreads > leftovers[j]
+        involved = {i: one for i, one in plain.items() if counts[i]}
+        units = np.array([signed[i] * one.scale for i, one in involved.items()])
+        are_parts = len(units) > 2 and np.allclose(units, units[-1], 0.05, 0)
+        fine = _FINE_IN_PARTS if are_parts and is_linear else _FINE
+        if leftovers[j] >= 10 * fine * spreads[j]:
+            continue
         # The length that a column of nothing but each one's last digit would have.
         digits = {
             i: _last_digit(one.of, sample) * one.scale * summary.weight**0.5
-            for i, one in plain.items()
-            if combination[i] * spreads[i] > leftovers[j]
+            for i, one in involved.items()
         }
-        digits = {i: digit for i, digit in digits.items() if 0 < digit <= _FINE * spreads[i]}
+        digits = {i: digit for i, digit in digits.items() if 0 < digit <= fine * spreads[i]}
         # Rounding leaves 0.29 of a digit, in the root mean square.
         rounding = np.hypot.reduce([0, *(combination[i] * digit for i, digit in digits.items())])
         if leftovers[j] <= 0.6 * rounding * (spare[j] / summary.rows) ** 0.5:
