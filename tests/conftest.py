@@ -28,6 +28,11 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) and not val.isascii() else None
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, or one of them would run alone at the end."""
+    items.sort(key=lambda item: not item.nodeid.startswith(("tests/test_docs", "tests/training")))
+
+
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if session.config.getoption("--no-skips") and reporter and reporter.stats.get("skipped"):

@@ -10,8 +10,7 @@ import numpy as np
 
 from app.core.data.passes import Population, Workers
 from app.core.errors import InvalidError, Note
-from app.core.estimate import Estimate, Judge, estimate
-from app.core.families.family import Family
+from app.core.estimate import Judge, estimate
 from app.core.inference.intervals import needs_refits
 from app.core.inference.publish import publish
 from app.core.inference.surface import bowl_of
@@ -19,6 +18,7 @@ from app.core.inference.warnings import separation
 from app.core.learning.classes import check_classes_remain, learn_classes
 from app.core.learning.learn import learn
 from app.core.model.predictor import FittedModel
+from app.core.own_methods import own_method
 from app.core.penalties import Regularizer
 from app.core.plan import Plan
 from app.core.problem.far_rows import check_far_rows, check_far_separation
@@ -35,10 +35,9 @@ from app.core.selection.grid import Choice, Grid
 from app.core.selection.search import select
 from app.core.selection.splitter import split_of
 from app.core.selection.strengths import regularizers_for
-from app.core.smoothing.estimate import estimate_smooths
 from app.core.solvers.history import History, Observer
 from app.core.spec import Auto
-from app.core.table import Floats, Table
+from app.core.table import Table
 
 _VALIDATION = "In the validation dataset: "
 
@@ -80,15 +79,9 @@ def fit(
     [choice] = [selection.best] if selection else folds.grid.choices()
 
     history = History(observer.point, learning)
-    if spec.absorb:
-        history.progress, regularizer = (
-            Progress(solving.report, posing.start, solving.end),
-            Regularizer(),
-        )
-        problem, found = _absorb(folds, history, validation is not None)
-    elif plan.smooths:
+    if method := own_method(plan):
         regularizer = Regularizer()
-        problem, found = estimate_smooths(plan, response, training, history, judged)
+        problem, found = method(plan, response, training, history, judged)
     else:
         problem = _pose(folds, choice, history, posing)
         [regularizer] = regularizers_for(spec, [choice.strength], problem)
@@ -125,7 +118,8 @@ def _stages(plan: Plan, progress: Progress) -> list[Progress]:
     """The search, learning features, the summary, the solver and the folds, by rough length."""
     spec = plan.spec
     iterates = not plan.response.family.quadratic or spec.solver.kind == "gradient_descent"
-    once = [6 * (spec.featurizer.kind == "learned") + 50 * plan.smooths, 1, 4 if iterates else 0.1]
+    learning = 50 if own_method(plan) else 6 * (spec.featurizer.kind == "learned")
+    once = [learning, 1, 4 if iterates else 0.1]
     many = 2.5 * sum(once)
     folding = bool(spec.folds) and not spec.searches
     return progress.between(0, 0.95).split([many * spec.searches, *once, many * folding])
@@ -171,17 +165,6 @@ def _pose(folds: CrossValidation, choice: Choice, history: History, progress: Pr
     return problem
 
 
-def _absorb(folds: CrossValidation, history: History, uploaded: bool) -> tuple[Problem, Estimate]:
-    def judge(problem: Problem, shifted: Floats) -> float:
-        assert folds.judged is not None
-        held = ModelMatrix(problem.design, problem.response, folds.judged)
-        with _about_validation(uploaded):
-            [loss], weight = held.losses(problem.family, [shifted])
-        return float(loss / weight)
-
-    return folds.absorb(folds.training, history, None if folds.judged is None else judge)
-
-
 @contextmanager
 def _blaming_far_rows(problem: Problem) -> Iterator[None]:
     try:
@@ -208,9 +191,4 @@ def _judge(problem: Problem, judged: Population) -> Judge:
     kept = problem.matrix_of(problem.design, judged)
     # Rows that cannot be judged fail the run now, and not after the first step.
     kept.losses(problem.family, [np.zeros((problem.family.outputs(), problem.basis.width))])
-
-    def by_pass(family: Family, shifted: Floats) -> float:
-        [loss], weight = kept.losses(family, [shifted], checked=False)
-        return float(loss / weight)
-
-    return by_pass
+    return kept.cost

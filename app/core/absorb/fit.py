@@ -1,8 +1,7 @@
-"""A fit with absorbed effects, from terms that have learned to an estimate and its effects."""
+"""A fit with absorbed effects: its estimate, and a table of effects for each column."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -19,7 +18,9 @@ from app.core.formula.expressions import Name
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, unshifted
+from app.core.learning.learn import learn
 from app.core.plan import Plan
+from app.core.problem.model_matrix import ModelMatrix
 from app.core.problem.problem import Problem, pose
 from app.core.problem.response import Response
 from app.core.reports import Point
@@ -34,19 +35,17 @@ _MAX_STEPS = 200
 _MOST_LISTED = 50
 # What a level of zeros predicts at most, as a share of the mean. Its best effect is −∞.
 NEXT_TO_ZERO = 1e-13
-# The cost on the judging rows of some shifted coefficients, with this problem's effects.
-Judge: TypeAlias = Callable[[Problem, Floats], float]
 
 
-def fit_absorbed(
+def estimate_absorbed(
     plan: Plan,
-    terms: Sequence[Term],
     response: Response,
     training: Population,
     history: History,
-    judge: Judge | None = None,
+    judged: Population | None,
 ) -> tuple[Problem, Estimate]:
     spec, training = plan.spec, training.during(history.progress.still())
+    terms = learn(plan, plan.blank_terms(None, penalized=False), response, training, history)
     columns, wide = [*(spec.absorb or ())], _wide_categories(terms)
     panel = read_panel(training, response, [*columns, *wide, *filter(None, [spec.cluster])])
     columns.sort(key=lambda name: -panel.groupings[name].size)
@@ -68,8 +67,10 @@ def fit_absorbed(
 
     def record(problem: Problem, iterate: Iterate) -> None:
         point: Point = {"iteration": 0, "cost": iterate.cost, "gradient_norm": iterate.step}
-        if judge is not None:
-            point["validation_cost"] = judge(*model(problem, iterate))
+        if judged is not None:
+            problem, shifted = model(problem, iterate)
+            held = ModelMatrix(problem.design, response, judged)
+            point["validation_cost"] = held.cost(problem.family, shifted)
         history.add(lambda: point)
         history.progress(1 - 0.7 ** (history.iteration + 1))
 

@@ -27,6 +27,7 @@ def compact(matrix: Matrix) -> Matrix:
 
 
 def diagonal(values: Floats, columns: Mask | slice = slice(None)) -> Matrix:
+    whole: Matrix
     whole = np.diag(values) if len(values) < _LARGE else sparse.diags_array(values, format="csc")
     return whole[:, columns]
 

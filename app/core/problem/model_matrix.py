@@ -151,6 +151,11 @@ class ModelMatrix:
             raise self._non_finite()
         return totals[:-1], float(totals[-1])
 
+    def cost(self, family: Family, coefficients: Floats) -> float:
+        """The mean loss, whether or not it is finite."""
+        [loss], weight = self.losses(family, [coefficients], checked=False)
+        return float(loss / weight)
+
     def cross_products(
         self, coordinates: Matrix, weigh: Callable[[ModelBlock], Iterable[Floats]]
     ) -> list[Floats]:

@@ -6,14 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from app.core.absorb.fit import Judge, fit_absorbed
 from app.core.data.batches import Batch
 from app.core.data.passes import Population
-from app.core.estimate import Estimate
 from app.core.families.scores import Scored, Scores
 from app.core.formula.factors import Category, Network, Spline
 from app.core.formula.terms import Term, feature_count, with_factors
 from app.core.learning.learn import learn
+from app.core.own_methods import own_method
 from app.core.plan import Plan
 from app.core.plan_validation import DEFAULT_FOLDS
 from app.core.problem.model_matrix import ModelMatrix
@@ -23,7 +22,6 @@ from app.core.problem.summarize import Summaries
 from app.core.progress import Progress
 from app.core.selection.grid import Choice, Grid
 from app.core.selection.splitter import Split, split_of
-from app.core.smoothing.estimate import estimate_smooths
 from app.core.solvers.history import History
 from app.core.spec import GradientDescent, Validation
 from app.core.table import Floats
@@ -95,12 +93,6 @@ class CrossValidation:
         terms = learn(self.plan, blank, self.response, training, history)
         return pose(terms, self.response, training, self.plan.spec.seed, self.grid.shrinks)[0]
 
-    def absorb(
-        self, training: Population, history: History, judge: Judge | None = None
-    ) -> tuple[Problem, Estimate]:
-        terms = learn(self.plan, self.grid.blank_terms, self.response, training, history)
-        return fit_absorbed(self.plan, terms, self.response, training, history, judge)
-
     def summarized(self, progress: Progress) -> tuple[Problem, Summaries] | None:
         """All the rows' problem with each fold's summary, if those can hold every fit and cost."""
         spec, terms = self.plan.spec, self._shared_terms
@@ -122,10 +114,9 @@ class CrossValidation:
         spec, folds, blank = self.plan.spec, self.plan.spec.folds, self.grid.blank_terms
         if (
             folds is None
-            or spec.absorb
+            or own_method(self.plan)
             or not self.response.family.quadratic
             or self.plan.imputes
-            or self.plan.smooths
             or any(isinstance(one, Spline | Network) for term in blank for one in term.factors)
             or (isinstance(spec.solver, GradientDescent) and spec.solver.batch_size)
         ):
@@ -136,12 +127,9 @@ class CrossValidation:
         return terms if width <= fitted and parts * width**2 <= _MAX_FOLD_SUMMARY_VALUES else None
 
     def _refit(self, training: Population, judged: Population) -> Trial:
-        if self.plan.spec.absorb:
-            problem, found = self.absorb(training, History(progress=training.rows.progress))
-            fits = dict.fromkeys(self.grid.choices(), found.shifted)
-        elif self.plan.smooths:
+        if method := own_method(self.plan):
             history = History(progress=training.rows.progress.still())
-            problem, found = estimate_smooths(self.plan, self.response, training, history)
+            problem, found = method(self.plan, self.response, training, history, None)
             fits = dict.fromkeys(self.grid.choices(), found.shifted)
             self.grid.family = self.grid.family or found.family
         else:

@@ -122,8 +122,7 @@ def _record(history: History, fitter: Fitter, fit: Fit, judged: Population | Non
         design = Design([*fitter.problem.basis.terms, *(term.term() for term in fit.terms)])
         shifted = (fitter.coordinates(design.width) @ fit.coefficients.T).T
         matrix = ModelMatrix(design, fitter.problem.response, judged)
-        [loss], weight = matrix.losses(fitter.family, [shifted], checked=False)
-        point["validation_cost"] = float(loss / weight)
+        point["validation_cost"] = matrix.cost(fitter.family, shifted)
     history.add(lambda: point)
 
 
