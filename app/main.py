@@ -26,6 +26,7 @@ from app.api import (
 from app.api.access import Access
 from app.api.admission import Admission
 from app.api.application import new_application
+from app.api.express import Express
 from app.api.lifespan import running_service
 from app.api.request_log import RequestLog
 from app.logs import configure_logs
@@ -45,15 +46,16 @@ def create_app(settings: Settings) -> ASGIApp:
             running_service(settings) as service,
             running_serving(service.backend, counts) as serving,
         ):
-            yield {"service": service, "serving": serving}
+            yield {"service": service, "serving": serving, "express": Express(log, access, serving)}
 
     routes = new_application(lifespan)
     serving = (effects, evaluation, predict, predict_file, exports, inference_protocol, metrics)
     for resource in (datasets, runs, events, models, *serving, workers, health, dashboard):
         routes.include_router(resource.router)
     # These stand outside FastAPI, so that /predict passes through none of its layers.
-    guarded = Access(Admission(predict.PredictShortcut(routes), settings), settings)
-    return RequestLog(guarded, partial(metrics.count_request, counts))
+    access = Access(Admission(predict.PredictShortcut(routes), settings), settings)
+    log = RequestLog(access, partial(metrics.count_request, counts))
+    return log
 
 
 app = create_app(read_settings())

@@ -26,10 +26,10 @@ class Access:
         self._app = app
         self._full_keys = [key.encode() for key in settings.api_keys]
         self._predict_keys = [key.encode() for key in settings.predict_keys]
-        self._refusal = self._refusal_by_key if settings.has_keys else _refusal_unless_local
+        self.refusal = self._refusal_by_key if settings.has_keys else _refusal_unless_local
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
+        refusal = self.refusal(scope) if scope["type"] == "http" else None
         await (refusal or self._app)(scope, receive, send)
 
     def _refusal_by_key(self, scope: Scope) -> Response | None:

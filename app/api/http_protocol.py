@@ -1,12 +1,13 @@
 """Uvicorn's HTTP protocol, made quicker, and open to clients that it would serve wrongly.
 
-Two savings come to a quarter of what a prediction costs. Short writes are held until the event
-loop's next turn. An answer's head and body then leave in one system call, and the requests of a
-turn are computed back to back, while their code is in the processor's caches. And an idle
+A small prediction that arrives in one piece goes by `Express`. Short writes are held until the
+event loop's next turn. An answer's head and body then leave in one system call, and the requests
+of a turn are computed back to back, while their code is in the processor's caches. And an idle
 connection is found by one slow timer, not by one for each request.
 """
 
 import asyncio
+import time
 from functools import lru_cache
 from typing import Any, cast
 
@@ -15,6 +16,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 # More than this goes out at once, so that a slow reader still holds back a stream.
 MAX_HELD_BYTES = 2**15
+MAX_EXPRESS_BYTES = 2**12
 # The last part of a shutdown's grace, in which requests that were cut off tidy up.
 TIDY_SECONDS = 2
 
@@ -25,6 +27,8 @@ class GatheringProtocol(HttpToolsProtocol):
         super().connection_made(cast(asyncio.Transport, self._gathering))
         self._idle_since = self.loop.time()
         self._unread_bytes = 0
+        # The body so far of a request that may go by express, and so has no cycle yet.
+        self._express_body: bytes | None = None
         self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -35,6 +39,8 @@ class GatheringProtocol(HttpToolsProtocol):
         while data:
             try:
                 self.parser.feed_data(data)
+                if self._express_body is not None:
+                    self._begin_cycle()
                 return
             except httptools.HttpParserUpgrade as offer:
                 data = self._decline_upgrade() + data[offer.args[0] :]
@@ -55,17 +61,54 @@ class GatheringProtocol(HttpToolsProtocol):
         return b"\r\n".join([*lines, b"", b""])
 
     def on_headers_complete(self) -> None:
-        if not self.parser.should_upgrade():
-            super().on_headers_complete()
-            if self.scope["http_version"] == "1.0":
-                _answer_without_chunks(self.cycle)
-        elif self.parser.get_method() == b"CONNECT":
-            raise httptools.HttpParserError("This is no proxy.")
+        if self.parser.should_upgrade():
+            if self.parser.get_method() == b"CONNECT":
+                raise httptools.HttpParserError("This is no proxy.")
+        elif self.url == b"/predict" and self._is_open_to_express():
+            self._express_body = b""
+        else:
+            self._begin_cycle()
+
+    def on_body(self, body: bytes) -> None:
+        if self._express_body is None:
+            super().on_body(body)
+            return
+        self._express_body += body
+        if len(self._express_body) > MAX_EXPRESS_BYTES:
+            self._begin_cycle()
 
     def on_message_complete(self) -> None:
+        if self._express_body is not None:
+            if answer := self.app_state["express"].answer(self.scope, self._express_body):
+                self._express_body = None
+                defaults = [b"%b: %b\r\n" % one for one in self.server_state.default_headers]
+                self.transport.write(b"".join([b"HTTP/1.1 200 OK\r\n", *defaults, answer]))
+                self.on_response_complete()
+                return
+            self._begin_cycle()
         if not self.parser.should_upgrade():
             self.scope["has_arrived"] = True  # type: ignore[typeddict-unknown-key]
             super().on_message_complete()
+
+    def _is_open_to_express(self) -> bool:
+        """Whether an answer could be written at once, and would leave the connection as it is."""
+        parser = self.parser
+        return (
+            parser.get_method() == b"POST"
+            and parser.get_http_version() == "1.1"
+            and parser.should_keep_alive()
+            and time.monotonic() < self.deadline
+            and (self.cycle is None or self.cycle.response_complete)
+            and not (self.flow.write_paused or self.root_path)
+        )
+
+    def _begin_cycle(self) -> None:
+        body, self._express_body = self._express_body, None
+        super().on_headers_complete()
+        if self.scope["http_version"] == "1.0":
+            _answer_without_chunks(self.cycle)
+        if body:
+            super().on_body(body)
 
     def on_response_complete(self) -> None:
         self._idle_since = self.loop.time()

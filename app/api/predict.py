@@ -81,6 +81,22 @@ class PredictShortcut:
         await send({"type": "http.response.body", "body": answer})
 
 
+def answer_at_once(serving: Serving, body: bytes) -> bytes | None:
+    """As `_answer`, for tidy `rows` that need no waiting: for a model, a thread or a turn."""
+    request = _ENVELOPE.decode(body)
+    model = serving.models.held(request.model)
+    is_plain = request.explain != "inputs" and request.columns == NULL
+    if model is None or not is_plain or len(body) > serving.max_body_bytes:
+        return None
+    options = Options(request.interval, request.threshold, bool(request.explain))
+    rows = model.reader(options).tidy_rows(request.rows)
+    if rows is None or not is_quick_to_predict(model, rows.size, options):
+        return None
+    answer, tally = json_answer(model, rows, options)
+    serving.metrics.count_rows(model.name, tally)
+    return answer
+
+
 async def _answer(serving: Serving, turn: Turn, body: bytes, *, may_skim: bool = True) -> bytes:
     is_short = len(body) <= QUICK_BYTES
     skimmed = _skim(body) if may_skim and len(body) > SKIM_BYTES else None

@@ -28,7 +28,7 @@ async def read_body(
     `weigh` gives the work for a body's size. A large body is returned when that work has its turn.
     """
     turn = turn_of(scope)
-    if "has_arrived" in scope and not _is_encoded(scope):
+    if "has_arrived" in scope and not is_encoded(scope):
         # As with most predictions. Timing their arrival would add a tenth to their cost.
         message = await turn.receive()
         if message["type"] != "http.request":
@@ -90,7 +90,7 @@ def _too_large(limit: int, advice: str) -> TooLargeError:
     return TooLargeError("body_too_large", detail)
 
 
-def _is_encoded(scope: Scope) -> bool:
+def is_encoded(scope: Scope) -> bool:
     for name, _ in scope["headers"]:  # noqa: SIM110 (quicker than `any`)
         if name == b"content-encoding":
             return True

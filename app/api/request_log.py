@@ -43,8 +43,7 @@ class RequestLog:
             await self._app(scope, receive, send)
             self._flush()  # The lifespan has ended.
             return
-        started, status, request_id = time.perf_counter(), 0, self._request_id(scope)
-        scope["request_id"] = request_id.decode()
+        started, status, request_id = time.perf_counter(), 0, self.identify(scope)
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
@@ -61,17 +60,23 @@ class RequestLog:
             if not status:
                 await answer(scope, receive, send_with_id)
         finally:
-            seconds = time.perf_counter() - started
-            self._count(scope, status, seconds)
-            is_routine = status < 400 and scope["path"] in QUIET_PATHS
-            if status >= 500 or (self._logs_successes and not is_routine):
-                self._log(scope, status, seconds)
+            self.record(scope, status, time.perf_counter() - started)
 
-    def _request_id(self, scope: Scope) -> bytes:
+    def identify(self, scope: Scope) -> bytes:
         for name, value in scope["headers"]:
             if name == b"x-request-id" and _USABLE_ID.fullmatch(value):
-                return bytes(value)
-        return b"%s-%x" % (self._id_prefix, next(self._counter))
+                request_id: bytes = value
+                break
+        else:
+            request_id = b"%s-%x" % (self._id_prefix, next(self._counter))
+        scope["request_id"] = request_id.decode()
+        return request_id
+
+    def record(self, scope: Scope, status: int, seconds: float) -> None:
+        self._count(scope, status, seconds)
+        is_routine = status < 400 and scope["path"] in QUIET_PATHS
+        if status >= 500 or (self._logs_successes and not is_routine):
+            self._log(scope, status, seconds)
 
     def _log(self, scope: Scope, status: int, seconds: float) -> None:
         if not self._lines:

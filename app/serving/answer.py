@@ -52,7 +52,7 @@ def check_answer_size(model: ServedModel, size: int, options: Options) -> None:
 
 
 def chosen_labels(model: ServedModel, result: Predictions) -> NDArray[Any]:
-    return np.array(model.labels, object).take(result.values.astype(np.intp, copy=False))
+    return model.label_array.take(result.values.astype(np.intp, copy=False))
 
 
 def json_values(values: NDArray[Any]) -> Any:

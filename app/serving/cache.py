@@ -58,11 +58,20 @@ class ModelCache:
         self._last_known: dict[str, Identity] = {}
         bell.listen(Topic.MODELS, lambda _: self._drop_meanings())
 
+    def held(self, ref: str) -> ServedModel | None:
+        """What `get` would give, if that needs no waiting."""
+        version = self._meanings.versions.get(ref)
+        return self._used(version) if version else None
+
+    def _used(self, version: Identity) -> ServedModel | None:
+        if model := self._models.get(version):
+            self._models.move_to_end(version)
+        return model
+
     async def get(self, ref: str) -> ServedModel:
         while True:
             version = self._meanings.versions.get(ref) or await self._look_up(ref)
-            if model := self._models.get(version):
-                self._models.move_to_end(version)
+            if model := self._used(version):
                 return model
             try:
                 return await _shared(self._loads, version, self._load)

@@ -48,10 +48,11 @@ class InputReader:
         return without_missing(floats, self._reading.missing) if self.codes else floats
 
     def read_one(self, value: Any, row: int) -> float | str | None:
-        """As a `Row` holds it."""
+        """As a `Row` holds it. A float must be finite."""
         if self.input.type == "text":
             return self._level(self._spelled(value, row))
-        if (number := self._value(value)) is None:
+        is_plain = type(value) is float and self.input.type == "number"
+        if (number := value if is_plain else self._value(value)) is None:
             raise self._wrong_type(value, row)
         return math.nan if number in self.codes else number
 

@@ -38,6 +38,7 @@ class ServedModel:
         self.name = ref.partition(":")[0]
         self.predictor = predictor
         self.labels = predictor.response.labels
+        self.label_array = np.array(self.labels, object)
         self.label_names = predictor.response.label_names
         self.predicting = Predicting(predictor)
         self.explaining: Predicting | Explaining = self.predicting

@@ -73,19 +73,18 @@ class Reader:
         self.readers = [*map(InputReader, self.inputs)]
         self._names = [one.name for one in self.inputs]
         self._numbers = sum(one.type == "number" for one in inputs)
-        # Packing is several times quicker than `np.array`, which looks at each value twice.
-        self._pack_row = struct.Struct(f"{self._numbers}d").pack
         # Each is a column of the numbers that stand for a gap, with NaN where an input has no more.
         codes = zip_longest(*(one.codes for one in self.readers[: self._numbers]), fillvalue=np.nan)
         self._codes = [np.array(some)[:, None] for some in codes]
+        self._by_name = [*zip(self._names, self.readers, strict=True)]
         self._not_as_decoded = [
-            (one.input.name, one) for one in self.readers if one.input.type != "number" or one.codes
+            (name, one) for name, one in self._by_name if one.input.type != "number" or one.codes
         ]
         self._allows_gaps = allows_gaps
         # A model that holds no readings has always answered a row with no input at all.
         self._needs_an_input = any(one.reading for one in inputs)
         self._max_rows = min(MAX_ROWS, MAX_CELLS // max(len(inputs), 1))
-        self._rows_decoder, self._columns_decoder = _decoders(self.inputs)
+        self._rows_decoder, self._columns_decoder = _decoders(self.inputs, allows_gaps)
 
     def tidy_rows(self, rows: bytes | msgspec.Raw, first_row: int = 0) -> Rows | None:
         """None unless every row has every input by its exact name, and numbers as numbers."""
@@ -97,15 +96,14 @@ class Reader:
             return None
         if len(decoded) == 1:
             row = dict(zip(self._names, astuple(decoded[0]), strict=True))
-            for name, one in self._not_as_decoded:
+            has_nulls = self._allows_gaps and None in row.values()
+            for name, one in self._by_name if has_nulls else self._not_as_decoded:
                 row[name] = one.read_one(row[name], first_row)
             return _OneRow(row)
-        size, values = len(decoded), map(astuple, decoded)
+        size, values = len(decoded), [*map(astuple, decoded)]
         if self._numbers < len(self.inputs):
             return self._tidy([*zip(*values, strict=True)], size, first_row)
-        packed = b"".join(starmap(self._pack_row, values))
-        floats = np.ascontiguousarray(np.ndarray((size, self._numbers), np.float64, packed).T)
-        floats = self._without_codes(floats) if self._codes else floats
+        floats = self._without_codes(np.ascontiguousarray(_matrix(values, self._numbers).T))
         return Rows(dict(zip(self._names, floats, strict=False)), floats, size)
 
     def tidy_batch(self, rows: msgspec.Raw) -> Rows | None:
@@ -122,8 +120,7 @@ class Reader:
 
     def _tidy(self, columns: Sequence[Sequence[Any]], size: int, first_row: int) -> Rows:
         count = self._numbers
-        packed = b"".join(starmap(struct.Struct(f"{size}d").pack, columns[:count]))
-        floats = self._without_codes(np.ndarray((count, size), np.float64, packed))
+        floats = self._without_codes(_matrix(columns[:count], size))
         frame: dict[str, Values] = dict(zip(self._names, floats, strict=False))
         for one, values in zip(self.readers[count:], columns[count:], strict=True):
             frame[one.input.name] = one.read(values, first_row)
@@ -251,12 +248,22 @@ class Reader:
             )
 
 
+def _matrix(rows: Sequence[Sequence[float | None]], width: int) -> Floats:
+    try:
+        # Several times quicker than `np.array`, which looks at each value twice.
+        packed = b"".join(starmap(struct.Struct(f"{width}d").pack, rows))
+    except struct.error:  # A null.
+        return np.array(rows, np.float64)
+    return np.ndarray((len(rows), width), np.float64, packed)
+
+
 def _decoders(
-    inputs: Sequence[Input],
+    inputs: Sequence[Input], allows_gaps: bool
 ) -> tuple[msgspec.json.Decoder[Any], msgspec.json.Decoder[Any]]:
-    kinds: list[Any] = [float if one.type == "number" else Any for one in inputs]
+    number = float | None if allows_gaps else float
+    kinds: list[Any] = [number if one.type == "number" else Any for one in inputs]
     names = {f"input_{place}": one.name for place, one in enumerate(inputs)}
-    lists = [list[float] if kind is float else list for kind in kinds]
+    lists = [list[kind] for kind in kinds]  # type: ignore[valid-type]
     try:
         row: Any = msgspec.defstruct("Row", zip(names, kinds, strict=True), rename=names, gc=False)
         columns = msgspec.defstruct(

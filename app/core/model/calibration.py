@@ -1,7 +1,7 @@
 """How far new rows stray from their predictions, as a table that a model keeps."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Annotated
 
@@ -76,6 +76,7 @@ class Calibration:
             upper = np.maximum(np.floor(upper + _COUNT_SLACK), centre)
         return np.maximum(lower, 0) + 0.0 if family.link == "log" else lower, upper
 
+    @lru_cache(maxsize=256)  # noqa: B019 (a calibration is small)
     def _ends(self, level: float) -> tuple[Floats, Floats]:
         """At each knot, two quantiles that are `level` apart.
 

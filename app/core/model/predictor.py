@@ -1,7 +1,7 @@
 """A fitted model: all that predicting, judging and exporting need, as plain JSON."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
@@ -36,7 +36,7 @@ class Uncertainty:
 
     def multiplier(self, level: float) -> float:
         """How many standard deviations each side hold `level` of the probability."""
-        return float(-special.stdtrit(self.degrees_of_freedom, (1 - level) / 2))
+        return _t_multiplier(self.degrees_of_freedom, level)
 
     def bounds(
         self,
@@ -49,6 +49,11 @@ class Uncertainty:
         """`widening` is √(1 + v·‖root·h‖²)."""
         reach = self.sd * self.multiplier(level) * widening / weights**0.5
         return eta[0] - reach, eta[0] + reach
+
+
+@lru_cache(maxsize=256)
+def _t_multiplier(degrees_of_freedom: int, level: float) -> float:
+    return float(-special.stdtrit(degrees_of_freedom, (1 - level) / 2))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,41 @@
+"""Small predictions, answered as they are parsed: with no task, and past the layers of ASGI.
+
+Those cost twice what the prediction does. Whatever is not a plain success is left to them.
+"""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from starlette.types import Scope
+
+from app.api.access import Access
+from app.api.predict import answer_at_once
+from app.api.request_body import is_encoded
+from app.api.request_log import RequestLog
+from app.serving.service import Serving
+
+_HEADERS = b"content-type: application/json\r\ncontent-length: %d\r\nx-request-id: %b\r\n\r\n%b"
+
+
+@dataclass(frozen=True)
+class Express:
+    """`GatheringProtocol` finds it in the lifespan's state."""
+
+    log: RequestLog
+    access: Access
+    serving: Serving
+
+    def answer(self, scope: Scope, body: bytes) -> bytes | None:
+        """The headers and body of a 200 for `POST /predict`; or None, having counted nothing."""
+        started, answer = time.perf_counter(), None
+        scope["method"], scope["path"] = "POST", "/predict"
+        if self.access.refusal(scope) or is_encoded(scope):
+            return None
+        with suppress(Exception):  # The route meets it again, and tells it.
+            answer = answer_at_once(self.serving, body)
+        if answer is None:
+            return None
+        request_id = self.log.identify(scope)
+        self.log.record(scope, 200, time.perf_counter() - started)
+        return _HEADERS % (len(answer), request_id, answer)
