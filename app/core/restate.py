@@ -25,6 +25,9 @@ from app.core.reports import ModelReport
 from app.core.spec import RunSpec
 from app.core.table import Ints, Table
 
+# Its holdouts depend on where the chunks end.
+_CHUNK_ROWS_OF_0_1 = 24_576
+
 
 @np.errstate(all="ignore")
 def restated(
@@ -39,7 +42,7 @@ def restated(
     population, _ = usable_rows(
         response,
         predictor.inputs,
-        table,
+        replace(table, chunk_rows=_CHUNK_ROWS_OF_0_1),
         workers,
         Progress(),
         row_filter=filter_of(spec.filter, columns) if spec else None,

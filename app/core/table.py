@@ -215,6 +215,8 @@ class Part(Protocol):
 class Table:
     columns: Sequence[Column]
     parts: Sequence[Part]
+    # The most rows of a chunk, where that is not to follow from the table's length.
+    chunk_rows: int | None = None
 
     @property
     def rows(self) -> int:

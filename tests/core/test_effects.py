@@ -240,6 +240,19 @@ def test_an_older_model_is_restated_only_from_its_own_rows(task, held):
     assert again(5) is None
 
 
+def test_an_older_model_s_holdout_is_found_in_a_long_table():
+    """fitline 0.1 drew it in even chunks of at most 24,576 rows, here ten."""
+    a, y = np.random.default_rng(0).normal(size=(2, 240_000))
+    places = [np.random.default_rng([4, chunk]).permutation(24_000) for chunk in range(10)]
+    kept = np.concatenate(places) % 2 == 1
+    model = fitted({"a": a[kept], "y": y[kept]}).model
+    spec = RunSpec(dataset="", target="y", validation={"holdout": 0.5}, seed=4)
+    with ThreadPoolExecutor(1) as threads:
+        table, workers = table_of({"a": a, "y": y}), Workers(threads, 1)
+        found = restated(replace(model.predictor, effects=None), model.report, spec, table, workers)
+    assert found.effects.spreads == pytest.approx(model.predictor.effects.spreads)
+
+
 def test_a_curve_skips_where_it_is_undefined():
     data = DATA | {"a": np.where(DATA["a"] > 3, DATA["a"], -DATA["a"] - 2)}
     [effect] = effects_of(explaining(data, **custom("log(a^2 - 1)"))).effects

@@ -28,7 +28,7 @@ def _pack(matrix: Floats) -> _Packed:
     return _Packed(
         shape=matrix.shape,
         nonzero=b64encode(np.packbits(nonzero).tobytes()).decode(),
-        values=b64encode(matrix[nonzero].astype("<f8").tobytes()).decode(),
+        values=b64encode(matrix[nonzero].astype("<f8", copy=False).data).decode(),
     )
 
 

@@ -30,9 +30,11 @@ _TAILS = special.ndtr(-np.abs(SCORES))
 
 def calibrate(family: Family, unseen: Unseen, counts: bool) -> Calibration | None:
     """None if there are too few errors to show a spread."""
-    rows = unseen.rows
-    if len(rows.y) < 2:
+    if len(unseen.rows.y) < 2:
         return None
+    # Interpolating along η is several times quicker in order.
+    unseen = unseen.take(unseen.rows.eta[0].argsort())
+    rows = unseen.rows
     random = np.random.default_rng(0)
     errors = (rows.y - family.predict(rows.eta)[0]) / family.spread(rows.eta) / unseen.widening
     knots, members = _bins(family, unseen, _bin_count(rows.eta[0], errors), random)
@@ -90,7 +92,7 @@ def _bins(
     error = np.median(np.abs(rows.y - centre) / (centre if family.link == "log" else 1))
     distances = np.broadcast_to(error * np.minimum(20 * unseen.leverages, 0.25), size)
     knots: list[float] = []
-    for row in eta.argsort()[(shares * size).astype(int)]:
+    for row in (shares * size).astype(int):
         if not knots or eta[row] > knots[-1] + distances[row]:
             knots.append(eta[row])
     own = (np.interp(eta, knots, np.arange(len(knots))) + random.random(size)).astype(np.int8)

@@ -24,7 +24,7 @@ def equation(problem: Problem, estimate: Estimate) -> str:
     estimate = replace(estimate, named=estimate.named[:, plain], shifted=estimate.shifted[:, plain])
     rows, coefficients, names = problem.summary.kept_rows, estimate.named, problem.names
     spreads = lengths_of(estimate.shifted @ rows[problem.intercept :].T, 1)[:, None]
-    digits = _digits(coefficients, rows @ problem.basis.from_named, spreads)
+    digits = _digits(coefficients, problem.named_rows, spreads)
     # Brackets keep `2*(a + b)` and `2*(frame=steel)` from reading as something else.
     factors = [f"*({name})" if re.search(r"[-+<>=]", name) else f"*{name}" for name in names]
     if (

@@ -39,6 +39,11 @@ class Unseen:
     # The share of its error by which leaving a row out has moved its η, or at most has.
     leverages: Floats | float = 1.0
 
+    def take(self, rows: Ints) -> "Unseen":
+        each = (self.widening, self.leverages)
+        taken = (one[rows] if isinstance(one, np.ndarray) else one for one in each)
+        return Unseen(self.rows.take(rows), *taken)
+
 
 def held_out(family: Family, judged: Scores, own: Scores | None = None) -> Scored:
     """A sample of the judged rows. Give the fit's `own` rows if those were earlier in time."""

@@ -11,6 +11,7 @@ from app.core.table import Floats
 
 # Twice this, and 15 bits for the number of things added, fit in a double's 53.
 _BITS = 19
+MOST_ADDED = 2**15
 
 
 def two_sum(first: Floats, second: Floats) -> tuple[Floats, Floats]:

@@ -112,8 +112,9 @@ def _plainly(unit: Floats, noise: Floats, redundant: Mask, rows: int) -> Elimina
         r[np.ix_(kept, skipped)] = along * (np.flatnonzero(kept)[:, None] < skipped)
     pivots = corner.diagonal() ** 2
     leftovers = np.multiply(inverse, corner.diagonal(), inverse)
-    blurs = noise[:, kept] @ np.abs(leftovers)
-    blur = np.append(blurs[0, :-1], blurs[int(kept[-1]), -1])
+    sizes = np.abs(leftovers)
+    blur = noise[0, kept] @ sizes
+    blur[-1] = noise[int(kept[-1]), kept] @ sizes[:, -1]
     if not ((own < _USELESS) & ~_is_rounding(pivots, own * pivots, blur)).all():
         return None
     return Elimination(r, kept, redundant, amplification, padded(leftovers, kept))

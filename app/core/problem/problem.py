@@ -128,13 +128,17 @@ class Problem:
         return self.null.family if self.response.family.estimates else self.response.family
 
     @cached_property
+    def named_rows(self) -> Floats:
+        """The summary's triangle, with a column for each named feature."""
+        return np.asarray(self.summary.kept_rows @ self.basis.from_named)
+
+    @cached_property
     def named_lengths(self) -> Floats:
         """The length of each named feature's column, centred if there is an intercept.
 
         The intercept's row of the triangle holds the means, and the others what centring leaves.
         """
-        named = self.summary.kept_rows @ self.basis.from_named
-        return lengths_of(named[self.intercept :], 0)
+        return lengths_of(self.named_rows[self.intercept :], 0)
 
     @cached_property
     def varies(self) -> Mask:
@@ -157,7 +161,7 @@ class Problem:
                 scales[own] = 1
             elif axes:
                 if sizes is None:
-                    sizes = lengths_of(self.summary.kept_rows @ self.basis.from_named, 0) / root
+                    sizes = lengths_of(self.named_rows, 0) / root
                 by_level = sizes[own].reshape([one.width for one in term.factors])
                 total = np.sqrt((by_level**2).sum(axis=axes, keepdims=True))
                 scales[own] = np.broadcast_to(total, by_level.shape).ravel()

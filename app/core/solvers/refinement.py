@@ -1,14 +1,13 @@
 """Least squares to the last digit, by iterative refinement."""
 
 import math
-from itertools import starmap
 
 import numpy as np
 
 from app.core.data.batches import Batch
 from app.core.design.block import Block, Coded
 from app.core.formula.expressions import numbers
-from app.core.linalg.compensated import bound_of, high_part, two_sum
+from app.core.linalg.compensated import MOST_ADDED, bound_of, high_part, two_sum
 from app.core.linalg.matrices import length, lengths_of
 from app.core.problem.problem import Problem
 from app.core.solvers.closed_form import least_squares
@@ -59,8 +58,8 @@ def _normal_residual(problem: Problem, shifted: Floats, remainders: Floats, unit
     design, response = problem.design, problem.response
     main, small = design.to_slots(np.array([shifted, remainders]) / unit)
 
-    def measure(block: Block, batch: Batch) -> Floats:
-        high, low, bounds = _split_block(block)
+    def measure(batch: Batch) -> Floats:
+        high, low, bounds = _split_block(design.block(batch, batch.size))
         w_high = high_part(main, bound_of(main * bounds) / bounds)
         exact, rest = high.times(np.array([w_high, main - w_high + small]))
         rest += low.times(main[None])[0]
@@ -72,10 +71,9 @@ def _normal_residual(problem: Problem, shifted: Floats, remainders: Floats, unit
         sums = high.transposed_times(np.array([e_high, errors - e_high + lost]))
         return np.vstack([sums, low.transposed_times(errors[None])])
 
+    most = min(design.block_rows, MOST_ADDED)
     pieces = np.vstack(
-        problem.rows.flat_map(
-            lambda batch: [*starmap(measure, design.blocks(batch))] if batch.size else []
-        )
+        problem.rows.flat_map(lambda batch: [measure(one) for one in batch.split(most) if one.size])
     )
     return design.to_features(np.array([*map(math.fsum, pieces.T.tolist())]))
 
