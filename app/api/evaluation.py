@@ -85,7 +85,8 @@ def _evaluation(
 ) -> Evaluation:
     predictor, plain = model.predictor, Options()
     model.reader(Options(request.interval, request.threshold))  # It checks them.
-    table = reconciled(table, readings_of(predictor.response, predictor.inputs, None), "dataset")
+    readings = readings_of(predictor.response, predictor.inputs, None)
+    table = reconciled(table, readings, "dataset", takes_strays=True)
     row_filter = filter_of(request.filter, {column.name: column for column in table.columns})
     rows = rows_for(predictor, table, service.workers, row_filter)
     found = evaluate(model.predicting, rows, request.interval, request.threshold)

@@ -6,7 +6,7 @@ from app.tables.formats.upload import Body
 from app.tables.limits import MAX_COLUMNS
 from app.tables.options import ReadOptions
 from app.tables.parsing.dates import format_timestamp, parse_timestamp
-from app.tables.reconcile import check_meanings, readings_of, reconciled
+from app.tables.reconcile import check_meanings, readings_of, reconciled, retyped
 from app.tables.storage.folder import Storage, new_key
 from app.tables.storage.parts import is_whole_part, open_table, read_rows
 from app.tables.storage.stored import Outline, Stored
@@ -30,4 +30,5 @@ __all__ = [
     "read_rows",
     "readings_of",
     "reconciled",
+    "retyped",
 ]

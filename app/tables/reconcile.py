@@ -1,7 +1,7 @@
 """A dataset as a model reads it, for judging a model on rows that were uploaded apart.
 
 The dataset may have been read otherwise than the model's own: with other gap marks, other codes for
-missing values, or codes that lost their zeros. Those are put right as its parts load. A column on
+missing values, or another type. Those are put right as its parts load. A column on
 another scale is refused.
 """
 
@@ -15,7 +15,7 @@ from app.core.problem.population import Filter
 from app.core.problem.response import Response
 from app.core.reading import Reading
 from app.core.reports import Input
-from app.core.table import Column, Labels, Part, Sheet, Table, gaps, match_name
+from app.core.table import Column, Labels, Part, Sheet, Table, Values, gaps, match_name
 from app.tables.parsing import meaning
 from app.tables.parsing.missing import missing_numbers, missing_values, without_missing
 
@@ -45,9 +45,12 @@ def check_meanings(table: Table, readings: Mapping[str, Reading], field: str) ->
             )
 
 
-def reconciled(table: Table, readings: Mapping[str, Reading], field: str) -> Table:
+def reconciled(
+    table: Table, readings: Mapping[str, Reading], field: str, takes_strays: bool = False
+) -> Table:
+    """If it `takes_strays`, a cell that is not of its column's type in training is infinite."""
+    table = retyped(table, readings, takes_strays)
     check_meanings(table, readings, field)
-    table = _with_blanks_typed(table, readings)
     changed = {c.name: one for c, one in _matched(table, readings) if _may_change(c, one)}
     if not changed:
         return table
@@ -58,35 +61,33 @@ def reconciled(table: Table, readings: Mapping[str, Reading], field: str) -> Tab
     return Table(list(columns.values()), parts)
 
 
-def _with_blanks_typed(table: Table, readings: Mapping[str, Reading]) -> Table:
-    """A column of nothing but gaps was read as numbers, and stands for any type."""
-    columns, texts = {column.name: column for column in table.columns}, set()
+def retyped(table: Table, readings: Mapping[str, Reading], takes_strays: bool = False) -> Table:
+    """A column's type rests on the cells that it happens to have. Nothing but gaps was read as
+    numbers, as were codes that lack their zeros; and one stray cell made numbers text."""
+    columns, changed = {column.name: column for column in table.columns}, {}
     for name, trained in readings.items():
         column = columns.get(match_name(name, columns) or "")
-        if column and column.type != "text" and column.missing == table.rows:
-            columns[column.name] = Column(
-                column.name, trained.type, column.missing, reading=trained
-            )
-            texts |= {column.name} if trained.type == "text" else set()
-    parts = [_BlankTexts(part, texts) for part in table.parts] if texts else table.parts
-    return Table(list(columns.values()), parts)
+        if column is None or column.type == trained.type:
+            continue
+        is_blank = column.type != "text" and column.missing == table.rows
+        are_codes = column.type == "number" and column.whole and trained.digits
+        if is_blank or are_codes:
+            found = Column(column.name, trained.type, column.missing, reading=trained)
+        elif column.type == "text" and takes_strays:
+            parts = [_ReconciledPart(part, {column.name: trained}) for part in table.parts]
+            if 2 * _strays(column.name, parts) >= table.rows - column.missing:
+                continue
+            own = Reading(type=trained.type, zone=trained.zone)
+            found = _profiled(Column(column.name, trained.type, reading=own), parts)
+        else:
+            continue
+        columns[column.name], changed[column.name] = found, trained
+    parts = [_ReconciledPart(part, changed) for part in table.parts]
+    return Table(list(columns.values()), parts) if changed else table
 
 
-@dataclass(frozen=True)
-class _BlankTexts:
-    part: Part
-    names: set[str]
-
-    @property
-    def rows(self) -> int:
-        return self.part.rows
-
-    def load(self, names: Sequence[str]) -> Sheet:
-        sheet, blank = self.part.load(names), Labels(np.full(self.rows, -1), [])
-        starts = {name: at for name, at in sheet.starts.items() if name not in self.names}
-        return replace(
-            sheet, starts=starts, texts={**sheet.texts, **dict.fromkeys(self.names, blank)}
-        )
+def _strays(name: str, parts: Sequence[Part]) -> int:
+    return sum(int(np.isinf(np.asarray(part.load([name])[name])).sum()) for part in parts)
 
 
 def _matched(table: Table, readings: Mapping[str, Reading]) -> list[tuple[Column, Reading]]:
@@ -136,15 +137,26 @@ class _ReconciledPart:
     def load(self, names: Sequence[str]) -> Sheet:
         sheet, numbers, texts = self.part.load(names), {}, {}
         for name in names:
-            values, reading = sheet[name], self.readings.get(name)
+            reading = self.readings.get(name)
+            values = sheet[name] if reading is None else _read_as(sheet[name], reading)
             if isinstance(values, Labels):
-                texts[name] = meaning.read_levels(values, reading) if reading else values
+                texts[name] = values
             else:
-                numbers[name] = (
-                    without_missing(values, reading.missing, reading.type) if reading else values
-                )
+                numbers[name] = values
         starts = {name: place * self.rows for place, name in enumerate(numbers)}
         return Sheet(self.rows, np.concatenate([np.empty(0), *numbers.values()]), starts, texts)
+
+
+def _read_as(values: Values, reading: Reading) -> Values:
+    if not isinstance(values, Labels):
+        if reading.type != "text":
+            return without_missing(values, reading.missing, reading.type)
+        distinct, codes = np.unique(values, return_inverse=True)
+        values = Labels(codes, ["" if np.isnan(one) else f"{one:.0f}" for one in distinct])
+    if reading.type == "text":
+        return meaning.read_levels(values, reading)
+    read = [meaning.read_value(level, reading) for level in values.levels]
+    return np.array([*(np.inf if one is None else one for one in read), np.nan]).take(values.codes)
 
 
 def _profiled(column: Column, parts: Sequence[Part]) -> Column:
@@ -154,8 +166,9 @@ def _profiled(column: Column, parts: Sequence[Part]) -> Column:
         values = part.load([column.name])[column.name]
         missing += int(np.count_nonzero(gaps(values)))
         if not isinstance(values, Labels):
-            low, high = np.fmin.reduce(values, initial=low), np.fmax.reduce(values, initial=high)
-            total += np.nansum(values)
+            values = values[np.isfinite(values)]
+            low, high = values.min(initial=low), values.max(initial=high)
+            total += values.sum()
     if low > high:
         return replace(column, missing=missing, min=None, max=None, mean=None)
     mean = float(total / (sum(part.rows for part in parts) - missing))

@@ -11,7 +11,7 @@ from functools import lru_cache
 from app.core.errors import Note
 from app.core.table import Table
 from app.store.records import Claim, Identity, Progress, Success, Verdict
-from app.tables import Storage, Stored, open_table
+from app.tables import Storage, Stored, open_table, retyped
 
 READY = "ready"
 FORGET = "forget"
@@ -38,7 +38,10 @@ class Rival:
 def open_tables(claim: Claim, storage: Storage) -> tuple[Table, Table | None]:
     """The run's dataset, and its validation dataset if it has one."""
     table, *others = (_table(one, storage) for one in claim.stored)
-    return table, others[0] if others else None
+    if not others:
+        return table, None
+    readings = {c.name: c.reading for c in table.columns if c.reading and c.type != "number"}
+    return table, retyped(others[0], readings)
 
 
 @lru_cache(maxsize=8)

@@ -199,3 +199,22 @@ def test_the_names_that_are_counted_apart_are_bounded():
     found = samples(metrics.exposition(None).decode())
     rows = {key[1]: count for key, count in found.items() if key[0] == "fitline_model_rows_total"}
     assert (len(rows), rows["m0"], rows["(other)"]) == (counting.MAX_MODELS + 1, 2, 50)
+
+
+@pytest.mark.parametrize("column", ["x", "day", "y"])
+def test_a_stray_cell_costs_only_its_row(api, column):
+    days = [f"2024-01-{day:02}" for day in (1, 5, 9, 11, 20, 30)]
+    table = {"x": [1, 4, 2, 8, 5, 7], "day": days, "y": [2, 9, 3, 15, 12, 13]}
+    model = train(api, upload(api, table), "y", missing="impute")["model"]
+    judged = body(evaluation(api, model, table | {column: ["oops", *table[column][1:]]}))
+    right = body(evaluation(api, model, {name: cells[1:] for name, cells in table.items()}))
+    assert (judged["metrics"], counts(judged)) == (right["metrics"], {"wrong_type": 1})
+    problem(evaluation(api, model, table | {column: list("abcdef")}), 422, "wrong_type")
+
+
+def test_codes_that_were_read_as_numbers_are_levels(api):
+    dataset = upload(api, "zip,y\n00501,1\n00501,3\n10001,10\n10001,12\n")
+    later = upload(api, "zip,y\n501,2\n10001,11\n,5\n")
+    run = train(api, dataset, "y", validation={"dataset": later["id"]})
+    judged = body(evaluation(api, run["model"], later))["metrics"]
+    assert (judged["rows"], judged["rmse"]) == (2, pytest.approx(0, abs=1e-12))

@@ -9,7 +9,7 @@ from app.core.data.batches import Batch
 from app.core.errors import Note, listed, quoted
 from app.core.model.faults import Fault
 from app.core.model.predict import Predicting, Predictions
-from app.core.table import Mask, gaps
+from app.core.table import Labels, Mask, gaps
 
 
 @dataclass
@@ -90,10 +90,10 @@ class Screen:
         return self.predicting.predict(rows, rows.size, self.interval)
 
     def _whole(self, batch: Batch, census: Census) -> Batch:
-        response = self.predicting.predictor.response
+        predictor, response = self.predicting.predictor, self.predicting.predictor.response
         judged_by = [response.target, *filter(None, [response.weights])] if self.judges else []
         dropped = np.zeros(batch.size, np.bool_)
-        for name in dict.fromkeys([*self.predicting.predictor.required, *judged_by]):
+        for name in dict.fromkeys([*predictor.required, *judged_by]):
             if (holes := gaps(batch[name])).any():
                 census.gaps[name] = int(holes.sum())
                 dropped |= holes
@@ -101,6 +101,12 @@ class Screen:
             census.weightless = int((weights == 0).sum())
             dropped |= weights == 0
         census.dropped = int(dropped.sum())
+        for name in dict.fromkeys([*(one.name for one in predictor.inputs), *judged_by]):
+            values = batch[name]
+            if not isinstance(values, Labels) and (strays := np.isinf(values) & ~dropped).any():
+                fault = Fault("wrong_type", f"{quoted(name)} is not of its type in training", name)
+                census.blame(fault, int(batch.positions[strays][0]), int(strays.sum()))
+                dropped |= strays
         return batch.where(~dropped)
 
     def _with_targets(self, rows: Batch, census: Census) -> Batch:

@@ -96,7 +96,7 @@ def read_level(cell: str, reading: Reading) -> str:
 
 def read_levels(labels: Labels, reading: Reading) -> Labels:
     levels = [read_level(level, reading) for level in labels.levels]
-    if levels == labels.levels:
+    if levels == labels.levels and "" not in levels:
         return labels
     code_of = {"": -1}
     codes = [code_of.setdefault(level, len(code_of) - 1) for level in [*levels, ""]]
