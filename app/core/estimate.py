@@ -19,7 +19,8 @@ from app.core.solvers.history import History
 from app.core.solvers.method import Method
 from app.core.solvers.parameter import with_parameter
 from app.core.solvers.refinement import refined_least_squares
-from app.core.solvers.step import Step
+from app.core.solvers.step import Guess, Step
+from app.core.solvers.warm_start import warm_start
 from app.core.spec import Auto, ClosedForm, GradientDescent, IterativeSolver, Solver
 from app.core.table import Floats, Mask
 
@@ -141,9 +142,14 @@ def _path(
         return [(method.family, method.shifted(theta)) for theta in thetas]
     assert isinstance(solver, Auto)
     path, theta = [], method.null()
+    if not method.family.quadratic and method.family.smooth:
+        method = replace(method, guess=warm_start(method, theta))
     for regularizer in regularizers:
         method = _estimating(method.under(regularizer), theta, solver)
-        theta = settle(method.steps(theta), solver).theta
+        last = settle(method.steps(theta), solver)
+        theta = last.theta
+        if method.guess and last.hessian is not None:
+            method = method.guessing(Guess(theta, last.hessian))
         path.append((method.family, method.shifted(theta)))
     return path
 

@@ -12,7 +12,7 @@ The family gives the loss, its slope and its curvature. For least squares they a
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Protocol, cast
@@ -44,16 +44,24 @@ class MeanLoss:
     # Takes one output's θ to coefficients of the matrix's features.
     coordinates: Matrix
     outputs: int
+    # A path of penalties starts each fit where the last one ended.
+    _last: dict[bytes, tuple[float, Floats]] = field(default_factory=dict, init=False)
 
     def to_slots(self, theta: Floats) -> Floats:
         return self.matrix.design.to_slots((self.coordinates @ theta.reshape(self.outputs, -1).T).T)
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
+        if (key := theta.tobytes()) not in self._last:
+            self._last.clear()
+            self._last[key] = self._evaluate(theta)
+        return self._last[key]
+
+    def _evaluate(self, theta: Floats) -> tuple[float, Floats]:
         family, by_slot = self.family, self.to_slots(theta)
 
         def measure(block: ModelBlock) -> list[Floats]:
-            losses, slopes = family.loss(block.y, block.eta(by_slot))
-            totals = np.array([block.weighted(losses).sum(), block.weight])
+            loss, slopes = family.summed_loss(block.y, block.eta(by_slot), block.weights)
+            totals = np.array([loss, block.weight])
             return [totals, block.features.transposed_times(block.weighted(slopes))]
 
         (loss, weight), sums = self.matrix.total(measure)

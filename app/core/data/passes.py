@@ -14,7 +14,7 @@ from app.core.data.chunks import Chunk, Loader, chunks_of, tasks_of
 from app.core.progress import Progress
 from app.core.table import Column, Floats, Table
 
-# Up to here, rows that pass a filter are copied once, and not gathered anew for each pass.
+# Up to here, what a pass makes of the rows, such as those that pass a filter, is kept for the next.
 KEPT_VALUES = 8_000_000
 Result = TypeVar("Result")
 Task = TypeVar("Task")

@@ -31,16 +31,18 @@ class Binomial(Classifier):
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """log(1 + the odds against the row's class). Its slope is P − y."""
-        signs = y * (-2 * _BITS)
-        signs += _BITS
-        against = eta[0] * signs
-        # So far out, the loss goes on in a straight line.
-        beyond = np.maximum(against - _FAR, 0) if not against.max(initial=0) <= _FAR else None
-        odds = np.exp2(against if beyond is None else np.minimum(against, _FAR), against)
-        totals = odds + 1
-        slopes = np.copysign(np.divide(odds, totals, odds), signs, odds)
+        totals, beyond, slopes = _odds_against(y, eta)
         losses = np.log(totals, totals)
-        return losses if beyond is None else losses + beyond / _BITS, slopes[None]
+        return losses if beyond is None else losses + beyond, slopes
+
+    def summed_loss(self, y: Floats, eta: Floats, weights: Floats | None) -> tuple[float, Floats]:
+        """Logs are slow, so one is taken of the product of each 16 rows, if that is finite."""
+        if weights is None and len(y) > 2_000:
+            (totals, beyond, slopes), end = _odds_against(y, eta), len(y) // 16 * 16
+            total = np.log(np.append(totals[:end].reshape(16, -1).prod(axis=0), totals[end:])).sum()
+            if beyond is None and math.isfinite(total):
+                return total, slopes
+        return super().summed_loss(y, eta, weights)
 
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
         """P·(1 − P)."""
@@ -81,3 +83,15 @@ class Binomial(Classifier):
 
     def residuals(self, rows: Scored) -> Residuals:
         return pearson_residuals(rows, rows.y, self.probabilities(rows.eta)[1])
+
+
+def _odds_against(y: Floats, eta: Floats) -> tuple[Floats, Floats | None, Floats]:
+    """1 + the odds against each row's class; any log odds too large to be in them; and P − y."""
+    signs = y * (-2 * _BITS)
+    signs += _BITS
+    against, beyond = eta[0] * signs, None
+    if not against.max(initial=0) <= _FAR:
+        against, beyond = np.minimum(against, _FAR), np.maximum(against - _FAR, 0) / _BITS
+    odds = np.exp2(against, against)
+    totals = odds + 1
+    return totals, beyond, np.copysign(np.divide(odds, totals, odds), signs, odds)[None]

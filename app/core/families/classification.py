@@ -48,10 +48,10 @@ class Classifier(Family):
         """With the mean squared error of the last class's probability, which is the last slope."""
 
         def sums(rows: Scored) -> Floats:
-            losses, slopes = self.loss(rows.y, rows.eta)
+            loss, slopes = self.summed_loss(rows.y, rows.eta, rows.weights)
             cells = rows.y.astype(np.intp) * self.count + self.choose(rows.eta)
             confusion = np.bincount(cells, rows.weights, self.count**2)
-            first = [rows.total(losses), rows.total(slopes[-1] ** 2), rows.weights is not None]
+            first = [loss, rows.total(slopes[-1] ** 2), rows.weights is not None]
             return np.append(first, confusion)
 
         totals = np.sum(scores.map(sums), axis=0)

@@ -54,6 +54,11 @@ class Family(Options):
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """Each row's loss, and its slope in each output of η."""
 
+    def summed_loss(self, y: Floats, eta: Floats, weights: Floats | None) -> tuple[float, Floats]:
+        """The weighted sum of the losses, and each row's slopes."""
+        losses, slopes = self.loss(y, eta)
+        return (losses if weights is None else losses * weights).sum(), slopes
+
     def slopes(self, y: Floats, eta: Floats) -> Floats:
         return self.loss(y, eta)[1]
 

@@ -142,7 +142,7 @@ class ModelMatrix:
 
         def measure(block: ModelBlock) -> list[Floats]:
             each = [
-                block.weighted(family.loss(block.y, block.eta(one))[0]).sum() for one in by_slot
+                family.summed_loss(block.y, block.eta(one), block.weights)[0] for one in by_slot
             ]
             return [np.array([*each, block.weight])]
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -62,8 +63,20 @@ class Method:
         )
 
     def under(self, regularizer: Regularizer) -> "Method":
-        """With another strength of the same penalty. The loss is not built again."""
-        other = replace(self, regularizer=regularizer, guess=None)
+        """With another strength of the same penalty, and any guess at the Hessian brought along."""
+        other = self._but(regularizer=regularizer, guess=None)
+        if self.guess is None:
+            return other
+        old, new = self.objective.ridge, other.objective.ridge
+        hessian = self.guess.hessian if old is None else self.guess.hessian + (new - old)
+        return other.guessing(self.guess._replace(hessian=hessian))
+
+    def guessing(self, guess: Guess) -> "Method":
+        return self._but(guess=guess)
+
+    def _but(self, **changes: Any) -> "Method":
+        """The loss is not built again."""
+        other = replace(self, **changes)
         vars(other).update({name: vars(self)[name] for name in _LOSSES if name in vars(self)})
         return other
 

@@ -14,7 +14,7 @@ _MAX_ROUNDS = 1_000
 
 def with_parameter(method: Method, theta: Floats, precision: float) -> Method:
     """The method with the parameter estimated, and with the minimum under it as its guess."""
-    guess, value, stalled = warm_start(method, theta), None, Stall(20)
+    guess, value, stalled = method.guess or warm_start(method, theta), None, Stall(20)
     for _ in range(_MAX_ROUNDS):
         guess, settled = _improved(method, theta, guess, precision)
         theta, loss = guess.theta, method.mean_loss
