@@ -1,6 +1,7 @@
-"""How much of what is freed the allocator keeps for the next use."""
+"""How much of what is freed the allocator keeps for the next use, and when it looks for more."""
 
 import ctypes
+import gc
 import platform
 
 _M_ARENA_MAX = -8
@@ -12,6 +13,13 @@ def reuse_freed_memory() -> None:
     Until then, each block or batch faults its buffers in afresh, which takes a fifth of its time.
     """
     bytes(31 * 2**20)
+
+
+def collect_seldom() -> None:
+    """Else a full collection walks all that the imports made, and stalls every request; and the
+    objects of a wide table or model, which are no garbage, are walked over and over."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def share_freed_memory() -> None:

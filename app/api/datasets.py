@@ -24,6 +24,7 @@ from app.core.reading import Reading
 from app.core.reports import Task
 from app.core.spec import MAX_ABSORBED, RunSpec
 from app.core.table import ColumnType, clean_text
+from app.serving.json_text import NULL
 from app.store import datasets, parts
 from app.store.errors import UnavailableError
 from app.store.schema import new_id
@@ -124,16 +125,16 @@ class Rows(BaseModel):
     "/datasets",
     summary="Upload a table",
     status_code=201,
+    response_model=Dataset,
     responses=problems(404, 409, 413, 507),
     openapi_extra=file_request_body(examples.CSV),
 )
 async def create_dataset(
     request: Request,
-    response: Response,
     backend: TheBackend,
     query: Annotated[UploadOptions, Query()],
     idempotency_key: IdempotencyKey = None,
-) -> Dataset:
+) -> Response:
     """The body is the file itself, or a multipart field `file`: delimited text; xlsx, xls or ods;
     Parquet; Arrow IPC; JSON Lines; or JSON as `[{...}]`, `{"rows": [{...}]}` or
     `{"columns": {"a": [...]}}`. It may be compressed or zipped. The options settle what a file
@@ -147,29 +148,38 @@ async def create_dataset(
         dataset = await anyio.to_thread.run_sync(
             add_dataset, backend, upload, file.chunks, limiter=anyio.CapacityLimiter(1)
         )
+    response = _answer(_described(dataset), 201)
     response.headers["Location"] = f"/datasets/{dataset.id}"
-    return _described(dataset)
+    return response
 
 
-@router.get("/datasets", summary="List datasets, newest first")
-def list_datasets(backend: TheBackend, paging: ThePage) -> DatasetList:
+@router.get("/datasets", summary="List datasets, newest first", response_model=DatasetList)
+def list_datasets(backend: TheBackend, paging: ThePage) -> Response:
     page = datasets.page(backend.database, paging)
-    return DatasetList(items=[_described(dataset) for dataset in page.items], next=page.next)
+    return _answer({"items": [*map(_described, page.items)], "next": page.next})
 
 
-@router.get("/datasets/{id}", summary="Get a dataset's columns and notes", responses=problems(404))
-def get_dataset(id: DatasetId, backend: TheBackend) -> Dataset:
-    return _described(datasets.get(backend.database, id))
+@router.get(
+    "/datasets/{id}",
+    summary="Get a dataset's columns and notes",
+    response_model=Dataset,
+    responses=problems(404),
+)
+def get_dataset(id: DatasetId, backend: TheBackend) -> Response:
+    return _answer(_described(datasets.get(backend.database, id)))
 
 
-@router.patch("/datasets/{id}", summary="Name a dataset", responses=problems(404, 507))
+@router.patch(
+    "/datasets/{id}", summary="Name a dataset", response_model=Dataset, responses=problems(404, 507)
+)
 def rename_dataset(
     id: DatasetId,
     naming: Annotated[Naming, fastapi.Body(openapi_examples=examples.NAMING)],
     backend: TheBackend,
-) -> Dataset:
+) -> Response:
     """Its id and its rows stay as they are."""
-    return _described(datasets.rename(backend.database, id, clean_text(naming.name or "") or None))
+    name = clean_text(naming.name or "") or None
+    return _answer(_described(datasets.rename(backend.database, id, name)))
 
 
 @router.get(
@@ -193,7 +203,7 @@ def get_rows(
         raise InvalidError("too_many_cells", detail, "limit")
     turn.wait_in_thread(workloads.page_of_rows(count * len(stored.columns)))
     rows = read_rows(stored, backend.storage, offset, limit)
-    return json_response(msgspec.json.encode({"rows": rows}))
+    return _answer({"rows": rows})
 
 
 @router.get(
@@ -232,31 +242,37 @@ def delete_dataset(id: DatasetId, backend: TheBackend) -> None:
         parts.delete_unused(backend.database, backend.storage.delete)
 
 
-class _Shown(BaseModel):
-    """The part of an outline that an answer shows. It is much quicker to load, for a wide table."""
+class _Column(msgspec.Struct, gc=False):
+    """`ColumnProfile`. With thousands of columns, pydantic would add a tenth to an upload."""
 
+    name: str
+    type: str
+    missing: int
+    min: float | str | None
+    max: float | str | None
+    mean: float | str | None
+    distinct: int | None
+    reading: msgspec.Raw = NULL
+
+
+class _Outline(msgspec.Struct):
     rows: int
-    notes: list[Note]
-    columns: list[ColumnProfile]
-    options: ReadOptions = ReadOptions()
+    notes: msgspec.Raw
+    columns: list[_Column]
+    options: dict[str, Any] = {}
 
 
-def _described(dataset: datasets.Dataset) -> Dataset:
-    stored = _Shown.model_validate_json(dataset.outline)
-    return Dataset(
-        id=dataset.id,
-        name=dataset.name,
-        extends=dataset.extends,
-        rows=stored.rows,
-        created_at=dataset.created_at,
-        notes=stored.notes,
-        columns=[_with_times(column) for column in stored.columns],
-        options=stored.options,
-    )
+def _answer(content: object, status: int = 200) -> Response:
+    return json_response(msgspec.json.encode(content), status)
 
 
-def _with_times(column: ColumnProfile) -> ColumnProfile:
-    if column.type != "timestamp":
-        return column
-    days = column.model_dump(include={"min", "max", "mean"}, exclude_none=True)
-    return column.model_copy(update={key: format_timestamp(day) for key, day in days.items()})
+def _described(dataset: datasets.Dataset) -> dict[str, Any]:
+    """A `Dataset`."""
+    outline = msgspec.json.decode(dataset.outline, type=_Outline)
+    for one in outline.columns:
+        if one.type == "timestamp" and one.min is not None:
+            days: Any = (one.min, one.max, one.mean)
+            one.min, one.max, one.mean = map(format_timestamp, days)
+    outline.options = ReadOptions(**outline.options).model_dump(mode="json")
+    head = {name: value for name, value in vars(dataset).items() if name != "outline"}
+    return head | msgspec.structs.asdict(outline)

@@ -1,7 +1,6 @@
 """What a process needs in order to predict, and the choice of where a request's work runs."""
 
 import asyncio
-import gc
 import sys
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from typing import TypeVar, TypeVarTuple
 
 from app.backend import Backend
-from app.memory import reuse_freed_memory
+from app.memory import collect_seldom, reuse_freed_memory
 from app.serving.cache import ModelCache
 from app.serving.metrics import Metrics
 from app.serving.model import Options, ServedModel
@@ -56,8 +55,7 @@ def prediction_nanoseconds(model: ServedModel, size: int, options: Options) -> i
 @asynccontextmanager
 async def running_serving(backend: Backend, metrics: Metrics) -> AsyncIterator[Serving]:
     settings = backend.settings
-    # Else each full collection walks all that the imports made, and stalls every request.
-    gc.freeze()
+    collect_seldom()
     # How long a busy thread keeps the event loop waiting, each time that it wants to run.
     sys.setswitchinterval(0.001)
     reuse_freed_memory()

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from app.core.errors import FitlineError, Note
 from app.core.fit import Outcome, fit
 from app.core.plan import plan_run
-from app.memory import reuse_freed_memory
+from app.memory import collect_seldom, reuse_freed_memory
 from app.settings import Settings
 from app.store.records import Claim, Documents, Success, Verdict
 from app.tables import Storage, readings_of, reconciled
@@ -49,6 +49,7 @@ class Trainer:
     def __init__(self, pipe: Connection, settings: Settings) -> None:
         hold_blas_to_one_thread()
         reuse_freed_memory()
+        collect_seldom()
         self._pipe = pipe
         self._max_features = settings.max_features
         self._storage = Storage(settings.storage_location)

@@ -52,29 +52,34 @@ def split_grid(text: memoryview, width: int, delimiter: str) -> Grid | None:
     """None unless each line is a row of this width."""
     data = np.frombuffer(text, np.uint8)
 
-    def search(start: int) -> tuple[Ints, Ints, int]:
+    def search(start: int) -> tuple[Ints, Ints, int, int]:
         some = data[start : start + _STRETCH]
-        ends = np.flatnonzero((some == ord(delimiter)) | (some == _LINE_FEED)).astype(np.int32)
-        quotes = np.flatnonzero(some == _QUOTE)
-        return ends + start, quotes + start, int(np.count_nonzero(some == _RETURN))
+        is_end, is_quote = some == _LINE_FEED, some == _QUOTE
+        lines, returns = np.count_nonzero(is_end), np.count_nonzero(some == _RETURN)
+        is_end |= some == ord(delimiter)
+        ends = np.add(np.flatnonzero(is_end), start, dtype=np.int32, casting="unsafe")
+        return ends, np.flatnonzero(is_quote) + start, int(lines), int(returns)
 
     if not len(data):
         return None
     found = map_in_order(search, range(0, len(data), _STRETCH))
-    some_ends, some_quotes, returns = zip(*found, strict=True)
-    ends, quotes = np.concatenate(some_ends), np.concatenate(some_quotes)
-    if len(quotes):
-        ends = ends[np.searchsorted(quotes, ends) % 2 == 0]
-    is_line_end = data[ends] == _LINE_FEED
-    if data[-1] != _LINE_FEED:
-        ends, is_line_end = np.append(ends, np.int32(len(data))), np.append(is_line_end, True)
-    rows = np.count_nonzero(is_line_end)
-    if not rows or len(ends) != rows * width or not is_line_end[width - 1 :: width].all():
+    some_ends, some_quotes, lines, returns = zip(*found, strict=True)
+    # With an end before the first cell, and one after the last.
+    is_open = bool(data[-1] != _LINE_FEED)
+    ends = np.concatenate([[-1], *some_ends, *[[len(data)]] * is_open], dtype=np.int32)
+    quotes, rows = np.concatenate(some_quotes), sum(lines) + is_open
+    if len(quotes) % 2:
         return None
-    starts = np.zeros_like(ends)
-    np.add(ends[:-1], 1, out=starts[1:])
-    has_return = data[ends[width - 1 :: width] - 1] == _RETURN
-    ends[width - 1 :: width] -= has_return
-    if np.count_nonzero(has_return) != sum(returns) or len(quotes) % 2:
+    if len(quotes):
+        is_quoted = np.searchsorted(quotes, ends) % 2 == 1
+        rows -= np.count_nonzero(data[ends[is_quoted]] == _LINE_FEED)
+        ends = ends[~is_quoted]
+    starts, ends = ends[:-1] + 1, ends[1:]
+    line_ends = ends[width - 1 :: width]
+    if len(ends) != rows * width or (data[line_ends[: rows - is_open]] != _LINE_FEED).any():
+        return None
+    has_return = data[line_ends - 1] == _RETURN
+    line_ends -= has_return
+    if np.count_nonzero(has_return) != sum(returns):
         return None
     return Grid(data, starts.reshape(rows, width), ends.reshape(rows, width))

@@ -22,6 +22,8 @@ from app.tables.parsing.numbers import DECIMALS, have_leading_zeros
 
 _PLAIN = re.compile(r"-?[0-9]*\.?[0-9]*(?:[eE][-+]?[0-9]+)?")
 _TWOFOLD = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+# A point that cannot separate thousands, as that of 1.400 can.
+_SURE_POINT = r"\.(\d{1,2}|\d{4,}|.*[eE].*)$|^-?(0?|\d{4,})\."
 _PROBE = 16
 _POWERS_OF_TEN = 10.0 ** np.arange(1, 16)
 # By whether a column has points: the styles that read it, and the others.
@@ -116,10 +118,11 @@ def _cast(
 
 def _judge(grid: Grid, values: Floats, is_known: Mask, is_plain: Mask) -> tuple[Mask, Mask]:
     """Which columns have points, and which fractions. Clears `is_plain` for those in doubt."""
-    head, top = grid.cells(np.s_[:_PROBE]), values[:, :_PROBE]
-    # Some point must show that it cannot separate thousands, as that of 1.400 can.
-    is_shown = matches(head, r"\.(\d{1,2}|\d{4,}|.*[eE].*)$|^-?(0?|\d{4,})\.").reshape(-1, len(top))
-    has_points = np.any(is_shown.T & ~np.isnan(top), axis=1)
+    top, has_points = values[:, :_PROBE], np.zeros(len(values), np.bool_)
+    for rows in (slice(1), slice(_PROBE)):
+        if (rest := np.flatnonzero(is_plain & ~has_points)).size:
+            is_shown = matches(grid.cells((rows, rest)), _SURE_POINT).reshape(-1, len(rest))
+            has_points[rest] = np.any(is_shown.T & ~np.isnan(top[rest, rows]), axis=1)
     has_fraction = np.any(np.floor(top) < top, axis=1)
     is_plain &= np.fmax.reduce(values, axis=1, initial=0) < 2**53
     is_plain &= np.fmin.reduce(values, axis=1, initial=0) > -(2**53)

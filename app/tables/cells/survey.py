@@ -45,6 +45,11 @@ class Survey:
     plain: Hashable = None
 
     def __add__(self, other: "Survey") -> "Survey":
+        if self.plain and self.plain == other.plain:
+            # A wide table has thousands, and the first cells are examples enough.
+            filled = self.filled + other.filled
+            fits, facts = dict.fromkeys(self.fits, filled), (self.marks, self.signs, self.traits)
+            return Survey(filled, fits, self.misfits, *facts, plain=self.plain)
         traits = {**other.traits, **self.traits}
         # This one is a trait of every cell, where the others are traits of any.
         if any(one.filled and "address" not in one.traits for one in (self, other)):
@@ -65,7 +70,6 @@ class Survey:
                 for style in {*self.twofold, *other.twofold}
             },
             {**other.zones, **self.zones},
-            self.plain if self.plain == other.plain else None,
         )
 
     def fit(self, style: str) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from app.core.errors import InvalidError, listed, quoted, suggestion
 from app.core.reading import Reading
@@ -149,7 +150,13 @@ def _typed_reading(
         found["infinities"] = survey.infinities > 0
     elif kind == "timestamp":
         found |= {"date_order": style, "zone": survey.zone}
-    return Reading.model_validate(found)
+    return _shared(Reading.model_validate(found))
+
+
+@lru_cache(maxsize=256)
+def _shared(reading: Reading) -> Reading:
+    """The same object for equal ones, so that those of a wide table's pieces compare at once."""
+    return reading
 
 
 def _text_reading(

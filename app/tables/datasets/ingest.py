@@ -227,8 +227,10 @@ class _Ingestion:
         arrays = convert(columns, rows, readings)
         if self._codes:
             arrays = {name: self._codes.restored(name, one) for name, one in arrays.items()}
-        part = self.writer.write(pa.record_batch(arrays))
-        return _Written(rows, part, readings, profiles_of(arrays, rows))
+        with ThreadPoolExecutor(1, "write-part") as thread:
+            part = thread.submit(self.writer.write, pa.record_batch(arrays))
+            profiles = profiles_of(arrays, rows)
+        return _Written(rows, part.result(), readings, profiles)
 
     def _appended(
         self, base: Stored, plan: Plan, added: Mapping[str, Profile], new: list[StoredPart]

@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from app.core.errors import Note
-from app.core.table import Column
+from app.core.table import Column, Ints
 from app.tables.arrays import Array, to_floats
 from app.tables.storage.folder import Storage
 from app.tables.storage.parts import as_labels
@@ -25,24 +25,22 @@ def count_repeats(
 ) -> int:
     """`old` are the base's parts, as they are now stored."""
     names = [column.name for column in base.columns]
-    # A few columns rule out most rows, so that the others need not be read.
+    # One column rules out most rows and a few nearly all, so that the others need not be read.
     telling = [column.name for column in sorted(base.columns, key=_variety, reverse=True)[:3]]
-
     bits = min((64 * sum(part.rows for part in new)).bit_length(), _MOST_SIEVE_BITS)
 
-    def slots(batch: pa.RecordBatch) -> Hashes:
-        return _hashes(batch, telling) >> np.uint64(64 - bits)
+    def slots(batch: pa.RecordBatch, columns: Sequence[str] = telling) -> Ints:
+        return (_hashes(batch, columns) >> np.uint64(64 - bits)).view(np.int64)
 
-    in_old = np.zeros(1 << bits, np.bool_)
-    in_new = np.zeros_like(in_old)
+    first_in_new, in_new, in_old = np.zeros((3, 1 << bits), np.bool_)
     for batch in scan(storage, new):
-        in_new[slots(batch)] = True
-    earlier = []
+        first_in_new[slots(batch, telling[:1])] = in_new[slots(batch)] = True
+    earlier = [np.empty(0, np.uint64)]
     for batch in scan(storage, old):
-        in_old[found := slots(batch)] = True
-        earlier.append(
-            np.unique(_hashes(batch.filter(pa.array(in_new[found])), names), sorted=False)
-        )
+        rows = np.flatnonzero(first_in_new.take(slots(batch, telling[:1])))
+        in_old[found := slots(batch.select(telling).take(rows))] = True
+        if len(rows := rows[in_new.take(found)]):
+            earlier.append(np.unique(_hashes(batch.take(rows), names), sorted=False))
     known, count = np.sort(np.concatenate(earlier)), 0
     for batch in scan(storage, new) if len(known) else ():
         hashes = np.sort(_hashes(batch.filter(pa.array(in_old[slots(batch)])), names))
@@ -65,18 +63,28 @@ def _variety(column: Column) -> float:
 
 
 def _hashes(batch: pa.RecordBatch, names: Sequence[str]) -> Hashes:
-    hashes = np.zeros(len(batch), np.uint64)
-    for name in names if len(batch) else ():
-        hashes ^= _bits(batch.column(name))
-        hashes ^= hashes >> np.uint64(32)
-        hashes *= _ODD
+    if not len(batch):
+        return np.empty(0, np.uint64)
+    hashes = _bits(batch.column(names[0]))
+    for name in names[1:]:
+        _mix(hashes)
         hashes ^= hashes >> np.uint64(29)
-    return hashes * _ODD
+        hashes *= _ODD
+        hashes ^= _bits(batch.column(name))
+    _mix(hashes)
+    return hashes
+
+
+def _mix(hashes: Hashes) -> None:
+    """Every bit then bears on the highest ones."""
+    hashes ^= hashes >> np.uint64(32)
+    hashes *= _ODD
 
 
 def _bits(array: Array) -> Hashes:
     if pa.types.is_dictionary(array.type):
         labels = as_labels(array)
         return np.array([*map(hash, labels.levels), 0], np.int64).view(np.uint64)[labels.codes]
-    values = to_floats(array)
-    return np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
+    values = to_floats(array) + 0.0
+    values[np.isnan(values)] = np.nan
+    return values.view(np.uint64)

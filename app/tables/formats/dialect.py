@@ -53,14 +53,18 @@ def _usual_width(rows: Sequence[Sequence[str]]) -> int:
 
 def find_delimiter(lines: Sequence[str]) -> str:
     text = "".join(lines)
+    if not any(mark in text for mark in " \t;|"):  # Splitting long lines is slow.
+        return _comma_or_none(lines)
     splits = {mark: _rows(lines, mark) for mark in _DELIMITERS if mark in text}
     splits = {mark: rows for mark, rows in splits.items() if _splits_most(rows)}
     best = max(splits, key=lambda mark: _merit(splits[mark])) if len(splits) > 1 else None
     best = best or next(iter(splits), None)
     if _is_spaced(lines, splits.get(best or "")):
         return " "
-    if best and (best != "," or len(splits) > 1):
-        return best
+    return best if best and (best != "," or len(splits) > 1) else _comma_or_none(lines)
+
+
+def _comma_or_none(lines: Sequence[str]) -> str:
     cells = [cell for line in lines if (cell := clean(line))]
     with_commas = [cell for cell in cells if "," in cell]
     # Under one name, 1,5 is one number. Under none, it is a row of a table with no header.

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from itertools import count
 from typing import IO
 
 from app.tables.formats.archives import Body, unpacked
@@ -10,36 +11,57 @@ from app.tables.limits import MIB, check_size
 __all__ = ["Body", "Upload"]
 
 
+# So much of the start stays in memory, as it came. Writing it out adds a tenth to an upload.
+HELD_CHUNKS = 16
+
+
 class Upload:
     def __init__(self, body: Body, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.size = 0
         self._arriving = unpacked(body, max_bytes)
-        self._spool = tempfile.SpooledTemporaryFile(MIB)  # noqa: SIM115
+        self._held: list[bytes] = []
+        self._file: IO[bytes] | None = None
+
+    @property
+    def _spool(self) -> IO[bytes]:
+        self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+        return self._file
 
     def chunks(self) -> Iterator[bytes]:
-        """The bytes from the start, a MiB at a time: from the spool, and then as they arrive."""
-        position = 0
-        while True:
-            self._spool.seek(position)
-            if position < self.size:
-                chunk = self._spool.read(MIB)
+        """The bytes from the start, a MiB at a time: those that are kept, and then as they come."""
+        for number in count():
+            if number < len(self._held):
+                yield self._held[number]
+            elif number * MIB < self.size:
+                self._spool.seek(number * MIB)
+                yield self._spool.read(MIB)
             elif chunk := next(self._arriving, b""):
-                self.size += self._spool.write(chunk)
+                self._keep(chunk)
+                yield chunk
             else:
                 return
-            position += len(chunk)
-            yield chunk
+
+    def _keep(self, chunk: bytes) -> None:
+        if self.size < HELD_CHUNKS * MIB:
+            self._held.append(chunk)
+        else:
+            self._spool.seek(self.size)
+            self._spool.write(chunk)
+        self.size += len(chunk)
 
     def file(self, limit: int | None = None, what: str = "The file") -> IO[bytes]:
         """All of it, for the formats that need to seek."""
         for _ in self.chunks():
             check_size(self.size, limit or self.max_bytes, what)
-        self._spool.rollover()
+        self._spool.seek(0)
+        self._spool.writelines(self._held)
+        self._held = []
         self._spool.flush()
         self._spool.seek(0)
         return self._spool
 
     def close(self) -> None:
         self._arriving.close()
-        self._spool.close()
+        if self._file:
+            self._file.close()
