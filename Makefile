@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Many images set this. Without cached bytecode, each process takes seconds more to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint bench
+.PHONY: run test lint options bench
 
 run: $(VENV)/with-server
 	$(BIN)/fitline serve --example --port $(PORT)
@@ -18,6 +18,9 @@ lint: $(VENV)/with-ci
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+options: $(VENV)/with-server
+	$(BIN)/python -m app.api.client_options
 
 bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks.training

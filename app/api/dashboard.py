@@ -39,6 +39,7 @@ MEDIA_TYPES = {
 }
 
 _FILES = StaticFiles(directory=Path(__file__).parent.parent / "dashboard")
+_CLIENT_FILES = StaticFiles(directory=Path(__file__).parent.parent / "client")
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
@@ -57,6 +58,14 @@ async def go_to_page(request: Request) -> Response:
 @router.get("/favicon.ico")
 async def get_icon(request: Request) -> Response:
     return await get_file("icon.svg", request)
+
+
+@router.get("/dashboard/options.json")
+async def get_options(request: Request) -> Response:
+    """The forms are made from the same table as the command line's flags."""
+    response = await _CLIENT_FILES.get_response("options.json", request.scope)
+    response.headers.update(HEADERS)
+    return response
 
 
 @router.api_route("/dashboard/{path:path}", methods=["GET", "HEAD"])

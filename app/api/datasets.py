@@ -18,6 +18,7 @@ from app.api.routing import Body, IdempotencyKey, TheBackend, ThePage, api_route
 from app.core.default_inputs import Reason
 from app.core.errors import InvalidError, Note
 from app.core.formula.binding import find_column
+from app.core.options import ColumnName
 from app.core.plan_response import default_task
 from app.core.plan_terms import plan_inputs
 from app.core.reading import Reading
@@ -107,14 +108,16 @@ class DefaultInputs(BaseModel):
 class InputsQuery(Body):
     """The options of a run that bear on its default inputs."""
 
-    target: str | None = None
+    target: ColumnName | None = None
+    """It is no input, and its type gives the `task`."""
     missing: Literal["drop", "impute"] | None = None
+    """A run that imputes can use columns with more gaps."""
     featurizer: Literal["linear", "polynomial", "learned", "auto"] = "linear"
     """Its `kind`."""
-    weights: str | None = None
+    weights: ColumnName | None = None
     offset: str | None = None
-    cluster: str | None = None
-    absorb: list[str] = Field(default=[], max_length=MAX_ABSORBED)
+    cluster: ColumnName | None = None
+    absorb: list[ColumnName] = Field(default=[], max_length=MAX_ABSORBED)
 
 
 class Rows(BaseModel):

@@ -3,21 +3,29 @@
 import io
 import math
 import os
-import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from .bodies import Data, OnProgress, open_body
-from .connection import Call, Connection, once, segment
+from .connection import Call, Connection, once
 from .encoding import Inputs, prediction_json, request_json
-from .errors import FitlineError, UsageError, run_error
+from .errors import UsageError, run_error
 from .events import follow
-from .options import FileOptions, ReadOptions, RunOptions
+from .names import id_of, path_of
+from .options import (
+    EvaluationOptions,
+    ExportOptions,
+    FileOptions,
+    InputsOptions,
+    ReadOptions,
+    RunFilters,
+    RunOptions,
+)
 from .results import (
     Dataset,
+    DefaultInputs,
     Effects,
     Evaluation,
     Event,
@@ -26,16 +34,14 @@ from .results import (
     Predictions,
     Rows,
     Run,
-    Status,
     Worker,
 )
+from .waiting import see_through, wait_for
 
 if TYPE_CHECKING:
     import pyarrow
 
 DEFAULT_URL = "http://127.0.0.1:8000"
-# Short enough that a proxy does not take a held answer for a dead one.
-POLL_SECONDS = 25
 MEDIA_TYPES = {
     "csv": "text/csv",
     "parquet": "application/vnd.apache.parquet",
@@ -90,13 +96,13 @@ class Client:
         of the dataset that it `extends`, and otherwise a path gives the name."""
         if name is None and extends is None and isinstance(data, str | os.PathLike):
             name = Path(data).stem.encode(errors="replace").decode()
-        query = {"name": name, "extends": extends and _id(extends), **options}
+        query = {"name": name, "extends": extends and id_of(extends), **options}
         with open_body(data) as body:
             call = Call("POST", "/datasets", query, body, once(), on_progress)
             return self._service.ask(call, Dataset)
 
     def dataset(self, dataset: Dataset | str) -> Dataset:
-        return self._service.ask(Call("GET", _path("datasets", dataset)), Dataset)
+        return self._service.ask(Call("GET", path_of("datasets", dataset)), Dataset)
 
     def datasets(self, *, limit: int | None = None) -> Iterator[Dataset]:
         """Newest first, as every list is."""
@@ -105,15 +111,23 @@ class Client:
     def rows(
         self, dataset: Dataset | str, *, offset: int = 0, limit: int = 100
     ) -> list[dict[str, Any]]:
-        call = Call("GET", f"{_path('datasets', dataset)}/rows", {"offset": offset, "limit": limit})
+        query = {"offset": offset, "limit": limit}
+        call = Call("GET", f"{path_of('datasets', dataset)}/rows", query)
         return self._service.ask(call, Rows).rows
 
+    def default_inputs(
+        self, dataset: Dataset | str, **options: Unpack[InputsOptions]
+    ) -> DefaultInputs:
+        """What a run with these options would take as its inputs, and why it would skip others."""
+        call = Call("GET", f"{path_of('datasets', dataset)}/inputs", options)
+        return self._service.ask(call, DefaultInputs)
+
     def rename_dataset(self, dataset: Dataset | str, name: str | None) -> Dataset:
-        call = Call("PATCH", _path("datasets", dataset), body=request_json({"name": name}))
+        call = Call("PATCH", path_of("datasets", dataset), body=request_json({"name": name}))
         return self._service.ask(call, Dataset)
 
     def delete_dataset(self, dataset: Dataset | str) -> None:
-        self._service.send(Call("DELETE", _path("datasets", dataset)))
+        self._service.send(Call("DELETE", path_of("datasets", dataset)))
 
     # Runs
 
@@ -126,22 +140,7 @@ class Client:
         **options: Unpack[RunOptions],
     ) -> Model:
         """Waits for the new version, or raises RunFailedError. Ctrl-C cancels the run."""
-        submission, run = _submission(dataset, target, options), None
-        try:
-            # A short run then needs no second request.
-            query = {"wait": None if on_event else min(1, self._service.timeout / 2)}
-            run = self._service.ask(replace(submission, query=query), Run)
-            if on_event:
-                with closing(self.events(run)) as events:
-                    for event in events:
-                        on_event(event)
-            run = run if run.has_ended else self.wait(run)
-        except KeyboardInterrupt:
-            with suppress(FitlineError):
-                # If the answer was not in yet, the same Idempotency-Key finds the run.
-                run = run or self._service.ask(replace(submission, retry=False, timeout=5), Run)
-                self._service.send(replace(_cancellation(run), retry=False, timeout=5))
-            raise
+        run = see_through(self._service, _submission(dataset, target, options), on_event)
         if run.model is None:
             raise run_error(run)
         return self.model(run.model)
@@ -151,35 +150,26 @@ class Client:
         return self._service.ask(_submission(dataset, target, options), Run)
 
     def run(self, run: Run | str) -> Run:
-        return self._service.ask(Call("GET", _path("runs", run)), Run)
+        return self._service.ask(Call("GET", path_of("runs", run)), Run)
 
     def runs(
         self,
         *,
         dataset: Dataset | str | None = None,
-        status: Status | None = None,
-        model: str | None = None,
-        search: str | None = None,
         limit: int | None = None,
+        **filters: Unpack[RunFilters],
     ) -> Iterator[Run]:
         """`search` is part of a model's or a dataset's name, in any case."""
-        filters = {"dataset": dataset and _id(dataset), "status": status, "model": model}
-        return self._service.items("/runs", Run, limit, search=search, **filters)
+        query = {"dataset": dataset and id_of(dataset), **filters}
+        return self._service.items("/runs", Run, limit, **query)
 
     def wait(self, run: Run | str, seconds: float = math.inf) -> Run:
         """The run at its end, or as it is after `seconds`. Read its `status`."""
-        deadline = time.monotonic() + seconds
-        while True:
-            hold = max(0, min(POLL_SECONDS, deadline - time.monotonic()))
-            timeout = hold + self._service.timeout
-            call = Call("GET", _path("runs", run), {"wait": f"{hold:.3f}"}, timeout=timeout)
-            run = self._service.ask(call, Run)
-            if run.has_ended or time.monotonic() >= deadline:
-                return run
+        return wait_for(self._service, run, seconds)
 
     def events(self, run: Run | str) -> Generator[Event, None, None]:
         """Points, progress and changes of status as they happen; last, the ended run."""
-        return follow(self._service, _path("runs", run))
+        return follow(self._service, path_of("runs", run))
 
     def costs(self, run: Run | str) -> Generator[Point, None, None]:
         """Every recorded point from the first, until the run ends in whatever way."""
@@ -187,10 +177,10 @@ class Client:
             yield from (event for event in events if isinstance(event, Point))
 
     def cancel(self, run: Run | str) -> Run:
-        return self._service.ask(_cancellation(run), Run)
+        return self._service.ask(Call("POST", f"{path_of('runs', run)}/cancel"), Run)
 
     def delete_run(self, run: Run | str) -> None:
-        self._service.send(Call("DELETE", _path("runs", run)))
+        self._service.send(Call("DELETE", path_of("runs", run)))
 
     def workers(self, *, limit: int | None = None) -> Iterator[Worker]:
         """The processes that train, with the runs that each has."""
@@ -199,67 +189,52 @@ class Client:
     # Models
 
     def model(self, model: Model | str) -> Model:
-        return self._service.ask(Call("GET", _path("models", model)), Model)
+        return self._service.ask(Call("GET", path_of("models", model)), Model)
 
     def models(self, *, limit: int | None = None) -> Iterator[Model]:
         """The live version of each name."""
         return self._service.items("/models", Model, limit)
 
     def versions(self, model: Model | str, *, limit: int | None = None) -> Iterator[Model]:
-        name = _id(model).partition(":")[0]
-        return self._service.items(f"{_path('models', name)}/versions", Model, limit)
+        name = id_of(model).partition(":")[0]
+        return self._service.items(f"{path_of('models', name)}/versions", Model, limit)
 
     def promote(self, model: Model | str, version: int | None = None) -> Model:
         """Makes a version live: `promote(model)`, `promote("name:2")` or `promote("name", 2)`."""
-        name, _, number = _id(model).partition(":")
+        name, _, number = id_of(model).partition(":")
         if version is None and not number.isdecimal():
             raise UsageError("no_version", f"Say which version to promote, as in {name}:2.")
         body = request_json({"version": int(number) if version is None else version})
-        return self._service.ask(Call("PUT", f"{_path('models', name)}/live", body=body), Model)
+        return self._service.ask(Call("PUT", f"{path_of('models', name)}/live", body=body), Model)
 
     def evaluate(
-        self,
-        model: Model | str,
-        dataset: Dataset | str,
-        *,
-        filter: str | None = None,
-        interval: float | None = None,
-        threshold: float | None = None,
+        self, model: Model | str, dataset: Dataset | str, **options: Unpack[EvaluationOptions]
     ) -> Evaluation:
         """Metrics on every row that the model can predict, and the drift of each input."""
-        options = {"filter": filter, "interval": interval, "threshold": threshold}
-        body = request_json({"dataset": _id(dataset), **options})
-        call = Call("POST", f"{_path('models', model)}/evaluate", body=body)
+        body = request_json({"dataset": id_of(dataset), **options})
+        call = Call("POST", f"{path_of('models', model)}/evaluate", body=body)
         return self._service.ask(call, Evaluation)
 
     def effects(self, model: Model | str, *, limit: int | None = None) -> Effects:
         """What each input, or set of inputs, does to the prediction; the most important first."""
-        call = Call("GET", f"{_path('models', model)}/effects", {"limit": limit})
+        call = Call("GET", f"{path_of('models', model)}/effects", {"limit": limit})
         return self._service.ask(call, Effects)
 
     def diagnostics(self, model: Model | str) -> dict[str, Any]:
         """A sample of fitted values and residuals, and tests of the noise; for two classes,
         also the `thresholds` and `calibration` tables."""
-        call = Call("GET", f"{_path('models', model)}/diagnostics")
+        call = Call("GET", f"{path_of('models', model)}/diagnostics")
         return self._service.ask(call, dict[str, Any])
 
     def export(
         self,
         model: Model | str,
         format: Literal["json", "sql"] = "json",
-        *,
-        dialect: Literal["sqlite", "postgresql"] | None = None,
-        table: str | None = None,
-        probabilities: bool = False,
+        **options: Unpack[ExportOptions],
     ) -> str:
         """The text of a JSON document for `import_model`, or of a SQL query."""
-        query = {
-            "format": format,
-            "dialect": dialect,
-            "table": table,
-            "probabilities": probabilities or None,
-        }
-        return self._service.send(Call("GET", f"{_path('models', model)}/export", query)).text
+        query = {"format": format, **options}
+        return self._service.send(Call("GET", f"{path_of('models', model)}/export", query)).text
 
     def import_model(self, document: str | bytes, name: str, *, promote: bool = False) -> Model:
         """Adds the text that `export` gave as a new version of `name`."""
@@ -269,7 +244,7 @@ class Client:
 
     def delete_model(self, model: Model | str) -> None:
         """One version, or with a bare name all of them."""
-        self._service.send(Call("DELETE", _path("models", model)))
+        self._service.send(Call("DELETE", path_of("models", model)))
 
     # Predictions
 
@@ -284,7 +259,7 @@ class Client:
     ) -> Predictions:
         """For one row, rows, columns or a DataFrame. A row with no answer raises InvalidError."""
         options = {"interval": interval, "threshold": threshold, "explain": explain}
-        body = prediction_json(inputs, {"model": _id(model), **options})
+        body = prediction_json(inputs, {"model": id_of(model), **options})
         return self._service.ask(Call("POST", "/predict", body=body), Predictions)
 
     def predict_file(
@@ -305,7 +280,7 @@ class Client:
         accept = {"Accept": MEDIA_TYPES[format or (suffix if suffix in MEDIA_TYPES else "csv")]}
         with ExitStack() as stack:
             body = stack.enter_context(open_body(data))
-            query = {"model": _id(model), **options}
+            query = {"model": id_of(model), **options}
             call = Call("POST", "/predict/file", query, body, accept, on_progress)
             response = stack.enter_context(self._service.stream(call))
             # Opened only now, so that a refusal leaves an older file as it was.
@@ -313,7 +288,7 @@ class Client:
                 output = stack.enter_context(open(output, "wb"))
             for chunk in response.iter_bytes():
                 output.write(chunk)
-            return str(response.headers.get("fitline-model", _id(model)))
+            return str(response.headers.get("fitline-model", id_of(model)))
 
     def predict_table(
         self, model: Model | str, data: Data, **options: Unpack[FileOptions]
@@ -326,23 +301,6 @@ class Client:
         return read_table(answer)
 
 
-def _id(thing: Dataset | Run | Model | str) -> str:
-    if isinstance(thing, Dataset | Run):
-        return thing.id
-    if isinstance(thing, Model | str):
-        return thing if isinstance(thing, str) else thing.ref
-    detail = f"Give an id, a name or a result of this client, not {type(thing).__name__}."
-    raise UsageError("unsupported_data", f"{detail} Data goes to `upload` first.")
-
-
-def _path(kind: str, thing: Dataset | Run | Model | str) -> str:
-    return f"/{kind}/{segment(_id(thing))}"
-
-
 def _submission(dataset: Dataset | str, target: str, options: RunOptions) -> Call:
-    body = request_json({"dataset": _id(dataset), "target": target, **options})
+    body = request_json({"dataset": id_of(dataset), "target": target, **options})
     return Call("POST", "/runs", body=body, headers=once())
-
-
-def _cancellation(run: Run | str) -> Call:
-    return Call("POST", f"{_path('runs', run)}/cancel")

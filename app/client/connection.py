@@ -6,19 +6,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import httpx
 import msgspec
 
 from .bodies import CHUNK_BYTES, Body, OnProgress, bytes_body
-from .errors import (
-    ERRORS_BY_STATUS,
-    ApiError,
-    ConnectionFailedError,
-    NotFoundError,
-    UsageError,
-)
+from .errors import ERRORS_BY_STATUS, ApiError, ConnectionFailedError, UsageError
 from .results import Page, WrongField
 from .retries import Backoff
 
@@ -53,14 +46,6 @@ class _Problem(msgspec.Struct):
 
 def once() -> dict[str, str]:
     return {"Idempotency-Key": uuid.uuid4().hex}
-
-
-def segment(name: str) -> str:
-    """An id or a name as one step of a path."""
-    # These would reach another route even when quoted, and nothing has such a name.
-    if name in ("", ".", "..") or "/" in name:
-        raise NotFoundError("not_found", f"Nothing has the name or id {name!r}.", 404)
-    return quote(name, safe=":", errors="replace")
 
 
 class Connection:

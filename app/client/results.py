@@ -50,6 +50,14 @@ class Dataset(Result, frozen=True):
     options: dict[str, Any]
 
 
+class DefaultInputs(Result, frozen=True):
+    inputs: list[str]
+    skipped: dict[str, str]
+    """The other columns, each with why it is left out."""
+    warnings: list[Note]
+    task: str | None
+
+
 class Candidate(Result, frozen=True):
     degree: int | None
     strength: float | None

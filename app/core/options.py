@@ -1,6 +1,12 @@
 """The base of everything that a request may hold."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field
+
+# These formats tell the command line and the dashboard what to ask for.
+ColumnName: TypeAlias = Annotated[str, Field(json_schema_extra={"format": "column"})]
+DatasetRef: TypeAlias = Annotated[str, Field(json_schema_extra={"format": "dataset"})]
 
 
 class Options(BaseModel):

@@ -1,4 +1,8 @@
-"""What a user may ask of a run. These classes are the body of `POST /runs`."""
+"""What a user may ask of a run. These classes are the body of `POST /runs`.
+
+The first paragraph of a field's docstring is also its help on the command line and its hint in the
+dashboard, and the first clause of a kind's docstring is its label. `make options` passes them on.
+"""
 
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self, TypeAlias
@@ -7,7 +11,7 @@ from pydantic import Field, ValidationError, ValidationInfo, field_validator, mo
 
 from app.core.families import NamedFamily
 from app.core.formula.factors import MAX_DEGREE
-from app.core.options import Options
+from app.core.options import ColumnName, DatasetRef, Options
 from app.core.reports import Intervals, Label, Task
 
 MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
@@ -17,7 +21,9 @@ DEFAULT_TOLERANCE = 1e-8
 
 Degree: TypeAlias = Annotated[int, Field(ge=1, le=MAX_DEGREE)]
 Strength: TypeAlias = Annotated[float, Field(ge=0, le=1e18)]
-KeyColumn: TypeAlias = Annotated[str | None, Field(min_length=1, exclude_if=lambda name: not name)]
+KeyColumn: TypeAlias = Annotated[
+    ColumnName | None, Field(min_length=1, exclude_if=lambda name: not name)
+]
 Width: TypeAlias = Annotated[int, Field(ge=1, le=512)]
 
 
@@ -28,39 +34,47 @@ class Linear(Options):
 
 
 class Polynomial(Options):
-    """Powers and products of the numeric inputs."""
+    """Powers and products, of the numeric inputs."""
 
     kind: Literal["polynomial"] = "polynomial"
     degree: Degree | Annotated[list[Degree], Field(min_length=1, max_length=MAX_DEGREE)] = 2
-    """A list asks for a search."""
+    """A list, such as `1, 2, 3`, asks for a search."""
     interactions: Literal["all", "none", "only"] = "all"
+    """Whether products of inputs come with their powers, are left out, or come alone."""
 
 
 class Custom(Options):
-    """Features written as expressions, such as `log(beds)*log(baths)`."""
+    """Your own expressions, such as `log(beds)*log(baths)`."""
 
     kind: Literal["custom"] = "custom"
-    features: Annotated[list[str], Field(min_length=1)]
+    features: Annotated[list[str], Field(min_length=1, title="Expressions")]
+    """Such as `log(sqft)`, `sqft*category(zip)` or `smooth(age)`."""
 
 
 class Learned(Options):
-    """The last hidden layer of a small tanh network."""
+    """A small network, of tanh units. Its last hidden layer gives the features."""
 
     kind: Literal["learned"] = "learned"
-    hidden: Annotated[list[Width], Field(min_length=1, max_length=4)] = Field(default=[32])
-    """The width of each hidden layer."""
+    hidden: Annotated[list[Width], Field(min_length=1, max_length=4)] = Field(
+        default=[32], title="Hidden layers"
+    )
+    """The width of each layer, such as `32, 16`."""
 
 
 class Automatic(Options):
-    """Curves, shrunk levels, calendar parts and pairs, chosen and smoothed from the rows."""
+    """Automatic features: curves, shrunk levels, calendar parts and pairs, from the rows."""
 
     kind: Literal["auto"] = "auto"
     pairs: Annotated[int, Field(ge=0)] | None = None
-    """The most pairs; with it, no effect has more than two inputs. Default: as many as pay."""
+    """The most pairs of inputs. Default: as many as help.
+
+    With it, no effect has more than two inputs.
+    """
 
 
 class Iterative(Options):
     max_iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] = 10_000
+    """Stop after so many, converged or not."""
     tolerance: Annotated[float, Field(ge=0, lt=1)] = DEFAULT_TOLERANCE
     """Stop when the gradient's norm falls to this share of its first; 0 runs every iteration."""
 
@@ -77,22 +91,23 @@ class Auto(Iterative):
 
 
 class ClosedForm(Options):
-    """Least squares and ridge, solved directly."""
+    """Solved directly, for least squares and ridge."""
 
     kind: Literal["closed_form"] = "closed_form"
 
 
 class GradientDescent(Iterative):
-    """The textbook's rule when `learning_rate` is given; otherwise it picks its own steps."""
+    """Steps downhill: by the textbook's rule if `learning_rate` is given, or else its own way."""
 
     kind: Literal["gradient_descent"] = "gradient_descent"
     learning_rate: Annotated[float, Field(gt=0)] | None = None
-    initial: dict[str, float] | None = None
+    """Default: it picks its own steps."""
+    initial: dict[str, float] | None = Field(default=None, title="Starting point")
     """Starting coefficients by name, in the user's units; those left out start at 0."""
     standardize: bool = True
-    """With `learning_rate`: step on standardized features, or on the raw ones."""
+    """With a learning rate: step on standardized features, and not on the raw ones."""
     batch_size: Annotated[int, Field(ge=1, le=1_000_000_000)] | None = None
-    """Rows a step, reshuffled each epoch; an iteration is then an epoch."""
+    """Rows a step, reshuffled each epoch; an iteration is then an epoch. Default: all rows."""
 
 
 class Penalty(Options):
@@ -104,7 +119,7 @@ class Penalty(Options):
     strength: (
         Strength | Annotated[list[Strength], Field(min_length=1, max_length=200)] | Literal["auto"]
     )
-    """A list or `"auto"` asks for a search."""
+    """The penalty's strength. `auto`, or a list such as `0.1, 1, 10`, asks for a search."""
     l1_ratio: Annotated[float, Field(ge=0, le=1)] = 0
     """0 is ridge, 1 is lasso."""
 
@@ -113,13 +128,18 @@ class Validation(Options):
     """One way to judge the model on rows that it was not fitted to."""
 
     folds: Annotated[int, Field(ge=2, le=10_000)] | None = None
-    holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
-    dataset: str | None = None
-    """An id or a name."""
-    time: KeyColumn = None
+    """Cross-validate, in so many parts."""
+    holdout: Annotated[float, Field(gt=0, lt=1)] | None = Field(None, title="Share held out")
+    """Validate on this share of the rows: `0.2` is a fifth."""
+    dataset: DatasetRef | None = Field(None, title="Validation dataset")
+    """Validate on another dataset.
+
+    An id or a name.
+    """
+    time: KeyColumn = Field(None, title="Time column")
     """A timestamp or a number. Each fold, or the holdout, is judged by a fit on earlier rows."""
-    group: KeyColumn = None
-    """A column. Rows that share a value of it are fitted together, or judged together."""
+    group: KeyColumn = Field(None, title="Group column")
+    """Rows that share a value of it are fitted together, or judged together."""
 
     @property
     def by(self) -> str:
@@ -150,55 +170,70 @@ def _hide_default(schema: dict[str, Any]) -> None:
 class RunSpec(Options):
     """Only `dataset` and `target` are required."""
 
-    dataset: str
-    """An id, or a name for the newest dataset that has it. A run's `spec` holds the id."""
-    target: str
-    inputs: list[str] | None = None
+    dataset: DatasetRef
+    """The rows to train on.
+
+    An id, or a name for the newest dataset that has it. A run's `spec` holds the id.
+    """
+    target: ColumnName
+    """What to predict."""
+    inputs: list[ColumnName] | None = None
     """Default: the other columns, less identifiers, row numbers and mostly empty columns."""
     featurizer: Annotated[Featurizer, Field(discriminator="kind")] = Linear()
+    """How the inputs become features."""
     solver: Annotated[Solver, Field(discriminator="kind")] = Auto()
-    intercept: bool = True
-    model: Annotated[str, Field(pattern=MODEL_NAME)] | None = None
+    """How the cost is minimized."""
+    intercept: bool = Field(True, title="Fit an intercept")
+    model: Annotated[str, Field(pattern=MODEL_NAME)] | None = Field(None, title="Model name")
     """The name that gets a new version. Default: the run's id."""
     promote: Literal["if_better"] | bool = False
     """Make the new version the live one. `if_better` does so only if it beats the live one on this
-    run's holdout or validation dataset."""
+    run's holdout or validation dataset. A name's first version is live anyway."""
     task: Task | None = None
     """Default: classification for a text, boolean or 0/1 target."""
-    positive_class: Label | None = None
-    """Of two classes, the one that is looked for. It is listed second, and the coefficients, the
-    threshold, `precision` and `recall` are about it. Default: the one that sorts second."""
+    positive_class: Label | None = Field(None, title="Class to look for")
+    """Of two classes, the one that is looked for. Default: the one that sorts second.
+
+    It is listed second, and the coefficients, the threshold, `precision` and `recall` are about it.
+    """
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     """The least probability that picks the positive class, in every route. Default: 0.5."""
     family: Annotated[NamedFamily, Field(discriminator="kind")] | None = None
     """The loss and the link of a regression. Default: `gaussian`, which is least squares."""
     offset: str | None = None
     """An expression that is added to the linear predictor as it is, such as `log(exposure)`."""
-    absorb: Annotated[list[str], Field(max_length=MAX_ABSORBED)] | None = None
-    """Columns that get an effect for each level, however many. These are not features."""
-    filter: str | None = None
-    """Use only the rows where this holds, such as `beds > 0 and baths > 0`."""
-    missing: Literal["drop", "impute"] = Field(default="drop", json_schema_extra=_hide_default)
-    """Drop rows with gaps (the default), or fill a gap with the mean or a level of its own.
-    The `auto` featurizer imputes unless told otherwise."""
-    unknown_category: Literal["error", "average"] = Field(
-        default="error", json_schema_extra=_hide_default
+    absorb: Annotated[list[ColumnName], Field(max_length=MAX_ABSORBED)] | None = Field(
+        None, title="Absorbed effects"
     )
-    """What `/predict` does with a level that training never saw. The default is an error, but
+    """Columns that get an effect for each level, however many. These are not features."""
+    filter: str | None = Field(None, title="Row filter")
+    """Use only the rows where this holds, such as `beds > 0 and baths > 0`."""
+    missing: Literal["drop", "impute"] = Field(
+        "drop", title="Missing values", json_schema_extra=_hide_default
+    )
+    """Drop rows with gaps, or fill each with the mean or a level of its own. The default is to
+    drop, but automatic features impute."""
+    unknown_category: Literal["error", "average"] = Field("error", json_schema_extra=_hide_default)
+    """What a prediction does with a level that training never saw. The default is an error, but
     smooths average."""
-    weights: str | None = None
-    """A column of weights: a row of weight 2 has half the variance of one of weight 1."""
+    weights: ColumnName | None = None
+    """A row of weight 2 has half the variance of one of weight 1."""
     target_transform: Literal["log"] | None = None
+    """With `log`, metrics are on the log scale, and predictions are medians."""
     penalty: Penalty | None = None
     validation: Validation | None = None
     """Default: none. A search takes 5 folds, by time if the model has a trend in a timestamp."""
     standard_errors: Literal["classical", "hc3"] = "classical"
-    cluster: str | None = None
+    """HC3 allows for noise of uneven size."""
+    cluster: ColumnName | None = Field(None, title="Cluster errors by")
     """A column whose rows of one value may be correlated: it gives cluster-robust errors."""
-    intervals: Literal["auto", Intervals] = "auto"
+    intervals: Literal["auto", Intervals] = Field("auto", title="Prediction intervals")
     """`classical` assumes normal noise of one size. `calibrated` follows the errors on unseen rows.
-    `auto` is classical for plain least squares, unless its rows show that to miss its level."""
+
+    `auto` is classical for plain least squares, unless its rows show that to miss its level.
+    """
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """For whatever is random, such as folds, holdouts and batches."""
 
     @field_validator("promote", "positive_class", mode="wrap")
     @classmethod

@@ -25,7 +25,9 @@ class ReadOptions(BaseModel):
         description="The character between cells, or `comma`, `semicolon`, `tab`, `bar`, `space`.",
     )
     decimal: Literal[".", ","] | None = Field(
-        default=None, description="The decimal mark. The other one then separates thousands."
+        default=None,
+        title="Decimal mark",
+        description="The decimal mark. The other one then separates thousands.",
     )
     encoding: str | None = Field(
         default=None, description="The text encoding, such as `utf-8`, `cp1252` or `shift_jis`."
@@ -34,11 +36,12 @@ class ReadOptions(BaseModel):
         default=None,
         ge=0,
         le=10_000,
+        title="Lines above the table",
         description="How many lines lie above the table, blank ones included.",
     )
     header: bool | None = Field(
         default=None,
-        description="Whether the first row names the columns. If not, they are `column_1`, ….",
+        description="Whether the first row names the columns. If not, they are `column_1` etc.",
     )
     sheet: str | None = Field(
         default=None, description="The sheet of a workbook: its name, or its position from 1."
@@ -47,10 +50,14 @@ class ReadOptions(BaseModel):
         default=None, description="Whether `01/02/2024` has the day or the month first."
     )
     missing: list[str] = Field(
-        default=[], description="A further value that means missing, such as `-200`. Repeatable."
+        default=[],
+        title="Marks for missing",
+        description="Further values that mean missing, such as `-200`.",
     )
     text: list[str] = Field(
-        default=[], description="A column to keep as text, as it is written. Repeatable."
+        default=[],
+        title="Columns to keep as text",
+        description="Columns whose cells stay text, as they are written.",
     )
 
     @field_validator("delimiter")

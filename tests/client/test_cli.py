@@ -202,6 +202,11 @@ def test_listing_and_managing(fitline, api, model, houses_csv, tmp_path):
     assert name in fitline("datasets")
     assert "47 rows" in fitline("show", "--dataset", dataset)
     assert "rmse" in fitline("evaluate", model.name, dataset)
+    assert fitline("inputs", dataset, "--target", "price").split()[2::2] == [
+        "sqft",
+        "beds",
+        "frame",
+    ]
     assert model.ref in fitline("runs", "--model", model.name)
     assert "succeeded" in fitline("cancel", model.run)
     document.write_text(fitline("export", model.name))
@@ -225,6 +230,10 @@ def test_listing_and_managing(fitline, api, model, houses_csv, tmp_path):
         ("train FILE --target price --solver closed_form --batch-size 3", 2, "--batch-size"),
         ("train FILE --target price --degree 2 --hidden 3", 2, "--degree and --hidden"),
         ("train FILE --target price --l1-ratio 1", 2, "--penalty"),
+        ("train FILE --target price --featurizer custom", 2, "needs --feature"),
+        ("train FILE --target price --folds 3 --holdout 0.2", 2, "only one of --folds"),
+        ("train FILE --target price --time sqft", 2, "with --folds or --holdout"),
+        ("train FILE --target price --folds 2.5", 2, "whole number"),
         ("train absent.csv --target price", 1, "absent.csv: No such file"),
         ("train FILE --target price --learning-rate 50", 1, "(diverged)"),
         ("predict absent FILE", 1, "no model 'absent'"),

@@ -21,10 +21,7 @@ from app.client import (
     RunFailedError,
     UsageError,
     connection,
-    options,
 )
-from app.core.spec import RunSpec
-from app.tables import ReadOptions
 from tests.support import ENDLESS, houses, unique
 
 CSV = "x,name\n1,é\n2.5,b\n"
@@ -86,9 +83,13 @@ def test_a_file_that_changes_while_it_is_sent_is_refused(client, tmp_path):
         client.upload(path, on_progress=lambda *_: path.write_bytes(b""))
 
 
-def test_the_typed_options_are_the_services_own():
-    assert {*options.RunOptions.__annotations__, "dataset", "target"} == {*RunSpec.model_fields}
-    assert {*options.ReadOptions.__annotations__} == {*ReadOptions.model_fields}
+def test_default_inputs_are_those_that_a_run_takes(client):
+    dataset = client.upload(pd.DataFrame(houses()).assign(id=range(47)))
+    found = client.default_inputs(dataset, target="price", absorb=["frame"])
+    assert (found.inputs, found.skipped["id"]) == (["sqft", "beds"], "row_number")
+    assert (
+        client.run(client.submit(dataset, "price", absorb=["frame"])).spec["inputs"] == found.inputs
+    )
 
 
 def test_results_hold_all_that_the_service_answers(client, api, dataset, model):

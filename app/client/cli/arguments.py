@@ -3,7 +3,7 @@
 import argparse
 from typing import Any, NoReturn
 
-from .flags import add_reading_flags, add_training_flags, count, number
+from .flags import add_flags, count
 from .text import one_line
 
 MODEL_HELP = "NAME for the live version, or NAME:VERSION"
@@ -44,8 +44,7 @@ def add_commands(commands: Any) -> None:
     source = train.add_mutually_exclusive_group(required=True)
     source.add_argument("file", metavar="FILE", nargs="?", help="a table, or - for standard input")
     source.add_argument("--dataset", help="the id or name of an earlier upload")
-    add_training_flags(train)
-    add_reading_flags(train)
+    add_flags(train, "RunOptions", "the run", but="--dataset")
 
     predict = command("predict", "predict", "print a file's rows with their predictions, as CSV")
     predict.add_argument("model", metavar="MODEL", help=MODEL_HELP)
@@ -53,27 +52,26 @@ def add_commands(commands: Any) -> None:
     predict.add_argument(
         "-o", "--output", metavar="PATH", help="write a .csv, .parquet or .arrow file instead"
     )
-    predict.add_argument("--interval", type=number, metavar="P", help="add bounds, such as 0.95")
-    predict.add_argument("--threshold", type=number, metavar="P", help="default: the model's own")
-    predict.add_argument("--probabilities", action="store_true", help="add one for each class")
-    add_reading_flags(predict)
+    add_flags(predict, "FileOptions", "the predictions")
 
     upload = command("upload", "upload", "upload a file and print its columns")
     _add_file(upload)
     upload.add_argument("--name", help="default: that of --extends, or else the file's")
     upload.add_argument("--extends", metavar="DATASET", help="id or name; its rows come first")
-    add_reading_flags(upload)
+
+    for parser in (train, predict, upload):
+        add_flags(parser, "ReadOptions", "reading the file (seldom needed)")
+
+    inputs = command("inputs", "default_inputs", "print the inputs that a run takes by default")
+    inputs.add_argument("dataset", metavar="DATASET", help="its id")
+    add_flags(inputs, "InputsOptions", "the run")
 
     rename = command("rename", "rename_dataset", "name a dataset")
     rename.add_argument("dataset", metavar="DATASET", help="its id")
     rename.add_argument("name", metavar="NAME")
 
     listing("datasets", "list datasets")
-    runs = listing("runs", "list runs")
-    runs.add_argument("--dataset", metavar="ID")
-    runs.add_argument("--model", metavar="NAME")
-    runs.add_argument("--search", metavar="TEXT", help="part of a model's or a dataset's name")
-    runs.add_argument("--status", choices=["queued", "running", "succeeded", "failed", "cancelled"])
+    add_flags(listing("runs", "list runs"), "RunFilters", "filters")
     listing("workers", "list the workers and what they run")
     listing("models", "list each model's live version")
     listing("versions", "list a model's versions").add_argument("model", metavar="NAME")
@@ -86,9 +84,7 @@ def add_commands(commands: Any) -> None:
     effects.add_argument("--limit", type=count, metavar="N", help="default: all")
 
     evaluate = command("evaluate", "evaluate", "measure a model and its inputs' drift on a dataset")
-    evaluate.add_argument("--filter", metavar="CONDITION", help="default: every row")
-    evaluate.add_argument("--interval", type=number, metavar="P", help="add its coverage")
-    evaluate.add_argument("--threshold", type=number, metavar="P", help="for two classes")
+    add_flags(evaluate, "EvaluationOptions", "the evaluation")
     evaluate.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     evaluate.add_argument("dataset", metavar="DATASET", help="its id or name")
 
@@ -98,10 +94,7 @@ def add_commands(commands: Any) -> None:
 
     export = command("export", "export", "print a model as JSON or SQL")
     export.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    export.add_argument("--format", choices=["json", "sql"], default="json")
-    export.add_argument("--dialect", choices=["sqlite", "postgresql"], help="default: sqlite")
-    export.add_argument("--table", help="what the SQL reads (default: input)")
-    export.add_argument("--probabilities", action="store_true", help="in SQL, one for each class")
+    add_flags(export, "ExportOptions", "the export")
 
     load = command("import", "import_model", "add an exported model as a new version")
     load.add_argument("file", metavar="FILE", help="exported JSON, or - for standard input")

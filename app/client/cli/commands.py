@@ -18,7 +18,7 @@ from ..results import Dataset, Model, Note, Run
 from . import reports
 from .effects import MAX_EFFECTS, effects_table
 from .progress import training_bar, upload_bar
-from .spec import given, read_options, run_options
+from .spec import given, run_options
 from .text import harmless
 
 
@@ -27,9 +27,7 @@ def train(client: Client, flags: Namespace) -> None:
     uploaded = None if flags.file is None else _upload(client, flags)
     try:
         with training_bar() as on_event:
-            model = client.train(
-                uploaded or flags.dataset, flags.target, on_event=on_event, **options
-            )
+            model = client.train(uploaded or flags.dataset, on_event=on_event, **options)
     except (InvalidError, NotFoundError):
         # No run was made, and the corrected command will upload the file again.
         if uploaded:
@@ -43,7 +41,7 @@ def train(client: Client, flags: Namespace) -> None:
 
 
 def predict(client: Client, flags: Namespace) -> None:
-    options = read_options(flags) | given(flags, "interval", "threshold", "probabilities")
+    options = given(flags, "ReadOptions") | given(flags, "FileOptions")
     if flags.json:
         if flags.output:
             raise UsageError("conflicting_flags", "--json and --output do not go together.")
@@ -58,7 +56,13 @@ def predict(client: Client, flags: Namespace) -> None:
 
 
 def upload(client: Client, flags: Namespace) -> None:
-    _print(flags, _upload(client, flags, **given(flags, "name", "extends")), reports.dataset_report)
+    dataset = _upload(client, flags, name=flags.name, extends=flags.extends)
+    _print(flags, dataset, reports.dataset_report)
+
+
+def default_inputs(client: Client, flags: Namespace) -> None:
+    found = client.default_inputs(flags.dataset, **given(flags, "InputsOptions"))
+    _print(flags, found, reports.inputs_report)
 
 
 def list_datasets(client: Client, flags: Namespace) -> None:
@@ -70,7 +74,7 @@ def rename_dataset(client: Client, flags: Namespace) -> None:
 
 
 def list_runs(client: Client, flags: Namespace) -> None:
-    runs = client.runs(**given(flags, "dataset", "status", "model", "search", "limit"))
+    runs = client.runs(limit=flags.limit, **given(flags, "RunFilters"))
     _print(flags, list(runs), reports.runs_table)
 
 
@@ -101,7 +105,7 @@ def effects(client: Client, flags: Namespace) -> None:
 
 
 def evaluate(client: Client, flags: Namespace) -> None:
-    options = given(flags, "filter", "interval", "threshold")
+    options = given(flags, "EvaluationOptions")
     _print(flags, client.evaluate(flags.model, flags.dataset, **options), reports.evaluation_report)
 
 
@@ -110,11 +114,10 @@ def promote(client: Client, flags: Namespace) -> None:
 
 
 def export(client: Client, flags: Namespace) -> None:
-    if flags.json and flags.format != "json":
+    options = given(flags, "ExportOptions")
+    if flags.json and options.get("format", "json") != "json":
         raise UsageError("conflicting_flags", "--json and --format sql do not go together.")
-    text = client.export(
-        flags.model, flags.format, **given(flags, "dialect", "table", "probabilities")
-    )
+    text = client.export(flags.model, **options)
     output = _Screen() if sys.stdout.isatty() else sys.stdout.buffer
     output.write(text.removesuffix("\n").encode() + b"\n")
 
@@ -160,7 +163,7 @@ def _source(flags: Namespace) -> Any:
 
 def _upload(client: Client, flags: Namespace, **options: Any) -> Dataset:
     with upload_bar("reading") as on_progress:
-        options |= read_options(flags)
+        options |= given(flags, "ReadOptions")
         return client.upload(_source(flags), on_progress=on_progress, **options)
 
 

@@ -1,112 +1,112 @@
-"""The flags for reading a file and for training. Each is named after the API's field."""
+"""A flag for each of the API's options, made from `options.json`."""
 
 import csv
+import json
 import math
-from argparse import ArgumentParser, ArgumentTypeError
-from typing import Any
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
 
-# Each with its own options.
-FAMILIES = {
-    "gaussian": [],
-    "poisson": [],
-    "negative_binomial": ["theta"],
-    "gamma": [],
-    "tweedie": ["power"],
-    "quantile": ["quantile"],
-    "huber": ["scale"],
+Option: TypeAlias = dict[str, Any]
+
+OPTIONS: dict[str, list[Option]] = json.loads(
+    (Path(__file__).parents[1] / "options.json").read_bytes()
+)
+# The flags that are not named after their fields.
+RENAMED = {
+    "ReadOptions:missing": "missing-value",
+    "RunOptions:featurizer.features": "feature",
+    "RunOptions:penalty.strength": "penalty",
 }
+PLACEHOLDERS = {"integer": "N", "number": "X", "string": "TEXT"}
 
 
-def add_reading_flags(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("reading the file (seldom needed)").add_argument
-    add("--delimiter", metavar="MARK", help="a character, or comma, semicolon, tab, bar or space")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
-    add("--encoding", metavar="NAME", help="such as cp1252 or shift_jis")
-    add("--skip-rows", type=int, metavar="N", help="lines above the table")
-    add("--header", action="store_true", default=None, help="the first row is names")
-    add("--no-header", dest="header", action="store_false", help="the first row is data")
-    add("--sheet", help="a workbook's sheet, by name or by position from 1")
-    add("--date-order", choices=["dmy", "mdy"])
-    add("--missing-value", action="append", metavar="VALUE", help="such as -200; repeatable")
-    add("--text", action="append", metavar="COLUMN", help="keep it as text; repeatable")
+def flags_of(options: str) -> dict[str, Option]:
+    """By flag. `solver.kind` is --solver, and `solver.seed` is --solver-seed if --seed is taken."""
+    found: dict[str, Option] = {}
+    for option in OPTIONS[options]:
+        path, dest = option["path"], f"{options}:{option['path']}"
+        outer, _, name = path.removesuffix(".kind").rpartition(".")
+        if outer and (name in found or any(one["path"] == name for one in OPTIONS[options])):
+            name = f"{outer}_{name}"
+        found[RENAMED.get(dest, name)] = option | {"dest": dest}
+    return {f"--{name.replace('_', '-')}": option for name, option in found.items()}
 
 
-def add_training_flags(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("the model").add_argument
-    add("--target", metavar="COLUMN", required=True, help="what to predict")
-    add("--model", metavar="NAME", help="the name that gets a new version (default: the run's id)")
-    add("--promote", action="store_true", help="make the new version the live one")
-    add(
-        "--promote-if-better",
-        dest="promote",
-        action="store_const",
-        const="if_better",
-        help="only if it beats the live one on the holdout or the validation dataset",
-    )
-    add("--inputs", type=names, action="extend", metavar="A,B", help="default: the other columns")
-    add("--task", choices=["regression", "classification"], help="default: by the target's type")
-    add("--positive-class", metavar="CLASS", help="of two (default: the one that sorts second)")
-    add("--threshold", type=number, metavar="P", help="what picks that class (default: 0.5)")
-    add("--filter", metavar="CONDITION", help="use only these rows, such as 'beds > 0'")
-    add("--missing", choices=["drop", "impute"], help="for rows with gaps (default: drop)")
-    add("--unknown-category", choices=["error", "average"], help="when predicting")
-    add("--weights", metavar="COLUMN", help="precision weights")
-    add("--target-transform", choices=["log"])
-    add("--no-intercept", dest="intercept", action="store_false", default=None)
-    add("--standard-errors", choices=["classical", "hc3"])
-    add("--absorb", type=names, action="extend", metavar="A,B", help="an effect for each level")
-    add("--intervals", choices=["auto", "classical", "calibrated"], help="of predictions")
-    add("--cluster", metavar="COLUMN", help="cluster-robust standard errors")
+def add_flags(parser: ArgumentParser, options: str, title: str, but: str = "") -> None:
+    """Under that title in the help, but for an object's fields, which are under its own name."""
+    groups = {"": parser.add_argument_group(title)}
+    for flag, option in flags_of(options).items():
+        if flag == but:
+            continue
+        outer, dest = option["path"].rpartition(".")[0], option["dest"]
+        if outer not in groups:
+            implies = " (a flag implies its kind)" if option["path"].endswith(".kind") else ""
+            groups[outer] = parser.add_argument_group(outer + implies)
+        add, required = groups[outer].add_argument, not outer and "required" in option
+        add(flag, dest=dest, default=None, required=required, help=_help(option), **_form(option))
+        if option.get("type") == "boolean":
+            for word in option.get("choices", []):
+                own, text = f"{flag}-{word.replace('_', '-')}", f"{flag} with `{word}`."
+                add(own, dest=dest, action="store_const", const=word, help=text)
 
-    add = parser.add_argument_group("family (each option implies its own)").add_argument
-    add("--family", choices=[*FAMILIES], help="default: gaussian, which is least squares")
-    add("--theta", type=number, metavar="X", help="negative_binomial (default: estimated)")
-    add("--power", type=number, metavar="X", help="tweedie, between 1 and 2 (default: 1.5)")
-    add("--quantile", type=number, metavar="X", help="quantile (default: 0.5)")
-    add("--scale", type=number, metavar="X", help="huber (default: estimated)")
-    add("--offset", metavar="EXPRESSION", help="added as it is, such as 'log(exposure)'")
 
-    add = parser.add_argument_group("features (each flag implies its featurizer)").add_argument
-    add("--featurizer", choices=["linear", "polynomial", "custom", "learned", "auto"])
-    add("--degree", type=degrees, metavar="N[,N...]", help="polynomial; several are searched")
-    add("--interactions", choices=["all", "none", "only"], help="polynomial")
-    add(
-        "--feature",
-        dest="features",
-        action="append",
-        metavar="EXPRESSION",
-        help="custom, such as 'log(sqft)'; repeatable",
-    )
-    add("--hidden", type=counts, metavar="N[,N...]", help="learned: each hidden layer's width")
-    add("--pairs", type=int, metavar="N", help="auto: the most pairs of inputs")
+def _help(option: Option) -> str:
+    words = [option.get("help", f"{option['title']}.")]
+    if option.get("default", False) is not False:
+        default = json.dumps(option["default"]).strip('"[]')
+        words.append(f"Default: {default}.")
+    if option.get("shapes") == ["object"] or _is_repeated(option):
+        words.append("Repeatable.")
+    if "kinds" in option:
+        words.insert(0, f"({', '.join(option['kinds'])})")
+    return " ".join(words).replace("%", "%%")
 
-    add = parser.add_argument_group("solver (the last four imply gradient_descent)").add_argument
-    add("--solver", choices=["auto", "closed_form", "gradient_descent"])
-    add("--max-iterations", type=count, metavar="N")
-    add("--tolerance", type=number, metavar="X", help="0 runs every iteration")
-    add("--learning-rate", type=number, metavar="X", help="default: it picks its own steps")
-    add("--batch-size", type=count, metavar="N")
-    add("--initial", type=setting, action="append", metavar="NAME=X", help="repeatable")
-    add(
-        "--no-standardize",
-        dest="standardize",
-        action="store_false",
-        default=None,
-        help="step on the raw features",
-    )
 
-    group = parser.add_argument_group("penalty and validation")
-    add = group.add_argument
-    add("--penalty", type=strengths, metavar="X[,X...]|auto", help="its strength, or a search")
-    add("--l1-ratio", type=number, metavar="X", help="0 is ridge (the default), 1 is lasso")
-    add("--seed", type=int, metavar="N", help="for folds, holdouts and batches")
-    add = group.add_mutually_exclusive_group().add_argument
-    add("--time", metavar="COLUMN", help="folds or a holdout of later rows, fitted on earlier ones")
-    add("--group", metavar="COLUMN", help="folds or a holdout that keep each group together")
-    add = group.add_mutually_exclusive_group().add_argument
-    add("--folds", type=count, metavar="N", help="cross-validate")
-    add("--holdout", type=number, metavar="SHARE", help="validate on this share of the rows")
-    add("--validation-dataset", metavar="DATASET", help="validate on an uploaded dataset")
+def _is_repeated(option: Option) -> bool:
+    """Text may hold commas, so a list of it takes the flag once for each item."""
+    return (option.get("type"), option.get("shapes")) == ("string", ["array"])
+
+
+def _form(option: Option) -> dict[str, Any]:
+    """How the flag's value is typed, as arguments of `add_argument`."""
+    if "type" not in option:
+        return {"choices": option["choices"], "metavar": "|".join(option["choices"])}
+    kind, shapes, words = option["type"], option["shapes"], option.get("choices", [])
+    if kind == "boolean":
+        return {"action": "store_true" if option.get("default") is False else BooleanOptionalAction}
+    name = PLACEHOLDERS.get(kind, kind.upper())
+    integer = count if option.get("minimum", 0) >= 1 else whole_number
+    parsers: dict[str, Callable[[str], Any]] = {"integer": integer, "number": number}
+    one = parsers.get(kind, str)
+
+    def setting(text: str) -> tuple[str, Any]:
+        key, equals, value = text.rpartition("=")
+        if not equals:
+            raise ArgumentTypeError(f"{text!r} should look like intercept=7")
+        return key, one(value)
+
+    def values(text: str) -> Any:
+        if text in words:
+            return text
+        is_list = "array" in shapes and ("," in text or "value" not in shapes)
+        return [*map(one, text.split(","))] if is_list else one(text)
+
+    if shapes == ["object"]:
+        return {"type": setting, "action": "append", "metavar": f"NAME={name}"}
+    if shapes == ["array"] and kind == "column":
+        return {"type": names, "action": "extend", "metavar": "A,B"}
+    if _is_repeated(option):
+        return {"action": "append", "metavar": name}
+    more = f"[,{name}...]" if "array" in shapes else ""
+    return {"type": values, "metavar": "|".join([name + more, *words])}
+
+
+def whole_number(text: str) -> int:
+    if not text.strip().removeprefix("-").isdecimal():
+        raise ArgumentTypeError(f"{text!r} should be a whole number")
+    return int(text)
 
 
 def count(text: str) -> int:
@@ -127,24 +127,3 @@ def number(text: str) -> float:
 def names(text: str) -> list[str]:
     """A name that holds a comma goes in double quotes."""
     return next(csv.reader([text], skipinitialspace=True))
-
-
-def counts(text: str) -> list[int]:
-    return [count(each) for each in text.split(",")]
-
-
-def degrees(text: str) -> int | list[int]:
-    return counts(text) if "," in text else count(text)
-
-
-def strengths(text: str) -> Any:
-    if "," in text:
-        return [number(each) for each in text.split(",")]
-    return text if text == "auto" else number(text)
-
-
-def setting(text: str) -> tuple[str, float]:
-    name, equals, value = text.rpartition("=")
-    if not equals:
-        raise ArgumentTypeError(f"{text!r} should look like intercept=7")
-    return name, number(value)

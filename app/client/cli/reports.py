@@ -3,7 +3,17 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..results import Coefficient, Dataset, Effect, Evaluation, Model, Note, Run, Worker
+from ..results import (
+    Coefficient,
+    Dataset,
+    DefaultInputs,
+    Effect,
+    Evaluation,
+    Model,
+    Note,
+    Run,
+    Worker,
+)
 from .effects import effects_table, folded
 from .text import cell, filled_columns, one_line, p_value, rounded, table
 
@@ -117,6 +127,12 @@ def dataset_report(dataset: Dataset) -> str:
     ]
     heading = f"dataset {dataset.id}{named}, {dataset.rows:,} rows"
     return _sections(heading, table(headings, rows), _notes(dataset.notes, []))
+
+
+def inputs_report(found: DefaultInputs) -> str:
+    rows = [[name, "yes"] for name in found.inputs]
+    rows += [[name, f"no ({reason})"] for name, reason in found.skipped.items()]
+    return _sections(table(["column", "input"], rows), _notes([], found.warnings))
 
 
 def run_report(run: Run) -> str:

@@ -9,7 +9,7 @@ from app.core.table import Floats, Mask
 
 
 class Gamma(LogLink):
-    """Costs and other amounts above 0. It predicts the mean, by a log link."""
+    """Amounts above 0, such as costs. It predicts the mean, by a log link."""
 
     separated: ClassVar = None
     student: ClassVar = True

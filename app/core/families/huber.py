@@ -19,7 +19,7 @@ CORNER = 1.345
 
 
 class Huber(Family):
-    """Any number. It predicts a centre that outliers do not move."""
+    """Robust to outliers. It predicts a centre that they do not move, of any number."""
 
     most_curvature: ClassVar = 1.0
     parameter: ClassVar = "scale"

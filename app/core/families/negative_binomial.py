@@ -17,7 +17,7 @@ _POISSON = 1e8
 
 
 class NegativeBinomial(LogLink):
-    """Counts, 0 or more, with the variance μ + μ²/theta. It predicts the mean, by a log link."""
+    """Wide counts, 0 or more, of variance μ + μ²/theta. It predicts the mean, by a log link."""
 
     parameter: ClassVar = "theta"
 

@@ -16,13 +16,14 @@ from app.core.table import Floats
 
 
 class Quantile(Family):
-    """Any number. It predicts a quantile, such as the median."""
+    """Such as the median. It predicts a quantile of any number."""
 
     smooth: ClassVar = False
     student: ClassVar = True
 
     kind: Literal["quantile"] = "quantile"
     quantile: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The share of targets that lie below the prediction."""
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         errors = eta - y

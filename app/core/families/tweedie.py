@@ -11,13 +11,13 @@ from app.core.table import Floats
 
 
 class Tweedie(LogLink):
-    """Amounts of 0 or more, with many zeros. It predicts the mean, by a log link."""
+    """Amounts with zeros, and none below. It predicts the mean, by a log link."""
 
     student: ClassVar = True
 
     kind: Literal["tweedie"] = "tweedie"
     power: Annotated[float, Field(gt=1, lt=2)] = 1.5
-    """The variance grows as this power of the mean."""
+    """The variance grows as this power of the mean, between 1 and 2."""
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """With a = 2 − power and b = 1 − power: (μᵃ − yᵃ)/a − y·(μᵇ − yᵇ)/b."""

@@ -68,6 +68,11 @@ export function timestamp(iso) {
   return iso.replace(/T00:00:00(\.0+)?Z$/, "");
 }
 
+/** `not_converged` is "Not converged". */
+export function sentenceCase(code) {
+  return code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");
+}
+
 export function shortId(id) {
   return /^[0-9a-f]+$/.test(id) ? id.slice(0, 8) : id;
 }

@@ -1,6 +1,6 @@
 // How runs differ, and whether their costs can be compared. Each is a { run, points, model }.
 
-import { NONE } from "./format.js";
+import { NONE, sentenceCase } from "./format.js";
 
 // What a cost measures, and which rows it is taken over.
 const SCALE = ["target", "target_transform", "task", "family", "weights"];
@@ -64,7 +64,7 @@ export function differences(all, datasetLabels) {
       const texts = path.endsWith("dataset")
         ? values.map((id) => datasetLabels.get(id) ?? id ?? NONE)
         : textsOf(values);
-      return { name: name[0].toUpperCase() + name.slice(1).replaceAll("_", " "), texts };
+      return { name: sentenceCase(name), texts };
     });
 }
 

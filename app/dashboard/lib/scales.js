@@ -1,25 +1,16 @@
 // What a model predicts, and the scale on which its features add up.
 
-import { number, percent } from "./format.js";
+import { number, percent, sentenceCase } from "./format.js";
 
-const FAMILIES = new Map([
-  ["poisson", { name: "Poisson", hasLogLink: true }],
-  ["negative_binomial", { name: "negative binomial", hasLogLink: true }],
-  ["gamma", { name: "gamma", hasLogLink: true }],
-  ["tweedie", { name: "Tweedie", hasLogLink: true }],
-  ["quantile", { name: "quantile" }],
-  ["huber", { name: "Huber" }],
-]);
-
-export function hasLogLink({ family }) {
-  return Boolean(FAMILIES.get(family?.kind)?.hasLogLink);
+export function hasLogLink({ metrics }) {
+  return "deviance" in metrics;
 }
 
-/** Such as "Tweedie 1.5". Undefined for least squares and for classes. */
-export function familyName({ family }) {
-  const name = FAMILIES.get(family?.kind)?.name;
-  if (family?.quantile) return `${percent(family.quantile)} ${name}`;
-  return family?.power ? `${name} ${number(family.power)}` : name;
+/** Of a model or a run's spec, such as "Tweedie 1.5". Undefined for least squares and for classes. */
+export function familyName({ family, classes }) {
+  if (!family || classes || family.kind === "gaussian") return undefined;
+  if (family.quantile) return `${percent(family.quantile)} quantile`;
+  return sentenceCase(family.kind) + (family.power ? ` ${number(family.power)}` : "");
 }
 
 /** What the metrics and the residuals are of. */

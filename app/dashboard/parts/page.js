@@ -2,6 +2,7 @@
 
 import { isExample } from "../lib/describe.js";
 import { fill, h } from "../lib/dom.js";
+import { sentenceCase } from "../lib/format.js";
 
 export function page({ title, badge, subtitle, actions }, ...content) {
   const heading = h(
@@ -99,8 +100,4 @@ export function awaited(promise) {
 /** The service's messages put code in backticks. */
 export function withCode(text) {
   return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
-}
-
-function sentenceCase(code) {
-  return code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");
 }

@@ -5,6 +5,7 @@ import { get, nullIfGone } from "../lib/api.js";
 import { hasEnded, runName, runTime, specSummary } from "../lib/describe.js";
 import { fill, h } from "../lib/dom.js";
 import { moment, number, shortId } from "../lib/format.js";
+import { OPTIONS } from "../lib/options.js";
 import { go, href, remember } from "../lib/routes.js";
 import { poll } from "../lib/timing.js";
 import { datasetChoices } from "../parts/datasets.js";
@@ -13,7 +14,7 @@ import { button, dotted, empty, exampleBadge, link, linkButton, page } from "../
 import { runBadge } from "../parts/run-status.js";
 import { listTable } from "../parts/table.js";
 
-const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
+const STATUSES = OPTIONS.RunFilters.find(({ path }) => path === "status").choices;
 
 export async function runsView({ query, signal }) {
   const filters = Object.fromEntries(

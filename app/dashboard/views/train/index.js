@@ -58,8 +58,9 @@ async function runForm(sections, start, signal) {
   async function followDefaults() {
     const found = await defaults(request);
     task = found.task;
-    control("inputs").offer({ ...found, target });
-    control("absorb").offer({ target });
+    for (const { path } of fields) {
+      control(path).offer?.(path === "inputs" ? { ...found, target } : { target });
+    }
     draw();
   }
 

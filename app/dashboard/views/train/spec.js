@@ -38,14 +38,15 @@ export function slipsIn(fields, values) {
     .filter(({ detail }) => detail);
 }
 
-function slipIn({ path, type, required, initial, choices }, values) {
+function slipIn({ path, type, required, allowed, choices }, values) {
   const value = values[path];
   if (value === undefined) return required && (type === "choice" ? "Choose one." : "Fill this in.");
   if (choices?.every((one) => [one].flat()[0] !== value)) return "That is not here. Choose again.";
   if (path === "inputs" && !value.length && !values.offset && !values.absorb) {
     return "Tick at least one input.";
   }
-  const isUnread = type.startsWith("number") && typeof value === "string" && value !== initial;
+  const isUnread =
+    type.startsWith("number") && typeof value === "string" && !allowed.includes(value);
   return (
     isUnread && `“${value}” is not a plain number. Write one as 1000 or 0.5, and a list as 1, 2, 3.`
   );
