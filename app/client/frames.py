@@ -3,10 +3,11 @@
 import io
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .bodies import CHUNK_BYTES, Body, file_body, pieces
 from .errors import UsageError
@@ -54,11 +55,17 @@ def _array(values: Any) -> Any:
     elif str(kind).startswith("interval"):
         # Through the levels, as a gap among the values would respell (0, 5] as (0.0, 5.0].
         values = values.astype("category").array.rename_categories(str).astype("string")
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError):
-        # The service reads such cells as it would in a CSV file, and names the odd ones.
-        return pa.array(values.astype("string"), from_pandas=True)
+    with suppress(pa.ArrowException, TypeError, OverflowError):
+        array = pa.array(values, from_pandas=True)
+        if not (kind == "object" and pa.types.is_temporal(array.type) and _mixes_zones(values)):
+            return array
+    # The service reads such cells as it would in a CSV file, and names the odd ones.
+    return pa.array(values.astype("string"), from_pandas=True)
+
+
+def _mixes_zones(times: Any) -> bool:
+    """Arrow would give them all the zone of the first or, if that is a date, no time of day."""
+    return len({getattr(time, "tzinfo", "a date") for time in times.dropna()}) > 1
 
 
 @contextmanager
@@ -115,8 +122,7 @@ def _values(column: Any) -> Any:
     """What an upload of the column would hold."""
     kind = column.type
     if pa.types.is_timestamp(kind):
-        # As text in one call, which is far quicker than making a datetime of each.
-        column = column.cast(pa.timestamp("us", kind.tz and "UTC"), safe=False).cast(pa.string())
+        column = _times_as_text(column.cast(pa.timestamp("us", kind.tz), safe=False))
     elif pa.types.is_time(kind):
         column = column.cast(pa.string())
     elif pa.types.is_duration(kind):
@@ -124,6 +130,17 @@ def _values(column: Any) -> Any:
     elif pa.types.is_interval(kind):
         return [span and _interval_seconds(*span) for span in column.to_pylist()]
     return column.to_pylist()
+
+
+def _times_as_text(times: Any) -> Any:
+    """In one call, which is far quicker than making a datetime of each.
+
+    They keep their offsets, which a model of the time of day refuses if it was trained on times
+    with no zone. But an old offset such as -00:44:30 would be written without its seconds.
+    """
+    in_utc = times.cast(pa.timestamp("us", times.type.tz and "UTC"))
+    has_whole_minutes = pc.second(pc.local_timestamp(times)).equals(pc.second(in_utc))
+    return (times if has_whole_minutes else in_utc).cast(pa.string())
 
 
 def _interval_seconds(months: int, days: int, nanoseconds: int) -> float:

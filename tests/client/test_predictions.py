@@ -67,6 +67,28 @@ def test_times_are_read_alike_in_every_shape(client, timed, when, days):
         assert client.predict(timed, inputs).predictions == pytest.approx([1 + days])
 
 
+def test_a_zoned_time_gets_the_answer_that_a_file_gets(client):
+    hours = pd.date_range("2024-01-01", periods=24, freq="h")
+    local = pd.DataFrame({"when": hours, "y": hours.hour})
+    featurizer = {"kind": "custom", "features": ["hour(when)"]}
+    naive, zoned = (
+        client.train(client.upload(local.assign(when=times)), "y", featurizer=featurizer)
+        for times in (hours, hours.tz_localize(UTC).tz_convert("Etc/GMT-3"))
+    )
+    tokyo = NOON.tz_localize("Asia/Tokyo")
+    for times in ([tokyo], [tokyo.tz_convert(UTC), tokyo], [NOON, tokyo], [NOON.date(), tokyo]):
+        frame = pd.DataFrame({"when": times})
+        for inputs in (frame, frame.to_dict("records"), frame.to_dict("series")):
+            with pytest.raises(InvalidError, match="has an offset"):
+                client.predict(naive, inputs)
+    for times, hour in [(tokyo, 3), (pd.Timestamp("1970-06-01T00:15:45", tz="Africa/Monrovia"), 1)]:
+        frame = pd.DataFrame({"when": [times]})
+        assert client.predict(zoned, frame).predictions == pytest.approx([hour])
+        assert client.predict_table(zoned, frame)["prediction"][0].as_py() == pytest.approx(hour)
+    with pytest.raises(InvalidError, match="has no time zone"):
+        client.predict(zoned, pd.DataFrame({"when": [tokyo, NOON]}))
+
+
 @pytest.mark.parametrize("gap", [None, float("nan"), np.float32("nan"), pd.NA])
 def test_gaps_are_imputed(client, timed, gap):
     row = {"x": gap, "when": NOON}
