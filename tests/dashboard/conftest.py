@@ -14,14 +14,17 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
+# The first has no windows to draw, and takes far less time.
+PROGRAMS = ["chromium-headless-shell", "chromium", "chromium-browser"]
 PATIENCE_MS = 20_000
+DESKTOP = {"width": 1280, "height": 720}
 
 
 # Not for the session: Playwright holds an event loop, which would break later asyncio tests.
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    program = next(filter(None, map(shutil.which, PROGRAMS)), None)
     if not program:
         pytest.skip("needs chromium on the PATH")
     playwright.expect.set_options(timeout=PATIENCE_MS)
@@ -31,18 +34,24 @@ def browser():
         browser.close()
 
 
+@pytest.fixture(scope="package")
+def shared_page(browser):
+    """Loading the dashboard takes longer than most tests do, so they take turns on one page."""
+    with browser.new_context() as context:
+        yield context.new_page()
+
+
 @pytest.fixture
-def visit(browser):
+def visit(shared_page):
     """`visit(service, "#/runs")` is a page. The test fails on any console error or outside call.
 
     Chromium logs each refused call as an error, so a test names the statuses that it provokes,
     and any failures of the network, such as "ERR_FAILED".
     """
-    faults = []
+    page, faults = shared_page, []
+    page.set_default_timeout(PATIENCE_MS)
 
-    def open_page(service, address="", refusals=(), **options):
-        context = stack.enter_context(browser.new_context(**options))
-        context.set_default_timeout(PATIENCE_MS)
+    def open_page(service, address="", refusals=(), viewport=DESKTOP, color_scheme="light"):
         expected = [f"a status of {one}" if isinstance(one, int) else one for one in refusals]
 
         def on_console(message):
@@ -51,17 +60,31 @@ def visit(browser):
             ):
                 faults.append(message.text)
 
+        def on_error(error):
+            faults.append(error.stack)
+
         def on_request(request):
             if not request.url.removeprefix("blob:").startswith(f"{service.url}/"):
                 faults.append(f"a request for {request.url}")
 
-        page = context.new_page()
-        page.on("console", on_console)
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("request", on_request)
-        page.goto(f"{service.url}/{address}")
+        listeners = {"console": on_console, "pageerror": on_error, "request": on_request}
+        for event, listener in listeners.items():
+            page.on(event, listener)
+            stack.callback(page.remove_listener, event, listener)
+        stack.callback(_leave, page)
+        page.set_viewport_size(viewport)
+        page.emulate_media(color_scheme=color_scheme)
+        page.goto(f"{service.url}/{address or '#/'}")
         return page
 
     with ExitStack() as stack:
         yield open_page
     assert faults == []
+
+
+def _leave(page):
+    """Ends what the view was doing, and takes away all that outlasts a view."""
+    page.unroute_all()
+    page.evaluate("location.hash = '#/nowhere'")
+    page.locator("h1:text-is('Not found')").wait_for()
+    page.evaluate("sessionStorage.clear(); document.querySelector('#tray').replaceChildren()")

@@ -18,7 +18,7 @@ from tests.dashboard.using import (
     press,
     shown_request,
 )
-from tests.support import body, everything, finish, houses, train, unique, upload
+from tests.support import body, eventually, everything, finish, houses, train, unique, upload
 
 DAYS = "day,sales\n01/02/2024,5\n03/04/2024,7\n"
 AMBIGUOUS = "a;b\n1.400;1\n2.500;2\n"
@@ -239,8 +239,8 @@ def test_an_upload_is_cancelled_late_or_ends_on_another_view(visit, service, api
         held.clear()
         page.route("**/datasets?name=*", lambda route: held.append(route), times=1)
         action()
-        while not held:
-            page.wait_for_timeout(10)
+        # Playwright hears of the request only while it is being called.
+        eventually(lambda: page.evaluate("true") and held)
         answer = held[0].fetch()
         assert len(named(api, name)) == 1
         return lambda: held[0].fulfill(response=answer)
