@@ -155,7 +155,8 @@ def test_a_file_that_shows_its_own_style_is_read_so(api, case):
 
 def test_a_point_is_a_thousand_only_near_such_amounts(api, case, database):
     lines = [scored(api, case(name), "x;n\n1.200;a\n")[0] for name in ("german", "hundreds")]
-    assert [float(line["prediction"]) for line in lines] == pytest.approx([1.2, 1200])
+    assert [float(line["prediction"]) for line in lines] == pytest.approx([1200, 1200])
+    assert predict(api, case("german"), [{"x": "1.200"}])["predictions"] == pytest.approx([1.2])
     answer = api.post("/predict", json={"model": case("hundreds"), "rows": [{"x": "1.200"}]})
     assert "1.2 or 1200" in problem(answer, 422, "wrong_type")["detail"]
     assert database.predict(api, case("hundreds"), [{"x": "1.200"}]) == [None]

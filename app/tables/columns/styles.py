@@ -12,7 +12,7 @@ from app.core.table import ColumnType
 from app.tables.cells.survey import STYLES, Survey
 from app.tables.formats.source import Source
 from app.tables.options import ReadOptions
-from app.tables.parsing.meaning import ambiguous_below, points_group_thousands
+from app.tables.parsing.meaning import points_group_thousands
 
 # A cell that only one style reads is more likely a slip than evidence, if this many others would
 # change their value for it. Twelve days of a month come before the first that shows the order.
@@ -78,9 +78,7 @@ def _narrow(
     others = tuple(style for style in styles if style in shown)
     if len(others) == 1:
         return others
-    # A localised file's 1.400 is 1400, unless the column has had nothing of that order.
-    is_small = known is not None and before == "," and ambiguous_below(known) <= 1
-    is_plain = "." in styles and "." in cell and (is_small or not source.is_localised)
+    is_plain = "." in styles and "." in cell and not source.is_localised
     if known and before and (not is_plain or points_group_thousands(known)):
         return (before,)
     if "." in styles and (source.delimiter == "," or (is_plain and not others)):
