@@ -42,16 +42,19 @@ class Posterior:
         self.information, self.dispersion, self.prior = information, dispersion, prior
         self.dense = dense = len(information.matrices[0])
         # Each output's covariance is root·rootᵀ.
-        self.roots = []
-        for matrix in information.matrices:
-            precision = matrix / dispersion
-            precision.flat[:: dense + 1] *= 1 + information.rounding
-            precision.flat[:: dense + 1] += 1 / prior[:dense]
-            factor, failed = lapack.dpotrf(precision.T, overwrite_a=True)
-            if failed:
-                raise out_of_range()
-            self.roots.append(lapack.dtrtri(factor, overwrite_c=True)[0])
+        self.roots = [*map(self._root, information.matrices)]
         self._spreads = (information.diagonals / dispersion + 1 / prior[dense:]) ** -0.5
+
+    def _root(self, matrix: Floats) -> Floats:
+        # Rows that repeat are rounded alike, so their errors may add up to far more than is usual.
+        for rounding in self.information.rounding * 8.0 ** np.arange(5):
+            precision = matrix / self.dispersion
+            precision.flat[:: self.dense + 1] *= 1 + rounding
+            precision.flat[:: self.dense + 1] += 1 / self.prior[: self.dense]
+            factor, failed = lapack.dpotrf(precision.T, overwrite_a=True)
+            if not failed:
+                return np.asarray(lapack.dtrtri(factor, overwrite_c=True)[0])
+        raise out_of_range()
 
     @cached_property
     def variances(self) -> Floats:
