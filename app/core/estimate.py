@@ -37,6 +37,10 @@ class Credibility:
     # last features, those of categories with many levels, which have only their `level_errors`.
     root: Floats
     level_errors: Floats
+    # `root` takes those levels as known, and this does not. None if the table is too long for it.
+    marginal_root: Floats | None
+    # The first output's root, with each feature in units of its prior's spread.
+    prior_root: Floats
     # Each feature's effective degrees of freedom.
     freedom: Floats
     # The covariance is this over the summed Hessian; and the mean of a row's curvature in that.

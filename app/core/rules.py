@@ -15,23 +15,30 @@ def check_combinations(spec: RunSpec, rows: int) -> None:
 
 
 def check_smooths(spec: RunSpec) -> None:
+    splines = "Leave it out, or use `spline(x, n)` in a `custom` featurizer."
     unsuited = {
-        "penalty": (spec.penalty, "each have a penalty of their own"),
-        "solver": (spec.solver.kind != "auto", "have a solver of their own"),
-        "intercept": (not spec.intercept, "average 0, so they need the intercept"),
-        "standard_errors": (spec.standard_errors == "hc3", "have no robust standard errors"),
-        "absorb": (spec.absorb, "fit each level's effect themselves, as `smooth(category(x))`"),
-        "intervals": (spec.intervals == "classical", "are shrunk, so no classical interval holds"),
-        "cluster": (spec.cluster, "have no robust standard errors"),
+        "penalty": (spec.penalty, f"each choose their own `penalty`. {splines}"),
+        "solver": (spec.solver.kind != "auto", f"have a `solver` of their own. {splines}"),
+        "intercept": (not spec.intercept, f"average 0, so they need the `intercept`. {splines}"),
+        "standard_errors": (
+            spec.standard_errors == "hc3",
+            "have no `hc3` errors. Use `cluster`, whose errors allow for uneven noise too: name "
+            "the rows' groups, or a column that numbers the rows.",
+        ),
+        "absorb": (
+            spec.absorb,
+            "do not go with `absorb`. Give each of its columns the feature `smooth(category(x))`, "
+            "or list it in the `inputs` of `auto`. For unshrunk levels, use `spline(x, n)`.",
+        ),
+        "intervals": (
+            spec.intervals == "classical",
+            "are shrunk, so no classical interval holds. Leave `intervals` out.",
+        ),
     }
     for field, (given, why) in unsuited.items():
         if given:
-            raise InvalidError(
-                "invalid_combination",
-                f"Smooth features, which `auto` makes too, {why}. Leave `{field}` out, or use "
-                "`spline(x, n)` in a `custom` featurizer.",
-                field,
-            )
+            detail = f"Smooth features, which `auto` makes too, {why}"
+            raise InvalidError("invalid_combination", detail, field)
 
 
 def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:

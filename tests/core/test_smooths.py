@@ -10,6 +10,7 @@ from app.core.model.explain import Explaining
 from app.core.model.predict import Predicting
 from app.core.model.predictor import Predictor
 from app.core.smoothing import estimate
+from app.core.smoothing.posterior import Information, Posterior
 from tests.core.in_process import Recorder, column, fitted, frame_of
 
 AUTO = {"kind": "auto"}
@@ -123,6 +124,84 @@ def test_a_plain_term_beside_a_smooth_keeps_its_test():
     assert np.isnan(column(outcome, "std_error")[2:]).all()
     assert outcome.model.report.equation.endswith("*treated + smooth(age)")
     assert [note.code for note in outcome.model.report.warnings] == ["redundant_feature"]
+
+
+def stores(count, rows, seed=0):
+    """Each store has an effect of its own, and is treated or not as a whole."""
+    rng = np.random.default_rng(seed)
+    store = np.arange(count).repeat(rows)
+    treated, x = 1.0 * (store % 2), rng.uniform(0, 3, len(store))
+    eta = 0.5 * treated + np.sin(2 * x) + rng.normal(size=count)[store]
+    return {"store": store, "treated": treated, "x": x}, eta, rng
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_clustered_errors_are_those_of_the_true_curve(task):
+    data, eta, rng = stores(60, 40)
+    y = eta + rng.logistic(size=len(eta))
+    data["y"] = y if task == "regression" else y > 0
+    smooth, true = (
+        fitted(data, featurizer=custom("treated", curve), cluster="store", task=task)
+        for curve in ("smooth(x)", "sin(2*x)")
+    )
+    assert smooth.model.report.clusters == 60
+    assert column(smooth, "std_error")[1] == pytest.approx(column(true, "std_error")[1], rel=0.03)
+    widths = [np.subtract((e := effects(one)["treated"]).upper, e.lower) for one in (smooth, true)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.05)
+
+
+def test_an_input_that_is_constant_within_many_levels_has_the_error_of_their_means(monkeypatch):
+    data, eta, rng = stores(400, 10)
+    data["y"] = eta + 0.5 * rng.normal(size=len(eta))
+    features = custom("treated", "smooth(x)", "smooth(category(store))")
+    means = (data["y"] - np.sin(2 * data["x"])).reshape(200, 2, 10).mean(axis=2)
+    error = (means.var(axis=0, ddof=1).sum() / 200) ** 0.5
+    assert column(fitted(data, featurizer=features), "std_error")[1] == pytest.approx(
+        error, rel=0.03
+    )
+    clustered = fitted(data, featurizer=features, cluster="store")
+    assert "no_standard_errors" in [note.code for note in clustered.model.report.warnings]
+    assert effects(clustered)["x"].lower is None
+    monkeypatch.setattr(estimate, "WHOLE_ROWS", 2_000)
+    monkeypatch.setattr(estimate, "SAMPLE_ROWS", 2_000)
+    assert np.isnan(column(fitted(data, featurizer=features), "std_error")[1])
+
+
+def test_a_pair_is_found_among_many_inputs_that_do_nothing_alone():
+    rng = np.random.default_rng(7)
+    x = rng.uniform(-1, 1, (50, 800))
+    data = {f"x{j}": one for j, one in enumerate(x)}
+    outcome = fitted(data | {"y": x[0] + x[40] * x[49] + rng.normal(size=800) / 2}, featurizer=AUTO)
+    assert "smooth(x40, x49)" in outcome.model.report.features
+
+
+def test_idle_inputs_get_no_effect():
+    kept = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(-1, 1, (6, 2_000))
+        data = {f"x{j}": one for j, one in enumerate(x)}
+        kept += effects(fitted(data | {"y": x[0] + rng.normal(size=2_000)}, featurizer=AUTO))
+    assert kept == ["x0"] * 6
+
+
+def test_effects_that_multiply_need_few_rows():
+    rng = np.random.default_rng(8)
+    city, x = rng.integers(0, 100, 1_800), rng.uniform(0, 1, 1_800)
+    truth = rng.lognormal(size=100)[city] * (2 + np.sin(12 * x))
+    data = {"city": [f"c{one}" for one in city], "x": x, "y": truth + rng.normal(size=1_800) / 4}
+    training = {name: one[:1_500] for name, one in data.items()}
+    paired, additive = (
+        rms((predicted(fitted(training, featurizer=one), data) - truth)[1_500:])
+        for one in (AUTO, AUTO | {"pairs": 0})
+    )
+    assert paired < additive / 3
+
+
+def test_a_matrix_that_rounding_left_indefinite_is_still_factored():
+    matrix = np.array([[1, 1 + 1e-4], [1 + 1e-4, 1]])
+    posterior = Posterior(Information([matrix], np.empty((1, 0)), 3e-6, 1), 1, np.full(2, 1e9))
+    assert np.linalg.inv(posterior.roots[0] @ posterior.roots[0].T) == pytest.approx(matrix, 1e-3)
 
 
 FAMILIES = {

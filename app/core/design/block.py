@@ -57,7 +57,7 @@ class Corners:
             return np.asarray(np.einsum("ij,ij->j", coefficients.take(self.places), self.values))[
                 None
             ]
-        return np.asarray(self._matrix() @ coefficients.T).T
+        return np.asarray(self.matrix() @ coefficients.T).T
 
     def sums_of(self, vectors: Floats) -> Floats:
         if len(vectors) == 1:
@@ -65,9 +65,9 @@ class Corners:
                 self.places.ravel(), (self.values * vectors).ravel(), self.slots.stop
             )
             return np.asarray(sums[None, self.slots], float)
-        return np.asarray(self._matrix().T @ vectors.T).T[:, self.slots]
+        return np.asarray(self.matrix().T @ vectors.T).T[:, self.slots]
 
-    def _matrix(self) -> sparse.csr_array:
+    def matrix(self) -> sparse.csr_array:
         count, rows = self.places.shape
         entries = self.values.T.ravel(), self.places.T.ravel(), count * np.arange(rows + 1)
         return sparse.csr_array(entries, (rows, self.slots.stop))

@@ -62,6 +62,8 @@ def _gradients(features: Block, slopes: Floats) -> Iterator[Matrix]:
     for coded in features.coded:
         values = slopes if coded.values is None else slopes * coded.values
         yield indicators(coded.codes, coded.size, values)
+    if (corners := features.corners) is not None:
+        yield sparse.diags_array(slopes) @ corners.matrix()[:, corners.slots]
 
 
 def _gathered(first: list[_Sums], more: list[_Sums]) -> list[_Sums]:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from app.core.errors import InvalidError, quoted
-from app.core.estimate import Estimate
+from app.core.estimate import Credibility, Estimate
 from app.core.families.family import Curvature
 from app.core.families.scores import Scores
 from app.core.formula.factors import Category, Number
@@ -44,18 +44,32 @@ def covariance_of(
 ) -> Covariance | None:
     """At an unpenalized minimum. None if the rows cannot tell it."""
     if estimate.credibility:
-        # A smooth's own coefficients are shrunk, and say nothing one by one.
-        root, width = estimate.credibility.root, problem.plain.basis.width
-        errors = np.full_like(estimate.shifted, np.nan)
-        if len(root) == 1:
-            errors[:, :width] = _errors(problem.plain, root[:, :width])
-        degrees = (scores.spare or 1) if estimate.family.student else math.inf
-        return Covariance(root, 1.0, errors, degrees)
+        return _of_smooths(problem, estimate, estimate.credibility, scores, spec.cluster)
     found = _covariance(problem, estimate, scores, spec)
     if found and estimate.separated:
         for prior in estimate.separated.priors(problem.basis.terms):
             found.errors[:, prior.features][:, prior.held] = np.nan
     return found
+
+
+def _of_smooths(
+    problem: Problem, estimate: Estimate, known: Credibility, scores: Scores, cluster: str | None
+) -> Covariance | None:
+    """The posterior's. With clusters, their gradients' spread stands for the rows' information."""
+    root, spare, count = known.marginal_root, scores.spare or 1, None
+    if cluster is not None:
+        if known.level_errors.size or len(known.root) > 1:
+            return None
+        meat, count = cluster_products(problem, estimate, cluster, known.root, known.dispersion)
+        meat *= _small_sample_factor(count, scores.rows, spare, cluster)
+        root = _sandwich(known.root, meat + known.prior_root.T @ known.prior_root)
+        spare = count - 1
+    # A smooth's own coefficients are shrunk, and say nothing one by one.
+    errors, width = np.full_like(estimate.shifted, np.nan), problem.plain.basis.width
+    if root is not None and len(root) == 1:
+        errors[:, :width] = _errors(problem.plain, root[:, :width])
+    degrees = spare if estimate.family.student else math.inf
+    return Covariance(known.root if root is None else root, 1.0, errors, degrees, count)
 
 
 def _covariance(
@@ -141,6 +155,17 @@ def _clustered(
     else:
         meat, count = absorbed.cluster_products(bread, unit)
         spare = (scores.spare or 0) + absorbed.nested
+    factor = _small_sample_factor(count, scores.rows, max(spare, 1), column)
+    if spare <= 0 or not np.isfinite(meat).all():
+        return None
+    # At the minimum the gradients add up to zero, so they span one direction fewer than they are.
+    root = _sandwich(bread, meat)[..., 1 - count :]
+    scale = unit * factor**0.5
+    degrees = count - 1 if estimate.family.student else math.inf
+    return Covariance(root, scale, scale * _errors(problem, root), degrees, count)
+
+
+def _small_sample_factor(count: int, rows: int, spare: int, column: str) -> float:
     if count < 2:
         raise InvalidError(
             "too_few_clusters",
@@ -148,13 +173,7 @@ def _clustered(
             "two clusters. Name another column, or leave `cluster` out.",
             "cluster",
         )
-    if spare <= 0 or not np.isfinite(meat).all():
-        return None
-    # At the minimum the gradients add up to zero, so they span one direction fewer than they are.
-    root = _sandwich(bread, meat)[..., 1 - count :]
-    scale = unit * (count / (count - 1) * (scores.rows - 1) / spare) ** 0.5
-    degrees = count - 1 if estimate.family.student else math.inf
-    return Covariance(root, scale, scale * _errors(problem, root), degrees, count)
+    return count / (count - 1) * (rows - 1) / spare
 
 
 def _hc3(

@@ -47,7 +47,9 @@ def effect_statistics(
     )
 
 
-def smooth_statistics(problem: Problem, estimate: Estimate, searched: bool) -> EffectStatistics:
+def smooth_statistics(
+    problem: Problem, estimate: Estimate, covariance: Covariance | None, searched: bool
+) -> EffectStatistics:
     """`searched` says that the terms were chosen among many, by the same rows."""
     credibility, population = estimate.credibility, problem.population
     assert credibility is not None
@@ -58,7 +60,7 @@ def smooth_statistics(problem: Problem, estimate: Estimate, searched: bool) -> E
     outputs, dense, _ = credibility.root.shape
     groups, roots = decomposition.groups, []
     narrow = [[j for j in one.features if j < dense] for one in groups]
-    for root in credibility.root:
+    for root in covariance.root if covariance else ():
         centred = decomposition.centred(root)
         roots.append(np.concatenate([[], *(square_root(centred[own]).ravel() for own in narrow)]))
     freedoms = [
@@ -70,7 +72,7 @@ def smooth_statistics(problem: Problem, estimate: Estimate, searched: bool) -> E
     return EffectStatistics(
         decomposition.means[None],
         np.nan_to_num(_measured_spreads(matrix, decomposition)).reshape(outputs, -1),
-        roots=None if estimate.not_converged else np.array(roots),
+        roots=np.array(roots) if roots else None,
         level_errors=credibility.level_errors,
         freedoms=np.array([freedoms]),
     )

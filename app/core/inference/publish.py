@@ -81,7 +81,9 @@ def publish(
         imputes=plan.imputes,
         level_effects=problem.level_effects,
         components=tuple(problem.absorbed.components()) if problem.absorbed else (),
-        effects=smooth_statistics(problem, estimate, isinstance(spec.featurizer, Automatic))
+        effects=smooth_statistics(
+            problem, estimate, covariance, isinstance(spec.featurizer, Automatic)
+        )
         if estimate.credibility
         else effect_statistics(problem, estimate, None if perfect else covariance, classical),
         distributions=distributions_of(problem, inputs, plan.imputes),

@@ -24,7 +24,7 @@ KNOTS = {1: 64, 2: 24, 3: 8}
 _TAIL = 0.01
 # After its last date, a curve in time moves over this share of its span to its recent average,
 # which goes back about this other share.
-_SETTLING, _RECENT = 0.03, 0.15
+_SETTLING, _RECENT = 0.03, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +102,25 @@ def curve_axis(name: str, blank: Knots, frame: Frame, inputs: int, is_time: bool
             parts[part] = np.pad(own, (start, len(basis) - start - len(own)))
         start += len(functions)
     return Axis(name, margin, place, basis, parts)
+
+
+def with_effect(axis: Axis, alone: Axis, effect: Floats) -> Axis:
+    """With one more function: the input's own `effect`, which is given at the nodes of `alone`.
+
+    Where effects multiply, as a city's size does its seasons, a pair then needs a single feature.
+    """
+    if axis.basis is None or len(axis.basis) < 3:
+        return axis
+    if isinstance(axis.margin, Knots) and isinstance(alone.margin, Knots):
+        at_knots = np.interp(axis.margin.knots, alone.margin.knots, effect[:-1])
+        effect = np.append(at_knots, effect[-1])
+        effect = effect.clip(*np.quantile(effect[axis.nearest], [_TAIL, 1 - _TAIL]))
+    effect = _standardized(effect, np.bincount(axis.nearest, None, axis.nodes) / len(axis.nearest))
+    if not effect.any():
+        return axis
+    parts = {part: np.append(own, 0) for part, own in axis.parts.items()}
+    parts["effect"] = np.append(np.zeros(len(axis.basis)), 1)
+    return replace(axis, basis=np.vstack([axis.basis, effect]), parts=parts)
 
 
 def _knots(ordered: Floats, most: int) -> Floats:

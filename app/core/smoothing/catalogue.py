@@ -2,9 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations
 from typing import cast
 
 import numpy as np
@@ -18,13 +17,12 @@ from app.core.formula.featurizers import spell_margin
 from app.core.formula.knots import Knots
 from app.core.formula.smooth import MAX_SMOOTH_LEVELS
 from app.core.learning.terms import count_levels, with_levels
-from app.core.smoothing.axes import Axis, curve_axis, level_axis
-from app.core.smoothing.fitter import MAX_NARROW_LEVELS
+from app.core.smoothing.axes import Axis, curve_axis, level_axis, with_effect
+from app.core.smoothing.fitter import MAX_NARROW_LEVELS, Fit
 from app.core.smoothing.terms import SmoothTerm
+from app.core.table import Floats
 
 MAX_JOINT_LEVELS, MAX_JOINT_NODES = 2_000, 100_000
-# The search pairs this many of the leading inputs; and extends this many pairs by this many inputs.
-_PAIRED_INPUTS, _EXTENDED_PAIRS, _THIRD_INPUTS = 25, 8, 10
 _MAX_SEARCHED_NODES = {2: 8_000, 3: 4_000}
 # With fewer values, a number's curve can take any shape already.
 _LEAST_CODES = 9
@@ -34,12 +32,15 @@ class Catalogue:
     def __init__(self, training: Population, sample: Sample) -> None:
         self._training, self._sample = training, sample
         self._axes: dict[tuple[Knots | Category, int], Axis] = {}
-        self._joint: dict[tuple[str, ...], SmoothTerm | None] = {}
+        self._terms: dict[tuple[Knots | Category, ...], SmoothTerm] = {}
+        self._effects: dict[Knots | Category, Floats] = {}
         # Each input as it was before it had knots.
         self._margins: dict[str, Knots | Category] = {}
 
-    def term(self, margins: Sequence[Knots | Category]) -> SmoothTerm:
+    def term(self, margins: tuple[Knots | Category, ...]) -> SmoothTerm:
         """It has no parts if an input is constant."""
+        if margins in self._terms:
+            return self._terms[margins]
         levels = [margin.width for margin in margins if isinstance(margin, Category)]
         if len(margins) > 1 and (
             max(levels, default=0) > MAX_JOINT_LEVELS or self._nodes(margins) > MAX_JOINT_NODES
@@ -50,7 +51,8 @@ class Catalogue:
                 f"a category may have {MAX_JOINT_LEVELS:,} there, and "
                 f"the inputs {MAX_JOINT_NODES:,} combinations. Smooth the category alone.",
             )
-        return SmoothTerm([self._axis(margin, len(margins)) for margin in margins])
+        axes = [self._axis(margin, len(margins)) for margin in margins]
+        return self._terms.setdefault(margins, SmoothTerm(axes))
 
     def codes(self) -> list[SmoothTerm]:
         """Numbers that repeat, such as zip codes, as categories of the sample's values."""
@@ -71,29 +73,35 @@ class Catalogue:
             whole.variances, whole.excess = term.variances, term.excess
         return whole
 
-    def joint(self, terms: Sequence[SmoothTerm], triples: bool) -> Iterator[SmoothTerm]:
-        """Pairs of the inputs that matter most in `terms`, and their best pairs with one more."""
+    def learn_effects(self, fit: Fit) -> None:
+        """Of the inputs alone, before any is paired. Of several classes, their main pattern."""
+        for term, own in zip(fit.terms, fit.slices, strict=True):
+            effects = term.smooth().at_nodes(fit.coefficients[:, own])
+            self._effects[term.axes[0].margin] = np.linalg.svd(effects, full_matrices=False)[2][0]
+
+    def leading(self, terms: Sequence[SmoothTerm]) -> list[str]:
+        """The inputs that can be paired, from the one that matters most in `terms`."""
         importance = Counter[str]()
         for term in terms:
             importance.update({axis.name: term.importance for axis in term.axes})
-        names = [
+        names = (
             name
             for name, margin in self._margins.items()
             if margin.width <= MAX_NARROW_LEVELS and self._axis(margin, 1).parts
-        ]
-        leading = sorted(names, key=lambda name: -importance[name])
-        groups = [set(pair) for pair in combinations(leading[:_PAIRED_INPUTS], 2)]
-        pairs = sorted((t for t in terms if len(t.axes) == 2), key=lambda t: -t.importance)
-        for pair in pairs[: _EXTENDED_PAIRS * triples]:
-            own = {axis.name for axis in pair.axes}
-            groups += [own | {name} for name in leading[:_THIRD_INPUTS] if name not in own]
-        for key in dict.fromkeys(tuple(sorted(group, key=names.index)) for group in groups):
-            if key not in self._joint:
-                margins = [self._margins[name] for name in key]
-                fits = self._nodes(margins) <= _MAX_SEARCHED_NODES[len(key)]
-                self._joint[key] = self.term(margins) if fits else None
-            if (found := self._joint[key]) and found.parts:
-                yield found
+        )
+        return sorted(names, key=lambda name: -importance[name])
+
+    def alone(self, name: str) -> Axis:
+        return self._axis(self._margins[name], 1)
+
+    def joint(self, groups: Iterable[Iterable[str]]) -> Iterator[SmoothTerm]:
+        """The terms of those groups of inputs that are small enough to search."""
+        place = {name: place for place, name in enumerate(self._margins)}
+        for names in dict.fromkeys(tuple(sorted(one, key=place.__getitem__)) for one in groups):
+            margins = tuple(self._margins[name] for name in names)
+            fits = self._nodes(margins) <= _MAX_SEARCHED_NODES[len(names)]
+            if fits and (term := self.term(margins)).parts:
+                yield term
 
     def _nodes(self, margins: Sequence[Knots | Category]) -> int:
         return math.prod(self._axis(margin, len(margins)).nodes for margin in margins)
@@ -112,6 +120,11 @@ class Catalogue:
                     isinstance(margin.of, Name) and columns[margin.of.name].type == "timestamp"
                 )
                 axis = curve_axis(name, margin, frame, inputs, is_time)
+            if (
+                inputs > 1
+                and (effect := self._effects.get(self._axis(margin, 1).margin)) is not None
+            ):
+                axis = with_effect(axis, self._axis(margin, 1), effect)
             self._axes[margin, inputs], self._margins[name] = axis, margin
         return self._axes[margin, inputs]
 

@@ -13,6 +13,7 @@ from app.core.estimate import Credibility, Estimate
 from app.core.formula.expressions import Name, spell
 from app.core.formula.factors import Number
 from app.core.formula.knots import Knots
+from app.core.formula.smooth import Smooth
 from app.core.formula.terms import Term, simple_factors, single, smooth_of
 from app.core.learning.learn import learn
 from app.core.plan import Plan
@@ -37,6 +38,11 @@ _UPDATES = 5
 _MAX_REFITS = 6
 # So many of the judging rows give the cost of a fit that is not the last.
 _JUDGING_ROWS = 10_000
+_UNCLUSTERED = Note(
+    "no_standard_errors",
+    "The model has no bands or standard errors, as smooths have no clustered ones with more than "
+    "two classes, or with a category of hundreds of levels. Leave that category out, or `cluster`.",
+)
 
 
 def estimate_smooths(
@@ -58,7 +64,7 @@ def estimate_smooths(
     sample = _sample(plain, len(terms))
     fitter = Fitter(plain, sample, plan.max_features, required=not searches)
     catalogue = Catalogue(training, sample)
-    named = [catalogue.term(smooth.margins) for smooth in map(smooth_of, terms) if smooth]
+    named = [smooth for smooth in map(smooth_of, terms) if smooth]
     some = judged
     if judged is not None and judged.size > _JUDGING_ROWS:
         some = judged.over(judged.sample(_JUDGING_ROWS, seed))
@@ -74,8 +80,17 @@ def estimate_smooths(
     if some is not judged:
         _record(history, fitter, fit, judged)
     history.flush()
-    constant = [] if searches else [term.label for term in named if not term.parts]
-    return problem, _estimate(fitter, fit, problem, constant)
+    asked = [] if searches else [catalogue.term(smooth.margins) for smooth in named]
+    warnings = [
+        Note("redundant_feature", f"{term.label} is constant, so it is left out.")
+        for term in asked
+        if not term.parts
+    ]
+    if plan.spec.cluster and (
+        fit.posterior.dense < len(fit.posterior.prior) or len(fit.coefficients) > 1
+    ):
+        warnings.append(_UNCLUSTERED)
+    return problem, _estimate(fitter, fit, problem, warnings)
 
 
 def _check_defined(terms: Sequence[Term], training: Population) -> None:
@@ -91,17 +106,23 @@ def _sample(plain: Problem, terms: int) -> Sample:
 
 
 def _fits(
-    plan: Plan, fitter: Fitter, catalogue: Catalogue, named: Sequence[SmoothTerm]
+    plan: Plan, fitter: Fitter, catalogue: Catalogue, named: Sequence[Smooth]
 ) -> Iterator[Fit]:
     """The sample's fits in turn, from that of the plain terms to the one that is kept."""
     spec, quadratic = plan.spec, fitter.working.family.quadratic
     yield fitter.fit
-    terms = [term for term in named if term.parts]
-    for term in terms:
-        term.variances = np.full(len(term.parts), fitter.unit / len(terms) / len(term.parts))
+
+    def started(smooths: Sequence[Smooth]) -> list[SmoothTerm]:
+        terms = [term for smooth in smooths if (term := catalogue.term(smooth.margins)).parts]
+        for term in (term for term in terms if not term.variances.any()):
+            term.variances = np.full(len(term.parts), fitter.unit / len(terms) / len(term.parts))
+        return terms
+
+    terms = started([smooth for smooth in named if len(smooth.margins) == 1])
     yield fitter.refit(terms, 2 * _UPDATES if quadratic else _UPDATES)
     if not quadratic:
         yield fitter.refit(fitter.fit.terms, _UPDATES)
+    catalogue.learn_effects(fitter.fit)
     if isinstance(spec.featurizer, Automatic):
         # A number that stood as a category would refuse its new values.
         codes = spec.unknown_category == "average"
@@ -109,6 +130,8 @@ def _fits(
         for tried in search.rounds():
             yield fitter.refit(tried, _UPDATES)
         terms, fitter.required = search.chosen(), True
+    elif any(len(smooth.margins) > 1 for smooth in named):
+        yield fitter.refit(terms := started(named), _UPDATES)
     for _ in range(_MAX_REFITS):
         last = fitter.working.loss
         yield fitter.refit(terms, 2 * _UPDATES, final=True)
@@ -126,7 +149,7 @@ def _record(history: History, fitter: Fitter, fit: Fit, judged: Population | Non
     history.add(lambda: point)
 
 
-def _estimate(fitter: Fitter, fit: Fit, problem: Problem, constant: list[str]) -> Estimate:
+def _estimate(fitter: Fitter, fit: Fit, problem: Problem, warnings: list[Note]) -> Estimate:
     kept, posterior, working = problem.summary.kept, fit.posterior, fitter.working
     to_shifted = fitter.coordinates(problem.basis.width)
     shifted: Floats = (to_shifted @ fit.coefficients.T).T
@@ -137,9 +160,18 @@ def _estimate(fitter: Fitter, fit: Fit, problem: Problem, constant: list[str]) -
             shifted[:, own] -= mean[:, None]
             shifted[:, 0] += mean
     to_dense = fitter.coordinates(posterior.dense + int(np.count_nonzero(~kept)))
+    roots = np.array([to_dense @ root for root in posterior.roots])
+    marginal: Floats | None = roots
+    if posterior.dense < len(posterior.prior) and len(roots) == 1:
+        marginal = None
+        if fitter.matrix and fitter.sample.rows == problem.population.size:
+            taken = fitter.matrix.taken_by_levels(working, posterior)
+            marginal = np.array([to_dense @ posterior.marginal_root(taken)])
     credibility = Credibility(
-        np.array([to_dense @ root for root in posterior.roots]),
+        roots,
         np.sqrt(posterior.variances[:, posterior.dense :]),
+        marginal,
+        posterior.roots[0] / np.sqrt(posterior.prior[: posterior.dense, None]),
         np.append(kept * float(len(shifted)), posterior.freedom[np.count_nonzero(kept) :]),
         posterior.dispersion,
         float(working.curvatures.sum() / working.rows.weight),
@@ -153,8 +185,5 @@ def _estimate(fitter: Fitter, fit: Fit, problem: Problem, constant: list[str]) -
         fit.cost,
         not_converged=None if fit.converged else unfinished,
         credibility=credibility,
-        warnings=[
-            Note("redundant_feature", f"{label} is constant, so it is left out.")
-            for label in constant
-        ],
+        warnings=warnings,
     )

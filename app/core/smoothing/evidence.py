@@ -1,9 +1,10 @@
 """How much likelier a term makes the rows, as the log of a Bayes factor."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from app.core.smoothing.axes import Axis
 from app.core.smoothing.fitter import Fit
 from app.core.smoothing.terms import SmoothTerm
 from app.core.smoothing.working import WorkingRows
@@ -11,6 +12,7 @@ from app.core.table import Floats
 
 # The variances that are tried, in units of the least sampling variance of any feature.
 _TRIED = 4.0 ** np.arange(-2, 6)
+_MOST_TWISTED = 25
 
 
 def screen(term: SmoothTerm, working: WorkingRows, dispersion: float) -> float:
@@ -24,7 +26,7 @@ def screen(term: SmoothTerm, working: WorkingRows, dispersion: float) -> float:
     if term.category:
         # A level may have very few rows, and only how they agree with each other is evidence.
         scores += information - term.sums(cells, slopes**2)
-    elif working.family.link != "logit":
+    else:
         # Where the residuals are wider than the family expects, a score says less.
         excess = np.fmax(term.sums(cells, slopes**2, 2) / information, 1)
         scores /= excess
@@ -41,6 +43,23 @@ def screen(term: SmoothTerm, working: WorkingRows, dispersion: float) -> float:
             shares = told / widening[evidence.argmax()]
             term.excess = float(excess[:, felt].ravel() @ shares / shares.sum())
     return best
+
+
+def twisted(axes: Sequence[Axis], working: WorkingRows) -> list[tuple[str, str]]:
+    """The pairs of curves whose product follows the residuals by more than chance would.
+
+    One product of matrices tries them all, so it finds pairs whose inputs do nothing alone.
+    """
+    curves = [axis for axis in axes if axis.basis is not None]
+    ranks = np.array([axis.nearest for axis in curves], np.float32).reshape(-1, len(working.rows.y))
+    ranks -= ranks.mean(axis=1, keepdims=True)
+    scores = np.zeros((len(curves), len(curves)))
+    for slopes in working.slopes:
+        pulls = ranks * (slopes / np.abs(slopes).max()).astype(np.float32)
+        scores = np.fmax(scores, (pulls @ ranks.T) ** 2 / (pulls**2 @ ranks.T**2))
+    found = np.argwhere(np.triu(scores, 1) > 4 * np.log(len(curves) + 1))
+    best = sorted(found, key=lambda pair: -scores[*pair])[:_MOST_TWISTED]
+    return [(curves[a].name, curves[b].name) for a, b in best]
 
 
 def unsupported(fit: Fit, needed: Mapping[SmoothTerm, float]) -> list[SmoothTerm]:

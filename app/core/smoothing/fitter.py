@@ -86,7 +86,10 @@ class Fitter:
         narrow, wide = self._choose_features(terms, final)
         terms, plain, working = [*narrow, *wide], len(self._plain), self.working
         single = self._is_rough_enough(plain + sum(len(term.used) for term in narrow))
-        matrix = SampleMatrix(self._plain, narrow, wide, self.problem.rows.workers, single)
+        self.matrix: SampleMatrix | None = None
+        matrix = self.matrix = SampleMatrix(
+            self._plain, narrow, wide, self.problem.rows.workers, single
+        )
         information = matrix.information(working)
         prior = Prior(terms, plain, self._shared, self.unit, self.sample.rows)
         least = self._first_dispersion * (1e-6 if single else 1e-14)
@@ -103,7 +106,7 @@ class Fitter:
         freedom = np.full(matrix.width, np.inf)
         for update in range(updates + 1):
             self.problem.rows.progress(0)
-            posterior = Posterior(information, self.dispersion, prior.features)
+            posterior = Posterior(information, self.dispersion, prior.allowed)
             fitted = posterior.freedom.sum() + prior.freedom
             change, freedom = np.abs(posterior.freedom - freedom).sum(), posterior.freedom
             is_last = update == updates or change < _SETTLED * fitted
@@ -184,10 +187,16 @@ class Fitter:
         ahead = min(self.problem.population.size / self.sample.rows, 2) if final else 0.5
         room, curvatures = room if final else int(_DRAFT * room), self.working.curvatures
         typical = curvatures.mean(axis=0, keepdims=True) * min(len(curvatures), 3)
+        uneven = len(self._last) > 1 and self.working.family.link != "logit"
+        squares = self.working.slopes**2
+        vectors = [typical, squares * (typical.sum() / squares.sum())] if uneven else [typical]
         signals = {}
         for term in (term for term in terms if not term.category):
             variances = term.variances + [self._shared.get(part, 0) for part in term.parts]
-            [information] = term.sums(term.cells(), typical, 2) * (ahead / self.dispersion)
+            expected, *seen = term.sums(term.cells(), np.vstack(vectors), 2)
+            if seen:
+                term.noise = np.fmax(seen[0] / expected, 1)
+            information = expected / term.noise * (ahead / self.dispersion)
             # A new term's variances are only a guess.
             signals[term] = variances @ term.shapes * information * (1 if term in self._last else 3)
             if len(term.axes) == 1:

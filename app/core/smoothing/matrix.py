@@ -1,6 +1,6 @@
 """The features of a sample's rows, written out, with their cross-products."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from app.core.data.batches import even_slices
 from app.core.data.passes import Workers
 from app.core.design.block import Block, Coded
-from app.core.smoothing.posterior import Information
+from app.core.smoothing.posterior import Information, Posterior
 from app.core.smoothing.terms import SmoothTerm
 from app.core.smoothing.working import WorkingRows
 from app.core.table import Floats
@@ -60,6 +60,13 @@ class SampleMatrix:
             self._rounding,
             working.coupling,
         )
+
+    def taken_by_levels(self, working: WorkingRows, posterior: Posterior) -> Iterator[Floats]:
+        """For each wide term, the part of the information that goes to its levels' own effects."""
+        weighted = self._block.dense * working.curvatures[0].astype(self._type)
+        for coded in self._block.coded:
+            shared = coded.sums_of(weighted) * np.sqrt(posterior.variances[0, coded.slots])
+            yield shared @ shared.T / posterior.dispersion
 
     def _cross_products(self, curvature: Floats) -> Floats:
         dense, most = self._block.dense, curvature.max() or 1.0

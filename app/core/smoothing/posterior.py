@@ -3,13 +3,13 @@
 Costs here are log likelihoods: the summed loss over the dispersion, plus Σ w²/variance / 2.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, solve_triangular
 
 from app.core.design.finite import out_of_range
 from app.core.objective import Objective
@@ -55,6 +55,19 @@ class Posterior:
             if not failed:
                 return np.asarray(lapack.dtrtri(factor, overwrite_c=True)[0])
         raise out_of_range()
+
+    def marginal_root(self, taken: Iterable[Floats]) -> Floats:
+        """Of one output's covariance, plus what each category of many levels adds to it.
+
+        An input that is constant within levels is as uncertain as they are few, not as the rows.
+        """
+        [matrix], [root] = self.information.matrices, self.roots
+        rounding = np.diag(matrix.diagonal() * self.information.rounding)
+        growth = same = np.eye(self.dense)
+        for part in taken:
+            wider = solve_triangular(root, self._root(matrix + rounding - part))
+            growth = growth + wider @ wider.T - same
+        return np.asarray(root @ np.linalg.cholesky(growth))
 
     @cached_property
     def variances(self) -> Floats:

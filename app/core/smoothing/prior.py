@@ -49,11 +49,17 @@ class Prior:
         self.freedom = 0.0
         handicap = np.clip(3 * len(terms) / rows, _LEAST_HANDICAP, 1)
         self._handicaps = handicap * (np.arange(len(self._variances)) < len(own))
+        self._noise = np.concatenate([np.ones(plain), *(term.noise[term.used] for term in terms)])
         self._spread()
+
+    @property
+    def allowed(self) -> Floats:
+        """Each feature's variance, less where its rows are noisier than the loss supposes."""
+        return self._features / self._noise
 
     def update(self, coefficients: Floats, freedom: Floats) -> None:
         """Fellner and Schall's step: each part's squared coefficients, over its freedom."""
-        variances, features = self._variances, self.features
+        variances, features = self._variances, self._features
         squares = variances * (self._shapes @ ((coefficients / features) ** 2).sum(axis=0))
         spent = variances * (self._shapes @ (freedom / features))
         self.freedom = float(np.minimum(spent, 1).sum())
@@ -67,5 +73,5 @@ class Prior:
         self._shared.update(zip(self._names, self._variances[start:].tolist(), strict=True))
 
     def _spread(self) -> None:
-        self.features: Floats = self._variances @ self._shapes + _LEAST * self._unit
-        self.features[: self._plain] = _FLAT * self._unit
+        self._features: Floats = self._variances @ self._shapes + _LEAST * self._unit
+        self._features[: self._plain] = _FLAT * self._unit

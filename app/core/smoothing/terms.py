@@ -26,6 +26,8 @@ class SmoothTerm:
         self.variances = np.zeros(len(parts))
         # How much more than usual the rows that asked for it vary, as outliers do.
         self.excess = 1.0
+        # The same for each feature, under the last fit. It is shrunk that much more.
+        self.noise = np.ones(self.shapes.shape[-1])
         # Of the last fit: the features that it used, and how much they explained.
         self.used: Ints = np.empty(0, np.intp)
         self.importance = 0.0
@@ -75,14 +77,18 @@ class SmoothTerm:
 
 
 def _joint_parts(axes: Sequence[Axis]) -> dict[str, Floats]:
-    """Products of the inputs' like parts. Levels, gaps and two-valued inputs go with every part."""
+    """Products of the inputs' like parts."""
     parts: dict[str, Floats] = {}
-    for part in ("rough", "bend", "line") if all(axis.parts for axis in axes) else ():
-        shapes = []
-        for axis in axes:
-            names = {part if "rough" in axis.parts else "line", "level", "gap"}
-            shapes.append(np.sum([own for name, own in axis.parts.items() if name in names], 0))
-        shape = reduce(np.multiply.outer, shapes).ravel()
+    for part in ("rough", "bend", "line", "effect") if all(axis.parts for axis in axes) else ():
+        shape = reduce(np.multiply.outer, (_factor(axis, part) for axis in axes)).ravel()
         if not any(np.array_equal(shape, other) for other in parts.values()):
             parts[f"joint {part}"] = shape
     return parts
+
+
+def _factor(axis: Axis, part: str) -> Floats:
+    """Levels, gaps and two-valued inputs go with every part, unless their own effect holds them."""
+    if part == "effect" and part in axis.parts:
+        return axis.parts[part]
+    names = {part if part in axis.parts else "line", "level", "gap"}
+    return np.asarray(np.sum([own for name, own in axis.parts.items() if name in names], 0))
