@@ -49,7 +49,7 @@ def evaluations(server: Server) -> list[Job]:
     y = levels % 7 + RANDOM.standard_normal(len(levels))
     dataset = harness.upload(server, {"shop": [f"shop {level}" for level in levels], "y": y})
     model = harness.run(server, dataset, inputs=["shop"])["model"]
-    content = json.dumps({"dataset": dataset}).encode()
+    content = json.dumps({"dataset": dataset, "interval": 0.95}).encode()
     return [posting(server, f"/models/{model}/evaluate", content)] * 12
 
 
@@ -64,7 +64,7 @@ CASES: dict[str, tuple[str, Callable[[Server], list[Job]]]] = {
         "20 uploads of 100 MB",
         lambda on: [posting(on, "/datasets", as_csv(480_000))] * 20,
     ),
-    "evaluations": ("12 evaluations of a 4,990-level model", evaluations),
+    "evaluations": ("12 evaluations of a 4,990-level model, with `interval`", evaluations),
     "files": (
         "20 files of 50 MB to score",
         lambda on: [posting(on, "/predict/file?model=plain", as_csv(240_000))] * 20,

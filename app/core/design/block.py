@@ -95,8 +95,10 @@ class Block:
         """H·w for each row w of `coefficients`: (outputs × slots) gives (outputs × rows)."""
         result = self.dense_times(coefficients)
         for coded in self.coded:
-            own = coefficients[:, coded.slots]
-            picked = own[0].take(coded.codes) if len(own) == 1 else own.take(coded.codes, axis=1)
+            if len(coefficients) == 1:
+                picked = coefficients[0, coded.slots].take(coded.codes)
+            else:  # `take` would copy a slice of them whole.
+                picked = coefficients.take(coded.codes + coded.slots.start, axis=1)
             result += picked if coded.values is None else picked * coded.values
         if self.corners is not None:
             result += self.corners.times(coefficients)

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from scipy import special
 
-from app.core.design.design import Design
+from app.core.data.batches import even_slices
+from app.core.design.design import BLOCK_VALUES, Design
 from app.core.families.family import Family
 from app.core.formula.level_effects import Components, LevelEffects
 from app.core.formula.stored import StoredMatrix
@@ -134,7 +136,14 @@ class Predictor:
     @cached_property
     def slot_root(self) -> Floats:
         assert self.uncertainty is not None
-        return self.design.to_slots(self.uncertainty.root)
+        design, root = self.design, self.uncertainty.root
+        if root.size <= BLOCK_VALUES or design.slots == design.dense_slots:
+            return design.to_slots(root)
+        # In pieces, as `to_slots` makes several copies, and the root may take hundreds of MB.
+        by_slot = np.empty((len(root), design.slots))
+        for rows in even_slices(len(root), BLOCK_VALUES // design.slots + 1):
+            by_slot[rows] = design.to_slots(root[rows])
+        return by_slot
 
 
 _AS_JSON = TypeAdapter(Predictor)
