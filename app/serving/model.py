@@ -107,7 +107,7 @@ class ServedModel:
         blank = self._interval_reader.with_gaps({}, 1)
         interval = 0.95 if self.predictor.intervals and self.has_warm_intervals else None
         self.predicting.predict(blank.frame, 1, interval)
-        self.predicting.predict_one(blank.first, interval)
+        self.predicting.predict_one(blank.first)
         self.predicting.contributions(blank.frame, 1)
         for table in self.predictor.level_effects:
             table.warm_up()

@@ -37,12 +37,13 @@ class NewDataset:
 
 
 _ALL = select(*datasets.c["id", "name", "extends", "stored", "created_at"])
-_ONE = _ALL.add_columns(datasets.c.last_part).where(datasets.c.id == bindparam("id"))
+_WHOLE = _ALL.add_columns(datasets.c.last_part)
+_ONE = _WHOLE.where(datasets.c.id == bindparam("id"))
 _HOLD = (
     select(datasets.c.last_part).where(datasets.c.id == bindparam("id")).with_for_update(read=True)
 )
 _NEWEST = (
-    _ALL.where(datasets.c.name == bindparam("name")).order_by(datasets.c.position.desc()).limit(1)
+    _WHOLE.where(datasets.c.name == bindparam("name")).order_by(datasets.c.position.desc()).limit(1)
 )
 
 
@@ -80,14 +81,15 @@ def get(database: Database, id: str, field: str | None = None) -> Dataset:
 
 def find(database: Database, id_or_name: str, field: str) -> Dataset:
     """The dataset with this id, or else the newest with this name."""
-    row = None
     with database.read() as connection:
-        if "\0" not in id_or_name:
-            row = connection.execute(_ONE, {"id": id_or_name}).first()
-            row = row or connection.execute(_NEWEST, {"name": clean_text(id_or_name)}).first()
-    if row is None:
-        raise _not_found(id_or_name, field, "id or name")
-    return _to_dataset(row)
+        return _to_dataset(_find(connection, id_or_name, field))
+
+
+def find_stored(database: Database, id_or_name: str, field: str) -> tuple[Dataset, str]:
+    """As `find`, with the JSON of its `app.tables.Stored`."""
+    with database.read() as connection:
+        row = _find(connection, id_or_name, field)
+        return _to_dataset(row), _with_parts(connection, row, field)
 
 
 def get_stored(database: Database, id: str, field: str | None = None) -> str:
@@ -97,11 +99,7 @@ def get_stored(database: Database, id: str, field: str | None = None) -> str:
 
 def read_stored(connection: Connection, id: str, field: str | None = None) -> str:
     """The JSON of `app.tables.Stored`."""
-    row = _read(connection, id, field)
-    chain = parts.chain(connection, row.last_part)
-    if not chain:
-        raise _not_found(id, field)  # It was deleted just now.
-    return f'{row.stored[:-1]},"parts":{msgspec.json.encode(chain).decode()}}}'
+    return _with_parts(connection, _read(connection, id, field), field)
 
 
 def hold(connection: Connection, id: str, field: str) -> str:
@@ -168,6 +166,23 @@ def _read(connection: Connection, id: str, field: str | None) -> Row[*tuple[Any,
     if row is None:
         raise _not_found(id, field)
     return row
+
+
+def _find(connection: Connection, id_or_name: str, field: str) -> Row[*tuple[Any, ...]]:
+    row = None
+    if "\0" not in id_or_name:
+        row = connection.execute(_ONE, {"id": id_or_name}).first()
+        row = row or connection.execute(_NEWEST, {"name": clean_text(id_or_name)}).first()
+    if row is None:
+        raise _not_found(id_or_name, field, "id or name")
+    return row
+
+
+def _with_parts(connection: Connection, row: Row[*tuple[Any, ...]], field: str | None) -> str:
+    chain = parts.chain(connection, row.last_part)
+    if not chain:
+        raise _not_found(row.id, field)  # It was deleted just now.
+    return f'{row.stored[:-1]},"parts":{msgspec.json.encode(chain).decode()}}}'
 
 
 def _to_dataset(row: Row[*tuple[Any, ...]]) -> Dataset:

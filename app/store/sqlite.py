@@ -15,6 +15,8 @@ from app.store.database import LOCK_WAIT_SECONDS, Database
 from app.store.errors import DamagedError, DiskFullError, UnavailableError
 from app.store.schema import now
 
+# Twice the usual, which halves the time of writing a large model.
+PAGE_BYTES = 8_192
 CHECKPOINT_PAGES = 1_000
 # What the log is cut back to after a large write. It usually stays under CHECKPOINT_PAGES.
 LOG_BYTES = 16 * 2**20
@@ -74,6 +76,7 @@ class Sqlite(Database):
         with FileLock(f"{self.file}.lock"):
             with self.read() as connection:
                 if not _pragma(connection, "page_count"):
+                    connection.exec_driver_sql(f"PRAGMA page_size = {PAGE_BYTES}")
                     connection.exec_driver_sql(f"PRAGMA auto_vacuum = {INCREMENTAL}")
                 elif self.file.stat().st_size <= CHECKED_BYTES:
                     self._check_pages(connection, "quick_check")

@@ -27,11 +27,7 @@ def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = 
     backend, settings = crew.backend, crew.backend.settings
 
     def plan(asked: RunSpec) -> NewRun:
-        request = _with_ids(backend.database, asked)
-        named = {"dataset": request.dataset}
-        if request.validation and request.validation.dataset is not None:
-            named["validation.dataset"] = request.validation.dataset
-        stored = [datasets.get_stored(backend.database, one, field) for field, one in named.items()]
+        request, stored = _with_datasets(backend.database, asked)
         claim = Claim(Attempt(id, 1), request, stored)
         table, validation = open_tables(claim, backend.storage)
         planned = plan_run(request, table, validation, settings.max_features)
@@ -52,13 +48,18 @@ def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = 
     return run
 
 
-def _with_ids(database: Database, request: RunSpec) -> RunSpec:
-    """A name means the dataset that has it now, however long the run then waits."""
-    dataset, validation = datasets.find(database, request.dataset, "dataset"), request.validation
-    if validation and validation.dataset is not None:
-        found = datasets.find(database, validation.dataset, "validation.dataset")
-        validation = validation.model_copy(update={"dataset": found.id})
-    return request.model_copy(update={"dataset": dataset.id, "validation": validation})
+def _with_datasets(database: Database, request: RunSpec) -> tuple[RunSpec, list[str]]:
+    """The request with their ids, and each as it is stored.
+
+    A name means the dataset that has it now, however long the run then waits.
+    """
+    dataset, stored = datasets.find_stored(database, request.dataset, "dataset")
+    request, validation = request.model_copy(update={"dataset": dataset.id}), request.validation
+    if not validation or validation.dataset is None:
+        return request, [stored]
+    other, held_out = datasets.find_stored(database, validation.dataset, "validation.dataset")
+    validation = validation.model_copy(update={"dataset": other.id})
+    return request.model_copy(update={"validation": validation}), [stored, held_out]
 
 
 def _handicap(seconds: float) -> timedelta:

@@ -1,10 +1,10 @@
 """How the fields of a stored model that are not plain JSON are written and read."""
 
-from base64 import b64decode, b64encode
 from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
+from pybase64 import b64decode, b64encode_as_string
 from pydantic import BaseModel, Field, GetCoreSchemaHandler, GetPydanticSchema
 from pydantic_core import core_schema
 
@@ -27,17 +27,15 @@ def _pack(matrix: Floats) -> _Packed:
     nonzero = matrix != 0
     return _Packed(
         shape=matrix.shape,
-        nonzero=b64encode(np.packbits(nonzero).tobytes()).decode(),
-        values=b64encode(matrix[nonzero].astype("<f8", copy=False).data).decode(),
+        nonzero=b64encode_as_string(np.packbits(nonzero).data),
+        values=b64encode_as_string(matrix[nonzero].astype("<f8", copy=False).data),
     )
 
 
 def _unpack(packed: _Packed) -> Floats:
     size = packed.shape[0] * packed.shape[1]
-    bits = np.unpackbits(np.frombuffer(b64decode(packed.nonzero), np.uint8))
-    # In pieces, as one long call would keep every other thread waiting.
-    starts = range(0, len(packed.values), 2**18)
-    values = np.frombuffer(b"".join(b64decode(packed.values[i : i + 2**18]) for i in starts), "<f8")
+    bits = np.unpackbits(np.frombuffer(b64decode(packed.nonzero, validate=True), np.uint8))
+    values = np.frombuffer(b64decode(packed.values, validate=True), "<f8")
     if not 0 <= len(bits) - size < 8 or np.count_nonzero(bits[:size]) != len(values):
         raise ValueError("the matrix's entries do not fit its shape")
     if not np.isfinite(values).all():
