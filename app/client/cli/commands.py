@@ -176,7 +176,8 @@ def _print(flags: Namespace, result: Any, report: Callable[[Any], str]) -> None:
 
 def _print_json(result: Any) -> None:
     # msgspec writes dates and turns NaN into null; json escapes all that a terminal would obey.
-    print(json.dumps(json.loads(msgspec.json.encode(result, enc_hook=str)), indent=2))
+    text = json.dumps(json.loads(msgspec.json.encode(result, enc_hook=str)))
+    print(msgspec.json.format(text, indent=2))
 
 
 class _Screen:
