@@ -107,6 +107,30 @@ def test_the_form_starts_with_automatic_features_and_the_services_inputs(
     assert {path.split(".")[0] for path in paths} >= RunSpec.model_fields.keys()
 
 
+def test_a_new_option_and_a_new_family_need_no_word_from_the_form(visit, service, api, dataset):
+    options = body(api.get("/dashboard/options.json"))
+    family = next(one for one in options["RunOptions"] if one["path"] == "family.kind")
+    family["choices"].append("beta")
+    family["labels"].append("Shares")
+    number = {"title": "Precision", "type": "number", "shapes": ["value"], "kinds": ["beta"]}
+    options["RunOptions"] += [
+        {"path": "family.precision", **number},
+        {"path": "strata", "title": "Strata", "type": "column", "shapes": ["array"]},
+    ]
+    page = visit(service, form_for(dataset, target="price"))
+    page.route("**/options.json", lambda route: route.fulfill(json=options), times=1)
+    try:
+        page.reload()
+        control(page, "Kind of model").select_option(label="Beta: shares")
+        control(page, "Precision").fill("3")
+        page.get_by_text("More options").click()
+        control(control(page, "Strata"), "beds").check()
+        asked = {"family": {"kind": "beta", "precision": 3}, "strata": ["beds"]}
+        assert shown_request(page).items() >= asked.items()
+    finally:
+        page.reload()
+
+
 def test_another_target_drops_what_was_about_the_old_one(visit, service, api, dataset):
     asked = {"task": "classification", "positive_class": "no", "threshold": 0.3, "promote": True}
     run = train(api, dataset, "sold", inputs=["sqft"], **asked)
@@ -313,7 +337,7 @@ def test_a_messages_row_is_the_pages_and_deleted_things_are_told_so(visit, servi
 def test_a_long_name_leaves_room_on_a_phone(visit, service, api):
     table = upload(api, houses(), name=LONG)
     train(api, table, "price", model=LONG)
-    page = visit(service, **PHONE)
+    page = visit(service, "#/models", **PHONE)
     for view, last in [("Datasets", "Train"), ("Runs", "succeeded")]:
         follow(page, view)
         expect(heading(page, view)).to_be_visible()

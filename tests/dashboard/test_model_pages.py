@@ -18,6 +18,7 @@ from tests.dashboard.using import (
     expect,
     follow,
     heading,
+    lines,
     press,
     shown_request,
 )
@@ -167,6 +168,41 @@ def test_the_form_is_filled_in_with_a_date_that_is_a_level(visit, service, api):
     expect(page.locator("output")).to_have_text("2")
 
 
+def test_the_form_takes_any_measure_and_starts_from_a_row_that_works(visit, service, api):
+    times = [f"2024-01-{day:02}T02:00+02:00" for day in range(1, 31)]
+    sizes = [None, *(100 * (1 + row % 5) for row in range(29))]
+    table = upload(api, {"t": times, "size": sizes, "g": ["a", "b"] * 15, "y": [*range(30)]})
+    featurizer = {
+        "kind": "custom",
+        "features": ["weekday(t)", "size", "smooth(category(size))", "g"],
+    }
+    ref = train(api, table, "y", featurizer=featurizer, unknown_category="average")["model"]
+    page = visit(service, f"#/models/{ref}")
+    expect(lines(page, "The effect of size")).to_have_count(1)
+
+    follow(page, "Predict")
+    control(page, "size").fill("250")
+    press(page, "Predict")
+    row = {"t": "2024-01-02T00:00:00Z", "size": 250, "g": "b"}
+    assert shown_request(page)["rows"] == [row]
+    expect(page.locator("output")).to_be_visible()
+
+    page.goto(f"{service.url}/#/models/{ref}/predict?row={json.dumps(row | {'g': 'new'})}")
+    expect(control(page, "g")).to_have_value("new")
+
+
+def test_of_many_effects_only_those_near_the_screen_are_drawn(visit, service, api):
+    generator = random.Random(0)
+    table = {f"x{n}": [generator.random() for _ in range(60)] for n in range(41)}
+    ref = train(api, upload(api, table), "x0")["model"]
+    page = visit(service, f"#/models/{ref}?limit=40", **PHONE)
+    charts = page.locator(".chart")
+    expect(charts.first.locator("svg")).to_be_attached()
+    expect(charts.last.locator("svg")).to_have_count(0)
+    charts.last.scroll_into_view_if_needed()
+    expect(charts.last.locator("svg")).to_be_visible()
+
+
 def test_a_threshold_moves_the_counts_and_carries_over(visit, service, api, dataset, classifier):
     rows = sales()
     chances = [pair[1] for pair in predict(api, classifier, rows)["probabilities"]]
@@ -239,12 +275,12 @@ def test_a_scored_file_is_counted_and_takes_reading_options(visit, service, api,
     ref = train(api, dataset, "price", inputs=["size"])["model"]
     # Long enough to come in pieces, which then end within quotes.
     note = '"' + "a, b\n" * 20_000 + '"'
-    lines = ["note;size", *[f"{note};100"] * 30, "x;big", "x;1.400", "x;"]
+    texts = ["note;size", *[f"{note};100"] * 30, "x;big", "x;1.400", "x;"]
     page = visit(service, f"#/models/{ref}/file")
     page.get_by_text("Reading options").click()
     control(page, "Decimal mark").select_option(",")
     control(page, "Delimiter").select_option("semicolon")
-    control(page, "File of rows").set_input_files(file_of("\n".join(lines)))
+    control(page, "File of rows").set_input_files(file_of("\n".join(texts)))
     with download(page, "Download predictions").open(newline="") as file:
         row = [*csv.DictReader(file)][31]
     answer = predict(api, ref, [{"size": 1400}], interval=0.95)

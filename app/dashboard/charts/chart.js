@@ -40,9 +40,16 @@ export function chart(label, options) {
     element.replaceChildren(svg);
   };
 
-  const fit = () => element.clientWidth !== drawnWidth && element.redraw();
+  let isNear = false;
+  const fit = () => isNear && element.clientWidth !== drawnWidth && element.redraw();
   // A frame later, as drawing changes the height that is being observed.
   new ResizeObserver(() => requestAnimationFrame(fit)).observe(element);
+  // A page may have thousands of charts, so each waits until it is within a few screens.
+  const onApproach = (entries) => {
+    isNear = entries.at(-1).isIntersecting;
+    fit();
+  };
+  new IntersectionObserver(onApproach, { rootMargin: "4000px" }).observe(element);
   return element;
 }
 

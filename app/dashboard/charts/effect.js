@@ -1,5 +1,6 @@
 // One effect: a curve with its band, a dot for each level, or the surface of a pair.
 
+import { levelsOf } from "../lib/describe.js";
 import { h } from "../lib/dom.js";
 import { cellNumber, number, tick, timestamp } from "../lib/format.js";
 import { factor, multiplies } from "../lib/scales.js";
@@ -29,7 +30,9 @@ export function effectChart(model, effect) {
     axes.map((axis, index) => `${axis.name}: ${axis.text(places[index])}\n`).join("") +
     `Effect: ${size.text(value)}` +
     (effect.lower ? `\n95%: ${number(low, 3)} to ${number(high, 3)}` : "");
-  const defined = points.filter(({ value }) => value !== null);
+  // A gap has no place along a measure.
+  const isPlaced = (at, index) => axes[index].isLevels || effect.grid[index][at] !== null;
+  const defined = points.filter(({ value, places }) => value !== null && places.every(isPlaced));
   const colour = seriesColour("class" in effect ? model.classes.indexOf(effect.class) : 0);
   const drawing = { axes, points: defined, size, title, colour };
   const label = `The effect of ${effect.inputs.join(" and ")}`;
@@ -61,9 +64,10 @@ function reach(points) {
 
 /** An input's values. Each has a `place` on the `scale`, and a cell between two `edges`. */
 function axisOf(model, name, values) {
-  const { type, levels: known } = model.inputs.find((input) => input.name === name);
+  const input = model.inputs.find((one) => one.name === name);
+  const { type } = input;
   const isAbsorbed = model.absorb?.some((column) => column.name === name);
-  const isMeasured = ["number", "timestamp"].includes(type) && !known && !isAbsorbed;
+  const isMeasured = ["number", "timestamp"].includes(type) && !levelsOf(input) && !isAbsorbed;
   const isLevels = !isMeasured || values.length <= 2;
   const text = (at) => valueText(values[at], type);
   const axis = { name, text, isLevels, count: values.length, isOrdered: type !== "text" };
@@ -75,7 +79,9 @@ function axisOf(model, name, values) {
       );
     return { ...axis, place: (at) => at, edges: (at) => [at - 0.5, at + 0.5], scale };
   }
-  const places = values.map((value) => (type === "number" ? value : Date.parse(value)));
+  const places = values
+    .filter((value) => value !== null)
+    .map((value) => (type === "number" ? value : Date.parse(value)));
   const between = (at, other) => (places[at] + (places[other] ?? places[at])) / 2;
   return {
     ...axis,

@@ -1,7 +1,7 @@
 // For a model with one input: the data, and the model's own predictions along it.
 
 import { send } from "../lib/api.js";
-import { hasIntervals, modelRef } from "../lib/describe.js";
+import { hasIntervals, levelsOf, modelRef } from "../lib/describe.js";
 import { DAY_MS, number } from "../lib/format.js";
 import { awaited, card } from "../parts/page.js";
 import { chart, cloud, legend, seriesColour, tooltip } from "./chart.js";
@@ -15,7 +15,8 @@ export function canDrawFit(model, diagnostics) {
   const [input, ...others] = model.inputs;
   if (!input || others.length || !Object.hasOwn(diagnostics.inputs, input.name)) return false;
   const levels = levelsOf(input);
-  if (!levels) return input.type !== "text" && !model.absorb;
+  // A curve would pass through values that have no level.
+  if (!levels) return input.type !== "text" && !model.absorb && !input.levels;
   return levels.length <= MOST_LEVELS && !model.classes && input.type !== "timestamp";
 }
 
@@ -23,10 +24,6 @@ export function fitCard(model, diagnostics, signal) {
   const [input] = model.inputs;
   const hint = `${model.target} against ${input.name}.${sampleNote(model, diagnostics.rows)}`;
   return card({ title: "The fit", hint }, awaited(fitChart(model, diagnostics, signal)));
-}
-
-function levelsOf(input) {
-  return input.levels ?? (input.type === "boolean" ? [false, true] : null);
 }
 
 async function fitChart(model, diagnostics, signal) {
@@ -54,7 +51,7 @@ async function fitChart(model, diagnostics, signal) {
 /** From a value as the API has it to its place on the axis. */
 function placeOn(input) {
   if (input.type === "boolean") return (value) => String(Boolean(value));
-  if (input.levels) return String;
+  if (levelsOf(input)) return String;
   if (input.type !== "timestamp") return Number;
   return (value) => new Date(typeof value === "number" ? value * DAY_MS : value);
 }

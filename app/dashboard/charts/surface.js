@@ -64,7 +64,7 @@ function options({ surface, paths }) {
       contours(surface),
       layers.map(pathMarks),
       Plot.dot([minimum], { symbol: "times", stroke: INK, r: 9, strokeWidth: 1.5 }),
-      caption([minimum], "minimum", { dx: 14, dy: 14, textAnchor: "start" }),
+      caption([minimum], "minimum", { dy: 18, clip: false }),
       caption(starts, "start", { x: "x", y: "y", dx: -22, dy: 0 }),
       tooltip(tips, { x: "x", y: "y", title, clip: false }),
     ],

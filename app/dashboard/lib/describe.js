@@ -94,6 +94,12 @@ export function penaltyTrait(penalty) {
   return `${penaltyKind(penalty)} ${strength}`;
 }
 
+/** Null for an input that is a measure, even if each of its values has an effect of its own too. */
+export function levelsOf({ type, levels = null, min }) {
+  if (type === "boolean") return levels ?? [false, true];
+  return min === undefined ? levels : null;
+}
+
 export function hasIntervals(model) {
   return model.intervals !== null;
 }

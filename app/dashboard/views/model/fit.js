@@ -31,7 +31,7 @@ export function headlineStats(model) {
   const figure = ({ key, label, text }) => ({
     label,
     value: text(metrics),
-    note: Number.isFinite(validation?.[key]) && `${text(validation)} in validation`,
+    note: Number.isFinite(validation?.[key]) ? `${text(validation)} in validation` : "in training",
   });
   return stats(headlinesOf(model, metrics).map(figure));
 }

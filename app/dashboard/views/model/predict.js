@@ -1,7 +1,7 @@
 // A prediction for one typed row.
 
 import { get, send } from "../../lib/api.js";
-import { hasIntervals, modelRef } from "../../lib/describe.js";
+import { hasIntervals, levelsOf, modelRef } from "../../lib/describe.js";
 import { fill, h } from "../../lib/dom.js";
 import { cellNumber, count, timestamp } from "../../lib/format.js";
 import { objectOption, remember } from "../../lib/routes.js";
@@ -11,6 +11,9 @@ import { card, columns, empty } from "../../parts/page.js";
 import { answerSlot } from "./answer.js";
 import { predictionOptions } from "./options.js";
 import { prediction } from "./prediction.js";
+
+const EXAMPLE_ROWS = 10;
+const MOST_CHOICES = 200;
 
 export async function predictTab(tab) {
   const { model, query, signal } = tab;
@@ -65,7 +68,7 @@ export async function predictTab(tab) {
   showCurl();
   // A shared link shows its answer, once the form is on the page.
   if (shared) setTimeout(() => rowForm.isConnected && rowForm.requestSubmit());
-  const hint = row && !shared && "Filled in from the dataset's first row.";
+  const hint = row && !shared && "Filled in from one of the dataset's first rows.";
   return [
     columns(
       card({ title: count(controls.length, "input"), hint }, rowForm),
@@ -76,10 +79,11 @@ export async function predictTab(tab) {
 }
 
 /** Only a convenience, so the dataset may be gone. */
-async function exampleRow({ dataset }, signal) {
+async function exampleRow({ dataset, inputs }, signal) {
   if (!dataset) return null;
-  const call = get(["datasets", dataset, "rows"], { query: { limit: 1 }, signal });
-  return call.then(({ rows }) => rows[0]).catch(() => null);
+  const call = get(["datasets", dataset, "rows"], { query: { limit: EXAMPLE_ROWS }, signal });
+  const gaps = (row) => d3.sum(inputs, ({ name }) => row[name] === null);
+  return call.then(({ rows }) => d3.least(rows, gaps)).catch(() => null);
 }
 
 /** An interval from a weighted model depends on the row's own weight. */
@@ -90,24 +94,30 @@ function inputsOf(model) {
 }
 
 function inputControl(input, value) {
-  const { name, type } = input;
-  const levels = input.levels ?? (type === "boolean" ? [false, true] : null);
-  const text = (one) => (type === "timestamp" ? timestamp(String(one ?? "")) : String(one ?? ""));
-  const control = levels
+  const { name, type, reading } = input;
+  // Without its Z, midnight would be a time with no zone, which such a model refuses.
+  const isShortened = type === "timestamp" && reading?.zone !== "offset";
+  const text = (one) => (isShortened ? timestamp(String(one ?? "")) : String(one ?? ""));
+  const levels = levelsOf(input);
+  // A link's value is never swapped for a gap because the model has not seen it.
+  const isChosen =
+    levels?.length <= MOST_CHOICES && ["", ...levels.map(text)].includes(text(value));
+  const control = isChosen
     ? select([["", "(missing)"], ...levels.map(text)], text(value))
     : textInput(text(value));
 
   function read() {
     if (control.value.trim() === "") return null;
-    if (levels) return levels[control.selectedIndex - 1];
+    if (isChosen) return levels[control.selectedIndex - 1];
     return type === "number" ? numberOrText(control.value) : control.value;
   }
 
-  const words = { label: name, hint: !levels && rangeHint(input), path: `rows.0.${name}` };
+  const words = { label: name, hint: !isChosen && seenHint(input), path: `rows.0.${name}` };
   return { name, read, element: field(words, control) };
 }
 
-function rangeHint({ min, max, earliest, latest }) {
+function seenHint({ min, max, earliest, latest, levels }) {
   if (earliest) return `Seen: ${earliest.slice(0, 10)} to ${latest.slice(0, 10)}`;
-  return min === undefined ? null : `Seen: ${cellNumber(min)} to ${cellNumber(max)}`;
+  if (min !== undefined) return `Seen: ${cellNumber(min)} to ${cellNumber(max)}`;
+  return levels && `Seen: ${count(levels.length, "level")}, such as ${levels[0]}`;
 }

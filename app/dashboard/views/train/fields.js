@@ -69,13 +69,15 @@ const SWITCHES = [
 });
 
 /** By path: what the form says of an option, beyond what the API does. */
-function particulars(columns) {
+function particulars(columns, datasets) {
   const option = (path) => OPTIONS.RunOptions.find((one) => one.path === path);
   const levels = new Map(columns.map(({ name, distinct }) => [name, distinct]));
   const mayBeTwo = ({ target, filter }) => filter || !(levels.get(target) > 2);
   const ofTwo = { aboutTarget: true, when: (values) => isClasses(values) && mayBeTwo(values) };
   const automaticFirst = d3.sort(labelled(option("featurizer.kind")), ([kind]) => kind !== "auto");
   return {
+    dataset: { choices: datasets, hint: null },
+    target: { hint: null },
     // It chooses the task too.
     "family.kind": {
       label: "Kind of model",
@@ -95,6 +97,10 @@ function particulars(columns) {
     "featurizer.kind": {
       choices: automaticFirst,
       hint: "All but Auto offer a solver, a penalty and groups.",
+    },
+    "featurizer.interactions": {
+      words: { all: "Powers and products", none: "Powers only", only: "Products only" },
+      hint: null,
     },
     inputs: {
       hint: null,
@@ -127,7 +133,7 @@ function particulars(columns) {
 
 /** `datasets` are [id, label] pairs. A section's `when` holds for all of its fields. */
 export function sectionsFor({ columns }, datasets) {
-  const own = particulars(columns);
+  const own = particulars(columns, datasets);
   const options = OPTIONS.RunOptions.filter(({ path }) => path !== "task");
   const fields = options.map((one) => fieldOf(one, own[one.path] ?? {}, { columns, datasets }));
   const named = SECTIONS.flatMap(({ names }) => names);
