@@ -9,7 +9,6 @@ import argparse
 import io
 import os
 import statistics
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -27,7 +26,7 @@ import pyarrow as pa
 from benchmarks import harness
 from benchmarks.automatic_tables import RealTable, tables
 from benchmarks.harness import Server, duration, print_header, print_row, speed_up
-from benchmarks.serving_load import LOAD_CORE, ON_SERVER_CORE, measure
+from benchmarks.serving_load import LOAD_CORE, ON_SERVER_CORE, measure, start_peer
 
 AUTO = {"kind": "auto"}
 
@@ -167,15 +166,10 @@ def single_rows(server: Server) -> None:
     model = harness.train(
         server, harness.upload(server, harness.columns(x, y=y)), model="auto", featurizer=AUTO
     )
-    file, port = server.folder / "trees.txt", harness.free_port()
+    file = server.folder / "trees.txt"
     boosted(n_jobs=1)[0]().fit(x, y).booster_.save_model(file)
-    command = [sys.executable, "-m", "uvicorn", "serving_lightgbm_peer:app", "--no-access-log"]
-    command += ["--app-dir", str(Path(__file__).parent), "--port", str(port)]
     request = {"model": "auto", "rows": [{f"x{j}": value for j, value in enumerate(x[0].round(4))}]}
-    variables = {"LIGHTGBM_MODEL": str(file)}
-    with harness.running(
-        [*ON_SERVER_CORE, *command], port, "/openapi.json", server.folder, variables
-    ) as peer:
+    with start_peer("trees", file) as peer:
         servers = {f"fitline, {len(model['features'])} smooths": server, "FastAPI + LightGBM": peer}
         loads = defaultdict(list)
         for _, (name, one) in product(range(3), servers.items()):

@@ -11,7 +11,6 @@ import json
 import os
 import pickle
 import shutil
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle, product
+from itertools import cycle, product, starmap
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -34,12 +33,21 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from benchmarks import harness
 from benchmarks.harness import Server, free_port, running, train, upload
-from benchmarks.serving_load import LOAD_CORE, ON_SERVER_CORE, Load, measure
+from benchmarks.serving_load import LOAD_CORE, ON_SERVER_CORE, Load, measure, start_peer
 
 NAMES = [f"x{place}" for place in range(8)]
 QUADRATIC = {"inputs": NAMES, "featurizer": {"kind": "polynomial", "degree": 2}}
 CUSTOM = ["x0", "log(x1)*log(x2)", "sqrt(x3)", "spline(x4, 5)", "x5*frame", "category(zip)"]
-CONNECTIONS = {1: 32, 1_000: 4}
+DATED = ["x0", "frame", "spline(day, 6)", "fourier(day, 365.25, 3)", "category(weekday(day))"]
+OTHER_MODELS: dict[str, dict[str, Any]] = {
+    "categories and custom features": {"featurizer": {"kind": "custom", "features": CUSTOM}},
+    "dates": {"featurizer": {"kind": "custom", "features": DATED}},
+    "absorbed effects": {"inputs": NAMES, "absorb": ["zip", "frame"]},
+    "three classes": {"target": "frame", "inputs": NAMES},
+    "a gap that is imputed": {"inputs": [*NAMES, "sparse"], "missing": "impute"},
+}
+# How many rows each request has, and on how many connections they come.
+LOADS = [(1, 32), (1, 1), (1_000, 4)]
 ROUNDS = 3
 PEER = "FastAPI + onnxruntime"
 
@@ -56,7 +64,7 @@ class Case:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=2, help="of each round of each case")
+    parser.add_argument("--seconds", type=int, default=1, help="of each round of each case")
     parser.add_argument("--mlserver", default=shutil.which("mlserver"), help="its executable")
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {LOAD_CORE})
@@ -67,10 +75,8 @@ def main() -> None:
     with ExitStack() as stack:
         fitline = stack.enter_context(harness.fitline(ON_SERVER_CORE))
         dataset = upload(fitline, table)
-        train(fitline, dataset, model="quadratic", **QUADRATIC)
-        train(fitline, dataset, model="custom", featurizer={"kind": "custom", "features": CUSTOM})
         peer = stack.enter_context(start_onnx_peer(fitline.folder, reference, x))
-        cases = row_cases(fitline, peer, table)
+        cases = row_cases(fitline, peer, dataset, table)
         if arguments.mlserver:
             server = stack.enter_context(
                 start_mlserver(fitline.folder, reference, arguments.mlserver)
@@ -83,7 +89,7 @@ def main() -> None:
                 expected = reference.predict(x[:1_000])
                 np.testing.assert_allclose(case.predictions(answer.json()), expected, tolerance)
         print_throughput(cases, arguments.seconds)
-        print_latency(fitline, dataset, table, 2 * arguments.seconds)
+        print_latency(fitline, dataset, table, 4 * arguments.seconds)
 
 
 def generate(rows: int) -> pa.Table:
@@ -92,18 +98,15 @@ def generate(rows: int) -> pa.Table:
     frame = generator.choice(["brick", "steel", "timber"], rows)
     y = 100 + x.sum(axis=0) + x[0] * x[1] + 5 * (frame == "steel") + generator.normal(size=rows)
     others = {"frame": frame, "zip": generator.integers(98_001, 98_071, rows), "y": y}
+    others["day"] = (np.datetime64("2020-01-01") + generator.integers(0, 1500, rows)).astype(str)
+    others["sparse"] = pa.array(generator.random(rows), mask=np.arange(rows) % 10 == 0)
     return pa.table(dict(zip(NAMES, x, strict=True)) | others)
 
 
 def start_onnx_peer(folder: Path, model: Any, x: Any) -> AbstractContextManager[Server]:
-    file, port = folder / "model.onnx", free_port()
     graph = to_onnx(model, initial_types=[("x", FloatTensorType([None, x.shape[1]]))])
-    file.write_bytes(graph.SerializeToString())
-    command = [sys.executable, "-m", "uvicorn", "serving_onnx_peer:app", "--no-access-log"]
-    command += ["--app-dir", str(Path(__file__).parent), "--port", str(port)]
-    return running(
-        [*ON_SERVER_CORE, *command], port, "/openapi.json", folder, {"ONNX_MODEL": str(file)}
-    )
+    (file := folder / "model.onnx").write_bytes(graph.SerializeToString())
+    return start_peer("onnx", file)
 
 
 def start_mlserver(folder: Path, model: Any, executable: str) -> AbstractContextManager[Server]:
@@ -125,23 +128,29 @@ def start_mlserver(folder: Path, model: Any, executable: str) -> AbstractContext
     )
 
 
-def rows_of(table: pa.Table, size: int, model: str = "quadratic", **options: Any) -> object:
-    names = NAMES if model == "quadratic" else [*NAMES[:6], "frame", "zip"]
-    return {"model": model, "rows": table.select(names).slice(0, size).to_pylist(), **options}
+def rows_of(
+    table: pa.Table, size: int, model: str = "quadratic", inputs: list[str] = NAMES, **options: Any
+) -> object:
+    return {"model": model, "rows": table.select(inputs).slice(0, size).to_pylist(), **options}
 
 
-def row_cases(fitline: Server, peer: Server, table: pa.Table) -> list[Case]:
-    def case(label: str, server: Server, model: str = "quadratic", **options: Any) -> Case:
-        read = itemgetter("predictions") if model == "quadratic" else None
-        return Case(
-            label, server, "/predict", partial(rows_of, table, model=model, **options), read
-        )
+def row_cases(fitline: Server, peer: Server, dataset: str, table: pa.Table) -> list[Case]:
+    def quadratic(label: str, server: Server, **options: Any) -> Case:
+        body = partial(rows_of, table, **options)
+        return Case(label, server, "/predict", body, itemgetter("predictions"))
 
+    def other(label: str, spec: dict[str, Any]) -> Case:
+        model = train(fitline, dataset, **spec)
+        inputs = [one["name"] for one in model["inputs"]]
+        body = partial(rows_of, table, model=model["name"], inputs=inputs)
+        return Case(f"fitline, {label}", fitline, "/predict", body)
+
+    train(fitline, dataset, model="quadratic", **QUADRATIC)
     return [
-        case("fitline", fitline),
-        case("fitline, with `interval`", fitline, interval=0.95),
-        case("fitline, categories and custom features", fitline, "custom"),
-        case(PEER, peer),
+        quadratic("fitline", fitline),
+        quadratic("fitline, with `interval`", fitline, interval=0.95),
+        *starmap(other, OTHER_MODELS.items()),
+        quadratic(PEER, peer),
     ]
 
 
@@ -156,20 +165,20 @@ def mlserver_case(server: Server, x: Any) -> Case:
 
 def print_throughput(cases: list[Case], seconds: int) -> None:
     """The cases take turns, so that a slow spell of the machine falls on all alike."""
-    loads: dict[tuple[str, int], list[Load]] = {}
-    for _, (size, connections), case in product(range(ROUNDS), CONNECTIONS.items(), cases):
+    loads: dict[tuple[str, int, int], list[Load]] = {}
+    for _, (size, connections), case in product(range(ROUNDS), LOADS, cases):
         load = measure(case.server, case.path, case.body(size), seconds, connections)
-        loads.setdefault((case.label, size), []).append(load)
+        loads.setdefault((case.label, size, connections), []).append(load)
     median = {
         key: sorted(rounds, key=lambda load: load.per_second)[ROUNDS // 2]
         for key, rounds in loads.items()
     }
-    print("| Server | Single rows/s | × peer | CPU µs | Rows/s by 1,000 | × peer | CPU µs |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    rates = ("Single rows/s", "On one connection", "Rows/s by 1,000")
+    harness.print_header("Server", *(cell for rate in rates for cell in (rate, "× peer", "CPU µs")))
     for case in cases:
         cells = [case.label]
-        for size in CONNECTIONS:
-            load, peer = median[case.label, size], median[PEER, size]
+        for size, connections in LOADS:
+            load, peer = (median[label, size, connections] for label in (case.label, PEER))
             cells += f"{size * load.per_second:,.0f}", f"{load.per_second / peer.per_second:.2f}"
             cells.append(f"{load.cpu_microseconds:,.0f}")
         harness.print_row(*cells)

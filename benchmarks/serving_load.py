@@ -3,10 +3,13 @@
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 
-from benchmarks.harness import KEY, Server
+from benchmarks.harness import KEY, Server, free_port, running
 
 SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 ON_SERVER_CORE = ["taskset", "-c", SERVER_CORE]
@@ -36,6 +39,14 @@ class Load:
     p99_milliseconds: float
     cpu_microseconds: float
     """The serving process's, for one request. Other work on the machine disturbs it least."""
+
+
+def start_peer(name: str, model: Path) -> AbstractContextManager[Server]:
+    """One of `serving_peers`, on the model in this file."""
+    port = free_port()
+    command = [*ON_SERVER_CORE, sys.executable, "-m", "uvicorn", f"serving_peers:{name}"]
+    command += ["--factory", "--no-access-log", "--app-dir", Path(__file__).parent, "--port", port]
+    return running(command, port, "/openapi.json", model.parent, {"MODEL": str(model)})
 
 
 def measure(
