@@ -11,7 +11,6 @@ from starlette.types import Scope
 
 from app.api.access import Access
 from app.api.predict import answer_at_once
-from app.api.request_body import is_encoded
 from app.api.request_log import RequestLog
 from app.serving.service import Serving
 
@@ -30,7 +29,7 @@ class Express:
         """The headers and body of a 200 for `POST /predict`; or None, having counted nothing."""
         started, answer = time.perf_counter(), None
         scope["method"], scope["path"] = "POST", "/predict"
-        if self.access.refusal(scope) or is_encoded(scope):
+        if self.access.refusal(scope) or b"content-encoding" in dict(scope["headers"]):
             return None
         with suppress(Exception):  # The route meets it again, and tells it.
             answer = answer_at_once(self.serving, body)

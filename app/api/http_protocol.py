@@ -87,7 +87,6 @@ class GatheringProtocol(HttpToolsProtocol):
                 return
             self._begin_cycle()
         if not self.parser.should_upgrade():
-            self.scope["has_arrived"] = True  # type: ignore[typeddict-unknown-key]
             super().on_message_complete()
 
     def _is_open_to_express(self) -> bool:

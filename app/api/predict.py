@@ -21,6 +21,7 @@ from app.serving.answer import check_answer_size, json_answer
 from app.serving.cells import CellError
 from app.serving.json_text import NULL, decode, decode_body
 from app.serving.model import Options
+from app.serving.rows import Reader, Rows
 from app.serving.service import QUICK_BYTES, Serving, is_quick_to_predict
 
 router = api_router("predictions")
@@ -82,14 +83,14 @@ class PredictShortcut:
 
 
 def answer_at_once(serving: Serving, body: bytes) -> bytes | None:
-    """As `_answer`, for tidy `rows` that need no waiting: for a model, a thread or a turn."""
-    request = _ENVELOPE.decode(body)
+    """As `_answer`, for a short body that need not wait: for its model, a thread or a turn."""
+    request = _read_envelope(body)
     model = serving.models.held(request.model)
-    is_plain = request.explain != "inputs" and request.columns == NULL
-    if model is None or not is_plain or len(body) > serving.max_body_bytes:
+    if model is None or request.explain == "inputs" or len(body) > serving.max_body_bytes:
         return None
     options = Options(request.interval, request.threshold, bool(request.explain))
-    rows = model.reader(options).tidy_rows(request.rows)
+    reader = model.reader(options)
+    rows = _tidy(reader, request) or (_read(reader, request) if _is_little(body, reader) else None)
     if rows is None or not is_quick_to_predict(model, rows.size, options):
         return None
     answer, tally = json_answer(model, rows, options)
@@ -108,24 +109,19 @@ async def _answer(serving: Serving, turn: Turn, body: bytes, *, may_skim: bool =
         model = await by_inputs(model, serving, turn)
     options = Options(request.interval, request.threshold, bool(request.explain))
     reader = model.reader(options)
-    by_row, rows = request.columns == NULL, None
+    rows = None
     try:
         if is_short:
-            rows = (
-                reader.tidy_rows(request.rows) if by_row else reader.tidy_columns(request.columns)
-            )
+            rows = _tidy(reader, request)
         elif skimmed:
             rows = await serving.in_thread(reader.tidy_batch, request.rows)
         if rows is None and skimmed:
             return await _answer(serving, turn, body, may_skim=False)
-        if rows is None:
-            read = reader.json_rows if by_row else reader.json_columns
-            inputs = request.rows if by_row else request.columns
-            # Rows that leave inputs out cost by the model's width, and not by their own length.
-            is_little = len(body) * len(reader.inputs) <= QUICK_BYTES // 4
-            if not is_little:
-                await turn.wait(workloads.rows_with_gaps(body, len(reader.inputs)))
-            rows = read(inputs) if is_little else await serving.in_thread(read, inputs)
+        if rows is None and _is_little(body, reader):
+            rows = _read(reader, request)
+        elif rows is None:
+            await turn.wait(workloads.rows_with_gaps(body, len(reader.inputs)))
+            rows = await serving.in_thread(_read, reader, request)
         if is_quick_to_predict(model, rows.size, options):
             answer, tally = json_answer(model, rows, options)
         else:
@@ -133,11 +129,26 @@ async def _answer(serving: Serving, turn: Turn, body: bytes, *, may_skim: bool =
             await turn.wait(workloads.answer(model, rows.size, options))
             answer, tally = await serving.in_thread(json_answer, model, rows, options)
     except CellError as error:
-        if not by_row:
+        if request.columns != NULL:
             error.field = error.field_in_columns
         raise
     serving.metrics.count_rows(model.name, tally)
     return answer
+
+
+def _tidy(reader: Reader, request: _Envelope) -> Rows | None:
+    by_row = request.columns == NULL
+    return reader.tidy_rows(request.rows) if by_row else reader.tidy_columns(request.columns)
+
+
+def _read(reader: Reader, request: _Envelope) -> Rows:
+    by_row = request.columns == NULL
+    return reader.json_rows(request.rows) if by_row else reader.json_columns(request.columns)
+
+
+def _is_little(body: bytes, reader: Reader) -> bool:
+    """Rows that leave inputs out cost by the model's width, and not by their own length."""
+    return len(body) * len(reader.inputs) <= QUICK_BYTES // 4
 
 
 def _read_envelope(body: bytes) -> _Envelope:

@@ -28,15 +28,6 @@ async def read_body(
     `weigh` gives the work for a body's size. A large body is returned when that work has its turn.
     """
     turn = turn_of(scope)
-    if "has_arrived" in scope and not is_encoded(scope):
-        # As with most predictions. Timing their arrival would add a tenth to their cost.
-        message = await turn.receive()
-        if message["type"] != "http.request":
-            raise ClientDisconnect
-        body: bytes = message["body"]
-        if len(body) > limit:
-            raise _too_large(limit, advice)
-        return body
     with closing(turn.spool()) as spool:
         async with aclosing(arriving(turn, limit, lambda: _too_large(limit, advice))) as chunks:
             async for chunk in chunks:
@@ -88,13 +79,6 @@ async def _next_chunk(turn: Turn) -> tuple[bytes, bool]:
 def _too_large(limit: int, advice: str) -> TooLargeError:
     detail = f"This route takes a body of at most {limit:,} bytes, uncompressed.{advice}"
     return TooLargeError("body_too_large", detail)
-
-
-def is_encoded(scope: Scope) -> bool:
-    for name, _ in scope["headers"]:  # noqa: SIM110 (quicker than `any`)
-        if name == b"content-encoding":
-            return True
-    return False
 
 
 def _inflater(headers: Headers) -> "_Inflater | None":

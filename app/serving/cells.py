@@ -48,11 +48,10 @@ class InputReader:
         return without_missing(floats, self._reading.missing) if self.codes else floats
 
     def read_one(self, value: Any, row: int) -> float | str | None:
-        """As a `Row` holds it. A float must be finite."""
+        """As a `Row` holds it."""
         if self.input.type == "text":
             return self._level(self._spelled(value, row))
-        is_plain = type(value) is float and self.input.type == "number"
-        if (number := value if is_plain else self._value(value)) is None:
+        if (number := self._value(value)) is None:
             raise self._wrong_type(value, row)
         return math.nan if number in self.codes else number
 
@@ -132,7 +131,9 @@ class InputReader:
 
 
 def _finite(value: Any) -> float | None:
-    if type(value) in (float, int):
+    if type(value) is float:
+        return value if math.isfinite(value) else None
+    if type(value) is int:
         with suppress(OverflowError):
-            return float(value) if math.isfinite(value) else None
+            return float(value)
     return None

@@ -54,7 +54,8 @@ class ServedModel:
             weight = Input(name=response.weights, type="number", reading=response.weights_reading)
             self._interval_reader = Reader([*inputs, weight], allows_gaps=predictor.imputes)
         self._checks = {
-            reader: Checks(reader, predictor) for reader in {self._reader, self._interval_reader}
+            reader: Checks(reader.inputs, predictor)
+            for reader in {self._reader, self._interval_reader}
         }
         uncertainty = predictor.uncertainty
         self.has_warm_intervals = not uncertainty or uncertainty.root.size <= MAX_WARM_ROOT_VALUES

@@ -14,28 +14,25 @@ import pyarrow.compute as pc
 from app.core.data.batches import Batch
 from app.core.data.passes import Population
 from app.core.errors import Note, listed, quoted
-from app.core.formula.expressions import Call, Expression, Name, numbers, spell, spell_number
+from app.core.formula.expressions import Call, Expression, Name, evaluate, spell, spell_number
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.scalars import Row, coder, is_gap
-from app.core.formula.terms import categories
 from app.core.model.predictor import Predictor
 from app.core.reports import Input
-from app.core.table import Floats, Labels, Mask, Values, gaps
-from app.serving.rows import Reader, Rows, as_column
+from app.core.table import Labels, Mask, Values, gaps
+from app.serving.rows import Rows, as_column
 from app.tables import format_timestamp
 
 CODES = ("out_of_range", "imputed", "averaged")
 MAX_NOTES_A_CODE = 20
 MAX_SENTENCES_A_ROW = 10
 
-_ALL_LEVELS = {"weekday": 7, "month": 12, "hour": 24, "day": 31}
 _HAVE = {
     "out_of_range": "lie outside the range seen in training",
     "imputed": "have gaps that were imputed",
     "averaged": "have new levels, for which the known ones were averaged",
 }
-_DAY = 86_400_000  # in milliseconds, to which a date's level is spelled
 _THE_ROW = np.broadcast_to(True, 1)
 
 
@@ -56,124 +53,77 @@ class Finding:
     where: Mask
 
 
+class _Levels(NamedTuple):
+    """A category or a table of effects that takes new levels."""
+
+    input: Input
+    leveled: Category | LevelEffects
+    code: Callable[[Row], int]
+
+
 class Checks:
-    def __init__(self, reader: Reader, predictor: Predictor) -> None:
-        imputes, averages = predictor.imputes, predictor.unknown_category == "average"
-        self._floats = reader.floats
-        self._least = [-np.inf if one.min is None else one.min for one in reader.floats]
-        self._most = [np.inf if one.max is None else one.max for one in reader.floats]
-        self._ranges = [*zip(reader.floats, self._least, self._most, strict=True)]
-        self._imputes = imputes
-        self._texts = [one for one in reader.inputs if one.type == "text"] if imputes else []
-        self._levels = [_own_levels(one) for one in reader.inputs if averages and one.levels]
-        checked = {one.input.name for one in self._levels}
-        self._levels += [
-            _table_levels(one, table)
-            for table in predictor.level_effects
-            for one in reader.inputs
-            if (averages or table.takes_any) and table.of == Name(one.name)
-            if one.name not in checked
+    def __init__(self, inputs: Sequence[Input], predictor: Predictor) -> None:
+        self._imputes = predictor.imputes
+        self._floats = [one for one in inputs if one.type != "text"]
+        self._least = [-np.inf if one.min is None else one.min for one in self._floats]
+        self._most = [np.inf if one.max is None else one.max for one in self._floats]
+        self._ranges = [*zip(self._floats, self._least, self._most, strict=True)]
+        self._texts = [one for one in inputs if one.type == "text" and predictor.imputes]
+        by_name = {Name(one.name): one for one in inputs}
+        self._levels = [
+            _Levels(by_name[of] if isinstance(of, Name) else _as_input(one), one, coder(one))
+            for of, one in {one.of: one for one in predictor.averaging}.items()
         ]
-        self._computed = [*_computed(predictor)] if averages else []
 
     def findings(self, rows: Rows) -> list[Finding]:
-        found = self._of_one(rows) if rows.size == 1 else self._of_many(rows)
-        for one, category in self._computed:
+        if rows.size == 1:
+            row = rows.first
+            found = self._of_one(row)
+            doubted = [one for one in self._levels if one.code(row) == one.leveled.unknown]
+        else:
+            found, doubted = [*self._of_many(rows)], self._levels
+        for one, leveled, _ in doubted:
             with np.errstate(all="ignore"):
-                if np.count_nonzero(new := category.codes(rows.frame) == category.unknown):
-                    found.append(Finding("averaged", one, numbers(category.of, rows.frame), new))
+                if (new := leveled.codes(rows.frame) == leveled.unknown).any():
+                    values = evaluate(leveled.of, rows.frame)
+                    if (new := new & ~gaps(values)).any():
+                        found.append(Finding("averaged", one, values, new))
         return found
 
-    def _of_many(self, rows: Rows) -> list[Finding]:
-        found = [*self._of_floats(rows)]
-        for one in self._texts:
-            found += _finding("imputed", one, rows.frame[one.name], gaps)
-        for levels in self._levels:
-            found += _finding(
-                "averaged", levels.input, rows.frame[levels.input.name], levels.are_new
-            )
-        return found
-
-    def _of_floats(self, rows: Rows) -> Iterator[Finding]:
-        floats = rows.floats
+    def _of_many(self, rows: Rows) -> Iterator[Finding]:
+        floats = np.array([rows.frame[one.name] for one in self._floats])
+        floats = floats.reshape(len(self._floats), rows.size)
         masks = {"out_of_range": ((self._least > floats.T) | (self._most < floats.T)).T}
         if self._imputes:
             masks["imputed"] = np.isnan(floats)
         for code, where in masks.items():
             for place in np.flatnonzero(where.any(axis=1)):
                 yield Finding(code, self._floats[place], floats[place], where[place])
+        for one in self._texts:
+            if (where := gaps(rows.frame[one.name])).any():
+                yield Finding("imputed", one, rows.frame[one.name], where)
 
-    def _of_one(self, rows: Rows) -> list[Finding]:
+    def _of_one(self, row: Row) -> list[Finding]:
         """The same, with arrays only for the values that are in doubt."""
-        row, found = rows.first, []
         # A gap is not within any range.
         doubted = [one for one, least, most in self._ranges if not least <= row[one.name] <= most]
         doubted += [one for one in self._texts if row[one.name] is None]
+        found = []
         for one in doubted:
             code = "imputed" if is_gap(row[one.name]) else "out_of_range"
             if self._imputes or code != "imputed":
                 found.append(Finding(code, one, as_column(row[one.name]), _THE_ROW))
-        for one, is_known, are_new in self._levels:
-            if not is_known(row):
-                found += _finding("averaged", one, as_column(row[one.name]), are_new)
         return found
 
 
-def _computed(predictor: Predictor) -> Iterator[tuple[Input, Category | LevelEffects]]:
-    """The categories of expressions that can have a new level, each as if it were an input."""
-
+def _as_input(computed: Category | LevelEffects) -> Input:
     def as_written(of: Expression) -> Expression:
         if not isinstance(of, Call):
             return of
         arguments = tuple(map(as_written, of.arguments))
         return arguments[0] if of.function == "impute" else Call(of.function, arguments)
 
-    leveled: list[Category | LevelEffects] = [*categories(predictor.terms)]
-    for one in [*leveled, *predictor.level_effects]:
-        if isinstance(one.of, Call) and len(one.levels) != _ALL_LEVELS.get(one.of.function):
-            yield Input(name=spell(as_written(one.of)), type=one.type), one
-
-
-def _finding(code: str, one: Input, values: Values, find: Callable[[Any], Mask]) -> list[Finding]:
-    where = find(values)
-    return [Finding(code, one, values, where)] if np.count_nonzero(where) else []
-
-
-class _Levels(NamedTuple):
-    input: Input
-    # Whether a row's level is surely known.
-    is_known: Callable[[Row], bool]
-    are_new: Callable[[Any], Mask]
-
-
-def _own_levels(one: Input) -> _Levels:
-    if one.type == "text":
-        texts = frozenset(one.levels or ())
-
-        def are_new_texts(labels: Labels) -> Mask:
-            return np.array([*(level not in texts for level in labels.levels), False])[labels.codes]
-
-        return _Levels(one, lambda row: row[one.name] in texts, are_new_texts)
-    is_time = one.type == "timestamp"
-    known = np.sort(np.array(one.levels, "datetime64[ms]" if is_time else None).astype(np.float64))
-    each = frozenset((known / _DAY if is_time else known).tolist())
-
-    def are_new(values: Floats) -> Mask:
-        values = np.round(values * _DAY) if is_time else values
-        differs: Mask = known.take(known.searchsorted(values), mode="clip") != values
-        return differs & ~np.isnan(values)
-
-    return _Levels(one, lambda row: row[one.name] in each, are_new)
-
-
-def _table_levels(one: Input, table: LevelEffects) -> _Levels:
-    code, unknown = coder(table), table.unknown
-
-    def are_new(values: Values) -> Mask:
-        new: Mask = table.codes({one.name: values}) == unknown
-        return new & ~gaps(values)
-
-    return _Levels(one, lambda row: code(row) != unknown, are_new)
+    return Input(name=spell(as_written(computed.of)), type=computed.type)
 
 
 def tally(findings: Sequence[Finding], size: int, answered: Mask | None = None) -> Tally:

@@ -30,10 +30,8 @@ Pieces: TypeAlias = Iterable[Sequence[Any]]
 
 
 class Rows:
-    def __init__(self, frame: Frame, floats: Floats, size: int) -> None:
+    def __init__(self, frame: Frame, size: int) -> None:
         self.frame = frame
-        # (inputs × rows): the columns of `frame` that are not text, in the reader's order.
-        self.floats = floats
         self.size = size
 
     @cached_property
@@ -42,7 +40,7 @@ class Rows:
 
 
 class _OneRow(Rows):
-    """Most single rows are answered from `first`, and never need a `frame`. None needs `floats`."""
+    """Most single rows are answered from `first`, and never need a `frame`."""
 
     size = 1
 
@@ -68,8 +66,7 @@ def as_column(value: float | str | None) -> Values:
 
 class Reader:
     def __init__(self, inputs: Sequence[Input], *, allows_gaps: bool) -> None:
-        self.inputs = sorted(inputs, key=lambda one: (one.type != "number", one.type == "text"))
-        self.floats = [one for one in self.inputs if one.type != "text"]
+        self.inputs = sorted(inputs, key=lambda one: one.type != "number")
         self.readers = [*map(InputReader, self.inputs)]
         self._names = [one.name for one in self.inputs]
         self._numbers = sum(one.type == "number" for one in inputs)
@@ -104,7 +101,7 @@ class Reader:
         if self._numbers < len(self.inputs):
             return self._tidy([*zip(*values, strict=True)], size, first_row)
         floats = self._without_codes(np.ascontiguousarray(_matrix(values, self._numbers).T))
-        return Rows(dict(zip(self._names, floats, strict=False)), floats, size)
+        return Rows(dict(zip(self._names, floats, strict=False)), size)
 
     def tidy_batch(self, rows: msgspec.Raw) -> Rows | None:
         """`tidy_rows`, a piece at a time."""
@@ -124,7 +121,7 @@ class Reader:
         frame: dict[str, Values] = dict(zip(self._names, floats, strict=False))
         for one, values in zip(self.readers[count:], columns[count:], strict=True):
             frame[one.input.name] = one.read(values, first_row)
-        return Rows(frame, floats, size) if count == len(self.floats) else self._rows(frame, size)
+        return Rows(frame, size)
 
     def _without_codes(self, floats: Floats) -> Floats:
         for codes in self._codes:
@@ -153,11 +150,14 @@ class Reader:
             if spelling not in keys_by_spelling:
                 keys_by_spelling[spelling] = self._keys(row, number)
             cells.append([*map(row.get, keys_by_spelling[spelling])])
+        if len(cells) == 1:
+            pairs = zip(self._by_name, cells[0], strict=True)
+            return _OneRow({name: one.read_one(cell, first_row) for (name, one), cell in pairs})
         frame = {
             one.input.name: one.read([row[place] for row in cells], first_row)
             for place, one in enumerate(self.readers)
         }
-        return self._rows(frame, len(rows))
+        return Rows(frame, len(rows))
 
     def json_columns(self, columns: msgspec.Raw) -> Rows:
         shape = 'an object of lists, such as {"sqft": [1650, 2100]}'
@@ -198,7 +198,7 @@ class Reader:
                 is_text = wanted.type == "text"
                 gaps = Labels(np.full(size, -1), []) if is_text else np.full(size, np.nan)
                 whole[wanted.name] = gaps
-        return self._rows(whole, size)
+        return Rows(whole, size)
 
     def _keys(self, sent: Collection[str], row: int) -> list[str | None]:
         """Each input's key: its name or, failing that, the only other key that spells it."""
@@ -232,12 +232,10 @@ class Reader:
             pieces.append(piece)
             size += piece.size
             self._check_size(size)
+        if len(pieces) == 1:
+            return pieces[0]
         frame = {name: join_values([piece.frame[name] for piece in pieces]) for name in self._names}
-        return self._rows(frame, size)
-
-    def _rows(self, frame: Frame, size: int) -> Rows:
-        floats = np.array([frame[one.name] for one in self.floats])
-        return Rows(frame, floats.reshape(len(self.floats), size), size)
+        return Rows(frame, size)
 
     def _check_size(self, size: int) -> None:
         if size > self._max_rows:

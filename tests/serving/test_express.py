@@ -62,6 +62,8 @@ def test_all_else_is_left_to_the_route_and_answers_keep_their_order(api, service
         (post(ask), None),
         (post(ask | {"rows": NEW}), None),
         (post(ask | {"explain": "inputs"}), None),
+        (post({"model": ask["model"], "columns": {"sqft": [1650]}}), None),
+        (post({"model": ask["model"], "columns": {"sqft": ["x"]}}), "wrong_type"),
         (post(gzip.compress(text), "Content-Encoding: gzip"), None),
         (post(text, "Content-Encoding: gzip"), "invalid_encoding"),
         (post(ask, host="example.com"), "local_only"),

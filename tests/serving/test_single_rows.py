@@ -16,6 +16,8 @@ EDGES = [
     *(ROW | {"sold": value} for value in ("0001-01-01", "9999-12-31T23:59:59.9999", "NA", 7)),
     *(ROW | {"sqft": value} for value in ("1650", "x", -1e308, True)),
     *(ROW | {"trust": value} for value in (0, -1, 1e308)),
+    {name: value for name, value in ROW.items() if name not in ("beds", "frame")},
+    {name.upper(): value for name, value in ROW.items()},
     ROW | {"frame": 7, "pool": "TRUE"},
     ROW | {"zip": 98001.5, "sqft": None, "beds": 9, "frame": "straw"},
 ]

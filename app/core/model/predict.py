@@ -65,7 +65,6 @@ class Predicting:
         self._offset = None if offset is None else evaluator(offset)
         found = predictor.identities
         self._estimability = Estimability(predictor, found) if found else None
-        self._averages = predictor.unknown_category == "average"
         # A gap in any other input makes the score NaN, and needs no check of its own.
         factors = list(simple_factors(predictor.terms))
         hiding = [factor.of for factor in factors if isinstance(factor, Category)]
@@ -167,11 +166,8 @@ class Predicting:
         return [
             (place, one.unknown)
             for place, one in enumerate(self._single_row.leveled)
-            if not (self._takes_any(one) and isinstance(one.of, Name))
+            if not (one in self.predictor.averaging and isinstance(one.of, Name))
         ]
-
-    def _takes_any(self, leveled: Category | LevelEffects) -> bool:
-        return self._averages or (isinstance(leveled, LevelEffects) and leveled.takes_any)
 
     def _with_interval(
         self, eta: Floats, block: Block, given: Floats | None, codes: Codes, level: float
@@ -219,7 +215,7 @@ class Predicting:
         unknown: Mask = (category.codes(frame) if codes is None else codes) == category.unknown
         if not np.count_nonzero(unknown):
             return unknown
-        averages = self._takes_any(category)
+        averages = category in self.predictor.averaging
         if isinstance(category.of, Name):
             # A gap that training never met scores as the average, in a model that imputes.
             return unknown & ~gaps(frame[category.of.name]) & (not averages)

@@ -11,11 +11,13 @@ from scipy import special
 from app.core.data.batches import even_slices
 from app.core.design.design import BLOCK_VALUES, Design
 from app.core.families.family import Family
+from app.core.formula.factors import Category
 from app.core.formula.level_effects import Components, LevelEffects
 from app.core.formula.stored import StoredMatrix
 from app.core.formula.terms import (
     INTERCEPT,
     Term,
+    categories,
     feature_names,
     unshifted,
 )
@@ -116,6 +118,13 @@ class Predictor:
     def required(self) -> list[str]:
         """The inputs in which a gap leaves a row without a prediction."""
         return self.response.offset_inputs if self.imputes else [one.name for one in self.inputs]
+
+    @cached_property
+    def averaging(self) -> list[Category | LevelEffects]:
+        """Those that take a level that training never saw."""
+        if self.unknown_category == "average":
+            return [*categories(self.terms), *self.level_effects]
+        return [table for table in self.level_effects if table.takes_any]
 
     @cached_property
     def names(self) -> list[str]:
