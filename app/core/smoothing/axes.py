@@ -17,8 +17,6 @@ from app.core.formula.knots import Knots, Place
 from app.core.formula.smooth import place_of
 from app.core.table import Floats, Frame, Ints
 
-# By the number of inputs that a smooth has.
-KNOTS = {1: 64, 2: 24, 3: 8}
 # The inner line stops short of this share of the rows at each end, in case they are outliers. A
 # curve has both lines. A pair has only that one, as a product would multiply its outliers.
 _TAIL = 0.01
@@ -56,11 +54,13 @@ def level_axis(name: str, category: Category, frame: Frame, alone: bool) -> Axis
     return Axis(name, category, place_of(category, frame), basis, parts)
 
 
-def curve_axis(name: str, blank: Knots, frame: Frame, inputs: int, is_time: bool) -> Axis:
+def curve_axis(
+    name: str, blank: Knots, frame: Frame, most: int, alone: bool, is_time: bool
+) -> Axis:
     """An input that is constant has no parts."""
     values = numbers(blank.of, frame)
     ordered = np.sort(values[~np.isnan(values)])
-    knots = _knots(ordered, KNOTS[inputs]) if len(ordered) else np.zeros(1)
+    knots = _knots(ordered, most) if len(ordered) else np.zeros(1)
     count = len(knots)
     settles = is_time and count > 2
     later = [knots[-1] + _SETTLING * np.ptp(knots)] if settles else []
@@ -79,7 +79,7 @@ def curve_axis(name: str, blank: Knots, frame: Frame, inputs: int, is_time: bool
         tail = int(_TAIL * len(ordered))
         inner = _standardized(knots.clip(ordered[tail], ordered[-1 - tail]), shares)
         if inner.any() and shares @ (inner * line) < 0.98:
-            if inputs == 1:
+            if alone:
                 groups.append((inner[None], {"inner line": np.ones(1)}))
             else:
                 groups[0] = inner[None], {"line": np.ones(1)}
@@ -90,7 +90,7 @@ def curve_axis(name: str, blank: Knots, frame: Frame, inputs: int, is_time: bool
     if settles:
         recent = shares * np.exp((knots - knots[-1]) / np.ptp(knots) / _RECENT)
         basis[:, count] = at_knots @ recent / recent.sum()
-        if inputs == 1:
+        if alone:
             basis[0, count] = line[-1]
     if 0 < (gaps := mass[-1] / mass.sum()) < 1:
         basis = np.vstack([basis, (np.arange(margin.width) == margin.width - 1) - gaps])

@@ -23,7 +23,9 @@ from app.core.smoothing.terms import SmoothTerm
 from app.core.table import Floats
 
 MAX_JOINT_LEVELS, MAX_JOINT_NODES = 2_000, 100_000
-_MAX_SEARCHED_NODES = {2: 8_000, 3: 4_000}
+# For a smooth of one, two and three inputs: the knots a side; the nodes within which it has those of
+# one input fewer; and the most nodes that the search tries.
+_KNOTS, _FINE_NODES, _MAX_SEARCHED_NODES = (64, 24, 8), (0, 1_000, 5_000), (0, 8_000, 5_000)
 # With fewer values, a number's curve can take any shape already.
 _LEAST_CODES = 9
 
@@ -31,9 +33,9 @@ _LEAST_CODES = 9
 class Catalogue:
     def __init__(self, training: Population, sample: Sample) -> None:
         self._training, self._sample = training, sample
-        self._axes: dict[tuple[Knots | Category, int], Axis] = {}
+        self._axes: dict[tuple[Knots | Category, int, bool], Axis] = {}
         self._terms: dict[tuple[Knots | Category, ...], SmoothTerm] = {}
-        self._effects: dict[Knots | Category, Floats] = {}
+        self._effects: dict[str, tuple[Axis, Floats]] = {}
         # Each input as it was before it had knots.
         self._margins: dict[str, Knots | Category] = {}
 
@@ -41,9 +43,11 @@ class Catalogue:
         """It has no parts if an input is constant."""
         if margins in self._terms:
             return self._terms[margins]
+        knots = self._knots(margins)
         levels = [margin.width for margin in margins if isinstance(margin, Category)]
         if len(margins) > 1 and (
-            max(levels, default=0) > MAX_JOINT_LEVELS or self._nodes(margins) > MAX_JOINT_NODES
+            max(levels, default=0) > MAX_JOINT_LEVELS
+            or self._nodes(margins, knots) > MAX_JOINT_NODES
         ):
             raise InvalidError(
                 "too_many_features",
@@ -51,7 +55,7 @@ class Catalogue:
                 f"a category may have {MAX_JOINT_LEVELS:,} there, and "
                 f"the inputs {MAX_JOINT_NODES:,} combinations. Smooth the category alone.",
             )
-        axes = [self._axis(margin, len(margins)) for margin in margins]
+        axes = [self._axis(margin, knots, len(margins) == 1) for margin in margins]
         return self._terms.setdefault(margins, SmoothTerm(axes))
 
     def codes(self) -> list[SmoothTerm]:
@@ -74,10 +78,10 @@ class Catalogue:
         return whole
 
     def learn_effects(self, fit: Fit) -> None:
-        """Of the inputs alone, before any is paired. Of several classes, their main pattern."""
+        """Of the inputs alone, before any is paired."""
         for term, own in zip(fit.terms, fit.slices, strict=True):
-            effects = term.smooth().at_nodes(fit.coefficients[:, own])
-            self._effects[term.axes[0].margin] = np.linalg.svd(effects, full_matrices=False)[2][0]
+            [effects] = term.smooth().at_nodes(fit.coefficients[:, own])
+            self._effects[term.axes[0].name] = term.axes[0], effects
 
     def leading(self, terms: Sequence[SmoothTerm]) -> list[str]:
         """The inputs that can be paired, from the one that matters most in `terms`."""
@@ -87,46 +91,47 @@ class Catalogue:
         names = (
             name
             for name, margin in self._margins.items()
-            if margin.width <= MAX_NARROW_LEVELS and self._axis(margin, 1).parts
+            if margin.width <= MAX_NARROW_LEVELS and self._axis(margin).parts
         )
         return sorted(names, key=lambda name: -importance[name])
 
     def alone(self, name: str) -> Axis:
-        return self._axis(self._margins[name], 1)
+        return self._axis(self._margins[name])
 
     def joint(self, groups: Iterable[Iterable[str]]) -> Iterator[SmoothTerm]:
         """The terms of those groups of inputs that are small enough to search."""
         place = {name: place for place, name in enumerate(self._margins)}
         for names in dict.fromkeys(tuple(sorted(one, key=place.__getitem__)) for one in groups):
             margins = tuple(self._margins[name] for name in names)
-            fits = self._nodes(margins) <= _MAX_SEARCHED_NODES[len(names)]
+            fits = self._nodes(margins, self._knots(margins)) <= _MAX_SEARCHED_NODES[len(names) - 1]
             if fits and (term := self.term(margins)).parts:
                 yield term
 
-    def _nodes(self, margins: Sequence[Knots | Category]) -> int:
-        return math.prod(self._axis(margin, len(margins)).nodes for margin in margins)
+    def _knots(self, margins: Sequence[Knots | Category]) -> int:
+        """The most that each number among them gets: more where the others have few values."""
+        usual = _KNOTS[len(margins) - 1]
+        finer = _KNOTS[max(len(margins) - 2, 0)]
+        return finer if self._nodes(margins, finer) <= _FINE_NODES[len(margins) - 1] else usual
 
-    def _axis(self, margin: Knots | Category, inputs: int) -> Axis:
-        if (margin, inputs) not in self._axes:
-            name, frame, columns = (
-                spell_margin(margin),
-                self._sample.frame,
-                self._training.rows.columns,
-            )
+    def _nodes(self, margins: Sequence[Knots | Category], knots: int) -> int:
+        return math.prod(
+            min(self._axis(one).nodes, knots + 1) if isinstance(one, Knots) else one.width + 1
+            for one in margins
+        )
+
+    def _axis(self, margin: Knots | Category, knots: int = _KNOTS[0], alone: bool = True) -> Axis:
+        if (margin, knots, alone) not in self._axes:
+            name, frame = spell_margin(margin), self._sample.frame
             if isinstance(margin, Category):
-                axis = level_axis(name, margin, frame, inputs == 1)
+                axis = level_axis(name, margin, frame, alone)
             else:
-                is_time = (
-                    isinstance(margin.of, Name) and columns[margin.of.name].type == "timestamp"
-                )
-                axis = curve_axis(name, margin, frame, inputs, is_time)
-            if (
-                inputs > 1
-                and (effect := self._effects.get(self._axis(margin, 1).margin)) is not None
-            ):
-                axis = with_effect(axis, self._axis(margin, 1), effect)
-            self._axes[margin, inputs], self._margins[name] = axis, margin
-        return self._axes[margin, inputs]
+                of, columns = margin.of, self._training.rows.columns
+                is_time = isinstance(of, Name) and columns[of.name].type == "timestamp"
+                axis = curve_axis(name, margin, frame, knots, alone, is_time)
+            if not alone and name in self._effects:
+                axis = with_effect(axis, *self._effects[name])
+            self._axes[margin, knots, alone], self._margins[name] = axis, margin
+        return self._axes[margin, knots, alone]
 
     def _levels(self, of: Name, population: Population) -> SmoothTerm | None:
         blank = Category(of, population.rows.columns[of.name].type)

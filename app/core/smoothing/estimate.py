@@ -122,7 +122,8 @@ def _fits(
     yield fitter.refit(terms, 2 * _UPDATES if quadratic else _UPDATES)
     if not quadratic:
         yield fitter.refit(fitter.fit.terms, _UPDATES)
-    catalogue.learn_effects(fitter.fit)
+    if fitter.family.link != "logit":  # Odds multiply already.
+        catalogue.learn_effects(fitter.fit)
     if isinstance(spec.featurizer, Automatic):
         # A number that stood as a category would refuse its new values.
         codes = spec.unknown_category == "average"

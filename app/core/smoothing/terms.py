@@ -12,6 +12,8 @@ from app.core.formula.terms import Term, single
 from app.core.smoothing.axes import Axis
 from app.core.table import Floats, Ints
 
+_MANY_LEVELS = 10
+
 
 class SmoothTerm:
     """Its features are independent before the rows are seen, with `variances`·`shapes`."""
@@ -78,9 +80,14 @@ class SmoothTerm:
 
 def _joint_parts(axes: Sequence[Axis]) -> dict[str, Floats]:
     """Products of the inputs' like parts."""
+    kinds = {part: [part] * len(axes) for part in ("rough", "bend", "line", "effect")}
+    widest = max(axes, key=lambda axis: axis.nodes * ("level" in axis.parts))
+    if "level" in widest.parts and widest.nodes > _MANY_LEVELS:
+        # The levels' own effects may scale a pattern of any shape in the other inputs.
+        kinds["scaled"] = ["effect" if axis is widest else "rough" for axis in axes]
     parts: dict[str, Floats] = {}
-    for part in ("rough", "bend", "line", "effect") if all(axis.parts for axis in axes) else ():
-        shape = reduce(np.multiply.outer, (_factor(axis, part) for axis in axes)).ravel()
+    for part, kind in kinds.items() if all(axis.parts for axis in axes) else ():
+        shape = reduce(np.multiply.outer, map(_factor, axes, kind)).ravel()
         if not any(np.array_equal(shape, other) for other in parts.values()):
             parts[f"joint {part}"] = shape
     return parts
