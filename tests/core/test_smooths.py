@@ -198,6 +198,15 @@ def test_effects_that_multiply_need_few_rows():
     assert paired < additive / 3
 
 
+def test_an_input_that_settles_the_class_of_its_rows_is_kept():
+    data, eta, rng = surface(3_000)
+    data["sent"] = 1.0 * (rng.random(3_000) < 0.3)
+    data["y"] = (eta + rng.logistic(size=3_000) > 1) & (data["sent"] == 0)
+    outcome = fitted(data, featurizer=AUTO)
+    assert predicted(outcome, data)[1, data["sent"] == 1].mean() < 0.003
+    assert effects(outcome)["sent"].p_value < 1e-6
+
+
 def test_a_matrix_that_rounding_left_indefinite_is_still_factored():
     matrix = np.array([[1, 1 + 1e-4], [1 + 1e-4, 1]])
     posterior = Posterior(Information([matrix], np.empty((1, 0)), 3e-6, 1), 1, np.full(2, 1e9))

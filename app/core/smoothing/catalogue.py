@@ -23,8 +23,8 @@ from app.core.smoothing.terms import SmoothTerm
 from app.core.table import Floats
 
 MAX_JOINT_LEVELS, MAX_JOINT_NODES = 2_000, 100_000
-# For a smooth of one, two and three inputs: the knots a side; the nodes within which it has those of
-# one input fewer; and the most nodes that the search tries.
+# For a smooth of one, two and three inputs: the knots a side; the nodes within which it may have
+# more; and the most nodes that the search tries.
 _KNOTS, _FINE_NODES, _MAX_SEARCHED_NODES = (64, 24, 8), (0, 1_000, 5_000), (0, 8_000, 5_000)
 # With fewer values, a number's curve can take any shape already.
 _LEAST_CODES = 9
@@ -36,6 +36,7 @@ class Catalogue:
         self._axes: dict[tuple[Knots | Category, int, bool], Axis] = {}
         self._terms: dict[tuple[Knots | Category, ...], SmoothTerm] = {}
         self._effects: dict[str, tuple[Axis, Floats]] = {}
+        self._detail = Counter[Knots | Category]()
         # Each input as it was before it had knots.
         self._margins: dict[str, Knots | Category] = {}
 
@@ -55,7 +56,7 @@ class Catalogue:
                 f"a category may have {MAX_JOINT_LEVELS:,} there, and "
                 f"the inputs {MAX_JOINT_NODES:,} combinations. Smooth the category alone.",
             )
-        axes = [self._axis(margin, knots, len(margins) == 1) for margin in margins]
+        axes = [self._axis(*one, len(margins) == 1) for one in zip(margins, knots, strict=True)]
         return self._terms.setdefault(margins, SmoothTerm(axes))
 
     def codes(self) -> list[SmoothTerm]:
@@ -77,11 +78,13 @@ class Catalogue:
             whole.variances, whole.excess = term.variances, term.excess
         return whole
 
-    def learn_effects(self, fit: Fit) -> None:
+    def learn_effects(self, fit: Fit, multiply: bool) -> None:
         """Of the inputs alone, before any is paired."""
         for term, own in zip(fit.terms, fit.slices, strict=True):
-            [effects] = term.smooth().at_nodes(fit.coefficients[:, own])
-            self._effects[term.axes[0].name] = term.axes[0], effects
+            [axis], effects = term.axes, term.smooth().at_nodes(fit.coefficients[:, own])
+            self._detail[self._margins[axis.name]] = round(fit.posterior.freedom[own].sum())
+            if multiply:
+                self._effects[axis.name] = axis, effects[0]
 
     def leading(self, terms: Sequence[SmoothTerm]) -> list[str]:
         """The inputs that can be paired, from the one that matters most in `terms`."""
@@ -107,16 +110,21 @@ class Catalogue:
             if fits and (term := self.term(margins)).parts:
                 yield term
 
-    def _knots(self, margins: Sequence[Knots | Category]) -> int:
-        """The most that each number among them gets: more where the others have few values."""
-        usual = _KNOTS[len(margins) - 1]
-        finer = _KNOTS[max(len(margins) - 2, 0)]
-        return finer if self._nodes(margins, finer) <= _FINE_NODES[len(margins) - 1] else usual
+    def _knots(self, margins: Sequence[Knots | Category]) -> list[int]:
+        """The most that each gets. Any room goes to the one whose own curve has the most detail."""
+        knots = [_KNOTS[len(margins) - 1]] * len(margins)
+        for k in sorted(range(len(margins)), key=lambda k: -self._detail[margins[k]]):
+            for finer in _KNOTS[: len(margins) - 1]:
+                tried = [*knots[:k], finer, *knots[k + 1 :]]
+                if self._nodes(margins, tried) <= _FINE_NODES[len(margins) - 1]:
+                    knots = tried
+                    break
+        return knots
 
-    def _nodes(self, margins: Sequence[Knots | Category], knots: int) -> int:
+    def _nodes(self, margins: Sequence[Knots | Category], knots: Sequence[int]) -> int:
         return math.prod(
-            min(self._axis(one).nodes, knots + 1) if isinstance(one, Knots) else one.width + 1
-            for one in margins
+            min(self._axis(one).nodes, most + 1) if isinstance(one, Knots) else one.width + 1
+            for one, most in zip(margins, knots, strict=True)
         )
 
     def _axis(self, margin: Knots | Category, knots: int = _KNOTS[0], alone: bool = True) -> Axis:

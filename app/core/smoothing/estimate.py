@@ -122,8 +122,7 @@ def _fits(
     yield fitter.refit(terms, 2 * _UPDATES if quadratic else _UPDATES)
     if not quadratic:
         yield fitter.refit(fitter.fit.terms, _UPDATES)
-    if fitter.family.link != "logit":  # Odds multiply already.
-        catalogue.learn_effects(fitter.fit)
+    catalogue.learn_effects(fitter.fit, multiply=fitter.family.link != "logit")
     if isinstance(spec.featurizer, Automatic):
         # A number that stood as a category would refuse its new values.
         codes = spec.unknown_category == "average"

@@ -133,8 +133,7 @@ class Fitter:
         for term, own in zip(terms, matrix.slices, strict=True):
             self._last[term] = term.used, coefficients[:, own]
         for term, own in zip(narrow, matrix.slices, strict=False):
-            blocks = zip(coefficients[:, own], information.matrices, strict=True)
-            term.importance = max(sum(w @ one[own, own] @ w for w, one in blocks), 0) ** 0.5
+            term.importance = information.spread(own, coefficients[:, own])
         scale, uncentred = posterior.dispersion / working.rows.weight, coefficients.copy()
         uncentred[:, 0] += self._constant / self.to_shifted[0, 0]
         cost, norm = step.cost * scale, step.gradient_norm * scale**0.5

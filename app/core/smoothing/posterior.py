@@ -35,6 +35,12 @@ class Information:
     # See `WorkingRows.coupling`. The blocks include it.
     coupling: float
 
+    def spread(self, own: slice, coefficients: Floats) -> float:
+        """How much some features' effect varies about its mean. The first is the intercept."""
+        blocks = zip(coefficients, self.matrices, strict=True)
+        squares = (w @ one[own, own] @ w - (w @ one[own, 0]) ** 2 / one[0, 0] for w, one in blocks)
+        return float(max(sum(squares), 0) ** 0.5)
+
 
 class Posterior:
     def __init__(self, information: Information, dispersion: float, prior: Floats) -> None:

@@ -104,11 +104,16 @@ class Search:
         return (_FOUND_TO_STAY + doubt) * term.excess
 
     def _weak_pairs(self, kept: list[SmoothTerm]) -> list[SmoothTerm]:
-        """Where many pairs prove themselves, the others of their inputs are seldom nothing."""
+        """Where many pairs prove themselves, the others of their inputs are seldom nothing.
+
+        A class says so little that a short table cannot prove those one by one.
+        """
         pairs = [term for term in kept if len(term.axes) == 2]
-        if len(pairs) < _MANY_PAIRS or self._max_pairs is not None or self._loss > _WEAK_LOSS:
+        scarce = self._fitter.family.link == "logit" and self._loss < _WEAK_LOSS
+        if len(pairs) < _MANY_PAIRS or self._max_pairs is not None or not scarce:
             return []
-        paired = {axis.name for term in pairs for axis in term.axes}
+        tried = (term for term in [*pairs, *self._rejected] if len(term.axes) == 2)
+        paired = {axis.name for term in tried for axis in term.axes}
         names = [name for name in self._catalogue.leading(kept) if name in paired][:_WEAK_INPUTS]
         weak = [term for term in self._catalogue.joint(combinations(names, 2)) if term not in kept]
         size = _WEAK_SHARE * np.median([term.variances @ term.shapes.sum(axis=1) for term in pairs])

@@ -10,6 +10,10 @@ from app.core.families.family import Family
 from app.core.families.scores import Scored
 from app.core.table import Floats
 
+# As a share of the mean. The rows that an input settles beyond doubt have no curvature left, and
+# without this it would seem to rest on none of them, and be dropped.
+_LEAST_CURVATURE = 0.02
+
 
 @dataclass(frozen=True)
 class WorkingRows:
@@ -60,6 +64,8 @@ class WorkingRows:
             else:
                 between += 2 * float(curvature @ curvature)
         curvatures = np.array(own)
+        if self.family.link == "logit":
+            curvatures = np.maximum(curvatures, _LEAST_CURVATURE * curvatures.mean(axis=1)[:, None])
         return self.weighted(curvatures), 1 + between / (np.vdot(curvatures, curvatures) or 1)
 
     def dispersion(self, fitted: float) -> float:
