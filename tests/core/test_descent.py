@@ -183,9 +183,10 @@ def test_logistic_descent_diverges_at_a_wild_rate():
         )
 
 
-@pytest.mark.parametrize("part_rows", [None, 70])
-def test_each_epoch_has_every_row_once_in_a_new_order(part_rows, monkeypatch):
+@pytest.mark.parametrize(("part_rows", "piece_rows"), [(None, 500), (70, 500), (250, 9)])
+def test_each_epoch_has_every_row_once_in_a_new_order(part_rows, piece_rows, monkeypatch):
     monkeypatch.setattr(shuffle, "_WINDOW_VALUES", 200)
+    monkeypatch.setattr(shuffle, "_PIECE_ROWS", piece_rows)
     table = table_of({"x": np.arange(500.0)}, part_rows)
     epochs = [[]]
     with ThreadPoolExecutor(2) as executor:
@@ -198,3 +199,13 @@ def test_each_epoch_has_every_row_once_in_a_new_order(part_rows, monkeypatch):
             epochs += [[]] * is_last
     assert [sorted(epoch) for epoch in epochs] == [list(range(0, 500, 2))] * 3
     assert len({tuple(epoch) for epoch in epochs}) == 3
+
+
+def test_a_window_of_long_chunks_is_drawn_from_all_along_the_table(monkeypatch):
+    monkeypatch.setattr(shuffle, "_WINDOW_VALUES", 1_000)
+    monkeypatch.setattr(shuffle, "_PIECE_ROWS", 10)
+    table = table_of({"x": np.arange(5_000.0)}, 500)
+    with ThreadPoolExecutor(1) as executor:
+        rows = Rows(table, {"x": table.columns[0]}, Workers(executor, 1))
+        window, _ = next(shuffle.windows(rows, seed=0))
+    assert (window.rows, len(set(window.frame["x"] // 500))) == (1_000, 10)

@@ -1,21 +1,36 @@
 """The rows in a fresh random order, epoch after epoch, with only some of them in memory."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from app.core.data.batches import Sample, even_slices, join
+from app.core.data.batches import Batch, Sample, even_slices, join
 from app.core.data.chunks import Chunk, Loader
 from app.core.data.passes import Rows
 
 # Rows are mixed across this many values at once, so memory does not grow with the table.
 _WINDOW_VALUES = 8_000_000
+# A window has many pieces of this length, so that it stands for the whole of a sorted table.
+_PIECE_ROWS = 24_576
 
 # What makes a window, and how much of its epoch is done after it.
 _Job: TypeAlias = tuple[Callable[[], Sample], float]
+
+
+class _Piece(NamedTuple):
+    """The rows that a chunk has left are cut into even runs, and this is one `among` so many."""
+
+    chunk: Chunk
+    place: int
+    among: int
+
+    def of(self, batch: Batch) -> Batch:
+        start, stop = (batch.size * end // self.among for end in (self.place, self.place + 1))
+        return batch.take(slice(start, stop))
 
 
 def windows(rows: Rows, seed: int) -> Iterator[tuple[Sample, bool]]:
@@ -31,16 +46,23 @@ def windows(rows: Rows, seed: int) -> Iterator[tuple[Sample, bool]]:
 
 
 def _jobs(rows: Rows, random: np.random.Generator) -> Iterator[_Job]:
-    chunks = rows.chunks
-    at_once = max(_WINDOW_VALUES // len(rows.columns) * len(chunks) // rows.table.rows, 2)
+    pieces = [piece for chunk in rows.chunks for piece in _pieces(chunk)]
+    at_once = max(_WINDOW_VALUES // len(rows.columns) * len(pieces) // rows.table.rows, 2)
     while True:
-        order = random.permutation(len(chunks))
-        for group in even_slices(len(chunks), at_once):
-            own = [chunks[number] for number in np.sort(order[group])]
-            yield partial(_mixed, rows.loader, own, *random.spawn(1)), group.stop / len(chunks)
+        order = random.permutation(len(pieces))
+        for group in even_slices(len(pieces), at_once):
+            own = [pieces[number] for number in np.sort(order[group])]
+            yield partial(_mixed, rows.loader, own, *random.spawn(1)), group.stop / len(pieces)
 
 
-def _mixed(loader: Loader, chunks: list[Chunk], random: np.random.Generator) -> Sample:
+def _pieces(chunk: Chunk) -> list[_Piece]:
+    count = math.ceil((chunk.rows.stop - chunk.rows.start) / _PIECE_ROWS)
+    return [_Piece(chunk, place, count) for place in range(count)]
+
+
+def _mixed(loader: Loader, pieces: list[_Piece], random: np.random.Generator) -> Sample:
+    chunks = {piece.chunk.number: piece.chunk for piece in pieces}
     with np.errstate(all="ignore"):
-        window = join([*map(loader.copy, loader.batches(chunks))])
+        batches = dict(zip(chunks, loader.batches([*chunks.values()]), strict=True))
+        window = join([loader.copy(piece.of(batches[piece.chunk.number])) for piece in pieces])
     return loader.copy(window.batch().take(random.permutation(window.rows)))

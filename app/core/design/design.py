@@ -31,6 +31,10 @@ BLOCK_VALUES = 500_000
 _Entries: TypeAlias = tuple[Floats, Ints, Ints]
 
 
+def block_rows_for(values_a_row: int) -> int:
+    return max(BLOCK_VALUES // values_a_row, 2_048)
+
+
 @dataclass(frozen=True)
 class _CodedProduct:
     slots: slice
@@ -84,7 +88,7 @@ class Design:
             self.interpolation = Interpolation([smooth for smooth, _ in self.smooths], self.slots)
             self.slots = self.interpolation.slots.stop
             self.values_a_row += 2 * len(self.interpolation.owners)
-        self.block_rows = max(BLOCK_VALUES // self.values_a_row, 2_048)
+        self.block_rows = block_rows_for(self.values_a_row)
 
     @cached_property
     def expansion(self) -> sparse.csr_array:

@@ -53,6 +53,12 @@ class Ranking:
         """From what `by_class` gives for each block."""
         return Ranking(*each(Ranked.of, [*zip(*blocks, strict=True)]))
 
+    @cached_property
+    def slack(self) -> float:
+        """Scores this close are tied: equal rows round unequally in blocks of different layouts."""
+        eta = max(self.negatives.eta, self.positives.eta, key=len)
+        return 1e-11 * float(max(-eta[len(eta) // 10], eta[-1 - len(eta) // 10]))
+
     def areas(self, each: Each = map) -> tuple[float, float]:
         """The AUC: the chance that a positive row outscores a negative one, with a tie as a half.
 
@@ -66,15 +72,15 @@ class Ranking:
     def _sums(self, own: slice) -> Floats:
         """Of some positive rows: the weight that outscores them, and their precisions."""
         low, high = self.negatives, self.positives
-        eta = high.eta[own]
-        beaten = _places(low.eta, eta)
-        tied = low.eta.take(beaten, mode="clip") == eta if len(low.eta) else beaten < 0
+        least, most = high.eta[own] - self.slack, high.eta[own] + self.slack
+        beaten = _places(low.eta, least)
+        tied = low.eta.take(beaten, mode="clip") <= most if len(low.eta) else beaten < 0
         false = low.weight_from(beaten)
         lost = false.copy()
-        lost[tied] = (false[tied] + low.weight_from(low.eta.searchsorted(eta[tied], "right"))) / 2
+        lost[tied] = (false[tied] + low.weight_from(low.eta.searchsorted(most[tied], "right"))) / 2
         firsts = np.arange(own.start, own.stop)
-        firsts[0] = high.eta.searchsorted(eta[0])
-        firsts[1:] *= eta[1:] != eta[:-1]
+        firsts[0] = high.eta.searchsorted(least[0])
+        firsts[1:] *= least[1:] > high.eta[own][:-1]
         found = high.weight_from(np.maximum.accumulate(firsts))
         both = np.array([lost, found / (found + false)])
         return np.asarray(both.sum(axis=1) if high.weights is None else both @ high.weights[own])

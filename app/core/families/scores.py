@@ -1,10 +1,10 @@
 """Rows as a family sees them: each one's target, linear predictor and weight."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -52,6 +52,10 @@ class Scored:
         return Scored(self.y[rows], self.eta[:, rows], weights, offset)
 
 
+# A batch's rows, a block at a time.
+Scorer: TypeAlias = Callable[[Batch], Iterable[Scored]]
+
+
 def joined(pieces: Sequence[Scored]) -> Scored:
     """Without the offset, which η has in it."""
     weights = [one.weights for one in pieces if one.weights is not None]
@@ -81,7 +85,7 @@ class Squares(NamedTuple):
 class Scores:
     """Passes over scored rows. They may come from several models, as those of folds do."""
 
-    sources: Sequence[tuple[Rows, Callable[[Batch], list[Scored]]]]
+    sources: Sequence[tuple[Rows, Scorer]]
     rows: int
     intercept: bool
     # How many coefficients were fitted to these very rows, if any were.
@@ -140,12 +144,16 @@ class Scores:
         """For many passes: if they are few enough, the rows are scored only once."""
         if not self.sources[0][0].can_keep(self.rows * outputs):
             return self
-        return replace(self, sources=[(rows, remembered(score)) for rows, score in self.sources])
+
+        def once(score: Scorer) -> Scorer:
+            return remembered(lambda batch: [*score(batch)])
+
+        return replace(self, sources=[(rows, once(score)) for rows, score in self.sources])
 
     def map(self, measure: Callable[[Scored], Result]) -> list[Result]:
         """What `measure` gives for each block that has rows."""
 
-        def measures(score: Callable[[Batch], list[Scored]]) -> Callable[[Batch], list[Result]]:
+        def measures(score: Scorer) -> Callable[[Batch], list[Result]]:
             return lambda batch: [measure(one) for one in score(batch) if len(one.y)]
 
         return [one for rows, score in self.sources for one in rows.flat_map(measures(score))]

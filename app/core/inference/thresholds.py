@@ -57,7 +57,9 @@ def _bin_edges(family: Binomial, ranking: Ranking) -> Floats:
     stand_for = [np.full(len(a), len(b) / len(a)) for a, b in zip(some, classes, strict=True)]
     values, weights = family.positive(np.concatenate(some)), np.concatenate(stand_for)
     shares = np.arange(1, CALIBRATION_BINS) / CALIBRATION_BINS
-    return np.array([0, *(quantile_of(values, weights, share) for share in shares), np.inf])
+    edges = np.array([0, *(quantile_of(values, weights, share) for share in shares), np.inf])
+    edges *= 1 - min(ranking.slack, 1e-9)
+    return edges
 
 
 def _spaced(ranked: Floats, most: int) -> Floats:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from app.core.data.batches import Batch
 from app.core.data.passes import KEPT_VALUES, Population
 from app.core.design.block import Block
-from app.core.design.design import Design
+from app.core.design.design import Design, block_rows_for
 from app.core.design.finite import non_finite
 from app.core.errors import InvalidError
 from app.core.families.family import Family
@@ -35,6 +36,9 @@ class ModelBlock:
     @property
     def weight(self) -> float:
         return len(self.y) if self.weights is None else float(self.weights.sum())
+
+    def values_held(self) -> int:
+        return self.features.values_held() + len(self.y)
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else values * self.weights
@@ -67,19 +71,24 @@ def model_blocks(
     design: Design, response: Response, batch: Batch, in_place: bool = False
 ) -> Iterator[ModelBlock]:
     most = design.rows_in_place if in_place and batch.is_run else design.block_rows
+    # With many classes, η is wider than H.
+    most = min(most, block_rows_for(response.family.outputs()))
     return (model_block(design, response, part, in_place) for part in batch.split(most))
 
 
 def _kept(make: Callable[[Batch], Iterable[ModelBlock]]) -> Callable[[Batch], Iterable[ModelBlock]]:
+    """Keeps each chunk's blocks if there is room, which is judged by the first of them."""
     kept: dict[int, list[ModelBlock]] = {}
     held: list[int] = []
 
     def blocks(batch: Batch) -> Iterable[ModelBlock]:
         if batch.chunk not in kept:
-            if sum(held) > KEPT_VALUES:
-                return make(batch)
-            kept[batch.chunk] = made = [*make(batch)]
-            held.append(sum(one.features.values_held() + len(one.y) for one in made))
+            first = next(others := iter(make(batch)))
+            values = first.values_held() * batch.size // max(len(first.y), 1)
+            if sum(held) + values > KEPT_VALUES:
+                return chain(iter([first]), others)
+            held.append(values)
+            kept[batch.chunk] = [first, *others]
         return kept[batch.chunk]
 
     return blocks
@@ -119,7 +128,7 @@ class ModelMatrix:
 
     def scores(self, by_slot: Floats) -> Scores:
         blocks, population = self._for_products, self.population
-        source = population.rows, lambda batch: [one.scored(by_slot) for one in blocks(batch)]
+        source = population.rows, lambda batch: (one.scored(by_slot) for one in blocks(batch))
         return Scores([source], population.size, self.intercept)
 
     def judge(self, family: Family, coefficients: Floats) -> tuple[Metrics, Scores]:

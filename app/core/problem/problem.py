@@ -98,7 +98,9 @@ class Problem:
             ],
             [term.width for term in self.basis.terms],
         )
-        return bool((centres <= 1e3 * spreads)[self.summary.kept].all())
+        far, kept = ~(centres <= 1e3 * spreads), self.summary.kept
+        # Under a penalty, a redundant feature gets a coefficient too.
+        return not (far.any() and far[kept | self.varies].any())
 
     def sheared(self, shifted: Matrix) -> Matrix:
         """Columns of coefficients on the shifted basis, as those of `matrix`."""

@@ -1,14 +1,15 @@
 """Fits a grid on some rows and judges it on others: on held-out rows, or fold by fold."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
 from app.core.data.batches import Batch
 from app.core.data.passes import Population
-from app.core.families.scores import Scored, Scores
+from app.core.families.scores import Scored, Scorer, Scores
 from app.core.formula.factors import Category, Network, Spline
 from app.core.formula.terms import Term, feature_count, with_factors
 from app.core.learning.learn import learn
@@ -27,6 +28,7 @@ from app.core.spec import GradientDescent, Validation
 from app.core.table import Floats
 
 _MAX_FOLD_SUMMARY_VALUES = 30_000_000
+_FOLDS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -149,18 +151,25 @@ class CrossValidation:
         rows, weight = int(summaries.rows[fold]), summaries.weights[fold]
         return Trial(fits, dict(zip(fits, losses, strict=True)), rows, weight, fold)
 
-    def _scoring_by_fold(self, fits: dict[int, Floats]) -> Callable[[Batch], list[Scored]]:
+    def _scoring_by_fold(self, fits: dict[int, Floats]) -> Scorer:
+        """Scoring every row under a few fits is quicker than gathering each fold's rows."""
         assert self._summarized is not None
-        part_of = self._split.part_of
-        [(_, by_all)] = self._summarized[0].scores(np.vstack([*fits.values()])).sources
+        problem, part_of = self._summarized[0], self._split.part_of
+        groups: list[tuple[int, list[int], Scorer]] = []
+        for group, members in groupby(sorted(fits), lambda fold: fold // _FOLDS_AT_ONCE):
+            folds = [*members]
+            [(_, by_all)] = problem.scores(np.vstack([fits[fold] for fold in folds])).sources
+            groups.append((group, folds, by_all))
 
         def score(batch: Batch) -> Iterator[Scored]:
-            """Scoring every row under every fit is quicker than gathering each fold's rows."""
-            parts = part_of(batch)
-            for rows in by_all(batch):
-                own, parts = parts[: len(rows.y)], parts[len(rows.y) :]
-                for place, fold in enumerate(fits):
-                    alone = replace(rows, eta=rows.eta[place : place + 1])
-                    yield alone.take(np.flatnonzero(own == fold))
+            every = part_of(batch)
+            group_of = every // _FOLDS_AT_ONCE
+            for group, folds, by_all in groups:
+                parts = every[wanted := group_of == group]
+                for rows in by_all(batch.where(wanted)):
+                    own, parts = parts[: len(rows.y)], parts[len(rows.y) :]
+                    for place, fold in enumerate(folds):
+                        alone = replace(rows, eta=rows.eta[place : place + 1])
+                        yield alone.take(np.flatnonzero(own == fold))
 
-        return lambda batch: [*score(batch)]
+        return score

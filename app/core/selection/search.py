@@ -26,7 +26,7 @@ class Selection:
     family: Family | None
 
     def judge(self, family: Family) -> tuple[Metrics, Scores]:
-        scores = self.scores if family.quadratic else self.scores.kept()
+        scores = self.scores if family.quadratic else self.scores.kept(family.outputs())
         # To the last digit, it is the candidate's cost.
         exact = {"cost": self.cost} if family == self.family else {}
         return family.metrics(scores).model_copy(update=exact), scores

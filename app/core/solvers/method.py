@@ -65,7 +65,8 @@ class Method:
     def under(self, regularizer: Regularizer) -> "Method":
         """With another strength of the same penalty, and any guess at the Hessian brought along."""
         other = self._but(regularizer=regularizer, guess=None)
-        if self.guess is None:
+        # A far stronger ridge has left too few digits of the loss's part.
+        if self.guess is None or regularizer.l2 < 1e-6 * self.regularizer.l2:
             return other
         old, new = self.objective.ridge, other.objective.ridge
         hessian = self.guess.hessian if old is None else self.guess.hessian + (new - old)

@@ -46,7 +46,8 @@ def newton(
         near = max(close * cost, objective.rounding)
         if hessian is not None:
             step, gap = _step(hessian, gradient, theta, objective)
-        if hessian is None or gap > doing_well * last_gap or (not sure and gap <= near):
+        # One that was kept and no longer factors gives no step, which must not pass for the end.
+        if hessian is None or not 0 < gap <= doing_well * last_gap or (not sure and gap <= near):
             hessian = objective.hessian(theta)
             step, gap = _step(hessian, gradient, theta, objective)
             sure = sure or (has_minimum is not None and has_minimum(theta, step, hessian))
