@@ -101,3 +101,20 @@ def test_the_release_s_models_get_effects_while_their_rows_are_there(start_servi
     problem(api.get("/models/imported/effects"), 422, "no_effects")
     request = {"model": "imported", "rows": expected["rows"], "explain": "inputs"}
     problem(api.post("/predict", json=request), 422, "no_effects")
+
+
+def test_a_surface_spans_a_number_that_also_has_levels(api):
+    # The commonest sizes are all small.
+    sizes = [*range(200), *range(200), *range(200, 2000, 20)]
+    ages = [row % 7 for row in range(len(sizes))]
+    data = {
+        "size": sizes,
+        "age": ages,
+        "y": [s * a + s % 3 for s, a in zip(sizes, ages, strict=True)],
+    }
+    featurizer = {"kind": "custom", "features": ["smooth(category(size))", "size*age"]}
+    model = train(api, upload(api, data), "y", featurizer=featurizer)["model"]
+    effects = body(api.get(f"/models/{model}/effects"))["effects"]
+    [(along, _)] = [one["grid"] for one in effects if one["inputs"] == ["size", "age"]]
+    assert (along[0], along[-1]) == (0, 1980)
+    assert len(along) < 30

@@ -7,7 +7,7 @@ import numpy as np
 from app.core.formula.expressions import FUNCTIONS, Call, Name, Text, walk
 from app.core.formula.factors import Category, Fourier, Level, Number
 from app.core.formula.level_effects import LevelEffects
-from app.core.formula.terms import Term, simple_factors
+from app.core.formula.terms import Term, categories, simple_factors
 from app.core.model.distributions import BINS, numeric_names
 from app.core.model.effects import Group
 from app.core.model.predictor import Predictor
@@ -31,11 +31,14 @@ class Grids:
     def axes(self, group: Group, terms: Sequence[Term], most: int) -> list[Category]:
         """For the effect of these terms, with about `most` points in all at most."""
         axes, names, tables = [], group.inputs, {table.of: table for table in group.tables}
+        # A number may be a category in one effect, and still a measure in another.
+        own = {one.of for one in categories(terms)}
         for name in names:
+            has_levels = Name(name) in own or self._inputs[name].type == "text"
             side = max(int(most ** (1 / len(names))), 5)
             if table := tables.get(Name(name)):
                 levels = _table_levels(table, max(side, _CURVE))
-            elif category := self._categories.get(Name(name)):
+            elif has_levels and (category := self._categories.get(Name(name))):
                 levels = _levels(category, terms, max(side, _CURVE))
             else:
                 levels = self._numbers(name, min(side, _points(terms, len(names))))
