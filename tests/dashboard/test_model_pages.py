@@ -191,6 +191,16 @@ def test_the_form_takes_any_measure_and_starts_from_a_row_that_works(visit, serv
     expect(control(page, "g")).to_have_value("new")
 
 
+def test_a_typed_number_is_read_as_the_training_file_was(visit, service, api):
+    ref = train(api, upload(api, "x;y\n1,125;2,25\n1.000,5;2.001\n2.000;4.000\n"), "y")["model"]
+    page = visit(service, f"#/models/{ref}/predict")
+    press(page, "Predict")
+    expect(page.locator("output")).to_have_text("2.25")
+    control(page, "x").fill("1.400")
+    press(page, "Predict")
+    expect(page.locator("output")).to_have_text("2,800")
+
+
 def test_of_many_effects_only_those_near_the_screen_are_drawn(visit, service, api):
     generator = random.Random(0)
     table = {f"x{n}": [generator.random() for _ in range(60)] for n in range(41)}

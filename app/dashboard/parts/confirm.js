@@ -1,4 +1,4 @@
-// Dialogs, and buttons for what cannot be undone, or changes what callers get.
+// Dialogs, and the button that deletes.
 
 import { request } from "../lib/api.js";
 import { h, newId } from "../lib/dom.js";
@@ -29,14 +29,9 @@ export function formDialog({ title, label, kind = "primary" }, action, ...conten
   });
 }
 
-/** Asks first. */
-export function confirmedButton({ label, question, consequence, kind }, action) {
-  const words = { title: question, label, kind };
-  return button(label, () => formDialog(words, action, h("p", {}, consequence)));
-}
-
-/** Deletes what is at the API's `path`, then shows the view at `next`. */
+/** Asks first, deletes what is at the API's `path`, then shows the view at `next`. */
 export function deleteButton({ name, consequence, path, next }) {
-  const words = { label: "Delete", question: `Delete ${name}?`, consequence, kind: "danger" };
-  return confirmedButton(words, () => request("DELETE", path).then(() => go(next)));
+  const words = { title: `Delete ${name}?`, label: "Delete", kind: "danger" };
+  const remove = () => request("DELETE", path).then(() => go(next));
+  return button("Delete", () => formDialog(words, remove, h("p", {}, consequence)));
 }

@@ -6,9 +6,6 @@ import { hasLogLink, predictorName, ratio } from "../../lib/scales.js";
 import { card } from "../../parts/page.js";
 import { browsableTable } from "../../parts/table.js";
 
-// The families whose dispersion is known, or whose tests hold only for many rows.
-const NORMAL_TESTS = ["poisson", "negative_binomial", "huber"];
-
 const size = (value) => (value === null ? null : Math.abs(value));
 
 export function coefficientName(one) {
@@ -24,7 +21,7 @@ const BASICS = [
   { title: "Estimate", kind: "number", cell: estimateText, sortBy: (one) => size(one.estimate) },
 ];
 
-const inference = (statistic, hasRatios) => [
+const inference = (hasRatios) => [
   {
     title: "95% interval",
     kind: `number wraps ${hasRatios ? "optional" : ""}`,
@@ -33,7 +30,7 @@ const inference = (statistic, hasRatios) => [
   { title: "Against zero", kind: "optional", cell: intervalGauge },
   { title: "Standard error", kind: "number optional", cell: (one) => number(one.std_error) },
   {
-    title: statistic,
+    title: "Statistic",
     kind: "number optional",
     cell: (one) => number(one.statistic, 3),
     sortBy: (one) => size(one.statistic),
@@ -49,14 +46,13 @@ const inference = (statistic, hasRatios) => [
 const ratios = (title) => ({ title, kind: "number wraps", cell: ratioText });
 
 export function coefficientsCard(model) {
-  const { coefficients: rows, classes, family, cluster, clusters } = model;
+  const { coefficients: rows, cluster, clusters } = model;
   const hasErrors = rows.some((one) => one.std_error !== null);
   const hasRatios = rows.some((one) => one.ratio);
-  const statistic = classes || NORMAL_TESTS.includes(family?.kind) ? "z" : "t";
   const columns = [
     ...BASICS,
     ...(hasRatios ? [ratios(hasLogLink(model) ? "Ratio" : "Odds ratio")] : []),
-    ...(hasErrors ? inference(statistic, hasRatios) : []),
+    ...(hasErrors ? inference(hasRatios) : []),
   ];
   const hint = [
     `What one unit of each feature adds to ${predictorName(model)}.`,

@@ -95,9 +95,16 @@ function inputsOf(model) {
 
 function inputControl(input, value) {
   const { name, type, reading } = input;
-  // Without its Z, midnight would be a time with no zone, which such a model refuses.
-  const isShortened = type === "timestamp" && reading?.zone !== "offset";
-  const text = (one) => (isShortened ? timestamp(String(one ?? "")) : String(one ?? ""));
+  // Where training had decimal commas, 1.400 may be 1400, so the service reads what is typed.
+  const hasCommas = reading?.formatted && reading.decimal === ",";
+
+  function text(one) {
+    const plain = String(one ?? "");
+    if (typeof one === "number" && hasCommas) return plain.replace(".", ",");
+    // Without its Z, midnight would be a time with no zone, which such a model refuses.
+    return type === "timestamp" && reading?.zone !== "offset" ? timestamp(plain) : plain;
+  }
+
   const levels = levelsOf(input);
   // A link's value is never swapped for a gap because the model has not seen it.
   const isChosen =
@@ -109,7 +116,7 @@ function inputControl(input, value) {
   function read() {
     if (control.value.trim() === "") return null;
     if (isChosen) return levels[control.selectedIndex - 1];
-    return type === "number" ? numberOrText(control.value) : control.value;
+    return type === "number" && !hasCommas ? numberOrText(control.value) : control.value;
   }
 
   const words = { label: name, hint: !isChosen && seenHint(input), path: `rows.0.${name}` };

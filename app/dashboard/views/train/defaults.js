@@ -1,14 +1,17 @@
 // The inputs and the task that the service would choose for a request.
 
 import { get } from "../../lib/api.js";
+import { OPTIONS } from "../../lib/options.js";
 
 /** A function of `request()` that answers for the request as it is when the answer comes. */
 export function defaultsOf(dataset, signal) {
   const answers = new Map();
 
-  function ask({ target, missing, featurizer, weights, offset, cluster, absorb }) {
-    const kind = featurizer?.kind === "custom" ? undefined : featurizer?.kind;
-    const query = { target, missing, featurizer: kind, weights, offset, cluster, absorb };
+  function ask(request) {
+    const query = Object.fromEntries(
+      OPTIONS.InputsOptions.map(({ path }) => [path, request[path]]),
+    );
+    query.featurizer = request.featurizer?.kind === "custom" ? undefined : request.featurizer?.kind;
     const name = JSON.stringify(query);
     if (!answers.has(name)) {
       answers.set(name, get(["datasets", dataset, "inputs"], { query, signal }));
