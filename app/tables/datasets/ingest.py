@@ -5,6 +5,7 @@ is stored as it arrives, read as its own cells suggest. When the surveys of all 
 that guessed differently from the whole file are read and stored again: usually none.
 """
 
+import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -141,6 +142,7 @@ class _Ingestion:
         self.source, self.writer, self.base = source, writer, base
         self._known = append.known_readings(base) if base else {}
         self._codes = Codes(base, writer.storage) if base else None
+        self._reading_wide = threading.Lock()
 
     def run(self, unread: Iterator[Piece]) -> Stored:
         surveys, pieces = self._first_pass(unread)
@@ -210,7 +212,11 @@ class _Ingestion:
             return list(map_in_order(correct, zip(pieces, unread, strict=True)))
 
     def _load_wide(self, piece: Piece) -> tuple[int, dict[str, Cells]] | None:
-        columns = piece.read_columns() if isinstance(piece, WidePiece) and not self.base else None
+        if self.base or not isinstance(piece, WidePiece):
+            return None
+        # Each fills the cores. In turn, one is on its way to the disk while the next is read.
+        with self._reading_wide:
+            columns = piece.read_columns()
         return (len(next(iter(columns.values())).array), columns) if columns else None
 
     def _load(self, piece: Piece) -> tuple[int, dict[str, Cells]]:

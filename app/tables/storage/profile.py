@@ -28,7 +28,7 @@ class Profile:
     known: int = 0
     low: float = inf
     high: float = -inf
-    # Sums are added as fractions, because the sum of finite doubles need not be one.
+    # A fraction where the sum of finite doubles is not one.
     total: float | Fraction = 0.0
     whole: bool = True
     hashes: NDArray[np.uint64] = field(default_factory=lambda: _NO_HASHES)
@@ -42,7 +42,7 @@ class Profile:
             self.known + other.known,
             min(self.low, other.low),
             max(self.high, other.high),
-            Fraction(self.total) + Fraction(other.total),
+            _sum(self.total, other.total),
             self.whole and other.whole,
             _smallest(np.r_[self.hashes, other.hashes]) if len(other.hashes) else self.hashes,
             min(self.shortest_code, other.shortest_code),
@@ -76,6 +76,12 @@ class Profile:
             return len(self.hashes)
         estimate = (_KEPT_HASHES - 1) * 2**64 // int(self.hashes[-1])
         return min(max(estimate, _KEPT_HASHES), self.known)
+
+
+def _sum(first: float | Fraction, second: float | Fraction) -> float | Fraction:
+    if isinstance(first, float) and isinstance(second, float) and isfinite(first + second):
+        return first + second
+    return Fraction(first) + Fraction(second)
 
 
 def profile_of(array: Array) -> Profile:
