@@ -230,7 +230,7 @@ def _polished(method: Method, last: Step) -> Estimate:
         assert last.gradient is not None
         theta = theta - solve_damped(last.hessian, last.gradient)
     hessian = last.hessian if last.true_hessian else None
-    return replace(_estimate(method, theta, last.cost), hessian=hessian)
+    return replace(_estimate(method, method.balanced(theta), last.cost), hessian=hessian)
 
 
 def _estimate(method: Method, theta: Floats, cost: float) -> Estimate:

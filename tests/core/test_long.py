@@ -126,3 +126,10 @@ def test_many_classes_make_blocks_shorter():
     response = Response("y", "number", Multinomial(classes=101))
     blocks = model_matrix.model_blocks(Design([INTERCEPT]), response, rows)
     assert [len(block.y) for block in blocks] == [5_000] * 20
+
+
+def test_a_lasso_s_intercepts_add_up_to_zero_over_the_classes():
+    x, noise = np.random.default_rng(0).normal(size=(2, 20_000))
+    data = {"x": x - x.mean(), "y": np.digitize(x + noise, [-1, 0])}
+    outcome = fitted(data, task="classification", penalty={"strength": 0.01, "l1_ratio": 1})
+    assert outcome.model.predictor.coefficients[:, 0].sum() == pytest.approx(0, abs=1e-12)

@@ -36,6 +36,7 @@ class Batch(Mapping[str, Values]):
 
     def stacked(self, names: Sequence[str]) -> list[Floats]:
         rows, columns = self._rows, self._columns
+        # For few rows, one call is quicker than one for each run of neighbouring columns.
         if isinstance(columns, Sheet) and not isinstance(rows, slice) and len(rows) < 4_096:
             return [columns.gathered(names, rows)]
         whole = stacked(columns, names)

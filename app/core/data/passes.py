@@ -84,7 +84,7 @@ class Rows:
 
         def run(chunks: list[Chunk]) -> Result:
             with np.errstate(all="ignore"):
-                # Until the context ends. numpy copies rows shorter than this, at thrice the time.
+                # numpy copies rows shorter than its buffer, which is slow. `errstate` undoes this.
                 np.setbufsize(512)
                 return reduce(combine, map(measure, loader.batches(chunks)))
 
@@ -159,7 +159,7 @@ class Population:
     def sample(
         self, most: int, seed: int, names: Collection[str] | None = None, run: int = 1
     ) -> Sample:
-        """A uniform random sample, in the table's order. Rows are drawn in runs of this length."""
+        """A random sample, in the table's order. It is drawn a `run` of neighbours at a time."""
         rows, bounds = self.rows, np.cumsum([0, *self.counts])
         if bounds[-1] <= most:
             chosen = np.arange(bounds[-1])

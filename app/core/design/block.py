@@ -87,6 +87,7 @@ class Block:
         return int(self.dense.shape[1])
 
     def values_held(self) -> int:
+        """About how much memory keeping it takes, in doubles."""
         owner = self.dense if self.dense.base is None else self.dense.base
         corners = 0 if self.corners is None else 2 * self.corners.values.size
         return owner.size + len(self.coded) * self.size + corners
@@ -121,6 +122,7 @@ class Block:
         return self.dense if factors is None else self.dense * factors
 
     def by_slot(self, piece: Floats) -> Floats:
+        """Rows in the order of `scaled`, put in that of the slots."""
         return piece
 
     def squared_lengths(self, matrix: Floats) -> Floats:

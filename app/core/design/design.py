@@ -137,7 +137,7 @@ class Design:
 
     @cached_property
     def _plain(self) -> PlainColumns | None:
-        """If nothing else is made of them."""
+        """The columns that can stay where they are stored: none, if anything is made of them."""
         reused = self._shearing is not None or any(one.multiplier for one in self._coded)
         return None if reused or self.smooths or self.level_effects else self.program.plain_columns
 

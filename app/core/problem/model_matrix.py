@@ -114,7 +114,7 @@ class ModelMatrix:
         return _kept(blocks) if self.keeps else blocks
 
     def map(self, measure: Callable[[ModelBlock], Result]) -> list[Result]:
-        """What `measure` gives for each block that has rows."""
+        """What `measure` gives for each block that has rows. They are written out in full."""
         written = partial(model_blocks, self.design, self.response)
         blocks = written if self.in_place else self._for_products
         return self.population.rows.flat_map(
@@ -122,7 +122,7 @@ class ModelMatrix:
         )
 
     def total(self, measure: Callable[[ModelBlock], list[Floats]]) -> list[Floats]:
-        """Adds up the new arrays that `measure` gives for each block's products."""
+        """Adds up the new arrays that `measure` gives. The blocks serve for products alone."""
         blocks = self._for_products
         return self.population.rows.total(lambda batch: map(measure, blocks(batch)))
 

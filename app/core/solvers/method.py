@@ -19,6 +19,7 @@ from app.core.solvers.step import Guess, Steps
 from app.core.spec import GradientDescent, Solver
 from app.core.table import Floats
 
+# The cached properties that do not depend on the penalty's strength.
 _LOSSES = ("squared_error", "mean_loss")
 
 
@@ -30,7 +31,7 @@ class Method:
     coordinates: Coordinates
     # None where the minimum has a closed form.
     algorithm: Callable[["Method", Floats], Steps] | None
-    # For Newton's method.
+    # Where Newton's method is to start, if it need not find a `warm_start` of its own.
     guess: Guess | None = None
 
     @property
@@ -91,6 +92,13 @@ class Method:
 
     def named(self, theta: Floats) -> Floats:
         return np.asarray(self.coordinates.to_named @ theta.reshape(self.outputs, -1).T).T
+
+    def balanced(self, theta: Floats) -> Floats:
+        """The same model. If every class has an intercept, they are moved to add up to zero."""
+        by_output = theta.reshape(self.outputs, -1).copy()
+        if self.outputs > self.family.outputs() and self.problem.intercept:
+            by_output[:, 0] -= by_output[:, 0].mean()
+        return by_output.ravel()
 
     def zeros(self) -> Floats:
         return np.zeros(self.outputs * self.coordinates.to_shifted.shape[1])

@@ -22,8 +22,8 @@ def newton(
     has_minimum: Proof | None = None,
     close: float = 0.0,
 ) -> Steps:
-    """A `guess` is given where Hessians are dear, so each one is then kept, and corrected by the
-    change in the gradient, for as long as it does well.
+    """It starts from the `guess`, unless `theta` is better. One is given where Hessians are dear,
+    so each is then kept, and corrected by the change in the gradient, for as long as it does well.
 
     The gap stays infinite until `has_minimum` is sure.
     That takes a true Hessian, which is got at the latest when the gap is `close` times the cost.
@@ -46,7 +46,7 @@ def newton(
         near = max(close * cost, objective.rounding)
         if hessian is not None:
             step, gap = _step(hessian, gradient, theta, objective)
-        # One that was kept and no longer factors gives no step, which must not pass for the end.
+        # A kept Hessian that no longer factors gives no step, which must not pass for the end.
         if hessian is None or not 0 < gap <= doing_well * last_gap or (not sure and gap <= near):
             hessian = objective.hessian(theta)
             step, gap = _step(hessian, gradient, theta, objective)
