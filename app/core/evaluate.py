@@ -1,6 +1,6 @@
 """A stored model on another table: its metrics, and how far its inputs have drifted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from app.core.data.batches import Batch
 from app.core.data.passes import Population, Rows, Workers
+from app.core.design.design import block_rows_for
 from app.core.errors import InvalidError, Note, quoted
 from app.core.formula.expressions import numbers, spell
 from app.core.model.distributions import drift
@@ -39,6 +40,8 @@ def rows_for(
     """With the model's inputs; and its target and weights, if the table has the target."""
     has_target = match_name(predictor.response.target, [column.name for column in table.columns])
     response = predictor.response if has_target else None
+    # A chunk is predicted whole, with a probability for each class.
+    table = replace(table, chunk_rows=block_rows_for(predictor.response.family.outputs()))
     rows = Rows(table, match_columns(response, predictor.inputs, row_filter, table), workers)
     if not table.rows:
         raise InvalidError("no_rows", "The dataset has no rows.")

@@ -215,7 +215,7 @@ class Part(Protocol):
 class Table:
     columns: Sequence[Column]
     parts: Sequence[Part]
-    # The most rows of a chunk, where that is not to follow from the table's length.
+    # The most rows of a chunk, where the usual ones would be too long.
     chunk_rows: int | None = None
 
     @property

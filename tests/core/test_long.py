@@ -9,6 +9,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from app.core.data.batches import Sample
 from app.core.design.design import Design
+from app.core.evaluate import rows_for
 from app.core.families.multinomial import Multinomial
 from app.core.formula.terms import INTERCEPT
 from app.core.objective import Objective, SquaredError
@@ -133,3 +134,10 @@ def test_a_lasso_s_intercepts_add_up_to_zero_over_the_classes():
     data = {"x": x - x.mean(), "y": np.digitize(x + noise, [-1, 0])}
     outcome = fitted(data, task="classification", penalty={"strength": 0.01, "l1_ratio": 1})
     assert outcome.model.predictor.coefficients[:, 0].sum() == pytest.approx(0, abs=1e-12)
+
+
+def test_many_classes_are_judged_in_shorter_chunks():
+    x = np.random.default_rng(0).normal(size=20_000)
+    few = {"x": x[:202], "y": np.arange(202) % 101}
+    predictor = fitted(few, task="classification", penalty={"strength": 1}).model.predictor
+    assert rows_for(predictor, table_of({"x": x}), None).counts() == [5_000] * 4

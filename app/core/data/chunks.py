@@ -23,7 +23,7 @@ def chunks_of(table: Table) -> list[Chunk]:
     """They depend on the table alone, so folds and samples do not depend on the workers."""
     chunks: list[Chunk] = []
     offset, (least, most) = 0, CHUNK_ROWS
-    size = table.chunk_rows or min(max(table.rows // 6, least), most)
+    size = min(max(table.rows // 6, least), most, table.chunk_rows or most)
     for part in table.parts:
         for rows in even_slices(part.rows, size):
             chunks.append(Chunk(len(chunks), part, offset, rows))
