@@ -14,6 +14,7 @@ import numpy as np
 from app.core.data.batches import Batch
 from app.core.data.chunks import Loader, chunks_of
 from app.core.data.passes import Population
+from app.core.design.design import block_rows_for
 from app.core.errors import InvalidError, quoted
 from app.core.families.gaussian import Gaussian
 from app.core.families.scores import Scored
@@ -84,9 +85,7 @@ def _measured(
 ) -> Comparison:
     mean = _mean(ours, judged)
 
-    def sums(batch: Batch) -> list[list[float]]:
-        if not batch.size:
-            return []
+    def sums(batch: Batch) -> list[float]:
         rows, (first, second) = ours.scored_at(0, batch, batch.size), predict(batch)
         if ours.classes:
             new = _class_losses(ours, ours, first, rows, mean)
@@ -99,9 +98,11 @@ def _measured(
             errors = np.log(actual / second.values) if theirs.log else actual - second.values
             squares = rows.total(np.where(np.isfinite(errors) & ~second.bad, errors**2, 0))
         totals = [rows.weight, rows.total(new), rows.total(live), far_worse, squares]
-        return [[*totals, first.bad.sum(), second.bad.sum()]]
+        return [*totals, first.bad.sum(), second.bad.sum()]
 
-    weight, *totals, ours_bad, theirs_bad = np.sum(judged.rows.flat_map(sums), axis=0)
+    most = block_rows_for(max(ours.family.outputs(), theirs.family.outputs()))
+    each = judged.rows.flat_map(lambda batch: [sums(one) for one in batch.split(most) if one.size])
+    weight, *totals, ours_bad, theirs_bad = np.sum(each, axis=0)
     new, live, far_worse, squares = np.divide(totals, weight).tolist()
     measure = "log loss" if ours.classes else f"cost ({ours.family.kind})"
     if ours.family.quadratic:
