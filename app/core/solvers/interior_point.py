@@ -15,7 +15,7 @@ import numpy as np
 
 from app.core.design.block import Block, Coded
 from app.core.problem.model_matrix import ModelBlock, ModelMatrix
-from app.core.solvers.linear_program import Corners, Program, solve_program
+from app.core.solvers.linear_program import LinearProgram, Pinballs, solve_program
 from app.core.solvers.method import Method
 from app.core.solvers.step import Step, Steps
 from app.core.table import Floats
@@ -116,7 +116,7 @@ def _split(
 
 def _program(
     method: Method, blocks: list[ModelBlock], theta: Floats, far: Floats | None = None
-) -> Program:
+) -> LinearProgram:
     loss, objective, (below, above) = method.mean_loss, method.objective, _slopes(method)
     by_slot, design = loss.to_slots(theta), loss.matrix.design
     residuals = [block.y - block.eta(by_slot)[0] for block in blocks]
@@ -129,6 +129,6 @@ def _program(
         residuals.append(means[:, -2])
         weights.append(far[:, -1])
     shares = np.hstack(weights) / sum(one.sum() for one in weights)
-    corners = Corners(np.hstack(residuals), below * shares, above * shares)
+    pinballs = Pinballs(np.hstack(residuals), below * shares, above * shares)
     features = Block.joined([block.features for block in blocks])
-    return Program(loss, features, np.vstack(extra), corners, objective, theta)
+    return LinearProgram(loss, features, np.vstack(extra), pinballs, objective, theta)

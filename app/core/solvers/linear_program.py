@@ -22,21 +22,21 @@ _MAX_ITERATIONS = 200
 _FAR = 1e4
 
 
-class Corners(NamedTuple):
+class Pinballs(NamedTuple):
     residuals: Floats
     low: Floats
     high: Floats
 
 
 @dataclass(frozen=True)
-class Program:
+class LinearProgram:
     """X is the rows of `features`, then `extra`, and then the L1 penalty's."""
 
     loss: MeanLoss
     features: Block
     extra: Floats
     # Of all but the penalty's rows, at the `start`.
-    corners: Corners
+    pinballs: Pinballs
     # For its penalties.
     objective: Objective
     start: Floats
@@ -45,12 +45,12 @@ class Program:
     def penalized(self) -> Ints:
         return np.flatnonzero(self.objective.lasso if self.objective.lasso is not None else [])
 
-    def all_corners(self) -> Corners:
+    def all_pinballs(self) -> Pinballs:
         if self.objective.lasso is None:
-            return self.corners
+            return self.pinballs
         pulls = self.objective.lasso[self.penalized]
         own = -self.start[self.penalized], -pulls, pulls
-        return Corners(*map(np.append, self.corners, own))
+        return Pinballs(*map(np.append, self.pinballs, own))
 
     def pull(self, theta: Floats) -> Floats:
         ridge = self.objective.ridge
@@ -88,18 +88,18 @@ class _Point(NamedTuple):
     parts: Floats
 
 
-def solve_program(program: Program) -> list[tuple[Floats, float]]:
+def solve_program(program: LinearProgram) -> list[tuple[Floats, float]]:
     """Each iterate, with a cost that the minimum is not below.
 
     A gross outlier's loss would hide the other rows' in its rounding. So it is brought nearer,
     which leaves the minimum where it is as long as the row stays on its side.
     """
-    residuals, low, high = program.corners
+    residuals, low, high = program.pinballs
     sizes = np.abs(residuals[residuals != 0])
     reach = _FAR * np.quantile(sizes, 0.9, method="lower") if len(sizes) else 0.0
     while True:
         near = residuals.clip(-reach, reach)
-        found = [*_iterates(replace(program, corners=Corners(near, low, high)))]
+        found = [*_iterates(replace(program, pinballs=Pinballs(near, low, high)))]
         cut = residuals - near
         change = program.times(found[-1][0] - program.start)[: len(near)]
         if not (np.sign(cut) * change > reach / 2).any():
@@ -108,8 +108,8 @@ def solve_program(program: Program) -> list[tuple[Floats, float]]:
         reach *= _FAR
 
 
-def _iterates(program: Program) -> Iterator[tuple[Floats, float]]:
-    residuals, low, high = program.all_corners()
+def _iterates(program: LinearProgram) -> Iterator[tuple[Floats, float]]:
+    residuals, low, high = program.all_pinballs()
     widths = high - low
     size = float(np.abs(residuals) @ widths / widths.sum())
     parts = np.maximum([-residuals, residuals], 0) + size
@@ -133,7 +133,7 @@ def _iterates(program: Program) -> Iterator[tuple[Floats, float]]:
 
 
 def _step(
-    program: Program, point: _Point, residuals: Floats, low: Floats, widths: Floats
+    program: LinearProgram, point: _Point, residuals: Floats, low: Floats, widths: Floats
 ) -> tuple[_Point, Floats]:
     """Newton's move towards room·parts = target, and the change that it makes in X·θ."""
     theta, room, parts = point
