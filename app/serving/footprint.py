@@ -39,7 +39,7 @@ def footprint(predictor: Predictor) -> Footprint:
     levels += sum(labels.nbytes for one in predictor.components for labels in one.labels)
 
     values = (2 * outputs + root_rows) * (design.width + design.slots) + network_size
-    values += sum(4 * f.width**2 for f in factors if isinstance(f, Spline))
+    values += sum(25 * f.width**2 for f in factors if isinstance(f, Spline))
     values += sum(f.width**2 for n in networks for f in n.inputs if isinstance(f, Category))
     if predictor.effects and predictor.effects.roots is not None:
         values += predictor.effects.roots.size

@@ -10,6 +10,7 @@ import numpy as np
 from app.core.errors import InvalidError
 from app.core.model.explain import Explaining
 from app.core.model.predict import Predicting, Predictions
+from app.core.model.predict_one import PredictingOne
 from app.core.model.predictor import Predictor
 from app.core.reports import Input
 from app.serving.cells import CellError
@@ -41,6 +42,7 @@ class ServedModel:
         self.label_array = np.array(self.labels, object)
         self.label_names = predictor.response.label_names
         self.predicting = Predicting(predictor)
+        self.predicting_one = PredictingOne(self.predicting)
         self.explaining: Predicting | Explaining = self.predicting
         self.by_inputs: ServedModel | None = None
         self._making = threading.Lock()
@@ -87,7 +89,7 @@ class ServedModel:
     def predict(self, rows: Rows, options: Options) -> Predictions:
         """An answer for every row, or an error that names the first row without one."""
         interval, threshold = options.interval, options.threshold
-        if rows.size == 1 and (one := self.predicting.predict_one(rows.first, interval, threshold)):
+        if rows.size == 1 and (one := self.predicting_one.predict(rows.first, interval, threshold)):
             return one
         result = self.predicting.predict(rows.frame, rows.size, interval, threshold)
         if count := np.count_nonzero(result.bad):
@@ -108,7 +110,6 @@ class ServedModel:
         blank = self._interval_reader.with_gaps({}, 1)
         interval = 0.95 if self.predictor.intervals and self.has_warm_intervals else None
         self.predicting.predict(blank.frame, 1, interval)
-        self.predicting.predict_one(blank.first)
         self.predicting.contributions(blank.frame, 1)
         for table in self.predictor.level_effects:
             table.warm_up()

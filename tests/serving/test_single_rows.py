@@ -51,4 +51,4 @@ def test_a_row_alone_gets_what_it_gets_in_a_batch(api, model, kind):
             assert (alone, said) == (pytest.approx(among, rel=1e-11), expected), row
         # A usual row must not be left to the batch's way.
         usual = served.reader(options).tidy_rows(json.dumps([ROW]).encode())
-        assert served.predicting.predict_one(usual.first, options.interval)
+        assert served.predicting_one.predict(usual.first, options.interval, options.threshold)

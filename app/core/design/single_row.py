@@ -1,9 +1,11 @@
-"""A design's block for one row, in as few numpy calls as can be."""
+"""A design for one row, in as few numpy calls as can be."""
 
-from collections.abc import Sequence
-from operator import mul, sub
+from collections.abc import Callable, Sequence
+from operator import itemgetter, mul, sub
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from app.core.design.block import Block, Corners
 from app.core.design.design import Design
@@ -13,7 +15,10 @@ from app.core.formula.level_effects import LevelEffects
 from app.core.formula.scalars import Row
 from app.core.formula.smooth import Smooth
 from app.core.formula.terms import categories
-from app.core.table import Ints
+from app.core.table import Floats, Ints
+
+# Up to so many multiplications, Python makes them sooner than numpy is called.
+_FEW_PRODUCTS = 200
 
 
 class SingleRow:
@@ -24,7 +29,10 @@ class SingleRow:
 
         self.leveled: list[Category | LevelEffects] = [*categories(design.terms)]
         number = {one.of: place for place, one in enumerate(self.leveled)}
-        self._tables = [*enumerate(design.level_effects, len(self.leveled))]
+        self._tables = [
+            (at, table.by_code.data)
+            for at, table in enumerate(design.level_effects, len(self.leveled))
+        ]
         self.leveled += design.level_effects
         self._coders = [*map(scalars.coder, self.leveled)]
 
@@ -41,9 +49,10 @@ class SingleRow:
         self._rounds = _rounds(program.multiplications)
 
         self._coded = [
-            (one.slots.start, row, [(number[of.of], of.unknown + 1) for of in one.categories])
-            for one, row in design.coded_products
+            (one.slots.start, [(number[of.of], of.unknown + 1) for of in one.categories])
+            for one, _ in design.coded_products
         ]
+        self._multipliers = [row for _, row in design.coded_products]
         self._interpolation = smooths = design.interpolation
         self._placers = [*map(scalars.placer, smooths.knots)] if smooths else []
         self._margins = [number[one.of] for one in smooths.categories] if smooths else []
@@ -54,41 +63,78 @@ class SingleRow:
 
     def block(self, row: Row, codes: Sequence[int]) -> Block:
         """Its wide categories are among its `corners`."""
-        shifted = map(sub, [read(row) for read in self._numbers], self._centres)
-        factors = [1.0, *map(mul, shifted, self._scales)]
-        for write in self._writers:
-            factors += write(row)
         buffer = np.empty(self._height)
-        buffer.put(self._places, factors)
+        buffer.put(self._places, self._factors(row))
         for outs, lefts, rights in self._rounds:
             buffer[outs] = buffer[lefts] * buffer[rights]
         block = Block(buffer[: self._dense, None], [])
-
         if self._interpolation:
             places = [place(row) for place in self._placers]
             places += [(codes[at], 0.0) for at in self._margins]
             lower, fractions = zip(*places, strict=True)
-            block.corners = self._interpolation.corners(
-                np.array(lower)[:, None], np.array(fractions)[:, None]
-            )
+            block.corners = self._interpolation.corners(_column(lower), _column(fractions))
         if self._coded:
-            slots, values = [], []
-            for start, multiplier, counts in self._coded:
-                joint = 0
-                for at, count in counts:
-                    joint = joint * count + codes[at]
-                slots.append(start + joint)
-                values.append(buffer.item(multiplier))
+            slots, values = self._coded_slots(codes), [*map(buffer.item, self._multipliers)]
             if smooths := block.corners:
                 slots += smooths.places.ravel().tolist()
                 values += smooths.values.ravel().tolist()
-            block.corners = Corners(
-                self._sparse, np.array(slots)[:, None], np.array(values)[:, None]
-            )
-        if self._tables:
-            effects = [table.by_code.item(codes[at]) for at, table in self._tables]
-            block.level_effects = np.array([sum(effects)])
+            block.corners = Corners(self._sparse, _column(slots), _column(values))
         return block
+
+    def level_effect(self, codes: Sequence[int]) -> float:
+        return sum([by_code[codes[at]] for at, by_code in self._tables])
+
+    def times(self, by_slot: Floats) -> Callable[[Row, Sequence[int]], list[float]]:
+        """What gives a row's `block` times these coefficients, for each output."""
+        if self._interpolation or len(by_slot) * self._height > _FEW_PRODUCTS:
+            return lambda row, codes: self.block(row, codes).times(by_slot)[:, 0].tolist()
+        # A row's values are listed as they are made: its factors, and then each round's products.
+        order = np.concatenate([self._places, *(outs for outs, _, _ in self._rounds)])
+        at = order.argsort()
+        # Each getter takes one more, as that of a single item would give no tuple.
+        rounds = [
+            (itemgetter(*at[lefts].tolist(), 0), itemgetter(*at[rights].tolist(), 0), len(outs))
+            for outs, lefts, rights in self._rounds
+        ]
+        multipliers = at[self._multipliers].tolist()
+        dense = np.pad(by_slot[:, : self._dense], [(0, 0), (0, self._height - self._dense)])
+        outputs = [*zip(dense[:, order].tolist(), (one.data for one in by_slot), strict=True)]
+
+        def times(row: Row, codes: Sequence[int]) -> list[float]:
+            values = self._factors(row)
+            for lefts, rights, count in rounds:
+                values += map(mul, lefts(values)[:count], rights(values))
+            coded = [*zip(self._coded_slots(codes), multipliers, strict=True)]
+            sums = []
+            for own, whole in outputs:
+                total = sum(map(mul, own, values))
+                for slot, multiplier in coded:
+                    total += whole[slot] * values[multiplier]
+                sums.append(total)
+            return sums
+
+        return times
+
+    def _factors(self, row: Row) -> list[float]:
+        """The values of the rows `_places` of the design's program."""
+        shifted = map(sub, [read(row) for read in self._numbers], self._centres)
+        factors = [1.0, *map(mul, shifted, self._scales)]
+        for write in self._writers:
+            factors += write(row)
+        return factors
+
+    def _coded_slots(self, codes: Sequence[int]) -> list[int]:
+        slots = []
+        for start, counts in self._coded:
+            joint = 0
+            for at, count in counts:
+                joint = joint * count + codes[at]
+            slots.append(start + joint)
+        return slots
+
+
+def _column(values: Sequence[float]) -> NDArray[Any]:
+    return np.array(values)[:, None]
 
 
 def _rounds(multiplications: Sequence[tuple[slice, int, slice]]) -> list[tuple[Ints, ...]]:

@@ -140,12 +140,12 @@ def writer(factor: Number | Category | Spline | Fourier | Network) -> Callable[[
 
 def _spline(spline: Spline) -> Callable[[Row], list[float]]:
     read, knots, span = evaluator(spline.of), spline.knots, spline.span
-    origins, by_piece = spline.origins.tolist(), spline.pieces.T
+    origins, by_piece = spline.origins.tolist(), spline.pieces.T.tolist()
 
     def write(row: Row) -> list[float]:
         piece = bisect_right(knots, value := read(row))
         x = (value - origins[piece]) / span
-        return [((d * x + c) * x + b) * x + a for a, b, c, d in by_piece[piece].tolist()]
+        return [((d * x + c) * x + b) * x + a for a, b, c, d in by_piece[piece]]
 
     return write
 

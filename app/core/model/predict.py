@@ -1,9 +1,7 @@
 """From raw rows to predictions, with the reason for each row that has none."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from functools import cached_property
 from itertools import repeat
 from typing import Any
 
@@ -14,7 +12,6 @@ from app.core.data.batches import Batch
 from app.core.design.block import Block
 from app.core.design.design import BLOCK_VALUES
 from app.core.design.program import Codes
-from app.core.design.single_row import SingleRow
 from app.core.errors import InvalidError
 from app.core.formula.expressions import (
     Call,
@@ -26,7 +23,6 @@ from app.core.formula.expressions import (
 )
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
-from app.core.formula.scalars import Row, evaluator, is_gap
 from app.core.formula.terms import Term, categories, feature_names, simple_factors
 from app.core.model import faults
 from app.core.model.estimable import Estimability
@@ -34,8 +30,6 @@ from app.core.model.faults import Fault
 from app.core.model.predictor import Predictor
 from app.core.problem.response import linear_predictor
 from app.core.table import Floats, Frame, Ints, Mask, gaps
-
-_NOT_BAD = np.broadcast_to(False, 1)
 
 
 @dataclass(slots=True)
@@ -61,10 +55,8 @@ class Predicting:
         more = [Term((), ((name, False),)) for name in names]
         self.share_names = feature_names([*predictor.terms, *more]) if more else predictor.names
         self._exponentiates = predictor.response.exponentiates
-        offset = predictor.response.offset
-        self._offset = None if offset is None else evaluator(offset)
         found = predictor.identities
-        self._estimability = Estimability(predictor, found) if found else None
+        self.estimability = Estimability(predictor, found) if found else None
         # A gap in any other input makes the score NaN, and needs no check of its own.
         factors = list(simple_factors(predictor.terms))
         hiding = [factor.of for factor in factors if isinstance(factor, Category)]
@@ -76,7 +68,7 @@ class Predicting:
             if isinstance(node, Call) and node.function in ("and", "or", "^")
         ]
         watched = dict.fromkeys(name for expression in hiding for name in column_names(expression))
-        self._watched = [] if predictor.imputes else list(watched)
+        self.watched = [] if predictor.imputes else list(watched)
 
     def check_interval(self) -> None:
         if self.predictor.intervals is None:
@@ -111,8 +103,8 @@ class Predicting:
                 bad |= np.isinf(values)
             result = Predictions(values, bad, probabilities=probabilities)
         else:
-            result = self._with_interval(eta, block, response.weights_of(frame), codes, interval)
-        for name in self._watched:
+            result = self.with_interval(eta, block, response.weights_of(frame), codes, interval)
+        for name in self.watched:
             result.bad |= gaps(frame[name])
         for category in self._categories:
             result.bad |= self._refused(category, frame, codes.get(category.of))
@@ -120,56 +112,11 @@ class Predicting:
             result.bad |= self._refused(table, frame, codes[table])
         for one in predictor.components:
             result.bad |= one.apart(*(codes[self._tables[place]] for place in one.tables))
-        if self._estimability:
-            result.bad |= self._estimability.first_broken(block, codes) >= 0
+        if self.estimability:
+            result.bad |= self.estimability.first_broken(block, codes) >= 0
         return result
 
-    @np.errstate(all="ignore")
-    def predict_one(
-        self, row: Row, interval: float | None = None, threshold: float | None = None
-    ) -> Predictions | None:
-        """As `predict`, several times quicker. None if the row may be bad, which that one tells."""
-        predictor, single, response = self.predictor, self._single_row, self.predictor.response
-        codes = single.codes(row)
-        for place, unknown in self._refusable:
-            if codes[place] == unknown:
-                return None
-        for name in self._watched:
-            if is_gap(row[name]):
-                return None
-        for one in predictor.components:
-            if one.apart(*(codes[len(self._categories) + place] for place in one.tables)):
-                return None
-        block = single.block(row, codes)
-        if self._estimability and self._estimability.broken(block).any():
-            return None
-        offset = self._offset and self._offset(row)
-        eta = linear_predictor(block, predictor.slot_coefficients, offset)
-        if interval is not None:
-            by_table = zip(self._tables, codes[len(self._categories) :], strict=True)
-            weights = None if response.weights is None else np.array([row[response.weights]])
-            coded: Codes = {table: np.array([code]) for table, code in by_table}
-            result = self._with_interval(eta, block, weights, coded, interval)
-            return None if result.bad[0] else result
-        values, probabilities = response.predict(eta, threshold)
-        if not math.isfinite(sum(eta.ravel().tolist(), values.item())):
-            return None
-        return Predictions(values, _NOT_BAD, probabilities=probabilities)
-
-    @cached_property
-    def _single_row(self) -> SingleRow:
-        return SingleRow(self.predictor.design)
-
-    @cached_property
-    def _refusable(self) -> list[tuple[int, int]]:
-        """Of a row's codes, the places where an unknown level may be refused, with its code."""
-        return [
-            (place, one.unknown)
-            for place, one in enumerate(self._single_row.leveled)
-            if not (one in self.predictor.averaging and isinstance(one.of, Name))
-        ]
-
-    def _with_interval(
+    def with_interval(
         self, eta: Floats, block: Block, given: Floats | None, codes: Codes, level: float
     ) -> Predictions:
         """`given` are the rows' weights."""
@@ -268,13 +215,13 @@ class Predicting:
         return found
 
     def _identity_faults(self, rows: Batch) -> dict[int, Fault]:
-        if not self._estimability:
+        if not self.estimability:
             return {}
         codes: Codes = {}
         block = self.predictor.design.block(rows, rows.size, codes)
-        broken = self._estimability.first_broken(block, codes)
+        broken = self.estimability.first_broken(block, codes)
         broken[_any_not_finite(block.dense)] = -1
-        notes = {one: self._estimability.fault(one) for one in np.unique(broken[broken >= 0])}
+        notes = {one: self.estimability.fault(one) for one in np.unique(broken[broken >= 0])}
         pairs = zip(rows.positions.tolist(), broken.tolist(), strict=True)
         return {row: notes[one] for row, one in pairs if one >= 0}
 

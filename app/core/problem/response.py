@@ -138,7 +138,7 @@ def label_number(label: Label) -> float:
         return np.nan
 
 
-def linear_predictor(features: Block, by_slot: Floats, offset: Floats | float | None) -> Floats:
+def linear_predictor(features: Block, by_slot: Floats, offset: Floats | None) -> Floats:
     """η = Hw + offset, and the effects of any levels, with a row for each output."""
     eta = features.times(by_slot)
     if features.level_effects is not None:

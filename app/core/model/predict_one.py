@@ -1,0 +1,72 @@
+"""The prediction for one row, several times sooner than a batch of one would get it."""
+
+import math
+
+import numpy as np
+
+from app.core.design.program import Codes
+from app.core.design.single_row import SingleRow
+from app.core.formula.expressions import Constant, Name
+from app.core.formula.scalars import Row, evaluator, is_gap
+from app.core.model.predict import Predicting, Predictions
+
+_NOT_BAD = np.broadcast_to(False, 1)
+
+
+class PredictingOne:
+    def __init__(self, predicting: Predicting) -> None:
+        self._predicting, self._predictor = predicting, predicting.predictor
+        predictor = predicting.predictor
+        self._design = SingleRow(predictor.design)
+        self._scores = self._design.times(predictor.slot_coefficients)
+        self._offset = evaluator(predictor.response.offset or Constant(0.0))
+        leveled, averaging = self._design.leveled, {*map(id, predictor.averaging)}
+        self._first_table = len(leveled) - len(predictor.level_effects)
+        # Of a row's codes, the places where an unknown level may be refused, with its code.
+        self._refusable = [
+            (place, one.unknown)
+            for place, one in enumerate(leveled)
+            if not (isinstance(one.of, Name) and id(one) in averaging)
+        ]
+
+    @np.errstate(all="ignore")
+    def predict(
+        self, row: Row, interval: float | None, threshold: float | None
+    ) -> Predictions | None:
+        """None if the row may be bad. `Predicting` tells whether it is, and why."""
+        codes = self._design.codes(row)
+        if self._may_be_refused(row, codes):
+            return None
+        rest = self._design.level_effect(codes) + self._offset(row)
+        if interval is not None:
+            return self._with_interval(row, codes, rest, interval)
+        scores = [[score + rest] for score in self._scores(row, codes)]
+        values, probabilities = self._predictor.response.predict(np.array(scores), threshold)
+        if not math.isfinite(sum(map(sum, scores), values.item())):
+            return None
+        return Predictions(values, _NOT_BAD, probabilities=probabilities)
+
+    def _may_be_refused(self, row: Row, codes: list[int]) -> bool:
+        for place, unknown in self._refusable:
+            if codes[place] == unknown:
+                return True
+        for name in self._predicting.watched:
+            if is_gap(row[name]):
+                return True
+        for one in self._predictor.components:
+            if one.apart(*(codes[self._first_table + place] for place in one.tables)):
+                return True
+        estimability = self._predicting.estimability
+        return bool(estimability and estimability.broken(self._design.block(row, codes)).any())
+
+    def _with_interval(
+        self, row: Row, codes: list[int], rest: float, level: float
+    ) -> Predictions | None:
+        predictor, block = self._predictor, self._design.block(row, codes)
+        eta = block.times(predictor.slot_coefficients) + rest
+        by_table = zip(predictor.level_effects, codes[self._first_table :], strict=True)
+        coded: Codes = {table: np.array([code]) for table, code in by_table}
+        name = predictor.response.weights
+        weights = None if name is None else np.array([row[name]])
+        result = self._predicting.with_interval(eta, block, weights, coded, level)
+        return None if result.bad[0] else result
