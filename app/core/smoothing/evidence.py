@@ -62,8 +62,8 @@ def twisted(axes: Sequence[Axis], working: WorkingRows) -> list[tuple[str, str]]
     return [(curves[a].name, curves[b].name) for a, b in best]
 
 
-def unsupported(fit: Fit, needed: Mapping[SmoothTerm, float]) -> list[SmoothTerm]:
-    """The terms whose evidence, given all the others, is less than they need.
+def unsupported(fit: Fit, needed: Mapping[SmoothTerm, float]) -> dict[SmoothTerm, float]:
+    """The terms whose evidence, given all the others, is less than they need; with that evidence.
 
     They are taken out one at a time, weakest first, so that of two that say the same, one stays.
     """
@@ -71,7 +71,7 @@ def unsupported(fit: Fit, needed: Mapping[SmoothTerm, float]) -> list[SmoothTerm
     spreads, coupling = np.sqrt(posterior.prior), posterior.information.coupling
     # In units of the prior, a term's evidence is its prior's density at 0 over its posterior's.
     means, variances = fit.coefficients / spreads, posterior.variances / posterior.prior
-    weak, narrow, features = [], {}, list[int]()
+    weak, narrow, features = {}, {}, list[int]()
     for term in needed:
         own = slices[term]
         if own.stop <= posterior.dense:
@@ -79,7 +79,8 @@ def unsupported(fit: Fit, needed: Mapping[SmoothTerm, float]) -> list[SmoothTerm
             features += range(own.start, own.stop)
         else:
             each = means[:, own] ** 2 / variances[:, own] + np.log(variances[:, own]) / coupling
-            weak += [term] * bool(each.sum() / 2 < needed[term])
+            if each.sum() / 2 < needed[term]:
+                weak[term] = float(each.sum()) / 2
 
     roots = (root[features] / spreads[features][:, None] for root in posterior.roots)
     covariances, means = np.array([root @ root.T for root in roots]), means[:, features][..., None]
@@ -95,8 +96,8 @@ def unsupported(fit: Fit, needed: Mapping[SmoothTerm, float]) -> list[SmoothTerm
 
     first = {term: surplus(term) for term in narrow}
     for term in sorted((term for term in narrow if first[term] < 0), key=first.__getitem__):
-        if surplus(term) < 0:
-            weak.append(term)
+        if (left := surplus(term)) < 0:
+            weak[term] = left + needed[term]
             own = narrow[term]
             gain = np.linalg.solve(block(own), covariances[:, own]).transpose(0, 2, 1)
             means -= gain @ means[:, own]

@@ -26,7 +26,7 @@ _INPUT_TO_STAY, _FOUND_TO_STAY = 0.5, 2.5
 _ROWS_TO_PROVE = 20
 # What puts an input's effect beyond doubt. That much is asked of each, if all that could be lost
 # so is within this share of the loss.
-_PROOF, _AFFORDABLE = 3.5, 0.02
+_PROOF, _AFFORDABLE = 3.5, 0.04
 _AFFORDABLE_DOUBT = 0.002
 # Where so many pairs are found, all those of so many inputs are tried, with a share of their size.
 _MANY_PAIRS, _WEAK_INPUTS, _WEAK_SHARE = 4, 9, 0.3
@@ -78,9 +78,13 @@ class Search:
         fitted = self._fitter.fit.terms
         alone = [t for t in fitted if t in self._inputs and t.axes[0].name not in paired]
         gone = [term for term in fitted if term in self._rejected]
-        # With few rows to an input, many may matter that cannot each prove it.
-        needed = _INPUT_TO_STAY - _ROWS_TO_PROVE * len(self._inputs) / self._fitter.sample.rows
-        needed += min(_PROOF, _AFFORDABLE * self._loss / max(len(self._inputs), 1))
+        needed = _INPUT_TO_STAY + min(_PROOF, _AFFORDABLE * self._loss / max(len(self._inputs), 1))
+        weak = unsupported(
+            self._fitter.fit, dict.fromkeys(gone, np.inf) | dict.fromkeys(alone, needed)
+        )
+        if sum(weak.get(term, 0) for term in alone) > _PROOF:
+            # With few rows to an input, many may matter that cannot each prove it.
+            needed -= _ROWS_TO_PROVE * len(self._inputs) / self._fitter.sample.rows
         self._reject(dict.fromkeys(gone, np.inf) | dict.fromkeys(alone, needed))
         kept = self._kept()
         own = [term for term in self._inputs if term in kept or term.axes[0].name in paired]
