@@ -134,7 +134,7 @@ def _fits(
         yield fitter.refit(terms := started(named), _UPDATES)
     for _ in range(_MAX_REFITS):
         last = fitter.working.loss
-        yield fitter.refit(terms, 2 * _UPDATES, final=True)
+        yield fitter.refit(terms, _UPDATES, final=True)
         if fitter.working.loss >= 0.98 * last:
             return
 

@@ -19,7 +19,7 @@ _LEAST_GAIN = 0.025
 # The evidence that a term needs to be tried. Screening understates it, so the bar is low.
 _TO_ENTER = 0.4
 # On a long table it must also promise this share of the loss, by its number of inputs.
-_WORTHWHILE = {1: 4e-4, 2: 4e-4, 3: 1e-2}
+_WORTHWHILE = {1: 4e-4, 2: 4e-4, 3: 4e-3}
 _TO_ENTER_WITH_THREE = 10.0
 # The evidence that it needs to stay: as one of the inputs, and as one of the many that were tried.
 _INPUT_TO_STAY, _FOUND_TO_STAY = 0.5, 2.5
@@ -27,9 +27,9 @@ _ROWS_TO_PROVE = 20
 # What puts an input's effect beyond doubt. That much is asked of each, if all that could be lost
 # so is within this share of the loss.
 _PROOF, _AFFORDABLE = 3.5, 0.04
-_AFFORDABLE_DOUBT = 0.002
+_AFFORDABLE_DOUBT = 0.0015
 # Where so many pairs are found, all those of so many inputs are tried, with a share of their size.
-_MANY_PAIRS, _WEAK_INPUTS, _WEAK_SHARE = 4, 9, 0.3
+_MANY_PAIRS, _WEAK_INPUTS, _WEAK_SHARE = 4, 11, 0.5
 # They stay if they keep these degrees of freedom. Beside a loss above this, they are of no account.
 _WEAK_FREEDOM, _WEAK_LOSS = 0.5, 1_500
 

@@ -12,7 +12,7 @@ from app.core.formula.terms import Term, single
 from app.core.smoothing.axes import Axis
 from app.core.table import Floats, Ints
 
-_MANY_LEVELS = 10
+_FEW_LEVELS = 10
 
 
 class SmoothTerm:
@@ -81,10 +81,12 @@ class SmoothTerm:
 def _joint_parts(axes: Sequence[Axis]) -> dict[str, Floats]:
     """Products of the inputs' like parts."""
     kinds = {part: [part] * len(axes) for part in ("rough", "bend", "line", "effect")}
-    widest = max(axes, key=lambda axis: axis.nodes * ("level" in axis.parts))
-    if "level" in widest.parts and widest.nodes > _MANY_LEVELS:
-        # The levels' own effects may scale a pattern of any shape in the other inputs.
-        kinds["scaled"] = ["effect" if axis is widest else "rough" for axis in axes]
+    for k, one in enumerate(axes):
+        # Where features would be many, an input's own effect may scale any pattern in the others.
+        if "effect" in one.parts and (
+            len(axes) > 2 or len(one.parts.get("level", ())) > _FEW_LEVELS
+        ):
+            kinds[f"scaled {k}"] = ["effect" if axis is one else "rough" for axis in axes]
     parts: dict[str, Floats] = {}
     for part, kind in kinds.items() if all(axis.parts for axis in axes) else ():
         shape = reduce(np.multiply.outer, map(_factor, axes, kind)).ravel()
