@@ -185,6 +185,15 @@ def test_idle_inputs_get_no_effect():
     assert kept == ["x0"] * 6
 
 
+def test_idle_inputs_stay_out_of_the_pairs_where_many_others_interact():
+    rng = np.random.default_rng(2)
+    a, b, c, d, e, *_ = x = rng.uniform(-1, 1, (8, 3_000))
+    eta = a + b + c + d + e + 2 * (a * b + b * c + c * d + d * e + a * e)
+    data = {f"x{j}": one for j, one in enumerate(x)} | {"y": eta + rng.logistic(size=3_000) > 0}
+    found = effects(fitted(data, featurizer=AUTO))
+    assert {name for one in found.values() for name in one.inputs} == {f"x{j}" for j in range(5)}
+
+
 def test_effects_that_multiply_need_few_rows():
     rng = np.random.default_rng(8)
     city, x = rng.integers(0, 100, 1_800), rng.uniform(0, 1, 1_800)

@@ -34,7 +34,7 @@ from app.core.table import Floats
 WHOLE_ROWS, SAMPLE_ROWS = 50_000, 32_000
 _SAMPLE_VALUES = 6_000_000
 # Of the variances, between one set of cross-products and the next.
-_UPDATES = 5
+_UPDATES = 4
 _MAX_REFITS = 6
 # So many of the judging rows give the cost of a fit that is not the last.
 _JUDGING_ROWS = 10_000

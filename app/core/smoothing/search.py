@@ -24,12 +24,13 @@ _TO_ENTER_WITH_THREE = 10.0
 # The evidence that it needs to stay: as one of the inputs, and as one of the many that were tried.
 _INPUT_TO_STAY, _FOUND_TO_STAY = 0.5, 2.5
 _ROWS_TO_PROVE = 20
-# What puts an input's effect beyond doubt. That much is asked of each, if all that could be lost
-# so is within this share of the loss.
-_PROOF, _AFFORDABLE = 3.5, 0.04
+# What puts an input's effect beyond doubt. That much more is asked of each, if all that could be
+# lost so is within this share of the loss.
+_PROOF, _AFFORDABLE = 3.0, 0.04
+# The like for each term that was found, and the evidence that chance could have given it.
 _AFFORDABLE_DOUBT = 0.0015
-# Where so many pairs are found, all those of so many inputs are tried, with a share of their size.
-_MANY_PAIRS, _WEAK_INPUTS, _WEAK_SHARE = 4, 11, 0.5
+# Where so many pairs are found, all those of so many inputs are tried, at first as large as those.
+_MANY_PAIRS, _WEAK_INPUTS = 4, 11
 # They stay if they keep these degrees of freedom. Beside a loss above this, they are of no account.
 _WEAK_FREEDOM, _WEAK_LOSS = 0.5, 1_500
 
@@ -75,17 +76,15 @@ class Search:
     def chosen(self) -> list[SmoothTerm]:
         """The inputs' own terms in their order, and then the others. A pair keeps its inputs'."""
         paired = {axis.name for term in self._kept() if len(term.axes) > 1 for axis in term.axes}
-        fitted = self._fitter.fit.terms
-        alone = [t for t in fitted if t in self._inputs and t.axes[0].name not in paired]
-        gone = [term for term in fitted if term in self._rejected]
+        fit = self._fitter.fit
+        alone = [t for t in fit.terms if t in self._inputs and t.axes[0].name not in paired]
+        gone = {term: np.inf for term in fit.terms if term in self._rejected}
         needed = _INPUT_TO_STAY + min(_PROOF, _AFFORDABLE * self._loss / max(len(self._inputs), 1))
-        weak = unsupported(
-            self._fitter.fit, dict.fromkeys(gone, np.inf) | dict.fromkeys(alone, needed)
-        )
+        weak = unsupported(fit, gone | dict.fromkeys(alone, needed))
         if sum(weak.get(term, 0) for term in alone) > _PROOF:
             # With few rows to an input, many may matter that cannot each prove it.
             needed -= _ROWS_TO_PROVE * len(self._inputs) / self._fitter.sample.rows
-        self._reject(dict.fromkeys(gone, np.inf) | dict.fromkeys(alone, needed))
+        self._reject(gone | dict.fromkeys(alone, needed))
         kept = self._kept()
         own = [term for term in self._inputs if term in kept or term.axes[0].name in paired]
         found = [term for term in kept if term not in self._inputs]
@@ -116,11 +115,12 @@ class Search:
         scarce = self._fitter.family.link == "logit" and self._loss < _WEAK_LOSS
         if len(pairs) < _MANY_PAIRS or self._max_pairs is not None or not scarce:
             return []
-        tried = (term for term in [*pairs, *self._rejected] if len(term.axes) == 2)
-        paired = {axis.name for term in tried for axis in term.axes}
+        tried = (term for term in self._rejected if len(term.axes) == 2)
+        paired = {axis.name for term in tried for axis in term.axes} & self._proven
+        paired |= {axis.name for term in pairs for axis in term.axes}
         names = [name for name in self._catalogue.leading(kept) if name in paired][:_WEAK_INPUTS]
         weak = [term for term in self._catalogue.joint(combinations(names, 2)) if term not in kept]
-        size = _WEAK_SHARE * np.median([term.variances @ term.shapes.sum(axis=1) for term in pairs])
+        size = np.median([term.variances @ term.shapes.sum(axis=1) for term in pairs])
         for term in weak:
             term.variances = np.full(len(term.parts), 1e-3 * size / term.shapes[0].sum())
             term.variances[0] *= 1e3
