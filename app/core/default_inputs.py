@@ -79,7 +79,7 @@ def default_inputs(
     skipped |= dict.fromkeys([] if imputes else _starving(kept, rows), "gaps")
     kept = [column for column in kept if column.name not in skipped]
     skipped |= dict.fromkeys(_too_wide(kept, max_levels), "levels")
-    inputs = [_as_levels(one, rows) for one in kept if one.name not in skipped]
+    inputs = [as_levels(one, rows) for one in kept if one.name not in skipped]
     return DefaultInputs(inputs, skipped)
 
 
@@ -127,7 +127,7 @@ def _too_wide(columns: Sequence[Column], most: float) -> list[str]:
     return names
 
 
-def _as_levels(column: Column, rows: int) -> Column:
+def as_levels(column: Column, rows: int) -> Column:
     repeats = (column.distinct or 0) <= min(_FEW_LEVELS, (rows - column.missing) / 5)
     is_text = len(column.strays) >= _FEW_STRAYS or (column.strays and repeats)
     return replace(column, strays=()) if is_text else column

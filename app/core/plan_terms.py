@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from app.core.default_inputs import DefaultInputs, default_inputs
+from app.core.default_inputs import DefaultInputs, as_levels, default_inputs
 from app.core.errors import InvalidError, Note, blaming, quoted
 from app.core.formula import featurizers
 from app.core.formula.binding import Columns, find_column, refuse_strays
@@ -73,6 +73,9 @@ def _inputs(request: RunSpec, table: Table, max_features: int) -> tuple[list[Col
     else:
         columns = {column.name: column for column in table.columns}
         chosen, warnings = [find_column(name, columns) for name in request.inputs], []
+        if isinstance(request.featurizer, Automatic):
+            # It has no place to write `category(x)`, so it reads them as it would by default.
+            chosen = [as_levels(column, table.rows) for column in chosen]
     seen: set[str] = set()
     for column in chosen:
         refuse_strays(column)

@@ -1,5 +1,7 @@
 """Smooths and the `auto` featurizer, against known functions and a literal solve."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,8 @@ from app.core.model.predict import Predicting
 from app.core.model.predictor import Predictor
 from app.core.smoothing import estimate
 from app.core.smoothing.posterior import Information, Posterior
-from tests.core.in_process import Recorder, column, fitted, frame_of
+from app.core.table import Table
+from tests.core.in_process import Recorder, column, fitted, frame_of, table_of
 
 AUTO = {"kind": "auto"}
 
@@ -319,6 +322,16 @@ def test_intervals_hold_their_level_with_many_levels():
     )
     found = Predicting(stored(outcome)).predict(frame_of(data), len(y), interval=0.9)
     assert np.mean(((found.lower < y) & (y < found.upper))[2_000:]) == pytest.approx(0.9, abs=0.02)
+
+
+def test_a_listed_input_of_a_few_numbers_and_a_word_is_levels():
+    table = table_of(
+        {"grade": ["9", "10", "other"] * 20, "y": np.arange(60) % 3 + np.arange(60) / 600}
+    )
+    grade, y = table.columns
+    table = Table([replace(grade, strays=("other",)), y], table.parts)
+    outcome = fitted(table, featurizer=AUTO, inputs=["grade"])
+    assert predicted(outcome, {"grade": ["other"]}) == pytest.approx(2.05, abs=0.01)
 
 
 def test_few_rows_and_many_inputs():

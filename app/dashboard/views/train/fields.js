@@ -26,12 +26,7 @@ const SECTIONS = [
   { title: "Validation", names: ["validation", "split", "validation.time", "validation.group"] },
   { title: "Model", names: ["model", "promote"] },
   { title: "Solver and penalty", names: ["solver", "penalty"], isFolded: true, when: isManual },
-  {
-    title: "Groups and errors",
-    names: ["cluster", "standard_errors", "absorb"],
-    isFolded: true,
-    when: isManual,
-  },
+  { title: "Groups and errors", names: ["cluster", "standard_errors", "absorb"], isFolded: true },
   { title: "More options", names: ["*"], isFolded: true },
 ];
 
@@ -121,8 +116,8 @@ function particulars(columns, datasets) {
     "solver.standardize": { when: (values) => values["solver.learning_rate"] !== undefined },
     "penalty.strength": { initial: "auto", when: (values) => values.penalty !== "none" },
     "penalty.l1_ratio": { initial: 0.5, required: true, when: is("penalty", "elastic net") },
-    standard_errors: { words: { hc3: "HC3" } },
-    absorb: { when: isRegression },
+    standard_errors: { words: { hc3: "HC3" }, when: isManual },
+    absorb: { when: (values) => isManual(values) && isRegression(values) },
     target_transform: { words: { "": "None" }, aboutTarget: true, when: isRegression },
     offset: { aboutTarget: true },
     weights: { types: ["number", "boolean"] },
