@@ -97,10 +97,11 @@ class Reader:
             for name, one in self._by_name if has_nulls else self._not_as_decoded:
                 row[name] = one.read_one(row[name], first_row)
             return _OneRow(row)
-        size, values = len(decoded), [*map(astuple, decoded)]
+        size, values = len(decoded), map(astuple, decoded)
         if self._numbers < len(self.inputs):
             return self._tidy([*zip(*values, strict=True)], size, first_row)
-        floats = self._without_codes(np.ascontiguousarray(_matrix(values, self._numbers).T))
+        floats = self._matrix(values, size, self._numbers).T
+        floats = self._without_codes(np.ascontiguousarray(floats))
         return Rows(dict(zip(self._names, floats, strict=False)), size)
 
     def tidy_batch(self, rows: msgspec.Raw) -> Rows | None:
@@ -117,11 +118,20 @@ class Reader:
 
     def _tidy(self, columns: Sequence[Sequence[Any]], size: int, first_row: int) -> Rows:
         count = self._numbers
-        floats = self._without_codes(_matrix(columns[:count], size))
+        floats = self._without_codes(self._matrix(columns[:count], count, size))
         frame: dict[str, Values] = dict(zip(self._names, floats, strict=False))
         for one, values in zip(self.readers[count:], columns[count:], strict=True):
             frame[one.input.name] = one.read(values, first_row)
         return Rows(frame, size)
+
+    def _matrix(self, rows: Iterable[Sequence[float | None]], height: int, width: int) -> Floats:
+        rows = list(rows) if self._allows_gaps else rows
+        try:
+            # Several times quicker than `np.array`, which looks at each value twice.
+            packed = b"".join(starmap(struct.Struct(f"{width}d").pack, rows))
+        except struct.error:  # A null.
+            return np.array(rows, np.float64)
+        return np.ndarray((height, width), np.float64, packed)
 
     def _without_codes(self, floats: Floats) -> Floats:
         for codes in self._codes:
@@ -244,15 +254,6 @@ class Reader:
                 f"A request to this model holds at most {self._max_rows:,} rows. Send fewer at a "
                 "time, or send a file to /predict/file.",
             )
-
-
-def _matrix(rows: Sequence[Sequence[float | None]], width: int) -> Floats:
-    try:
-        # Several times quicker than `np.array`, which looks at each value twice.
-        packed = b"".join(starmap(struct.Struct(f"{width}d").pack, rows))
-    except struct.error:  # A null.
-        return np.array(rows, np.float64)
-    return np.ndarray((len(rows), width), np.float64, packed)
 
 
 def _decoders(

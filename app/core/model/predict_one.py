@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
+from app.core.design.block import Block
 from app.core.design.program import Codes
 from app.core.design.single_row import SingleRow
 from app.core.formula.expressions import Constant, Name
 from app.core.formula.scalars import Row, evaluator, is_gap
 from app.core.model.predict import Predicting, Predictions
+from app.core.model.predictor import Uncertainty
 
 _NOT_BAD = np.broadcast_to(False, 1)
 
@@ -63,10 +65,26 @@ class PredictingOne:
         self, row: Row, codes: list[int], rest: float, level: float
     ) -> Predictions | None:
         predictor, block = self._predictor, self._design.block(row, codes)
-        eta = block.times(predictor.slot_coefficients) + rest
+        eta, name = block.times(predictor.slot_coefficients), predictor.response.weights
+        weight = 1.0 if name is None else row[name]
+        is_plain = not (predictor.calibration or predictor.level_effects) and weight > 0
+        if predictor.uncertainty and is_plain:
+            return self._classical(predictor.uncertainty, block, eta.item() + rest, weight, level)
         by_table = zip(predictor.level_effects, codes[self._first_table :], strict=True)
         coded: Codes = {table: np.array([code]) for table, code in by_table}
-        name = predictor.response.weights
-        weights = None if name is None else np.array([row[name]])
-        result = self._predicting.with_interval(eta, block, weights, coded, level)
+        weights = None if name is None else np.array([weight])
+        result = self._predicting.with_interval(eta + rest, block, weights, coded, level)
         return None if result.bad[0] else result
+
+    def _classical(
+        self, uncertainty: Uncertainty, block: Block, score: float, weight: float, level: float
+    ) -> Predictions | None:
+        images = block.times(self._predictor.slot_root).ravel()
+        widening = math.sqrt(1 + weight * float(images.dot(images)))
+        reach = uncertainty.reach(level, weight, widening)
+        if not math.isfinite(abs(score) + reach):
+            return None
+        bounds = np.array([[score], [score - reach], [score + reach]])
+        if self._predictor.response.log and math.isinf(np.exp(bounds, bounds).item(2)):
+            return None
+        return Predictions(bounds[0], _NOT_BAD, bounds[1], bounds[2])

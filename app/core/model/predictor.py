@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
@@ -42,6 +42,10 @@ class Uncertainty:
         """How many standard deviations each side hold `level` of the probability."""
         return _t_multiplier(self.degrees_of_freedom, level)
 
+    def reach(self, level: float, weights: Floats | float, widening: Floats | float) -> Any:
+        """Half of an interval's width. `widening` is √(1 + v·‖root·h‖²)."""
+        return self.sd * self.multiplier(level) * widening / weights**0.5
+
     def bounds(
         self,
         family: Family,
@@ -50,8 +54,7 @@ class Uncertainty:
         weights: Floats | float,
         widening: Floats | float,
     ) -> tuple[Floats, Floats]:
-        """`widening` is √(1 + v·‖root·h‖²)."""
-        reach = self.sd * self.multiplier(level) * widening / weights**0.5
+        reach = self.reach(level, weights, widening)
         return eta[0] - reach, eta[0] + reach
 
 
