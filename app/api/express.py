@@ -1,6 +1,6 @@
-"""Small predictions, answered as they are parsed: with no task, and past the layers of ASGI.
+"""Quick predictions, answered as they are parsed: with no task, and past the layers of ASGI.
 
-Those cost twice what the prediction does. Whatever is not a plain success is left to them.
+Those cost twice what a single row does. Whatever is not a plain success is left to them.
 """
 
 import time

@@ -1,6 +1,6 @@
 """Uvicorn's HTTP protocol, made quicker, and open to clients that it would serve wrongly.
 
-A small prediction that arrives in one piece goes by `Express`. Short writes are held until the
+A prediction that arrives in one piece goes by `Express`. Short writes are held until the
 event loop's next turn. An answer's head and body then leave in one system call, and the requests
 of a turn are computed back to back, while their code is in the processor's caches. And an idle
 connection is found by one slow timer, not by one for each request.
@@ -16,7 +16,6 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 # More than this goes out at once, so that a slow reader still holds back a stream.
 MAX_HELD_BYTES = 2**15
-MAX_EXPRESS_BYTES = 2**12
 # The last part of a shutdown's grace, in which requests that were cut off tidy up.
 TIDY_SECONDS = 2
 
@@ -70,12 +69,12 @@ class GatheringProtocol(HttpToolsProtocol):
             self._begin_cycle()
 
     def on_body(self, body: bytes) -> None:
-        if self._express_body is None:
-            super().on_body(body)
+        if self._express_body == b"":
+            self._express_body = body
             return
-        self._express_body += body
-        if len(self._express_body) > MAX_EXPRESS_BYTES:
+        if self._express_body is not None:
             self._begin_cycle()
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
         if self._express_body is not None:
@@ -99,6 +98,8 @@ class GatheringProtocol(HttpToolsProtocol):
             and time.monotonic() < self.deadline
             and (self.cycle is None or self.cycle.response_complete)
             and not (self.flow.write_paused or self.root_path)
+            # One a turn, so that a long pipeline cannot keep others waiting.
+            and not self._gathering.held
         )
 
     def _begin_cycle(self) -> None:
@@ -184,23 +185,23 @@ class _GatheringTransport:
     def __init__(self, transport: asyncio.Transport, outbox: _Outbox) -> None:
         self._transport = transport
         self._outbox = outbox
-        self._held = b""
+        self.held = b""
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if len(self._held) + len(data) > MAX_HELD_BYTES:
+        if len(self.held) + len(data) > MAX_HELD_BYTES:
             self.release()
             self._transport.write(data)
             return
-        if not self._held:
+        if not self.held:
             self._outbox.add(self)
-        self._held += data
+        self.held += data
 
     def release(self) -> None:
-        held, self._held = self._held, b""
+        held, self.held = self.held, b""
         if held and not self.is_closing():
             self._transport.write(held)
 

@@ -84,13 +84,18 @@ class PredictShortcut:
 
 def answer_at_once(serving: Serving, body: bytes) -> bytes | None:
     """As `_answer`, for a short body that need not wait: for its model, a thread or a turn."""
-    request = _read_envelope(body)
+    if len(body) > min(QUICK_BYTES, serving.max_body_bytes):
+        return None
+    skimmed = _skim(body)
+    request = skimmed or _read_envelope(body)
     model = serving.models.held(request.model)
-    if model is None or request.explain == "inputs" or len(body) > serving.max_body_bytes:
+    if model is None or request.explain == "inputs":
         return None
     options = Options(request.interval, request.threshold, bool(request.explain))
     reader = model.reader(options)
-    rows = _tidy(reader, request) or (_read(reader, request) if _is_little(body, reader) else None)
+    rows = _tidy(reader, request)
+    if rows is None and not skimmed and _is_little(body, reader):
+        rows = _read(reader, request)
     if rows is None or not is_quick_to_predict(model, rows.size, options):
         return None
     answer, tally = json_answer(model, rows, options)
@@ -100,7 +105,7 @@ def answer_at_once(serving: Serving, body: bytes) -> bytes | None:
 
 async def _answer(serving: Serving, turn: Turn, body: bytes, *, may_skim: bool = True) -> bytes:
     is_short = len(body) <= QUICK_BYTES
-    skimmed = _skim(body) if may_skim and len(body) > SKIM_BYTES else None
+    skimmed = _skim(body) if may_skim else None
     request = skimmed or (
         _read_envelope(body) if is_short else await serving.in_thread(_read_envelope, body)
     )
@@ -167,6 +172,8 @@ def _skim(body: bytes) -> _Envelope | None:
 
     The guess was right if what lies between them then decodes as one list.
     """
+    if len(body) <= SKIM_BYTES:
+        return None
     start, end = body.find(b"["), body.rfind(b"]")
     with suppress(ValueError, RecursionError):
         request = _ENVELOPE.decode(body[: start + 1] + body[end:])

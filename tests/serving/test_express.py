@@ -17,6 +17,11 @@ def post(content, *headers, path="/predict", host="localhost"):
     return "\r\n".join([*head, "", ""]).encode() + content
 
 
+def chunked(*pieces):
+    head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+    return head + b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in [*pieces, b""])
+
+
 def answers(service, *requests):
     """The status, headers and JSON of each. They are sent in one write."""
     with socket.create_connection(("127.0.0.1", service.port), timeout=60) as connection:
@@ -61,6 +66,8 @@ def test_all_else_is_left_to_the_route_and_answers_keep_their_order(api, service
     sent = [
         (post(ask), None),
         (post(ask | {"rows": NEW}), None),
+        (post(ask | {"rows": [*NEW, {"sqft": "1650"}]}), None),
+        (chunked(text[:20], text[20:]), None),
         (post(ask | {"explain": "inputs"}), None),
         (post({"model": ask["model"], "columns": {"sqft": [1650]}}), None),
         (post({"model": ask["model"], "columns": {"sqft": ["x"]}}), "wrong_type"),
