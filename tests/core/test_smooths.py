@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from app.core.errors import InvalidError
@@ -102,6 +103,15 @@ def test_levels_are_shrunk_as_in_a_balanced_random_effects_model(levels):
     assert predicted(outcome, {"zip": ["new"]}) == pytest.approx(column(outcome)[0], rel=1e-12)
     band = effects(outcome)["zip"]
     assert np.subtract(band.upper, band.effect) == pytest.approx(1.96 * (kept / 4) ** 0.5, rel=0.2)
+
+
+def test_a_floor_area_is_a_curve_though_equal_areas_share_a_plan(reference):
+    inputs = ["Gr Liv Area", "Overall Qual", "Neighborhood", "Year Built"]
+    ames = pd.read_csv(reference / "real/ames_housing.tsv", sep="\t")
+    data = {name: ames[name].tolist() for name in inputs} | {"y": np.log(ames.SalePrice.to_numpy())}
+    features = fitted(data, featurizer=AUTO).model.report.features
+    assert "smooth(`Gr Liv Area`)" in features
+    assert not [feature for feature in features if "category(" in feature]
 
 
 def test_codes_with_few_rows_each_are_found_and_other_repeats_are_not():
