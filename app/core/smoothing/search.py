@@ -21,7 +21,7 @@ _TO_ENTER = 0.4
 # On a long table it must also promise this share of the loss, by its number of inputs.
 _WORTHWHILE = {1: 4e-4, 2: 4e-4, 3: 4e-3}
 _TO_ENTER_WITH_THREE = 10.0
-# For each of a number's values, to stand as codes. With less, they would only make its curve jagged.
+# For each of a number's values, to stand as codes. With less they only make its curve jagged.
 _TO_ENTER_A_CODE = 0.01
 # The evidence that it needs to stay: as one of the inputs, and as one of the many that were tried.
 _INPUT_TO_STAY, _FOUND_TO_STAY = 0.5, 2.5
