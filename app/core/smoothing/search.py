@@ -21,8 +21,8 @@ _TO_ENTER = 0.4
 # On a long table it must also promise this share of the loss, by its number of inputs.
 _WORTHWHILE = {1: 4e-4, 2: 4e-4, 3: 4e-3}
 _TO_ENTER_WITH_THREE = 10.0
-# For each of a number's values, to stand as codes. With less they only make its curve jagged.
-_TO_ENTER_A_CODE = 0.01
+# As codes, a number's values make its curve jagged. They need so much each, or this of the loss.
+_TO_ENTER_A_CODE, _WORTH_CODES = 0.01, 0.005
 # The evidence that it needs to stay: as one of the inputs, and as one of the many that were tried.
 _INPUT_TO_STAY, _FOUND_TO_STAY = 0.5, 2.5
 _ROWS_TO_PROVE = 20
@@ -160,7 +160,8 @@ class Search:
                 inputs, found = len(term.axes), screen(term, fitter.working, fitter.dispersion)
                 least = _TO_ENTER if inputs < 3 else _TO_ENTER_WITH_THREE
                 if term in self._codes:
-                    least = max(least, _TO_ENTER_A_CODE * term.axes[0].margin.width)
+                    levels = term.axes[0].margin.width
+                    least = max(least, min(_TO_ENTER_A_CODE * levels, _WORTH_CODES * loss))
                 if found > max(least, _WORTHWHILE[inputs] * loss):
                     evidence[term] = found
         added: list[SmoothTerm] = []
