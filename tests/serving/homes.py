@@ -56,6 +56,7 @@ SPECS = {
         "spline(year, 3)*spline(trust, 3)",
         "category(month(sold))",
         "category(pool)*category(beds > 2)",
+        intervals="calibrated",
     ),
     "functions": _custom(
         "sqrt(sqft) + exp(-beds) - tanh(trust)^2",

@@ -10,7 +10,6 @@ from app.core.design.single_row import SingleRow
 from app.core.formula.expressions import Constant, Name
 from app.core.formula.scalars import Row, evaluator, is_gap
 from app.core.model.predict import Predicting, Predictions
-from app.core.model.predictor import Uncertainty
 
 _NOT_BAD = np.broadcast_to(False, 1)
 
@@ -67,24 +66,31 @@ class PredictingOne:
         predictor, block = self._predictor, self._design.block(row, codes)
         eta, name = block.times(predictor.slot_coefficients), predictor.response.weights
         weight = 1.0 if name is None else row[name]
-        is_plain = not (predictor.calibration or predictor.level_effects) and weight > 0
-        if predictor.uncertainty and is_plain:
-            return self._classical(predictor.uncertainty, block, eta.item() + rest, weight, level)
+        if predictor.intervals and not predictor.level_effects and weight > 0:
+            return self._bounded(block, eta.item() + rest, weight, level)
         by_table = zip(predictor.level_effects, codes[self._first_table :], strict=True)
         coded: Codes = {table: np.array([code]) for table, code in by_table}
         weights = None if name is None else np.array([weight])
         result = self._predicting.with_interval(eta + rest, block, weights, coded, level)
         return None if result.bad[0] else result
 
-    def _classical(
-        self, uncertainty: Uncertainty, block: Block, score: float, weight: float, level: float
+    def _bounded(
+        self, block: Block, score: float, weight: float, level: float
     ) -> Predictions | None:
-        images = block.times(self._predictor.slot_root).ravel()
-        widening = math.sqrt(1 + weight * float(images.dot(images)))
-        reach = uncertainty.reach(level, weight, widening)
-        if not math.isfinite(abs(score) + reach):
+        """`with_interval`, for a model with no tables of effects."""
+        predictor, widening, reach = self._predictor, 1.0, 0.0
+        if predictor.uncertainty:
+            images = block.times(predictor.slot_root).ravel()
+            widening = math.sqrt(1 + weight * float(images.dot(images)))
+            reach = predictor.uncertainty.reach(level, weight, widening)
+        values = [score, score - reach, score + reach]
+        if predictor.calibration:
+            eta, family = np.array([[score]]), predictor.response.family
+            ends = predictor.calibration.bounds(family, eta, level, weight, widening)
+            values = [one.item() for one in (family.predict(eta)[0], *ends)]
+        if not math.isfinite(sum(values, score)):
             return None
-        bounds = np.array([[score], [score - reach], [score + reach]])
-        if self._predictor.response.log and math.isinf(np.exp(bounds, bounds).item(2)):
+        bounds = np.array(values)[:, None]
+        if predictor.response.log and np.isinf(np.exp(bounds, bounds)).any():
             return None
         return Predictions(bounds[0], _NOT_BAD, bounds[1], bounds[2])
