@@ -32,6 +32,10 @@ def to_mask(flags: Array) -> Mask:
     return np.asarray(flags.to_numpy(zero_copy_only=False), np.bool_)
 
 
+def from_mask(mask: Mask) -> Array:
+    return pa.array(mask, pa.bool_())
+
+
 def matches(cells: Array, pattern: str) -> Mask:
     return to_mask(pc.match_substring_regex(cells, pattern))
 

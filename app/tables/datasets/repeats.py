@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from app.core.errors import Note
 from app.core.table import Column, Ints
-from app.tables.arrays import Array, to_floats
+from app.tables.arrays import Array, from_mask, to_floats
 from app.tables.storage.folder import Storage
 from app.tables.storage.parts import as_labels
 from app.tables.storage.scan import scan
@@ -43,7 +43,7 @@ def count_repeats(
             earlier.append(np.unique(_hashes(batch.take(rows), names), sorted=False))
     known, count = np.sort(np.concatenate(earlier)), 0
     for batch in scan(storage, new) if len(known) else ():
-        hashes = np.sort(_hashes(batch.filter(pa.array(in_old[slots(batch)])), names))
+        hashes = np.sort(_hashes(batch.filter(from_mask(in_old[slots(batch)])), names))
         count += int((known.take(known.searchsorted(hashes), mode="clip") == hashes).sum())
     return count
 

@@ -195,7 +195,7 @@ def _parse_fast(data: memoryview, shape: _Shape) -> pa.Table | None:
     """All cells as strings, or None if the rows are not all of the header's length."""
     try:
         return csv.read_csv(
-            pa.BufferReader(pa.py_buffer(data)),  # type: ignore[arg-type]
+            pa.BufferReader(pa.py_buffer(data)),
             csv.ReadOptions(
                 column_names=list(shape.names),
                 use_threads=False,

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from app.core.errors import quoted
 from app.core.table import Floats, Mask
-from app.tables.arrays import Array, to_mask
+from app.tables.arrays import Array, from_mask, to_mask
 from app.tables.cells.read import read_cells
 from app.tables.formats.layout import kind_of
 from app.tables.formats.source import Source, as_text
@@ -47,7 +47,7 @@ def data_rows(table: pa.Table, source: Source, *, is_first: bool, is_last: bool)
             end = _end_before(blank, _without_footnotes(table[:end], blank, source))
             end = _without_total(table[:end], source, is_first)
     table, blank = table[:end], blank[:end]
-    return table.filter(pa.array(~blank)) if blank.any() and not source.every_row else table
+    return table.filter(from_mask(~blank)) if blank.any() and not source.every_row else table
 
 
 def _end_before(blank: Mask, end: int) -> int:

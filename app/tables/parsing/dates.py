@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.table import Floats, Ints
-from app.tables.arrays import Array, matches, to_floats
+from app.tables.arrays import Array, from_mask, matches, to_floats
 
 ORDERS = ("dmy", "mdy")
 
@@ -153,7 +153,7 @@ def _days_and_times(cells: Array) -> tuple[Array, Array]:
     is_date = matches(cells, _CELL)
     # Matching is many times quicker than extracting, so the usual spelling is cut at its space.
     if is_date.any() and matches(cells, _DIGITS_THEN_CLOCK)[is_date].all():
-        dates: Array = cells if is_date.all() else pc.if_else(pa.array(is_date), cells, None)
+        dates: Array = cells if is_date.all() else pc.if_else(from_mask(is_date), cells, None)
         halves = pc.split_pattern(dates, " ", max_splits=1)
         return pc.list_element(halves, 0), pc.list_element(halves, 1)
     split = pc.extract_regex(cells, _CELL)

@@ -5,11 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.table import Floats, Mask
-from app.tables.arrays import Array, is_ascii, keep_bytes, matches, string_bytes, to_floats
+from app.tables.arrays import (
+    Array,
+    from_mask,
+    is_ascii,
+    keep_bytes,
+    matches,
+    string_bytes,
+    to_floats,
+)
 
 DECIMALS = (".", ",")
 
@@ -92,7 +99,7 @@ def with_plain_digits(cells: Array) -> Array:
     dashes = matches(cells, _DASH_ZERO)
     if not dashes.any():
         return cells
-    return pc.if_else(pa.array(dashes), pc.replace_substring(cells, "-", "0"), cells)
+    return pc.if_else(from_mask(dashes), pc.replace_substring(cells, "-", "0"), cells)
 
 
 def parse_numbers(cells: Array) -> Numbers:
