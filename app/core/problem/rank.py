@@ -1,6 +1,7 @@
 """What to make of collinear features: which to leave out, and when the data only seem so."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import accumulate
 
 import numpy as np
@@ -72,6 +73,7 @@ def rounded_inputs(basis: Basis, summary: Summary, sample: Sample) -> dict[str, 
     found: dict[str, float] = {}
     # In powers and products, coarse digits would blur sound features too.
     is_linear = all(len(term.factors) < 2 for term in basis.terms)
+    last_digit = cache(lambda i: _last_digit(plain[i].of, sample))
     for j in plain:
         if not (summary.kept[j] and spare[j] > 2 and leftovers[j] < 0.1 * spreads[j]):
             continue
@@ -85,10 +87,7 @@ def rounded_inputs(basis: Basis, summary: Summary, sample: Sample) -> dict[str, 
         if leftovers[j] >= 10 * fine * spreads[j]:
             continue
         # The length that a column of nothing but each one's last digit would have.
-        digits = {
-            i: _last_digit(one.of, sample) * one.scale * summary.weight**0.5
-            for i, one in involved.items()
-        }
+        digits = {i: last_digit(i) * one.scale * summary.weight**0.5 for i, one in involved.items()}
         digits = {i: digit for i, digit in digits.items() if 0 < digit <= fine * spreads[i]}
         # Rounding leaves 0.29 of a digit, in the root mean square.
         rounding = np.hypot.reduce([0, *(combination[i] * digit for i, digit in digits.items())])
