@@ -7,6 +7,7 @@ import statsmodels.api as sm
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 
 from app.core.errors import InvalidError
+from app.core.linalg.subsystems import Subsystems
 from tests.core.in_process import column, columns, fitted
 
 WIDTH = 320
@@ -63,8 +64,24 @@ def test_ridge_on_classes_with_few_rows(classes):
     assert slopes * x.std(axis=0) == pytest.approx(peer.coef_, abs=1e-7)
 
 
-def test_a_weak_lasso_on_few_rows_meets_the_conditions_for_a_minimum():
-    x, y, _ = sample(60)
+def test_a_kept_factor_solves_each_system_as_columns_come_and_go():
+    x, _, random = sample(900)
+    x[:, 1] = x[:, 0]
+    systems, kept, grams = Subsystems(), np.arange(WIDTH) > 150, [x.T @ x, x[9:].T @ x[9:]]
+    for step in range(60):
+        kept = kept ^ (random.random(WIDTH) < 0.01 * (step % 3))
+        kept[:2] = step % 5 == 0  # The twins make it singular.
+        gram = grams[step // 30]
+        vector = gram @ (kept * random.normal(size=WIDTH))
+        found = systems.solve(gram, kept, vector)
+        assert not found[~kept].any()
+        assert (gram @ found)[kept] == pytest.approx(vector[kept], abs=1e-6)
+
+
+@pytest.mark.parametrize("rows", [60, 250, 900])
+def test_a_weak_lasso_meets_the_conditions_for_a_minimum(rows):
+    x, y, random = sample(rows)
+    x[:, 1], y = x[:, 0], y + random.normal(size=rows) * (rows > 60)
     ours = fitted(columns(x, y), penalty={"strength": 1e-5, "l1_ratio": 1})
     b, *w = column(ours)
     slopes = (y - b - x @ w) @ (x / x.std(axis=0)) / len(y) / 1e-5

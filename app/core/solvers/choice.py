@@ -3,6 +3,7 @@
 from functools import partial
 from typing import assert_never
 
+from app.core.linalg.subsystems import Subsystems
 from app.core.penalties import Regularizer
 from app.core.problem import coordinates
 from app.core.problem.problem import Problem
@@ -48,7 +49,8 @@ def _exact(problem: Problem, regularizer: Regularizer, precision: float) -> Meth
     if not problem.family.quadratic:
         return method(partial(_newton, close=precision**2))
     if regularizer.l1:
-        return method(lambda method, theta: coordinate_descent(method.objective, theta))
+        systems = Subsystems()
+        return method(lambda method, theta: coordinate_descent(method.objective, theta, systems))
     return method(None)
 
 

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from app.core.linalg.matrices import corner_of, solve_damped
+from app.core.linalg.subsystems import Subsystems
 from app.core.objective import Objective
 from app.core.solvers.step import Stall, Step, Steps
 from app.core.table import Floats
 
 
-def coordinate_descent(objective: Objective, theta: Floats) -> Steps:
+def coordinate_descent(objective: Objective, theta: Floats, systems: Subsystems) -> Steps:
+    """The fits along a path of strengths share their `systems`."""
     assert objective.lasso is not None
     hessian, stalled = objective.hessian(theta), Stall(30)
     while True:
@@ -17,7 +18,7 @@ def coordinate_descent(objective: Objective, theta: Floats) -> Steps:
         if norm**2 <= 1e-26 * cost:  # No slope is left but rounding.
             yield Step(theta, cost, norm, 0.0)
             return
-        better = improve(hessian, gradient, theta, objective.lasso, objective.rank)
+        better = improve(hessian, gradient, theta, objective, systems)
         gap = predicted_fall(hessian, gradient, theta, better, objective.lasso)
         yield Step(theta, cost, norm, gap)
         if stalled(cost, gap):
@@ -28,27 +29,35 @@ def coordinate_descent(objective: Objective, theta: Floats) -> Steps:
 def predicted_fall(
     hessian: Floats, gradient: Floats, start: Floats, end: Floats, l1: Floats
 ) -> float:
-    move = end - start
+    return _fall(start, gradient, end, gradient + _curved(hessian, end - start), l1)
+
+
+def _fall(start: Floats, before: Floats, end: Floats, after: Floats, l1: Floats) -> float:
+    """From the gradients `before` and `after` the move."""
     corners = l1 * (np.abs(end) - np.abs(start))
+    return -float(((end - start) * (before + after) / 2 + corners).sum())
+
+
+def _curved(hessian: Floats, move: Floats) -> Floats:
     # Of many coefficients, most stay at zero.
     few = len(move) > 300 and len(moved := np.flatnonzero(move)) < len(move) / 4
-    curved = move[moved] @ hessian[moved] if few else hessian @ move
-    return -float((move * (gradient + curved / 2) + corners).sum())
+    return move[moved] @ hessian[moved] if few else hessian @ move
 
 
-def improve(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats, rank: float) -> Floats:
+def improve(
+    hessian: Floats, gradient: Floats, theta: Floats, objective: Objective, systems: Subsystems
+) -> Floats:
     """One sweep over coefficients that should leave zero, then the best point with those signs."""
-    theta, gradient = theta.copy(), gradient.copy()
+    theta, gradient, l1 = theta.copy(), gradient.copy(), objective.lasso
+    assert l1 is not None
     excess = np.where(theta == 0, np.abs(gradient) - l1, 0)
-    room = _room(int(np.count_nonzero(theta)), rank)
+    room = _room(int(np.count_nonzero(theta)), objective.rank)
     for j in np.argsort(-excess)[: min(np.count_nonzero(excess > 0), room)].tolist():
         # The soft threshold: the exact minimum along this one coordinate.
         if (pull := abs(gradient[j]) - l1[j]) > 0 and hessian[j, j] > 0:
             theta[j] = -np.copysign(pull, gradient[j]) / hessian[j, j]
             gradient += hessian[j] * theta[j]
-    free = (theta != 0) | (l1 == 0)
-    theta[free] = _with_signs(corner_of(hessian, free), gradient[free], theta[free], l1[free])
-    return theta
+    return _with_signs(hessian, gradient, theta, l1, systems)
 
 
 def _room(held: int, rank: float) -> int:
@@ -59,21 +68,20 @@ def _room(held: int, rank: float) -> int:
     return int(max(min(likely, doubling), 3))
 
 
-def _with_signs(hessian: Floats, gradient: Floats, theta: Floats, l1: Floats) -> Floats:
+def _with_signs(
+    hessian: Floats, gradient: Floats, theta: Floats, l1: Floats, systems: Subsystems
+) -> Floats:
     """The least cost when each coefficient keeps its sign or goes to zero."""
-    free = np.ones(len(theta), np.bool_)
     while True:
-        signs, target = np.sign(theta), theta.copy()
-        target[free] -= solve_damped(corner_of(hessian, free), (gradient + l1 * signs)[free])
+        signs, free = np.sign(theta), (theta != 0) | (l1 == 0)
+        target = theta - systems.solve(hessian, free, gradient + l1 * signs)
         crossed = (target * signs < 0) & (l1 > 0)
         if not np.count_nonzero(crossed):
             return target
         # Zero all that changed sign if that does better; else go only as far as the first.
         shares = theta[crossed] / (theta - target)[crossed]
         cautious = theta + shares.min() * (target - theta)
+        change, undone = _curved(hessian, target - theta), target[crossed] @ hessian[crossed]
         cautious[np.flatnonzero(crossed)[shares == shares.min()]] = target[crossed] = 0
-        best = max(
-            target, cautious, key=lambda end: predicted_fall(hessian, gradient, theta, end, l1)
-        )
-        gradient = gradient + hessian @ (best - theta)
-        theta, free = best, (best != 0) | (l1 == 0)
+        ends = (target, gradient + change - undone), (cautious, gradient + shares.min() * change)
+        theta, gradient = max(ends, key=lambda end: _fall(theta, gradient, end[0], end[1], l1))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from app.core.linalg.matrices import solve_damped
+from app.core.linalg.subsystems import Subsystems
 from app.core.objective import Objective
 from app.core.solvers.coordinate_descent import improve, predicted_fall
 from app.core.solvers.step import Guess, Stall, Step, Steps, backtrack
@@ -79,10 +80,10 @@ def _step(
     if (l1 := objective.lasso) is None:
         step = -solve_damped(hessian, gradient)
         return step, -float(gradient @ step) / 2
-    end = theta
+    end, systems = theta, Subsystems()
     for _ in range(100):
         slopes = gradient + hessian @ (end - theta)
-        start, end = end, improve(hessian, slopes, end, l1, objective.rank)
+        start, end = end, improve(hessian, slopes, end, objective, systems)
         if np.array_equal(np.sign(start), np.sign(end)):
             break
     return end - theta, predicted_fall(hessian, gradient, theta, end, l1)
