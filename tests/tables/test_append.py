@@ -1,3 +1,5 @@
+from datetime import datetime
+
 import pandas as pd
 import pytest
 
@@ -131,3 +133,11 @@ def test_a_file_may_have_a_style_of_its_own(read, refusal):
 def test_a_missing_code_that_earlier_rows_hold_is_remarked_on(read):
     both = read("x\n-999\n3\n", extends=read("x\n-999\n2\n"), missing=["-999"])
     assert "'x'" in both.notes["missing_in_new_rows"]
+
+
+def test_a_typed_time_is_not_quoted_with_a_zone_that_it_lacks(read, refusal):
+    base = read("at,x\n2024-01-01T10:00+02:00,1\n")
+    typed = as_workbook([["at", "x"], [datetime(2024, 1, 2, 10), 2]])
+    assert "a time has no time zone" in refusal(typed, extends=base).detail
+    written = refusal("at,x\n2024-01-02 10:00,2\n", extends=base)
+    assert "'2024-01-02 10:00' has no time zone" in written.detail

@@ -191,3 +191,20 @@ def test_a_cell_in_the_far_corner_does_not_end_the_process(refusal, corner):
     book.active["A1"], book.active[corner] = "a", 1
     book.save(file)
     assert refusal(file.getvalue()).code == "too_large"
+
+
+def test_nan_among_json_strings_is_missing(read):
+    assert read('[{"town": "Omsk"}, {"town": NaN}]')["town"] == ["Omsk", None]
+
+
+@pytest.mark.parametrize("is_json", [True, False])
+def test_a_decimal_comma_leaves_typed_numbers_as_they_are(read, is_json):
+    cells = [1.5, "n/a", 1.125, "2,25", "1.400", 7]
+    rows = [["x", "y"], *([cell, 1] for cell in cells)]
+    data = json.dumps({"columns": {"x": cells}}) if is_json else as_workbook(rows)
+    assert read(data, decimal=",")["x"] == [1.5, None, 1.125, 2.25, 1400, 7]
+
+
+def test_a_number_names_a_sheets_column_as_it_is_written(read):
+    data = as_workbook([["sample", 400.125, 400.25], ["a", 1, 2]])
+    assert list(read(data, header=True).columns) == ["sample", "400.125", "400.25"]

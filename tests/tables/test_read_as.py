@@ -92,3 +92,9 @@ def test_a_day_with_no_year_is_not_scored_among_full_dates():
     (batch,) = batches("day\n2024-01-31\n3-Jan\n", {"day": "timestamp"})
     assert list(batch.unreadable) == [1]
     assert "has no year" in batch.unreadable[1]
+
+
+def test_a_list_in_one_json_row_is_that_rows_fault():
+    (batch,) = batches('[{"x": 1.5}, {"x": [2]}, {"x": 3}]', {"x": "number"})
+    assert batch.frame["x"][[0, 2]].tolist() == [1.5, 3]
+    assert batch.unreadable == {1: "Column 'x' holds '[2]', not a finite number."}

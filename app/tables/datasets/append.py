@@ -79,7 +79,9 @@ def check_cells(name: str, survey: Survey, reading: Reading, earlier: Reading) -
             "Correct the cells, or say how to read them with `missing`, `decimal` or `date_order`."
         )
     for cell, conflict in meaning.conflicts(survey.signs, survey.zones, earlier):
-        raise _conflicting(name, quoted(cell), conflict)
+        # A typed time is shown in UTC, whatever zone its column has.
+        is_as_written = reading.type != "timestamp" or meaning.conflict(cell, earlier)
+        raise _conflicting(name, quoted(cell) if is_as_written else "a time", conflict)
 
 
 def check_scale(name: str, profile: Profile, reading: Reading, earlier: Reading) -> None:

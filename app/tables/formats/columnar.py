@@ -32,6 +32,12 @@ def _guarded(batches: Iterator[pa.RecordBatch], kind: str) -> Iterator[pa.Record
 
 
 def _unreadable(kind: str, error: Exception) -> InvalidError:
+    if isinstance(error, pa.ArrowNotImplementedError):
+        return InvalidError(
+            "unreadable_file",
+            f"The {kind} file has a type or an encoding that cannot be read "
+            f"({str(error).strip()[:200]}). Export such a column as plain numbers or text.",
+        )
     return InvalidError(
         "unreadable_file",
         f"The {kind} file is damaged or cut short ({str(error).strip()[:200]}). Export it again.",

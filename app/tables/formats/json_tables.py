@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from app.core.errors import InvalidError, TooLargeError, quoted
+from app.tables.arrays import Array
 from app.tables.formats.source import Piece, Source, from_python, usable_names
 from app.tables.formats.text import peek
 from app.tables.limits import (
@@ -60,11 +61,11 @@ def read_json(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
         return table.rename_columns(names) if names else table
 
     head, chunks = peek(chunks)
-    pieces = _read_lines(chunks) if _LINES.match(head) else _read_document(chunks)
+    pieces = (_read_lines if _LINES.match(head) else _read_document)(source, chunks)
     return (partial(load, piece) for piece in pieces)
 
 
-def _read_document(chunks: Iterator[bytes]) -> Iterator[Piece]:
+def _read_document(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
     data = bytearray()
     for chunk in chunks:
         data += chunk
@@ -73,18 +74,18 @@ def _read_document(chunks: Iterator[bytes]) -> Iterator[Piece]:
     try:
         document = _split_rows(data)
     except (msgspec.DecodeError, RecursionError):
-        return _decoded_pieces(_decode(data, 1))
+        return _decoded_pieces(source, _decode(data, 1))
     texts = document.rows if isinstance(document, _Wrapped) else document
     longest = _decode(bytes(max(texts, key=len, default=b"{}")), 1)
     step = rows_per_part(len(longest) if isinstance(longest, dict) else 1)
     starts = range(0, len(texts), step)
-    return (partial(_from_texts, texts[start : start + step], "Row", start) for start in starts)
+    return (partial(_from_texts, source, texts[at : at + step], "Row", at) for at in starts)
 
 
-def _decoded_pieces(document: Any) -> Iterator[Piece]:
+def _decoded_pieces(source: Source, document: Any) -> Iterator[Piece]:
     if isinstance(document, dict):
         if isinstance(document.get("columns"), dict):
-            return _column_pieces(document["columns"])
+            return _column_pieces(source, document["columns"])
         if isinstance(document.get("rows"), list):
             document = document["rows"]
         elif any(isinstance(value, list | dict) for value in document.values()):
@@ -96,10 +97,10 @@ def _decoded_pieces(document: Any) -> Iterator[Piece]:
             document = [document]  # JSON Lines, with one line
     rows = [_as_object(row, "Row", number) for number, row in enumerate(document)]
     step = rows_per_part(max(map(len, rows), default=1))
-    return (partial(_from_rows, rows[start : start + step]) for start in range(0, len(rows), step))
+    return (partial(_from_rows, source, rows[at : at + step]) for at in range(0, len(rows), step))
 
 
-def _column_pieces(columns: Mapping[str, Any]) -> Iterator[Piece]:
+def _column_pieces(source: Source, columns: Mapping[str, Any]) -> Iterator[Piece]:
     rows = None
     for name, values in columns.items():
         if not isinstance(values, list):
@@ -114,10 +115,10 @@ def _column_pieces(columns: Mapping[str, Any]) -> Iterator[Piece]:
     step = rows_per_part(len(columns))
     for start in range(0, rows or 1, step):
         some = {name: values[start : start + step] for name, values in columns.items()}
-        yield partial(_from_columns, some)
+        yield partial(_from_columns, source, some)
 
 
-def _read_lines(chunks: Iterator[bytes]) -> Iterator[Piece]:
+def _read_lines(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
     data, line = bytearray(), 1
     for chunk in chunks:
         data += chunk
@@ -126,12 +127,12 @@ def _read_lines(chunks: Iterator[bytes]) -> Iterator[Piece]:
             check_size(len(data) - end, MAX_ROW_BYTES, "A line", "Put one object on each line.")
             lines = bytes(data[:end]).splitlines()
             del data[:end]
-            yield partial(_from_texts, lines, "Line", line)
+            yield partial(_from_texts, source, lines, "Line", line)
             line += len(lines)
-    yield partial(_from_texts, bytes(data).splitlines(), "Line", line)
+    yield partial(_from_texts, source, bytes(data).splitlines(), "Line", line)
 
 
-def _from_texts(texts: Sequence[Any], unit: str, first: int) -> pa.Table:
+def _from_texts(source: Source, texts: Sequence[Any], unit: str, first: int) -> pa.Table:
     """Each text is one row, or blank. Messages count them in `unit`s, from `first`."""
 
     def decode(some: Sequence[Any]) -> pa.Table:
@@ -139,7 +140,7 @@ def _from_texts(texts: Sequence[Any], unit: str, first: int) -> pa.Table:
         for number, text in enumerate(map(bytes, some), first):
             if text.strip():
                 rows.append(_as_object(_decode(text, number), unit, number))
-        return _from_rows(rows)
+        return _from_rows(source, rows)
 
     table = decode(texts[:_SAMPLE_ROWS])
     if len(texts) > _SAMPLE_ROWS:
@@ -192,7 +193,7 @@ def _as_object(row: Any, unit: str, number: int) -> Any:
     return row
 
 
-def _from_rows(rows: Sequence[dict[str, Any]]) -> pa.Table:
+def _from_rows(source: Source, rows: Sequence[dict[str, Any]]) -> pa.Table:
     keys = dict.fromkeys(chain.from_iterable(rows))
     check_width(len(keys))
     if len(rows) * len(keys) > max(4_000_000, 50 * sum(map(len, rows))):
@@ -203,21 +204,30 @@ def _from_rows(rows: Sequence[dict[str, Any]]) -> pa.Table:
         )
     if not keys:
         return pa.table({"_": pa.nulls(len(rows))}).select([])
-    return _from_columns({key: list(map(dict.get, rows, repeat(key))) for key in keys})
+    return _from_columns(source, {key: list(map(dict.get, rows, repeat(key))) for key in keys})
 
 
-def _from_columns(columns: Mapping[str, Sequence[Any]]) -> pa.Table:
+def _from_columns(source: Source, columns: Mapping[str, Sequence[Any]]) -> pa.Table:
     try:
-        arrays = [from_python(values) for values in columns.values()]
+        arrays = [_from_values(source, values) for values in columns.values()]
         "".join(columns).encode()
     except UnicodeEncodeError:
         raise InvalidError(
             "invalid_json", "The JSON holds half of a surrogate pair, which is no character."
         ) from None
-    for array, values in zip(arrays, columns.values(), strict=True):
-        if pa.types.is_nested(array.type):
-            _check_depth(values)
     return pa.table(arrays, list(columns))
+
+
+def _from_values(source: Source, values: Sequence[Any]) -> Array:
+    array = from_python(values, source.options.decimal)
+    if not pa.types.is_nested(array.type):
+        return array
+    _check_depth(values)
+    if not source.every_row or all(isinstance(value, list | dict | None) for value in values):
+        return array
+    # Where each row is answered, a list among plain values is the fault of its own row.
+    plain = [json.dumps(value) if isinstance(value, list | dict) else value for value in values]
+    return from_python(plain, source.options.decimal)
 
 
 def _check_depth(values: Sequence[Any]) -> None:

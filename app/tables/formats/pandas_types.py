@@ -17,6 +17,8 @@ from app.tables.arrays import Array, to_mask
 from app.tables.formats.source import Source
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+# fastparquet names such levels as `reset_index()` does.
+_RESET_INDEX = re.compile(r"index|level_\d+")
 _FREQUENCY = re.compile(r"\d*([A-Za-z]+)(?:-([A-Z]{3}))?")
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
@@ -31,9 +33,12 @@ def index_columns(names: Sequence[str], schema: pa.Schema, source: Source) -> se
     unnamed = [name for name in names if _UNNAMED_INDEX.fullmatch(name)]
     absent = []
     with suppress(ValueError, KeyError, TypeError, RecursionError):
-        levels = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
+        described = json.loads((schema.metadata or {})[b"pandas"])
+        levels = described["index_columns"]
         # Evenly spaced whole numbers, such as years, are stored as a range and not as a column.
         absent = [str(level["name"]) for level in levels if type(level) is dict and level["name"]]
+        if described["creator"]["library"] == "fastparquet":
+            unnamed += [name for name in names if name in levels and _RESET_INDEX.fullmatch(name)]
     if left_out := [quoted(name) for name in unnamed + absent if name.isprintable()]:
         source.note(
             "index_column",
@@ -41,6 +46,13 @@ def index_columns(names: Sequence[str], schema: pa.Schema, source: Source) -> se
             "before saving.",
         )
     return set(unnamed)
+
+
+def timedelta_columns(schema: pa.Schema) -> set[str]:
+    with suppress(ValueError, KeyError, TypeError, RecursionError):
+        columns = json.loads((schema.metadata or {})[b"pandas"])["columns"]
+        return {one["field_name"] for one in columns if "timedelta" in one["numpy_type"]}
+    return set()
 
 
 def period_starts(ordinals: Array, parameters: bytes) -> Array:

@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
+from app.tables.arrays import Array
 from app.tables.formats.arrow_types import is_text
 from app.tables.formats.columnar import empty_batch, to_pieces
+from app.tables.formats.pandas_types import timedelta_columns
 from app.tables.formats.parquet_sizes import RowGroup, row_groups
 from app.tables.formats.source import Piece, Source
 from app.tables.limits import (
@@ -42,7 +45,8 @@ def _batches(file: IO[bytes], max_bytes: int) -> Iterator[pa.RecordBatch]:
     for group in groups:
         _check_group(group, metadata.num_columns)
     schema = _open(file, metadata, []).schema_arrow
-    yield empty_batch(schema)
+    durations = _hidden_durations(metadata, schema)
+    yield _with_durations(empty_batch(schema), durations)
 
     repetitive = _repetitive_text(metadata, groups, schema)
     row_bytes = max(_row_sizes(file, metadata, groups, repetitive), default=0)
@@ -54,7 +58,40 @@ def _batches(file: IO[bytes], max_bytes: int) -> Iterator[pa.RecordBatch]:
         MAX_UNPACKED_BYTES // max([1, *map(_prefixed_row_size, groups)]),
     )
     with _open(file, metadata, repetitive) as reader:
-        yield from reader.iter_batches(max(1, rows), use_threads=False)
+        for batch in reader.iter_batches(max(1, rows), use_threads=False):
+            yield _with_durations(batch, durations)
+
+
+def _hidden_durations(metadata: parquet.FileMetaData, schema: pa.Schema) -> list[int]:
+    """pyarrow gives Parquet's intervals as bytes, and fastparquet's durations as times of day."""
+    columns = map(metadata.schema.column, range(metadata.num_columns))
+    intervals = {column.path for column in columns if column.converted_type == "INTERVAL"}
+    timedeltas = timedelta_columns(schema)
+    return [
+        index
+        for index, column in enumerate(schema)
+        if (column.name in intervals and column.type == pa.binary(12))
+        or (column.name in timedeltas and pa.types.is_time64(column.type))
+    ]
+
+
+def _with_durations(batch: pa.RecordBatch, indices: Sequence[int]) -> pa.RecordBatch:
+    for index in indices:
+        batch = batch.set_column(index, batch.schema.names[index], _durations(batch.column(index)))
+    return batch
+
+
+def _durations(array: Array) -> Array:
+    if pa.types.is_time64(array.type):
+        return array.view(pa.duration(array.type.unit))
+    # Months, days and milliseconds.
+    stored = np.frombuffer(array.buffers()[1] or b"", "<i4,<i4,<u4", array.offset + len(array))
+    parts = stored.astype("i4,i4,i8")
+    parts["f2"] *= 1_000_000
+    buffers = [array.buffers()[0], pa.py_buffer(parts.tobytes())]
+    return pa.Array.from_buffers(
+        pa.month_day_nano_interval(), len(array), buffers, -1, array.offset
+    )
 
 
 def _open(file: IO[bytes], metadata: parquet.FileMetaData, as_dictionary: list[Any]) -> Any:

@@ -1,5 +1,6 @@
 """What every format is given, and the helpers that they share."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
@@ -80,7 +81,7 @@ def note_durations(names: Sequence[str], source: Source) -> None:
         source.note("durations", f"Durations are read as seconds: {shown}.")
 
 
-def from_python(values: Sequence[object]) -> Array:
+def from_python(values: Sequence[object], decimal: str | None) -> Array:
     """A column of JSON values or workbook cells. If their types differ, all become text."""
     kinds = set(map(type, values)) - {NoneType}
     if kinds & {list, dict}:
@@ -94,7 +95,19 @@ def from_python(values: Sequence[object]) -> Array:
             return pa.array(values, typed)
         except (OverflowError, pa.ArrowInvalid):
             pass  # whole numbers too long for the type: text keeps their digits
+    if float in kinds:
+        mark = decimal or "."
+        values = [_spelled(value, mark) if type(value) is float else value for value in values]
     return pa.array([None if value is None else as_text(value) for value in values], pa.string())
+
+
+def _spelled(number: float, mark: str) -> str | None:
+    """A typed number among strings, written so that it keeps its value when read as they are."""
+    text = as_text(number)
+    # A typed 1.234 must never pass for a thousand and more, whatever the text around it says.
+    if text[-4:-3] == "." and "e" not in text and abs(number) >= 1:
+        text += "0"
+    return None if math.isnan(number) else text.replace(".", mark)
 
 
 _ARROW_TYPES: dict[frozenset[type], pa.DataType] = {
@@ -109,9 +122,7 @@ _ARROW_TYPES: dict[frozenset[type], pa.DataType] = {
 
 def as_text(value: object) -> str:
     if isinstance(value, float):
-        text = repr(value).removesuffix(".0")
-        # A typed 1.234 must never pass for a thousand and more, whatever the text around it says.
-        return text + "0" if text[-4:-3] == "." and "e" not in text and abs(value) >= 1 else text
+        return repr(value).removesuffix(".0")
     if isinstance(value, bool):
         return str(value).lower()
     return "" if value is None else str(value)

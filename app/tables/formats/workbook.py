@@ -145,7 +145,8 @@ def _load(
     durations = [name for name in names if timedelta in set(map(type, columns[name]))]
     note_durations(durations, source)
     columns |= {name: [*map(_as_seconds, columns[name])] for name in durations}
-    table = pa.table([*map(from_python, columns.values())], names)
+    arrays = [from_python(cells, source.options.decimal) for cells in columns.values()]
+    table = pa.table(arrays, names)
     return data_rows(table, source, is_first=is_first, is_last=is_last)
 
 

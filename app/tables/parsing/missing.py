@@ -49,4 +49,7 @@ def without_missing(values: Floats, missing: Sequence[str], kind: str = "number"
 def missing_numbers(missing: tuple[str, ...]) -> list[float]:
     codes = [mark for mark in map(clean, missing) if numbers.looks_like_number(mark)]
     values = numbers.either(numbers.parse_numbers(pa.array(codes)).values) if codes else ()
-    return [float(value) for value in values]
+    named = [float(value) for value in values]
+    # A column of 32-bit floats holds -999.9 as -999.9000244140625.
+    singles = [float(np.float32(code)) for code in named if 0 < abs(code) % 1 < 1]
+    return named + [code for code in singles if code not in named and code % 1]
