@@ -141,3 +141,11 @@ def test_a_typed_time_is_not_quoted_with_a_zone_that_it_lacks(read, refusal):
     assert "a time has no time zone" in refusal(typed, extends=base).detail
     written = refusal("at,x\n2024-01-02 10:00,2\n", extends=base)
     assert "'2024-01-02 10:00' has no time zone" in written.detail
+
+
+def test_notes_do_not_grow_with_the_number_of_appends(read):
+    dataset = None
+    for day in range(10, 22):
+        dataset = read(f"Export {day}\n\na,b,c\n{day},1,2\n{day},5,3\n", extends=dataset)
+    days = [note.detail.partition("Export ")[2][:2] for note in dataset.stored.notes]
+    assert days == ["10", "17", "18", "19", "20", "21"]

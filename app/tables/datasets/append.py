@@ -1,5 +1,6 @@
 """Adding rows to a dataset: the new file must fit the old one's columns, and mean the same."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
@@ -19,6 +20,9 @@ from app.tables.storage.parts import read_part
 from app.tables.storage.profile import Profile, profile_from, profile_of
 from app.tables.storage.scan import scan
 from app.tables.storage.stored import Stored, StoredPart
+
+# Of the earlier notes that have one code, an append keeps the first and this many of the latest.
+_LATEST_NOTES = 4
 
 
 def inherit_values(options: ReadOptions, base: Stored) -> ReadOptions:
@@ -165,6 +169,16 @@ def base_profiles(
         for name in text:
             profiles[name] += profile_of(batch.column(name))
     return profiles
+
+
+def earlier_notes(base: Stored) -> list[Note]:
+    """Each file may add a note that quotes its own title, and each append stores its notes anew."""
+    by_code = defaultdict(list)
+    for note in base.notes:
+        by_code[note.code].append(note)
+    by_code.pop("empty_column", None)
+    kept = {note for notes in by_code.values() for note in (notes[0], *notes[-_LATEST_NOTES:])}
+    return [note for note in base.notes if note in kept]
 
 
 def earlier_code_notes(base: Stored, options: ReadOptions) -> Iterator[Note]:

@@ -253,7 +253,7 @@ class _Ingestion:
         profiles = {name: profile + added[name] for name, profile in profiles.items()}
         strays = {one.name: one.strays for one in base.columns if one.name in self._known}
         columns = self._columns(plan, readings, profiles, old + new, strays)
-        notes = [note for note in base.notes if note.code != "empty_column"]
+        notes = append.earlier_notes(base)
         repeats, rows = count_repeats(base, old, new, storage), sum(part.rows for part in new)
         if repeats == rows and any(note.code == "sheet" for note in self.source.notes):
             has = "has nothing new in the sheet that fits the dataset, and its sheets are"
