@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from app.core.errors import quoted
+from app.core.errors import InvalidError, quoted
 from app.core.reading import Reading
 from app.core.reports import Input
 from app.core.table import Floats, Frame, Labels, Values, match_name
@@ -167,7 +167,7 @@ def _conform(table: pa.Table, names: Collection[str]) -> pa.Table:
 
 
 def _plan(found: _Surveyed, source: Source, inputs: Sequence[Input]) -> list[_Wanted]:
-    columns = [find_column(one.name, found.surveys) for one in inputs]
+    columns = [_column_of(one, found.surveys, source) for one in inputs]
     known = _known(inputs, found.surveys)
     readings = decide(found.surveys, source, known).settled(known)
     wanted = []
@@ -185,6 +185,21 @@ def _plan(found: _Surveyed, source: Source, inputs: Sequence[Input]) -> list[_Wa
                 unsigned = meaning.scale_conflict(sizes, one.reading)
         wanted.append(_Wanted(one, column, reading, unsigned))
     return wanted
+
+
+def _column_of(wanted: Input, surveys: Mapping[str, Survey], source: Source) -> str:
+    try:
+        column = find_column(wanted.name, surveys)
+    except InvalidError as error:
+        sheets = [note.detail for note in source.notes if note.code == "sheet"]
+        raise InvalidError(error.code, " ".join([error.detail, *sheets])) from None
+    if "nested" in surveys[column].traits:
+        raise InvalidError(
+            "nested_column",
+            f"Column {quoted(column)} holds lists, objects or bytes, and the model needs one plain "
+            "value in each row. Export it as numbers or text.",
+        )
+    return column
 
 
 def _batch(

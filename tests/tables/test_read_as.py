@@ -1,6 +1,8 @@
+import io
 import json
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pytest
 
@@ -98,3 +100,29 @@ def test_a_list_in_one_json_row_is_that_rows_fault():
     (batch,) = batches('[{"x": 1.5}, {"x": [2]}, {"x": 3}]', {"x": "number"})
     assert batch.frame["x"][[0, 2]].tolist() == [1.5, 3]
     assert batch.unreadable == {1: "Column 'x' holds '[2]', not a finite number."}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        as_parquet(pa.table({"k": ["a", "b"], "x": [[1], [2]]})),
+        as_parquet(pa.table({"k": ["a", "b"], "x": [b"\xff", b"\xfe"]})),
+        '[{"k": "a", "x": {"value": 1}}]',
+    ],
+    ids=["lists", "bytes", "objects"],
+)
+def test_an_input_of_nested_values_is_refused_and_not_taken_for_gaps(data):
+    with pytest.raises(InvalidError, match="'x' holds lists, objects or bytes"):
+        batches(data, {"k": "text", "x": "number"})
+    assert len(batches(data, {"k": "text"})[0].cells)
+
+
+def test_a_workbook_that_lacks_an_input_names_its_other_sheets():
+    book, sink = openpyxl.Workbook(), io.BytesIO()
+    for sheet, name in [(book.active, "about"), (book.create_sheet("rows"), "x")]:
+        sheet.append([name])
+        sheet.append([1])
+    book.save(sink)
+    with pytest.raises(InvalidError, match=r"no column 'x'.*`sheet` picks another: 'rows'"):
+        batches(sink.getvalue(), {"x": "number"})
+    assert batches(sink.getvalue(), {"x": "number"}, sheet="rows")[0].frame["x"] == [1]
