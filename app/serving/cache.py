@@ -148,7 +148,13 @@ async def _shared(
     work: Callable[[Key], Coroutine[Any, Any, Result]],
 ) -> Result:
     """Requests that need the same thing at once wait on one task, which outlives any of them."""
+
+    def forget(task: asyncio.Task[Result]) -> None:
+        del tasks[key]
+        if not task.cancelled():
+            task.exception()  # If nobody waits any longer, asyncio would log it as lost.
+
     if key not in tasks:
         tasks[key] = asyncio.create_task(work(key))
-        tasks[key].add_done_callback(lambda _: tasks.pop(key))
+        tasks[key].add_done_callback(forget)
     return await asyncio.shield(tasks[key])
