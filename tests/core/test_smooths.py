@@ -261,6 +261,55 @@ def test_every_family_recovers_its_linear_predictor(kind):
     assert outcome.model.report.family.keys() <= {"kind", "quantile", "theta", "scale", "power"}
 
 
+@pytest.mark.parametrize("quantile", [0.01, 0.05, 0.9])
+def test_a_far_quantile_of_a_short_table_has_its_share_of_new_rows_below_it(quantile):
+    shares = []
+    for seed in range(4):
+        (data, eta, rng), (new, truth, _) = surface(300, seed), surface(2_000, 9)
+        data["y"] = eta + 0.5 * rng.normal(size=len(eta))
+        family = {"kind": "quantile", "quantile": quantile}
+        found = predicted(fitted(data, featurizer=AUTO, family=family), new)
+        shares.append(np.mean(truth + 0.5 * rng.normal(size=len(truth)) < found))
+    assert np.mean(shares) == pytest.approx(quantile, abs=0.02)
+
+
+@pytest.mark.parametrize("rows", [12, 100])
+@pytest.mark.parametrize("quantile", [0.001, 0.01])
+def test_a_quantile_beyond_the_rows_stays_near_them(rows, quantile):
+    for seed in range(4):
+        data, eta, rng = surface(rows, seed)
+        y, family = eta + rng.normal(size=rows), {"kind": "quantile", "quantile": quantile}
+        found = predicted(fitted(data | {"y": y}, featurizer=AUTO, family=family), data)
+        assert y.min() - np.ptp(y) < found.min()
+        assert found.mean() < np.median(y)
+
+
+@pytest.mark.parametrize("kind", ["quantile", "huber"])
+def test_wild_targets_do_not_move_a_robust_fit(kind):
+    (data, eta, rng), (new, truth, _) = surface(1_500), surface(500, 1)
+    data["y"] = np.where(np.arange(1_500) < 15, 1e7, eta + 0.3 * rng.normal(size=len(eta)))
+    assert rms(predicted(fitted(data, featurizer=AUTO, family={"kind": kind}), new) - truth) < 0.07
+
+
+@pytest.mark.parametrize("kind", ["poisson", "tweedie"])
+def test_a_clean_edge_of_zeros_does_not_explode(kind):
+    """A card's balance, which is a plane cut off at zero."""
+    rng = np.random.default_rng(0)
+    limit, spending, idle = rng.normal(size=(3, 1_300))
+    data = {"limit": limit, "income": limit + spending, "idle": idle}
+    y = np.maximum(np.round(400 + 400 * limit - 250 * spending + rng.normal(0, 10, 1_300)), 0)
+    short = {name: values[:300] for name, values in (data | {"y": y}).items()}
+    outcome = fitted(short, featurizer=AUTO, family={"kind": kind})
+    assert rms((predicted(outcome, data) - y)[300:]) < 0.5 * y.std()
+
+
+def test_a_few_heavy_rows_do_not_hide_the_noise():
+    (data, eta, rng), (new, truth, _) = surface(1_500), surface(500, 1)
+    data["w"] = np.exp(3.5 * rng.normal(size=len(eta)))
+    data["y"] = eta + rng.normal(size=len(eta)) / np.sqrt(data["w"])
+    assert rms(predicted(fitted(data, featurizer=AUTO, weights="w"), new) - truth) < 0.03
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_classes_get_their_probabilities(classes):
     def scores(data, eta):

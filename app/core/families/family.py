@@ -90,12 +90,16 @@ class Family(Options):
         """φ before any fit, to weigh a prior against the rows. Only the targets are scored."""
         return 2 * null_cost if self.student else 1.0
 
+    def least_dispersion(self, rows: Scored, total: float) -> float:
+        """The least φ that these targets allow any fit to have. A constant's is `total`."""
+        return 0.0
+
     def step_curvature(self, y: Floats, eta: Floats) -> Iterable[Floats]:
         """The curvature that Newton's method steps by."""
         return self.curvature(y, eta)
 
-    def rounded(self) -> "Family":
-        """A family that is `smooth`, and has nearly the same minimum."""
+    def rounded(self, rows: int) -> "Family":
+        """A family that is `smooth`, and has nearly the same minimum on so many rows."""
         return self
 
     def margins(self, y: Floats, direction: Floats) -> tuple[float, float]:

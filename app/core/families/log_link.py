@@ -44,6 +44,18 @@ class LogLink(Family):
         [expected] = self.expected_curvature(rows.y, rows.eta)
         return rows.mean(expected)
 
+    def least_dispersion(self, rows: Scored, total: float) -> float:
+        """No finite η fits a zero, so a fit that found no noise would chase the zeros for ever.
+
+        Targets with zeros are at best counts of their smallest amount, with the noise of counts.
+        """
+        zeros = rows.y == 0
+        if zeros.all() or not zeros.any():
+            return 0.0
+        amounts = rows.take(~zeros)
+        [units] = self.expected_curvature(amounts.y, np.log(amounts.y)[None])
+        return float(min((units * amounts.root_weights**2).min() / 2, zeros.mean() * total / 4))
+
     def expected_curvature(self, y: Floats, eta: Floats) -> list[Floats]:
         """μ²/V(μ)."""
         return [*self.curvature(np.exp(eta[0]), eta)]

@@ -14,6 +14,9 @@ from app.core.families.scores import Scored, Scores, quantile_of
 from app.core.reports import Metrics, NoiseTest
 from app.core.table import Floats
 
+# With fewer rows beyond it, the density at a quantile cannot be measured.
+_TAIL_ROWS = 5
+
 
 class Quantile(Family):
     """Such as the median. It predicts a quantile of any number."""
@@ -40,8 +43,9 @@ class Quantile(Family):
         """The mean loss curves by the noise's density, which is about this."""
         return 1 / (rows.mean(np.abs(rows.y - rows.eta[0])) or 1)
 
-    def rounded(self) -> Family:
-        return _RoundedQuantile(quantile=self.quantile)
+    def rounded(self, rows: int) -> Family:
+        tail = min(_TAIL_ROWS / rows, 0.5)
+        return _RoundedQuantile(quantile=min(max(self.quantile, tail), 1 - tail))
 
     def metrics(self, scores: Scores) -> Metrics:
         y, weights = scores.gather(lambda rows: rows.y - rows.offset)
@@ -116,7 +120,11 @@ class _RoundedQuantile(Quantile):
         errors, weights = scores.gather(lambda rows: rows.y - rows.eta[0])
         q, reach = self.quantile, min(self.quantile, 1 - self.quantile) / 2
         lower, upper = (quantile_of(errors, weights, q + side * reach) for side in (-1, 1))
-        return max((upper - lower) / 10, float(np.abs(errors).mean()) / 100) or 1.0
+        # Errors that tie have no stretch. Their mean size then serves, unless outliers make it.
+        y = scores.gather(lambda rows: rows.y - rows.offset)[0]
+        away = np.abs(y - quantile_of(y, weights, q))
+        usual = np.median(away[away > 0]) if away.any() else 0
+        return max((upper - lower) / 10, float(min(np.abs(errors).mean(), usual)) / 100) or 1.0
 
 
 def _normal_density(z: Floats) -> Floats:

@@ -133,9 +133,9 @@ def _fits(
     elif any(len(smooth.margins) > 1 for smooth in named):
         yield fitter.refit(terms := started(named), _UPDATES)
     for _ in range(_MAX_REFITS):
-        last = fitter.working.loss
+        last = fitter.loss
         yield fitter.refit(terms, _UPDATES, final=True)
-        if fitter.working.loss >= 0.98 * last:
+        if fitter.loss >= 0.98 * last:
             return
 
 

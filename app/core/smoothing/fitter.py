@@ -9,7 +9,7 @@ from scipy import sparse
 
 from app.core.data.batches import Sample
 from app.core.families.family import Family
-from app.core.families.scores import Scores
+from app.core.families.scores import Scored, Scores
 from app.core.problem.problem import Problem
 from app.core.smoothing.matrix import SampleMatrix
 from app.core.smoothing.posterior import Posterior, SummedLoss
@@ -61,13 +61,13 @@ class Fitter:
         rows = response.scored_at(self._constant, sample.frame, sample.rows)
         self._origin = rows.eta
         outputs = response.family.outputs(penalized=True)
-        self.working = WorkingRows(
-            response.family.rounded(), replace(rows, eta=rows.eta.repeat(outputs, axis=0))
-        )
+        family = response.family.rounded(problem.population.size)
+        self.working = WorkingRows(family, replace(rows, eta=rows.eta.repeat(outputs, axis=0)))
         self._estimates = self.working.family.estimates
         self._estimate_parameter()
 
         self.dispersion = self._first_dispersion = self.working.dispersion(0) or 1.0
+        self._least_dispersion = self.working.family.least_dispersion(rows, self.dispersion)
         # About the variance of η that there is to explain.
         self.unit = float(self.dispersion / self.working.curvatures.mean())
         if response.family.link != "identity":
@@ -92,7 +92,7 @@ class Fitter:
         )
         information = matrix.information(working)
         prior = Prior(terms, plain, self._shared, self.unit, self.sample.rows)
-        least = self._first_dispersion * (1e-6 if single else 1e-14)
+        least = max(self._first_dispersion * (1e-6 if single else 1e-14), self._least_dispersion)
 
         def loss(coefficients: Floats) -> tuple[float, Floats]:
             moved = self._moved(matrix, coefficients)
@@ -127,7 +127,16 @@ class Fitter:
                 self.dispersion = max(self._moved(matrix, coefficients).dispersion(fitted), least)
 
         self.working = self._moved(matrix, coefficients)
-        self._estimate_parameter()
+        asked, constant = self.problem.response.family, self._constant
+        if asked.smooth:
+            self._estimate_parameter()
+        else:
+            # The fit draws rows onto the loss's corner, so its own errors show far too little
+            # noise, and too few of them lie in the tail.
+            unseen = self.working.left_out(posterior.freedom.sum(), working.curvatures.mean())
+            centred = unseen.eta + _best_shift(working.family, unseen)
+            self._estimate_parameter(replace(unseen, eta=centred))
+            constant += _best_shift(asked, unseen)
         self.dispersion = max(self.working.dispersion(fitted), least)
         self._last = {None: (np.arange(plain), coefficients[:, :plain])}
         for term, own in zip(terms, matrix.slices, strict=True):
@@ -135,10 +144,15 @@ class Fitter:
         for term, own in zip(narrow, matrix.slices, strict=False):
             term.importance = information.spread(own, coefficients[:, own])
         scale, uncentred = posterior.dispersion / working.rows.weight, coefficients.copy()
-        uncentred[:, 0] += self._constant / self.to_shifted[0, 0]
+        uncentred[:, 0] += constant / self.to_shifted[0, 0]
         cost, norm = step.cost * scale, step.gradient_norm * scale**0.5
         self.fit = Fit(terms, matrix.slices, uncentred, posterior, cost, norm)
         return self.fit
+
+    @property
+    def loss(self) -> float:
+        """What there is left for terms to gain."""
+        return self.working.usual_loss(self.dispersion)
 
     @property
     def family(self) -> Family:
@@ -155,11 +169,11 @@ class Fitter:
         eta = self._origin + matrix.times(coefficients)
         return WorkingRows(self.working.family, replace(self.working.rows, eta=eta))
 
-    def _estimate_parameter(self) -> None:
+    def _estimate_parameter(self, unseen: Scored | None = None) -> None:
         if self._estimates:
             family, rows = self.working.family, self.working.rows
-            value = family.estimate(Scores.of(rows, self.problem.rows), None)
-            self.working = WorkingRows(family.with_parameter(value), rows)
+            value = family.estimate(Scores.of(unseen or rows, self.problem.rows), None)
+            self.working = WorkingRows(family.with_parameter(value), rows, unseen)
 
     def _is_rough_enough(self, features: int) -> bool:
         """Whether single precision saves time, and loses nothing beside the noise."""
@@ -221,6 +235,10 @@ class Fitter:
                 _, before, now = np.intersect1d(used, term.used, True, return_indices=True)
                 coefficients[:, own.start + now] = values[:, before]
         return coefficients
+
+
+def _best_shift(family: Family, rows: Scored) -> float:
+    return family.start(replace(rows, offset=rows.eta[0]))
 
 
 def _reined_in(loss: SummedLoss, coefficients: Floats) -> Floats:

@@ -61,11 +61,11 @@ class Search:
             kept = self._kept()
             if not (added := self._promising(kept)):
                 break
-            before = self._fitter.working.loss
+            before = self._fitter.loss
             yield [*kept, *added]
             found = [term for term in self._fitter.fit.terms if term not in self._inputs]
             self._reject({term: self._needed(term) for term in found})
-            if 0 <= 1 - self._fitter.working.loss / before < _LEAST_GAIN:
+            if 0 <= 1 - self._fitter.loss / before < _LEAST_GAIN:
                 break
         if weak := self._weak_pairs(kept := self._kept()):
             self._rejected -= {*weak}
@@ -95,7 +95,7 @@ class Search:
     @property
     def _loss(self) -> float:
         """As a log likelihood, like the evidence."""
-        return self._fitter.working.loss / self._fitter.dispersion
+        return self._fitter.loss / self._fitter.dispersion
 
     def _needed(self, term: SmoothTerm) -> float:
         """The best of many may be so by chance, above all if its inputs do nothing alone.

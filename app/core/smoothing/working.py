@@ -1,6 +1,6 @@
 """A sample's rows under the present model: each one's slope and curvature, and their noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
 
@@ -13,6 +13,8 @@ from app.core.table import Floats
 # As a share of the mean. The rows that an input settles beyond doubt have no curvature left, and
 # without this it would seem to rest on none of them, and be dropped.
 _LEAST_CURVATURE = 0.02
+# In dispersions: the most that one row's loss counts for. A normal error of 7 spreads has as much.
+_OUTLYING = 25
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class WorkingRows:
 
     family: Family
     rows: Scored
+    # The same rows, each as if it were left out, if the noise is to be measured on those.
+    unseen: Scored | None = None
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.rows.weights is None else values * self.rows.weights
@@ -32,6 +36,22 @@ class WorkingRows:
     @property
     def loss(self) -> float:
         return self.rows.total(self._loss[0])
+
+    def usual_loss(self, dispersion: float) -> float:
+        """Without the part that outliers add under a robust loss, which no term could lower."""
+        if self.family.quadratic or self.family.link != "identity":
+            return self.loss
+        return float(np.minimum(self.weighted(self._loss[0]), _OUTLYING * dispersion).sum())
+
+    def left_out(self, fitted: float, curvature: float) -> Scored:
+        """The rows after one Newton step without each, if all have the mean leverage.
+
+        `fitted` and `curvature` are those of the fit. No step is far beyond the errors' size.
+        """
+        rows, leverage = self.rows, min(fitted / len(self.rows.y), 0.9)
+        most = 2 * np.abs(rows.y - rows.eta).mean()
+        moves = self.slopes / curvature * leverage / (1 - leverage)
+        return replace(rows, eta=rows.eta + moves.clip(-most, most))
 
     @cached_property
     def slopes(self) -> Floats:
@@ -52,7 +72,8 @@ class WorkingRows:
 
     @cached_property
     def _curvatures(self) -> tuple[Floats, float]:
-        y, eta, information = self.rows.y, self.rows.eta, self.family.information()
+        y, eta = self.rows.y, (self.unseen or self.rows).eta
+        information = self.family.information()
         if information is None:
             [curvature] = self.family.curvature(y, eta)
             return self.weighted(np.full(eta.shape, self.rows.mean(curvature))), 1.0
@@ -73,9 +94,28 @@ class WorkingRows:
 
         So overdispersed counts are smoothed as their noise deserves, and weights have no scale.
         """
+        if self.unseen:
+            return WorkingRows(self.family, self.unseen).dispersion(0)
         if self.family.link == "logit":
             squares = self.weighted(self.curvatures).sum()
         else:
-            size = len(self.rows.y)
-            squares = np.vdot(self.slopes, self.slopes) * size / max(size - fitted, 1)
+            squares = np.vdot(self.slopes, self.slopes) / _unspent(self.curvatures[0], fitted)
         return float(squares / self.curvatures.sum())
+
+
+def _unspent(curvatures: Floats, fitted: float) -> float:
+    """The mean of 1 − leverage, weighted by the curvatures: the share of the noise that is left.
+
+    A fit follows its heavy rows first. So a row's leverage is taken to have odds in proportion to
+    its curvature, such that the leverages add up to `fitted`.
+    """
+    shares, odds = curvatures / curvatures.sum(), 0.0
+    spare = max(len(shares) - fitted, float((shares < 1e-12).sum()) + 1)
+    if shares.min() == shares.max():
+        return spare / len(shares)
+    for _ in range(100):
+        left = 1 / (1 + odds * shares)
+        if not (excess := left.sum() - spare) > 0.01:
+            break
+        odds += excess / (shares @ left**2)
+    return float(shares @ left)
