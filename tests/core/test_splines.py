@@ -54,3 +54,22 @@ def test_the_empty_corners_of_a_product(reference, penalty):
     assert 1e4 < prices.min() < prices.max() < 1e7
     assert model.report.metrics.r2 > 0.4
     assert "loose_spline" in [note.code for note in model.report.warnings]
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "gamma", "quantile", "huber"])
+def test_a_loose_product_is_the_same_in_any_units_and_answers_in_its_corners(kind):
+    rng = np.random.default_rng(0)
+    a, across = rng.uniform(-1, 1, (2, 600))
+    data, featurizer = {"a": a, "b": a + across / 3}, custom("spline(a, 6)*spline(b, 6)")
+    y = np.exp(np.sin(2 * a) + 0.1 * rng.normal(size=600))
+    new = {"a": np.append(a, [-1, 1]), "b": np.append(data["b"], [1, -1])}
+    found = []
+    for unit in (1e-5, 1e6):
+        model = fitted(data | {"y": unit * y}, featurizer=featurizer, family={"kind": kind}).model
+        assert "loose_spline" in [note.code for note in model.report.warnings]
+        assert model.report.metrics.r2 > 0.9
+        answer = Predicting(model.predictor).predict(new, 602)
+        assert not answer.bad.any()
+        found.append(answer.values / unit)
+    assert found[0] == pytest.approx(found[1], rel=1e-4)
+    assert np.abs(found[0]).max() < 2 * y.max()

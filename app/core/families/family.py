@@ -87,7 +87,12 @@ class Family(Options):
         return self.most_curvature
 
     def rough_dispersion(self, null_cost: float, scores: Scores) -> float:
-        """φ before any fit, to weigh a prior against the rows. Only the targets are scored."""
+        """φ before any fit, to weigh a prior against the rows. Only the targets are scored.
+
+        Where η has the target's units, it is over the target's variance, so the prior has none.
+        """
+        if self.link == "identity":
+            return 1.0
         return 2 * null_cost if self.student else 1.0
 
     def least_dispersion(self, rows: Scored, total: float) -> float:

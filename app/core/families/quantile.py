@@ -43,6 +43,10 @@ class Quantile(Family):
         """The mean loss curves by the noise's density, which is about this."""
         return 1 / (rows.mean(np.abs(rows.y - rows.eta[0])) or 1)
 
+    def rough_dispersion(self, null_cost: float, scores: Scores) -> float:
+        """About the noise's density, as the loss grows only with the first power of its spread."""
+        return 2 * self.quantile * (1 - self.quantile) / (null_cost or 1)
+
     def rounded(self, rows: int) -> Family:
         tail = min(_TAIL_ROWS / rows, 0.5)
         return _RoundedQuantile(quantile=min(max(self.quantile, tail), 1 - tail))

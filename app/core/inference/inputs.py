@@ -16,6 +16,7 @@ from app.core.formula.terms import Term, categories, simple_factors
 from app.core.linalg.matrices import lengths_of
 from app.core.model.distributions import BINS, Distributions, binned, numeric_values
 from app.core.model.predictor import Identities
+from app.core.penalties import Regularizer
 from app.core.problem.problem import Problem
 from app.core.problem.rank import identities
 from app.core.problem.summary import is_small
@@ -77,10 +78,15 @@ def _commonest(name: str, sample: Sample, whole: bool) -> Category:
     return Category(Name(name), "text", levels, tuple((counts[codes] / counts.sum()).tolist()))
 
 
-def identities_of(problem: Problem, inputs: Sequence[Input]) -> Identities | None:
-    """An input that was constant makes none, as its range or its one level says as much."""
+def identities_of(
+    problem: Problem, inputs: Sequence[Input], regularizer: Regularizer
+) -> Identities | None:
+    """A penalty settles the features that it holds, so those make none.
+
+    Nor does an input that was constant, as its range or its one level says as much.
+    """
     summary, terms = problem.summary, problem.plain.basis.terms
-    if summary.kept.all():
+    if summary.kept.all() or regularizer.shrinks:
         return None
     constant = {
         one.name
@@ -89,6 +95,8 @@ def identities_of(problem: Problem, inputs: Sequence[Input]) -> Identities | Non
     }
     varying = [constant.isdisjoint(term.inputs) for term in terms]
     wanted = np.repeat(varying, [term.width for term in terms]) & ~summary.kept
+    for held in regularizer.terms:
+        wanted[held.features] = False
     if not wanted.any():
         return None
     combinations = identities(summary)[wanted[~summary.kept]]

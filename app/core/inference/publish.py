@@ -87,7 +87,7 @@ def publish(
         if estimate.credibility
         else effect_statistics(problem, estimate, None if perfect else covariance, classical),
         distributions=distributions_of(problem, inputs, plan.imputes),
-        identities=None if regularizer.shrinks else identities_of(problem, inputs),
+        identities=identities_of(problem, inputs, regularizer),
     )
     alike = similar_levels([*categories(terms), *problem.level_effects, response.classes])
     warnings = [*warnings, *alike, *perfect]
