@@ -43,3 +43,15 @@ def test_more_levels_than_a_model_may_have_features(api, database):
         == expected
     )
     assert database.predict(api, ref, rows, shop="text") == pytest.approx(expected)
+
+
+def test_a_gap_in_an_input_that_auto_left_out_is_no_fault_anywhere(api, database):
+    x, idle, noise = np.random.default_rng(0).normal(size=(3, 400))
+    dataset = upload(api, {"x": x.tolist(), "idle": idle.tolist(), "y": (x + noise).tolist()})
+    ref = train(api, dataset, "y", featurizer={"kind": "auto"}, missing="drop")["model"]
+    rows = [{"x": 1, "idle": None}, {"x": None, "idle": 1}]
+    [expected] = predict(api, ref, rows[:1])["predictions"]
+    assert database.predict(api, ref, rows) == [pytest.approx(expected), None]
+    later = upload(api, {"x": [1, 2, None], "idle": [None, 1, 1], "y": [1.5, 2.5, 0]})
+    judged = body(api.post(f"/models/{ref}/evaluate", json={"dataset": later["id"]}))
+    assert judged["metrics"]["rows"] == 2

@@ -11,6 +11,7 @@ from scipy import special
 from app.core.data.batches import even_slices
 from app.core.design.design import BLOCK_VALUES, Design
 from app.core.families.family import Family
+from app.core.formula.expressions import column_names
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import Components, LevelEffects
 from app.core.formula.stored import StoredMatrix
@@ -19,6 +20,7 @@ from app.core.formula.terms import (
     Term,
     categories,
     feature_names,
+    input_names,
     unshifted,
 )
 from app.core.model.calibration import Calibration
@@ -120,7 +122,11 @@ class Predictor:
     @cached_property
     def required(self) -> list[str]:
         """The inputs in which a gap leaves a row without a prediction."""
-        return self.response.offset_inputs if self.imputes else [one.name for one in self.inputs]
+        read = set(self.response.offset_inputs)
+        if not self.imputes:
+            read.update(input_names(self.terms))
+            read.update(name for table in self.level_effects for name in column_names(table.of))
+        return [one.name for one in self.inputs if one.name in read]
 
     @cached_property
     def averaging(self) -> list[Category | LevelEffects]:

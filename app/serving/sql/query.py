@@ -119,13 +119,13 @@ def _cells(predictor: Predictor, expressions: ExpressionWriter) -> str:
 
 
 def _soundness(predictor: Predictor, expressions: ExpressionWriter) -> str:
-    conditions, imputes = [], predictor.imputes
+    conditions, required = [], set(predictor.required)
     for one in predictor.inputs:
         value = expressions.write(Name(one.name))
         if one.type != "text":
-            value = f"COALESCE({value}, 0)" if imputes else value
+            value = value if one.name in required else f"COALESCE({value}, 0)"
             conditions.append(expressions.dialect.is_finite.format(value))
-        elif not imputes:
+        elif one.name in required:
             conditions.append(f"{value} IS NOT NULL")
     return chain(conditions or ["TRUE"], "\n  AND ")
 
