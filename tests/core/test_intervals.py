@@ -363,3 +363,22 @@ def test_each_fifth_of_real_prices_and_wages_is_covered(name, spec, reference):
     data, new = real_table(name, reference)
     answer = bounds(fitted(data, **spec).model, new)
     assert by_fifth(covered(answer, new["y"]), answer.values) == pytest.approx([0.9] * 5, abs=0.03)
+
+
+@pytest.mark.parametrize("penalty", [None, {"strength": 0.01}])
+def test_a_median_that_passes_through_most_rows_has_intervals(penalty):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=4_000), rng.exponential(size=4_000) * (rng.random(4_000) < 0.2)
+    outcome = fitted({"x": x[:1_000], "y": y[:1_000]}, family={"kind": "quantile"}, penalty=penalty)
+    found = Predicting(outcome.model.predictor).predict({"x": x[1_000:]}, 3_000, 0.9)
+    assert np.mean(y[1_000:] > found.upper) == pytest.approx(0.05, abs=0.02)
+    assert np.mean(y[1_000:] < found.lower) < 0.07
+
+
+def test_rows_that_are_fitted_exactly_do_not_blow_up_the_intervals_of_the_others():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 3, 1_500).astype(float)
+    y = np.where(x > 0, 2 * x + rng.normal(size=1_500), rng.random(1_500) < 0.05)
+    outcome = fitted({"x": x, "y": y}, family={"kind": "quantile"})
+    found = Predicting(outcome.model.predictor).predict({"x": x}, 1_500, 0.99)
+    assert (found.upper - found.lower).max() < 15

@@ -119,6 +119,9 @@ def _quantiles(
     knots = extended(means)
     centres = extended(np.array([np.sort(errors[one])[len(one) // 2] for one in members]))
     errors = errors - np.interp(eta, knots, centres)
+    # Among rows that are fitted almost exactly, an ordinary error has a huge size. Taken to another
+    # bin, it must not reach far beyond any error that was seen.
+    most = 2 * np.maximum(np.abs(_shape(errors)), np.abs(errors).max())
     sizes = np.array([_size(errors[one]) for one in members])
     sizes = np.maximum(sizes, 1e-3 * (np.median(sizes) or np.abs(errors).mean()) or 1e-300)
     sizes = np.maximum(extended(sizes), np.pad(sizes, 1, "edge") * 0.7)
@@ -126,7 +129,7 @@ def _quantiles(
     errors *= (1 + 2 * len(means) / len(errors)) / np.interp(eta, knots, sizes)
     shapes = np.pad(_shapes(errors, members), ((1, 1), (0, 0)), "edge")
     knots, distinct = np.unique(knots, return_index=True)
-    return knots, (centres[:, None] + sizes[:, None] * shapes)[distinct]
+    return knots, (centres[:, None] + (sizes[:, None] * shapes).clip(-most, most))[distinct]
 
 
 def _shapes(errors: Floats, members: Sequence[Ints]) -> Floats:

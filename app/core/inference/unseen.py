@@ -92,7 +92,7 @@ def left_out(
     for network in networks_in(problem.basis.terms):
         seen = fitted_positions(network, problem.population, problem.seed)
     if size > max(SAMPLED_ROWS, _LONG * problem.basis.width) and not len(seen):
-        return Unseen(joined(scores.sample), leverages=problem.basis.width / size)
+        return _as_fitted(problem, scores)
     design, response = problem.design, problem.response
     by_slot = design.to_slots(estimate.shifted)
     if estimate.credibility:
@@ -100,7 +100,10 @@ def left_out(
         root = root @ _directions(root.shape[1], problem)
         without = _without_smooths(family, design, by_slot, root, estimate.credibility)
     else:
-        curvature = family.sensitivity(scores)
+        curvature, own = family.sensitivity(scores), _as_fitted(problem, scores)
+        if curvature and np.isnan([*curvature(own.rows.y, own.rows.eta)]).all():
+            # It passes exactly through most rows. If they are many, none of them moves it.
+            return own if size > 2 * problem.basis.width else own.take(np.arange(0))
         root = design.to_slots(_root(problem, estimate, regularizer, curvature))
         without = _without(family, by_slot, root, curvature)
     share = min(SAMPLED_ROWS, max(8e9 // root.size, 2_000)) / (size - len(seen))
@@ -115,6 +118,10 @@ def left_out(
     rows, free = joined(pieces), np.concatenate(frees)
     usable = _is_usable(family, rows, free)
     return Unseen(rows.take(usable), free[usable] ** -0.5, 1 - free[usable])
+
+
+def _as_fitted(problem: Problem, scores: Scores) -> Unseen:
+    return Unseen(joined(scores.sample), leverages=problem.basis.width / problem.population.size)
 
 
 def _beside_levels(family: Family, absorbed: Absorbed) -> Unseen:
