@@ -382,3 +382,8 @@ def test_rows_that_are_fitted_exactly_do_not_blow_up_the_intervals_of_the_others
     outcome = fitted({"x": x, "y": y}, family={"kind": "quantile"})
     found = Predicting(outcome.model.predictor).predict({"x": x}, 1_500, 0.99)
     assert (found.upper - found.lower).max() < 15
+
+
+def test_a_network_that_saw_every_row_has_no_intervals():
+    data = {"x": np.arange(4.0), "y": np.array([1, 3, 2, 5.0])}
+    assert fitted(data, featurizer={"kind": "learned"}).model.predictor.intervals is None

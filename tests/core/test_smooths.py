@@ -180,6 +180,23 @@ def test_an_input_that_is_constant_within_many_levels_has_the_error_of_their_mea
     assert np.isnan(column(fitted(data, featurizer=features), "std_error")[1])
 
 
+@pytest.mark.parametrize("quantile", [0.5, 0.9])
+def test_a_quantile_beside_many_levels_that_settle_their_rows(quantile):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x, store = rng.uniform(size=1_500), rng.integers(0, 400, 1_500)
+        data = {"x": x, "store": store, "y": np.maximum(x + rng.normal(size=400)[store] - 1, 0)}
+        features = custom("x", "smooth(category(store))")
+        family = {"kind": "quantile", "quantile": quantile}
+        assert 0 < column(fitted(data, featurizer=features, family=family), "std_error")[1] < 0.5
+
+
+def test_a_far_quantile_of_ten_rows_that_mostly_tie():
+    data = {"x": np.arange(10.0), "y": np.array([0, 0, 0, 1, 0, 0, 0, 0, 7, 0.0])}
+    outcome = fitted(data, featurizer=AUTO, family={"kind": "quantile", "quantile": 0.9})
+    assert 0 < predicted(outcome, data).mean() < 7
+
+
 def test_a_pair_is_found_among_many_inputs_that_do_nothing_alone():
     rng = np.random.default_rng(7)
     x = rng.uniform(-1, 1, (50, 800))

@@ -91,6 +91,8 @@ def left_out(
     seen: Ints = np.empty(0, np.intp)
     for network in networks_in(problem.basis.terms):
         seen = fitted_positions(network, problem.population, problem.seed)
+    if size == len(seen):
+        return _as_fitted(problem, scores).take(np.arange(0))
     if size > max(SAMPLED_ROWS, _LONG * problem.basis.width) and not len(seen):
         return _as_fitted(problem, scores)
     design, response = problem.design, problem.response

@@ -150,7 +150,7 @@ def _record(history: History, fitter: Fitter, fit: Fit, judged: Population | Non
 
 
 def _estimate(fitter: Fitter, fit: Fit, problem: Problem, warnings: list[Note]) -> Estimate:
-    kept, posterior, working = problem.summary.kept, fit.posterior, fitter.working
+    kept, posterior, working = problem.summary.kept, fit.posterior, fitter.informing
     to_shifted = fitter.coordinates(problem.basis.width)
     shifted: Floats = (to_shifted @ fit.coefficients.T).T
     for smooth, own in problem.design.smooths:

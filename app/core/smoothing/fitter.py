@@ -56,12 +56,14 @@ class Fitter:
         self._plain = np.hstack([one.times(by_slot) for one, _ in design.blocks(sample.batch())])
         # Coefficients are measured from here, so that a large mean costs no digits.
         self._constant = problem.null.constant
-        if response.family.quadratic:
+        family = response.family.rounded(problem.population.size)
+        if family.quadratic:
             self._constant = float(summary.z[0] / summary.r[0, 0])
+        elif not response.family.smooth:
+            self._constant = family.start(problem.null.rows)
         rows = response.scored_at(self._constant, sample.frame, sample.rows)
         self._origin = rows.eta
         outputs = response.family.outputs(penalized=True)
-        family = response.family.rounded(problem.population.size)
         self.working = WorkingRows(family, replace(rows, eta=rows.eta.repeat(outputs, axis=0)))
         self._estimates = self.working.family.estimates
         self._estimate_parameter()
@@ -90,7 +92,8 @@ class Fitter:
         matrix = self.matrix = SampleMatrix(
             self._plain, narrow, wide, self.problem.rows.workers, single
         )
-        information = matrix.information(working)
+        # The rows as the posterior has them. `working` moves on, to serve the next fit.
+        self.informing, information = working, matrix.information(working)
         prior = Prior(terms, plain, self._shared, self.unit, self.sample.rows)
         least = max(self._first_dispersion * (1e-6 if single else 1e-14), self._least_dispersion)
 
