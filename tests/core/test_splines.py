@@ -56,7 +56,7 @@ def test_the_empty_corners_of_a_product(reference, penalty):
     assert "loose_spline" in [note.code for note in model.report.warnings]
 
 
-@pytest.mark.parametrize("kind", ["gaussian", "gamma", "quantile", "huber"])
+@pytest.mark.parametrize("kind", ["gaussian", "poisson", "gamma", "quantile", "huber"])
 def test_a_loose_product_is_the_same_in_any_units_and_answers_in_its_corners(kind):
     rng = np.random.default_rng(0)
     a, across = rng.uniform(-1, 1, (2, 600))
