@@ -77,10 +77,14 @@ def spline_priors(problem: Problem) -> tuple[TermPenalty, ...]:
                 size * errors.max() > (_MOST_CURVE_ERROR if splines == 1 else _MOST_SURFACE_ERROR)
             )
             sizes.append((own, size))
+    if not thin:
+        return ()
+    strength, family = prior_strength(problem), problem.family
+    if family.link == "log" and not family.student:
+        # Counts may vary far more or less than their φ of 1 has it, so their deviance stands in.
+        strength *= max(2 * problem.null.cost, 0) or 1
     return tuple(
-        TermPenalty(own, prior_strength(problem) ** 0.5 * size * np.eye(own.stop - own.start))
-        for own, size in sizes
-        if thin
+        TermPenalty(own, strength**0.5 * size * np.eye(own.stop - own.start)) for own, size in sizes
     )
 
 

@@ -14,17 +14,8 @@ from app.core.spec import Auto, Learned, RunSpec
 def regularizers_for(
     spec: RunSpec, strengths: Sequence[float | None], problem: Problem
 ) -> list[Regularizer]:
-    priors = () if spec.absorb else _spline_priors(problem)
+    priors = () if spec.absorb else spline_priors(problem)
     return [_regularizer(spec, strength, problem, priors) for strength in strengths]
-
-
-def _spline_priors(problem: Problem) -> tuple[TermPenalty, ...]:
-    """Counts may vary far more or less than their φ of 1 has it, so their deviance weighs these."""
-    priors, family = spline_priors(problem), problem.family
-    if not priors or family.link != "log" or family.student:
-        return priors
-    scale = (max(2 * problem.null.cost, 0) or 1) ** 0.5
-    return tuple(one._replace(root=one.root * scale) for one in priors)
 
 
 def _regularizer(
