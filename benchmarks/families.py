@@ -39,9 +39,9 @@ def logistic(server: Server) -> Iterator[Job]:
 def logistic_peers(x: Any, y: Any) -> dict[str, Callable[[], Any]]:
     newton = linear_model.LogisticRegression(solver="newton-cholesky", **UNPENALIZED)
     glum = GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-6)
-    return with_intel(
-        "LogisticRegression", lambda kind: coefficients(kind(**UNPENALIZED).fit(x, y))
-    ) | {
+    # Off centre, L-BFGS needs a smaller gradient to come as near to the minimum as the others.
+    lbfgs = UNPENALIZED | {"tol": 1e-7} if abs(x.mean(axis=0)).max() > 1 else UNPENALIZED
+    return with_intel("LogisticRegression", lambda kind: coefficients(kind(**lbfgs).fit(x, y))) | {
         "scikit-learn `newton-cholesky`": lambda: coefficients(newton.fit(x, y)),
         "glum": lambda: coefficients(glum.fit(x, y)),
     }

@@ -159,13 +159,10 @@ def timed(
     return statistics.median(times[1:] or times), result
 
 
-def difference(ours: Any, theirs: Any) -> float:
-    return float(np.abs(np.subtract(ours, theirs)).max() / np.abs(theirs).max())
-
-
 def agree(name: str, ours: Any, theirs: Any, tolerance: float) -> None:
-    if not (found := difference(ours, theirs)) <= tolerance:
-        raise SystemExit(f"fitline and {name} differ by {found:.2g}.")
+    difference = np.abs(np.subtract(ours, theirs)).max() / np.abs(theirs).max()
+    if not difference <= tolerance:
+        raise SystemExit(f"fitline and {name} differ by {difference:.2g}.")
 
 
 def duration(seconds: float) -> str:

@@ -207,14 +207,12 @@ def report(job: Job) -> None:
     answer = job.check_against() if job.check_against else answer
     times = {}
     measured = {name: timed(peer) for name, peer in job.peers.items()} | job.timed_elsewhere
-    for name, (seconds, theirs) in sorted(measured.items(), key=lambda one: one[1][0]):
-        if not times:
-            agree(name, answer, theirs, job.tolerance)
-        # The fastest agrees, so a slower peer that does not has stopped short, as L-BFGS may.
-        off = harness.difference(answer, theirs)
-        label = name if off <= job.tolerance else f"{name} (off by {off:.1g})"
-        times[label] = seconds * job.peer_scale
-    fastest, *others = (f"{name} {harness.duration(time)}" for name, time in times.items())
+    for name, (seconds, theirs) in measured.items():
+        agree(name, answer, theirs, job.tolerance)
+        times[name] = seconds * job.peer_scale
+    fastest, *others = (
+        f"{name} {harness.duration(times[name])}" for name in sorted(times, key=times.__getitem__)
+    )
     harness.print_row(
         job.title,
         harness.duration(ours),
