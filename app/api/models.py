@@ -67,6 +67,8 @@ class ModelList(BaseModel):
 
 class Promotion(Body):
     version: Annotated[int, Field(strict=True, ge=1, le=999_999_999)]
+    dry_run: Annotated[bool, Field(strict=True)] = False
+    """Changes nothing, and answers with the `warnings` that the promotion would give."""
 
 
 def model_json(version: Version) -> bytes:
@@ -133,7 +135,7 @@ def promote_version(
 ) -> Response:
     """Every process of the service predicts with it within a second. This answer's `warnings`
     also say if it needs inputs that the version before did not, or has other classes."""
-    version = models.promote(backend.database, name, promotion.version)
+    version = models.promote(backend.database, name, promotion.version, promotion.dry_run)
     backend.bell.ring(Topic.MODELS, version.name)
     return json_response(model_json(version))
 

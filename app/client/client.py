@@ -199,12 +199,18 @@ class Client:
         name = id_of(model).partition(":")[0]
         return self._service.items(f"{path_of('models', name)}/versions", Model, limit)
 
-    def promote(self, model: Model | str, version: int | None = None) -> Model:
-        """Makes a version live: `promote(model)`, `promote("name:2")` or `promote("name", 2)`."""
+    def promote(
+        self, model: Model | str, version: int | None = None, *, dry_run: bool = False
+    ) -> Model:
+        """Makes a version live: `promote(model)`, `promote("name:2")` or `promote("name", 2)`.
+
+        A `dry_run` changes nothing, and its `warnings` say what callers would notice.
+        """
         name, _, number = id_of(model).partition(":")
         if version is None and not number.isdecimal():
             raise UsageError("no_version", f"Say which version to promote, as in {name}:2.")
-        body = request_json({"version": int(number) if version is None else version})
+        asked = {"version": int(number) if version is None else version}
+        body = request_json(asked | {"dry_run": True} if dry_run else asked)
         return self._service.ask(Call("PUT", f"{path_of('models', name)}/live", body=body), Model)
 
     def evaluate(

@@ -4,10 +4,12 @@
 import { onKeyNeeded } from "./lib/api.js";
 import { h } from "./lib/dom.js";
 import { forgetKey, savedKey } from "./lib/key.js";
+import { setUsualFields } from "./lib/option-words.js";
 import { currentRoute, href } from "./lib/routes.js";
 import { setUpTheme } from "./lib/theme.js";
 import { askForKey } from "./parts/key-prompt.js";
 import { button, empty, errorNotice, linkButton, loading, page } from "./parts/page.js";
+import { READING_FIELDS } from "./parts/reading-options.js";
 import { compareView } from "./views/compare.js";
 import { datasetView } from "./views/dataset.js";
 import { datasetsView } from "./views/datasets.js";
@@ -15,6 +17,7 @@ import { modelView } from "./views/model/index.js";
 import { modelsView } from "./views/models.js";
 import { runView } from "./views/run.js";
 import { runsView } from "./views/runs.js";
+import { runFields } from "./views/train/fields.js";
 import { trainView } from "./views/train/index.js";
 
 // By the address's first part: `view` shows it alone, and `item` shows it with an id after it.
@@ -92,6 +95,7 @@ function failedView(error) {
 forgetButton.hidden = !savedKey();
 history.scrollRestoration = "manual";
 onKeyNeeded((refusal) => askForKey(refusal).finally(() => (forgetButton.hidden = !savedKey())));
+setUsualFields({ run: runFields(), reading: READING_FIELDS });
 setUpTheme(document.querySelector("#theme"));
 document.querySelector("#skip").addEventListener("click", () => main.focus());
 forgetButton.addEventListener("click", () => {

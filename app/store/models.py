@@ -177,12 +177,16 @@ def versions_page(database: Database, name: str, paging: Paging) -> Page[Version
     return read_page(database, versions, query, paging, _to_version)
 
 
-def promote(database: Database, name: str, version: int) -> Version:
+def promote(database: Database, name: str, version: int, dry_run: bool = False) -> Version:
     bare, number = split_ref(name)
     if number is not None:
         detail = f"{quoted(name)} is a version. Use PUT /models/{bare}/live."
         raise NotFoundError("model_not_found", detail)
     ref = f"{name}:{version}"
+    if dry_run:
+        live, predecessor = get_with_predictor(database, name)
+        candidate, successor = get_with_predictor(database, ref)
+        return replace(candidate, warnings=changes_for_callers(live.ref, predecessor, successor))
     with database.write() as connection:
         _lock(connection, ref)
         predictor = select(versions.c.predictor).where(_MEANT)

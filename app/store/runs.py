@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, field_serializer
-from sqlalchemy import Row, bindparam, delete, func, insert, or_, select, update
+from sqlalchemy import Row, String, bindparam, cast, delete, func, insert, or_, select, update
 
 from app.core.errors import ConflictError, Note, NotFoundError, quoted
 from app.core.reports import Bowl, Candidate
@@ -184,12 +184,12 @@ def page(
         named = select(dataset_rows.c.id).where(
             dataset_rows.c.name.icontains(search, autoescape=True)
         )
+        ref = runs.c.model_name + func.coalesce(":" + cast(runs.c.model_version, String), "")
         query = query.where(
             or_(
                 runs.c.id.istartswith(search, autoescape=True),
                 # A run with no model name has its id for one.
-                (runs.c.model_name != runs.c.id)
-                & runs.c.model_name.icontains(search, autoescape=True),
+                (runs.c.model_name != runs.c.id) & ref.icontains(search, autoescape=True),
                 runs.c.dataset.in_(named),
             )
         )

@@ -202,7 +202,10 @@ def test_a_promotion_warns_of_what_callers_will_notice(api, dataset):
 
     train(api, dataset, "size", model=name, inputs=["a"], missing="impute")
     assert codes(train(api, dataset, "size", model=name, **BOTH)) == []
+    preview = body(api.put(f"/models/{name}/live", json={"version": 2, "dry_run": True}))
+    assert (preview["live"], body(api.get(f"/models/{name}"))["version"]) == (False, 1)
     added, no_longer_imputed = put(2)["warnings"]
+    assert preview["warnings"] == [added, no_longer_imputed]
     assert f"{name}:1 did not: 'b'." in added["detail"]
     assert "imputed: 'a'." in no_longer_imputed["detail"]
     assert codes(put(2)) == codes(body(api.get(f"/models/{name}"))) == codes(put(1)) == []
@@ -216,6 +219,8 @@ def test_a_promotion_warns_of_what_callers_will_notice(api, dataset):
     export = api.get(f"/models/{other}/export").content
     imported = body(api.post(f"/models?name={name}&promote=true", content=export), 201)
     assert codes(imported) == ["retyped_inputs"]
+    regression = train(api, dataset, "y", model=name, inputs=["a"], promote=True)
+    assert "new_target" in codes(regression)
 
 
 def test_a_name_means_the_newest_dataset_that_has_it(api):

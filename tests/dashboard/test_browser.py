@@ -151,7 +151,7 @@ def test_learning_rates_are_overlaid(visit, service, api, dataset):
 
     follow(page, "learning rate 0.0001")
     expect(page.locator("main")).to_contain_text(re.compile(f"Not promoted.*{name}:1 stays live"))
-    expect(page.locator("main")).to_contain_text("learning_rate is too low")
+    expect(page.locator("main")).to_contain_text("“Learning rate” is too low")
 
 
 def test_versions_are_compared_and_promoted(visit, service, api, dataset):
@@ -162,6 +162,7 @@ def test_versions_are_compared_and_promoted(visit, service, api, dataset):
     beds = page.get_by_role("row", name="beds").get_by_role("cell")
     expect(beds).to_have_text(["beds", "–", re.compile(r"\d")])
     press(page, "Promote")
+    expect(page.get_by_role("dialog")).to_be_visible()
     assert body(api.get(f"/models/{name}"))["version"] == 1
     press(page, "Promote")
     expect(page.get_by_role("heading", name=f"{name}:2", exact=True)).to_be_visible()

@@ -379,9 +379,11 @@ def test_a_promotion_says_what_is_at_stake(visit, service, api, dataset):
     page = visit(service, f"#/models/{name}:2/fit")
     expect(page.locator("main")).to_contain_text(re.compile(f"Not promoted.*{name}:1 stays live"))
     press(page, "Promote")
-    expect(page.get_by_role("dialog")).to_contain_text(re.compile("Not converged.*does not: age"))
+    expect(page.get_by_role("dialog")).to_contain_text(
+        re.compile("Not converged.*New inputs.*'age'")
+    )
     press(page, "Promote")
-    expect(page.locator("main .notice")).to_have_text([re.compile("New inputs.*'age'")])
+    expect(page.get_by_text("live", exact=True)).to_be_visible()
     assert body(api.get(f"/models/{name}"))["version"] == 2
 
 

@@ -91,6 +91,7 @@ def add_commands(commands: Any) -> None:
     promote = command("promote", "promote", "make a version the live one")
     promote.add_argument("model", metavar="MODEL", help="NAME:VERSION, or NAME and then VERSION")
     promote.add_argument("version", metavar="VERSION", nargs="?", type=count)
+    promote.add_argument("--dry-run", action="store_true", help="only say what callers would see")
 
     export = command("export", "export", "print a model as JSON or SQL")
     export.add_argument("model", metavar="MODEL", help=MODEL_HELP)

@@ -110,7 +110,8 @@ def evaluate(client: Client, flags: Namespace) -> None:
 
 
 def promote(client: Client, flags: Namespace) -> None:
-    _print(flags, client.promote(flags.model, flags.version), reports.promotion_report)
+    model = client.promote(flags.model, flags.version, dry_run=flags.dry_run)
+    _print(flags, model, reports.promotion_report)
 
 
 def export(client: Client, flags: Namespace) -> None:

@@ -149,7 +149,8 @@ def _promotion(run: Run) -> str:
 
 
 def promotion_report(model: Model) -> str:
-    return _sections(f"{model.ref} is live", _notes([], model.warnings))
+    state = "is live" if model.live else "was not promoted"
+    return _sections(f"{model.ref} {state}", _notes([], model.warnings))
 
 
 def datasets_table(datasets: Iterable[Dataset]) -> str:

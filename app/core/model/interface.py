@@ -17,7 +17,13 @@ class _Input(msgspec.Struct):
     type: str
 
 
+class _Family(msgspec.Struct):
+    threshold: float = 0.5
+
+
 class _Response(msgspec.Struct):
+    target: str = ""
+    family: _Family = msgspec.field(default_factory=_Family)
     classes: dict[str, Any] | None = None
     swapped: bool = False
 
@@ -25,6 +31,7 @@ class _Response(msgspec.Struct):
 class _Interface(msgspec.Struct):
     inputs: tuple[_Input, ...] = ()
     imputes: bool = False
+    unknown_category: str = "error"
     response: _Response = msgspec.field(default_factory=_Response)
 
     @property
@@ -57,4 +64,15 @@ def changes_for_callers(ref: str, live: bytes, successor: bytes) -> list[Note]:
             "that read `probabilities` by position, or send a `threshold`."
         )
         notes.append(Note("new_classes", detail))
+    before, after = old.response.family.threshold, new.response.family.threshold
+    if len(old.classes) == len(new.classes) == 2 and before != after:
+        detail = f"Its threshold is {after:g}, and that of {ref} is {before:g}."
+        notes.append(Note("new_threshold", f"{detail} Callers that send none get other choices."))
+    if match_name(new.response.target, [old.response.target]) is None:
+        targets = f"{quoted(new.response.target)}, and {ref} {quoted(old.response.target)}"
+        notes.append(Note("new_target", f"It predicts {targets}."))
+    reads_text = any(one.type == "text" and had[one.name] for one in new.inputs)
+    if reads_text and (old.unknown_category, new.unknown_category) == ("average", "error"):
+        detail = f"It refuses levels that its training never saw, which {ref} answered."
+        notes.append(Note("new_levels_refused", detail))
     return notes

@@ -37,10 +37,17 @@ export function cautions(all) {
   // On one validation dataset, it does not matter which rows each was fitted to.
   const isApart = isSplitAlike && all[0].run.spec.validation?.dataset;
   const rows = ({ model }) => [isApart || model.metrics.rows, model.validation_metrics?.rows];
+  // A run outlives its model, and then only its warnings tell which rows it left out.
+  const succeeded = all.filter(({ run }) => run.status === "succeeded");
+  const deleted = succeeded.filter(({ model }) => !model).map(({ run }) => run.model);
+  const dropped = ({ run }) => run.warnings.filter(({ code }) => code === "rows_dropped");
   const haveSameRows =
-    agreeOn(all, isApart ? ["filter"] : ROWS) && (!isSplitAlike || agree(fitted, rows));
+    agreeOn(all, isApart ? ["filter"] : ROWS) &&
+    (!isSplitAlike || (agree(fitted, rows) && (!deleted.length || agree(succeeded, dropped))));
   return [
     !haveSameRows && "These runs used different rows, so a lower cost may only mean easier rows.",
+    deleted.length > 0 &&
+      `The figures of a deleted model (${deleted.join(", ")}) are gone, so no run is marked best.`,
     !isSplitAlike &&
       "These runs were not validated in the same way. Give them the same validation and seed to" +
         " tell which predicts better.",

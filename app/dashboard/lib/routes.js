@@ -1,5 +1,8 @@
 // A view's whole state is in the address after `#`, so that any link can be shared.
 
+/** The window gets this event when a view has written its options into the address. */
+export const REMEMBERED = "fitline-remembered";
+
 /** `href(["runs"], { status: "failed" })` is `#/runs?status=failed`. */
 export function href(parts, query = {}) {
   return `#/${pathAndQuery(parts, query)}`;
@@ -38,7 +41,15 @@ export function go(address = location.hash) {
 export function remember(changes, parts = currentRoute().parts) {
   const { query } = currentRoute();
   const present = Object.fromEntries([...query.keys()].map((name) => [name, query.getAll(name)]));
-  history.replaceState(history.state, "", href(parts, { ...present, ...changes }));
+  const options = { ...present, ...changes };
+  history.replaceState(history.state, "", href(parts, options));
+  sessionStorage.setItem(`fitline-view ${href(parts)}`, JSON.stringify(options));
+  dispatchEvent(new Event(REMEMBERED));
+}
+
+/** The options that were last remembered for a view, in this tab of the browser. */
+export function lastOptions(parts) {
+  return JSON.parse(sessionStorage.getItem(`fitline-view ${href(parts)}`)) ?? {};
 }
 
 /** An option that holds a JSON object; null when it is absent or was cut short in a message. */

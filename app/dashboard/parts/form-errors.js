@@ -1,12 +1,8 @@
 // Puts each of the service's errors beside its field, and in the words that the form uses.
 
 import { fill, h } from "../lib/dom.js";
+import { inFormWords } from "../lib/option-words.js";
 import { notice, withCode } from "./page.js";
-
-// How the service names an option: `validation.folds`, "missing": "impute", or `date_order=dmy`.
-const MENTION = /`([\w.]+)`|"([\w.]+)": (?:"([^"]+)"|([\w.]*\w))|`(\w+)=([^`]+)`/g;
-// Such as "validation": {"holdout": 0.2}.
-const NESTED = /"(\w+)": \{"(\w+)": ([^,{}]+)\}/g;
 
 export function clearErrors(form) {
   form.querySelector(".form-error")?.remove();
@@ -21,7 +17,7 @@ export function showErrors(form, error) {
   const errors = error.errors?.length ? error.errors : [{ detail: error.message }];
   const byField = d3.group(errors, ({ field }) => field && fieldAt(fields, field));
   for (const [faulty, own] of byField) {
-    const sentences = new Set(own.map(({ detail }) => inFormWords(detail, all)));
+    const sentences = new Set(own.map(({ detail }) => inFormWords(detail, all.map(described))));
     const detail = [...sentences].slice(0, 3).join(" ");
     if (faulty) mark(faulty, detail);
     else showGeneral(form, detail);
@@ -55,27 +51,8 @@ function fieldAt(fields, path) {
   return nearest ?? fields.find((one) => isWithin(one.dataset.path, path));
 }
 
-function inFormWords(detail, fields) {
-  return detail.replace(NESTED, '"$1.$2": $3').replace(MENTION, (mention, ...groups) => {
-    const [name, value] = groups.slice(0, 6).filter(Boolean);
-    const field = fields.find((one) => isCalled(one, name));
-    if (field) {
-      const label = field.querySelector(".label").textContent;
-      return value ? `“${label}: ${choiceText(field, value) ?? value}”` : `“${label}”`;
-    }
-    // It may be one field's choice, such as `closed_form`.
-    const choices = value ? [] : fields.flatMap((one) => choiceText(one, name) ?? []);
-    return choices.length === 1 ? `“${choices[0]}”` : mention;
-  });
-}
-
-/** `featurizer.kind` is the featurizer, and `featurizer.hidden.1` is one of the layers. */
-function isCalled({ dataset: { path, alias } }, name) {
-  const plain = (dotted) => `.${dotted.replace(/\.(kind|\d+)$/, "")}`;
-  return alias === name || plain(path).endsWith(plain(name));
-}
-
-function choiceText(field, value) {
-  const option = [...(controlOf(field).options ?? [])].find((one) => one.value === value);
-  return option?.text.split(":")[0];
+/** A field's element, in the form that `inFormWords` takes. */
+function described(field) {
+  const choices = Array.from(controlOf(field).options ?? [], ({ value, text }) => [value, text]);
+  return { ...field.dataset, label: field.querySelector(".label").textContent, choices };
 }

@@ -82,5 +82,7 @@ export function form(action, attributes, ...content) {
 
 /** Text that is no number is sent as it is, so that the service can say what is wrong. */
 export function numberOrText(text) {
-  return text.trim() !== "" && Number.isFinite(Number(text)) ? Number(text) : text.trim();
+  // The dashboard's own tables write a true minus sign, which users copy.
+  const value = Number(text.replace("−", "-"));
+  return text.trim() !== "" && Number.isFinite(value) ? value : text.trim();
 }

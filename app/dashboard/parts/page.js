@@ -3,6 +3,7 @@
 import { isExample } from "../lib/describe.js";
 import { fill, h } from "../lib/dom.js";
 import { sentenceCase } from "../lib/format.js";
+import { inFormWords } from "../lib/option-words.js";
 
 export function page({ title, badge, subtitle, actions }, ...content) {
   const heading = h(
@@ -74,7 +75,7 @@ export function loading() {
 export function notice({ code, detail }, tone = "warn") {
   const role = tone === "bad" && "alert";
   const name = code && h("strong", {}, `${sentenceCase(code)}. `);
-  return h("p", { class: `notice ${tone}`, role }, name, withCode(detail));
+  return h("p", { class: `notice ${tone}`, role }, name, withCode(inFormWords(detail)));
 }
 
 /** Many notes are folded away, so that they do not bury the page. */

@@ -26,6 +26,11 @@ const FIELDS = OPTIONS.ReadOptions.map(({ path, title, help, type, shapes, choic
   };
 });
 
+/** These fields, in the form that `inFormWords` takes. */
+export const READING_FIELDS = FIELDS.map(({ path, label, words = {} }) => {
+  return { path, label, choices: Object.entries(words) };
+});
+
 /**
  * Folded fields for a `form`, which opens them at an error. `read()` gives the query options that
  * are set, and `set(options)` the reverse. Options are about one file: `set({})` for the next.

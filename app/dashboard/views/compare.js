@@ -82,9 +82,10 @@ async function loadHistory(id, signal) {
 
 function results(series, areAlike) {
   const lowest = d3.least(series, (one) => validationCost(one) ?? undefined);
+  const haveRivals = series.filter((one) => validationCost(one) !== null).length > 1;
   const judged = (one) => [
     number(validationCost(one), 5),
-    areAlike && series.length > 1 && one === lowest && h("p", {}, badge("lowest", "good")),
+    areAlike && haveRivals && one === lowest && h("p", {}, badge("lowest", "good")),
   ];
   const name = ({ run, colour, label }) => [swatch(colour), link(label, href(["runs", run.id]))];
   const modelLink = ({ run, model }) =>

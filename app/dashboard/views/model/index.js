@@ -1,11 +1,12 @@
-// One model version, in tabs. A tab is a function of { model, run, query, carry, signal } that
-// gives content. `carry(options)` puts options in the address, and in the links to the other tabs.
+// One model version, in tabs. A tab is a function of { model, run, query, keep, signal } that
+// gives content. `keep(options)` puts options in the address, which then names the version, so that
+// a copy of it shows the same after a promotion.
 
 import { get, nullIfGone } from "../../lib/api.js";
 import { modelRef, penaltyTrait } from "../../lib/describe.js";
 import { fill, h } from "../../lib/dom.js";
 import { count, moment } from "../../lib/format.js";
-import { currentRoute, href, remember } from "../../lib/routes.js";
+import { currentRoute, href, lastOptions, remember, REMEMBERED } from "../../lib/routes.js";
 import { familyName, fittedTarget } from "../../lib/scales.js";
 import { deleteButton } from "../../parts/confirm.js";
 import { badge, exampleBadge, link, notices, page } from "../../parts/page.js";
@@ -17,7 +18,7 @@ import { fileTab } from "./file.js";
 import { fitTab } from "./fit.js";
 import { CARRIED } from "./options.js";
 import { predictTab } from "./predict.js";
-import { promoteButton, promotionNotices } from "./promotion.js";
+import { heldBackNotice, promoteButton } from "./promotion.js";
 import { thresholdTab } from "./threshold.js";
 import { deleteVersionButton, versionsTab } from "./versions.js";
 
@@ -41,23 +42,23 @@ export async function modelView({ parts: [ref, tabName], query, signal }) {
   const nav = h("nav", { class: "tabs", "aria-label": "Model" });
 
   // The links name the version, so that a promotion does not change the model between two tabs.
+  // Each holds what was last chosen in its tab, such as a typed row.
   function showTabs() {
     const present = currentRoute().query;
     const carried = Object.fromEntries(CARRIED.map((name) => [name, present.get(name)]));
     const tabLink = ({ name, label }) => {
-      const place = { href: href(["models", modelRef(model), name], carried), id: `tab-${name}` };
+      const parts = ["models", modelRef(model), name];
+      const place = { href: href(parts, { ...lastOptions(parts), ...carried }), id: `tab-${name}` };
       return h("a", { ...place, "aria-current": name === current.name && "page" }, label);
     };
     fill(nav, tabs.map(tabLink));
   }
 
-  function carry(options) {
-    remember(options);
-    showTabs();
-  }
+  const keep = (options) => remember(options, ["models", modelRef(model), current.name]);
 
   showTabs();
-  const content = await current.content({ model, run, query, carry, signal });
+  addEventListener(REMEMBERED, showTabs, { signal });
+  const content = await current.content({ model, run, query, keep, signal });
   return page(
     {
       title: modelRef(model),
@@ -68,7 +69,7 @@ export async function modelView({ parts: [ref, tabName], query, signal }) {
         : [promoteButton(model), deleteVersionButton(model, model)],
     },
     nav,
-    promotionNotices(model, run),
+    heldBackNotice(model, run),
     current === tabs[0] && notices(model.warnings),
     content,
   );

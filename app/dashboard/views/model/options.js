@@ -17,9 +17,9 @@ export function predictionOptions(tab) {
   return hasIntervals(tab.model) ? intervalOption(tab) : { element: null, read: () => ({}) };
 }
 
-function thresholdOption({ model, query, carry }) {
+function thresholdOption({ model, query, keep }) {
   const own = ownThreshold(model);
-  const oninput = () => carry({ threshold: input.value.trim() });
+  const oninput = () => keep({ threshold: input.value.trim() });
   const input = textInput(query.get("threshold"), { placeholder: own, oninput });
   const hint = `The least probability that picks ${model.classes[1]}. The model's own is ${own}.`;
   return {
@@ -28,11 +28,11 @@ function thresholdOption({ model, query, carry }) {
   };
 }
 
-function intervalOption({ model, query, carry }) {
+function intervalOption({ model, query, keep }) {
   const choices = [["none", "None"], ...LEVELS.map((level) => [level, percent(Number(level))])];
   // Rows that are yet to be predicted seldom have a weight.
   const usual = model.weights ? "none" : "0.95";
-  const oninput = () => carry({ interval: input.value });
+  const oninput = () => keep({ interval: input.value });
   const input = select(choices, query.get("interval") ?? usual, { oninput });
   const source =
     model.intervals === "calibrated"

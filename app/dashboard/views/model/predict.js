@@ -3,8 +3,8 @@
 import { get, send } from "../../lib/api.js";
 import { hasIntervals, levelsOf, modelRef } from "../../lib/describe.js";
 import { fill, h } from "../../lib/dom.js";
-import { cellNumber, count, timestamp } from "../../lib/format.js";
-import { objectOption, remember } from "../../lib/routes.js";
+import { count, timestamp } from "../../lib/format.js";
+import { objectOption } from "../../lib/routes.js";
 import { curlBlock } from "../../parts/code.js";
 import { field, form, numberOrText, select, submitButton, textInput } from "../../parts/form.js";
 import { card, columns, empty } from "../../parts/page.js";
@@ -16,7 +16,7 @@ const EXAMPLE_ROWS = 10;
 const MOST_CHOICES = 200;
 
 export async function predictTab(tab) {
-  const { model, query, signal } = tab;
+  const { model, query, keep, signal } = tab;
   const shared = objectOption(query, "row");
   const row = shared ?? (await exampleRow(model, signal));
   const values = new Map(Object.entries(row ?? {}));
@@ -30,9 +30,8 @@ export async function predictTab(tab) {
   const body = () => ({ model: modelRef(model), rows: [typed()], ...options.read(), explain });
   const showCurl = () => fill(curl, curlBlock(["predict"], body()));
 
-  // The address names the version, so that a copy of it gives the same answer after a promotion.
   function keepRow() {
-    remember({ row: JSON.stringify(typed()) }, ["models", modelRef(model), "predict"]);
+    keep({ row: JSON.stringify(typed()) });
     showCurl();
   }
 
@@ -119,12 +118,14 @@ function inputControl(input, value) {
     return type === "number" && !hasCommas ? numberOrText(control.value) : control.value;
   }
 
-  const words = { label: name, hint: !isChosen && seenHint(input), path: `rows.0.${name}` };
+  const words = { label: name, hint: !isChosen && seenHint(input, text), path: `rows.0.${name}` };
   return { name, read, element: field(words, control) };
 }
 
-function seenHint({ min, max, earliest, latest, levels }) {
-  if (earliest) return `Seen: ${earliest.slice(0, 10)} to ${latest.slice(0, 10)}`;
-  if (min !== undefined) return `Seen: ${cellNumber(min)} to ${cellNumber(max)}`;
+/** `text(value)` writes a value as the field takes it, so that a hint can be copied into it. */
+function seenHint({ min, max, earliest, latest, levels }, text) {
+  const short = (value) => (Number.isInteger(value) ? value : Number(value.toPrecision(7)));
+  if (earliest) return `Seen: ${text(earliest)} to ${text(latest)}`;
+  if (min !== undefined) return `Seen: ${text(short(min))} to ${text(short(max))}`;
   return levels && `Seen: ${count(levels.length, "level")}, such as ${levels[0]}`;
 }

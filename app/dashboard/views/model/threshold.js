@@ -15,7 +15,7 @@ const TOO_OLD =
 const FLATTERED =
   "These are the training rows, which flatter. Train with validation to see others.";
 
-export async function thresholdTab({ model, run, query, carry, signal }) {
+export async function thresholdTab({ model, run, query, keep, signal }) {
   const diagnostics = await fetchDiagnostics(model, signal);
   if (!diagnostics?.thresholds) return empty(diagnostics ? TOO_OLD : NO_DIAGNOSTICS);
   const { thresholds, calibration, judged_on: judgedOn } = diagnostics;
@@ -35,7 +35,7 @@ export async function thresholdTab({ model, run, query, carry, signal }) {
     const { threshold } = chosen();
     const isOwn = threshold === own;
     slider.ariaValueText = String(threshold);
-    carry({ threshold: isOwn ? null : threshold });
+    keep({ threshold: isOwn ? null : threshold });
     fill(figures, figuresAt(chosen(), model.classes[1]));
     fill(confusion, confusionTable("Confusion matrix", model.classes, confusionAt(chosen())));
     const again = run && linkButton("Train again with it", trainAgainHref(run, { threshold }));

@@ -22,7 +22,12 @@ export function columnPicker({ label, columns }, chosen) {
   for (const name of own.size ? chosen : []) own.set(name, true);
   let offered = { target: null, inputs: new Set(), skipped: new Map() };
 
-  const options = columns.map(({ name, type }) => {
+  // A ticked name that the dataset lacks stays in sight, so that it is never dropped unseen.
+  const known = new Set(columns.map(({ name }) => name));
+  const absent = [...own.keys()].filter((name) => !known.has(name));
+  const listed = [...absent.map((name) => ({ name, type: "not in this dataset" })), ...columns];
+
+  const options = listed.map(({ name, type }) => {
     const oninput = () => own.set(name, box.checked);
     const box = checkbox(false, { "aria-label": name, oninput });
     const note = h("small");
@@ -84,5 +89,5 @@ export function columnPicker({ label, columns }, chosen) {
     h("div", { class: "picker-options" }, rows),
   );
   draw();
-  return { element, read, offer };
+  return { element, read, offer, ticked };
 }

@@ -143,6 +143,11 @@ export function sectionsFor({ columns }, datasets) {
   });
 }
 
+/** The form's fields for no dataset in particular, in the form that `inFormWords` takes. */
+export function runFields() {
+  return sectionsFor({ columns: [] }, []).flatMap(({ fields }) => fields);
+}
+
 function kindOf(request) {
   if (keyOf(request, "positive_class")) return "classification";
   return request.family?.kind ?? (request.task === "regression" ? "gaussian" : request.task);

@@ -72,8 +72,7 @@ async function runForm(sections, start, signal) {
     }
     target = chosen;
     if (dataset !== start.dataset) {
-      // Another dataset has other columns, so the form is made anew.
-      go(href(["train"], { spec: JSON.stringify({ ...request(), inputs: undefined }) }));
+      await changeDataset(dataset);
       return;
     }
     const keep = () =>
@@ -83,8 +82,21 @@ async function runForm(sections, start, signal) {
     keep();
   }
 
+  /**
+   * Another dataset may have other columns, so the form is made anew. If it has the target, the
+   * ticks stay, even default ones: a new version that read other inputs would break its callers.
+   */
+  async function changeDataset(id) {
+    const other = await get(["datasets", id], { signal }).catch(() => null);
+    const hasTarget = other?.columns.some(({ name }) => name === target) ?? true;
+    const ticked = control("inputs").ticked();
+    const inputs = hasTarget && target && ticked.length ? ticked : undefined;
+    if (!signal.aborted) go(href(["train"], { spec: JSON.stringify({ ...request(), inputs }) }));
+  }
+
   async function train() {
     await onchange();
+    signal.throwIfAborted();
     const errors = slipsIn(fields, values());
     if (errors.length) throw new Problem({ errors });
     // Ticks are read against the defaults, so a run must not start without them.
