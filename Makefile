@@ -13,11 +13,12 @@ run: $(VENV)/with-server
 test: $(VENV)/with-test
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
-lint: $(VENV)/with-ci
+lint: $(VENV)/with-ci node_modules/with-eslint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	node_modules/.bin/eslint --max-warnings 0 app/dashboard
 
 options: $(VENV)/with-server
 	$(BIN)/python -m app.api.client_options
@@ -25,6 +26,12 @@ options: $(VENV)/with-server
 bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.families
+
+# The linter is pinned, like the Python checkers. The dashboard itself needs no npm package.
+node_modules/with-eslint: Makefile
+	npm install --silent --prefix . --no-save --no-package-lock --ignore-scripts \
+		eslint@10.17 @eslint/js@10.0 globals@17
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
