@@ -4,6 +4,7 @@ from app.core.reading import Reading
 from app.serving.sql.dates import date_from_text
 from app.serving.sql.dialects import DOUBLE, Dialect, number_literal, text_literal
 from app.serving.sql.steps import replaced, steps
+from app.serving.sql.typed_cells import number_branches, time_branches
 from app.tables.parsing.meaning import (
     BOOLEANS,
     GAP_MARKS,
@@ -21,7 +22,7 @@ _MISGROUPED = (
 )
 
 
-def read_cell(column: str, reading: Reading, dialect: Dialect) -> str:
+def read_cell(column: str, reading: Reading, dialect: Dialect, *, as_float32: bool = False) -> str:
     """Text or a double. A gap is NULL, and a cell that the input does not take is infinite."""
     text = dialect.trimmed.format(column)
     if reading.type == "text":
@@ -31,12 +32,16 @@ def read_cell(column: str, reading: Reading, dialect: Dialect) -> str:
         is_gap += f" OR {_among(f'lower({text})', marks, dialect)}"
     if reading.type == "boolean":
         cases = " ".join(f"WHEN '{word}' THEN {value}" for word, value in BOOLEANS.items())
-        typed, value = "", f"CAST(CASE lower({text}) {cases} END AS {DOUBLE})"
+        # A `numeric` column pads 1 to 1.00.
+        number = f"CASE {number_branches(column, dialect)} END"
+        padded = f"CASE {number} WHEN 0 THEN 0.0 WHEN 1 THEN 1.0 END"
+        typed, value = "", f"CAST(CASE lower({text}) {cases} ELSE {padded} END AS {DOUBLE})"
     elif reading.type == "number":
-        typed, value = dialect.typed_number.format(column), _number(text, reading, dialect)
+        typed = number_branches(column, dialect, as_float32=as_float32)
+        value = _number(text, reading, dialect)
     else:
-        typed, value = dialect.zoned_time.format(column), date_from_text(text, reading, dialect)
-        typed += "" if reading.zone == "offset" else dialect.plain_time.format(column)
+        typed = time_branches(column, dialect, needs_zone=reading.zone == "offset")
+        value = date_from_text(text, reading, dialect)
         typed = "" if reading.zone == "no_year" else typed
         # A date that `missing` names is a gap, whatever the column's type.
         typed = f"WHEN {is_gap} THEN NULL {typed}" if reading.missing else typed

@@ -19,11 +19,6 @@ class Dialect:
     trimmed: str
     # Text as a double, or NULL unless it is a number as programs write it.
     plain_number: str
-    # Branches of a CASE, for the cells that need no reading as text: a number, a time with a zone
-    # and one with none.
-    typed_number: str
-    zoned_time: str
-    plain_time: str
     infinity: str
     # True for a double that can be computed with.
     is_finite: str
@@ -33,7 +28,6 @@ class Dialect:
     greatest: str
     # Keeps the planner from copying a subquery's expressions into each place that uses them.
     fence: str
-    by_code_point: str
     # Whether an overflow, or a function outside its domain, fails the whole query.
     raises: bool
 
@@ -50,23 +44,6 @@ def _sqlite_part(code: str) -> str:
     return f"CAST(strftime('%{code}', {{0}} + 2440587.5) AS REAL)"
 
 
-def _sqlite_time(spellings: str) -> str:
-    """For a cell that SQLite reads, and writes back in the same way."""
-    is_read = f"{{0}} IN ({spellings}) AND {{0}} NOT GLOB '0000*'"
-    return f" WHEN {is_read} THEN strftime('%s', {{0}}) / 86400.0"
-
-
-def _postgres_is(*types: str) -> str:
-    """COALESCE gives a domain's base type."""
-    listed = ", ".join(f"CAST('{one}' AS regtype)" for one in types)
-    return f"pg_typeof(COALESCE({{0}}, NULL)) IN ({listed})"
-
-
-def _postgres_time(kind: str, *others: str) -> str:
-    days = f"CAST(round(extract(epoch FROM CAST({{0}} AS {kind})) * 1e6) AS {DOUBLE}) / 86400e6"
-    return f" WHEN {_postgres_is(kind, *others)} THEN {days}"
-
-
 def _postgres_part(field: str) -> str:
     days = "NULLIF(GREATEST(LEAST({0}, 3e6), -1e6), -1e6)"
     moment = f"to_timestamp(round({days} * 86400000) / 1000) AT TIME ZONE 'UTC'"
@@ -77,12 +54,6 @@ SQLITE = Dialect(
     trimmed="trim({0}, char(32, 9, 10, 13, 160))",
     # A column may hold anything, and CAST alone would read 'abc' as 0.
     plain_number="CASE WHEN CAST({0} AS NUMERIC) = {0} THEN CAST({0} AS REAL) END",
-    typed_number="WHEN typeof({0}) IN ('integer', 'real') THEN CAST({0} AS REAL)",
-    zoned_time=_sqlite_time("strftime('%Y-%m-%dT%H:%M:%SZ', {0}, '+0 days')"),
-    plain_time=_sqlite_time(
-        "date({0}, '+0 days'), datetime({0}, '+0 days'),"
-        " strftime('%Y-%m-%dT%H:%M:%S', {0}, '+0 days')"
-    ),
     infinity="9e999",
     is_finite="abs({0}) < 9e999",
     calendar={
@@ -96,20 +67,16 @@ SQLITE = Dialect(
     least="min",
     greatest="max",
     fence="LIMIT 1 OFFSET 0",
-    by_code_point="",
     raises=False,
 )
 
 # A cast raises if it overflows, so the digits and the exponent are bounded.
 _PLAIN_NUMBER = "^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?0*1?[0-9]?[0-9])?$"
 POSTGRESQL = Dialect(
-    trimmed=r"btrim(CAST({0} AS text), E' \t\n\r\u00a0')",
+    # A column's own collation may ignore case, or refuse regular expressions.
+    trimmed=r"""btrim(CAST({0} AS text) COLLATE "C", E' \t\n\r\u00a0')""",
     plain_number=f"CASE WHEN length({{0}}) < 100 AND {{0}} ~ '{_PLAIN_NUMBER}'"
     f" THEN CAST({{0}} AS {DOUBLE}) END",
-    typed_number=f"WHEN {_postgres_is('float8', 'int4', 'int8', 'numeric', 'float4', 'int2')}"
-    f" THEN CAST({{0}} AS {DOUBLE})",
-    zoned_time=_postgres_time("timestamptz"),
-    plain_time=_postgres_time("timestamp", "date"),
     infinity=f"CAST('Infinity' AS {DOUBLE})",
     # NaN counts as larger than any number.
     is_finite="abs({0}) <= 1e300",
@@ -121,7 +88,6 @@ POSTGRESQL = Dialect(
     least="LEAST",
     greatest="GREATEST",
     fence="OFFSET 0",
-    by_code_point=' COLLATE "C"',
     raises=True,
 )
 

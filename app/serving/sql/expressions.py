@@ -59,7 +59,8 @@ _TEMPLATES = {
     "or": _as_number("{0} <> 0 OR {1} <> 0"),
     "not": _as_number("{0} = 0"),
     "log": "ln({0})",
-    "log1p": "CASE WHEN abs({0}) < 1e-4 THEN {0} * (1 - {0} * (0.5 - {0} / 3))"
+    "log1p": "CASE WHEN abs({0}) < 1e-17 THEN {0}"
+    " WHEN abs({0}) < 1e-4 THEN {0} * (1 - {0} * (0.5 - {0} / 3))"
     " WHEN {0} > -1 THEN ln(1 + {0}) END",
     "log2": _logarithm(2),
     "log10": _logarithm(10),
@@ -91,7 +92,6 @@ def chain(parts: Sequence[str], separator: str, function: str = "") -> str:
 class ExpressionWriter:
     def __init__(self, dialect: Dialect, types: Mapping[str, ColumnType]) -> None:
         self.dialect = dialect
-        self._types = types
         # Each input is read once, into a column of the subquery `cells`.
         self.columns = {name: f"input_{place}" for place, name in enumerate(types)}
         self._aliases = itertools.count(1)
@@ -126,12 +126,8 @@ class ExpressionWriter:
     def _template(self, call: Call) -> str:
         name, dialect = call.function, self.dialect
         if name in COMPARISONS:
-            left = call.arguments[0]
-            is_text = isinstance(left, Text) or (
-                isinstance(left, Name) and self._types[left.name] == "text"
-            )
             sign = {"==": "=", "!=": "<>"}.get(name, name)
-            return _as_number(f"{{0}} {sign} {{1}}{dialect.by_code_point if is_text else ''}")
+            return _as_number(f"{{0}} {sign} {{1}}")
         if name in ("min", "max"):
             places = [f"{{{place}}}" for place in range(len(call.arguments))]
             best = chain(places, ", ", dialect.least if name == "min" else dialect.greatest)

@@ -10,12 +10,14 @@ The factors stay shifted, as raw powers would lose digits.
 
 import sqlite3
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
 from app.core.formula.expressions import Name
 from app.core.formula.factors import Network
 from app.core.formula.terms import INTERCEPT, networks_in, single
+from app.core.model.distributions import numeric_names
 from app.core.model.predictor import Predictor
 from app.core.table import Floats
 from app.serving.inputs import served_inputs
@@ -110,12 +112,41 @@ def _linear(weights: Floats, values: list[str]) -> str:
 
 
 def _cells(predictor: Predictor, expressions: ExpressionWriter) -> str:
-    dialect, columns = expressions.dialect, []
+    dialect, columns, float32 = expressions.dialect, [], _float32_inputs(predictor)
     for one in served_inputs(predictor):
         # With its table: SQLite would read a quoted name that no column has as text.
         column, reading = f"input.{identifier(one.name)}", one.reading or plain_reading(one.type)
-        columns.append(f"{read_cell(column, reading, dialect)} AS {expressions.columns[one.name]}")
+        cell = read_cell(column, reading, dialect, as_float32=one.name in float32)
+        columns.append(f"{cell} AS {expressions.columns[one.name]}")
     return "(SELECT\n    " + ",\n    ".join(columns or ["0"]) + f" {dialect.fence}) AS cells"
+
+
+def _float32_inputs(predictor: Predictor) -> set[str]:
+    """The inputs that were 32-bit floats in training, judged by the values that the model kept.
+
+    Such an input has values like 0.10000000149011612, where one from a text file has 0.1.
+    """
+    seen: dict[str, list[Any]] = {
+        one.name: [one.min, one.max, *(one.levels or ())]
+        for one in predictor.inputs
+        if one.type == "number"
+    }
+    for table in predictor.level_effects:
+        if isinstance(table.of, Name) and table.of.name in seen:
+            seen[table.of.name] += table.first_levels(100)
+    if predictor.distributions:
+        deciles = predictor.distributions.quantiles.tolist()
+        for name, own in zip(numeric_names(predictor.inputs), deciles, strict=True):
+            seen.get(name, []).extend(own)
+    return {name for name, values in seen.items() if _are_float32(np.array(values, float))}
+
+
+def _are_float32(values: Floats) -> bool:
+    values = values[np.isfinite(values)]
+    with np.errstate(over="ignore"):
+        rounded = values.astype(np.float32)
+    decimals = rounded.astype(str).astype(float)
+    return bool((rounded == values).all() and (decimals != values).any())
 
 
 def _soundness(predictor: Predictor, expressions: ExpressionWriter) -> str:

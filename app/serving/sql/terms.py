@@ -83,6 +83,9 @@ class TermWriter:
         value, apply = self._expressions.write(factor.of), self._expressions.apply
         if isinstance(factor, Category):
             return value
+        if isinstance(factor, Knots | Fourier) and self._dialect.raises:
+            # Both divide the value, and a quotient that underflows would fail the query.
+            value = apply("CASE WHEN abs({0}) < 1e-280 THEN 0.0 ELSE {0} END", value)
         if isinstance(factor, Knots):
             return apply(_position(factor), value)
         if isinstance(factor, Fourier):
