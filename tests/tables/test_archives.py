@@ -4,6 +4,7 @@ import io
 import lzma
 import pickle
 import sqlite3
+import struct
 import tarfile
 import zipfile
 from contextlib import closing
@@ -41,6 +42,14 @@ WRAPPERS = {
         lzma.compress(some, preset=0) for some in (data[:5], data[5:])
     ),
     "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
+    "zstd from pzstd": lambda data: b"".join(
+        b"P*M\x18" + struct.pack("<II", 4, len(frame)) + frame
+        for frame in (pa.compress(some, "zstd", asbytes=True) for some in (data[:5], data[5:]))
+    ),
+    "lzma": lambda data: lzma.compress(data, lzma.FORMAT_ALONE, preset=0),
+    "zip from Windows": lambda data: as_zip(
+        {"d\\": "", "d\\t.csv": data, "d\\README.txt": "About", "d\\Thumbs.db": "?"}
+    ),
     "zip": lambda data: as_zip({"table.csv": data}),
     "zip from a Mac": lambda data: as_zip(
         {"d/": "", "d/t.csv": data, "__MACOSX/d/._t.csv": "?", "d/README.txt": "About"}
@@ -54,6 +63,32 @@ wrappers = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
 def test_a_packed_table_loads(read, wrap):
     assert read(wrap(CSV)).rows == ROWS
     assert read(wrap(as_parquet(pa.table(FRAME)))).rows == ROWS
+
+
+DOCUMENTS = [
+    *("README.rst", "README", "Readme_first.txt", "LICENSE-MIT", "LICENSE-2.0.txt", "MIT-LICENSE"),
+    *("COPYING", "COPYING.LESSER", "NOTICE", "CITATION.cff", "LICENSES/CC0-1.0.txt", "SHA256SUMS"),
+]
+
+
+@pytest.mark.parametrize("table", ["t.csv", "data", "LICENSES.csv", "license_fees.txt"])
+def test_the_documents_beside_a_table_are_passed_over(read, table):
+    assert read(as_zip(dict.fromkeys(DOCUMENTS, "About") | {table: CSV})).rows == ROWS
+
+
+def test_a_table_that_is_named_like_a_document_is_not_lost(read, refusal):
+    assert read(as_zip({"AUTHORS.txt": CSV, "README.md": "About"})).rows == ROWS
+    assert "'LICENSE-fees.csv'" in refusal(as_zip({"LICENSE-fees.csv": CSV, "b.csv": CSV})).detail
+
+
+def test_a_zip_that_could_have_been_split_loads(read):
+    assert read(b"PK00" + as_zip({"t.csv": CSV})).rows == ROWS
+
+
+def test_a_workbook_with_backslashes_in_its_paths_loads(read):
+    book = zipfile.ZipFile(io.BytesIO(as_workbook([["a", "b"], [1, "x"], [2, "y"]])))
+    members = {name.replace("/", "\\"): book.read(name) for name in book.namelist()}
+    assert read(as_zip(members)).rows == ROWS
 
 
 def test_a_zipped_workbook_loads(read):

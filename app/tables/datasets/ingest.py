@@ -69,7 +69,9 @@ def _opened(
     source = Source(upload, options)
     if base:
         options = append.inherit_values(options, base)
-        source = Source(upload, options, usual_encoding=base.options.encoding)
+        source = Source(
+            upload, options, usual_encoding=base.options.encoding, dataset_columns=base.readings
+        )
         with closing(read_pieces(source)) as pieces:
             try:
                 first = list(islice(pieces, 1))

@@ -6,7 +6,6 @@ are tried only when it does not give those columns.
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from itertools import combinations, islice
 
 from app.core.errors import InvalidError, listed, quoted
@@ -60,7 +59,12 @@ def _layouts(options: ReadOptions, base: Stored) -> Iterator[ReadOptions]:
 
 
 def _afresh(source: Source, options: ReadOptions) -> Source:
-    return replace(Source(source.upload, options), usual_encoding=source.usual_encoding)
+    return Source(
+        source.upload,
+        options,
+        usual_encoding=source.usual_encoding,
+        dataset_columns=source.dataset_columns,
+    )
 
 
 def _fits(source: Source, base: Stored) -> bool:

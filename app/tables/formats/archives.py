@@ -30,12 +30,21 @@ _MAX_TAR_MEMBERS = 1_000
 _MAX_DIRECTORY_BYTES = 4 * MIB
 # Twice what xz's strongest preset needs.
 _XZ_MEMORY_BYTES = 130 * MIB
-_OF_A_WORKBOOK = re.compile(r"(?i)xl[/\\](workbook\.|worksheets[/\\]).*|content\.xml")
-# What systems and publishers put beside a table.
-_NO_TABLE = re.compile(
+_WORKBOOK_MEMBER = re.compile(r"(?i)xl/(workbook\.|worksheets/).*|content\.xml")
+# Systems and publishers put these files beside a table, and none of them can be one.
+_NEVER_A_TABLE = re.compile(
     r"(?i)(.*/)?(__MACOSX/.*|\.[^/]*|_SUCCESS|thumbs\.db|desktop\.ini"
-    r"|(read_?me|licen[cs]e)(\.txt)?|[^/]*\.(md|pdf|docx?|html?|names))"
+    r"|(read_?me|licen[cs]e|copying)(\.txt)?"
+    r"|[^/]*\.(md|markdown|rst|adoc|pdf|docx?|odt|rtf|html?|names|bib|cff|png|jpe?g|svg"
+    r"|md5|sha1|sha256|sha512|py|r|ipynb))"
 )
+# These names are usual for documents, but a table could have one, as `NOTICE_PERIODS.txt` has.
+_LIKELY_A_DOCUMENT = re.compile(
+    r"(.*/)?((?i:read[-_ ]?me[^/]*|licen[cs]e[-.][^/]*|(data)?package\.json|dataset-metadata\.json)"
+    r"|([A-Z]+[-_])?(UN)?LICEN[CS]E[^/]*|LICEN[CS]ES/[^/]*|(MD5|SHA\d+)SUMS(\.txt)?"
+    r"|(COPYING|COPYRIGHT|NOTICE|AUTHORS|CITATION|CHANGELOG|CHANGES|MANIFEST|VERSION)([-.][^/]*)?)"
+)
+_TABLE_SUFFIX = re.compile(r"(?i)\.([cpt]sv|xls[xbm]?|ods|parquet|arrow|feather|jsonl)(\.\w+)?$")
 # What the unpackers raise for a damaged file.
 DAMAGE = (
     *(OSError, EOFError, ValueError, NotImplementedError, OverflowError),
@@ -113,13 +122,20 @@ def _spooled(chunks: Body) -> Iterator[_Spool]:
         yield file
 
 
+def zip_members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    """Returns the files by path. Some Windows programs write paths with backslashes."""
+    paths = {member.filename.replace("\\", "/"): member for member in archive.infolist()}
+    return {path: member for path, member in paths.items() if not path.endswith("/")}
+
+
 @contextmanager
 def _open_zip(chunks: Body) -> Iterator[IO[bytes]]:
     with _spooled(chunks) as file, zipfile.ZipFile(file) as archive:
-        names = [name for name in archive.namelist() if not name.endswith("/")]
+        files = zip_members(archive)
+        names = list(files)
         refuse_foreign_zip(names)
-        is_workbook = any(map(_OF_A_WORKBOOK.fullmatch, names))
-        members = archive.infolist() if is_workbook else [archive.getinfo(_only_table(names))]
+        is_workbook = any(map(_WORKBOOK_MEMBER.fullmatch, names))
+        members = archive.infolist() if is_workbook else [files[_only_table(names)]]
         if any(member.flag_bits & 1 for member in members):
             raise unsupported("a zip archive with a password", "Send the table inside.")
         # zipfile unpacks the other methods without a bound on memory.
@@ -144,7 +160,9 @@ def _open_tar(chunks: Body) -> Iterator[IO[bytes] | None]:
 
 
 def _only_table(names: list[str]) -> str:
-    tables = [name for name in names if not _NO_TABLE.fullmatch(name)]
+    possible = [name for name in names if not _NEVER_A_TABLE.fullmatch(name)]
+    likely = [n for n in possible if _TABLE_SUFFIX.search(n) or not _LIKELY_A_DOCUMENT.fullmatch(n)]
+    tables = likely or possible
     if len(tables) == 1:
         return tables[0]
     shown = listed([quoted(name.encode(errors="replace").decode()) for name in tables or names])
@@ -171,12 +189,14 @@ def _xz_chunks(chunks: Body) -> Iterator[bytes]:
         raise EOFError("it has no end")
 
 
-# Each wrapper's first bytes, and how to open what it holds.
+# A zstd file starts with a frame of data, or with a skippable frame, as pzstd writes (RFC 8878).
+_ZSTD_START = rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"
+# Each wrapper is listed with its first bytes and the function that opens it.
 _WRAPPERS: dict[str, tuple[bytes, Callable[[Body], Any]]] = {
     "gzip": (rb"\x1f\x8b", lambda chunks: gzip.open(_Reader(chunks))),  # noqa: SIM115
-    "bzip2": (rb"BZh\d1AY&SY", lambda chunks: bz2.open(_Reader(chunks))),  # noqa: SIM115
-    "xz": (rb"\xfd7zXZ", lambda chunks: _Reader(_xz_chunks(chunks))),
-    "zstd": (rb"\x28\xb5\x2f\xfd", lambda chunks: pa.input_stream(_Reader(chunks), "zstd")),
-    "zip": (rb"PK\x03\x04|PK\x05\x06", _open_zip),
+    "bzip2": (rb"BZh\d(1AY&SY|\x17rE8P\x90)", lambda chunks: bz2.open(_Reader(chunks))),  # noqa: SIM115
+    "xz": (rb"\xfd7zXZ|\x5d\0\0", lambda chunks: _Reader(_xz_chunks(chunks))),
+    "zstd": (_ZSTD_START, lambda chunks: pa.input_stream(_Reader(chunks), "zstd")),
+    "zip": (rb"(PK00|PK\x07\x08)?PK\x03\x04|PK\x05\x06", _open_zip),
     "tar": (rb"(?s).{257}ustar(\x0000|  \0)", _open_tar),
 }

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from app.tables.formats.arrow_messages import is_file_format, messages, unpacked_sizes
+from app.tables.formats.arrow_messages import is_file_format, messages, row_count, unpacked_sizes
 from app.tables.formats.columnar import empty_batch, to_pieces
 from app.tables.formats.source import Piece, Source
 from app.tables.limits import check_size, check_unpacked
@@ -13,7 +13,8 @@ from app.tables.limits import check_size, check_unpacked
 
 def read_arrow(source: Source) -> Iterator[Piece]:
     data = memoryview(mmap.mmap(source.upload.file().fileno(), 0, access=mmap.ACCESS_READ))
-    return to_pieces(_batches(data, source.upload.max_bytes), "Arrow", source)
+    batches = _batches(data, source.upload.max_bytes)
+    return to_pieces(batches, lambda: sum(map(row_count, messages(data))), "Arrow", source)
 
 
 def _batches(data: memoryview, max_bytes: int) -> Iterator[pa.RecordBatch]:

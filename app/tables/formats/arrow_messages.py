@@ -15,7 +15,7 @@ import pyarrow as pa
 _FOOTER_DICTIONARIES, _FOOTER_BATCHES = 2, 3
 _MESSAGE_HEADER = 2
 _DICTIONARY_DATA = 1
-_BATCH_BUFFERS, _BATCH_COMPRESSION = 2, 3
+_BATCH_LENGTH, _BATCH_BUFFERS, _BATCH_COMPRESSION = 0, 2, 3
 
 
 def is_file_format(data: memoryview) -> bool:
@@ -32,6 +32,14 @@ def messages(data: memoryview) -> Iterator[pa.ipc.Message]:
     for field in (_FOOTER_DICTIONARIES, _FOOTER_BATCHES):
         for offset, _, _ in footer.structs(field, "<qi4xq"):
             yield pa.ipc.read_message(pa.py_buffer(data[offset:]))
+
+
+def row_count(message: Any) -> int:
+    if message.type != "record batch":
+        return 0
+    batch = _Table.root(memoryview(message.metadata)).table(_MESSAGE_HEADER)
+    offset = batch.offset(_BATCH_LENGTH)
+    return _integer(batch.data, "<q", batch.start + offset) if offset else 0
 
 
 def unpacked_sizes(message: Any) -> list[int]:

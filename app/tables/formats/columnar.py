@@ -1,7 +1,7 @@
 """The batches of Parquet and Arrow IPC, recut into pieces of an even size and plain types."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from app.core.errors import InvalidError
 from app.core.table import Ints
 from app.tables.arrays import Array
 from app.tables.formats.arrow_types import is_category, is_duration, is_text, plain_column
-from app.tables.formats.pandas_types import index_columns
+from app.tables.formats.pandas_types import read_index
 from app.tables.formats.source import Piece, Source, note_durations, usable_names
 from app.tables.limits import PART_BYTES, check_cell_count, check_size, rows_per_part
 
@@ -49,19 +49,25 @@ def empty_batch(schema: Any) -> pa.RecordBatch:
 
 
 def to_pieces(
-    batches: Iterator[pa.RecordBatch], format_name: str, source: Source
+    batches: Iterator[pa.RecordBatch],
+    count_rows: Callable[[], int],
+    format_name: str,
+    source: Source,
 ) -> Iterator[Piece]:
-    """The first batch is empty, and has the types that the file declares."""
+    """Regroups batches into pieces. The first batch must be empty, and carries the schema.
+
+    `count_rows` is called only if a pandas index needs it, as it reads the headers again.
+    """
     batches = _guarded(batches, format_name)
     empty = next(batches)
     names = usable_names(empty.schema.names, source)
     kinds = dict(zip(names, empty.schema.types, strict=True))
     source.categorical = frozenset(name for name in names if is_category(kinds[name]))
     note_durations([name for name in names if is_duration(kinds[name])], source)
-    load = partial(_load, names, index_columns(names, empty.schema, source))
+    load = partial(_load, names, *read_index(names, empty.schema, count_rows, source))
     most_rows = rows_per_part(len(names))
     held: list[pa.RecordBatch] = []
-    rows = size = total_rows = total_size = 0
+    first_row = rows = size = total_rows = total_size = 0
     for batch in batches:
         batch_size = sum(map(_written_out_size, batch.columns))
         total_rows, total_size = total_rows + len(batch), total_size + batch_size
@@ -73,10 +79,10 @@ def to_pieces(
             held.append(batch.slice(start, step))
             rows, size = rows + len(held[-1]), size + len(held[-1]) * row_bytes
             if rows >= most_rows * 0.7 or size >= PART_BYTES:
-                yield partial(load, held)
-                held, rows, size = [], 0, 0
+                yield partial(load, first_row, held)
+                held, first_row, rows, size = [], first_row + rows, 0, 0
     if held or not total_rows:
-        yield partial(load, held or [empty])
+        yield partial(load, first_row, held or [empty])
 
 
 def _written_out_size(array: Array) -> int:
@@ -101,7 +107,13 @@ def _lengths(array: Array) -> Ints:
     return np.asarray(lengths.fill_null(0))
 
 
-def _load(names: list[str], left_out: set[str], batches: list[pa.RecordBatch]) -> pa.Table:
+def _load(
+    names: list[str],
+    left_out: set[str],
+    ranges: Mapping[str, range],
+    first_row: int,
+    batches: list[pa.RecordBatch],
+) -> pa.Table:
     table = pa.Table.from_batches(batches)
     try:
         columns = {
@@ -111,4 +123,5 @@ def _load(names: list[str], left_out: set[str], batches: list[pa.RecordBatch]) -
         }
     except (pa.ArrowException, *_BAD_VALUES) as error:
         raise _unreadable("Arrow or Parquet", error) from None
-    return pa.table(columns)
+    rows = np.arange(first_row, first_row + len(table))
+    return pa.table(columns | {name: one.start + one.step * rows for name, one in ranges.items()})

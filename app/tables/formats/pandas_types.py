@@ -5,7 +5,7 @@ The functions raise ValueError, KeyError or TypeError if pandas' description of 
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -13,8 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.errors import listed, quoted
+from app.core.table import match_name
 from app.tables.arrays import Array, to_mask
 from app.tables.formats.source import Source
+from app.tables.limits import MAX_NAME_LENGTH
+from app.tables.parsing.strings import clean
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 # fastparquet names such levels as `reset_index()` does.
@@ -28,24 +31,45 @@ _UNITS = {"D": "D", "h": "h", "min": "m", "s": "s", "ms": "ms", "us": "us", "ns"
 _UNITS |= {"H": "h", "T": "m", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 
 
-def index_columns(names: Sequence[str], schema: pa.Schema, source: Source) -> set[str]:
-    """The levels of an index that have no name. They label rows, and are no inputs."""
+def read_index(
+    names: Sequence[str], schema: pa.Schema, count_rows: Callable[[], int], source: Source
+) -> tuple[set[str], dict[str, range]]:
+    """Returns the columns to leave out and the columns to add.
+
+    An index level with no name only labels the rows, so it is left out. A named level of evenly
+    spaced integers, such as years, is stored as a range in the metadata and must be added.
+    """
     unnamed = [name for name in names if _UNNAMED_INDEX.fullmatch(name)]
-    absent = []
+    ranges: dict[str, range] = {}
     with suppress(ValueError, KeyError, TypeError, RecursionError):
         described = json.loads((schema.metadata or {})[b"pandas"])
         levels = described["index_columns"]
-        # Evenly spaced whole numbers, such as years, are stored as a range and not as a column.
-        absent = [str(level["name"]) for level in levels if type(level) is dict and level["name"]]
+        for level in levels:
+            if type(level) is dict and level["name"] is not None:
+                ranges[clean(str(level["name"]))] = range(
+                    level["start"], level["stop"], level["step"]
+                )
         if described["creator"]["library"] == "fastparquet":
             unnamed += [name for name in names if name in levels and _RESET_INDEX.fullmatch(name)]
-    if left_out := [quoted(name) for name in unnamed + absent if name.isprintable()]:
+    rows = count_rows() if ranges else 0
+    added = {name: one for name, one in ranges.items() if _is_usable(name, one, rows, source)}
+    lost = [name for name in (*unnamed, *ranges) if name not in added and name.isprintable()]
+    if lost:
         source.note(
             "index_column",
-            f"The pandas index, {listed(left_out)}, is left out. To keep it, call `reset_index()` "
-            "before saving.",
+            f"The pandas index, {listed([*map(quoted, lost)])}, is left out. To keep it, call "
+            "`reset_index()` before saving.",
         )
-    return set(unnamed)
+    return set(unnamed), {name: one for name, one in added.items() if name not in names}
+
+
+def _is_usable(name: str, index: range, rows: int, source: Source) -> bool:
+    """Tells whether a range describes these rows. A tool that drops rows leaves it out of date."""
+    if max(map(abs, (index.start, index.stop, index.step))) >= 2**62 or len(index) != rows:
+        return False
+    # An append must not bring a column that the dataset lacks.
+    is_wanted = source.dataset_columns is None or match_name(name, source.dataset_columns)
+    return bool(is_wanted) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()
 
 
 def timedelta_columns(schema: pa.Schema) -> set[str]:

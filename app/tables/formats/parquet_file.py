@@ -33,7 +33,9 @@ _DELTA_LENGTHS, _DELTA_PREFIXES = 6, 7
 
 
 def read_parquet(source: Source) -> Iterator[Piece]:
-    return to_pieces(_batches(source.upload.file(), source.upload.max_bytes), "Parquet", source)
+    file = source.upload.file()
+    batches = _batches(file, source.upload.max_bytes)
+    return to_pieces(batches, lambda: parquet.read_metadata(file).num_rows, "Parquet", source)
 
 
 def _batches(file: IO[bytes], max_bytes: int) -> Iterator[pa.RecordBatch]:

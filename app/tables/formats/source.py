@@ -1,7 +1,7 @@
 """What every format is given, and the helpers that they share."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from types import NoneType
@@ -10,6 +10,7 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from app.core.errors import Note, TooLargeError, listed, quoted
+from app.core.reading import Reading
 from app.tables.arrays import Array
 from app.tables.formats.upload import Upload
 from app.tables.limits import MAX_NAME_LENGTH, check_width
@@ -31,6 +32,8 @@ class Source:
     every_row: bool = False
     # What text is taken to be if it is not Unicode, where an earlier file has said.
     usual_encoding: str | None = None
+    # For an append, this holds the readings of all the dataset's columns.
+    dataset_columns: Mapping[str, Reading] | None = None
 
     # What the format finds out as it reads.
     notes: list[Note] = field(default_factory=list)

@@ -16,7 +16,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from app.core.errors import InvalidError, TooLargeError, listed, quoted
-from app.tables.formats.archives import DAMAGE
+from app.tables.formats.archives import DAMAGE, zip_members
 from app.tables.formats.footer import data_rows
 from app.tables.formats.layout import HEAD_ROWS, find_layout
 from app.tables.formats.merged import MergedCells, merged_header
@@ -82,7 +82,8 @@ def _may_have_merged_cells(file: IO[bytes], limit: int) -> bool:
     try:
         with zipfile.ZipFile(file) as archive:
             check_size(sum(m.file_size for m in archive.infolist()), limit, "The workbook", _ADVICE)
-            sheets = filter(_SHEET.fullmatch, archive.namelist())
+            members = zip_members(archive).items()
+            sheets = [member.filename for path, member in members if _SHEET.fullmatch(path)]
             return any(name.endswith("bin") or _mentions_merging(archive, name) for name in sheets)
     except DAMAGE as error:
         raise _unreadable(str(error)) from None
