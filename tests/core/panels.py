@@ -1,10 +1,13 @@
-"""An unbalanced panel with single-row levels, chains of them, and levels that are all zeros."""
+"""Generated tables whose reference figures come from R."""
 
 import numpy as np
 
 
 def workers(rows=900):
-    """The legacy generator's draws never change, and fixest's figures are of these."""
+    """An unbalanced panel with single-row levels, chains of them, and levels that are all zeros.
+
+    The legacy generator's draws never change, and fixest's figures are of these.
+    """
     rng = np.random.RandomState(0)
     person = (rng.uniform(size=rows) ** 2 * 260).astype(int)
     firm = np.where(rng.uniform(size=rows) < 0.7, person % 50, rng.randint(0, 110, rows))
@@ -23,4 +26,27 @@ def workers(rows=900):
         "hours": hours,
         "y": eta + rng.normal(size=rows) * (1 + np.abs(x)),
         "count": rng.poisson(hours * np.exp(eta / 2 - 1)),
+        "hired": 1.0 * (eta / 2 + rng.logistic(size=rows) > 0),
+        "cost": rng.gamma(2, np.exp(eta / 2)),
+    }
+
+
+def curves(rows=1_200):
+    """Two curves and a random effect, with a target for each of four families.
+
+    The legacy generator's draws never change, and mgcv's figures are of these.
+    """
+    rng = np.random.RandomState(1)
+    (a, b), group = rng.uniform(size=(2, rows)), rng.randint(0, 30, rows)
+    treated = 1.0 * (rng.uniform(size=rows) < 0.3 + 0.4 * a)
+    eta = np.sin(2 * np.pi * a) + 4 * (b - 0.5) ** 2 + 0.4 * treated + rng.normal(0, 0.5, 30)[group]
+    return {
+        "a": a,
+        "b": b,
+        "group": [f"g{one:02}" for one in group],
+        "treated": treated,
+        "gaussian": eta + rng.normal(0, 0.7, rows),
+        "poisson": rng.poisson(np.exp(eta)),
+        "gamma": rng.gamma(3, np.exp(eta) / 3),
+        "binomial": 1.0 * (eta + rng.logistic(size=rows) > 0.5),
     }

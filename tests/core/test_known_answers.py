@@ -39,8 +39,8 @@ def test_nist_certified_digits(api, reference, name):
         intercept=right["intercept"],
     )
     assert len(model["coefficients"]) == len(right["coefficients"])
-    assert min(map(digits, estimates(model).values(), right["coefficients"])) >= 12
-    assert min(map(digits, errors(model).values(), right["std_errors"])) >= 10
+    assert min(map(digits, estimates(model).values(), right["coefficients"])) >= 13
+    assert min(map(digits, errors(model).values(), right["std_errors"])) >= 13
     assert digits(model["metrics"]["residual_sd"], right["residual_sd"]) >= 10
     assert digits(model["metrics"]["r2"], right["r2"]) >= 10
     perfect = ["perfect_fit"] * (float(right["residual_sd"]) == 0)
@@ -52,7 +52,7 @@ def test_filip_typed_by_hand_in_falling_order(api, reference):
     features = {"kind": "custom", "features": [f"x^{power}" for power in range(10, 0, -1)]}
     model = train_model(api, upload(api, reference / "nist/filip.csv"), "y", featurizer=features)
     intercept, *falling = estimates(model).values()
-    assert min(map(digits, [intercept, *reversed(falling)], right["coefficients"])) >= 12
+    assert min(map(digits, [intercept, *reversed(falling)], right["coefficients"])) >= 13
 
 
 @pytest.mark.parametrize("solver", [{"kind": "auto"}, DESCENT], ids=["auto", "descent"])
