@@ -15,15 +15,14 @@ from app.api.admission import TheTurn
 from app.api.file_body import file_request_body, open_file
 from app.api.problems import problems
 from app.api.routing import Body, IdempotencyKey, TheBackend, ThePage, api_router, json_response
-from app.core.default_inputs import Reason
 from app.core.errors import InvalidError, Note
 from app.core.formula.binding import find_column
 from app.core.options import ColumnName
-from app.core.plan_response import default_task
-from app.core.plan_terms import plan_inputs
 from app.core.reading import Reading
 from app.core.reports import Task
-from app.core.spec import MAX_ABSORBED, RunSpec
+from app.core.request.default_inputs import Reason
+from app.core.request.plan import default_task, plan_inputs
+from app.core.request.spec import MAX_ABSORBED, RunSpec
 from app.core.table import ColumnType, clean_text
 from app.serving.json_text import NULL
 from app.store import datasets, parts

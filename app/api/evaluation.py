@@ -14,8 +14,8 @@ from app.api.problems import problems
 from app.api.routing import Body, Service, TheService, TheServing, api_router
 from app.core.errors import InvalidError, Note
 from app.core.evaluate import drift_of, evaluate, rows_for
-from app.core.plan import filter_of
 from app.core.reports import Drift, Metrics
+from app.core.request.plan import filter_of
 from app.core.table import Table
 from app.serving.model import Options, ServedModel
 from app.serving.row_warnings import counted_notes

@@ -22,7 +22,7 @@ from app.api.routing import (
 from app.core.errors import InvalidError
 from app.core.model.predictor import Predictor
 from app.core.reports import Diagnostics, ModelReport
-from app.core.spec import MODEL_NAME
+from app.core.request.spec import MODEL_NAME
 from app.serving.export import MAX_EXPORT_BYTES, export_json, read_export
 from app.serving.sql.dialects import DIALECTS
 from app.serving.sql.query import export_sql

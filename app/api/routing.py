@@ -13,7 +13,7 @@ from app.api.strict_route import StrictRoute
 from app.api.validation import CURSOR, PRINTABLE
 from app.api.watcher import Watcher
 from app.backend import Backend
-from app.core.data.passes import Workers
+from app.core.data.rows import Workers
 from app.serving.service import Serving
 from app.store.database import Database
 from app.store.paging import Paging

@@ -21,7 +21,7 @@ from app.api.routing import (
 from app.core.errors import InvalidError
 from app.core.inference.surface import surface
 from app.core.reports import Point, Surface
-from app.core.spec import RunSpec
+from app.core.request.spec import RunSpec
 from app.store import costs, runs
 from app.store.bell import Topic
 from app.store.runs import Run, Status

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from app.api.problems import WrongFieldsError
 from app.core.errors import InvalidError, listed, quoted, suggestion
-from app.core.spec import MODEL_NAME
+from app.core.request.spec import MODEL_NAME
 
 # A huge wrong request gets no huge answer, and one long wrong list hides no other field.
 MAX_ERRORS = 200

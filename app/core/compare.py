@@ -13,16 +13,16 @@ import numpy as np
 
 from app.core.data.batches import Batch
 from app.core.data.chunks import Loader, chunks_of
-from app.core.data.passes import Population
+from app.core.data.rows import Rows
 from app.core.design.design import block_rows_for
+from app.core.design.response import Response
 from app.core.errors import InvalidError, quoted
+from app.core.families.fitted import Fitted
 from app.core.families.gaussian import Gaussian
-from app.core.families.scores import Scored
 from app.core.formula.expressions import Name, numbers
 from app.core.model.predict import Predicting, Predictions
 from app.core.model.predictor import Predictor
-from app.core.problem.population import match_columns
-from app.core.problem.response import Response
+from app.core.request.usable_rows import match_columns
 from app.core.table import Floats, Table, match_name
 
 # A hundred times the squared error is ten times the error.
@@ -47,7 +47,7 @@ class Comparison:
 
 
 @np.errstate(all="ignore")
-def compare(new: Predictor, live: Predictor, judged: Population, table: Table) -> Comparison:
+def compare(new: Predictor, live: Predictor, judged: Rows, table: Table) -> Comparison:
     """`judged` are rows of `table` as the new model reads them, and `table` is as the live one
     does. Raises InvalidError if the two cannot be compared."""
     ours, theirs = new.response, live.response
@@ -81,7 +81,7 @@ def _measured(
     ours: Response,
     theirs: Response,
     predict: Callable[[Batch], list[Predictions]],
-    judged: Population,
+    judged: Rows,
 ) -> Comparison:
     mean = _mean(ours, judged)
 
@@ -101,7 +101,7 @@ def _measured(
         return [*totals, first.bad.sum(), second.bad.sum()]
 
     most = block_rows_for(max(ours.family.outputs(), theirs.family.outputs()))
-    each = judged.rows.flat_map(lambda batch: [sums(one) for one in batch.split(most) if one.size])
+    each = judged.flat_map(lambda batch: [sums(one) for one in batch.split(most) if one.size])
     weight, *totals, ours_bad, theirs_bad = np.sum(each, axis=0)
     new, live, far_worse, squares = np.divide(totals, weight).tolist()
     measure = "log loss" if ours.classes else f"cost ({ours.family.kind})"
@@ -115,7 +115,7 @@ def _measured(
     )
 
 
-def _mean(response: Response, judged: Population) -> Floats:
+def _mean(response: Response, judged: Rows) -> Floats:
     """Of the target as it is fitted; or each class's share."""
     count = len(response.labels)
 
@@ -125,18 +125,18 @@ def _mean(response: Response, judged: Population) -> Floats:
             return np.append(rows.weight, np.bincount(rows.y.astype(int), rows.weights, count))
         return np.array([rows.weight, rows.total(rows.y)])
 
-    totals = np.sum(judged.rows.map(sums), axis=0)
+    totals = np.sum(judged.map(sums), axis=0)
     return np.asarray(totals[1:] / totals[0])
 
 
-def _losses(response: Response, answers: Predictions, rows: Scored, mean: float) -> Floats:
+def _losses(response: Response, answers: Predictions, rows: Fitted, mean: float) -> Floats:
     fitted = np.where(answers.bad, mean, np.log(answers.values) if response.log else answers.values)
     eta = np.log(fitted) if response.family.link == "log" else fitted
     return response.family.loss(rows.y, eta[None])[0]
 
 
 def _class_losses(
-    response: Response, of: Response, answers: Predictions, rows: Scored, shares: Floats
+    response: Response, of: Response, answers: Predictions, rows: Fitted, shares: Floats
 ) -> Floats:
     """−log P(the row's class). Classes that the model lacks get their shares of the rows."""
     assert answers.probabilities is not None

@@ -12,6 +12,7 @@ from app.core.penalties import Regularizer, level_priors
 from app.core.problem.problem import Problem
 from app.core.problem.separated import Separated, every_level
 from app.core.reports import Point
+from app.core.request.spec import Auto, ClosedForm, GradientDescent, IterativeSolver, Solver
 from app.core.solvers.choice import choose, is_least_squares
 from app.core.solvers.closed_form import least_squares, ridge, ridge_path
 from app.core.solvers.convergence import Minimum, check_divergence, descend, settle, shortfall
@@ -21,7 +22,6 @@ from app.core.solvers.parameter import with_parameter
 from app.core.solvers.refinement import refined_least_squares
 from app.core.solvers.step import Guess, Step
 from app.core.solvers.warm_start import warm_start
-from app.core.spec import Auto, ClosedForm, GradientDescent, IterativeSolver, Solver
 from app.core.table import Floats, Mask
 
 MAX_TRACED_COEFFICIENTS = 3

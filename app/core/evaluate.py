@@ -7,17 +7,17 @@ from operator import add
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.passes import Population, Rows, Workers
+from app.core.data.rows import Rows, Workers
 from app.core.design.design import block_rows_for
+from app.core.design.model_matrix import ModelMatrix
 from app.core.errors import InvalidError, Note, quoted
 from app.core.formula.expressions import numbers, spell
 from app.core.model.distributions import drift
 from app.core.model.predict import Predicting
 from app.core.model.predictor import Predictor
 from app.core.model.screen import Screen
-from app.core.problem.model_matrix import ModelMatrix
-from app.core.problem.population import Filter, match_columns
 from app.core.reports import Drift, Metrics
+from app.core.request.usable_rows import Filter, match_columns
 from app.core.table import Table, match_name
 
 # Drift is measured on a sample of a table that has more values than this.
@@ -31,7 +31,7 @@ class Judgement:
     # They count the rows that were left out.
     warnings: list[Note]
     # The others.
-    judged: Population
+    judged: Rows
 
 
 def rows_for(
@@ -52,7 +52,7 @@ def rows_for(
         return batch.where(np.broadcast_to(numbers(row_filter.condition, batch) == 1, batch.size))
 
     rows = rows.where(passing)
-    if not any(rows.counts()):
+    if not any(rows.counts):
         detail = f"No row passes the `filter` {quoted(spell(row_filter.condition))}."
         raise InvalidError("no_rows", detail, "filter")
     return rows
@@ -73,7 +73,7 @@ def evaluate(
     each = rows.map(screen.census)
     census = reduce(add, each)
     kept = rows.keeping(screen, census.kept) if census.kept < census.rows else rows
-    judged, warnings = Population(kept, [one.kept for one in each]), census.notes()
+    judged, warnings = kept.counted([one.kept for one in each]), census.notes()
     if not judges:
         return Judgement(None, warnings, judged)
     if not census.kept:
@@ -95,5 +95,5 @@ def drift_of(predictor: Predictor, rows: Rows) -> list[Drift]:
         return []
     names = [one.name for one in predictor.inputs]
     most = max(_DRIFT_VALUES // len(names), _LEAST_DRIFT_ROWS)
-    sample = Population(rows, rows.counts()).sample(most, 0, names)
+    sample = rows.sample(most, 0, names)
     return drift(predictor.distributions, predictor.inputs, predictor.design, sample)

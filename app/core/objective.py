@@ -19,10 +19,10 @@ from typing import Protocol, cast
 
 import numpy as np
 
+from app.core.design.model_matrix import ModelBlock, ModelMatrix
+from app.core.design.r_factor import RFactor
 from app.core.families.family import Curvature, Family
 from app.core.linalg.matrices import Matrix
-from app.core.problem.model_matrix import ModelBlock, ModelMatrix
-from app.core.problem.summary import Summary
 from app.core.table import Floats
 
 
@@ -106,7 +106,7 @@ class SquaredError:
     floor: float
 
     @staticmethod
-    def of(summary: Summary, to_shifted: Matrix) -> "SquaredError":
+    def of(summary: RFactor, to_shifted: Matrix) -> "SquaredError":
         root = summary.weight**0.5
         a, b = summary.rows_in(to_shifted) / root, summary.z[summary.kept] / root
         return SquaredError(a, b, summary.least_cost)

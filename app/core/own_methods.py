@@ -4,17 +4,17 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from app.core.absorb.fit import estimate_absorbed
-from app.core.data.passes import Population
+from app.core.data.rows import Rows
+from app.core.design.response import Response
 from app.core.estimate import Estimate
-from app.core.plan import Plan
 from app.core.problem.problem import Problem
-from app.core.problem.response import Response
+from app.core.request.plan import Plan
 from app.core.smoothing.estimate import estimate_smooths
 from app.core.solvers.history import History
 
 # From the training rows, and any rows whose cost is to be recorded beside theirs.
 OwnMethod: TypeAlias = Callable[
-    [Plan, Response, Population, History, Population | None], tuple[Problem, Estimate]
+    [Plan, Response, Rows, History, Rows | None], tuple[Problem, Estimate]
 ]
 
 

@@ -6,23 +6,23 @@ from dataclasses import replace
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.passes import Population, Workers
+from app.core.data.rows import Rows, Workers
 from app.core.design.basis import Basis
+from app.core.design.model_matrix import ModelMatrix
+from app.core.design.r_factor import summarize
 from app.core.estimate import Estimate
 from app.core.formula.factors import Category
 from app.core.inference.covariance import covariance_of
 from app.core.inference.effect_statistics import effect_statistics
 from app.core.inference.inputs import distributions_of
 from app.core.model.predictor import Predictor
-from app.core.plan import filter_of
-from app.core.problem.model_matrix import ModelMatrix
-from app.core.problem.population import usable_rows
 from app.core.problem.problem import SAMPLE_ROWS, Problem
 from app.core.problem.separated import Separated
-from app.core.problem.summarize import summarize
 from app.core.progress import Progress
 from app.core.reports import ModelReport
-from app.core.spec import RunSpec
+from app.core.request.plan import filter_of
+from app.core.request.spec import RunSpec
+from app.core.request.usable_rows import usable_rows
 from app.core.table import Ints, Table
 
 # Its holdouts depend on where the chunks end.
@@ -39,7 +39,7 @@ def restated(
     """
     response, shifted = predictor.response, predictor.shifted_coefficients
     columns = {column.name: column for column in table.columns}
-    population, _ = usable_rows(
+    rows, _ = usable_rows(
         response,
         predictor.inputs,
         replace(table, chunk_rows=_CHUNK_ROWS_OF_0_1),
@@ -49,25 +49,25 @@ def restated(
         imputes=predictor.imputes,
     )
     if spec and spec.validation and (share := spec.validation.holdout):
-        population = _not_held_out(population, response.classes, spec.seed, share)
-    if population.size != report.metrics.rows:
+        rows = _not_held_out(rows, response.classes, spec.seed, share)
+    if rows.size != report.metrics.rows:
         return None
-    metrics, _ = ModelMatrix(predictor.design, response, population).judge(response.family, shifted)
-    sample, cost = population.sample(SAMPLE_ROWS, 0), metrics.cost or 0
+    metrics, _ = ModelMatrix(predictor.design, response, rows).judge(response.family, shifted)
+    sample, cost = rows.sample(SAMPLE_ROWS, 0), metrics.cost or 0
     # The stored terms are shifted already, and nothing here needs the way back to the named ones.
     basis = Basis(list(predictor.terms), shifted.shape[1], {}, [], [])
-    summary = summarize(basis, response, population.rows, sample).whole
+    summary = summarize(basis, response, rows, sample).whole
     rounding = 1e-12 * summary.baseline_cost(centred=False)
     if not math.isclose(cost, report.metrics.cost or 0, rel_tol=1e-6, abs_tol=rounding):
         return None
 
-    problem = Problem(response, population, sample, basis, summary, 0, Separated())
+    problem = Problem(response, rows, sample, basis, summary, 0, Separated())
     used = np.array([one.estimate is not None for one in report.coefficients[: basis.width]])
     estimate = Estimate(response.family, shifted, predictor.coefficients, used, cost)
     covariance = None
     was_tested = any(one.std_error is not None for one in report.coefficients)
     if spec and was_tested and (used == summary.kept).all():
-        scores = replace(problem.scores(shifted), fitted=int(used.sum()))
+        scores = replace(problem.scores(shifted), parameters=int(used.sum()))
         covariance = covariance_of(problem, estimate, scores, spec)
     return replace(
         predictor,
@@ -76,16 +76,14 @@ def restated(
     )
 
 
-def _not_held_out(
-    population: Population, classes: Category | None, seed: int, share: float
-) -> Population:
+def _not_held_out(rows: Rows, classes: Category | None, seed: int, share: float) -> Rows:
     """As 0.1 drew a holdout: rows were numbered class by class, at random within each chunk."""
     count = len(classes.levels) if classes else 1
 
     def codes_of(batch: Batch) -> Ints:
         return classes.codes(batch) if classes else np.zeros(batch.size, np.intp)
 
-    sizes = np.array(population.rows.map(lambda rows: np.bincount(codes_of(rows), minlength=count)))
+    sizes = np.array(rows.map(lambda rows: np.bincount(codes_of(rows), minlength=count)))
     # [chunk, class]: what turns a row's place in its chunk, sorted by class, into its number.
     offsets = sizes.T.cumsum().reshape(sizes.T.shape).T - sizes.cumsum(axis=1)
 
@@ -98,4 +96,4 @@ def _not_held_out(
         numbers = places + offsets[batch.chunk, codes]
         return batch.where(np.floor((numbers + 1) * share + 0.5) == np.floor(numbers * share + 0.5))
 
-    return population.subset(fitted)
+    return rows.subset(fitted)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.data.batches import Batch
-from app.core.data.passes import Population
+from app.core.data.rows import Rows as TableRows
 from app.core.errors import Note, listed, quoted
 from app.core.formula.expressions import Call, Expression, Name, evaluate, spell, spell_number
 from app.core.formula.factors import Category
@@ -153,7 +153,7 @@ def notes(findings: Sequence[Finding]) -> list[Note]:
     ]
 
 
-def counted_notes(rows: Population, find: Callable[[Batch], list[Finding]]) -> list[Note]:
+def counted_notes(rows: TableRows, find: Callable[[Batch], list[Finding]]) -> list[Note]:
     """For a dataset: one for each kind, with its count of rows and those of its inputs."""
 
     def count(batch: Batch) -> Counter[tuple[str, str | None]]:
@@ -164,7 +164,7 @@ def counted_notes(rows: Population, find: Callable[[Batch], list[Finding]]) -> l
         counts.update({(code, None): total for code, total in zip(CODES, totals, strict=True)})
         return counts
 
-    counts = rows.rows.reduce(count, add)
+    counts = rows.reduce(count, add)
 
     def note(code: str) -> Note:
         own = [(name, n) for (kind, name), n in counts.most_common() if kind == code and name]

@@ -28,7 +28,7 @@ from sqlalchemy import (
 
 from app.core.errors import ConflictError, Note, NotFoundError, quoted
 from app.core.model.interface import changes_for_callers
-from app.core.spec import MODEL_NAME
+from app.core.request.spec import MODEL_NAME
 from app.store import idempotency
 from app.store.database import Database
 from app.store.paging import Page, Paging, read_page

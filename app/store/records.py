@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from app.core.errors import Note
 from app.core.reports import Bowl, Candidate
-from app.core.spec import RunSpec
+from app.core.request.spec import RunSpec
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from sqlalchemy import Row, String, bindparam, cast, delete, func, insert, or_, 
 
 from app.core.errors import ConflictError, Note, NotFoundError, quoted
 from app.core.reports import Bowl, Candidate
-from app.core.spec import RunSpec
+from app.core.request.spec import RunSpec
 from app.core.table import clean_text
 from app.store import datasets, idempotency
 from app.store.database import Database

@@ -25,7 +25,7 @@ from sqlalchemy import (
 
 from app.core.errors import Note
 from app.core.reports import Bowl, Candidate
-from app.core.spec import RunSpec
+from app.core.request.spec import RunSpec
 from app.store.records import RunPromotion
 
 # The statuses of a run that has not ended.

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from app.core.design.response import Response
 from app.core.errors import InvalidError, quoted
-from app.core.problem.population import Filter
-from app.core.problem.response import Response
 from app.core.reading import Reading
 from app.core.reports import Input
+from app.core.request.usable_rows import Filter
 from app.core.table import Column, Labels, Part, Sheet, Table, Values, gaps, match_name
 from app.tables.parsing import meaning
 from app.tables.parsing.missing import missing_numbers, missing_values, without_missing

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from app.core.compare import Comparison, compare
-from app.core.data.passes import Population
+from app.core.data.rows import Rows
 from app.core.errors import InvalidError
 from app.core.model.predictor import Predictor
 from app.core.reports import ModelReport, RegressionMetrics
@@ -22,7 +22,7 @@ _SURGE, _CURED = 5, 0.8
 class Contender:
     claim: Claim
     predictor: Predictor
-    judged: Population
+    judged: Rows
     # Where those rows are from, as it was uploaded: each version reads it in its own way.
     table: Table
 

@@ -6,7 +6,7 @@ import time
 
 from app.backend import Backend
 from app.core.errors import NotFoundError
-from app.core.spec import GradientDescent, RunSpec
+from app.core.request.spec import GradientDescent, RunSpec
 from app.store import datasets, models, runs
 from app.store.paging import Paging
 from app.tables import ReadOptions

@@ -12,8 +12,8 @@ from functools import partial
 from multiprocessing.connection import Connection
 
 from app.core.errors import FitlineError, Note
-from app.core.fit import Outcome, fit
-from app.core.plan import plan_run
+from app.core.request.plan import plan_run
+from app.core.train import Outcome, fit
 from app.memory import collect_seldom, reuse_freed_memory
 from app.settings import Settings
 from app.store.records import Claim, Documents, Success, Verdict

@@ -3,8 +3,8 @@
 from datetime import timedelta
 from functools import partial
 
-from app.core.plan import plan_run
-from app.core.spec import Automatic, GradientDescent, Learned, RunSpec
+from app.core.request.plan import plan_run
+from app.core.request.spec import Automatic, GradientDescent, Learned, RunSpec
 from app.core.table import Table
 from app.store import datasets, runs
 from app.store.bell import Topic

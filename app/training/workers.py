@@ -8,7 +8,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from app.core.data.passes import Workers
+from app.core.data.rows import Workers
 from app.core.table import Table
 
 log = logging.getLogger("fitline")

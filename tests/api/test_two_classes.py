@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from app.core.families import scores
+from app.core import families
 from app.core.inference import thresholds
 from tests.core.in_process import fitted
 from tests.support import body, estimates, finish, predict, problem, train_model, unique, upload
@@ -163,7 +163,7 @@ def test_metrics_and_tables_agree_with_scikit_learn(api, dataset, later, weights
 
 @pytest.mark.parametrize("validation", [None, {"folds": 3}, {"holdout": 0.3}])
 def test_the_tables_count_every_row_that_the_metrics_do(validation, monkeypatch):
-    for module in (scores, thresholds):
+    for module in (families.fitted, thresholds):
         monkeypatch.setattr(module, "MAX_RANKED_ROWS", 1_000)
     options = RISK | {"threshold": 0.123, "validation": validation}
     model = fitted(TRAINING, "loan", part_rows=400, **options).model

@@ -7,11 +7,11 @@ from fractions import Fraction
 import numpy as np
 
 from app.core.data.batches import Batch, Sample
-from app.core.data.passes import Workers
-from app.core.fit import fit
-from app.core.plan import plan_run
-from app.core.spec import RunSpec
+from app.core.data.rows import Workers
+from app.core.request.plan import plan_run
+from app.core.request.spec import RunSpec
 from app.core.table import Column, Labels, Table
+from app.core.train import fit
 
 
 @dataclass

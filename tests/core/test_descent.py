@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from app.core.data import shuffle
-from app.core.data.passes import Rows, Workers
+from app.core.data.rows import Rows, Workers
 from app.core.errors import InvalidError
 from tests.core.in_process import Recorder, column, fitted, table_of
 from tests.support import body, costs, finish, houses, train, upload

@@ -10,14 +10,14 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
-from app.core.data.passes import Workers
+from app.core.data.rows import Workers
 from app.core.inference.effects import effects_of
 from app.core.model.checks import check_predictor
 from app.core.model.explain import Explaining
 from app.core.model.predict import Predicting
 from app.core.model.predictor import Predictor
+from app.core.request.spec import RunSpec
 from app.core.restate import restated
-from app.core.spec import RunSpec
 from tests.core.in_process import fitted, frame_of, table_of
 
 ROWS = 400

@@ -12,8 +12,8 @@ from scipy import optimize, sparse, stats
 
 from app.core.errors import InvalidError
 from app.core.families import NamedFamily, family_of_classes
+from app.core.families.fitted import Fitted
 from app.core.families.negative_binomial import NegativeBinomial
-from app.core.families.scores import Scored
 from app.core.model.predict import Predicting
 from tests.core.in_process import Recorder, column, columns, fitted, frame_of
 
@@ -440,7 +440,7 @@ def test_a_few_rows_with_no_claim_say_little_where_claims_are_rare():
 
 
 def test_theta_outlasts_a_rare_level_that_overshoots():
-    rows = Scored(np.array([1.0, 5.0]), np.array([[0.0, 640.0]]))
+    rows = Fitted(np.array([1.0, 5.0]), np.array([[0.0, 640.0]]))
     scores = SimpleNamespace(totals=lambda measure: [2.0, *map(rows.total, measure(rows))])
     with np.errstate(over="ignore"):
         assert NegativeBinomial(theta=0.3).estimate(scores, None) == 0.3

@@ -11,10 +11,9 @@ from statsmodels.stats.diagnostic import het_breuschpagan
 from statsmodels.stats.stattools import jarque_bera
 
 from app.core.data import chunks
-from app.core.design import design
+from app.core.design import design, r_factor
 from app.core.errors import InvalidError
 from app.core.model.predict import Predicting
-from app.core.problem import summary
 from tests.core.in_process import column, exact_least_squares, fitted, frame_of
 
 
@@ -40,7 +39,7 @@ def predictions(outcome, columns, **options):
 def either_size(request, monkeypatch):
     """Large tables spend fewer passes, so each property is held on that path too."""
     if request.param == "large":
-        monkeypatch.setattr(summary, "SMALL", 0)
+        monkeypatch.setattr(r_factor, "SMALL", 0)
 
 
 @pytest.mark.parametrize("weights", [None, "w"])

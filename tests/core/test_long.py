@@ -8,17 +8,18 @@ import statsmodels.api as sm
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from app.core.data.batches import Sample
+from app.core.design import model_matrix
 from app.core.design.design import Design
+from app.core.design.response import Response
 from app.core.evaluate import rows_for
 from app.core.families.multinomial import Multinomial
 from app.core.formula.terms import INTERCEPT
 from app.core.objective import Objective, SquaredError
-from app.core.problem import model_matrix, problem
-from app.core.problem.response import Response
+from app.core.problem import problem
+from app.core.request.spec import Auto
 from app.core.solvers.convergence import settle
 from app.core.solvers.newton import newton
 from app.core.solvers.step import Guess
-from app.core.spec import Auto
 from tests.core.in_process import column, fitted, table_of
 
 
@@ -140,4 +141,4 @@ def test_many_classes_are_judged_in_shorter_chunks():
     x = np.random.default_rng(0).normal(size=20_000)
     few = {"x": x[:202], "y": np.arange(202) % 101}
     predictor = fitted(few, task="classification", penalty={"strength": 1}).model.predictor
-    assert rows_for(predictor, table_of({"x": x}), None).counts() == [5_000] * 4
+    assert rows_for(predictor, table_of({"x": x}), None).counts == [5_000] * 4

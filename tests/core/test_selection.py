@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from app.core.data import passes
-from app.core.data.passes import Population, Rows, Workers
+from app.core.data.rows import Rows, Workers
 from app.core.evaluate import evaluate, rows_for
 from app.core.families import family_of_classes
+from app.core.families.fitted import Fitted
 from app.core.families.gaussian import Gaussian
-from app.core.families.scores import Scored
 from app.core.formula.expressions import Name
 from app.core.formula.factors import Category
 from app.core.learning.network import NetworkLoss
@@ -29,10 +28,9 @@ def workers():
 
 def fold_rows(table, workers, folds, classes=None):
     rows = Rows(table, {one.name: one for one in table.columns}, workers)
-    population = Population(rows, rows.counts())
-    split = random_split(population, classes, 0, folds)
-    held = [population.subset(split.only(fold)) for fold in range(folds)]
-    return [np.concatenate(one.rows.map(lambda batch: batch.positions)) for one in held]
+    split = random_split(rows, classes, 0, folds)
+    held = [rows.subset(split.only(fold)) for fold in range(folds)]
+    return [np.concatenate(one.map(lambda batch: batch.positions)) for one in held]
 
 
 def pick(data, rows):
@@ -273,7 +271,7 @@ def test_backpropagation_matches_finite_differences(classes, outputs):
         (2, 4, 3, outputs),
         random.normal(size=(2, 20)),
         family_of_classes(classes) if classes else Gaussian(),
-        Scored(actual * 1.0, np.zeros((1, 20)), random.uniform(1, 2, 20)),
+        Fitted(actual * 1.0, np.zeros((1, 20)), random.uniform(1, 2, 20)),
         0.1,
         eta_unit=2.0,
         loss_unit=3.0,
@@ -293,7 +291,7 @@ def test_rows_kept_in_memory_give_what_rows_read_anew_do(validation, target, mon
     data = {"a": a, "b": b, "g": random.choice(["p", "q"], 500).tolist(), "y": a**2}
     spec = {"part_rows": 90, "filter": "a > -1", "validation": validation}
     kept = fitted(data, target, **spec).model
-    monkeypatch.setattr(passes, "KEPT_VALUES", 0)
+    monkeypatch.setattr("app.core.data.rows.KEPT_VALUES", 0)
     anew = fitted(data, target, **spec).model
     assert (kept.report, kept.diagnostics) == (anew.report, anew.diagnostics)
     assert set(kept.diagnostics.rows) <= set(np.flatnonzero((a > -1) & (b == b)))

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.core.data.passes import Population, Rows, Workers
+from app.core.data.rows import Rows, Workers
 from app.core.errors import InvalidError
 from app.core.evaluate import evaluate, rows_for
 from app.core.model.predict import Predicting
-from app.core.plan import plan_run
+from app.core.request.plan import plan_run
+from app.core.request.spec import RunSpec
 from app.core.selection import cross_validation, keyed
 from app.core.selection.splitter import split_of
-from app.core.spec import RunSpec
 from tests.core.in_process import column, fitted, table_of
 from tests.core.test_selection import pick, skewed
 from tests.support import body, finish, problem, train, upload
@@ -32,7 +32,7 @@ def parts_of(workers, keys, part_rows=7, seed=0, **validation):
     table = table_of({"key": keys, "y": np.arange(len(keys)) + 0.5}, part_rows)
     spec = RunSpec(dataset="", target="y", inputs=[], validation=validation, seed=seed)
     rows = Rows(table, {one.name: one for one in table.columns}, workers)
-    split = split_of(plan_run(spec, table, None, 100), Population(rows, rows.counts()), None)
+    split = split_of(plan_run(spec, table, None, 100), rows, None)
     return np.concatenate(rows.map(split.part_of))
 
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from app.core.spec import RunSpec
+from app.core.request.spec import RunSpec
 from tests.dashboard.using import (
     PHONE,
     control,

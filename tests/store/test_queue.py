@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from app.core.errors import Note, NotFoundError
-from app.core.spec import RunSpec
+from app.core.request.spec import RunSpec
 from app.store import costs, datasets, models, parts, queue, runs, uploads
 from app.store.errors import UnavailableError
 from app.store.migrate import migrate

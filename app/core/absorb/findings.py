@@ -13,10 +13,10 @@ from app.core.absorb.reweighting import Iterate, Reweighting
 from app.core.absorb.slabs import Slab
 from app.core.data.batches import Batch
 from app.core.errors import Note, listed, quoted
-from app.core.families.scores import SAMPLED_ROWS, Scored, Scores, Squares, spread_places
+from app.core.families.fitted import SAMPLED_ROWS, Fitted, FittedValues, Squares, spread_places
 from app.core.linalg.matrices import indicators, length
 from app.core.problem.absorbed import Absorbed
-from app.core.spec import RunSpec
+from app.core.request.spec import RunSpec
 from app.core.table import Floats, Mask
 
 
@@ -45,7 +45,7 @@ def findings(
     unbounded, notes = _separation(fitting, last, before)
     return Absorbed(
         summary,
-        replace(scores, fitted=int(summary.kept.sum() + sum(counts))),
+        replace(scores, parameters=int(summary.kept.sum() + sum(counts))),
         last.within.spanned,
         unbounded,
         nested,
@@ -56,11 +56,11 @@ def findings(
     )
 
 
-def _scores(fitting: Reweighting, kept: Mask, last: Iterate) -> Scores:
-    panel, population, weights = fitting.panel, fitting.problem.population, fitting.weights
-    ends = np.cumsum([0, *population.counts])
+def _scores(fitting: Reweighting, kept: Mask, last: Iterate) -> FittedValues:
+    panel, rows, weights = fitting.panel, fitting.problem.rows, fitting.weights
+    ends = np.cumsum([0, *rows.counts])
 
-    def score(batch: Batch) -> list[Scored]:
+    def score(batch: Batch) -> list[Fitted]:
         chunk = slice(*ends[batch.chunk : batch.chunk + 2])
 
         def own(values: Floats) -> Floats:
@@ -68,11 +68,11 @@ def _scores(fitting: Reweighting, kept: Mask, last: Iterate) -> Scores:
 
         offset = own(panel.offset) if isinstance(panel.offset, np.ndarray) else panel.offset
         given = None if panel.weights is None else own(panel.weights)
-        return [Scored(own(panel.y), own(last.eta)[None], given, offset)]
+        return [Fitted(own(panel.y), own(last.eta)[None], given, offset)]
 
     # No column is read.
-    chunks = replace(population.rows, columns={}, selectors=())
-    scores = Scores([(chunks, score)], int(np.count_nonzero(kept)), intercept=True)
+    chunks = replace(rows, columns={}, selectors=())
+    scores = FittedValues([(chunks, score)], int(np.count_nonzero(kept)), intercept=True)
     if not fitting.problem.family.quadratic:
         return scores.kept()
     y = panel.y - panel.offset
@@ -81,7 +81,7 @@ def _scores(fitting: Reweighting, kept: Mask, last: Iterate) -> Scores:
     return replace(scores, squares=Squares(last.within.summary.rest, length(y)))
 
 
-def _leverages(fitting: Reweighting, pruning: Pruning, last: Iterate) -> tuple[Scored, Floats]:
+def _leverages(fitting: Reweighting, pruning: Pruning, last: Iterate) -> tuple[Fitted, Floats]:
     """Each grouping takes the row's share of its level, as if every level met every other."""
     panel, summary, kept = fitting.panel, last.within.summary, pruning.kept
     even = fitting.problem.family.quadratic and panel.weights is None
@@ -92,7 +92,7 @@ def _leverages(fitting: Reweighting, pruning: Pruning, last: Iterate) -> tuple[S
         totals = counts if even else np.bincount(one.codes, last.weights)
         free *= 1 - last.weights[rows] / totals[one.codes[rows]]
     given = None if panel.weights is None else panel.weights[rows]
-    return Scored(panel.y[rows], last.eta[None, rows], given), 1 - free
+    return Fitted(panel.y[rows], last.eta[None, rows], given), 1 - free
 
 
 def _cluster_products(

@@ -11,7 +11,9 @@ from app.core.absorb.pruning import Pruning
 from app.core.absorb.reweighting import Iterate, Reweighting
 from app.core.absorb.slabs import Slabs
 from app.core.data.batches import Sample
-from app.core.data.passes import Population
+from app.core.data.rows import Rows
+from app.core.design.model_matrix import ModelMatrix
+from app.core.design.response import Response
 from app.core.errors import InvalidError, Note, listed, quoted
 from app.core.estimate import Estimate
 from app.core.formula.expressions import Name
@@ -19,13 +21,11 @@ from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, unshifted
 from app.core.learning.learn import learn
-from app.core.plan import Plan
-from app.core.problem.model_matrix import ModelMatrix
 from app.core.problem.problem import Problem, pose
-from app.core.problem.response import Response
 from app.core.reports import Point
+from app.core.request.plan import Plan
+from app.core.request.spec import Auto
 from app.core.solvers.history import History
-from app.core.spec import Auto
 from app.core.table import Floats, Ints
 
 # The fit holds a few numbers for each level and feature.
@@ -40,9 +40,9 @@ NEXT_TO_ZERO = 1e-13
 def estimate_absorbed(
     plan: Plan,
     response: Response,
-    training: Population,
+    training: Rows,
     history: History,
-    judged: Population | None,
+    judged: Rows | None,
 ) -> tuple[Problem, Estimate]:
     spec, training = plan.spec, training.during(history.progress.still())
     terms = learn(plan, plan.blank_terms(None, penalized=False), response, training, history)

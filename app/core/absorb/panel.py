@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.core.data.passes import Population
+from app.core.data.rows import Rows
+from app.core.design.response import Response
 from app.core.formula.expressions import Name, numbers
-from app.core.problem.response import Response
 from app.core.table import Floats, Ints, Labels, Mask, Values, join_values, numbered
 
 
@@ -43,8 +43,8 @@ class Panel:
     offset: Floats | float
 
 
-def read_panel(population: Population, response: Response, columns: Sequence[str]) -> Panel:
-    rows, size = population.rows, population.size
+def read_panel(rows: Rows, response: Response, columns: Sequence[str]) -> Panel:
+    size = rows.size
     values: dict[str, Floats | list[Values]] = {
         name: [] if rows.columns[name].type == "text" else np.empty(size) for name in columns
     }

@@ -9,7 +9,7 @@ import numpy as np
 
 from app.core.absorb.panel import Grouping
 from app.core.data.batches import even_slices
-from app.core.data.passes import add_up
+from app.core.data.rows import add_up
 from app.core.design.design import BLOCK_VALUES, Design
 from app.core.problem.problem import Problem
 from app.core.table import Floats
@@ -61,10 +61,10 @@ class Slab:
 
 class Slabs:
     def __init__(self, problem: Problem, groupings: Sequence[Grouping]) -> None:
-        self._population, self._groupings = problem.population, groupings
+        self._rows, self._groupings = problem.rows, groupings
         self._design = Design(problem.basis.terms)
-        self._ends = np.cumsum(problem.population.counts)
-        width, size = problem.basis.width, problem.population.size
+        self._ends = np.cumsum(problem.rows.counts)
+        width, size = problem.basis.width, problem.rows.size
         values = int(np.clip(2 * sum(one.size for one in groupings) * width, *_SLAB_VALUES))
         self._slices = even_slices(size, values // width)
         self._kept: dict[int, Slab] | None = {} if size * width <= KEPT_VALUES else None
@@ -85,7 +85,7 @@ class Slabs:
                 self._kept[rows.start] = self._slab(rows)
             return measure(self._kept[rows.start])
 
-        return self._population.rows.each(run, self._slices)
+        return self._rows.each(run, self._slices)
 
     def total(self, measure: Callable[[Slab], list[Floats]]) -> list[Floats]:
         """Adds up the new arrays that `measure` gives for each slab."""
@@ -99,7 +99,7 @@ class Slabs:
         return slab
 
     def _write_features(self, rows: slice, out: Floats) -> None:
-        source, design, written = self._population.rows, self._design, 0
+        source, design, written = self._rows, self._design, 0
         first, last = self._ends.searchsorted([rows.start, rows.stop - 1], "right")
         for batch in source.loader.batches(source.chunks[first : last + 1]):
             before = int(self._ends[batch.chunk]) - batch.size

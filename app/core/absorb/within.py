@@ -13,12 +13,11 @@ from app.core.absorb.level_equations import LevelEquations
 from app.core.absorb.slabs import Slab, Slabs
 from app.core.data.batches import even_slices
 from app.core.design.finite import out_of_range
+from app.core.design.r_factor import FoldProducts, RFactor
 from app.core.formula.factors import Number
-from app.core.linalg.shear import Shear
-from app.core.linalg.triangle import ROUNDING, orthogonalize
+from app.core.linalg.cholesky_qr import ROUNDING, orthogonalize
+from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.problem.problem import Problem
-from app.core.problem.summarize import Summaries
-from app.core.problem.summary import Summary
 from app.core.solvers.closed_form import least_squares
 from app.core.table import Floats, Mask
 
@@ -33,7 +32,7 @@ _CACHED_VALUES = 50_000
 @dataclass(frozen=True)
 class Within:
     # Of the columns' parts within the levels. Its intercept is the response's shift.
-    summary: Summary
+    summary: RFactor
     # (columns × levels): each level's effect on each column.
     tables: Floats
     # The features that the levels span on their own.
@@ -92,7 +91,7 @@ def _summarized(
 ) -> Within:
     weight, rows = weights.sum(), int(np.count_nonzero(weights))
 
-    def cross_products(shear: Shear | None = None) -> Floats:
+    def cross_products(shear: Reorthogonalization | None = None) -> Floats:
         """With a column of ones first, which is at right angles to the others."""
 
         def measure(slab: Slab) -> list[Floats]:
@@ -116,5 +115,5 @@ def _summarized(
     # So that it is passed over as rounding.
     noise[0, :-1][~offered] = 2 * sizes[:-1][~offered]
     found = orthogonalize(grams, cross_products, noise, rows, 1e4)
-    summaries = Summaries(found, y, np.array([rows]), np.array([weight]))
+    summaries = FoldProducts(found, y, np.array([rows]), np.array([weight]))
     return Within(summaries.whole, tables, spanned, converged, y)

@@ -10,7 +10,7 @@ import numpy as np
 
 from app.core.data.batches import Batch, Sample, even_slices, join
 from app.core.data.chunks import Chunk, Loader
-from app.core.data.passes import Rows
+from app.core.data.rows import Rows
 
 # Rows are mixed across this many values at once, so memory does not grow with the table.
 _WINDOW_VALUES = 8_000_000

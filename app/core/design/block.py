@@ -207,6 +207,27 @@ class Block:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Linear:
+    """Linear functions of a design's features, laid out for quick products with its blocks.
+
+    `Design.linear` makes one. Only this package knows the layout, so only it reads `by_slot`.
+    """
+
+    by_slot: Floats
+
+    def __call__(self, block: Block) -> Floats:
+        """Each function's value in each row: (functions × rows)."""
+        return block.times(self.by_slot)
+
+    def __len__(self) -> int:
+        return len(self.by_slot)
+
+    def squared_norms(self, block: Block) -> Floats:
+        """For each row, the sum of the squares of the functions' values."""
+        return block.squared_lengths(self.by_slot)
+
+
 def assemble(pieces: list[Floats], coded: list[slice]) -> Floats:
     """The slots × slots matrix, from the sum of `Block.cross_products`."""
     if not coded:

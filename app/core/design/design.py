@@ -10,8 +10,8 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from app.core.data.batches import Batch
-from app.core.design.block import Block, Coded, assemble
+from app.core.data.batches import Batch, even_slices
+from app.core.design.block import Block, Coded, Linear, assemble
 from app.core.design.in_place import InPlaceBlock
 from app.core.design.interpolation import Interpolation
 from app.core.design.program import Codes, Layout, PlainColumns, Product, Program, joint_codes
@@ -19,7 +19,7 @@ from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.smooth import Smooth
 from app.core.formula.terms import Term, smooth_of
-from app.core.linalg.shear import Shear
+from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Frame, Ints
 
 # Up to here, indicators in the matrix product are quicker than sums by code.
@@ -48,7 +48,7 @@ class Design:
     def __init__(
         self,
         terms: Sequence[Term],
-        shear: Shear | None = None,
+        shear: Reorthogonalization | None = None,
         level_effects: Sequence[LevelEffects] = (),
     ) -> None:
         self.terms, self.level_effects, self.width = terms, level_effects, 0
@@ -165,6 +165,16 @@ class Design:
     def blocks(self, batch: Batch) -> Iterator[tuple[Block, Batch]]:
         """A batch's blocks, each with its rows. An empty batch has one block."""
         return ((self.block(part, part.size), part) for part in batch.split(self.block_rows))
+
+    def linear(self, coefficients: Floats) -> Linear:
+        """The linear functions of the features whose coefficients are the rows of this matrix."""
+        if coefficients.size <= BLOCK_VALUES or self.slots == self.dense_slots:
+            return Linear(self.to_slots(coefficients))
+        # `to_slots` makes several copies, and a covariance's root may take hundreds of MB.
+        by_slot = np.empty((len(coefficients), self.slots))
+        for rows in even_slices(len(coefficients), BLOCK_VALUES // self.slots + 1):
+            by_slot[rows] = self.to_slots(coefficients[rows])
+        return Linear(by_slot)
 
     def to_slots(self, coefficients: Floats) -> Floats:
         """Coefficients of the features, one output a row, as those of the slots."""

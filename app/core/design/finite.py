@@ -6,7 +6,7 @@ from itertools import starmap
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.passes import Rows
+from app.core.data.rows import Rows
 from app.core.design.block import Block
 from app.core.design.design import Design
 from app.core.errors import InvalidError, listed

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from app.core.design.block import Block, Corners
+from app.core.design.block import Block, Corners, Linear
 from app.core.design.design import Design
 from app.core.formula import scalars
 from app.core.formula.factors import Category, Number
@@ -15,7 +15,7 @@ from app.core.formula.level_effects import LevelEffects
 from app.core.formula.scalars import Row
 from app.core.formula.smooth import Smooth
 from app.core.formula.terms import categories
-from app.core.table import Floats, Ints
+from app.core.table import Ints
 
 # Up to so many multiplications, Python makes them sooner than numpy is called.
 _FEW_PRODUCTS = 200
@@ -84,8 +84,9 @@ class SingleRow:
     def level_effect(self, codes: Sequence[int]) -> float:
         return sum([by_code[codes[at]] for at, by_code in self._tables])
 
-    def times(self, by_slot: Floats) -> Callable[[Row, Sequence[int]], list[float]]:
-        """What gives a row's `block` times these coefficients, for each output."""
+    def times(self, linear: Linear) -> Callable[[Row, Sequence[int]], list[float]]:
+        """A function that evaluates `linear` on one row, given with its `codes`."""
+        by_slot = linear.by_slot
         if self._interpolation or len(by_slot) * self._height > _FEW_PRODUCTS:
             return lambda row, codes: self.block(row, codes).times(by_slot)[:, 0].tolist()
         # A row's values are listed as they are made: its factors, and then each round's products.

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from app.core.families.classification import Classifier, pearson_residuals
 from app.core.families.family import Residuals
-from app.core.families.scores import Scored, Scores
+from app.core.families.fitted import Fitted, FittedValues
 from app.core.reports import Metrics, finite
 from app.core.table import Floats, Ints
 
@@ -67,7 +67,7 @@ class Binomial(Classifier):
         chosen = probabilities[1] >= (self.own_threshold if threshold is None else threshold)
         return chosen.astype(np.intp), probabilities
 
-    def metrics(self, scores: Scores) -> Metrics:
+    def metrics(self, scores: FittedValues) -> Metrics:
         """One that is undefined is NaN, which is written as null."""
         counted, brier = self.counted_metrics(scores)
         (_, false_positives), (false_negatives, found) = np.array(counted.confusion, float)
@@ -81,7 +81,7 @@ class Binomial(Classifier):
         }
         return counted.model_copy(update=own)
 
-    def residuals(self, rows: Scored) -> Residuals:
+    def residuals(self, rows: Fitted) -> Residuals:
         return pearson_residuals(rows, rows.y, self.probabilities(rows.eta)[1])
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from app.core.families.family import Family, Residuals
-from app.core.families.scores import Scored, Scores
+from app.core.families.fitted import Fitted, FittedValues
 from app.core.reports import ClassificationMetrics
 from app.core.table import Floats, Ints
 
@@ -44,10 +44,10 @@ class Classifier(Family):
     def outcomes(self, y: Floats) -> tuple[Ints, int]:
         return y.astype(np.intp) + 1, self.count + 1
 
-    def counted_metrics(self, scores: Scores) -> tuple[ClassificationMetrics, float]:
+    def counted_metrics(self, scores: FittedValues) -> tuple[ClassificationMetrics, float]:
         """With the mean squared error of the last class's probability, which is the last slope."""
 
-        def sums(rows: Scored) -> Floats:
+        def sums(rows: Fitted) -> Floats:
             loss, slopes = self.summed_loss(rows.y, rows.eta, rows.weights)
             cells = rows.y.astype(np.intp) * self.count + self.choose(rows.eta)
             confusion = np.bincount(cells, rows.weights, self.count**2)
@@ -67,6 +67,6 @@ class Classifier(Family):
         return metrics, float(squares / weight)
 
 
-def pearson_residuals(rows: Scored, actual: Floats, fitted: Floats) -> Residuals:
+def pearson_residuals(rows: Fitted, actual: Floats, fitted: Floats) -> Residuals:
     spreads = np.sqrt(fitted * (1 - fitted))
     return Residuals(actual, fitted, (actual - fitted) * rows.root_weights / spreads)

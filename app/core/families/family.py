@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from app.core.errors import Note
-from app.core.families.scores import Scored, Scores
+from app.core.families.fitted import Fitted, FittedValues
 from app.core.options import Options
 from app.core.reports import Metrics, NoiseTest
 from app.core.table import Floats, Ints, Mask
@@ -67,7 +67,7 @@ class Family(Options):
         """The loss's second derivatives, as a `Curvature`."""
 
     @abstractmethod
-    def metrics(self, scores: Scores) -> Metrics: ...
+    def metrics(self, scores: FittedValues) -> Metrics: ...
 
     # Fitting
 
@@ -78,15 +78,15 @@ class Family(Options):
     def outputs(self, penalized: bool = False) -> int:
         return 1
 
-    def start(self, rows: Scored) -> float:
+    def start(self, rows: Fitted) -> float:
         """A constant to start a solver from."""
         return 0.0
 
-    def typical_curvature(self, rows: Scored) -> float:
+    def typical_curvature(self, rows: Fitted) -> float:
         """What sets the scale of steps and of penalties. `rows` are scored at the `start`."""
         return self.most_curvature
 
-    def rough_dispersion(self, null_cost: float, scores: Scores) -> float:
+    def rough_dispersion(self, null_cost: float, scores: FittedValues) -> float:
         """φ before any fit, to weigh a prior against the rows. Only the targets are scored.
 
         Where η has the target's units, it is over the target's variance, so the prior has none.
@@ -95,7 +95,7 @@ class Family(Options):
             return 1.0
         return 2 * null_cost if self.student else 1.0
 
-    def least_dispersion(self, rows: Scored, total: float) -> float:
+    def least_dispersion(self, rows: Fitted, total: float) -> float:
         """The least φ that these targets allow any fit to have. A constant's is `total`."""
         return 0.0
 
@@ -123,7 +123,7 @@ class Family(Options):
     def estimates(self) -> bool:
         return self.parameter is not None and getattr(self, self.parameter) is None
 
-    def estimate(self, scores: Scores, last: float | None) -> float:
+    def estimate(self, scores: FittedValues, last: float | None) -> float:
         """The best `parameter` for these scores. `last` was the best for earlier ones."""
         raise NotImplementedError
 
@@ -132,7 +132,7 @@ class Family(Options):
 
     # Inference
 
-    def root_dispersion(self, scores: Scores) -> float:
+    def root_dispersion(self, scores: FittedValues) -> float:
         """√φ, or NaN if the rows cannot tell it. The covariance is φ·(Σ information·h·hᵀ)⁻¹."""
         return 1.0
 
@@ -140,18 +140,18 @@ class Family(Options):
         """The curvature that a row is expected to have; None if that is 1 in every row."""
         return self.curvature
 
-    def sensitivity(self, scores: Scores) -> Curvature | None:
+    def sensitivity(self, scores: FittedValues) -> Curvature | None:
         """The like, for the bread of a sandwich covariance, which trusts the family less."""
         return self.information()
 
     @abstractmethod
-    def residuals(self, rows: Scored) -> Residuals: ...
+    def residuals(self, rows: Fitted) -> Residuals: ...
 
-    def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
+    def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
         """Of the family's assumptions, on a sample of rows, against some features of theirs."""
         return []
 
-    def doubts(self, scores: Scores) -> list[Note]:
+    def doubts(self, scores: FittedValues) -> list[Note]:
         """Warnings that the classical standard errors do not hold."""
         return []
 

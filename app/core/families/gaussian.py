@@ -5,9 +5,9 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from app.core.families.family import Family, Residuals
+from app.core.families.fitted import Fitted, FittedValues
 from app.core.families.noise_tests import CONSTANT_VARIANCE, breusch_pagan, jarque_bera
 from app.core.families.regression import regression_metrics
-from app.core.families.scores import Scored, Scores
 from app.core.linalg.matrices import length
 from app.core.reports import Metrics, NoiseTest
 from app.core.table import Floats
@@ -33,23 +33,23 @@ class Gaussian(Family):
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
         return [np.ones(len(y))]
 
-    def metrics(self, scores: Scores) -> Metrics:
+    def metrics(self, scores: FittedValues) -> Metrics:
         return regression_metrics(self, scores)
 
-    def root_dispersion(self, scores: Scores) -> float:
+    def root_dispersion(self, scores: FittedValues) -> float:
         if scores.squares is None:
             error = scores.totals(lambda rows: [(rows.y - rows.eta[0]) ** 2])[1] ** 0.5
         else:
             error = scores.squares.error
-        return float(error / (scores.spare or np.nan) ** 0.5)
+        return float(error / (scores.residual_df or np.nan) ** 0.5)
 
     def information(self) -> None:
         return None
 
-    def residuals(self, rows: Scored) -> Residuals:
+    def residuals(self, rows: Fitted) -> Residuals:
         errors = (rows.y - rows.eta[0]) * rows.root_weights
         return Residuals(rows.y, rows.eta[0], errors / (length(errors) / len(errors) ** 0.5))
 
-    def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
+    def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
         errors = self.residuals(rows).standardized
         return [jarque_bera(errors), breusch_pagan(errors, regressors, CONSTANT_VARIANCE)]

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from app.core.errors import InvalidError
 from app.core.families.family import Curvature, Family, Residuals
+from app.core.families.fitted import Fitted, FittedValues, quantile_of
 from app.core.families.noise_tests import NORMAL_MEDIAN, rank_spread
 from app.core.families.regression import negligible_error, regression_metrics
-from app.core.families.scores import Scored, Scores, quantile_of
 from app.core.reports import Metrics, NoiseTest
 from app.core.table import Floats
 
@@ -46,10 +46,10 @@ class Huber(Family):
         sizes = np.abs(eta[0] - y)
         return [np.where(sizes <= self._corner, 1, 0.1 * self._corner / sizes)]
 
-    def start(self, rows: Scored) -> float:
+    def start(self, rows: Fitted) -> float:
         return quantile_of(rows.y - rows.offset, rows.weights, 0.5)
 
-    def estimate(self, scores: Scores, last: float | None) -> float:
+    def estimate(self, scores: FittedValues, last: float | None) -> float:
         (sizes, y), weights = scores.gather(
             lambda rows: np.array([abs(rows.y - rows.eta[0]), rows.y])
         )
@@ -67,10 +67,10 @@ class Huber(Family):
         # When most rows are fitted exactly the scale would shrink for ever, into the rounding.
         return max(scale, least)
 
-    def metrics(self, scores: Scores) -> Metrics:
+    def metrics(self, scores: FittedValues) -> Metrics:
         return regression_metrics(self, scores, scale=self.scale)
 
-    def root_dispersion(self, scores: Scores) -> float:
+    def root_dispersion(self, scores: FittedValues) -> float:
         """Huber's own formula, with his correction for few rows. NaN if most rows fit exactly."""
         corner = self._corner
         if corner < 10 * negligible_error(scores.gather(lambda rows: rows.y)[0]):
@@ -82,18 +82,20 @@ class Huber(Family):
             ]
         )
         share = inside / weight
-        correction = 1 + (scores.fitted or 0) / scores.rows * (1 - share) / share
-        return float(corner * correction * (squares / (scores.spare or math.nan)) ** 0.5 / share)
+        correction = 1 + (scores.parameters or 0) / scores.rows * (1 - share) / share
+        return float(
+            corner * correction * (squares / (scores.residual_df or math.nan)) ** 0.5 / share
+        )
 
     def information(self) -> None:
         return None
 
-    def sensitivity(self, scores: Scores) -> Curvature:
+    def sensitivity(self, scores: FittedValues) -> Curvature:
         """With a trace of curvature in the outliers, for a level that has nothing else."""
         return lambda y, eta: [np.maximum(self.curvature(y, eta)[0], 1e-12)]
 
-    def residuals(self, rows: Scored) -> Residuals:
+    def residuals(self, rows: Fitted) -> Residuals:
         return Residuals(rows.y, rows.eta[0], (rows.y - rows.eta[0]) * CORNER / self._corner)
 
-    def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
+    def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
         return [rank_spread((rows.y - rows.eta[0]) * rows.root_weights, regressors)]

@@ -8,9 +8,9 @@ import numpy as np
 
 from app.core.errors import InvalidError
 from app.core.families.family import Curvature, Family, Residuals
+from app.core.families.fitted import Fitted, FittedValues
 from app.core.families.noise_tests import breusch_pagan
 from app.core.families.regression import regression_metrics
-from app.core.families.scores import Scored, Scores
 from app.core.reports import Metrics, NoiseTest, finite
 from app.core.table import Floats, Ints, Mask
 
@@ -33,18 +33,18 @@ class LogLink(Family):
     def spread(self, eta: Floats) -> Floats:
         return np.sqrt(self.variance(np.maximum(np.exp(eta[0]), 1e-150)))
 
-    def start(self, rows: Scored) -> float:
+    def start(self, rows: Fitted) -> float:
         _check_offset(rows.offset)
         top = float(np.max(rows.offset))
         exposure = rows.total(np.exp(rows.offset - top) * np.ones(len(rows.y)))
         # A sample of a table that is mostly zeros may have nothing else.
         return math.log((rows.total(rows.y) or rows.weight / len(rows.y) / 2) / exposure) - top
 
-    def typical_curvature(self, rows: Scored) -> float:
+    def typical_curvature(self, rows: Fitted) -> float:
         [expected] = self.expected_curvature(rows.y, rows.eta)
         return rows.mean(expected)
 
-    def least_dispersion(self, rows: Scored, total: float) -> float:
+    def least_dispersion(self, rows: Fitted, total: float) -> float:
         """No finite η fits a zero, so a fit that found no noise would chase the zeros for ever.
 
         Targets with zeros are at best counts of their smallest amount, with the noise of counts.
@@ -71,18 +71,20 @@ class LogLink(Family):
     def outcomes(self, y: Floats) -> tuple[Ints, int]:
         return (y > 0).astype(np.intp), 2
 
-    def pearson(self, rows: Scored) -> Floats:
+    def pearson(self, rows: Fitted) -> Floats:
         mean = positive_mean(rows)
         return np.asarray((rows.y - mean) / np.sqrt(self.variance(mean)))
 
-    def pearson_dispersion(self, scores: Scores) -> float:
+    def pearson_dispersion(self, scores: FittedValues) -> float:
         squares = scores.totals(lambda rows: [self.pearson(rows) ** 2])[1]
-        return squares / (scores.rows if scores.spare is None else scores.spare or math.nan)
+        return squares / (
+            scores.rows if scores.residual_df is None else scores.residual_df or math.nan
+        )
 
-    def root_dispersion(self, scores: Scores) -> float:
+    def root_dispersion(self, scores: FittedValues) -> float:
         return float(self.pearson_dispersion(scores) ** 0.5) if self.student else 1.0
 
-    def metrics(self, scores: Scores) -> Metrics:
+    def metrics(self, scores: FittedValues) -> Metrics:
         own = {self.parameter: getattr(self, self.parameter)} if self.parameter else {}
         metrics = regression_metrics(self, scores, **own)
         weight, null = self._null_deviance(scores)
@@ -95,7 +97,7 @@ class LogLink(Family):
         }
         return metrics.model_copy(update={name: finite(value) for name, value in more.items()})
 
-    def _null_deviance(self, scores: Scores) -> tuple[float, float]:
+    def _null_deviance(self, scores: FittedValues) -> tuple[float, float]:
         """The rows' weight; and the deviance of the offset and, if there is one, an intercept."""
         weight, total, exposure, offsets = scores.totals(
             lambda rows: [rows.y, np.exp(rows.offset), np.abs(rows.offset)]
@@ -104,7 +106,7 @@ class LogLink(Family):
         constant = np.log(total / exposure) if scores.intercept else 0.0
         searches = bool(scores.intercept and offsets)
 
-        def at(rows: Scored) -> list[Floats]:
+        def at(rows: Fitted) -> list[Floats]:
             eta = np.full_like(rows.eta, constant) + rows.offset
             losses, slopes = self.loss(rows.y, eta)
             return [losses, slopes[0], *self.curvature(rows.y, eta)] if searches else [losses]
@@ -116,14 +118,14 @@ class LogLink(Family):
             constant -= np.clip(derivatives[0] / derivatives[1], -1, 1)
         return weight, 2 * loss
 
-    def residuals(self, rows: Scored) -> Residuals:
+    def residuals(self, rows: Fitted) -> Residuals:
         """Deviance residuals, which are nearer to normal than Pearson's."""
         mean, losses = np.exp(rows.eta[0]), np.maximum(self.loss(rows.y, rows.eta)[0], 0)
         dispersion = rows.total(self.pearson(rows) ** 2) / len(mean) if self.student else 1
         sizes = np.sqrt(2 * losses / dispersion) * rows.root_weights
         return Residuals(rows.y, mean, np.copysign(sizes, rows.y - mean))
 
-    def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
+    def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
         assumption = "the variance follows the mean as the family has it"
         return [breusch_pagan(self.pearson(rows) * rows.root_weights, regressors, assumption)]
 
@@ -140,7 +142,7 @@ def _check_offset(offset: Floats | float) -> None:
         )
 
 
-def positive_mean(rows: Scored) -> Floats:
+def positive_mean(rows: Fitted) -> Floats:
     """To divide by: that of a far-out zero can underflow."""
     return np.asarray(np.maximum(np.exp(rows.eta[0]), 1e-150))
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from app.core.families.classification import Classifier, pearson_residuals
 from app.core.families.family import Residuals
-from app.core.families.scores import Scored, Scores
+from app.core.families.fitted import Fitted, FittedValues
 from app.core.reports import Metrics
 from app.core.table import Floats, Ints
 
@@ -53,9 +53,9 @@ class Multinomial(Classifier):
         probabilities = self.probabilities(eta)
         return probabilities.argmax(axis=0), probabilities
 
-    def metrics(self, scores: Scores) -> Metrics:
+    def metrics(self, scores: FittedValues) -> Metrics:
         return self.counted_metrics(scores)[0]
 
-    def residuals(self, rows: Scored) -> Residuals:
+    def residuals(self, rows: Fitted) -> Residuals:
         own = self.probabilities(rows.eta)[rows.y.astype(np.intp), np.arange(len(rows.y))]
         return pearson_residuals(rows, np.ones(len(own)), own)

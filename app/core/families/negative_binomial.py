@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field
 from scipy import special
 
+from app.core.families.fitted import Fitted, FittedValues
 from app.core.families.log_link import LogLink
-from app.core.families.scores import Scored, Scores
 from app.core.table import Floats
 
 # With theta this many times the mean, the family is Poisson's in all but name.
@@ -48,11 +48,11 @@ class NegativeBinomial(LogLink):
     def variance(self, mean: Floats) -> Floats:
         return mean + mean**2 / self._theta
 
-    def estimate(self, scores: Scores, last: float | None) -> float:
+    def estimate(self, scores: FittedValues, last: float | None) -> float:
         """The θ at which the log likelihood's slope is zero."""
         from scipy.optimize import brentq  # Slow to import, and few models need it.
 
-        def moments(rows: Scored) -> list[Floats]:
+        def moments(rows: Fitted) -> list[Floats]:
             mean = np.exp(rows.eta[0])
             return [mean**2, (rows.y - mean) ** 2 - rows.y, rows.y]
 
@@ -77,7 +77,7 @@ class NegativeBinomial(LogLink):
         return math.exp(brentq(slope, near, far, xtol=1e-11))
 
 
-def _likelihood_slope(rows: Scored, theta: float) -> Floats:
+def _likelihood_slope(rows: Fitted, theta: float) -> Floats:
     y, mean = rows.y, np.exp(rows.eta[0])
     counts = y.astype(np.intp)
     # Counts are mostly a few small numbers, and each digamma is slow.

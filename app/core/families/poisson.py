@@ -7,8 +7,8 @@ from scipy import special
 
 from app.core.errors import Note
 from app.core.families.family import Curvature
+from app.core.families.fitted import Fitted, FittedValues
 from app.core.families.log_link import LogLink, log_ratio, positive_mean, with_digits
-from app.core.families.scores import Scored, Scores
 from app.core.reports import NoiseTest, finite
 from app.core.table import Floats
 
@@ -35,7 +35,7 @@ class Poisson(LogLink):
     def information(self) -> Curvature:
         return self.curvature
 
-    def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
+    def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
         z = _excess(rows) / (2 * len(rows.y)) ** 0.5
         dispersion = NoiseTest(
             name="overdispersion",
@@ -45,9 +45,9 @@ class Poisson(LogLink):
         )
         return [dispersion, *super().tests(rows, regressors)]
 
-    def doubts(self, scores: Scores) -> list[Note]:
+    def doubts(self, scores: FittedValues) -> list[Note]:
         # Each coefficient that is fitted takes about 1 off the excess.
-        z = (sum(scores.map(_excess)) + (scores.fitted or 0)) / (2 * scores.rows) ** 0.5
+        z = (sum(scores.map(_excess)) + (scores.parameters or 0)) / (2 * scores.rows) ** 0.5
         if not (z > 3 and (dispersion := self.pearson_dispersion(scores)) > 1.1):
             return []
         detail = (
@@ -58,7 +58,7 @@ class Poisson(LogLink):
         return [Note("overdispersed", detail)]
 
 
-def _excess(rows: Scored) -> float:
+def _excess(rows: Fitted) -> float:
     """Cameron and Trivedi's sum. Under Poisson, each row adds a mean of 0 and a variance of 2."""
     mean = positive_mean(rows)
     return rows.total((rows.y - mean) ** 2 / mean) - float((rows.y / mean).sum())

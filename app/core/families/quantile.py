@@ -8,9 +8,9 @@ from pydantic import Field
 from scipy import special
 
 from app.core.families.family import Curvature, Family, Residuals
+from app.core.families.fitted import Fitted, FittedValues, quantile_of
 from app.core.families.noise_tests import NORMAL_MEDIAN, rank_spread
 from app.core.families.regression import negligible_error, regression_metrics
-from app.core.families.scores import Scored, Scores, quantile_of
 from app.core.reports import Metrics, NoiseTest
 from app.core.table import Floats
 
@@ -36,14 +36,14 @@ class Quantile(Family):
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
         return [np.zeros(len(y))]
 
-    def start(self, rows: Scored) -> float:
+    def start(self, rows: Fitted) -> float:
         return quantile_of(rows.y - rows.offset, rows.weights, self.quantile)
 
-    def typical_curvature(self, rows: Scored) -> float:
+    def typical_curvature(self, rows: Fitted) -> float:
         """The mean loss curves by the noise's density, which is about this."""
         return 1 / (rows.mean(np.abs(rows.y - rows.eta[0])) or 1)
 
-    def rough_dispersion(self, null_cost: float, scores: Scores) -> float:
+    def rough_dispersion(self, null_cost: float, scores: FittedValues) -> float:
         """About the noise's density, as the loss grows only with the first power of its spread."""
         return 2 * self.quantile * (1 - self.quantile) / (null_cost or 1)
 
@@ -51,7 +51,7 @@ class Quantile(Family):
         tail = min(_TAIL_ROWS / rows, 0.5)
         return _RoundedQuantile(quantile=min(max(self.quantile, tail), 1 - tail))
 
-    def metrics(self, scores: Scores) -> Metrics:
+    def metrics(self, scores: FittedValues) -> Metrics:
         y, weights = scores.gather(lambda rows: rows.y - rows.offset)
         constant = quantile_of(y, weights, self.quantile) if scores.intercept else 0.0
         _, loss, null = scores.totals(
@@ -62,32 +62,32 @@ class Quantile(Family):
         )
         return regression_metrics(self, scores, d2=1 - loss / null)
 
-    def root_dispersion(self, scores: Scores) -> float:
+    def root_dispersion(self, scores: FittedValues) -> float:
         """√(q·(1 − q)) over the noise's density at the quantile, by Epanechnikov's kernel."""
         width = self._bandwidth(scores)
         weight, near = scores.totals(
             lambda rows: [0.75 * np.maximum(1 - ((rows.y - rows.eta[0]) / width) ** 2, 0)]
         )
         spread = (self.quantile * (1 - self.quantile) * weight / scores.rows) ** 0.5
-        return float(spread * width * weight / near) if scores.spare else math.nan
+        return float(spread * width * weight / near) if scores.residual_df else math.nan
 
     def information(self) -> None:
         return None
 
-    def sensitivity(self, scores: Scores) -> Curvature:
+    def sensitivity(self, scores: FittedValues) -> Curvature:
         """Powell's: each row's own density, by a normal kernel."""
         width = self._bandwidth(scores)
         return lambda y, eta: [_normal_density((y - eta[0]) / width) / width]
 
-    def residuals(self, rows: Scored) -> Residuals:
+    def residuals(self, rows: Fitted) -> Residuals:
         errors = rows.y - rows.eta[0]
         spread = np.median(np.abs(errors - np.median(errors))) / NORMAL_MEDIAN
         return Residuals(rows.y, rows.eta[0], errors / spread)
 
-    def tests(self, rows: Scored, regressors: Floats) -> list[NoiseTest]:
+    def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
         return [rank_spread(rows.y - rows.eta[0], regressors)]
 
-    def _bandwidth(self, scores: Scores) -> float:
+    def _bandwidth(self, scores: FittedValues) -> float:
         """Hall and Sheather's, in the target's units. NaN if most rows are fitted exactly."""
         q, z = self.quantile, np.asarray(special.ndtri(self.quantile))
         shape = 1.5 * _normal_density(z) ** 2 / (2 * z**2 + 1)
@@ -119,7 +119,7 @@ class _RoundedQuantile(Quantile):
         below = self.slopes(y, eta)[0] + self.quantile
         return [below * (1 - below) / self.width]
 
-    def estimate(self, scores: Scores, last: float | None) -> float:
+    def estimate(self, scores: FittedValues, last: float | None) -> float:
         """A small part of the stretch of errors around the quantile, so that it moves little."""
         errors, weights = scores.gather(lambda rows: rows.y - rows.eta[0])
         q, reach = self.quantile, min(self.quantile, 1 - self.quantile) / 2

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from app.core.data.batches import even_slices
-from app.core.data.passes import Each
+from app.core.data.rows import Each
 from app.core.table import Floats, Ints
 
 # Some rows of one class: their scores, and any weights.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from app.core.families.family import Family
-from app.core.families.scores import Scored, Scores, Squares
+from app.core.families.fitted import Fitted, FittedValues, Squares
 from app.core.reports import RegressionMetrics, finite
 from app.core.table import Floats
 
@@ -18,11 +18,11 @@ def negligible_error(y: Floats) -> float:
     return float(1e-10 * spread + 1e-13 * abs(centre)) or 1.0
 
 
-def regression_metrics(family: Family, scores: Scores, **more: Any) -> RegressionMetrics:
+def regression_metrics(family: Family, scores: FittedValues, **more: Any) -> RegressionMetrics:
     """`more` are the family's own."""
     squares, centred = scores.squares, scores.intercept
 
-    def sums(rows: Scored) -> list[float]:
+    def sums(rows: Fitted) -> list[float]:
         errors = rows.y - family.predict(rows.eta)[0]
         first = [rows.weight, rows.total(np.abs(errors))]
         # An offset on the target's own scale is no part of what a model explains.
@@ -45,7 +45,7 @@ def regression_metrics(family: Family, scores: Scores, **more: Any) -> Regressio
         (np.float64(squares.error) / squares.spread) ** 2,
     )
     # Only least squares has so many degrees of freedom in its squared errors.
-    spare = (family.quadratic and scores.spare) or np.nan
+    spare = (family.quadratic and scores.residual_df) or np.nan
     return RegressionMetrics(
         rows=scores.rows,
         cost=finite(cost),
@@ -55,6 +55,6 @@ def regression_metrics(family: Family, scores: Scores, **more: Any) -> Regressio
         residual_sd=finite(error / spare**0.5),
         r2=finite(1 - unexplained),
         adjusted_r2=finite(1 - unexplained * (scores.rows - centred) / spare),
-        residual_df=scores.spare,
+        residual_df=scores.residual_df,
         **{name: finite(value) for name, value in more.items()},
     )

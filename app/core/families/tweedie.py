@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from app.core.families.fitted import FittedValues
 from app.core.families.log_link import LogLink, log_ratio
-from app.core.families.scores import Scores
 from app.core.table import Floats
 
 
@@ -31,7 +31,7 @@ class Tweedie(LogLink):
         a, b = 2 - self.power, 1 - self.power
         return [a * np.exp(a * eta[0]) - b * y * np.exp(b * eta[0] * (y > 0))]
 
-    def rough_dispersion(self, null_cost: float, scores: Scores) -> float:
+    def rough_dispersion(self, null_cost: float, scores: FittedValues) -> float:
         """Pearson's. Where claims are rare the deviance is far less, and a sample may have none."""
         weight, total, squares = scores.totals(lambda rows: [rows.y, rows.y**2])
         mean = total / weight

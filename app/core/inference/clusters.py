@@ -9,9 +9,9 @@ from scipy import sparse
 from app.core.data.batches import Batch, even_slices
 from app.core.design.block import Block
 from app.core.design.design import BLOCK_VALUES
+from app.core.design.model_matrix import model_block
 from app.core.estimate import Estimate
 from app.core.linalg.matrices import Matrix, dense, indicators
-from app.core.problem.model_matrix import model_block
 from app.core.problem.problem import Problem
 from app.core.table import Floats, Values, join_values, numbered
 

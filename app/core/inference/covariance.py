@@ -8,19 +8,19 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.linalg import lapack
 
+from app.core.design.model_matrix import ModelBlock
 from app.core.errors import InvalidError, quoted
 from app.core.estimate import Credibility, Estimate
 from app.core.families.family import Curvature
-from app.core.families.scores import Scores
+from app.core.families.fitted import FittedValues
 from app.core.formula.factors import Category, Number
 from app.core.inference.clusters import cluster_products
 from app.core.linalg.matrices import compact, lengths_of, repeated
 from app.core.objective import MeanLoss
 from app.core.penalties import Regularizer, level_priors
 from app.core.problem import coordinates
-from app.core.problem.model_matrix import ModelBlock
 from app.core.problem.problem import Problem
-from app.core.spec import RunSpec
+from app.core.request.spec import RunSpec
 from app.core.table import Floats
 
 
@@ -40,7 +40,7 @@ class Covariance:
 
 
 def covariance_of(
-    problem: Problem, estimate: Estimate, scores: Scores, spec: RunSpec
+    problem: Problem, estimate: Estimate, scores: FittedValues, spec: RunSpec
 ) -> Covariance | None:
     """At an unpenalized minimum. None if the rows cannot tell it."""
     if estimate.credibility:
@@ -53,10 +53,14 @@ def covariance_of(
 
 
 def _of_smooths(
-    problem: Problem, estimate: Estimate, known: Credibility, scores: Scores, cluster: str | None
+    problem: Problem,
+    estimate: Estimate,
+    known: Credibility,
+    scores: FittedValues,
+    cluster: str | None,
 ) -> Covariance | None:
     """The posterior's. With clusters, their gradients' spread stands for the rows' information."""
-    root, spare, count = known.marginal_root, scores.spare or 1, None
+    root, spare, count = known.marginal_root, scores.residual_df or 1, None
     if cluster is not None:
         if known.level_errors.size or len(known.root) > 1:
             return None
@@ -73,11 +77,11 @@ def _of_smooths(
 
 
 def _covariance(
-    problem: Problem, estimate: Estimate, scores: Scores, spec: RunSpec
+    problem: Problem, estimate: Estimate, scores: FittedValues, spec: RunSpec
 ) -> Covariance | None:
     family = estimate.family
     scale = family.root_dispersion(scores)
-    degrees = (scores.spare or 0) if family.student else math.inf
+    degrees = (scores.residual_df or 0) if family.student else math.inf
     if not math.isfinite(scale):
         return None
     # So that squared residuals do not overflow.
@@ -142,7 +146,12 @@ def _sandwich(bread: Floats, meat: Floats) -> Floats:
 
 
 def _clustered(
-    problem: Problem, estimate: Estimate, scores: Scores, bread: Floats, unit: float, column: str
+    problem: Problem,
+    estimate: Estimate,
+    scores: FittedValues,
+    bread: Floats,
+    unit: float,
+    column: str,
 ) -> Covariance | None:
     """c·B·(Σ s·sᵀ)·B, with s a cluster's gradient and c = G/(G − 1)·(m − 1)/(m − K).
 
@@ -154,7 +163,7 @@ def _clustered(
         spare = scores.rows - len(bread) * int(estimate.used.sum())
     else:
         meat, count = absorbed.cluster_products(bread, unit)
-        spare = (scores.spare or 0) + absorbed.nested
+        spare = (scores.residual_df or 0) + absorbed.nested
     factor = _small_sample_factor(count, scores.rows, max(spare, 1), column)
     if spare <= 0 or not np.isfinite(meat).all():
         return None
@@ -177,7 +186,12 @@ def _small_sample_factor(count: int, rows: int, spare: int, column: str) -> floa
 
 
 def _hc3(
-    problem: Problem, estimate: Estimate, scores: Scores, bread: Floats, unit: float, degrees: float
+    problem: Problem,
+    estimate: Estimate,
+    scores: FittedValues,
+    bread: Floats,
+    unit: float,
+    degrees: float,
 ) -> Covariance:
     """B·(Σ s·sᵀ)·B, with B the bread and s each row's gradient in a fit that leaves that row out.
 

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import special
 
+from app.core.design.model_matrix import model_block
 from app.core.families.binomial import Binomial
-from app.core.families.scores import Scores
+from app.core.families.fitted import FittedValues
 from app.core.inference.thresholds import class_tables
 from app.core.model.predictor import Predictor
-from app.core.problem.model_matrix import model_block
 from app.core.problem.problem import Problem
 from app.core.reports import Diagnostics, Label, finite
 from app.core.table import Floats, Labels, Values
@@ -17,7 +17,7 @@ _MAX_VARIANCE_REGRESSORS = 60
 
 
 def diagnose(
-    problem: Problem, predictor: Predictor, trained: Scores, judged: Scores | None
+    problem: Problem, predictor: Predictor, trained: FittedValues, judged: FittedValues | None
 ) -> Diagnostics:
     sample, design, family = problem.sample, problem.design, predictor.response.family
     block = model_block(design, problem.response, sample.batch())

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from app.core.data.batches import Batch
+from app.core.design.model_matrix import ModelBlock, ModelMatrix
 from app.core.estimate import Estimate
 from app.core.inference.covariance import Covariance
 from app.core.linalg.matrices import lengths_of, triangle_of
 from app.core.model.effects import Decomposition, EffectStatistics, RowEffects
-from app.core.problem.model_matrix import ModelBlock, ModelMatrix
 from app.core.problem.problem import Problem
 from app.core.table import Floats, Mask
 
@@ -24,7 +24,7 @@ def effect_statistics(
     problem: Problem, estimate: Estimate, covariance: Covariance | None, classical: bool
 ) -> EffectStatistics:
     """`classical` says that the predictor's `uncertainty` holds this very covariance."""
-    matrix = ModelMatrix(problem.design, problem.response, problem.population)
+    matrix = ModelMatrix(problem.design, problem.response, problem.rows)
     means = _means(problem, matrix)
     decomposition = Decomposition(problem.design, estimate.shifted, means)
     spreads = _summarized_spreads(problem, decomposition)
@@ -51,11 +51,11 @@ def smooth_statistics(
     problem: Problem, estimate: Estimate, covariance: Covariance | None, searched: bool
 ) -> EffectStatistics:
     """`searched` says that the terms were chosen among many, by the same rows."""
-    credibility, population = estimate.credibility, problem.population
+    credibility, rows = estimate.credibility, problem.rows
     assert credibility is not None
-    if population.size > _MEASURED_ROWS:
-        population = population.over(population.sample(_MEASURED_ROWS // 2, problem.seed))
-    matrix = ModelMatrix(problem.design, problem.response, population)
+    if rows.size > _MEASURED_ROWS:
+        rows = rows.over(rows.sample(_MEASURED_ROWS // 2, problem.seed))
+    matrix = ModelMatrix(problem.design, problem.response, rows)
     decomposition = Decomposition(problem.design, estimate.shifted, _measured_means(matrix))
     outputs, dense, _ = credibility.root.shape
     groups, roots = decomposition.groups, []
@@ -130,7 +130,7 @@ def _measured_spreads(matrix: ModelMatrix, decomposition: Decomposition) -> Floa
         sums = np.einsum("ij,ij->i", values, values if weights is None else values * weights)
         return [sums, np.array(rows.size if weights is None else weights.sum(), float)]
 
-    total, weight = matrix.population.rows.total(lambda batch: map(squares, batch.split(most)))
+    total, weight = matrix.rows.total(lambda batch: map(squares, batch.split(most)))
     return np.sqrt(total / weight)
 
 

@@ -6,7 +6,9 @@ from typing import cast
 import numpy as np
 
 from app.core.data.batches import Batch, Sample
-from app.core.data.passes import Rows
+from app.core.data.rows import Rows
+from app.core.design.r_factor import is_small
+from app.core.design.rank import identities
 from app.core.formula.expressions import (
     Name,
     column_names,
@@ -18,8 +20,6 @@ from app.core.model.distributions import BINS, Distributions, binned, numeric_va
 from app.core.model.predictor import Identities
 from app.core.penalties import Regularizer
 from app.core.problem.problem import Problem
-from app.core.problem.rank import identities
-from app.core.problem.summary import is_small
 from app.core.reports import Input
 from app.core.table import Floats, Labels, gaps
 
@@ -42,10 +42,10 @@ def describe_inputs(inputs: Sequence[Input], terms: Sequence[Term], rows: Rows) 
 
 def distributions_of(problem: Problem, inputs: Sequence[Input], imputes: bool) -> Distributions:
     """From the fit's own sample, or a larger one where drawing it costs next to nothing."""
-    population, sample = problem.population, problem.sample
-    if inputs and sample.rows < population.size and is_small(population.size, len(inputs)):
-        rows = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // len(inputs)), sample.rows)
-        sample = population.during(population.rows.progress.still()).sample(rows, problem.seed)
+    rows, sample = problem.rows, problem.sample
+    if inputs and sample.rows < rows.size and is_small(rows.size, len(inputs)):
+        size = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // len(inputs)), sample.rows)
+        sample = rows.during(rows.progress.still()).sample(size, problem.seed)
     values = numeric_values(inputs, sample)
     values.sort(axis=1)
     last = np.maximum(np.count_nonzero(values == values, axis=1, keepdims=True) - 1, 0)
@@ -61,9 +61,9 @@ def distributions_of(problem: Problem, inputs: Sequence[Input], imputes: bool) -
     return Distributions(
         quantiles,
         binned(values, quantiles),
-        tuple(_commonest(name, sample, sample.rows == population.size) for name in texts),
+        tuple(_commonest(name, sample, sample.rows == rows.size) for name in texts),
         np.array([[gap_share(one.name) for one in inputs]]),
-        1 / sample.rows - 1 / population.size,
+        1 / sample.rows - 1 / rows.size,
     )
 
 

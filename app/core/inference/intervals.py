@@ -6,14 +6,14 @@ import numpy as np
 from scipy import special
 
 from app.core.estimate import Estimate
-from app.core.families.scores import Scores, joined
+from app.core.families.fitted import FittedValues, joined
 from app.core.inference.calibrate import calibrate
 from app.core.inference.unseen import Unseen, held_out, left_out
 from app.core.model.calibration import Calibration
 from app.core.model.predictor import Uncertainty
 from app.core.penalties import Regularizer
 from app.core.problem.problem import Problem
-from app.core.spec import Automatic, Learned, RunSpec
+from app.core.request.spec import Automatic, Learned, RunSpec
 from app.core.table import Floats, Ints
 
 # With fewer rows to spare, errors say too little of their tails to overrule the textbook.
@@ -38,9 +38,9 @@ def calibration_of(
     problem: Problem,
     estimate: Estimate,
     regularizer: Regularizer,
-    scores: Scores,
+    scores: FittedValues,
     classical: Uncertainty | None,
-    judged: Scores | None,
+    judged: FittedValues | None,
 ) -> Calibration | None:
     """None where the intervals are classical. `judged` are the rows that validation held out."""
     if problem.response.classes or spec.intervals == "classical":
@@ -58,7 +58,7 @@ def calibration_of(
     if checked and not (checked.sd and (is_tried or checked.degrees_of_freedom >= SMALL_TABLE)):
         return None
     # 1 − the mean leverage.
-    free = (scores.spare or 1) / scores.rows
+    free = (scores.residual_df or 1) / scores.rows
     if judged:
         rows = held_out(family, judged, scores if by and by.time else None)
         # A new group has no coefficient of its own to be wrong.

@@ -10,7 +10,7 @@ from app.core.design.finite import out_of_range
 from app.core.errors import Note
 from app.core.estimate import Estimate
 from app.core.families import AnyFamily
-from app.core.families.scores import Scores, Squares
+from app.core.families.fitted import FittedValues, Squares
 from app.core.formula.expressions import spell
 from app.core.formula.terms import Term, categories
 from app.core.inference.coefficients import coefficient_table, with_f_test
@@ -29,10 +29,10 @@ from app.core.inference.warnings import (
 )
 from app.core.model.predictor import FittedModel, Predictor, Uncertainty
 from app.core.penalties import Regularizer
-from app.core.plan import Plan
 from app.core.problem.problem import Problem
 from app.core.reports import AbsorbedColumn, Metrics, ModelReport, UsedPenalty
-from app.core.spec import Automatic, Custom, Learned, RunSpec
+from app.core.request.plan import Plan
+from app.core.request.spec import Automatic, Custom, Learned, RunSpec
 
 
 def publish(
@@ -41,7 +41,7 @@ def publish(
     estimate: Estimate,
     regularizer: Regularizer,
     validation_metrics: Metrics | None,
-    judged: Scores | None,
+    judged: FittedValues | None,
     warnings: list[Note],
 ) -> FittedModel:
     spec, family = plan.spec, estimate.family
@@ -54,12 +54,12 @@ def publish(
     perfect = perfect_fit(problem, estimate, metrics)
     if testable:
         covariance = covariance_of(problem, estimate, scores, spec)
-    if covariance and family.quadratic and scores.spare and not estimate.credibility:
+    if covariance and family.quadratic and scores.residual_df and not estimate.credibility:
         if not perfect:
             metrics = with_f_test(metrics, problem, estimate, covariance, spec.robust)
         if not problem.absorbed:
             sd = family.root_dispersion(scores)
-            uncertainty = Uncertainty(variance_root(problem), sd, scores.spare)
+            uncertainty = Uncertainty(variance_root(problem), sd, scores.residual_df)
     if problem.absorbed:
         within_r2 = problem.absorbed.within_r2 if family.quadratic else None
         metrics = metrics.model_copy(update={"within_r2": within_r2})
@@ -125,18 +125,18 @@ def publish(
     return FittedModel(report, predictor, diagnose(problem, predictor, scores, judged))
 
 
-def _scores(problem: Problem, estimate: Estimate, testable: bool) -> Scores:
+def _scores(problem: Problem, estimate: Estimate, testable: bool) -> FittedValues:
     """The training rows, under the model that was fitted to them."""
     if problem.absorbed:
         return problem.absorbed.scores
     summary, outputs = problem.summary, len(estimate.shifted)
     if estimate.credibility:
         fitted = round(estimate.credibility.freedom.sum() / outputs)
-        return replace(problem.scores(estimate.shifted), fitted=fitted).kept(outputs)
+        return replace(problem.scores(estimate.shifted), parameters=fitted).kept(outputs)
     fitted = int(summary.kept.sum())
     if not testable:
         fitted = min(fitted, int(np.count_nonzero(estimate.named)))
-    scores = replace(problem.scores(estimate.shifted), fitted=fitted)
+    scores = replace(problem.scores(estimate.shifted), parameters=fitted)
     if not estimate.family.quadratic:
         return scores.kept(outputs)
     error = summary.rest if estimate.exact else summary.error(estimate.shifted[0])

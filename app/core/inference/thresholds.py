@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from app.core.data.passes import Each
+from app.core.data.rows import Each
 from app.core.families.binomial import Binomial
+from app.core.families.fitted import MAX_RANKED_ROWS, Fitted, FittedValues, quantile_of
 from app.core.families.ranking import Ranked, Ranking, by_class
-from app.core.families.scores import MAX_RANKED_ROWS, Scored, Scores, quantile_of
 from app.core.reports import CalibrationBin, Threshold, finite
 from app.core.table import Floats
 
@@ -15,7 +15,7 @@ CALIBRATION_BINS = 10
 _STEPS = 100
 
 
-def class_tables(family: Binomial, scores: Scores) -> dict[str, Any]:
+def class_tables(family: Binomial, scores: FittedValues) -> dict[str, Any]:
     """`thresholds` and `calibration`, from the ranking that the metrics have made."""
     ranking = scores.ranking
     thresholds, edges = _thresholds(family, ranking), _bin_edges(family, ranking)
@@ -25,7 +25,7 @@ def class_tables(family: Binomial, scores: Scores) -> dict[str, Any]:
         classes = [ranking.negatives, ranking.positives]
         return np.array([*each(lambda own: _sums(family, own, cuts), classes)])
 
-    def of_block(rows: Scored) -> Floats:
+    def of_block(rows: Fitted) -> Floats:
         return sums(Ranking.of([by_class(rows.eta[0], rows.y, rows.weights)]))
 
     # The ranking of a very long table is that of a sample, and these tables count every row.

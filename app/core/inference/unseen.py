@@ -8,19 +8,19 @@ from scipy.linalg import lapack, solve_triangular
 
 from app.core.data.batches import Batch
 from app.core.design.design import Design
+from app.core.design.model_matrix import ModelBlock, model_block
 from app.core.estimate import Credibility, Estimate
 from app.core.families.family import Curvature, Family
-from app.core.families.scores import SAMPLED_ROWS, Scored, Scores, joined, spread_places
+from app.core.families.fitted import SAMPLED_ROWS, Fitted, FittedValues, joined, spread_places
 from app.core.formula.smooth import place_of
 from app.core.formula.terms import networks_in
 from app.core.learning.network import fitted_positions
 from app.core.linalg.matrices import compact, dense, lengths_of, triangle_of
 from app.core.penalties import Regularizer
 from app.core.problem.absorbed import Absorbed
-from app.core.problem.model_matrix import ModelBlock, model_block
 from app.core.problem.problem import Problem
+from app.core.request.spec import Auto
 from app.core.solvers.choice import choose
-from app.core.spec import Auto
 from app.core.table import Floats, Ints, Mask
 
 # With so many rows to a feature, leaving one out moves its error by half a percent on average.
@@ -28,12 +28,12 @@ _LONG = 200
 # A wide model's leverages are estimated along this many random directions, to within an eighth.
 _DIRECTIONS = 128
 # From a block and its rows to those rows when each is left out, and 1 − leverage.
-_Without = Callable[[ModelBlock, Batch], tuple[Scored, Floats]]
+_Without = Callable[[ModelBlock, Batch], tuple[Fitted, Floats]]
 
 
 @dataclass(frozen=True)
 class Unseen:
-    rows: Scored
+    rows: Fitted
     # For least squares: how much the coefficients' own error adds to each row's, as a factor.
     widening: Floats | float = 1.0
     # The share of its error by which leaving a row out has moved its η, or at most has.
@@ -45,7 +45,7 @@ class Unseen:
         return Unseen(self.rows.take(rows), *taken)
 
 
-def held_out(family: Family, judged: Scores, own: Scores | None = None) -> Scored:
+def held_out(family: Family, judged: FittedValues, own: FittedValues | None = None) -> Fitted:
     """A sample of the judged rows. Give the fit's `own` rows if those were earlier in time."""
     pieces = [one.take(_is_finite(family, one)) for one in judged.sample]
     if own is None:
@@ -54,7 +54,7 @@ def held_out(family: Family, judged: Scores, own: Scores | None = None) -> Score
     return joined([_either_way(family, one, usual) for one in pieces])
 
 
-def _either_way(family: Family, stretch: Scored, usual: float) -> Scored:
+def _either_way(family: Family, stretch: Fitted, usual: float) -> Fitted:
     """A stretch of time that ran high says how far off the next may be, but not to which side."""
     errors = _errors(family, stretch)
     if len(errors) < 2:
@@ -69,28 +69,28 @@ def _either_way(family: Family, stretch: Scored, usual: float) -> Scored:
     return replace(stretch, y=np.maximum(y, 0) if family.link == "log" else y)
 
 
-def _errors(family: Family, rows: Scored) -> Floats:
+def _errors(family: Family, rows: Fitted) -> Floats:
     return np.asarray((rows.y - family.predict(rows.eta)[0]) / family.spread(rows.eta))
 
 
-def _is_finite(family: Family, rows: Scored) -> Mask:
+def _is_finite(family: Family, rows: Fitted) -> Mask:
     return np.asarray(np.isfinite(_errors(family, rows)))
 
 
 def left_out(
-    problem: Problem, estimate: Estimate, regularizer: Regularizer, scores: Scores
+    problem: Problem, estimate: Estimate, regularizer: Regularizer, scores: FittedValues
 ) -> Unseen:
     """A sample of the training rows, each under the fit that one Newton step without it gives.
 
     That is exact for least squares and ridge. A network's last layer is all that it refits, so the
     rows that trained the network are passed over.
     """
-    family, size = estimate.family, problem.population.size
+    family, size = estimate.family, problem.rows.size
     if problem.absorbed:
         return _beside_levels(family, problem.absorbed)
     seen: Ints = np.empty(0, np.intp)
     for network in networks_in(problem.basis.terms):
-        seen = fitted_positions(network, problem.population, problem.seed)
+        seen = fitted_positions(network, problem.rows, problem.seed)
     if size == len(seen):
         return _as_fitted(problem, scores).take(np.arange(0))
     if size > max(SAMPLED_ROWS, _LONG * problem.basis.width) and not len(seen):
@@ -110,7 +110,7 @@ def left_out(
         without = _without(family, by_slot, root, curvature)
     share = min(SAMPLED_ROWS, max(8e9 // root.size, 2_000)) / (size - len(seen))
 
-    def sample(batch: Batch) -> list[tuple[Scored, Floats]]:
+    def sample(batch: Batch) -> list[tuple[Fitted, Floats]]:
         batch = batch.take(~np.isin(batch.positions, seen)) if len(seen) else batch
         batch = batch.take(spread_places(batch.size, share))
         parts = batch.split(design.block_rows)
@@ -122,8 +122,8 @@ def left_out(
     return Unseen(rows.take(usable), free[usable] ** -0.5, 1 - free[usable])
 
 
-def _as_fitted(problem: Problem, scores: Scores) -> Unseen:
-    return Unseen(joined(scores.sample), leverages=problem.basis.width / problem.population.size)
+def _as_fitted(problem: Problem, scores: FittedValues) -> Unseen:
+    return Unseen(joined(scores.sample), leverages=problem.basis.width / problem.rows.size)
 
 
 def _beside_levels(family: Family, absorbed: Absorbed) -> Unseen:
@@ -138,12 +138,12 @@ def _beside_levels(family: Family, absorbed: Absorbed) -> Unseen:
     return Unseen(rows.take(usable), widening[usable], 1 - free[usable])
 
 
-def _is_usable(family: Family, rows: Scored, free: Floats) -> Mask:
+def _is_usable(family: Family, rows: Fitted, free: Floats) -> Mask:
     """No other row determines one of leverage 1, such as a level's only row."""
     return np.asarray((free > 1e-7) & _is_finite(family, rows))
 
 
-def _stepped(family: Family, rows: Scored, curvature: Floats | float, free: Floats) -> Scored:
+def _stepped(family: Family, rows: Fitted, curvature: Floats | float, free: Floats) -> Fitted:
     """The rows when each is left out. `free` is 1 − leverage."""
     moves = family.slopes(rows.y, rows.eta) / curvature * (1 / free - 1)
     return replace(rows, eta=rows.eta + moves)
@@ -152,7 +152,7 @@ def _stepped(family: Family, rows: Scored, curvature: Floats | float, free: Floa
 def _without(
     family: Family, by_slot: Floats, root: Floats, curvature: Curvature | None
 ) -> _Without:
-    def without(block: ModelBlock, _: Batch) -> tuple[Scored, Floats]:
+    def without(block: ModelBlock, _: Batch) -> tuple[Fitted, Floats]:
         rows, pull = block.scored(by_slot), block.weighted(block.features.squared_lengths(root))
         [curve] = [1.0] if curvature is None else curvature(rows.y, rows.eta)
         free = 1 - pull * curve
@@ -169,7 +169,7 @@ def _without_smooths(
     narrow = Design(design.terms[: len(design.terms) - len(wide)])
     by_feature, information = np.append(np.zeros(len(root)), errors), family.information()
 
-    def without(block: ModelBlock, batch: Batch) -> tuple[Scored, Floats]:
+    def without(block: ModelBlock, batch: Batch) -> tuple[Fitted, Floats]:
         rows = block.scored(by_slot)
         [curve] = information(rows.y, rows.eta) if information else [credibility.curvature]
         variances = [lengths_of(root.T @ narrow.matrix(batch, batch.size), 0) ** 2]

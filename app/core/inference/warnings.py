@@ -101,7 +101,7 @@ def perfect_fit(problem: Problem, estimate: Estimate, metrics: Metrics) -> list[
 
 def _spare(problem: Problem) -> bool:
     if problem.absorbed:
-        return bool(problem.absorbed.scores.spare)
+        return bool(problem.absorbed.scores.residual_df)
     return bool(problem.summary.rows > problem.summary.kept.sum())
 
 

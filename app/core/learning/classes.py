@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from app.core.data.passes import Rows
+from app.core.data.rows import Rows
+from app.core.design.response import Response, label_number, label_text
 from app.core.errors import InvalidError, Note, listed, quoted
 from app.core.families import family_of_classes
 from app.core.learning.terms import count_levels, with_levels
-from app.core.problem.response import Response, label_number, label_text
 from app.core.reports import Label
-from app.core.spec import RunSpec
+from app.core.request.spec import RunSpec
 from app.core.table import match_name
 
 MAX_CLASSES = 1_000

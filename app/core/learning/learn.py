@@ -1,13 +1,13 @@
 """Everything that is learned from a set of training rows before the weights are solved for."""
 
-from app.core.data.passes import Population
+from app.core.data.rows import Rows
+from app.core.design.response import Response
 from app.core.formula.factors import Network
 from app.core.formula.featurizers import check_feature_count
 from app.core.formula.terms import Term, feature_count, smooth_of
 from app.core.learning.network import train_network
 from app.core.learning.terms import learn_terms
-from app.core.plan import Plan
-from app.core.problem.response import Response
+from app.core.request.plan import Plan
 from app.core.solvers.history import History
 
 
@@ -15,9 +15,9 @@ def learn(
     plan: Plan,
     blank: list[Term],
     response: Response,
-    training: Population,
+    training: Rows,
     history: History,
-    judged: Population | None = None,
+    judged: Rows | None = None,
 ) -> list[Term]:
     limit, seed = plan.max_features, plan.spec.seed
     terms = learn_terms(blank, plan.inputs if plan.imputes else [], training, limit, seed)

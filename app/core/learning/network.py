@@ -8,16 +8,16 @@ from itertools import islice, pairwise
 import numpy as np
 
 from app.core.data.batches import Sample
-from app.core.data.passes import Population
+from app.core.data.rows import Rows
 from app.core.design.finite import check_finite
+from app.core.design.response import Response
 from app.core.families.family import Family
-from app.core.families.scores import Scored
+from app.core.families.fitted import Fitted
 from app.core.formula.expressions import numbers
 from app.core.formula.factors import Category, Network, Number, affine
 from app.core.linalg.matrices import length
 from app.core.objective import Objective
 from app.core.problem.null_model import NullModel
-from app.core.problem.response import Response
 from app.core.reports import Point
 from app.core.solvers.history import History
 from app.core.solvers.quasi_newton import quasi_newton
@@ -37,7 +37,7 @@ class NetworkLoss:
     inputs: Floats
     family: Family
     # Their η is where the output starts.
-    rows: Scored
+    rows: Fitted
     decay: float = 0.0
     # What one unit of the output adds to η, and what one unit of this loss is of the family's.
     eta_unit: float = 1.0
@@ -80,22 +80,22 @@ class NetworkLoss:
 
     def take(self, rows: Ints) -> "NetworkLoss":
         weights = None if self.rows.weights is None else self.rows.weights[rows]
-        scored = Scored(self.rows.y[rows], self.rows.eta[:, rows], weights)
+        scored = Fitted(self.rows.y[rows], self.rows.eta[:, rows], weights)
         return replace(self, inputs=self.inputs.take(rows, axis=1), rows=scored)
 
 
 def train_network(
     blank: Network,
     response: Response,
-    training: Population,
-    judged: Population | None,
+    training: Rows,
+    judged: Rows | None,
     seed: int,
     history: History,
 ) -> Network:
     """On a sample of the rows, less a fifth of it that says when to stop."""
     most = _most_rows(blank)
     sample = training.sample(most, seed)
-    check_finite(response.terms, training.rows)
+    check_finite(response.terms, training)
     network = replace(blank, inputs=tuple(_standardized(factor, sample) for factor in blank.inputs))
     widths = (network.fan_in, *network.hidden, response.family.outputs(penalized=True))
     null = NullModel(response, training.over(sample), sample)
@@ -144,9 +144,9 @@ def train_network(
     return replace(network, layers=tuple(layer.copy() for layer in loss.layers(best)[:-1]))
 
 
-def fitted_positions(network: Network, training: Population, seed: int) -> Ints:
+def fitted_positions(network: Network, training: Rows, seed: int) -> Ints:
     """Where in the dataset the rows are whose loss `train_network` lowered."""
-    sample = training.sample(_most_rows(network), seed, [*training.rows.columns][:1])
+    sample = training.sample(_most_rows(network), seed, [*training.columns][:1])
     return sample.positions[_set_aside(sample.rows, np.random.default_rng(seed))[1]]
 
 

@@ -8,7 +8,7 @@ from itertools import compress, islice
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.passes import Population, Rows
+from app.core.data.rows import Rows
 from app.core.design.finite import non_finite
 from app.core.errors import InvalidError, listed, quoted, suggestion
 from app.core.formula.expressions import (
@@ -36,14 +36,13 @@ KNOT_SAMPLE_ROWS = 200_000
 def learn_terms(
     terms: Sequence[Term],
     imputed: Sequence[Input],
-    population: Population,
+    rows: Rows,
     max_features: int,
     seed: int,
 ) -> list[Term]:
     """The terms with all but a network's layers filled in."""
-    rows = population.rows
     if imputed:
-        means = _means([one.name for one in imputed if one.type != "text"], population)
+        means = _means([one.name for one in imputed if one.type != "text"], rows)
         terms = with_factors(terms, lambda factor: _imputing(factor, means))
     blank = categories(terms)
     plain = {one.of for one in categories(term for term in terms if not smooth_of(term))}
@@ -64,7 +63,7 @@ def learn_terms(
     learned: dict[Simple, Simple] = {}
     if splines:
         columns = {name for spline in splines for name in column_names(spline.of)}
-        sample = population.sample(KNOT_SAMPLE_ROWS, seed, columns)
+        sample = rows.sample(KNOT_SAMPLE_ROWS, seed, columns)
         learned = {
             spline: _with_knots(spline, numbers(spline.of, sample.frame)) for spline in splines
         }
@@ -76,8 +75,8 @@ def learn_terms(
     )
 
 
-def _means(names: list[str], population: Population) -> dict[str, float]:
-    rows, size = population.rows, population.size
+def _means(names: list[str], rows: Rows) -> dict[str, float]:
+    size = rows.size
     if not rows.selectors:
         return {name: rows.columns[name].mean or 0.0 for name in names}
 

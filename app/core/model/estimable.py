@@ -16,7 +16,7 @@ from app.core.table import Ints, Mask
 class Estimability:
     def __init__(self, predictor: Predictor, identities: Identities) -> None:
         self._predictor, self._identities = predictor, identities
-        self._by_slot = predictor.design.to_slots(identities.combinations)
+        self._combinations = predictor.design.linear(identities.combinations)
         terms, widths = predictor.terms, [term.width for term in predictor.terms]
         read = [{one.of for one in categories([term])} for term in terms]
         # Each category's identities. A new level is averaged, which leaves those unjudged.
@@ -27,11 +27,11 @@ class Estimability:
 
     def broken(self, block: Block) -> Mask:
         """(identities × rows), with no allowance for new levels."""
-        return abs(block.times(self._by_slot)) > 1
+        return abs(self._combinations(block)) > 1
 
     def first_broken(self, block: Block, codes: Mapping[Any, Ints]) -> Ints:
         """For each row the first identity that it breaks, or −1. `codes` are its categories'."""
-        found, most = np.full(block.size, -1), 1_000_000 // len(self._by_slot) + 1
+        found, most = np.full(block.size, -1), 1_000_000 // len(self._combinations) + 1
         for start in range(0, block.size, most):
             rows = slice(start, start + most)
             broken = self.broken(block.take(rows) if block.size > most else block)

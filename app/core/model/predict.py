@@ -12,6 +12,7 @@ from app.core.data.batches import Batch
 from app.core.design.block import Block
 from app.core.design.design import BLOCK_VALUES
 from app.core.design.program import Codes
+from app.core.design.response import linear_predictor
 from app.core.errors import InvalidError
 from app.core.formula.expressions import (
     Call,
@@ -28,7 +29,6 @@ from app.core.model import faults
 from app.core.model.estimable import Estimability
 from app.core.model.faults import Fault
 from app.core.model.predictor import Predictor
-from app.core.problem.response import linear_predictor
 from app.core.table import Floats, Frame, Ints, Mask, gaps
 
 
@@ -95,7 +95,7 @@ class Predicting:
         block = predictor.design.block(frame, size, codes)
         response = predictor.response
         offset = response.offset_of(frame, size)
-        eta = linear_predictor(block, predictor.slot_coefficients, offset)
+        eta = linear_predictor(block, predictor.linear, offset)
         if interval is None:
             values, probabilities = response.predict(eta, threshold)
             bad = _any_not_finite(eta)
@@ -126,7 +126,7 @@ class Predicting:
         # The error of the coefficients adds to the row's own noise.
         widening: Floats | float = 1.0
         if predictor.uncertainty is not None:
-            widening = np.sqrt(1 + weights * block.squared_lengths(predictor.slot_root))
+            widening = np.sqrt(1 + weights * predictor.uncertainty_root.squared_norms(block))
         for table in self._tables:
             [curvature] = response.family.curvature(eta[0], eta)
             leverage = weights * curvature * table.variances.take(codes[table])

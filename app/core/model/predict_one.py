@@ -19,7 +19,7 @@ class PredictingOne:
         self._predicting, self._predictor = predicting, predicting.predictor
         predictor = predicting.predictor
         self._design = SingleRow(predictor.design)
-        self._scores = self._design.times(predictor.slot_coefficients)
+        self._scores = self._design.times(predictor.linear)
         self._offset = evaluator(predictor.response.offset or Constant(0.0))
         leveled, averaging = self._design.leveled, {*map(id, predictor.averaging)}
         self._first_table = len(leveled) - len(predictor.level_effects)
@@ -64,7 +64,7 @@ class PredictingOne:
         self, row: Row, codes: list[int], rest: float, level: float
     ) -> Predictions | None:
         predictor, block = self._predictor, self._design.block(row, codes)
-        eta, name = block.times(predictor.slot_coefficients), predictor.response.weights
+        eta, name = predictor.linear(block), predictor.response.weights
         weight = 1.0 if name is None else row[name]
         if predictor.intervals and not predictor.level_effects and weight > 0:
             return self._bounded(block, eta.item() + rest, weight, level)
@@ -80,7 +80,7 @@ class PredictingOne:
         """`with_interval`, for a model with no tables of effects."""
         predictor, widening, reach = self._predictor, 1.0, 0.0
         if predictor.uncertainty:
-            images = block.times(predictor.slot_root).ravel()
+            images = predictor.uncertainty_root(block).ravel()
             widening = math.sqrt(1 + weight * float(images.dot(images)))
             reach = predictor.uncertainty.reach(level, weight, widening)
         values = [score, score - reach, score + reach]

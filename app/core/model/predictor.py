@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from scipy import special
 
-from app.core.data.batches import even_slices
-from app.core.design.design import BLOCK_VALUES, Design
+from app.core.design.block import Linear
+from app.core.design.design import Design
+from app.core.design.response import Response
 from app.core.families.family import Family
 from app.core.formula.expressions import column_names
 from app.core.formula.factors import Category
@@ -27,7 +27,6 @@ from app.core.model.calibration import Calibration
 from app.core.model.distributions import Distributions
 from app.core.model.effects import EffectStatistics
 from app.core.model.formats import upgraded
-from app.core.problem.response import Response
 from app.core.reports import Diagnostics, Input, Intervals, ModelReport
 from app.core.table import Floats
 
@@ -148,20 +147,15 @@ class Predictor:
         return Design(unshifted(self.terms))
 
     @cached_property
-    def slot_coefficients(self) -> Floats:
-        return self.design.to_slots(self.shifted_coefficients)
+    def linear(self) -> Linear:
+        """The features' part of η, as a function of a block of `design`."""
+        return self.design.linear(self.shifted_coefficients)
 
     @cached_property
-    def slot_root(self) -> Floats:
+    def uncertainty_root(self) -> Linear:
+        """`uncertainty.root`·h, as a function of a block of `design`."""
         assert self.uncertainty is not None
-        design, root = self.design, self.uncertainty.root
-        if root.size <= BLOCK_VALUES or design.slots == design.dense_slots:
-            return design.to_slots(root)
-        # In pieces, as `to_slots` makes several copies, and the root may take hundreds of MB.
-        by_slot = np.empty((len(root), design.slots))
-        for rows in even_slices(len(root), BLOCK_VALUES // design.slots + 1):
-            by_slot[rows] = design.to_slots(root[rows])
-        return by_slot
+        return self.design.linear(self.uncertainty.root)
 
 
 _AS_JSON = TypeAdapter(Predictor)

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from app.core.design.r_factor import RFactor
 from app.core.errors import Note
-from app.core.families.scores import Scored, Scores
+from app.core.families.fitted import Fitted, FittedValues
 from app.core.formula.level_effects import Components
-from app.core.problem.summary import Summary
 from app.core.table import Floats, Mask
 
 
 @dataclass(frozen=True)
 class Absorbed:
     # Of what the levels leave of the features, with each row weighted by its curvature too.
-    summary: Summary
+    summary: RFactor
     # The rows that were fitted. Their `fitted` counts the effects.
-    scores: Scores
+    scores: FittedValues
     # The features that the levels span, and the named ones whose estimate has no bound.
     spanned: Mask
     unbounded: Mask
@@ -24,7 +24,7 @@ class Absorbed:
     # From a bread and a unit, as `cluster_products` answers.
     cluster_products: Callable[[Floats, float], tuple[Floats, int]]
     # A sample of the fitted rows, and about how much leverage each has.
-    sample: Scored
+    sample: Fitted
     leverages: Floats
     # Only the model that is published needs them.
     components: Callable[[], Iterable[Components]]

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from app.core.data.batches import Batch
+from app.core.design.r_factor import summarize
 from app.core.errors import InvalidError
 from app.core.linalg.matrices import lengths_of
 from app.core.problem.problem import Problem, pose
-from app.core.problem.summarize import summarize
 from app.core.table import Ints, Mask
 
 _FAR = 1e4
@@ -33,7 +33,7 @@ def check_far_separation(problem: Problem, fit: Callable[[Problem], object]) -> 
     if not (found := _far_rows(problem, np.flatnonzero(problem.summary.kept))):
         return
     is_far, feature = found
-    near = problem.population.subset(lambda batch: batch.where(~is_far(batch)))
+    near = problem.rows.subset(lambda batch: batch.where(~is_far(batch)))
     try:
         fit(pose(problem.basis.terms, problem.response, near, problem.seed, shrinks=False)[0])
     except InvalidError:

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from app.core.data.batches import Sample
-from app.core.data.passes import Population
+from app.core.data.rows import Rows
+from app.core.design.response import Response
 from app.core.families.family import Family
-from app.core.families.scores import Scored, Scores
-from app.core.problem.response import Response
+from app.core.families.fitted import Fitted, FittedValues
 
 
 @dataclass(frozen=True)
 class NullModel:
     response: Response
     # The sample's rows, to pass over.
-    population: Population
+    sampled: Rows
     sample: Sample
 
     @cached_property
@@ -24,7 +24,7 @@ class NullModel:
         return self.response.family.start(self._at(0))
 
     @cached_property
-    def rows(self) -> Scored:
+    def rows(self) -> Fitted:
         return self._at(self.constant)
 
     @cached_property
@@ -33,7 +33,7 @@ class NullModel:
         family, rows = self.response.family, self.rows
         if not family.estimates:
             return family
-        return family.with_parameter(family.estimate(Scores.of(rows, self.population.rows), None))
+        return family.with_parameter(family.estimate(FittedValues.of(rows, self.sampled), None))
 
     @cached_property
     def curvature(self) -> float:
@@ -57,5 +57,5 @@ class NullModel:
         """What a ridge's strength is measured against: a loss may curve in the target's units."""
         return 1.0 if math.isfinite(self.family.most_curvature) else self.curvature
 
-    def _at(self, constant: float) -> Scored:
+    def _at(self, constant: float) -> Fitted:
         return self.response.scored_at(constant, self.sample.frame, self.sample.rows)

@@ -7,25 +7,24 @@ from functools import cached_property
 import numpy as np
 
 from app.core.data.batches import Sample, Selector
-from app.core.data.passes import Population, Rows
+from app.core.data.rows import Rows
 from app.core.design.basis import Basis, shift
 from app.core.design.design import Design
 from app.core.design.finite import check_finite
+from app.core.design.model_matrix import ModelMatrix
+from app.core.design.r_factor import FoldProducts, RFactor, is_small, summarize
+from app.core.design.rank import categories_first, rounded_inputs
+from app.core.design.response import Response
 from app.core.families.family import Family
-from app.core.families.scores import Scores
+from app.core.families.fitted import FittedValues
 from app.core.formula.binding import is_indicators
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import INTERCEPT, Term, feature_count, feature_names
 from app.core.linalg.matrices import Matrix, compact, dense, lengths_of
 from app.core.problem.absorbed import Absorbed
-from app.core.problem.model_matrix import ModelMatrix
 from app.core.problem.null_model import NullModel
-from app.core.problem.rank import categories_first, rounded_inputs
-from app.core.problem.response import Response
 from app.core.problem.separated import Separated, find_separated
-from app.core.problem.summarize import Summaries, summarize
-from app.core.problem.summary import Summary, is_small
 from app.core.table import Floats, Mask
 
 # The sample that centres the features, and that the diagnostics show; it is smaller for very
@@ -36,19 +35,15 @@ SAMPLE_ROWS = 1_000
 @dataclass(frozen=True)
 class Problem:
     response: Response
-    population: Population
+    rows: Rows
     sample: Sample
     basis: Basis
-    summary: Summary
+    summary: RFactor
     seed: int
     separated: Separated
     # Those that were fitted beside the terms. Every η of these rows has them.
     level_effects: tuple[LevelEffects, ...] = ()
     absorbed: Absorbed | None = None
-
-    @property
-    def rows(self) -> Rows:
-        return self.population.rows
 
     @property
     def plain(self) -> "Problem":
@@ -77,15 +72,15 @@ class Problem:
         design = (
             Design(self.basis.terms, shear, self.level_effects) if shear.changes else self.design
         )
-        return self.matrix_of(design, self.population)
+        return self.matrix_of(design, self.rows)
 
-    def matrix_of(self, design: Design, population: Population) -> ModelMatrix:
-        size, width = population.size, design.program.values_a_row
+    def matrix_of(self, design: Design, rows: Rows) -> ModelMatrix:
+        size, width = rows.size, design.program.values_a_row
         repeats = not self.response.family.quadratic
         # Blocks that are written out once and kept are quicker still, if they are small.
         in_place = size > 1_000 and not (repeats and is_small(size, width)) and self._is_near_zero
-        keeps = repeats and not population.rows.workers.remote
-        return ModelMatrix(design, self.response, population, keeps, in_place)
+        keeps = repeats and not rows.workers.remote
+        return ModelMatrix(design, self.response, rows, keeps, in_place)
 
     @cached_property
     def _is_near_zero(self) -> bool:
@@ -111,17 +106,17 @@ class Problem:
         """Rows of coefficients on the shifted basis, as those of `matrix`'s slots."""
         return self.matrix.design.to_slots(self.summary.shear.solve(shifted.T).T)
 
-    def scores(self, shifted: Floats) -> Scores:
+    def scores(self, shifted: Floats) -> FittedValues:
         return self.matrix.scores(self.to_slots(shifted))
 
     @cached_property
     def null(self) -> NullModel:
-        return NullModel(self.response, self.population.over(self.sample), self.sample)
+        return NullModel(self.response, self.rows.over(self.sample), self.sample)
 
     @cached_property
     def rough_dispersion(self) -> float:
         at, rows = self.response.scored_at, self.summary.rows
-        scores = Scores([(self.rows, lambda batch: [at(0, batch, batch.size)])], rows, True)
+        scores = FittedValues([(self.rows, lambda batch: [at(0, batch, batch.size)])], rows, True)
         return self.family.rough_dispersion(self.null.cost, scores)
 
     @property
@@ -194,7 +189,7 @@ class SmoothProblem(Problem):
 
     @cached_property
     def matrix(self) -> ModelMatrix:
-        return ModelMatrix(self.design, self.response, self.population)
+        return ModelMatrix(self.design, self.response, self.rows)
 
     def to_slots(self, shifted: Floats) -> Floats:
         return self.design.to_slots(shifted)
@@ -203,30 +198,30 @@ class SmoothProblem(Problem):
 def pose(
     terms: Sequence[Term],
     response: Response,
-    population: Population,
+    rows: Rows,
     seed: int,
     shrinks: bool,
     folds: tuple[int, Selector] | None = None,
     unfit: Set[int] = frozenset(),
-) -> tuple[Problem, Summaries]:
+) -> tuple[Problem, FoldProducts]:
     """`shrinks` is whether every coefficient will be penalized, which settles collinear ones.
 
     `folds` is their number, with the selector that sorts each batch by fold. No shift leans on the
     features `unfit`.
     """
-    rows, still = population.rows, population.during(population.rows.progress.still())
+    still = rows.during(rows.progress.still())
     sample = still.sample(SAMPLE_ROWS if feature_count(terms) <= 500 else SAMPLE_ROWS // 4, seed)
     if not response.family.quadratic:  # Otherwise the summary's pass does so.
-        check_finite(response.terms, still.rows)
+        check_finite(response.terms, still)
     separated = Separated()
     if response.family.separable:
-        terms, separated = find_separated(terms, response, still.rows, sample, shrinks)
-    count, rows = (1, rows) if folds is None else (folds[0], rows.where(folds[1]))
+        terms, separated = find_separated(terms, response, still, sample, shrinks)
+    count, by_fold = (1, rows) if folds is None else (folds[0], rows.where(folds[1]))
     rounded: dict[str, float] = {}
     # One pass, unless some features turn out to be collinear.
     while True:
         basis = shift(terms, sample.frame, sample.rows, unfit)
-        summaries = summarize(basis, response, rows, sample, count, rounded)
+        summaries = summarize(basis, response, by_fold, sample, count, rounded)
         whole = summaries.whole
         if not shrinks and (found := rounded_inputs(basis, whole, sample)).keys() - rounded:
             rounded |= found
@@ -236,4 +231,4 @@ def pose(
         elif leaned_on := basis.leaned_on(whole.kept):
             unfit = unfit | leaned_on
         else:
-            return Problem(response, population, sample, basis, whole, seed, separated), summaries
+            return Problem(response, rows, sample, basis, whole, seed, separated), summaries

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from app.core.data.batches import Batch, Sample
-from app.core.data.passes import Rows
+from app.core.data.rows import Rows
+from app.core.design.response import Response
 from app.core.formula.binding import Columns, is_indicators
 from app.core.formula.expressions import Call, Expression, Name, numbers, spell
 from app.core.formula.factors import Category, Number, Simple
 from app.core.formula.terms import INTERCEPT, Term, TermLabels, categories, with_factors
-from app.core.problem.response import Response
 from app.core.table import Floats, Ints, Mask
 
 # Of the prior, on the scale of η. A level of one row then moves the odds about threefold.

@@ -8,23 +8,22 @@ from itertools import groupby
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.passes import Population
-from app.core.families.scores import Scored, Scorer, Scores
+from app.core.data.rows import Rows
+from app.core.design.model_matrix import ModelMatrix
+from app.core.design.r_factor import FoldProducts
+from app.core.design.response import Response
+from app.core.families.fitted import Fitted, FittedValues, Scorer
 from app.core.formula.factors import Category, Network, Spline
 from app.core.formula.terms import Term, feature_count, with_factors
 from app.core.learning.learn import learn
 from app.core.own_methods import own_method
-from app.core.plan import Plan
-from app.core.plan_validation import DEFAULT_FOLDS
-from app.core.problem.model_matrix import ModelMatrix
 from app.core.problem.problem import Problem, pose
-from app.core.problem.response import Response
-from app.core.problem.summarize import Summaries
 from app.core.progress import Progress
+from app.core.request.plan import DEFAULT_FOLDS, Plan
+from app.core.request.spec import GradientDescent, Validation
 from app.core.selection.grid import Choice, Grid
 from app.core.selection.splitter import Split, split_of
 from app.core.solvers.history import History
-from app.core.spec import GradientDescent, Validation
 from app.core.table import Floats
 
 _MAX_FOLD_SUMMARY_VALUES = 30_000_000
@@ -48,10 +47,10 @@ class CrossValidation:
     plan: Plan
     grid: Grid
     response: Response
-    training: Population
+    training: Rows
     # Rows that are never fitted. Without any, it goes by folds.
-    judged: Population | None
-    _summarized: tuple[Problem, Summaries] | None = None
+    judged: Rows | None
+    _summarized: tuple[Problem, FoldProducts] | None = None
 
     def in_random_folds(self) -> "CrossValidation":
         """For a run that asks for no validation."""
@@ -73,7 +72,7 @@ class CrossValidation:
             progress(len(trials) / len(split.judged))
         return trials
 
-    def scores(self, trials: list[Trial], choice: Choice) -> Scores:
+    def scores(self, trials: list[Trial], choice: Choice) -> FittedValues:
         """Every judged row, under the fit of this choice that did not see it."""
         sources = [
             source
@@ -82,11 +81,11 @@ class CrossValidation:
             for source in one.judged.scores(one.judged.design.to_slots(one.fits[choice])).sources
         ]
         if fits := {one.judged: one.fits[choice] for one in trials if isinstance(one.judged, int)}:
-            sources.append((self.training.rows, self._scoring_by_fold(fits)))
-        return Scores(sources, sum(one.rows for one in trials), self.plan.spec.intercept)
+            sources.append((self.training, self._scoring_by_fold(fits)))
+        return FittedValues(sources, sum(one.rows for one in trials), self.plan.spec.intercept)
 
-    def pose(self, training: Population) -> Problem:
-        history = History(progress=training.rows.progress)
+    def pose(self, training: Rows) -> Problem:
+        history = History(progress=training.progress)
         # A fold may lack the reference level that was named, and predicts alike with any other.
         blank = with_factors(
             self.grid.blank_terms,
@@ -95,7 +94,7 @@ class CrossValidation:
         terms = learn(self.plan, blank, self.response, training, history)
         return pose(terms, self.response, training, self.plan.spec.seed, self.grid.shrinks)[0]
 
-    def summarized(self, progress: Progress) -> tuple[Problem, Summaries] | None:
+    def summarized(self, progress: Progress) -> tuple[Problem, FoldProducts] | None:
         """All the rows' problem with each fold's summary, if those can hold every fit and cost."""
         spec, terms = self.plan.spec, self._shared_terms
         if self._summarized is None and terms is not None:
@@ -128,9 +127,9 @@ class CrossValidation:
         fitted = self.training.size * (1 - 1 / parts)
         return terms if width <= fitted and parts * width**2 <= _MAX_FOLD_SUMMARY_VALUES else None
 
-    def _refit(self, training: Population, judged: Population) -> Trial:
+    def _refit(self, training: Rows, judged: Rows) -> Trial:
         if method := own_method(self.plan):
-            history = History(progress=training.rows.progress.still())
+            history = History(progress=training.progress.still())
             problem, found = method(self.plan, self.response, training, history, None)
             fits = dict.fromkeys(self.grid.choices(), found.shifted)
             self.grid.family = self.grid.family or found.family
@@ -142,7 +141,7 @@ class CrossValidation:
         losses, weight = matrix.losses(self.grid.family or problem.family, [*fits.values()])
         return Trial(fits, dict(zip(fits, losses, strict=True)), judged.size, weight, matrix)
 
-    def _from_summaries(self, whole: Problem, summaries: Summaries, fold: int) -> Trial | None:
+    def _from_summaries(self, whole: Problem, summaries: FoldProducts, fold: int) -> Trial | None:
         summary = summaries.without(fold, or_later=self._split.ordered)
         if summary is None or summary.rows < whole.basis.width:
             return None
@@ -161,7 +160,7 @@ class CrossValidation:
             [(_, by_all)] = problem.scores(np.vstack([fits[fold] for fold in folds])).sources
             groups.append((group, folds, by_all))
 
-        def score(batch: Batch) -> Iterator[Scored]:
+        def score(batch: Batch) -> Iterator[Fitted]:
             every = part_of(batch)
             group_of = every // _FOLDS_AT_ONCE
             for group, folds, by_all in groups:

@@ -7,8 +7,8 @@ from app.core.estimate import estimate, estimate_path
 from app.core.families.family import Family
 from app.core.formula.terms import feature_count
 from app.core.penalties import Regularizer, prior_strength
-from app.core.plan import Plan
 from app.core.problem.problem import Problem
+from app.core.request.plan import Plan
 from app.core.selection.strengths import automatic_strengths, regularizers_for
 from app.core.table import Floats
 

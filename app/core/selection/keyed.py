@@ -7,10 +7,10 @@ from typing import TypeAlias
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.passes import Population
+from app.core.data.rows import Rows
 from app.core.errors import InvalidError, quoted
 from app.core.formula.expressions import Name, numbers
-from app.core.spec import Validation
+from app.core.request.spec import Validation
 from app.core.table import Floats, Frame, Ints, Labels
 
 # Past this many rows, the cuts come from a sample of so many.
@@ -45,10 +45,10 @@ def group_keys(name: str, seed: int) -> Keys:
 
 
 def keyed_parts(
-    keys: Keys, population: Population, validation: Validation, seed: int, flexible: bool
+    keys: Keys, rows: Rows, validation: Validation, seed: int, flexible: bool
 ) -> tuple[Callable[[Batch], Ints], int]:
     """Each row's part, and how many there are: if `flexible`, no more than there are keys."""
-    ordered = np.sort(keys(population.sample(MAX_SORTED_ROWS, seed, [validation.by]).frame))
+    ordered = np.sort(keys(rows.sample(MAX_SORTED_ROWS, seed, [validation.by]).frame))
     # How many rows come before each key but the first.
     edges = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
     size, parts = len(ordered), (validation.folds or 2) + bool(validation.folds and validation.time)

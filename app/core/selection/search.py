@@ -7,13 +7,13 @@ from app.core.design.finite import out_of_range
 from app.core.errors import InvalidError
 from app.core.estimate import estimate
 from app.core.families.family import Family
-from app.core.families.scores import Scores
+from app.core.families.fitted import FittedValues
 from app.core.penalties import Regularizer
 from app.core.progress import Progress
 from app.core.reports import Candidate, Metrics, finite
+from app.core.request.spec import Auto
 from app.core.selection.cross_validation import CrossValidation, Trial
 from app.core.selection.grid import Choice, up_to
-from app.core.spec import Auto
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,11 @@ class Selection:
     best: Choice
     candidates: list[Candidate]
     # The judged rows under the best choice, and its cost there under this family.
-    scores: Scores
+    scores: FittedValues
     cost: float
     family: Family | None
 
-    def judge(self, family: Family) -> tuple[Metrics, Scores]:
+    def judge(self, family: Family) -> tuple[Metrics, FittedValues]:
         scores = self.scores if family.quadratic else self.scores.kept(family.outputs())
         # To the last digit, it is the candidate's cost.
         exact = {"cost": self.cost} if family == self.family else {}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.passes import Population
+from app.core.data.rows import Rows
 from app.core.formula.factors import Category
 from app.core.table import Ints
 
@@ -13,16 +13,12 @@ from app.core.table import Ints
 _RUN = 4_096
 
 
-def shuffled_numbers(
-    population: Population, classes: Category | None, seed: int
-) -> Callable[[Batch], Ints]:
+def shuffled_numbers(rows: Rows, classes: Category | None, seed: int) -> Callable[[Batch], Ints]:
     if classes is None:
-        sizes = np.array(population.counts)[:, None]
+        sizes = np.array(rows.counts)[:, None]
     else:
         count = len(classes.levels)
-        sizes = np.array(
-            population.rows.map(lambda b: np.bincount(classes.codes(b), minlength=count))
-        )
+        sizes = np.array(rows.map(lambda b: np.bincount(classes.codes(b), minlength=count)))
     # [chunk, class]: how many rows of that class come before that chunk. The last row has all.
     before = np.pad(sizes.cumsum(axis=0), ((1, 0), (0, 0)))
     totals = before[-1]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from app.core.data.batches import Batch, Selector
-from app.core.data.passes import Population, remembered
+from app.core.data.rows import Rows, remembered
 from app.core.formula.factors import Category
-from app.core.plan import Plan
+from app.core.request.plan import Plan
 from app.core.selection.keyed import group_keys, keyed_parts, time_keys
 from app.core.selection.shuffled import shuffled_numbers
 from app.core.table import Ints
@@ -44,22 +44,22 @@ class Split:
         return by_part
 
 
-def split_of(plan: Plan, population: Population, classes: Category | None) -> Split:
+def split_of(plan: Plan, rows: Rows, classes: Category | None) -> Split:
     """Into the run's folds, or its holdout."""
     validation, seed = plan.spec.validation, plan.spec.seed
     assert validation is not None
     if validation.time is None and validation.group is None:
-        return random_split(population, classes, seed, validation.folds, validation.holdout)
+        return random_split(rows, classes, seed, validation.folds, validation.holdout)
     keys = time_keys(validation.time) if validation.time else group_keys(validation.by, seed)
     flexible = plan.request.validation is None
-    part_of, parts = keyed_parts(keys, population, validation, seed, flexible)
+    part_of, parts = keyed_parts(keys, rows, validation, seed, flexible)
     if parts < 2:  # A time that never changes has no trend.
-        return random_split(population, classes, seed, validation.folds, validation.holdout)
+        return random_split(rows, classes, seed, validation.folds, validation.holdout)
     return Split(part_of, parts, validation.time is not None or validation.holdout is not None)
 
 
 def random_split(
-    population: Population,
+    rows: Rows,
     classes: Category | None,
     seed: int,
     folds: int | None,
@@ -67,7 +67,7 @@ def random_split(
 ) -> Split:
     """Dealing by shuffled numbers, as one deals cards, gives every part its even share of each
     class and of each stretch of a sorted file."""
-    numbers_of = shuffled_numbers(population, classes, seed)
+    numbers_of = shuffled_numbers(rows, classes, seed)
 
     def part_of(batch: Batch) -> Ints:
         numbers = numbers_of(batch)
@@ -77,5 +77,5 @@ def random_split(
         crosses = np.floor((numbers + 1) * holdout + 0.5) > np.floor(numbers * holdout + 0.5)
         return crosses.view(np.int8)
 
-    keeps = population.rows.can_keep(population.size // 4)
+    keeps = rows.can_keep(rows.size // 4)
     return Split(remembered(part_of) if keeps else part_of, folds or 2, ordered=folds is None)

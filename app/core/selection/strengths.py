@@ -7,8 +7,8 @@ import numpy as np
 from app.core.linalg.matrices import length
 from app.core.penalties import Regularizer, TermPenalty, spline_priors
 from app.core.problem.problem import Problem
+from app.core.request.spec import Auto, Learned, RunSpec
 from app.core.solvers.choice import choose
-from app.core.spec import Auto, Learned, RunSpec
 
 
 def regularizers_for(

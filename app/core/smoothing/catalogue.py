@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from app.core.data.batches import Sample
-from app.core.data.passes import Population
+from app.core.data.rows import Rows
 from app.core.errors import InvalidError
 from app.core.formula.expressions import Name, numbers
 from app.core.formula.factors import Category
@@ -31,7 +31,7 @@ _LEAST_CODES = 9
 
 
 class Catalogue:
-    def __init__(self, training: Population, sample: Sample) -> None:
+    def __init__(self, training: Rows, sample: Sample) -> None:
         self._training, self._sample = training, sample
         self._axes: dict[tuple[Knots | Category, int, bool], Axis] = {}
         self._terms: dict[tuple[Knots | Category, ...], SmoothTerm] = {}
@@ -133,7 +133,7 @@ class Catalogue:
             if isinstance(margin, Category):
                 axis = level_axis(name, margin, frame, alone)
             else:
-                of, columns = margin.of, self._training.rows.columns
+                of, columns = margin.of, self._training.columns
                 is_time = isinstance(of, Name) and columns[of.name].type == "timestamp"
                 axis = curve_axis(name, margin, frame, knots, alone, is_time)
             if not alone and name in self._effects:
@@ -141,9 +141,9 @@ class Catalogue:
             self._axes[margin, knots, alone], self._margins[name] = axis, margin
         return self._axes[margin, knots, alone]
 
-    def _levels(self, of: Name, population: Population) -> SmoothTerm | None:
-        blank = Category(of, population.rows.columns[of.name].type)
-        [counts] = count_levels([blank], population.rows, MAX_SMOOTH_LEVELS)
+    def _levels(self, of: Name, rows: Rows) -> SmoothTerm | None:
+        blank = Category(of, rows.columns[of.name].type)
+        [counts] = count_levels([blank], rows, MAX_SMOOTH_LEVELS)
         if len(counts) > MAX_SMOOTH_LEVELS:
             return None
         axis = level_axis(spell_margin(blank), with_levels(blank, counts), self._sample.frame, True)

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from app.core.data.batches import Sample
-from app.core.data.passes import Population
+from app.core.data.rows import Rows
 from app.core.design.design import Design
 from app.core.design.finite import check_finite
+from app.core.design.model_matrix import ModelMatrix
+from app.core.design.response import Response
 from app.core.errors import Note
 from app.core.estimate import Credibility, Estimate
 from app.core.formula.expressions import Name, spell
@@ -16,18 +18,16 @@ from app.core.formula.knots import Knots
 from app.core.formula.smooth import Smooth
 from app.core.formula.terms import Term, simple_factors, single, smooth_of
 from app.core.learning.learn import learn
-from app.core.plan import Plan
-from app.core.problem.model_matrix import ModelMatrix
 from app.core.problem.problem import Problem, SmoothProblem, pose
-from app.core.problem.response import Response
 from app.core.reports import Point
+from app.core.request.plan import Plan
+from app.core.request.spec import Automatic
 from app.core.smoothing.all_rows import fits_to_all_rows
 from app.core.smoothing.catalogue import Catalogue
 from app.core.smoothing.fitter import Fit, Fitter
 from app.core.smoothing.search import ROUNDS, Search
 from app.core.smoothing.terms import SmoothTerm
 from app.core.solvers.history import History
-from app.core.spec import Automatic
 from app.core.table import Floats
 
 # A table of up to so many rows is its own sample. A longer one gives fewer, as all its rows follow.
@@ -48,9 +48,9 @@ _UNCLUSTERED = Note(
 def estimate_smooths(
     plan: Plan,
     response: Response,
-    training: Population,
+    training: Rows,
     history: History,
-    judged: Population | None = None,
+    judged: Rows | None = None,
 ) -> tuple[SmoothProblem, Estimate]:
     seed, progress = plan.spec.seed, history.progress
     searches = isinstance(plan.spec.featurizer, Automatic)
@@ -93,14 +93,14 @@ def estimate_smooths(
     return problem, _estimate(fitter, fit, problem, warnings)
 
 
-def _check_defined(terms: Sequence[Term], training: Population) -> None:
+def _check_defined(terms: Sequence[Term], training: Rows) -> None:
     read = dict.fromkeys(one.of for one in simple_factors(terms) if isinstance(one, Knots))
     computed = [single(Number(of), spell(of)) for of in read if not isinstance(of, Name)]
-    check_finite(computed, training.rows)
+    check_finite(computed, training)
 
 
 def _sample(plain: Problem, terms: int) -> Sample:
-    training, width = plain.population, plain.basis.width
+    training, width = plain.rows, plain.basis.width
     most = WHOLE_ROWS if training.size <= WHOLE_ROWS else SAMPLE_ROWS
     return training.sample(max(min(most, _SAMPLE_VALUES // (terms + width)), 2 * width), plain.seed)
 
@@ -139,7 +139,7 @@ def _fits(
             return
 
 
-def _record(history: History, fitter: Fitter, fit: Fit, judged: Population | None) -> None:
+def _record(history: History, fitter: Fitter, fit: Fit, judged: Rows | None) -> None:
     point: Point = {"iteration": 0, "cost": fit.cost, "gradient_norm": fit.gradient_norm}
     if judged is not None:
         design = Design([*fitter.problem.basis.terms, *(term.term() for term in fit.terms)])
@@ -164,7 +164,7 @@ def _estimate(fitter: Fitter, fit: Fit, problem: Problem, warnings: list[Note]) 
     marginal: Floats | None = roots
     if posterior.dense < len(posterior.prior) and len(roots) == 1:
         marginal = None
-        if fitter.matrix and fitter.sample.rows == problem.population.size:
+        if fitter.matrix and fitter.sample.rows == problem.rows.size:
             taken = fitter.matrix.taken_by_levels(working, posterior)
             marginal = np.array([to_dense @ posterior.marginal_root(taken)])
     credibility = Credibility(

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from app.core.data.batches import Sample
 from app.core.families.family import Family
-from app.core.families.scores import Scored, Scores
+from app.core.families.fitted import Fitted, FittedValues
 from app.core.problem.problem import Problem
 from app.core.smoothing.matrix import SampleMatrix
 from app.core.smoothing.posterior import Posterior, SummedLoss
@@ -56,7 +56,7 @@ class Fitter:
         self._plain = np.hstack([one.times(by_slot) for one, _ in design.blocks(sample.batch())])
         # Coefficients are measured from here, so that a large mean costs no digits.
         self._constant = problem.null.constant
-        family = response.family.rounded(problem.population.size)
+        family = response.family.rounded(problem.rows.size)
         if family.quadratic:
             self._constant = float(summary.z[0] / summary.r[0, 0])
         elif not response.family.smooth:
@@ -172,10 +172,10 @@ class Fitter:
         eta = self._origin + matrix.times(coefficients)
         return WorkingRows(self.working.family, replace(self.working.rows, eta=eta))
 
-    def _estimate_parameter(self, unseen: Scored | None = None) -> None:
+    def _estimate_parameter(self, unseen: Fitted | None = None) -> None:
         if self._estimates:
             family, rows = self.working.family, self.working.rows
-            value = family.estimate(Scores.of(unseen or rows, self.problem.rows), None)
+            value = family.estimate(FittedValues.of(unseen or rows, self.problem.rows), None)
             self.working = WorkingRows(family.with_parameter(value), rows, unseen)
 
     def _is_rough_enough(self, features: int) -> bool:
@@ -200,7 +200,7 @@ class Fitter:
                 wide.append(term)
 
         # All of a longer table's rows will be fitted, and can tell more detail than the sample's.
-        ahead = min(self.problem.population.size / self.sample.rows, 2) if final else 0.5
+        ahead = min(self.problem.rows.size / self.sample.rows, 2) if final else 0.5
         room, curvatures = room if final else int(_DRAFT * room), self.working.curvatures
         typical = curvatures.mean(axis=0, keepdims=True) * min(len(curvatures), 3)
         uneven = len(self._last) > 1 and self.working.family.link != "logit"
@@ -240,7 +240,7 @@ class Fitter:
         return coefficients
 
 
-def _best_shift(family: Family, rows: Scored) -> float:
+def _best_shift(family: Family, rows: Fitted) -> float:
     return family.start(replace(rows, offset=rows.eta[0]))
 
 

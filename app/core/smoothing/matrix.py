@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from app.core.data.batches import even_slices
-from app.core.data.passes import Workers
+from app.core.data.rows import Workers
 from app.core.design.block import Block, Coded
 from app.core.smoothing.posterior import Information, Posterior
 from app.core.smoothing.terms import SmoothTerm

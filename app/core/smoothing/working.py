@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from app.core.families.family import Family
-from app.core.families.scores import Scored
+from app.core.families.fitted import Fitted
 from app.core.table import Floats
 
 # As a share of the mean. The rows that an input settles beyond doubt have no curvature left, and
@@ -22,9 +22,9 @@ class WorkingRows:
     """Losses, slopes and curvatures are all weighted; the last two are (outputs × rows)."""
 
     family: Family
-    rows: Scored
+    rows: Fitted
     # The same rows, each as if it were left out, if the noise is to be measured on those.
-    unseen: Scored | None = None
+    unseen: Fitted | None = None
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.rows.weights is None else values * self.rows.weights
@@ -43,7 +43,7 @@ class WorkingRows:
             return self.loss
         return float(np.minimum(self.weighted(self._loss[0]), _OUTLYING * dispersion).sum())
 
-    def left_out(self, fitted: float, curvature: float) -> Scored:
+    def left_out(self, fitted: float, curvature: float) -> Fitted:
         """The rows after one Newton step without each, if all have the mean leverage.
 
         `fitted` and `curvature` are those of the fit. No step is far beyond the errors' size.

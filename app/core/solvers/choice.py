@@ -7,6 +7,7 @@ from app.core.linalg.subsystems import Subsystems
 from app.core.penalties import Regularizer
 from app.core.problem import coordinates
 from app.core.problem.problem import Problem
+from app.core.request.spec import Auto, ClosedForm, GradientDescent, Solver
 from app.core.solvers.conjugate import conjugate_descent
 from app.core.solvers.coordinate_descent import coordinate_descent
 from app.core.solvers.gradient_descent import gradient_descent
@@ -18,7 +19,6 @@ from app.core.solvers.quasi_newton import quasi_newton
 from app.core.solvers.separation import SeparationCheck
 from app.core.solvers.step import Steps
 from app.core.solvers.warm_start import warm_start
-from app.core.spec import Auto, ClosedForm, GradientDescent, Solver
 from app.core.table import Floats
 
 

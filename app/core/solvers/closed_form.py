@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from app.core.design.r_factor import RFactor
 from app.core.linalg.matrices import Matrix, dense, triangle_of
 from app.core.objective import SquaredError
-from app.core.problem.summary import Summary
 from app.core.table import Floats
 
 
-def least_squares(summary: Summary) -> Floats:
+def least_squares(summary: RFactor) -> Floats:
     """w = (HᵀH)⁻¹Hᵀy, which is R⁻¹z."""
     return summary.inverse @ summary.z
 

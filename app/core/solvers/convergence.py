@@ -10,11 +10,11 @@ from typing import NamedTuple
 from app.core.design.finite import out_of_range
 from app.core.errors import InvalidError, Note
 from app.core.reports import Point
+from app.core.request.spec import GradientDescent, Iterative
 from app.core.solvers.gradient_descent import largest_stable_rate
 from app.core.solvers.history import History
 from app.core.solvers.method import Method
 from app.core.solvers.step import Step, Steps
-from app.core.spec import GradientDescent, Iterative
 from app.core.table import Floats
 
 # A cost this many times its first has shown its shape, and will not come back.

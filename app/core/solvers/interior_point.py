@@ -14,7 +14,7 @@ from functools import reduce
 import numpy as np
 
 from app.core.design.block import Block, Coded
-from app.core.problem.model_matrix import ModelBlock, ModelMatrix
+from app.core.design.model_matrix import ModelBlock, ModelMatrix
 from app.core.solvers.linear_program import LinearProgram, Pinballs, solve_program
 from app.core.solvers.method import Method
 from app.core.solvers.step import Step, Steps
@@ -57,8 +57,8 @@ def _whole(method: Method, theta: Floats) -> Steps:
 
 def _reduced(method: Method, theta: Floats, size: int) -> Iterator[Step]:
     problem, loss = method.problem, method.mean_loss
-    sample = problem.population.over(problem.population.sample(size, problem.seed))
-    blocks = replace(loss.matrix, population=sample, keeps=False).map(lambda block: block)
+    sample = problem.rows.over(problem.rows.sample(size, problem.seed))
+    blocks = replace(loss.matrix, rows=sample, keeps=False).map(lambda block: block)
     *_, (theta, _) = solve_program(_program(method, blocks, theta))
     best = _step(method, theta)
     yield best

@@ -14,9 +14,9 @@ from app.core.objective import MeanLoss, Objective, SquaredError
 from app.core.penalties import Regularizer
 from app.core.problem.coordinates import Coordinates
 from app.core.problem.problem import Problem
-from app.core.rules import check_initial
+from app.core.request.rules import check_initial
+from app.core.request.spec import GradientDescent, Solver
 from app.core.solvers.step import Guess, Steps
-from app.core.spec import GradientDescent, Solver
 from app.core.table import Floats
 
 # The cached properties that do not depend on the penalty's strength.

@@ -6,8 +6,8 @@ from functools import reduce
 import numpy as np
 
 from app.core.data.shuffle import windows
+from app.core.design.model_matrix import ModelBlock, model_blocks
 from app.core.linalg.matrices import dense
-from app.core.problem.model_matrix import ModelBlock, model_blocks
 from app.core.solvers.method import Method
 from app.core.solvers.step import Stall, Step, Steps
 from app.core.table import Floats

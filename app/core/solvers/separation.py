@@ -7,10 +7,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from app.core.design.design import Design
+from app.core.design.model_matrix import ModelBlock
 from app.core.errors import InvalidError, listed
 from app.core.formula.terms import unshifted
 from app.core.linalg.matrices import length
-from app.core.problem.model_matrix import ModelBlock
 from app.core.problem.problem import Problem
 from app.core.solvers.method import Method
 from app.core.solvers.step import Steps

@@ -30,7 +30,7 @@ def warm_start(method: Method, theta: Floats) -> Guess | None:
     wanted = max(40_000, _ROWS_A_FEATURE * loss.coordinates.shape[1])
     size = min(wanted, problem.summary.rows // 4, _MAX_VALUES // len(problem.rows.columns))
     if size >= max(_FEWEST_ROWS, 20 * len(theta)):
-        sample = problem.population.over(problem.population.sample(size, problem.seed, run=_RUN))
+        sample = problem.rows.over(problem.rows.sample(size, problem.seed, run=_RUN))
         sampled = replace(loss, matrix=problem.matrix_of(loss.matrix.design, sample))
         guard = _guard(method, size)
         # The sample's own minimum is off by far more than this.

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.passes import Population, Rows, Workers
+from app.core.data.rows import Rows, Workers
+from app.core.design.response import Response
 from app.core.errors import InvalidError, Note, listed, quoted
+from app.core.families import NamedFamily
+from app.core.families.family import Family
 from app.core.formula.binding import find_column, refuse_strays
 from app.core.formula.expressions import Expression, numbers, spell
-from app.core.problem.response import Response
-from app.core.problem.support import check_support
 from app.core.progress import Progress
 from app.core.reports import Input
 from app.core.table import Column, Floats, Mask, Table, gaps
@@ -58,7 +60,7 @@ def usable_rows(
     imputes: bool,
     groupings: Sequence[Input] = (),
     counts_filtered: bool = False,
-) -> tuple[Population, list[Note]]:
+) -> tuple[Rows, list[Note]]:
     """`groupings` are further columns to load, in which no gap can be filled."""
     columns = match_columns(response, [*inputs, *groupings], row_filter, table)
     rows = Rows(table, columns, workers, progress)
@@ -73,7 +75,7 @@ def usable_rows(
     all_weigh = response.weights is None or (columns[response.weights].min or 0) > 0
     if not sieve.required and row_filter is None and all_weigh:
         check_support(response, rows)
-        return Population(rows, rows.counts()), []
+        return rows, []
 
     census = np.array(rows.map(sieve.census))
     kept, considered, weightless, *by_column = census.sum(axis=0).tolist()
@@ -101,7 +103,7 @@ def usable_rows(
         warnings.append(Note("rows_dropped", detail))
     rows = rows.keeping(sieve, kept) if kept < table.rows else rows
     check_support(response, rows)
-    return Population(rows, census[:, 0].tolist()), warnings
+    return rows.counted(census[:, 0].tolist()), warnings
 
 
 @dataclass(frozen=True)
@@ -162,4 +164,44 @@ def _why_none(
     return (
         f"No row is left after those with gaps in {listed(causes, 100)}. Leave such columns out "
         'of `inputs`, or fill the inputs\' gaps with "missing": "impute".'
+    )
+
+
+def check_column(response: Response, target: Column) -> None:
+    """From the column's profile, for a run that uses all of its rows."""
+    if target.min is not None and not _takes(response.family, target.min):
+        raise _unsuited(response, target.min, "")
+    if response.family.link == "log" and target.max == 0:
+        detail = f"{quoted(target.name)} is 0 in every row, so the log of its mean is not finite."
+        raise InvalidError("invalid_target", detail, "target")
+
+
+def check_support(response: Response, rows: Rows) -> None:
+    family, least = response.family, rows.columns[response.target].min
+    if least is None or _takes(family, least):
+        return
+
+    def lowest(batch: Batch) -> list[tuple[float, int]]:
+        y = response.observed(batch)
+        return [(y.min(), batch.positions[y.argmin()])] if batch.size else []
+
+    least, row = min(rows.flat_map(lowest))
+    if not _takes(family, least):
+        raise _unsuited(response, least, f" in row {row:,} (from 0)")
+
+
+def _takes(family: Family, value: float) -> bool:
+    return bool(family.takes(np.array([value]))[0])
+
+
+def _unsuited(response: Response, least: float, where: str) -> InvalidError:
+    family = response.family
+    suited = [one for kind in get_args(NamedFamily) if _takes(one := kind(), least)]
+    alike = [one for one in suited if one.link == family.link] or suited
+    return InvalidError(
+        "invalid_target",
+        f"The family `{family.kind}` takes a target that is {family.support}, but "
+        f"{quoted(response.target)} is {least:g}{where}. Use a family that takes it "
+        f"({listed([f'`{one.kind}`' for one in alike])}), or leave such rows out with `filter`.",
+        "family",
     )

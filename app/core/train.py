@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.core.data.passes import Population, Workers
+from app.core.data.rows import Rows, Workers
+from app.core.design.model_matrix import ModelMatrix
+from app.core.design.r_factor import summarize
+from app.core.design.response import Response
 from app.core.errors import InvalidError, Note
 from app.core.estimate import Judge, estimate
 from app.core.inference.intervals import needs_refits
@@ -20,23 +23,20 @@ from app.core.learning.learn import learn
 from app.core.model.predictor import FittedModel
 from app.core.own_methods import own_method
 from app.core.penalties import Regularizer
-from app.core.plan import Plan
 from app.core.problem.far_rows import check_far_rows, check_far_separation
-from app.core.problem.model_matrix import ModelMatrix
-from app.core.problem.population import usable_rows
 from app.core.problem.problem import Problem, pose
-from app.core.problem.response import Response
-from app.core.problem.summarize import summarize
 from app.core.progress import Progress, rising
 from app.core.reports import Candidate, finite
-from app.core.rules import check_enough_rows
+from app.core.request.plan import Plan
+from app.core.request.rules import check_enough_rows
+from app.core.request.spec import Auto
+from app.core.request.usable_rows import usable_rows
 from app.core.selection.cross_validation import CrossValidation
 from app.core.selection.grid import Choice, Grid
 from app.core.selection.search import select
 from app.core.selection.splitter import split_of
 from app.core.selection.strengths import regularizers_for
 from app.core.solvers.history import History, Observer
-from app.core.spec import Auto
 from app.core.table import Table
 
 _VALIDATION = "In the validation dataset: "
@@ -51,15 +51,15 @@ class Outcome:
     cost: float | None
     candidates: list[Candidate] | None
     # The holdout, or the validation dataset's rows.
-    judged: Population | None
+    judged: Rows | None
 
 
 class _Split(NamedTuple):
     # With the classes that these rows have.
     response: Response
-    training: Population
+    training: Rows
     # Rows that are never fitted but judge the fit: a holdout, or a validation dataset.
-    judged: Population | None
+    judged: Rows | None
     warnings: list[Note]
 
 
@@ -133,7 +133,7 @@ def _split(
         plan.response, plan.inputs, table, workers, progress, groupings=plan.groupings
     )
     check_enough_rows(spec, usable.size)
-    response = learn_classes(plan.response, spec, usable.rows, warnings)
+    response = learn_classes(plan.response, spec, usable, warnings)
     if validation is not None:
         with _about_validation():
             judged, skipped = rows_of(
@@ -145,7 +145,7 @@ def _split(
         return _Split(response, usable, None, warnings)
     split = split_of(plan, usable, response.classes)
     training, held = usable.subset(split.only(0)), usable.subset(split.only(1))
-    check_classes_remain(response, training.rows)
+    check_classes_remain(response, training)
     return _Split(response, training, held, warnings)
 
 
@@ -159,7 +159,7 @@ def _pose(folds: CrossValidation, choice: Choice, history: History, progress: Pr
     if posed is None:
         terms = learn(plan, blank, response, training, history, folds.judged)
         posed = pose(terms, response, training.during(progress), plan.spec.seed, shrinks)
-    problem = replace(posed[0], population=training)
+    problem = replace(posed[0], rows=training)
     if not shrinks:
         check_far_rows(problem)
     return problem
@@ -183,10 +183,10 @@ def _about_validation(applies: bool = True) -> Iterator[None]:
         raise InvalidError(error.code, _VALIDATION * applies + error.detail, error.field) from None
 
 
-def _judge(problem: Problem, judged: Population) -> Judge:
+def _judge(problem: Problem, judged: Rows) -> Judge:
     if problem.family.quadratic:
         # The judging rows are summarized too, so that a point's cost needs no pass.
-        summary = summarize(problem.basis, problem.response, judged.rows, problem.sample).whole
+        summary = summarize(problem.basis, problem.response, judged, problem.sample).whole
         return lambda _, shifted: summary.cost(summary.error(shifted[0]))
     kept = problem.matrix_of(problem.design, judged)
     # Rows that cannot be judged fail the run now, and not after the first step.

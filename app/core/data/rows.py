@@ -49,6 +49,8 @@ class Rows:
     selectors: tuple[Selector, ...] = ()
     # The numbers of the chunks to pass over, if not all.
     only: Sequence[int] | None = None
+    # Each chunk's number of rows, if an earlier pass has counted them.
+    known_counts: list[int] | None = None
 
     @cached_property
     def loader(self) -> Loader:
@@ -60,7 +62,7 @@ class Rows:
         return chunks if self.only is None else [chunks[number] for number in self.only]
 
     def where(self, selector: Selector) -> "Rows":
-        return replace(self, selectors=(*self.selectors, selector))
+        return replace(self, selectors=(*self.selectors, selector), known_counts=None)
 
     def keeping(self, selector: Selector, most: int) -> "Rows":
         """As `where`, for many passes. At `most` so many rows pass; if few, they are kept."""
@@ -68,6 +70,39 @@ class Rows:
             return self.where(selector)
         copy = self.loader.copy
         return self.where(remembered(lambda batch: copy(selector(batch)).batch(batch.chunk)))
+
+    def subset(self, selector: Selector) -> "Rows":
+        """The rows that `selector` passes, counted, and kept in memory if they are few."""
+        rows = self.keeping(selector, self.size)
+        return rows.counted(rows.counts)
+
+    def counted(self, counts: list[int]) -> "Rows":
+        return replace(self, known_counts=counts)
+
+    def sample(
+        self, most: int, seed: int, names: Collection[str] | None = None, run: int = 1
+    ) -> Sample:
+        """A random sample, in the table's order. It is drawn a `run` of neighbours at a time."""
+        bounds = np.cumsum([0, *self.counts])
+        if bounds[-1] <= most:
+            chosen = np.arange(bounds[-1])
+        else:
+            runs = np.random.default_rng(seed).choice(bounds[-1] // run, most // run, replace=False)
+            chosen = (run * np.sort(runs)[:, None] + np.arange(run)).ravel()
+        cuts = chosen.searchsorted(bounds)
+        copy = Loader({name: self.columns[name] for name in names or self.columns}, ()).copy
+
+        def pick(batch: Batch) -> Sample:
+            own = chosen[cuts[batch.chunk] : cuts[batch.chunk + 1]] - bounds[batch.chunk]
+            return copy(batch.take(own))
+
+        # On a large table most parts hold none of the sample, and need not be fetched.
+        return join(replace(self, only=np.flatnonzero(np.diff(cuts)).tolist()).map(pick))
+
+    def over(self, sample: Sample) -> "Rows":
+        """The rows of a sample of this table, to pass over with the same workers."""
+        columns = {name: replace(column, name=name) for name, column in self.columns.items()}
+        return Rows(Table([*columns.values()], [sample]), columns, self.workers, self.progress)
 
     def can_keep(self, values: int) -> bool:
         """Whether so many values may stay in memory from one pass to the next."""
@@ -100,8 +135,15 @@ class Rows:
         """Adds up the lists of new arrays that `measure` gives, one or more for each chunk."""
         return self.reduce(lambda batch: reduce(add_up, measure(batch)), add_up)
 
+    @cached_property
+    def size(self) -> int:
+        return sum(self.counts)
+
+    @cached_property
     def counts(self) -> list[int]:
         """How many rows each chunk has."""
+        if self.known_counts is not None:
+            return self.known_counts
         if self.selectors:
             return self.map(lambda batch: batch.size)
         return [chunk.rows.stop - chunk.rows.start for chunk in self.chunks]
@@ -135,53 +177,6 @@ def remembered(make: Callable[[Batch], Result]) -> Callable[[Batch], Result]:
         return kept[batch.chunk]
 
     return made
-
-
-@dataclass(frozen=True)
-class Population:
-    """Rows that have been counted."""
-
-    rows: Rows
-    # How many each chunk has.
-    counts: list[int]
-
-    @property
-    def size(self) -> int:
-        return sum(self.counts)
-
-    def during(self, progress: Progress) -> "Population":
-        return Population(self.rows.during(progress), self.counts)
-
-    def subset(self, selector: Selector) -> "Population":
-        rows = self.rows.keeping(selector, self.size)
-        return Population(rows, rows.counts())
-
-    def sample(
-        self, most: int, seed: int, names: Collection[str] | None = None, run: int = 1
-    ) -> Sample:
-        """A random sample, in the table's order. It is drawn a `run` of neighbours at a time."""
-        rows, bounds = self.rows, np.cumsum([0, *self.counts])
-        if bounds[-1] <= most:
-            chosen = np.arange(bounds[-1])
-        else:
-            runs = np.random.default_rng(seed).choice(bounds[-1] // run, most // run, replace=False)
-            chosen = (run * np.sort(runs)[:, None] + np.arange(run)).ravel()
-        cuts = chosen.searchsorted(bounds)
-        copy = Loader({name: rows.columns[name] for name in names or rows.columns}, ()).copy
-
-        def pick(batch: Batch) -> Sample:
-            own = chosen[cuts[batch.chunk] : cuts[batch.chunk + 1]] - bounds[batch.chunk]
-            return copy(batch.take(own))
-
-        # On a large table most parts hold none of the sample, and need not be fetched.
-        return join(replace(rows, only=np.flatnonzero(np.diff(cuts)).tolist()).map(pick))
-
-    def over(self, sample: Sample) -> "Population":
-        """The rows of a sample of this table."""
-        columns = {name: replace(column, name=name) for name, column in self.rows.columns.items()}
-        table = Table([*columns.values()], [sample])
-        rows = Rows(table, columns, self.rows.workers, self.rows.progress)
-        return Population(rows, rows.counts())
 
 
 def _extend(first: list[Result], second: list[Result]) -> list[Result]:

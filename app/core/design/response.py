@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from app.core.design.block import Block
+from app.core.design.block import Block, Linear
 from app.core.errors import InvalidError, quoted
 from app.core.families import AnyFamily
 from app.core.families.binomial import Binomial
 from app.core.families.family import Predicted
+from app.core.families.fitted import Fitted
 from app.core.families.gaussian import Gaussian
-from app.core.families.scores import Scored
 from app.core.formula.expressions import (
     Call,
     Expression,
@@ -112,12 +112,12 @@ class Response:
     def offset_of(self, frame: Frame, size: int) -> Floats | None:
         return None if self.offset is None else np.broadcast_to(numbers(self.offset, frame), size)
 
-    def scored_at(self, constant: float, frame: Frame, size: int) -> Scored:
+    def scored_at(self, constant: float, frame: Frame, size: int) -> Fitted:
         """The rows under a model that is this constant, plus the offset."""
         given = self.offset_of(frame, size)
         offset = 0.0 if given is None else given
         eta = np.full((1, size), constant) + offset
-        return Scored(self.observed(frame), eta, self.weights_of(frame), offset)
+        return Fitted(self.observed(frame), eta, self.weights_of(frame), offset)
 
     def predict(self, eta: Floats, threshold: float | None = None) -> Predicted:
         """As the family predicts, in the target's units."""
@@ -138,9 +138,9 @@ def label_number(label: Label) -> float:
         return np.nan
 
 
-def linear_predictor(features: Block, by_slot: Floats, offset: Floats | None) -> Floats:
+def linear_predictor(features: Block, linear: Linear, offset: Floats | None) -> Floats:
     """η = Hw + offset, and the effects of any levels, with a row for each output."""
-    eta = features.times(by_slot)
+    eta = linear(features)
     if features.level_effects is not None:
         eta += features.level_effects
     if offset is not None:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.passes import Each, Rows, remembered
+from app.core.data.rows import Each, Rows, remembered
 from app.core.families.ranking import Piece, Ranking, by_class
 from app.core.table import Floats, Ints, Mask
 
@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(slots=True)
-class Scored:
+class Fitted:
     """One block of rows. For classes, `y` is the place of each row's class."""
 
     y: Floats
@@ -46,20 +46,20 @@ class Scored:
     def mean(self, values: Floats) -> float:
         return self.total(values) / self.weight
 
-    def take(self, rows: Ints | Mask) -> "Scored":
+    def take(self, rows: Ints | Mask) -> "Fitted":
         weights = None if self.weights is None else self.weights[rows]
         offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
-        return Scored(self.y[rows], self.eta[:, rows], weights, offset)
+        return Fitted(self.y[rows], self.eta[:, rows], weights, offset)
 
 
 # A batch's rows, a block at a time.
-Scorer: TypeAlias = Callable[[Batch], Iterable[Scored]]
+Scorer: TypeAlias = Callable[[Batch], Iterable[Fitted]]
 
 
-def joined(pieces: Sequence[Scored]) -> Scored:
+def joined(pieces: Sequence[Fitted]) -> Fitted:
     """Without the offset, which η has in it."""
     weights = [one.weights for one in pieces if one.weights is not None]
-    return Scored(
+    return Fitted(
         np.concatenate([one.y for one in pieces]),
         np.concatenate([one.eta for one in pieces], axis=1),
         np.concatenate(weights) if weights else None,
@@ -82,34 +82,34 @@ class Squares(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scores:
+class FittedValues:
     """Passes over scored rows. They may come from several models, as those of folds do."""
 
     sources: Sequence[tuple[Rows, Scorer]]
     rows: int
     intercept: bool
     # How many coefficients were fitted to these very rows, if any were.
-    fitted: int | None = None
+    parameters: int | None = None
     # Where a summary has them more exactly than a pass would.
     squares: Squares | None = None
 
     @staticmethod
-    def of(scored: Scored, rows: Rows) -> "Scores":
+    def of(scored: Fitted, rows: Rows) -> "FittedValues":
         """Of one block in hand, with an intercept. Any `rows` will do to run its passes."""
         # Each chunk would count the whole block, so only the first is passed over.
-        return Scores([(replace(rows, only=[0]), lambda _: [scored])], len(scored.y), True)
+        return FittedValues([(replace(rows, only=[0]), lambda _: [scored])], len(scored.y), True)
 
     @property
-    def spare(self) -> int | None:
+    def residual_df(self) -> int | None:
         """The residual degrees of freedom."""
-        return None if self.fitted is None else max(self.rows - self.fitted, 0)
+        return None if self.parameters is None else max(self.rows - self.parameters, 0)
 
     @cached_property
-    def survey(self) -> tuple[float, float, list[Scored]]:
+    def survey(self) -> tuple[float, float, list[Fitted]]:
         """The rows' weight, their summed |y − η|, and the `sample`: all from one pass."""
         share = SAMPLED_ROWS / self.rows
 
-        def measure(rows: Scored) -> tuple[float, float, Scored]:
+        def measure(rows: Fitted) -> tuple[float, float, Fitted]:
             some = rows.take(spread_places(len(rows.y), share))
             return rows.weight, rows.total(np.abs(rows.y - rows.eta[0])), some
 
@@ -117,7 +117,7 @@ class Scores:
         return np.sum(weights), np.sum(absolute), [*sample]
 
     @property
-    def sample(self) -> list[Scored]:
+    def sample(self) -> list[Fitted]:
         """Some rows of each block. No block has rows of two folds."""
         return self.survey[2]
 
@@ -126,7 +126,7 @@ class Scores:
         """For two classes: the one sort that their metrics and tables share."""
         every = self._every
 
-        def split(rows: Scored) -> list[Piece]:
+        def split(rows: Fitted) -> list[Piece]:
             weights = None if rows.weights is None else rows.weights[every]
             return by_class(rows.eta[0, every], rows.y[every], weights)
 
@@ -140,7 +140,7 @@ class Scores:
     def _every(self) -> slice:
         return slice(None, None, 1 + self.rows // MAX_RANKED_ROWS)
 
-    def kept(self, outputs: int = 1) -> "Scores":
+    def kept(self, outputs: int = 1) -> "FittedValues":
         """For many passes: if they are few enough, the rows are scored only once."""
         if not self.sources[0][0].can_keep(self.rows * outputs):
             return self
@@ -150,7 +150,7 @@ class Scores:
 
         return replace(self, sources=[(rows, once(score)) for rows, score in self.sources])
 
-    def map(self, measure: Callable[[Scored], Result]) -> list[Result]:
+    def map(self, measure: Callable[[Fitted], Result]) -> list[Result]:
         """What `measure` gives for each block that has rows."""
 
         def measures(score: Scorer) -> Callable[[Batch], list[Result]]:
@@ -158,16 +158,16 @@ class Scores:
 
         return [one for rows, score in self.sources for one in rows.flat_map(measures(score))]
 
-    def totals(self, measure: Callable[[Scored], Sequence[Floats | float]]) -> list[float]:
+    def totals(self, measure: Callable[[Fitted], Sequence[Floats | float]]) -> list[float]:
         """The rows' weight, and then the weighted sum of each thing measured."""
         each = self.map(lambda rows: [rows.weight, *map(rows.total, measure(rows))])
         return list(np.sum(each, axis=0))
 
-    def gather(self, measure: Callable[[Scored], Floats]) -> tuple[Floats, Floats | None]:
+    def gather(self, measure: Callable[[Fitted], Floats]) -> tuple[Floats, Floats | None]:
         """Each row's values (the last axis runs over the rows), with the rows' weights."""
         every = self._every
 
-        def thinned(rows: Scored) -> tuple[Floats, Floats | None]:
+        def thinned(rows: Fitted) -> tuple[Floats, Floats | None]:
             weights = None if rows.weights is None else rows.weights[every].copy()
             return np.ascontiguousarray(measure(rows)[..., every]), weights
 

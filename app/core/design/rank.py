@@ -8,11 +8,11 @@ import numpy as np
 
 from app.core.data.batches import Sample
 from app.core.design.basis import Basis
+from app.core.design.r_factor import RFactor
 from app.core.formula.expressions import Expression, column_names, numbers, spell
 from app.core.formula.factors import Category, Number
 from app.core.formula.terms import INTERCEPT, Term, owners
 from app.core.linalg.matrices import lengths_of
-from app.core.problem.summary import Summary
 from app.core.table import Floats
 
 # A column's last digit counts as rounding if it is no more than this share of its spread. Coarser
@@ -22,7 +22,7 @@ _FINE = 1e-4
 _FINE_IN_PARTS = 0.03
 
 
-def identities(summary: Summary) -> Floats:
+def identities(summary: RFactor) -> Floats:
     """For each feature that is left out, a row c with c·h = 0 in every training row."""
     left_out = np.flatnonzero(~summary.kept & np.isfinite(summary.noise))
     found = -(summary.inverse @ summary.r[:, left_out]).T
@@ -32,7 +32,7 @@ def identities(summary: Summary) -> Floats:
     return found
 
 
-def categories_first(terms: Sequence[Term], summary: Summary) -> list[Term]:
+def categories_first(terms: Sequence[Term], summary: RFactor) -> list[Term]:
     """The later of collinear features is left out, and that should not be some of a category's
     levels: what the category spans is moved behind it. Of two categories, the finer stays whole.
     """
@@ -56,7 +56,7 @@ def categories_first(terms: Sequence[Term], summary: Summary) -> list[Term]:
     return [terms[at] for at in order]
 
 
-def rounded_inputs(basis: Basis, summary: Summary, sample: Sample) -> dict[str, float]:
+def rounded_inputs(basis: Basis, summary: RFactor, sample: Sample) -> dict[str, float]:
     """The inputs that are collinear but for the digits that their file kept, such as shares that
     add up to 0.9999999999. With each, its last digit as a share of its spread.
     """

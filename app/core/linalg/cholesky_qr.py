@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from app.core.linalg.matrices import corner_of, padded
-from app.core.linalg.shear import Shear
+from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Mask
 
 # Values written with 15 digits, as spreadsheets write them, are off by less than this.
@@ -47,17 +47,24 @@ class Orthogonalized:
     """Cross-products of H·`shear`, which is well conditioned, for each of some groups of rows."""
 
     grams: Floats
-    shear: Shear
+    shear: Reorthogonalization
     # How much of each column may be rounding: as the features are judged, and as the last one is.
     noise: Floats
     whole: Elimination
 
 
 def orthogonalize(
-    grams: Floats, measure: Callable[[Shear], Floats], noise: Floats, rows: int, limit: float
+    grams: Floats,
+    measure: Callable[[Reorthogonalization], Floats],
+    noise: Floats,
+    rows: int,
+    limit: float,
 ) -> Orthogonalized:
     """`grams` are H's own; `measure` passes again. Above `limit`, an amplification is weak."""
-    shear, redundant = Shear.identity(grams.shape[1]), np.zeros(grams.shape[1], np.bool_)
+    shear, redundant = (
+        Reorthogonalization.identity(grams.shape[1]),
+        np.zeros(grams.shape[1], np.bool_),
+    )
     for passes in range(1, _MAX_PASSES + 1):
         gram = grams[0] if len(grams) == 1 else grams.sum(axis=0)
         whole = eliminate(gram, shear.blurred(noise), redundant, rows)
@@ -65,7 +72,7 @@ def orthogonalize(
         weak = np.flatnonzero(~redundant & (whole.amplification > limit))
         if not len(weak) or passes == _MAX_PASSES:
             break
-        shear = shear.then(Shear(weak, whole.leftovers[:, weak]))
+        shear = shear.then(Reorthogonalization(weak, whole.leftovers[:, weak]))
         grams = measure(shear)
     return Orthogonalized(grams, shear, noise, whole)
 

@@ -8,31 +8,31 @@ from scipy.linalg import solve_triangular
 from app.core.table import Floats, Ints
 
 
-class Shear(NamedTuple):
+class Reorthogonalization(NamedTuple):
     """The unit upper triangle M that is the identity but for `columns`, at the rising `places`."""
 
     places: Ints
     columns: Floats
 
     @staticmethod
-    def identity(size: int) -> "Shear":
-        return Shear(np.empty(0, np.intp), np.empty((size, 0)))
+    def identity(size: int) -> "Reorthogonalization":
+        return Reorthogonalization(np.empty(0, np.intp), np.empty((size, 0)))
 
     @property
     def changes(self) -> bool:
         return len(self.places) > 0
 
-    def then(self, other: "Shear") -> "Shear":
+    def then(self, other: "Reorthogonalization") -> "Reorthogonalization":
         """M·`other`."""
         sheared = other.columns.copy()
         sheared[self.places] = 0
         sheared += self.columns @ other.columns[self.places]
         places, firsts = np.unique(np.append(other.places, self.places), return_index=True)
-        return Shear(places, np.hstack([sheared, self.columns])[:, firsts])
+        return Reorthogonalization(places, np.hstack([sheared, self.columns])[:, firsts])
 
-    def leading(self, size: int) -> "Shear":
+    def leading(self, size: int) -> "Reorthogonalization":
         inside = self.places < size
-        return Shear(self.places[inside], self.columns[:size, inside])
+        return Reorthogonalization(self.places[inside], self.columns[:size, inside])
 
     def solve(self, matrix: Floats) -> Floats:
         """M⁻¹·`matrix`: coefficients of the columns, as those of the sheared ones."""

@@ -10,16 +10,16 @@ from typing import TypeVar
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.passes import KEPT_VALUES, Population
-from app.core.design.block import Block
+from app.core.data.rows import KEPT_VALUES, Rows
+from app.core.design.block import Block, Linear
 from app.core.design.design import Design, block_rows_for
 from app.core.design.finite import non_finite
+from app.core.design.response import Response, linear_predictor
 from app.core.errors import InvalidError
 from app.core.families.family import Family
-from app.core.families.scores import Scored, Scores
+from app.core.families.fitted import Fitted, FittedValues
 from app.core.formula.terms import INTERCEPT
 from app.core.linalg.matrices import Matrix
-from app.core.problem.response import Response, linear_predictor
 from app.core.reports import Metrics
 from app.core.table import Floats, Ints
 
@@ -44,11 +44,11 @@ class ModelBlock:
         return values if self.weights is None else values * self.weights
 
     def eta(self, by_slot: Floats) -> Floats:
-        return linear_predictor(self.features, by_slot, self.offset)
+        return linear_predictor(self.features, Linear(by_slot), self.offset)
 
-    def scored(self, by_slot: Floats) -> Scored:
+    def scored(self, by_slot: Floats) -> Fitted:
         offset = 0.0 if self.offset is None else self.offset
-        return Scored(self.y, self.eta(by_slot), self.weights, offset)
+        return Fitted(self.y, self.eta(by_slot), self.weights, offset)
 
     def take(self, rows: slice | Ints) -> "ModelBlock":
         weights = None if self.weights is None else self.weights[rows]
@@ -98,7 +98,7 @@ def _kept(make: Callable[[Batch], Iterable[ModelBlock]]) -> Callable[[Batch], It
 class ModelMatrix:
     design: Design
     response: Response
-    population: Population
+    rows: Rows
     # Whether blocks stay in memory from one pass to the next, as far as there is room.
     keeps: bool = False
     # Whether products may be taken with the columns where they lie. See `InPlaceBlock`.
@@ -117,21 +117,21 @@ class ModelMatrix:
         """What `measure` gives for each block that has rows. They are written out in full."""
         written = partial(model_blocks, self.design, self.response)
         blocks = written if self.in_place else self._for_products
-        return self.population.rows.flat_map(
+        return self.rows.flat_map(
             lambda batch: [measure(block) for block in blocks(batch) if len(block.y)]
         )
 
     def total(self, measure: Callable[[ModelBlock], list[Floats]]) -> list[Floats]:
         """Adds up the new arrays that `measure` gives. The blocks serve for products alone."""
         blocks = self._for_products
-        return self.population.rows.total(lambda batch: map(measure, blocks(batch)))
+        return self.rows.total(lambda batch: map(measure, blocks(batch)))
 
-    def scores(self, by_slot: Floats) -> Scores:
-        blocks, population = self._for_products, self.population
-        source = population.rows, lambda batch: (one.scored(by_slot) for one in blocks(batch))
-        return Scores([source], population.size, self.intercept)
+    def scores(self, by_slot: Floats) -> FittedValues:
+        blocks, rows = self._for_products, self.rows
+        source = rows, lambda batch: (one.scored(by_slot) for one in blocks(batch))
+        return FittedValues([source], rows.size, self.intercept)
 
-    def judge(self, family: Family, coefficients: Floats) -> tuple[Metrics, Scores]:
+    def judge(self, family: Family, coefficients: Floats) -> tuple[Metrics, FittedValues]:
         """Of a model that was not fitted to these rows. An unknown level scores as the average."""
         scores = self.scores(self.design.to_slots(coefficients))
         scores = scores if family.quadratic else scores.kept(len(coefficients))
@@ -141,7 +141,7 @@ class ModelMatrix:
         return metrics, scores
 
     def _non_finite(self) -> InvalidError:
-        return non_finite([*self.design.terms, *self.response.terms], self.population.rows)
+        return non_finite([*self.design.terms, *self.response.terms], self.rows)
 
     def losses(
         self, family: Family, models: Sequence[Floats], checked: bool = True

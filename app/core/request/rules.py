@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from app.core.errors import InvalidError, listed, quoted, suggestion
 from app.core.families.family import Family
-from app.core.spec import ClosedForm, Custom, GradientDescent, Linear, Polynomial, RunSpec
+from app.core.request.spec import ClosedForm, Custom, GradientDescent, Linear, Polynomial, RunSpec
 from app.core.table import match_name
 
 

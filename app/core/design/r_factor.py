@@ -1,36 +1,109 @@
-"""The pass that boils the rows down to a summary, or to one for each fold."""
+"""All that least squares needs to know of the rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from app.core.data.batches import Batch, Sample
-from app.core.data.passes import Rows
+from app.core.data.rows import Rows
 from app.core.design.basis import Basis
 from app.core.design.design import Design
 from app.core.design.finite import non_finite
+from app.core.design.response import Response
 from app.core.design.variables import locate
 from app.core.formula.expressions import Constant
 from app.core.formula.factors import Number
 from app.core.formula.terms import INTERCEPT, Term, single
-from app.core.linalg.matrices import inverse_of
-from app.core.linalg.shear import Shear
-from app.core.linalg.triangle import (
+from app.core.linalg.cholesky_qr import (
     ROUNDING,
     Elimination,
     Orthogonalized,
     eliminate,
     orthogonalize,
 )
-from app.core.problem.response import Response
-from app.core.problem.summary import Summary, is_small
-from app.core.table import Floats
+from app.core.linalg.matrices import Matrix, compact, inverse_of, length
+from app.core.linalg.reorthogonalization import Reorthogonalization
+from app.core.table import Floats, Mask
+
+SMALL = 2_000_000
+
+
+def is_small(rows: float, width: int) -> bool:
+    """With so few values in H another pass costs next to nothing, so every digit is pursued."""
+    return rows * width <= SMALL
 
 
 @dataclass(frozen=True)
-class Summaries:
+class RFactor:
+    """For any coefficients w, the weighted sum of squared errors is ‖`r`·w − `z`‖² + `rest`²."""
+
+    r: Floats
+    z: Floats
+    rest: float
+    # R⁻¹ over the kept features, so that (HᵀH)⁻¹ = R⁻¹R⁻ᵀ; zero for the others.
+    inverse: Floats
+    # The features that earlier ones do not explain; the others have a row of zeros in `r`.
+    kept: Mask
+    # How large each feature must be to be more than rounding; infinite for one that is not offered.
+    noise: Floats
+    # The kept features of H·shear are well conditioned.
+    shear: Reorthogonalization
+    rows: int
+    weight: float
+
+    @property
+    def small(self) -> bool:
+        return is_small(self.rows, len(self.z))
+
+    @property
+    def kept_rows(self) -> Floats:
+        """`r` without its rows of zeros, of which there are many when features outnumber rows."""
+        return self.r if self.kept.all() else self.r[self.kept]
+
+    def rows_in(self, coordinates: Matrix) -> Floats:
+        """`kept_rows`, over the θ that `coordinates` take to coefficients."""
+        return np.asarray(self.kept_rows @ compact(coordinates))
+
+    @property
+    def least_cost(self) -> float:
+        return self.cost(self.rest)
+
+    def cost(self, error: float) -> float:
+        """J, from the square root of the sum of squared errors, whose square could overflow."""
+        return error / self.weight * error / 2
+
+    def spread(self, centred: bool) -> float:
+        """The square root of the response's sum of squares."""
+        return length(np.append(self.z[centred:], self.rest))
+
+    def baseline_cost(self, centred: bool) -> float:
+        """The cost of a model that knows only the mean."""
+        return self.cost(self.spread(centred))
+
+    def error(self, shifted: Floats) -> float:
+        """The square root of the weighted sum of squared errors."""
+        return length(np.append(self.r @ shifted - self.z, self.rest))
+
+    def leading(self, width: int) -> "RFactor":
+        """The summary that the first `width` features alone would have."""
+        first = np.arange(len(self.z)) < width
+        rest = length(np.append(self.z[width:], self.rest))
+        r, z, kept = self.r * first, self.z * first, self.kept & first
+        return replace(
+            self,
+            inverse=self.inverse * first,
+            r=r,
+            z=z,
+            rest=rest,
+            kept=kept,
+            noise=np.where(first, self.noise, np.inf),
+        )
+
+
+@dataclass(frozen=True)
+class FoldProducts:
     """The cross-products of [H y] in each fold; a plain pass has one fold."""
 
     orthogonalized: Orthogonalized
@@ -40,7 +113,7 @@ class Summaries:
     weights: Floats
 
     @cached_property
-    def whole(self) -> Summary:
+    def whole(self) -> RFactor:
         return self._summary(self.orthogonalized.whole, self.rows.sum(), self.weights.sum())
 
     @cached_property
@@ -59,7 +132,7 @@ class Summaries:
         grams[:0:-1].cumsum(axis=0, out=later[-2::-1])
         return later
 
-    def without(self, fold: int, or_later: bool = False) -> Summary | None:
+    def without(self, fold: int, or_later: bool = False) -> RFactor | None:
         """None if some feature rests on what is left out, as a level that only it has does."""
         own, places = self.orthogonalized, np.arange(len(self.rows))
         others = places < fold if or_later else places != fold
@@ -81,15 +154,15 @@ class Summaries:
         squares = np.einsum("ij,ij->j", errors, self.orthogonalized.grams[fold] @ errors)
         return np.asarray(np.maximum(squares, 0) / scale / scale / 2)
 
-    def _summary(self, found: Elimination, rows: float, weight: float) -> Summary:
+    def _summary(self, found: Elimination, rows: float, weight: float) -> RFactor:
         own = self.orthogonalized
         r = own.shear.undo(found.r)
         z = r[:, -1] / self.y.scale
         z[0] += self.y.centre * r[0, 0]
         shear, kept = own.shear.leading(len(r) - 1), found.kept[:-1]
         if not kept[shear.places].any():
-            shear = Shear.identity(len(kept))
-        return Summary(
+            shear = Reorthogonalization.identity(len(kept))
+        return RFactor(
             r[:-1, :-1],
             z[:-1],
             float(z[-1]),
@@ -109,7 +182,7 @@ def summarize(
     sample: Sample,
     folds: int = 1,
     rounded: Mapping[str, float] | None = None,
-) -> Summaries:
+) -> FoldProducts:
     """With `folds`, the rows must come sorted by fold. `rounded` inputs are good only to that
     share of their size.
 
@@ -126,7 +199,7 @@ def summarize(
     if not np.isfinite(lengths).all():
         raise non_finite([*basis.terms, *response.terms], rows_first)
 
-    def again(shear: Shear) -> Floats:
+    def again(shear: Reorthogonalization) -> Floats:
         return _cross_products(terms, shear, response, rows, folds)[0]
 
     count = int(sizes.sum())
@@ -140,11 +213,11 @@ def summarize(
         degrees = [len(term.factors) for term in basis.terms]
         noise[0, :-1] += np.multiply(shares, degrees).repeat(widths) * lengths[:-1]
     orthogonalized = orthogonalize(grams, again, noise, count, limit)
-    return Summaries(orthogonalized, y, sizes, weights)
+    return FoldProducts(orthogonalized, y, sizes, weights)
 
 
 def _cross_products(
-    terms: list[Term], shear: Shear | None, response: Response, rows: Rows, folds: int
+    terms: list[Term], shear: Reorthogonalization | None, response: Response, rows: Rows, folds: int
 ) -> tuple[Floats, Floats, Floats]:
     """For each fold: the weighted cross-products, the number of rows, and their weight."""
     design = Design(terms, shear)

@@ -1,0 +1,1 @@
+"""What a user may ask of a run, and its checks against the table."""
