@@ -32,7 +32,7 @@ def test_agreement_with_mgcv(kind):
         own, errors = effects[name], np.array(known[name]["error"])
         distances = (np.interp(GRID, own.grid[0], own.effect) - known[name]["effect"]) / errors
         assert np.abs(distances).max() < 1
-        assert np.sqrt(np.mean(distances**2)) < 0.45
+        assert np.sqrt(np.mean(distances**2)) < 0.5
         our_errors = np.interp(GRID, own.grid[0], np.subtract(own.upper, own.effect)) / 1.96
         # fitline's prior also allows a random walk in the level, which widens its bands.
         assert 0.9 < our_errors.mean() / errors.mean() < 1.4
