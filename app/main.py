@@ -26,7 +26,7 @@ from app.api import (
 from app.api.access import Access
 from app.api.admission import Admission
 from app.api.application import new_application
-from app.api.express import Express
+from app.api.fast_path import FastPath
 from app.api.lifespan import running_service
 from app.api.request_log import RequestLog
 from app.logs import configure_logs
@@ -46,7 +46,11 @@ def create_app(settings: Settings) -> ASGIApp:
             running_service(settings) as service,
             running_serving(service.backend, counts) as serving,
         ):
-            yield {"service": service, "serving": serving, "express": Express(log, access, serving)}
+            yield {
+                "service": service,
+                "serving": serving,
+                "fast_path": FastPath(log, access, serving),
+            }
 
     routes = new_application(lifespan)
     serving = (effects, evaluation, predict, predict_file, exports, inference_protocol, metrics)

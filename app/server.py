@@ -11,7 +11,7 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from app.api.access import is_loopback
-from app.api.http_protocol import TIDY_SECONDS
+from app.api.http_protocol import CLEANUP_SECONDS
 from app.backend import open_backend
 from app.logs import configure_logs
 from app.settings import Settings, StartupError, read_settings
@@ -98,7 +98,7 @@ def _run_uvicorn(listener: socket.socket, workers: int, settings: Settings) -> N
         server_header=False,
         # Longer than proxies and clients keep an idle connection, so that they close it first.
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=settings.shutdown_seconds + TIDY_SECONDS,
+        timeout_graceful_shutdown=settings.shutdown_seconds + CLEANUP_SECONDS,
         timeout_worker_healthcheck=60,
     )
     if workers > 1:

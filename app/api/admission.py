@@ -1,22 +1,26 @@
-"""Large requests take turns within the budget, and hold it only while they are worked on."""
+"""Admission control: a large request waits until the memory budget has room for it.
+
+A request holds its share only while it is worked on, and never while its client reads the answer.
+"""
 
 import asyncio
 from collections.abc import Awaitable
+from dataclasses import replace
 from typing import Annotated
 
 import anyio
 from fastapi import Depends, Request
-from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.budget import Budget, Lane
 from app.api.spool import Spool
 from app.api.workloads import Work
+from app.cancellation import AbandonedError, Cancellation, current_cancellation
 from app.settings import Settings
 
 
 class Admission:
-    """Gives each request its `Turn`. Pure ASGI, as it stands in front of /predict."""
+    """Gives each request a `Ticket`. This is plain ASGI middleware, to keep /predict fast."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
@@ -24,66 +28,69 @@ class Admission:
         self.silence_seconds = settings.silence_seconds
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        turn = scope["turn"] = Turn(self, scope, receive, send)
+        ticket = scope["ticket"] = Ticket(self, scope, receive, send)
+        current_cancellation.set(ticket.cancellation)
         try:
-            await self._app(scope, receive, turn.send)
-            if turn.answer:
-                await turn.answer.deliver(turn)
+            await self._app(scope, receive, ticket.send)
+            if ticket.answer:
+                await ticket.answer.deliver(ticket)
         finally:
-            del scope["turn"]  # They refer to each other.
-            if turn.lane or turn.answer:
-                turn.close()
+            del scope["ticket"]  # This breaks the reference cycle between the two.
+            ticket.close()
 
 
-class Turn:
-    """One request's share of the budget. Most requests are small, and never take one."""
+class Ticket:
+    """One request's claim on the budget. Most requests are small, and never enter a lane."""
 
     lane: Lane | None = None
-    answer: "_HeldAnswer | None" = None
-    _memory = 0
+    answer: "_BufferedAnswer | None" = None
+    _work = Work(0, 0)
+    _disconnect: asyncio.Task[None] | None = None
 
     def __init__(self, admission: Admission, scope: Scope, receive: Receive, send: Send) -> None:
         self.admission = admission
         self.scope = scope
         self.receive = receive
         self.send_now = send
+        self.cancellation = Cancellation()
 
     def spool(self) -> Spool:
         return Spool(self.admission.budget.in_transit)
 
     async def wait(self, work: Work) -> None:
-        """Returns when there is room. Call it once the body is in; and again, if the work grows."""
-        budget = self.admission.budget
+        """Returns when the budget has room. From here on, a disconnect cancels the request's work.
+
+        Call it after the whole body has been received, and again if the work grows.
+        """
+        budget, disconnect = self.admission.budget, self.watch_for_disconnect()
         lane = budget.lane_for(work)
         if self.lane in (lane, budget.batches):
-            # Two that each waited for the other's memory would wait for ever.
+            # The extra memory is taken without waiting, or two growing requests could deadlock.
             assert self.lane
             self.lane.used += work.memory
-            self._memory += work.memory
+            self._work = replace(self._work, memory=self._work.memory + work.memory)
             return
         self.leave()
-        if lane.try_enter(work.memory):
-            self.lane, self._memory = lane, work.memory
+        if lane.try_enter(work):
+            self.lane, self._work = lane, work
             return
 
         async def enter() -> None:
             await lane.enter(work)
-            self.lane, self._memory = lane, work.memory
+            self.lane, self._work = lane, work
 
-        entering, leaving = asyncio.create_task(enter()), asyncio.create_task(self.disconnection())
+        entering = asyncio.create_task(enter())
         try:
-            await asyncio.wait([entering, leaving], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([entering, disconnect], return_when=asyncio.FIRST_COMPLETED)
         finally:
             entering.cancel()
-            leaving.cancel()
-        if self.lane is None:
-            raise ClientDisconnect
+        self.cancellation.check()
 
     def wait_in_thread(self, work: Work) -> None:
-        """`wait`, for a route that is not a coroutine."""
+        """Calls `wait` from a route that runs in a thread."""
 
         async def wait() -> None:
-            # The routes get another thread for the one that waits.
+            # The pool grows by one meanwhile, so that waiting routes cannot exhaust it.
             threads = anyio.to_thread.current_default_thread_limiter()
             threads.total_tokens += 1
             try:
@@ -94,71 +101,83 @@ class Turn:
         anyio.from_thread.run(wait)
 
     def try_streaming(self, work: Work) -> bool:
-        """Whether the work may go on while the body arrives, at the client's pace."""
+        """Enters the streaming lane if it has room. Work there may run while the body arrives."""
         lane = self.admission.budget.streaming
-        if lane.try_enter(work.memory):
-            self.lane, self._memory = lane, work.memory
+        if lane.try_enter(work):
+            self.lane, self._work = lane, work
         return self.lane is lane
 
-    async def disconnection(self) -> None:
-        while (await self.receive())["type"] != "http.disconnect":
-            pass
+    def watch_for_disconnect(self) -> asyncio.Task[None]:
+        """Returns the task that cancels the request's work, and ends, when the client hangs up.
+
+        The task discards what it receives, so the body must have been read already.
+        """
+
+        async def watch() -> None:
+            while (await self.receive())["type"] != "http.disconnect":
+                pass
+            self.cancellation.is_cancelled = True
+
+        self._disconnect = self._disconnect or asyncio.create_task(watch())
+        return self._disconnect
 
     def send(self, message: Message) -> Awaitable[None]:
-        # HTTP/1.0 needs an answer's length. Without it, one that was cut short would look whole.
+        # An HTTP/1.0 answer is always buffered: with no length, a truncated one would look whole.
         if self.lane is None or (
             self.lane is self.admission.budget.streaming and self.scope["http_version"] != "1.0"
         ):
             return self.send_now(message)
-        self.answer = self.answer or _HeldAnswer(self.spool())
+        self.answer = self.answer or _BufferedAnswer(self.spool())
         return self.answer.add(message)
 
     def leave(self) -> None:
         if lane := self.lane:
             self.lane = None
-            lane.leave(self._memory)
+            lane.leave(self._work)
 
     def close(self) -> None:
         self.leave()
+        if self._disconnect:
+            self._disconnect.cancel()
         if self.answer:
             self.answer.content.close()
 
 
-class _HeldAnswer:
-    """Taken from the route at once, and sent when the turn is over, as fast as the client reads."""
+class _BufferedAnswer:
+    """An answer that is sent only after the request has left its lane, at the client's pace."""
 
     def __init__(self, content: Spool) -> None:
         self.content = content
         self._start: Message = {}
-        self._is_whole = False
+        self._is_complete = False
 
     async def add(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self._start = message
         else:
             await self.content.write(message.get("body", b""))
-            self._is_whole = not message.get("more_body")
+            self._is_complete = not message.get("more_body")
 
-    async def deliver(self, turn: Turn) -> None:
-        turn.leave()
-        if not self._is_whole:
-            raise ClientDisconnect
+    async def deliver(self, ticket: Ticket) -> None:
+        ticket.leave()
+        if not self._is_complete:
+            raise AbandonedError
         headers = [header for header in self._start["headers"] if header[0] != b"content-length"]
         headers.append((b"content-length", b"%d" % self.content.size))
-        await turn.send_now({**self._start, "headers": headers})
+        await ticket.send_now({**self._start, "headers": headers})
         pieces = self.content.pieces()
         while piece := await self.content.next_of(pieces):
-            await turn.send_now({"type": "http.response.body", "body": piece, "more_body": True})
-        await turn.send_now({"type": "http.response.body"})
+            await ticket.send_now({"type": "http.response.body", "body": piece, "more_body": True})
+        await ticket.send_now({"type": "http.response.body"})
 
 
-def turn_of(scope: Scope) -> Turn:
-    turn: Turn = scope["turn"]
-    return turn
+def ticket_of(scope: Scope) -> Ticket:
+    ticket: Ticket = scope["ticket"]
+    return ticket
 
 
-async def _turn(request: Request) -> Turn:
-    return turn_of(request.scope)
+async def _ticket(request: Request) -> Ticket:
+    return ticket_of(request.scope)
 
 
-TheTurn = Annotated[Turn, Depends(_turn)]
+TheTicket = Annotated[Ticket, Depends(_ticket)]

@@ -7,89 +7,108 @@ from dataclasses import dataclass, field
 from app.api.workloads import Work
 from app.serving.service import THREADS
 
-# Work is quick if it takes less than this, and long if it takes more than that.
+# Work that takes less than QUICK_SECONDS is quick, and work past LONG_SECONDS is long.
 QUICK_SECONDS = 0.02
 LONG_SECONDS = 2
-# A waiting request lets shorter ones pass for this many times the difference of their durations.
-PATIENCE = 60
+# A queue is ordered by arrival time plus this multiple of the work's estimated duration. Short
+# work therefore goes first, and long work is not starved.
+DURATION_WEIGHT = 60
 
 
 @dataclass(order=True)
 class _Waiter:
     due: float
     arrival: int
-    memory: int = field(compare=False)
+    work: Work = field(compare=False)
     admitted: asyncio.Future[None] = field(compare=False)
 
 
 class Lane:
-    """Admits work while its memory fits. Work that could never fit runs alone."""
+    """A queue that admits work while its memory fits. Work that could never fit runs alone.
+
+    The storage may freeze. So while all of the running work uses the storage, one request that
+    does not use it is admitted even if the lane is full.
+    """
 
     def __init__(self, capacity: int, at_once: int | None = None) -> None:
         self.used = 0
         self._capacity = capacity
         self._at_once = at_once
-        self._running = 0
+        self._running = self._using_storage = 0
         self._waiters: list[_Waiter] = []
         self._arrivals = itertools.count()
 
-    def try_enter(self, memory: int) -> bool:
-        return not self._waiters and self._take(memory)
+    def try_enter(self, work: Work) -> bool:
+        """Admits the work only if it need not wait."""
+        if self._waiters or not self._fits(work):
+            return False
+        self._take(work)
+        return True
 
     async def enter(self, work: Work) -> None:
         loop = asyncio.get_running_loop()
-        due = loop.time() + PATIENCE * work.seconds
-        waiter = _Waiter(due, next(self._arrivals), work.memory, loop.create_future())
+        due = loop.time() + DURATION_WEIGHT * work.seconds
+        waiter = _Waiter(due, next(self._arrivals), work, loop.create_future())
         self._waiters.append(waiter)
         self._admit()
         try:
-            # Shielded, so that `admitted` alone says whether the memory was taken.
+            # The shield keeps a cancellation off `admitted`, which says whether memory was taken.
             await asyncio.shield(waiter.admitted)
         except asyncio.CancelledError:
             if waiter.admitted.done():
-                self.leave(work.memory)
+                self.leave(work)
             else:
                 self._waiters.remove(waiter)
                 self._admit()
             raise
 
-    def leave(self, memory: int) -> None:
-        self.used -= memory
+    def leave(self, work: Work) -> None:
+        self.used -= work.memory
         self._running -= 1
+        self._using_storage -= work.uses_storage
         self._admit()
 
     def _admit(self) -> None:
-        while self._waiters and self._take((first := min(self._waiters)).memory):
-            self._waiters.remove(first)
-            first.admitted.set_result(None)
+        while waiter := self._next_waiter():
+            self._waiters.remove(waiter)
+            self._take(waiter.work)
+            waiter.admitted.set_result(None)
 
-    def _take(self, memory: int) -> bool:
-        is_full = self.used + memory > self._capacity or self._running == self._at_once
-        if self._running and is_full:
-            return False
-        self.used += memory
+    def _next_waiter(self) -> _Waiter | None:
+        if self._waiters and self._fits((first := min(self._waiters)).work):
+            return first
+        if self._running == self._using_storage:
+            return min((one for one in self._waiters if not one.work.uses_storage), default=None)
+        return None
+
+    def _fits(self, work: Work) -> bool:
+        is_full = self.used + work.memory > self._capacity or self._running == self._at_once
+        return not (self._running and is_full)
+
+    def _take(self, work: Work) -> None:
+        self.used += work.memory
         self._running += 1
-        return True
+        self._using_storage += work.uses_storage
 
 
 @dataclass
 class Allowance:
-    """Bytes that nobody waits for: whoever finds too few uses the disk."""
+    """Memory that has no queue: a request that finds too little left uses the disk instead."""
 
     free: int
 
 
 class Budget:
-    """Work waits only behind work of its own kind and length.
+    """Divides the memory into lanes, so that work waits only behind work of its kind and length.
 
-    So predictions never wait on the database or the storage, nor quick work on long work. Only
-    `streaming` goes at a client's pace, and nothing ever waits for that lane.
+    Predictions never wait behind other jobs, nor quick work behind long work. Only `streaming`
+    runs at a client's pace, and nothing ever queues for that lane.
     """
 
     def __init__(self, total: int) -> None:
         part = total // 20
         self.quick_predictions = Lane(part)
-        # One of the threads that predict is left to the quick ones.
+        # One prediction thread is always left for the quick predictions.
         self.batches = Lane(4 * part, at_once=THREADS - 1)
         self.quick_jobs = Lane(part)
         self.short_jobs = Lane(4 * part)

@@ -1,5 +1,6 @@
 """Datasets: immutable typed tables."""
 
+import asyncio
 from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -11,10 +12,11 @@ from fastapi import Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api import examples, workloads
-from app.api.admission import TheTurn
+from app.api.admission import TheTicket
 from app.api.file_body import file_request_body, open_file
 from app.api.problems import problems
 from app.api.routing import Body, IdempotencyKey, TheBackend, ThePage, api_router, json_response
+from app.api.storage_threads import in_storage_thread
 from app.core.errors import InvalidError, Note
 from app.core.formula.binding import find_column
 from app.core.options import ColumnName
@@ -144,7 +146,7 @@ async def create_dataset(
     """
     options = ReadOptions(**query.model_dump(exclude={"name", "extends"}, exclude_defaults=True))
     name = clean_text(query.name or "") or None
-    async with open_file(request, backend.settings.max_upload_bytes) as file:
+    async with open_file(request, backend.settings.max_upload_bytes, uses_storage=True) as file:
         upload = Upload(new_id(), name, file.with_charset(options), query.extends, idempotency_key)
         # With a limiter of its own, so that slow senders cannot use up other routes' threads.
         dataset = await anyio.to_thread.run_sync(
@@ -190,22 +192,23 @@ def rename_dataset(
     response_model=Rows,
     responses=problems(404),
 )
-def get_rows(
+async def get_rows(
     id: DatasetId,
     backend: TheBackend,
-    turn: TheTurn,
+    ticket: TheTicket,
     offset: Annotated[int, Query(ge=0, le=10**15, description="The first row, from 0.")] = 0,
     limit: Annotated[int, Query(ge=0, le=10_000, description="The most rows to answer.")] = 100,
 ) -> Response:
-    stored = backend.stored(id)
+    stored = await asyncio.to_thread(backend.stored, id)
     most = MAX_CELLS_SHOWN // max(1, len(stored.columns))
     count = max(0, min(limit, stored.rows - offset))
     if count > most:
         detail = f"A table this wide is read at most {most:,} rows at a time. Lower `limit`."
         raise InvalidError("too_many_cells", detail, "limit")
-    turn.wait_in_thread(workloads.page_of_rows(count * len(stored.columns)))
-    rows = read_rows(stored, backend.storage, offset, limit)
-    return _answer({"rows": rows})
+    await ticket.wait(workloads.page_of_rows(count * len(stored.columns)))
+    return await in_storage_thread(
+        lambda: _answer({"rows": read_rows(stored, backend.storage, offset, limit)})
+    )
 
 
 @router.get(
@@ -236,12 +239,12 @@ def get_default_inputs(
     status_code=204,
     responses=problems(404, 409, 507),
 )
-def delete_dataset(id: DatasetId, backend: TheBackend) -> None:
+async def delete_dataset(id: DatasetId, backend: TheBackend) -> None:
     """Refused while an unfinished run needs it. Its models and extensions keep working."""
-    datasets.remove(backend.database, id)
+    await asyncio.to_thread(datasets.remove, backend.database, id)
     # The dataset is gone either way. The caretaker deletes any files that cannot be reached now.
     with suppress(OSError, UnavailableError):
-        parts.delete_unused(backend.database, backend.storage.delete)
+        await in_storage_thread(parts.delete_unused, backend.database, backend.storage.delete)
 
 
 class _Column(msgspec.Struct, gc=False):

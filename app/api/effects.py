@@ -1,15 +1,18 @@
 """`GET /models/{ref}/effects`, and what it shares with `"explain": "inputs"` and with drift."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 from fastapi import Query, Response
 
 from app.api import workloads
-from app.api.admission import TheTurn, Turn
+from app.api.admission import TheTicket, Ticket
 from app.api.models import ModelRef
 from app.api.problems import problems
 from app.api.routing import Service, TheServing, api_router, json_response
+from app.api.storage_threads import in_storage_thread
+from app.cancellation import cancellable_table
 from app.core.errors import InvalidError, NotFoundError, quoted
 from app.core.inference.effects import effects_of
 from app.core.model.explain import Explaining
@@ -32,27 +35,30 @@ router = api_router("models")
 async def get_effects(
     ref: ModelRef,
     serving: TheServing,
-    turn: TheTurn,
+    ticket: TheTicket,
     limit: Annotated[
         int | None, Query(ge=1, description="Answer only so many of the most important.")
     ] = None,
 ) -> Response:
     """Features that read the same inputs make one effect, on the scale of the linear predictor."""
-    model = await by_inputs(await serving.models.get(ref), serving, turn)
+    model = await by_inputs(await serving.models.get(ref), serving, ticket)
     explaining = model.explaining
     assert isinstance(explaining, Explaining)
-    await turn.wait(workloads.effects(model, limit))
+    await ticket.wait(workloads.effects(model, limit))
     answer = await serving.in_thread(lambda: effects_of(explaining, limit).model_dump_json())
     return json_response(answer.encode())
 
 
-async def by_inputs(model: ServedModel, serving: Serving, turn: Turn) -> ServedModel:
+async def by_inputs(model: ServedModel, serving: Serving, ticket: Ticket) -> ServedModel:
     """The same model, explained by its effects. It is made when first asked for, and then kept."""
     if model.by_inputs is None:
-        service: Service = turn.scope["state"]["service"]
+        service: Service = ticket.scope["state"]["service"]
+        explain = partial(model.explain_by_inputs, lambda: _restated(model, service))
         if model.predictor.effects is None:
-            await turn.wait(workloads.STREAM)
-        await serving.in_thread(model.explain_by_inputs, lambda: _restated(model, service))
+            await ticket.wait(workloads.STREAM)
+            await in_storage_thread(explain)
+        else:
+            await serving.in_thread(explain)
     assert model.by_inputs is not None
     return model.by_inputs
 
@@ -63,7 +69,7 @@ def _restated(model: ServedModel, service: Service) -> Predictor:
     with suppress(NotFoundError):
         spec = runs.get(backend.database, version.run or "").spec
     try:
-        table = backend.table(version.dataset or "")
+        table = cancellable_table(backend.table(version.dataset or ""))
     except NotFoundError:
         why = "its dataset was deleted" if version.dataset else "it was imported without them"
     else:

@@ -7,11 +7,13 @@ import fastapi
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api import examples, workloads
-from app.api.admission import TheTurn
+from app.api.admission import TheTicket
 from app.api.effects import by_inputs
 from app.api.models import ModelRef
 from app.api.problems import problems
 from app.api.routing import Body, Service, TheService, TheServing, api_router
+from app.api.storage_threads import in_storage_thread
+from app.cancellation import cancellable_table
 from app.core.errors import InvalidError, Note
 from app.core.evaluate import drift_of, evaluate, rows_for
 from app.core.reports import Drift, Metrics
@@ -62,7 +64,7 @@ async def evaluate_model(
     request: Annotated[EvaluationRequest, fastapi.Body(openapi_examples=examples.EVALUATION)],
     service: TheService,
     serving: TheServing,
-    turn: TheTurn,
+    ticket: TheTicket,
 ) -> Evaluation:
     """It judges every row that the model can predict, and `warnings` counts the others."""
     size = await asyncio.to_thread(models.predictor_bytes, service.backend.database, ref)
@@ -70,14 +72,14 @@ async def evaluate_model(
     dataset = await asyncio.to_thread(datasets.find, database, request.dataset, "dataset")
     request = request.model_copy(update={"dataset": dataset.id})
     table = await asyncio.to_thread(service.backend.table, dataset.id, "dataset")
-    await turn.wait(workloads.evaluation(size, table.rows * len(table.columns)))
+    await ticket.wait(workloads.evaluation(size, table.rows * len(table.columns)))
     model, warnings = await serving.models.get(ref), []
     if model.predictor.distributions is None:
         try:
-            model = await by_inputs(model, serving, turn)
+            model = await by_inputs(model, serving, ticket)
         except InvalidError as error:
             warnings.append(Note(error.code, error.detail))
-    return await asyncio.to_thread(_evaluation, model, table, request, service, warnings)
+    return await in_storage_thread(_evaluation, model, table, request, service, warnings)
 
 
 def _evaluation(
@@ -86,7 +88,8 @@ def _evaluation(
     predictor, plain = model.predictor, Options()
     model.reader(Options(request.interval, request.threshold))  # It checks them.
     readings = readings_of(predictor.response, predictor.inputs, None)
-    table = reconciled(table, readings, "dataset", takes_strays=True)
+    table = reconciled(cancellable_table(table), readings, "dataset", takes_strays=True)
+    table = cancellable_table(table)  # Reconciling may have copied the columns.
     row_filter = filter_of(request.filter, {column.name: column for column in table.columns})
     rows = rows_for(predictor, table, service.workers, row_filter)
     found = evaluate(model.predicting, rows, request.interval, request.threshold)

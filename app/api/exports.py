@@ -8,7 +8,7 @@ from fastapi.openapi.models import Example
 from pydantic import BaseModel, ConfigDict
 
 from app.api import workloads
-from app.api.admission import TheTurn
+from app.api.admission import TheTicket
 from app.api.models import Model, ModelRef, model_json
 from app.api.problems import problems
 from app.api.request_body import read_body
@@ -19,6 +19,7 @@ from app.api.routing import (
     api_router,
     json_response,
 )
+from app.cancellation import raise_if_cancelled
 from app.core.errors import InvalidError
 from app.core.model.predictor import Predictor
 from app.core.reports import Diagnostics, ModelReport
@@ -59,7 +60,7 @@ _EXPORT_BODY = {"schema": {"$ref": "#/components/schemas/ModelExport"}}
 def export_model(
     ref: ModelRef,
     backend: TheBackend,
-    turn: TheTurn,
+    ticket: TheTicket,
     format: Annotated[
         Literal["json", "sql"],
         Query(description="`json` is for `POST /models`; `sql` adds `prediction` to a table."),
@@ -79,7 +80,7 @@ def export_model(
     ] = False,
 ) -> Response:
     """The SQL gives NULL for a row that `/predict` would refuse."""
-    turn.wait_in_thread(workloads.model_document(models.predictor_bytes(backend.database, ref)))
+    ticket.wait_in_thread(workloads.model_document(models.predictor_bytes(backend.database, ref)))
     version, predictor = models.get_with_predictor(backend.database, ref)
     if format == "sql":
         written_in = DIALECTS[dialect or "sqlite"]
@@ -127,6 +128,7 @@ async def import_model(
     has_converged = all(warning.code != "not_converged" for warning in report.warnings)
 
     def add() -> models.Version:
+        raise_if_cancelled()
         once = idempotency(idempotency_key, name, str(promote), body)
         goes_live = promote and has_converged
         return models.add(backend.database, name, documents, promote=goes_live, once=once)

@@ -17,7 +17,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect, Request
 
 from app.api import workloads
-from app.api.admission import Turn, turn_of
+from app.api.admission import Ticket, ticket_of
 from app.api.request_body import arriving
 from app.core.errors import InvalidError, TooLargeError, quoted
 from app.tables import ReadOptions
@@ -61,7 +61,7 @@ class File:
 
 
 @asynccontextmanager
-async def open_file(request: Request, limit: int) -> AsyncIterator[File]:
+async def open_file(request: Request, limit: int, *, uses_storage: bool) -> AsyncIterator[File]:
     """The raw body, or its multipart field `file`, for use off the event loop when its turn comes.
 
     The chunks raise if the client goes away or falls silent, and once the block has ended, so a
@@ -69,7 +69,7 @@ async def open_file(request: Request, limit: int) -> AsyncIterator[File]:
     """
     content_type = request.headers.get("content-type")
     media_type, parameters = parse_options_header(content_type)
-    async with _admitted(turn_of(request.scope), limit) as body:
+    async with _admitted(ticket_of(request.scope), limit, uses_storage) as body:
         if media_type.lower() != b"multipart/form-data":
             yield File(body, content_type)
             return
@@ -81,20 +81,22 @@ async def open_file(request: Request, limit: int) -> AsyncIterator[File]:
 
 
 @asynccontextmanager
-async def _admitted(turn: Turn, limit: int) -> AsyncIterator[Iterator[bytes]]:
+async def _admitted(
+    ticket: Ticket, limit: int, uses_storage: bool
+) -> AsyncIterator[Iterator[bytes]]:
     """A large file is read as it arrives if there is room. Else it is put by, and then waits."""
-    coming = arriving(turn, limit + WRAPPING_BYTES, partial(_too_large, limit))
-    head, spool = b"", turn.spool()
+    coming = arriving(ticket, limit + WRAPPING_BYTES, partial(_too_large, limit))
+    head, spool = b"", ticket.spool()
     with closing(spool):
         async for chunk in coming:
             head += chunk[: HEAD_BYTES - len(head)]
             await spool.write(chunk)
-            if spool.size > SMALL_BYTES and turn.try_streaming(workloads.STREAM):
+            if spool.size > SMALL_BYTES and ticket.try_streaming(workloads.STREAM):
                 break
         else:
-            await turn.wait(workloads.file(spool.size, head))
+            await ticket.wait(workloads.file(spool.size, head, uses_storage=uses_storage))
         pipe = _Pipe()
-        pump = asyncio.create_task(pipe.fill(coming, turn))
+        pump = asyncio.create_task(pipe.fill(coming, ticket))
         try:
             yield pipe.drain(spool.pieces())
         finally:
@@ -123,7 +125,7 @@ class _Pipe:
         self._filled = self._drained = 0
         self._is_paused = False
 
-    async def fill(self, coming: AsyncIterator[bytes], turn: Turn) -> None:
+    async def fill(self, coming: AsyncIterator[bytes], ticket: Ticket) -> None:
         try:
             async for chunk in coming:
                 if chunk:
@@ -131,7 +133,7 @@ class _Pipe:
                     self._chunks.put(chunk)
                     await self._wait_for_room()
             self._chunks.put(b"")
-            await turn.disconnection()
+            await asyncio.shield(ticket.watch_for_disconnect())
         except Exception as error:
             self.break_off(error)
         finally:

@@ -1,9 +1,11 @@
-"""Uvicorn's HTTP protocol, made quicker, and open to clients that it would serve wrongly.
+"""Uvicorn's HTTP protocol, with limits, fixes for some clients, and less overhead.
 
-A prediction that arrives in one piece goes by `Express`. Short writes are held until the
-event loop's next turn. An answer's head and body then leave in one system call, and the requests
-of a turn are computed back to back, while their code is in the processor's caches. And an idle
-connection is found by one slow timer, not by one for each request.
+Three changes make it faster:
+- A prediction that arrives in one piece is answered by `FastPath`.
+- Short writes are buffered until the event loop's next iteration. An answer's head and body then
+  leave in one system call, and the requests of one iteration are computed back to back, while
+  their code is still in the processor's caches.
+- Each connection has one slow timer that checks for idleness, instead of one for each request.
 """
 
 import asyncio
@@ -12,45 +14,88 @@ from functools import lru_cache
 from typing import Any, cast
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
 
-# More than this goes out at once, so that a slow reader still holds back a stream.
-MAX_HELD_BYTES = 2**15
-# The last part of a shutdown's grace, in which requests that were cut off tidy up.
-TIDY_SECONDS = 2
+from app.api.problems import problem_response
+
+# The limit on a request's line and headers together. Its trailers have the same limit.
+MAX_HEAD_BYTES = 2**16
+# A longer write goes out at once, so that a slow reader still holds back a stream.
+MAX_BUFFERED_BYTES = 2**15
+# In the last seconds of a shutdown's grace period, the requests that were cut off clean up.
+CLEANUP_SECONDS = 2
+# Closing a socket with unread input resets it, and the client may then lose the answer. So after
+# a refusal, input is read and discarded for this long (RFC 9112, section 9.6).
+LINGER_SECONDS = 2
+
+_HEAD_TOO_LARGE = (
+    f"The request line and headers may take {MAX_HEAD_BYTES:,} bytes together, and so may the"
+    " trailers. Shorten the query, or send fewer headers and cookies."
+)
 
 
 class GatheringProtocol(HttpToolsProtocol):
+    """Users name this class in uvicorn's `--http` option, so its name and module are fixed."""
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._gathering = _GatheringTransport(transport, _outbox(self.loop))
-        super().connection_made(cast(asyncio.Transport, self._gathering))
+        self._buffer = _BufferedTransport(transport, _flusher(self.loop))
+        super().connection_made(cast(asyncio.Transport, self._buffer))
+        self.url = b""
         self._idle_since = self.loop.time()
         self._unread_bytes = 0
-        # The body so far of a request that may go by express, and so has no cycle yet.
-        self._express_body: bytes | None = None
+        # The body received so far, while a request may take the fast path and has no cycle yet.
+        self._fast_body: bytes | None = None
+        # With pipelining, `self.cycle` is the last request parsed, and this is the one being run.
+        self._running: RequestResponseCycle | None = None
+        self._is_in_body = False
+        # The size of the finished lines of the current head, or of the current trailers.
+        self._head_bytes = 0
+        # The size of the reads in which the parser reached neither a head's end nor any body.
+        self._unfinished_bytes = 0
+        # The error answer that ends this connection, once there is one.
+        self._refusal: bytes | None = None
         self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._idle_timer.cancel()
+        if self._running:
+            _disconnect(self._running)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        if self._refusal is not None:
+            return
+        # The parser reports a header only when it ends, so an endless one is caught by this count.
+        self._unfinished_bytes += len(data)
+        try:
+            self._parse(data)
+        except httptools.HttpParserError as error:
+            if self._head_bytes <= MAX_HEAD_BYTES:
+                cause = error.__context__ or error
+                self._refuse(400, "invalid_http", f"The request is not valid HTTP: {cause}.")
+                return
+        if self._head_bytes > MAX_HEAD_BYTES or self._unfinished_bytes > MAX_HEAD_BYTES:
+            self._refuse(431, "headers_too_large", _HEAD_TOO_LARGE)
+
+    def _parse(self, data: bytes) -> None:
         while data:
             try:
                 self.parser.feed_data(data)
-                if self._express_body is not None:
+                if self._fast_body is not None:
                     self._begin_cycle()
                 return
             except httptools.HttpParserUpgrade as offer:
                 data = self._decline_upgrade() + data[offer.args[0] :]
-            except httptools.HttpParserError:
-                self.send_400_response("Invalid HTTP request received.")
-                return
 
     def _decline_upgrade(self) -> bytes:
-        """The request's head without its `Upgrade`, for a new parser.
+        """Replaces the parser, and returns the request's head without `Upgrade` to parse again.
 
-        Java's client and `curl --http2` offer HTTP/2 so, and the old parser takes the body for it.
+        Java's client and `curl --http2` offer HTTP/2 in that header. A parser that has seen the
+        offer takes the request's body for the start of the new protocol.
         """
         method, version = self.parser.get_method(), self.parser.get_http_version()
         self.parser = httptools.HttpRequestParser(self)
@@ -59,27 +104,47 @@ class GatheringProtocol(HttpToolsProtocol):
         lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
         return b"\r\n".join([*lines, b"", b""])
 
+    def on_url(self, url: bytes) -> None:
+        self.url += url
+        self._head_bytes += len(url)
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        # The parser reports trailers here too. They are dropped, as RFC 9110 (section 6.5.1)
+        # forbids merging them into the headers, which a proxy may already have checked.
+        self._head_bytes += len(name) + len(value) + 4
+        if self._head_bytes > MAX_HEAD_BYTES:
+            raise httptools.HttpParserError(_HEAD_TOO_LARGE)
+        if not self._is_in_body:
+            HttpToolsProtocol.on_header(self, name, value)
+
     def on_headers_complete(self) -> None:
+        if self._head_bytes > MAX_HEAD_BYTES:
+            raise httptools.HttpParserError(_HEAD_TOO_LARGE)
+        self._head_bytes = self._unfinished_bytes = 0
         if self.parser.should_upgrade():
             if self.parser.get_method() == b"CONNECT":
-                raise httptools.HttpParserError("This is no proxy.")
-        elif self.url == b"/predict" and self._is_open_to_express():
-            self._express_body = b""
+                raise httptools.HttpParserError("this service is not a proxy")
+        elif self.url == b"/predict" and self._may_take_fast_path():
+            self._fast_body = b""
         else:
             self._begin_cycle()
+        self._is_in_body = True
 
     def on_body(self, body: bytes) -> None:
-        if self._express_body == b"":
-            self._express_body = body
+        self._unfinished_bytes = 0
+        if self._fast_body == b"":
+            self._fast_body = body
             return
-        if self._express_body is not None:
+        if self._fast_body is not None:
             self._begin_cycle()
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        if self._express_body is not None:
-            if answer := self.app_state["express"].answer(self.scope, self._express_body):
-                self._express_body = None
+        self._is_in_body = False
+        self._head_bytes = self._unfinished_bytes = 0
+        if self._fast_body is not None:
+            if answer := self.app_state["fast_path"].answer(self.scope, self._fast_body):
+                self._fast_body = None
                 defaults = [b"%b: %b\r\n" % one for one in self.server_state.default_headers]
                 self.transport.write(b"".join([b"HTTP/1.1 200 OK\r\n", *defaults, answer]))
                 self.on_response_complete()
@@ -88,8 +153,8 @@ class GatheringProtocol(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             super().on_message_complete()
 
-    def _is_open_to_express(self) -> bool:
-        """Whether an answer could be written at once, and would leave the connection as it is."""
+    def _may_take_fast_path(self) -> bool:
+        """Whether an answer could be written at once, and would leave the connection open."""
         parser = self.parser
         return (
             parser.get_method() == b"POST"
@@ -98,38 +163,72 @@ class GatheringProtocol(HttpToolsProtocol):
             and time.monotonic() < self.deadline
             and (self.cycle is None or self.cycle.response_complete)
             and not (self.flow.write_paused or self.root_path)
-            # One a turn, so that a long pipeline cannot keep others waiting.
-            and not self._gathering.held
+            # One request is answered per iteration, so a long pipeline cannot keep others waiting.
+            and not self._buffer.pending
         )
 
     def _begin_cycle(self) -> None:
-        body, self._express_body = self._express_body, None
+        """Hands the request to the ASGI application."""
+        body, self._fast_body = self._fast_body, None
         super().on_headers_complete()
         if self.scope["http_version"] == "1.0":
-            _answer_without_chunks(self.cycle)
+            _answer_in_http_1_0(self.cycle)
         if body:
             super().on_body(body)
 
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
+
     def on_response_complete(self) -> None:
-        self._idle_since = self.loop.time()
+        self._idle_since, self._running = self.loop.time(), None
         if self.pipeline:
             super().on_response_complete()
         elif not self.transport.is_closing():
             self.server_state.total_requests += 1
             self.flow.resume_reading()
+            if self._refusal is not None:
+                self._send_refusal(self._refusal)
+
+    def _refuse(self, status: int, code: str, detail: str) -> None:
+        """Ends the connection with an error, after the answers to any earlier requests."""
+        scope = {"path": self.url.partition(b"?")[0].decode("latin-1")}
+        answer = problem_response(scope, status, code, detail, headers={"Connection": "close"})
+        headers = [*self.server_state.default_headers, *answer.raw_headers]
+        lines = [b"%b: %b\r\n" % header for header in headers]
+        self._refusal = b"".join([STATUS_LINE[status], *lines, b"\r\n", answer.body])
+        if self._is_in_body and self.cycle and self.cycle.scope is self.scope:
+            # The application already has this request. It must not answer a second time.
+            _disconnect(self.cycle)
+            if self.cycle.response_started:
+                self._refusal = b""
+            if self.pipeline:
+                self.pipeline.popleft()
+            else:
+                self._running = None
+        if self._running is None:
+            self._send_refusal(self._refusal)
+
+    def _send_refusal(self, refusal: bytes) -> None:
+        self.transport.write(refusal)
+        self._buffer.flush()
+        if self.transport.can_write_eof():
+            self.transport.write_eof()
+        self.flow.resume_reading()
+        self.loop.call_later(LINGER_SECONDS, self.transport.close)
 
     def shutdown(self) -> None:
-        """Cancelling a request would not stop its threads. Losing its client does."""
+        """Drops the connection near the end of the grace period, which cancels its request."""
         super().shutdown()
         if grace := self.config.timeout_graceful_shutdown:
-            self.loop.call_later(grace - TIDY_SECONDS, self.transport.abort)
+            self.loop.call_later(grace - CLEANUP_SECONDS, self.transport.abort)
 
     def resume_writing(self) -> None:
         self._unread_bytes = 0
         super().resume_writing()
 
     def _close_if_idle(self) -> None:
-        """After a keep-alive period with no request, or one in which no byte of an answer left."""
+        """Closes after a keep-alive period with no request, or in which the client read nothing."""
         wait: float = self.timeout_keep_alive
         before, self._unread_bytes = self._unread_bytes, self.transport.get_write_buffer_size()
         if self._unread_bytes:
@@ -144,67 +243,77 @@ class GatheringProtocol(HttpToolsProtocol):
         self._idle_timer = self.loop.call_later(wait, self._close_if_idle)
 
     def eof_received(self) -> None:
-        """The client may still be reading, but the transport closes when this returns."""
-        self._gathering.release()
+        """Flushes, as the client may still be reading and the transport closes on return."""
+        self._buffer.flush()
 
 
-def _answer_without_chunks(cycle: RequestResponseCycle) -> None:
-    """HTTP/1.0 has none. A stream ends where the connection does."""
+def _disconnect(cycle: RequestResponseCycle) -> None:
+    """Tells the application that its client is gone, and discards whatever it still sends."""
+    cycle.disconnected = True
+    cycle.waiting_for_100_continue = False
+    cycle.message_event.set()
+
+
+def _answer_in_http_1_0(cycle: RequestResponseCycle) -> None:
+    """HTTP/1.0 has no `100 Continue` and no chunks. A stream ends when the connection closes."""
     send = cycle.send
 
-    async def send_plainly(message: Any) -> None:
+    async def send_unchunked(message: Any) -> None:
         cycle.expected_content_length = len(message.get("body", b""))
         await send(message)
 
+    cycle.waiting_for_100_continue = False
     cycle.chunked_encoding = False
-    cycle.send = send_plainly  # type: ignore[method-assign]
+    cycle.send = send_unchunked  # type: ignore[method-assign]
 
 
-class _Outbox:
-    """The transports that hold something. One callback releases them all."""
+class _Flusher:
+    """Flushes every transport that has buffered output, with one callback per loop iteration."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._holders: list[_GatheringTransport] = []
+        self._transports: list[_BufferedTransport] = []
 
-    def add(self, holder: "_GatheringTransport") -> None:
-        if not self._holders:
-            self._loop.call_soon(self._release)
-        self._holders.append(holder)
+    def add(self, transport: "_BufferedTransport") -> None:
+        if not self._transports:
+            self._loop.call_soon(self._flush)
+        self._transports.append(transport)
 
-    def _release(self) -> None:
-        holders, self._holders = self._holders, []
-        for holder in holders:
-            holder.release()
-
-
-_outbox = lru_cache(maxsize=1)(_Outbox)
+    def _flush(self) -> None:
+        transports, self._transports = self._transports, []
+        for transport in transports:
+            transport.flush()
 
 
-class _GatheringTransport:
-    def __init__(self, transport: asyncio.Transport, outbox: _Outbox) -> None:
+_flusher = lru_cache(maxsize=1)(_Flusher)
+
+
+class _BufferedTransport:
+    """Wraps a transport, and holds short writes until the event loop's next iteration."""
+
+    def __init__(self, transport: asyncio.Transport, flusher: _Flusher) -> None:
         self._transport = transport
-        self._outbox = outbox
-        self.held = b""
+        self._flusher = flusher
+        self.pending = b""
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if len(self.held) + len(data) > MAX_HELD_BYTES:
-            self.release()
+        if len(self.pending) + len(data) > MAX_BUFFERED_BYTES:
+            self.flush()
             self._transport.write(data)
             return
-        if not self.held:
-            self._outbox.add(self)
-        self.held += data
+        if not self.pending:
+            self._flusher.add(self)
+        self.pending += data
 
-    def release(self) -> None:
-        held, self.held = self.held, b""
-        if held and not self.is_closing():
-            self._transport.write(held)
+    def flush(self) -> None:
+        pending, self.pending = self.pending, b""
+        if pending and not self.is_closing():
+            self._transport.write(pending)
 
     def close(self) -> None:
-        self.release()
+        self.flush()
         self._transport.close()

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Header, Path, Request, Response
 from fastapi.openapi.models import Example
 
 from app.api import workloads
+from app.api.admission import ticket_of
 from app.api.inference_protocol_schemas import (
     INFERENCE_BODY,
     InferenceAnswer,
@@ -129,6 +130,8 @@ def _add_model_routes(path: str, find: Any, noun: str) -> None:
         # The rows are not counted yet, but each takes a byte at least.
         is_quick = is_quick_to_predict(model, len(body), Options(interval=0.95))
         work = partial(infer, model, body, json_length)
+        if not is_quick:
+            ticket_of(request.scope).watch_for_disconnect()
         try:
             parts, tally = work() if is_quick else await serving.in_thread(work)
         except InvalidError as error:

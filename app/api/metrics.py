@@ -7,6 +7,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.types import Scope
 
+from app.api.problems import route_path
 from app.api.routing import TheBackend, TheServing, api_router
 from app.serving.metrics import Metrics, Training
 from app.store import runs, workers
@@ -39,6 +40,6 @@ def _training(database: Database) -> Training:
 
 def count_request(metrics: Metrics, scope: Scope, status: int, seconds: float) -> None:
     """The route is its template, or `other` for a request that reached none."""
-    path, method = scope["path"], scope["method"]
+    path, method = route_path(scope), scope["method"]
     route = path if path == "/predict" else getattr(scope.get("route"), "path", "other")
     metrics.count_request(method if method in _METHODS else "other", route, status, seconds)

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.api import examples, workloads
-from app.api.admission import Turn, turn_of
+from app.api.admission import Ticket, ticket_of
 from app.api.effects import by_inputs
 from app.api.predict_schemas import PredictionAnswer, PredictionRequest
 from app.api.problems import problems
@@ -61,7 +61,7 @@ async def predict(request: Request, serving: TheServing) -> Response:
     64 MiB and a million rows; `/predict/file` takes more.
     """
     body = await read_body(request.scope, serving.max_body_bytes, FEWER_ROWS, workloads.batch)
-    return json_response(await _answer(serving, turn_of(request.scope), body))
+    return json_response(await _answer(serving, ticket_of(request.scope), body))
 
 
 class PredictShortcut:
@@ -76,7 +76,7 @@ class PredictShortcut:
             return
         serving: Serving = scope["state"]["serving"]
         body = await read_body(scope, serving.max_body_bytes, FEWER_ROWS, workloads.batch)
-        answer = await _answer(serving, turn_of(scope), body)
+        answer = await _answer(serving, ticket_of(scope), body)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": answer})
@@ -103,7 +103,7 @@ def answer_at_once(serving: Serving, body: bytes) -> bytes | None:
     return answer
 
 
-async def _answer(serving: Serving, turn: Turn, body: bytes, *, may_skim: bool = True) -> bytes:
+async def _answer(serving: Serving, ticket: Ticket, body: bytes, *, may_skim: bool = True) -> bytes:
     is_short = len(body) <= QUICK_BYTES
     skimmed = _skim(body) if may_skim else None
     request = skimmed or (
@@ -111,7 +111,7 @@ async def _answer(serving: Serving, turn: Turn, body: bytes, *, may_skim: bool =
     )
     model = await serving.models.get(request.model.strip())
     if request.explain == "inputs":
-        model = await by_inputs(model, serving, turn)
+        model = await by_inputs(model, serving, ticket)
     options = Options(request.interval, request.threshold, bool(request.explain))
     reader = model.reader(options)
     rows = None
@@ -121,17 +121,17 @@ async def _answer(serving: Serving, turn: Turn, body: bytes, *, may_skim: bool =
         elif skimmed:
             rows = await serving.in_thread(reader.tidy_batch, request.rows)
         if rows is None and skimmed:
-            return await _answer(serving, turn, body, may_skim=False)
+            return await _answer(serving, ticket, body, may_skim=False)
         if rows is None and _is_little(body, reader):
             rows = _read(reader, request)
         elif rows is None:
-            await turn.wait(workloads.rows_with_gaps(body, len(reader.inputs)))
+            await ticket.wait(workloads.rows_with_gaps(body, len(reader.inputs)))
             rows = await serving.in_thread(_read, reader, request)
         if is_quick_to_predict(model, rows.size, options):
             answer, tally = json_answer(model, rows, options)
         else:
             check_answer_size(model, rows.size, options)
-            await turn.wait(workloads.answer(model, rows.size, options))
+            await ticket.wait(workloads.answer(model, rows.size, options))
             answer, tally = await serving.in_thread(json_answer, model, rows, options)
     except CellError as error:
         if request.columns != NULL:

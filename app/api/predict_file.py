@@ -85,7 +85,7 @@ async def predict_file(
     )
     # A limiter of its own, so that slow senders cannot use up other routes' threads.
     limiter = anyio.CapacityLimiter(1)
-    async with open_file(request, job.max_bytes) as file:
+    async with open_file(request, job.max_bytes, uses_storage=False) as file:
         job = replace(job, read_options=file.with_charset(job.read_options))
         chunks = resources.enter_context(closing(answer_chunks(job, file.chunks)))
         first = await anyio.to_thread.run_sync(next, chunks, b"", limiter=limiter)

@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Scope
 
+from app.cancellation import AbandonedError
 from app.core.errors import (
     ConflictError,
     FitlineError,
@@ -166,6 +167,8 @@ def error_response(scope: Scope, error: Exception) -> Response:
         return problem_response(scope, status, error.code, error.detail, error.field, errors=errors)
     if isinstance(error, ClientDisconnect):
         return problem_response(scope, 400, "body_cut_short", "The request's body was cut short.")
+    if isinstance(error, AbandonedError):
+        return problem_response(scope, 400, "abandoned", "The caller hung up before the answer.")
     if isinstance(error, MemoryError):
         detail = "The service is short of memory. Send less at a time, or try again later."
         return problem_response(scope, 503, "out_of_memory", detail)

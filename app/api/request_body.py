@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
-from app.api.admission import Turn, turn_of
+from app.api.admission import Ticket, ticket_of
 from app.api.problems import StalledError, UnknownEncodingError
 from app.api.spool import FREE_BYTES
 from app.api.workloads import Work
@@ -27,28 +27,28 @@ async def read_body(
 
     `weigh` gives the work for a body's size. A large body is returned when that work has its turn.
     """
-    turn = turn_of(scope)
-    with closing(turn.spool()) as spool:
-        async with aclosing(arriving(turn, limit, lambda: _too_large(limit, advice))) as chunks:
+    ticket = ticket_of(scope)
+    with closing(ticket.spool()) as spool:
+        async with aclosing(arriving(ticket, limit, lambda: _too_large(limit, advice))) as chunks:
             async for chunk in chunks:
                 await spool.write(chunk)
         if weigh and spool.size > FREE_BYTES:
-            await turn.wait(weigh(spool.size))
+            await ticket.wait(weigh(spool.size))
         return await spool.whole()
 
 
 async def arriving(
-    turn: Turn, limit: int, too_large: Callable[[], TooLargeError]
+    ticket: Ticket, limit: int, too_large: Callable[[], TooLargeError]
 ) -> AsyncGenerator[bytes, None]:
     """The body's chunks. The limit holds both as it is sent and after decompression."""
-    headers = Headers(scope=turn.scope)
+    headers = Headers(scope=ticket.scope)
     inflater = _inflater(headers)
     if int(headers.get("content-length", 0)) > limit:
         raise too_large()
     sent = inflated = 0
     has_more = True
     while has_more:
-        chunk, has_more = await _next_chunk(turn)
+        chunk, has_more = await _next_chunk(ticket)
         if (sent := sent + len(chunk)) > limit:
             raise too_large()
         if inflater is None:
@@ -63,11 +63,11 @@ async def arriving(
         inflater.finish()
 
 
-async def _next_chunk(turn: Turn) -> tuple[bytes, bool]:
-    seconds = turn.admission.silence_seconds
+async def _next_chunk(ticket: Ticket) -> tuple[bytes, bool]:
+    seconds = ticket.admission.silence_seconds
     try:
         async with asyncio.timeout(seconds):
-            message = await turn.receive()
+            message = await ticket.receive()
     except TimeoutError:
         detail = f"No more of the body came for {seconds:g} seconds. Send the request again."
         raise StalledError("body_stalled", detail) from None

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.problems import error_response
+from app.api.problems import error_response, route_path
 
 FLUSH_SECONDS = 0.05
 # Machines call these every few seconds. Only their failures are logged.
@@ -74,7 +74,7 @@ class RequestLog:
 
     def record(self, scope: Scope, status: int, seconds: float) -> None:
         self._count(scope, status, seconds)
-        is_routine = status < 400 and scope["path"] in QUIET_PATHS
+        is_routine = status < 400 and route_path(scope) in QUIET_PATHS
         if status >= 500 or (self._logs_successes and not is_routine):
             self._log(scope, status, seconds)
 

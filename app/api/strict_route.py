@@ -34,9 +34,13 @@ class StrictRoute(APIRoute):
                 body = await read_body(request.scope, MAX_JSON_BODY_BYTES)
                 request = _JsonRequest(request, body)
             try:
-                return await handle(request)
+                response = await handle(request)
             except RequestValidationError as error:
                 raise invalid_request(error.errors(), error.body, model) from None
+            # Routes write a `Location` as a path from the service's own root.
+            if (location := response.headers.get("location", "")).startswith("/"):
+                response.headers["location"] = request.scope.get("root_path", "") + location
+            return response
 
         return handle_strictly
 

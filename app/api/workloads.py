@@ -19,10 +19,12 @@ class Work:
     memory: int
     seconds: float
     is_prediction: bool = False
+    # Whether it reads or writes dataset files, and so may hang if the storage does.
+    uses_storage: bool = False
 
 
 # A table whose size is not yet known.
-STREAM = Work(STREAMED_MEMORY, 60)
+STREAM = Work(STREAMED_MEMORY, 60, uses_storage=True)
 
 
 def batch(body_bytes: int) -> Work:
@@ -42,14 +44,14 @@ def answer(model: ServedModel, rows: int, options: Options) -> Work:
     return Work(2 * rows * row_bytes, seconds, is_prediction=True)
 
 
-def file(size: int, head: bytes) -> Work:
+def file(size: int, head: bytes, *, uses_storage: bool) -> Work:
     """An upload or a file to score. `head` is its start, which has NULs unless it is text."""
     size *= PACKING if b"\0" in head else 1
-    return Work(min(10 * size, STREAMED_MEMORY), size / (50 * MB))
+    return Work(min(10 * size, STREAMED_MEMORY), size / (50 * MB), uses_storage=uses_storage)
 
 
 def page_of_rows(cells: int) -> Work:
-    return Work(100 * cells, cells / 2e6)
+    return Work(100 * cells, cells / 2e6, uses_storage=True)
 
 
 def model_document(size: int) -> Work:
@@ -67,4 +69,4 @@ def effects(model: ServedModel, limit: int | None) -> Work:
 
 def evaluation(model_bytes: int, cells: int) -> Work:
     memory = 50 * model_bytes + min(16 * cells, STREAMED_MEMORY)
-    return Work(memory, model_bytes / (15 * MB) + cells / 5e7)
+    return Work(memory, model_bytes / (15 * MB) + cells / 5e7, uses_storage=True)

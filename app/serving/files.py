@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from app.cancellation import CancellableFrame
 from app.core.data.batches import Batch as SomeRows
 from app.core.table import Frame
 from app.serving import row_warnings
@@ -79,7 +80,9 @@ def _added_columns(
     job: FileJob, frame: Frame, size: int, unreadable: dict[int, str]
 ) -> dict[str, Any]:
     model, interval = job.model, job.options.interval
-    result = model.predicting.predict(frame, size, interval, job.options.threshold)
+    result = model.predicting.predict(
+        CancellableFrame(frame), size, interval, job.options.threshold
+    )
     bad = result.bad
     bad[list(unreadable)] = False
     errors = np.full(size, None, object)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from app.cancellation import raise_if_cancelled
 from app.core.errors import InvalidError
 
 PIECE_BYTES = 2**17
@@ -76,6 +77,7 @@ def array_pieces(array: msgspec.Raw, *, checked: bool = True) -> Iterator[bytes]
     comma = _COMMA_AFTER_OBJECT if bytes(items[:100]).lstrip()[:1] == b"{" else _COMMA
     start, length = 0, PIECE_BYTES
     while cut := comma.search(items, start + length):
+        raise_if_cancelled()
         piece = b"".join([b"[", items[start : cut.end() - 1], b"]"])
         # A cut inside an item leaves a string or a bracket open.
         if not checked or _is_well_formed(piece):
@@ -109,6 +111,7 @@ def encoded_array(size: int, items: Callable[[slice], list[Any]], width: int = 1
     step = max(PIECE_VALUES // width, 1)
     text = bytearray(b"[]")
     for start in range(0, size, step):
+        raise_if_cancelled()
         # Each piece is written over the last one's closing bracket.
         seam = len(text) - 1 if start else 0
         _ENCODER.encode_into(items(slice(start, min(start + step, size))), text, seam)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from app.cancellation import CancellableFrame
 from app.core.errors import InvalidError
 from app.core.model.explain import Explaining
 from app.core.model.predict import Predicting, Predictions
@@ -91,7 +92,9 @@ class ServedModel:
         interval, threshold = options.interval, options.threshold
         if rows.size == 1 and (one := self.predicting_one.predict(rows.first, interval, threshold)):
             return one
-        result = self.predicting.predict(rows.frame, rows.size, interval, threshold)
+        is_long = rows.size > self.predictor.design.block_rows
+        frame = CancellableFrame(rows.frame) if is_long else rows.frame
+        result = self.predicting.predict(frame, rows.size, interval, threshold)
         if count := np.count_nonzero(result.bad):
             row = int(result.bad.argmax())
             fault = self.predicting.fault(rows.frame, row, options.interval is not None)

@@ -5,10 +5,12 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import TypeVar, TypeVarTuple
 
 from app.backend import Backend
+from app.cancellation import raise_if_cancelled
 from app.memory import collect_seldom, reuse_freed_memory
 from app.serving.cache import ModelCache
 from app.serving.metrics import Metrics
@@ -35,7 +37,14 @@ class Serving:
     async def in_thread(
         self, work: Callable[[*Arguments], Result], *arguments: *Arguments
     ) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)
+        """Runs `work` in the request's context, unless its caller hangs up while it is queued."""
+
+        def run() -> Result:
+            raise_if_cancelled()
+            return work(*arguments)
+
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self.threads, copy_context().run, run)
 
 
 def is_quick_to_predict(model: ServedModel, size: int, options: Options) -> bool:

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from app.cancellation import raise_if_cancelled
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -19,6 +21,7 @@ def map_in_order(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, Non
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(_THREADS, "read-table") as pool:
         for item in items:
+            raise_if_cancelled()
             pending.append(pool.submit(work, item))
             del item
             if len(pending) > _THREADS:

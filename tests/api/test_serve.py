@@ -65,10 +65,11 @@ def test_the_example_prints_a_call_that_works_and_is_loaded_once(start_service):
     assert answer["predictions"][0] > 0
 
 
-def test_plain_uvicorn_trains_and_is_local_only(tmp_path):
+def test_plain_uvicorn_trains_under_a_root_path_and_is_local_only(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "uvicorn", "app.main:app", "--port", str(port)]
+    command += ["--root-path", "/fit"]
     environment = clean_environment() | {"FITLINE_DATA_DIR": str(tmp_path)}
     transport = httpx.HTTPTransport(retries=8)
     with (
@@ -76,7 +77,17 @@ def test_plain_uvicorn_trains_and_is_local_only(tmp_path):
         httpx.Client(base_url=f"http://127.0.0.1:{port}", transport=transport, timeout=90) as api,
     ):
         try:
-            train(api, upload(api, houses()), "price")
+            dataset = api.post("/datasets", json={"columns": houses()})
+            request = {"dataset": dataset.json()["id"], "target": "price"}
+            run = api.post("/runs?wait=80", json=request)
+            export = api.get(f"/models/{run.json()['model']}/export").content
+            model = api.post("/models?name=copy", content=export)
+            assert [answer.headers["location"] for answer in (dataset, run, model)] == [
+                f"/fit/datasets/{dataset.json()['id']}",
+                f"/fit/runs/{run.json()['id']}",
+                "/fit/models/copy:1",
+            ]
+            assert "/fit/openapi.json" in api.get("/docs").text
             problem(api.get("/runs", headers={"X-Forwarded-For": "127.0.0.1"}), 403)
         finally:
             server.terminate()

@@ -1,12 +1,13 @@
 """Our changes to uvicorn's protocol, on an application that only echoes its path and body."""
 
 import asyncio
+import re
 from contextlib import asynccontextmanager
 
 import pytest
 import uvicorn
 
-from app.api.http_protocol import GatheringProtocol
+from app.api.http_protocol import MAX_HEAD_BYTES, GatheringProtocol
 
 KEEP_ALIVE_SECONDS = 0.2
 OFFER = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
@@ -18,6 +19,8 @@ async def echo(scope, receive, send):
     while message.get("more_body"):
         message = await receive()
         content += message.get("body", b"")
+    if scope["path"] == "/headers":
+        content = b" ".join(name for name, _ in scope["headers"])
     if scope["path"] == "/slow":
         await asyncio.sleep(3 * KEEP_ALIVE_SECONDS)
     is_stream = scope["path"] == "/stream"
@@ -137,3 +140,61 @@ def test_only_http_1_1_is_answered_in_chunks():
     head, _, content = exchange(get("/stream", "1.0")).partition("\r\n\r\n")
     assert ("chunked" in head, content) == (False, "/stream")
     assert bodies(get("/long", "1.0")) == ["/long" * 20_000]
+
+
+def statuses(*pieces):
+    return [int(status) for status in re.findall(r"HTTP/1.1 (\d+)", exchange(*pieces))]
+
+
+CHUNKED = "POST /headers HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n"
+LONG = "a" * 5 * MAX_HEAD_BYTES
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [get("/a", headers=f"X: {'a' * MAX_HEAD_BYTES}\r\n")],
+        [get("/a", headers="X: a\r\n" * (MAX_HEAD_BYTES // 6))],
+        [get("/" + "a" * MAX_HEAD_BYTES)],
+        ["GET /" + LONG],
+        ["GET /a HTTP/1.1\r\nX: ", *["a" * 10_000] * 7],
+        ["GET /a HTTP/1.1\r\n" + LONG],
+        ["GET /a HTTP/1.1\r\nX: " + " " * len(LONG)],
+        [CHUNKED, "0\r\nX: " + LONG],
+        [CHUNKED + "0\r\n" + "X: a\r\n" * (MAX_HEAD_BYTES // 5) + "\r\n"],
+        [CHUNKED, "1;extension=" + LONG],
+    ],
+    ids=lambda pieces: repr(pieces[-1][:24]),
+)
+def test_a_head_or_trailer_past_the_limit_is_refused_before_it_ends(pieces):
+    answer = exchange(*pieces)
+    assert answer.startswith("HTTP/1.1 431 ")
+    assert answer.count("HTTP/1.1") == 1
+    assert '"code":"headers_too_large"' in answer
+
+
+def test_the_limit_is_for_each_request_and_spares_bodies():
+    almost = f"X: {'a' * (MAX_HEAD_BYTES - 100)}\r\n"
+    post = f"POST /b HTTP/1.1\r\nHost: x\r\n{almost}Content-Length: {len(LONG)}\r\n\r\n{LONG}"
+    assert statuses(get("/a", headers=almost) * 3 + post, post) == [200] * 5
+
+
+@pytest.mark.parametrize(
+    ("last", "status"),
+    [("GET /" + LONG, 431), (CHUNKED + "0\r\nX: " + LONG, 431), ("?", 400)],
+    ids=["line", "trailer", "nonsense"],
+)
+def test_a_refusal_follows_the_answers_to_earlier_requests(last, status):
+    assert statuses(get("/slow") + get("/a") + last) == [200, 200, status]
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+def test_trailers_are_not_headers(is_split):
+    pieces = [CHUNKED, "0\r\nAuthorization: a\r\nX: b\r\n\r\n", get("/headers")]
+    assert bodies(*pieces if is_split else ["".join(pieces)]) == ["host transfer-encoding", "host"]
+
+
+@pytest.mark.parametrize(("version", "expected"), [("1.1", [100, 200]), ("1.0", [200])])
+def test_only_http_1_1_is_told_to_continue(version, expected):
+    head = f"POST /b HTTP/{version}\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n"
+    assert statuses(head, "a") == expected

@@ -36,9 +36,9 @@ def scored(text):
 
 
 @contextmanager
-def posted(service, path, content, length=None, version="1.1"):
+def posted(service, path, content, length=None, version="1.1", method="POST"):
     """A connection that has sent `content`, of a body whose `length` may be more."""
-    head = f"POST {path} HTTP/{version}\r\nHost: localhost\r\n"
+    head = f"{method} {path} HTTP/{version}\r\nHost: localhost\r\n"
     head += f"Content-Length: {length or len(content)}\r\n\r\n"
     with socket.create_connection(("127.0.0.1", service.port), timeout=60) as connection:
         connection.sendall(head.encode() + content)

@@ -21,7 +21,7 @@ def admitted(lane, *works, cancelled=()):
             assert groups[-1], "Nothing runs, and yet work waits."
             for place in groups[-1]:
                 waiting.remove(place)
-                lane.leave(works[place].memory)
+                lane.leave(works[place])
         assert lane.used == 0
         return groups
 
@@ -40,3 +40,8 @@ def test_a_lane_may_bound_the_number_too():
 def test_work_that_is_given_up_keeps_no_room_and_no_place():
     works = [Work(10, 1), Work(100, 1), Work(50, 2), Work(50, 3)]
     assert admitted(Lane(100), *works, cancelled=[1]) == [[0, 2], [3]]
+
+
+def test_one_request_passes_a_lane_that_is_full_of_storage_work():
+    works = [*[Work(100, 1, uses_storage=True)] * 2, Work(60, 2), Work(60, 3)]
+    assert admitted(Lane(100), *works) == [[0, 2], [1, 3]]

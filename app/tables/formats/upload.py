@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import IO
 
+from app.cancellation import raise_if_cancelled
 from app.tables.formats.archives import Body, unpacked
 from app.tables.limits import MIB, check_size
 
@@ -31,6 +32,7 @@ class Upload:
     def chunks(self) -> Iterator[bytes]:
         """The bytes from the start, a MiB at a time: those that are kept, and then as they come."""
         for number in count():
+            raise_if_cancelled()
             if number < len(self._held):
                 yield self._held[number]
             elif number * MIB < self.size:

@@ -18,7 +18,7 @@ _HEADERS = b"content-type: application/json\r\ncontent-length: %d\r\nx-request-i
 
 
 @dataclass(frozen=True)
-class Express:
+class FastPath:
     """`GatheringProtocol` finds it in the lifespan's state."""
 
     log: RequestLog
