@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 from app import disk
 from app.core.table import Table
 from app.settings import Settings, StartupError
-from app.storage_check import StorageCheck, reading_problem, writing_problem
+from app.storage_guard import StorageGuard
 from app.store import datasets
 from app.store.bell import Bell
 from app.store.connect import connect
 from app.store.database import Database
-from app.store.errors import DamagedError, DiskFullError, UnavailableError
+from app.store.errors import DamagedError, DiskFullError, ForbiddenError, UnavailableError
 from app.store.migrate import migrate
 from app.tables import Storage, Stored, open_table
 
@@ -24,15 +23,14 @@ class Backend:
     database: Database
     storage: Storage
     bell: Bell
-    reading: StorageCheck
-    writing: StorageCheck
+    guard: StorageGuard
 
     def stored(self, dataset: str, field: str | None = None) -> Stored:
         """`field` is the request's field that named the dataset."""
         return Stored.model_validate_json(datasets.get_stored(self.database, dataset, field))
 
-    def table(self, dataset: str, field: str | None = None) -> Table:
-        return open_table(self.stored(dataset, field), self.storage)
+    def table(self, dataset: str, field: str | None = None, *, join_small: bool = True) -> Table:
+        return open_table(self.stored(dataset, field), self.storage, join_small=join_small)
 
 
 @contextmanager
@@ -47,10 +45,8 @@ def open_backend(settings: Settings) -> Iterator[Backend]:
         except OSError as error:
             fault = "is on a disk that is full" if disk.is_full(error) else "cannot be written"
             raise StartupError(f"FITLINE_DATA_DIR {fault}: {error}") from error
-        reading = StorageCheck(partial(reading_problem, database, storage))
-        writing = StorageCheck(partial(writing_problem, storage))
         with closing(Bell(settings.database_location)) as bell:
-            yield Backend(settings, database, storage, bell, reading, writing)
+            yield Backend(settings, database, storage, bell, StorageGuard(database, storage))
 
 
 def open_storage(settings: Settings) -> Storage:
@@ -71,4 +67,6 @@ def explain(error: UnavailableError) -> str:
             f"The {name} is damaged, or is no SQLite file. Move its folder aside, and load a sound"
             " backup with `fitline restore`."
         )
+    if isinstance(error, ForbiddenError):
+        return f"{error.detail} PostgreSQL says: {cause.partition(' LINE ')[0]}"
     return f"The {name} cannot be used: {cause}"

@@ -19,7 +19,7 @@ from app import disk
 from app.backend import explain, open_backend, open_storage
 from app.core.errors import FitlineError, listed
 from app.settings import DATABASE_FILE, DATASETS_FOLDER, Settings, StartupError, read_settings
-from app.store import datasets, parts, transfer
+from app.store import datasets, marker, parts, transfer
 from app.store.connect import connect
 from app.store.database import Database
 from app.store.errors import UnavailableError
@@ -100,6 +100,7 @@ def restore(settings: Settings, folder: Path) -> str:
                 checksums = _copy_files(wanted, originals, storage, _read_checksums(folder))
                 _check_complete(copy, checksums, "Nothing was restored. Use another backup.")
             transfer.load(copy, backend.database)
+            backend.guard.mark(marker.read(backend.database), only_if_unused=False)
             return f"Restored {_summary(copy)}."
 
 

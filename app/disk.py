@@ -27,6 +27,9 @@ def flush(path: str | Path) -> None:
 
 def check_writable(folder: str | Path) -> None:
     """Raises the OSError that a write there would meet. Free space tells nothing of quotas."""
+    folder = os.path.abspath(folder)
+    while not os.path.exists(folder):  # The first write would create it.
+        folder = os.path.dirname(folder)
     with tempfile.TemporaryFile(dir=folder) as file:
         file.write(bytes(PROBE_BYTES))
 

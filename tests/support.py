@@ -152,4 +152,4 @@ def samples(api):
 
 
 def stored_files(service):
-    return set((service.data_dir / "datasets").glob("*"))
+    return set((service.data_dir / "datasets").glob("*.arrow*"))

@@ -244,7 +244,7 @@ async def delete_dataset(id: DatasetId, backend: TheBackend) -> None:
     await asyncio.to_thread(datasets.remove, backend.database, id)
     # The dataset is gone either way. The caretaker deletes any files that cannot be reached now.
     with suppress(OSError, UnavailableError):
-        await in_storage_thread(parts.delete_unused, backend.database, backend.storage.delete)
+        await in_storage_thread(parts.delete_unused, backend.database, backend.guard.delete)
 
 
 class _Column(msgspec.Struct, gc=False):

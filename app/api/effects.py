@@ -69,7 +69,8 @@ def _restated(model: ServedModel, service: Service) -> Predictor:
     with suppress(NotFoundError):
         spec = runs.get(backend.database, version.run or "").spec
     try:
-        table = cancellable_table(backend.table(version.dataset or ""))
+        # The holdouts of release 0.1 depend on where each file ends.
+        table = cancellable_table(backend.table(version.dataset or "", join_small=False))
     except NotFoundError:
         why = "its dataset was deleted" if version.dataset else "it was imported without them"
     else:

@@ -10,7 +10,7 @@ from app.api.problems import problem_response
 from app.api.routing import TheBackend, api_router
 from app.backend import Backend
 from app.core.errors import Note
-from app.storage_check import FILES_MISSING
+from app.storage_guard import SILENT, UNREADABLE
 from app.store import runs, workers
 from app.store.errors import UnavailableError
 from app.version import VERSION
@@ -78,13 +78,15 @@ def _examine(backend: Backend) -> tuple[list[Note], list[Note]]:
     lacks: list[Note] = []
     try:
         backend.database.check()
-        if problem := backend.reading.problem(LOOK_SECONDS):
-            (lacks if problem is FILES_MISSING else faults).append(problem)
+        if problem := backend.guard.reading.problem(LOOK_SECONDS):
+            # A replica that only predicts needs no dataset files, so it may have another folder.
+            is_needed = backend.settings.trainers > 0 or problem in (UNREADABLE, SILENT)
+            (faults if is_needed else lacks).append(problem)
+        elif problem := backend.guard.writing.problem(LOOK_SECONDS):
+            faults.append(problem)
         if not workers.count_trainers(backend.database):
             is_needed = any(runs.backlog(backend.database).counts.values())
             (faults if is_needed else lacks).append(NO_WORKER)
     except UnavailableError as error:
         faults.append(Note(error.code, error.detail))
-    if problem := backend.writing.problem(LOOK_SECONDS):
-        faults.append(problem)
     return faults, lacks

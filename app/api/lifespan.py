@@ -17,6 +17,7 @@ from app.api.watcher import Watcher
 from app.backend import open_backend
 from app.memory import share_freed_memory
 from app.settings import Settings
+from app.store.errors import surviving
 from app.training.caretaker import caretaker
 from app.training.crew import Crew
 from app.training.leadership import working_if_leader
@@ -38,6 +39,8 @@ async def running_service(settings: Settings) -> AsyncIterator[Service]:
     _end_with_parent()
     workers = local_workers()
     with workers.executor, open_backend(settings) as backend, caretaker(backend):
+        with surviving("Checking the storage"):
+            backend.guard.reading.problem()  # This marks the storage of a new or upgraded store.
         watcher = Watcher(backend.database, backend.bell)
         crew = Crew(backend, watcher.tell_end)
         watching = asyncio.create_task(watcher.watch())

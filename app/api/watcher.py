@@ -96,9 +96,12 @@ class Watcher:
         with self.follow(run.id) as feed, suppress(TimeoutError):
             feed.is_awaited = True
             async with asyncio.timeout(seconds):
-                while not (self.is_closed or feed.is_deleted):
+                while True:
+                    # The end counts even if the next run's `keep_versions` has deleted the run.
                     if feed.run and feed.run.has_ended:
                         return feed.run
+                    if self.is_closed or feed.is_deleted:
+                        break
                     await feed.changed.wait()
         with suppress(NotFoundError, UnavailableError):
             return await asyncio.to_thread(runs.get, self._database, run.id)

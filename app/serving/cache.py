@@ -1,16 +1,18 @@
-"""The models that this process holds, so that a prediction needs no database.
+"""The models that this process holds in memory, so that a prediction needs no database.
 
-A version never changes, so only what a reference *means* can go out of date. Any change to the
-registry drops all meanings, and each is looked up again when it is next asked for. That goes for
-`name:2` too, as a restored database may make a second version 2.
+A version never changes, so only the version that a reference resolves to can go out of date. That
+goes for `name:2` too, as a restored database may make a second version 2. The cache polls the
+registry's revision. After any change it resolves all of its references again, drops the deleted
+versions and loads the newly live ones, so that it is up to date if the database is then lost.
 """
 
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from app.core.errors import NotFoundError
 from app.core.model.predictor import Predictor
@@ -22,26 +24,28 @@ from app.store.database import Database
 from app.store.errors import UnavailableError, surviving
 from app.store.records import Identity
 
-# How soon a change that was made on another host is seen.
+# A change that was made on another host is seen within this time.
 POLL_SECONDS = 0.25
-# How long a request waits for a silent database before it takes the last known meaning.
-PATIENCE_SECONDS = 1
-# The revision of a meaning that was not looked up, so that the first poll that works drops it.
-GUESSED = -1
+# A request waits this long for a silent database, and then takes the last known version.
+LOOKUP_SECONDS = 1
+# The registry never has this revision, so recording it makes the next poll refresh the cache.
+UNKNOWN_REVISION = -1
+# Every run without a model name leaves a live model, so only the newest are loaded at start.
+UNNAMED_AT_START = 100
+THREADS = 16
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
 
 
 @dataclass
-class _Meanings:
-    """What references meant since the last change. A look-up that a change overtakes writes its
-    finding here, after this has been replaced, and so to no effect."""
+class _Resolved:
+    """The references that were resolved since the last change. Each change replaces this object,
+    so a lookup that began before the change stores its result where no request will read it."""
 
     versions: dict[str, Identity] = field(default_factory=dict)
     lookups: dict[str, asyncio.Task[Identity]] = field(default_factory=dict)
-    # The registry's, as each look-up found it.
-    revisions: set[int] = field(default_factory=set)
 
 
 class ModelCache:
@@ -52,94 +56,176 @@ class ModelCache:
         self._metrics = metrics
         self._database = database
         self._max_bytes = max_bytes
+        # The cache has its own threads, so that no other work can delay a lookup.
+        self._threads = ThreadPoolExecutor(THREADS, "models")
         self._models: OrderedDict[Identity, ServedModel] = OrderedDict()
         self._loads: dict[Identity, asyncio.Task[ServedModel]] = {}
-        self._meanings = _Meanings()
+        self._resolved = _Resolved()
+        # Requests fall back on these versions while the database is silent.
         self._last_known: dict[str, Identity] = {}
-        bell.listen(Topic.MODELS, lambda _: self._drop_meanings())
+        # The cache is up to date if this holds the registry's present revision and no other.
+        self._revisions = {UNKNOWN_REVISION}
+        self._live: set[Identity] = set()
+        self._newly_live: asyncio.Queue[Identity] = asyncio.Queue()
+        bell.listen(Topic.MODELS, lambda _: self._invalidate())
 
     def held(self, ref: str) -> ServedModel | None:
-        """What `get` would give, if that needs no waiting."""
-        version = self._meanings.versions.get(ref)
-        return self._used(version) if version else None
-
-    def _used(self, version: Identity) -> ServedModel | None:
-        if model := self._models.get(version):
-            self._models.move_to_end(version)
-        return model
+        """Returns what `get` would, if that needs no waiting."""
+        version = self._resolved.versions.get(ref)
+        return self._use(version) if version else None
 
     async def get(self, ref: str) -> ServedModel:
         while True:
-            version = self._meanings.versions.get(ref) or await self._look_up(ref)
-            if model := self._used(version):
+            version = self._resolved.versions.get(ref) or await self._look_up(ref)
+            if model := self._use(version):
                 return model
             try:
                 return await _shared(self._loads, version, self._load)
             except NotFoundError:
-                self._drop_meanings()  # It was deleted just now, so the name may mean another.
+                self._invalidate()  # It was deleted just now, so the name may mean another.
+
+    async def preload(self) -> None:
+        """Loads the live models, named and new ones first, until the cache is full."""
+        with surviving("Loading the live models"):
+            named = await self._query(models.live_named)
+            unnamed = await self._query(models.live_unnamed, UNNAMED_AT_START)
+            self._live = set(named)
+            for version in named + unnamed:
+                with surviving(f"Loading {version.ref}"), suppress(NotFoundError):
+                    model = await self._query(_read_model, version)
+                    if (
+                        self._models
+                        and self._bytes + model.footprint.memory_bytes > self._max_bytes
+                    ):
+                        break
+                    self._add(version, model)
+                    self._models.move_to_end(version, last=False)
+                    self._last_known[model.name] = version
+            await self._refresh_if_changed()
 
     async def watch(self) -> None:
-        """Runs until it is cancelled."""
-        while True:
-            await asyncio.sleep(POLL_SECONDS)
-            with surviving("Following the models"):
-                if seen := set(self._meanings.revisions):
-                    revision = await asyncio.to_thread(models.revision, self._database)
-                    if seen != {revision}:
-                        self._drop_meanings()
+        """Follows the registry until it is cancelled."""
+        # A slow load must not delay the next poll, so loads have a task of their own.
+        loading = asyncio.create_task(self._load_newly_live())
+        try:
+            while True:
+                await asyncio.sleep(POLL_SECONDS)
+                with surviving("Following the models"):
+                    await self._refresh_if_changed()
+        finally:
+            loading.cancel()
+            self._threads.shutdown(wait=False)
 
-    def _drop_meanings(self) -> None:
-        """Safe on any thread."""
-        self._meanings = _Meanings()
+    async def _refresh_if_changed(self) -> None:
+        revision = await self._query(models.revision)
+        if revision is None or self._revisions == {revision}:
+            return
+        self._revisions, resolved = {revision}, self._invalidate()
+        refs, held = {*self._last_known, *(one.ref for one in self._models)}, [*self._models]
+        try:
+            live = await self._query(models.live_named)
+            found = await self._query(models.resolve_many, refs)
+        except BaseException:
+            self._revisions.add(UNKNOWN_REVISION)
+            raise
+        found |= {version.name: version for version in live}
+        for ref in refs - found.keys():
+            self._last_known.pop(ref, None)
+        self._last_known |= found
+        resolved.versions = found | resolved.versions
+        for version in held:
+            if found.get(version.ref) != version:
+                self._evict(version)
+        for version in reversed(live):
+            if version not in self._live:
+                self._newly_live.put_nowait(version)
+        self._live = set(live)
+
+    async def _load_newly_live(self) -> None:
+        while True:
+            version = await self._newly_live.get()
+            if version in self._live and not self._use(version):
+                with surviving(f"Loading {version.ref}"), suppress(NotFoundError):
+                    try:
+                        await _shared(self._loads, version, self._load)
+                    except UnavailableError:
+                        self._live.discard(version)  # The next refresh then queues it again.
+                        self._revisions.add(UNKNOWN_REVISION)
+
+    def _invalidate(self) -> _Resolved:
+        """Makes requests look their references up again. It is safe on any thread."""
+        self._resolved = resolved = _Resolved()
+        return resolved
 
     async def _look_up(self, ref: str) -> Identity:
-        meanings, known = self._meanings, self._last_known.get(ref)
+        resolved = self._resolved
 
         async def resolve(ref: str) -> Identity:
             try:
-                version, revision = await asyncio.to_thread(models.resolve, self._database, ref)
+                version, revision = await self._query(models.resolve, ref)
             except NotFoundError:
-                meanings.versions.pop(ref, None)
-                if (gone := self._last_known.pop(ref, None)) and gone.ref == ref:
-                    self._evict(gone)
+                resolved.versions.pop(ref, None)
+                if self._last_known.pop(ref, None):
+                    self._revisions.add(UNKNOWN_REVISION)
                 raise
-            meanings.revisions.add(revision)
-            meanings.versions[ref] = version
-            self._last_known[ref] = self._last_known[version.ref] = version
+            self._revisions.add(revision)
+            resolved.versions[ref] = self._last_known[ref] = version
             return version
 
-        if known is None or known not in self._models:
-            return await _shared(meanings.lookups, ref, resolve)
+        if self._last_known.get(ref) not in self._models:
+            return await _shared(resolved.lookups, ref, resolve)
         with suppress(UnavailableError, TimeoutError):
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                return await _shared(meanings.lookups, ref, resolve)
-        meanings.revisions.add(GUESSED)
-        return meanings.versions.setdefault(ref, known)
+            async with asyncio.timeout(LOOKUP_SECONDS):
+                return await _shared(resolved.lookups, ref, resolve)
+        if known := self._last_known.get(ref):
+            self._revisions.add(UNKNOWN_REVISION)
+            return resolved.versions.setdefault(ref, known)
+        return await self._look_up(ref)  # A refresh has found meanwhile that it was deleted.
 
     async def _load(self, version: Identity) -> ServedModel:
-        def load() -> ServedModel:
-            found, document = models.get_with_predictor(self._database, version.ref)
-            if found.created_at != version.created_at:
-                raise NotFoundError("model_not_found", "Another version has taken its number.")
-            return ServedModel(version.ref, Predictor.from_json(document))
-
-        model = self._models[version] = await asyncio.to_thread(load)
-        self._metrics.model_loads.inc()
-        self._count_bytes(model.footprint.memory_bytes)
+        resolved = self._resolved
+        model = await self._query(_read_model, version)
+        self._add(version, model)
+        if resolved is not self._resolved:  # A change during the load may have deleted it.
+            self._revisions.add(UNKNOWN_REVISION)
         while self._bytes > self._max_bytes and len(self._models) > 1:
             self._evict(next(iter(self._models)))
         return model
 
+    def _use(self, version: Identity) -> ServedModel | None:
+        if model := self._models.get(version):
+            self._models.move_to_end(version)
+        return model
+
+    def _add(self, version: Identity, model: ServedModel) -> None:
+        self._models[version] = model
+        self._last_known.setdefault(version.ref, version)
+        self._metrics.model_loads.inc()
+        self._count_bytes(model.footprint.memory_bytes)
+
     def _evict(self, version: Identity) -> None:
         if model := self._models.pop(version, None):
             self._count_bytes(-model.footprint.memory_bytes)
-            for meanings in (self._last_known, self._meanings.versions):
-                for ref in [ref for ref, meant in meanings.items() if meant == version]:
-                    del meanings[ref]
+            for ref in (version.name, version.ref):
+                if self._last_known.get(ref) == version:
+                    del self._last_known[ref]
 
     def _count_bytes(self, change: int) -> None:
         self._bytes += change
         self._metrics.cache_bytes.set(self._bytes)
+
+    async def _query(
+        self, query: Callable[[Database, *Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, lambda: query(self._database, *arguments))
+
+
+def _read_model(database: Database, version: Identity) -> ServedModel:
+    found, document = models.get_with_predictor(database, version.ref)
+    if found.created_at != version.created_at:
+        raise NotFoundError("model_not_found", "Another version has taken its number.")
+    return ServedModel(version.ref, Predictor.from_json(document))
 
 
 async def _shared(

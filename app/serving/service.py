@@ -69,6 +69,7 @@ async def running_serving(backend: Backend, metrics: Metrics) -> AsyncIterator[S
     sys.setswitchinterval(0.001)
     reuse_freed_memory()
     cache = ModelCache(backend.database, backend.bell, settings.model_cache_bytes, metrics)
+    await cache.preload()
     watching = asyncio.create_task(cache.watch())
     try:
         with ThreadPoolExecutor(THREADS, "predict") as threads:

@@ -26,7 +26,7 @@ class Topic(StrEnum):
     MODELS = "models"
 
 
-Listener = Callable[[str], None]
+Listener = Callable[[str], object]
 
 
 class Bell:

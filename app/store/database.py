@@ -16,6 +16,8 @@ log = logging.getLogger("fitline")
 log.addHandler(logging.NullHandler())
 
 LOCK_WAIT_SECONDS = 30
+# This is well under each database's limit on the parameters of a statement.
+KEYS_PER_QUERY = 1_000
 
 
 class Database(ABC):

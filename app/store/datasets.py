@@ -57,7 +57,7 @@ def add(
 
     def create() -> Dataset:
         dataset = Dataset(new.id, new.name, new.extends, outline, now())
-        row = {"id": new.id, "name": new.name, "extends": new.extends, "stored": outline}
+        row = {"id": new.id, "extends": new.extends, "stored": outline, **_named(new.name)}
         more = {"created_at": dataset.created_at, "last_part": chain[-1].key}
         with database.write() as connection:
             if new.succeeds_base:
@@ -116,7 +116,7 @@ def page(database: Database, paging: Paging) -> Page[Dataset]:
 
 def rename(database: Database, id: str, name: str | None) -> Dataset:
     with database.write() as connection:
-        connection.execute(update(datasets).where(datasets.c.id == id).values(name=name))
+        connection.execute(update(datasets).where(datasets.c.id == id).values(_named(name)))
         return _to_dataset(_read(connection, id, None))
 
 
@@ -147,6 +147,10 @@ def holding(database: Database, keys: set[str]) -> list[str]:
             for row in connection.execute(select(*datasets.c["id", "last_part"])).all()
             if any(part.key in keys for part in parts.chain(connection, row.last_part))
         ]
+
+
+def _named(name: str | None) -> dict[str, str | None]:
+    return {"name": name, "folded_name": name and name.casefold()}
 
 
 def _check_base_was_newest(connection: Connection, new: NewDataset) -> None:

@@ -31,6 +31,10 @@ class DamagedError(UnavailableError):
     """SQLite cannot make sense of its file."""
 
 
+class ForbiddenError(UnavailableError):
+    """PostgreSQL's user lacks a privilege."""
+
+
 class QueueFullError(FitlineError):
     """Too many runs are waiting already."""
 

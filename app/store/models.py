@@ -7,12 +7,13 @@ by polling `revision`.
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
+    ColumnElement,
     Connection,
     Integer,
     Row,
@@ -30,7 +31,7 @@ from app.core.errors import ConflictError, Note, NotFoundError, quoted
 from app.core.model.interface import changes_for_callers
 from app.core.request.spec import MODEL_NAME
 from app.store import idempotency
-from app.store.database import Database
+from app.store.database import KEYS_PER_QUERY, Database
 from app.store.paging import Page, Paging, read_page
 from app.store.records import Documents, Identity
 from app.store.schema import model_names, now, registry
@@ -81,6 +82,8 @@ _IDENTITY = select(
     *versions.c["name", "version", "created_at"], _REVISION.scalar_subquery().label("revision")
 ).where(_MEANT)
 _REVISE = update(registry)
+_IDENTITIES = select(*versions.c["name", "version", "created_at", "live"])
+_ALL_LIVE = _IDENTITIES.where(versions.c.live).order_by(versions.c.position.desc())
 
 
 def add(
@@ -129,6 +132,13 @@ def insert_version(
     return replace(added, warnings=warnings)
 
 
+def outdated(name: str, keep: int) -> ColumnElement[bool]:
+    """Matches the name's versions that are neither live nor among its `keep` newest."""
+    own = versions.c.name == name
+    older = select(versions.c.version).where(own).order_by(versions.c.version.desc()).offset(keep)
+    return own & ~versions.c.live & versions.c.version.in_(older.correlate(None))
+
+
 def get(database: Database, ref: str) -> Version:
     return _to_version(_read(database, ref, _ONE))
 
@@ -153,6 +163,38 @@ def resolve(database: Database, ref: str) -> tuple[Identity, int]:
     """The version that `ref` means, and the `revision` at which it does. It loads no document."""
     row = _read(database, ref, _IDENTITY)
     return _to_identity(row), row.revision
+
+
+def resolve_many(database: Database, refs: Collection[str]) -> dict[str, Identity]:
+    """Returns the version that each reference means, and leaves out those that mean none."""
+    found: dict[str, Identity] = {}
+    ordered = sorted(refs)
+    with database.read() as connection:
+        for start in range(0, len(ordered), KEYS_PER_QUERY):
+            batch = {ref: split_ref(ref) for ref in ordered[start : start + KEYS_PER_QUERY]}
+            names, numbers = map(set, zip(*batch.values(), strict=True))
+            is_meant = versions.c.live | versions.c.version.in_(numbers - {None})
+            known: dict[tuple[str, int | None], Identity] = {}
+            for row in connection.execute(_IDENTITIES.where(versions.c.name.in_(names), is_meant)):
+                known[row.name, row.version] = _to_identity(row)
+                if row.live:
+                    known[row.name, None] = _to_identity(row)
+            found |= {ref: known[meant] for ref, meant in batch.items() if meant in known}
+    return found
+
+
+def live_named(database: Database) -> list[Identity]:
+    """Returns the live version of each model that a user has named, newest first."""
+    query = _ALL_LIVE.where(versions.c.name.is_distinct_from(versions.c.run))
+    with database.read() as connection:
+        return [*map(_to_identity, connection.execute(query))]
+
+
+def live_unnamed(database: Database, most: int) -> list[Identity]:
+    """Returns the newest live versions whose name is their run's id."""
+    query = _ALL_LIVE.where(versions.c.name == versions.c.run).limit(most)
+    with database.read() as connection:
+        return [*map(_to_identity, connection.execute(query))]
 
 
 def revision(database: Database) -> int | None:

@@ -7,13 +7,10 @@ many datasets hold it. A part that nothing refers to any more can never be refer
 from collections.abc import Callable, Collection, Sequence
 
 import msgspec
-from sqlalchemy import Connection, bindparam, delete, insert, select, text
+from sqlalchemy import Connection, delete, insert, select, text
 
-from app.store.database import Database
+from app.store.database import KEYS_PER_QUERY, Database
 from app.store.schema import datasets, parts, released_parts
-
-# Well under each database's limit on the parameters of a statement.
-KEYS_PER_QUERY = 1_000
 
 
 class Part(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,9 +44,7 @@ _UNUSED = text("""
     )
     SELECT key, previous FROM unused WHERE depth > 0 ORDER BY depth
 """)
-_NEWEST = (
-    select(datasets.c.last_part).order_by(datasets.c.position.desc()).limit(bindparam("count"))
-)
+_OLDEST = select(datasets.c.last_part).order_by(datasets.c.position).limit(1)
 
 
 def chain(connection: Connection, last: str) -> list[Part]:
@@ -107,7 +102,8 @@ def everything(database: Database) -> list[Part]:
         return [Part(*row) for row in connection.execute(select(*parts.c["key", "rows"]))]
 
 
-def newest(database: Database, count: int) -> list[str]:
-    """The key of the last part of each of the newest datasets."""
+def of_oldest_dataset(database: Database) -> str | None:
+    """Returns the key of that dataset's first part, or None if there is no dataset."""
     with database.read() as connection:
-        return list(connection.scalars(_NEWEST, {"count": count}))
+        last = connection.scalar(_OLDEST)
+        return next((part.key for part in chain(connection, last)), None) if last else None

@@ -1,7 +1,9 @@
 """The database as a PostgreSQL server, which may be pooled, demoted, frozen or lost.
 
 Behind PgBouncer each transaction may meet another session, so none leaves anything in its own:
-no prepared statement, no setting and no lock.
+no prepared statement, no setting and no lock. Nor may anything depend on the server's defaults:
+times and floats come in binary, which ignores `DateStyle` and `extra_float_digits`, and each
+transaction names its isolation level.
 """
 
 import logging
@@ -14,13 +16,15 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import psycopg
-from psycopg import errors
+from psycopg import errors, pq
 from psycopg.abc import PQGen
-from sqlalchemy import URL, Connection, create_engine, event
-from sqlalchemy.engine import ExceptionContext
+from sqlalchemy import URL, Connection, DateTime, Float, create_engine, event, func, select
+from sqlalchemy.engine import ExceptionContext, ExecutionContext
 
+from app.settings import StartupError
 from app.store.database import LOCK_WAIT_SECONDS, Database, unavailable
-from app.store.errors import DiskFullError, UnavailableError
+from app.store.errors import DiskFullError, ForbiddenError, UnavailableError
+from app.store.schema import Instant
 
 log = logging.getLogger("fitline")
 
@@ -31,6 +35,10 @@ LOOK_SECONDS = 0.1
 # These notice a host that has vanished. Options in the URL take precedence.
 OPTIONS = {"connect_timeout": "3", "keepalives_idle": "5", "tcp_user_timeout": "10000"}
 READ_ONLY = "The database is read-only, as a standby is after a failover."
+FORBIDDEN = (
+    "The database's user lacks a privilege. It needs a schema on its search_path where it may"
+    " create tables, as after `GRANT ALL ON SCHEMA public TO name`, and must own fitline's tables."
+)
 
 Result = TypeVar("Result")
 
@@ -50,17 +58,19 @@ class Postgres(Database):
         _, self._options = self.engine.dialect.create_connect_args(self.engine.url)
         if "," in self._options.get("host", ""):
             self._options.setdefault("target_session_attrs", "read-write")
+        self._options["client_encoding"] = "UTF8"
         self._breaker = _Breaker(self._ping)
         # The pool pings a connection just before it checks it out.
         event.listen(self.engine, "checkout", lambda link, *_: link.allow(LOCK_WAIT_SECONDS))
         event.listen(self.engine, "checkin", lambda link, _: link and link.allow(PING_SECONDS))
         event.listen(self.engine, "handle_error", _leave_a_standby)
+        event.listen(self.engine, "before_cursor_execute", _ask_for_binary, named=True)
 
     @contextmanager
     def write(
         self, *, sync: bool = True, bulky: bool = False, slow: bool = False
     ) -> Iterator[Connection]:
-        with self._transaction("BEGIN", slow=slow) as connection:
+        with self._transaction("BEGIN ISOLATION LEVEL READ COMMITTED", slow=slow) as connection:
             yield connection
             connection.commit()
 
@@ -73,6 +83,14 @@ class Postgres(Database):
     @contextmanager
     def migrating(self) -> Iterator[Connection]:
         with self.write(slow=True) as connection:
+            encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+            # SQL_ASCII stores any bytes unchanged, so it holds UTF-8 too.
+            if encoding not in ("UTF8", "SQL_ASCII"):
+                raise StartupError(
+                    f"The database's encoding is {encoding}, which cannot hold all text. Create"
+                    " one with ENCODING 'UTF8', and move any data with `fitline backup` and"
+                    " `fitline restore`."
+                )
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
             yield connection
 
@@ -84,7 +102,7 @@ class Postgres(Database):
 
     def now(self) -> datetime:
         with self.read() as connection:
-            moment: datetime = connection.exec_driver_sql("SELECT now()").scalar_one()
+            moment = connection.execute(select(func.now())).scalar_one()
         return moment.astimezone(UTC)
 
     def shrink(self) -> None:
@@ -101,10 +119,11 @@ class Postgres(Database):
             if slow and link:
                 link.allow(math.inf)
             # A process that stalls inside a transaction must not keep its locks from the others.
-            pause = "5min" if slow else "5s"
-            connection.exec_driver_sql(
-                f"{begin}; SET LOCAL idle_in_transaction_session_timeout = '{pause}'"
-            )
+            limits = {"idle_in_transaction_session_timeout": "5min" if slow else "5s"}
+            if slow:
+                limits |= {"statement_timeout": "0", "lock_timeout": "0"}
+            settings = [f"SET LOCAL {name} = '{value}'" for name, value in limits.items()]
+            connection.exec_driver_sql("; ".join([begin, *settings]))
             yield connection
 
     def _connect(self) -> Connection:
@@ -140,6 +159,8 @@ class Postgres(Database):
             return unavailable(READ_ONLY)
         if isinstance(cause, errors.UndefinedTable):
             return unavailable("The database lacks its tables, as it does during a restore.")
+        if isinstance(cause, errors.InsufficientPrivilege | errors.InvalidSchemaName):
+            return ForbiddenError("database_unavailable", FORBIDDEN)
         return None
 
 
@@ -211,6 +232,13 @@ class _Link(psycopg.Connection[Any]):
         if seconds >= self._patience or (self.breaker and self.breaker.is_tripped):
             self.pgconn.finish()
             raise psycopg.OperationalError(f"the server was silent for {seconds:.0f} seconds")
+
+
+def _ask_for_binary(cursor: psycopg.Cursor[Any], context: ExecutionContext, **_: object) -> None:
+    """Only times and floats need binary, and SQLAlchemy's catalog queries work only in text."""
+    columns = getattr(context.invoked_statement, "exported_columns", ())
+    if any(isinstance(column.type, Instant | DateTime | Float) for column in columns):
+        cursor.format = pq.Format.BINARY
 
 
 def _leave_a_standby(context: ExceptionContext) -> None:

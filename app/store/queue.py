@@ -13,6 +13,7 @@ from sqlalchemy import (
     Update,
     bindparam,
     case,
+    delete,
     func,
     select,
     text,
@@ -24,7 +25,7 @@ from app.store import costs, datasets, models
 from app.store.database import Database
 from app.store.records import Attempt, Claim, Identity, Progress, RunPromotion, Success
 from app.store.runs import SHOWN, Run, to_run
-from app.store.schema import now, runs
+from app.store.schema import model_versions, now, runs
 
 MAX_DEATHS = 3
 # A run that was recalled this often counts as long.
@@ -142,6 +143,11 @@ def succeed(database: Database, claim: Claim, progress: Progress | None, success
             run=claim.attempt.run,
             dataset=claim.request.dataset,
         )
+        if keep := claim.request.keep_versions:
+            outdated = models.outdated(claim.model_name, keep)
+            made_them = select(model_versions.c.run).where(outdated)
+            connection.execute(delete(runs).where(runs.c.id.in_(made_them)))
+            connection.execute(delete(model_versions).where(outdated))
         return _write(
             connection,
             claim.attempt,

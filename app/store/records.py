@@ -61,6 +61,10 @@ class Identity(NamedTuple):
     ref: str
     created_at: datetime
 
+    @property
+    def name(self) -> str:
+        return self.ref.partition(":")[0]
+
 
 @dataclass(frozen=True)
 class RunPromotion:

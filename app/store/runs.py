@@ -180,9 +180,9 @@ def page(
     search: str | None = None,
 ) -> Page[Run]:
     query = _ALL
-    if search := clean_text(search or ""):
+    if search := clean_text(search or "").casefold():
         named = select(dataset_rows.c.id).where(
-            dataset_rows.c.name.icontains(search, autoescape=True)
+            dataset_rows.c.folded_name.contains(search, autoescape=True)
         )
         ref = runs.c.model_name + func.coalesce(":" + cast(runs.c.model_version, String), "")
         query = query.where(

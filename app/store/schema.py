@@ -113,7 +113,17 @@ datasets = Table(
     Column("created_at", Instant, nullable=False),
     *_idempotency(),
     Column("last_part", Text, index=True),
+    # Python folds the name's case for searches, as a database may fold only ASCII letters.
+    Column("folded_name", Text),
     Index(None, "name", "position"),
+)
+
+# This table has one row, which `app.store.marker` explains.
+storage_marker = Table(
+    "storage_marker",
+    metadata,
+    Column("store_id", Text, primary_key=True),
+    Column("token", Text),
 )
 
 # One row a file. `app.store.parts` tells how they are linked.

@@ -4,16 +4,15 @@ from collections.abc import Generator
 from contextlib import closing
 from datetime import datetime
 
-from alembic.migration import MigrationContext
 from sqlalchemy import Connection, MetaData, RowMapping, Table, func, insert, select, update
 
 from app.core.errors import ConflictError, NotFoundError
 from app.store import datasets, models, runs, schema
 from app.store.database import Database
-from app.store.migrate import migrate
+from app.store.migrate import current_revision, migrate
 
 # These tell of the processes that work on a database, and not of what it holds.
-LEFT_OUT = {"registry", "uploads", "workers"}
+LEFT_OUT = {"registry", "storage_marker", "uploads", "workers"}
 BATCH_ROWS = 500
 
 
@@ -23,7 +22,7 @@ def copy_snapshot(source: Database, target: Database) -> None:
     `source` is only read, as an earlier release may be running on it.
     """
     with source.snapshot() as reading:
-        revision = MigrationContext.configure(reading).get_current_revision()
+        revision = current_revision(reading)
         if revision is None:
             raise NotFoundError("no_store", "The database has none of fitline's tables.")
         migrate(target, revision)

@@ -5,14 +5,22 @@ from datetime import datetime
 
 from sqlalchemy import Connection, delete, insert, select, update
 
+from app.store import marker
 from app.store.database import Database
 from app.store.errors import UnavailableError
+from app.store.marker import Marker
 from app.store.schema import new_id, now, uploads
 
 
-def begin(database: Database) -> str:
+def begin(database: Database, storage: Marker) -> str:
+    """Registers an upload to the storage with this marker, and returns its id."""
     upload = new_id()
     with database.write() as connection:
+        if marker.lock(connection) != storage:
+            raise UnavailableError(
+                "storage_unavailable",
+                "The datasets' storage has changed. Send the file again.",
+            )
         connection.execute(insert(uploads), {"id": upload, "started_at": now()})
     return upload
 

@@ -8,7 +8,7 @@ from app.tables.options import ReadOptions
 from app.tables.parsing.dates import format_timestamp, parse_timestamp
 from app.tables.reconcile import check_meanings, readings_of, reconciled, retyped
 from app.tables.storage.folder import Storage, new_key
-from app.tables.storage.parts import is_whole_part, open_table, read_rows
+from app.tables.storage.parts import count_files, is_whole_part, open_table, read_rows
 from app.tables.storage.stored import Outline, Stored
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Storage",
     "Stored",
     "check_meanings",
+    "count_files",
     "format_timestamp",
     "ingest",
     "is_whole_part",

@@ -61,7 +61,7 @@ def caretaker(backend: Backend) -> Iterator[None]:
 
     def sweep() -> None:
         backend.database.shrink()
-        parts.delete_unused(backend.database, backend.storage.delete)
+        parts.delete_unused(backend.database, backend.guard.delete)
         _sweep_abandoned_uploads(backend, closing)
 
     # Apart, because sweeping may wait long for the storage or for a slow upload.
@@ -96,7 +96,7 @@ def _sweep_abandoned_uploads(backend: Backend, closing: threading.Event) -> None
         if closing.wait(LOOK_SECONDS):
             return
     orphans = parts.unlisted(backend.database, suspects)
-    backend.storage.delete(orphans)
+    backend.guard.delete(orphans)
     uploads.forget(backend.database, abandoned)
     log.info("Swept up after abandoned uploads", extra={"fields": {"files": len(orphans)}})
 

@@ -18,6 +18,7 @@ from app.memory import collect_seldom, reuse_freed_memory
 from app.settings import Settings
 from app.store.records import Claim, Documents, Success, Verdict
 from app.tables import Storage, readings_of, reconciled
+from app.training.cluster import Cluster, DaskExecutor, is_worth_distributing
 from app.training.contender import Contender
 from app.training.messages import (
     CLUSTER_LOST_EXIT_CODE,
@@ -28,12 +29,7 @@ from app.training.messages import (
     open_tables,
 )
 from app.training.recorder import Recorder, StoppedError
-from app.training.workers import (
-    Cluster,
-    hold_blas_to_one_thread,
-    is_worth_distributing,
-    local_workers,
-)
+from app.training.workers import hold_blas_to_one_thread, local_workers
 
 log = logging.getLogger("fitline")
 
@@ -55,7 +51,7 @@ class Trainer:
         self._storage = Storage(settings.storage_location)
         self._threads = local_workers()
         self._cluster = Cluster(settings.dask_scheduler) if settings.dask_scheduler else None
-        self._cluster_in_use: Cluster | None = None
+        self._workers = self._threads
         self._recorder = Recorder()
         self._contender: Contender | None = None
         # Infinite between runs.
@@ -72,7 +68,7 @@ class Trainer:
                 assert self._contender is not None
                 self._do(self._contender.claim, partial(self._contender.face, message))
                 continue
-            self._contender = self._cluster_in_use = None
+            self._contender, self._workers = None, self._threads
             if isinstance(message, Claim):
                 self._recorder = Recorder()
                 self._do(message, partial(self._fit, message))
@@ -127,21 +123,21 @@ class Trainer:
         if validation is not None:
             readings = readings_of(plan.response, plan.inputs, plan.filter)
             validation = reconciled(validation, readings, "validation.dataset")
-        workers = self._threads
         # An absorbed fit works on tables of all the levels, which every task would have to carry.
         if self._cluster and is_worth_distributing(table) and not plan.spec.absorb:
             if distributed := self._cluster.workers():
-                workers, self._cluster_in_use = distributed, self._cluster
+                self._workers = distributed
             else:
                 plan = replace(plan, warnings=[*plan.warnings, NO_CLUSTER])
-        outcome = fit(plan, table, validation, workers, self._recorder)
+        outcome = fit(plan, table, validation, self._workers, self._recorder)
         if claim.request.promote == "if_better":
             assert outcome.judged is not None
             self._contender = Contender(claim, outcome.model.predictor, outcome.judged, as_uploaded)
         return _success(outcome)
 
     def _send(self, message: object) -> None:
-        if self._cluster_in_use and not self._cluster_in_use.is_connected():
+        executor = self._workers.executor
+        if isinstance(executor, DaskExecutor) and executor.is_broken:
             # Dask's futures may now never resolve. The run starts over in a new process.
             os._exit(CLUSTER_LOST_EXIT_CODE)
         try:

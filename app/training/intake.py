@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from app.backend import Backend
 from app.core.errors import FitlineError
 from app.store import datasets, parts, uploads
-from app.store.database import Database
 from app.store.datasets import Dataset, NewDataset
 from app.store.errors import UnavailableError
 from app.store.idempotency import idempotency
@@ -37,7 +36,7 @@ def add_dataset(backend: Backend, upload: Upload, file: Body) -> Dataset:
         succeeds = upload.extends != found.id and name == found.name
         new = replace(new, name=name, extends=found.id, succeeds_base=succeeds)
     checked = _Checksummed(file)
-    with _shield(database) as shield:
+    with _shield(backend) as shield:
         body = file if upload.idempotency_key is None else checked
         stored = ingest(body, upload.options, backend.storage, max_bytes=limit, extends=base)
         own_keys = {part.key for part in stored.parts}
@@ -45,6 +44,7 @@ def add_dataset(backend: Backend, upload: Upload, file: Body) -> Dataset:
         new = replace(new, stored=stored.model_dump_json())
         request = repr((upload.name, upload.extends, checked.size, checked.crc))
         once = idempotency(upload.idempotency_key, request, upload.options.model_dump_json())
+        backend.guard.verify()  # The volume may have been unmounted during the upload.
         try:
             added = datasets.add(database, new, shield, once)
         except UnavailableError:
@@ -59,9 +59,10 @@ def add_dataset(backend: Backend, upload: Upload, file: Body) -> Dataset:
 
 
 @contextmanager
-def _shield(database: Database) -> Iterator[str]:
+def _shield(backend: Backend) -> Iterator[str]:
     """Keeps the sweeper off new files. After a crash or an outage, it calls the sweeper to them."""
-    upload, done = uploads.begin(database), threading.Event()
+    database, done = backend.database, threading.Event()
+    upload = uploads.begin(database, backend.guard.verify(for_upload=True))
 
     def beat() -> None:
         while not done.wait(HEARTBEAT_SECONDS):
@@ -71,6 +72,9 @@ def _shield(database: Database) -> Iterator[str]:
     threading.Thread(target=beat, name="upload", daemon=True).start()
     try:
         yield upload
+    except OSError:
+        backend.guard.note_failed_write()
+        raise
     except UnavailableError:
         raise
     except FitlineError:

@@ -35,7 +35,7 @@ class Presence:
         return self._problem is None
 
     def is_able(self, max_age: float = 0) -> bool:
-        problem = self._backend.reading.problem(max_age)
+        problem = self._backend.guard.reading.problem(max_age)
         if problem != self._problem or not self._has_looked:
             self._problem, self._has_looked = problem, True
             self._changed.set()

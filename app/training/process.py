@@ -76,7 +76,7 @@ def _describe(exit_code: int) -> str:
     if exit_code == -signal.SIGKILL:
         return "its trainer was killed by SIGKILL, as happens when memory runs out"
     if exit_code == CLUSTER_LOST_EXIT_CODE:
-        return "its trainer lost the Dask scheduler"
+        return "its trainer lost the Dask scheduler, or Dask's workers kept dying"
     if exit_code < 0:
         return f"its trainer was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
     return f"its trainer exited with code {exit_code}"

@@ -158,7 +158,7 @@ def test_a_damaged_database_fails_a_backup_in_one_line_that_names_it(released, t
 
 def test_a_restore_refuses_a_changed_byte_and_leaves_the_store_empty(released, tmp_path):
     backup.backup(store(released), tmp_path / "backup")
-    file = next((tmp_path / "backup/datasets").iterdir())
+    file = next((tmp_path / "backup/datasets").glob("*.arrow"))
     sound = file.read_bytes()
     middle = len(sound) // 2
     file.write_bytes(sound[:middle] + bytes([sound[middle] ^ 1]) + sound[middle + 1 :])

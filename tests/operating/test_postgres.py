@@ -116,6 +116,29 @@ def test_a_frozen_server_gives_503s_and_leaves_predictions_alone(server, direct,
     assert body(direct.api.post(f"/runs/{run['id']}/cancel"))["attempt"] == 1
 
 
+def test_replicas_that_nobody_asks_follow_every_change(
+    server, direct, pooled, lines, start_service
+):
+    api, (rolled_back, deleted, new) = direct.api, (unique() for _ in range(3))
+    for name, target in ((rolled_back, "y1"), (rolled_back, "y2"), (deleted, "y2")):
+        train(api, lines, target, inputs=["x"], model=name, promote=True)
+    assert [slope(pooled.api, name) for name in (rolled_back, deleted)] == [2, 2]
+    body(api.put(f"/models/{rolled_back}/live", json={"version": 1}))
+    api.delete(f"/models/{deleted}")
+    train(api, lines, "y1000", inputs=["x"], model=new)
+    unnamed = train(api, lines, "y2", inputs=["x"])["model"]
+    # The others have had far more than their second by the time that this one is ready.
+    fresh = start_service(**pooled.environment).api
+
+    def slopes(replica):
+        return [slope(replica, ref) for ref in (rolled_back, f"{rolled_back}:1", deleted, new)]
+
+    with server.frozen(), ThreadPoolExecutor() as threads:
+        assert slope(fresh, unnamed) == 2
+        assert list(threads.map(slopes, (api, pooled.api, fresh))) == [[1, 1, None, 1000]] * 3
+    recovered(api, pooled.api)
+
+
 def test_a_read_only_server_refuses_writes_with_503s_until_it_is_not(server, direct, lines):
     api, name = direct.api, unique()
     train(api, lines, "y2", inputs=["x"], model=name)

@@ -115,13 +115,14 @@ def test_the_cache_is_bounded_and_a_shutdown_finishes_a_request(service, api, st
         add_version(api, name, number)
     settings = {"FITLINE_MODEL_CACHE_BYTES": limit, "FITLINE_TRAINERS": 0}
     small = start_service(**service.environment | settings)
-    loads = []
+    loads, preloaded = [], samples(small.api)["fitline_model_loads_total",]
     for number in (1, 2, 1, 3, 1, 2):
         assert version_of(small.api, f"{name}:{number}") == number
         counts = samples(small.api)
         assert 0 < counts["fitline_model_cache_bytes",] <= limit
-        loads.append(counts["fitline_model_loads_total",])
-    assert loads == [1, 2, 2, 3, 3, 4]  # Two fit, and the least recently used one goes.
+        loads.append(counts["fitline_model_loads_total",] - preloaded)
+    # The live version came at start. Two fit, and the least recently used one goes.
+    assert loads == [0, 1, 1, 2, 2, 3]
 
     content = json.dumps({"model": name, "rows": ROWS}).encode()
     head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(content)}\r\n"

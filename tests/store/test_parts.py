@@ -3,7 +3,7 @@
 import json
 import random
 
-from app.store import datasets, parts, uploads
+from app.store import datasets, marker, parts, uploads
 from app.store.migrate import migrate
 from tests.support import body, stored_files, upload
 
@@ -42,7 +42,7 @@ def test_exactly_the_files_that_no_dataset_has_are_deleted(database, monkeypatch
             keys = keys_of[f"d{step}"] = (keys_of[base] if base and step % 7 else []) + own
             stored = json.dumps({"rows": 1, "parts": [{"key": key, "rows": 1} for key in keys]})
             new = datasets.NewDataset(f"d{step}", None, base, stored)
-            datasets.add(database, new, uploads.begin(database), None)
+            datasets.add(database, new, uploads.begin(database, marker.read(database)), None)
             files.update(own)
         if step % 3 == 2:
             parts.delete_unused(database, files.difference_update)

@@ -7,7 +7,7 @@ import pytest
 
 from app.core.errors import Note, NotFoundError
 from app.core.request.spec import RunSpec
-from app.store import costs, datasets, models, parts, queue, runs, uploads
+from app.store import costs, datasets, marker, models, parts, queue, runs, uploads
 from app.store.errors import UnavailableError
 from app.store.migrate import migrate
 from app.store.records import Attempt, Chunk, Documents, Progress, RunPromotion, Success, Verdict
@@ -21,7 +21,7 @@ SUCCESS = Success(DOCUMENTS, 0, True, 1.0, None, [])
 @pytest.fixture
 def claim(database):
     migrate(database)
-    datasets.add(database, DATASET, uploads.begin(database), None)
+    datasets.add(database, DATASET, uploads.begin(database, marker.read(database)), None)
     spec = RunSpec(dataset="data", target="y", model="m")
     new = runs.NewRun("run", spec, spec, [], timedelta(), 0, start=lambda: None)
     runs.add(database, lambda: new, 10, None)
@@ -140,7 +140,7 @@ def test_short_runs_go_first_and_one_that_keeps_being_recalled_counts_as_long(da
 
 def test_an_upload_that_was_given_up_cannot_become_a_dataset(database):
     migrate(database)
-    upload = uploads.begin(database)
+    upload = uploads.begin(database, marker.read(database))
     uploads.abandon(database, upload, uploads.pulses(database)[upload])
     with pytest.raises(UnavailableError):
         datasets.add(database, DATASET, upload, None)

@@ -87,7 +87,7 @@ def test_an_empty_column_becomes_text(read, storage):
         1,
     )
     parts = open_table(both.stored, storage).parts
-    assert [part.load(["x"])["x"].codes.tolist() for part in parts] == [[-1, -1], [0]]
+    assert [part.load(["x"])["x"].codes.tolist() for part in parts] == [[-1, -1, 0]]
 
 
 def test_leading_zeros_are_restored_or_remarked_on(read):

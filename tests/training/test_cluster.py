@@ -1,6 +1,7 @@
 """Dask takes the passes, over parts on S3."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 from app.tables import Storage
+from app.training.cluster import DaskExecutor
 from tests.services import clean_environment
 from tests.support import (
     body,
@@ -83,6 +85,32 @@ def cluster(tmp_path):
 
 def tasks_run(client):
     return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+
+def test_a_lost_result_is_no_error_and_a_task_that_kills_workers_breaks_the_executor(
+    cluster, monkeypatch
+):
+    _, client, _, _ = cluster
+    executor, gather = DaskExecutor(client), client._gather
+
+    async def gather_then_lose(futures, **options):
+        """The scheduler says the same when the worker dies just after it has sent the result."""
+        results = await gather(futures, **options)
+        for future in futures:
+            client._handle_lost_data(future.key)
+        return results
+
+    with monkeypatch.context() as patch:
+        patch.setattr(client, "_gather", gather_then_lose)
+        assert executor.submit(divmod, 7, 2).result(60) == (3, 1)
+    with pytest.raises(ZeroDivisionError):
+        executor.submit(divmod, 7, 0).result(60)
+    assert not executor.is_broken
+
+    client.run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "allowed_failures", 0))
+    with pytest.raises(distributed.KilledWorker):
+        executor.submit(os._exit, 1).result(60)
+    assert executor.is_broken
 
 
 def test_a_fit_on_dask_over_s3_equals_the_local_one(api, start_service, s3_url, cluster):

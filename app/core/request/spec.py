@@ -189,6 +189,13 @@ class RunSpec(Options):
     promote: Literal["if_better"] | bool = False
     """Make the new version the live one. `if_better` does so only if it beats the live one on this
     run's holdout or validation dataset. A name's first version is live anyway."""
+    keep_versions: Annotated[int, Field(ge=1, le=999_999_999)] | None = Field(
+        None, title="Versions to keep"
+    )
+    """After a success, keep only this many of the model's newest versions, and the live one.
+
+    The runs of the deleted versions are deleted too. Default: keep all.
+    """
     task: Task | None = None
     """Default: classification for a text, boolean or 0/1 target."""
     positive_class: Label | None = Field(None, title="Class to look for")

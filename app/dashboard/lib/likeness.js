@@ -61,7 +61,8 @@ export function cautions(all) {
 
 /** A { name, texts } for each option that the runs do not share. */
 export function differences(all, datasetLabels) {
-  const specs = all.map(({ run }) => flattened({ ...run.spec, model: null, promote: null }));
+  const unrelated = { model: null, promote: null, keep_versions: null };
+  const specs = all.map(({ run }) => flattened({ ...run.spec, ...unrelated }));
   const paths = new Set(specs.flatMap((spec) => [...spec.keys()]));
   return [...paths]
     .filter((path) => !agree(specs, (spec) => spec.get(path) ?? null))

@@ -3,9 +3,10 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
@@ -22,20 +23,31 @@ class Cache(Generic[T]):
         self._max_bytes = max_bytes
         self._max_entries = max_entries
         self._idle_seconds = idle_seconds
-        self._entries: OrderedDict[str, _Entry[T]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, _Entry[T]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
+        self._loading: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
         self._timer: threading.Timer | None = None
 
-    def get(self, key: str, load: Callable[[], tuple[T, int]]) -> T:
-        """The value under `key`. `load` gives it and its size, and runs outside the lock."""
+    def get(self, key: Hashable, load: Callable[[], tuple[T, int]]) -> T:
+        """Returns the value under `key`. If need be, one caller runs `load` while the others wait.
+
+        `load` returns the value and its size.
+        """
         with self._lock:
             if key in self._entries:
                 return self._touch(key)
-        loaded = _Entry(*load())
+            loading = self._loading.setdefault(key, threading.Lock())
+        with loading:
+            with self._lock:
+                if key in self._entries:
+                    return self._touch(key)
+            return self._add(key, _Entry(*load()))
+
+    def _add(self, key: Hashable, entry: _Entry[T]) -> T:
         with self._lock:
-            if self._entries.setdefault(key, loaded) is loaded:
-                self._bytes += loaded.size
+            self._entries[key] = entry
+            self._bytes += entry.size
             value = self._touch(key)
             while self._bytes > self._max_bytes or len(self._entries) > self._max_entries:
                 self._bytes -= self._entries.popitem(last=False)[1].size
@@ -43,7 +55,7 @@ class Cache(Generic[T]):
                 self._schedule()
         return value
 
-    def _touch(self, key: str) -> T:
+    def _touch(self, key: Hashable) -> T:
         self._entries.move_to_end(key)
         self._entries[key].used = time.monotonic()
         return self._entries[key].value

@@ -5,7 +5,8 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Literal, TypeVar
@@ -20,6 +21,7 @@ from app.tables.limits import MIB
 PARTIAL = ".partial"
 # The options of an `s3://` URL, as Arrow names them.
 S3_OPTIONS = ("region", "endpoint_override", "scheme")
+_DOWNLOADS = 8
 
 _KEY = re.compile(rf"[0-9a-f]{{32}}\.arrow(?:{re.escape(PARTIAL)})?")
 
@@ -77,14 +79,18 @@ class Storage:
     def map(self, key: str) -> pa.Buffer:
         """A file's bytes, off the heap. From S3 they go through an anonymous temporary file."""
         if self.is_local:
-            return _map(self._path(key))
-        with (
-            self._find(key, self._files().open_input_stream) as remote,
-            tempfile.TemporaryFile() as copy,
-        ):
-            shutil.copyfileobj(remote, copy, 16 * MIB)
-            copy.flush()
-            return _map(f"/dev/fd/{copy.fileno()}")
+            return map_file(self._path(key))
+        with self._find(key, self._files().open_input_stream) as remote, scratch_file() as path:
+            with open(path, "wb") as copy:
+                shutil.copyfileobj(remote, copy, 16 * MIB)
+            return map_file(path)
+
+    def map_many(self, keys: Sequence[str]) -> Sequence[pa.Buffer]:
+        """Fetches several files from S3 at once, as each small one is mostly a wait."""
+        if self.is_local:
+            return [*map(self.map, keys)]
+        with ThreadPoolExecutor(_DOWNLOADS, "download") as threads:
+            return [*threads.map(self.map, keys)]
 
     def holds(self, key: str) -> bool:
         """Raises OSError if the file may be there, but cannot be read."""
@@ -94,18 +100,12 @@ class Storage:
         except FileNotFoundError:
             return False
 
-    def check_writable(self) -> None:
-        """Raises the OSError that an upload would meet."""
-        if self.is_local:
-            folder = self.root
-            while not os.path.exists(folder):
-                folder = os.path.dirname(folder)
-            disk.check_writable(folder)
-        else:
-            # Under a part's name, so that the sweeper knows it if this process dies in between.
-            key = new_key() + PARTIAL
-            self.write_bytes(key, pa.py_buffer(b""))
-            self._files().delete_file(self._path(key))
+    def touch(self, name: str) -> None:
+        """Writes an empty file durably. Several processes may write the same one at once."""
+        self._create_folder()
+        self._files().open_output_stream(self._path(name)).close()
+        self.sync(name)
+        self.sync_folder()
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -114,9 +114,20 @@ class Storage:
 
     def list(self) -> Iterator[tuple[str, float]]:
         """Each part's key and Unix time of writing. Other files in the folder are not listed."""
-        for info in self._files().get_file_info(fs.FileSelector(self.root, allow_not_found=True)):
+        for info in self._entries():
             if _KEY.fullmatch(info.base_name) and info.mtime_ns is not None:
                 yield info.base_name, info.mtime_ns / 1e9
+
+    def names_starting_with(self, prefix: str) -> Sequence[str]:
+        return [info.base_name for info in self._entries() if info.base_name.startswith(prefix)]
+
+    def _entries(self) -> Sequence[fs.FileInfo]:
+        return self._files().get_file_info(fs.FileSelector(self.root, allow_not_found=True))
+
+    def _create_folder(self) -> None:
+        if self.is_local and not os.path.isdir(self.root):
+            os.makedirs(self.root, exist_ok=True)
+            disk.flush(os.path.dirname(self.root))
 
     @contextmanager
     def _creating(self, key: str, buffer_size: int | None = None) -> Iterator[pa.NativeFile]:
@@ -126,9 +137,7 @@ class Storage:
             with files.open_output_stream(path, buffer_size=buffer_size) as file:
                 yield file
             return
-        if not os.path.isdir(self.root):
-            os.makedirs(self.root, exist_ok=True)
-            disk.flush(os.path.dirname(self.root))
+        self._create_folder()
         try:
             with files.open_output_stream(path + PARTIAL, buffer_size=buffer_size) as file:
                 yield file
@@ -172,7 +181,14 @@ def _s3(
     )
 
 
-def _map(path: str) -> pa.Buffer:
+@contextmanager
+def scratch_file() -> Iterator[str]:
+    """Yields the path of a temporary file that has no name, so not even a crash leaves it."""
+    with tempfile.TemporaryFile() as file:
+        yield f"/dev/fd/{file.fileno()}"
+
+
+def map_file(path: str) -> pa.Buffer:
     """Unlike Python's own mmap, this keeps no descriptor open."""
     with pa.memory_map(path) as file:
         return file.read_buffer()

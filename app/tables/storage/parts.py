@@ -7,19 +7,24 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import filterfalse
+from itertools import filterfalse, groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from app.core.table import ColumnType, Ints, Labels, LazyLevels, Sheet, Table
+from app.core.table import ColumnType, Ints, Labels, LazyLevels, Part, Sheet, Table
 from app.tables.arrays import Array
-from app.tables.limits import MIB
+from app.tables.limits import MIB, rows_per_part
 from app.tables.parsing.dates import format_timestamp
 from app.tables.storage.cache import Cache
-from app.tables.storage.folder import Storage
-from app.tables.storage.stored import Stored
+from app.tables.storage.folder import Storage, map_file, scratch_file
+from app.tables.storage.stored import Stored, StoredPart
+
+# From about this many rows, a part's fixed cost is small beside the cost of its rows.
+_SMALL_ROWS = 24_576
+# The files of one join are all mapped at once.
+_MOST_JOINED_FILES = 1_024
 
 
 @dataclass(frozen=True)
@@ -30,47 +35,93 @@ class _OpenPart:
     starts: dict[str, int] = field(default_factory=dict)
     texts: dict[str, Labels] = field(default_factory=dict)
 
-
-# Each is one mapping, of which Linux allows a process 65,530.
-_open_parts: Cache[_OpenPart] = Cache(max_bytes=2048 * MIB, max_entries=8192, idle_seconds=60)
-
-
-@dataclass(frozen=True)
-class FilePart:
-    storage: Storage
-    key: str
-    rows: int
-
-    def load(self, names: Sequence[str]) -> Sheet:
-        part = _open_parts.get(f"{self.storage.root}/{self.key}", self._open)
+    def sheet(self, names: Sequence[str]) -> Sheet:
         texts = {}
-        for name in filterfalse(part.starts.__contains__, names):
-            array: Array = part.batch.column(name)
+        for name in filterfalse(self.starts.__contains__, names):
+            array: Array = self.batch.column(name)
             if not pa.types.is_dictionary(array.type):
-                part.starts[name] = (array.buffers()[1].address - part.file.address) // 8
+                self.starts[name] = (array.buffers()[1].address - self.file.address) // 8
                 continue
             # Levels are Python strings on the heap, so only short lists of them are kept.
             if len(array.dictionary) > 5_000:
                 texts[name] = Labels(_codes(array), _ArrowLevels(array.dictionary))
                 continue
-            if name not in part.texts:
-                part.texts[name] = as_labels(array)
-            texts[name] = part.texts[name]
-        numbers = np.frombuffer(memoryview(part.file), np.float64, part.file.size // 8)
-        return Sheet(self.rows, numbers, part.starts, texts)
+            if name not in self.texts:
+                self.texts[name] = as_labels(array)
+            texts[name] = self.texts[name]
+        numbers = np.frombuffer(memoryview(self.file), np.float64, self.file.size // 8)
+        return Sheet(len(self.batch), numbers, self.starts, texts)
 
-    def _open(self) -> tuple[_OpenPart, int]:
-        file = self.storage.map(self.key)
-        return _OpenPart(file, pa.ipc.open_file(file).get_batch(0)), file.size
+
+# Each entry is one mapping, of which Linux allows a process 65,530.
+_open_parts: Cache[_OpenPart] = Cache(max_bytes=2048 * MIB, max_entries=8192, idle_seconds=60)
+
+
+@dataclass(frozen=True)
+class FilePart:
+    """A part that is one stored file."""
+
+    storage: Storage
+    key: str
+    rows: int
+
+    def load(self, names: Sequence[str]) -> Sheet:
+        key = f"{self.storage.root}/{self.key}"
+        return _open_parts.get(key, lambda: _open(self.storage.map(self.key))).sheet(names)
+
+
+@dataclass(frozen=True)
+class JoinedPart:
+    """A part that is several small files in a row, as appends leave them.
+
+    Each pass has a fixed cost for each part. So the columns that a run needs are copied once into
+    one temporary file, which is then read as if the rows had come in one upload.
+    """
+
+    storage: Storage
+    keys: tuple[str, ...]
+    rows: int
+
+    def load(self, names: Sequence[str]) -> Sheet:
+        # A file has the same predecessors in every dataset, so the two ends identify the rest.
+        key = (self.storage.root, self.keys[0], self.keys[-1], frozenset(names))
+        if not names:
+            return Sheet(self.rows, np.empty(0), {}, {})
+        return _open_parts.get(key, lambda: _open(self._join(names))).sheet(names)
+
+    def _join(self, names: Sequence[str]) -> pa.Buffer:
+        columns = [*dict.fromkeys(names)]
+        files = self.storage.map_many(self.keys)
+        batch = concatenated([_batch(file).select(columns) for file in files])
+        with scratch_file() as file:
+            with pa.OSFile(file, "w") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
+                writer.write_batch(batch)
+            return map_file(file)
+
+
+def concatenated(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    """Matches columns by name, as each file has its own order of columns and width of codes."""
+    tables = [
+        pa.Table.from_batches([*alike]) for _, alike in groupby(batches, lambda one: one.schema)
+    ]
+    return pa.concat_tables(tables, promote_options="permissive").combine_chunks().to_batches()[0]
+
+
+def _open(file: pa.Buffer) -> tuple[_OpenPart, int]:
+    return _OpenPart(file, _batch(file)), file.size
+
+
+def _batch(file: pa.Buffer) -> pa.RecordBatch:
+    return pa.ipc.open_file(file).get_batch(0)
 
 
 def read_part(storage: Storage, key: str) -> pa.RecordBatch:
-    return pa.ipc.open_file(storage.map(key)).get_batch(0)
+    return _batch(storage.map(key))
 
 
 def is_whole_part(file: pa.Buffer, rows: int) -> bool:
     try:
-        batch = pa.ipc.open_file(file).get_batch(0)
+        batch = _batch(file)
         batch.validate(full=True)
     except (pa.ArrowException, OSError, ValueError):
         return False
@@ -122,8 +173,33 @@ def _codes(array: Array) -> Ints:
     return indices[array.offset :]
 
 
-def open_table(stored: Stored, storage: Storage) -> Table:
-    return Table(stored.columns, [FilePart(storage, part.key, part.rows) for part in stored.parts])
+def open_table(stored: Stored, storage: Storage, *, join_small: bool = True) -> Table:
+    """Without `join_small`, the table has one part for each stored file."""
+
+    def part(files: list[StoredPart]) -> Part:
+        if len(files) == 1:
+            return FilePart(storage, files[0].key, files[0].rows)
+        return JoinedPart(storage, tuple(one.key for one in files), sum(one.rows for one in files))
+
+    most_rows = rows_per_part(len(stored.columns)) if join_small else 0
+    return Table(stored.columns, [*map(part, _grouped(stored.parts, most_rows))])
+
+
+def count_files(table: Table) -> int:
+    return sum(len(part.keys) if isinstance(part, JoinedPart) else 1 for part in table.parts)
+
+
+def _grouped(files: Sequence[StoredPart], most_rows: int) -> list[list[StoredPart]]:
+    """Groups neighbouring small files, up to `most_rows` in a group. Other files stay alone."""
+    groups: list[list[StoredPart]] = []
+    small, room = min(_SMALL_ROWS, most_rows // 4), 0
+    for file in files:
+        if file.rows > min(small, room) or len(groups[-1]) == _MOST_JOINED_FILES:
+            groups.append([])
+            room = most_rows if file.rows <= small else 0
+        groups[-1].append(file)
+        room -= file.rows
+    return groups
 
 
 def read_rows(stored: Stored, storage: Storage, offset: int, limit: int) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from app.tables.limits import MIB
 from app.tables.storage.cache import Cache
 from app.tables.storage.folder import Storage
-from app.tables.storage.parts import read_part
+from app.tables.storage.parts import concatenated, read_part
 from app.tables.storage.stored import StoredPart
 
 # Beyond either, a batch's rows cost more than opening it does.
@@ -46,10 +46,8 @@ def _join(storage: Storage, parts: Sequence[StoredPart]) -> pa.RecordBatch | Non
         halves = [half for each in _halves(parts) if (half := _join(storage, each)) is not None]
         if len(halves) < 2 or sum(half.nbytes for half in halves) > SMALL_BYTES:
             return None, 0
-        # By name, as each file has its own order of columns.
-        tables = [pa.Table.from_batches([half]) for half in halves]
-        both = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
-        return both.to_batches()[0], both.nbytes
+        both = concatenated(halves)
+        return both, both.nbytes
 
     if sum(part.rows for part in parts) > SMALL_ROWS:
         return None

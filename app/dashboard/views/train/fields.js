@@ -24,7 +24,7 @@ const SECTIONS = [
   },
   { title: "Features", names: ["featurizer", "inputs"] },
   { title: "Validation", names: ["validation", "split", "validation.time", "validation.group"] },
-  { title: "Model", names: ["model", "promote"] },
+  { title: "Model", names: ["model", "promote", "keep_versions"] },
   { title: "Solver and penalty", names: ["solver", "penalty"], isFolded: true, when: isManual },
   { title: "Groups and errors", names: ["cluster", "standard_errors", "absorb"], isFolded: true },
   { title: "More options", names: ["*"], isFolded: true },
