@@ -66,13 +66,13 @@ class GatheringProtocol(HttpToolsProtocol):
             _disconnect(self._running)
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._refusal is not None:
             return
         # The parser reports a header only when it ends, so an endless one is caught by this count.
         self._unfinished_bytes += len(data)
         try:
-            self._parse(data)
+            self._parse(bytes(data))
         except httptools.HttpParserError as error:
             if self._head_bytes <= MAX_HEAD_BYTES:
                 cause = error.__context__ or error
