@@ -1,4 +1,4 @@
-"""What every process of the service works on."""
+"""Opens the database and the storage that every process of the service works on."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,20 +9,22 @@ from app.core.table import Table
 from app.settings import Settings, StartupError
 from app.storage_guard import StorageGuard
 from app.store import datasets
-from app.store.bell import Bell
 from app.store.connect import connect
 from app.store.database import Database
 from app.store.errors import DamagedError, DiskFullError, ForbiddenError, UnavailableError
 from app.store.migrate import migrate
+from app.store.notifier import Notifier
 from app.tables import Storage, Stored, open_table
 
 
 @dataclass(frozen=True)
 class Backend:
+    """The resources that the API and the workers of one process share."""
+
     settings: Settings
     database: Database
     storage: Storage
-    bell: Bell
+    notifier: Notifier
     guard: StorageGuard
 
     def stored(self, dataset: str, field: str | None = None) -> Stored:
@@ -45,8 +47,8 @@ def open_backend(settings: Settings) -> Iterator[Backend]:
         except OSError as error:
             fault = "is on a disk that is full" if disk.is_full(error) else "cannot be written"
             raise StartupError(f"FITLINE_DATA_DIR {fault}: {error}") from error
-        with closing(Bell(settings.database_location)) as bell:
-            yield Backend(settings, database, storage, bell, StorageGuard(database, storage))
+        with closing(Notifier(settings.database_location)) as notifier:
+            yield Backend(settings, database, storage, notifier, StorageGuard(database, storage))
 
 
 def open_storage(settings: Settings) -> Storage:
@@ -57,7 +59,7 @@ def open_storage(settings: Settings) -> Storage:
 
 
 def explain(error: UnavailableError) -> str:
-    """For an operator, who unlike a caller is told the file and the driver's own words."""
+    """Describes an outage for an operator, with the file's path and the driver's own message."""
     name = f"database {error.file}" if error.file else "database"
     cause = " ".join(str(getattr(error.__cause__, "orig", error)).split())
     if isinstance(error, DiskFullError):

@@ -1,7 +1,7 @@
-"""`fitline backup` and `fitline restore`. A backup is a data folder, whatever store it is of.
+"""Implements `fitline backup` and `fitline restore`. A backup of any store is a data folder.
 
-Files never change, and are written before the rows that list them. So the database is copied first,
-at one moment, and then the files that it lists.
+Files never change, and are written before the rows that list them. So a snapshot of the database is
+copied first, and then the files that it lists.
 """
 
 import hashlib
@@ -27,13 +27,13 @@ from app.store.parts import Part
 from app.store.sqlite import Sqlite
 from app.tables import Storage, is_whole_part
 
-# As `sha256sum --check` reads it.
+# The file has the format that `sha256sum --check` reads.
 CHECKSUMS_FILE = "SHA256SUMS"
 THREADS = 4
 
 
 class BackupError(Exception):
-    """The message says what is wrong, and what to do."""
+    """A backup or a restore failed. The message says what is wrong and what to do."""
 
 
 def run(command: Callable[[Settings, Path], str], folder: Path) -> int:
@@ -48,7 +48,7 @@ def run(command: Callable[[Settings, Path], str], folder: Path) -> int:
 
 def backup(settings: Settings, folder: Path) -> str:
     storage, copies = open_storage(settings), Storage(str(folder / DATASETS_FOLDER))
-    # Until this has its name, the folder is no backup that `restore` would take.
+    # The database gets its real name last, so that `restore` refuses an unfinished backup.
     unfinished = folder / f"{DATABASE_FILE}.partial"
     with closing(connect(settings.database_location)) as source:
         if source.file and not source.file.is_file():
@@ -56,7 +56,7 @@ def backup(settings: Settings, folder: Path) -> str:
                 f"There is no store at {source.file}. Give this command the service's"
                 " FITLINE_DATA_DIR or FITLINE_DATABASE_URL."
             )
-        with _filling(folder):
+        with _empty_folder(folder):
             with _snapshot(source, unfinished) as copy:
                 checksums = _copy_files(parts.everything(copy), storage, copies, {})
                 if len(checksums) < len(parts.everything(copy)):
@@ -79,7 +79,7 @@ def backup(settings: Settings, folder: Path) -> str:
 
 
 def restore(settings: Settings, folder: Path) -> str:
-    """`folder` is only read. It may be any data folder, of this release or an earlier one."""
+    """Loads any data folder of this release or an earlier one, and only reads that folder."""
     if not (folder / DATABASE_FILE).is_file():
         raise BackupError(f"{folder} has no {DATABASE_FILE}, so it is not a finished backup.")
     if not settings.database_url and settings.data_dir.resolve() == folder.resolve():
@@ -95,7 +95,7 @@ def restore(settings: Settings, folder: Path) -> str:
         transfer.check_empty(backend.database)
         with _snapshot(source, Path(scratch, DATABASE_FILE)) as copy:
             wanted, storage = parts.everything(copy), backend.storage
-            with _taking_back(storage, wanted):
+            with _removing_on_failure(storage, wanted):
                 originals = Storage(str(folder / DATASETS_FOLDER))
                 checksums = _copy_files(wanted, originals, storage, _read_checksums(folder))
                 _check_complete(copy, checksums, "Nothing was restored. Use another backup.")
@@ -105,10 +105,10 @@ def restore(settings: Settings, folder: Path) -> str:
 
 
 @contextmanager
-def _filling(folder: Path) -> Iterator[None]:
-    """A folder that is new or empty, and is left empty if the block fails."""
+def _empty_folder(folder: Path) -> Iterator[None]:
+    """Requires a new or empty folder, and empties it again if the block fails."""
     folder.mkdir(parents=True, exist_ok=True)
-    # The root of a new volume has this.
+    # The root of a new volume has a lost+found folder.
     if any(entry.name != "lost+found" for entry in folder.iterdir()):
         raise BackupError(f"{folder} is not empty. Give each backup a new folder.")
     try:
@@ -121,8 +121,8 @@ def _filling(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _taking_back(storage: Storage, wanted: list[Part]) -> Iterator[None]:
-    """If the block fails, the files that it added go. The storage may be the original's own."""
+def _removing_on_failure(storage: Storage, wanted: list[Part]) -> Iterator[None]:
+    """Deletes the files that the block added if it fails, and spares those that were there."""
     new = {part.key for part in wanted} - {key for key, _ in storage.list()}
     try:
         yield
@@ -143,7 +143,7 @@ def _snapshot(source: Database, file: Path) -> Iterator[Sqlite]:
 def _copy_files(
     wanted: list[Part], source: Storage, target: Storage, expected: Mapping[str, str]
 ) -> dict[str, str]:
-    """The checksum of each file that is now durable in `target`: all but the lost and damaged."""
+    """Copies the files durably and returns their checksums, leaving out lost and damaged files."""
 
     def copy(part: Part) -> str | None:
         try:
@@ -180,7 +180,7 @@ def _checksum(content: pa.Buffer) -> str:
 
 
 def _read_checksums(folder: Path) -> dict[str, str]:
-    """A data folder that is no backup has none."""
+    """Returns nothing for a data folder that is not a backup."""
     file = folder / CHECKSUMS_FILE
     lines = file.read_text(errors="replace").splitlines() if file.exists() else []
     return {line.rpartition("/")[2]: line.partition(" ")[0] for line in lines}

@@ -1,4 +1,4 @@
-"""The `fitline` command. The server is imported only by the commands that run it."""
+"""Defines the `fitline` command. Only the commands that need the server import it."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""What a local disk can promise: that bytes have reached it, and that it has room for more."""
+"""Flushes files to a local disk, and checks that the disk has room."""
 
 import errno
 import fcntl
@@ -7,7 +7,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-# More than the smallest upload or transaction writes.
+# This is more than the smallest upload or transaction writes.
 PROBE_BYTES = 2**17
 
 
@@ -26,9 +26,9 @@ def flush(path: str | Path) -> None:
 
 
 def check_writable(folder: str | Path) -> None:
-    """Raises the OSError that a write there would meet. Free space tells nothing of quotas."""
+    """Raises the OSError that a write would meet. It writes, as free space ignores quotas."""
     folder = os.path.abspath(folder)
-    while not os.path.exists(folder):  # The first write would create it.
+    while not os.path.exists(folder):  # The first write creates a missing folder.
         folder = os.path.dirname(folder)
     with tempfile.TemporaryFile(dir=folder) as file:
         file.write(bytes(PROBE_BYTES))

@@ -1,4 +1,4 @@
-"""Importing numpy, scipy and the rest is most of what starting a process costs."""
+"""Speeds up imports, as numpy, scipy and the rest take most of a process's start."""
 
 import gc
 import os
@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 @contextmanager
 def importing_quickly() -> Iterator[None]:
-    # Else each BLAS starts threads that spin for a while, and are never used.
+    # Otherwise each BLAS starts threads that spin for a while and are never used.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # What imports make is never garbage, so no collection need walk it, now or later.
+    # Imported objects never become garbage, so the collector need not walk them now or later.
     gc.disable()
     try:
         yield

@@ -36,9 +36,9 @@ def configure_logs(level: str) -> None:
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [handler], False
         logger.setLevel(threshold)
-    # For the warnings of libraries that have no handler, such as asyncio.
+    # This handler takes the warnings of libraries that have none, such as asyncio.
     logging.lastResort = logging.StreamHandler(sys.stderr)
     logging.lastResort.setFormatter(handler.formatter)
     logging.lastResort.setLevel(logging.WARNING)
-    # Uvicorn's own access log would repeat ours, query and all.
+    # Uvicorn's own access log would repeat ours, and would show query strings.
     logging.getLogger("uvicorn.access").disabled = True

@@ -1,4 +1,4 @@
-"""The ASGI application, for `fitline serve` and for `uvicorn app.main:app`."""
+"""Builds the ASGI application, for `fitline serve` and for `uvicorn app.main:app`."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -41,7 +41,7 @@ def create_app(settings: Settings) -> ASGIApp:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
-        """What this yields is each request's `scope["state"]`."""
+        """Yields the dict that becomes each request's `scope["state"]`."""
         async with (
             running_service(settings) as service,
             running_serving(service.backend, counts) as serving,
@@ -56,7 +56,7 @@ def create_app(settings: Settings) -> ASGIApp:
     serving = (effects, evaluation, predict, predict_file, exports, inference_protocol, metrics)
     for resource in (datasets, runs, events, models, *serving, workers, health, dashboard):
         routes.include_router(resource.router)
-    # These stand outside FastAPI, so that /predict passes through none of its layers.
+    # These layers wrap FastAPI, so that /predict passes through none of its middleware.
     access = Access(Admission(predict.PredictShortcut(routes), settings), settings)
     log = RequestLog(access, partial(metrics.count_request, counts))
     return log

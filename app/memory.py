@@ -1,4 +1,4 @@
-"""How much of what is freed the allocator keeps for the next use, and when it looks for more."""
+"""Tunes the memory allocator and the garbage collector."""
 
 import ctypes
 import gc
@@ -8,21 +8,25 @@ _M_ARENA_MAX = -8
 
 
 def reuse_freed_memory() -> None:
-    """Once glibc has freed a buffer of some size, up to 32 MiB, it keeps twice that for reuse.
+    """Raises glibc's mmap threshold by freeing one large buffer.
 
-    Until then, each block or batch faults its buffers in afresh, which takes a fifth of its time.
+    Once glibc has freed a buffer of up to 32 MiB, it keeps twice that much for reuse. Until then,
+    each block or batch spends a fifth of its time on page faults in new buffers.
     """
     bytes(31 * 2**20)
 
 
 def collect_seldom() -> None:
-    """Else a full collection walks all that the imports made, and stalls every request; and the
-    objects of a wide table or model, which are no garbage, are walked over and over."""
+    """Makes garbage collections rare and short.
+
+    A full collection stalls every request while it walks all imported objects, and frequent
+    collections walk the live objects of a wide table or model again and again.
+    """
     gc.freeze()
     gc.set_threshold(20_000)
 
 
 def share_freed_memory() -> None:
-    """Else glibc keeps it apart for each thread, and requests that took turns would add up."""
+    """Limits glibc's arenas, so that one thread reuses the memory that another has freed."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 3)

@@ -1,4 +1,4 @@
-"""`fitline serve` and `fitline worker`. Each returns its exit code."""
+"""Implements `fitline serve` and `fitline worker`. Each function returns its exit code."""
 
 import os
 import signal
@@ -15,16 +15,16 @@ from app.api.http_protocol import CLEANUP_SECONDS
 from app.backend import open_backend
 from app.logs import configure_logs
 from app.settings import Settings, StartupError, read_settings
-from app.training.caretaker import caretaker
-from app.training.crew import Crew
 from app.training.example import example_call, load_example
+from app.training.pool import TrainerPool
+from app.training.reaper import reaper
 
 
 def serve(host: str, port: int, workers: int, *, example: bool) -> int:
     try:
         settings = read_settings()
         with _bind(host, port, settings) as listener:
-            # Done here as well as in each API process, so that a fault is one plain line.
+            # Each API process opens the backend too, but here a fault is reported in one line.
             with open_backend(settings) as backend:
                 has_example = example and load_example(backend)
             url = _url(host, listener)
@@ -49,8 +49,8 @@ def work() -> int:
         configure_logs(settings.log_level)
         with (
             open_backend(settings) as backend,
-            caretaker(backend),
-            Crew(backend).working(settings.trainers),
+            reaper(backend),
+            TrainerPool(backend).running(settings.trainers),
         ):
             closing.wait()
     except StartupError as error:
@@ -59,7 +59,7 @@ def work() -> int:
 
 
 def _bind(host: str, port: int, settings: Settings) -> socket.socket:
-    """A caller who connects before the trainers are ready is kept waiting, and not refused."""
+    """Listens early, so that a caller who connects during start-up waits and is not refused."""
     if not settings.has_keys and not is_loopback(host):
         raise StartupError(
             f"Serving on {host} needs a key, as other machines could call it. Set one first:"
@@ -96,7 +96,7 @@ def _run_uvicorn(listener: socket.socket, workers: int, settings: Settings) -> N
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        # Longer than proxies and clients keep an idle connection, so that they close it first.
+        # This is longer than proxies and clients keep an idle connection, so they close it first.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=settings.shutdown_seconds + CLEANUP_SECONDS,
         timeout_worker_healthcheck=60,

@@ -1,4 +1,4 @@
-"""The service's settings, each read from an environment variable that begins with FITLINE_."""
+"""Reads the service's settings from the environment variables that begin with FITLINE_."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-# In a data folder.
+# A data folder holds these two entries.
 DATABASE_FILE = "fitline.db"
 DATASETS_FOLDER = "datasets"
 
@@ -25,7 +25,7 @@ class StartupError(Exception):
 
 
 class Settings(BaseSettings):
-    """docs/deploying.md describes each."""
+    """The service's settings, which docs/deploying.md describes."""
 
     model_config = SettingsConfigDict(env_prefix="FITLINE_", env_ignore_empty=True, frozen=True)
 

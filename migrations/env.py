@@ -1,4 +1,4 @@
-"""Run by Alembic, on the connection and inside the transaction of `app.store.migrate`."""
+"""Alembic runs this file on the connection and inside the transaction of `app.store.migrate`."""
 
 from alembic import context
 

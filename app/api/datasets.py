@@ -242,7 +242,7 @@ def get_default_inputs(
 async def delete_dataset(id: DatasetId, backend: TheBackend) -> None:
     """Refused while an unfinished run needs it. Its models and extensions keep working."""
     await asyncio.to_thread(datasets.remove, backend.database, id)
-    # The dataset is gone either way. The caretaker deletes any files that cannot be reached now.
+    # The dataset is gone either way. The reaper deletes any files that cannot be reached now.
     with suppress(OSError, UnavailableError):
         await in_storage_thread(parts.delete_unused, backend.database, backend.guard.delete)
 

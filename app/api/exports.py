@@ -28,8 +28,8 @@ from app.serving.export import MAX_EXPORT_BYTES, export_json, read_export
 from app.serving.sql.dialects import DIALECTS
 from app.serving.sql.query import export_sql
 from app.store import models
-from app.store.bell import Topic
 from app.store.idempotency import idempotency
+from app.store.notifier import Topic
 
 router = api_router("models")
 
@@ -134,7 +134,7 @@ async def import_model(
         return models.add(backend.database, name, documents, promote=goes_live, once=once)
 
     version = await asyncio.to_thread(add)
-    backend.bell.ring(Topic.MODELS, name)
+    backend.notifier.notify(Topic.MODELS, name)
     response = json_response(model_json(version), 201)
     response.headers["Location"] = f"/models/{version.ref}"
     return response

@@ -1,4 +1,4 @@
-"""Starts and stops all that an API process needs."""
+"""Starts and stops everything that an API process needs."""
 
 import asyncio
 import logging
@@ -18,14 +18,14 @@ from app.backend import open_backend
 from app.memory import share_freed_memory
 from app.settings import Settings
 from app.store.errors import surviving
-from app.training.caretaker import caretaker
-from app.training.crew import Crew
-from app.training.leadership import working_if_leader
+from app.training.leadership import running_if_leader
+from app.training.pool import TrainerPool
+from app.training.reaper import reaper
 from app.training.workers import hold_blas_to_one_thread, local_workers
 
-# At a shutdown, a request that waits on a short run still gets to see it end.
+# At a shutdown, a request that waits on a run gets this long to see it end.
 LAST_WAIT_SECONDS = 1
-# After the requests' grace, how long the process may take to hand back its runs and to close.
+# After the requests' grace period, the process has this long to requeue its runs and close.
 CLOSING_SECONDS = 7
 DATABASE_THREADS = 32
 
@@ -38,26 +38,30 @@ async def running_service(settings: Settings) -> AsyncIterator[Service]:
     share_freed_memory()
     _end_with_parent()
     workers = local_workers()
-    with workers.executor, open_backend(settings) as backend, caretaker(backend):
+    with workers.executor, open_backend(settings) as backend, reaper(backend):
         with surviving("Checking the storage"):
             backend.guard.reading.problem()  # This marks the storage of a new or upgraded store.
-        watcher = Watcher(backend.database, backend.bell)
-        crew = Crew(backend, watcher.tell_end)
+        watcher = Watcher(backend.database, backend.notifier)
+        pool = TrainerPool(backend, watcher.tell_end)
         watching = asyncio.create_task(watcher.watch())
         try:
             with (
-                working_if_leader(crew),
+                running_if_leader(pool),
                 _at_exit_signal(lambda: loop.call_later(LAST_WAIT_SECONDS, watcher.close)),
                 _at_exit_signal(lambda: _exit_within(settings.shutdown_seconds + CLOSING_SECONDS)),
             ):
-                yield Service(backend, crew, watcher, workers)
+                yield Service(backend, pool, watcher, workers)
         finally:
             watching.cancel()
 
 
 @contextmanager
 def _at_exit_signal(callback: Callable[[], object]) -> Iterator[None]:
-    """The server ends the lifespan only after the last request, too late to end those that wait."""
+    """Calls `callback` at SIGINT or SIGTERM.
+
+    The server ends the lifespan only after the last request, which is too late to wake the requests
+    that are waiting.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -79,7 +83,7 @@ def _at_exit_signal(callback: Callable[[], object]) -> Iterator[None]:
 
 
 def _exit_within(seconds: float) -> None:
-    """Python would wait for ever on a thread that cannot be stopped, as on a disk that hangs."""
+    """Forces an exit later, as Python would wait for ever on a thread that is stuck on a disk."""
 
     def give_up() -> None:
         logging.getLogger("fitline").error("Some work would not stop, and was left unfinished")
@@ -91,7 +95,7 @@ def _exit_within(seconds: float) -> None:
 
 
 def _end_with_parent() -> None:
-    """Uvicorn's `--workers` would otherwise keep the port after their supervisor was killed."""
+    """Ends this process with its parent, so that a killed server's workers free the port."""
     if parent := multiprocessing.parent_process():
 
         def wait() -> None:

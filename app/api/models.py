@@ -1,4 +1,4 @@
-"""Models: names, their immutable versions, and which version is live."""
+"""These routes manage models: their names, their immutable versions and their live version."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -23,8 +23,8 @@ from app.core.errors import Note, NotFoundError, quoted
 from app.core.model.formats import upgraded_report
 from app.core.reports import Diagnostics, Input, ModelReport
 from app.store import models
-from app.store.bell import Topic
 from app.store.models import Version
+from app.store.notifier import Topic
 from app.store.paging import Page
 from app.tables import format_timestamp
 
@@ -43,36 +43,44 @@ ModelName = Annotated[
 
 
 class ModelInput(Input):
+    """An input of a model, with a timestamp's range as dates."""
+
     earliest: str | None = None
-    """For a timestamp, `min` as ISO 8601."""
+    """For a timestamp, this is `min` in ISO 8601."""
     latest: str | None = None
 
 
 class Model(ModelReport):
+    """One version of a model, with its report."""
+
     inputs: list[ModelInput]  # type: ignore[assignment]
     name: str
     version: int
     live: bool
     run: str | None
-    """The run that made this version; null for one that was imported."""
+    """This run made the version. It is null for an imported version."""
     dataset: str | None
-    """What it was trained on. That dataset may have been deleted since."""
+    """The version was trained on this dataset, which may have been deleted since."""
     created_at: datetime
 
 
 class ModelList(BaseModel):
+    """A page of model versions."""
+
     items: list[Model]
     next: str | None
 
 
 class Promotion(Body):
+    """A request to make a version the live one."""
+
     version: Annotated[int, Field(strict=True, ge=1, le=999_999_999)]
     dry_run: Annotated[bool, Field(strict=True)] = False
-    """Changes nothing, and answers with the `warnings` that the promotion would give."""
+    """A dry run changes nothing, and answers with the `warnings` that the promotion would give."""
 
 
 def model_json(version: Version) -> bytes:
-    """A `Model`. The stored report is spliced in unparsed, as it may be large."""
+    """Encodes a `Model`. The stored report is spliced in unparsed, as it may be large."""
     head = {name: value for name, value in vars(version).items() if name != "report"}
     report = upgraded_report(version.report)
     if warnings := head.pop("warnings"):
@@ -133,10 +141,11 @@ def promote_version(
     promotion: Annotated[Promotion, fastapi.Body(openapi_examples=examples.LIVE)],
     backend: TheBackend,
 ) -> Response:
-    """Every process of the service predicts with it within a second. This answer's `warnings`
-    also say if it needs inputs that the version before did not, or has other classes."""
+    """Every process of the service predicts with the version within a second. The answer's
+    `warnings` say if it needs new inputs or has other classes than the previous live version.
+    """
     version = models.promote(backend.database, name, promotion.version, promotion.dry_run)
-    backend.bell.ring(Topic.MODELS, version.name)
+    backend.notifier.notify(Topic.MODELS, version.name)
     return json_response(model_json(version))
 
 
@@ -149,7 +158,7 @@ def promote_version(
 def delete_model(ref: ModelRef, backend: TheBackend) -> None:
     """The live version cannot be deleted on its own. A version's number is never used again."""
     models.remove(backend.database, ref)
-    backend.bell.ring(Topic.MODELS, models.split_ref(ref)[0])
+    backend.notifier.notify(Topic.MODELS, models.split_ref(ref)[0])
 
 
 @router.get(

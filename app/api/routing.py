@@ -17,7 +17,7 @@ from app.core.data.rows import Workers
 from app.serving.service import Serving
 from app.store.database import Database
 from app.store.paging import Paging
-from app.training.crew import Crew
+from app.training.pool import TrainerPool
 
 Found = TypeVar("Found")
 
@@ -27,7 +27,7 @@ class Service:
     """What the lifespan sets up. Pure ASGI code finds it at `scope["state"]["service"]`."""
 
     backend: Backend
-    crew: Crew
+    pool: TrainerPool
     watcher: Watcher
     workers: Workers
 

@@ -1,4 +1,4 @@
-"""Runs: each trains one model version."""
+"""These routes manage runs, each of which trains one model version."""
 
 import asyncio
 from typing import Annotated
@@ -23,7 +23,7 @@ from app.core.inference.surface import surface
 from app.core.reports import Point, Surface
 from app.core.request.spec import RunSpec
 from app.store import costs, runs
-from app.store.bell import Topic
+from app.store.notifier import Topic
 from app.store.runs import Run, Status
 from app.store.schema import new_id
 from app.training.submit import submit
@@ -31,7 +31,7 @@ from app.training.submit import submit
 router = api_router("runs")
 
 RunId = Annotated[str, Path(description="The run's id.", openapi_examples=examples.RUN_ID)]
-# With no default of 0, /docs fills in the example.
+# The default is None and not 0, so that /docs fills in the example.
 Wait = Annotated[
     float | None,
     Query(
@@ -45,11 +45,15 @@ Wait = Annotated[
 
 
 class RunList(BaseModel):
+    """A page of runs."""
+
     items: list[Run]
     next: str | None
 
 
 class Costs(BaseModel):
+    """A run's cost history."""
+
     costs: list[Point]
 
 
@@ -70,7 +74,7 @@ async def create_run(
     """
     id = new_id()
     with service.watcher.follow(id):
-        run = await asyncio.to_thread(submit, service.crew, id, request, idempotency_key)
+        run = await asyncio.to_thread(submit, service.pool, id, request, idempotency_key)
         response.headers["Location"] = f"/runs/{run.id}"
         return await service.watcher.wait_for_end(run, wait or 0)
 
@@ -122,7 +126,7 @@ def get_costs(id: RunId, backend: TheBackend) -> Response:
     responses=problems(404),
 )
 def get_surface(id: RunId, backend: TheBackend) -> Surface:
-    """For a regression with two coefficients, such as an intercept and one slope."""
+    """Only a regression with two coefficients, such as an intercept and a slope, has one."""
     run = runs.get(backend.database, id)
     bowl = runs.get_bowl(backend.database, id)
     if bowl is None:
@@ -139,7 +143,7 @@ def get_surface(id: RunId, backend: TheBackend) -> Surface:
 def cancel_run(id: RunId, backend: TheBackend) -> Run:
     """A run that has already ended stays as it is."""
     run = runs.cancel(backend.database, id)
-    backend.bell.ring(Topic.RUN_ENDED, id)
+    backend.notifier.notify(Topic.RUN_ENDED, id)
     return run
 
 
@@ -150,5 +154,5 @@ def cancel_run(id: RunId, backend: TheBackend) -> Run:
     responses=problems(404, 409, 507),
 )
 def delete_run(id: RunId, backend: TheBackend) -> None:
-    """Its model keeps serving."""
+    """The run's model keeps serving."""
     runs.remove(backend.database, id)

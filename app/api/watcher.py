@@ -1,8 +1,8 @@
 """Follows runs for the requests that wait on them.
 
-One task reads the database for the whole process: at once when the bell rings, and otherwise a
-few times a second. So a waiting request holds no thread and no connection, and a stream's cost
-history is read and formatted once, however many subscribe to it.
+One task reads the database for the whole process: at once after a notification, and otherwise a few
+times a second. So a waiting request holds no thread and no connection, and a run's cost history is
+read and formatted once, however many clients stream it.
 """
 
 import asyncio
@@ -14,18 +14,18 @@ import msgspec
 
 from app.core.errors import NotFoundError
 from app.store import costs, runs
-from app.store.bell import Bell, Topic
 from app.store.database import Database
 from app.store.errors import UnavailableError, surviving
+from app.store.notifier import Notifier, Topic
 from app.store.runs import Run
 
-# How soon a change that was made on another host is seen.
+# A change that was made on another host is seen within this time.
 POLL_SECONDS = 0.2
 
 
 @dataclass
 class History:
-    """One attempt's points so far: their iterations, and each as a ready server-sent event."""
+    """The points of one attempt so far, with each point encoded as a server-sent event."""
 
     attempt: int = 0
     iterations: list[int] = field(default_factory=list)
@@ -34,18 +34,19 @@ class History:
 
 @dataclass
 class Feed:
-    """The latest that is known of one run."""
+    """The latest known state of one run."""
 
     run: Run | None = None
     is_awaited: bool = False
-    """Someone has seen the run exist. Until then it is not polled, as it may be yet to commit."""
+    """A request has seen that the run exists. Before that it may be uncommitted, and is not polled.
+    """
     is_deleted: bool = False
     pulse: int | None = None
     followers: int = 0
     history: History | None = None
-    """Kept only once someone streams the run. It is then never behind `run`."""
+    """The history is kept only once a client streams the run, and is then never behind `run`."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set at the next change, and then replaced."""
+    """This event is set at the next change, and then replaced."""
 
     def announce(self) -> None:
         self.changed.set()
@@ -53,26 +54,30 @@ class Feed:
 
 
 @dataclass(frozen=True)
-class _News:
+class _Update:
+    """A run as it was just read, with the points that its feed lacks."""
+
     run: Run
     pulse: int
     points: History | None
 
 
 class Watcher:
-    def __init__(self, database: Database, bell: Bell) -> None:
+    """Keeps a `Feed` up to date for each run that a request follows."""
+
+    def __init__(self, database: Database, notifier: Notifier) -> None:
         self.is_closed = False
         self._database = database
         self._feeds: dict[str, Feed] = {}
         self._stale: set[str] = set()
         self._woken = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        bell.listen(Topic.RUN_ADVANCED, self._on_advance)
-        bell.listen(Topic.RUN_ENDED, self._on_end)
+        notifier.listen(Topic.RUN_ADVANCED, self._on_advance)
+        notifier.listen(Topic.RUN_ENDED, self._on_end)
 
     @contextmanager
     def follow(self, id: str) -> Iterator[Feed]:
-        """Enter this before reading or queueing the run, so that no ring is missed in between."""
+        """Enter this before reading or queueing the run, so that no notification is missed."""
         feed = self._feeds.setdefault(id, Feed())
         feed.followers += 1
         try:
@@ -83,14 +88,14 @@ class Watcher:
                 del self._feeds[id]
 
     def load_history(self, id: str, feed: Feed) -> None:
-        """From now on the feed has a `history`, and its `run` is None until that is read."""
+        """Starts keeping the feed's `history`. Its `run` is None until that has been read."""
         feed.is_awaited = True
         if feed.history is None:
             feed.history, feed.run, feed.pulse = History(), None, None
             self._mark_stale(id)
 
     async def wait_for_end(self, run: Run, seconds: float) -> Run:
-        """The run when it has ended, when the time is up, or when the service is shutting down."""
+        """Returns the run when it has ended, the time is up, or the service is shutting down."""
         if run.has_ended or not seconds:
             return run
         with self.follow(run.id) as feed, suppress(TimeoutError):
@@ -108,7 +113,7 @@ class Watcher:
         return run  # An error here would deny a run that was accepted.
 
     def tell_end(self, run: Run) -> None:
-        """From any thread. It saves reading back a run that has just been written."""
+        """Passes on a run that just ended here, which saves a read. It is safe on any thread."""
         if run.id in self._feeds:
             self._loop.call_soon_threadsafe(self._show_end, run)
 
@@ -118,7 +123,7 @@ class Watcher:
             feed.announce()
 
     async def watch(self) -> None:
-        """Runs until it is cancelled."""
+        """Updates the feeds until it is cancelled."""
         poll_at = 0.0
         while True:
             with suppress(TimeoutError):
@@ -142,14 +147,15 @@ class Watcher:
         if not feeds:
             return
         histories = {id: feed.history for id, feed in feeds.items()}
-        news = await asyncio.to_thread(_read, self._database, histories)
+        updates = await asyncio.to_thread(_read, self._database, histories)
         for id, feed in feeds.items():
-            # Otherwise a first subscriber came meanwhile, and the feed is stale again.
+            # If the history was replaced, a first subscriber came meanwhile and the feed is stale
+            # again.
             if feed.history is histories[id]:
-                _apply(feed, news.get(id))
+                _apply(feed, updates.get(id))
 
     def _show_end(self, run: Run) -> None:
-        # A stream must have its last points first.
+        # A stream must get its last points before the end, so it waits for the next read.
         if (feed := self._feeds.get(run.id)) and feed.history is None:
             feed.run = run
             feed.announce()
@@ -167,29 +173,31 @@ class Watcher:
         self._woken.set()
 
 
-def _apply(feed: Feed, news: _News | None) -> None:
-    feed.is_deleted = news is None
-    if news:
-        feed.run, feed.pulse = news.run, news.pulse
-    if news and news.points and feed.history:
-        if news.points.attempt == feed.history.attempt:
-            feed.history.iterations += news.points.iterations
-            feed.history.events += news.points.events
+def _apply(feed: Feed, update: _Update | None) -> None:
+    feed.is_deleted = update is None
+    if update:
+        feed.run, feed.pulse = update.run, update.pulse
+    if update and update.points and feed.history:
+        if update.points.attempt == feed.history.attempt:
+            feed.history.iterations += update.points.iterations
+            feed.history.events += update.points.events
         else:
-            feed.history = news.points
+            feed.history = update.points
     feed.announce()
 
 
-def _read(database: Database, histories: dict[str, History | None]) -> dict[str, _News]:
-    # Runs before points: a run that is seen to have ended then has all of its points.
+def _read(database: Database, histories: dict[str, History | None]) -> dict[str, _Update]:
+    # Runs are read before their points, so that a run that has ended has all of its points.
     return {
-        id: _News(run, pulse, _points_after(database, run, known) if known else None)
+        id: _Update(run, pulse, _points_after(database, run, known) if known else None)
         for id, (run, pulse) in runs.get_with_pulses(database, histories).items()
         for known in [histories[id]]
     }
 
 
 class _Numbered(msgspec.Struct):
+    """Decodes only the iteration of a point."""
+
     iteration: int
 
 

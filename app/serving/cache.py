@@ -19,9 +19,9 @@ from app.core.model.predictor import Predictor
 from app.serving.metrics import Metrics
 from app.serving.model import ServedModel
 from app.store import models
-from app.store.bell import Bell, Topic
 from app.store.database import Database
 from app.store.errors import UnavailableError, surviving
+from app.store.notifier import Notifier, Topic
 from app.store.records import Identity
 
 # A change that was made on another host is seen within this time.
@@ -51,7 +51,9 @@ class _Resolved:
 class ModelCache:
     """Keeps the most recently used versions within `max_bytes`, and always the very last."""
 
-    def __init__(self, database: Database, bell: Bell, max_bytes: int, metrics: Metrics) -> None:
+    def __init__(
+        self, database: Database, notifier: Notifier, max_bytes: int, metrics: Metrics
+    ) -> None:
         self._bytes = 0
         self._metrics = metrics
         self._database = database
@@ -67,7 +69,7 @@ class ModelCache:
         self._revisions = {UNKNOWN_REVISION}
         self._live: set[Identity] = set()
         self._newly_live: asyncio.Queue[Identity] = asyncio.Queue()
-        bell.listen(Topic.MODELS, lambda _: self._invalidate())
+        notifier.listen(Topic.MODELS, lambda _: self._invalidate())
 
     def held(self, ref: str) -> ServedModel | None:
         """Returns what `get` would, if that needs no waiting."""

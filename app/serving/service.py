@@ -68,7 +68,7 @@ async def running_serving(backend: Backend, metrics: Metrics) -> AsyncIterator[S
     # How long a busy thread keeps the event loop waiting, each time that it wants to run.
     sys.setswitchinterval(0.001)
     reuse_freed_memory()
-    cache = ModelCache(backend.database, backend.bell, settings.model_cache_bytes, metrics)
+    cache = ModelCache(backend.database, backend.notifier, settings.model_cache_bytes, metrics)
     await cache.preload()
     watching = asyncio.create_task(cache.watch())
     try:

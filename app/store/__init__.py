@@ -1,1 +1,1 @@
-"""The database: its tables, and the queries on them. The same ones run on SQLite and PostgreSQL."""
+"""This package holds the database's tables and queries, which run on SQLite and PostgreSQL."""

@@ -1,4 +1,4 @@
-"""From FITLINE_DATABASE_URL to a `Database`."""
+"""Turns FITLINE_DATABASE_URL into a `Database`."""
 
 import re
 from importlib.util import find_spec
@@ -11,13 +11,13 @@ from app.settings import StartupError
 from app.store.database import Database
 from app.store.sqlite import Sqlite
 
-# SQLAlchemy reads one host. libpq also takes a list of them, and a socket's folder in %-escapes.
+# SQLAlchemy parses only one host, while libpq also takes a list or a %-escaped socket folder.
 _HOSTS = re.compile(r"(?P<before>[\w+]+://(?:[^:/@]*(?::[^@]*)?@)?)(?P<hosts>[^/?]*)(?P<after>.*)")
 _HOST = re.compile(r"(?:\[(?P<address>[^\]]+)\]|(?P<name>[^:@]*))(?::(?P<port>[0-9]+))?")
 
 
 def connect(location: str) -> Database:
-    """Nothing is read or written yet."""
+    """Returns the database without reading or writing anything yet."""
     url = _parse(location)
     if url.get_backend_name() in ("postgres", "postgresql"):
         if not find_spec("psycopg"):

@@ -1,4 +1,4 @@
-"""Cost histories, kept in chunks of ready JSON so that thousands of points cost one row."""
+"""Stores cost histories in chunks of encoded JSON, so that thousands of points take one row."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from app.store.database import Database
 from app.store.records import Chunk
 from app.store.schema import cost_chunks as chunks
 
-# A write whose answer was lost with its connection is tried again, and must then add nothing.
+# A write is retried if its connection is lost before the answer, and must then add nothing.
 _APPEND = text(
     "INSERT INTO cost_chunks (run, attempt, last_iteration, points)"
     " VALUES (:run, :attempt, :last_iteration, :points) ON CONFLICT DO NOTHING"
@@ -39,5 +39,5 @@ def read(database: Database, run: str, attempt: int, after: int = -1) -> list[Ch
 
 
 def joined(history: Iterable[Chunk]) -> bytes:
-    """One JSON array of all the points."""
+    """Returns all the points as one JSON array."""
     return b"[" + b",".join(chunk.points[1:-1] for chunk in history) + b"]"

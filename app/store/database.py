@@ -1,4 +1,4 @@
-"""Connections and transactions, alike on SQLite and PostgreSQL."""
+"""Defines the connections and transactions that SQLite and PostgreSQL both provide."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Engine, exc
 from app.store.errors import UnavailableError
 
 log = logging.getLogger("fitline")
-# A command that sets up no logs tells its fault in one line of its own.
+# A command that sets up no logging prints its own error, and the log must not repeat it.
 log.addHandler(logging.NullHandler())
 
 LOCK_WAIT_SECONDS = 30
@@ -21,21 +21,21 @@ KEYS_PER_QUERY = 1_000
 
 
 class Database(ABC):
-    """`app.store.connect` opens one. All that differs between the two kinds is in a subclass."""
+    """A database, as `app.store.connect` opens it. Subclasses hold all that differs by kind."""
 
     engine: Engine
-    # SQLite's.
+    # Only a SQLite database has a file.
     file: Path | None = None
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """A connection outside any transaction: each statement sees what is committed by then."""
+        """Yields a connection in autocommit mode, where each statement sees the latest commits."""
         with self.naming_outages(), self._connect() as connection:
             yield connection
 
     @contextmanager
     def naming_outages(self) -> Iterator[None]:
-        """Turns the driver's errors that are no fault of a statement into UnavailableError."""
+        """Turns the driver's errors into UnavailableError, unless the statement is at fault."""
         try:
             yield
         except (exc.DBAPIError, exc.TimeoutError) as error:
@@ -51,21 +51,24 @@ class Database(ABC):
     def write(
         self, *, sync: bool = True, bulky: bool = False, slow: bool = False
     ) -> AbstractContextManager[Connection]:
-        """A transaction, which is on disk when the block ends.
+        """Yields a transaction, which is on disk when the block ends.
 
-        `sync=False` is for notes on work under way. SQLite then skips the flush, as a power cut
-        that loses the note also ends the work. PostgreSQL's clients may outlive it, so it flushes.
-        `bulky=True` leaves the copying from SQLite's log into its main file to the next write.
-        `slow=True` lets it take minutes, where PostgreSQL would take a pause for a stall.
+        `sync=False` is for notes about work under way. SQLite then skips the flush, as a power cut
+        that loses the note also ends the work. PostgreSQL still flushes, as its clients may outlive
+        it.
+
+        `bulky=True` leaves SQLite's checkpoint to the next write.
+
+        `slow=True` lifts PostgreSQL's timeouts, for a transaction that may take minutes.
         """
 
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[Connection]:
-        """A connection whose statements all see one moment. Writers go on meanwhile."""
+        """Yields a connection whose statements all see one snapshot, without blocking writers."""
 
     @abstractmethod
     def migrating(self) -> AbstractContextManager[Connection]:
-        """A transaction that only one process has at a time, on a database that may be new."""
+        """Yields a transaction that excludes other migrations. The database may be new."""
 
     @abstractmethod
     def check(self) -> None:
@@ -73,11 +76,11 @@ class Database(ABC):
 
     @abstractmethod
     def now(self) -> datetime:
-        """The time by the one clock that all hosts share."""
+        """Returns the time by the database's clock, which all hosts share."""
 
     @abstractmethod
     def shrink(self) -> None:
-        """Hands the space of deleted rows back, unless the database sees to that itself."""
+        """Returns the space of deleted rows to the disk, unless the database does so itself."""
 
     def close(self) -> None:
         self.engine.dispose()
@@ -87,7 +90,7 @@ class Database(ABC):
 
     @abstractmethod
     def _special_outage(self, cause: BaseException) -> UnavailableError | None:
-        """What the driver's error means, if more is known than that the database is lost."""
+        """Returns a specific error for a driver's error that means more than a lost database."""
 
 
 def unavailable(detail: str = "The database is not available.") -> UnavailableError:

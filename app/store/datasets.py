@@ -1,4 +1,4 @@
-"""Datasets. `parts` lists their files."""
+"""Stores datasets. The `parts` module lists their files."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,23 +17,29 @@ from app.store.schema import UNFINISHED, datasets, now, runs
 
 @dataclass(frozen=True)
 class Dataset:
+    """A stored dataset, without its list of parts."""
+
     id: str
     name: str | None
     extends: str | None
     outline: str
-    """The JSON of `app.tables.Outline`."""
+    """This is the JSON of `app.tables.Outline`."""
     created_at: datetime
 
 
 @dataclass(frozen=True)
 class NewDataset:
+    """A dataset whose files are written, and whose row is not yet."""
+
     id: str
     name: str | None
     extends: str | None
     stored: str
-    """The JSON of `app.tables.Stored`. Its parts begin with all of the base's, or have none."""
+    """This is the JSON of `app.tables.Stored`. It begins with all of the base's parts, or has none.
+    """
     succeeds_base: bool = False
-    """It is to take its name over from the base, which must still be the newest with it."""
+    """The dataset takes over its base's name, so the base must still be the newest with that name.
+    """
 
 
 _ALL = select(*datasets.c["id", "name", "extends", "stored", "created_at"])
@@ -50,7 +56,7 @@ _NEWEST = (
 def add(
     database: Database, new: NewDataset, upload: str, once: idempotency.Idempotency | None
 ) -> Dataset:
-    """Ends `upload` as a dataset, or answers the dataset that an earlier try made."""
+    """Completes `upload` as a dataset, or returns the dataset that an earlier try made."""
     fields = msgspec.json.decode(new.stored, type=dict[str, msgspec.Raw])
     chain = msgspec.json.decode(fields.pop("parts"), type=list[parts.Part])
     outline = msgspec.json.encode(fields).decode()
@@ -64,7 +70,8 @@ def add(
                 connection.execute(_ONE.with_for_update(), {"id": new.extends})
             base_last = hold(connection, new.extends, "extends") if new.extends else None
             connection.execute(insert(datasets), row | more | idempotency.columns(once))
-            if new.succeeds_base:  # Only now, so that the twin of a retry is found by its key.
+            # This check follows the insert, so that a retry is recognized by its key first.
+            if new.succeeds_base:
                 _check_base_was_newest(connection, new)
             parts.link(connection, chain, base_last)
             uploads.complete(connection, upload)
@@ -80,13 +87,13 @@ def get(database: Database, id: str, field: str | None = None) -> Dataset:
 
 
 def find(database: Database, id_or_name: str, field: str) -> Dataset:
-    """The dataset with this id, or else the newest with this name."""
+    """Returns the dataset with this id, or else the newest one with this name."""
     with database.read() as connection:
         return _to_dataset(_find(connection, id_or_name, field))
 
 
 def find_stored(database: Database, id_or_name: str, field: str) -> tuple[Dataset, str]:
-    """As `find`, with the JSON of its `app.tables.Stored`."""
+    """Returns what `find` does, and the JSON of the dataset's `app.tables.Stored`."""
     with database.read() as connection:
         row = _find(connection, id_or_name, field)
         return _to_dataset(row), _with_parts(connection, row, field)
@@ -98,12 +105,12 @@ def get_stored(database: Database, id: str, field: str | None = None) -> str:
 
 
 def read_stored(connection: Connection, id: str, field: str | None = None) -> str:
-    """The JSON of `app.tables.Stored`."""
+    """Returns the JSON of the dataset's `app.tables.Stored`."""
     return _with_parts(connection, _read(connection, id, field), field)
 
 
 def hold(connection: Connection, id: str, field: str) -> str:
-    """Keeps the dataset from being deleted until the transaction ends. Gives its last part."""
+    """Locks the dataset against deletion until the transaction ends, and returns its last part."""
     last_part: str | None = connection.scalar(_HOLD, {"id": id})
     if last_part is None:
         raise _not_found(id, field)
@@ -121,14 +128,14 @@ def rename(database: Database, id: str, name: str | None) -> Dataset:
 
 
 def remove(database: Database, id: str) -> None:
-    """Its files stay until `parts.delete_unused`."""
+    """Deletes the dataset's row. Its files stay until `parts.delete_unused` runs."""
     needing = select(runs.c.id).where(
         runs.c.status.in_(UNFINISHED),
         or_(runs.c.dataset == id, runs.c.validation_dataset == id),
     )
     deleting = delete(datasets).where(datasets.c.id == id).returning(datasets.c.last_part)
     with database.write() as connection:
-        # Deleting first waits for whoever holds the dataset, so their run is seen below.
+        # The deletion waits for any transaction that holds the dataset, so its run is seen below.
         if (last_part := connection.scalar(deleting)) is None:
             raise _not_found(id)
         if run := connection.scalar(needing.limit(1)):
@@ -140,7 +147,7 @@ def remove(database: Database, id: str) -> None:
 
 
 def holding(database: Database, keys: set[str]) -> list[str]:
-    """The ids of the datasets that have any of these parts."""
+    """Returns the ids of the datasets that have any of these parts."""
     with database.read() as connection:
         return [
             row.id
@@ -154,7 +161,7 @@ def _named(name: str | None) -> dict[str, str | None]:
 
 
 def _check_base_was_newest(connection: Connection, new: NewDataset) -> None:
-    """Of two appends at once, the later would leave the name without the other's rows."""
+    """Refuses the later of two concurrent appends, which would lack the earlier one's rows."""
     if connection.scalar(_NEWEST.where(datasets.c.id != new.id), {"name": new.name}) != new.extends:
         raise ConflictError(
             "dataset_changed",
@@ -185,7 +192,7 @@ def _find(connection: Connection, id_or_name: str, field: str) -> Row[*tuple[Any
 def _with_parts(connection: Connection, row: Row[*tuple[Any, ...]], field: str | None) -> str:
     chain = parts.chain(connection, row.last_part)
     if not chain:
-        raise _not_found(row.id, field)  # It was deleted just now.
+        raise _not_found(row.id, field)  # The dataset was deleted just now.
     return f'{row.stored[:-1]},"parts":{msgspec.json.encode(chain).decode()}}}'
 
 

@@ -1,4 +1,4 @@
-"""Failures that are no fault of the request, and pass: the same request may succeed later."""
+"""These errors are temporary and no fault of the request, which may succeed later."""
 
 import logging
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ log = logging.getLogger("fitline")
 class UnavailableError(FitlineError):
     """The database or the file storage cannot be reached."""
 
-    # SQLite's, for an operator. The detail, which callers see, names no path.
+    # This is SQLite's file, for an operator. The detail, which callers see, names no path.
     file: Path | None = None
 
 
@@ -28,7 +28,7 @@ class DiskFullError(UnavailableError):
 
 
 class DamagedError(UnavailableError):
-    """SQLite cannot make sense of its file."""
+    """SQLite's file is corrupt."""
 
 
 class ForbiddenError(UnavailableError):
@@ -40,7 +40,7 @@ class QueueFullError(FitlineError):
 
 
 def storage_failure(error: OSError) -> UnavailableError:
-    """What a caller may be told of it. The cause, which names paths and hosts, is for the log."""
+    """Returns an error that is safe to show a caller, as the cause names paths and hosts."""
     if disk.is_full(error):
         return DiskFullError(
             "disk_full", "The disk is full. Delete datasets or add space, then try again."
@@ -52,10 +52,10 @@ def storage_failure(error: OSError) -> UnavailableError:
 
 @contextmanager
 def surviving(chore: str) -> Iterator[None]:
-    """Around one round of work in the background, so that no failure ends the rounds."""
+    """Logs and swallows any error in one round of background work, so that the next round runs."""
     try:
         yield
     except UnavailableError:
-        pass  # Logged where it was raised.
+        pass  # The error was logged where it was raised.
     except Exception:
         log.exception("%s failed, and will be tried again", chore)

@@ -1,4 +1,4 @@
-"""A retried request finds what its first try created, and makes no twin."""
+"""Makes a retried request return what its first try created, so that nothing is created twice."""
 
 import hashlib
 from collections.abc import Callable
@@ -40,7 +40,7 @@ def create_once(
     to_item: Callable[[Row[*tuple[Any, ...]]], Created],
     create: Callable[[], Created],
 ) -> Created:
-    """What `create` makes, unless `table` has a row with this key: then that row of `query`."""
+    """Calls `create`, unless `table` has a row with this key. That row is then read by `query`."""
     if once is None:
         return create()
     query = query.add_columns(table.c.request_digest).where(table.c.idempotency_key == once.key)

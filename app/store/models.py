@@ -1,8 +1,8 @@
-"""The model registry: names, their immutable versions, and which version is live.
+"""Stores the model registry: names, their immutable versions, and which version is live.
 
 A reference is `name:version`, or `name` alone for the live version. Whoever changes the registry
-then rings the bell's `MODELS`, so that caches on this host learn of it at once. Other hosts learn
-by polling `revision`.
+must then notify `Topic.MODELS`, so that caches on this host learn of it at once. Other hosts learn
+of it by polling `revision`.
 """
 
 import re
@@ -40,6 +40,8 @@ from app.store.schema import model_versions as versions
 
 @dataclass(frozen=True)
 class Version:
+    """A stored version of a model, without its predictor and diagnostics."""
+
     name: str
     version: int
     live: bool
@@ -48,15 +50,15 @@ class Version:
     created_at: datetime
     report: bytes
     warnings: Sequence[Note] = ()
-    """Of its promotion, for whoever just made it live. They are not stored with it."""
+    """The promotion that just made the version live gave these warnings. They are not stored."""
 
     @property
     def ref(self) -> str:
         return f"{self.name}:{self.version}"
 
 
-class Opening(NamedTuple):
-    """The place of a name's next version."""
+class Reservation(NamedTuple):
+    """The number of a name's next version, and the version that is live now."""
 
     name: str
     number: int
@@ -67,7 +69,7 @@ _REF = re.compile(rf"({MODEL_NAME.strip('^$')})(?::([0-9]{{1,9}}))?")
 _ALL = select(*versions.c["name", "version", "live", "run", "dataset", "created_at", "report"])
 _IS_LIVE = (versions.c.name == bindparam("of")) & versions.c.live
 _LIVE = select(versions.c.version).where(_IS_LIVE).correlate(None)
-# The version that a reference means, given its `_parameters`.
+# This condition matches the version that a reference means, given its `_parameters`.
 _MEANT = (versions.c.name == bindparam("of")) & (
     versions.c.version == func.coalesce(bindparam("number", type_=Integer), _LIVE.scalar_subquery())
 )
@@ -98,22 +100,22 @@ def add(
 
     def create() -> Version:
         with database.write() as connection:
-            opening = reserve(connection, name)
-            return insert_version(connection, opening, documents, promote=promote, once=once)
+            reservation = reserve(connection, name)
+            return insert_version(connection, reservation, documents, promote=promote, once=once)
 
     return idempotency.create_once(database, versions, _ALL, once, _to_version, create)
 
 
-def reserve(connection: Connection, name: str) -> Opening:
-    """Takes the name's lock, so which version is live cannot change until the transaction ends."""
+def reserve(connection: Connection, name: str) -> Reservation:
+    """Reserves the next number and locks the name, so the live version cannot change."""
     number = connection.execute(_NEXT_VERSION, {"name": name}).scalar_one()
     row = None if number == 1 else connection.execute(_IDENTITY, _parameters(name)).first()
-    return Opening(name, number, _to_identity(row) if row else None)
+    return Reservation(name, number, _to_identity(row) if row else None)
 
 
 def insert_version(
     connection: Connection,
-    opening: Opening,
+    reservation: Reservation,
     documents: Documents,
     *,
     promote: bool,
@@ -121,7 +123,7 @@ def insert_version(
     dataset: str | None = None,
     once: idempotency.Idempotency | None = None,
 ) -> Version:
-    name, number, live = opening
+    name, number, live = reservation
     warnings = []
     if promote and live:
         warnings = _retire_live(connection, name, documents.predictor)
@@ -149,7 +151,7 @@ def get_with_predictor(database: Database, ref: str) -> tuple[Version, bytes]:
 
 
 def predictor_bytes(database: Database, ref: str) -> int:
-    """Its size, without loading it."""
+    """Returns the size of the stored predictor without loading it."""
     return int(_read(database, ref, select(func.length(versions.c.predictor)).where(_MEANT))[0])
 
 
@@ -160,7 +162,7 @@ def get_diagnostics(database: Database, ref: str) -> bytes | None:
 
 
 def resolve(database: Database, ref: str) -> tuple[Identity, int]:
-    """The version that `ref` means, and the `revision` at which it does. It loads no document."""
+    """Returns the version that `ref` means and the registry's revision, and loads no document."""
     row = _read(database, ref, _IDENTITY)
     return _to_identity(row), row.revision
 
@@ -198,14 +200,14 @@ def live_unnamed(database: Database, most: int) -> list[Identity]:
 
 
 def revision(database: Database) -> int | None:
-    """It stands for one state of the registry. None in the middle of a restore."""
+    """Returns a number that identifies the registry's state, or None in the middle of a restore."""
     with database.read() as connection:
         number: int | None = connection.scalar(_REVISION)
     return number
 
 
 def revise(connection: Connection) -> None:
-    """Ends each transaction that changes the registry."""
+    """Draws a new revision. Every transaction that changes the registry must call this."""
     connection.execute(_REVISE, {"revision": secrets.randbits(62)})
 
 
@@ -259,7 +261,7 @@ def remove(database: Database, ref: str) -> None:
 
 
 def split_ref(ref: str) -> tuple[str, int | None]:
-    """A malformed reference gets a name that no model has."""
+    """Returns the name and the number. A malformed reference gets a name that no model has."""
     match = _REF.fullmatch(ref)
     return (match[1], int(match[2]) if match[2] else None) if match else ("", None)
 
@@ -290,7 +292,7 @@ def _lock(connection: Connection, ref: str) -> bool:
 
 
 def _retire_live(connection: Connection, name: str, successor: bytes) -> list[Note]:
-    """Gives what its callers will notice, under the predictor `successor`."""
+    """Demotes the live version, and returns the changes that callers will notice in `successor`."""
     retiring = update(versions).where(_IS_LIVE).values(live=False)
     row = connection.execute(
         retiring.returning(*versions.c["version", "predictor"]), {"of": name}

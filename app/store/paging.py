@@ -1,4 +1,4 @@
-"""Lists, newest first, a page at a time."""
+"""Reads lists a page at a time, newest first."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,12 +13,16 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Paging:
+    """A page's size, and the cursor that the previous page gave."""
+
     limit: int
     after: int | None = None
 
 
 @dataclass(frozen=True)
 class Page(Generic[Item]):
+    """Some items of a list, and the cursor of the next page if there is one."""
+
     items: list[Item]
     next: str | None
 

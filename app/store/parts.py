@@ -1,7 +1,7 @@
-"""The parts of datasets, as chains that run from a dataset's last part back to its first.
+"""Stores the parts of datasets as linked lists, from a dataset's last part back to its first.
 
-An extension links its own parts onto the chain of its base, so each part is listed once however
-many datasets hold it. A part that nothing refers to any more can never be referred to again.
+An extension links its own parts onto the list of its base, so each part is stored once however many
+datasets hold it. A part that nothing refers to any more can never be referred to again.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -14,7 +14,7 @@ from app.store.schema import datasets, parts, released_parts
 
 
 class Part(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """All of `app.tables.StoredPart`."""
+    """A part's key and size. It has all the fields of `app.tables.StoredPart`."""
 
     key: str
     rows: int
@@ -29,7 +29,7 @@ _CHAIN = text("""
     )
     SELECT key, "rows" FROM chain ORDER BY depth DESC
 """)
-# From a released part backwards, as far as no dataset ends at a part and no other chain forks off.
+# This query walks back from a released part, until a dataset ends at a part or a list forks there.
 _UNUSED = text("""
     WITH RECURSIVE unused (key, previous, depth) AS (
         SELECT CAST('' AS text), CAST(:key AS text), 0
@@ -52,7 +52,7 @@ def chain(connection: Connection, last: str) -> list[Part]:
 
 
 def link(connection: Connection, whole: Sequence[Part], base_last: str | None) -> None:
-    """Lists the parts that follow `base_last`, or all of them."""
+    """Inserts the parts that follow `base_last`, or all the parts if it is not among them."""
     keys = [None, *(part.key for part in whole)]
     first = keys.index(base_last) if base_last in keys else 0
     rows = [
@@ -64,7 +64,7 @@ def link(connection: Connection, whole: Sequence[Part], base_last: str | None) -
 
 
 def release(connection: Connection, key: str) -> None:
-    """Something has let go of this part. It is noted, so that a crash strands no file."""
+    """Records that a part may now be unused, so that its file is deleted even after a crash."""
     connection.execute(insert(released_parts), {"key": key})
 
 
@@ -103,7 +103,7 @@ def everything(database: Database) -> list[Part]:
 
 
 def of_oldest_dataset(database: Database) -> str | None:
-    """Returns the key of that dataset's first part, or None if there is no dataset."""
+    """Returns the key of the oldest dataset's first part, or None if there is no dataset."""
     with database.read() as connection:
         last = connection.scalar(_OLDEST)
         return next((part.key for part in chain(connection, last)), None) if last else None

@@ -1,8 +1,8 @@
-"""The database as a PostgreSQL server, which may be pooled, demoted, frozen or lost.
+"""Implements the database on a PostgreSQL server, which may be pooled, demoted, frozen or lost.
 
-Behind PgBouncer each transaction may meet another session, so none leaves anything in its own:
-no prepared statement, no setting and no lock. Nor may anything depend on the server's defaults:
-times and floats come in binary, which ignores `DateStyle` and `extra_float_digits`, and each
+Behind PgBouncer, each transaction may run in a different session. So no transaction leaves a
+prepared statement, a setting or a lock behind. Nothing depends on the server's defaults either:
+times and floats are read in binary, which ignores `DateStyle` and `extra_float_digits`, and each
 transaction names its isolation level.
 """
 
@@ -28,11 +28,11 @@ from app.store.schema import Instant
 
 log = logging.getLogger("fitline")
 
-MIGRATION_LOCK = 0x6669746C696E65  # "fitline"
-# A server that takes longer over a ping or a new connection is taken for frozen.
+MIGRATION_LOCK = 0x6669746C696E65  # The bytes spell "fitline".
+# A server counts as frozen if a ping or a new connection takes longer than this.
 PING_SECONDS = 2
-LOOK_SECONDS = 0.1
-# These notice a host that has vanished. Options in the URL take precedence.
+POLL_SECONDS = 0.1
+# These options detect a host that has vanished. Options in the URL take precedence.
 OPTIONS = {"connect_timeout": "3", "keepalives_idle": "5", "tcp_user_timeout": "10000"}
 READ_ONLY = "The database is read-only, as a standby is after a failover."
 FORBIDDEN = (
@@ -44,6 +44,8 @@ Result = TypeVar("Result")
 
 
 class Postgres(Database):
+    """A pool of connections to PostgreSQL, which fails quickly while the server is silent."""
+
     def __init__(self, url: URL) -> None:
         self.engine = create_engine(
             url.set(drivername="postgresql+psycopg", query={**OPTIONS, **url.query}),
@@ -59,10 +61,10 @@ class Postgres(Database):
         if "," in self._options.get("host", ""):
             self._options.setdefault("target_session_attrs", "read-write")
         self._options["client_encoding"] = "UTF8"
-        self._breaker = _Breaker(self._ping)
+        self._breaker = _CircuitBreaker(self._ping)
         # The pool pings a connection just before it checks it out.
-        event.listen(self.engine, "checkout", lambda link, *_: link.allow(LOCK_WAIT_SECONDS))
-        event.listen(self.engine, "checkin", lambda link, _: link and link.allow(PING_SECONDS))
+        event.listen(self.engine, "checkout", lambda raw, *_: raw.set_timeout(LOCK_WAIT_SECONDS))
+        event.listen(self.engine, "checkin", lambda raw, _: raw and raw.set_timeout(PING_SECONDS))
         event.listen(self.engine, "handle_error", _leave_a_standby)
         event.listen(self.engine, "before_cursor_execute", _ask_for_binary, named=True)
 
@@ -106,7 +108,7 @@ class Postgres(Database):
         return moment.astimezone(UTC)
 
     def shrink(self) -> None:
-        """Autovacuum does."""
+        """Does nothing, as autovacuum reuses the space."""
 
     def close(self) -> None:
         self._breaker.stop()
@@ -115,9 +117,9 @@ class Postgres(Database):
     @contextmanager
     def _transaction(self, begin: str, *, slow: bool) -> Iterator[Connection]:
         with self.read() as connection:
-            link = connection.connection.driver_connection
-            if slow and link:
-                link.allow(math.inf)
+            raw = connection.connection.driver_connection
+            if slow and raw:
+                raw.set_timeout(math.inf)
             # A process that stalls inside a transaction must not keep its locks from the others.
             limits = {"idle_in_transaction_session_timeout": "5min" if slow else "5s"}
             if slow:
@@ -131,7 +133,7 @@ class Postgres(Database):
             raise unavailable("The database does not answer.")
         return super()._connect()
 
-    def _open_unless_silent(self) -> "_Link":
+    def _open_unless_silent(self) -> "_TimedConnection":
         if self._breaker.is_tripped:
             raise psycopg.OperationalError("the server does not answer")
         started = time.monotonic()
@@ -142,15 +144,15 @@ class Postgres(Database):
                 self._breaker.trip()
             raise
 
-    def _open(self) -> "_Link":
-        link = _Link.connect(**self._options, prepare_threshold=None)
-        link.breaker = self._breaker
-        return link
+    def _open(self) -> "_TimedConnection":
+        raw = _TimedConnection.connect(**self._options, prepare_threshold=None)
+        raw.breaker = self._breaker
+        return raw
 
     def _ping(self) -> None:
-        # A pooler accepts connections whatever state its server is in.
-        with closing(self._open()) as link:
-            link.execute("SELECT 1")
+        # A pooler accepts connections whatever its server's state, so a query is needed.
+        with closing(self._open()) as raw:
+            raw.execute("SELECT 1")
 
     def _special_outage(self, cause: BaseException) -> UnavailableError | None:
         if isinstance(cause, errors.DiskFull):
@@ -164,7 +166,7 @@ class Postgres(Database):
         return None
 
 
-class _Breaker:
+class _CircuitBreaker:
     """Once the server has fallen silent, one thread waits for it, and all others fail at once."""
 
     def __init__(self, ping: Callable[[], None]) -> None:
@@ -188,48 +190,48 @@ class _Breaker:
             try:
                 self._ping()
             except psycopg.Error:
-                self._stopped.wait(LOOK_SECONDS)
+                self._stopped.wait(POLL_SECONDS)
             else:
                 log.info("The database answers again")
                 break
         self._waiting.release()
 
 
-class _Link(psycopg.Connection[Any]):
+class _TimedConnection(psycopg.Connection[Any]):
     """A connection that gives up on a silent server.
 
     The kernel of a frozen server still acknowledges every packet, so TCP never times out. A slow
-    statement looks the same from here, which is why only a ping's silence trips the breaker.
+    statement looks the same to the client, so only an unanswered ping trips the breaker.
     """
 
-    breaker: _Breaker | None = None
-    _patience: float = PING_SECONDS
+    breaker: _CircuitBreaker | None = None
+    _timeout: float = PING_SECONDS
 
-    def allow(self, seconds: float) -> None:
-        self._patience = seconds
+    def set_timeout(self, seconds: float) -> None:
+        self._timeout = seconds
 
     def wait(self, gen: PQGen[Result], *_: Any, **options: Any) -> Result:
-        return super().wait(self._watched(gen), **options | {"interval": LOOK_SECONDS})
+        return super().wait(self._watched(gen), **options | {"interval": POLL_SECONDS})
 
     def _watched(self, steps: PQGen[Result]) -> PQGen[Result]:
-        """It counts empty looks at the socket, so a pause of this process is not the server's."""
-        looks = 0
+        """Counts empty polls and not seconds, so that a pause of this process is not a timeout."""
+        polls = 0
         try:
             wanted = next(steps)
             while True:
                 ready = yield wanted
-                looks = 0 if ready else looks + 1
-                if looks * LOOK_SECONDS >= PING_SECONDS:
-                    self._give_up_after(looks * LOOK_SECONDS)
+                polls = 0 if ready else polls + 1
+                if polls * POLL_SECONDS >= PING_SECONDS:
+                    self._give_up_after(polls * POLL_SECONDS)
                 wanted = steps.send(ready)
         except StopIteration as stop:
             result: Result = stop.value
             return result
 
     def _give_up_after(self, seconds: float) -> None:
-        if self.breaker and self._patience == PING_SECONDS:
+        if self.breaker and self._timeout == PING_SECONDS:
             self.breaker.trip()
-        if seconds >= self._patience or (self.breaker and self.breaker.is_tripped):
+        if seconds >= self._timeout or (self.breaker and self.breaker.is_tripped):
             self.pgconn.finish()
             raise psycopg.OperationalError(f"the server was silent for {seconds:.0f} seconds")
 

@@ -1,7 +1,7 @@
-"""The `runs` table as a work queue.
+"""Uses the `runs` table as a work queue.
 
-A worker claims a run and so holds one attempt at it. Each of its writes is fenced: it raises
-`FencedError`, and changes nothing, once the run was cancelled or taken from it.
+A worker claims a run, and then holds one attempt at it. Each of its writes is fenced: once the run
+has been cancelled or taken from it, the write changes nothing and raises `FencedError`.
 """
 
 from enum import Enum, auto
@@ -28,8 +28,8 @@ from app.store.runs import SHOWN, Run, to_run
 from app.store.schema import model_versions, now, runs
 
 MAX_DEATHS = 3
-# A run that was recalled this often counts as long.
-MAX_RECALLS = 3
+# A run that was preempted this often counts as long.
+MAX_PREEMPTIONS = 3
 BULKY_BYTES = 2**20
 
 
@@ -37,12 +37,12 @@ class FencedError(Exception):
     """The attempt is no longer the one that is running."""
 
 
-class UnjudgedError(Exception):
+class ComparisonNeededError(Exception):
     """The new version has yet to be compared with the one that is live now."""
 
 
 class Pick(Enum):
-    """Which of the queued runs to claim."""
+    """The rule that chooses which queued run to claim."""
 
     FIRST_DUE = auto()
     NEWEST_SHORT = auto()
@@ -50,13 +50,15 @@ class Pick(Enum):
 
 
 class Waiting(NamedTuple):
+    """The numbers of queued runs."""
+
     runs: int
     short: int
     untried: int
-    """Those of the short ones that were never recalled."""
+    """This counts the short runs that were never preempted."""
 
 
-_IS_SHORT = runs.c.short_seconds.is_not(None) & (runs.c.recalls < MAX_RECALLS)
+_IS_SHORT = runs.c.short_seconds.is_not(None) & (runs.c.recalls < MAX_PREEMPTIONS)
 
 
 def _claiming(*order: ColumnElement[Any], only_short: bool) -> Update:
@@ -122,22 +124,23 @@ def claim(database: Database, worker: str, pick: Pick = Pick.FIRST_DUE) -> Claim
 
 
 def record(database: Database, attempt: Attempt, progress: Progress | None) -> None:
-    """A heartbeat, with whatever progress there is."""
+    """Writes a heartbeat, with any progress."""
     with database.write(sync=False) as connection:
         _write(connection, attempt, progress)
 
 
 def succeed(database: Database, claim: Claim, progress: Progress | None, success: Success) -> Run:
-    """The version and the run's success commit together.
+    """Commits the new version, the run's success and the deletions of `keep_versions` together.
 
-    Raises `UnjudgedError`, and changes nothing, if `if_better` has no verdict on the live version.
+    If `if_better` has no verdict on the version that is live now, this changes nothing and raises
+    `ComparisonNeededError`.
     """
     with database.write(bulky=len(success.documents.predictor) > BULKY_BYTES) as connection:
-        opening = models.reserve(connection, claim.model_name)
-        promotion = _promotion(claim, success, opening.live)
+        reservation = models.reserve(connection, claim.model_name)
+        promotion = _promotion(claim, success, reservation.live)
         version = models.insert_version(
             connection,
-            opening,
+            reservation,
             success.documents,
             promote=bool(promotion and promotion.promoted),
             run=claim.attempt.run,
@@ -175,7 +178,7 @@ def _promotion(claim: Claim, success: Success, live: Identity | None) -> RunProm
     if claim.request.promote is True:
         return RunPromotion(True, f"It replaces {live.ref}, as asked, with no comparison.")
     if success.verdict is None or success.verdict.against != live:
-        raise UnjudgedError
+        raise ComparisonNeededError
     return success.verdict.promotion
 
 
@@ -185,19 +188,19 @@ def fail(database: Database, attempt: Attempt, progress: Progress | None, error:
 
 
 def release(database: Database, attempt: Attempt) -> None:
-    """Hands the run back, which does not count against it."""
+    """Puts the run back in the queue, without counting a death or a preemption."""
     with database.write() as connection:
         _write(connection, attempt, None, status="queued")
 
 
-def recall(database: Database, claim: Claim) -> None:
-    """Hands back a run that was taken for shorter than it is."""
+def preempt(database: Database, claim: Claim) -> None:
+    """Puts back in the queue a run that took longer than expected, and counts the preemption."""
     with database.write() as connection:
-        _write(connection, claim.attempt, None, status="queued", recalls=claim.recalls + 1)
+        _write(connection, claim.attempt, None, status="queued", recalls=claim.preemptions + 1)
 
 
 def report_death(database: Database, attempt: Attempt, how: str, pulse: int | None = None) -> None:
-    """Queues the run again, or fails it at the last death. With `pulse`, only if still silent."""
+    """Queues the run again, or fails it at the last death. A given `pulse` must be unchanged."""
     held = select(runs.c.deaths, runs.c.pulse).where(_HELD).with_for_update()
     with database.write() as connection:
         row = connection.execute(held, vars(attempt)).first()
@@ -209,7 +212,7 @@ def report_death(database: Database, attempt: Attempt, how: str, pulse: int | No
 
 
 def pulses(database: Database) -> dict[Attempt, int]:
-    """The attempts that are running, each with its heartbeat's count."""
+    """Returns the heartbeat counter of each running attempt."""
     with database.read() as connection:
         return {Attempt(row.id, row.attempt): row.pulse for row in connection.execute(_RUNNING)}
 

@@ -1,4 +1,4 @@
-"""What passes between the store and a fit. Trainers import this, so it needs no SQLAlchemy."""
+"""These records pass between the store and a fit. Trainers import them without SQLAlchemy."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,17 +11,21 @@ from app.core.request.spec import RunSpec
 
 @dataclass(frozen=True)
 class Attempt:
+    """One try at a run. Attempts are numbered from 1."""
+
     run: str
     number: int
 
 
 @dataclass(frozen=True)
 class Claim:
+    """An attempt that a worker holds, with all that it needs to train."""
+
     attempt: Attempt
     request: RunSpec
     stored: list[str]
-    """The JSON of the dataset's `Stored`, and then that of the validation dataset if any."""
-    recalls: int = 0
+    """These are the JSON of the dataset's `Stored`, and then of any validation dataset's."""
+    preemptions: int = 0
 
     @property
     def model_name(self) -> str:
@@ -39,24 +43,26 @@ class Documents:
 
 @dataclass(frozen=True)
 class Chunk:
+    """Consecutive points of a cost history."""
+
     points: bytes
-    """A JSON array of one or more consecutive points."""
+    """This is a JSON array of one or more points."""
     last_iteration: int
 
 
 @dataclass(frozen=True)
 class Progress:
-    """What a fit has done since its last report."""
+    """The progress of a fit since its last report."""
 
     fraction: float
     chunk: Chunk | None
     cost: float | None
-    """That of the chunk's last point."""
+    """This is the cost at the chunk's last point."""
     bowl: Bowl | None
 
 
 class Identity(NamedTuple):
-    """Tells a version from every other. Its number alone can come again after a restore."""
+    """Identifies a version for good, whereas its number alone can be reused after a restore."""
 
     ref: str
     created_at: datetime
@@ -68,7 +74,7 @@ class Identity(NamedTuple):
 
 @dataclass(frozen=True)
 class RunPromotion:
-    """Whether a run's version went live, and why or why not."""
+    """The decision on whether a run's version went live, with its reason."""
 
     promoted: bool
     reason: str
@@ -76,7 +82,7 @@ class RunPromotion:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Of `if_better`. It holds only while the version that it is `against` is the live one."""
+    """The decision of `if_better`, which holds only while the version `against` is live."""
 
     against: Identity
     promotion: RunPromotion
@@ -84,6 +90,8 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Success:
+    """The result of a fit that succeeded."""
+
     documents: Documents
     iterations: int
     converged: bool

@@ -1,4 +1,4 @@
-"""Runs, as their users see and steer them. `queue` is the workers' side of the same table."""
+"""Stores runs as their users see them. The `queue` module is the workers' side of this table."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -25,29 +25,31 @@ Status: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancell
 
 
 class Run(BaseModel):
+    """A request to train a model, and its state."""
+
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     id: str
     status: Status
     spec: RunSpec
-    """The request, with every default filled in."""
+    """This is the request with every default filled in."""
     request: RunSpec
-    """The fields that were given. To train again with a change, start from these."""
+    """These are the fields that were given. To train again with a change, start from them."""
     attempt: int
-    """From 1. It goes up when the run is started over after a crash or a restart."""
+    """Attempts count from 1. The number goes up when the run starts over, as after a crash."""
     worker: str | None
-    """That of the latest attempt, as `GET /workers` lists it."""
+    """This worker had the latest attempt. `GET /workers` lists it."""
     progress: float
     model: str | None
-    """The version that the run made, as `name:version`, once it has succeeded."""
+    """Once the run has succeeded, this is the version that it made, as `name:version`."""
     iterations: int | None
     converged: bool | None
     cost: float | None
-    """The latest so far."""
+    """This is the latest cost so far."""
     candidates: list[Candidate] | None
-    """What a search over `degree` or `strength` tried."""
+    """A search over `degree` or `strength` tried these candidates."""
     promotion: RunPromotion | None
-    """Null unless the run asked for promotion and has succeeded."""
+    """This is null unless the run asked for promotion and has succeeded."""
     warnings: list[Note]
     error: Note | None
     created_at: datetime
@@ -66,26 +68,28 @@ class Run(BaseModel):
 
 @dataclass(frozen=True)
 class NewRun:
+    """A run that has been checked and is ready to queue."""
+
     id: str
     request: RunSpec
     spec: RunSpec
     warnings: list[Note]
-    handicap: timedelta
-    """Runs that are submitted within this time after it may go ahead of it in the queue."""
+    queue_delay: timedelta
+    """Runs that are submitted within this time after this one may go ahead of it."""
     short_seconds: float | None
-    """How long it should take, unless it is expected to be long."""
+    """This is the run's expected duration, or None if it is expected to be long."""
     start: Callable[[], str | None]
-    """Called if no other run is waiting. Gives the worker that began it there and then, if any."""
+    """This is called if no other run waits. It returns the worker that started the run, if any."""
 
 
 @dataclass(frozen=True)
 class Backlog:
-    """The unfinished runs."""
+    """A summary of the unfinished runs."""
 
     counts: dict[str, int]
-    """By status."""
+    """The counts are keyed by status."""
     queued_since: datetime | None
-    """When the oldest of those that are queued was submitted."""
+    """The oldest queued run was submitted at this time."""
 
 
 _FIELDS = [name for name in Run.model_fields if name != "model"]
@@ -137,7 +141,7 @@ def get(database: Database, id: str) -> Run:
 
 
 def get_with_pulses(database: Database, ids: Collection[str]) -> dict[str, tuple[Run, int]]:
-    """Those of the runs that exist. A run's pulse differs whenever the run does."""
+    """Returns each run that exists with its pulse, a counter that changes whenever the run does."""
     with database.read() as connection:
         rows = connection.execute(_SOME, {"ids": list(ids)}).all()
     return {row.id: (to_run(row), row.pulse) for row in rows}
@@ -165,7 +169,7 @@ def backlog(database: Database) -> Backlog:
 
 
 def count_failures(database: Database) -> dict[str, int]:
-    """How many runs have ever failed, by their error's code."""
+    """Counts all the runs that have ever failed, by their error's code."""
     with database.read() as connection:
         return {row.code: row.runs for row in connection.execute(select(failures))}
 
@@ -188,7 +192,7 @@ def page(
         query = query.where(
             or_(
                 runs.c.id.istartswith(search, autoescape=True),
-                # A run with no model name has its id for one.
+                # A run without a model name has its id in that column.
                 (runs.c.model_name != runs.c.id) & ref.icontains(search, autoescape=True),
                 runs.c.dataset.in_(named),
             )
@@ -206,7 +210,7 @@ def page(
 
 
 def cancel(database: Database, id: str) -> Run:
-    """Ends the run here and now, which also fences its worker off. An ended run stays as it is."""
+    """Ends the run at once, which also fences off its worker. An ended run stays as it is."""
     with database.write() as connection:
         connection.execute(
             update(runs)
@@ -237,7 +241,7 @@ def _new_row(new: NewRun) -> dict[str, Any]:
         "request": new.request,
         "spec": new.spec,
         "status": "queued",
-        "due_at": created_at + new.handicap,
+        "due_at": created_at + new.queue_delay,
         "short_seconds": new.short_seconds,
         "attempt": 1,
         "deaths": [],

@@ -1,4 +1,4 @@
-"""The tables. A change here needs a migration; a test holds the two together."""
+"""Declares the tables. A change here needs a migration, and a test checks that the two agree."""
 
 import secrets
 from datetime import UTC, datetime
@@ -28,7 +28,7 @@ from app.core.reports import Bowl, Candidate
 from app.core.request.spec import RunSpec
 from app.store.records import RunPromotion
 
-# The statuses of a run that has not ended.
+# A run that has not ended has one of these statuses.
 UNFINISHED = ("queued", "running")
 
 
@@ -41,7 +41,7 @@ def now() -> datetime:
 
 
 def in_utc(stored: datetime) -> datetime:
-    """SQLite keeps no zone, and PostgreSQL answers in the session's."""
+    """Converts a stored time to UTC. SQLite keeps no zone, and PostgreSQL uses the session's."""
     return stored.astimezone(UTC) if stored.tzinfo else stored.replace(tzinfo=UTC)
 
 
@@ -74,7 +74,7 @@ class Json(TypeDecorator[Any]):
 
 
 class Request(Json):
-    """Only the fields that were given, as the defaults of some depend on others."""
+    """A run's request. Only given fields are stored, as some defaults depend on other fields."""
 
     cache_ok = True
 
@@ -83,12 +83,12 @@ class Request(Json):
 
 
 def _position() -> Column[int]:
-    """Counts up as rows are added, which gives lists their order and their cursors."""
+    """Returns an auto-increment column, which gives lists their order and their cursors."""
     return Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
 
 
 def _idempotency() -> list[Column[str]]:
-    """The creating request's Idempotency-Key, and a digest of what it asked for."""
+    """Returns the columns for the creating request's Idempotency-Key and the request's digest."""
     return [Column("idempotency_key", Text, unique=True), Column("request_digest", Text)]
 
 
@@ -108,7 +108,7 @@ datasets = Table(
     Column("id", Text, nullable=False, unique=True),
     Column("name", Text),
     Column("extends", Text),
-    # The JSON of `app.tables.Stored`, less its parts.
+    # This is the JSON of `app.tables.Stored`, without its parts.
     Column("stored", Text, nullable=False),
     Column("created_at", Instant, nullable=False),
     *_idempotency(),
@@ -126,7 +126,7 @@ storage_marker = Table(
     Column("token", Text),
 )
 
-# One row a file. `app.store.parts` tells how they are linked.
+# Each file has one row. `app.store.parts` explains how the rows are linked.
 parts = Table(
     "parts",
     metadata,
@@ -135,7 +135,7 @@ parts = Table(
     Column("previous", Text, index=True),
 )
 
-# Parts that have lost a holder, and may be unused now. No position is used twice.
+# These parts have lost a dataset, and may be unused now. No position is used twice.
 released_parts = Table(
     "released_parts",
     metadata,
@@ -144,7 +144,7 @@ released_parts = Table(
     sqlite_autoincrement=True,
 )
 
-# Uploads that may have written files which no dataset refers to yet.
+# These uploads may have written files that no dataset refers to yet.
 uploads = Table(
     "uploads",
     metadata,
@@ -159,7 +159,7 @@ runs = Table(
     metadata,
     _position(),
     Column("id", Text, nullable=False, unique=True),
-    # No foreign keys: a finished run outlives its datasets and its model.
+    # These are not foreign keys, because a finished run outlives its datasets and its model.
     Column("dataset", Text, nullable=False),
     Column("validation_dataset", Text),
     Column("model_name", Text, nullable=False),
@@ -167,12 +167,12 @@ runs = Table(
     Column("request", Request(RunSpec), nullable=False),
     Column("spec", Json(RunSpec), nullable=False),
     Column("status", Text, nullable=False),
-    # The queue's order.
+    # Queued runs start in the order of this time.
     Column("due_at", Instant, nullable=False),
     Column("attempt", Integer, nullable=False, default=1),
-    # How each attempt that died did so.
+    # This lists the cause of each attempt's death.
     Column("deaths", Json(list[str]), nullable=False),
-    # Goes up with every write. While a run is running, it is its worker's heartbeat.
+    # This counter goes up with every write, and is the worker's heartbeat while the run is running.
     Column("pulse", BigInteger, nullable=False, default=0),
     Column("progress", Double, nullable=False, default=0),
     Column("iterations", Integer),
@@ -186,11 +186,11 @@ runs = Table(
     Column("started_at", Instant),
     Column("finished_at", Instant),
     *_idempotency(),
-    # That of the latest attempt.
+    # This worker had the latest attempt.
     Column("worker", Text),
-    # How long it should take. Null if it is expected to be long.
+    # This is the expected duration, or null if the run is expected to be long.
     Column("short_seconds", Double),
-    # How often it has been taken for short, and stopped to let others in.
+    # This counts how often the run was preempted to let other short runs in.
     Column("recalls", Integer, nullable=False, server_default="0"),
     Column("promotion", Json(RunPromotion)),
     Index(None, "status", "position"),
@@ -207,12 +207,12 @@ workers = Table(
     Column("version", Text, nullable=False),
     Column("trainers", Integer, nullable=False),
     Column("problem", Json(Note)),
-    # By the database's clock.
+    # Both times are by the database's clock.
     Column("started_at", Instant, nullable=False),
     Column("last_seen_at", Instant, nullable=False),
 )
 
-# How many runs have ever failed with each code. Deleting a run takes nothing off.
+# This counts the runs that have ever failed with each code, including deleted runs.
 failures = Table(
     "failures",
     metadata,
@@ -220,7 +220,7 @@ failures = Table(
     Column("runs", BigInteger, nullable=False),
 )
 
-# A run's cost history. Each chunk is a JSON array of consecutive points.
+# This holds the runs' cost histories. Each chunk is a JSON array of consecutive points.
 cost_chunks = Table(
     "cost_chunks",
     metadata,
@@ -249,7 +249,7 @@ model_versions = Table(
     Column("dataset", Text),
     Column("created_at", Instant, nullable=False),
     *_idempotency(),
-    # JSON documents. The large ones come last, where SQLite can leave them unread.
+    # These are JSON documents. The large ones come last, where SQLite can leave them unread.
     Column("report", LargeBinary, nullable=False),
     Column("diagnostics", LargeBinary),
     Column("predictor", LargeBinary, nullable=False),
@@ -263,7 +263,8 @@ Index(
     postgresql_where=model_versions.c.live,
 )
 
-# One row, whose number is drawn anew at each change. A count would repeat itself after a restore.
+# The one row's revision is drawn at random at each change, as a counter would repeat after a
+# restore.
 registry = Table(
     "registry",
     metadata,

@@ -1,4 +1,4 @@
-"""The database as one file on this host."""
+"""Implements the database as one SQLite file on this host."""
 
 import sqlite3
 import threading
@@ -15,20 +15,22 @@ from app.store.database import LOCK_WAIT_SECONDS, Database
 from app.store.errors import DamagedError, DiskFullError, UnavailableError
 from app.store.schema import now
 
-# Twice the usual, which halves the time of writing a large model.
+# Pages are twice the usual size, which halves the time to write a large model.
 PAGE_BYTES = 8_192
 CHECKPOINT_PAGES = 1_000
-# What the log is cut back to after a large write. It usually stays under CHECKPOINT_PAGES.
+# The log is cut back to this size after a large write. It usually stays under CHECKPOINT_PAGES.
 LOG_BYTES = 16 * 2**20
-# Fewer free pages are left for the next rows. More are handed back so many at a time.
+# Up to SPARE_PAGES free pages are kept for new rows. More are released, SHRINK_PAGES at a time.
 SPARE_PAGES = 64
 SHRINK_PAGES = 2_000
 INCREMENTAL = 2
-# A file up to this size is read through at start. Damage in a larger one shows when it is met.
+# A file up to this size is checked at start. Damage in a larger one is found when it is read.
 CHECKED_BYTES = 64 * 2**20
 
 
 class Sqlite(Database):
+    """A SQLite file in WAL mode, with one writer at a time."""
+
     file: Path
 
     def __init__(self, file: Path) -> None:
@@ -83,7 +85,8 @@ class Sqlite(Database):
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.write() as connection:
                 yield connection
-            # An older file must be rewritten before it can shrink. If need be, at a later start.
+            # An older file must be rewritten before it can shrink. If that fails, the next start
+            # retries.
             with suppress(UnavailableError), self.read() as connection:
                 if _pragma(connection, "auto_vacuum") != INCREMENTAL:
                     connection.exec_driver_sql(f"PRAGMA auto_vacuum = {INCREMENTAL}")
@@ -134,7 +137,7 @@ class Sqlite(Database):
             return _damaged()
         if code == sqlite3.SQLITE_FULL:
             return DiskFullError.of_database()
-        # SQLite gives no cause for these, though it is often a full disk too.
+        # SQLite gives no cause for these errors, but it is often a full disk.
         if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
             return self._write_failure()
         return None
@@ -168,7 +171,7 @@ def _pragma(connection: Connection, name: str) -> int:
 
 
 def _empty_log(connection: Connection) -> None:
-    """Only now does the file itself shrink. Waiting for a long reader would hold up all writers."""
+    """Checkpoints the log, which shrinks the file. It gives up soon, as it blocks writers."""
     connection.exec_driver_sql("PRAGMA busy_timeout = 100")
     try:
         connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

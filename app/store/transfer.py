@@ -1,4 +1,4 @@
-"""Moves all the rows of a database into another, of either kind."""
+"""Copies all the rows of a database into another one, of either kind."""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -11,13 +11,13 @@ from app.store import datasets, models, runs, schema
 from app.store.database import Database
 from app.store.migrate import current_revision, migrate
 
-# These tell of the processes that work on a database, and not of what it holds.
+# These tables describe one database's processes and storage, so a copy starts with its own.
 LEFT_OUT = {"registry", "storage_marker", "uploads", "workers"}
 BATCH_ROWS = 500
 
 
 def copy_snapshot(source: Database, target: Database) -> None:
-    """Makes `target`, a new database, what `source` is at one moment, and then migrates it.
+    """Copies a snapshot of `source` into the new database `target`, and then migrates the copy.
 
     `source` is only read, as an earlier release may be running on it.
     """
@@ -35,7 +35,7 @@ def copy_snapshot(source: Database, target: Database) -> None:
 
 
 def load(source: Database, target: Database) -> None:
-    """All of `source` or nothing, into an empty database that has the same tables."""
+    """Copies `source` in one transaction into an empty database that has the same tables."""
     with source.snapshot() as reading, target.write(slow=True) as writing:
         _refuse_unless_empty(writing)
         _copy_tables(source, reading, writing)
@@ -86,11 +86,12 @@ def _dataset_ids(database: Database) -> set[str]:
 
 
 def _copy_tables(source: Database, reading: Connection, writing: Connection) -> None:
-    """By reflection, which fits any revision and leaves documents as the text that they are."""
+    """Copies the tables by reflection, which fits any revision and leaves JSON unparsed."""
 
     def batches(name: str) -> Generator[list[dict[str, object]], None, None]:
-        size = 1 if name == "model_versions" else BATCH_ROWS  # One may be huge.
-        # Else the target, whose transaction is the innermost, would take the blame.
+        size = 1 if name == "model_versions" else BATCH_ROWS  # A single model may be huge.
+        # Otherwise a failure of the source would be blamed on the target, whose transaction is
+        # innermost.
         with source.naming_outages():
             table = Table(name, MetaData(), autoload_with=reading)
             with reading.execute(select(table), execution_options={"yield_per": size}) as rows:

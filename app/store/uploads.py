@@ -1,4 +1,4 @@
-"""Uploads under way. An upload's row shields its files from the sweeper for as long as it beats."""
+"""Tracks the uploads under way. While an upload's heartbeat lasts, the reaper spares its files."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -33,7 +33,7 @@ def beat(database: Database, upload: str) -> None:
 
 
 def complete(connection: Connection, upload: str) -> None:
-    """Part of the transaction that adds the dataset, which must fail if files may be swept."""
+    """Ends the upload in its dataset's transaction, and fails if the reaper may have its files."""
     shielded = delete(uploads).where(uploads.c.id == upload, ~uploads.c.abandoned)
     if not connection.execute(shielded).rowcount:
         raise UnavailableError(
@@ -42,27 +42,27 @@ def complete(connection: Connection, upload: str) -> None:
 
 
 def pulses(database: Database) -> dict[str, int]:
-    """The uploads that are under way, each with its heartbeat's count."""
+    """Returns the heartbeat counter of each upload under way."""
     query = select(uploads.c.id, uploads.c.pulse).where(~uploads.c.abandoned)
     with database.read() as connection:
         return {row.id: row.pulse for row in connection.execute(query)}
 
 
 def abandon(database: Database, upload: str, pulse: int) -> None:
-    """Gives the upload up, unless it has beaten since `pulse`."""
+    """Marks the upload as abandoned, unless its counter has moved on from `pulse`."""
     silent = update(uploads).where(uploads.c.id == upload, uploads.c.pulse == pulse)
     with database.write() as connection:
         connection.execute(silent.values(abandoned=True))
 
 
 def abandoned(database: Database) -> dict[str, datetime]:
-    """The uploads whose files are yet to be swept, each with its start."""
+    """Returns the start time of each abandoned upload whose files have not been swept yet."""
     query = select(uploads.c.id, uploads.c.started_at).where(uploads.c.abandoned)
     with database.read() as connection:
         return {row.id: row.started_at for row in connection.execute(query)}
 
 
 def forget(database: Database, ids: Collection[str]) -> None:
-    """For uploads that have left no stray file."""
+    """Deletes the rows of uploads that have left no stray file."""
     with database.write(sync=False) as connection:
         connection.execute(delete(uploads).where(uploads.c.id.in_(ids)))

@@ -1,4 +1,4 @@
-"""The processes that train. Each says every few seconds that it is there, and how it is."""
+"""Stores the workers, each of which reports its state every few seconds."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -17,26 +17,30 @@ FORGOTTEN_AFTER = timedelta(hours=1)
 
 
 class Worker(BaseModel):
+    """A process that trains."""
+
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     id: str
-    """What its runs have as `worker`. It is new at each start."""
+    """The worker's runs have this id as `worker`. It is new at each start."""
     host: str
     version: str
     status: Literal["ready", "unable", "lost"]
-    """One that is `unable` takes no runs. One that is `lost` has been silent for ten seconds."""
+    """An `unable` worker takes no runs. A `lost` one has been silent for ten seconds."""
     problem: Note | None
-    """Why it is unable."""
+    """This says why the worker is unable."""
     trainers: int
-    """How many of its trainer processes are alive."""
+    """This counts the worker's trainer processes that are alive."""
     runs: list[str]
-    """The ids of those that it is training."""
+    """These are the ids of the runs that the worker is training."""
     started_at: datetime
     last_seen_at: datetime
 
 
 @dataclass(frozen=True)
-class Heartbeat:
+class WorkerState:
+    """The state that a worker reports with each heartbeat."""
+
     id: str
     host: str
     version: str
@@ -44,9 +48,9 @@ class Heartbeat:
     problem: Note | None
 
 
-def beat(database: Database, heartbeat: Heartbeat) -> None:
+def beat(database: Database, state: WorkerState) -> None:
     seen_at = database.now()
-    row = vars(heartbeat) | {"last_seen_at": seen_at}
+    row = vars(state) | {"last_seen_at": seen_at}
     with database.write(sync=False) as connection:
         if not connection.execute(update(workers).where(workers.c.id == row["id"]), row).rowcount:
             connection.execute(insert(workers), row | {"started_at": seen_at})
@@ -61,7 +65,7 @@ def remove(database: Database, id: str) -> None:
 
 
 def count_trainers(database: Database, besides: str = "") -> int:
-    """Those of the workers that are ready."""
+    """Counts the trainers of the ready workers, leaving out the worker `besides`."""
     ready = (workers.c.last_seen_at >= database.now() - LOST_AFTER) & workers.c.problem.is_(None)
     total = select(func.sum(workers.c.trainers)).where(ready, workers.c.id != besides)
     with database.read() as connection:

@@ -1,7 +1,6 @@
-"""From a queued run to a saved model.
+"""This package takes a queued run to a saved model.
 
-A `crew` has one `slot` for each of its `places`, the runs that it may train at once. A slot is a
-thread: it gets a claim, hands it to its `trainer` process, and writes what that reports. Trainers
-never touch the database, so one can be slow, stopped or killed at any moment without holding
-anything up.
+A `TrainerPool` has one `Supervisor` thread for each run that it may train at once. A supervisor
+gets a claimed run, hands it to its trainer process, and stores what the trainer reports. Trainers
+never touch the database, so one can be slow, stopped or killed without holding anything up.
 """

@@ -1,4 +1,4 @@
-"""What `fitline serve --example` puts in an empty store. The examples in /docs refer to it."""
+"""Loads the example of `fitline serve --example`, which the examples in /docs refer to."""
 
 import json
 import random
@@ -10,15 +10,15 @@ from app.core.request.spec import GradientDescent, RunSpec
 from app.store import datasets, models, runs
 from app.store.paging import Paging
 from app.tables import ReadOptions
-from app.training.crew import Crew
 from app.training.intake import Upload, add_dataset
+from app.training.pool import TrainerPool
 from app.training.submit import submit
 
 DATASET = "example-houses"
 RUN = "example-run"
 MODEL = "house-price"
 ROW = {"sqft": 1650}
-# One input and the textbook's descent, so that the dashboard has a curve and contours to show.
+# One input and plain gradient descent give the dashboard a cost curve and contours to show.
 REQUEST = RunSpec(
     dataset=DATASET,
     target="price",
@@ -29,15 +29,15 @@ REQUEST = RunSpec(
 
 
 def load_example(backend: Backend) -> bool:
-    """Says whether the example's model is there: made just now, or by an earlier start."""
+    """Fills an empty store, and says whether the example's model exists."""
     database, one = backend.database, Paging(limit=1)
     if not any(page(database, one).items for page in (datasets.page, runs.page, models.live_page)):
-        # The keys let several replicas do this at once.
+        # The idempotency keys let several replicas do this at once.
         upload = Upload(DATASET, "houses", ReadOptions(), idempotency_key=DATASET)
         add_dataset(backend, upload, [_houses().encode()])
-        crew = Crew(backend)
-        submit(crew, RUN, REQUEST, RUN)
-        with crew.working(1):
+        pool = TrainerPool(backend)
+        submit(pool, RUN, REQUEST, RUN)
+        with pool.running(1):
             while not runs.get(database, RUN).has_ended:
                 time.sleep(0.01)
     try:

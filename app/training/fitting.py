@@ -1,4 +1,4 @@
-"""What a trainer does: it fits one run after another, and reports to its slot."""
+"""Runs inside a trainer process, which fits one run after another and reports to its supervisor."""
 
 import logging
 import math
@@ -18,14 +18,14 @@ from app.memory import collect_seldom, reuse_freed_memory
 from app.settings import Settings
 from app.store.records import Claim, Documents, Success, Verdict
 from app.tables import Storage, readings_of, reconciled
+from app.training.challenger import Challenger
 from app.training.cluster import Cluster, DaskExecutor, is_worth_distributing
-from app.training.contender import Contender
 from app.training.messages import (
     CLUSTER_LOST_EXIT_CODE,
     READY,
     STOP_SIGNAL,
+    Champion,
     End,
-    Rival,
     open_tables,
 )
 from app.training.recorder import Recorder, StoppedError
@@ -42,6 +42,8 @@ NO_CLUSTER = Note(
 
 
 class Trainer:
+    """The main loop of a trainer process."""
+
     def __init__(self, pipe: Connection, settings: Settings) -> None:
         hold_blas_to_one_thread()
         reuse_freed_memory()
@@ -53,8 +55,8 @@ class Trainer:
         self._cluster = Cluster(settings.dask_scheduler) if settings.dask_scheduler else None
         self._workers = self._threads
         self._recorder = Recorder()
-        self._contender: Contender | None = None
-        # Infinite between runs.
+        self._challenger: Challenger | None = None
+        # The next report is due at this time, which is infinite between runs.
         self._report_at = math.inf
         self._sending = threading.Lock()
 
@@ -64,11 +66,11 @@ class Trainer:
         self._send(READY)
         while True:
             message = self._pipe.recv()
-            if isinstance(message, Rival):
-                assert self._contender is not None
-                self._do(self._contender.claim, partial(self._contender.face, message))
+            if isinstance(message, Champion):
+                assert self._challenger is not None
+                self._do(self._challenger.claim, partial(self._challenger.compare_with, message))
                 continue
-            self._contender, self._workers = None, self._threads
+            self._challenger, self._workers = None, self._threads
             if isinstance(message, Claim):
                 self._recorder = Recorder()
                 self._do(message, partial(self._fit, message))
@@ -81,7 +83,7 @@ class Trainer:
             self._send(End(self._recorder.take(), result))
 
     def _report(self) -> None:
-        """On a thread of its own, so that a point is seen even if the next one is slow."""
+        """Sends progress from its own thread, so that a point is seen before a slow next one."""
         while True:
             time.sleep(min(max(self._report_at - time.monotonic(), 0), REPORT_SECONDS))
             with self._sending:
@@ -132,7 +134,9 @@ class Trainer:
         outcome = fit(plan, table, validation, self._workers, self._recorder)
         if claim.request.promote == "if_better":
             assert outcome.judged is not None
-            self._contender = Contender(claim, outcome.model.predictor, outcome.judged, as_uploaded)
+            self._challenger = Challenger(
+                claim, outcome.model.predictor, outcome.judged, as_uploaded
+            )
         return _success(outcome)
 
     def _send(self, message: object) -> None:

@@ -1,4 +1,4 @@
-"""Turns a file into a dataset: the files first, and the row that refers to them last."""
+"""Turns a file into a dataset. The parts are written first, and the row that lists them last."""
 
 import threading
 import zlib
@@ -19,6 +19,8 @@ HEARTBEAT_SECONDS = 1
 
 @dataclass(frozen=True)
 class Upload:
+    """The details of a request to add a dataset."""
+
     id: str
     name: str | None
     options: ReadOptions
@@ -27,7 +29,7 @@ class Upload:
 
 
 def add_dataset(backend: Backend, upload: Upload, file: Body) -> Dataset:
-    """The new dataset, or the earlier one with this upload's key. It blocks while `file` does."""
+    """Returns the new dataset, or the earlier one with this upload's key. It blocks on `file`."""
     database, limit = backend.database, backend.settings.max_upload_bytes
     base, new = None, NewDataset(upload.id, upload.name, None, "")
     if upload.extends is not None:
@@ -36,7 +38,7 @@ def add_dataset(backend: Backend, upload: Upload, file: Body) -> Dataset:
         succeeds = upload.extends != found.id and name == found.name
         new = replace(new, name=name, extends=found.id, succeeds_base=succeeds)
     checked = _Checksummed(file)
-    with _shield(backend) as shield:
+    with _upload_lease(backend) as lease:
         body = file if upload.idempotency_key is None else checked
         stored = ingest(body, upload.options, backend.storage, max_bytes=limit, extends=base)
         own_keys = {part.key for part in stored.parts}
@@ -46,21 +48,22 @@ def add_dataset(backend: Backend, upload: Upload, file: Body) -> Dataset:
         once = idempotency(upload.idempotency_key, request, upload.options.model_dump_json())
         backend.guard.verify()  # The volume may have been unmounted during the upload.
         try:
-            added = datasets.add(database, new, shield, once)
+            added = datasets.add(database, new, lease, once)
         except UnavailableError:
-            raise  # The commit may have gone through, so only the sweeper can judge the files.
+            # The commit may have gone through, so the files are left for the reaper to judge.
+            raise
         except FitlineError:
             backend.storage.delete(own_keys)
             raise
         if once and parts.unlisted(database, own_keys):  # An earlier try made the dataset.
             backend.storage.delete(own_keys)
-            uploads.forget(database, [shield])
+            uploads.forget(database, [lease])
         return added
 
 
 @contextmanager
-def _shield(backend: Backend) -> Iterator[str]:
-    """Keeps the sweeper off new files. After a crash or an outage, it calls the sweeper to them."""
+def _upload_lease(backend: Backend) -> Iterator[str]:
+    """Verifies the storage, and keeps the reaper off new files until the lease lapses."""
     database, done = backend.database, threading.Event()
     upload = uploads.begin(database, backend.guard.verify(for_upload=True))
 
@@ -85,7 +88,7 @@ def _shield(backend: Backend) -> Iterator[str]:
 
 
 class _Checksummed:
-    """Tells a retry's file from a different one. A CRC keeps up with the network; SHA may not."""
+    """Checksums a file to recognize a retry. A CRC keeps up with the network, and SHA may not."""
 
     def __init__(self, file: Body) -> None:
         self._file = file

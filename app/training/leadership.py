@@ -1,4 +1,4 @@
-"""One crew works among the API processes of a server, however many `--workers` there are."""
+"""Elects one of a server's API processes to run the trainers, however many `--workers` it has."""
 
 import multiprocessing
 import os
@@ -10,14 +10,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from app.training.crew import Crew
+from app.training.pool import TrainerPool
 
 
 @contextmanager
-def working_if_leader(crew: Crew) -> Iterator[None]:
-    size, server = crew.backend.settings.trainers, multiprocessing.parent_process()
+def running_if_leader(pool: TrainerPool) -> Iterator[None]:
+    size, server = pool.backend.settings.trainers, multiprocessing.parent_process()
     if server is None:
-        with crew.working(size):
+        with pool.running(size):
             yield
         return
 
@@ -31,20 +31,20 @@ def working_if_leader(crew: Crew) -> Iterator[None]:
                 led.enter_context(_holding(f"{locks}-trainers.lock", blocking=False))
             except Timeout:
                 return False
-            led.enter_context(crew.working(size))
+            led.enter_context(pool.running(size))
             return True
 
         def stand_by() -> None:
             while not closing.wait(1) and not try_to_lead():
                 pass
 
-        # The others wait here, so that none says it is healthy before the trainers are ready.
+        # The other processes wait here, so that none reports ready before the trainers are.
         with _holding(f"{locks}-starting.lock", blocking=True):
             is_leader = try_to_lead()
         if not is_leader:
-            deputy = threading.Thread(target=stand_by, name="deputy", daemon=True)
-            deputy.start()
-            stack.callback(deputy.join)
+            standby = threading.Thread(target=stand_by, name="standby", daemon=True)
+            standby.start()
+            stack.callback(standby.join)
             stack.callback(closing.set)
         yield
 
@@ -55,5 +55,6 @@ def _holding(path: str, *, blocking: bool) -> Iterator[None]:
         try:
             yield
         finally:
-            # Safe while it is held: FileLock tries again if the file that it locked is gone.
+            # Deleting a held lock file is safe, as FileLock retries if the file that it locked is
+            # gone.
             Path(path).unlink(missing_ok=True)

@@ -1,7 +1,7 @@
-"""What passes between a slot and its trainer.
+"""Defines the messages between a supervisor and its trainer.
 
 The trainer says READY once. For each `Claim`, it then sends any number of `Progress` and one `End`.
-After a run with `if_better`, it answers each `Rival` in the same way, until it is told to FORGET.
+After a run with `if_better`, it answers each `Champion` in the same way, until it gets FORGET.
 """
 
 import signal
@@ -15,20 +15,22 @@ from app.tables import Storage, Stored, open_table, retyped
 
 READY = "ready"
 FORGET = "forget"
-# Asks the trainer to drop its job.
+# This signal asks the trainer to stop its job.
 STOP_SIGNAL = signal.SIGUSR1
 CLUSTER_LOST_EXIT_CODE = 75
 
 
 @dataclass(frozen=True)
 class End:
+    """The last message of a job, with its result or the reason that it failed."""
+
     progress: Progress
     result: Success | Verdict | Note
 
 
 @dataclass(frozen=True)
-class Rival:
-    """The live version, for the new one to be compared with."""
+class Champion:
+    """The live version, which the new one must beat."""
 
     identity: Identity
     report: bytes
@@ -36,7 +38,7 @@ class Rival:
 
 
 def open_tables(claim: Claim, storage: Storage) -> tuple[Table, Table | None]:
-    """The run's dataset, and its validation dataset if it has one."""
+    """Returns the run's dataset, and its validation dataset if it has one."""
     table, *others = (_table(one, storage) for one in claim.stored)
     if not others:
         return table, None

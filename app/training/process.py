@@ -1,4 +1,4 @@
-"""A trainer process, as its slot sees it."""
+"""Starts a trainer process, and exchanges messages with it."""
 
 import os
 import signal
@@ -9,24 +9,27 @@ from multiprocessing import Pipe
 
 from app.settings import Settings
 from app.store.records import Claim, Progress
-from app.training.messages import CLUSTER_LOST_EXIT_CODE, STOP_SIGNAL, End, Rival
+from app.training.messages import CLUSTER_LOST_EXIT_CODE, STOP_SIGNAL, Champion, End
 
 
 class TrainerDiedError(Exception):
-    """The message says how, as a clause for `worker_lost`."""
+    """The trainer died. The message says how, as a clause for the `worker_lost` error."""
 
 
 class UnreadError(TrainerDiedError):
-    """It died before it read the last message, which therefore is not to blame."""
+    """The trainer died before it read the last message, so that run is not to blame."""
 
 
 class TrainerProcess:
+    """A supervisor's handle on its trainer."""
+
     def __init__(self, settings: Settings) -> None:
         self._pipe, theirs = Pipe()
         self._is_unsent = self._is_mid_run = False
         with theirs:
             self._process = subprocess.Popen(
-                # The same modules as here, and no `app` that happens to lie in the working folder.
+                # With -P and this path, the trainer imports our modules and not an `app` in the
+                # working folder.
                 [sys.executable, "-P", "-m", "app.training.trainer", str(theirs.fileno())],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 stdin=subprocess.DEVNULL,
@@ -34,15 +37,15 @@ class TrainerProcess:
             )
         self.send(settings)
 
-    def send(self, message: Claim | Rival | Settings | str) -> None:
-        self._is_mid_run = isinstance(message, Rival)
+    def send(self, message: Claim | Champion | Settings | str) -> None:
+        self._is_mid_run = isinstance(message, Champion)
         try:
             self._pipe.send(message)
         except OSError:
             self._is_unsent = True  # The death shows at the next `receive`.
 
     def receive(self, seconds: float) -> Progress | End | str | None:
-        """The next message, or None if there was none in time."""
+        """Returns the next message, or None if none came in time."""
         try:
             return self._pipe.recv() if self._pipe.poll(seconds) else None
         except (EOFError, OSError) as error:
@@ -55,7 +58,7 @@ class TrainerProcess:
         return self._process.poll() is None
 
     def is_suspended(self) -> bool:
-        """Silence alone proves nothing: one long call into LAPACK silences a healthy trainer."""
+        """Asks the kernel, because one long call into LAPACK also silences a healthy trainer."""
         if not hasattr(os, "waitid"):
             return False
         with suppress(ChildProcessError):

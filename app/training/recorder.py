@@ -7,7 +7,7 @@ from app.store.records import Chunk, Progress
 
 
 class StoppedError(Exception):
-    """Raised through the fit when its result is no longer wanted."""
+    """This error unwinds a fit whose result is no longer wanted."""
 
 
 class Recorder:
@@ -33,7 +33,7 @@ class Recorder:
         self._bowl = bowl
 
     def take(self) -> Progress:
-        """The points since the last call. The fit may be appending meanwhile."""
+        """Returns the progress since the last call. The fit may be appending meanwhile."""
         points = self._points[:]
         del self._points[: len(points)]
         if not points:

@@ -7,24 +7,24 @@ from app.core.request.plan import plan_run
 from app.core.request.spec import Automatic, GradientDescent, Learned, RunSpec
 from app.core.table import Table
 from app.store import datasets, runs
-from app.store.bell import Topic
 from app.store.database import Database
 from app.store.idempotency import idempotency
+from app.store.notifier import Topic
 from app.store.records import Attempt, Claim
 from app.store.runs import NewRun, Run
 from app.tables import check_meanings, readings_of
-from app.training.crew import Crew
 from app.training.messages import open_tables
+from app.training.pool import TrainerPool
 
-MAX_HANDICAP_SECONDS = 600
+MAX_QUEUE_DELAY_SECONDS = 600
 SHORT_SECONDS = 10
-# What a descent that stops at its tolerance is expected to take at most, whatever it is allowed.
+# A descent with a tolerance is expected to stop within this many iterations.
 USUAL_ITERATIONS = 10_000
 
 
-def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = None) -> Run:
-    """The new run with this id, or the earlier one with this key."""
-    backend, settings = crew.backend, crew.backend.settings
+def submit(pool: TrainerPool, id: str, request: RunSpec, idempotency_key: str | None = None) -> Run:
+    """Returns the new run with this id, or the earlier run with this idempotency key."""
+    backend, settings = pool.backend, pool.backend.settings
 
     def plan(asked: RunSpec) -> NewRun:
         request, stored = _with_datasets(backend.database, asked)
@@ -38,18 +38,18 @@ def submit(crew: Crew, id: str, request: RunSpec, idempotency_key: str | None = 
         seconds = _expected_seconds(request, table)
         short_seconds = seconds if seconds < SHORT_SECONDS else None
         warnings, begin = list(planned.warnings), partial(start, claim)
-        return NewRun(id, request, spec, warnings, _handicap(seconds), short_seconds, begin)
+        return NewRun(id, request, spec, warnings, _queue_delay(seconds), short_seconds, begin)
 
     once = idempotency(idempotency_key, request.model_dump_json())
-    with crew.head_start() as start:
+    with pool.immediate_start() as start:
         run = runs.add(backend.database, partial(plan, request), settings.max_queued_runs, once)
     if run.status == "queued":
-        backend.bell.ring(Topic.RUN_QUEUED, run.id)
+        backend.notifier.notify(Topic.RUN_QUEUED, run.id)
     return run
 
 
 def _with_datasets(database: Database, request: RunSpec) -> tuple[RunSpec, list[str]]:
-    """The request with their ids, and each as it is stored.
+    """Returns the request with dataset names replaced by ids, and each dataset's stored JSON.
 
     A name means the dataset that has it now, however long the run then waits.
     """
@@ -62,16 +62,16 @@ def _with_datasets(database: Database, request: RunSpec) -> tuple[RunSpec, list[
     return request.model_copy(update={"validation": validation}), [stored, held_out]
 
 
-def _handicap(seconds: float) -> timedelta:
+def _queue_delay(seconds: float) -> timedelta:
     """Lets short runs overtake a long one in the queue, for a bounded time, so that none starves.
 
     Short runs keep the order that they came in.
     """
-    return timedelta(seconds=0 if seconds < 1 else min(10 * seconds, MAX_HANDICAP_SECONDS))
+    return timedelta(seconds=0 if seconds < 1 else min(10 * seconds, MAX_QUEUE_DELAY_SECONDS))
 
 
 def _expected_seconds(request: RunSpec, table: Table) -> float:
-    """Only the order of magnitude matters."""
+    """Estimates a run's duration. Only the order of magnitude matters."""
     solver = request.solver
     seconds = table.rows * len(request.inputs or table.columns) / 1e7
     if isinstance(request.featurizer, Learned):

@@ -1,4 +1,4 @@
-"""The trainer process, which gives way to the API and stays warm between runs."""
+"""This is the entry point of a trainer process, which runs at low priority and stays warm."""
 
 import ctypes
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 from app.imports import importing_quickly
 from app.logs import configure_logs
 
-# Low enough that fewer than one prediction in a hundred waits behind a trainer's time slice.
+# At this priority, fewer than one prediction in a hundred waits behind a trainer's time slice.
 NICENESS = 16
 PR_SET_PDEATHSIG = 1
 
@@ -24,17 +24,17 @@ def main() -> None:
     with suppress(EOFError, ConnectionError):
         settings = pipe.recv()
         configure_logs(settings.log_level)
-        _give_way()
+        _lower_priority()
         Trainer(pipe, settings).serve()
     os._exit(0)
 
 
-def _give_way() -> None:
-    """For the processor, for memory, and by ending with the API. Later threads inherit all this."""
+def _lower_priority() -> None:
+    """Lowers the CPU priority, volunteers for the OOM killer, and dies with the parent process."""
     os.nice(NICENESS)
     if sys.platform != "linux":
         return
-    # Elsewhere, the trainer ends at its next use of the pipe.
+    # On other systems, the trainer ends at its next use of the pipe.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")

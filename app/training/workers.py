@@ -1,4 +1,4 @@
-"""The threads that take the passes over a dataset in this process."""
+"""Provides the threads that take the passes over a dataset in this process."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -9,14 +9,14 @@ from app.core.data.rows import Workers
 
 
 def hold_blas_to_one_thread() -> None:
-    """Passes are parallel already, block by block. Threads within each would only contend."""
+    """Limits BLAS to one thread, as passes are already parallel and more threads would contend."""
     import scipy.linalg  # noqa: F401 (it brings a BLAS of its own, which must be loaded first)
 
     threadpool_limits(1)
 
 
 def local_workers() -> Workers:
-    """A thread for each core that this process may use."""
+    """Returns a pool with a thread for each core that this process may use."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     return Workers(ThreadPoolExecutor(cores, thread_name_prefix="pass"), cores)

@@ -1,4 +1,4 @@
-"""Datasets, runs and models."""
+"""Creates the tables of datasets, runs and models."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""Each part is listed once, and names the one before it. Each dataset listed all of its parts."""
+"""Links each part to the one before it, in place of each dataset's full list of parts."""
 
 import json
 
@@ -51,7 +51,7 @@ def upgrade() -> None:
             {"id": id, "stored": json.dumps(stored, separators=(",", ":")), "last": keys[-1]},
         )
 
-    # The files of datasets that were deleted just before the upgrade.
+    # These files belong to datasets that were deleted just before the upgrade.
     doomed = sorted(ownerless - listed)
     op.bulk_insert(parts, [{"key": key, "rows": 0, "previous": None} for key in doomed])
     op.bulk_insert(released, [{"key": key} for key in doomed])

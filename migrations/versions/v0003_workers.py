@@ -1,4 +1,4 @@
-"""Workers, which runs are short, and a count of failed runs."""
+"""Adds the workers, the runs' expected durations, and a count of failed runs."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""Whether a run's version went live, and finding the newest dataset with a name."""
+"""Adds a run's promotion, and an index that finds the newest dataset with a name."""
 
 import sqlalchemy as sa
 from alembic import op

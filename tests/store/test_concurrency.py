@@ -34,7 +34,7 @@ def test_two_replicas_and_two_workers_take_each_run_exactly_once(
     start_service, postgres_url, tmp_path, tmp_path_factory
 ):
     def host(*arguments, trainers):
-        """With a temporary folder of its own, it hears no other's bell, as on another machine."""
+        """With a temporary folder of its own, it gets no notifications, as on another host."""
         return start_service(
             *arguments,
             FITLINE_DATABASE_URL=postgres_url,

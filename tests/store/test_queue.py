@@ -35,7 +35,7 @@ def assert_fenced(database, claim):
         lambda: queue.succeed(database, claim, PROGRESS, SUCCESS),
         lambda: queue.fail(database, claim.attempt, PROGRESS, Note("a", "b")),
         lambda: queue.release(database, claim.attempt),
-        lambda: queue.recall(database, claim),
+        lambda: queue.preempt(database, claim),
         lambda: queue.report_death(database, claim.attempt, "again"),
     ):
         with pytest.raises(queue.FencedError):
@@ -67,7 +67,7 @@ def test_a_verdict_holds_only_against_the_version_that_is_live(database, claim):
     outdated = against_the_live_one()
     models.add(database, "m", DOCUMENTS, promote=True)
     for success in (SUCCESS, outdated):
-        with pytest.raises(queue.UnjudgedError):
+        with pytest.raises(queue.ComparisonNeededError):
             queue.succeed(database, claim, PROGRESS, success)
     assert queue.succeed(database, claim, PROGRESS, against_the_live_one()).promotion.promoted
     assert models.get(database, "m").version == 3
@@ -115,25 +115,25 @@ def test_a_new_run_starts_at_once_only_if_no_other_is_waiting(database, claim):
 
 
 def test_short_runs_go_first_and_one_that_keeps_being_recalled_counts_as_long(database, claim):
-    def add(id, handicap, seconds):
-        spec, wait = claim.request, timedelta(seconds=handicap)
+    def add(id, queue_delay, seconds):
+        spec, wait = claim.request, timedelta(seconds=queue_delay)
         new = runs.NewRun(id, spec, spec, [], wait, seconds, lambda: None)
         runs.add(database, lambda: new, 10, None)
 
-    def recall(pick):
+    def preempt(pick):
         taken = queue.claim(database, "worker", pick)
-        queue.recall(database, taken)
+        queue.preempt(database, taken)
         return taken.attempt.run
 
     add("long", 600, None)
     add("shortest", 0, 0.1)
     add("newest", 0, 0.5)
     assert queue.waiting(database) == (3, 2, 2)
-    assert recall(queue.Pick.FIRST_DUE) == "shortest"
-    assert recall(queue.Pick.SHORTEST) == "newest"  # The other has had a turn.
+    assert preempt(queue.Pick.FIRST_DUE) == "shortest"
+    assert preempt(queue.Pick.SHORTEST) == "newest"  # The other has had a turn.
     assert queue.waiting(database) == (3, 2, 0)
-    assert [recall(queue.Pick.SHORTEST) for _ in range(2)] == ["shortest", "newest"]
-    assert [recall(queue.Pick.NEWEST_SHORT) for _ in range(2)] == ["newest", "shortest"]
+    assert [preempt(queue.Pick.SHORTEST) for _ in range(2)] == ["shortest", "newest"]
+    assert [preempt(queue.Pick.NEWEST_SHORT) for _ in range(2)] == ["newest", "shortest"]
     assert queue.waiting(database) == (3, 0, 0)
     assert queue.claim(database, "worker", queue.Pick.SHORTEST) is None
 

@@ -1,4 +1,4 @@
-"""A cache of open parts, bounded in size and in time so that deleted files do not stay pinned."""
+"""Caches open parts for a limited time, so that deleted files do not stay mapped."""
 
 import threading
 import time
@@ -13,12 +13,16 @@ T = TypeVar("T")
 
 @dataclass
 class _Entry(Generic[T]):
+    """A cached value, with its size and the time of its last use."""
+
     value: T
     size: int
     used: float = 0.0
 
 
 class Cache(Generic[T]):
+    """A thread-safe LRU cache that is bounded in bytes, in entries and in idle time."""
+
     def __init__(self, max_bytes: int, max_entries: int, idle_seconds: float) -> None:
         self._max_bytes = max_bytes
         self._max_entries = max_entries

@@ -1,4 +1,4 @@
-"""Where the parts of datasets live: a local folder, or a prefix in an S3 bucket."""
+"""Keeps the parts of datasets in a local folder, or under a prefix in an S3 bucket."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from app import disk
 from app.tables.limits import MIB
 
 PARTIAL = ".partial"
-# The options of an `s3://` URL, as Arrow names them.
+# An `s3://` URL takes these options, under Arrow's names for them.
 S3_OPTIONS = ("region", "endpoint_override", "scheme")
 _DOWNLOADS = 8
 
@@ -33,10 +33,14 @@ def new_key() -> str:
 
 
 class Storage:
-    """Files are written once, under a new key. Only the address is held, so this pickles."""
+    """A folder of files that are each written once. It holds only its address, so it can be
+    pickled.
+    """
 
     def __init__(self, url: str) -> None:
-        """Raises ValueError, with the rest of a sentence about the URL, if it is malformed."""
+        """Raises ValueError if the URL is malformed. The message completes a sentence about the
+        URL.
+        """
         self.is_local = not url.startswith("s3://")
         self._options: dict[str, str] = {}
         # Release 0.1 took the URL's options for part of the prefix, and its files are still there.
@@ -58,7 +62,7 @@ class Storage:
             raise ValueError("takes only the options region, endpoint_override and scheme=http")
 
     def write(self, key: str, batch: pa.RecordBatch) -> None:
-        """Write an Arrow IPC file, which is durable after `sync` and `sync_folder`."""
+        """Writes an Arrow IPC file, which is durable after `sync` and `sync_folder`."""
         # One large write lands in large pages, which a run then maps with far fewer faults.
         size = pa.ipc.get_record_batch_size(batch) + MIB
         with self._creating(key, size) as file, pa.ipc.new_file(file, batch.schema) as writer:
@@ -77,7 +81,7 @@ class Storage:
             disk.flush(self.root)
 
     def map(self, key: str) -> pa.Buffer:
-        """A file's bytes, off the heap. From S3 they go through an anonymous temporary file."""
+        """Maps a file into memory. A file on S3 is first downloaded to a temporary file."""
         if self.is_local:
             return map_file(self._path(key))
         with self._find(key, self._files().open_input_stream) as remote, scratch_file() as path:
@@ -93,7 +97,7 @@ class Storage:
             return [*threads.map(self.map, keys)]
 
     def holds(self, key: str) -> bool:
-        """Raises OSError if the file may be there, but cannot be read."""
+        """Says whether the file exists. Raises OSError if the storage cannot be read."""
         try:
             with self._find(key, self._files().open_input_file):
                 return True
@@ -113,7 +117,7 @@ class Storage:
                 self._find(key, self._files().delete_file)
 
     def list(self) -> Iterator[tuple[str, float]]:
-        """Each part's key and Unix time of writing. Other files in the folder are not listed."""
+        """Yields each part's key and Unix time of writing, and skips the folder's other files."""
         for info in self._entries():
             if _KEY.fullmatch(info.base_name) and info.mtime_ns is not None:
                 yield info.base_name, info.mtime_ns / 1e9
@@ -131,7 +135,7 @@ class Storage:
 
     @contextmanager
     def _creating(self, key: str, buffer_size: int | None = None) -> Iterator[pa.NativeFile]:
-        """Whoever copies the folder meanwhile sees the whole file under its key, or nothing."""
+        """Creates a file atomically, so that a copy of the folder has the whole file or nothing."""
         files, path = self._files(), self._path(key)
         if not self.is_local:
             with files.open_output_stream(path, buffer_size=buffer_size) as file:
@@ -175,7 +179,9 @@ class Storage:
 def _s3(
     endpoint: str | None, region: str | None, scheme: Literal["http", "https"]
 ) -> fs.FileSystem:
-    """One client a process. It finds its keys in the standard AWS variables and files."""
+    """Returns the process's one client, which finds its keys in the standard AWS variables and
+    files.
+    """
     return fs.S3FileSystem(
         endpoint_override=endpoint, region=region, scheme=scheme, connect_timeout=5
     )
@@ -189,6 +195,6 @@ def scratch_file() -> Iterator[str]:
 
 
 def map_file(path: str) -> pa.Buffer:
-    """Unlike Python's own mmap, this keeps no descriptor open."""
+    """Maps a file into memory. Unlike Python's own mmap, this keeps no descriptor open."""
     with pa.memory_map(path) as file:
         return file.read_buffer()

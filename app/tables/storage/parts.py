@@ -1,4 +1,4 @@
-"""Part files: one uncompressed Arrow record batch each, loaded as numpy arrays without a copy.
+"""Loads part files as numpy arrays without a copy. Each file is one uncompressed Arrow batch.
 
 Numbers, booleans and timestamps are float64 with NaN for a gap. Text is dictionary-encoded.
 """
@@ -29,9 +29,11 @@ _MOST_JOINED_FILES = 1_024
 
 @dataclass(frozen=True)
 class _OpenPart:
+    """A mapped file, with the columns that have been loaded from it so far."""
+
     file: pa.Buffer
     batch: pa.RecordBatch
-    # Of the columns loaded so far: where each numeric one begins, in doubles; and the text ones.
+    # A numeric column's start is its offset in the file, counted in doubles.
     starts: dict[str, int] = field(default_factory=dict)
     texts: dict[str, Labels] = field(default_factory=dict)
 
@@ -133,6 +135,8 @@ def as_labels(array: Array) -> Labels:
 
 
 class _ArrowLevels(LazyLevels):
+    """The levels of a text column, which stay in Arrow until they are read."""
+
     def __init__(self, levels: Array) -> None:
         self._levels = levels
 
@@ -146,7 +150,7 @@ class _ArrowLevels(LazyLevels):
         return iter(self._decoded)
 
     def take(self, codes: Ints) -> "_ArrowLevels":
-        # As `pa.array` would, but that too imports pandas.
+        # `pa.array` would do the same, but it imports pandas.
         buffers: list[Any] = [None, pa.py_buffer(codes.astype(np.int64).data)]
         return _ArrowLevels(
             self._levels.take(pa.Array.from_buffers(pa.int64(), len(codes), buffers))
@@ -203,7 +207,7 @@ def _grouped(files: Sequence[StoredPart], most_rows: int) -> list[list[StoredPar
 
 
 def read_rows(stored: Stored, storage: Storage, offset: int, limit: int) -> list[dict[str, Any]]:
-    """Rows ready for JSON: whole numbers as ints, gaps as None, timestamps as ISO 8601."""
+    """Returns rows for JSON, with whole numbers as ints, gaps as None and times in ISO 8601."""
     rows: list[dict[str, Any]] = []
     for part in stored.parts:
         if offset < part.rows and len(rows) < limit:

@@ -1,7 +1,7 @@
-"""Reads a dataset's rows in few batches, though it was appended to a few rows at a time.
+"""Reads a dataset's rows in a few batches, even if they were appended a few at a time.
 
-Each append looks at all the rows before it, and would open every part again. So small parts are
-joined in memory, in pairs, fours, eights and so on, which the next append finds ready.
+Each append reads all the earlier rows, and would otherwise open every part again. So small parts
+are joined in memory in pairs, fours, eights and so on, and the next append finds them cached.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from app.tables.storage.folder import Storage
 from app.tables.storage.parts import concatenated, read_part
 from app.tables.storage.stored import StoredPart
 
-# Beyond either, a batch's rows cost more than opening it does.
+# Past either limit, reading a batch's rows costs more than opening it.
 SMALL_ROWS = 8_192
 SMALL_BYTES = MIB
 
@@ -22,7 +22,7 @@ _joined: Cache[pa.RecordBatch | None] = Cache(32 * MIB, max_entries=4096, idle_s
 
 
 def scan(storage: Storage, parts: Sequence[StoredPart]) -> Iterator[pa.RecordBatch]:
-    """`parts` follow one another in a dataset. Their rows come in order."""
+    """Yields the rows in order. `parts` must be consecutive parts of one dataset."""
     is_power_of_two = len(parts).bit_count() == 1
     if is_power_of_two and (batch := _join(storage, parts)) is not None:
         yield batch
@@ -34,14 +34,14 @@ def scan(storage: Storage, parts: Sequence[StoredPart]) -> Iterator[pa.RecordBat
 
 
 def _join(storage: Storage, parts: Sequence[StoredPart]) -> pa.RecordBatch | None:
-    """None unless they are small."""
+    """Returns the parts as one batch, or None if they are not small."""
 
     def load() -> tuple[pa.RecordBatch | None, int]:
         if len(parts) == 1:
             file = storage.map(parts[0].key)
             if file.size > SMALL_BYTES:
                 return None, 0
-            # A copy, so that a deleted file is not held open.
+            # The bytes are copied, so that a deleted file is not held open.
             return pa.ipc.open_file(pa.py_buffer(file.to_pybytes())).get_batch(0), file.size
         halves = [half for each in _halves(parts) if (half := _join(storage, each)) is not None]
         if len(halves) < 2 or sum(half.nbytes for half in halves) > SMALL_BYTES:
@@ -51,7 +51,7 @@ def _join(storage: Storage, parts: Sequence[StoredPart]) -> pa.RecordBatch | Non
 
     if sum(part.rows for part in parts) > SMALL_ROWS:
         return None
-    # A part has the same ones before it in every dataset, so the two ends tell the rest.
+    # A part has the same predecessors in every dataset, so the two ends identify the rest.
     return _joined.get(f"{storage.root}/{parts[0].key}-{parts[-1].key}", load)
 
 

@@ -1,6 +1,6 @@
-"""Clears up after crashes: starts dead workers' runs over, and sweeps away orphaned files.
+"""Cleans up after crashes: it requeues the runs of dead workers, and deletes orphaned files.
 
-Every process does this, so it goes on for as long as any one is left.
+Every process runs a reaper, so the work goes on for as long as any process is left.
 """
 
 import logging
@@ -11,52 +11,56 @@ from typing import Generic, TypeVar
 
 from app.backend import Backend
 from app.store import parts, queue, uploads
-from app.store.bell import Topic
 from app.store.errors import surviving
+from app.store.notifier import Topic
 from app.store.queue import FencedError
 from app.store.records import Attempt
 
 log = logging.getLogger("fitline")
 
-LOOK_SECONDS = 1
+POLL_SECONDS = 1
 SWEEP_SECONDS = 3
-# How many looks in a row must find a heartbeat unchanged.
-RUN_PATIENCE = 8
-UPLOAD_PATIENCE = 10
-# How far the storage's clock may be behind ours.
+# A run or an upload is dead when this many polls in a row find its heartbeat unchanged.
+RUN_MISSED_BEATS = 8
+UPLOAD_MISSED_BEATS = 10
+# The storage's clock may be this far behind ours.
 CLOCK_SKEW_SECONDS = 900
 
 Key = TypeVar("Key")
 
 
-class Silence(Generic[Key]):
+class StallDetector(Generic[Key]):
     """Finds heartbeats that have stopped.
 
-    It counts its own looks, and compares no timestamps. So neither a host with a wrong clock nor
-    an outage that kept everyone from writing makes the living look dead.
+    It counts its own polls and compares no timestamps. So neither a host with a wrong clock nor an
+    outage that kept everyone from writing makes a live process look dead.
     """
 
-    def __init__(self, patience: int) -> None:
-        self._patience = patience
-        self._looks: dict[tuple[Key, int], int] = {}
+    def __init__(self, missed_beats: int) -> None:
+        self._missed_beats = missed_beats
+        self._polls: dict[tuple[Key, int], int] = {}
 
-    def look(self, pulses: Mapping[Key, int]) -> list[tuple[Key, int]]:
-        self._looks = {beat: self._looks.get(beat, -1) + 1 for beat in pulses.items()}
-        return [beat for beat, looks in self._looks.items() if looks >= self._patience]
+    def poll(self, pulses: Mapping[Key, int]) -> list[tuple[Key, int]]:
+        self._polls = {beat: self._polls.get(beat, -1) + 1 for beat in pulses.items()}
+        return [beat for beat, polls in self._polls.items() if polls >= self._missed_beats]
 
 
 @contextmanager
-def caretaker(backend: Backend) -> Iterator[None]:
+def reaper(backend: Backend) -> Iterator[None]:
     closing = threading.Event()
-    attempts, transfers = Silence[Attempt](RUN_PATIENCE), Silence[str](UPLOAD_PATIENCE)
+    attempts, transfers = (
+        StallDetector[Attempt](RUN_MISSED_BEATS),
+        StallDetector[str](UPLOAD_MISSED_BEATS),
+    )
 
     def reap() -> None:
         running, uploading = queue.pulses(backend.database), uploads.pulses(backend.database)
         if running or uploading:
-            # No heart can beat on a database that is read-only or full, so such a look is void.
+            # No heartbeat can be written to a read-only or full database, so such a poll must not
+            # count.
             backend.database.check()
-        _requeue(backend, attempts.look(running))
-        for upload, pulse in transfers.look(uploading):
+        _requeue(backend, attempts.poll(running))
+        for upload, pulse in transfers.poll(uploading):
             uploads.abandon(backend.database, upload, pulse)
 
     def sweep() -> None:
@@ -64,8 +68,8 @@ def caretaker(backend: Backend) -> Iterator[None]:
         parts.delete_unused(backend.database, backend.guard.delete)
         _sweep_abandoned_uploads(backend, closing)
 
-    # Apart, because sweeping may wait long for the storage or for a slow upload.
-    threads = [_repeat(reap, LOOK_SECONDS, closing), _repeat(sweep, SWEEP_SECONDS, closing)]
+    # Sweeping has its own thread, because it may wait long for the storage or for a slow upload.
+    threads = [_repeat(reap, POLL_SECONDS, closing), _repeat(sweep, SWEEP_SECONDS, closing)]
     try:
         yield
     finally:
@@ -80,7 +84,7 @@ def _requeue(backend: Backend, dead: list[tuple[Attempt, int]]) -> None:
         with suppress(FencedError):
             queue.report_death(backend.database, attempt, how, pulse)
             log.warning("An attempt died: %s", how, extra={"fields": {"run": attempt.run}})
-            backend.bell.ring(Topic.RUN_QUEUED, attempt.run)
+            backend.notifier.notify(Topic.RUN_QUEUED, attempt.run)
 
 
 def _sweep_abandoned_uploads(backend: Backend, closing: threading.Event) -> None:
@@ -90,10 +94,10 @@ def _sweep_abandoned_uploads(backend: Backend, closing: threading.Event) -> None
     # Older files are spared, so that pointing a new database at a used folder destroys nothing.
     since = min(abandoned.values()).timestamp() - CLOCK_SKEW_SECONDS
     suspects = [key for key, written_at in backend.storage.list() if written_at >= since]
-    # Some may belong to uploads that are still going. Once those have ended, all can be judged.
+    # Some of these files may belong to uploads under way, so the sweep waits for those to end.
     under_way = uploads.pulses(backend.database).keys()
     while under_way & uploads.pulses(backend.database).keys():
-        if closing.wait(LOOK_SECONDS):
+        if closing.wait(POLL_SECONDS):
             return
     orphans = parts.unlisted(backend.database, suspects)
     backend.guard.delete(orphans)

@@ -1,4 +1,4 @@
-"""A worker's entry in `GET /workers`, and its own view of whether it is able to train."""
+"""Keeps a worker's entry in `GET /workers` up to date."""
 
 import logging
 import secrets
@@ -16,28 +16,30 @@ from app.version import VERSION
 log = logging.getLogger("fitline")
 
 BEAT_SECONDS = 2
-# An idle worker's looks at the storage are requests that S3 bills.
-IDLE_LOOK_SECONDS = 10
+# An idle worker checks the storage only this often, as S3 bills each request.
+IDLE_CHECK_SECONDS = 10
 
 
-class Presence:
+class Heartbeat:
+    """Reports that this worker is alive, and whether it can use the storage."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._host = socket.gethostname()
         self.id = f"{self._host}-{secrets.token_hex(4)}"
         self._problem: Note | None = None
-        self._has_looked = False
+        self._has_checked = False
         self._changed = threading.Event()
 
     @property
     def was_able(self) -> bool:
-        """At the last look."""
+        """Says whether the storage was usable at the last check."""
         return self._problem is None
 
     def is_able(self, max_age: float = 0) -> bool:
         problem = self._backend.guard.reading.problem(max_age)
-        if problem != self._problem or not self._has_looked:
-            self._problem, self._has_looked = problem, True
+        if problem != self._problem or not self._has_checked:
+            self._problem, self._has_checked = problem, True
             self._changed.set()
             about = {"fields": {"worker": self.id}}
             if problem:
@@ -47,21 +49,21 @@ class Presence:
         return problem is None
 
     def is_alone(self) -> bool:
-        """Whether no other worker is ready."""
+        """Says whether no other worker is ready."""
         return not workers.count_trainers(self._backend.database, besides=self.id)
 
     @contextmanager
-    def announcing(self, count_trainers: Callable[[], int]) -> Iterator[None]:
+    def beating(self, count_trainers: Callable[[], int]) -> Iterator[None]:
         closing = threading.Event()
 
         def beat() -> None:
             with surviving("Saying that this worker is there"):
-                self.is_able(IDLE_LOOK_SECONDS if self.was_able else 0)
+                self.is_able(IDLE_CHECK_SECONDS if self.was_able else 0)
                 self._changed.clear()
-                news = workers.Heartbeat(
+                state = workers.WorkerState(
                     self.id, self._host, VERSION, count_trainers(), self._problem
                 )
-                workers.beat(self._backend.database, news)
+                workers.beat(self._backend.database, state)
 
         def keep_beating() -> None:
             while self._changed.wait(BEAT_SECONDS) or not closing.is_set():
@@ -73,7 +75,7 @@ class Presence:
                 workers.remove(self._backend.database, self.id)
 
         beat()
-        thread = threading.Thread(target=keep_beating, name="presence", daemon=True)
+        thread = threading.Thread(target=keep_beating, name="heartbeat", daemon=True)
         thread.start()
         try:
             yield

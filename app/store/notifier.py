@@ -1,7 +1,7 @@
 """Tells the processes on this host that something in the database has changed.
 
-A ring is only a hint that saves waiting for the next poll: it may be lost, and other hosts never
-hear it. Each process has a datagram socket in a private folder that is named after the database.
+A notification only saves waiting for the next poll: it may be lost, and other hosts never get it.
+Each process has a datagram socket in a private folder that is named after the database.
 """
 
 import hashlib
@@ -18,7 +18,9 @@ from app.store.schema import new_id
 
 
 class Topic(StrEnum):
-    """The subject of a ring is a run's id, or for MODELS a model's name."""
+    """The kind of a notification. Its subject is a model's name for MODELS, and otherwise a run's
+    id.
+    """
 
     RUN_QUEUED = "queued"
     RUN_ADVANCED = "advanced"
@@ -29,7 +31,9 @@ class Topic(StrEnum):
 Listener = Callable[[str], object]
 
 
-class Bell:
+class Notifier:
+    """Sends notifications to this host's processes, and passes theirs to its listeners."""
+
     def __init__(self, database_location: str) -> None:
         self._listeners: dict[Topic, list[Listener]] = {topic: [] for topic in Topic}
         # A socket's path has at most about 100 bytes, which rules out the data folder.
@@ -37,7 +41,7 @@ class Bell:
         self._folder = Path(tempfile.gettempdir(), f"fitline-{digest[:16]}")
         self._name = new_id()
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-        self._receiver = threading.Thread(target=self._receive, name="bell", daemon=True)
+        self._receiver = threading.Thread(target=self._receive, name="notifier", daemon=True)
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, exist_ok=True)
             if self._folder.lstat().st_uid == os.getuid():
@@ -45,13 +49,14 @@ class Bell:
                 self._receiver.start()
 
     def listen(self, topic: Topic, listener: Listener) -> None:
-        """`listener` gets the subject. It may be called on any thread, and must return at once.
+        """Calls `listener` with the subject of each notification.
 
-        For a ring from this process, it is called before `ring` returns.
+        The listener may be called on any thread, and must return at once. For a notification from
+        this process, it is called before `notify` returns.
         """
         self._listeners[topic].append(listener)
 
-    def ring(self, topic: Topic, subject: str) -> None:
+    def notify(self, topic: Topic, subject: str) -> None:
         self._announce(topic, subject)
         if self._receiver.is_alive():
             self._tell_others(f"{topic} {subject}".encode())
@@ -62,7 +67,8 @@ class Bell:
         if self._receiver.is_alive():
             self._send(b"", self._folder / self._name)
             self._receiver.join(1)
-            self._tell_others(b"leaving")  # No one listens, but it finds the sockets of the dead.
+            # Nobody listens for this message, but sending it removes the sockets of dead processes.
+            self._tell_others(b"leaving")
             with suppress(OSError):
                 (self._folder / self._name).unlink()
                 self._folder.rmdir()
@@ -78,7 +84,7 @@ class Bell:
         try:
             self._socket.sendto(message, socket.MSG_DONTWAIT, str(address))
         except ConnectionRefusedError:
-            address.unlink(missing_ok=True)  # Its process was killed.
+            address.unlink(missing_ok=True)  # The socket's process was killed.
         except OSError:
             pass  # The listener is behind, and will poll.
 

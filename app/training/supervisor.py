@@ -1,4 +1,4 @@
-"""The thread that looks after one trainer: has it fit a run, and stores the result."""
+"""Supervises one trainer process: hands it runs, follows them, and stores their results."""
 
 import logging
 import math
@@ -12,62 +12,62 @@ from typing import TypeVar
 from app.backend import Backend
 from app.core.errors import Note, NotFoundError
 from app.store import models, queue
-from app.store.bell import Topic
 from app.store.errors import UnavailableError
-from app.store.queue import FencedError, UnjudgedError
+from app.store.notifier import Topic
+from app.store.queue import ComparisonNeededError, FencedError
 from app.store.records import Claim, Identity, Progress, Success, Verdict
 from app.store.runs import Run
-from app.training.messages import FORGET, End, Rival
-from app.training.places import Places
-from app.training.presence import Presence
+from app.training.capacity import Capacity
+from app.training.handoff import Assignment, Handoff
+from app.training.heartbeat import Heartbeat
+from app.training.messages import FORGET, Champion, End
 from app.training.process import TrainerDiedError, TrainerProcess, UnreadError
-from app.training.vacancies import Assignment, Vacancies
 
 log = logging.getLogger("fitline")
 
 RETRY_SECONDS = 0.5
-# A heartbeat is also how a slot learns that its run was cancelled.
+# A heartbeat is also how a supervisor learns that its run was cancelled.
 HEARTBEAT_SECONDS = 0.25
-# A trainer that takes longer to drop a job is replaced.
+# A trainer that takes longer than this to stop a job is replaced.
 STOP_SECONDS = 0.5
 SUSPENDED_SECONDS = 5
 
 Written = TypeVar("Written")
 
 
-class Slot(threading.Thread):
-    """A trainer lives no longer than the thread that started it."""
+class Supervisor(threading.Thread):
+    """The thread that owns a trainer, which lives no longer than the thread that started it."""
 
     def __init__(
         self,
         backend: Backend,
-        presence: Presence,
-        vacancies: Vacancies,
-        places: Places,
+        heartbeat: Heartbeat,
+        handoff: Handoff,
+        capacity: Capacity,
         on_end: Callable[[Run], None],
         closing: threading.Event,
         is_wanted: Callable[[], bool],
     ) -> None:
-        """It drops its run once `closing` is set, and finishes it once it is not wanted."""
-        super().__init__(name="slot", daemon=True)
+        """Setting `closing` requeues the current run, while `is_wanted` lets it finish."""
+        super().__init__(name="supervisor", daemon=True)
         self.has_trainer = False
         self._has_tried = threading.Event()
-        # It outlasts a trainer only if that died too soon to see it.
+        # An assignment is kept for the next trainer if the last one died before reading it.
         self._work: Assignment | None = None
-        # How long the present run has waited for the database, which is not held against it.
+        # The current run has waited this long for the database, which its time limit leaves out.
         self._waited = 0.0
         self._database = backend.database
-        self._bell = backend.bell
+        self._notifier = backend.notifier
         self._settings = backend.settings
-        self._presence = presence
-        self._vacancies = vacancies
-        self._places = places
+        self._heartbeat = heartbeat
+        self._handoff = handoff
+        self._capacity = capacity
         self._on_end = on_end
         self._closing = closing
         self._is_wanted = is_wanted
 
     def wait_until_ready(self) -> bool:
-        """Whether the first trainer started."""
+        """Waits for the first trainer, and says whether it started."""
         self._has_tried.wait()
         return self.has_trainer
 
@@ -84,7 +84,7 @@ class Slot(threading.Thread):
             self.has_trainer = False
 
     def _work_with(self, trainer: TrainerProcess) -> None:
-        """Returns when the trainer can be used no more."""
+        """Gives the trainer runs until it can no longer be used."""
         while not trainer.receive(HEARTBEAT_SECONDS):
             if self._closing.is_set():
                 return
@@ -97,47 +97,47 @@ class Slot(threading.Thread):
         def is_able() -> bool:
             return not self._closing.is_set() and self._is_wanted() and trainer.is_alive()
 
-        while work := self._work or self._vacancies.wait_for_work(is_able):
+        while work := self._work or self._handoff.wait_for_work(is_able):
             self._work = None
             try:
-                if not self._attend(trainer, work):
+                if not self._run_attempt(trainer, work):
                     return
             finally:
                 if not self._work:
-                    self._places.leave(work.place)
+                    self._capacity.release(work.permit)
 
-    def _attend(self, trainer: TrainerProcess, work: Assignment) -> bool:
-        """Sees the attempt to its end, and says whether the trainer is fit for another."""
+    def _run_attempt(self, trainer: TrainerProcess, work: Assignment) -> bool:
+        """Follows the attempt to its end, and says whether the trainer can take another."""
         claim, run = work.claim, work.claim.attempt.run
         self._waited = 0
         trainer.send(claim)
         if work.committed:
             work.committed.wait()
-        self._bell.ring(Topic.RUN_ADVANCED, run)
+        self._notifier.notify(Topic.RUN_ADVANCED, run)
         try:
-            has_ended = self._see_through(trainer, work)
+            has_ended = self._run_to_end(trainer, work)
         except FencedError:
-            return _drop_job(trainer)
+            return _stop_job(trainer)
         except UnreadError:
             self._work = work
             return False
         except TrainerDiedError as death:
             how = str(death)
             log.warning("An attempt died: %s", how, extra={"fields": {"run": run}})
-            self._hand_back(claim, lambda: queue.report_death(self._database, claim.attempt, how))
+            self._requeue(claim, lambda: queue.report_death(self._database, claim.attempt, how))
             return False
         if not has_ended:
-            self._cut_short(work)
-            return not self._closing.is_set() and _drop_job(trainer)
+            self._interrupt(work)
+            return not self._closing.is_set() and _stop_job(trainer)
         if claim.request.promote == "if_better":
             trainer.send(FORGET)
         return True
 
-    def _see_through(self, trainer: TrainerProcess, work: Assignment) -> bool:
-        """False if the run is to be cut short.
+    def _run_to_end(self, trainer: TrainerProcess, work: Assignment) -> bool:
+        """Follows the run and stores its result. Returns False if the run must be interrupted.
 
-        With `if_better`, the new version faces whichever is live, until that is still so at the
-        moment of saving.
+        With `if_better`, the comparison is repeated until the version that it was made against is
+        still the live one at the moment of saving.
         """
         claim, success = work.claim, None
         while end := self._follow(trainer, work):
@@ -146,38 +146,38 @@ class Slot(threading.Thread):
                 assert success is not None
                 result = replace(success, verdict=result)
             with suppress(FencedError):
-                if rival := self._conclude(work, end.progress, result):
+                if champion := self._conclude(work, end.progress, result):
                     assert isinstance(result, Success)
                     success = result
                     self._record(claim, end.progress)
-                    trainer.send(rival)
+                    trainer.send(champion)
                     continue
             return True
         return False
 
     def _conclude(
         self, work: Assignment, progress: Progress, result: Success | Note
-    ) -> Rival | None:
-        """Stores the result, unless there is a version that it must face first."""
+    ) -> Champion | None:
+        """Stores the result, or returns the live version if it must be compared first."""
         claim = work.claim
-        if self._is_to_blame(work, result):
-            self._hand_back(claim, lambda: queue.release(self._database, claim.attempt))
+        if self._has_lost_storage(work, result):
+            self._requeue(claim, lambda: queue.release(self._database, claim.attempt))
             return None
         while True:
             try:
                 self._save(claim, progress, result)
                 return None
-            except UnjudgedError:
-                with suppress(NotFoundError):  # It was deleted just now.
-                    live, predictor = self._persist(
+            except ComparisonNeededError:
+                with suppress(NotFoundError):  # The live version may have been deleted just now.
+                    live, predictor = self._retrying(
                         lambda: models.get_with_predictor(self._database, claim.model_name)
                     )
-                    return Rival(Identity(live.ref, live.created_at), live.report, predictor)
+                    return Champion(Identity(live.ref, live.created_at), live.report, predictor)
 
     def _follow(self, trainer: TrainerProcess, work: Assignment) -> End | None:
-        """Records the fit's progress until it ends, or gives None when it is to be cut short."""
+        """Records the fit's progress until it ends. Returns None if the run must be interrupted."""
         heard_at = time.monotonic()
-        while not (self._closing.is_set() or work.place.is_recalled or self._is_overdue(work)):
+        while not (self._closing.is_set() or work.permit.is_preempted or self._is_overdue(work)):
             message = trainer.receive(HEARTBEAT_SECONDS)
             if isinstance(message, End):
                 return message
@@ -191,9 +191,9 @@ class Slot(threading.Thread):
         return None
 
     def _is_overdue(self, work: Assignment) -> bool:
-        return work.place.seconds - self._waited >= (self._settings.max_run_seconds or math.inf)
+        return work.permit.seconds - self._waited >= (self._settings.max_run_seconds or math.inf)
 
-    def _cut_short(self, work: Assignment) -> None:
+    def _interrupt(self, work: Assignment) -> None:
         claim = work.claim
         if self._is_overdue(work):
             error = Note(
@@ -203,47 +203,50 @@ class Slot(threading.Thread):
             )
             with suppress(FencedError):
                 self._save(claim, None, error)
-        elif work.place.is_recalled:
+        elif work.permit.is_preempted:
             log.info("A run gave way to a short one", extra={"fields": {"run": claim.attempt.run}})
-            self._hand_back(claim, lambda: queue.recall(self._database, claim))
+            self._requeue(claim, lambda: queue.preempt(self._database, claim))
         else:
-            self._hand_back(claim, lambda: queue.release(self._database, claim.attempt))
+            self._requeue(claim, lambda: queue.release(self._database, claim.attempt))
 
-    def _is_to_blame(self, work: Assignment, result: Success | Note) -> bool:
-        """Whether the run failed only because this worker has lost the storage.
+    def _has_lost_storage(self, work: Assignment, result: Success | Note) -> bool:
+        """Says whether the run should be requeued because only this worker has lost the storage.
 
-        If it had a head start and no other worker is ready, its caller is better told at once.
+        If the run started at submission and no other worker is ready, it fails so that its caller
+        knows.
         """
         if isinstance(result, Success) or result.code != "storage_unavailable":
             return False
-        if self._persist(self._presence.is_able):
+        if self._retrying(self._heartbeat.is_able):
             return False
-        return not (work.committed and self._persist(self._presence.is_alone))
+        return not (work.committed and self._retrying(self._heartbeat.is_alone))
 
     def _record(self, claim: Claim, progress: Progress | None) -> None:
-        self._persist(lambda: queue.record(self._database, claim.attempt, progress))
+        self._retrying(lambda: queue.record(self._database, claim.attempt, progress))
         if progress:
-            self._bell.ring(Topic.RUN_ADVANCED, claim.attempt.run)
+            self._notifier.notify(Topic.RUN_ADVANCED, claim.attempt.run)
 
     def _save(self, claim: Claim, progress: Progress | None, result: Success | Note) -> None:
         if isinstance(result, Success):
-            run = self._persist(lambda: queue.succeed(self._database, claim, progress, result))
-            self._bell.ring(Topic.MODELS, claim.model_name)
+            run = self._retrying(lambda: queue.succeed(self._database, claim, progress, result))
+            self._notifier.notify(Topic.MODELS, claim.model_name)
         else:
-            run = self._persist(lambda: queue.fail(self._database, claim.attempt, progress, result))
+            run = self._retrying(
+                lambda: queue.fail(self._database, claim.attempt, progress, result)
+            )
         self._on_end(run)
-        self._bell.ring(Topic.RUN_ENDED, run.id)
+        self._notifier.notify(Topic.RUN_ENDED, run.id)
         outcome = "succeeded" if isinstance(result, Success) else f"failed: {result.code}"
         log.info("A run %s", outcome, extra={"fields": {"run": run.id}})
 
-    def _hand_back(self, claim: Claim, write: Callable[[], None]) -> None:
+    def _requeue(self, claim: Claim, write: Callable[[], None]) -> None:
         with suppress(FencedError):
-            self._persist(write)
-        # It is either queued again or, after its last death, failed.
-        self._bell.ring(Topic.RUN_QUEUED, claim.attempt.run)
-        self._bell.ring(Topic.RUN_ENDED, claim.attempt.run)
+            self._retrying(write)
+        # The run is either queued again or, after its last death, failed.
+        self._notifier.notify(Topic.RUN_QUEUED, claim.attempt.run)
+        self._notifier.notify(Topic.RUN_ENDED, claim.attempt.run)
 
-    def _persist(self, write: Callable[[], Written]) -> Written:
+    def _retrying(self, write: Callable[[], Written]) -> Written:
         """Waits out a lost database or a full disk, so that the work done is not thrown away."""
         while True:
             tried_at = time.monotonic()
@@ -255,8 +258,8 @@ class Slot(threading.Thread):
                 self._waited += time.monotonic() - tried_at
 
 
-def _drop_job(trainer: TrainerProcess) -> bool:
-    """Whether the trainer stopped in time."""
+def _stop_job(trainer: TrainerProcess) -> bool:
+    """Asks the trainer to stop, and says whether it did so in time."""
     trainer.ask_to_stop()
     deadline = time.monotonic() + STOP_SECONDS
     with suppress(TrainerDiedError):
