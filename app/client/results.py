@@ -155,12 +155,21 @@ class Coefficient(Result, frozen=True):
     """The class that it belongs to, when there are more than two."""
 
 
+class TargetUnitMetrics(TypedDict):
+    mae: float | None
+    rmse: float | None
+    median_percent_error: float | None
+
+
 class Metrics(TypedDict, total=False):
     """A dict, as its keys depend on the task. An undefined number is None."""
 
     rows: int
     cost: float | None
+    bias: float
+    gini: float
     # Regression
+    in_target_units: TargetUnitMetrics
     rss: float | None
     rmse: float | None
     mae: float

@@ -84,6 +84,15 @@ class Coefficient(Report):
     """exp(`estimate`), for classes and under a log link: an odds ratio, or a ratio of means."""
 
 
+class TargetUnitMetrics(Report):
+    """The errors of a model with a `target_transform`, in the target's own units."""
+
+    mae: float | None
+    rmse: float | None
+    median_percent_error: float | None
+    """The median of 100·|prediction − target| / target, so 11 means 11%."""
+
+
 class RegressionMetrics(Report):
     rows: int
     cost: float | None
@@ -92,6 +101,11 @@ class RegressionMetrics(Report):
     rmse: float | None
     mae: float | None = _only_if_set()
     """The mean absolute error."""
+    bias: float | None = _only_if_set()
+    """The mean prediction less the mean target, in the target's own units."""
+    gini: float | None = _only_if_set()
+    """The normalized Gini index: 1 if the predictions order the rows as the target does."""
+    in_target_units: TargetUnitMetrics | None = _only_if_set()
     residual_sd: float | None
     r2: float | None
     """Uncentred when the model has no intercept."""
@@ -102,17 +116,17 @@ class RegressionMetrics(Report):
     f_statistic: float | None = None
     f_p_value: float | None = None
     deviance: float | None = _only_if_set()
-    """Under a log link, as are the next three."""
+    """This and the next three are for a log link."""
     null_deviance: float | None = _only_if_set()
-    """That of the intercept and the offset alone."""
+    """The deviance of the intercept and the offset alone."""
     d2: float | None = _only_if_set()
     """The share of the null deviance that is explained; for a quantile, of the pinball loss."""
     dispersion: float | None = _only_if_set()
-    """Pearson's for gamma and Tweedie, and otherwise 1."""
+    """Pearson's estimate for gamma and Tweedie, and otherwise 1."""
     theta: float | None = _only_if_set()
-    """Of a negative binomial."""
+    """The negative binomial's θ."""
     scale: float | None = _only_if_set()
-    """Of Huber's loss."""
+    """The scale of Huber's loss."""
     coverage: float | None = _only_if_set()
     """In an evaluation with `interval`: the share of rows whose interval holds their target."""
 
@@ -124,7 +138,11 @@ class ClassificationMetrics(Report):
     log_loss: float | None
     accuracy: float
     auc: float | None = _only_if_set()
-    """For two classes, as are the next four."""
+    """This and the next six are for two classes."""
+    gini: float | None = _only_if_set()
+    """2·`auc` − 1."""
+    bias: float | None = _only_if_set()
+    """The mean probability of the positive class, less its share of the rows."""
     brier: float | None = _only_if_set()
     """The mean squared error of the probabilities."""
     average_precision: float | None = _only_if_set()

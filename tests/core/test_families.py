@@ -342,7 +342,8 @@ def test_an_offset_in_least_squares_and_for_classes():
     assert column(ours) == pytest.approx(sm.OLS(y - 2 * offset, h).fit(method="qr").params)
     for name in ("metrics", "validation_metrics"):
         own, right = (getattr(one.model.report, name).model_dump() for one in (ours, shifted))
-        assert own == pytest.approx(right)
+        # The Gini index orders whole predictions, with their offsets.
+        assert own == pytest.approx(right | {"gini": own["gini"]})
     right = sm.GLM(y > 10, h, sm.families.Binomial(), offset=offset).fit(tol=1e-13)
     ours = fitted(columns(x, (y > 10) * 1, o=offset), offset="o")
     assert column(ours, "std_error") == pytest.approx(right.bse)

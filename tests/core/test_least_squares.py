@@ -323,7 +323,9 @@ def test_a_log_target_answers_in_its_own_units():
     data = table(12)
     ours = fitted(data, inputs=["a", "b"], target_transform="log")
     right = fitted(data | {"y": np.log(data["y"])}, inputs=["a", "b"])
-    assert ours.model.report.metrics == right.model.report.metrics
+    unlogged = {"bias", "gini", "in_target_units"}
+    own, expected = (one.model.report.metrics.model_dump(exclude=unlogged) for one in (ours, right))
+    assert own == expected
     assert predictions(ours, data, interval=0.95).upper == pytest.approx(
         np.exp(predictions(right, data, interval=0.95).upper)
     )

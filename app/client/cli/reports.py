@@ -112,7 +112,15 @@ def evaluation_report(evaluation: Evaluation) -> str:
     )
 
 
+def _flattened(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives each metric in the target's units a row of its own."""
+    own = {name: value for name, value in metrics.items() if name != "in_target_units"}
+    restored = metrics.get("in_target_units", {})
+    return own | {f"{name} (target's units)": value for name, value in restored.items()}
+
+
 def _metrics_table(sets: Mapping[str, Mapping[str, object]]) -> str:
+    sets = {name: _flattened(metrics) for name, metrics in sets.items()}
     names = [name for name in next(iter(sets.values())) if name != "confusion"]
     rows = [[name, *(metrics.get(name) for metrics in sets.values())] for name in names]
     return table(["metric", *(f">{name}" for name in sets)], rows)

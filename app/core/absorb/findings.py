@@ -73,6 +73,7 @@ def _scores(fitting: Reweighting, kept: Mask, last: Iterate) -> FittedValues:
     # No column is read.
     chunks = replace(rows, columns={}, selectors=())
     scores = FittedValues([(chunks, score)], int(np.count_nonzero(kept)), intercept=True)
+    scores = replace(scores, log_target=fitting.problem.response.log)
     if not fitting.problem.family.quadratic:
         return scores.kept()
     y = panel.y - panel.offset

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 from typing import TypeVar
@@ -129,11 +129,11 @@ class ModelMatrix:
     def scores(self, by_slot: Floats) -> FittedValues:
         blocks, rows = self._for_products, self.rows
         source = rows, lambda batch: (one.scored(by_slot) for one in blocks(batch))
-        return FittedValues([source], rows.size, self.intercept)
+        return FittedValues([source], rows.size, self.intercept, log_target=self.response.log)
 
     def judge(self, family: Family, coefficients: Floats) -> tuple[Metrics, FittedValues]:
         """Of a model that was not fitted to these rows. An unknown level scores as the average."""
-        scores = self.scores(self.design.to_slots(coefficients))
+        scores = replace(self.scores(self.design.to_slots(coefficients)), sorts_all=True)
         scores = scores if family.quadratic else scores.kept(len(coefficients))
         metrics = family.metrics(scores)
         if metrics.cost is None or not math.isfinite(metrics.cost):

@@ -69,11 +69,13 @@ class Binomial(Classifier):
 
     def metrics(self, scores: FittedValues) -> Metrics:
         """One that is undefined is NaN, which is written as null."""
-        counted, brier = self.counted_metrics(scores)
+        counted, brier, bias = self.counted_metrics(scores)
         (_, false_positives), (false_negatives, found) = np.array(counted.confusion, float)
         auc, average_precision = scores.ranking.areas(scores.each)
         own = {
             "auc": finite(auc),
+            "gini": finite(2 * auc - 1),
+            "bias": bias,
             "brier": brier,
             "average_precision": average_precision,
             "precision": float(found / (found + false_positives)),

@@ -44,18 +44,24 @@ class Classifier(Family):
     def outcomes(self, y: Floats) -> tuple[Ints, int]:
         return y.astype(np.intp) + 1, self.count + 1
 
-    def counted_metrics(self, scores: FittedValues) -> tuple[ClassificationMetrics, float]:
-        """With the mean squared error of the last class's probability, which is the last slope."""
+    def counted_metrics(self, scores: FittedValues) -> tuple[ClassificationMetrics, float, float]:
+        """The metrics, and the mean squared error and mean error of the last class's probability.
+
+        That error is the loss's last slope.
+        """
 
         def sums(rows: Fitted) -> Floats:
             loss, slopes = self.summed_loss(rows.y, rows.eta, rows.weights)
             cells = rows.y.astype(np.intp) * self.count + self.choose(rows.eta)
             confusion = np.bincount(cells, rows.weights, self.count**2)
-            first = [loss, rows.total(slopes[-1] ** 2), rows.weights is not None]
-            return np.append(first, confusion)
+            first = [loss, rows.total(slopes[-1] ** 2), rows.total(slopes[-1])]
+            return np.append([*first, rows.weights is not None], confusion)
 
         totals = np.sum(scores.map(sums), axis=0)
-        (loss, squares, weighted), confusion = totals[:3], totals[3:].reshape(self.count, -1)
+        (loss, squares, errors, weighted), confusion = (
+            totals[:4],
+            totals[4:].reshape(self.count, -1),
+        )
         weight = confusion.sum()
         metrics = ClassificationMetrics(
             rows=scores.rows,
@@ -64,7 +70,7 @@ class Classifier(Family):
             accuracy=confusion.trace() / weight,
             confusion=confusion.astype(float if weighted else int).tolist(),
         )
-        return metrics, float(squares / weight)
+        return metrics, float(squares / weight), float(errors / weight)
 
 
 def pearson_residuals(rows: Fitted, actual: Floats, fitted: Floats) -> Residuals:

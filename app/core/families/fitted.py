@@ -92,6 +92,10 @@ class FittedValues:
     parameters: int | None = None
     # Where a summary has them more exactly than a pass would.
     squares: Squares | None = None
+    # Whether `y` and η are logs of the target and of its prediction.
+    log_target: bool = False
+    # Whether metrics that sort the rows take all of them, even where a sample would be quicker.
+    sorts_all: bool = False
 
     @staticmethod
     def of(scored: Fitted, rows: Rows) -> "FittedValues":
@@ -105,16 +109,18 @@ class FittedValues:
         return None if self.parameters is None else max(self.rows - self.parameters, 0)
 
     @cached_property
-    def survey(self) -> tuple[float, float, list[Fitted]]:
-        """The rows' weight, their summed |y − η|, and the `sample`: all from one pass."""
+    def survey(self) -> tuple[float, float, list[Fitted], float]:
+        """The rows' weight, their summed |η − y|, the `sample`, and their summed η − y."""
         share = SAMPLED_ROWS / self.rows
 
-        def measure(rows: Fitted) -> tuple[float, float, Fitted]:
+        def measure(rows: Fitted) -> tuple[float, float, Fitted, float]:
             some = rows.take(spread_places(len(rows.y), share))
-            return rows.weight, rows.total(np.abs(rows.y - rows.eta[0])), some
+            errors = rows.eta[0] - rows.y
+            signed = rows.total(errors)
+            return rows.weight, rows.total(np.abs(errors, errors)), some, signed
 
-        weights, absolute, sample = zip(*self.map(measure), strict=True)
-        return np.sum(weights), np.sum(absolute), [*sample]
+        weights, absolute, sample, signed = zip(*self.map(measure), strict=True)
+        return np.sum(weights), np.sum(absolute), [*sample], np.sum(signed)
 
     @property
     def sample(self) -> list[Fitted]:

@@ -1,4 +1,4 @@
-"""The rows of two classes in the order of their scores, which every threshold is a cut of."""
+"""How well predictions rank the rows: the areas under two classes' curves, and the Gini index."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -84,6 +84,31 @@ class Ranking:
         found = high.weight_from(np.maximum.accumulate(firsts))
         both = np.array([lost, found / (found + false)])
         return np.asarray(both.sum(axis=1) if high.weights is None else both @ high.weights[own])
+
+
+def normalized_gini(y: Floats, eta: Floats, weights: Floats | None) -> float:
+    """cov(y, F(η)) / cov(y, F(y)), where F is a row's mid-rank by weight. NaN if y is constant.
+
+    It is the area between the diagonal and the Lorenz curve of y in the order of η, as a share of
+    that area in the order of y itself. Rows with equal predictions share one rank.
+    """
+    centred = y - y[0]
+    centred -= np.average(centred, weights=weights)
+    order = eta.argsort()
+    if weights is None:
+        ranks = np.arange(len(y), dtype=float)
+        best = np.sort(centred) @ ranks
+    else:
+        ranks, by_y = weights[order].cumsum() - weights[order] / 2, centred.argsort()
+        centred *= weights
+        best = centred[by_y] @ (weights[by_y].cumsum() - weights[by_y] / 2)
+    ordered = eta.take(order)
+    slack = 1e-11 * max(-ordered[len(y) // 10], ordered[-1 - len(y) // 10])
+    if not (rises := ordered[1:] - ordered[:-1] > slack).all():
+        ties = np.append(0, rises.cumsum())
+        own = np.ones(len(y)) if weights is None else weights[order]
+        ranks = (np.bincount(ties, own * ranks) / np.bincount(ties, own))[ties]
+    return float(centred.take(order) @ ranks / best)
 
 
 def by_class(eta: Floats, y: Floats, weights: Floats | None) -> list[Piece]:

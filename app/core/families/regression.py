@@ -5,9 +5,13 @@ from typing import Any
 import numpy as np
 
 from app.core.families.family import Family
-from app.core.families.fitted import Fitted, FittedValues, Squares
-from app.core.reports import RegressionMetrics, finite
+from app.core.families.fitted import Fitted, FittedValues, Squares, joined, quantile_of
+from app.core.families.ranking import normalized_gini
+from app.core.reports import RegressionMetrics, TargetUnitMetrics, finite
 from app.core.table import Floats
+
+# A sort of more rows than this would be a noticeable part of a run.
+_MOST_SORTED_ROWS = 100_000
 
 
 def negligible_error(y: Floats) -> float:
@@ -23,8 +27,8 @@ def regression_metrics(family: Family, scores: FittedValues, **more: Any) -> Reg
     squares, centred = scores.squares, scores.intercept
 
     def sums(rows: Fitted) -> list[float]:
-        errors = rows.y - family.predict(rows.eta)[0]
-        first = [rows.weight, rows.total(np.abs(errors))]
+        errors = family.predict(rows.eta)[0] - rows.y
+        first = [rows.weight, rows.total(np.abs(errors)), rows.total(errors)]
         # An offset on the target's own scale is no part of what a model explains.
         y = rows.y - rows.offset if family.link == "identity" else rows.y
         mean = y[0] + rows.mean(y - y[0]) if centred else 0.0
@@ -32,13 +36,13 @@ def regression_metrics(family: Family, scores: FittedValues, **more: Any) -> Reg
         return [*first, loss, rows.total(errors**2), mean, rows.total((y - mean) ** 2)]
 
     if squares is None:
-        weights, sizes, losses, rss, means, spreads = np.array(scores.map(sums)).T
-        weight, absolute = weights.sum(), sizes.sum()
+        weights, sizes, biases, losses, rss, means, spreads = np.array(scores.map(sums)).T
+        weight, absolute, signed = weights.sum(), sizes.sum(), biases.sum()
         means -= means[0]
         spread = spreads.sum() + weights @ (means - weights @ means / weight) ** 2
         squares, cost = Squares(rss.sum() ** 0.5, spread**0.5), losses.sum() / weight
     else:
-        weight, absolute, _ = scores.survey
+        weight, absolute, _, signed = scores.survey
         cost = np.float64(squares.error) ** 2 / weight / 2
     error, unexplained = (
         np.float64(squares.error),
@@ -46,15 +50,50 @@ def regression_metrics(family: Family, scores: FittedValues, **more: Any) -> Reg
     )
     # Only least squares has so many degrees of freedom in its squared errors.
     spare = (family.quadratic and scores.residual_df) or np.nan
+    ranked, restored, bias = _rows_to_sort(scores), None, signed / weight
+    if scores.log_target:
+        restored, bias = _in_target_units(scores, ranked)
+    actual = np.exp(ranked.y) if scores.log_target else ranked.y
     return RegressionMetrics(
         rows=scores.rows,
         cost=finite(cost),
         rss=finite(error**2),
         rmse=finite(error / weight**0.5),
         mae=finite(absolute / weight),
+        bias=finite(bias),
+        gini=finite(normalized_gini(actual, ranked.eta[0], ranked.weights)),
+        in_target_units=restored,
         residual_sd=finite(error / spare**0.5),
         r2=finite(1 - unexplained),
         adjusted_r2=finite(1 - unexplained * (scores.rows - centred) / spare),
         residual_df=scores.residual_df,
         **{name: finite(value) for name, value in more.items()},
     )
+
+
+def _rows_to_sort(scores: FittedValues) -> Fitted:
+    """The rows that give the Gini index and a median: all of them, or a long table's sample.
+
+    A least-squares fit is too quick to afford another pass, so it always takes its `sample`.
+    """
+    if scores.sorts_all or (scores.squares is None and scores.rows <= _MOST_SORTED_ROWS):
+        values, weights = scores.gather(lambda rows: np.array([rows.y, rows.eta[0]]))
+        return Fitted(values[0], values[1:], weights)
+    return joined(scores.sample)
+
+
+def _in_target_units(scores: FittedValues, ranked: Fitted) -> tuple[TargetUnitMetrics, float]:
+    """The errors of a model of the target's log, and its bias, after undoing the log."""
+
+    def errors(rows: Fitted) -> list[Floats]:
+        signed = np.exp(rows.eta[0]) - np.exp(rows.y)
+        return [signed, np.abs(signed), signed**2]
+
+    weight, signed, absolute, squared = scores.totals(errors)
+    relative = np.abs(np.expm1(ranked.eta[0] - ranked.y))
+    metrics = TargetUnitMetrics(
+        mae=finite(absolute / weight),
+        rmse=finite(np.sqrt(squared / weight)),
+        median_percent_error=finite(100 * quantile_of(relative, ranked.weights, 0.5)),
+    )
+    return metrics, signed / weight

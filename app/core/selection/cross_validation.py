@@ -82,7 +82,8 @@ class CrossValidation:
         ]
         if fits := {one.judged: one.fits[choice] for one in trials if isinstance(one.judged, int)}:
             sources.append((self.training, self._scoring_by_fold(fits)))
-        return FittedValues(sources, sum(one.rows for one in trials), self.plan.spec.intercept)
+        rows = sum(one.rows for one in trials)
+        return FittedValues(sources, rows, self.plan.spec.intercept, log_target=self.response.log)
 
     def pose(self, training: Rows) -> Problem:
         history = History(progress=training.progress)
