@@ -91,6 +91,9 @@ def test_agreement_with_explicit_indicators(shops, spec, missing):
             getattr(one.model.report, name).model_dump(exclude=differing, exclude_none=True)
             for one in (absorbed, explicit)
         )
+        for metrics in (found, wanted):
+            restored = metrics.pop("in_target_units", {})
+            metrics |= {f"restored {key}": value for key, value in restored.items()}
         assert found == pytest.approx(wanted, rel=1e-7)
     for name in ("cost", "validation_cost"):
         found, wanted = (one.points[-1].get(name, 0) for one in points)
