@@ -14,7 +14,14 @@ import pyarrow.compute as pc
 from app.core.data.batches import Batch
 from app.core.data.rows import Rows as TableRows
 from app.core.errors import Note, listed, quoted
-from app.core.formula.expressions import Call, Expression, Name, evaluate, spell, spell_number
+from app.core.formula.expressions import (
+    Name,
+    band_names,
+    evaluate,
+    spell,
+    spell_number,
+    without_imputation,
+)
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.scalars import Row, coder, is_gap
@@ -87,6 +94,10 @@ class Checks:
                 if (new := leveled.codes(rows.frame) == leveled.unknown).any():
                     values = evaluate(leveled.of, rows.frame)
                     if (new := new & ~gaps(values)).any():
+                        if bands := band_names(leveled.of):
+                            values = Labels(
+                                np.nan_to_num(np.asarray(values)).astype(np.intp), bands
+                            )
                         found.append(Finding("averaged", one, values, new))
         return found
 
@@ -117,13 +128,7 @@ class Checks:
 
 
 def _as_input(computed: Category | LevelEffects) -> Input:
-    def as_written(of: Expression) -> Expression:
-        if not isinstance(of, Call):
-            return of
-        arguments = tuple(map(as_written, of.arguments))
-        return arguments[0] if of.function == "impute" else Call(of.function, arguments)
-
-    return Input(name=spell(as_written(computed.of)), type=computed.type)
+    return Input(name=spell(without_imputation(computed.of)), type=computed.type)
 
 
 def tally(findings: Sequence[Finding], size: int, answered: Mask | None = None) -> Tally:

@@ -47,11 +47,22 @@ def value(source, frame=ROW):
         ("not b > 1", np.nan),
         ("t > '1970-01-02' and t < '1970-01-02T13:00'", 1),
         ("(a > 1) == true", 1),
+        ("a + 1 in (1, 6/2) and a NOT IN (-2)", 1),
+        ("not a in (2) or g in ('x', 'y')", 0),
+        ("g in ('it''s') and t in ('1970-01-02 12:00')", 1),
+        ("b not in (1, 2)", np.nan),
+        ("cut(a, -1, 2, 3) == '[2, 3)' and cut(a, 2.5) in ('<2.5')", 1),
+        ("cut(t, '1970-01-02') == '>=1970-01-02'", 1),
+        ("cut(b, 1) == '<1'", np.nan),
     ],
 )
 def test_values(source, right):
     np.testing.assert_array_equal(value(source), [right])
     assert parse(spell(parse(source))) == parse(source)
+
+
+def test_a_column_may_be_called_in():
+    assert spell(parse("in in (1) and not in > 2")) == "in in (1) and not in > 2"
 
 
 def test_date_parts_match_the_calendar():
@@ -66,7 +77,7 @@ def test_date_parts_match_the_calendar():
 def test_any_string_gives_a_model_or_a_clear_error():
     words = "a b g w 1 2 3 0 .5 1e999 + - * / ^ ** ( ) ( ) , < == and or not ` ' 'p' log( exp( "
     words += "min( year( category( poly( spline( fourier( impute( __import__( . ; \\ é \x00 "
-    words += "a*g spline(a,4) poly(a,b,2) log(a-2)"
+    words += "cut( cut(a,1.5) \tin( a*g spline(a,4) poly(a,b,2) log(a-2)"
     generator, numbers = random.Random(0), np.random.default_rng(0)
     data = {name: numbers.uniform(1, 2, 30) for name in "abwy"} | {"g": ["p", "q", "r"] * 10}
     outcomes = set()
@@ -126,6 +137,15 @@ def custom(*features):
         (custom("log(frame)"), "invalid_expression", "frame is text"),
         (custom("year(beds)"), "invalid_expression", "timestamp"),
         (custom("1 + spline(sqft, 4)"), "invalid_expression", "product"),
+        (custom("cut(sqft, 2000, 1000)"), "invalid_expression", "rising"),
+        (custom("cut(sqft, beds)"), "invalid_expression", "edges"),
+        (custom("cut(frame, 'a')"), "invalid_expression", "a number or a timestamp"),
+        (custom("smooth(cut(sqft))"), "invalid_expression", "argument"),
+        (custom("log(cut(sqft, 1000))"), "invalid_expression", "is a category"),
+        ({"offset": "cut(sqft, 1000)"}, "invalid_expression", "is a category"),
+        ({"filter": "cut(sqft, 1000) == '<100'"}, "invalid_expression", "'<1000', '>=1000'"),
+        ({"filter": "beds in (1, sqft)"}, "invalid_expression", "fixed values"),
+        ({"filter": "beds in 1"}, "invalid_expression", "expected '('"),
         (custom("beds") | {"inputs": ["beds"]}, "invalid_combination", "`inputs`"),
         (custom("poly(sqft, beds, sqft*beds, log(sqft), 30)"), "too_many_features", "5,000"),
         ({"validation": {"folds": 48}}, "too_few_rows", "fewer"),

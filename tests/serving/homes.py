@@ -77,6 +77,22 @@ SPECS = {
         "smooth(sqft, pool, frame)",
         unknown_category="error",
     ),
+    "bands": _custom(
+        "cut(sqft, 1500, 2500.5, 1e4)",
+        "cut(sold, '2021-01-01', '2022-06-01 12:00')*pool",
+        "category(cut(log(trust), -0.3, 1/3), '[-0.3, 1/3)')",
+        "zip in (98010, 98011, -1)",
+        "frame not in ('steel', 'o''neil \\ sons')",
+        "cut(year, 2000, 2010) in ('<2000', '>=2010')",
+    ),
+    "smooth bands": _custom(
+        "smooth(cut(sqft, 500, 1500, 2500, 3500))",
+        "smooth(cut(year, 2000, 2010), frame)",
+        "cut(beds, 0, 2, 4)",
+        "frame in ('steel', 'brick')",
+        missing="impute",
+        unknown_category="average",
+    ),
     "auto": {"inputs": [*PLAIN, "zip"], "featurizer": {"kind": "auto"}},
     "auto classes": {"target": "band", "inputs": PLAIN, "featurizer": {"kind": "auto"}},
     "learned": {

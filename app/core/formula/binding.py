@@ -1,7 +1,8 @@
 """Ties an expression to a table's columns, and checks its functions and types."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+
+import numpy as np
 
 from app.core.errors import InvalidError, listed, quoted, suggestion
 from app.core.formula.expressions import (
@@ -12,6 +13,10 @@ from app.core.formula.expressions import (
     Expression,
     Name,
     Text,
+    band_names,
+    column_names,
+    days_since_1970,
+    edge_value,
     spell,
 )
 from app.core.formula.factors import Category, Number
@@ -22,7 +27,7 @@ Columns = Mapping[str, Column]
 Typed = tuple[Expression, ColumnType]
 
 EXPANDERS = ("category", "poly", "spline", "fourier", "smooth")
-_UNWRITTEN = ("negative", "impute", "and", "or", "not")
+_UNWRITTEN = ("negative", "impute", "and", "or", "not", "in")
 
 
 def find_column(wanted: str, columns: Columns) -> Column:
@@ -66,6 +71,12 @@ def bind(expression: Expression, columns: Columns, *, stored: bool = False) -> T
     _check_function(expression, stored)
     name, function = expression.function, FUNCTIONS[expression.function]
     typed = [bind(argument, columns, stored=stored) for argument in expression.arguments]
+    if name == "cut":
+        return _bound_cut(expression, typed), "number"
+    if name == "in" and any(column_names(choice) for choice, _ in typed[1:]):
+        raise _invalid(f"In {quoted(spell(expression))}, `in` needs a list of fixed values.")
+    if any(band_names(argument) for argument, _ in typed):
+        typed = _compared_with_bands(expression, typed)
     types = {kind for _, kind in typed}
     if name in COMPARISONS and types == {"timestamp", "text"}:
         typed = [
@@ -83,10 +94,52 @@ def bind(expression: Expression, columns: Columns, *, stored: bool = False) -> T
     return Call(name, tuple(argument for argument, _ in typed)), gives
 
 
+def _bound_cut(call: Call, typed: list[Typed]) -> Call:
+    (value, kind), *edges = typed
+    usage = "cut(x, 18, 30), with a number or a timestamp and then its edges in rising order"
+    if kind == "text" or band_names(value) or not column_names(value):
+        raise misused(call, usage)
+    for edge, edge_kind in edges:
+        if column_names(edge) or (edge_kind == "text" and kind != "timestamp"):
+            raise misused(call, usage)
+        if edge_kind == "text":
+            date_of(edge)
+    with np.errstate(all="ignore"):
+        values = np.array([edge_value(edge) for edge, _ in edges])
+        if not (np.isfinite(values).all() and (np.diff(values) > 0).all()):
+            raise misused(call, usage)
+    return Call("cut", tuple(argument for argument, _ in typed))
+
+
+def _compared_with_bands(call: Call, typed: list[Typed]) -> list[Typed]:
+    """The arguments of `cut(x, 18) == '<18'`, with each band's name replaced by its number."""
+    cut = next(argument for argument, _ in typed if band_names(argument))
+    if call.function not in COMPARISONS:
+        raise _invalid(
+            f"In {quoted(spell(call))}, {spell(cut)} is a category. It can stand alone, in a "
+            "product or in `smooth`, or be compared with the name of a band."
+        )
+    return [(one if one is cut else Constant(band_number(cut, one)), "number") for one, _ in typed]
+
+
+def band_number(cut: Expression, band: Expression) -> float:
+    """The number of a band that is given by its name, or by that number as a model stores it."""
+    names = band_names(cut)
+    match band:
+        case Text(name) if name in names:
+            return float(names.index(name))
+        case Constant(number) if number in range(len(names)):
+            return number
+    raise _invalid(
+        f"{spell(cut)} has no band {spell(band)}. Its bands are {listed([*map(quoted, names)])}."
+    )
+
+
 def bind_number(expression: Expression, columns: Columns) -> Expression:
     bound, kind = bind(expression, columns)
-    if kind == "text":
-        raise _invalid(f"{spell(expression)} is text, where a number is needed.")
+    if kind == "text" or band_names(bound):
+        what = "text" if kind == "text" else "a category"
+        raise _invalid(f"{spell(expression)} is {what}, where a number is needed.")
     return bound
 
 
@@ -134,12 +187,13 @@ def _check_function(call: Call, stored: bool) -> None:
 
 def date_of(text: Expression) -> Typed:
     try:
-        moment = datetime.fromisoformat(text.value if isinstance(text, Text) else "")
+        return Constant(days_since_1970(text.value if isinstance(text, Text) else "")), "timestamp"
     except ValueError:
         raise _invalid(f"{spell(text)} is not a date; write one as '2024-01-31'.") from None
-    # In one division, as a cell is read, so that a bound equals the cell that it spells.
-    since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)
-    return Constant(float(since // timedelta(microseconds=1)) / 86_400e6), "timestamp"
+
+
+def misused(call: Call, usage: str) -> InvalidError:
+    return _invalid(f"{quoted(spell(call))} should read {usage}.")
 
 
 def _invalid(detail: str) -> InvalidError:

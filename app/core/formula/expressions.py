@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import reduce
+from itertools import pairwise
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from app.core.table import ColumnType, Floats, Frame, Labels, Values
+from app.core.table import ColumnType, Floats, Frame, Ints, Labels, Values
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,25 @@ def _comparison(compare: np.ufunc) -> Function:
     return Function(apply, _TWO, gives="boolean")
 
 
+def _is_in(values: Floats, *choices: Floats) -> Floats:
+    return np.where(np.isnan(values), np.nan, np.isin(values, np.hstack(choices)))
+
+
+def _cut(values: Floats, *edges: Floats) -> Floats:
+    """The number of each value's band, counted from 0. A value that is not finite has no band."""
+    bands = count_at_or_below(np.array(edges), np.ravel(values)).reshape(np.shape(values))
+    return np.where(np.isfinite(values), bands, np.nan)
+
+
+def count_at_or_below(bounds: Floats, values: Floats) -> Ints:
+    """For each value, the number of sorted `bounds` that are at or below it."""
+    if len(bounds) > 100 or len(values) < 100:
+        return bounds.searchsorted(values, side="right")
+    # Comparing with every bound is quicker, because a binary search mispredicts its branches.
+    above = (values >= bounds[:, None]).view(np.uint8)
+    return np.asarray(above.sum(axis=0, dtype=np.uint8), np.intp)
+
+
 def _not(value: Floats) -> Floats:
     return np.where(np.isnan(value), np.nan, value == 0)
 
@@ -82,7 +103,8 @@ def _calendar(unit: str, read: Callable[[Floats], Floats], since: str | None = N
 
 _TWO = range(2, 3)
 _SEVERAL = range(2, 101)
-COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+MAX_EDGES = 200
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "in")
 FUNCTIONS: dict[str, Function] = {
     "+": Function(np.add, _TWO),
     "-": Function(np.subtract, _TWO),
@@ -96,6 +118,7 @@ FUNCTIONS: dict[str, Function] = {
     "<=": _comparison(np.less_equal),
     ">": _comparison(np.greater),
     ">=": _comparison(np.greater_equal),
+    "in": Function(_is_in, range(2, 5_001), gives="boolean"),
     "and": Function(_and, _TWO, gives="boolean"),
     "or": Function(lambda left, right: _not(_and(_not(left), _not(right))), _TWO, gives="boolean"),
     "not": Function(_not, gives="boolean"),
@@ -112,6 +135,7 @@ FUNCTIONS: dict[str, Function] = {
     "floor": Function(np.floor),
     "min": Function(lambda *values: reduce(np.minimum, values), _SEVERAL),
     "max": Function(lambda *values: reduce(np.maximum, values), _SEVERAL),
+    "cut": Function(_cut, range(2, MAX_EDGES + 2)),
     "year": _calendar("Y", lambda years: years + 1970),
     "month": _calendar("M", lambda months: months % 12 + 1),
     "day": _calendar("D", lambda days: days + 1, since="M"),
@@ -146,6 +170,8 @@ def evaluate(expression: Expression, frame: Frame) -> Values:
             return np.array(value)
         case Text(value):
             return Labels(np.zeros(1, np.intp), [value])
+        case Call("cut", (argument, *edges)):
+            return _cut(numbers(argument, frame), *np.array([*map(edge_value, edges)]))
         case Call(function, arguments):
             values = [evaluate(argument, frame) for argument in arguments]
             if isinstance(values[0], Labels):
@@ -157,6 +183,47 @@ def numbers(expression: Expression, frame: Frame) -> Floats:
     values = frame[expression.name] if type(expression) is Name else evaluate(expression, frame)
     assert not isinstance(values, Labels), "types are checked when an expression is read"
     return values
+
+
+def edge_value(edge: Expression) -> float:
+    """A band's edge as a number. A date stays text in a `cut`, so that its bands are readable."""
+    return days_since_1970(edge.value) if isinstance(edge, Text) else float(numbers(edge, {}))
+
+
+def days_since_1970(date: str) -> float:
+    """Raises ValueError unless the date is in ISO 8601."""
+    moment = datetime.fromisoformat(date)
+    since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)
+    # A cell is also read in one division, so a bound is exactly equal to the cell that it spells.
+    return float(since // timedelta(microseconds=1)) / 86_400e6
+
+
+def band_names(expression: Expression) -> list[str]:
+    """The names of a `cut`'s bands in order, or an empty list for any other expression."""
+    match expression:
+        case Call("cut", (_, *edges)) if edges:
+            names = [edge.value if isinstance(edge, Text) else spell(edge) for edge in edges]
+            inner = [f"[{low}, {high})" for low, high in pairwise(names)]
+            return [f"<{names[0]}", *inner, f">={names[-1]}"]
+    return []
+
+
+def keeps_gaps(expression: Expression) -> bool:
+    """Whether gaps get a level of their own, and are not filled: in a column or in its bands."""
+    match expression:
+        case Name() | Call("cut", (Name(), *_)):
+            return True
+    return False
+
+
+def without_imputation(expression: Expression) -> Expression:
+    """The expression as the user wrote it, before training wrapped its inputs in `impute`."""
+    match expression:
+        case Call("impute", (inner, _)):
+            return without_imputation(inner)
+        case Call(function, arguments):
+            return Call(function, tuple(map(without_imputation, arguments)))
+    return expression
 
 
 def _ranks(values: list[Values]) -> list[Floats]:
@@ -192,6 +259,9 @@ def spell(expression: Expression, binding: int = 0) -> str:
             return spell_number(value)
         case Text(value):
             return "'" + value.replace("'", "''") + "'"
+        case Call("in", (left, *choices)):
+            own = BINARY["in"]
+            text = f"{spell(left, own + 1)} in ({', '.join(map(spell, choices))})"
         case Call(operator, (left, right)) if operator in BINARY:
             own = BINARY[operator]
             sign = operator if own > BINARY["+"] else f" {operator} "

@@ -13,8 +13,14 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from app.core.formula.expressions import evaluate, numbers, spell_number
-from app.core.formula.knots import Knots, reached
+from app.core.formula.expressions import (
+    band_names,
+    count_at_or_below,
+    evaluate,
+    numbers,
+    spell_number,
+)
+from app.core.formula.knots import Knots
 from app.core.formula.stored import StoredExpression, StoredMatrix
 from app.core.reports import Label
 from app.core.table import ColumnType, Floats, Frame, Ints, Labels
@@ -67,6 +73,8 @@ class Category:
             raise ValueError("a category's levels must be of its type")
         if self.levels != (*sorted(self.known), *[None] * (None in self.code_of)):
             raise ValueError("a category's levels must be sorted, with null last")
+        if self._band_names and not {*self.known} <= {*range(len(self._band_names))}:
+            raise ValueError("the levels of a cut must be the numbers of its bands")
         if self.levels and self.reference is not None and self.reference not in self.code_of:
             raise ValueError("a category's reference must be one of its levels")
 
@@ -104,7 +112,7 @@ class Category:
         if isinstance(values, Labels):
             places = map(code_of, (*values.levels, None), repeat(unknown))
             return np.fromiter(places, np.intp).take(values.codes)
-        codes = reached(self._sorted[1:], values)
+        codes = count_at_or_below(self._sorted[1:], values)
         if np.count_nonzero(strange := self._sorted.take(codes) != values):
             codes[strange] = np.where(np.isnan(values[strange]), code_of(None, unknown), unknown)
         return codes
@@ -128,9 +136,15 @@ class Category:
     def write(self, frame: Frame, out: Floats) -> None:
         self.write_codes(self.codes(frame), out)
 
+    @cached_property
+    def _band_names(self) -> list[str]:
+        return band_names(self.of)
+
     def spell_level(self, level: Level) -> str:
         if level is None or isinstance(level, str):
             return "(missing)" if level is None else level
+        if self._band_names:
+            return self._band_names[int(level)]
         if self.type == "timestamp":
             moment = np.datetime64(round(level * 86_400_000), "ms")
             return str(np.datetime_as_string(moment, "auto"))
@@ -143,7 +157,7 @@ class Category:
         """The known levels in their column's own type."""
 
         def label(level: str | float) -> Label:
-            if isinstance(level, str) or self.type == "timestamp":
+            if isinstance(level, str) or self.type == "timestamp" or self._band_names:
                 return self.spell_level(level)
             if self.type == "boolean":
                 return bool(level)
@@ -193,7 +207,7 @@ class Spline:
 
     def write(self, frame: Frame, out: Floats) -> None:
         values = numbers(self.of, frame)
-        piece = reached(self.origins[1:], values)
+        piece = count_at_or_below(self.origins[1:], values)
         along = (values - self.origins.take(piece)) / self.span
         self.pieces[3].take(piece, axis=1, out=out, mode="clip")
         for power in (2, 1, 0):

@@ -7,7 +7,15 @@ from itertools import combinations, combinations_with_replacement, groupby
 from typing import cast
 
 from app.core.errors import InvalidError, quoted
-from app.core.formula.binding import Columns, bind, bind_number, date_of, find_column
+from app.core.formula.binding import (
+    Columns,
+    band_number,
+    bind,
+    bind_number,
+    date_of,
+    find_column,
+    misused,
+)
 from app.core.formula.expressions import (
     BINARY,
     Call,
@@ -15,8 +23,10 @@ from app.core.formula.expressions import (
     Expression,
     Name,
     Text,
+    band_names,
     column_names,
     spell,
+    without_imputation,
 )
 from app.core.formula.factors import (
     MAX_DEGREE,
@@ -83,17 +93,9 @@ def automatic(inputs: Sequence[Column]) -> list[Term]:
 
 def spell_margin(margin: Knots | Category) -> str:
     """As it is written inside `smooth`, without the filling of gaps that training adds."""
-
-    def bare(expression: Expression) -> Expression:
-        match expression:
-            case Call("impute", (inner, _)):
-                return bare(inner)
-            case Call(function, arguments):
-                return Call(function, tuple(map(bare, arguments)))
-        return expression
-
+    written = without_imputation(margin.of)
     as_levels = isinstance(margin, Category) and margin.type != "text"
-    return spell(Call("category", (bare(margin.of),)) if as_levels else bare(margin.of))
+    return spell(Call("category", (written,)) if as_levels else written)
 
 
 def expression_of(source: str, columns: Columns) -> Expression:
@@ -189,9 +191,15 @@ def _category(call: Call, columns: Columns, limit: int) -> list[Term]:
         of, kind = bind(argument, columns)
     if not column_names(of) or len(named) > 1:
         usage = "category(x) or category(x, 'reference'), with x an expression of columns"
-        raise _misused(call, usage)
-    reference = _level(named[0], kind, call) if named else None
+        raise misused(call, usage)
+    reference = None
+    if named:
+        reference = band_number(of, named[0]) if band_names(of) else _level(named[0], kind, call)
     return [single(Category(of, kind, reference=reference), _label(of, _PRODUCT))]
+
+
+def _cut(call: Call, columns: Columns, limit: int) -> list[Term]:
+    return _category(Call("category", (call,)), columns, limit)
 
 
 def _level(written: Expression, kind: ColumnType, call: Call) -> str | float:
@@ -203,7 +211,7 @@ def _level(written: Expression, kind: ColumnType, call: Call) -> str | float:
     if kind != "text":
         with suppress(ValueError):
             return float({"true": "1", "false": "0"}.get(text.lower(), text))
-    raise _misused(call, "category(x, 'reference'), with one of x's levels, and text in quotes")
+    raise misused(call, "category(x, 'reference'), with one of x's levels, and text in quotes")
 
 
 def _poly(call: Call, columns: Columns, limit: int) -> list[Term]:
@@ -212,14 +220,14 @@ def _poly(call: Call, columns: Columns, limit: int) -> list[Term]:
             bound = [bind_number(argument, columns) for argument in arguments]
             variables = [(Number(of), _label(of, BINARY["^"] + 1)) for of in bound]
             return list(_monomials(variables, range(1, int(degree) + 1), "all", limit))
-    raise _misused(call, f"poly(a, b, degree), with a whole degree from 1 to {MAX_DEGREE}")
+    raise misused(call, f"poly(a, b, degree), with a whole degree from 1 to {MAX_DEGREE}")
 
 
 def _spline(call: Call, columns: Columns, limit: int) -> list[Term]:
     match call.arguments:
         case (argument, Constant(count)) if count in range(3, MAX_SPLINE_FEATURES + 1):
             return [single(Spline(_varying(argument, columns), int(count), flat=True), spell(call))]
-    raise _misused(call, f"spline(x, n), with a whole n from 3 to {MAX_SPLINE_FEATURES}")
+    raise misused(call, f"spline(x, n), with a whole n from 3 to {MAX_SPLINE_FEATURES}")
 
 
 def _fourier(call: Call, columns: Columns, limit: int) -> list[Term]:
@@ -228,7 +236,7 @@ def _fourier(call: Call, columns: Columns, limit: int) -> list[Term]:
             1, MAX_HARMONICS + 1
         ):
             return [single(Fourier(_varying(argument, columns), period, int(count)), spell(call))]
-    raise _misused(
+    raise misused(
         call,
         f"fourier(x, period, n), with a positive number and a whole n from 1 to {MAX_HARMONICS}",
     )
@@ -237,6 +245,10 @@ def _fourier(call: Call, columns: Columns, limit: int) -> list[Term]:
 def _smooth(call: Call, columns: Columns, limit: int) -> list[Term]:
     margins: list[Knots | Category] = []
     for argument in call.arguments:
+        if band_names(argument):
+            # Bands are ordered, so their smooth is a curve over the bands' numbers.
+            margins.append(Knots(bind(argument, columns)[0]))
+            continue
         if not _expands(argument, columns):
             margins.append(Knots(_varying(argument, columns)))
             continue
@@ -245,7 +257,7 @@ def _smooth(call: Call, columns: Columns, limit: int) -> list[Term]:
                 margins.append(category)
     if len({margin.of for margin in margins}) != len(call.arguments) or len(margins) > MAX_MARGINS:
         usage = f"smooth(x) or smooth(a, b), of up to {MAX_MARGINS} different numbers or categories"
-        raise _misused(call, usage)
+        raise misused(call, usage)
     return [_smooth_term(margins)]
 
 
@@ -269,12 +281,9 @@ def _varying(argument: Expression, columns: Columns) -> Expression:
     return bound
 
 
-def _misused(call: Call, usage: str) -> InvalidError:
-    return InvalidError("invalid_expression", f"{quoted(spell(call))} should read {usage}.")
-
-
 _EXPANDERS: dict[str, Callable[[Call, Columns, int], list[Term]]] = {
     "category": _category,
+    "cut": _cut,
     "poly": _poly,
     "spline": _spline,
     "fourier": _fourier,

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from app.core.formula.expressions import numbers
+from app.core.formula.expressions import count_at_or_below, numbers
 from app.core.formula.stored import StoredExpression
 from app.core.table import Floats, Frame, Ints
 
@@ -51,19 +51,10 @@ class Knots:
 
     def place(self, frame: Frame) -> Place:
         values = numbers(self.of, frame)
-        lower = reached(self.origins[1:], values)
+        lower = count_at_or_below(self.origins[1:], values)
         fraction = (values - self.origins.take(lower)) / self.steps.take(lower)
         # An infinity has no place, and becomes NaN.
         fraction = np.maximum(fraction, 0 * values)
         if self.takes_gaps and (gaps := np.isnan(values)).any():
             lower[gaps], fraction[gaps] = len(self.knots) - 1, 1
         return Place(lower, fraction)
-
-
-def reached(bounds: Floats, values: Floats) -> Ints:
-    """How many of the sorted `bounds` each value is at or above."""
-    if len(bounds) > 100 or len(values) < 100:
-        return bounds.searchsorted(values, side="right")
-    # A binary search stalls on every branch that it guesses wrong.
-    above = (values >= bounds[:, None]).view(np.uint8)
-    return np.asarray(above.sum(axis=0, dtype=np.uint8), np.intp)

@@ -76,8 +76,12 @@ class _Parser:
         self._limit(depth)
         left, height = self._operand(depth)
         compared: Expression | None = None
-        while self.next.kind == "sign" and BINARY.get(self.next.text, -1) >= binding:
-            operator = self._take().text
+        while self._next_binding() >= binding:
+            operator = self._take().text.lower()
+            if operator in ("in", "not"):
+                left, height = self._membership(left, height, operator == "not", depth)
+                compared = None
+                continue
             tighter = UNARY["negative"] if operator == "^" else BINARY[operator] + 1
             right, right_height = self.expression(tighter, depth + 1)
             if compared is not None and operator in COMPARISONS:
@@ -94,6 +98,32 @@ class _Parser:
             height = self._limit(max(height, right_height) + 1)
         return left, height
 
+    def _next_binding(self) -> int:
+        """How tightly the next token binds as a binary operator, or −1 if it is not one.
+
+        `in` is an operator only after an operand, so a column may have that name.
+        """
+        if self._is_at_in() or (self.next.kind, self.next.text) == ("sign", "not"):
+            return BINARY["in"]
+        return BINARY.get(self.next.text, -1) if self.next.kind == "sign" else -1
+
+    def _is_at_in(self) -> bool:
+        return self.next.kind == "word" and self.next.text.lower() == "in"
+
+    def _membership(
+        self, value: Expression, height: int, negated: bool, depth: int
+    ) -> tuple[Expression, int]:
+        """Reads the rest of `x in (a, b)` or `x not in (a, b)`."""
+        if negated:
+            if not self._is_at_in():
+                raise self.unexpected("`in`")
+            self._take()
+        self._expect("(")
+        choices, choices_height = self._arguments(depth)
+        test = Call("in", (value, *choices))
+        height = self._limit(max(height + 1, choices_height) + negated)
+        return Call("not", (test,)) if negated else test, height
+
     def _operand(self, depth: int) -> tuple[Expression, int]:
         kind, text = self.next.kind, self.next.text
         if kind in ("end", "stray") or (kind == "sign" and text not in ("(", "-", "+", "not")):
@@ -107,7 +137,10 @@ class _Parser:
             inside = clean_text(text[1:-1].replace(text[0] * 2, text[0]))
             return (Name(inside) if kind == "name" else Text(inside)), 0
         if kind == "word":
-            return self._call(text.lower(), depth) if self._skip("(") else (Name(text), 0)
+            if not self._skip("("):
+                return Name(text), 0
+            arguments, height = self._arguments(depth)
+            return Call(text.lower(), arguments), height
         if text == "(":
             inner = self.expression(0, depth + 1)
             self._expect(")")
@@ -116,13 +149,13 @@ class _Parser:
         operand, height = self.expression(UNARY[operator], depth + 1)
         return (operand if text == "+" else Call(operator, (operand,))), self._limit(height + 1)
 
-    def _call(self, function: str, depth: int) -> tuple[Expression, int]:
+    def _arguments(self, depth: int) -> tuple[tuple[Expression, ...], int]:
         parsed = [self.expression(0, depth + 1)]
         while self._skip(","):
             parsed.append(self.expression(0, depth + 1))
         self._expect(")")
         arguments, heights = zip(*parsed, strict=True)
-        return Call(function, arguments), self._limit(max(heights) + 1)
+        return arguments, self._limit(max(heights) + 1)
 
     def _read(self) -> _Token:
         match = next(self.matches)

@@ -13,7 +13,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from app.core.formula.expressions import FUNCTIONS, Call, Constant, Expression, Name, Text
+from app.core.formula.expressions import (
+    FUNCTIONS,
+    Call,
+    Constant,
+    Expression,
+    Name,
+    Text,
+    edge_value,
+    numbers,
+)
 from app.core.formula.factors import ZERO_WAVE, Category, Fourier, Network, Number, Spline
 from app.core.formula.knots import Knots
 from app.core.formula.level_effects import LevelEffects
@@ -69,8 +78,24 @@ def evaluator(expression: Expression) -> Callable[[Row], Any]:
             return operator.itemgetter(name)
         case Constant(value) | Text(value):
             return lambda _: value
+        case Call("cut", (argument, *edges)):
+            return _band(evaluator(argument), [*map(edge_value, edges)])
+        case Call("in", (argument, *choices)):
+            return _is_in(evaluator(argument), choices)
         case Call(function, arguments):
             return _call(function, [*map(evaluator, arguments)])
+
+
+def _band(read: Callable[[Row], float], edges: list[float]) -> Callable[[Row], float]:
+    return lambda row: float(bisect_right(edges, x)) if math.isfinite(x := read(row)) else math.nan
+
+
+def _is_in(read: Callable[[Row], Any], choices: list[Expression]) -> Callable[[Row], float]:
+    with np.errstate(all="ignore"):
+        wanted = {
+            one.value if isinstance(one, Text) else float(numbers(one, {})) for one in choices
+        }
+    return lambda row: math.nan if is_gap(value := read(row)) else float(value in wanted)
 
 
 def _call(function: str, arguments: list[Callable[[Row], Any]]) -> Callable[[Row], float]:

@@ -7,7 +7,7 @@ from app.core.formula.factors import Category, Fourier
 from app.core.formula.terms import Term, simple_factors
 
 # What comes round again, or has one value for all later times.
-_TRENDLESS = ("month", "day", "yearday", "weekday", "hour", "sin", "cos", *COMPARISONS)
+_TRENDLESS = ("month", "day", "yearday", "weekday", "hour", "sin", "cos", "cut", *COMPARISONS)
 
 
 def trends(terms: Sequence[Term], timestamps: Collection[str]) -> list[str]:

@@ -19,6 +19,7 @@ from app.core.formula.expressions import (
     Name,
     column_names,
     evaluate,
+    keeps_gaps,
     numbers,
     spell,
 )
@@ -113,9 +114,9 @@ def _imputing(factor: Simple, means: Mapping[str, float]) -> Simple:
                 return call
         return expression
 
-    if isinstance(factor, Category) and isinstance(factor.of, Name):
+    if isinstance(factor, Category) and keeps_gaps(factor.of):
         return factor
-    if isinstance(factor, Knots) and isinstance(factor.of, Name):
+    if isinstance(factor, Knots) and keeps_gaps(factor.of):
         return replace(factor, takes_gaps=True)
     return replace(factor, of=filled(factor.of))
 
@@ -149,7 +150,7 @@ def count_levels(blank: Sequence[Category], rows: Rows, most: int) -> list[Count
         return []
     totals = rows.reduce(lambda batch: [count(category.of, batch) for category in blank], merge)
     for category, total in zip(blank, totals, strict=True):
-        if None in total and not isinstance(category.of, Name):
+        if None in total and not keeps_gaps(category.of):
             label = f"category({spell(category.of)})"
             raise non_finite([single(Number(category.of), label)], rows)
     return totals

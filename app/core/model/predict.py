@@ -18,6 +18,8 @@ from app.core.formula.expressions import (
     Call,
     Name,
     column_names,
+    evaluate,
+    keeps_gaps,
     numbers,
     spell,
     walk,
@@ -163,9 +165,9 @@ class Predicting:
         if not np.count_nonzero(unknown):
             return unknown
         averages = category in self.predictor.averaging
-        if isinstance(category.of, Name):
+        if keeps_gaps(category.of):
             # A gap that training never met scores as the average, in a model that imputes.
-            return unknown & ~gaps(frame[category.of.name]) & (not averages)
+            return unknown & ~gaps(evaluate(category.of, frame)) & (not averages)
         return unknown & ~(np.isfinite(numbers(category.of, frame)) & averages)
 
     def contributions(self, frame: Frame, size: int) -> Floats:

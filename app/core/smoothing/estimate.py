@@ -12,7 +12,7 @@ from app.core.design.model_matrix import ModelMatrix
 from app.core.design.response import Response
 from app.core.errors import Note
 from app.core.estimate import Credibility, Estimate
-from app.core.formula.expressions import Name, spell
+from app.core.formula.expressions import keeps_gaps, spell
 from app.core.formula.factors import Number
 from app.core.formula.knots import Knots
 from app.core.formula.smooth import Smooth
@@ -95,7 +95,7 @@ def estimate_smooths(
 
 def _check_defined(terms: Sequence[Term], training: Rows) -> None:
     read = dict.fromkeys(one.of for one in simple_factors(terms) if isinstance(one, Knots))
-    computed = [single(Number(of), spell(of)) for of in read if not isinstance(of, Name)]
+    computed = [single(Number(of), spell(of)) for of in read if not keeps_gaps(of)]
     check_finite(computed, training)
 
 

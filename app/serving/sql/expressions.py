@@ -12,6 +12,7 @@ from app.core.formula.expressions import (
     Name,
     Text,
     column_names,
+    edge_value,
     numbers,
 )
 from app.core.table import ColumnType
@@ -38,6 +39,12 @@ def _logarithm(base: int) -> str:
     near = f"ln({{0}}) / ln(CAST({base} AS {DOUBLE}))"
     is_whole = f"power({base}.0, round({near})) = {{0}}"
     return f"CASE WHEN {{0}} > 0 THEN CASE WHEN {is_whole} THEN round({near}) ELSE {near} END END"
+
+
+def _band_number(edges: list[float]) -> str:
+    cases = [f"WHEN {{0}} < {number_literal(edge)} THEN {band}" for band, edge in enumerate(edges)]
+    bands = f"CASE {' '.join(cases)} ELSE {len(edges)} END"
+    return f"CASE WHEN abs({{0}}) < 1.79e308 THEN CAST({bands} AS {DOUBLE}) END"
 
 
 def _within_range(log_size: str, value: str, undefined: str = "") -> str:
@@ -104,7 +111,12 @@ class ExpressionWriter:
         if not isinstance(expression, Call) or not column_names(expression):
             with np.errstate(all="ignore"):
                 return number_literal(numbers(expression, {}).item())
+        if expression.function == "cut":
+            value, *edges = expression.arguments
+            return self.apply(_band_number([*map(edge_value, edges)]), self.write(value))
         operands = [self.write(argument) for argument in expression.arguments]
+        if expression.function == "in":
+            return _as_number(f"{operands[0]} IN ({', '.join(operands[1:])})")
         text = self.apply(self._template(expression), *operands)
         if expression.function in ("+", "-") and _is_sum(expression.arguments[0]):
             # A bracket for each step of a long sum would overflow SQLite's parser.

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from app.core.formula.expressions import Name
+from app.core.formula.expressions import keeps_gaps
 from app.core.formula.factors import Category, Fourier, Number, Simple, Spline
 from app.core.formula.knots import Knots
 from app.core.formula.terms import Term, owners, simple_factors, smooth_of
@@ -168,7 +168,7 @@ class TermWriter:
         if None in category.levels:
             gap = values[-1]
         else:
-            gap = average if self._imputes and isinstance(category.of, Name) else "NULL"
+            gap = average if self._imputes and keeps_gaps(category.of) else "NULL"
         known = f"CASE {name} {' '.join(cases)} ELSE {otherwise} END" if cases else otherwise
         return f"CASE WHEN {name} IS NULL THEN {gap} ELSE {known} END"
 
