@@ -2,6 +2,7 @@
 
 import gc
 import io
+import json
 import os
 import socket
 import statistics
@@ -142,6 +143,14 @@ def columns(x: Any, **others: Any) -> dict[str, Any]:
     return {f"x{place}": np.ascontiguousarray(values) for place, values in enumerate(x.T)} | others
 
 
+def cpu_seconds(process: psutil.Process) -> float:
+    total = 0.0
+    for one in [process, *process.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            total += sum(one.cpu_times()[:4])
+    return total
+
+
 def timed(
     job: Callable[[], Any], seconds: float = 2.0, clock: Callable[[], float] = time.perf_counter
 ) -> tuple[float, Any]:
@@ -157,6 +166,23 @@ def timed(
         result = job()
         times.append(clock() - start)
     return statistics.median(times[1:] or times), result
+
+
+def cached(file: Path | None, name: str, measure: Callable[[], Any]) -> Any:
+    """A peer's result from a JSON file. It is measured and added to the file if it is not there."""
+    if file is None:
+        return measure()
+
+    def known() -> dict[str, Any]:
+        return json.loads(file.read_text()) if file.exists() else {}
+
+    if name not in known():
+        result = measure()
+        # The file is read again and replaced whole, as another benchmark may be using it.
+        draft = file.with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps(known() | {name: result}, indent=1))
+        draft.replace(file)
+    return known()[name]
 
 
 def agree(name: str, ours: Any, theirs: Any, tolerance: float) -> None:
