@@ -36,6 +36,7 @@ class RunOptions(TypedDict, total=False):
     intercept: bool
     model: str | None
     promote: Literal["if_better"] | bool
+    refit: bool | None
     keep_versions: int | None
     task: Literal["regression", "classification"] | None
     positive_class: bool | int | float | str | None

@@ -68,6 +68,7 @@ class Candidate(Result, frozen=True):
 class Promotion(Result, frozen=True):
     promoted: bool
     reason: str
+    suspect_data: bool = False
 
 
 class Run(Result, frozen=True):

@@ -6,7 +6,7 @@ that one cannot predict counts as if it had predicted the rows' mean, so that ne
 passing over hard rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,6 +46,18 @@ class Comparison:
     live_rmse: float
 
 
+@dataclass(frozen=True)
+class Stretch:
+    """A model's losses on the rows from `start` up to `stop`, of which `rows` could be judged."""
+
+    start: int
+    stop: int
+    rows: int
+    mean: float
+    # This is the mean of the losses' logs, which a few huge ones hardly move.
+    log_mean: float
+
+
 @np.errstate(all="ignore")
 def compare(new: Predictor, live: Predictor, judged: Rows, table: Table) -> Comparison:
     """`judged` are rows of `table` as the new model reads them, and `table` is as the live one
@@ -54,7 +66,11 @@ def compare(new: Predictor, live: Predictor, judged: Rows, table: Table) -> Comp
     if match_name(theirs.target, [ours.target]) is None or theirs.task != ours.task:
         detail = f"That version is a {theirs.task} of {quoted(theirs.target)}."
         raise InvalidError("not_comparable", detail)
-    predict = _both(Predicting(new), Predicting(live), table)
+    predicting, predict_live = Predicting(new), _predictor_on(live, table)
+
+    def predict(rows: Batch) -> list[Predictions]:
+        return [predicting.predict(rows, rows.size), predict_live(rows)]
+
     found = _measured(ours, theirs, predict, judged)
     if not (np.isfinite(found.new + found.live) or ours.classes):
         # A prediction of 0 or less has no loss on a log scale.
@@ -64,17 +80,54 @@ def compare(new: Predictor, live: Predictor, judged: Rows, table: Table) -> Comp
     return found
 
 
-def _both(new: Predicting, live: Predicting, table: Table) -> Callable[[Batch], list[Predictions]]:
-    loader = Loader(match_columns(None, live.predictor.inputs, None, table), ())
-    chunks = chunks_of(table)
+@np.errstate(all="ignore")
+def losses_by_stretch(
+    ours: Response, live: Predictor, usable: Rows, table: Table, edges: Sequence[int]
+) -> list[Stretch]:
+    """Returns the live model's losses, by the measure of `ours`, between each two `edges`.
 
-    def predict(rows: Batch) -> list[Predictions]:
+    Rows that it cannot predict are left out. `usable` and `table` are as in `compare`.
+    """
+    rows = usable.where(lambda batch: batch.where(batch.positions >= edges[0]))
+    predict, mean, count = _predictor_on(live, table), _mean(ours, rows), len(edges) - 1
+    floor = _rounding(ours, mean) ** 2 + np.finfo(float).tiny
+
+    def sums(batch: Batch) -> Floats:
+        fitted, answers = ours.scored_at(0, batch, batch.size), predict(batch)
+        if ours.classes:
+            losses = _class_losses(ours, live.response, answers, fitted, mean)
+        else:
+            losses = _losses(ours, answers, fitted, mean[0])
+        known = np.isfinite(losses) & ~answers.bad
+        losses = np.maximum(losses[known], floor)
+        weights = np.ones(len(losses)) if fitted.weights is None else fitted.weights[known]
+        places = np.searchsorted(edges, batch.positions[known], "right") - 1
+        summed = (None, weights, weights * losses, weights * np.log(losses))
+        return np.array([np.bincount(places, values, count) for values in summed])
+
+    most = block_rows_for(live.response.family.outputs())
+    each = rows.flat_map(lambda batch: [sums(one) for one in batch.split(most) if one.size])
+    sizes, weights, totals, logs = sum(each, np.zeros((4, count)))
+    columns = sizes.astype(int).tolist(), (totals / weights).tolist(), (logs / weights).tolist()
+    return [*map(Stretch, edges, edges[1:], *columns)]
+
+
+def _predictor_on(model: Predictor, table: Table) -> Callable[[Batch], Predictions]:
+    """Returns a function that predicts a batch's rows from the cells that `table` has there."""
+    loader = Loader(match_columns(None, model.inputs, None, table), ())
+    chunks, predicting = chunks_of(table), Predicting(model)
+
+    def predict(rows: Batch) -> Predictions:
         chunk = chunks[rows.chunk]
         [whole] = loader.batches([chunk])
         same = whole.take(rows.positions - chunk.part_offset - chunk.rows.start)
-        return [new.predict(rows, rows.size), live.predict(same, rows.size)]
+        return predicting.predict(same, rows.size)
 
     return predict
+
+
+def _rounding(response: Response, mean: Floats) -> float:
+    return 1e-13 * (abs(float(mean[0])) if response.family.link == "identity" else 1)
 
 
 def _measured(
@@ -109,7 +162,7 @@ def _measured(
         measure, new, live = "RMSE", (2 * new) ** 0.5, (2 * live) ** 0.5
     measure += " on the log scale" * ours.log
     unanswered = int(ours_bad), int(theirs_bad)
-    rounding = 1e-13 * (abs(float(mean[0])) if ours.family.link == "identity" else 1)
+    rounding = _rounding(ours, mean)
     return Comparison(
         measure, new, live, rounding, judged.size, unanswered, far_worse, squares**0.5
     )

@@ -13,14 +13,14 @@ from app.core.design.model_matrix import ModelMatrix
 from app.core.design.r_factor import summarize
 from app.core.design.response import Response
 from app.core.errors import InvalidError, Note
-from app.core.estimate import Judge, estimate
+from app.core.estimate import Estimate, Judge, estimate
 from app.core.inference.intervals import needs_refits
 from app.core.inference.publish import publish
 from app.core.inference.surface import bowl_of
 from app.core.inference.warnings import separation
 from app.core.learning.classes import check_classes_remain, learn_classes
 from app.core.learning.learn import learn
-from app.core.model.predictor import FittedModel
+from app.core.model.predictor import FittedModel, Predictor
 from app.core.own_methods import own_method
 from app.core.penalties import Regularizer
 from app.core.problem.far_rows import check_far_rows, check_far_separation
@@ -52,11 +52,16 @@ class Outcome:
     candidates: list[Candidate] | None
     # The holdout, or the validation dataset's rows.
     judged: Rows | None
+    # The rows that count, including those of a holdout.
+    usable: Rows
+    # With `refit` and `if_better`, this is the fit that did not see the holdout.
+    before_refit: Predictor | None
 
 
 class _Split(NamedTuple):
     # With the classes that these rows have.
     response: Response
+    usable: Rows
     training: Rows
     # Rows that are never fitted but judge the fit: a holdout, or a validation dataset.
     judged: Rows | None
@@ -69,8 +74,9 @@ def fit(
     plan: Plan, table: Table, validation: Table | None, workers: Workers, observer: Observer
 ) -> Outcome:
     spec = plan.spec
-    searching, learning, posing, solving, folding = _stages(plan, rising(observer.progress))
-    response, training, judged, warnings = _split(
+    first, refitting = rising(observer.progress).split([1, spec.refits])
+    searching, learning, posing, solving, folding = _stages(plan, first)
+    response, usable, training, judged, warnings = _split(
         plan, table, validation, workers, searching.still()
     )
 
@@ -103,6 +109,12 @@ def fit(
         metrics, unseen = best.judge(found.family)
     elif needs_refits(problem, found):
         unseen = select(folds.in_random_folds(), folding).scores
+    before_refit = None
+    if spec.refits:
+        if spec.promote == "if_better":
+            before_refit = publish(plan, problem, found, regularizer, metrics, unseen, []).predictor
+        on_all = replace(folds, training=usable, judged=None)
+        problem, found, regularizer = _refit(on_all, choice, refitting)
     warnings += separation(problem, found, [*folds.grid.separated])
     return Outcome(
         publish(plan, problem, found, regularizer, metrics, unseen, [*plan.warnings, *warnings]),
@@ -111,7 +123,22 @@ def fit(
         finite(found.cost),
         selection.candidates if selection else None,
         judged,
+        usable,
+        before_refit,
     )
+
+
+def _refit(
+    folds: CrossValidation, choice: Choice, progress: Progress
+) -> tuple[Problem, Estimate, Regularizer]:
+    """Fits the chosen degree and strength again. The cost history stays that of the first fit."""
+    plan, history = folds.plan, History(progress=progress.between(0, 0.9))
+    if method := own_method(plan):
+        return *method(plan, folds.response, folds.training, history, None), Regularizer()
+    problem = _pose(folds, choice, history, progress.still())
+    [regularizer] = regularizers_for(plan.spec, [choice.strength], problem)
+    with _blaming_far_rows(problem):
+        return problem, estimate(problem, plan.spec.solver, regularizer, history), regularizer
 
 
 def _stages(plan: Plan, progress: Progress) -> list[Progress]:
@@ -140,13 +167,13 @@ def _split(
                 response, plan.inputs, validation, workers, progress, counts_filtered=True
             )
         warnings += [Note(note.code, _VALIDATION + note.detail) for note in skipped]
-        return _Split(response, usable, judged, warnings)
+        return _Split(response, usable, usable, judged, warnings)
     if spec.validation is None or spec.validation.holdout is None:
-        return _Split(response, usable, None, warnings)
+        return _Split(response, usable, usable, None, warnings)
     split = split_of(plan, usable, response.classes)
     training, held = usable.subset(split.only(0)), usable.subset(split.only(1))
     check_classes_remain(response, training)
-    return _Split(response, training, held, warnings)
+    return _Split(response, usable, training, held, warnings)
 
 
 def _pose(folds: CrossValidation, choice: Choice, history: History, progress: Progress) -> Problem:

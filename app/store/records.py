@@ -78,6 +78,23 @@ class RunPromotion:
 
     promoted: bool
     reason: str
+    suspect_data: bool = False
+    """The version was held back because its data look corrupt, so someone should look at them."""
+
+
+@dataclass(frozen=True)
+class Champion:
+    """The live version, which a run's new model must beat."""
+
+    identity: Identity
+    report: bytes
+    predictor: bytes
+    request: RunSpec | None
+    """This request made the version. It is None if that was imported, or its run is deleted."""
+    feed_starts: list[int]
+    """In the new run's dataset, each append that the version has not seen begins at such a row."""
+    is_appended: bool
+    """The new run's dataset extends another. If not, its extra rows count as one append."""
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,30 @@
 """Decides `"promote": "if_better"` by comparing a run's new model with the live version."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from app.core.compare import Comparison, compare
-from app.core.data.rows import Rows
+from app.core.compare import Comparison, compare, losses_by_stretch
 from app.core.errors import InvalidError
 from app.core.model.predictor import Predictor
 from app.core.reports import ModelReport, RegressionMetrics
+from app.core.request.spec import RunSpec
 from app.core.table import Table
-from app.store.records import Claim, RunPromotion, Verdict
+from app.core.train import Outcome
+from app.store.records import Champion, Claim, RunPromotion, Verdict
 from app.tables import readings_of, reconciled
-from app.training.messages import Champion
+from app.training.feeds import reference_start, suspect_feed
 
 # Costs within this relative difference tie, which allows for rounding and a solver's tolerance.
 _TIE = 1e-7
 # If the live version's error has grown by _SURGE_RATIO, a new version wins only with a cost of at
 # most _RECOVERY_RATIO times the live one's.
 _SURGE_RATIO, _RECOVERY_RATIO = 5, 0.8
+# A refit can replace a live version that it does not beat, if it has at least this share of that
+# version's rows, and at most this multiple of its cost.
+_LEAST_ROWS, _MOST_COST = 0.9, 1.02
+# These options choose a run's rows or the fate of its version, and say nothing about the model.
+_NOT_OF_THE_MODEL = {"dataset", "filter", "validation", "seed", "model", "keep_versions"}
 
 
 @dataclass(frozen=True)
@@ -24,26 +32,112 @@ class Challenger:
     """A run's new model, which the trainer keeps with its validation rows."""
 
     claim: Claim
-    predictor: Predictor
-    judged: Rows
+    outcome: Outcome
     # This table holds those rows as they were uploaded, as each version reads them in its own way.
     table: Table
+    # This fits another request to the run's dataset.
+    fit: Callable[[RunSpec], Predictor]
 
     def compare_with(self, champion: Champion) -> Verdict:
-        live, ref = Predictor.from_json(champion.predictor), champion.identity.ref
         try:
-            table = reconciled(self.table, readings_of(live.response, live.inputs, None), "dataset")
-            found = compare(self.predictor, live, self.judged, table)
-            report = ModelReport.model_validate_json(champion.report)
-            promotion = _decide(found, ref, _usual_rmse(report))
+            promotion = self._decide(champion)
         except InvalidError as error:
+            ref = champion.identity.ref
             reason = f"It cannot be compared with {ref}, which stays live. {error.detail}"
             promotion = RunPromotion(False, reason)
         return Verdict(champion.identity, promotion)
 
+    def _decide(self, champion: Champion) -> RunPromotion:
+        live, ref = Predictor.from_json(champion.predictor), champion.identity.ref
+        report = ModelReport.model_validate_json(champion.report)
+        final, before_refit = self.outcome.model.predictor, self.outcome.before_refit
+        judged = refitted = self._compare(before_refit or final, live)
+        wins = _is_better(judged)
+        reason = f"It is {'' if wins else 'no '}better than {ref}. {_figures(judged, ref)}"
+        doubts = []
+        if before_refit:
+            refitted = self._compare(final, live)
+            doubts += self._doubts_about_feeds(champion, live, judged)
+            if _is_tie(refitted):
+                wins, reason = False, f"It is no better than {ref}. {_figures(refitted, ref)}"
+            elif not wins and self.outcome.usable.size >= _LEAST_ROWS * report.metrics.rows:
+                wins, reason = self._rematch(champion, live, before_refit, refitted)
+        if wins:
+            doubts += _doubts_about_a_win(judged, refitted, ref, report)
+        if doubts:
+            advice = "The data may be corrupt. If they are right, promote this version by hand."
+            return RunPromotion(False, " ".join([*doubts, advice, _figures(judged, ref)]), True)
+        return RunPromotion(wins, reason)
 
-def _decide(found: Comparison, ref: str, usual_rmse: float | None) -> RunPromotion:
-    is_better = found.new < found.live * (1 - _TIE) - found.rounding
+    def _rematch(
+        self, champion: Champion, live: Predictor, before_refit: Predictor, refitted: Comparison
+    ) -> tuple[bool, str]:
+        """Compares again on equal terms, as the live version may have been fitted to the holdout.
+
+        Its options are fitted to this run's training rows, and that fit takes its place. If those
+        options do exactly as well, only the rows differ, and the newer rows are preferred.
+        """
+        ref, rival = champion.identity.ref, live
+        if champion.request:
+            ours = self.claim.request
+            theirs = _on_rows_of(ours, champion.request)
+            with suppress(InvalidError):  # Those options may not suit these rows.
+                rival = before_refit if _is_same_model(theirs, ours) else self.fit(theirs)
+        elif live.names == before_refit.names:
+            rival = before_refit
+        if rival is not before_refit and not _is_tie(found := self._compare(before_refit, rival)):
+            wins, terms = _is_better(found), ", with both fitted to the same rows"
+            verdict = f"It is {'' if wins else 'no '}better than {ref}{terms * (rival is not live)}"
+            return wins, f"{verdict}. {_figures(found, ref)}"
+        wins = refitted.new <= _MOST_COST * refitted.live
+        verdict = f"It brings {ref} up to date" if wins else f"It is no better than {ref}"
+        return wins, f"{verdict}, after the refit. {_figures(refitted, ref)}"
+
+    def _doubts_about_feeds(
+        self, champion: Champion, live: Predictor, judged: Comparison
+    ) -> list[str]:
+        starts, usable = champion.feed_starts, self.outcome.usable
+        # Without appends, new rows cannot be told from a lasting change, so a clear win stands.
+        if not starts or (not champion.is_appended and judged.new <= _RECOVERY_RATIO * judged.live):
+            return []
+        edges = [reference_start(starts[0]), *starts, self.table.rows]
+        reference, *feeds = losses_by_stretch(
+            self.outcome.model.predictor.response, live, usable, self._as_read_by(live), edges
+        )
+        if (feed := suspect_feed(reference, feeds, usable.size)) is None:
+            return []
+        return [
+            f"The loss of {champion.identity.ref} on rows {feed.start:,} to {feed.stop - 1:,} "
+            f"(from 0) is {feed.mean / reference.mean:,.1f} times that on the last rows it saw."
+        ]
+
+    def _compare(self, new: Predictor, old: Predictor) -> Comparison:
+        assert self.outcome.judged is not None
+        return compare(new, old, self.outcome.judged, self._as_read_by(old))
+
+    def _as_read_by(self, model: Predictor) -> Table:
+        return reconciled(self.table, readings_of(model.response, model.inputs, None), "dataset")
+
+
+def _on_rows_of(ours: RunSpec, theirs: RunSpec) -> RunSpec:
+    rows = {name: getattr(ours, name) for name in _NOT_OF_THE_MODEL}
+    return theirs.model_copy(update=rows | {"promote": False, "refit": False})
+
+
+def _is_same_model(theirs: RunSpec, ours: RunSpec) -> bool:
+    alike = ours.model_copy(update={"promote": False, "refit": False})
+    return theirs.model_dump() == alike.model_dump() and theirs.imputes == ours.imputes
+
+
+def _is_tie(found: Comparison) -> bool:
+    return abs(found.new - found.live) <= _TIE * found.live + found.rounding
+
+
+def _is_better(found: Comparison) -> bool:
+    return found.new < found.live * (1 - _TIE) - found.rounding
+
+
+def _figures(found: Comparison, ref: str) -> str:
     figures = (
         f"On {found.rows:,} validation rows its {found.measure} is {found.new:,.7g}, "
         f"against {found.live:,.7g}."
@@ -51,31 +145,24 @@ def _decide(found: Comparison, ref: str, usual_rmse: float | None) -> RunPromoti
     for who, count in zip(("This version", ref), found.unanswered, strict=True):
         if count:
             figures += f" {who} cannot predict {count:,} of them, and scores there as their mean."
-    warning = _corruption_warning(found, ref, usual_rmse) if is_better else None
-    if warning:
-        return RunPromotion(False, f"{warning} Their targets may be corrupt. {figures}")
-    return RunPromotion(
-        is_better, f"It is {'' if is_better else 'no '}better than {ref}. {figures}"
-    )
+    return figures
 
 
-def _corruption_warning(found: Comparison, ref: str, usual_rmse: float | None) -> str | None:
-    """Returns a warning if a win looks due to corrupt targets, which reach the holdout too."""
-    if found.far_worse > 0.5:
-        share = f"{found.far_worse:.0%}"
-        return f"It is far worse than {ref} on {share} of the rows, and wins only on the others."
+def _doubts_about_a_win(
+    judged: Comparison, refitted: Comparison, ref: str, report: ModelReport
+) -> list[str]:
+    """Says why a win looks due to corrupt targets, which reach the holdout too."""
+    if (share := max(judged.far_worse, refitted.far_worse)) > 0.5:
+        return [f"It is far worse than {ref} on {share:.0%} of the rows."]
+    usual = report.validation_metrics or report.metrics
     if (
-        usual_rmse
-        and found.live_rmse > _SURGE_RATIO * usual_rmse
-        and found.new > _RECOVERY_RATIO * found.live
+        isinstance(usual, RegressionMetrics)
+        and usual.rmse
+        and judged.live_rmse > _SURGE_RATIO * usual.rmse
+        and judged.new > _RECOVERY_RATIO * judged.live
     ):
-        return (
-            f"Neither version fits the rows: the RMSE of {ref} has gone from {usual_rmse:,.7g} to "
-            f"{found.live_rmse:,.7g}, and this one does little better."
-        )
-    return None
-
-
-def _usual_rmse(report: ModelReport) -> float | None:
-    metrics = report.validation_metrics or report.metrics
-    return metrics.rmse if isinstance(metrics, RegressionMetrics) else None
+        return [
+            f"Neither version fits the rows: the RMSE of {ref} has gone from {usual.rmse:,.7g} to "
+            f"{judged.live_rmse:,.7g}, and this one does little better."
+        ]
+    return []

@@ -12,11 +12,14 @@ from functools import partial
 from multiprocessing.connection import Connection
 
 from app.core.errors import FitlineError, Note
+from app.core.model.predictor import Predictor
 from app.core.request.plan import plan_run
+from app.core.request.spec import RunSpec
+from app.core.table import Table
 from app.core.train import Outcome, fit
 from app.memory import collect_seldom, reuse_freed_memory
 from app.settings import Settings
-from app.store.records import Claim, Documents, Success, Verdict
+from app.store.records import Champion, Claim, Documents, Success, Verdict
 from app.tables import Storage, readings_of, reconciled
 from app.training.challenger import Challenger
 from app.training.cluster import Cluster, DaskExecutor, is_worth_distributing
@@ -24,11 +27,10 @@ from app.training.messages import (
     CLUSTER_LOST_EXIT_CODE,
     READY,
     STOP_SIGNAL,
-    Champion,
     End,
     open_tables,
 )
-from app.training.recorder import Recorder, StoppedError
+from app.training.recorder import Recorder, StoppedError, Unrecorded
 from app.training.workers import hold_blas_to_one_thread, local_workers
 
 log = logging.getLogger("fitline")
@@ -133,11 +135,14 @@ class Trainer:
                 plan = replace(plan, warnings=[*plan.warnings, NO_CLUSTER])
         outcome = fit(plan, table, validation, self._workers, self._recorder)
         if claim.request.promote == "if_better":
-            assert outcome.judged is not None
-            self._challenger = Challenger(
-                claim, outcome.model.predictor, outcome.judged, as_uploaded
-            )
+            fit_rival = partial(self._fit_rival, table)
+            self._challenger = Challenger(claim, outcome, as_uploaded, fit_rival)
         return _success(outcome)
+
+    def _fit_rival(self, table: Table, request: RunSpec) -> Predictor:
+        plan = plan_run(request, table, None, self._max_features)
+        workers = self._threads if request.absorb else self._workers
+        return fit(plan, table, None, workers, Unrecorded(self._recorder)).model.predictor
 
     def _send(self, message: object) -> None:
         executor = self._workers.executor

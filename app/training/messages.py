@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from app.core.errors import Note
 from app.core.table import Table
-from app.store.records import Claim, Identity, Progress, Success, Verdict
+from app.store.records import Claim, Progress, Success, Verdict
 from app.tables import Storage, Stored, open_table, retyped
 
 READY = "ready"
@@ -26,15 +26,6 @@ class End:
 
     progress: Progress
     result: Success | Verdict | Note
-
-
-@dataclass(frozen=True)
-class Champion:
-    """The live version, which the new one must beat."""
-
-    identity: Identity
-    report: bytes
-    predictor: bytes
 
 
 def open_tables(claim: Claim, storage: Storage) -> tuple[Table, Table | None]:

@@ -8,8 +8,8 @@ from contextlib import suppress
 from multiprocessing import Pipe
 
 from app.settings import Settings
-from app.store.records import Claim, Progress
-from app.training.messages import CLUSTER_LOST_EXIT_CODE, STOP_SIGNAL, Champion, End
+from app.store.records import Champion, Claim, Progress
+from app.training.messages import CLUSTER_LOST_EXIT_CODE, STOP_SIGNAL, End
 
 
 class TrainerDiedError(Exception):

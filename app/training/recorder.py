@@ -1,5 +1,7 @@
 """Collects what a fit reports, to be passed on in batches."""
 
+from dataclasses import dataclass
+
 import msgspec
 
 from app.core.reports import Bowl, Point, finite
@@ -41,3 +43,20 @@ class Recorder:
         # `float` turns numpy's scalars into ones that JSON knows.
         chunk = Chunk(msgspec.json.encode(points, enc_hook=float), points[-1]["iteration"])
         return Progress(self._fraction, chunk, finite(points[-1]["cost"]), self._bowl)
+
+
+@dataclass(frozen=True)
+class Unrecorded:
+    """The observer of a fit that is no part of the run's history, but must stop with the run."""
+
+    recorder: Recorder
+
+    def point(self, point: Point) -> None:
+        self.progress(0)
+
+    def progress(self, fraction: float) -> None:
+        if self.recorder.stopped:
+            raise StoppedError
+
+    def bowl(self, bowl: Bowl) -> None:
+        pass

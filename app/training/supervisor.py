@@ -11,16 +11,16 @@ from typing import TypeVar
 
 from app.backend import Backend
 from app.core.errors import Note, NotFoundError
-from app.store import models, queue
+from app.store import champions, queue
 from app.store.errors import UnavailableError
 from app.store.notifier import Topic
 from app.store.queue import ComparisonNeededError, FencedError
-from app.store.records import Claim, Identity, Progress, Success, Verdict
+from app.store.records import Champion, Claim, Progress, Success, Verdict
 from app.store.runs import Run
 from app.training.capacity import Capacity
 from app.training.handoff import Assignment, Handoff
 from app.training.heartbeat import Heartbeat
-from app.training.messages import FORGET, Champion, End
+from app.training.messages import FORGET, End
 from app.training.process import TrainerDiedError, TrainerProcess, UnreadError
 
 log = logging.getLogger("fitline")
@@ -169,10 +169,7 @@ class Supervisor(threading.Thread):
                 return None
             except ComparisonNeededError:
                 with suppress(NotFoundError):  # The live version may have been deleted just now.
-                    live, predictor = self._retrying(
-                        lambda: models.get_with_predictor(self._database, claim.model_name)
-                    )
-                    return Champion(Identity(live.ref, live.created_at), live.report, predictor)
+                    return self._retrying(lambda: champions.read(self._database, claim))
 
     def _follow(self, trainer: TrainerProcess, work: Assignment) -> End | None:
         """Records the fit's progress until it ends. Returns None if the run must be interrupted."""

@@ -147,6 +147,7 @@ def _with_defaults(request: RunSpec, response: Response, inputs: list[str] | Non
         "weights": response.weights,
         "task": response.task,
         "missing": "impute" if request.imputes else "drop",
+        "refit": request.promote == "if_better" if request.refit is None else request.refit,
     }
     if response.task == "regression":
         filled["family"] = response.family

@@ -187,8 +187,13 @@ class RunSpec(Options):
     model: Annotated[str, Field(pattern=MODEL_NAME)] | None = Field(None, title="Model name")
     """The name that gets a new version. Default: the run's id."""
     promote: Literal["if_better"] | bool = False
-    """Make the new version the live one. `if_better` does so only if it beats the live one on this
-    run's holdout or validation dataset. A name's first version is live anyway."""
+    """Make the new version the live one. `if_better` first compares the two on this run's holdout
+    or validation dataset. A name's first version is live anyway."""
+    refit: bool | None = Field(None, title="Refit on all rows")
+    """After a holdout has judged the model, fit it again on all the rows.
+
+    The default is true with `"promote": "if_better"`, and otherwise false.
+    """
     keep_versions: Annotated[int, Field(ge=1, le=999_999_999)] | None = Field(
         None, title="Versions to keep"
     )
@@ -262,6 +267,11 @@ class RunSpec(Options):
     @property
     def folds(self) -> int | None:
         return self.validation.folds if self.validation else None
+
+    @property
+    def refits(self) -> bool:
+        """Whether the model is fitted a second time. Only a holdout leaves rows to add."""
+        return bool(self.refit and self.validation and self.validation.holdout)
 
     @property
     def imputes(self) -> bool:

@@ -1,0 +1,49 @@
+"""Looks for a corrupt feed among the rows that the live version has not seen.
+
+A feed is the rows of one append. A refit takes in every feed, and no holdout can judge it there.
+So the live version judges each feed, by how its loss compares with that on the rows before.
+"""
+
+import math
+from collections.abc import Sequence
+
+from app.core.compare import Stretch
+
+# A feed is unusual if its geometric mean loss, or its mean loss, is this many times the usual one.
+# For least squares, these are 2.5 times the typical error and 5 times the RMSE.
+_TYPICAL_RATIO, _MEAN_RATIO = 6.25, 25
+# This is the standard deviation of log(e²) for a normal error e.
+_LOG_LOSS_SD = math.pi / math.sqrt(2)
+# An unusual feed that later feeds have followed counts only if it adds this share to the loss of
+# all the rows. So a holiday in a long history holds the model back for one night only.
+_HARMFUL_SHARE = 0.1
+# A loss that this many feeds in a row have reached is the new usual one.
+_LASTING_FEEDS = 3
+
+
+def reference_start(seen: int) -> int:
+    """Returns the first of the latest rows that set the usual loss. Drift makes older ones poor."""
+    return max(seen - max(seen // 4, 200), 0)
+
+
+def suspect_feed(reference: Stretch, feeds: Sequence[Stretch], rows: int) -> Stretch | None:
+    """Returns the first feed that looks corrupt. The model is fitted to `rows` rows in all."""
+    feeds = [feed for feed in feeds if feed.rows]
+    if not reference.rows:
+        return None
+    for place, feed in enumerate(feeds):
+        mean, log_mean = reference.mean, reference.log_mean
+        if len(feeds) >= _LASTING_FEEDS:
+            # These are the feed and those after it, or the latest ones if too few have followed.
+            nearby = feeds[: place + _LASTING_FEEDS][-_LASTING_FEEDS:]
+            mean = max(mean, min(one.mean for one in nearby))
+            log_mean = max(log_mean, min(one.log_mean for one in nearby))
+        chance = 3 * _LOG_LOSS_SD * math.sqrt(1 / feed.rows + 1 / reference.rows)
+        is_unusual = (
+            feed.log_mean - log_mean > max(math.log(_TYPICAL_RATIO), chance)
+            or feed.mean > _MEAN_RATIO * mean
+        )
+        is_harmful = feed.rows * (feed.mean - mean) > _HARMFUL_SHARE * rows * mean
+        if is_unusual and (is_harmful or feed is feeds[-1]):
+            return feed
+    return None

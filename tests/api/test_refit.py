@@ -1,0 +1,143 @@
+"""A version that `if_better` promotes is fitted to all the rows, unless they look corrupt."""
+
+import numpy as np
+import pytest
+
+from tests.support import body, costs, estimates, predict, train, train_model, unique, upload
+
+BY_TIME = {"holdout": 0.25, "time": "day"}
+NIGHT = 60
+
+
+def feed(first, days=1, shift=0.0):
+    """Rows on a plane that rises by a fiftieth of the noise each day."""
+    random, day = np.random.default_rng(first), np.repeat(np.arange(first, first + days), NIGHT)
+    a, b = random.normal(size=(2, len(day)))
+    y = 20 + 4 * a + b + day / 50 + shift + random.normal(size=len(day))
+    return {"day": day, "a": a, "b": b, "y": y, "large": y > 20}
+
+
+class Job:
+    """A nightly job on 20 days of history."""
+
+    def __init__(self, api, target="y", **options):
+        self.api, self.name, self.target, self.day = api, unique(), target, 20
+        self.options = {"inputs": ["a", "b"], "promote": "if_better", "validation": BY_TIME}
+        self.send(feed(0, 20), name=self.name)
+        self.train(**options)
+
+    def send(self, columns, **options):
+        self.dataset = upload(self.api, {k: v.tolist() for k, v in columns.items()}, **options)
+
+    def train(self, **options):
+        options = self.options | options
+        self.run = train(self.api, self.name, self.target, model=self.name, **options)
+        return self.run["promotion"]
+
+    def night(self, change=lambda columns: {}, shift=0.0, **options):
+        columns = feed(self.day, shift=shift)
+        self.day += 1
+        self.send(columns | change(columns), extends=self.name)
+        return self.train(**options)
+
+    @property
+    def live(self):
+        return body(self.api.get(f"/models/{self.name}"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"featurizer": {"kind": "auto"}},
+        {"absorb": ["day"], "validation": {"holdout": 0.25}},
+        {"family": {"kind": "gamma"}, "solver": {"kind": "gradient_descent"}},
+        {"target": "large"},
+    ],
+)
+def test_a_refit_has_the_fit_of_all_rows_and_the_metrics_of_the_holdout(api, options):
+    dataset = upload(api, {name: values.tolist() for name, values in feed(0, 10).items()})
+    options = {"target": "y", "inputs": ["a", "b"], "validation": BY_TIME} | options
+    runs = [train(api, dataset, **options, refit=refit) for refit in (True, None)]
+    assert [run["spec"]["refit"] for run in runs] == [True, False]
+    assert costs(api, runs[0]) == costs(api, runs[1])
+    refitted, held = (body(api.get(f"/models/{run['model']}")) for run in runs)
+    whole = train_model(api, dataset, **options | {"validation": None})
+    assert refitted["validation_metrics"] == held["validation_metrics"]
+    assert refitted["metrics"]["rows"] == 600 > held["metrics"]["rows"]
+    assert refitted["metrics"]["cost"] == pytest.approx(whole["metrics"]["cost"], rel=1e-4)
+
+
+def test_a_refit_keeps_the_candidate_that_the_holdout_chose(api):
+    dataset = upload(api, {name: values.tolist() for name, values in feed(0, 3).items()})
+    options = {"inputs": ["a", "b"], "penalty": {"strength": [0.001, 0.1, 10]}}
+    refitted = train_model(api, dataset, "y", **options, validation=BY_TIME, refit=True)
+    whole = train_model(api, dataset, "y", **options | {"penalty": refitted["penalty"]})
+    assert estimates(refitted) == pytest.approx(estimates(whole), rel=1e-10)
+
+
+@pytest.mark.parametrize("first", [{}, {"validation": None, "promote": False}])
+def test_the_live_version_keeps_up_though_it_has_seen_the_holdout(api, first):
+    job = Job(api, **first)
+    for _ in range(4):
+        assert job.night()["promoted"]
+        assert job.live["metrics"]["rows"] == job.dataset["rows"]
+    assert not job.train()["promoted"]
+    api.delete(f"/runs/{job.live['run']}").raise_for_status()
+    assert job.night()["promoted"]
+
+
+def test_other_options_are_compared_on_rows_that_neither_fit_has_seen(api):
+    overfitted = {"featurizer": {"kind": "polynomial", "degree": 9}}
+    job = Job(api, **overfitted)
+    promotion = job.train()
+    assert promotion["promoted"]
+    assert "fitted to the same rows" in promotion["reason"]
+    for worse in (overfitted, {"inputs": ["a"]}):
+        promotion = job.night(**worse)
+        assert (promotion["promoted"], promotion["suspect_data"]) == (False, False)
+
+
+def test_a_remnant_of_the_rows_does_not_replace_the_live_version(api):
+    assert not Job(api).train(filter="day == 19 or (day == 3 and a > 2)")["promoted"]
+
+
+@pytest.mark.parametrize(
+    ("target", "corrupt"),
+    [
+        ("y", lambda rows: {"y": 100 * rows["y"]}),
+        ("y", lambda rows: {"y": 0 * rows["y"]}),
+        ("y", lambda rows: {"y": rows["y"][::-1]}),
+        ("y", lambda rows: {"y": np.append(999, rows["y"][1:])}),
+        ("y", lambda rows: {"a": 1000 * rows["a"]}),
+        ("large", lambda rows: {"large": ~rows["large"]}),
+    ],
+    ids=["cents", "zeros", "misaligned", "one code", "input's unit", "flipped classes"],
+)
+def test_a_corrupt_feed_stays_out_until_it_is_filtered(api, target, corrupt):
+    job = Job(api, target)
+    row = [{"a": 1, "b": 0}]
+    before = predict(api, job.name, row)
+    promotion = job.night(corrupt)
+    assert (promotion["promoted"], promotion["suspect_data"]) == (False, True)
+    assert "rows 1,200 to 1,259" in promotion["reason"]
+    for _ in range(3):
+        assert job.night()["suspect_data"]
+    # The feed now leaves the holdout, and is among the training rows.
+    job.send(feed(job.day, 10), extends=job.name)
+    assert job.train()["suspect_data"]
+    assert predict(api, job.name, row) == before
+    assert job.train(filter="day != 20")["promoted"]
+
+
+def test_a_change_that_lasts_is_accepted(api):
+    job = Job(api)
+    assert [job.night(shift=4)["promoted"] for _ in range(3)] == [False, False, True]
+
+
+def test_a_corrupt_tail_is_found_in_a_history_that_is_uploaded_again(api):
+    job, history, night = Job(api), feed(0, 20), feed(20)
+    for scale, promoted in [(1.3, False), (1, True)]:
+        sent = night | {"y": scale * night["y"]}
+        job.send({name: np.append(history[name], sent[name]) for name in sent}, name=job.name)
+        assert job.train()["promoted"] is promoted
