@@ -15,7 +15,6 @@ from app.api.storage_threads import in_storage_thread
 from app.cancellation import cancellable_table
 from app.core.errors import InvalidError, NotFoundError, quoted
 from app.core.inference.effects import effects_of
-from app.core.model.explain import Explaining
 from app.core.model.predictor import Predictor
 from app.core.reports import Effects, ModelReport
 from app.core.restate import restated
@@ -43,24 +42,26 @@ async def get_effects(
     """Features that read the same inputs make one effect, on the scale of the linear predictor."""
     model = await by_inputs(await serving.models.get(ref), serving, ticket)
     explaining = model.explaining
-    assert isinstance(explaining, Explaining)
+    assert explaining is not None
     await ticket.wait(workloads.effects(model, limit))
     answer = await serving.in_thread(lambda: effects_of(explaining, limit).model_dump_json())
     return json_response(answer.encode())
 
 
-async def by_inputs(model: ServedModel, serving: Serving, ticket: Ticket) -> ServedModel:
-    """The same model, explained by its effects. It is made when first asked for, and then kept."""
-    if model.by_inputs is None:
+async def by_inputs(
+    model: ServedModel, serving: Serving, ticket: Ticket, *, has_body: bool = True
+) -> ServedModel:
+    """The model with its effects ready. They are prepared when first asked for, and then kept."""
+    if model.explaining is None:
         service: Service = ticket.scope["state"]["service"]
-        explain = partial(model.explain_by_inputs, lambda: _restated(model, service))
+        explain = partial(model.prepare_effects, lambda: _restated(model, service))
         if model.predictor.effects is None:
-            await ticket.wait(workloads.STREAM)
+            if has_body:  # Waiting would discard a body that is still to be read.
+                await ticket.wait(workloads.STREAM)
             await in_storage_thread(explain)
         else:
             await serving.in_thread(explain)
-    assert model.by_inputs is not None
-    return model.by_inputs
+    return model
 
 
 def _restated(model: ServedModel, service: Service) -> Predictor:

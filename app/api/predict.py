@@ -19,6 +19,7 @@ from app.api.validation import invalid_request
 from app.core.errors import InvalidError
 from app.serving.answer import check_answer_size, json_answer
 from app.serving.cells import CellError
+from app.serving.explanations import MAX_REASONS
 from app.serving.json_text import NULL, decode, decode_body
 from app.serving.model import Options
 from app.serving.rows import Reader, Rows
@@ -42,6 +43,10 @@ class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     interval: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
     threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     explain: bool | Literal["inputs"] = False
+    reasons: Annotated[int, msgspec.Meta(ge=1, le=MAX_REASONS)] | None = None
+
+    def options(self) -> Options:
+        return Options(self.interval, self.threshold, self.explain, self.reasons)
 
 
 _ENVELOPE = msgspec.json.Decoder(_Envelope)
@@ -89,9 +94,9 @@ def answer_at_once(serving: Serving, body: bytes) -> bytes | None:
     skimmed = _skim(body)
     request = skimmed or _read_envelope(body)
     model = serving.models.held(request.model)
-    if model is None or request.explain == "inputs":
+    options = request.options()
+    if model is None or (options.needs_effects and model.explaining is None):
         return None
-    options = Options(request.interval, request.threshold, bool(request.explain))
     reader = model.reader(options)
     rows = _tidy(reader, request)
     if rows is None and not skimmed and _is_little(body, reader):
@@ -110,9 +115,9 @@ async def _answer(serving: Serving, ticket: Ticket, body: bytes, *, may_skim: bo
         _read_envelope(body) if is_short else await serving.in_thread(_read_envelope, body)
     )
     model = await serving.models.get(request.model.strip())
-    if request.explain == "inputs":
-        model = await by_inputs(model, serving, ticket)
-    options = Options(request.interval, request.threshold, bool(request.explain))
+    options = request.options()
+    if options.needs_effects:
+        await by_inputs(model, serving, ticket)
     reader = model.reader(options)
     rows = None
     try:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 import anyio
 from fastapi import Depends, Query, Request
@@ -12,10 +12,13 @@ from pydantic import Field
 from python_multipart.multipart import parse_options_header
 
 from app.api import examples
+from app.api.admission import TheTicket
+from app.api.effects import by_inputs
 from app.api.file_body import file_request_body, open_file
 from app.api.problems import problems
 from app.api.routing import TheBackend, TheServing, api_router
 from app.core.errors import InvalidError
+from app.serving.explanations import MAX_REASONS
 from app.serving.files import WRITERS, FileJob, answer_chunks
 from app.serving.model import Options
 from app.tables import ReadOptions
@@ -46,6 +49,15 @@ class FileOptions(ReadOptions):
     probabilities: bool = Field(
         default=False, description="For classification, adds `probability_CLASS` for each class."
     )
+    reasons: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_REASONS,
+        description="Adds `reason_1` and so on: the effects that raise the prediction most.",
+    )
+    explain: Literal["inputs"] | None = Field(
+        default=None, description="Adds `contribution_NAME` for the baseline and for each effect."
+    )
 
 
 def _until_answered() -> Iterator[ExitStack]:
@@ -64,6 +76,7 @@ async def predict_file(
     request: Request,
     serving: TheServing,
     backend: TheBackend,
+    ticket: TheTicket,
     query: Annotated[FileOptions, Query()],
     resources: Annotated[ExitStack, Depends(_until_answered)],
 ) -> StreamingResponse:
@@ -74,9 +87,12 @@ async def predict_file(
     if query.probabilities and not model.labels:
         detail = f"`probabilities` is for classification, and {model.ref} is a regression."
         raise InvalidError("no_probabilities", detail, "probabilities")
+    options = Options(query.interval, query.threshold, query.explain or False, query.reasons)
+    if options.needs_effects:
+        await by_inputs(model, serving, ticket, has_body=False)
     job = FileJob(
         model,
-        Options(query.interval, query.threshold),
+        options,
         query.probabilities,
         ReadOptions(**query.model_dump(include=set(ReadOptions.model_fields))),
         backend.settings.max_upload_bytes,

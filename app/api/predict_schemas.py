@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from app.api.routing import Body
 from app.core.errors import Note
 from app.core.reports import Label
+from app.serving.explanations import MAX_REASONS
 
 
 class PredictionRequest(Body):
@@ -26,6 +27,8 @@ class PredictionRequest(Body):
     """With two classes, the least probability that picks the positive one. Default: the model's."""
     explain: bool | Literal["inputs"] = False
     """Adds `contributions`: by feature or, with `"inputs"`, by effect."""
+    reasons: Annotated[int, Field(ge=1, le=MAX_REASONS)] | None = None
+    """Adds `reasons`: up to this many effects that raise each row's prediction, largest first."""
 
     @field_validator("explain", mode="before")
     @classmethod
@@ -51,5 +54,7 @@ class PredictionAnswer(BaseModel):
     """In the order of `classes`."""
     contributions: list[dict[str, float] | dict[str, dict[str, float]]] = []
     """Each feature's or effect's share of the linear predictor; past two classes, by class."""
+    reasons: list[list[str]] = []
+    """The names of the effects that raise the prediction above the baseline, largest first."""
     warnings: list[Note] = []
     """Only when an input is `out_of_range`, was `imputed`, or has a new level (`averaged`)."""

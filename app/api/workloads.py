@@ -38,8 +38,7 @@ def rows_with_gaps(body: bytes, inputs: int) -> Work:
 
 
 def answer(model: ServedModel, rows: int, options: Options) -> Work:
-    footprint = model.footprint
-    row_bytes = footprint.row_bytes + options.explain * footprint.explain_row_bytes
+    row_bytes = model.row_cost(options).answer_bytes
     seconds = prediction_nanoseconds(model, rows, options) / 1e9
     return Work(2 * rows * row_bytes, seconds, is_prediction=True)
 
@@ -62,7 +61,7 @@ def model_document(size: int) -> Work:
 def effects(model: ServedModel, limit: int | None) -> Work:
     """Each effect is drawn in turn, and the widest takes a matrix over its features."""
     outputs, width = model.predictor.coefficients.shape
-    count = min(outputs * len(model.share_names), limit or math.inf)
+    count = min(outputs * len(model.explanation("inputs").names), limit or math.inf)
     values = min(width**2, MAX_VALUES)
     return Work(int(min(100_000 * count, 50 * MB)) + 32 * values, count / 500 + values / 4e6)
 

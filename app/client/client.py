@@ -235,10 +235,10 @@ class Client:
     def export(
         self,
         model: Model | str,
-        format: Literal["json", "sql"] = "json",
+        format: Literal["json", "sql", "table"] = "json",
         **options: Unpack[ExportOptions],
     ) -> str:
-        """The text of a JSON document for `import_model`, or of a SQL query."""
+        """The text of a JSON document for `import_model`, of a SQL query, or of a CSV table."""
         query = {"format": format, **options}
         return self._service.send(Call("GET", f"{path_of('models', model)}/export", query)).text
 
@@ -262,9 +262,11 @@ class Client:
         interval: float | None = None,
         threshold: float | None = None,
         explain: bool | Literal["inputs"] = False,
+        reasons: int | None = None,
     ) -> Predictions:
         """For one row, rows, columns or a DataFrame. A row with no answer raises InvalidError."""
         options = {"interval": interval, "threshold": threshold, "explain": explain}
+        options |= {} if reasons is None else {"reasons": reasons}
         body = prediction_json(inputs, {"model": id_of(model), **options})
         return self._service.ask(Call("POST", "/predict", body=body), Predictions)
 

@@ -73,10 +73,16 @@ class ExportOptions(TypedDict, total=False):
     dialect: Literal["sqlite", "postgresql"] | None
     table: str | None
     probabilities: bool
+    explain: Literal["inputs"] | None
     diagnostics: bool
+    points: float | None
+    base_points: float | None
+    base_odds: float | None
 
 
 class FileOptions(ReadOptions, total=False):
     interval: float | None
     threshold: float | None
     probabilities: bool
+    reasons: int | None
+    explain: Literal["inputs"] | None

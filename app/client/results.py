@@ -262,6 +262,8 @@ class Predictions(Result, frozen=True):
     classes: list[Label] | None = None
     probabilities: list[list[float]] | None = None
     contributions: list[dict[str, Any]] | None = None
+    reasons: list[list[str]] | None = None
+    """The effects that raise each row's prediction most, largest first."""
     warnings: list[Note] = field(default_factory=list)
 
 

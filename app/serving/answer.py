@@ -1,16 +1,16 @@
 """The JSON that `/predict` answers."""
 
-from itertools import starmap
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from app.core.data.batches import Batch
-from app.core.errors import InvalidError, TooLargeError
+from app.core.errors import TooLargeError
 from app.core.model.predict import Predictions
-from app.core.table import Frame
+from app.serving.explanations import Explanation
 from app.serving.json_text import PIECE_VALUES, encoded_array
 from app.serving.model import Options, ServedModel
 from app.serving.row_warnings import Tally, notes, tally
@@ -32,17 +32,29 @@ def json_answer(model: ServedModel, rows: Rows, options: Options) -> tuple[bytes
     if result.lower is not None and result.upper is not None:
         answer["lower"], answer["upper"] = json_values(result.lower), json_values(result.upper)
     if options.explain:
-        width = len(model.predictor.coefficients) * len(model.share_names)
-        answer["contributions"] = encoded_array(
-            rows.size, lambda some: _contributions(model, rows.frame, some), width
-        )
+        explanation = model.explanation(options.explain)
+        objects = partial(explanation.as_objects, rows)
+        answer["contributions"] = _by_row(rows, objects, model, explanation)
+    if most := options.reasons:
+        effects = model.explanation("inputs")
+        reasons = partial(effects.named_reasons, rows, result.values, most)
+        answer["reasons"] = _by_row(rows, reasons, model, effects)
     if findings := model.findings(rows, options):
         answer["warnings"] = notes(findings)
     return msgspec.json.encode(answer), tally(findings, rows.size)
 
 
+def _by_row(
+    rows: Rows, items: Callable[[slice], list[Any]], model: ServedModel, explanation: Explanation
+) -> Any:
+    if rows.size == 1:
+        return items(slice(0, 1))
+    width = len(model.predictor.coefficients) * len(explanation.names)
+    return encoded_array(rows.size, items, width)
+
+
 def check_answer_size(model: ServedModel, size: int, options: Options) -> None:
-    row_bytes = model.footprint.row_bytes + options.explain * model.footprint.explain_row_bytes
+    row_bytes = model.row_cost(options).answer_bytes
     if size * row_bytes > MAX_ANSWER_BYTES:
         raise TooLargeError(
             "answer_too_large",
@@ -60,23 +72,3 @@ def json_values(values: NDArray[Any]) -> Any:
     if values.size <= PIECE_VALUES:
         return values.tolist()
     return encoded_array(len(values), lambda some: values[some].tolist(), values[:1].size)
-
-
-def _contributions(model: ServedModel, frame: Frame, rows: slice) -> list[object]:
-    """Each row's shares, by feature or by effect; with more than two classes, by class first."""
-    size, names = rows.stop - rows.start, model.explaining.share_names
-    shares = model.explaining.contributions(Batch(frame, rows), size)
-    if not np.isfinite(shares).all():
-        row, feature = np.argwhere(~np.isfinite(shares).all(axis=0).T)[0]
-        detail = f"In row {rows.start + row}, the share of {names[feature]} is not finite."
-        raise InvalidError("non_finite_feature", detail)
-    # A model with no intercept has it as 0, and so has a first class with no output of its own.
-    by_name = np.zeros((max(len(model.labels), 1), len(model.share_names), size))
-    by_name[-len(shares) :, -shares.shape[1] :] = shares
-    if len(model.labels) <= 2:
-        linear = by_name[1] - by_name[0] if model.labels else by_name[0]
-        return [*starmap(model.shares, linear.T.tolist())]
-    return [
-        dict(zip(model.label_names, starmap(model.shares, row), strict=True))
-        for row in by_name.transpose(2, 0, 1).tolist()
-    ]

@@ -69,6 +69,7 @@ class _Outline(msgspec.Struct):
     effects: _Effects | None = None
     distributions: _Distributions | None = None
     identities: _Identities | None = None
+    table_shares: _Matrix | None = None
 
 
 def check_outline(predictor: bytes, max_features: int) -> None:
@@ -93,6 +94,7 @@ def check_outline(predictor: bytes, max_features: int) -> None:
         factors += trained.texts
     matrices += [outline.identities.combinations] if outline.identities else []
     matrices += [outline.calibration.quantiles] if outline.calibration else []
+    matrices += [outline.table_shares] if outline.table_shares else []
     entries = sum(math.prod(max(side, 1) for side in matrix.shape) for matrix in matrices)
     _bound("entries of matrices", entries, 3 * scale**2)
     _bound("terms and factors", len(outline.terms) + len(factors), 40 * scale)

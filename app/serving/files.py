@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,17 @@ from pyarrow import parquet
 
 from app.cancellation import CancellableFrame
 from app.core.data.batches import Batch as SomeRows
-from app.core.table import Frame
+from app.core.model.explain import contribution_columns
+from app.core.table import Floats, Frame, Ints, Mask
 from app.serving import row_warnings
 from app.serving.csv_text import CsvWriter
 from app.serving.model import Options, ServedModel
 from app.serving.row_warnings import Tally
+from app.serving.rows import Rows
 from app.tables import Body, ReadOptions, read_as
 
 STEP_VALUES = 2**16
+EXPLAINED_STEP_VALUES = 2**19
 
 # The first is the default. Each takes a sink and a schema, and has `write_batch` and `close`.
 WRITERS: dict[str, Callable[[Any, pa.Schema], Any]] = {
@@ -61,6 +65,9 @@ def answer_chunks(job: FileJob, body: Body) -> Generator[bytes, None, None]:
 def _scored_batches(job: FileJob, body: Body) -> Generator[pa.RecordBatch, None, None]:
     inputs = job.model.reader(job.options).inputs
     step = STEP_VALUES // (len(job.model.labels) + 4) + 1
+    if job.options.needs_effects:
+        width = len(job.model.explanation("inputs").names) * max(len(job.model.labels), 1)
+        step = min(step, EXPLAINED_STEP_VALUES // width + 1)
     with closing(read_as(body, job.read_options, inputs, max_bytes=job.max_bytes)) as batches:
         for batch in batches:
             for rows in SomeRows(batch.frame, slice(0, len(batch.cells))).split(step):
@@ -105,8 +112,30 @@ def _added_columns(
                 added[f"probability_{name}"] = column(values)
     if result.lower is not None and result.upper is not None:
         added |= {"lower": column(result.lower), "upper": column(result.upper)}
+    if job.options.needs_effects:
+        added |= _explaining_columns(job, Rows(frame, size), result.values, bad)
     warnings = row_warnings.column(findings, ~bad)
     return added | {"error": pa.array(errors, pa.string()), "warning": warnings}
+
+
+@np.errstate(all="ignore")
+def _explaining_columns(
+    job: FileJob, rows: Rows, predicted: Floats | Ints, bad: Mask
+) -> dict[str, Any]:
+    effects, columns = job.model.explanation("inputs"), {}
+    contributions = effects.contributions(rows, slice(0, rows.size))
+    if most := job.options.reasons:
+        places = np.full((most, rows.size), -1)
+        found = effects.reasons(contributions, predicted, most).T
+        places[: len(found)] = found
+        names: Any = pa.array(effects.effect_names, pa.string())
+        for rank, own in enumerate(places, 1):
+            columns[f"reason_{rank}"] = names.take(pa.array(own, mask=bad | (own < 0)))
+    if job.options.explain:
+        headers = contribution_columns(effects.names, job.model.label_names)
+        for header, values in zip(headers, chain(*contributions), strict=True):
+            columns[header] = pa.array(values, mask=bad)
+    return columns
 
 
 def _label_array(labels: Sequence[Any]) -> Any:

@@ -1,6 +1,7 @@
 """Rough measures of a model: the memory that it holds, and the work and text that a row takes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from app.core.formula.expressions import walk
 from app.core.formula.factors import Category, Spline
@@ -8,6 +9,13 @@ from app.core.formula.terms import networks_in, simple_factors
 from app.core.model.predictor import Predictor
 
 NUMBER_BYTES = 25
+
+
+class Cost(NamedTuple):
+    """The nanoseconds that something takes, and the bytes that it adds to an answer."""
+
+    nanoseconds: int
+    answer_bytes: int
 
 
 @dataclass(frozen=True)
@@ -18,9 +26,9 @@ class Footprint:
     call_time: int
     row_time: int
     interval_row_time: int
-    explain_row_time: int
     row_bytes: int
-    explain_row_bytes: int
+    # The cost of explaining one row by feature.
+    by_feature: Cost
 
 
 def footprint(predictor: Predictor) -> Footprint:
@@ -53,18 +61,19 @@ def footprint(predictor: Predictor) -> Footprint:
         call_time=2_000 * (nodes + len(predictor.inputs)) + 50 * computed + network_size,
         row_time=computed * (2 + outputs // 8) + network_size // 4 + 20 * nodes + 60 * outputs,
         interval_row_time=root_rows * (computed // 2 + 10) + 100,
-        explain_row_time=150 * slots * outputs,
         row_bytes=NUMBER_BYTES * (outputs + 2) + max(map(len, map(str, labels)), default=0),
-        explain_row_bytes=(NUMBER_BYTES * design.width + names) * (outputs if outputs > 2 else 1)
-        + sum(NUMBER_BYTES + len(table.name) for table in tables),
+        by_feature=Cost(
+            150 * slots * outputs,
+            (NUMBER_BYTES * design.width + names) * (outputs if outputs > 2 else 1)
+            + sum(NUMBER_BYTES + len(table.name) for table in tables),
+        ),
     )
 
 
-def explaining_only(whole: Footprint, names: list[str], classes: int) -> Footprint:
-    """With these shares in place of every feature's."""
+def cost_by_effect(whole: Footprint, names: list[str], classes: int) -> Cost:
+    """The cost of explaining one row by the effects that have these names."""
     sets = classes if classes > 2 else 1
-    return replace(
-        whole,
-        explain_row_time=2 * whole.row_time + 150 * len(names) * sets,
-        explain_row_bytes=(NUMBER_BYTES * len(names) + sum(map(len, names))) * sets,
+    return Cost(
+        2 * whole.row_time + 150 * len(names) * sets,
+        (NUMBER_BYTES * len(names) + sum(map(len, names))) * sets,
     )

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from app.core.model.predict_one import PredictingOne
 from app.core.model.predictor import Predictor
 from app.core.reports import Input
 from app.serving.cells import CellError
-from app.serving.footprint import Footprint, explaining_only, footprint
+from app.serving.explanations import Explanation
+from app.serving.footprint import Cost, Footprint, cost_by_effect, footprint
 from app.serving.inputs import served_inputs
-from app.serving.json_text import object_maker
 from app.serving.row_warnings import Checks, Finding
 from app.serving.rows import Reader, Rows
 
@@ -29,7 +29,12 @@ MAX_WARM_ROOT_VALUES = 2**22
 class Options:
     interval: float | None = None
     threshold: float | None = None
-    explain: bool = False
+    explain: bool | Literal["inputs"] = False
+    reasons: int | None = None
+
+    @property
+    def needs_effects(self) -> bool:
+        return self.explain == "inputs" or self.reasons is not None
 
 
 class ServedModel:
@@ -44,13 +49,14 @@ class ServedModel:
         self.label_names = predictor.response.label_names
         self.predicting = Predicting(predictor)
         self.predicting_one = PredictingOne(self.predicting)
-        self.explaining: Predicting | Explaining = self.predicting
-        self.by_inputs: ServedModel | None = None
-        self._making = threading.Lock()
-        names = self.predicting.share_names
-        self.share_names = names if "intercept" in names else ["intercept", *names]
-        self.shares = object_maker(self.share_names)
         self.footprint: Footprint = footprint(predictor)
+        names = self.predicting.share_names
+        names = names if "intercept" in names else ["intercept", *names]
+        self._by_feature = Explanation(self.predicting, names, self.footprint.by_feature)
+        # `prepare_effects` sets these two when a request first needs them.
+        self.explaining: Explaining | None = None
+        self._by_effect: Explanation | None = None
+        self._preparing = threading.Lock()
         inputs, response = served_inputs(predictor), predictor.response
         self._reader = self._interval_reader = Reader(inputs, allows_gaps=predictor.imputes)
         if response.weights is not None and all(one.name != response.weights for one in inputs):
@@ -64,17 +70,33 @@ class ServedModel:
         self.has_warm_intervals = not uncertainty or uncertainty.root.size <= MAX_WARM_ROOT_VALUES
         self._warm_up()
 
-    def explain_by_inputs(self, restate: Callable[[], Predictor]) -> None:
-        """Makes `by_inputs`, a twin whose shares are effects. `restate` is for an older model."""
-        with self._making:
-            if self.by_inputs is None:
-                twin = copy(self)
-                twin.predictor = self.predictor if self.predictor.effects else restate()
-                twin.explaining = Explaining(twin.predictor)
-                twin.share_names = twin.explaining.share_names
-                twin.shares = object_maker(twin.share_names)
-                twin.footprint = explaining_only(self.footprint, twin.share_names, len(self.labels))
-                self.by_inputs = twin
+    def prepare_effects(self, restate: Callable[[], Predictor]) -> None:
+        """`restate` adds the training statistics to a model that was stored without them."""
+        with self._preparing:
+            if self.explaining is None:
+                self.predictor = self.predictor if self.predictor.effects else restate()
+                explaining = Explaining(self.predictor)
+                cost = cost_by_effect(self.footprint, explaining.share_names, len(self.labels))
+                self._by_effect = Explanation(explaining, explaining.share_names, cost)
+                self.explaining = explaining
+
+    def explanation(self, kind: bool | Literal["inputs"]) -> Explanation:
+        found = self._by_effect if kind == "inputs" else self._by_feature
+        assert found is not None, "`prepare_effects` comes first"
+        return found
+
+    def row_cost(self, options: Options) -> Cost:
+        nanoseconds, size = self.footprint.row_time, self.footprint.row_bytes
+        if options.interval is not None:
+            nanoseconds += self.footprint.interval_row_time
+        if options.explain:
+            cost = self.explanation(options.explain).cost
+            nanoseconds, size = nanoseconds + cost.nanoseconds, size + cost.answer_bytes
+        if options.reasons:
+            effects = self.explanation("inputs")
+            nanoseconds += effects.cost.nanoseconds
+            size += options.reasons * effects.reason_bytes
+        return Cost(nanoseconds, size)
 
     def reader(self, options: Options) -> Reader:
         """Checks the options, and gives what reads the inputs that they need."""

@@ -54,11 +54,7 @@ def is_quick_to_predict(model: ServedModel, size: int, options: Options) -> bool
 
 
 def prediction_nanoseconds(model: ServedModel, size: int, options: Options) -> int:
-    footprint = model.footprint
-    row_time = footprint.row_time + options.explain * footprint.explain_row_time
-    if options.interval is not None:
-        row_time += footprint.interval_row_time
-    return footprint.call_time + size * row_time
+    return model.footprint.call_time + size * model.row_cost(options).nanoseconds
 
 
 @asynccontextmanager

@@ -37,6 +37,7 @@ def test_predict_answers_what_its_schema_says(api, model, described):
     for kind, interval in [("plain", 0.9), ("binary", None), ("classes", None)]:
         rows = [*NEW, ROW | {"sqft": 1e4}]
         request = {"model": model(kind), "rows": rows, "explain": True, "interval": interval}
+        request["reasons"] = 2
         answer = body(api.post("/predict", json=request))
         validator(described, schema).validate(answer)
         fields |= answer.keys()

@@ -93,7 +93,7 @@ def add_commands(commands: Any) -> None:
     promote.add_argument("version", metavar="VERSION", nargs="?", type=count)
     promote.add_argument("--dry-run", action="store_true", help="only say what callers would see")
 
-    export = command("export", "export", "print a model as JSON or SQL")
+    export = command("export", "export", "print a model as JSON, as SQL or as a CSV table")
     export.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     add_flags(export, "ExportOptions", "the export")
 

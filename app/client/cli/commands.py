@@ -116,8 +116,8 @@ def promote(client: Client, flags: Namespace) -> None:
 
 def export(client: Client, flags: Namespace) -> None:
     options = given(flags, "ExportOptions")
-    if flags.json and options.get("format", "json") != "json":
-        raise UsageError("conflicting_flags", "--json and --format sql do not go together.")
+    if flags.json and (kind := options.get("format", "json")) != "json":
+        raise UsageError("conflicting_flags", f"--json and --format {kind} do not go together.")
     text = client.export(flags.model, **options)
     output = _Screen() if sys.stdout.isatty() else sys.stdout.buffer
     output.write(text.removesuffix("\n").encode() + b"\n")

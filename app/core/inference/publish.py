@@ -27,6 +27,7 @@ from app.core.inference.warnings import (
     similar_levels,
     two_values,
 )
+from app.core.model.lookup_shares import measure_shares
 from app.core.model.predictor import FittedModel, Predictor, Uncertainty
 from app.core.penalties import Regularizer
 from app.core.problem.problem import Problem
@@ -89,6 +90,8 @@ def publish(
         distributions=distributions_of(problem, inputs, plan.imputes),
         identities=identities_of(problem, inputs, regularizer),
     )
+    shares = measure_shares(predictor, problem.rows, spec.seed)
+    predictor = predictor if shares is None else replace(predictor, table_shares=shares)
     alike = similar_levels([*categories(terms), *problem.level_effects, response.classes])
     warnings = [*warnings, *alike, *perfect]
     warnings += [*redundancies(problem.plain, estimate), *estimate.warnings]

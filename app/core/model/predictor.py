@@ -101,6 +101,8 @@ class Predictor:
     identities: Identities | None = None
     # Where there is one, it gives the intervals, and `uncertainty` only widens them.
     calibration: Calibration | None = None
+    # One row: the shares of the training weight that `lookup_shares` measures for the table export.
+    table_shares: StoredMatrix | None = None
     format: Literal[2] = 2
 
     def to_json(self) -> bytes:

@@ -24,44 +24,61 @@ def score_names(predictor: Predictor) -> list[str]:
     return [f"score_{place}" for place in range(len(predictor.shifted_coefficients))]
 
 
-def answer_stages(predictor: Predictor, dialect: Dialect, probabilities: bool) -> list[list[str]]:
-    """The stages that follow that of the scores. The last has one column."""
+def contribution_names(count: int) -> list[str]:
+    return [f"contribution_{place}" for place in range(count)]
+
+
+def answer_stages(
+    predictor: Predictor, dialect: Dialect, probabilities: bool, contributions: int
+) -> list[list[str]]:
+    """The stages that follow the one with the scores. The last has a single column."""
     response, scores = predictor.response, score_names(predictor)
+    carried = contribution_names(contributions)
     finite = chain([f"abs({score}) < 1.79e308" for score in scores], " AND ")
+    stages: list[list[str]] = []
     if not response.labels:
         if probabilities:
             detail = "`probabilities` is for a classifier, and this model is a regression."
             raise InvalidError("invalid_request", detail, "probabilities")
         value = scores[0]
         if response.exponentiates:
-            value = f"CASE WHEN {value} < -740 THEN 0.0 WHEN {value} < 709.78 THEN exp({value}) END"
-        return [[f"CASE WHEN {finite} THEN CAST({value} AS {DOUBLE}) END"]]
-
-    every = ["0.0"] * (len(response.labels) - len(scores)) + scores
-    # Each of these rises with its class's probability.
-    stages, ranks, bar = list[list[str]](), every, every[0]
-    if probabilities or response.threshold not in (None, 0.5):
-        stages, ranks = _softmax(every, finite, dialect)
-        finite, bar = "total IS NOT NULL", number_literal(response.threshold or 0)
-    choices = [_label(label, dialect) for label in response.labels]
-    if probabilities:
-        choices = [str(place) for place in range(len(choices))]
-    if len(choices) == 2:
-        value = f"CASE WHEN {ranks[1]} >= {bar} THEN {choices[1]} ELSE {choices[0]} END"
+            finite += f" AND {value} < 709.78"
+            value = f"CASE WHEN {value} < -740 THEN 0.0 ELSE exp({value}) END"
+        values = [f"CAST({value} AS {DOUBLE})", *carried]
     else:
-        value = _case(chain(ranks, ", ", dialect.greatest), ranks, choices)
-    value = _packed([value, *ranks], dialect) if probabilities else value
-    return [*stages, [f"CASE WHEN {finite} THEN {value} END"]]
+        every = ["0.0"] * (len(response.labels) - len(scores)) + scores
+        # Each rank rises with its class's probability.
+        ranks, bar = every, every[0]
+        if probabilities or response.threshold not in (None, 0.5):
+            stages, ranks = _softmax(every, finite, dialect)
+            finite, bar = "total IS NOT NULL", number_literal(response.threshold or 0)
+        choices = [_label(label, dialect) for label in response.labels]
+        if probabilities or contributions:
+            # An array holds only numbers, so `select_answer` turns the place into a label.
+            choices = [str(place) for place in range(len(choices))]
+        if len(choices) == 2:
+            value = f"CASE WHEN {ranks[1]} >= {bar} THEN {choices[1]} ELSE {choices[0]} END"
+        else:
+            value = _case(chain(ranks, ", ", dialect.greatest), ranks, choices)
+        values = [value, *ranks * probabilities, *carried]
+    value = _packed(values, dialect) if len(values) > 1 else values[0]
+    return [*([*stage, *carried] for stage in stages), [f"CASE WHEN {finite} THEN {value} END"]]
 
 
 def select_answer(
-    answer: str, predictor: Predictor, dialect: Dialect, table: str, probabilities: bool
+    answer: str,
+    predictor: Predictor,
+    dialect: Dialect,
+    table: str,
+    probabilities: bool,
+    contributions: list[str],
 ) -> str:
     """The whole query. `answer` is the subquery that ends in `answer_stages`."""
     source, response = f"FROM {identifier(table)} AS input", predictor.response
-    if not probabilities:
+    names = [f"probability_{name}" for name in response.label_names * probabilities]
+    names = ["prediction", *names, *contributions]
+    if len(names) == 1:
         return f"SELECT input.*, {answer} AS prediction\n{source}\n"
-    names = ["prediction", *(f"probability_{name}" for name in response.label_names)]
     places = range(len(names))
     if dialect is SQLITE:
         # Only the arguments of a table-valued function can see the row.
@@ -69,11 +86,11 @@ def select_answer(
         values = [f"json_extract(answer.value, '$[{place}]')" for place in places]
     else:
         if len({name.encode()[:_POSTGRES_NAME_BYTES] for name in names}) < len(names):
-            raise not_expressible("PostgreSQL would cut two classes' long names to the same one")
+            raise not_expressible("PostgreSQL would cut two long column names to the same one")
         join = f"LATERAL (SELECT {answer} AS value {dialect.fence})"
         values = [f"answer.value[{place + 1}]" for place in places]
-    labels = [_label(label, dialect) for label in response.labels]
-    values[0] = _case(values[0], [*map(str, places[:-1])], labels)
+    if labels := [_label(label, dialect) for label in response.labels]:
+        values[0] = _case(values[0], [*map(str, range(len(labels)))], labels)
     columns = (f"{value} AS {identifier(name)}" for value, name in zip(values, names, strict=True))
     select = ",\n  ".join(["SELECT input.*", *columns])
     return f"{select}\n{source} LEFT JOIN {join} AS answer ON TRUE\n"

@@ -4,7 +4,6 @@ import json
 import struct
 import unicodedata
 from collections.abc import Mapping, Sequence
-from itertools import starmap
 from typing import Any
 
 from app.core.data.batches import even_slices
@@ -40,8 +39,9 @@ def level_literal(level: str | float, dialect: Dialect) -> str:
     return text_literal(level, dialect) if isinstance(level, str) else number_literal(level)
 
 
-def check_level_count(predictor: Predictor, dialect: Dialect) -> None:
-    count = sum(len(table.levels) for table in predictor.level_effects)
+def check_level_count(predictor: Predictor, dialect: Dialect, copies: int) -> None:
+    """`copies` is the number of times that the query holds each table of effects."""
+    count = copies * sum(len(table.levels) for table in predictor.level_effects)
     count += sum(len(labels) for one in predictor.components for labels in one.labels)
     limit = MAX_SQLITE_LEVELS if dialect is SQLITE else MAX_POSTGRESQL_LEVELS
     if count > limit:
@@ -49,30 +49,33 @@ def check_level_count(predictor: Predictor, dialect: Dialect) -> None:
 
 
 def level_effects(predictor: Predictor, dialect: Dialect) -> str:
-    """Their sum, from the columns `level_0`, `level_1` and so on."""
+    """The sum of all tables' effects, or NULL for levels that no training rows link."""
     tables = predictor.level_effects
-
-    def effect(place: int, table: LevelEffects) -> str:
-        name, value = f"level_{place}", _by_level(table, place, table.by_code, dialect)
-        conditions = []
-        if table.takes_any or predictor.unknown_category == "average":
-            conditions.append(
-                f"{name} IS NOT NULL" if table.type == "text" else f"abs({name}) < 1.79e308"
-            )
-        if predictor.imputes and isinstance(table.of, Name):
-            conditions.append(f"{name} IS NULL")
-        averaged = f"CASE WHEN {' OR '.join(conditions)} THEN {number_literal(table.otherwise)} END"
-        return f"COALESCE({value}, {averaged})" if conditions else value
 
     def linked(one: Components) -> str:
         pairs = zip(one.tables, one.labels, strict=True)
         first, second = (_by_level(tables[place], place, own, dialect) for place, own in pairs)
         return f"COALESCE({first} = {second}, TRUE)"
 
-    total = chain([*starmap(effect, enumerate(tables))], "\n      + ")
+    total = chain([level_effect(predictor, table, dialect) for table in tables], "\n      + ")
     if not predictor.components:
         return total
     return f"CASE WHEN {chain([*map(linked, predictor.components)], ' AND ')} THEN {total} END"
+
+
+def level_effect(predictor: Predictor, table: LevelEffects, dialect: Dialect) -> str:
+    """One table's effect. It reads the row's level from the column `level_N`."""
+    place = predictor.level_effects.index(table)
+    name, value = f"level_{place}", _by_level(table, place, table.by_code, dialect)
+    conditions = []
+    if table.takes_any or predictor.unknown_category == "average":
+        conditions.append(
+            f"{name} IS NOT NULL" if table.type == "text" else f"abs({name}) < 1.79e308"
+        )
+    if predictor.imputes and isinstance(table.of, Name):
+        conditions.append(f"{name} IS NULL")
+    averaged = f"CASE WHEN {' OR '.join(conditions)} THEN {number_literal(table.otherwise)} END"
+    return f"COALESCE({value}, {averaged})" if conditions else value
 
 
 def _by_level(table: LevelEffects, place: int, by_code: Floats, dialect: Dialect) -> str:

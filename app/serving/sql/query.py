@@ -9,7 +9,9 @@ The factors stay shifted, as raw powers would lose digits.
 """
 
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +20,14 @@ from app.core.formula.expressions import Name
 from app.core.formula.factors import Network
 from app.core.formula.terms import INTERCEPT, networks_in, single
 from app.core.model.distributions import numeric_names
+from app.core.model.explain import Explaining, contribution_columns
 from app.core.model.predictor import Predictor
 from app.core.table import Floats
 from app.serving.inputs import served_inputs
-from app.serving.sql.answers import answer_stages, score_names, select_answer
+from app.serving.sql.answers import answer_stages, contribution_names, score_names, select_answer
 from app.serving.sql.cells import read_cell
 from app.serving.sql.dialects import (
+    DOUBLE,
     SQLITE,
     Dialect,
     identifier,
@@ -31,7 +35,7 @@ from app.serving.sql.dialects import (
     number_literal,
 )
 from app.serving.sql.expressions import ExpressionWriter, chain
-from app.serving.sql.levels import check_level_count, level_effects
+from app.serving.sql.levels import check_level_count, level_effect, level_effects
 from app.serving.sql.terms import TermWriter
 from app.tables.parsing.meaning import plain_reading
 
@@ -41,13 +45,21 @@ MAX_WEIGHTS = 300_000
 
 
 def export_sql(
-    predictor: Predictor, dialect: Dialect, table: str, probabilities: bool = False
+    predictor: Predictor,
+    dialect: Dialect,
+    table: str,
+    probabilities: bool = False,
+    explaining: Explaining | None = None,
 ) -> str:
-    _check_expressible(predictor, dialect)
+    """With `explaining`, the query adds a column for the baseline and for each effect."""
+    _check_expressible(predictor, dialect, 2 if explaining else 1)
+    contributions = []
+    if explaining:
+        contributions = contribution_columns(explaining.share_names, predictor.response.label_names)
     expressions = ExpressionWriter(dialect, {one.name: one.type for one in predictor.inputs})
     with np.errstate(all="ignore"):
-        stages = _stages(predictor, expressions)
-    stages += answer_stages(predictor, dialect, probabilities)
+        stages = _stages(predictor, expressions, explaining)
+    stages += answer_stages(predictor, dialect, probabilities, len(contributions))
     select = ""
     for number, columns in enumerate(stages):
         if len(columns) > MAX_COLUMNS:
@@ -58,36 +70,60 @@ def export_sql(
         f"(SELECT ({select}\n)\nFROM {_cells(predictor, expressions)}\n"
         f"WHERE {_soundness(predictor, expressions)}\n)"
     )
-    sql = select_answer(answer, predictor, dialect, table, probabilities)
+    sql = select_answer(answer, predictor, dialect, table, probabilities, contributions)
     if dialect is SQLITE:
         _check_sqlite_parses(sql)
     return sql
 
 
-def _stages(predictor: Predictor, expressions: ExpressionWriter) -> list[list[str]]:
-    """Lists of columns, each computed from the one before. The last has the scores."""
+def _stages(
+    predictor: Predictor, expressions: ExpressionWriter, explaining: Explaining | None
+) -> list[list[str]]:
+    """Lists of columns, each computed from the list before it.
+
+    The last list has the scores and any contributions.
+    """
     terms, weights = predictor.terms, predictor.shifted_coefficients
-    networks = networks_in(terms)
-    if not networks:
+    effect_sum: Callable[[Floats], str]
+    if networks := networks_in(terms):
+        stages, units = _network_stages(predictor, networks[0], expressions)
+        effect_sum = partial(_linear, values=["1.0"] * predictor.intercept + units)
+        scores = [*map(effect_sum, weights)]
+    else:
         identities = predictor.identities.combinations if predictor.identities else weights[:0]
         writer = TermWriter(predictor, terms, np.vstack([weights, identities]), expressions)
         stages, scores = [writer.columns], [writer.weighted_sum(row) for row in weights]
+        effect_sum = partial(writer.weighted_sum, sparse=True)
         if estimable := [*map(writer.keeps_to, identities)]:
             scores[0] = f"CASE WHEN {chain(estimable, ' AND ')} THEN {scores[0]} END"
-    else:
-        stages, units = _network_stages(predictor, networks[0], expressions)
-        constant = ["1.0"] if predictor.intercept else []
-        scores = [_linear(row, constant + units) for row in weights]
     for place, table in enumerate(predictor.level_effects):
         stages[-1].append(f"{expressions.write(table.of)} AS level_{place}")
     if predictor.level_effects:
         scores[0] += f"\n      + {level_effects(predictor, expressions.dialect)}"
     if offset := predictor.response.offset:
-        # Each stage sees only the one before, but for the row itself.
+        # A stage sees only the stage before it and the row's cells, which the offset reads.
         scores = [f"{scores[0]} + {expressions.write(offset)}"]
-    names = score_names(predictor)
-    stages.append([f"{score} AS {name}" for score, name in zip(scores, names, strict=True)])
-    return stages
+    contributions = _contributions(explaining, effect_sum, expressions) if explaining else []
+    names = [*score_names(predictor), *contribution_names(len(contributions))]
+    values = zip([*scores, *contributions], names, strict=True)
+    return [*stages, [f"{value} AS {name}" for value, name in values]]
+
+
+def _contributions(
+    explaining: Explaining, weighted_sum: Callable[[Floats], str], expressions: ExpressionWriter
+) -> list[str]:
+    """The baseline, each effect and any offset, class by class where there are more than two."""
+    predictor, decomposition = explaining.predictor, explaining.decomposition
+    offset, values = predictor.response.offset, []
+    for baseline, effects in explaining.by_class():
+        values.append(number_literal(baseline))
+        for place, group in enumerate(decomposition.groups):
+            weights = effects[:, [place]].toarray().ravel()
+            parts = [weighted_sum(weights), number_literal(-decomposition.means @ weights)]
+            parts += [level_effect(predictor, one, expressions.dialect) for one in group.tables]
+            values.append(" + ".join(parts))
+        values += [expressions.write(offset)] if offset else []
+    return [f"CAST({value} AS {DOUBLE})" for value in values]
 
 
 def _network_stages(
@@ -161,7 +197,8 @@ def _soundness(predictor: Predictor, expressions: ExpressionWriter) -> str:
     return chain(conditions or ["TRUE"], "\n  AND ")
 
 
-def _check_expressible(predictor: Predictor, dialect: Dialect) -> None:
+def _check_expressible(predictor: Predictor, dialect: Dialect, copies: int) -> None:
+    """`copies` is the number of times that the query holds each weight."""
     networks = networks_in(predictor.terms)
     if networks and [len(term.factors) for term in predictor.terms[predictor.intercept :]] != [1]:
         raise not_expressible("it mixes a network with other features")
@@ -171,11 +208,11 @@ def _check_expressible(predictor: Predictor, dialect: Dialect) -> None:
     count += int(np.count_nonzero(predictor.identities.combinations)) if predictor.identities else 0
     unwritten = sum(smooth.nodes - smooth.width for smooth, _ in predictor.design.smooths)
     count += unwritten * len(predictor.shifted_coefficients)
-    if count > MAX_WEIGHTS:
+    if copies * count > MAX_WEIGHTS:
         raise not_expressible(f"it has more than {MAX_WEIGHTS:,} weights")
     if len(predictor.inputs) > MAX_COLUMNS:
         raise not_expressible(f"it has more than {MAX_COLUMNS:,} inputs")
-    check_level_count(predictor, dialect)
+    check_level_count(predictor, dialect, copies)
     folded = {one.name.encode().lower() for one in predictor.inputs}
     if dialect is SQLITE and len(folded) < len(predictor.inputs):
         raise not_expressible("SQLite cannot tell apart inputs whose names differ only by case")

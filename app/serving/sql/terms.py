@@ -49,10 +49,13 @@ class TermWriter:
             for factor, degree in degrees.items()
         ]
 
-    def weighted_sum(self, weights: Floats) -> str:
+    def weighted_sum(self, weights: Floats, *, sparse: bool = False) -> str:
+        """`sparse` leaves out the terms whose weights are all 0."""
         parts, start = [], 0
         for term in self._terms:
-            if smooth := smooth_of(term):
+            if sparse and not weights[start : start + term.width].any():
+                start += term.width
+            elif smooth := smooth_of(term):
                 table = smooth.at_nodes(weights[None, start : start + term.width])
                 # Levels are the longest to write, and the first margin is written only once.
                 order = sorted(range(len(smooth.shape)), key=lambda at: smooth.margins[at].kind)

@@ -1,10 +1,10 @@
-// A model to take away, as JSON or as SQL.
+// A model to take away, as a table, as SQL or as JSON.
 
 import { request } from "../../lib/api.js";
 import { modelRef } from "../../lib/describe.js";
 import { h, saveFile } from "../../lib/dom.js";
 import { codeBlock } from "../../parts/code.js";
-import { checkbox, field, form, select, submitButton, textInput } from "../../parts/form.js";
+import { checkbox, field, form, numberOrText, select, submitButton, textInput } from "../../parts/form.js";
 import { card } from "../../parts/page.js";
 import { answerSlot } from "./answer.js";
 import { ownThreshold } from "./options.js";
@@ -14,8 +14,14 @@ const DIALECTS = [
   ["sqlite", "SQLite"],
 ];
 
+const SCORECARD = [
+  { path: "points", label: "Points that halve the odds", hint: "Give 20 for a usual scorecard." },
+  { path: "base_points", label: "Base score", usual: 600 },
+  { path: "base_odds", label: "Odds against, at the base score", usual: 50 },
+];
+
 export function exportTab({ model, signal }) {
-  return [sqlCard(model, signal), jsonCard(model, signal)];
+  return [sqlCard(model, signal), tableCard(model, signal), jsonCard(model, signal)];
 }
 
 function exported(model, query, signal) {
@@ -26,6 +32,7 @@ function sqlCard(model, signal) {
   const dialect = select(DIALECTS);
   const table = textInput("input");
   const probabilities = model.classes && checkbox(false);
+  const explain = checkbox(false);
 
   async function sql(signal) {
     const query = {
@@ -33,6 +40,7 @@ function sqlCard(model, signal) {
       dialect: dialect.value,
       table: table.value.trim(),
       probabilities: probabilities?.checked || null,
+      explain: explain.checked ? "inputs" : null,
     };
     return codeBlock(await (await exported(model, query, signal)).text(), "The model as SQL");
   }
@@ -42,6 +50,7 @@ function sqlCard(model, signal) {
     field({ label: "Dialect", path: "dialect" }, dialect),
     field({ label: "Table", path: "table" }, table),
     probabilities && field({ label: "Add each class's probability" }, probabilities),
+    field({ label: "Add each effect's contribution" }, explain),
   ];
   const threshold = `, at the model's own threshold of ${ownThreshold(model)}`;
   const where = model.classes?.length === 2 ? threshold : "";
@@ -54,6 +63,32 @@ function sqlCard(model, signal) {
       h("div", { class: "row" }, submitButton("Show SQL", "")),
     ),
     answer.element,
+  );
+}
+
+function tableCard(model, signal) {
+  const scale = (model.classes?.length === 2 ? SCORECARD : []).map(({ usual, ...words }) => ({
+    words,
+    input: textInput("", { placeholder: usual }),
+  }));
+
+  async function save() {
+    const typed = scale.filter(({ input }) => input.value.trim());
+    const options = typed.map(({ words, input }) => [words.path, numberOrText(input.value)]);
+    const query = { format: "table", ...Object.fromEntries(options) };
+    const answer = await exported(model, query, signal);
+    saveFile(await answer.blob(), `${model.name}-${model.version}.csv`);
+  }
+
+  const fields = scale.map(({ words, input }) => field(words, input));
+  return card(
+    { title: "CSV", hint: "A row for each level, band or knot, for people to apply by hand." },
+    form(
+      save,
+      { class: "stack" },
+      fields.length > 0 && h("div", { class: "fields" }, fields),
+      h("div", { class: "row" }, submitButton("Download CSV", "")),
+    ),
   );
 }
 

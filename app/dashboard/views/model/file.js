@@ -4,7 +4,7 @@ import { request } from "../../lib/api.js";
 import { modelRef } from "../../lib/describe.js";
 import { fill, h, saveFile } from "../../lib/dom.js";
 import { number } from "../../lib/format.js";
-import { checkbox, field, form, submitButton } from "../../parts/form.js";
+import { checkbox, field, form, select, submitButton } from "../../parts/form.js";
 import { card, notice, stats, withCode } from "../../parts/page.js";
 import { readingOptions } from "../../parts/reading-options.js";
 import { table } from "../../parts/table.js";
@@ -19,6 +19,8 @@ export function fileTab(tab) {
   const options = predictionOptions(tab);
   const reading = readingOptions();
   const probabilities = model.classes && checkbox(true);
+  const reasons = select([["", "None"], "1", "2", "3", "4", "5"]);
+  const explain = checkbox(false);
   const input = h("input", { type: "file", onchange });
   const cleared = h("div", { role: "status" });
   let chosenName = null;
@@ -39,6 +41,8 @@ export function fileTab(tab) {
     const query = {
       model: modelRef(model),
       probabilities: probabilities?.checked,
+      reasons: reasons.value || null,
+      explain: explain.checked ? "inputs" : null,
       ...options.read(),
       ...reading.read(),
     };
@@ -55,6 +59,8 @@ export function fileTab(tab) {
     field({ label: "File of rows" }, input),
     options.element,
     probabilities && field({ label: "Add each class's probability" }, probabilities),
+    field({ label: "Reasons", hint: "The effects that raise a prediction most." }, reasons),
+    field({ label: "Add each effect's contribution" }, explain),
   ];
   return [
     card(
