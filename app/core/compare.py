@@ -56,6 +56,7 @@ class Stretch:
     mean: float
     # This is the mean of the losses' logs, which a few huge ones hardly move.
     log_mean: float
+    largest: float
 
 
 @np.errstate(all="ignore")
@@ -103,13 +104,16 @@ def losses_by_stretch(
         weights = np.ones(len(losses)) if fitted.weights is None else fitted.weights[known]
         places = np.searchsorted(edges, batch.positions[known], "right") - 1
         summed = (None, weights, weights * losses, weights * np.log(losses))
-        return np.array([np.bincount(places, values, count) for values in summed])
+        largest = np.zeros(count)
+        np.maximum.at(largest, places, losses)
+        return np.array([largest, *(np.bincount(places, values, count) for values in summed)])
 
     most = block_rows_for(live.response.family.outputs())
     each = rows.flat_map(lambda batch: [sums(one) for one in batch.split(most) if one.size])
-    sizes, weights, totals, logs = sum(each, np.zeros((4, count)))
-    columns = sizes.astype(int).tolist(), (totals / weights).tolist(), (logs / weights).tolist()
-    return [*map(Stretch, edges, edges[1:], *columns)]
+    blocks = np.array([np.zeros((5, count)), *each])
+    _, sizes, weights, totals, logs = blocks.sum(axis=0)
+    columns = sizes.astype(int), totals / weights, logs / weights, blocks[:, 0].max(axis=0)
+    return [*map(Stretch, edges, edges[1:], *(column.tolist() for column in columns))]
 
 
 def _predictor_on(model: Predictor, table: Table) -> Callable[[Batch], Predictions]:

@@ -39,11 +39,11 @@ def suspect_feed(reference: Stretch, feeds: Sequence[Stretch], rows: int) -> Str
             mean = max(mean, min(one.mean for one in nearby))
             log_mean = max(log_mean, min(one.log_mean for one in nearby))
         chance = 3 * _LOG_LOSS_SD * math.sqrt(1 / feed.rows + 1 / reference.rows)
-        is_unusual = (
-            feed.log_mean - log_mean > max(math.log(_TYPICAL_RATIO), chance)
-            or feed.mean > _MEAN_RATIO * mean
-        )
-        is_harmful = feed.rows * (feed.mean - mean) > _HARMFUL_SHARE * rows * mean
-        if is_unusual and (is_harmful or feed is feeds[-1]):
+        is_mostly_off = feed.log_mean - log_mean > max(math.log(_TYPICAL_RATIO), chance)
+        excess = feed.rows * (feed.mean - mean)
+        # The second condition spares heavy tails, such as the sizes of insurance claims.
+        has_outliers = feed.mean > _MEAN_RATIO * mean and excess > _MEAN_RATIO * reference.largest
+        is_harmful = excess > _HARMFUL_SHARE * rows * mean
+        if (is_mostly_off or has_outliers) and (is_harmful or feed is feeds[-1]):
             return feed
     return None

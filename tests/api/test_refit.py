@@ -130,6 +130,14 @@ def test_a_corrupt_feed_stays_out_until_it_is_filtered(api, target, corrupt):
     assert job.train(filter="day != 20")["promoted"]
 
 
+def test_a_heavy_tail_is_not_taken_for_corruption(api):
+    job, history = Job(api), feed(0, 20)
+    history["y"][99::300] += 300
+    job.send(history, name=job.name)
+    job.train(promote=True)
+    assert job.night(lambda rows: {"y": np.append(800, rows["y"][1:])})["suspect_data"] is False
+
+
 def test_a_change_that_lasts_is_accepted(api):
     job = Job(api)
     assert [job.night(shift=4)["promoted"] for _ in range(3)] == [False, False, True]
