@@ -1,6 +1,11 @@
 """A prediction split into named contributions, and the reasons that are picked from them."""
 
+from functools import cached_property
+from typing import Any
+
+import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from app.core.data.batches import Batch
 from app.core.errors import InvalidError
@@ -31,12 +36,12 @@ class Explanation:
         self._effects = slice(1, len(names) - bool(source.predictor.response.offset))
         self.effect_names = names[self._effects]
         self.reason_bytes = max(map(len, names)) + len('"",')
+        self._effects_of_one = None
+        if isinstance(source, Explaining) and len(self._classes) <= 2:
+            self._effects_of_one = source.of_one
 
     def contributions(self, rows: Rows, some: slice) -> Floats:
-        if rows.size == 1 and isinstance(self._source, Explaining):
-            found = self._source.contributions_of_one(rows.first)
-        else:
-            found = self._source.contributions(Batch(rows.frame, some), some.stop - some.start)
+        found = self._source.contributions(Batch(rows.frame, some), some.stop - some.start)
         classes = len(self._classes) if len(self._classes) > 2 else 1
         if found.shape[:2] == (classes, len(self.names)):
             return found
@@ -62,22 +67,31 @@ class Explanation:
 
     def reasons(self, contributions: Floats, predicted: Floats | Ints, most: int) -> Ints:
         """Each row's largest positive effects, as places in `effect_names`, padded with −1."""
-        raised = self._raised_by_effect(contributions, predicted).T
-        order = np.argsort(-raised, axis=1, kind="stable")[:, :most]
-        return np.where(np.take_along_axis(raised, order, axis=1) > 0, order, -1)
+        raised = self._raised_by_effect(contributions, predicted)
+        order = np.argsort(np.negative(raised.T, order="C"), axis=1, kind="stable")[:, :most]
+        counts = np.count_nonzero(raised > 0, axis=0)
+        return np.where(np.arange(order.shape[1]) < counts[:, None], order, -1)
 
     def named_reasons(
         self, rows: Rows, predicted: Floats | Ints, most: int, some: slice
-    ) -> list[list[str]]:
-        """The reasons as `/predict` answers them."""
-        found, names = self.contributions(rows, some), self.effect_names
-        if rows.size == 1:
-            # Python sorts one row in less time than the numpy calls would take.
-            raised = self._raised_by_effect(found, predicted).ravel().tolist()
+    ) -> list[Any]:
+        """The reasons as `/predict` answers them. Those of a batch are one piece of JSON text."""
+        if rows.size == 1 and self._effects_of_one:
+            raised = self._effects_of_one(rows.first)
             order = sorted(range(len(raised)), key=raised.__getitem__, reverse=True)
-            return [[names[place] for place in order[:most] if raised[place] > 0]]
-        places = self.reasons(found, predicted[some], most).tolist()
-        return [[names[place] for place in row if place >= 0] for row in places]
+            return [[self.effect_names[place] for place in order[:most] if raised[place] > 0]]
+        places = self.reasons(self.contributions(rows, some), predicted[some], most)
+        # Joining pieces of text in numpy is several times quicker than encoding a list a row.
+        first, later = self._json_pieces
+        ends = np.full((len(places), 1), b"],[")
+        pieces = np.hstack([first.take(places[:, :1]), later.take(places[:, 1:]), ends])
+        return [msgspec.Raw(b"[" + pieces.tobytes().translate(None, b"\0")[:-2])]
+
+    @cached_property
+    def _json_pieces(self) -> list[NDArray[np.bytes_]]:
+        """The names as JSON, without and with a leading comma. The last piece is for no name."""
+        names = [*map(msgspec.json.encode, self.effect_names)]
+        return [np.array([*(comma + name for name in names), b""]) for comma in (b"", b",")]
 
     def _raised_by_effect(self, contributions: Floats, predicted: Floats | Ints) -> Floats:
         """How far each effect raises each row's prediction: (effects × rows).

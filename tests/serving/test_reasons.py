@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from tests.serving.homes import NEW, ROW, SPECS
+from tests.serving.lookup import exported_table
 from tests.serving.test_sql import TYPES
-from tests.support import predict, problem
+from tests.support import predict, problem, train
 
 ROWS = NEW[:8]
 BAD = ROW | {"sqft": "large", "year": "late"}
@@ -74,6 +75,13 @@ def test_sql_explains_as_the_service_does(api, model, database, kind):
             predicted if "classes" in answer else pytest.approx(predicted)
         )
         assert {name: named[name] for name in expected} == pytest.approx(expected, abs=1e-7)
+
+
+def test_a_model_with_no_inputs_has_no_reasons(api, homes):
+    ref = train(api, homes, "price", inputs=[])["model"]
+    for count in (1, 2):
+        assert predict(api, ref, [ROW] * count, reasons=2)["reasons"] == [[]] * count
+    assert [one["effect"] for one in exported_table(api, ref)] == ["baseline"]
 
 
 def test_reasons_name_effects_even_when_contributions_are_by_feature(api, model):

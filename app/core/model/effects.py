@@ -17,7 +17,6 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from app.core.design.block import Block
 from app.core.design.design import Design
 from app.core.design.program import Codes
 from app.core.formula.factors import Category
@@ -183,9 +182,7 @@ class RowEffects:
 
     def __call__(self, frame: Frame, size: int) -> Floats:
         codes: Codes = {}
-        return self.of_block(self._design.block(frame, size, codes), codes)
-
-    def of_block(self, block: Block, codes: Codes) -> Floats:
+        block = self._design.block(frame, size, codes)
         effects: Floats = self._dense @ block.dense - self._means
         for coded, (reading, by_code) in zip(block.coded, self._coded, strict=True):
             picked = by_code.take(coded.codes, axis=1)

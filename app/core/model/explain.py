@@ -1,18 +1,19 @@
 """Splits each row's linear predictor into a baseline, its effects and any offset."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import sparse
 
-from app.core.design.block import Block, Coded, Corners
+from app.core.design.block import Linear
 from app.core.design.design import Design
-from app.core.design.program import Codes
 from app.core.design.single_row import SingleRow
-from app.core.formula.scalars import Row, evaluator
+from app.core.formula.scalars import Row
 from app.core.model.effects import Decomposition, RowEffects
 from app.core.model.predictor import Predictor
 from app.core.table import Floats, Frame
+
+MAX_DENSE_VALUES = 2**20
 
 
 class Explaining:
@@ -23,11 +24,7 @@ class Explaining:
         means = predictor.effects.means[0] if predictor.effects else _constants(predictor)
         self.decomposition = Decomposition(predictor.design, predictor.shifted_coefficients, means)
         self._effects = RowEffects(predictor.design, self.decomposition)
-        self._single_row = SingleRow(predictor.design)
-        self._coded_slots = predictor.design.coded_slots
-        offset = predictor.response.offset
-        self._offset_of_one = evaluator(offset) if offset else None
-        offset_name = ["offset"] * bool(offset)
+        offset_name = ["offset"] * bool(predictor.response.offset)
         taken = dict.fromkeys(["baseline", *offset_name])
         for group in self.decomposition.groups:
             # An input may itself be called `baseline`, or `a, b`.
@@ -37,6 +34,9 @@ class Explaining:
             taken[unique] = None
         self.effect_names = [*taken][1 + len(offset_name) :]
         self.share_names = ["baseline", *self.effect_names, *offset_name]
+        # Dense weights for every effect are worth their memory only if they are few.
+        values = self.decomposition.matrix.shape[1] * predictor.design.slots
+        self.of_one = _of_one_row(self) if values <= MAX_DENSE_VALUES else None
 
     def by_class(self) -> list[tuple[float, sparse.csc_array]]:
         """Each class's baseline, and its effects as columns of weights on the shifted features.
@@ -57,45 +57,39 @@ class Explaining:
     @np.errstate(all="ignore")
     def contributions(self, frame: Frame, size: int) -> Floats:
         """Returns an array of the shape (outputs × `share_names` × rows)."""
-        offset = self.predictor.response.offset_of(frame, size)
-        return self._with_baseline(self._effects(frame, size), offset)
-
-    @np.errstate(all="ignore")
-    def contributions_of_one(self, row: Row) -> Floats:
-        """Returns what `contributions` does for a single row, in far fewer numpy calls."""
-        codes, tables = self._single_row.codes(row), self.predictor.level_effects
-        by_table: Codes = {
-            table: np.array([code]) for table, code in zip(tables[::-1], codes[::-1], strict=False)
-        }
-        effects = self._effects.of_block(self._block_of_one(row, codes), by_table)
-        offset = self._offset_of_one(row) if self._offset_of_one else None
-        return self._with_baseline(effects, offset)
-
-    def _block_of_one(self, row: Row, codes: list[int]) -> Block:
-        """The row's block, with its wide categories taken back out of its corners."""
-        block = self._single_row.block(row, codes)
-        if self._coded_slots and (both := block.corners):
-            block.coded = [
-                Coded(own, slot - own.start, value)
-                for own, slot, value in zip(
-                    self._coded_slots, both.places, both.values, strict=False
-                )
-            ]
-            rest = slice(len(self._coded_slots), None)
-            smooths = Corners(both.slots, both.places[rest], both.values[rest])
-            block.corners = smooths if len(smooths.places) else None
-        return block
-
-    def _with_baseline(self, effects: Floats, offset: Floats | float | None) -> Floats:
         baselines, count = self.decomposition.baselines, len(self.effect_names)
-        outputs, size = len(baselines), effects.shape[1]
-        result = np.empty((outputs, len(self.share_names), size))
+        result = np.empty((len(baselines), len(self.share_names), size))
         result[:, 0] = baselines[:, None]
         # Adding 0 turns −0 into 0.
-        np.add(effects.reshape(outputs, count, size), 0.0, result[:, 1 : count + 1])
-        if offset is not None:
+        effects = self._effects(frame, size).reshape(len(baselines), count, size)
+        np.add(effects, 0.0, result[:, 1 : count + 1])
+        if (offset := self.predictor.response.offset_of(frame, size)) is not None:
             result[:, -1] = offset
         return result
+
+
+def _of_one_row(explaining: Explaining) -> Callable[[Row], list[float]]:
+    """A function that gives one row's effects, output by output, in very few numpy calls."""
+    design, decomposition = explaining.predictor.design, explaining.decomposition
+    by_slot = design.to_slots(decomposition.matrix.T.toarray())
+    # The first slot is always 1.
+    by_slot[:, 0] -= decomposition.means @ decomposition.matrix
+    single = SingleRow(design)
+    times = single.times(Linear(by_slot))
+    tables = [
+        (effect, single.leveled.index(table), table.by_code.data)
+        for effect, group in enumerate(decomposition.groups)
+        for table in group.tables
+    ]
+
+    def effects(row: Row) -> list[float]:
+        codes = single.codes(row)
+        values = times(row, codes)
+        for effect, place, by_code in tables:
+            values[effect] += by_code[codes[place]]
+        return values
+
+    return effects
 
 
 def _constants(predictor: Predictor) -> Floats:
