@@ -1,4 +1,4 @@
-"""Who may call: holders of a key or, when no key is set, programs on this machine."""
+"""Decides who may call: the holders of a key or, if no key is set, programs on this machine."""
 
 import hmac
 import ipaddress
@@ -20,7 +20,7 @@ _HOST_AND_PORT = re.compile(rb"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]*)?")
 
 
 class Access:
-    """Pure ASGI, as it stands in front of /predict."""
+    """Refuses callers who lack access. This is plain ASGI middleware, to keep /predict fast."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
@@ -61,7 +61,7 @@ def _bearer_key(scope: Scope) -> bytes:
 
 
 def _is_among(key: bytes, keys: list[bytes]) -> bool:
-    """Takes the same time however much of a key was guessed."""
+    """Compares in constant time, so that the timing tells nothing about a key."""
     found = False
     for known in keys:
         found |= hmac.compare_digest(key, known)
@@ -90,7 +90,7 @@ def _why_not_local(scope: Scope) -> str | None:
             return "this request came through a proxy"
     if not scope.get("client") or not is_loopback(scope["client"][0]):
         return "this request came from another address"
-    # A web page can reach loopback under a name of its own, or send to it from its own origin.
+    # A web page can reach loopback by DNS rebinding, or by a cross-origin request.
     if len(hosts) != 1 or not _names_loopback(hosts[0]):
         return "this request's Host is not a loopback one"
     for origin in origins:

@@ -1,4 +1,4 @@
-"""A FastAPI application with fitline's errors and documentation, and no routes yet."""
+"""Creates the FastAPI application, with fitline's error handlers and OpenAPI document."""
 
 import json
 from http import HTTPStatus
@@ -20,16 +20,16 @@ Trains linear models on your tables, and serves their predictions. With **Try it
 
 1. `POST /datasets`: choose a file, and copy the `id` from the answer.
 2. `POST /runs`: put that id and your target column in the example.
-3. `POST /predict`: put a row of your own inputs in the example, which asks that run's `my-model`.
+3. `POST /predict`: put a row of your own inputs in the example. It uses that run's `my-model`.
 
 If the service has keys, press **Authorize** first. Errors are RFC 9457 problem documents.
 """
 TAGS = {
-    "datasets": "Immutable typed tables.",
+    "datasets": "A dataset is a typed table that never changes.",
     "runs": "Each run trains one model version.",
     "models": "`name:2` is one version, and `name` is the live one.",
-    "predictions": "Raw inputs in, predictions out.",
-    "inference protocol": "The same models, for clients of KServe, Triton and the like.",
+    "predictions": "These routes take raw inputs and answer with predictions.",
+    "inference protocol": "These routes serve the same models to KServe's and Triton's clients.",
 }
 
 
@@ -60,7 +60,7 @@ def new_application(lifespan: Lifespan[FastAPI]) -> FastAPI:
 
 
 def _completed(document: dict[str, Any]) -> dict[str, Any]:
-    """Adds what lies outside the routes: keys are checked, and errors answered, ahead of them."""
+    """Describes keys and errors, which middleware handles and FastAPI therefore cannot see."""
     components = document["components"]
     problem = Problem.model_json_schema(ref_template="#/components/schemas/{model}")
     components["schemas"] |= {**problem.pop("$defs"), "Problem": problem}
@@ -74,7 +74,7 @@ def _completed(document: dict[str, Any]) -> dict[str, Any]:
             for status in (408, 415, 507):
                 answers[str(status)] = answers["422"] | {"description": MEANINGS[status]}
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    # The empty choice is a service with no key set.
+    # The empty alternative stands for a service that has no keys.
     document["security"] = [{"key": []}, {}]
     # FastAPI would drop this example's nulls, which an import needs.
     importing = document["paths"]["/models"]["post"]["requestBody"]
@@ -83,14 +83,14 @@ def _completed(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _put_object_default_in_words(field: dict[str, Any]) -> None:
-    """Generators of clients give up on a schema whose default is an object."""
+    """Moves a default into the description, as client generators fail on an object there."""
     if isinstance(field.get("default"), dict):
         default = f"Default: `{json.dumps(field.pop('default'))}`."
         field["description"] = f"{field.get('description', '')} {default}".lstrip()
 
 
 def _list_constant_choices(field: dict[str, Any]) -> None:
-    """A generated client fails on a union's other members if one of them is a `const`."""
+    """Turns a `const` into an `enum`, as a generated client fails on a union with a `const`."""
     for choice in field.get("anyOf", []):
         if "const" in choice:
             choice["enum"] = [choice.pop("const")]
@@ -101,7 +101,7 @@ async def _problem(request: Request, error: Exception) -> Response:
 
 
 async def _pass_on(_: Request, error: Exception) -> Response:
-    """In place of Starlette's plain 500: RequestLog answers with a problem document."""
+    """Replaces Starlette's plain 500, so that `RequestLog` can answer with a problem document."""
     raise error
 
 
@@ -117,7 +117,7 @@ async def _routing_problem(request: Request, error: HTTPException) -> Response:
 
 
 def _methods_at(app: FastAPI, path: str) -> list[str]:
-    """The router names only the methods of the first route that fits."""
+    """Returns the methods of all the routes at a path. The router names only the first one's."""
     methods: set[str] = set()
     for route in iter_route_contexts(app.routes):
         if route.methods and route.path_regex.match(path):

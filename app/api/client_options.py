@@ -1,4 +1,4 @@
-"""Writes the API's options for the clients, which cannot import it: `make options`.
+"""Writes the API's options for the clients, which cannot import it. `make options` runs this.
 
 `options.json` is what the command line's flags and the dashboard's forms are made from, and
 `options.py` has the types of the Python client's keywords. Both come from the OpenAPI document.
@@ -17,7 +17,7 @@ from app.tables import ReadOptions
 Schema: TypeAlias = dict[str, Any]
 
 FOLDER = Path(__file__).parents[1] / "client"
-# Each set of options: its operation, and the fields of it that the client sends in another way.
+# Each set of options has an operation, and a list of fields that the client sends in another way.
 SETS = {
     "ReadOptions": ("create_dataset", ["name", "extends"]),
     "InputsOptions": ("get_default_inputs", []),
@@ -27,13 +27,13 @@ SETS = {
     "ExportOptions": ("export_model", []),
     "FileOptions": ("predict_file", ["model", *ReadOptions.model_fields]),
 }
-# The client's methods have parameters for these.
+# The client's methods have named parameters for these fields.
 PARAMETERS = {
     "RunOptions": ["dataset", "target"],
     "RunFilters": ["dataset"],
     "ExportOptions": ["format"],
 }
-# Text in a query, which a program would rather give as a number.
+# These options are text in a query, but a program may also give them as numbers.
 WIDER_TYPES = {"ReadOptions": {"sheet": "str | int | None", "missing": "Sequence[str | float]"}}
 PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 HEADING = '''\
@@ -64,7 +64,7 @@ def files() -> dict[Path, str]:
 
 
 def _request(document: Schema, name: str, others: list[str]) -> Schema:
-    """An operation's query and JSON body, as the schema of one object."""
+    """Returns an operation's query options and JSON body as the schema of one object."""
     paths, named = document["paths"].values(), document["components"]["schemas"]
     [operation] = [one for path in paths for one in path.values() if one["operationId"] == name]
     content = operation.get("requestBody", {}).get("content", {})
@@ -75,7 +75,7 @@ def _request(document: Schema, name: str, others: list[str]) -> Schema:
 
 
 def inlined(schema: Any, named: Schema) -> Any:
-    """With what each `$ref` points to in its place."""
+    """Returns the schema with each `$ref` replaced by its target."""
     if isinstance(schema, list):
         return [inlined(one, named) for one in schema]
     if not isinstance(schema, dict):
@@ -86,7 +86,7 @@ def inlined(schema: Any, named: Schema) -> Any:
 
 
 def options_of(schema: Schema, prefix: str = "") -> Iterator[Schema]:
-    """One for each field that holds a value, at a `path` such as `penalty.strength`."""
+    """Yields an option for each field that holds a value, at a path like `penalty.strength`."""
     for name, field in schema["properties"].items():
         objects = [one for one in _alternatives(field) if "properties" in one]
         if not objects:
@@ -98,7 +98,7 @@ def options_of(schema: Schema, prefix: str = "") -> Iterator[Schema]:
 
 
 def _options_of_kinds(name: str, field: Schema, objects: list[Schema]) -> Iterator[Schema]:
-    """`NAME.kind`, with a label for each choice; then each field, with the `kinds` it is for."""
+    """Yields the option `NAME.kind`, and then each field with the `kinds` that have it."""
     kinds = {one["properties"]["kind"]["const"]: one for one in objects}
     default = (field.get("default") or {}).get("kind")
     choice = field | {"anyOf": [{"enum": [*kinds]}], "default": default}
@@ -116,10 +116,10 @@ def _options_of_kinds(name: str, field: Schema, objects: list[Schema]) -> Iterat
 
 
 def _option(path: str, field: Schema, required: bool) -> Schema:
-    """It takes its `choices`, or values of its `type` in its `shapes`: value, array or object."""
+    """Describes an option, which takes one of its `choices`, or its `type` in its `shapes`."""
     alternatives = _alternatives(field)
     typed = [one for one in alternatives if not _choices(one)]
-    # Of a union, such as a class's label, the last type is the widest.
+    # In a union, such as a class's label, the last type is the widest.
     value = typed[-1] if typed else {}
     value = value.get("items") or value.get("additionalProperties") or value
     shapes = ["value" if one["type"] in PYTHON_TYPES else one["type"] for one in typed]
@@ -139,7 +139,7 @@ def _option(path: str, field: Schema, required: bool) -> Schema:
 
 
 def _alternatives(field: Schema) -> list[Schema]:
-    """The members of a union, however nested, but for null."""
+    """Returns the members of a union, however deeply nested, except null."""
     if members := field.get("anyOf") or field.get("oneOf"):
         return [one for member in members for one in _alternatives(member)]
     return [] if field.get("type") == "null" else [field]

@@ -1,4 +1,4 @@
-"""The dashboard's static files. They hold no data, so they need no key."""
+"""These routes serve the dashboard's static files, which hold no data and so need no key."""
 
 from pathlib import Path, PurePosixPath
 
@@ -26,10 +26,11 @@ HEADERS = {
     "Content-Security-Policy": CONTENT_SECURITY_POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    # Always revalidated, so that an upgrade never mixes old modules with new ones.
+    # Browsers always revalidate, so that an upgrade never mixes old modules with new ones.
     "Cache-Control": "no-cache",
 }
-# Nothing else is served. The host's own table may be wrong, and a module needs the right type.
+# Only these kinds of file are served. They are listed here because the host's own table of media
+# types may be wrong, and browsers refuse a module of the wrong type.
 MEDIA_TYPES = {
     ".html": "text/html; charset=utf-8",
     ".js": "text/javascript; charset=utf-8",
@@ -51,7 +52,7 @@ async def get_page(request: Request) -> Response:
 @router.get("/dashboard/")
 @router.get("/dashboard/index.html")
 async def go_to_page(request: Request) -> Response:
-    """Relative, like all of the page's addresses, so that it works under a proxy's prefix."""
+    """Redirects to a relative address, so that the page works under a proxy's prefix."""
     return RedirectResponse("./" if request.url.path.endswith("/dashboard") else "../")
 
 
@@ -62,7 +63,7 @@ async def get_icon(request: Request) -> Response:
 
 @router.get("/dashboard/options.json")
 async def get_options(request: Request) -> Response:
-    """The forms are made from the same table as the command line's flags."""
+    """Serves the table from which both the forms and the command line's flags are made."""
     response = await _CLIENT_FILES.get_response("options.json", request.scope)
     response.headers.update(HEADERS)
     return response

@@ -1,4 +1,4 @@
-"""A run as server-sent events."""
+"""This route streams a run as server-sent events."""
 
 import asyncio
 from bisect import bisect_right
@@ -19,9 +19,10 @@ from app.store.runs import Run
 
 router = api_router("runs")
 
-# Bounds what is buffered for a slow subscriber.
+# This bounds what is buffered for a slow subscriber.
 POINTS_PER_WRITE = 1_000
-# In the id of `end`. It is past any point, so a subscriber that lacks only `end` still gets it.
+# The id of `end` has this iteration. It follows every point, so a subscriber that resumes after the
+# last point still gets `end`.
 END_ITERATION = 999_999_999
 EXAMPLE = 'event: cost\nid: 1:0\ndata: {"iteration":0,"cost":6.5e10,"gradient_norm":3.5e5}\n\n'
 EVENT = {
@@ -39,7 +40,11 @@ STREAM = {"content": {"text/event-stream": {"schema": EVENT, "example": EXAMPLE}
     "/runs/{id}/events",
     summary="Stream a run's status, progress and costs",
     response_class=EventSourceResponse,
-    responses={200: STREAM, 204: {"description": "The subscriber has had `end`."}, **problems(404)},
+    responses={
+        200: STREAM,
+        204: {"description": "The run has ended, and `end` was sent."},
+        **problems(404),
+    },
 )
 async def stream_events(
     id: RunId,
@@ -49,26 +54,27 @@ async def stream_events(
         Header(
             alias="Last-Event-ID",
             pattern=EVENT_ID,
-            description="`attempt:iteration` of the last event received, to resume after it.",
+            description="To resume, give the id of the last event that you received.",
         ),
     ] = "",
 ) -> Response:
-    """The events are `status` (the run), `progress`, `cost` (one point) and last `end` (the run).
+    """A `status` event holds the run, `progress` its fraction done, and `cost` one point of its
+    history. The last event is `end`, which holds the run.
 
-    Every recorded point comes once and in order, whenever you join. If the run is started over
-    after a crash, a `status` with a higher `attempt` says so, and the points begin again.
+    You get every recorded point once and in order, whenever you join. If the run starts over after
+    a crash, a `status` with a higher `attempt` says so, and the points begin again.
     """
     run = await look_up(runs.get, service.backend.database, id)
     attempt, iteration = map(int, (last_event_id or "0:0").split(":"))
     if run.has_ended and (attempt, iteration) == (run.attempt, END_ITERATION):
-        # The one answer, short of an error, that stops an EventSource from reconnecting.
+        # Apart from an error, only a 204 stops a browser's EventSource from reconnecting.
         return Response(status_code=204, headers={"Cache-Control": "no-store"})
     return EventSourceResponse(_events(service.watcher, id, _Cursor(attempt, iteration)), sep="\n")
 
 
 @dataclass
 class _Cursor:
-    """What one subscriber has been told."""
+    """Tracks what one subscriber has been sent."""
 
     attempt: int
     iteration: int
@@ -76,11 +82,11 @@ class _Cursor:
     progress: float | None = None
 
     def catch_up(self, run: Run, history: History) -> list[bytes]:
-        """The next events to send, at most a write's worth; none when it is up to date."""
+        """Returns the events for the next write, or none if the subscriber is up to date."""
         events = []
         if run.attempt != self.attempt:
             self.attempt, self.iteration, self.status = run.attempt, -1, None
-        # A run's end is told after its last points.
+        # The final status is sent only after the run's last points.
         if self.status is None or (run.status != self.status and not run.has_ended):
             self.status = run.status
             events.append(_event("status", run.model_dump_json()))

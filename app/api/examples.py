@@ -1,4 +1,4 @@
-"""The examples in /docs. They work as they are on a service that was started with `--example`."""
+"""These examples appear in /docs. They work unchanged on a service started with `--example`."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ NAMING = _one("A name", {"name": "houses"})
 EVALUATION = _one("On the example's houses", {"dataset": DATASET})
 CSV = "sqft,beds,price\n2104,3,399900\n1600,3,329900\n2400,4,369000\n1416,2,232000\n3000,4,539900\n"
 
-# The first run and the first prediction are a newcomer's steps, and leave the example's model be.
+# A newcomer tries the first run and the first prediction, so those use a model of their own.
 OWN_MODEL = "my-model"
 RUNS = {
     "simplest": _run("Your target from all the other columns", model=OWN_MODEL, promote=True),
@@ -54,7 +54,7 @@ PREDICTIONS = {
         "value": {"model": MODEL, "rows": [ROW]},
     },
     "columns": {
-        "summary": "Columns, with an interval and each feature's share",
+        "summary": "Columns, with an interval and each feature's contribution",
         "value": {
             "model": MODEL,
             "columns": {name: [value] for name, value in ROW.items()},
@@ -75,7 +75,7 @@ INFERENCE = {
         for name, value in ROW.items()
     ]
 }
-# The smallest useful export.
+# This is the smallest export that can be imported.
 EXPORT = {
     "format": 1,
     "report": {

@@ -177,7 +177,7 @@ async def import_model(
     """The document is checked and tried, and never executed. It holds at most 512 MiB."""
     settings = backend.settings
     limit = min(MAX_EXPORT_BYTES, settings.max_upload_bytes)
-    body = await read_body(request.scope, limit, weigh=workloads.model_document)
+    body = await read_body(request.scope, limit, estimate=workloads.model_document)
     documents, report = await serving.in_thread(read_export, body, settings.max_features)
     has_converged = all(warning.code != "not_converged" for warning in report.warnings)
 

@@ -1,6 +1,6 @@
-"""Quick predictions, answered as they are parsed: with no task, and past the layers of ASGI.
+"""Answers quick predictions as soon as they are parsed, without a task or the ASGI layers.
 
-Those cost twice what a single row does. Whatever is not a plain success is left to them.
+Those layers cost twice as much as predicting one row. They still handle every error.
 """
 
 import time
@@ -19,19 +19,19 @@ _HEADERS = b"content-type: application/json\r\ncontent-length: %d\r\nx-request-i
 
 @dataclass(frozen=True)
 class FastPath:
-    """`GatheringProtocol` finds it in the lifespan's state."""
+    """`GatheringProtocol` finds this object in the lifespan's state."""
 
     log: RequestLog
     access: Access
     serving: Serving
 
     def answer(self, scope: Scope, body: bytes) -> bytes | None:
-        """The headers and body of a 200 for `POST /predict`; or None, having counted nothing."""
+        """Returns the headers and body of a 200, or None if the ASGI application must answer."""
         started, answer = time.perf_counter(), None
         scope["method"], scope["path"] = "POST", "/predict"
         if self.access.refusal(scope) or b"content-encoding" in dict(scope["headers"]):
             return None
-        with suppress(Exception):  # The route meets it again, and tells it.
+        with suppress(Exception):  # The route then meets the same error, and reports it.
             answer = answer_at_once(self.serving, body)
         if answer is None:
             return None

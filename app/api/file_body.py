@@ -1,4 +1,4 @@
-"""A request's file as a blocking iterator, for a thread to parse while the rest arrives."""
+"""Presents a request's file as a blocking iterator, which a thread parses as it arrives."""
 
 import asyncio
 import codecs
@@ -18,23 +18,23 @@ from starlette.requests import ClientDisconnect, Request
 
 from app.api import workloads
 from app.api.admission import Ticket, ticket_of
-from app.api.request_body import arriving
+from app.api.request_body import body_chunks
 from app.core.errors import InvalidError, TooLargeError, quoted
 from app.tables import ReadOptions
 
-# How far the network may run ahead of the reader.
+# The network may run this far ahead of the reader.
 BUFFER_BYTES = 16 * 2**20
 # The reader takes this much at a time, so a smaller file gains nothing by being streamed.
 SMALL_BYTES = 2**20
 HEAD_BYTES = 2**12
-# Room for a form's or an archive's own bytes around the file.
+# This allows for a form's or an archive's own bytes around the file.
 WRAPPING_BYTES = 2**20
 # HTTP libraries label any text with one of these, whatever its bytes are.
 _FOUND_FROM_BYTES = {"ascii", "utf-8", "iso8859-1", "cp1252"}
 
 
 def file_request_body(example: str) -> dict[str, Any]:
-    """A route's `openapi_extra`. The form comes first, so that /docs opens on a file picker."""
+    """Returns a route's `openapi_extra`. The form is first, so /docs shows a file picker."""
     file = {"type": "string", "format": "binary"}
     form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
     content = {
@@ -51,9 +51,9 @@ class File:
     content_type: str | bytes | None
 
     def with_charset(self, options: ReadOptions) -> ReadOptions:
-        """The content type's `charset` stands in for `encoding`, unless the bytes say it better."""
+        """Takes `encoding` from the content type's `charset`, unless detection is more reliable."""
         charset = parse_options_header(self.content_type)[1].get(b"charset", b"").decode("latin-1")
-        with suppress(LookupError, ValueError):  # such as "binary"
+        with suppress(LookupError, ValueError):  # A charset may be no encoding, as "binary" is.
             if not options.encoding and codecs.lookup(charset).name not in _FOUND_FROM_BYTES:
                 ReadOptions(encoding=charset)
                 return options.model_copy(update={"encoding": charset})
@@ -62,10 +62,11 @@ class File:
 
 @asynccontextmanager
 async def open_file(request: Request, limit: int, *, uses_storage: bool) -> AsyncIterator[File]:
-    """The raw body, or its multipart field `file`, for use off the event loop when its turn comes.
+    """Yields the raw body, or its multipart field `file`, once the budget has room for it.
 
-    The chunks raise if the client goes away or falls silent, and once the block has ended, so a
-    reading thread is never left blocked. The reader keeps the exact count against `limit`.
+    The chunks must be read off the event loop. They raise if the client hangs up or falls silent,
+    and after the block has ended, so no thread stays blocked. The reader must enforce `limit`
+    exactly.
     """
     content_type = request.headers.get("content-type")
     media_type, parameters = parse_options_header(content_type)
@@ -84,11 +85,11 @@ async def open_file(request: Request, limit: int, *, uses_storage: bool) -> Asyn
 async def _admitted(
     ticket: Ticket, limit: int, uses_storage: bool
 ) -> AsyncIterator[Iterator[bytes]]:
-    """A large file is read as it arrives if there is room. Else it is put by, and then waits."""
-    coming = arriving(ticket, limit + WRAPPING_BYTES, partial(_too_large, limit))
+    """Streams a large file if there is room. Otherwise it spools the file, and waits for room."""
+    incoming = body_chunks(ticket, limit + WRAPPING_BYTES, partial(_too_large, limit))
     head, spool = b"", ticket.spool()
     with closing(spool):
-        async for chunk in coming:
+        async for chunk in incoming:
             head += chunk[: HEAD_BYTES - len(head)]
             await spool.write(chunk)
             if spool.size > SMALL_BYTES and ticket.try_streaming(workloads.STREAM):
@@ -96,12 +97,12 @@ async def _admitted(
         else:
             await ticket.wait(workloads.file(spool.size, head, uses_storage=uses_storage))
         pipe = _Pipe()
-        pump = asyncio.create_task(pipe.fill(coming, ticket))
+        pump = asyncio.create_task(pipe.fill(incoming, ticket))
         try:
             yield pipe.drain(spool.pieces())
         finally:
             pump.cancel()
-            pipe.break_off(ClientDisconnect())
+            pipe.abort(ClientDisconnect())
 
 
 def _too_large(limit: int) -> TooLargeError:
@@ -113,21 +114,21 @@ def _too_large(limit: int) -> TooLargeError:
 
 
 class _Pipe:
-    """Chunks go from the event loop to a thread. The loop is called back only after a pause."""
+    """Passes chunks from the event loop to a thread, and pauses while too many are unread."""
 
     def __init__(self) -> None:
-        # b"" is the end, whether of the body or by a failure.
+        # An empty chunk marks the end of the body, or a failure.
         self._chunks: SimpleQueue[bytes] = SimpleQueue()
         self._failure: Exception | None = None
         self._loop = asyncio.get_running_loop()
         self._has_room = asyncio.Event()
-        # Each is written by one side only, so they need no lock.
+        # Only one side writes each of these counters, so they need no lock.
         self._filled = self._drained = 0
         self._is_paused = False
 
-    async def fill(self, coming: AsyncIterator[bytes], ticket: Ticket) -> None:
+    async def fill(self, incoming: AsyncIterator[bytes], ticket: Ticket) -> None:
         try:
-            async for chunk in coming:
+            async for chunk in incoming:
                 if chunk:
                     self._filled += len(chunk)
                     self._chunks.put(chunk)
@@ -135,11 +136,11 @@ class _Pipe:
             self._chunks.put(b"")
             await asyncio.shield(ticket.watch_for_disconnect())
         except Exception as error:
-            self.break_off(error)
+            self.abort(error)
         finally:
-            self.break_off(ClientDisconnect())
+            self.abort(ClientDisconnect())
 
-    def break_off(self, failure: Exception) -> None:
+    def abort(self, failure: Exception) -> None:
         self._failure = self._failure or failure
         self._chunks.put(b"")
 
@@ -163,7 +164,7 @@ class _Pipe:
         if self._filled - self._drained > BUFFER_BYTES:
             self._has_room.clear()
             self._is_paused = True
-            # Checked again, as the reader may have drained it all before it could see the pause.
+            # The reader may have drained the queue before it could see the pause.
             if self._filled - self._drained > BUFFER_BYTES // 2:
                 await self._has_room.wait()
 
@@ -186,7 +187,7 @@ def _file_field(body: Iterator[bytes], boundary: bytes | None, form: "_Form") ->
 
 
 class _Form:
-    """The parser's callbacks, for a form whose only field is `file`."""
+    """Holds the multipart parser's callbacks, for a form whose only field is `file`."""
 
     def __init__(self) -> None:
         self.data: deque[bytes] = deque()
@@ -225,7 +226,7 @@ class _Form:
         if name != "file" or self.fields > 1:
             raise InvalidError(
                 "invalid_form",
-                f"The form has a field {quoted(name)} that is not wanted. Send one field, `file`,"
+                f"The form has the unexpected field {quoted(name)}. Send only one field, `file`,"
                 " and put any options in the query.",
                 name[:200],
             )

@@ -1,4 +1,4 @@
-"""The REST routes of the Open Inference Protocol, which KServe's and Triton's clients speak."""
+"""These are the REST routes of the Open Inference Protocol, for KServe's and Triton's clients."""
 
 from functools import partial
 from typing import Annotated, Any
@@ -59,7 +59,9 @@ async def get_server_liveness() -> Liveness:
 
 @router.get("/health/ready", summary="Check that the server is ready")
 async def get_server_readiness() -> Readiness:
-    """Unlike `/health`, it stays a 200 while the database is lost, as cached models still serve."""
+    """Unlike `/health`, this route answers 200 while the database is lost, as cached models still
+    predict.
+    """
     return Readiness(ready=True)
 
 
@@ -76,7 +78,7 @@ async def _model_version(
 
 
 def _add_model_routes(path: str, find: Any, noun: str) -> None:
-    """The protocol has each of these twice: for a model's live version, and for a stated one."""
+    """Adds the routes that the protocol has both for a live version and for a numbered one."""
     found, key = Depends(find), noun.replace(" ", "_")
 
     @router.get(
@@ -103,7 +105,7 @@ def _add_model_routes(path: str, find: Any, noun: str) -> None:
         responses=_errors(404, 503),
     )
     async def get_readiness(model: Annotated[ServedModel, found]) -> ModelReadiness:
-        """Loads it, so that the first prediction need not."""
+        """This route loads the model, so that the first prediction need not wait."""
         return ModelReadiness(name=model.ref.split(":")[0], ready=True)
 
     binary = {"content": {"application/octet-stream": {"schema": {"type": "string"}}}}
@@ -122,12 +124,12 @@ def _add_model_routes(path: str, find: Any, noun: str) -> None:
         model: Annotated[ServedModel, found],
         json_length: Annotated[
             int | None,
-            Header(alias=JSON_LENGTH, ge=0, description="Where binary inputs begin in the body."),
+            Header(alias=JSON_LENGTH, ge=0, description="Binary inputs begin at this offset."),
         ] = None,
     ) -> Response:
         """Send one tensor for each input, by name. The first output is `prediction`."""
         body = await read_body(request.scope, serving.max_body_bytes, FEWER_ROWS, workloads.batch)
-        # The rows are not counted yet, but each takes a byte at least.
+        # The rows are not counted yet, but each one takes at least a byte.
         is_quick = is_quick_to_predict(model, len(body), Options(interval=0.95))
         work = partial(infer, model, body, json_length)
         if not is_quick:

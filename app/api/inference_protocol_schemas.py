@@ -1,4 +1,4 @@
-"""The Open Inference Protocol's documents, as OpenAPI describes them."""
+"""These schemas describe the Open Inference Protocol's documents in OpenAPI."""
 
 from typing import Any
 

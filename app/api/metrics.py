@@ -1,4 +1,4 @@
-"""`GET /metrics`, and the count of requests that it shows."""
+"""This route serves Prometheus metrics, including the counts of requests."""
 
 from contextlib import suppress
 
@@ -22,8 +22,8 @@ _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
 
 @router.get("/metrics", summary="Get counts for Prometheus", response_class=PlainTextResponse)
 def get_metrics(serving: TheServing, backend: TheBackend) -> Response:
-    """Requests, their durations and rows predicted, over all `--workers`; and over all hosts, the
-    runs and the trainers.
+    """The counts of requests and predicted rows cover all of this host's `--workers`. The counts of
+    runs and trainers cover all hosts.
     """
     training = None
     with suppress(UnavailableError):
@@ -39,7 +39,7 @@ def _training(database: Database) -> Training:
 
 
 def count_request(metrics: Metrics, scope: Scope, status: int, seconds: float) -> None:
-    """The route is its template, or `other` for a request that reached none."""
+    """Labels a request with its route's template, or with `other` if it reached no route."""
     path, method = route_path(scope), scope["method"]
     route = path if path == "/predict" else getattr(scope.get("route"), "path", "other")
     metrics.count_request(method if method in _METHODS else "other", route, status, seconds)

@@ -1,4 +1,4 @@
-"""Errors as RFC 9457 problem documents."""
+"""Turns errors into problem documents, as RFC 9457 defines them."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -32,10 +32,10 @@ class StalledError(FitlineError):
 
 
 class UnknownEncodingError(FitlineError):
-    """The request's body is compressed in a way that is not read."""
+    """The request's body has a compression that the service does not support."""
 
 
-# The first class that fits decides.
+# An error gets the status of the first class here that it is an instance of.
 STATUSES: dict[type[FitlineError], int] = {
     NotFoundError: 404,
     StalledError: 408,
@@ -50,13 +50,13 @@ STATUSES: dict[type[FitlineError], int] = {
 }
 MEANINGS = {
     401: "Keys are set, and the request has none or a wrong one.",
-    403: "The key is only for predictions; or no key is set, and the caller is not local.",
+    403: "The key is only for predictions, or the service has no keys and the caller is remote.",
     404: "There is no such dataset, run or model.",
-    408: "The body stopped coming.",
-    409: "The request does not fit the present state.",
-    413: "The body is past a limit of size.",
-    415: "The Content-Encoding is other than gzip or deflate.",
-    422: "The request or its data cannot give an answer.",
+    408: "The body stopped arriving.",
+    409: "The request conflicts with the present state.",
+    413: "The body is too large.",
+    415: "The Content-Encoding is neither gzip nor deflate.",
+    422: "The request is not valid, or its data do not allow an answer.",
     429: "The queue of runs is full. Try again later.",
     503: "The database or the storage is not available. Try again later.",
     507: "The disk is full.",
@@ -73,16 +73,16 @@ class WrongField(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     field: str
-    """A field, query option or header; within the body, a dotted path."""
+    """This is a field, a query option or a header. Within the body, it is a dotted path."""
     detail: str
-    """What is wrong with this one alone."""
+    """This says what is wrong with the field."""
 
 
 class WrongFieldsError(InvalidError):
-    """A request with any number of wrong fields. `field` is the first."""
+    """A request has one or more wrong fields, of which `field` is the first."""
 
     def __init__(self, code: str, details: Mapping[str, str]) -> None:
-        """`details` is by field, with "" for the body as a whole."""
+        """`details` maps each field to its fault. The key "" stands for the whole body."""
         summary = " ".join(list(details.values())[:MAX_FIELDS_IN_DETAIL])
         super().__init__(code, summary, next(iter(details)) or None)
         self.errors = [(field, detail) for field, detail in details.items() if field]
@@ -95,23 +95,23 @@ class Problem(BaseModel):
     title: str
     status: int
     code: str
-    """Stable, for programs to act on."""
+    """This code is stable, so programs can act on it."""
     detail: str
-    """The cause and the way out."""
+    """This text gives the cause and the remedy."""
     field: str | None = None
-    """The request's field or query option at fault, as a dotted path, when there is one."""
+    """If a field or a query option is at fault, this is its dotted path."""
     errors: list[WrongField] = []
-    """Every field at fault, beginning with `field`."""
+    """This lists every field that is at fault, beginning with `field`."""
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """A route's `responses`, for the errors that it may answer."""
+    """Returns a route's `responses` for the errors that it may answer."""
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     return {status: {"description": MEANINGS[status], "content": content} for status in statuses}
 
 
 def route_path(scope: Scope) -> str:
-    """The request's path, less the prefix that a proxy serves us under."""
+    """Returns the request's path without the prefix under which a proxy serves the API."""
     path: str = scope["path"]
     return path.removeprefix(scope.get("root_path", ""))
 
@@ -129,8 +129,8 @@ def problem_response(
     headers: Mapping[str, str] | None = None,
     errors: Sequence[tuple[str, str]] = (),
 ) -> Response:
-    """Under /v2, the answer has the Open Inference Protocol's error shape instead."""
-    scope["problem"] = code  # For the request's log line.
+    """Returns a problem document or, under /v2, an error of the Open Inference Protocol."""
+    scope["problem"] = code  # The request's log line shows the code.
     detail = _encodable(detail)
     headers = {**(headers or {}), **HEADERS.get(status, {})}
     if is_inference_protocol(route_path(scope)):
@@ -152,12 +152,12 @@ def problem_response(
 
 
 def _encodable(text: str) -> str:
-    """A user's text may hold half of a surrogate pair."""
+    """Escapes lone surrogates, which a user's text may hold and UTF-8 cannot encode."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def error_response(scope: Scope, error: Exception) -> Response:
-    """The answer for any exception that a request raised."""
+    """Returns the answer for any exception that a request raised."""
     if isinstance(error, OSError):
         log.error("The storage failed: %s", error)
         error = storage_failure(error)

@@ -1,4 +1,4 @@
-"""A request's body: decompressed, held to a limit, and given up on when it stalls."""
+"""Reads a request's body, decompresses it, limits its size, and gives up if it stalls."""
 
 import asyncio
 import zlib
@@ -21,26 +21,29 @@ STEP_BYTES = 2**18
 
 
 async def read_body(
-    scope: Scope, limit: int, advice: str = "", weigh: Callable[[int], Work] | None = None
+    scope: Scope, limit: int, advice: str = "", estimate: Callable[[int], Work] | None = None
 ) -> bytes:
-    """The whole body, for one that cannot be streamed. `advice` is for one that is too large.
+    """Returns the whole body. `advice` is added to the error for one that is too large.
 
-    `weigh` gives the work for a body's size. A large body is returned when that work has its turn.
+    `estimate` gives the work for a body's size. A large body is returned only when the budget has
+    room for that work.
     """
     ticket = ticket_of(scope)
     with closing(ticket.spool()) as spool:
-        async with aclosing(arriving(ticket, limit, lambda: _too_large(limit, advice))) as chunks:
+        async with aclosing(
+            body_chunks(ticket, limit, lambda: _too_large(limit, advice))
+        ) as chunks:
             async for chunk in chunks:
                 await spool.write(chunk)
-        if weigh and spool.size > FREE_BYTES:
-            await ticket.wait(weigh(spool.size))
+        if estimate and spool.size > FREE_BYTES:
+            await ticket.wait(estimate(spool.size))
         return await spool.whole()
 
 
-async def arriving(
+async def body_chunks(
     ticket: Ticket, limit: int, too_large: Callable[[], TooLargeError]
 ) -> AsyncGenerator[bytes, None]:
-    """The body's chunks. The limit holds both as it is sent and after decompression."""
+    """Yields the body's chunks. The limit applies both before and after decompression."""
     headers = Headers(scope=ticket.scope)
     inflater = _inflater(headers)
     if int(headers.get("content-length", 0)) > limit:
@@ -58,7 +61,7 @@ async def arriving(
             if (inflated := inflated + len(piece)) > limit:
                 raise too_large()
             yield piece
-            await asyncio.sleep(0)  # Others are served between the steps.
+            await asyncio.sleep(0)  # This lets other requests run between the steps.
     if inflater:
         inflater.finish()
 
@@ -87,13 +90,13 @@ def _inflater(headers: Headers) -> "_Inflater | None":
     if not encodings:
         return None
     if len(encodings) > 1 or encodings[0] not in ENCODINGS:
-        detail = f"The Content-Encoding {quoted(named)} is not read. Use gzip, deflate or none."
+        detail = f"The Content-Encoding {quoted(named)} is not supported. Use gzip or deflate."
         raise UnknownEncodingError("unsupported_encoding", detail)
     return _Inflater(encodings[0])
 
 
 class _Inflater:
-    # Takes a gzip header or a zlib one, which is what HTTP calls deflate.
+    # This setting accepts a gzip header and a zlib header, which HTTP calls deflate.
     _WINDOW_BITS = 32 + zlib.MAX_WBITS
 
     def __init__(self, encoding: str) -> None:
@@ -102,7 +105,7 @@ class _Inflater:
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         while data:
-            if self._stream.eof:  # A gzip file may be several, one after another.
+            if self._stream.eof:  # A gzip file may hold several members in a row.
                 self._stream = zlib.decompressobj(self._WINDOW_BITS)
             try:
                 piece = self._stream.decompress(data, STEP_BYTES)
@@ -119,6 +122,6 @@ class _Inflater:
         form = "zlib" if self._encoding == "deflate" else "gzip"
         return InvalidError(
             "invalid_encoding",
-            f"The Content-Encoding is {self._encoding}, but the body is not sound {form} data"
+            f"The Content-Encoding is {self._encoding}, but the body is not valid {form} data"
             f" ({cause}). Compress it again, or leave that header out.",
         )

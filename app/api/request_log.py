@@ -1,4 +1,4 @@
-"""Gives each request an id, an answer whatever it raises, and a line in the log."""
+"""Gives each request an id and a line in the log, and turns any exception into an answer."""
 
 import asyncio
 import itertools
@@ -24,9 +24,9 @@ _USABLE_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 
 
 class RequestLog:
-    """Pure ASGI, as it stands in front of /predict.
+    """This is plain ASGI middleware, to keep /predict fast.
 
-    Lines are written in batches and past `logging`, which would cost as much as a prediction.
+    Lines are written in batches and without `logging`, which would cost as much as a prediction.
     """
 
     def __init__(self, app: ASGIApp, count: Callable[[Scope, int, float], None]) -> None:
@@ -81,7 +81,7 @@ class RequestLog:
     def _log(self, scope: Scope, status: int, seconds: float) -> None:
         if not self._lines:
             asyncio.get_running_loop().call_later(FLUSH_SECONDS, self._flush)
-        # Never the query: it is where a mistaken caller would put a key.
+        # The query is never logged, as a mistaken caller might put a key there.
         line = _Line(
             datetime.now(UTC),
             "error" if status >= 500 else "info",

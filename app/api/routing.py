@@ -1,4 +1,4 @@
-"""What routes are made with: their router, and the parameters and answers that they share."""
+"""Defines the router, the parameters and the answers that the routes share."""
 
 import asyncio
 from collections.abc import Callable
@@ -24,7 +24,7 @@ Found = TypeVar("Found")
 
 @dataclass(frozen=True)
 class Service:
-    """What the lifespan sets up. Pure ASGI code finds it at `scope["state"]["service"]`."""
+    """The lifespan sets this up. Plain ASGI code finds it at `scope["state"]["service"]`."""
 
     backend: Backend
     pool: TrainerPool
@@ -47,9 +47,10 @@ async def _serving(request: Request) -> Serving:
 
 
 async def _paging(
-    limit: Annotated[int, Query(ge=1, le=1_000, description="The most items to answer.")] = 100,
+    limit: Annotated[int, Query(ge=1, le=1_000, description="The page's size.")] = 100,
     after: Annotated[
-        str | None, Query(pattern=CURSOR, description="The last page's `next`.")
+        str | None,
+        Query(pattern=CURSOR, description="To get the next page, give the previous page's `next`."),
     ] = None,
 ) -> Paging:
     return Paging(limit, None if after is None else int(after))
@@ -66,25 +67,25 @@ IdempotencyKey = Annotated[
         min_length=1,
         max_length=255,
         pattern=PRINTABLE,
-        description="Any text that is unique to this request. Sent again with the same request,"
-        " it answers what the first try made, and makes no twin.",
+        description="Give any text that is unique to this request. A retry with the same key"
+        " then gets what the first try made, and makes no duplicate.",
     ),
 ]
 
 
 class Body(BaseModel):
-    """A request's JSON."""
+    """This is the base class of every JSON request body."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
 async def look_up(read: Callable[[Database, str], Found], database: Database, key: str) -> Found:
-    """One row by its key. SQLite's readers never wait, and are done sooner than a thread wakes."""
+    """Reads one row. SQLite needs no thread, as it reads sooner than a thread would wake."""
     return read(database, key) if database.file else await asyncio.to_thread(read, database, key)
 
 
 def json_response(content: bytes, status: int = 200) -> Response:
-    """For JSON that is ready as stored. The route's `response_model` describes it."""
+    """Answers with JSON that is already encoded. The route's `response_model` describes it."""
     return Response(content, status, media_type="application/json")
 
 

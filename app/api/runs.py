@@ -38,7 +38,7 @@ Wait = Annotated[
         ge=0,
         le=300,
         allow_inf_nan=False,
-        description="Hold the answer until the run ends, for at most this many seconds.",
+        description="Wait at most this many seconds for the run to end.",
         openapi_examples=examples.WAIT,
     ),
 ]
@@ -67,10 +67,10 @@ async def create_run(
     wait: Wait = None,
     idempotency_key: IdempotencyKey = None,
 ) -> Run:
-    """Answers with the run, even one that then fails: read its `status`.
+    """The answer is the run, even if training then fails, so check its `status`.
 
-    In the examples, put the `id` of your own dataset and the names of its columns. They work as
-    they are on a service that was started with `--example`.
+    In the examples, put the `id` of your own dataset and the names of its columns. They work
+    unchanged on a service that was started with `--example`.
     """
     id = new_id()
     with service.watcher.follow(id):
@@ -83,14 +83,19 @@ async def create_run(
 def list_runs(
     backend: TheBackend,
     paging: ThePage,
-    dataset: Annotated[str | None, Query(description="Only runs on this dataset.")] = None,
+    dataset: Annotated[
+        str | None, Query(description="List only the runs on the dataset with this id.")
+    ] = None,
     status: Status | None = None,
-    model: Annotated[str | None, Query(description="Only runs for this model name.")] = None,
+    model: Annotated[
+        str | None, Query(description="List only the runs for this model name.")
+    ] = None,
     search: Annotated[
         str | None,
         Query(
             max_length=255,
-            description="Part of a model's or a dataset's name in any case, or an id's start.",
+            description="Find part of a model's or a dataset's name, or the start of a run's id."
+            " Case is ignored.",
         ),
     ] = None,
 ) -> RunList:

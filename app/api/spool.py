@@ -1,4 +1,4 @@
-"""Where a body or an answer waits, so that a slow client holds up no one."""
+"""Buffers a body or an answer, so that a slow client delays no one else."""
 
 import asyncio
 import os
@@ -9,7 +9,7 @@ from typing import IO, TypeVar
 
 from app.api.budget import Allowance
 
-# A connection's own buffers hold as much, so this is not counted.
+# This much is not counted against the allowance, as a connection's own buffers hold as much.
 FREE_BYTES = 2**18
 PIECE_BYTES = 2**20
 # Copying more than this would hold up the event loop.
@@ -17,12 +17,12 @@ LONG_BYTES = 2**22
 
 Result = TypeVar("Result")
 
-# Not the loop's own threads, which may all be waiting on the database.
+# The loop's default threads would not do, as they may all be waiting on the database.
 _THREADS = ThreadPoolExecutor(4, "spool")
 
 
 class Spool:
-    """Bytes in memory while the allowance lasts, and the rest in a temporary file."""
+    """Keeps bytes in memory while the allowance lasts, and the rest in a temporary file."""
 
     def __init__(self, allowance: Allowance) -> None:
         self.size = 0
@@ -45,7 +45,7 @@ class Spool:
         self._file_size += len(chunk)
 
     def pieces(self, length: int = PIECE_BYTES) -> Iterator[bytes]:
-        """It may block on the disk."""
+        """Yields the content in pieces. It may block on the disk."""
         for chunk in self._chunks:
             for start in range(0, len(chunk), length):
                 yield chunk[start : start + length]
@@ -54,7 +54,7 @@ class Spool:
                 yield os.pread(file.fileno(), length, start)
 
     async def next_of(self, pieces: Iterator[bytes]) -> bytes:
-        """Empty at the end."""
+        """Returns the next piece without blocking the event loop, or no bytes at the end."""
         return await _in_thread(lambda: next(pieces, b"")) if self._file else next(pieces, b"")
 
     async def whole(self) -> bytes:

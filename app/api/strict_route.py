@@ -1,4 +1,4 @@
-"""How every route reads its request."""
+"""Defines how every route reads and checks its request."""
 
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
@@ -15,8 +15,8 @@ from app.api.validation import invalid_request, unknown_options
 from app.core.errors import InvalidError, NotFoundError, quoted
 
 MAX_JSON_BODY_BYTES = 2**20
-# The query options that name something. In the others, a space may be meant.
-NAMING_OPTIONS = {"dataset", "extends", "model", "name"}
+# These query options hold names, so they are trimmed. In the others, a space may be meant.
+NAME_OPTIONS = {"dataset", "extends", "model", "name"}
 
 
 class StrictRoute(APIRoute):
@@ -47,7 +47,7 @@ class StrictRoute(APIRoute):
 
 def _query_options(dependant: Dependant) -> Iterator[str]:
     for parameter in dependant.query_params:
-        # A parameter may be a model, whose fields are the options.
+        # A parameter may be a pydantic model, whose fields are the options.
         yield from getattr(parameter.field_info.annotation, "model_fields", [parameter.alias])
     for dependency in dependant.dependencies:
         yield from _query_options(dependency)
@@ -67,7 +67,7 @@ def _check_url(request: Request, options: list[str]) -> None:
 def _with_trimmed_url(request: Request) -> Request:
     request.scope["path_params"] = _trimmed(request.path_params)
     sent = request.query_params.multi_items()
-    query = [(name, value.strip() if name in NAMING_OPTIONS else value) for name, value in sent]
+    query = [(name, value.strip() if name in NAME_OPTIONS else value) for name, value in sent]
     if query == sent:
         return request
     request.scope["query_string"] = urlencode(query).encode()
@@ -83,7 +83,7 @@ def _trimmed(value: Any) -> Any:
 
 
 class _JsonRequest(Request):
-    """The same request, parsed already and labelled as JSON."""
+    """Wraps a request whose body is parsed as JSON, whatever its content type was."""
 
     def __init__(self, request: Request, body: bytes) -> None:
         others = [header for header in request.scope["headers"] if header[0] != b"content-type"]

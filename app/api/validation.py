@@ -1,4 +1,4 @@
-"""Pydantic's validation errors, reworded to name the field and the way out."""
+"""Rewords pydantic's validation errors so that they name the field and the remedy."""
 
 import json
 from collections import Counter
@@ -11,7 +11,7 @@ from app.api.problems import WrongFieldsError
 from app.core.errors import InvalidError, listed, quoted, suggestion
 from app.core.request.spec import MODEL_NAME
 
-# A huge wrong request gets no huge answer, and one long wrong list hides no other field.
+# These limits keep the answer small, and keep one long wrong list from hiding other fields.
 MAX_ERRORS = 200
 MAX_ERRORS_A_FIELD = 50
 
@@ -28,10 +28,12 @@ PATTERNS_IN_WORDS = {
 
 
 def invalid_request(errors: Sequence[Mapping[str, Any]], body: Any, model: Any) -> InvalidError:
-    """`errors` are FastAPI's, about the JSON `body` of type `model` or about the parameters."""
+    """Rewords FastAPI's `errors` about the parameters, or about a JSON `body` of type `model`."""
     # A misspelt field often causes the other errors. Each branch of a union reports its own, and
     # the one that complains of something other than the type is the one that the user meant.
-    ranked = sorted(_some(errors), key=lambda error: (not _is_unknown(error), _is_mistyped(error)))
+    ranked = sorted(
+        _capped(errors), key=lambda error: (not _is_unknown(error), _is_mistyped(error))
+    )
     sentences: dict[str, str] = {}
     for error in ranked:
         source, *location = error["loc"]
@@ -52,7 +54,7 @@ def unknown_options(names: Sequence[str], known: Sequence[str]) -> InvalidError:
     return WrongFieldsError("unknown_option", details)
 
 
-def _some(errors: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+def _capped(errors: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     counts, kept = Counter[object](), []
     for error in errors:
         outermost = tuple(error["loc"][:2])
@@ -71,7 +73,7 @@ def _is_mistyped(error: Mapping[str, Any]) -> bool:
 
 
 def _path(location: list[str | int], value: Any, error: Mapping[str, Any]) -> list[str | int]:
-    """The steps that are in the request, without pydantic's names for the branches of unions."""
+    """Returns the error's path in the request, without pydantic's names for branches of unions."""
     path = []
     for step in location:
         is_key = isinstance(value, dict) and step in value
@@ -115,7 +117,7 @@ def _shown(value: Any) -> str:
 
 
 def _siblings(annotation: Any, location: list[str | int]) -> list[str]:
-    """The fields of the object that holds the last step of `location`."""
+    """Returns the fields of the object that holds the last step of `location`."""
     models = list(_models_in(annotation))
     for step in location[:-1]:
         fields = [model.model_fields[str(step)] for model in models if step in model.model_fields]

@@ -1,4 +1,4 @@
-"""Rough measures of what a request will take. `benchmarks/crowds.py` tries them."""
+"""Estimates the memory and time that a request will take. `benchmarks/crowds.py` tests these."""
 
 import math
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from app.serving.service import prediction_nanoseconds
 MB = 10**6
 # Tables are read in pieces, so past some size they take no more than this.
 STREAMED_MEMORY = 128 * MB
-# How much larger a table may be than its compressed or columnar file.
-PACKING = 10
+# A table is taken to be this many times larger than its compressed or columnar file.
+COMPRESSION_RATIO = 10
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,11 @@ class Work:
     memory: int
     seconds: float
     is_prediction: bool = False
-    # Whether it reads or writes dataset files, and so may hang if the storage does.
+    # Work that reads or writes dataset files may hang if the storage does.
     uses_storage: bool = False
 
 
-# A table whose size is not yet known.
+# This is the work for a table whose size is not yet known.
 STREAM = Work(STREAMED_MEMORY, 60, uses_storage=True)
 
 
@@ -32,7 +32,7 @@ def batch(body_bytes: int) -> Work:
 
 
 def rows_with_gaps(body: bytes, inputs: int) -> Work:
-    """Rows that leave inputs out cost by the model's width. Long bodies run few at once anyway."""
+    """Estimates a short body whose rows omit inputs, as each row still fills the model's width."""
     values = body.count(b"{", 0, 2 * MB) * inputs
     return Work(8 * values, values / 1e8, is_prediction=True)
 
@@ -44,8 +44,8 @@ def answer(model: ServedModel, rows: int, options: Options) -> Work:
 
 
 def file(size: int, head: bytes, *, uses_storage: bool) -> Work:
-    """An upload or a file to score. `head` is its start, which has NULs unless it is text."""
-    size *= PACKING if b"\0" in head else 1
+    """Estimates an upload or a file to score. A binary file is known by a NUL in its `head`."""
+    size *= COMPRESSION_RATIO if b"\0" in head else 1
     return Work(min(10 * size, STREAMED_MEMORY), size / (50 * MB), uses_storage=uses_storage)
 
 
@@ -54,12 +54,12 @@ def page_of_rows(cells: int) -> Work:
 
 
 def model_document(size: int) -> Work:
-    """Reading or writing a model whose JSON has this size."""
+    """Estimates reading or writing a model whose JSON has this size."""
     return Work(10 * size, size / (50 * MB))
 
 
 def effects(model: ServedModel, limit: int | None) -> Work:
-    """Each effect is drawn in turn, and the widest takes a matrix over its features."""
+    """Estimates drawing effects one at a time. The widest needs a square matrix of its features."""
     outputs, width = model.predictor.coefficients.shape
     count = min(outputs * len(model.explanation("inputs").names), limit or math.inf)
     values = min(width**2, MAX_VALUES)

@@ -87,7 +87,7 @@ if TYPE_CHECKING:
         WrongField,
     )
 else:
-    # Loaded on first use, so that `fitline --help` does not wait for httpx.
+    # Names are imported on first use, so that `fitline --help` does not wait for httpx.
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

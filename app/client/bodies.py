@@ -1,4 +1,4 @@
-"""A request's body, sent in chunks, and sent again from its start if the request is retried."""
+"""Sends a request's body in chunks, and starts it again if the request is retried."""
 
 import io
 import os
@@ -12,12 +12,18 @@ from .errors import UsageError
 
 # httpx copies what is left of a chunk after each write to the socket, so a huge one is slow.
 CHUNK_BYTES = 2**20
-# Marks of an Arrow table, and of a pandas frame, a Polars query, an ADBC cursor, a pyarrow dataset.
-_OF_A_TABLE = ("__arrow_c_stream__", "iloc", "collect_schema", "fetch_record_batch", "scanner")
+# These attributes identify a table of Arrow, pandas, Polars, ADBC or pyarrow.
+_TABLE_ATTRIBUTES = (
+    "__arrow_c_stream__",
+    "iloc",
+    "collect_schema",
+    "fetch_record_batch",
+    "scanner",
+)
 
 
 class ArrowTable(Protocol):
-    """A DataFrame of pandas or Polars, a pyarrow Table, a DuckDB relation and the like."""
+    """This is a pandas or Polars DataFrame, a pyarrow Table, a DuckDB relation or the like."""
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
@@ -40,14 +46,14 @@ class Readable(Protocol):
 
 Table: TypeAlias = ArrowTable | AdbcCursor | ArrowDataset | PolarsQuery
 Data: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Readable | Table
-# Called with the bytes sent so far, and the total if it is known.
+# This callback gets the bytes sent so far, and the total if it is known.
 OnProgress: TypeAlias = Callable[[int, int | None], object]
 
 
 @dataclass(frozen=True)
 class Body:
     read: Callable[[], Iterator[bytes]]
-    """Each call starts from the beginning, provided that `can_repeat`."""
+    """Each call starts from the beginning, if `can_repeat` is true."""
     size: int | None
     can_repeat: bool = True
 
@@ -65,7 +71,7 @@ class Body:
 
 
 def is_table(data: object) -> bool:
-    return any(hasattr(type(data), name) for name in _OF_A_TABLE)
+    return any(hasattr(type(data), name) for name in _TABLE_ATTRIBUTES)
 
 
 def bytes_body(data: bytes | bytearray | memoryview) -> Body:
@@ -81,7 +87,7 @@ def pieces(data: bytes | bytearray | memoryview) -> Iterator[bytes]:
 
 @contextmanager
 def open_body(data: Any) -> Iterator[Body]:
-    """Closes a file that it opened, and no other."""
+    """Yields the body for any kind of data. It closes a file only if it opened that file."""
     if isinstance(data, str | os.PathLike):
         with open(data, "rb") as file:
             yield file_body(file)
@@ -100,10 +106,10 @@ def open_body(data: Any) -> Iterator[Body]:
 
 
 def file_body(file: IO[Any]) -> Body:
-    """From the file's present position to its end."""
+    """Returns a body that runs from the file's present position to its end."""
     start = _position(file)
     size = None
-    # Others, such as a gzip or a text file, would have to be read through to be measured.
+    # Other files, such as gzip or text files, can be measured only by reading them through.
     if start is not None and isinstance(file, io.BufferedReader | io.BufferedRandom | io.BytesIO):
         size = max(0, file.seek(0, os.SEEK_END) - start)
 
@@ -117,7 +123,7 @@ def file_body(file: IO[Any]) -> Body:
 
 
 def _position(file: IO[Any]) -> int | None:
-    """None for a stream that cannot go back."""
+    """Returns None for a stream that cannot be rewound."""
     try:
         return file.tell() if file.seekable() else None
     except (AttributeError, OSError):

@@ -36,7 +36,7 @@ from .results import (
     Run,
     Worker,
 )
-from .waiting import see_through, wait_for
+from .waiting import run_to_end, wait_for
 
 if TYPE_CHECKING:
     import pyarrow
@@ -140,7 +140,7 @@ class Client:
         **options: Unpack[RunOptions],
     ) -> Model:
         """Waits for the new version, or raises RunFailedError. Ctrl-C cancels the run."""
-        run = see_through(self._service, _submission(dataset, target, options), on_event)
+        run = run_to_end(self._service, _submission(dataset, target, options), on_event)
         if run.model is None:
             raise run_error(run)
         return self.model(run.model)

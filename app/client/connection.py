@@ -1,4 +1,4 @@
-"""HTTP to one service: the key, retries, and failures as the client's own exceptions."""
+"""Sends requests to one service, retries them, and raises the client's own exceptions."""
 
 import ssl
 import uuid
@@ -19,13 +19,13 @@ Answer = TypeVar("Answer")
 
 CONNECT_SECONDS = 5
 PAGE_ITEMS = 100
-PASSING_STATUSES = {429, 502, 503, 504}
+TRANSIENT_STATUSES = {429, 502, 503, 504}
 LOCAL_HOSTS = {"127.0.0.1", "::1", "localhost"}
 
 
 @dataclass(frozen=True)
 class Call:
-    """Every call is safe to repeat: one that creates something carries `once()`."""
+    """A request that is safe to repeat, as one that creates something has an idempotency key."""
 
     method: str
     path: str
@@ -60,7 +60,7 @@ class Connection:
         self._http = httpx.Client(
             base_url=address,
             headers={"Authorization": f"Bearer {key}"} if key else {},
-            # Plain HTTP gets a context that trusts no one, to save loading the certificates.
+            # Plain HTTP gets an empty TLS context, which saves loading the certificates.
             verify=address.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             # A proxy from the environment cannot reach a service on this machine.
             trust_env=address.scheme == "https" or address.host not in LOCAL_HOSTS,
@@ -74,7 +74,7 @@ class Connection:
         return self.decode(self.send(call).content, kind)
 
     def items(self, path: str, kind: Any, limit: int | None, **query: Any) -> Iterator[Any]:
-        """A list's items, asking for each page as it is needed."""
+        """Yields a list's items, and fetches each page when it is needed."""
         after = None
         while limit is None or limit > 0:
             paging = {"limit": min(limit or PAGE_ITEMS, PAGE_ITEMS), "after": after}
@@ -93,7 +93,7 @@ class Connection:
 
     @contextmanager
     def stream(self, call: Call) -> Iterator[httpx.Response]:
-        """An answer that is read as it comes, and so is not retried once it has begun."""
+        """Yields an answer to read as it arrives. It is not retried once it has begun."""
         with closing(self.send(call, stream=True)) as response:
             try:
                 yield response
@@ -123,8 +123,8 @@ class Connection:
             was_deleted = call.method == "DELETE" and status == 404 and may_have_acted
             if response.is_success or was_deleted:
                 return response
-            may_pass = status in PASSING_STATUSES and can_repeat
-            if not (may_pass and backoff.wait(response.headers.get("retry-after", ""))):
+            is_transient = status in TRANSIENT_STATUSES and can_repeat
+            if not (is_transient and backoff.wait(response.headers.get("retry-after", ""))):
                 raise self._refusal(response)
             may_have_acted |= status != 429
 
@@ -159,7 +159,7 @@ class Connection:
         try:
             problem = msgspec.json.decode(response.content, type=_Problem)
         except msgspec.DecodeError:
-            # From a proxy, or from something other than fitline.
+            # This answer came from a proxy, or from something other than fitline.
             detail = f"{self.url} answered {status} {response.reason_phrase}. Check FITLINE_URL."
             problem = _Problem("unexpected_answer", detail)
         kind = ERRORS_BY_STATUS.get(status, ApiError)

@@ -1,4 +1,4 @@
-"""Python's, numpy's and pandas' values as the JSON that the service reads."""
+"""Encodes Python's, numpy's and pandas' values as the JSON that the service reads."""
 
 import json
 import math
@@ -20,17 +20,17 @@ _INFINITIES = {math.inf, -math.inf}
 
 
 def request_json(request: Mapping[str, Any]) -> bytes:
-    """A NaN stays NaN for the service to refuse. As null, it would mean "the default"."""
+    """Keeps a NaN for the service to refuse. As null, it would select the option's default."""
     return json.dumps(request, default=_plain).encode()
 
 
 def prediction_json(inputs: Any, options: Mapping[str, Any]) -> bytes:
-    """`inputs` is one row, rows, columns or a table. NaN, NaT and NA become null, a gap."""
+    """Encodes one row, rows, columns or a table. NaN, NaT and NA become null, which is a gap."""
     shape, values = _shaped(inputs)
     try:
         text = _encode(values)
     except (TypeError, RecursionError):
-        detail = "Inputs should be plain values, under names that are text."
+        detail = "Inputs must be plain values, and their names must be text."
         raise UsageError("unsupported_data", detail) from None
     # msgspec writes an infinity as null too, and a model that imputes would take it for a gap.
     # It writes a duration as "P1D", where an upload holds seconds.
@@ -41,7 +41,7 @@ def prediction_json(inputs: Any, options: Mapping[str, Any]) -> bytes:
 
 def _shaped(inputs: Any) -> tuple[bytes, Any]:
     if type(inputs).__name__ == "Series" and hasattr(inputs, "iloc"):
-        inputs = dict(inputs)  # A row of a DataFrame.
+        inputs = dict(inputs)  # A Series is one row of a DataFrame.
     if is_table(inputs):
         from .frames import table_columns
 
@@ -86,7 +86,7 @@ def _respelled(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """For a value that JSON has no form of."""
+    """Converts a value that JSON has no form for."""
     kind = type(value).__name__
     if kind in ("NAType", "NaTType"):
         return None
@@ -114,7 +114,7 @@ def _plain(value: Any) -> Any:
 
 
 def _number(value: Decimal) -> int | float:
-    """Not text, whose point a model that was trained on decimal commas could take for thousands."""
+    """Avoids text, as a model trained on decimal commas would read its point as thousands."""
     return int(value) if value.is_finite() and value == int(value) else float(value)
 
 

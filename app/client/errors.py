@@ -1,7 +1,7 @@
-"""What the client raises. Each has a stable `code`, and a `detail` for people.
+"""The client raises these errors. Each has a stable `code`, and a `detail` for people.
 
 FitlineError
-    UsageError                 nothing sensible could be sent (also a ValueError)
+    UsageError                 the arguments cannot be sent (also a ValueError)
     ConnectionFailedError      no answer came, or it broke off
     ApiError                   the service refused; has `status`, `field` and `errors`
         AuthError              401, 403
@@ -21,7 +21,7 @@ from .results import Run, WrongField
 
 class FitlineError(Exception):
     def __init__(self, code: str, detail: str, *more: object) -> None:
-        # With every argument, so that the error survives pickling between processes.
+        # Passing on every argument lets the error be pickled between processes.
         super().__init__(code, detail, *more)
         self.code = code
         self.detail = detail
@@ -67,19 +67,19 @@ class NotFoundError(ApiError):
 
 
 class ConflictError(ApiError):
-    """The request does not fit the present state."""
+    """The request conflicts with the present state."""
 
 
 class TooLargeError(ApiError):
-    """The request is past a limit of size."""
+    """The request is too large."""
 
 
 class InvalidError(ApiError):
-    """The request or its data cannot give an answer."""
+    """The request is not valid, or its data do not allow an answer."""
 
 
 class UnavailableError(ApiError):
-    """The service cannot do it now: its queue or its disk is full, or its database is away."""
+    """The service's queue or disk is full, or its database or storage is unavailable."""
 
 
 class RunFailedError(FitlineError):

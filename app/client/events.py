@@ -1,4 +1,4 @@
-"""Following a run's server-sent events, across lost connections and restarts of the service."""
+"""Follows a run's server-sent events, across lost connections and restarts of the service."""
 
 from collections.abc import Generator, Iterable, Iterator
 
@@ -14,7 +14,7 @@ SILENCE_SECONDS = 45
 
 
 def follow(connection: Connection, run_path: str) -> Generator[Event, None, None]:
-    """Each point once and in order. The last event is the ended run."""
+    """Yields each point once and in order. The last event is the ended run."""
     backoff = Backoff(connection.retry_seconds)
     resume: dict[str, str] = {}
     while True:
@@ -40,14 +40,14 @@ def follow(connection: Connection, run_path: str) -> Generator[Event, None, None
                             return
         except ConnectionFailedError:
             if not has_opened:
-                raise  # Opening has had its own retries.
+                raise  # The attempt to connect has already been retried.
         if not backoff.wait():
             detail = f"The events from {connection.url} broke off before the run's end."
             raise ConnectionFailedError("connection_lost", detail)
 
 
 def _messages(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes, bytes]]:
-    """Each whole message's name, id and data. One that is cut short is dropped."""
+    """Yields the name, id and data of each message, and drops one that is cut short."""
     rest = b""
     fields: dict[bytes, bytes] = {}
     for chunk in chunks:

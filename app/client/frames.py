@@ -1,4 +1,4 @@
-"""DataFrames and Arrow tables. Imported only when one is handed in, as pyarrow is slow to load."""
+"""Converts DataFrames and Arrow tables. It is imported lazily, as pyarrow is slow to load."""
 
 import io
 import tempfile
@@ -33,7 +33,7 @@ def _is_polars(data: Any) -> bool:
 
 
 def _exportable(data: Any) -> Any:
-    """A Polars query, Series or DataFrame as a DataFrame. Arrow has no integers of 128 bits."""
+    """Collects Polars data as a DataFrame. 128-bit integers become text, as Arrow has none."""
     frame = (data.to_frame() if hasattr(data, "to_frame") else data).lazy().collect()
     return frame.cast({name: str for name, kind in frame.schema.items() if "Int128" in str(kind)})
 
@@ -53,7 +53,8 @@ def _array(values: Any) -> Any:
     if str(kind).startswith("period"):
         values = values.astype(kind).array.to_timestamp()
     elif str(kind).startswith("interval"):
-        # Through the levels, as a gap among the values would respell (0, 5] as (0.0, 5.0].
+        # The levels are renamed first, as a gap among the values would respell (0, 5] as (0.0,
+        # 5.0].
         values = values.astype("category").array.rename_categories(str).astype("string")
     with suppress(pa.ArrowException, TypeError, OverflowError):
         array = pa.array(values, from_pandas=True)
@@ -64,13 +65,13 @@ def _array(values: Any) -> Any:
 
 
 def _mixes_zones(times: Any) -> bool:
-    """Arrow would give them all the zone of the first or, if that is a date, no time of day."""
+    """Detects mixed zones. Arrow would give every time the first one's zone, or make it a date."""
     return len({getattr(time, "tzinfo", "a date") for time in times.dropna()}) > 1
 
 
 @contextmanager
 def table_body(data: Any) -> Iterator[Body]:
-    """An Arrow IPC stream."""
+    """Yields the table as an Arrow IPC stream."""
     if isinstance(data, pa.Table) or hasattr(type(data), "iloc") or _is_polars(data):
         yield _memory_body(to_table(data))
         return
@@ -85,9 +86,10 @@ def table_body(data: Any) -> Iterator[Body]:
 
 
 def _memory_body(table: pa.Table) -> Body:
-    """Written a batch at a time."""
+    """Encodes the table one batch at a time, so that it is never copied whole."""
     for index, field in enumerate(table.schema):
-        if field.type == pa.string_view():  # each slice of views would carry all of the strings
+        # Each slice of a view column would carry all of the column's strings.
+        if field.type == pa.string_view():
             table = table.set_column(index, field.name, table[index].cast(pa.large_string()))
     rows = max(1, 4 * CHUNK_BYTES * len(table) // max(1, table.nbytes))
     batches = table.to_batches(rows)
@@ -119,7 +121,7 @@ def table_columns(data: Any) -> dict[str, list[Any]]:
 
 
 def _values(column: Any) -> Any:
-    """What an upload of the column would hold."""
+    """Returns the values that an upload of the column would hold."""
     kind = column.type
     if pa.types.is_timestamp(kind):
         column = _times_as_text(column.cast(pa.timestamp("us", kind.tz), safe=False))
@@ -133,10 +135,10 @@ def _values(column: Any) -> Any:
 
 
 def _times_as_text(times: Any) -> Any:
-    """In one call, which is far quicker than making a datetime of each.
+    """Formats all the times in one call, which is far quicker than making a datetime of each.
 
-    They keep their offsets, which a model of the time of day refuses if it was trained on times
-    with no zone. But an old offset such as -00:44:30 would be written without its seconds.
+    The times keep their offsets, so that the service can tell them from times without a zone. A
+    historical offset such as -00:44:30 would lose its seconds, so such a column is sent in UTC.
     """
     in_utc = times.cast(pa.timestamp("us", times.type.tz and "UTC"))
     has_whole_minutes = pc.second(pc.local_timestamp(times)).equals(pc.second(in_utc))

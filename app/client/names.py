@@ -1,4 +1,4 @@
-"""How a request names a dataset, a run or a model."""
+"""Turns a dataset, a run or a model into the id or the path that a request needs."""
 
 from urllib.parse import quote
 
@@ -17,7 +17,7 @@ def id_of(thing: Dataset | Run | Model | str) -> str:
 
 def path_of(kind: str, thing: Dataset | Run | Model | str) -> str:
     name = id_of(thing)
-    # These would reach another route even when quoted, and nothing has such a name.
+    # These names would reach another route even when quoted, and nothing has such a name.
     if name in ("", ".", "..") or "/" in name:
         raise NotFoundError("not_found", f"Nothing has the name or id {name!r}.", 404)
     return f"/{kind}/{quote(name, safe=':', errors='replace')}"

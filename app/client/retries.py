@@ -1,4 +1,4 @@
-"""When to try a request again."""
+"""Decides when to try a request again."""
 
 import random
 import time
@@ -9,7 +9,7 @@ LONGEST_PAUSE = 2.0
 
 
 class Backoff:
-    """Pauses that double, for at most `seconds` after the first failure."""
+    """Exponential backoff with jitter, which gives up `seconds` after the first failure."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -20,7 +20,7 @@ class Backoff:
         self._pause = FIRST_PAUSE
 
     def wait(self, retry_after: str = "") -> bool:
-        """False, at once, if the next try would come too late."""
+        """Pauses and returns True, or returns False at once if the deadline would pass."""
         if self._deadline is None:
             self._deadline = time.monotonic() + self._seconds
         # The jitter keeps clients that failed together from coming back together.

@@ -1,4 +1,4 @@
-"""Waiting for a run's end."""
+"""Waits for a run to end."""
 
 import math
 import time
@@ -12,7 +12,7 @@ from .events import follow
 from .names import path_of
 from .results import Event, Run
 
-# Short enough that a proxy does not take a held answer for a dead one.
+# This is short enough that a proxy does not give up on the request.
 POLL_SECONDS = 25
 
 
@@ -27,10 +27,10 @@ def wait_for(service: Connection, run: Run | str, seconds: float = math.inf) -> 
             return run
 
 
-def see_through(
+def run_to_end(
     service: Connection, submission: Call, on_event: Callable[[Event], object] | None
 ) -> Run:
-    """Starts a run, and gives it at its end. Ctrl-C cancels it."""
+    """Starts a run, and returns it when it has ended. Ctrl-C cancels it."""
     run = None
     try:
         # A short run then needs no second request.

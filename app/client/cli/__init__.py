@@ -1,1 +1,1 @@
-"""The commands of `fitline` that call a service."""
+"""This package holds the commands of `fitline` that call a service."""

@@ -8,7 +8,7 @@ from argparse import Namespace
 from ..errors import AuthError, FitlineError, UsageError
 from .text import one_line
 
-# As if SIGPIPE had ended the process.
+# A shell reports this exit code for a process that SIGPIPE has ended.
 CLOSED_PIPE = 141
 
 

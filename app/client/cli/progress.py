@@ -1,4 +1,4 @@
-"""Progress bars, on standard error and only when that is a terminal."""
+"""Draws progress bars on standard error, if that is a terminal."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -45,7 +45,7 @@ def training_bar() -> Iterator[Callable[[Event], None] | None]:
 
 @contextmanager
 def _bar(description: str, wanted: bool) -> Iterator[Any]:
-    """A function that updates the bar, or None if there is none. The bar goes when it is done."""
+    """Yields a function that updates a temporary bar, or None if no bar is shown."""
     if not (wanted and sys.stderr.isatty()):
         yield None
         return

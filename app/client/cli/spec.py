@@ -1,4 +1,4 @@
-"""Flags as the API's options. Flags that contradict each other fail here, before any upload."""
+"""Turns flags into the API's options. Flags that conflict fail here, before any upload."""
 
 from argparse import Namespace
 from typing import Any, NoReturn
@@ -8,7 +8,7 @@ from .flags import Option, flags_of
 
 
 def given(flags: Namespace, options: str) -> dict[str, Any]:
-    """Those of a set of options whose flags were given, as a request has them."""
+    """Returns the options of one set whose flags were given, nested as a request has them."""
     objects: dict[str, dict[str, Option]] = {}
     for flag, option in flags_of(options).items():
         outer, _, name = option["path"].rpartition(".")
@@ -23,14 +23,14 @@ def given(flags: Namespace, options: str) -> dict[str, Any]:
 def run_options(flags: Namespace) -> dict[str, Any]:
     options = given(flags, "RunOptions")
     if flags.dataset and given(flags, "ReadOptions"):
-        _refuse("The flags for reading a file do not go with --dataset, which is read already.")
+        _refuse("The flags for reading a file do not go with --dataset, which is already read.")
     if validation := options.get("validation"):
         if len(validation.keys() & {"folds", "holdout", "dataset"}) > 1:
             _refuse("Give only one of --folds, --holdout and --validation-dataset.")
         if (by := validation.keys() & {"time", "group"}) and (
             len(by) > 1 or not validation.keys() & {"folds", "holdout"}
         ):
-            _refuse("One of --time and --group goes with --folds or --holdout.")
+            _refuse("Give --time or --group only with --folds or --holdout, and never both.")
     return options
 
 
@@ -39,7 +39,7 @@ def _values(fields: dict[str, Option]) -> dict[str, Any]:
 
 
 def _object(fields: dict[str, Option]) -> dict[str, Any]:
-    """Such as a solver. With no kind given, the first that has all the given fields is meant."""
+    """Builds a nested option, such as a solver. Its default kind is the first with those fields."""
     values = _values(fields)
     if not values:
         return values

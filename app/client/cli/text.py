@@ -1,4 +1,4 @@
-"""Text for a terminal or a pipe. Nothing is cut or wrapped, and users' text stays text."""
+"""Formats text for a terminal or a pipe. Nothing is cut or wrapped, and controls are escaped."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 DIGITS = 7
-# What a terminal would obey: controls, and marks that break a line or turn its direction.
+# A terminal would obey these control characters, line breaks and changes of direction.
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
 _IN_LINES = re.compile(f"[{_CONTROLS}]")
 _IN_ONE_LINE = re.compile(rf"[\t\n{_CONTROLS}]")
@@ -31,7 +31,7 @@ def cell(value: object) -> str:
         case bool():
             return "true" if value else "false"
         case float():
-            # Whole digits are worth more than an exponent, up to where they become noise.
+            # Large numbers are printed in full, until their last digits would be rounding noise.
             return f"{value:.0f}" if 10**DIGITS <= abs(value) < 1e15 else f"{value:.{DIGITS}g}"
         case datetime():
             return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
@@ -39,7 +39,7 @@ def cell(value: object) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A heading that starts with `>` is for a column that is aligned to the right."""
+    """Lays out a table. A column whose heading starts with `>` is aligned to the right."""
     from rich.cells import cell_len
 
     lines = [[cell(heading.removeprefix(">")) for heading in headings]]
