@@ -30,10 +30,11 @@ def for_trees(inputs: pd.DataFrame, calendar: bool = False) -> pd.DataFrame:
     return pd.DataFrame({f"x{place}": column for place, column in enumerate(columns)})
 
 
-def bagged(table: RealTable, held: np.ndarray) -> np.ndarray:
-    """The predictions for the held rows, or the probability of each class."""
+def bagged(table: RealTable, held: np.ndarray, more: dict[str, Any] | None = None) -> np.ndarray:
+    """The predictions for the held rows, or each class's probability. `more` are more options."""
     x, training = for_trees(table.inputs, calendar=bool(table.time)), table.training(held)
     options = _objective(table) | {"learning_rate": 0.05 if training.sum() < 50_000 else 0.1}
+    options |= more or {}
     if table.time:
         last = training & (table.times > table.times[training].max() - table.horizon)
         tried = [options | {"num_leaves": a, "min_data_in_leaf": b} for a, b in _TREE_SIZES]
