@@ -1,1 +1,1 @@
-"""Models ready to answer: their cache, requests to predictions, and exports."""
+"""Serves models: their cache, the reading of requests, predictions and exports."""

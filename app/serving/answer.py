@@ -68,7 +68,7 @@ def chosen_labels(model: ServedModel, result: Predictions) -> NDArray[Any]:
 
 
 def json_values(values: NDArray[Any]) -> Any:
-    """What msgspec writes as the array."""
+    """A value that msgspec encodes as the array. A large array is encoded in pieces."""
     if values.size <= PIECE_VALUES:
         return values.tolist()
     return encoded_array(len(values), lambda some: values[some].tolist(), values[:1].size)

@@ -1,5 +1,7 @@
-"""CSV that a spreadsheet opens safely. Arrow's own writer would put every cell of text in quotes,
-and so every number that came from a CSV."""
+"""Writes CSV that a spreadsheet opens safely.
+
+Arrow's own writer would quote every cell of text, and so every number that came from a CSV file.
+"""
 
 from contextlib import suppress
 from typing import IO, Any
@@ -35,7 +37,7 @@ def _cells(column: Any) -> Any:
         return pa.nulls(len(column), pa.string())
     if column.type != pa.string():
         return column.cast(pa.string())
-    # Much quicker than a pattern, and it gives up at the first cell that is not a number.
+    # A cast is much quicker than a pattern, and it stops at the first cell that is not a number.
     with suppress(pa.ArrowInvalid):
         column[:100].cast(pa.float64())
         if pc.all(pc.is_finite(column.cast(pa.float64()))).as_py():

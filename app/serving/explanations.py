@@ -55,7 +55,7 @@ class Explanation:
         found = self.contributions(rows, some)
         if not np.isfinite(found).all():
             row, place = np.argwhere(~np.isfinite(found).all(axis=0).T)[0]
-            detail = f"In row {some.start + row}, the share of {self.names[place]} is not finite."
+            detail = f"In row {some.start + row}, {self.names[place]} contributes no finite value."
             raise InvalidError("non_finite_feature", detail)
         make = self._make_object
         if len(found) == 1:

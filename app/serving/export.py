@@ -1,4 +1,4 @@
-"""A model as one JSON document, and the way back in."""
+"""Writes a model as one JSON document, and reads such a document back."""
 
 from typing import TypeVar
 
@@ -24,7 +24,7 @@ Part = TypeVar("Part", bound=BaseModel)
 
 class Export(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     format: int
-    # Where it came from. An import gets a version of its own.
+    # These say where the model came from. An import gets a name and a version of its own.
     name: str | None = None
     version: int | None = None
     report: msgspec.Raw
@@ -49,7 +49,9 @@ def export_json(version: Version, predictor: bytes, diagnostics: bytes | None) -
 
 
 def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]:
-    """Nothing in the body is trusted: it is bounded, checked, tried, and then written afresh."""
+    """Nothing in the body is trusted. Its sizes are bounded, and it is checked, tried and
+    rewritten.
+    """
     try:
         number = decode_body(msgspec.json.Decoder(_Numbered), body).format
         if not 1 <= number <= FORMAT:
@@ -81,13 +83,13 @@ def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]
 
 
 def _rewritten(kind: type[Part], text: bytes | msgspec.Raw) -> tuple[bytes, Part]:
-    """Checked again as written, since an infinity becomes a null that its field may not take."""
+    """Validates the rewritten text too, as an infinity becomes a null that a field may refuse."""
     written = kind.model_validate_json(bytes(text)).model_dump_json().encode()
     return written, kind.model_validate_json(written)
 
 
 def _check_agreement(report: ModelReport, predictor: Predictor) -> None:
-    """So that what `GET /models/{ref}` tells of the model is what `/predict` does."""
+    """Checks that the report, which `GET /models/{ref}` shows, describes what `/predict` does."""
     response, family = predictor.response, predictor.response.family.model_dump()
     estimates = zip(report.coefficients, predictor.coefficients.flat, strict=False)
     pairs = {

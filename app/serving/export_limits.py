@@ -73,7 +73,7 @@ class _Outline(msgspec.Struct):
 
 
 def check_outline(predictor: bytes, max_features: int) -> None:
-    """Before any expression is parsed or any matrix is unpacked."""
+    """Checks the sizes that the document states, before any expression or matrix is decoded."""
     outline = msgspec.json.decode(predictor, type=_Outline)
     scale = max(max_features, USUAL_FEATURES)
     factors = [factor for term in outline.terms for factor in term.factors]
@@ -102,7 +102,7 @@ def check_outline(predictor: bytes, max_features: int) -> None:
 
 
 def check_sizes(predictor: Predictor, max_features: int) -> None:
-    """Before the terms are named or compiled."""
+    """Checks the sizes that the terms will have, before they are named or compiled."""
     scale = max(max_features, USUAL_FEATURES)
     terms = [term for term in predictor.terms if not smooth_of(term)]
     check_feature_count(min(feature_count(terms), 10**18) - 1, max_features)
@@ -131,7 +131,7 @@ def check_sizes(predictor: Predictor, max_features: int) -> None:
 
 
 def _check_smooths(terms: list[Term], rows: int, scale: int) -> None:
-    """`rows` is how many sets of coefficients are laid out at the nodes."""
+    """`rows` is the number of sets of coefficients that are evaluated at the nodes."""
     smooths = [*filter(None, map(smooth_of, terms))]
     nodes = sum(max(one.nodes, math.prod(map(len, one.bases))) for one in smooths)
     _bound("smooths", len(smooths), 4 * scale)

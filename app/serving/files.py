@@ -1,4 +1,4 @@
-"""A file of inputs to a file of predictions, one row out for each row in."""
+"""Scores a file of inputs, with one row of output for each row of input."""
 
 import io
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -26,7 +26,8 @@ from app.tables import Body, ReadOptions, read_as
 STEP_VALUES = 2**16
 EXPLAINED_STEP_VALUES = 2**19
 
-# The first is the default. Each takes a sink and a schema, and has `write_batch` and `close`.
+# The first type is the default. Each writer takes a sink and a schema, and has `write_batch` and
+# `close`.
 WRITERS: dict[str, Callable[[Any, pa.Schema], Any]] = {
     "text/csv": CsvWriter,
     "application/vnd.apache.parquet": parquet.ParquetWriter,
@@ -143,7 +144,9 @@ def _label_array(labels: Sequence[Any]) -> Any:
 
 
 def _made_distinct(names: list[str], ours: list[str]) -> Iterator[str]:
-    """A file that was scored before keeps its old answers, as `input_prediction` and so on."""
+    """Renames the input's columns that clash with added ones, as `prediction` to
+    `input_prediction`.
+    """
     taken = {*names, *ours}
     for name in names:
         if name in ours:

@@ -1,4 +1,4 @@
-"""Rough measures of a model: the memory that it holds, and the work and text that a row takes."""
+"""Estimates the memory that a model holds, and the time and answer size that each row takes."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -42,7 +42,7 @@ def footprint(predictor: Predictor) -> Footprint:
     names = sum(map(len, predictor.names))
     tables = predictor.level_effects
     nodes += 4 * len(tables)
-    # Text is held as strings and their dict, and numbers as arrays.
+    # Text levels are held as strings in a dict, and numeric levels in arrays.
     levels = sum(table.unknown * (190 if table.type == "text" else 60) for table in tables)
     levels += sum(labels.nbytes for one in predictor.components for labels in one.labels)
 
@@ -53,7 +53,7 @@ def footprint(predictor: Predictor) -> Footprint:
         values += predictor.effects.roots.size
     values += predictor.calibration.quantiles.size if predictor.calibration else 0
     values += sum(basis.size for smooth, _ in design.smooths for basis in smooth.bases)
-    # The nodes of a smooth are only numbers in a table.
+    # A smooth's nodes are only numbers in a table, so they do not count as objects.
     slots = design.slots + sum(one.width - one.nodes for one, _ in design.smooths)
     objects = slots + nodes + sum(len(term.factors) + 1 for term in predictor.terms)
     return Footprint(

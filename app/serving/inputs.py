@@ -1,4 +1,4 @@
-"""A model's inputs as every route reads them."""
+"""The inputs of a model, with the rules by which every route reads them."""
 
 from app.core.formula.expressions import Call, column_names, walk
 from app.core.formula.factors import Fourier
@@ -8,10 +8,10 @@ from app.core.reports import Input
 
 
 def served_inputs(predictor: Predictor) -> list[Input]:
-    """Times with no zone are taken as UTC, so a time with an offset can be set among them.
+    """Lets a timestamp have an offset even if training's had no zone, by taking those as UTC.
 
-    They may well have been local, though. That does little to a trend, but it moves every hour, so
-    an input whose time of day counts goes on refusing offsets.
+    Training's times may have been local, though. That hardly affects a trend, but it shifts every
+    hour. So an input whose time of day matters still refuses offsets.
     """
     clocks = _clock_inputs(predictor)
 

@@ -1,4 +1,4 @@
-"""JSON read and written a piece at a time.
+"""Reads and writes JSON a piece at a time.
 
 One call into a parser holds the interpreter's lock until it returns, whichever thread makes it.
 Short calls let the event loop answer others in between.
@@ -44,13 +44,16 @@ def decode_body(decoder: msgspec.json.Decoder[Decoded], body: bytes) -> Decoded:
 
 
 def _mended(body: bytes) -> bytes:
-    """Python writes NaN and Infinity. As 1e999 they parse, and are refused by row and column."""
+    """Removes a byte order mark, and replaces the NaN and Infinity that Python writes with 1e999.
+
+    That number parses, so it can be refused with its row and column.
+    """
     body = body.removeprefix(b"\xef\xbb\xbf")
     return _TEXT_OR_CONSTANT.sub(lambda found: b"1e999" if found[1] else found[0], body)
 
 
 def decode(text: bytes | msgspec.Raw) -> Any:
-    """Plain Python values. A number too large for a float may come back as infinity."""
+    """Decodes to plain Python values. A number too large for a float may become infinity."""
     try:
         try:
             return msgspec.json.decode(text)
@@ -69,7 +72,7 @@ def is_array(text: msgspec.Raw) -> bool:
 
 
 def array_pieces(array: msgspec.Raw, *, checked: bool = True) -> Iterator[bytes]:
-    """A well-formed array as shorter ones, with the same items.
+    """Splits a well-formed array into shorter arrays with the same items.
 
     Unless `checked`, a cut may fall inside an item, and that piece then fails to decode.
     """
@@ -97,17 +100,17 @@ def _is_well_formed(text: bytes) -> bool:
 
 
 def object_maker(keys: Sequence[str]) -> Callable[..., object]:
-    """What it makes of its arguments, msgspec writes as an object with these keys."""
+    """Returns a constructor whose results msgspec encodes as objects with these keys."""
     fields = {f"field_{place}": key for place, key in enumerate(keys)}
     try:
-        # Several times quicker to make and to write than a dict.
+        # A struct is several times quicker to make and to encode than a dict.
         return msgspec.defstruct("Object", fields, rename=fields, gc=False)
     except ValueError:  # msgspec takes no name with a quote or a backslash.
         return lambda *values: dict(zip(keys, values, strict=True))
 
 
 def encoded_array(size: int, items: Callable[[slice], list[Any]], width: int = 1) -> msgspec.Raw:
-    """`items(rows)` gives some of an array's `size` items, each of about `width` values."""
+    """Encodes an array in pieces. `items(rows)` returns items of about `width` values each."""
     step = max(PIECE_VALUES // width, 1)
     text = bytearray(b"[]")
     for start in range(0, size, step):

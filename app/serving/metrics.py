@@ -1,4 +1,4 @@
-"""Counts for Prometheus. Every label has a bounded set of values, so the series are few.
+"""The metrics for Prometheus. Every label has a bounded set of values, so the series are few.
 
 With PROMETHEUS_MULTIPROC_DIR set, as `fitline serve --workers` sets it, each process keeps its
 counts in that folder, and any of them answers with the sums.
@@ -18,16 +18,17 @@ from prometheus_client.registry import Collector
 
 from app.serving.row_warnings import CODES, Tally
 
-# A process counts so many models' names apart, and the rest under one that no model can have.
+# A process counts this many models by name, and all others under a name that no model can have.
 MAX_MODELS, OTHER_MODELS = 500, "(other)"
 SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300)
-# Prometheus sees no increase in a series that begins above 0, so those to alert on begin there.
+# Prometheus sees no increase in a series that starts above 0, so the series for these codes start
+# at 0.
 FAULTS = ("internal_error", "out_of_memory", "storage_unavailable", "timed_out", "worker_lost")
 
 
 @dataclass(frozen=True)
 class Training:
-    """Read from the database at each scrape, so it is the same from every process."""
+    """The state of training. Each scrape reads it from the database, so all processes agree."""
 
     unfinished: Mapping[str, int]
     failed: Mapping[str, int]
@@ -83,11 +84,11 @@ class Metrics:
         self._pending[method, route, status].append(seconds)
 
     def count_rows(self, model: str, tally: Tally) -> None:
-        """On the event loop, for a request that is yet to be counted."""
+        """Call it on the event loop, before `count_request` for the same request."""
         self._pending_rows[model].append(tally)
 
     def count_rows_now(self, model: str, counts: Iterable[int]) -> None:
-        """On any thread. The counts are those of a `Tally`."""
+        """Any thread may call it. `counts` are the fields of a `Tally`."""
         rows, *warned = counts
         own, *by_code = self._model_series.get(model) or self._add_model(model)
         self._predictions.inc(rows)
@@ -97,7 +98,7 @@ class Metrics:
                 series.inc(count)
 
     def _add_model(self, model: str) -> list[Counter]:
-        """Every code's series begins with the first row, so that its first increase is seen."""
+        """Starts each warning code's series at 0, so that Prometheus sees its first increase."""
         model = model if len(self._model_series) < MAX_MODELS else OTHER_MODELS
         by_code = [self._warned_rows.labels(model, code) for code in CODES]
         return self._model_series.setdefault(model, [self._model_rows.labels(model), *by_code])

@@ -1,4 +1,4 @@
-"""A model version made ready to serve, and the prediction that every protocol asks of it."""
+"""A model version that is ready to serve, whichever protocol asks."""
 
 import threading
 from collections.abc import Callable
@@ -38,7 +38,7 @@ class Options:
 
 
 class ServedModel:
-    """Building one is slow for a large model, and leaves a request little else to build."""
+    """Does its slow preparation when it is built, so that requests need not."""
 
     def __init__(self, ref: str, predictor: Predictor) -> None:
         self.ref = ref
@@ -50,7 +50,7 @@ class ServedModel:
         self.predicting = Predicting(predictor)
         self.predicting_one = PredictingOne(self.predicting)
         self.footprint: Footprint = footprint(predictor)
-        names = self.predicting.share_names
+        names = self.predicting.contribution_names
         names = names if "intercept" in names else ["intercept", *names]
         self._by_feature = Explanation(self.predicting, names, self.footprint.by_feature)
         # `prepare_effects` sets these two when a request first needs them.
@@ -76,8 +76,10 @@ class ServedModel:
             if self.explaining is None:
                 self.predictor = self.predictor if self.predictor.effects else restate()
                 explaining = Explaining(self.predictor)
-                cost = cost_by_effect(self.footprint, explaining.share_names, len(self.labels))
-                self._by_effect = Explanation(explaining, explaining.share_names, cost)
+                cost = cost_by_effect(
+                    self.footprint, explaining.contribution_names, len(self.labels)
+                )
+                self._by_effect = Explanation(explaining, explaining.contribution_names, cost)
                 self.explaining = explaining
 
     def explanation(self, kind: bool | Literal["inputs"]) -> Explanation:
@@ -99,7 +101,7 @@ class ServedModel:
         return Cost(nanoseconds, size)
 
     def reader(self, options: Options) -> Reader:
-        """Checks the options, and gives what reads the inputs that they need."""
+        """Checks the options, and returns the reader of the inputs that they need."""
         if options.threshold is not None and len(self.labels) != 2:
             kind = f"has {len(self.labels)} classes" if self.labels else "is a regression"
             detail = f"`threshold` is for a model of two classes, and {self.ref} {kind}."
@@ -110,7 +112,7 @@ class ServedModel:
         return self._interval_reader
 
     def predict(self, rows: Rows, options: Options) -> Predictions:
-        """An answer for every row, or an error that names the first row without one."""
+        """Predicts for every row, or raises an error that names the first row without an answer."""
         interval, threshold = options.interval, options.threshold
         if rows.size == 1 and (one := self.predicting_one.predict(rows.first, interval, threshold)):
             return one
@@ -131,7 +133,7 @@ class ServedModel:
         return self._checks[reader].findings(rows)
 
     def _warm_up(self) -> None:
-        """Takes a row of gaps down every path, which fills the predictor's lazy properties."""
+        """Runs a row of gaps through every path, which fills the predictor's cached properties."""
         blank = self._interval_reader.with_gaps({}, 1)
         interval = 0.95 if self.predictor.intervals and self.has_warm_intervals else None
         self.predicting.predict(blank.frame, 1, interval)

@@ -1,4 +1,4 @@
-"""What is doubtful about rows that do get an answer: for `/predict`, files and metrics alike."""
+"""Finds the warnings about rows that do get an answer, for `/predict`, files and metrics."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -86,10 +86,10 @@ class Checks:
         if rows.size == 1:
             row = rows.first
             found = self._of_one(row)
-            doubted = [one for one in self._levels if one.code(row) == one.leveled.unknown]
+            suspects = [one for one in self._levels if one.code(row) == one.leveled.unknown]
         else:
-            found, doubted = [*self._of_many(rows)], self._levels
-        for one, leveled, _ in doubted:
+            found, suspects = [*self._of_many(rows)], self._levels
+        for one, leveled, _ in suspects:
             with np.errstate(all="ignore"):
                 if (new := leveled.codes(rows.frame) == leveled.unknown).any():
                     values = evaluate(leveled.of, rows.frame)
@@ -115,12 +115,14 @@ class Checks:
                 yield Finding("imputed", one, rows.frame[one.name], where)
 
     def _of_one(self, row: Row) -> list[Finding]:
-        """The same, with arrays only for the values that are in doubt."""
+        """The single-row version of `_of_many`. It makes arrays only for the values that get a
+        warning.
+        """
         # A gap is not within any range.
-        doubted = [one for one, least, most in self._ranges if not least <= row[one.name] <= most]
-        doubted += [one for one in self._texts if row[one.name] is None]
+        suspects = [one for one, least, most in self._ranges if not least <= row[one.name] <= most]
+        suspects += [one for one in self._texts if row[one.name] is None]
         found = []
-        for one in doubted:
+        for one in suspects:
             code = "imputed" if is_gap(row[one.name]) else "out_of_range"
             if self._imputes or code != "imputed":
                 found.append(Finding(code, one, as_column(row[one.name]), _THE_ROW))
@@ -144,11 +146,11 @@ def tally(findings: Sequence[Finding], size: int, answered: Mask | None = None) 
 
 
 def notes(findings: Sequence[Finding]) -> list[Note]:
-    """One for each input and kind, naming the first row."""
+    """A warning for each input and code, which names the first row that it applies to."""
 
     def note(finding: Finding) -> Note:
         [rows] = finding.where.nonzero()
-        more = f" So it is in {len(rows):,} rows in all." if len(rows) > 1 else ""
+        more = f" The same applies to {len(rows):,} rows in all." if len(rows) > 1 else ""
         return Note(finding.code, f"In row {rows[0]}, {_sentence(finding, rows[0])}{more}")
 
     return [
@@ -159,7 +161,7 @@ def notes(findings: Sequence[Finding]) -> list[Note]:
 
 
 def counted_notes(rows: TableRows, find: Callable[[Batch], list[Finding]]) -> list[Note]:
-    """For a dataset: one for each kind, with its count of rows and those of its inputs."""
+    """A dataset's warnings: one for each code, with its count of rows in all and by input."""
 
     def count(batch: Batch) -> Counter[tuple[str, str | None]]:
         findings = find(batch)
@@ -182,7 +184,7 @@ def counted_notes(rows: TableRows, find: Callable[[Batch], list[Finding]]) -> li
 def column(findings: Sequence[Finding], answered: Mask) -> Any:
     """Each answered row's warnings as one text, or null."""
     counts = np.zeros(len(answered), np.intp)
-    # A row's sentences, as places in the list. The first is blank.
+    # `places` has each row's sentences as places in the list, whose first sentence is blank.
     sentences, places = [""], np.zeros((MAX_SENTENCES_A_ROW, len(answered)), np.int32)
     for finding in findings:
         rows = np.flatnonzero(finding.where & answered & (counts < MAX_SENTENCES_A_ROW))
@@ -203,7 +205,7 @@ def column(findings: Sequence[Finding], answered: Mask) -> Any:
 
 
 def _sentence(finding: Finding, row: int | None) -> str:
-    """With no row, it leaves out the value, which in a file stands beside it."""
+    """Without a `row` it leaves out the value, which a scored file has in the same row."""
     one, values = finding.input, finding.values
     if finding.code == "imputed":
         return f"{quoted(one.name)} is missing, so it is imputed."

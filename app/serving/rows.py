@@ -25,7 +25,7 @@ from app.serving.json_text import array_pieces, decode, is_array
 MAX_ROWS = 1_000_000
 MAX_CELLS = 32_000_000
 
-# A column's values, some at a time.
+# A column's values, in consecutive pieces.
 Pieces: TypeAlias = Iterable[Sequence[Any]]
 
 
@@ -70,21 +70,26 @@ class Reader:
         self.readers = [*map(InputReader, self.inputs)]
         self._names = [one.name for one in self.inputs]
         self._numbers = sum(one.type == "number" for one in inputs)
-        # Each is a column of the numbers that stand for a gap, with NaN where an input has no more.
+        # Each array has one number for each input that stands for a gap, or NaN if the input has no
+        # more such numbers.
         codes = zip_longest(*(one.codes for one in self.readers[: self._numbers]), fillvalue=np.nan)
         self._codes = [np.array(some)[:, None] for some in codes]
         self._by_name = [*zip(self._names, self.readers, strict=True)]
-        self._not_as_decoded = [
+        self._needing_conversion = [
             (name, one) for name, one in self._by_name if one.input.type != "number" or one.codes
         ]
         self._allows_gaps = allows_gaps
-        # A model that holds no readings has always answered a row with no input at all.
+        # A model of fitline 0.1, which has no readings, still answers a row that has none of its
+        # inputs.
         self._needs_an_input = any(one.reading for one in inputs)
         self._max_rows = min(MAX_ROWS, MAX_CELLS // max(len(inputs), 1))
         self._rows_decoder, self._columns_decoder = _decoders(self.inputs, allows_gaps)
 
     def tidy_rows(self, rows: bytes | msgspec.Raw, first_row: int = 0) -> Rows | None:
-        """None unless every row has every input by its exact name, and numbers as numbers."""
+        """The quick way to read rows. Returns None unless they are tidy.
+
+        Rows are tidy if each has every input under its exact name, and numbers are JSON numbers.
+        """
         try:
             decoded = self._rows_decoder.decode(rows)
         except (ValueError, RecursionError):
@@ -94,7 +99,7 @@ class Reader:
         if len(decoded) == 1:
             row = dict(zip(self._names, astuple(decoded[0]), strict=True))
             has_nulls = self._allows_gaps and None in row.values()
-            for name, one in self._by_name if has_nulls else self._not_as_decoded:
+            for name, one in self._by_name if has_nulls else self._needing_conversion:
                 row[name] = one.read_one(row[name], first_row)
             return _OneRow(row)
         size, values = len(decoded), map(astuple, decoded)
@@ -105,7 +110,7 @@ class Reader:
         return Rows(dict(zip(self._names, floats, strict=False)), size)
 
     def tidy_batch(self, rows: msgspec.Raw) -> Rows | None:
-        """`tidy_rows`, a piece at a time."""
+        """Does what `tidy_rows` does, a piece at a time."""
         return self._stacked(array_pieces(rows, checked=False), self.tidy_rows)
 
     def tidy_columns(self, columns: msgspec.Raw) -> Rows | None:
@@ -127,7 +132,7 @@ class Reader:
     def _matrix(self, rows: Iterable[Sequence[float | None]], height: int, width: int) -> Floats:
         rows = list(rows) if self._allows_gaps else rows
         try:
-            # Several times quicker than `np.array`, which looks at each value twice.
+            # Packing is several times quicker than `np.array`, which looks at each value twice.
             packed = b"".join(starmap(struct.Struct(f"{width}d").pack, rows))
         except struct.error:  # A null.
             return np.array(rows, np.float64)
@@ -140,7 +145,7 @@ class Reader:
 
     def json_rows(self, rows: msgspec.Raw) -> Rows:
         if not is_array(rows):
-            raise _misshapen("rows", 'a list of objects, such as [{"sqft": 1650}]')
+            raise _wrong_shape("rows", 'a list of objects, such as [{"sqft": 1650}]')
         stacked = self._stacked(array_pieces(rows), self._any_rows)
         assert stacked is not None
         return stacked
@@ -174,13 +179,13 @@ class Reader:
         try:
             arrays = msgspec.json.decode(columns, type=dict[str, msgspec.Raw])
         except (ValueError, RecursionError):
-            raise _misshapen("columns", shape) from None
+            raise _wrong_shape("columns", shape) from None
         if not all(map(is_array, arrays.values())):
-            raise _misshapen("columns", shape)
+            raise _wrong_shape("columns", shape)
         return self.columns({key: map(decode, array_pieces(one)) for key, one in arrays.items()})
 
     def columns(self, columns: Mapping[str, Pieces]) -> Rows:
-        """Columns that are not inputs are only counted."""
+        """Reads the inputs' columns. Other columns are only checked for their length."""
         keys = self._keys(columns, 0) if columns else []
         inputs = dict(zip(keys, self.readers, strict=False))
         frame, sizes = {}, {}
@@ -201,7 +206,7 @@ class Reader:
         return self.with_gaps(frame, next(iter(sizes), 0))
 
     def with_gaps(self, frame: Frame, size: int) -> Rows:
-        """An input that the frame lacks is all gaps."""
+        """Completes the frame, with a column of gaps for each input that it lacks."""
         whole = dict(frame)
         for wanted in self.inputs:
             if wanted.name not in whole:
@@ -211,7 +216,9 @@ class Reader:
         return Rows(whole, size)
 
     def _keys(self, sent: Collection[str], row: int) -> list[str | None]:
-        """Each input's key: its name or, failing that, the only other key that spells it."""
+        """The key that holds each input: its exact name, or else the only key that matches it
+        loosely.
+        """
         spare = set(sent).difference(self._names)
         by_spelling: dict[str, list[str]] = {}
         for key in sorted(spare):
@@ -269,7 +276,8 @@ def _decoders(
             "Columns", zip(names, lists, strict=True), rename=names, forbid_unknown_fields=True
         )
     except ValueError:
-        # msgspec takes no name with a quote or a backslash. Such a model finds nothing tidy.
+        # msgspec takes no name with a quote or a backslash, so such a model always reads rows the
+        # slow way.
         refusing = msgspec.json.Decoder(type(None))
         return refusing, refusing
     return msgspec.json.Decoder(list[row]), msgspec.json.Decoder(columns)
@@ -288,5 +296,5 @@ def _no_input(names: Sequence[str], keys: Collection[str], row: int) -> CellErro
     return CellError("missing_input", detail, row, names[0])
 
 
-def _misshapen(field: str, shape: str) -> InvalidError:
+def _wrong_shape(field: str, shape: str) -> InvalidError:
     return InvalidError("invalid_request", f"`{field}` should be {shape}.", field)

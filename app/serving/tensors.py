@@ -29,7 +29,7 @@ _Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
 class _Parameters(msgspec.Struct, frozen=True):
-    """Those that mean something here. The protocol lets clients send others of their own."""
+    """The parameters that fitline uses. Clients may send others, which are ignored."""
 
     interval: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
     threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
@@ -56,7 +56,7 @@ class _Request(msgspec.Struct, forbid_unknown_fields=True):
     id: str | None = None
     parameters: _Parameters | None = None
     outputs: list[_Output] | None = None
-    # Not in the protocol, but KServe's client sends it.
+    # This field is not in the protocol, but KServe's client sends it.
     model_name: str | None = None
 
 
@@ -187,7 +187,7 @@ def _unpacked(tensor: _Input, data: memoryview) -> Iterator[list[Any]]:
 
 
 def _texts(data: memoryview) -> Iterator[str]:
-    """Each is its length, in four bytes, and then itself."""
+    """Decodes BYTES values. Each is its length in four bytes, followed by its UTF-8."""
     while data:
         end = 4 + int.from_bytes(data[:4], "little")
         if end > len(data):

@@ -100,7 +100,7 @@ def test_effects_are_centred_add_up_and_lie_on_their_curves(spec):
     assert np.abs(shares).max() < 50
     importances = [one.importance for one in answer.effects]
     assert importances == sorted(importances, reverse=True)
-    assert len(importances) == len(eta) * len({*model.share_names} - {"baseline", "offset"})
+    assert len(importances) == len(eta) * len({*model.contribution_names} - {"baseline", "offset"})
     baselines = answer.baseline.values() if len(eta) > 1 else [answer.baseline]
     assert [*baselines] == pytest.approx(shares[:, 0, 0])
 
@@ -108,7 +108,7 @@ def test_effects_are_centred_add_up_and_lie_on_their_curves(spec):
     for one in answer.effects:
         own = (
             labels.index(one.label) if one.label else 0,
-            model.share_names.index(", ".join(one.inputs)),
+            model.contribution_names.index(", ".join(one.inputs)),
         )
         assert np.average(shares[own], weights=weights) == pytest.approx(0, abs=1e-11)
         spread = np.average(shares[own] ** 2, weights=weights) ** 0.5

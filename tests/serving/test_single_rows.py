@@ -32,7 +32,7 @@ def answered(served, rows, options):
         return [], [error.code, error.field, error.detail.split(" 2 of the 2 rows")[0]]
     answer = json.loads(text)
     firsts = [answer[key][0] for key in ("predictions", "lower", "upper") if key in answer]
-    said = [one["detail"].split(" So it is in")[0] for one in answer.get("warnings", [])]
+    said = [one["detail"].split(" The same applies")[0] for one in answer.get("warnings", [])]
     said += [count / len(rows) for count in tally]
     return (answer["probabilities"][0], firsts + said) if served.labels else (firsts, said)
 

@@ -43,7 +43,10 @@ def find_column(wanted: str, columns: Columns) -> Column:
 
 
 def refuse_strays(column: Column, as_levels: str | None = None) -> None:
-    """`as_levels` is what makes levels of this column, if not `category`."""
+    """Refuses a column of numbers that has some other cells.
+
+    `as_levels` is the option that would treat the column as levels, if that is not `category`.
+    """
     if column.strays:
         as_levels = as_levels or f"`category({spell(Name(column.name))})`"
         raise InvalidError(
@@ -56,7 +59,7 @@ def refuse_strays(column: Column, as_levels: str | None = None) -> None:
 
 
 def bind(expression: Expression, columns: Columns, *, stored: bool = False) -> Typed:
-    """The expression with exact column names and with dates as numbers, and its type."""
+    """Returns the expression with exact column names and with dates as numbers, and its type."""
     match expression:
         case Name(name):
             if name.lower() in ("true", "false") and match_name(name, columns) is None:
@@ -144,7 +147,7 @@ def bind_number(expression: Expression, columns: Columns) -> Expression:
 
 
 def is_indicators(term: Term, columns: Columns) -> bool:
-    """Whether its features are only ever 0 or 1, but for gaps that are filled."""
+    """Whether the term's features are always 0 or 1, apart from gaps that are filled."""
 
     def is_flag(expression: Expression) -> bool:
         match expression:

@@ -78,7 +78,7 @@ def _not(value: Floats) -> Floats:
 
 
 def _and(left: Floats, right: Floats) -> Floats:
-    """As in SQL: false and unknown is false, while true and unknown is unknown."""
+    """Follows SQL: `false and unknown` is false, and `true and unknown` is unknown."""
     return np.where((left == 0) | (right == 0), 0.0, np.where(np.isnan(left * right), np.nan, 1.0))
 
 
@@ -88,10 +88,13 @@ def _impute(values: Floats, fill: Floats) -> Floats:
 
 
 def _calendar(unit: str, read: Callable[[Floats], Floats], since: str | None = None) -> Function:
-    """A date part, read from the whole `unit`s since 1970, or since the start of a `since`."""
+    """Makes the function for one part of a date.
+
+    `read` gets the number of whole `unit`s since 1970, or since the start of the current `since`.
+    """
 
     def apply(days: Floats) -> Floats:
-        # Days hold an hour inexactly, so 08:00 could read as 07:59:59.999999.
+        # A number of days cannot hold an hour exactly, so 08:00 could be read as 07:59:59.999999.
         moments = np.rint(np.nan_to_num(days) * 86_400_000).astype("datetime64[ms]")
         counted = moments.astype(f"datetime64[{unit}]")
         if since is not None:
@@ -142,11 +145,11 @@ FUNCTIONS: dict[str, Function] = {
     "yearday": _calendar("D", lambda days: days + 1, since="Y"),
     "weekday": _calendar("D", lambda days: (days + 3) % 7 + 1),
     "hour": _calendar("h", lambda hours: hours % 24),
-    # Training writes this one around the inputs of a model that imputes.
+    # Training wraps the inputs in this function if the model imputes. Users cannot write it.
     "impute": Function(_impute, _TWO),
 }
 
-# How tightly each operator binds.
+# An operator with a higher number binds more tightly.
 BINARY = {
     "or": 1,
     "and": 2,
@@ -162,7 +165,10 @@ PLAIN_NAME = r"[^\W\d]\w*(?:\.\w+)*"
 
 
 def evaluate(expression: Expression, frame: Frame) -> Values:
-    """A value for each row, or a single one if no column is named. NaN is a gap or undefined."""
+    """Returns a value for each row, or a single value if the expression names no column.
+
+    NaN stands for a gap or an undefined result.
+    """
     match expression:
         case Name(name):
             return frame[name]
@@ -227,7 +233,7 @@ def without_imputation(expression: Expression) -> Expression:
 
 
 def _ranks(values: list[Values]) -> list[Floats]:
-    """Texts as numbers that compare as the texts do."""
+    """Replaces texts with numbers that are in the same order, so that numpy can compare them."""
     texts = [value for value in values if isinstance(value, Labels)]
     ordered = sorted({level for text in texts for level in text.levels})
     rank = {level: float(place) for place, level in enumerate(ordered)}
@@ -248,7 +254,7 @@ def column_names(expression: Expression) -> list[str]:
 
 
 def spell(expression: Expression, binding: int = 0) -> str:
-    """Text that parses back to `expression`, bracketed if it binds less tightly than `binding`."""
+    """Writes the expression as text, in brackets if it binds less tightly than `binding`."""
     match expression:
         case Name(name):
             plain = re.fullmatch(PLAIN_NAME, name) and name.lower() not in ("and", "or", "not")

@@ -1,6 +1,6 @@
-"""Factors: what features are products of. Each writes `width` rows of values for a block.
+"""The factors that features are products of. Each writes `width` rows of values for a block.
 
-A featurizer makes them blank, and `learning` fills in what they learn from the training rows.
+A featurizer makes blank factors, and `learning` fills in their levels, knots and layers.
 """
 
 import math
@@ -36,7 +36,7 @@ Level: TypeAlias = str | float | None
 
 @dataclass(frozen=True)
 class Number:
-    """(`of` − `centre`) · `scale`."""
+    """A numeric factor, with the value (`of` − `centre`) · `scale`."""
 
     of: StoredExpression
     centre: float = 0.0
@@ -55,13 +55,18 @@ class Number:
 
 @dataclass(frozen=True)
 class Category:
-    """An indicator for each level. An unknown level takes each level's share of the rows."""
+    """An indicator for each level.
+
+    For an unknown level, each indicator takes its level's share of the rows, which gives the
+    average.
+    """
 
     of: StoredExpression
     type: ColumnType
     levels: tuple[Level, ...] = ()
     shares: tuple[float, ...] = ()
-    # Whether the reference level has no feature. That is the first, unless one is named.
+    # Whether the reference level is left out. It is the first level, unless `reference` names
+    # another.
     skip_first: bool = False
     reference: str | float | None = None
     kind: Literal["category"] = "category"
@@ -119,7 +124,7 @@ class Category:
 
     @cached_property
     def coding(self) -> sparse.coo_array:
-        """A row of feature values for each code."""
+        """The sparse matrix that has a row of feature values for each code."""
         features = np.arange(self.width)
         codes = np.concatenate([self.featured, np.full(self.width, self.unknown)])
         values = np.concatenate([np.ones(self.width), np.take(self.shares, self.featured)])
@@ -171,12 +176,15 @@ class Category:
 
 @dataclass(frozen=True)
 class Spline:
-    """Cubic B-splines but for the first, `flat` beyond the end knots, or else straight."""
+    """A cubic B-spline basis without its first function.
+
+    Beyond the end knots, the functions are constant if `flat`, and otherwise linear.
+    """
 
     of: StoredExpression
     width: Annotated[int, Field(ge=3, le=MAX_SPLINE_FEATURES)]
     knots: tuple[float, ...] = ()
-    # Not so in the models of fitline 0.1.
+    # Models of fitline 0.1 have this as false.
     flat: bool = False
     kind: Literal["spline"] = "spline"
 
@@ -191,12 +199,14 @@ class Spline:
 
     @cached_property
     def origins(self) -> Floats:
-        """Where each piece is measured from. Piece i serves knots[i − 1] ≤ x < knots[i]."""
+        """The origin of each polynomial piece. Piece i covers knots[i − 1] ≤ x < knots[i]."""
         return np.array([self.knots[0], *self.knots])
 
     @cached_property
     def pieces(self) -> Floats:
-        """[d, j, i] multiplies ((x − origins[i]) / span)^d in feature j on piece i."""
+        """Entry [d, j, i] is the coefficient of ((x − origins[i]) / span)^d in feature j on piece
+        i.
+        """
         from scipy.interpolate import BSpline  # Slow to import, and few models need it.
 
         at = (self.origins - self.knots[0]) / self.span
@@ -220,7 +230,7 @@ class Spline:
 
 @dataclass(frozen=True)
 class Fourier:
-    """sin and cos of 2π·k·x / `period`, for k from 1 to `harmonics`."""
+    """The sine and cosine of 2π·k·x / `period`, for k from 1 to `harmonics`."""
 
     of: StoredExpression
     period: Annotated[float, Field(gt=0)]
@@ -290,5 +300,5 @@ def affine(layer: Floats, values: Floats) -> Floats:
     return result
 
 
-# What reads one expression. A network and a smooth are made of these.
+# A simple factor reads one expression. Networks and smooths are built from simple factors.
 Simple: TypeAlias = Number | Category | Spline | Fourier | Knots

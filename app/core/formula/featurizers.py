@@ -1,4 +1,4 @@
-"""Each kind of featurizer, compiled to blank terms."""
+"""Compiles each kind of featurizer to blank terms, which training then fills in."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -45,7 +45,7 @@ from app.core.formula.terms import Term, single, smooth_of
 from app.core.table import Column, ColumnType, clean_text, match_name
 
 _PRODUCT = BINARY["*"]
-# The days that a timestamp must span for each of its parts to have come round again.
+# A part of a date is offered only if the timestamps span this many days, so that the part repeats.
 _CALENDAR = {"hour": 1.5, "weekday": 10, "day": 45, "month": 365, "yearday": 540}
 
 
@@ -69,7 +69,7 @@ def linear(inputs: Sequence[Column]) -> list[Term]:
 
 
 def polynomial(inputs: Sequence[Column], degree: int, interactions: str, limit: int) -> list[Term]:
-    """In rising degree, so that the terms of a lower degree are a prefix of these."""
+    """The terms come in rising degree, so a lower degree's terms are a prefix of them."""
     numeric = [column.name for column in inputs if column.type in ("number", "timestamp")]
     variables = [(Number(Name(name)), name) for name in numeric]
     return linear(inputs) + list(_monomials(variables, range(2, degree + 1), interactions, limit))
@@ -80,7 +80,7 @@ def learned(inputs: Sequence[Column], hidden: Sequence[int]) -> list[Term]:
 
 
 def automatic(inputs: Sequence[Column]) -> list[Term]:
-    """Each input's own smooth, and those of the calendar. Training picks among them, and adds."""
+    """A smooth for each input and each part of a date. Training selects some, and adds pairs."""
     margins: list[Knots | Category] = []
     for column in inputs:
         name, days = Name(column.name), (column.max or 0) - (column.min or 0)
@@ -92,14 +92,14 @@ def automatic(inputs: Sequence[Column]) -> list[Term]:
 
 
 def spell_margin(margin: Knots | Category) -> str:
-    """As it is written inside `smooth`, without the filling of gaps that training adds."""
+    """Writes a margin as it stands inside `smooth`, without the imputation that training adds."""
     written = without_imputation(margin.of)
     as_levels = isinstance(margin, Category) and margin.type != "text"
     return spell(Call("category", (written,)) if as_levels else written)
 
 
 def expression_of(source: str, columns: Columns) -> Expression:
-    """One that is just a column's name needs no backticks."""
+    """Parses an expression. A column's name alone needs no backticks, whatever it holds."""
     typed = clean_text(source)
     return Name(typed) if match_name(typed, columns) else parse(typed)
 
@@ -168,7 +168,7 @@ def _scalar(expression: Expression, columns: Columns) -> Term:
 
 
 def _multiplicands(expression: Expression) -> list[Expression]:
-    """`a^2*b` as [a, a, b], so that a typed polynomial is shifted like a generated one."""
+    """Splits `a^2*b` into [a, a, b], so that a typed polynomial is centred like a generated one."""
     parts = [expression]
     match expression:
         case Call("*", (left, right)) if column_names(left) and column_names(right):

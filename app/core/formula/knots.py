@@ -23,7 +23,10 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Knots:
-    """A node at each knot, and a last one for gaps. A value beyond the knots is at the nearest."""
+    """A margin with a node at each knot, and a last node for gaps.
+
+    A value beyond the knots is placed at the nearest knot.
+    """
 
     of: StoredExpression
     knots: tuple[float, ...] = ()
@@ -46,7 +49,7 @@ class Knots:
 
     @cached_property
     def steps(self) -> Floats:
-        """From each knot to the next. The last has none."""
+        """The distance from each knot to the next, which is infinite for the last."""
         return np.append(np.diff(self.origins), np.inf)
 
     def place(self, frame: Frame) -> Place:

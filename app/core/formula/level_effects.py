@@ -1,4 +1,4 @@
-"""An effect for each level of a category, looked up by level: there may be millions of them."""
+"""Tables of effects that are looked up by level, for categories with up to millions of levels."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,35 +19,37 @@ _MAX_COMMONEST = 1_000
 
 @dataclass(frozen=True, eq=False)
 class LevelEffects:
-    """What each level adds to η. They are no features, and have no coefficients.
+    """What each level adds to the linear predictor η. The levels are not features.
 
-    They average zero over the training rows, by the rows' weights.
+    The effects have a weighted mean of zero over the training rows.
     """
 
-    # As `explain` calls it.
+    # The name of its contribution in `explain`.
     name: str
     of: StoredExpression
     type: ColumnType
-    # Text in any order, or numbers in rising order.
+    # Text levels may be in any order. Numeric levels are in rising order.
     levels: StoredLevels
     effects: StoredVector
     # The effect of a gap, in a model that imputes and met one.
     gap: float | None = None
-    # That of a level that training never saw.
+    # The effect of a level that training never saw.
     otherwise: float = 0.0
-    # Whether such a level is taken, whatever the model's `unknown_category`.
+    # Whether an unknown level is accepted, whatever the model's `unknown_category` is.
     takes_any: bool = False
-    # Over the training rows: the effects' standard deviation, and the codes of the commonest.
+    # The effects' standard deviation over the training rows, and the codes of the commonest levels.
     spread: float = 0.0
     commonest: tuple[int, ...] = ()
-    # For each code, the summed weight·curvature of the rows that its effect rests on.
+    # The Fisher information of each code's effect, which is Σ weight·curvature over its rows.
     information: StoredVector | None = None
 
     @staticmethod
     def over(
         name: str, of: Expression, kind: ColumnType, levels: Values, effects: Floats, counts: Ints
     ) -> "LevelEffects":
-        """`levels` are as `numbered` gives them. Each has its effect, and its rows' weight."""
+        """Builds a table from `levels` as `numbered` returns them, with each one's effect and
+        weight.
+        """
         known, most = len(levels) - int(gaps(levels)[-1]), min(_MAX_COMMONEST, len(levels))
         commonest = np.argpartition(-counts, most - 1)[:most]
         return LevelEffects(
@@ -62,7 +64,7 @@ class LevelEffects:
         )
 
     def check(self) -> None:
-        """Raises ValueError. It is slow for many levels, and so left to imports."""
+        """Raises ValueError if the table is inconsistent. Only imports call it, as it is slow."""
         if len(self.levels) != len(self.effects):
             raise ValueError("each level needs one effect")
         if self.information is not None and len(self.information) != self.unknown:
@@ -83,12 +85,12 @@ class LevelEffects:
 
     @property
     def unknown(self) -> int:
-        """The code of a level that training never saw, and the number of those that it did."""
+        """The code of an unknown level, which is also the number of known levels."""
         return len(self.levels) + (self.gap is not None)
 
     @cached_property
     def variances(self) -> Floats:
-        """By code: each effect's, as a share of the dispersion; 0 where that is not known."""
+        """Each code's variance divided by the dispersion, or 0 where that is unknown."""
         known = np.zeros(self.unknown) if self.information is None else self.information
         return np.asarray(1 / np.append(np.where(known > 0, known, np.inf), np.inf))
 
@@ -99,14 +101,13 @@ class LevelEffects:
         )
 
     def values(self, frame: Frame) -> Floats:
-        """Each row's effect."""
         return self.by_code.take(self.codes(frame))
 
     def codes(self, frame: Frame) -> Ints:
-        """Each row's place in `levels`, then that of the gaps, or `unknown`."""
+        """Each row's place in `levels`. The next code is for gaps, and `unknown` for new levels."""
         values, gap = evaluate(self.of, frame), len(self.levels)
         if isinstance(values, Labels):
-            # A batch shares the levels of its whole part.
+            # A batch carries all the levels of its part, which may be far more than its rows use.
             values = values.used() if len(values.levels) > len(values) else values
             places = map(self.code_of.get, values.levels, repeat(self.unknown))
             return np.array([*places, gap]).take(values.codes)
@@ -143,7 +144,7 @@ class LevelEffects:
 
     @cached_property
     def _code_at(self) -> Ints | None:
-        """The code of each whole number from the least level on, if the levels lie that close."""
+        """An array from each whole number to its code, if the levels are close whole numbers."""
         levels = self._numbers
         if not (levels[-1] < levels[0] + 8 * len(levels) and (levels == np.rint(levels)).all()):
             return None
@@ -154,19 +155,22 @@ class LevelEffects:
 
 @dataclass(frozen=True, eq=False)
 class Components:
-    """The levels of two tables, numbered by the set that chains of training rows link them to.
+    """The connected components of two tables' levels, where each training row links two levels.
 
-    Adding a number to one table's effects in a set, and taking it from the other's, changes no
-    training row. So the data do not determine the prediction for two levels of different sets.
+    Adding a number to one table's effects in a component, and subtracting it from the other's,
+    changes no training row. So the data do not determine a prediction for levels of different
+    components.
     """
 
-    # Their places among the model's.
+    # The places of the two tables among the model's `level_effects`.
     tables: tuple[int, int]
-    # For each, by code.
+    # For each table, the component of each code.
     labels: tuple[StoredVector, StoredVector]
 
     def apart(self, first: Ints | int, second: Ints | int) -> Mask:
-        """From each table's codes. An unknown level is averaged, and so not judged."""
+        """Whether two codes lie in different components. An unknown level never does, as it is
+        averaged.
+        """
         own, other = self.labels
         known = (first < len(own)) & (second < len(other))
         return np.asarray(known & (own.take(first, mode="clip") != other.take(second, mode="clip")))

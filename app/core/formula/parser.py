@@ -1,4 +1,4 @@
-"""Text to an expression tree, by precedence climbing. Nothing here is ever executed."""
+"""Parses text into an expression tree, by precedence climbing. Nothing is ever executed."""
 
 import math
 import re
@@ -48,7 +48,7 @@ class _Token:
 
 
 def parse(source: str, *, stored: bool = False) -> Expression:
-    """`stored` text is a model's own spelling, which imputation makes longer than the user's."""
+    """A `stored` expression gets higher limits, because imputation has made it longer."""
     if len(source) > MAX_LENGTH * (100 if stored else 1):
         raise InvalidError(
             "invalid_expression",
@@ -64,7 +64,9 @@ def parse(source: str, *, stored: bool = False) -> Expression:
 
 
 class _Parser:
-    """Each method gives a tree with its height, so that no later walk can overflow the stack."""
+    """Each method returns a tree with its height, which is limited so that no walk overflows the
+    stack.
+    """
 
     def __init__(self, source: str, max_depth: int) -> None:
         self.source = source
@@ -85,8 +87,8 @@ class _Parser:
             tighter = UNARY["negative"] if operator == "^" else BINARY[operator] + 1
             right, right_height = self.expression(tighter, depth + 1)
             if compared is not None and operator in COMPARISONS:
-                # 1 < x < 5 means what it does on paper. That repeats x, so chains within x
-                # would double the tree at every level.
+                # `1 < x < 5` becomes `1 < x and x < 5`. That repeats x, so a chain inside x is
+                # refused: it would double the tree at every level.
                 if any(
                     isinstance(part, Call) and part.function == "and" for part in walk(compared)
                 ):

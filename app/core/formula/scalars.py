@@ -1,7 +1,8 @@
-"""Expressions and factors for a single row, on Python's own floats.
+"""Evaluates expressions and factors for a single row, on Python's own floats.
 
-A numpy call costs the same for one value as for hundreds, and would be most of a prediction.
-Each function here gives what its namesake gives for a column, and a test holds the two together.
+A numpy call costs the same for one value as for hundreds, and would take most of a prediction's
+time. Each function here must agree with its counterpart for columns, and a test checks that it
+does.
 """
 
 import math
@@ -27,7 +28,8 @@ from app.core.formula.factors import ZERO_WAVE, Category, Fourier, Network, Numb
 from app.core.formula.knots import Knots
 from app.core.formula.level_effects import LevelEffects
 
-# Each input's float, with NaN for a gap; or its text, with None for a gap.
+# A row holds a float for each number, with NaN for a gap, and a string for text, with None for a
+# gap.
 Row: TypeAlias = Mapping[str, Any]
 
 _EPOCH = datetime(1970, 1, 1)
@@ -51,7 +53,7 @@ def _calendar(name: str, read: Callable[[datetime], int]) -> Callable[[float], f
     return apply
 
 
-# Any other function is numpy's, which takes floats too.
+# A function that is not listed here uses its numpy version, which takes floats too.
 _QUICKER: dict[str, Callable[..., float]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -109,7 +111,7 @@ def _call(function: str, arguments: list[Callable[[Row], Any]]) -> Callable[[Row
 
 
 def coder(leveled: Category | LevelEffects) -> Callable[[Row], int]:
-    """As their `codes`."""
+    """The single-row version of `codes`."""
     read, unknown = evaluator(leveled.of), leveled.unknown
     if isinstance(leveled, LevelEffects) and not isinstance(leveled.levels, tuple):
         levels, gap = leveled.levels, len(leveled.levels)
@@ -127,7 +129,7 @@ def coder(leveled: Category | LevelEffects) -> Callable[[Row], int]:
 
 
 def placer(margin: Knots) -> Callable[[Row], tuple[int, float]]:
-    """As `Knots.place`."""
+    """The single-row version of `Knots.place`."""
     read, knots, steps = evaluator(margin.of), margin.knots, margin.steps.tolist()
 
     def place(row: Row) -> tuple[int, float]:
@@ -141,7 +143,7 @@ def placer(margin: Knots) -> Callable[[Row], tuple[int, float]]:
 
 
 def writer(factor: Number | Category | Spline | Fourier | Network) -> Callable[[Row], list[float]]:
-    """As their `write`."""
+    """The single-row version of a factor's `write`."""
     match factor:
         case Number(of, centre, scale):
             read = evaluator(of)

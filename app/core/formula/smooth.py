@@ -15,7 +15,7 @@ from app.core.formula.stored import StoredMatrix
 from app.core.table import Floats, Frame, Ints
 
 MAX_MARGINS = 3
-# Of a category that is smoothed alone. Its levels do not count as features.
+# The limit for a category that is smoothed alone. Its levels do not count as features.
 MAX_SMOOTH_LEVELS = 200_000
 
 Margin: TypeAlias = Annotated[Knots | Category, Field(discriminator="kind")]
@@ -23,14 +23,14 @@ Margin: TypeAlias = Annotated[Knots | Category, Field(discriminator="kind")]
 
 @dataclass(frozen=True, eq=False)
 class Smooth:
-    """Functions of a few inputs, given at the nodes of its margins and straight between them.
+    """Functions of up to three inputs, given at the margins' nodes and linear between them.
 
     Feature j is the product over the margins k of row `functions[j][k]` of `bases[k]`. A category
     alone has no bases: its features are its levels' indicators, and all 0 for an unknown level.
     """
 
     margins: Annotated[tuple[Margin, ...], Field(min_length=1, max_length=MAX_MARGINS)]
-    # (functions × nodes)
+    # For each margin, a matrix of the shape (functions × nodes).
     bases: tuple[StoredMatrix, ...] = ()
     functions: tuple[tuple[int, ...], ...] = ()
     kind: Literal["smooth"] = "smooth"
@@ -50,7 +50,7 @@ class Smooth:
 
     @cached_property
     def category(self) -> Category | None:
-        """Its margin, if that is a category alone."""
+        """The smooth's category, if it has no other margin."""
         first, *others = self.margins
         return first if isinstance(first, Category) and not others else None
 
@@ -68,7 +68,7 @@ class Smooth:
 
     @cached_property
     def _rows(self) -> Ints:
-        """(margins × features)"""
+        """The row of each margin's basis that each feature uses: (margins × features)."""
         return np.array(self.functions).T
 
     def at_nodes(self, coefficients: Floats) -> Floats:
@@ -82,7 +82,7 @@ class Smooth:
         return table.reshape(len(coefficients), self.nodes)
 
     def by_feature(self, sums: Floats) -> Floats:
-        """The transpose of `at_nodes`."""
+        """Takes sums at the nodes to sums by feature. It is the transpose of `at_nodes`."""
         if self.category:
             return sums[:, :-1]
         table = sums.reshape(len(sums), *self.shape)

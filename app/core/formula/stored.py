@@ -18,7 +18,8 @@ class _Packed(BaseModel):
     """A matrix without its zeros, since most of the large ones are triangular or sparse."""
 
     shape: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]]
-    # Both in base64: a bit for each entry, row by row; and the entries, as little-endian doubles.
+    # Both are in base64. `nonzero` has a bit for each entry, row by row, and `values` has the
+    # nonzero entries as little-endian doubles.
     nonzero: str
     values: str
 
@@ -55,7 +56,7 @@ def _write_levels(levels: tuple[str, ...] | Floats) -> list[Any]:
 
 
 def _write_numbers(values: Floats) -> list[Any]:
-    """Ids and counts as whole numbers, which are shorter and quicker to write."""
+    """Writes ids and counts as integers, which are shorter and quicker to write."""
     whole = (np.abs(values) < 2**53).all() and (values == np.rint(values)).all()
     return list((values.astype(np.int64) if whole else values).tolist())
 
@@ -81,7 +82,7 @@ def _written_as(
 
 
 StoredMatrix: TypeAlias = Annotated[Floats, _written_as(_Packed, _unpack, _pack)]
-# A wrong list is refused at its first wrong item, as it may have millions.
+# A list is refused at its first wrong item, because it may have millions.
 _Numbers: TypeAlias = Annotated[list[float], Field(fail_fast=True)]
 _Texts: TypeAlias = Annotated[list[str], Field(fail_fast=True)]
 StoredVector: TypeAlias = Annotated[Floats, _written_as(_Numbers, np.array, _write_numbers)]

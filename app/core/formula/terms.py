@@ -25,10 +25,10 @@ TermLabels: TypeAlias = tuple[tuple[str, bool], ...]
 
 @dataclass(frozen=True)
 class Term:
-    """A product of factors: one feature for each choice of a row from every factor.
+    """A product of factors. It has one feature for each way to choose a row from every factor.
 
-    `labels` are the pieces of the features' names, each with whether the next factor that is not
-    a `Number` adds its suffix there (`zip` becomes `zip=98002`).
+    `labels` are the pieces of the features' names. Each comes with a flag that says whether the
+    next factor other than a `Number` adds a suffix to it, as `zip` becomes `zip=98002`.
     """
 
     factors: tuple[Factor, ...]
@@ -63,7 +63,7 @@ def single(factor: Factor, label: str) -> Term:
 
 
 def feature_names(terms: Sequence[Term]) -> list[str]:
-    """All differ: a column called `a*b` beside the product of a and b makes the later `a*b (2)`."""
+    """Names every feature. A name that is taken gets a number, as in `a*b (2)`."""
     names: dict[str, None] = {}
     for term in terms:
         for name in term.names():
@@ -88,7 +88,7 @@ def terms_with(terms: Sequence[Term], features: Mask) -> list[Term]:
 
 
 def simple_factors(terms: Iterable[Term]) -> Iterator[Simple]:
-    """Every factor, with the inputs of a network or a smooth in its place."""
+    """Yields every factor, with a network or a smooth replaced by its inputs."""
     for term in terms:
         for factor in term.factors:
             if isinstance(factor, Smooth):
@@ -132,7 +132,7 @@ def with_factors(terms: Iterable[Term], change: Callable[[Simple], Simple]) -> l
 
 
 def unshifted(terms: Iterable[Term]) -> list[Term]:
-    """The features that the names speak of, from the shifted ones that are computed."""
+    """The terms without their centres and scales, which is how their names describe them."""
     return [
         Term(tuple(Number(f.of) if isinstance(f, Number) else f for f in term.factors), term.labels)
         for term in terms
@@ -164,7 +164,7 @@ def with_reference_levels(terms: Sequence[Term]) -> list[Term]:
 
 
 def with_named_references(terms: Sequence[Term]) -> list[Term]:
-    """A reference level that is named once holds wherever that category is used."""
+    """Applies a reference level that is named once to every use of that category."""
     named: dict[Expression, str | float] = {}
     for one in simple_factors(terms):
         if not isinstance(one, Category) or one.reference is None:

@@ -1,4 +1,4 @@
-"""Which timestamps a model follows in one direction, so that later rows lie beyond its data."""
+"""Finds the timestamps in which a model has a trend, so that later rows lie beyond its data."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -6,7 +6,7 @@ from app.core.formula.expressions import COMPARISONS, Call, Expression, Name, co
 from app.core.formula.factors import Category, Fourier
 from app.core.formula.terms import Term, simple_factors
 
-# What comes round again, or has one value for all later times.
+# These functions are periodic, or have one value for all later times.
 _TRENDLESS = ("month", "day", "yearday", "weekday", "hour", "sin", "cos", "cut", *COMPARISONS)
 
 

@@ -1,4 +1,4 @@
-"""How far new rows stray from their predictions, as a table that a model keeps."""
+"""The distribution of new rows' errors, as a table of quantiles that gives calibrated intervals."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -14,11 +14,11 @@ from app.core.formula.stored import StoredMatrix
 from app.core.table import Floats
 
 MAX_KNOTS = 48
-# The quantiles that are kept, as normal scores: close together in the middle, and out past the
-# highest level that a double can hold.
+# The levels of the stored quantiles, as normal scores. They are close together in the middle, and
+# reach past the highest level that a double can hold.
 SCORES = 8.5 * np.sinh(np.linspace(-2.5, 2.5, 65)) / np.sinh(2.5)
 _PLACES = np.arange(len(SCORES), dtype=float)
-# A count that a bound misses by less than this is let in, as its quantile is itself an estimate.
+# An interval includes a count that it misses by less than this, as the bound is only an estimate.
 _COUNT_SLACK = 0.25
 
 
@@ -26,8 +26,8 @@ _COUNT_SLACK = 0.25
 class Calibration:
     """Quantiles of (y − prediction) · weight^`weight_power` / the family's `spread`.
 
-    They have a row for each of the `knots`, which are values of η, and a column for each of
-    `SCORES`. They run straight between the knots, and level beyond them.
+    There is a row for each of the `knots`, which are values of η, and a column for each of
+    `SCORES`. Quantiles are linear between the knots, and constant beyond them.
     """
 
     knots: Annotated[tuple[float, ...], Field(min_length=1, max_length=MAX_KNOTS)]
@@ -35,7 +35,7 @@ class Calibration:
     weight_power: Annotated[float, Field(ge=0, le=0.5)] = 0.5
     # Whether the target is a count, whose bounds are whole numbers.
     counts: bool = False
-    # For the errors below 0, if theirs differs.
+    # The weight's power for negative errors, if it differs from that for positive ones.
     lower_weight_power: Annotated[float, Field(ge=0, le=0.5)] | None = None
 
     def __post_init__(self) -> None:
@@ -52,7 +52,7 @@ class Calibration:
         weights: Floats | float = 1.0,
         widening: Floats | float = 1.0,
     ) -> tuple[Floats, Floats]:
-        """On the scale that was fitted."""
+        """The ends of each row's interval, on the scale that was fitted."""
         centre = np.asarray(family.predict(eta)[0], float)
         unit = family.spread(eta) * widening
         power = self.weight_power if self.lower_weight_power is None else self.lower_weight_power
@@ -65,8 +65,8 @@ class Calibration:
         ends, least = self._ends(level), _COUNT_SLACK * self.counts
         lower, upper = placed(*ends)
         if family.link == "log" and np.count_nonzero(lower < least):
-            # No row falls below 0, so the misses that this spares may fall above. That goes as far
-            # as the bound that has all of them, where so many rows are 0.
+            # No row falls below 0, so an interval that reaches below 0 has no misses on that side.
+            # The upper bound is lowered to use them, at most to the one-sided bound at this level.
             score = np.full(len(self.knots), special.ndtri(level))
             floor, roof = placed(self._at(-score), self._at(score).clip(ends[1] / 100, ends[1]))
             spared = ((least - lower) / np.maximum(floor - lower, 1e-300)).clip(0, 1)
@@ -78,9 +78,9 @@ class Calibration:
 
     @lru_cache(maxsize=256)  # noqa: B019 (a calibration is small)
     def _ends(self, level: float) -> tuple[Floats, Floats]:
-        """At each knot, two quantiles that are `level` apart.
+        """At each knot, two quantiles with the probability `level` between them.
 
-        As many rows fall below them as above, unless the prediction would then lie outside.
+        The two tails are equal, unless the prediction would then lie outside the interval.
         """
         over, under = self._sides
         below = np.clip((1 - level) / 2, (1 - level) - over, under)
@@ -95,7 +95,7 @@ class Calibration:
 
     @cached_property
     def _sides(self) -> tuple[Floats, Floats]:
-        """At each knot, the shares of rows over their predictions, and under them."""
+        """At each knot, the shares of rows that lie above and below their predictions."""
         scores = np.array([np.interp(0, row, SCORES) for row in self.quantiles])
         return special.ndtr(-scores), special.ndtr(scores)
 

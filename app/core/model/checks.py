@@ -1,4 +1,4 @@
-"""Whether a predictor's pieces fit together, as those of an imported one might not."""
+"""Checks that a predictor's parts fit together, which those of an imported one might not."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ from app.core.table import Column
 
 
 def check_predictor(predictor: Predictor) -> None:
-    """Raises ValueError, with the reason."""
+    """Raises ValueError with the reason if the predictor is inconsistent."""
     _check_smooths(predictor)
     _check_shapes(predictor)
     _check_statistics(predictor)

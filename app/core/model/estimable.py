@@ -1,4 +1,4 @@
-"""Finds the rows that break an identity of the training rows."""
+"""Finds the rows that are not estimable, as they break a linear identity of the training rows."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,18 +19,19 @@ class Estimability:
         self._combinations = predictor.design.linear(identities.combinations)
         terms, widths = predictor.terms, [term.width for term in predictor.terms]
         read = [{one.of for one in categories([term])} for term in terms]
-        # Each category's identities. A new level is averaged, which leaves those unjudged.
+        # This lists the identities that involve each category. They are not checked for a row with
+        # a new level, which is averaged.
         self._involving = [
             (one, identities.combinations[:, np.repeat([one.of in r for r in read], widths)].any(1))
             for one in categories(terms)
         ]
 
     def broken(self, block: Block) -> Mask:
-        """(identities × rows), with no allowance for new levels."""
+        """Marks the broken identities (identities × rows), with no allowance for new levels."""
         return abs(self._combinations(block)) > 1
 
     def first_broken(self, block: Block, codes: Mapping[Any, Ints]) -> Ints:
-        """For each row the first identity that it breaks, or −1. `codes` are its categories'."""
+        """The first identity that each row breaks, or −1. `codes` are the rows' codes."""
         found, most = np.full(block.size, -1), 1_000_000 // len(self._combinations) + 1
         for start in range(0, block.size, most):
             rows = slice(start, start + most)

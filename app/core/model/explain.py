@@ -33,7 +33,7 @@ class Explaining:
                 copies += 1
             taken[unique] = None
         self.effect_names = [*taken][1 + len(offset_name) :]
-        self.share_names = ["baseline", *self.effect_names, *offset_name]
+        self.contribution_names = ["baseline", *self.effect_names, *offset_name]
         # Dense weights for every effect are worth their memory only if they are few.
         values = self.decomposition.matrix.shape[1] * predictor.design.slots
         self.of_one = _of_one_row(self) if values <= MAX_DENSE_VALUES else None
@@ -56,9 +56,9 @@ class Explaining:
 
     @np.errstate(all="ignore")
     def contributions(self, frame: Frame, size: int) -> Floats:
-        """Returns an array of the shape (outputs × `share_names` × rows)."""
+        """Returns an array of the shape (outputs × `contribution_names` × rows)."""
         baselines, count = self.decomposition.baselines, len(self.effect_names)
-        result = np.empty((len(baselines), len(self.share_names), size))
+        result = np.empty((len(baselines), len(self.contribution_names), size))
         result[:, 0] = baselines[:, None]
         # Adding 0 turns −0 into 0.
         effects = self._effects(frame, size).reshape(len(baselines), count, size)

@@ -1,4 +1,4 @@
-"""The reasons that a row has no prediction, in words. The caller adds which row it is."""
+"""The messages that say why a row has no prediction. The caller adds the row's number."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ MAX_SEARCHED = 1_000
 class Fault:
     code: str
     detail: str
-    # The input to blame, unless it is a feature of several.
+    # The input that is at fault, or None if the cause is a feature of several inputs.
     column: str | None = None
 
 
@@ -48,7 +48,7 @@ def unlinked(first: str, second: str) -> Fault:
 
 
 def unknown_levels(category: Category | LevelEffects, rows: Frame) -> list[Fault]:
-    """For rows whose levels the category refuses."""
+    """A fault for each of these rows, whose levels the category refuses."""
     column = category.of.name if isinstance(category.of, Name) else None
     name = quoted(column or spell(category.of))
     count = len(category.known if isinstance(category, Category) else category.levels)

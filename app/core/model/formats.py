@@ -1,4 +1,4 @@
-"""Models as earlier releases stored them, brought up to today's format."""
+"""Upgrades the models that earlier releases stored to the current format."""
 
 import msgspec
 
@@ -8,7 +8,7 @@ FORMAT = 2
 
 
 def upgraded(document: bytes) -> bytes:
-    """Raises ValueError if it is of format 1, but not laid out so."""
+    """Upgrades a stored predictor. Raises ValueError if one of format 1 is malformed."""
     fields = msgspec.json.decode(document, type=dict[str, msgspec.Raw])
     if "goal" not in fields:
         return document
@@ -28,8 +28,10 @@ def upgraded(document: bytes) -> bytes:
 
 
 def upgraded_report(document: bytes) -> bytes:
-    """Format 1 does not name its intervals, which are classical where there are standard errors,
-    nor its positive class and threshold."""
+    """Adds the fields that a report of format 1 lacks: its intervals, positive class and threshold.
+
+    Its intervals are classical if it has standard errors.
+    """
     if b'"intervals":' in document:
         return document
     fields = msgspec.json.decode(document, type=dict[str, msgspec.Raw])

@@ -1,6 +1,6 @@
-"""What callers notice when one version replaces another.
+"""Finds the changes that callers would notice if one version replaced another.
 
-Only a few fields of each predictor are decoded, as this runs while the name is locked.
+Only a few fields of each predictor are decoded, because this runs while the model's name is locked.
 """
 
 from typing import Any
@@ -41,7 +41,7 @@ class _Interface(msgspec.Struct):
 
 
 def changes_for_callers(ref: str, live: bytes, successor: bytes) -> list[Note]:
-    """`ref` and `live` are of the version that is replaced."""
+    """`ref` and `live` are the name and the stored predictor of the version that is replaced."""
     old, new = (msgspec.json.decode(upgraded(one), type=_Interface) for one in (live, successor))
     types, notes = {one.name: one.type for one in old.inputs}, []
     had = {one.name: types.get(match_name(one.name, types) or "") for one in new.inputs}

@@ -1,4 +1,4 @@
-"""From raw rows to predictions, with the reason for each row that has none."""
+"""Predicts for batches of raw rows, and finds the reason for each row that has no prediction."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
@@ -36,18 +36,18 @@ from app.core.table import Floats, Frame, Ints, Mask, gaps
 
 @dataclass(slots=True)
 class Predictions:
-    """`values` are numbers, or places among the classes. Rows in `bad` hold no answer."""
+    """`values` are numbers, or the places of classes. The rows marked in `bad` have no answer."""
 
     values: Floats | Ints
     bad: Mask
     lower: Floats | None = None
     upper: Floats | None = None
-    # (classes × rows)
+    # Its shape is (classes × rows).
     probabilities: Floats | None = None
 
 
 class Predicting:
-    """A predictor made ready to answer many times."""
+    """A predictor, with what it needs to answer many batches quickly."""
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
@@ -55,22 +55,27 @@ class Predicting:
         self._tables = predictor.level_effects
         names = [one.name for one in self._tables] + ["offset"] * bool(predictor.response.offset)
         more = [Term((), ((name, False),)) for name in names]
-        self.share_names = feature_names([*predictor.terms, *more]) if more else predictor.names
+        self.contribution_names = (
+            feature_names([*predictor.terms, *more]) if more else predictor.names
+        )
         self._exponentiates = predictor.response.exponentiates
         found = predictor.identities
         self.estimability = Estimability(predictor, found) if found else None
-        # A gap in any other input makes the score NaN, and needs no check of its own.
+        # A gap usually makes the linear predictor NaN. Categories and a few functions can hide a
+        # gap, so their inputs are checked separately.
         factors = list(simple_factors(predictor.terms))
-        hiding = [factor.of for factor in factors if isinstance(factor, Category)]
-        hiding += [table.of for table in self._tables]
-        hiding += [
+        hide_gaps = [factor.of for factor in factors if isinstance(factor, Category)]
+        hide_gaps += [table.of for table in self._tables]
+        hide_gaps += [
             node
             for factor in dict.fromkeys(factors)
             for node in walk(factor.of)
             if isinstance(node, Call) and node.function in ("and", "or", "^")
         ]
-        watched = dict.fromkeys(name for expression in hiding for name in column_names(expression))
-        self.watched = [] if predictor.imputes else list(watched)
+        checked = dict.fromkeys(
+            name for expression in hide_gaps for name in column_names(expression)
+        )
+        self.checked_for_gaps = [] if predictor.imputes else list(checked)
 
     def check_interval(self) -> None:
         if self.predictor.intervals is None:
@@ -106,7 +111,7 @@ class Predicting:
             result = Predictions(values, bad, probabilities=probabilities)
         else:
             result = self.with_interval(eta, block, response.weights_of(frame), codes, interval)
-        for name in self.watched:
+        for name in self.checked_for_gaps:
             result.bad |= gaps(frame[name])
         for category in self._categories:
             result.bad |= self._refused(category, frame, codes.get(category.of))
@@ -121,7 +126,7 @@ class Predicting:
     def with_interval(
         self, eta: Floats, block: Block, given: Floats | None, codes: Codes, level: float
     ) -> Predictions:
-        """`given` are the rows' weights."""
+        """Predicts with intervals. `given` has the rows' weights, if the model has any."""
         self.check_interval()
         predictor, response = self.predictor, self.predictor.response
         weights = 1.0 if given is None else np.where(given > 0, given, np.nan)
@@ -148,7 +153,7 @@ class Predicting:
     def _allow_for_new_levels(
         self, bounds: Floats, eta: Floats, codes: Codes, level: float
     ) -> None:
-        """A new level's effect may be that of any other, so their spread adds to the noise."""
+        """Widens the interval of a row with a new level, by the spread of the known effects."""
         spreads = [table.spread * (codes[table] == table.unknown) for table in self._tables]
         if not len(new := np.flatnonzero(spread := np.hypot.reduce(spreads))):
             return
@@ -171,8 +176,10 @@ class Predicting:
         return unknown & ~(np.isfinite(numbers(category.of, frame)) & averages)
 
     def contributions(self, frame: Frame, size: int) -> Floats:
-        """Each named feature's share of each output, and then those of the levels and the offset:
-        (outputs × `share_names` × rows)."""
+        """What each named feature, table of levels and offset adds to the linear predictor.
+
+        The shape is (outputs × `contribution_names` × rows).
+        """
         with np.errstate(all="ignore"):
             features = self.predictor.named_design.matrix(frame, size)
             shares = self.predictor.coefficients[:, :, None] * features + 0.0
@@ -185,7 +192,7 @@ class Predicting:
         return self.faults(frame, np.array([row]), interval)[row]
 
     def faults(self, frame: Frame, rows: Ints, interval: bool = False) -> dict[int, Fault]:
-        """Why each of these bad rows has no answer. The first cause that fits a row is its own."""
+        """Says why each of these rows has no answer. A row with several faults gets the first."""
         predictor, weights = self.predictor, self.predictor.response.weights
         found: dict[int, Fault] = {}
         rest = Batch(frame, rows)

@@ -1,4 +1,4 @@
-"""The prediction for one row, several times sooner than a batch of one would get it."""
+"""Predicts for a single row, several times faster than a batch of one would."""
 
 import math
 
@@ -23,7 +23,8 @@ class PredictingOne:
         self._offset = evaluator(predictor.response.offset or Constant(0.0))
         leveled, averaging = self._design.leveled, {*map(id, predictor.averaging)}
         self._first_table = len(leveled) - len(predictor.level_effects)
-        # Of a row's codes, the places where an unknown level may be refused, with its code.
+        # These are the places in a row's codes where an unknown level may be refused, with the
+        # unknown code.
         self._refusable = [
             (place, one.unknown)
             for place, one in enumerate(leveled)
@@ -34,7 +35,7 @@ class PredictingOne:
     def predict(
         self, row: Row, interval: float | None, threshold: float | None
     ) -> Predictions | None:
-        """None if the row may be bad. `Predicting` tells whether it is, and why."""
+        """Returns None if the row may have no answer. `Predicting` then decides, and says why."""
         codes = self._design.codes(row)
         if self._may_be_refused(row, codes):
             return None
@@ -51,7 +52,7 @@ class PredictingOne:
         for place, unknown in self._refusable:
             if codes[place] == unknown:
                 return True
-        for name in self._predicting.watched:
+        for name in self._predicting.checked_for_gaps:
             if is_gap(row[name]):
                 return True
         for one in self._predictor.components:
@@ -77,7 +78,7 @@ class PredictingOne:
     def _bounded(
         self, block: Block, score: float, weight: float, level: float
     ) -> Predictions | None:
-        """`with_interval`, for a model with no tables of effects."""
+        """The scalar version of `Predicting.with_interval`, for a model with no absorbed levels."""
         predictor, widening, reach = self._predictor, 1.0, 0.0
         if predictor.uncertainty:
             images = predictor.uncertainty_root(block).ravel()

@@ -33,14 +33,17 @@ from app.core.table import Floats
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """A new row h of weight v strays from its prediction with variance sd²·(1/v + ‖root·h‖²)."""
+    """The classical prediction interval of least squares.
+
+    The error of a new row h with weight v has the variance sd²·(1/v + ‖root·h‖²).
+    """
 
     root: StoredMatrix
     sd: Annotated[float, Field(ge=0)]
     degrees_of_freedom: Annotated[int, Field(ge=1)]
 
     def multiplier(self, level: float) -> float:
-        """How many standard deviations each side hold `level` of the probability."""
+        """The t quantile for a two-sided interval that has the probability `level`."""
         return _t_multiplier(self.degrees_of_freedom, level)
 
     def reach(self, level: float, weights: Floats | float, widening: Floats | float) -> Any:
@@ -66,23 +69,24 @@ def _t_multiplier(degrees_of_freedom: int, level: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Identities:
-    """What held in every training row: no entry of `combinations`·h was beyond ±1.
+    """Linear identities of the training rows: every entry of `combinations`·h lay within ±1.
 
     The data do not determine the prediction of a row that breaks one.
     """
 
     combinations: StoredMatrix
-    # For each, the feature that was left out for it.
+    # For each identity, the feature that was left out as collinear because of it.
     features: tuple[Annotated[int, Field(ge=0)], ...]
 
 
 @with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """η is `shifted_coefficients`·h plus the offset and `level_effects`, with h the features.
+    """The linear predictor η is `shifted_coefficients`·h plus the offset and the `level_effects`.
 
-    Those of `terms` are in the shifted basis, and `coefficients` are the same model on the
-    named features. Both have a row for each of the family's outputs.
+    The features h are those of `terms`, whose numbers are centred. `coefficients` are the same
+    model on the uncentred features that the names describe. Both have a row for each of the
+    family's outputs.
     """
 
     response: Response
@@ -95,11 +99,11 @@ class Predictor:
     imputes: bool = False
     level_effects: tuple[LevelEffects, ...] = ()
     components: tuple[Components, ...] = ()
-    # A model of format 1 has neither.
+    # A model of format 1 has neither of the next two.
     effects: EffectStatistics | None = None
     distributions: Distributions | None = None
     identities: Identities | None = None
-    # Where there is one, it gives the intervals, and `uncertainty` only widens them.
+    # If there is a calibration, it gives the intervals, and `uncertainty` only widens them.
     calibration: Calibration | None = None
     # One row: the shares of the training weight that `lookup_shares` measures for the table export.
     table_shares: StoredMatrix | None = None
@@ -131,7 +135,7 @@ class Predictor:
 
     @cached_property
     def averaging(self) -> list[Category | LevelEffects]:
-        """Those that take a level that training never saw."""
+        """The categories and tables that accept a level that training never saw."""
         if self.unknown_category == "average":
             return [*categories(self.terms), *self.level_effects]
         return [table for table in self.level_effects if table.takes_any]

@@ -1,4 +1,4 @@
-"""From a row's scores to its answer: a number, or a class and perhaps every class's probability.
+"""The SQL that turns a row's scores into its prediction, probabilities and contributions.
 
 A subquery gives one value, so several are packed into an array, and a join unpacks them.
 """
@@ -97,7 +97,7 @@ def select_answer(
 
 
 def _softmax(scores: list[str], finite: str, dialect: Dialect) -> tuple[list[list[str]], list[str]]:
-    """Its stages, and each class's probability after them. `total` is NULL unless `finite`."""
+    """The softmax's stages and each class's probability. `total` is NULL unless `finite`."""
     largest = f"CASE WHEN {finite} THEN {chain(scores, ', ', dialect.greatest)} END AS largest"
     odds = [f"odds_{place}" for place in range(len(scores))]
     # PostgreSQL raises where a difference overflows, or a power or a quotient underflows.

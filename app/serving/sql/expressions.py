@@ -1,4 +1,4 @@
-"""Expressions as SQL. Each function has a template here, and a value it lacks is NULL."""
+"""Writes expressions as SQL. Each function has a template, and an undefined result is NULL."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,7 @@ def _as_number(condition: str) -> str:
 
 
 def _logarithm(base: int) -> str:
-    """Exact at whole powers, where `floor` would otherwise be off by one."""
+    """A logarithm that is exact at whole powers of its base, where `floor` could be off by one."""
     near = f"ln({{0}}) / ln(CAST({base} AS {DOUBLE}))"
     is_whole = f"power({base}.0, round({near})) = {{0}}"
     return f"CASE WHEN {{0}} > 0 THEN CASE WHEN {is_whole} THEN round({near}) ELSE {near} END END"
@@ -74,7 +74,8 @@ _TEMPLATES = {
     **{name: name + "({0})" for name in ("exp", "sqrt", "abs", "sin", "cos", "tanh", "floor")},
     "impute": "COALESCE({0}, {1})",
 }
-# For a dialect that raises. Values stay under about 1e300, so that no sum overflows.
+# These replace the templates in a dialect where an overflow fails the query. They keep values under
+# about 1e300, so that no sum overflows.
 _GUARDED = {
     "*": _within_range(f"{_LOG_LEFT} + {_LOG_RIGHT}", "{0} * {1}"),
     "/": _within_range(f"{_LOG_LEFT} - {_LOG_RIGHT}", "{0} / NULLIF({1}, 0)"),

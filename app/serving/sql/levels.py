@@ -1,4 +1,4 @@
-"""The effects of many levels as SQL, in forms that find a row's level in a few steps."""
+"""Writes tables of level effects as SQL that finds a row's level in a few steps."""
 
 import json
 import struct
@@ -29,7 +29,7 @@ _BRANCHES = 16
 
 
 def spellings(level: str | float) -> list[str | float]:
-    """Each form that a database may hold the level in."""
+    """The forms in which a database may hold the level: text may be in NFC or in NFD."""
     if not isinstance(level, str):
         return [level]
     return [*dict.fromkeys([level, unicodedata.normalize("NFD", level)])]
@@ -79,7 +79,7 @@ def level_effect(predictor: Predictor, table: LevelEffects, dialect: Dialect) ->
 
 
 def _by_level(table: LevelEffects, place: int, by_code: Floats, dialect: Dialect) -> str:
-    """The value for the row's level; NULL for an unknown one."""
+    """The entry of `by_code` for the row's level, or NULL for an unknown level."""
     name, count = f"level_{place}", len(table.levels)
     pairs = zip(table.first_levels(count), by_code.tolist(), strict=False)
     values = {form: value for level, value in pairs for form in spellings(level)}
@@ -93,7 +93,7 @@ def _by_level(table: LevelEffects, place: int, by_code: Floats, dialect: Dialect
 
 
 def _search(name: str, effects: Sequence[tuple[str | float, float]]) -> str:
-    """Nested CASEs over the sorted levels. Any other level gives NULL."""
+    """A search tree of nested CASEs over the sorted levels. Any other level gives NULL."""
     if len(effects) <= _BRANCHES:
         cases = [f"WHEN {level_literal(a, SQLITE)} THEN {number_literal(b)}" for a, b in effects]
         return f"CASE {name} {' '.join(cases)} END" if cases else "NULL"
@@ -109,7 +109,8 @@ def _search(name: str, effects: Sequence[tuple[str | float, float]]) -> str:
 
 
 def _look_up(name: str, effects: Mapping[Any, float], is_text: bool) -> str:
-    """In one constant, as PostgreSQL would take minutes to compile so many CASEs.
+    """Looks the level up in one JSON constant, as PostgreSQL takes minutes to compile so many
+    CASEs.
 
     A number's key is its bytes, since its text depends on the session's settings.
     """

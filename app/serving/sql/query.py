@@ -55,7 +55,9 @@ def export_sql(
     _check_expressible(predictor, dialect, 2 if explaining else 1)
     contributions = []
     if explaining:
-        contributions = contribution_columns(explaining.share_names, predictor.response.label_names)
+        contributions = contribution_columns(
+            explaining.contribution_names, predictor.response.label_names
+        )
     expressions = ExpressionWriter(dialect, {one.name: one.type for one in predictor.inputs})
     with np.errstate(all="ignore"):
         stages = _stages(predictor, expressions, explaining)
@@ -68,7 +70,7 @@ def export_sql(
         select = "SELECT\n    " + ",\n    ".join(columns or ["0 AS unused"]) + source
     answer = (
         f"(SELECT ({select}\n)\nFROM {_cells(predictor, expressions)}\n"
-        f"WHERE {_soundness(predictor, expressions)}\n)"
+        f"WHERE {_valid_inputs_condition(predictor, expressions)}\n)"
     )
     sql = select_answer(answer, predictor, dialect, table, probabilities, contributions)
     if dialect is SQLITE:
@@ -94,7 +96,7 @@ def _stages(
         writer = TermWriter(predictor, terms, np.vstack([weights, identities]), expressions)
         stages, scores = [writer.columns], [writer.weighted_sum(row) for row in weights]
         effect_sum = partial(writer.weighted_sum, sparse=True)
-        if estimable := [*map(writer.keeps_to, identities)]:
+        if estimable := [*map(writer.satisfies, identities)]:
             scores[0] = f"CASE WHEN {chain(estimable, ' AND ')} THEN {scores[0]} END"
     for place, table in enumerate(predictor.level_effects):
         stages[-1].append(f"{expressions.write(table.of)} AS level_{place}")
@@ -185,7 +187,7 @@ def _are_float32(values: Floats) -> bool:
     return bool((rounded == values).all() and (decimals != values).any())
 
 
-def _soundness(predictor: Predictor, expressions: ExpressionWriter) -> str:
+def _valid_inputs_condition(predictor: Predictor, expressions: ExpressionWriter) -> str:
     conditions, required = [], set(predictor.required)
     for one in predictor.inputs:
         value = expressions.write(Name(one.name))
@@ -219,10 +221,10 @@ def _check_expressible(predictor: Predictor, dialect: Dialect, copies: int) -> N
 
 
 def _check_sqlite_parses(sql: str) -> None:
-    """Its parser has limits of depth, which it reports before it looks for the table."""
+    """SQLite's parser limits a query's depth, and reports that before it looks for the table."""
     with closing(sqlite3.connect(":memory:")) as connection:
         try:
             connection.execute(f"EXPLAIN {sql}")
         except sqlite3.Error as error:
             if not str(error).startswith("no such "):
-                raise not_expressible(f"it is too intricate for SQLite ({error})") from None
+                raise not_expressible(f"it is nested too deeply for SQLite ({error})") from None

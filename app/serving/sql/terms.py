@@ -1,4 +1,4 @@
-"""Terms as SQL: a column for each factor's value, and weighted sums over those columns."""
+"""Writes terms as SQL: a column for each factor's value, and weighted sums over those columns."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ MAX_PERIODS = 1e10
 
 
 class TermWriter:
-    """For terms with no network. `weights` are all those that the terms will be summed with."""
+    """Writes terms that have no network. `weights` has every set of weights that they will get."""
 
     def __init__(
         self,
@@ -41,7 +41,8 @@ class TermWriter:
             unbounded = sum(isinstance(factor, Number | Spline) for factor in term.factors)
             for factor in simple_factors([term]):
                 degrees[factor] = max(degrees.get(factor, 1), unbounded)
-        # The powers of ten that a product may span, either way, once its weight is allowed for.
+        # A product of factors may span this many powers of ten either way, before its weight
+        # overflows it.
         room = max(290 - np.abs(np.log10(np.abs(weights[weights != 0]))).max(initial=0), 30)
         self._names = {factor: f"factor_{place}" for place, factor in enumerate(degrees)}
         self.columns = [
@@ -74,8 +75,8 @@ class TermWriter:
                 parts += [self._choice(one, [], np.zeros(one.width)) for one in lone]
         return chain(parts or ["0.0"], "\n      + ")
 
-    def keeps_to(self, identity: Floats) -> str:
-        """A new level is averaged, which leaves an identity that it is in unjudged."""
+    def satisfies(self, identity: Floats) -> str:
+        """The condition that a row satisfies an identity, or has a new level in it."""
         strict, involved = copy(self), np.unique(owners(self._terms)[identity != 0])
         strict._terms = [self._terms[place] for place in involved]
         strict._averages = strict._imputes = False
@@ -136,7 +137,7 @@ class TermWriter:
         return chain([f"{row} * {self._product(rest, own)}" for row, own in pairs], " + ")
 
     def _look_up(self, margins: Sequence[Knots | Category], table: Floats) -> str:
-        """A smooth, from its values at the nodes."""
+        """Interpolates a smooth from its values at the nodes."""
         if not margins:
             return literal(float(table))
         first, *rest = margins
@@ -181,7 +182,7 @@ _RANK = {"number": 0, "category": 1, "fourier": 2, "spline": 3}
 
 
 def _position(knots: Knots) -> str:
-    """Of {0} among the nodes: 0 at the first knot, 1 at the second, and so on."""
+    """A template for the position of {0} among the nodes: 0 at the first knot, 1 at the next."""
     gap = literal(len(knots.knots)) if knots.takes_gaps else "NULL"
     cases = [f"WHEN {{0}} IS NULL THEN {gap}", "WHEN NOT abs({0}) < 1.79e308 THEN NULL"]
     cases.append(f"WHEN {{0}} <= {literal(knots.knots[0])} THEN 0.0")
@@ -192,7 +193,9 @@ def _position(knots: Knots) -> str:
 
 
 def _spline(spline: Spline, name: str, weights: Floats) -> str:
-    """`name` holds 0 at the first knot, and 1 at the last."""
+    """The weighted sum of a spline's features. The column `name` is 0 at the first knot and 1 at
+    the last.
+    """
     origins = ((spline.origins - spline.knots[0]) / spline.span).tolist()
     curves = []
     for origin, cubic in zip(origins, np.einsum("j,dji->id", weights, spline.pieces), strict=True):
