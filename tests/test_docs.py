@@ -43,7 +43,7 @@ def test_datasets_and_serving(start_service, tmp_path):
     (tmp_path / "houses.csv").write_text("sqft,beds\n1650,3\n2100,4\n")
     [dataset] = run_examples("docs/datasets.md", service, tmp_path)
     assert dataset["rows"] == 2
-    live, answer, copy = run_examples("docs/serving.md", service, tmp_path)
+    answer, live, copy = run_examples("docs/serving.md", service, tmp_path)
     assert copy["equation"] == live["equation"]
     assert f"1650,3,{answer['predictions'][0]:.0f}"[:-1] in (tmp_path / "scored.csv").read_text()
 
