@@ -20,6 +20,7 @@ FOLDER = Path(__file__).parents[1] / "client"
 # Each set of options has an operation, and a list of fields that the client sends in another way.
 SETS = {
     "ReadOptions": ("create_dataset", ["name", "extends"]),
+    "DeriveOptions": ("create_derived_dataset", ["types", "missing"]),
     "InputsOptions": ("get_default_inputs", []),
     "RunOptions": ("create_run", ["wait"]),
     "RunFilters": ("list_runs", ["limit", "after"]),

@@ -17,7 +17,7 @@ from app.api.file_body import file_request_body, open_file
 from app.api.problems import problems
 from app.api.routing import Body, IdempotencyKey, TheBackend, ThePage, api_router, json_response
 from app.api.storage_threads import in_storage_thread
-from app.core.errors import InvalidError, Note
+from app.core.errors import InvalidError, Note, blaming
 from app.core.formula.binding import find_column
 from app.core.options import ColumnName
 from app.core.reading import Reading
@@ -30,8 +30,15 @@ from app.serving.json_text import NULL
 from app.store import datasets, parts
 from app.store.errors import UnavailableError
 from app.store.schema import new_id
-from app.tables import ReadOptions, format_timestamp, read_rows
-from app.training.intake import Upload, add_dataset
+from app.tables import (
+    DatasetNote,
+    Derivation,
+    ReadOptions,
+    count_values,
+    format_timestamp,
+    read_rows,
+)
+from app.training.intake import Upload, add_dataset, derive_dataset
 
 router = api_router("datasets")
 
@@ -77,12 +84,34 @@ class Dataset(BaseModel):
     id: str
     name: str | None
     extends: str | None
+    """The id of the dataset that this one adds rows to."""
+    derived_from: str | None = None
+    """The id of the dataset that this one was derived from."""
     rows: int
     created_at: datetime
-    notes: list[Note]
+    notes: list[DatasetNote]
     columns: list[ColumnProfile]
     options: ReadOptions
     """The reading options that it was uploaded with."""
+
+
+class DeriveRequest(Derivation, Body):
+    name: str | None = Field(default=None, max_length=255)
+    """The new dataset's name. By default it takes the name of its source."""
+
+
+class ValueCount(BaseModel):
+    value: str | bool | int | float
+    rows: int
+
+
+class ValueCounts(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    values: list[ValueCount]
+    """The commonest values come first. Gaps are not listed."""
+    exact: bool
+    """False if the column has so many different values that the counts may be too low."""
 
 
 class Naming(Body):
@@ -152,9 +181,36 @@ async def create_dataset(
         dataset = await anyio.to_thread.run_sync(
             add_dataset, backend, upload, file.chunks, limiter=anyio.CapacityLimiter(1)
         )
-    response = _answer(_described(dataset), 201)
-    response.headers["Location"] = f"/datasets/{dataset.id}"
-    return response
+    return _created(dataset)
+
+
+@router.post(
+    "/datasets/{id}/derive",
+    summary="Make a dataset with other types, more gaps or fewer rows",
+    status_code=201,
+    response_model=Dataset,
+    responses=problems(404, 409, 507),
+)
+async def create_derived_dataset(
+    id: Annotated[
+        str, Path(description="The source's id or name.", openapi_examples=examples.DATASET_ID)
+    ],
+    body: Annotated[DeriveRequest, fastapi.Body(openapi_examples=examples.DERIVATION)],
+    backend: TheBackend,
+    ticket: TheTicket,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """The source stays as it is. The new dataset has its own copy of the rows, so deleting the
+    source frees the source's space. A model that is trained on the new dataset still takes values
+    as the file wrote them.
+    """
+    source = await asyncio.to_thread(datasets.find, backend.database, id, "id")
+    outline = msgspec.json.decode(source.outline, type=_Outline)
+    await ticket.wait(workloads.scan(outline.rows * len(outline.columns)))
+    name = clean_text(body.name or "") or None
+    return _created(
+        await in_storage_thread(derive_dataset, backend, id, name, body, idempotency_key)
+    )
 
 
 @router.get("/datasets", summary="List datasets, newest first", response_model=DatasetList)
@@ -212,6 +268,26 @@ async def get_rows(
 
 
 @router.get(
+    "/datasets/{id}/values", summary="Count the values of a column", responses=problems(404)
+)
+async def get_value_counts(
+    id: DatasetId,
+    column: Annotated[ColumnName, Query(description="The column's name.")],
+    backend: TheBackend,
+    ticket: TheTicket,
+    limit: Annotated[int, Query(ge=1, le=10_000, description="The most values to answer.")] = 100,
+) -> ValueCounts:
+    stored = await asyncio.to_thread(backend.stored, id)
+    with blaming("column"):
+        found = find_column(column, {one.name: one for one in stored.columns})
+    await ticket.wait(workloads.scan(stored.rows))
+    counts, exact = await in_storage_thread(count_values, stored, found, backend.storage, limit)
+    return ValueCounts.model_validate(
+        {"values": [{"value": value, "rows": rows} for value, rows in counts], "exact": exact}
+    )
+
+
+@router.get(
     "/datasets/{id}/inputs",
     summary="Get the inputs that a run would take by default",
     responses=problems(404),
@@ -265,10 +341,17 @@ class _Outline(msgspec.Struct):
     notes: msgspec.Raw
     columns: list[_Column]
     options: dict[str, Any] = {}
+    derived_from: str | None = None
 
 
 def _answer(content: object, status: int = 200) -> Response:
     return json_response(msgspec.json.encode(content), status)
+
+
+def _created(dataset: datasets.Dataset) -> Response:
+    response = _answer(_described(dataset), 201)
+    response.headers["Location"] = f"/datasets/{dataset.id}"
+    return response
 
 
 def _described(dataset: datasets.Dataset) -> dict[str, Any]:

@@ -21,6 +21,10 @@ MODEL_REF = _one("The example's model", MODEL)
 WAIT = _one("Wait for the end", 60)
 LIVE = _one("The first version", {"version": 1})
 NAMING = _one("A name", {"name": "houses"})
+DERIVATION = _one(
+    "The larger houses, with bedrooms as a category",
+    {"name": "large-houses", "types": {"beds": "text"}, "filter": "sqft > 1500"},
+)
 EVALUATION = _one("On the example's houses", {"dataset": DATASET})
 CSV = "sqft,beds,price\n2104,3,399900\n1600,3,329900\n2400,4,369000\n1416,2,232000\n3000,4,539900\n"
 

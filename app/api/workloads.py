@@ -49,6 +49,11 @@ def file(size: int, head: bytes, *, uses_storage: bool) -> Work:
     return Work(min(10 * size, STREAMED_MEMORY), size / (50 * MB), uses_storage=uses_storage)
 
 
+def scan(cells: int) -> Work:
+    """Returns the cost of a pass over this many stored cells."""
+    return Work(min(40 * cells, STREAMED_MEMORY), cells / 2e7, uses_storage=True)
+
+
 def page_of_rows(cells: int) -> Work:
     return Work(100 * cells, cells / 2e6, uses_storage=True)
 

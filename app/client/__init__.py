@@ -17,6 +17,7 @@ __all__ = [
     "ConflictError",
     "ConnectionFailedError",
     "Dataset",
+    "DatasetNote",
     "DefaultInputs",
     "Drift",
     "Effect",
@@ -41,6 +42,8 @@ __all__ = [
     "TooLargeError",
     "UnavailableError",
     "UsageError",
+    "ValueCount",
+    "ValueCounts",
     "Worker",
     "WrongField",
 ]
@@ -67,6 +70,7 @@ if TYPE_CHECKING:
         Coefficient,
         Column,
         Dataset,
+        DatasetNote,
         DefaultInputs,
         Drift,
         Effect,
@@ -83,6 +87,8 @@ if TYPE_CHECKING:
         Progress,
         Promotion,
         Run,
+        ValueCount,
+        ValueCounts,
         Worker,
         WrongField,
     )

@@ -3,7 +3,7 @@
 import io
 import math
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, Self, Unpack
@@ -15,6 +15,7 @@ from .errors import UsageError, run_error
 from .events import follow
 from .names import id_of, path_of
 from .options import (
+    DeriveOptions,
     EvaluationOptions,
     ExportOptions,
     FileOptions,
@@ -34,6 +35,7 @@ from .results import (
     Predictions,
     Rows,
     Run,
+    ValueCounts,
     Worker,
 )
 from .waiting import run_to_end, wait_for
@@ -101,6 +103,22 @@ class Client:
             call = Call("POST", "/datasets", query, body, once(), on_progress)
             return self._service.ask(call, Dataset)
 
+    def derive(
+        self,
+        dataset: Dataset | str,
+        *,
+        types: Mapping[str, str] | None = None,
+        missing: Mapping[str, Sequence[str | float]] | None = None,
+        **options: Unpack[DeriveOptions],
+    ) -> Dataset:
+        """Makes a dataset with other `types`, more `missing` values, or the rows of a `filter`.
+
+        The source, which may be given by its name, stays as it is.
+        """
+        path = f"{path_of('datasets', dataset)}/derive"
+        body = request_json({"types": types or {}, "missing": missing or {}, **options})
+        return self._service.ask(Call("POST", path, {}, body, once()), Dataset)
+
     def dataset(self, dataset: Dataset | str) -> Dataset:
         return self._service.ask(Call("GET", path_of("datasets", dataset)), Dataset)
 
@@ -114,6 +132,12 @@ class Client:
         query = {"offset": offset, "limit": limit}
         call = Call("GET", f"{path_of('datasets', dataset)}/rows", query)
         return self._service.ask(call, Rows).rows
+
+    def value_counts(self, dataset: Dataset | str, column: str, *, limit: int = 100) -> ValueCounts:
+        """Returns a column's commonest values, with the number of rows that hold each."""
+        query = {"column": column, "limit": limit}
+        call = Call("GET", f"{path_of('datasets', dataset)}/values", query)
+        return self._service.ask(call, ValueCounts)
 
     def default_inputs(
         self, dataset: Dataset | str, **options: Unpack[InputsOptions]

@@ -15,8 +15,19 @@ class ReadOptions(TypedDict, total=False):
     header: bool | None
     sheet: str | int | None
     date_order: Literal["dmy", "mdy"] | None
+    latest_year: int | None
     missing: Sequence[str | float]
     text: Sequence[str]
+    number: Sequence[str]
+    timestamp: Sequence[str]
+    boolean: Sequence[str]
+
+
+class DeriveOptions(TypedDict, total=False):
+    filter: str | None
+    decimal: Literal[".", ","] | None
+    date_order: Literal["dmy", "mdy"] | None
+    name: str | None
 
 
 class InputsOptions(TypedDict, total=False):

@@ -39,15 +39,32 @@ class Column(Result, frozen=True):
     reading: dict[str, Any] | None
 
 
+class DatasetNote(Note, frozen=True):
+    columns: dict[str, str] = {}
+    remedy: dict[str, Any] | None = None
+    """The keywords of `derive` that make the other choice."""
+
+
+class ValueCount(Result, frozen=True):
+    value: Any
+    rows: int
+
+
+class ValueCounts(Result, frozen=True):
+    values: list[ValueCount]
+    exact: bool
+
+
 class Dataset(Result, frozen=True):
     id: str
     name: str | None
     extends: str | None
     rows: int
     created_at: datetime
-    notes: list[Note]
+    notes: list[DatasetNote]
     columns: list[Column]
     options: dict[str, Any]
+    derived_from: str | None = None
 
 
 class DefaultInputs(Result, frozen=True):

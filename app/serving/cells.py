@@ -18,12 +18,6 @@ from app.tables.parsing.missing import missing_numbers, without_missing
 from app.tables.parsing.strings import clean
 
 _TEXT_TYPES = {str, type(None)}
-_EXPECTED = {
-    "number": "a finite number",
-    "boolean": "true or false",
-    "timestamp": 'a date such as "2024-01-31" or "2024-01-31T08:00:00Z"',
-    "text": "text in quotes",
-}
 
 
 class CellError(InvalidError):
@@ -81,7 +75,10 @@ class InputReader:
             return math.nan
         if self.input.type == "boolean":
             return float(value) if value in (0, 1) else None
-        return _finite(value) if self.input.type == "number" else None
+        number = _finite(value)
+        if self.input.type == "number" or number is None:
+            return number
+        return meaning.read_typed_number(number, self._reading) if self._reading.format else None
 
     def _labels(self, values: Sequence[Any], first_row: int) -> Labels:
         if not set(map(type, values)) <= _TEXT_TYPES:
@@ -101,6 +98,12 @@ class InputReader:
         """A code that lost its quotes passes only if it spells a level, where they are listed."""
         if type(value) in _TEXT_TYPES:
             return value
+        if (parsed_as := self._reading.parsed_as) and type(value) is bool:
+            return json.dumps(value)
+        if parsed_as and (number := _finite(value)) is not None:
+            is_time = parsed_as.format == "time_of_day"
+            spelling = meaning.spell_value(number, parsed_as) if is_time else spell_number(value)
+            return spelling.replace(".", parsed_as.decimal or ".")
         if _finite(value) is not None:
             spelling = spell_number(value) if type(value) is float else str(value)
             level = meaning.read_level(spelling, self._reading)
@@ -122,7 +125,7 @@ class InputReader:
         else:
             shown = json.dumps(value, ensure_ascii=False)
             shown = shown if len(shown) <= 80 else f"{shown[:80]}…"
-        detail = f"{quoted(name)} should be {_EXPECTED[self.input.type]}, but it is {shown}."
+        detail = f"{quoted(name)} should be {meaning.expected(self._reading)}, but it is {shown}."
         is_cell = type(value) is str and len(value) < 100 and self.input.reading
         cell, reading = value.strip() if is_cell else "", self._reading
         if cause := meaning.conflict(cell, reading) or meaning.ambiguity(cell, reading):

@@ -37,9 +37,8 @@ class NewDataset:
     stored: str
     """This is the JSON of `app.tables.Stored`. It begins with all of the base's parts, or has none.
     """
-    succeeds_base: bool = False
-    """The dataset takes over its base's name, so the base must still be the newest with that name.
-    """
+    succeeds: str | None = None
+    """This dataset takes over the name of the one with that id, which must still be the newest."""
 
 
 _ALL = select(*datasets.c["id", "name", "extends", "stored", "created_at"])
@@ -66,12 +65,12 @@ def add(
         row = {"id": new.id, "extends": new.extends, "stored": outline, **_named(new.name)}
         more = {"created_at": dataset.created_at, "last_part": chain[-1].key}
         with database.write() as connection:
-            if new.succeeds_base:
-                connection.execute(_ONE.with_for_update(), {"id": new.extends})
+            if new.succeeds:
+                connection.execute(_ONE.with_for_update(), {"id": new.succeeds})
             base_last = hold(connection, new.extends, "extends") if new.extends else None
             connection.execute(insert(datasets), row | more | idempotency.columns(once))
             # This check follows the insert, so that a retry is recognized by its key first.
-            if new.succeeds_base:
+            if new.succeeds:
                 _check_base_was_newest(connection, new)
             parts.link(connection, chain, base_last)
             uploads.complete(connection, upload)
@@ -162,12 +161,15 @@ def _named(name: str | None) -> dict[str, str | None]:
 
 def _check_base_was_newest(connection: Connection, new: NewDataset) -> None:
     """Refuses the later of two concurrent appends, which would lack the earlier one's rows."""
-    if connection.scalar(_NEWEST.where(datasets.c.id != new.id), {"name": new.name}) != new.extends:
+    if (
+        connection.scalar(_NEWEST.where(datasets.c.id != new.id), {"name": new.name})
+        != new.succeeds
+    ):
         raise ConflictError(
             "dataset_changed",
-            f"The name {quoted(new.name or '')} passed to another dataset while this file was"
-            " read, so nothing was added. Send the file again.",
-            "extends",
+            f"The name {quoted(new.name or '')} passed to another dataset while this one was"
+            " made, so nothing was added. Send the request again.",
+            "extends" if new.extends else None,
         )
 
 

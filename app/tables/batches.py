@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +31,6 @@ from app.tables.parsing.numbers import sign_of
 from app.tables.parsing.strings import clean
 from app.tables.storage.parts import as_labels
 
-_EXPECTED = {"number": "a finite number", "boolean": "true or false", "timestamp": "a date"}
 _STYLES = {
     ".": " with a decimal point",
     ",": " with a decimal comma",
@@ -247,16 +247,25 @@ def _unread_cells(
     named = are_missing(written, [*options.missing, *trained.missing, *infinities])
     unread = ~(are_marks(written) | named)
     style = wanted.reading.decimal or wanted.reading.date_order or ""
-    expected = _EXPECTED[trained.type]
+    expected = "a date" if trained.type == "timestamp" else meaning.expected(trained)
+    if wanted.reading.coerced:
+        trained = trained.model_copy(
+            update={"coerced": True, "other_units": wanted.reading.other_units}
+        )
     # Where another style reads the cell, the message says which one the column is in.
     is_styled = np.logical_or.reduce([~np.isnan(cells.floats(one)[rows]) for one in _STYLES])
-    found = zip(
-        rows[unread].tolist(), written.filter(unread).to_pylist(), is_styled[unread], strict=True
-    )
-    return {
-        row: f"{quoted(cell)}, not {expected}{_STYLES.get(style, '') if has_style else ''}"
-        for row, cell, has_style in found
-    }
+
+    @cache
+    def fault(cell: str, has_style: bool) -> str | None:
+        value = meaning.read_value(cell, trained)
+        if (value is not None and np.isnan(value)) or (trained.coerced and has_style):
+            return None
+        if trained.unit and (conflict := meaning.conflict(cell, trained)):
+            return f"{quoted(cell)}, which {conflict}"
+        return f"{quoted(cell)}, not {expected}{_STYLES.get(style, '') if has_style else ''}"
+
+    faults = map(fault, written.filter(unread).to_pylist(), is_styled[unread].tolist())
+    return {row: one for row, one in zip(rows[unread].tolist(), faults, strict=True) if one}
 
 
 def _conflicting_cells(cells: Cells, values: Floats, wanted: _Wanted) -> dict[int, str]:

@@ -15,9 +15,10 @@ from app.core.errors import InvalidError, quoted
 from app.core.reading import Reading
 from app.core.reports import Input
 from app.core.request.usable_rows import Filter
-from app.core.table import Column, Labels, Part, Sheet, Table, Values, gaps, match_name
+from app.core.table import Column, Labels, Part, Sheet, Table, gaps, match_name
+from app.tables.columns import retype
 from app.tables.parsing import meaning
-from app.tables.parsing.missing import missing_numbers, missing_values, without_missing
+from app.tables.parsing.missing import missing_numbers, missing_values
 
 
 def readings_of(
@@ -51,7 +52,9 @@ def reconciled(
     """If it `takes_strays`, a cell that is not of its column's type in training is infinite."""
     table = retyped(table, readings, takes_strays)
     check_meanings(table, readings, field)
-    changed = {c.name: one for c, one in _matched(table, readings) if _may_change(c, one)}
+    changed = {
+        c.name: (_own(c), one) for c, one in _matched(table, readings) if _may_change(c, one)
+    }
     if not changed:
         return table
     parts = [_ReconciledPart(part, changed) for part in table.parts]
@@ -62,28 +65,52 @@ def reconciled(
 
 
 def retyped(table: Table, readings: Mapping[str, Reading], takes_strays: bool = False) -> Table:
-    """A column's type rests on the cells that it happens to have. Nothing but gaps was read as
-    numbers, as were codes that lack their zeros; and one stray cell made numbers text."""
-    columns, changed = {column.name: column for column in table.columns}, {}
+    """Gives columns the types that they had in training, where their values allow it.
+
+    A type depends on the cells that a file happens to have. A column of gaps is read as numbers, as
+    are codes that lack their zeros, and one stray cell makes numbers text. The training dataset may
+    also have had its types stated.
+    """
+    columns = {column.name: column for column in table.columns}
+    changed: dict[str, tuple[Reading, Reading]] = {}
     for name, trained in readings.items():
         column = columns.get(match_name(name, columns) or "")
         if column is None or column.type == trained.type:
             continue
+        change = {column.name: (_own(column), trained)}
         is_blank = column.type != "text" and column.missing == table.rows
-        are_codes = column.type == "number" and column.whole and trained.digits
-        if is_blank or are_codes:
-            found = Column(column.name, trained.type, column.missing, reading=trained)
-        elif column.type == "text" and takes_strays:
-            parts = [_ReconciledPart(part, {column.name: trained}) for part in table.parts]
-            if 2 * _strays(column.name, parts) >= table.rows - column.missing:
+        found = Column(column.name, trained.type, column.missing, reading=trained)
+        if not is_blank:
+            if not (_converts(column, trained) or (column.type == "text" and takes_strays)):
                 continue
-            own = Reading(type=trained.type, zone=trained.zone)
-            found = _profiled(Column(column.name, trained.type, reading=own), parts)
-        else:
-            continue
-        columns[column.name], changed[column.name] = found, trained
+            parts = [_ReconciledPart(part, change) for part in table.parts]
+            if trained.type != "text":
+                allowed = (table.rows - column.missing - 1) // 2 if takes_strays else 0
+                if _strays(column.name, parts) > allowed:
+                    continue
+            found = _profiled(found, parts)
+        columns[column.name] = found
+        changed |= change
     parts = [_ReconciledPart(part, changed) for part in table.parts]
     return Table(list(columns.values()), parts) if changed else table
+
+
+def _own(column: Column) -> Reading:
+    return column.reading or Reading(type=column.type)
+
+
+def _converts(column: Column, trained: Reading) -> bool:
+    """Tells whether the model's reading would have read this column's cells, whatever its type."""
+    own = retype.as_written(_own(column))
+    if trained.type == "text":
+        is_whole = column.whole or column.type == "timestamp"
+        are_codes = own.type == "number" and is_whole and trained.digits
+        return bool(are_codes or (trained.parsed_as and trained.parsed_as.type == own.type))
+    if own.type == "text":
+        return bool(trained.coerced or trained.format or trained.unit or trained.missing)
+    return own.type == "number" and (
+        trained.type == "number" or (trained.type == "timestamp" and bool(trained.format))
+    )
 
 
 def _strays(name: str, parts: Sequence[Part]) -> int:
@@ -98,12 +125,15 @@ def _matched(table: Table, readings: Mapping[str, Reading]) -> list[tuple[Column
 
 
 def _conflict(column: Column, trained: Reading) -> str | None:
-    own = column.reading or Reading(type=column.type)
+    own = _own(column)
     for mark in sorted({*own.gaps} & {*trained.kept}):
         return (
             f"has gaps for {quoted(mark)}, which was a level. Upload it with `text={column.name}`"
         )
-    conflict = meaning.sign_conflict(own.sign, trained) or meaning.zone_conflict(own.zone, trained)
+    if {own.format, trained.format} == {"time_of_day", "duration"}:
+        return f"is a {str(own.format).replace('_', ' ')}. Add it to the training dataset instead"
+    conflict = meaning.unit_conflict(own.unit, trained) or meaning.sign_conflict(own.sign, trained)
+    conflict = conflict or meaning.zone_conflict(own.zone, trained)
     if conflict or own.sign:
         return conflict
     codes = missing_numbers(trained.missing)
@@ -113,12 +143,13 @@ def _conflict(column: Column, trained: Reading) -> str | None:
 
 
 def _may_change(column: Column, trained: Reading) -> bool:
-    own = column.reading or Reading(type=column.type)
+    own = _own(column)
     if column.type != "text":
         codes = missing_values(sorted({*trained.missing} - {*own.missing}), column.type)
         return any((column.min or 0) <= code <= (column.max or 0) for code in codes)
     return (
         own.verbatim > trained.verbatim
+        or bool(trained.parsed_as and not own.parsed_as)
         or trained.digits not in (None, own.digits)
         or not {*trained.missing} <= {*own.missing}
         or not {*own.kept} <= {*trained.kept}
@@ -128,7 +159,8 @@ def _may_change(column: Column, trained: Reading) -> bool:
 @dataclass(frozen=True)
 class _ReconciledPart:
     part: Part
-    readings: Mapping[str, Reading]
+    # For each column to convert, this holds its own reading and then the model's.
+    readings: Mapping[str, tuple[Reading, Reading]]
 
     @property
     def rows(self) -> int:
@@ -137,26 +169,15 @@ class _ReconciledPart:
     def load(self, names: Sequence[str]) -> Sheet:
         sheet, numbers, texts = self.part.load(names), {}, {}
         for name in names:
-            reading = self.readings.get(name)
-            values = sheet[name] if reading is None else _read_as(sheet[name], reading)
+            values = sheet[name]
+            if name in self.readings:
+                values = retype.read_as(values, *self.readings[name])
             if isinstance(values, Labels):
                 texts[name] = values
             else:
                 numbers[name] = values
         starts = {name: place * self.rows for place, name in enumerate(numbers)}
         return Sheet(self.rows, np.concatenate([np.empty(0), *numbers.values()]), starts, texts)
-
-
-def _read_as(values: Values, reading: Reading) -> Values:
-    if not isinstance(values, Labels):
-        if reading.type != "text":
-            return without_missing(values, reading.missing, reading.type)
-        distinct, codes = np.unique(values, return_inverse=True)
-        values = Labels(codes, ["" if np.isnan(one) else f"{one:.0f}" for one in distinct])
-    if reading.type == "text":
-        return meaning.read_levels(values, reading)
-    read = [meaning.read_value(level, reading) for level in values.levels]
-    return np.array([*(np.inf if one is None else one for one in read), np.nan]).take(values.codes)
 
 
 def _profiled(column: Column, parts: Sequence[Part]) -> Column:

@@ -11,8 +11,9 @@ from app.core.errors import FitlineError
 from app.store import datasets, parts, uploads
 from app.store.datasets import Dataset, NewDataset
 from app.store.errors import UnavailableError
-from app.store.idempotency import idempotency
-from app.tables import Body, ReadOptions, ingest
+from app.store.idempotency import Idempotency, idempotency
+from app.store.schema import new_id
+from app.tables import Body, Derivation, ReadOptions, Stored, derive, ingest
 
 HEARTBEAT_SECONDS = 1
 
@@ -30,35 +31,69 @@ class Upload:
 
 def add_dataset(backend: Backend, upload: Upload, file: Body) -> Dataset:
     """Returns the new dataset, or the earlier one with this upload's key. It blocks on `file`."""
-    database, limit = backend.database, backend.settings.max_upload_bytes
+    limit = backend.settings.max_upload_bytes
     base, new = None, NewDataset(upload.id, upload.name, None, "")
     if upload.extends is not None:
-        found = datasets.find(database, upload.extends, "extends")
-        base, name = backend.stored(found.id, "extends"), upload.name or found.name
-        succeeds = upload.extends != found.id and name == found.name
-        new = replace(new, name=name, extends=found.id, succeeds_base=succeeds)
+        found = datasets.find(backend.database, upload.extends, "extends")
+        base = backend.stored(found.id, "extends")
+        new = replace(_named_after(found, upload.extends, new), extends=found.id)
     checked = _Checksummed(file)
     with _upload_lease(backend) as lease:
         body = file if upload.idempotency_key is None else checked
         stored = ingest(body, upload.options, backend.storage, max_bytes=limit, extends=base)
-        own_keys = {part.key for part in stored.parts}
-        own_keys -= {part.key for part in (base.parts if base else [])}
-        new = replace(new, stored=stored.model_dump_json())
         request = repr((upload.name, upload.extends, checked.size, checked.crc))
         once = idempotency(upload.idempotency_key, request, upload.options.model_dump_json())
-        backend.guard.verify()  # The volume may have been unmounted during the upload.
+        return _commit(backend, new, stored, base, lease, once)
+
+
+def derive_dataset(
+    backend: Backend, source: str, name: str | None, changes: Derivation, key: str | None
+) -> Dataset:
+    """Returns a new dataset made from `source`, or the earlier one with this idempotency key."""
+    found = datasets.find(backend.database, source, "id")
+    base, new = backend.stored(found.id), NewDataset(new_id(), name, None, "")
+    with _upload_lease(backend) as lease:
         try:
-            added = datasets.add(database, new, lease, once)
-        except UnavailableError:
-            # The commit may have gone through, so the files are left for the reaper to judge.
+            stored = derive(base, changes, backend.storage)
+        except FileNotFoundError:
+            datasets.get(backend.database, found.id)  # This raises if it was deleted meanwhile.
             raise
-        except FitlineError:
-            backend.storage.delete(own_keys)
-            raise
-        if once and parts.unlisted(database, own_keys):  # An earlier try made the dataset.
-            backend.storage.delete(own_keys)
-            uploads.forget(database, [lease])
-        return added
+        stored = stored.model_copy(update={"derived_from": found.id})
+        once = idempotency(key, repr((name, source)), changes.model_dump_json())
+        return _commit(backend, _named_after(found, source, new), stored, base, lease, once)
+
+
+def _named_after(base: Dataset, asked_as: str, new: NewDataset) -> NewDataset:
+    """Gives a dataset its base's name by default. The request named the base with `asked_as`."""
+    name = new.name or base.name
+    takes_over = asked_as != base.id and name == base.name
+    return replace(new, name=name, succeeds=base.id if takes_over else None)
+
+
+def _commit(
+    backend: Backend,
+    new: NewDataset,
+    stored: Stored,
+    base: Stored | None,
+    lease: str,
+    once: Idempotency | None,
+) -> Dataset:
+    database = backend.database
+    own_keys = {part.key for part in stored.parts}
+    own_keys -= {part.key for part in (base.parts if base else [])}
+    backend.guard.verify()  # The volume may have been unmounted during the upload.
+    try:
+        added = datasets.add(database, replace(new, stored=stored.model_dump_json()), lease, once)
+    except UnavailableError:
+        # The commit may have gone through, so the files are left for the reaper to judge.
+        raise
+    except FitlineError:
+        backend.storage.delete(own_keys)
+        raise
+    if once and parts.unlisted(database, own_keys):  # An earlier try made the dataset.
+        backend.storage.delete(own_keys)
+        uploads.forget(database, [lease])
+    return added
 
 
 @contextmanager

@@ -33,7 +33,7 @@ def open_tables(claim: Claim, storage: Storage) -> tuple[Table, Table | None]:
     table, *others = (_table(one, storage) for one in claim.stored)
     if not others:
         return table, None
-    readings = {c.name: c.reading for c in table.columns if c.reading and c.type != "number"}
+    readings = {c.name: c.reading for c in table.columns if c.reading}
     return table, retyped(others[0], readings)
 
 

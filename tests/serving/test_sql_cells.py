@@ -9,6 +9,7 @@ from app.core.reading import Reading
 from app.serving.sql.cells import read_cell
 from app.serving.sql.dialects import DIALECTS
 from app.tables.parsing.meaning import read_level, read_value
+from app.tables.parsing.numeric_dates import NUMERIC_DATE_FORMATS
 from tests.tables.test_values import DATES
 
 NUMBERS = [
@@ -85,6 +86,7 @@ TEXTS = [
     ".0",
 ]
 GAPS = {"gaps": ("NA", "-"), "missing": ("-999", "none", "1900-01-01")}
+COERCED = {"coerced": True, "formatted": True}
 READINGS = [
     *(Reading(type="number", **more) for more in ({}, GAPS, {"infinities": True})),
     Reading(type="number", formatted=True, sign="$", decimal=".", **GAPS),
@@ -101,7 +103,57 @@ READINGS = [
     Reading(type="text", verbatim=True),
     Reading(type="text", kept=("NA",), missing=("-999",), digits=5),
 ]
-CELLS = {
+NOTATIONS = {
+    "time_of_day": [
+        *("08:35", "8:35", "23:59:59", "0:00:01.25", "24:00", "24:01", "25:00", "8:5", "8:61", "8"),
+        *("8 pm", "12 AM", "12:30 p.m.", "8:35PM", "13:00 pm", "008:35", "8:35 cet", "pm", ":35"),
+    ],
+    "duration": [
+        *("1h 25m", "19h", "5m", "1.5 hours", "2 days, 3 hrs", "1 week 2d", "45 Secs", "1h25m10s"),
+        *("1:25", "100:00:30.5", "1 day 02:00:00", "-1 days +23:00:00", "-0:30", "-2h", "PT1H30M"),
+        *("P3M", "P2DT3M", "85", "h", "25m 1h", "5ms", "1..5h", "1h later", "-", "p", "1:5"),
+    ],
+    "unit": [
+        *("3.73kg", "3.73 KG", "4 kgs", "4", "1,200.5 kg", "kg", "-999 kg", "3 lb", "3 g", "heavy"),
+        *("3 - 4", "3%", "kg 3", "-2kg", "NA"),
+    ],
+    "numeric": [
+        *("1672617600", "1672617600.5", "1,672,617,600", "1672617600000", "45306", "45306.5", "0"),
+        *(
+            "20240131",
+            "20240230",
+            "202401",
+            "2024013109",
+            "20240131235960",
+            "-999",
+            "1e300",
+        ),
+        *("2024-01-31", "2024-01-31T10:00:00Z", "soon", "NA", "2024"),
+    ],
+}
+IN_NOTATION = [
+    *((Reading(type="number", format=one, **GAPS), one) for one in ("time_of_day", "duration")),
+    (Reading(type="number", format="time_of_day", coerced=True, missing=("0",)), "time_of_day"),
+    (Reading(type="number", unit="kg", **GAPS), "unit"),
+    (Reading(type="number", unit="Kg", **COERCED, other_units=("lb",), decimal="."), "unit"),
+    (Reading(type="number", **COERCED), "unit"),
+    *((Reading(type="timestamp", format=one, **GAPS), "numeric") for one in NUMERIC_DATE_FORMATS),
+    (Reading(type="timestamp", format="yyyymmdd", coerced=True), "numeric"),
+    (Reading(type="timestamp", date_order="dmy", latest_year=2010), "timestamp"),
+    (Reading(type="timestamp", coerced=True, zone="none"), "timestamp"),
+    (Reading(type="boolean", format="yes_no", coerced=True), "boolean"),
+    *(
+        (Reading(type="text", parsed_as=Reading(**parsed_as), missing=("2.5",)), cells)
+        for parsed_as, cells in [
+            ({"type": "number", **GAPS}, "number"),
+            ({"type": "number", "unit": "kg"}, "unit"),
+            ({"type": "number", "format": "time_of_day"}, "time_of_day"),
+            ({"type": "boolean"}, "boolean"),
+            ({"type": "timestamp"}, "numeric"),
+        ]
+    ),
+]
+CELLS = NOTATIONS | {
     "number": NUMBERS,
     "timestamp": TIMES,
     "text": TEXTS,
@@ -116,24 +168,32 @@ def read_in_sql(database, reading, cells):
     return [row[0] for row in database.run(query, rows, {"place": "integer", "cell": "text"})]
 
 
-@pytest.mark.parametrize("reading", READINGS, ids=lambda one: one.model_dump_json())
-def test_a_cell_means_the_same_in_sql(database, reading):
+@pytest.mark.parametrize(
+    ("reading", "kind"),
+    [*((one, one.type) for one in READINGS), *IN_NOTATION],
+    ids=lambda one: one if isinstance(one, str) else one.model_dump_json(),
+)
+def test_a_cell_means_the_same_in_sql(database, reading, kind):
     def expected(cell):
         if reading.type == "text":
             return read_level(cell, reading) or None
         value = read_value(cell, reading)
         return math.inf if value is None else None if math.isnan(value) else value
 
-    cells = CELLS[reading.type]
+    cells = CELLS[kind]
     found = dict(zip(cells, read_in_sql(database, reading, cells), strict=True))
     assert found == {cell: expected(cell.strip()) for cell in cells}
 
 
-@pytest.mark.parametrize("reading", [READINGS[3], READINGS[8]], ids=["number", "timestamp"])
-def test_no_cell_fails_the_query_or_gets_another_value(database, reading):
+@pytest.mark.parametrize(
+    ("reading", "kind"),
+    [(READINGS[3], "number"), (READINGS[8], "timestamp"), *IN_NOTATION[:2], IN_NOTATION[3]],
+    ids=["number", "timestamp", "time_of_day", "duration", "unit"],
+)
+def test_no_cell_fails_the_query_or_gets_another_value(database, reading, kind):
     rng, cells = random.Random(0), []
     for _ in range(2000):
-        cell = list(rng.choice(CELLS[reading.type]) + " ")
+        cell = list(rng.choice(CELLS[kind]) + " ")
         cell[rng.randrange(len(cell))] = rng.choice(["", "99999", *"0129-+:.,/ e$(t"])
         cells.append("".join(cell).strip())
     pairs = zip(cells, read_in_sql(database, reading, cells), strict=True)

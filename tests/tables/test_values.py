@@ -63,7 +63,7 @@ def test_numbers_are_rounded_correctly(read, decimal):
         (["192.168.100.200", "172.116.254.101"], "addresses"),
         (["yes", "no"], None),
         (["1.2.10", "1.3.11"], None),
-        (["12 kg", "15 kg"], "numbers_with_units"),
+        (["12 kg", "15 lb"], "mixed_units"),
         (["$5", "€6"], "stray_cells"),
         (["12%", "0.5"], "stray_cells"),
         (["1.5", "2,5"], "stray_cells"),
@@ -243,10 +243,6 @@ def test_day_against_month_is_never_guessed(read, refusal):
     assert read(data, date_order="dmy")["x"][0].startswith("2024-02-01")
     assert read(data, date_order="mdy")["x"][0].startswith("2024-01-02")
     assert read("a,b\n01/02/2024,13/02/2024\n")["a"][0].startswith("2024-02-01")
-
-
-def test_a_date_that_lost_its_format_is_noted(read):
-    assert "order date" in read("order date,price\n45306,45000\n").notes["serial_dates"]
 
 
 @pytest.mark.parametrize(

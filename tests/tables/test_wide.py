@@ -61,8 +61,8 @@ def test_the_matrix_gives_each_column_its_own_survey_and_values(all_wide, option
         for name, cells in (piece.read_columns() or {}).items():
             expected = alone[name].survey
             if cells.survey.plain:
-                assert not any(expected.twofold.values())
-                expected = replace(expected, twofold={}, plain=cells.survey.plain)
+                assert not any(expected.ambiguous.values())
+                expected = replace(expected, ambiguous={}, plain=cells.survey.plain)
                 together += 1
             assert cells.survey == expected, alone[name].array
             np.testing.assert_array_equal(cells.floats("."), alone[name].floats("."))

@@ -106,9 +106,9 @@ def test_a_long_merged_label_counts_as_written_out(refusal):
     assert isinstance(refusal(xlsx(rows, [(1, 100, 0, 0)]), max_bytes=1_000_000), TooLargeError)
 
 
-def test_durations_are_seconds_and_times_of_day_are_text(read):
+def test_durations_are_seconds_and_times_of_day_are_hours(read):
     dataset = read(sample("durations.xlsx"))
     assert dataset["lap"] == [5_400, 19_800, 84_600, 95_400, 181_800]
-    assert dataset["clock"][0] == "01:30:00"
+    assert dataset["clock"][0] == 1.5
     mixed = as_workbook([["lap", "n"], [timedelta(hours=25), 1], [time(1), 2], ["n/a", 3]])
     assert read(mixed)["lap"] == [90_000, 3_600, None]

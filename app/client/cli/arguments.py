@@ -3,7 +3,7 @@
 import argparse
 from typing import Any, NoReturn
 
-from .flags import add_flags, count
+from .flags import add_flags, count, pair
 from .text import one_line
 
 MODEL_HELP = "NAME for the live version, or NAME:VERSION"
@@ -61,6 +61,27 @@ def add_commands(commands: Any) -> None:
 
     for parser in (train, predict, upload):
         add_flags(parser, "ReadOptions", "reading the file (seldom needed)")
+
+    derive = command("derive", "derive", "copy a dataset with other types, gaps or fewer rows")
+    derive.add_argument("dataset", metavar="DATASET", help="its id or name")
+    for flag, metavar, text in (
+        ("--type", "COLUMN=TYPE", "number, text, timestamp or boolean"),
+        ("--missing-value", "COLUMN=VALUE", "a value that stands for a gap"),
+    ):
+        derive.add_argument(
+            flag,
+            type=pair,
+            action="append",
+            default=[],
+            metavar=metavar,
+            help=f"{text}; repeatable",
+        )
+    add_flags(derive, "DeriveOptions", "the new dataset")
+
+    values = command("values", "value_counts", "print a column's commonest values")
+    values.add_argument("dataset", metavar="DATASET", help="its id")
+    values.add_argument("column", metavar="COLUMN")
+    values.add_argument("--limit", type=count, metavar="N", default=100, help="default: 100")
 
     inputs = command("inputs", "default_inputs", "print the inputs that a run takes by default")
     inputs.add_argument("dataset", metavar="DATASET", help="its id")

@@ -60,6 +60,20 @@ def upload(client: Client, flags: Namespace) -> None:
     _print(flags, dataset, reports.dataset_report)
 
 
+def derive(client: Client, flags: Namespace) -> None:
+    missing: dict[str, list[str]] = {}
+    for column, value in flags.missing_value:
+        missing.setdefault(column, []).append(value)
+    options = given(flags, "DeriveOptions")
+    dataset = client.derive(flags.dataset, types=dict(flags.type), missing=missing, **options)
+    _print(flags, dataset, reports.dataset_report)
+
+
+def value_counts(client: Client, flags: Namespace) -> None:
+    counts = client.value_counts(flags.dataset, flags.column, limit=flags.limit)
+    _print(flags, counts, reports.values_table)
+
+
 def default_inputs(client: Client, flags: Namespace) -> None:
     found = client.default_inputs(flags.dataset, **given(flags, "InputsOptions"))
     _print(flags, found, reports.inputs_report)

@@ -103,6 +103,13 @@ def _form(option: Option) -> dict[str, Any]:
     return {"type": values, "metavar": "|".join([name + more, *words])}
 
 
+def pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.rpartition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} should be a name, an equals sign and a value")
+    return name, value
+
+
 def whole_number(text: str) -> int:
     if not text.strip().removeprefix("-").isdecimal():
         raise ArgumentTypeError(f"{text!r} should be a whole number")

@@ -12,6 +12,7 @@ from ..results import (
     Model,
     Note,
     Run,
+    ValueCounts,
     Worker,
 )
 from .effects import effects_table, folded
@@ -135,6 +136,11 @@ def dataset_report(dataset: Dataset) -> str:
     ]
     heading = f"dataset {dataset.id}{named}, {dataset.rows:,} rows"
     return _sections(heading, table(headings, rows), _notes(dataset.notes, []))
+
+
+def values_table(counts: ValueCounts) -> str:
+    rows = [[str(one.value), one.rows] for one in counts.values]
+    return table(["value", ">rows" if counts.exact else ">rows, at least"], rows)
 
 
 def inputs_report(found: DefaultInputs) -> str:

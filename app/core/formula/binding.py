@@ -1,6 +1,7 @@
 """Ties an expression to a table's columns, and checks its functions and types."""
 
 from collections.abc import Mapping
+from datetime import time
 
 import numpy as np
 
@@ -52,9 +53,9 @@ def refuse_strays(column: Column, as_levels: str | None = None) -> None:
         raise InvalidError(
             "stray_cells",
             f"Column {quoted(column.name)} holds numbers but for cells such as "
-            f"{listed([quoted(cell) for cell in column.strays])}. Correct them, upload the file "
-            f"with `missing=` for each that marks a gap, or use {as_levels} to treat every "
-            "value as a level.",
+            f"{listed([quoted(cell) for cell in column.strays])}. To make gaps of them, upload "
+            f"the file with `number={column.name}`, or derive a dataset with that type. To treat "
+            f"every value as a level, use {as_levels}.",
         )
 
 
@@ -74,6 +75,11 @@ def bind(expression: Expression, columns: Columns, *, stored: bool = False) -> T
     _check_function(expression, stored)
     name, function = expression.function, FUNCTIONS[expression.function]
     typed = [bind(argument, columns, stored=stored) for argument in expression.arguments]
+    if any(_is_time_of_day(argument, columns) for argument, _ in typed):
+        if name == "hour":
+            return Call("floor", (typed[0][0],)), "number"
+        if name in (*COMPARISONS, "cut"):
+            typed = [_hours_of(one) if kind == "text" else (one, kind) for one, kind in typed]
     if name == "cut":
         return _bound_cut(expression, typed), "number"
     if name == "in" and any(column_names(choice) for choice, _ in typed[1:]):
@@ -197,6 +203,20 @@ def date_of(text: Expression) -> Typed:
 
 def misused(call: Call, usage: str) -> InvalidError:
     return _invalid(f"{quoted(spell(call))} should read {usage}.")
+
+
+def _is_time_of_day(expression: Expression, columns: Columns) -> bool:
+    reading = columns[expression.name].reading if isinstance(expression, Name) else None
+    return reading is not None and reading.format == "time_of_day"
+
+
+def _hours_of(text: Expression) -> Typed:
+    """Returns a time in quotes as hours since midnight, which is how a column holds it."""
+    try:
+        clock = time.fromisoformat(text.value.zfill(5) if isinstance(text, Text) else "")
+    except ValueError:
+        raise _invalid(f"{spell(text)} is not a time of day; write one as '08:35'.") from None
+    return Constant((clock.hour * 3_600 + clock.minute * 60 + clock.second) / 3_600), "number"
 
 
 def _invalid(detail: str) -> InvalidError:

@@ -41,6 +41,8 @@ _FEW_STRAYS = 5
 class DefaultInputs:
     inputs: list[Column]
     skipped: dict[str, Reason]
+    # These columns of numbers with stray cells became levels, or were skipped as identifiers.
+    unread: list[Column]
 
     @property
     def warnings(self) -> list[Note]:
@@ -56,7 +58,18 @@ class DefaultInputs:
             )
             for reason, some in names.items()
             if some
-        ]
+        ] + numbers_as_text(self.unread)
+
+
+def numbers_as_text(columns: Sequence[Column]) -> list[Note]:
+    """Returns a warning about columns whose many numbers are not used as numbers."""
+    shown = [f"{quoted(one.name)} ({quoted(one.strays[0], 40)})" for one in columns]
+    detail = (
+        f"These columns hold numbers, but a few stray cells made them text: {listed(shown, 100)}. "
+        "The model cannot use their order or size. To use them as numbers, upload the file with "
+        "`number=COLUMN`, or derive a dataset with that type."
+    )
+    return [Note("numbers_as_text", detail)] if columns else []
 
 
 def default_inputs(
@@ -80,7 +93,10 @@ def default_inputs(
     kept = [column for column in kept if column.name not in skipped]
     skipped |= dict.fromkeys(_too_wide(kept, max_levels), "levels")
     inputs = [as_levels(one, rows) for one in kept if one.name not in skipped]
-    return DefaultInputs(inputs, skipped)
+    unread = [one for one in others if has_many_numbers(one, rows) and not _is_id(one.name)]
+    return DefaultInputs(
+        inputs, skipped, [one for one in unread if skipped.get(one.name) != "gaps"]
+    )
 
 
 def _identifies(column: Column, cells: int) -> bool:
@@ -127,7 +143,13 @@ def _too_wide(columns: Sequence[Column], most: float) -> list[str]:
     return names
 
 
+def has_many_numbers(column: Column, rows: int) -> bool:
+    """Tells whether a text column is mostly numbers, with too many values to be categories."""
+    most_levels = min(_FEW_LEVELS, (rows - column.missing) / 5)
+    return bool(column.strays) and (column.distinct or 0) > most_levels
+
+
 def as_levels(column: Column, rows: int) -> Column:
-    repeats = (column.distinct or 0) <= min(_FEW_LEVELS, (rows - column.missing) / 5)
-    is_text = len(column.strays) >= _FEW_STRAYS or (column.strays and repeats)
-    return replace(column, strays=()) if is_text else column
+    """Clears a column's stray cells, unless they are so few that the user should correct them."""
+    is_text = len(column.strays) >= _FEW_STRAYS or not has_many_numbers(column, rows)
+    return replace(column, strays=()) if is_text and column.strays else column

@@ -25,7 +25,13 @@ from app.core.formula.terms import (
 )
 from app.core.formula.trends import trends
 from app.core.reports import Input, Task
-from app.core.request.default_inputs import DefaultInputs, as_levels, default_inputs
+from app.core.request.default_inputs import (
+    DefaultInputs,
+    as_levels,
+    default_inputs,
+    has_many_numbers,
+    numbers_as_text,
+)
 from app.core.request.rules import check_combinations, check_initial, check_smooths
 from app.core.request.spec import (
     Automatic,
@@ -263,6 +269,7 @@ def _inputs(request: RunSpec, table: Table, max_features: int) -> tuple[list[Col
         chosen, warnings = [find_column(name, columns) for name in request.inputs], []
         if isinstance(request.featurizer, Automatic):
             # It has no place to write `category(x)`, so it reads them as it would by default.
+            warnings = numbers_as_text([c for c in chosen if has_many_numbers(c, table.rows)])
             chosen = [as_levels(column, table.rows) for column in chosen]
     seen: set[str] = set()
     for column in chosen:

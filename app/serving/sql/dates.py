@@ -6,21 +6,19 @@ day is cut into three words, and a time into its clock and its zone, by trimming
 
 from app.core.reading import Reading
 from app.serving.sql.dialects import DOUBLE, Dialect
-from app.serving.sql.steps import replaced, steps
-from app.tables.parsing.dates import MONTHS, SOME_YEAR
+from app.serving.sql.steps import DIGITS, Steps, before, replaced, steps, whole
+from app.tables.parsing.dates import LATEST_YEAR, MONTHS, SOME_YEAR
 
-_DIGITS, _LETTERS = "'0123456789'", "'abcdefghijklmnopqrstuvwxyz'"
+LETTERS = "'abcdefghijklmnopqrstuvwxyz'"
 _WEEKDAYS = "('mon', 'tue', 'wed', 'thu', 'fri', 'sat', 'sun')"
 _EAST_ASIAN = {"年": "-", "년": "-", "月": "-", "월": "-", "日": "", "일": ""}
 _CLOCKS = ("##", "####", "######", "##:##", "##:##:##")
-
-_Steps = list[dict[str, str]]
 
 
 def date_from_text(text: str, reading: Reading, dialect: Dialect) -> str:
     """Days since 1970, or NULL."""
     if reading.zone == "no_year":
-        day = f"rtrim(lower({text}), {_LETTERS} || '.')"
+        day = f"rtrim(lower({text}), {LETTERS} || '.')"
         is_day = " OR ".join(dialect.like(day, one) for one in ("#-", "##-"))
         text = f"CASE WHEN {is_day} THEN {text} || '-{SOME_YEAR}' END"
     is_leap = "y - y / 4 * 4 = 0 AND (y - y / 100 * 100 <> 0 OR y - y / 400 * 400 = 0)"
@@ -47,42 +45,33 @@ def date_from_text(text: str, reading: Reading, dialect: Dialect) -> str:
     )
 
 
-def _before(text: str, rest: str) -> str:
-    return f"substr({text}, 1, length({text}) - length({rest}))"
-
-
-def _whole(word: str) -> str:
-    is_digits = f"length({word}) BETWEEN 1 AND 6 AND ltrim({word}, {_DIGITS}) = ''"
-    return f"CASE WHEN {is_digits} THEN CAST({word} AS integer) END"
-
-
-def _words(text: str, dialect: Dialect) -> _Steps:
+def _words(text: str, dialect: Dialect) -> Steps:
     """The words `a`, `b` and `c`, and what comes `after_c`."""
     dashed = "substr(dated, 1, 4) || '-' || substr(dated, 5, 2) || '-' || substr(dated, 7)"
     columns = [
         {"cell": replaced(f"lower({text})", _EAST_ASIAN, dialect)},
         {
             "dated": f"CASE WHEN substr(cell, 1, 3) IN {_WEEKDAYS}"
-            f" THEN ltrim(ltrim(cell, {_LETTERS}), '., ') ELSE cell END"
+            f" THEN ltrim(ltrim(cell, {LETTERS}), '., ') ELSE cell END"
         },
         {"from_a": f"CASE WHEN {dialect.like('dated', '########*')} THEN {dashed} ELSE dated END"},
     ]
     for word, following in ("ab", "bc"):
         start, rest = f"from_{word}", f"after_{word}"
-        kind = f"CASE WHEN {dialect.like(start, '#*')} THEN {_DIGITS} ELSE {_LETTERS} END"
+        kind = f"CASE WHEN {dialect.like(start, '#*')} THEN {DIGITS} ELSE {LETTERS} END"
         ordinal = f"CASE WHEN substr({rest}, 1, 2) IN ('st', 'nd', 'rd', 'th') THEN 3 ELSE 1 END"
         columns += [
             {rest: f"ltrim({start}, {kind})"},
             {
-                word: _before(start, rest),
+                word: before(start, rest),
                 f"from_{following}": f"ltrim(substr({rest}, {ordinal}), '-/., ')",
             },
         ]
-    rest = f"ltrim(from_c, {_DIGITS})"
-    return [*columns, {"c": _before("from_c", rest), "after_c": rest}]
+    rest = f"ltrim(from_c, {DIGITS})"
+    return [*columns, {"c": before("from_c", rest), "after_c": rest}]
 
 
-def _day(reading: Reading, dialect: Dialect) -> _Steps:
+def _day(reading: Reading, dialect: Dialect) -> Steps:
     """`y`, `m` and `d`."""
 
     def month(word: str) -> str:
@@ -95,7 +84,7 @@ def _day(reading: Reading, dialect: Dialect) -> _Steps:
     is_month = " OR ".join(dialect.like("from_a", one) for one in months)
     by_order = {"dmy": "1", "mdy": "0", None: "NULL"}[reading.date_order]
     return [
-        {f"n_{word}": _whole(word) for word in "abc"}
+        {f"n_{word}": whole(word) for word in "abc"}
         | {f"month_{word}": month(word) for word in "ab"},
         {
             "year_word": f"CASE WHEN c = '' AND NOT ({is_month}) THEN NULL"
@@ -105,8 +94,9 @@ def _day(reading: Reading, dialect: Dialect) -> _Steps:
             f" WHEN n_b > 12 THEN 0 ELSE {by_order} END",
         },
         {
-            "y": f"{_whole('year_word')} + CASE length(year_word) WHEN 4 THEN 0 WHEN 2 THEN"
-            f" CASE WHEN {_whole('year_word')} < 69 THEN 2000 ELSE 1900 END END",
+            "y": f"{whole('year_word')} + CASE length(year_word) WHEN 4 THEN 0 WHEN 2 THEN"
+            f" CASE WHEN {whole('year_word')} <= {(reading.latest_year or LATEST_YEAR) - 2000}"
+            " THEN 2000 ELSE 1900 END END",
             "m": f"CASE WHEN {is_year_first} OR day_first = 1 THEN COALESCE(month_b, n_b)"
             " WHEN day_first = 0 THEN COALESCE(month_a, n_a) END",
             "d": f"CASE WHEN c = '' THEN 1 WHEN {is_year_first} THEN n_c"
@@ -116,26 +106,26 @@ def _day(reading: Reading, dialect: Dialect) -> _Steps:
     ]
 
 
-def _time(dialect: Dialect) -> _Steps:
+def _time(dialect: Dialect) -> Steps:
     """`h`, `mi`, `s` and `micro`; the `zone` as written, and how many minutes it is `ahead`."""
     like, after_clock = dialect.like, "ltrim(time_text, '0123456789:')"
-    hour_digits = f"length(time_text) - length(ltrim(time_text, {_DIGITS}))"
+    hour_digits = f"length(time_text) - length(ltrim(time_text, {DIGITS}))"
     is_clock = " OR ".join(like("clock", one) for one in _CLOCKS)
     has_fraction = f"{like('after_clock', '[.,]#*')} AND length(clock) > 5"
-    fraction = f"substr({_before('after_clock', 'tail')}, 2)"
+    fraction = f"substr({before('after_clock', 'tail')}, 2)"
     bare = replaced("tail", dict.fromkeys(" \u202f.:", ""), dialect)
-    hour, minutes = _whole("substr(hms, 1, 2)"), _whole("substr(shift || '00', 4, 2)")
-    size = f"({_whole('substr(shift, 2, 2)')} * 60 + {minutes})"
+    hour, minutes = whole("substr(hms, 1, 2)"), whole("substr(shift || '00', 4, 2)")
+    size = f"({whole('substr(shift, 2, 2)')} * 60 + {minutes})"
     return [
         {
             "after_clock": after_clock,
             "clock": f"CASE WHEN {hour_digits} IN (1, 3, 5) THEN '0' ELSE '' END"
-            f" || {_before('time_text', after_clock)}",
+            f" || {before('time_text', after_clock)}",
         },
         {
             "hms": f"CASE WHEN after_c = '' OR (after_c <> time_text AND ({is_clock}))"
             " THEN replace(clock, ':', '') || '000000' END",
-            "tail": f"CASE WHEN {has_fraction} THEN ltrim(substr(after_clock, 2), {_DIGITS})"
+            "tail": f"CASE WHEN {has_fraction} THEN ltrim(substr(after_clock, 2), {DIGITS})"
             " ELSE after_clock END",
         },
         {"half": f"substr({bare}, 1, 2)", "suffix": bare, "hours": hour},
@@ -143,9 +133,9 @@ def _time(dialect: Dialect) -> _Steps:
             "zone": "CASE WHEN half IN ('am', 'pm') THEN substr(suffix, 3) ELSE suffix END",
             "h": "hours + CASE WHEN half = 'am' AND hours = 12 THEN -12"
             " WHEN half = 'pm' AND hours < 12 THEN 12 ELSE 0 END",
-            "mi": _whole("substr(hms, 3, 2)"),
-            "s": _whole("substr(hms, 5, 2)"),
-            "micro": _whole(f"substr({fraction} || '000000', 1, 6)"),
+            "mi": whole("substr(hms, 3, 2)"),
+            "s": whole("substr(hms, 5, 2)"),
+            "micro": whole(f"substr({fraction} || '000000', 1, 6)"),
         },
         {"shift": replaced("zone", dict.fromkeys(("z", "utc", "gmt"), ""), dialect)},
         {

@@ -24,6 +24,8 @@ class Dialect:
     is_finite: str
     # Parts of a date that is given in days since 1970.
     calendar: Mapping[str, str]
+    # This spells days since 1970 in ISO 8601, to the second.
+    iso_time: str
     least: str
     greatest: str
     # Keeps the planner from copying a subquery's expressions into each place that uses them.
@@ -64,6 +66,7 @@ SQLITE = Dialect(
         "hour": _sqlite_part("H"),
         "weekday": f"(({_sqlite_part('w')} + 6) % 7 + 1.0)",
     },
+    iso_time="strftime('%Y-%m-%dT%H:%M:%SZ', round({0} * 86400), 'unixepoch')",
     least="min",
     greatest="max",
     fence="LIMIT 1 OFFSET 0",
@@ -85,6 +88,8 @@ POSTGRESQL = Dialect(
         "yearday": _postgres_part("doy"),
         "weekday": _postgres_part("isodow"),
     },
+    iso_time="to_char(to_timestamp(round({0} * 86400)) AT TIME ZONE 'UTC',"
+    """ 'YYYY-MM-DD"T"HH24:MI:SS"Z"')""",
     least="LEAST",
     greatest="GREATEST",
     fence="OFFSET 0",

@@ -4,6 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from app.serving.sql.dialects import Dialect, text_literal
 
+DIGITS = "'0123456789'"
+
+Steps = list[dict[str, str]]
+
 
 def steps(columns: Sequence[Mapping[str, str]], result: str, dialect: Dialect) -> str:
     """One value. Each step names some columns, which the later ones and the result may use."""
@@ -13,6 +17,17 @@ def steps(columns: Sequence[Mapping[str, str]], result: str, dialect: Dialect) -
         select = f"SELECT *, {named} FROM read_{place - 1}" if place else f"SELECT {named}"
         tables.append(f"read_{place} AS ({select} {dialect.fence})")
     return f"(WITH {', '.join(tables)} SELECT {result} FROM read_{len(tables) - 1})"
+
+
+def before(text: str, rest: str) -> str:
+    """Returns the start of `text`, given the `rest` that it ends with."""
+    return f"substr({text}, 1, length({text}) - length({rest}))"
+
+
+def whole(word: str) -> str:
+    """Returns a word of up to six digits as an integer, and any other as NULL."""
+    is_digits = f"length({word}) BETWEEN 1 AND 6 AND ltrim({word}, {DIGITS}) = ''"
+    return f"CASE WHEN {is_digits} THEN CAST({word} AS integer) END"
 
 
 def replaced(text: str, replacements: Mapping[str, str], dialect: Dialect) -> str:

@@ -33,12 +33,16 @@ class Cells:
     # otherwise one a row.
     values: Mapping[str, Floats]
     distinct: Distinct | None = None
+    # This marks the levels of `distinct` that are dates with two-digit years.
+    has_short_year: Mask | None = None
 
-    def floats(self, style: str) -> Floats:
+    def floats(self, style: str, latest_year: int | None = None) -> Floats:
         """A value for each row, with NaN for a gap and for a cell that the style cannot read."""
         if style not in self.values:
             return np.full(len(self.array), np.nan)
         values = self.values[style]
+        if latest_year and self.has_short_year is not None:
+            values = np.where(self.has_short_year, dates.in_century(values, latest_year), values)
         return values if self.distinct is None else np.take(values, self.distinct.codes)
 
     def text(self) -> Distinct:
@@ -62,7 +66,7 @@ def number_traits(values: Floats, cells: Array) -> dict[str, str]:
     return traits
 
 
-def twofold_traits(kind: str, cells: Array, values: Floats, where: Mask) -> dict[str, str]:
+def ambiguity_traits(kind: str, cells: Array, values: Floats, where: Mask) -> dict[str, str]:
     """Of the cells whose value depends on the style. The times of one day are not varied."""
     if not where.any():
         return {}

@@ -21,7 +21,7 @@ from app.tables.parsing.missing import MARKS, are_marks, are_missing, without_mi
 from app.tables.parsing.numbers import DECIMALS, have_leading_zeros
 
 _PLAIN = re.compile(r"-?[0-9]*\.?[0-9]*(?:[eE][-+]?[0-9]+)?")
-_TWOFOLD = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+_AMBIGUOUS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 # A point that cannot separate thousands, as that of 1.400 can.
 _SURE_POINT = r"\.(\d{1,2}|\d{4,}|.*[eE].*)$|^-?(0?|\d{4,})\."
 _PROBE = 16
@@ -81,7 +81,7 @@ def is_mostly_plain(rows: Sequence[Sequence[str]]) -> bool:
     """Whether a table that starts with these rows is worth trying as a matrix."""
     step = max(1, len(rows[0]) // 50) if rows else 1
     plain = [
-        all(map(_may_be_plain, cells)) and not all(map(_TWOFOLD.fullmatch, cells))
+        all(map(_may_be_plain, cells)) and not all(map(_AMBIGUOUS.fullmatch, cells))
         for cells in zip(*(row[::step] for row in rows[:_PROBE]), strict=False)
     ]
     return 2 * sum(plain) > len(plain)

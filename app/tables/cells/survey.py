@@ -1,10 +1,12 @@
 """The evidence about one column. Surveys of pieces add up to the survey of the whole."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
 from app.core.reading import Zone
 from app.core.table import ColumnType
+from app.tables.cells.notation import PLAIN, Notation
 from app.tables.parsing.dates import ORDERS
 from app.tables.parsing.numbers import DECIMALS
 from app.tables.parsing.zones import ZONES
@@ -20,7 +22,7 @@ ALL_STYLES = tuple(style for styles in STYLES.values() for style in styles)
 CODE_NOTES = {"leading_zero": "leading_zeros", "long_integer": "long_ids", "address": "addresses"}
 
 
-# Never changed, but not frozen: that would triple the cost of making one for each column.
+# A frozen dataclass would triple the cost of making a survey for each column of a wide table.
 @dataclass(slots=True)
 class Survey:
     # How many cells are neither blank nor a missing mark.
@@ -37,9 +39,18 @@ class Survey:
     infinities: int = 0
     # Of the cells whose value depends on the style, how many each style puts at stake: all such
     # dates, and the numbers that it reads as thousands.
-    twofold: Mapping[str, int] = field(default_factory=dict)
+    ambiguous: Mapping[str, int] = field(default_factory=dict)
     # Each kind of zone that dates have, with a cell that has it.
     zones: Mapping[str, str] = field(default_factory=dict)
+    # The notation that the cells were read in. It is None if the pieces were read in several.
+    notation: Notation | None = PLAIN
+    # How many cells are in each notation, and a spelling for the key of each unit.
+    notations: Mapping[Notation, int] = field(default_factory=dict)
+    unit_spellings: Mapping[str, str] = field(default_factory=dict)
+    # How many cells are ranges, such as `1120 - 1145`.
+    ranges: int = 0
+    # The years that were written with two digits, as if they were from 1969 to 2068.
+    short_years: frozenset[int] = frozenset()
     # For plain numbers, a key that is equal where only the counts and the sample cells differ.
     # Their `Cells` hold the doubles themselves.
     plain: Hashable = None
@@ -54,6 +65,7 @@ class Survey:
         # This one is a trait of every cell, where the others are traits of any.
         if any(one.filled and "address" not in one.traits for one in (self, other)):
             traits.pop("address", None)
+        notations = {one.notation for one in (self, other) if one.filled} or {self.notation}
         return Survey(
             self.filled + other.filled,
             {style: self.fit(style) + other.fit(style) for style in ALL_STYLES},
@@ -66,10 +78,17 @@ class Survey:
             traits,
             self.infinities + other.infinities,
             {
-                style: self.twofold.get(style, 0) + other.twofold.get(style, 0)
-                for style in {*self.twofold, *other.twofold}
+                style: self.ambiguous.get(style, 0) + other.ambiguous.get(style, 0)
+                for style in {*self.ambiguous, *other.ambiguous}
             },
             {**other.zones, **self.zones},
+            notations.pop() if len(notations) == 1 else None,
+            Counter(self.notations) + Counter(other.notations)
+            if other.notations
+            else self.notations,
+            {**other.unit_spellings, **self.unit_spellings},
+            self.ranges + other.ranges,
+            self.short_years | other.short_years,
         )
 
     def fit(self, style: str) -> int:
@@ -89,8 +108,28 @@ class Survey:
         found = [zone for zone in ZONES if zone in self.zones and zone != "utc"]
         return found[0] if len(found) == 1 else "utc" if self.zones and not found else None
 
+    @property
+    def other_units(self) -> list[str]:
+        """Returns the units that cells have, besides the one that the column is read in."""
+        own = self.notation and self.notation.unit
+        return [unit for key, unit in self.unit_spellings.items() if own and key != own]
+
+    def best_fit(self, kind: ColumnType) -> int:
+        return max(map(self.fit, STYLES[kind]))
+
     def is_mostly(self, kind: ColumnType) -> bool:
-        return 0 < self.filled <= 2 * max(map(self.fit, STYLES[kind]))
+        return 0 < self.filled <= 2 * self.best_fit(kind)
+
+    @property
+    def is_nearly_all_numbers(self) -> bool:
+        """Tells whether nine cells in ten are numbers, with too many values to be categories."""
+        return "many_numbers" in self.traits and 10 * self.best_fit("number") >= 9 * self.filled
+
+    @property
+    def is_numbers_and_ranges(self) -> bool:
+        """Ranges show that a column holds measurements. Other odd cells could be codes."""
+        odd_cells = self.filled - self.best_fit("number")
+        return self.is_nearly_all_numbers and 0 < odd_cells <= 2 * self.ranges
 
     @property
     def is_codes(self) -> bool:

@@ -22,7 +22,7 @@ from app.tables.arrays import (
     to_mask,
     validity,
 )
-from app.tables.cells.cells import Cells, as_strings, number_traits, trait, twofold_traits
+from app.tables.cells.cells import Cells, ambiguity_traits, as_strings, number_traits, trait
 from app.tables.cells.survey import ALL_STYLES, STYLES, Survey
 from app.tables.parsing import dates, numbers, zones
 from app.tables.parsing.missing import are_marks, are_missing, without_missing
@@ -193,10 +193,10 @@ def _read_numbers(
         if (string_bytes(plain)[0] == ord(".")).any():
             pointed = to_mask(pc.match_substring(plain, ".")) & ~np.isnan(values)
             readings[styles[1]] = np.where(pointed, np.round(values * 1000), values)
-            traits |= twofold_traits("number", array, values, pointed)
+            traits |= ambiguity_traits("number", array, values, pointed)
             traits |= trait("formatted", array, pointed) if styles[0] == "," else {}
-            twofold = {styles[1]: int(np.count_nonzero(pointed))}
-            return _with(_all_fitting(array, readings, traits), twofold=twofold)
+            ambiguous = {styles[1]: int(np.count_nonzero(pointed))}
+            return _with(_all_fitting(array, readings, traits), ambiguous=ambiguous)
     return _all_fitting(array, readings, traits)
 
 

@@ -41,11 +41,11 @@ def own_styles(
     best, other = styles
     lead = survey.fit(best) - survey.fit(other)
     if style_of(known) == other:
-        twofold = max(survey.twofold.get(style, 0) for style in styles)
-        return (other,) if twofold >= _OUTNUMBERED_AGAINST_KNOWN * lead else (best,)
+        ambiguous = max(survey.ambiguous.get(style, 0) for style in styles)
+        return (other,) if ambiguous >= _OUTNUMBERED_AGAINST_KNOWN * lead else (best,)
     # 1.234,5 itself shows that points separate thousands, as 99,5 does not.
     is_borne_out = kind == "number" and all(other in cell for cell in survey.unfit(other))
-    is_lone = survey.twofold.get(best, 0) >= _OUTNUMBERED * lead
+    is_lone = survey.ambiguous.get(best, 0) >= _OUTNUMBERED * lead
     return styles if is_lone and not is_borne_out and style_of(known) != best else (best,)
 
 
@@ -57,7 +57,8 @@ def settle_styles(
 ) -> dict[str, Styles]:
     """A column is left with two styles if it is ambiguous, or if they read it alike."""
     certain = {name: styles[0] for name, styles in own.items() if len(styles) == 1}
-    shown = set(certain.values())
+    absent = [style_of(reading) for name, reading in known.items() if name not in surveys]
+    shown = {*certain.values(), *filter(None, absent)}
     # A column that is as it was before does not show that the others have changed.
     changed = {style for name, style in certain.items() if style != style_of(known.get(name))}
     settled = dict(own)

@@ -6,36 +6,50 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from app.core.errors import InvalidError, Note, listed, quoted
+from app.core.errors import InvalidError, listed, quoted
+from app.core.formula.expressions import spell_number
 from app.core.reading import Reading, Zone
-from app.core.table import Column, match_name
+from app.core.table import Column, ColumnType, match_name
 from app.tables.arrays import Array
 from app.tables.cells.survey import STYLES, Survey
+from app.tables.columns.notes import Finding
 from app.tables.columns.styles import style_of
-from app.tables.options import ReadOptions
+from app.tables.options import TYPE_OPTIONS, ReadOptions
 from app.tables.parsing import meaning
 from app.tables.parsing.missing import missing_numbers
 from app.tables.storage.folder import Storage
 from app.tables.storage.parts import read_part
 from app.tables.storage.profile import Profile, profile_from, profile_of
 from app.tables.storage.scan import scan
-from app.tables.storage.stored import Stored, StoredPart
+from app.tables.storage.stored import DatasetNote, Stored, StoredPart
 
 # Of the earlier notes that have one code, an append keeps the first and this many of the latest.
 _LATEST_NOTES = 4
 
 
+def changed_types(options: ReadOptions, base: Stored) -> dict[str, ColumnType]:
+    """Returns the stated types that the earlier rows must be converted to."""
+    known = known_readings(base)
+    return {n: kind for n, kind in options.stated_types(known).items() if kind != known[n].type}
+
+
 def inherit_values(options: ReadOptions, base: Stored) -> ReadOptions:
-    """With the earlier options that say what cells mean, whatever the file's layout."""
-    lists = {
-        name: list(dict.fromkeys(getattr(base.options, name) + getattr(options, name)))
-        for name in ("missing", "text")
-    }
-    return options.model_copy(update=lists)
+    """Adds the earlier options that say what cells mean, whatever the file's layout.
+
+    A column that has had values needs no stated type, as its reading holds that already.
+    """
+    empty = base.readings.keys() - known_readings(base).keys()
+    types = base.options.stated_types(empty) | options.stated_types(empty)
+    missing = list(dict.fromkeys(base.options.missing + options.missing))
+    latest_year = options.latest_year or base.options.latest_year
+    return options.with_types(types).model_copy(
+        update={"missing": missing, "latest_year": latest_year}
+    )
 
 
 def all_options(options: ReadOptions, base: Stored) -> ReadOptions:
-    return base.options.model_copy(update=options.model_dump(exclude_defaults=True))
+    given = options.model_dump(exclude_defaults=True, exclude=set[str](TYPE_OPTIONS))
+    return base.options.model_copy(update=given).with_types(options.stated_types(base.readings))
 
 
 def known_readings(base: Stored) -> dict[str, Reading]:
@@ -73,14 +87,20 @@ def check_names(names: Collection[str], base: Stored) -> None:
 
 
 def check_cells(name: str, survey: Survey, reading: Reading, earlier: Reading) -> None:
+    """Refuses new cells that do not fit the column's type, or are on another scale."""
     cells: tuple[str, ...] = ()
     if reading.type != "text":
-        cells = survey.unfit(style_of(reading) or STYLES[reading.type][0]) or survey.clashing_signs
+        misfits = survey.unfit(style_of(reading) or STYLES[reading.type][0])
+        for cell in (*misfits, *(f"1 {unit}" for unit in survey.other_units)):
+            if reading.unit and (conflict := meaning.conflict(cell, reading)):
+                raise _conflicting(name, quoted(cell) if cell in misfits else "a cell", conflict)
+        cells = (() if reading.coerced else misfits) or survey.clashing_signs
     if cells or "nested" in survey.traits:
         raise _differs(
             f"Column {quoted(name)} has the type {reading.type} in the dataset that this file "
             f"extends, which does not fit {listed([*map(quoted, cells)]) or 'nested values'}. "
-            "Correct the cells, or say how to read them with `missing`, `decimal` or `date_order`."
+            "Correct the cells, or say how to read them with `missing`, `decimal` or `date_order`. "
+            f"`{reading.type}={name}` makes gaps of them."
         )
     for cell, conflict in meaning.conflicts(survey.signs, survey.zones, earlier):
         # A typed time is shown in UTC, whatever zone its column has.
@@ -171,7 +191,7 @@ def base_profiles(
     return profiles
 
 
-def earlier_notes(base: Stored) -> list[Note]:
+def earlier_notes(base: Stored) -> list[DatasetNote]:
     """Each file may add a note that quotes its own title, and each append stores its notes anew."""
     by_code = defaultdict(list)
     for note in base.notes:
@@ -181,17 +201,12 @@ def earlier_notes(base: Stored) -> list[Note]:
     return [note for note in base.notes if note in kept]
 
 
-def earlier_code_notes(base: Stored, options: ReadOptions) -> Iterator[Note]:
-    """Such a code lies far from the real values, so it is a column's least or greatest."""
+def earlier_codes(base: Stored, options: ReadOptions) -> Iterator[Finding]:
+    """Finds missing codes in the earlier rows. Such a code is at one end of its column."""
     codes = missing_numbers(tuple(options.missing))
-    names = [
-        quoted(column.name)
-        for column in base.columns
-        if column.type == "number" and (column.min in codes or column.max in codes)
-    ]
-    if names:
-        yield Note(
-            "missing_in_new_rows",
-            f"`missing` applies to the new rows only, and the earlier ones hold such a value in "
-            f"{listed(names)}. Upload them again with the same option.",
+    for column in base.columns:
+        found = sorted(
+            {end for end in (column.min, column.max) if end is not None and end in codes}
         )
+        if found and column.type == "number":
+            yield Finding("missing_in_new_rows", column.name, [*map(spell_number, found)])

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.core.errors import Note, listed, quoted
 from app.tables.arrays import Array
+from app.tables.columns.notes import Finding
 from app.tables.parsing import meaning
 from app.tables.storage.folder import Storage
 from app.tables.storage.scan import scan
@@ -41,19 +41,6 @@ class Codes:
         codes = distinct.indices.take(array.indices)
         return pa.DictionaryArray.from_arrays(codes, distinct.dictionary)
 
-    def notes(self) -> Iterator[Note]:
-        for is_found, code, detail in (
-            (True, "zeros_restored", "Codes are given the leading zeros that the dataset has: {}."),
-            (False, "short_codes", _SHORT_CODES),
-        ):
-            cells = [
-                f"{quoted(n)} ({quoted(c)})" for (f, n), c in self._short.items() if f == is_found
-            ]
-            if cells:
-                yield Note(code, detail.format(listed(sorted(cells))))
-
-
-_SHORT_CODES = (
-    "These new codes are shorter than the dataset's, and are kept as written: {}. If they have "
-    "lost leading zeros, export the column as text."
-)
+    def findings(self) -> Iterator[Finding]:
+        for (is_found, name), code in sorted(self._short.items()):
+            yield Finding("zeros_restored" if is_found else "short_codes", name, [code])

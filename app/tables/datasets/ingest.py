@@ -7,8 +7,8 @@ that guessed differently from the whole file are read and stored again: usually 
 
 import threading
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain, islice
@@ -16,29 +16,32 @@ from operator import add
 
 import pyarrow as pa
 
-from app.core.errors import InvalidError, Note
+from app.core.errors import InvalidError
 from app.core.reading import Reading
 from app.core.table import Column
 from app.tables.cells.cells import Cells
+from app.tables.cells.notation import Notation
 from app.tables.cells.read import read_columns
 from app.tables.cells.survey import Survey, add_surveys
+from app.tables.columns import notes
 from app.tables.columns.convert import convert
-from app.tables.columns.decide import Plan, decide, find_column, written_columns
-from app.tables.columns.notes import column_notes, far_code_notes, serial_date_notes, stray_numbers
+from app.tables.columns.decide import Plan, decide, find_column, settle_notations
 from app.tables.columns.styles import style_of
 from app.tables.datasets import append, layouts
 from app.tables.datasets.codes import Codes
+from app.tables.datasets.derive import derive_with
 from app.tables.datasets.repeats import count_repeats, repeats_note
 from app.tables.formats import read_pieces
 from app.tables.formats.source import Piece, Source
 from app.tables.formats.upload import Body, Upload
 from app.tables.formats.wide import WidePiece
 from app.tables.limits import check_cell_count, check_width
-from app.tables.options import ReadOptions
+from app.tables.options import TYPE_OPTIONS, Derivation, ReadOptions
 from app.tables.parallel import map_in_order
-from app.tables.storage.folder import Storage, new_key
+from app.tables.storage.folder import Storage
 from app.tables.storage.profile import Profile, profiles_of
-from app.tables.storage.stored import Stored, StoredPart
+from app.tables.storage.stored import DatasetNote, Stored, StoredPart
+from app.tables.storage.writer import PartWriter
 
 
 def ingest(
@@ -49,17 +52,14 @@ def ingest(
     max_bytes: int,
     extends: Stored | None = None,
 ) -> Stored:
-    """Read a table of any format into durable parts. If this raises, it has left nothing."""
-    with closing(Upload(body, max_bytes)) as upload:
-        writer = _Writer(storage)
-        try:
-            with _opened(upload, options, extends) as (source, pieces):
-                stored = _Ingestion(source, writer, extends).run(pieces)
-            writer.finish(stored.parts)
-        except BaseException:
-            writer.abandon()
-            raise
-    return stored
+    """Reads a table of any format into durable parts. If this raises, it has left nothing."""
+    with closing(Upload(body, max_bytes)) as upload, PartWriter(storage) as writer:
+        if extends and (types := append.changed_types(options, extends)):
+            styles = {"decimal": options.decimal, "date_order": options.date_order}
+            extends = derive_with(writer, extends, Derivation(types=types, **styles))
+        with _opened(upload, options, extends) as (source, pieces):
+            stored = _Ingestion(source, writer, extends).run(pieces)
+        return writer.finish(stored)
 
 
 @contextmanager
@@ -86,36 +86,6 @@ def _opened(
         yield source, pieces
 
 
-class _Writer:
-    """Writes parts, and syncs them on a thread apart so that parsing never waits for the disk."""
-
-    def __init__(self, storage: Storage) -> None:
-        self.storage = storage
-        self._keys: list[str] = []
-        self._syncs: list[Future[None]] = []
-        self._syncer = ThreadPoolExecutor(1, "sync-part")
-
-    def write(self, batch: pa.RecordBatch) -> StoredPart:
-        key = new_key()
-        self._keys.append(key)
-        self.storage.write(key, batch)
-        self._syncs.append(self._syncer.submit(self.storage.sync, key))
-        return StoredPart(key=key, rows=len(batch))
-
-    def finish(self, kept: list[StoredPart]) -> None:
-        self._syncer.shutdown()
-        for sync in self._syncs:
-            sync.result()
-        self.storage.delete(set(self._keys) - {part.key for part in kept})
-        self.storage.sync_folder()
-
-    def abandon(self) -> None:
-        self._syncer.shutdown(cancel_futures=True)
-        # If the storage itself is the fault, the first error tells it, and the sweeper tidies up.
-        with suppress(OSError):
-            self.storage.delete(self._keys)
-
-
 @dataclass(frozen=True)
 class _Written:
     """A piece as it was stored: `part` is None if it had no rows or no columns."""
@@ -136,18 +106,29 @@ class _Written:
 
 def _gives_same_values(guess: Reading, final: Reading) -> bool:
     same_marks = set(guess.gaps) <= set(final.gaps) and not set(guess.kept) & set(final.gaps)
-    return guess.type == final.type and style_of(guess) in (None, style_of(final)) and same_marks
+    same_style = style_of(guess) in (None, style_of(final))
+    return (
+        (guess.type, guess.latest_year) == (final.type, final.latest_year)
+        and same_style
+        and same_marks
+    )
 
 
 class _Ingestion:
-    def __init__(self, source: Source, writer: _Writer, base: Stored | None) -> None:
+    def __init__(self, source: Source, writer: PartWriter, base: Stored | None) -> None:
         self.source, self.writer, self.base = source, writer, base
         self._known = append.known_readings(base) if base else {}
         self._codes = Codes(base, writer.storage) if base else None
+        self._notations: Mapping[str, Notation] | None = None
         self._reading_wide = threading.Lock()
 
     def run(self, unread: Iterator[Piece]) -> Stored:
         surveys, pieces = self._first_pass(unread)
+        self._notations = settle_notations(surveys, self.source.options, self._known)
+        if self._notations:
+            # The surveys of pieces that were read in different notations do not add up.
+            with closing(read_pieces(replace(self.source, notes=[]))) as again:
+                surveys, pieces = self._first_pass(again)
         plan = self._settle(surveys)
         if not all(piece.stands(plan.readings) for piece in pieces):
             pieces = self._second_pass(pieces, plan.readings)
@@ -158,10 +139,10 @@ class _Ingestion:
         parts = [piece.part for piece in written if piece.part]
         if self.base:
             return self._appended(self.base, plan, profiles, parts)
+        options = self.source.options
         columns = self._columns(plan, plan.readings, profiles, parts, {})
-        return self._stored(
-            plan, columns, parts, self.source.options, far_code_notes(profiles, plan.readings)
-        )
+        found = self._notes(plan, columns, profiles, options)
+        return self._stored(columns, parts, options, found)
 
     def _first_pass(self, unread: Iterator[Piece]) -> tuple[dict[str, Survey], list[_Written]]:
         def guess(piece: Piece) -> tuple[dict[str, Survey], _Written]:
@@ -185,8 +166,9 @@ class _Ingestion:
         return surveys, pieces
 
     def _settle(self, surveys: Mapping[str, Survey]) -> Plan:
-        for name in self.source.options.text:
-            find_column(name, surveys, "text")
+        for kind in TYPE_OPTIONS:
+            for name in getattr(self.source.options, kind):
+                find_column(name, surveys, kind)
         plan = decide(surveys, self.source, self._known)
         if not plan.readings:
             raise InvalidError(
@@ -214,7 +196,7 @@ class _Ingestion:
             return list(map_in_order(correct, zip(pieces, unread, strict=True)))
 
     def _load_wide(self, piece: Piece) -> tuple[int, dict[str, Cells]] | None:
-        if self.base or not isinstance(piece, WidePiece):
+        if self.base or self._notations or not isinstance(piece, WidePiece):
             return None
         # Each fills the cores. In turn, one is on its way to the disk while the next is read.
         with self._reading_wide:
@@ -225,7 +207,7 @@ class _Ingestion:
         table = piece()
         if self.base:
             table = table.rename_columns(append.base_names(table.column_names, self.base))
-        return len(table), read_columns(table, self.source.options, self._known)
+        return len(table), read_columns(table, self.source.options, self._known, self._notations)
 
     def _store(
         self, rows: int, columns: Mapping[str, Cells], readings: Mapping[str, Reading]
@@ -255,16 +237,19 @@ class _Ingestion:
         profiles = {name: profile + added[name] for name, profile in profiles.items()}
         strays = {one.name: one.strays for one in base.columns if one.name in self._known}
         columns = self._columns(plan, readings, profiles, old + new, strays)
-        notes = append.earlier_notes(base)
         repeats, rows = count_repeats(base, old, new, storage), sum(part.rows for part in new)
         if repeats == rows and any(note.code == "sheet" for note in self.source.notes):
             has = "has nothing new in the sheet that fits the dataset, and its sheets are"
             raise layouts.which_sheet(has, self.source.sheets)
-        notes += [repeats_note(repeats, rows)] if repeats else []
-        notes += far_code_notes(added, plan.readings)
-        notes += append.earlier_code_notes(base, options)
-        notes += self._codes.notes() if self._codes else ()
-        return self._stored(plan, columns, old + new, append.all_options(options, base), notes)
+        findings = [
+            *append.earlier_codes(base, options),
+            *(self._codes.findings() if self._codes else ()),
+        ]
+        options = append.all_options(options, base)
+        found = [repeats_note(repeats, rows)] if repeats else []
+        found += append.earlier_notes(base) + notes.notes_of(findings)
+        found += self._notes(plan, columns, added, options)
+        return self._stored(columns, old + new, options, found)
 
     def _columns(
         self,
@@ -275,27 +260,45 @@ class _Ingestion:
         earlier_strays: Mapping[str, tuple[str, ...]],
     ) -> list[Column]:
         options, rows = self.source.options, sum(part.rows for part in parts)
-        strays = {name: stray_numbers(plan.surveys[name], options) for name in readings}
+        strays = {name: notes.stray_numbers(plan.surveys[name], options) for name in readings}
         strays |= earlier_strays
-        strays |= dict.fromkeys(written_columns(options, readings) | self.source.categorical, ())
+        strays |= dict.fromkeys({*options.stated_types(readings), *self.source.categorical}, ())
         return [
             profile.column(name, readings[name], rows, strays[name])
             for name, profile in profiles.items()
         ]
 
-    def _stored(
+    def _notes(
         self,
         plan: Plan,
         columns: list[Column],
-        parts: list[StoredPart],
+        profiles: Mapping[str, Profile],
         options: ReadOptions,
-        notes: list[Note],
-    ) -> Stored:
-        notes = [*notes, *self.source.notes]
+    ) -> list[DatasetNote]:
+        """Returns the notes about this file. `profiles` are those of its own rows."""
+        stated = options.stated_types(plan.readings)
         # A column that is empty only in the new rows is not an empty column.
         surveys = {n: one for n, one in plan.surveys.items() if one.filled or n not in self._known}
-        notes += column_notes(surveys, plan.readings, self.source)
-        notes += serial_date_notes(columns)
-        rows = sum(part.rows for part in parts)
-        notes = list(dict.fromkeys(notes))
-        return Stored(rows=rows, columns=columns, notes=notes, parts=parts, options=options)
+        findings = chain(
+            notes.about_cells(surveys, plan.readings, self.source, stated),
+            notes.about_numbers(columns, profiles, stated),
+        )
+        about_file = [DatasetNote(note.code, note.detail) for note in self.source.notes]
+        return about_file + notes.notes_of(findings)
+
+    def _stored(
+        self,
+        columns: list[Column],
+        parts: list[StoredPart],
+        options: ReadOptions,
+        found: list[DatasetNote],
+    ) -> Stored:
+        return Stored(
+            rows=sum(part.rows for part in parts),
+            columns=columns,
+            notes=list(dict.fromkeys(found)),
+            parts=parts,
+            options=options,
+            delimiter=self.source.delimiter,
+            is_localised=self.source.is_localised,
+        )

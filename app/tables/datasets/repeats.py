@@ -6,13 +6,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from app.core.errors import Note
 from app.core.table import Column, Ints
 from app.tables.arrays import Array, from_mask, to_floats
 from app.tables.storage.folder import Storage
 from app.tables.storage.parts import as_labels
 from app.tables.storage.scan import scan
-from app.tables.storage.stored import Stored, StoredPart
+from app.tables.storage.stored import DatasetNote, Stored, StoredPart
 
 Hashes = NDArray[np.uint64]
 
@@ -48,8 +47,8 @@ def count_repeats(
     return count
 
 
-def repeats_note(count: int, rows: int) -> Note:
-    return Note(
+def repeats_note(count: int, rows: int) -> DatasetNote:
+    return DatasetNote(
         "repeated_rows",
         f"{count:,} of the {rows:,} rows that were added are the same as rows that the dataset "
         "had. They are kept, so check that the file, or its `sheet`, was not added before.",

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from app.core.errors import quoted
 from app.core.table import Floats, Mask
 from app.tables.arrays import Array, from_mask, to_mask
+from app.tables.cells.notation import Hints
 from app.tables.cells.read import read_cells
 from app.tables.formats.layout import kind_of
 from app.tables.formats.source import Source, as_text
@@ -133,7 +134,7 @@ def _recurs(column: Array, label: str) -> bool:
 
 
 def _numbers(column: Array) -> Floats:
-    cells = read_cells("", column, None, ())
+    cells = read_cells(column, Hints())
     values = cells.floats(max(DECIMALS, key=cells.survey.fit))
     return values[~np.isnan(values)]
 

@@ -34,6 +34,8 @@ class Source:
     usual_encoding: str | None = None
     # For an append, this holds the readings of all the dataset's columns.
     dataset_columns: Mapping[str, Reading] | None = None
+    # For a derived dataset, this holds the values that are missing in single columns.
+    column_missing: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     # What the format finds out as it reads.
     notes: list[Note] = field(default_factory=list)
@@ -44,6 +46,8 @@ class Source:
     unnamed: frozenset[str] = frozenset()
     # The columns that the file itself declares to be categories.
     categorical: frozenset[str] = frozenset()
+    # This holds the number of digits in each column that a workbook shows with leading zeros.
+    zero_padded: Mapping[str, int] = field(default_factory=dict)
 
     def note(self, code: str, detail: str) -> None:
         if Note(code, detail) not in self.notes:

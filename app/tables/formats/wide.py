@@ -10,17 +10,23 @@ from itertools import islice
 
 import pyarrow as pa
 
-from app.core.table import match_name
 from app.tables.arrays import Array
 from app.tables.cells.cells import Cells
 from app.tables.cells.grid import split_grid
 from app.tables.cells.matrix import read_matrix
-from app.tables.cells.read import read_cells
+from app.tables.cells.notation import Hints, count_numeric_dates
+from app.tables.cells.read import read_columns
 from app.tables.formats.footer import data_rows
 from app.tables.formats.source import Piece, Source
+from app.tables.parsing.names import name_hints
 
 FEWEST_COLUMNS = 100
 _JUDGED_COLUMNS = 16
+
+
+def _may_be_dates(name: str, cells: Cells) -> bool:
+    is_named = name_hints(name).is_date_or_time
+    return is_named and bool(count_numeric_dates(cells.values["."], None, Hints(name)))
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,12 @@ class WidePiece:
         if grid is None or options.decimal == ",":
             return None
         plain = dict(read_matrix(grid, options.missing))
-        for name in options.text:
-            if (found := match_name(name, self.names)) is not None:
-                plain.pop(self.names.index(found), None)
+        stated = options.stated_types(self.names)
+        plain = {
+            index: cells
+            for index, cells in plain.items()
+            if self.names[index] not in stated and not _may_be_dates(self.names[index], cells)
+        }
         if len(plain) < len(self.names) / 4:
             return None
         others = {
@@ -54,11 +63,9 @@ class WidePiece:
         }
         if any(cells is None for cells in others.values()) or self._may_lose_rows(plain, others):
             return None
-        return {
-            name: plain.get(index)
-            or read_cells(name, others[index], options.decimal, options.missing)
-            for index, name in enumerate(self.names)
-        }
+        table = pa.table({self.names[index]: cells for index, cells in others.items()})
+        read = read_columns(table, options, {})
+        return {name: plain.get(index) or read[name] for index, name in enumerate(self.names)}
 
     def _may_lose_rows(self, plain: dict[int, Cells], others: dict[int, Array]) -> bool:
         """Whether a row may be blank, or the last a footer. A few of the numbers rule that out."""

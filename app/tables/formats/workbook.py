@@ -16,6 +16,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from app.core.errors import InvalidError, TooLargeError, listed, quoted
+from app.core.table import match_name
 from app.tables.formats.archives import DAMAGE, zip_members
 from app.tables.formats.footer import data_rows
 from app.tables.formats.layout import HEAD_ROWS, find_layout
@@ -37,9 +38,13 @@ from app.tables.limits import (
     check_size,
     check_width,
 )
+from app.tables.parsing.missing import MARKS
+from app.tables.parsing.strings import clean
 
 _ADVICE = "Save the sheet as CSV, which is streamed."
 _SHEET = re.compile(r"(?i)content\.xml|xl/.*sheets/[^/]*")
+_STYLES = re.compile(r"(?i)content\.xml|(xl/)?styles\.xml")
+_PADDING = re.compile(rb'formatCode="00+"|min-integer-digits="(?:[2-9]|\d\d)"')
 
 
 def read_workbook(source: Source) -> Iterator[Piece]:
@@ -47,7 +52,7 @@ def read_workbook(source: Source) -> Iterator[Piece]:
     limit = min(MAX_WORKBOOK_BYTES, source.upload.max_bytes)
     file = source.upload.file(limit, "The workbook")
     with closing(_messages(file, limit, source)) as messages:
-        sheet, sheets, ranges = next(messages)
+        sheet, sheets, ranges, padded = next(messages)
         source.sheets = sheets
         if sheet is None:
             raise InvalidError(
@@ -66,6 +71,7 @@ def read_workbook(source: Source) -> Iterator[Piece]:
         layout = merged_header(head, find_layout(head, source), ranges, source)
         header = layout.header or [f"column_{index + 1}" for index in range(len(rows[0]))]
         names = usable_names(header, source)
+        source.zero_padded = {name: padded[n] for n, name in enumerate(names) if n in padded}
         merged = MergedCells(ranges, layout.start, header, limit)
         rows = rows[layout.start :]
         for index, following in enumerate(chain(messages, [None])):
@@ -75,16 +81,23 @@ def read_workbook(source: Source) -> Iterator[Piece]:
             rows = following
 
 
-def _may_have_merged_cells(file: IO[bytes], limit: int) -> bool:
-    """Asking calamine for them takes half as long again as the sheet does. Checks the size too."""
+def _inspect(file: IO[bytes], limit: int) -> tuple[bool, bool]:
+    """Checks the size, and tells whether there may be merged cells, and formats like `00000`.
+
+    Reading either would add half to the time of an ordinary workbook, which has neither.
+    """
     if file.read(2) != b"PK":
-        return True  # the older binary format, which is not compressed
+        return True, False  # This is the older binary format, which is not compressed.
     try:
         with zipfile.ZipFile(file) as archive:
             check_size(sum(m.file_size for m in archive.infolist()), limit, "The workbook", _ADVICE)
             members = zip_members(archive).items()
             sheets = [member.filename for path, member in members if _SHEET.fullmatch(path)]
-            return any(name.endswith("bin") or _mentions_merging(archive, name) for name in sheets)
+            styles = [member for path, member in members if _STYLES.fullmatch(path)]
+            return (
+                any(name.endswith("bin") or _mentions_merging(archive, name) for name in sheets),
+                any(_PADDING.search(archive.open(member).read(MIB)) for member in styles),
+            )
     except DAMAGE as error:
         raise _unreadable(str(error)) from None
 
@@ -114,8 +127,8 @@ def _messages(file: IO[bytes], limit: int, source: Source) -> Generator[Any, Non
         assert process.stdout is not None
         try:
             # The process starts meanwhile, and leaves the file alone until it has the request.
-            is_merged = _may_have_merged_cells(file, limit)
-            request = [file.fileno(), options.sheet, options.skip_rows or 0, is_merged, *sizes]
+            features = _inspect(file, limit)
+            request = [file.fileno(), options.sheet, options.skip_rows or 0, *features, *sizes]
             pickle.dump(request, process.stdin)
             process.stdin.close()
             while (message := pickle.load(process.stdout)) is not None:
@@ -146,9 +159,26 @@ def _load(
     durations = [name for name in names if timedelta in set(map(type, columns[name]))]
     note_durations(durations, source)
     columns |= {name: [*map(_as_seconds, columns[name])] for name in durations}
+    for name, digits in source.zero_padded.items():
+        if _is_text(name, columns[name], source):
+            columns[name] = [_as_shown(cell, digits) for cell in columns[name]]
     arrays = [from_python(cells, source.options.decimal) for cells in columns.values()]
     table = pa.table(arrays, names)
     return data_rows(table, source, is_first=is_first, is_last=is_last)
+
+
+def _is_text(name: str, cells: Sequence[object], source: Source) -> bool:
+    known = source.dataset_columns or {}
+    earlier = known.get(match_name(name, known) or "")
+    kind = source.options.stated_types([name]).get(name) or (earlier and earlier.type)
+    if kind:
+        return kind == "text"
+    return any(type(cell) is str and clean(cell).lower() not in ("", *MARKS) for cell in cells)
+
+
+def _as_shown(cell: object, digits: int) -> object:
+    text = as_text(cell)
+    return text.zfill(digits) if type(cell) in (int, float) and text.isdecimal() else cell
 
 
 def _as_seconds(cell: object) -> object:

@@ -13,10 +13,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from io import BufferedReader
 from itertools import islice
+from typing import Any
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 CPU_SECONDS = 120
+# A column's number format is judged by this many of the sheet's first cells.
+SAMPLED_CELLS = 20_000
+OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 # The first and last cell, each as a row and a column.
@@ -72,8 +76,8 @@ def is_ods(file: BufferedReader) -> bool:
     return zipfile.is_zipfile(file) and "content.xml" in zipfile.ZipFile(file).namelist()
 
 
-def ods_ranges(file: BufferedReader, sheet: str) -> Iterator[Range]:
-    """calamine does not give an OpenDocument sheet's merged cells."""
+def ods_cells(file: BufferedReader, sheet: str) -> Iterator[tuple[int, int, Any]]:
+    """Yields the row, the column and the XML element of each cell of an OpenDocument sheet."""
     import zipfile
     from xml.etree.ElementTree import iterparse
 
@@ -85,13 +89,75 @@ def ods_ranges(file: BufferedReader, sheet: str) -> Iterator[Range]:
         elif event == "end" and element.tag == TABLE + "table-row":
             column = 0
             for cell in element if name == sheet else ():
-                down = int(cell.get(TABLE + "number-rows-spanned", 1)) - 1
-                across = int(cell.get(TABLE + "number-columns-spanned", 1)) - 1
-                if down or across:
-                    yield (row, column), (row + down, column + across)
+                yield row, column, cell
                 column += int(cell.get(TABLE + "number-columns-repeated", 1))
             row += int(element.get(TABLE + "number-rows-repeated", 1))
             element.clear()
+
+
+def ods_ranges(file: BufferedReader, sheet: str) -> Iterator[Range]:
+    """Yields an OpenDocument sheet's merged cells, which calamine does not give."""
+    for row, column, cell in ods_cells(file, sheet):
+        down = int(cell.get(TABLE + "number-rows-spanned", 1)) - 1
+        across = int(cell.get(TABLE + "number-columns-spanned", 1)) - 1
+        if down or across:
+            yield (row, column), (row + down, column + across)
+
+
+def xlsx_widths(file: BufferedReader, sheet: str) -> Iterator[tuple[int, int]]:
+    """Yields each cell's column and width.
+
+    The width is 5 for a number in the format `00000`, 0 for other numbers and -1 for other cells.
+    """
+    import zipfile
+    from xml.etree.ElementTree import iterparse, parse
+
+    archive = zipfile.ZipFile(file)
+    paths = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
+    book, links, styles = (
+        parse(archive.open(paths[f"xl/{name}"]))
+        for name in ("workbook.xml", "_rels/workbook.xml.rels", "styles.xml")
+    )
+    codes = {
+        one.get("numFmtId"): one.get("formatCode", "") for one in styles.iterfind(".//{*}numFmt")
+    }
+    used = [codes.get(one.get("numFmtId"), "") for one in styles.iterfind("{*}cellXfs/{*}xf")]
+    widths = [0 if code.strip("0") else len(code) for code in used]
+    entry = next(one for one in book.iterfind(".//{*}sheet") if one.get("name") == sheet)
+    link = next(value for key, value in entry.items() if key.endswith("}id"))
+    target = next(one.get("Target", "") for one in links.getroot() if one.get("Id") == link)
+    for _, row in iterparse(archive.open(paths["xl/" + target.lower().removeprefix("/xl/")])):
+        if row.tag.endswith("}row"):
+            for place, cell in enumerate(row):
+                letters = cell.get("r", "").rstrip("0123456789")
+                column = sum((ord(one) - 64) * 26**n for n, one in enumerate(reversed(letters))) - 1
+                is_number = cell.get("t", "n") == "n" and len(cell)
+                yield (
+                    (column if letters else place),
+                    widths[int(cell.get("s", 0))] if is_number else -1,
+                )
+            row.clear()
+
+
+def ods_widths(file: BufferedReader, sheet: str) -> Iterator[tuple[int, int]]:
+    """Does what `xlsx_widths` does, from the text that OpenDocument keeps beside each number."""
+    for _, column, cell in ods_cells(file, sheet):
+        shown = "".join(cell.itertext())
+        is_padded = cell.get(OFFICE + "value") and shown.isdecimal() and shown.startswith("0")
+        yield column, len(shown) if is_padded and len(shown) > 1 else -1
+
+
+def padded_columns(file: BufferedReader, sheet: CalamineSheet) -> dict[int, int]:
+    """Returns the digits of each column whose first numbers are shown with leading zeros."""
+    from collections import Counter
+
+    cells = (ods_widths if is_ods(file) else xlsx_widths)(file, sheet.name)
+    counts = Counter[tuple[int, int]]()
+    with suppress(KeyError, IndexError, ValueError, RuntimeError):  # The styles are damaged.
+        counts.update(islice(cells, SAMPLED_CELLS))
+    start = sheet.start[1] if sheet.start else 0
+    commonest = {column: width for (column, width), _ in counts.most_common()[::-1] if width >= 0}
+    return {column - start: width for column, width in commonest.items() if 2 <= width <= 100}
 
 
 def as_sent(ranges: Iterable[Range], sheet: CalamineSheet, skip_rows: int) -> list[tuple[int, ...]]:
@@ -109,6 +175,7 @@ def main(
     wanted: str | None,
     skip_rows: int,
     is_merged: bool,
+    has_padding: bool,
     piece_cells: int,
     row_bytes: int,
     memory: int,
@@ -127,7 +194,8 @@ def main(
         if sheet is not None and is_merged:
             found = ods_ranges(file, sheet.name) if is_merged_ods else sheet.merged_cell_ranges
             ranges = as_sent(found, sheet, skip_rows)
-        send((sheet and sheet.name, book.sheet_names, ranges))
+        padded = padded_columns(file, sheet) if sheet is not None and has_padding else {}
+        send((sheet and sheet.name, book.sheet_names, ranges, padded))
         if sheet is not None and sheet.start is not None:
             rows = islice(sheet.iter_rows(empty_as_none=True), skip_rows, None)
             while some := list(islice(rows, max(100, piece_cells // sheet.width))):

@@ -20,7 +20,7 @@ from app.tables.arrays import Array, from_mask, matches, to_floats
 
 ORDERS = ("dmy", "mdy")
 
-_DAY = 86_400e6  # in microseconds
+MICROSECONDS_PER_DAY = 86_400e6
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -78,7 +78,11 @@ _DIGITS_THEN_CLOCK = r"^[\d/.-]+ \d\d?:"
 _STRICT_ISO = re.compile(
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d:[0-5]\d)?)?", re.ASCII
 )
-SHORT_YEAR = r"^\d\d?[-/. ]\w+[-/. ]\d\d(?: |$)|^[A-Za-z]+\.?-\d\d$"
+# A date with no match for this pattern has a year of two digits, or none.
+FULL_YEAR = r"^[^:]*\d{4}"
+# Two digits stand for the hundred years up to this one, as in POSIX, unless a reading sets another.
+LATEST_YEAR = 2068
+_DAYS_IN_CENTURY = 36_525
 
 _cell = re.compile(_CELL, re.ASCII)
 _days = [re.compile(pattern, re.ASCII | re.IGNORECASE) for pattern in _DAY_FORMATS]
@@ -97,7 +101,11 @@ def parse_timestamp(text: str, order: str | None = None) -> float | None:
     if _STRICT_ISO.fullmatch(text):  # Several times quicker.
         with suppress(ValueError):
             moment = datetime.fromisoformat(text)
-            days = (moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH)) // _MICROSECOND / _DAY
+            days = (
+                (moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH))
+                // _MICROSECOND
+                / MICROSECONDS_PER_DAY
+            )
             return days if FIRST_DAY <= days < END_DAY else None
     found = _cell.match(text.strip()) if len(text) < 100 else None
     if found is None:
@@ -108,16 +116,23 @@ def parse_timestamp(text: str, order: str | None = None) -> float | None:
     start, time = starts.pop() if len(starts) == 1 else None, _time_of_day(found["time"] or "")
     if start is None or time is None:
         return None
-    days = (start + time) / _DAY
+    days = (start + time) / MICROSECONDS_PER_DAY
     return days if FIRST_DAY <= days < END_DAY else None
+
+
+def in_century(days: Floats, latest_year: int) -> Floats:
+    """Moves dates with two-digit years back by a century, if they are after `latest_year`."""
+    end = (date(latest_year + 1, 1, 1) - _EPOCH.date()).days
+    earlier = np.rint(days * MICROSECONDS_PER_DAY) - _DAYS_IN_CENTURY * MICROSECONDS_PER_DAY
+    return np.where(days >= end, earlier / MICROSECONDS_PER_DAY, days)
 
 
 def format_timestamp(days: float) -> str:
     """ISO 8601 in UTC, with a fraction of a second only if the value has one."""
     days = min(max(days, FIRST_DAY), END_DAY - 1 / 86_400)
     for unit in (1_000_000, 1_000, 1):
-        microseconds = round(Fraction(days) * int(_DAY) / unit) * unit
-        if microseconds / _DAY == days:
+        microseconds = round(Fraction(days) * int(MICROSECONDS_PER_DAY) / unit) * unit
+        if microseconds / MICROSECONDS_PER_DAY == days:
             break
     return (_EPOCH + timedelta(microseconds=microseconds)).isoformat() + "Z"
 
@@ -143,7 +158,9 @@ def parse_dates(cells: Array) -> dict[str, Floats]:
     days, times = _days_and_times(cells)
     time = _each_distinct(times, _time_of_day)
     return {
-        order: _in_range((_each_distinct(days, partial(_day_start, order=order)) + time) / _DAY)
+        order: _in_range(
+            (_each_distinct(days, partial(_day_start, order=order)) + time) / MICROSECONDS_PER_DAY
+        )
         for order in ORDERS
     }
 
@@ -167,8 +184,10 @@ def to_days(moments: Array) -> Floats:
     unit = getattr(moments.type, "unit", "ms")
     ticks = moments.cast(pa.int64())
     if unit == "ns":
-        return to_floats(pc.divide(ticks, pa.scalar(1000))) / _DAY
-    return _in_range(to_floats(ticks) * {"s": 1e6, "ms": 1e3, "us": 1.0}[unit] / _DAY)
+        return to_floats(pc.divide(ticks, pa.scalar(1000))) / MICROSECONDS_PER_DAY
+    return _in_range(
+        to_floats(ticks) * {"s": 1e6, "ms": 1e3, "us": 1.0}[unit] / MICROSECONDS_PER_DAY
+    )
 
 
 def _in_range(days: Floats) -> Floats:
@@ -196,12 +215,12 @@ def _day_start(text: str, order: str) -> float | None:
         fields["month"] = named.index(True) + 1 if any(named) else 0
     year = int(fields.get("year", SOME_YEAR))
     if len(fields.get("year", "")) == 2:
-        year += 1900 if year >= 69 else 2000
+        year += 1900 if 2000 + year > LATEST_YEAR else 2000
     try:
         day = date(year, int(fields["month"]), int(fields.get("day") or 1))
     except ValueError:
         return None
-    return (day - _EPOCH.date()).days * _DAY
+    return (day - _EPOCH.date()).days * MICROSECONDS_PER_DAY
 
 
 def _time_of_day(text: str) -> float | None:

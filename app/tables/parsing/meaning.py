@@ -11,10 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from app.core.errors import quoted
+from app.core.formula.expressions import spell_number
 from app.core.reading import ColumnType, Reading
-from app.core.table import Labels
-from app.tables.parsing import dates, numbers
-from app.tables.parsing.missing import MARKS, missing_numbers
+from app.core.table import Floats, Labels
+from app.tables.parsing import dates, numbers, numeric_dates, units
+from app.tables.parsing.missing import MARKS, missing_moments, missing_numbers, without_missing
+from app.tables.parsing.times import TIME_FORMATS, spell_time_of_day
 from app.tables.parsing.zones import zone_of
 
 # pandas writes 501.0 for a whole number in a column with gaps.
@@ -24,30 +26,88 @@ _code = re.compile(CODE).match
 # Python's `float` would also take "nan", "1_000" and other scripts' digits.
 _plain = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?").fullmatch
 _one_point = re.compile(r"[+-]?[1-9]\.[0-9]{3}").fullmatch
+_has_full_year = re.compile(dates.FULL_YEAR).match
 _has_comma = re.compile("[,，]").search
 _infinite = re.compile(r"(?i)[+-]?inf(?:inity)?").fullmatch
 # A program that writes NaN has more likely gone wrong than met a gap.
 GAP_MARKS = MARKS - {"nan", "-nan"}
 BOOLEANS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+YES_NO = BOOLEANS | dict.fromkeys(("yes", "y", "t"), 1.0) | dict.fromkeys(("no", "n", "f"), 0.0)
+_EXPECTED = {
+    "number": "a finite number",
+    "boolean": "true or false",
+    "timestamp": 'a date such as "2024-01-31" or "2024-01-31T08:00:00Z"',
+    "text": "text in quotes",
+    "time_of_day": 'a time of day such as "08:35"',
+    "duration": 'a duration such as "1h 25m" or "1:25:00"',
+    "yes_no": "yes or no",
+}
 
 
 def read_value(cell: str, reading: Reading) -> float | None:
-    """A clean cell as a number, boolean or timestamp: NaN for a gap, and None if it is neither."""
+    """Reads a clean cell as a number, boolean or timestamp.
+
+    The result is NaN for a gap, and None for a cell that the column does not accept.
+    """
     if not cell or cell in reading.gaps or cell in reading.missing:
         return math.nan
     if not reading.verbatim and cell.lower() in GAP_MARKS:
         return math.nan
-    if reading.type == "boolean":
-        return BOOLEANS.get(cell.lower())
+    if reading.format == "yes_no" or reading.type == "boolean":
+        value = (YES_NO if reading.format else BOOLEANS).get(cell.lower())
+    elif reading.type == "timestamp":
+        value = _read_timestamp(cell, reading)
+    elif reading.format:
+        value = TIME_FORMATS[reading.format].parse(cell)
+    else:
+        bare = units.without_unit(cell, reading.unit) if reading.unit else cell
+        value = _read_number(bare, reading) if bare else math.nan
+        if value is None or math.isinf(value):
+            value = math.nan if reading.infinities and _infinite(cell) else None
+    if value is None:
+        is_gap = reading.coerced and not (conflict(cell, reading) or ambiguity(cell, reading))
+        return math.nan if is_gap else None
+    return math.nan if reading.missing and value in missing_codes(reading) else value
+
+
+def read_typed_number(number: float, reading: Reading) -> float | None:
+    """Reads a number that was not sent as text, for a column of dates stored as numbers."""
+    days = float(read_typed_numbers(np.array(number), reading))
+    return None if math.isinf(days) else days
+
+
+def read_typed_numbers(numbers: Floats, reading: Reading) -> Floats:
+    """Reads dates stored as numbers. A number that the column does not accept is infinite."""
+    numbers = without_missing(numbers, reading.missing)
+    days = numeric_dates.to_days(numbers, reading.format or "")
+    if not reading.coerced:
+        days = np.where(np.isnan(days) & ~np.isnan(numbers), np.inf, days)
+    return without_codes(days, reading)
+
+
+def without_codes(values: Floats, reading: Reading) -> Floats:
+    codes = missing_codes(reading)
+    return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+
+def missing_codes(reading: Reading) -> list[float]:
+    """Returns the values that stand for a gap in this column, however a cell spells them."""
     if reading.type == "timestamp":
-        days = dates.parse_timestamp(cell, reading.date_order)
-        if reading.zone is None and cell[-1].isdigit():  # It has a year, and any zone will do.
-            return days
-        return None if days is None or zone_conflict(zone_of(cell), reading) else days
-    value = _read_number(cell, reading)
-    if value is None or math.isinf(value):
-        return math.nan if reading.infinities and _infinite(cell) else None
-    return math.nan if reading.missing and value in missing_numbers(reading.missing) else value
+        return missing_moments(reading.missing)
+    return missing_numbers(reading.missing) if reading.type == "number" else []
+
+
+def _read_timestamp(cell: str, reading: Reading) -> float | None:
+    if reading.format:
+        for decimal in numbers.DECIMALS:
+            if (number := numbers.parse_number(cell, decimal)) is not None:
+                return read_typed_number(number, reading)
+    days = dates.parse_timestamp(cell, reading.date_order)
+    if days is not None and reading.latest_year and not _has_full_year(cell):
+        days = float(dates.in_century(np.array(days), reading.latest_year))
+    if reading.zone is None and cell[-1].isdigit():  # The cell has a year, and any zone will do.
+        return days
+    return None if days is None or zone_conflict(zone_of(cell), reading) else days
 
 
 def _read_number(cell: str, reading: Reading) -> float | None:
@@ -75,7 +135,15 @@ def ambiguous_below(reading: Reading) -> float:
 
 
 def ambiguity(cell: str, reading: Reading) -> str | None:
-    """Of a cell on its own, with no file around it to show what a point is."""
+    """Returns why a cell could have two values, as it has no file around it to settle them."""
+    if reading.type == "timestamp":
+        has_two = not reading.date_order and dates.parse_timestamp(cell) is None
+        has_two = has_two and dates.parse_timestamp(cell, "dmy") is not None
+        return (
+            'could have the day or the month first. Write it as "2024-01-31"' if has_two else None
+        )
+    if reading.coerced and not reading.decimal and "," in cell and numbers.looks_like_number(cell):
+        return "has a comma, which could be a decimal mark or separate thousands"
     if not (_one_point(cell) and abs(float(cell)) < ambiguous_below(reading)):
         return None
     return (
@@ -89,9 +157,37 @@ def read_level(cell: str, reading: Reading) -> str:
     is_mark = cell.lower() in MARKS and cell not in reading.kept
     if (is_mark and not reading.verbatim) or cell in reading.missing:
         return ""
+    if reading.parsed_as:
+        cell = _respelled(cell, reading.parsed_as)
+        if not cell or cell in reading.missing:
+            return ""
     if reading.digits and (code := _code(cell)):
         return code[1].zfill(reading.digits)
     return cell
+
+
+def _respelled(cell: str, parsed_as: Reading) -> str:
+    """Spells a cell as its level. A cell that cannot be parsed is a level as it is written."""
+    value = read_value(cell, parsed_as.model_copy(update={"coerced": False}))
+    if value is None:
+        return cell
+    # A code keeps its leading zeros, and all of its digits.
+    is_code = parsed_as.type == "number" and cell.isascii() and cell.isdecimal()
+    return cell if is_code and not math.isnan(value) else spell_value(value, parsed_as)
+
+
+def spell_value(value: float, reading: Reading) -> str:
+    """Spells a value as the level that it becomes when its column is derived as text."""
+    if math.isnan(value):
+        return ""
+    if reading.type == "boolean":
+        return "true" if value else "false"
+    if reading.type == "timestamp":
+        return dates.format_timestamp(value).removesuffix("T00:00:00Z")
+    if reading.format == "time_of_day":
+        return spell_time_of_day(value)
+    spelling = spell_number(value)
+    return spelling.zfill(reading.digits or 0) if spelling.isdecimal() else spelling
 
 
 def read_levels(labels: Labels, reading: Reading) -> Labels:
@@ -104,7 +200,10 @@ def read_levels(labels: Labels, reading: Reading) -> Labels:
 
 
 def conflict(cell: str, reading: Reading) -> str | None:
-    """Of a cell's own sign or zone."""
+    """Returns why the cell's own sign, unit or zone does not suit the column, if it does not."""
+    if reading.unit and (unit := units.unit_of(cell)):
+        is_gap = units.unit_key(unit) in map(units.unit_key, reading.other_units)
+        return None if is_gap else unit_conflict(unit, reading)
     if reading.type == "timestamp":
         return zone_conflict(zone_of(cell), reading) if dates.looks_like_date(cell) else None
     is_number = reading.type == "number" and numbers.looks_like_number(cell)
@@ -121,7 +220,17 @@ def conflicts(
     return ((cell, cause) for cell, cause in found if cause)
 
 
+def unit_conflict(unit: str | None, reading: Reading) -> str | None:
+    """A number with no unit is taken to be in the column's unit."""
+    own = reading.unit or reading.sign
+    if not unit or not own or units.unit_key(unit) == units.unit_key(own):
+        return None
+    return f"is in {quoted(unit)}, where the column was in {quoted(own)}"
+
+
 def sign_conflict(sign: str | None, reading: Reading) -> str | None:
+    if reading.unit:
+        return unit_conflict(sign, reading)
     if not sign or sign == reading.sign or (sign != "%" and not reading.sign):
         return None
     if reading.sign:
@@ -163,6 +272,13 @@ def zone_conflict(zone: str | None, reading: Reading) -> str | None:
 
 def largest_of(extremes: Sequence[float | None]) -> float:
     return max((abs(end) for end in extremes if end and math.isfinite(end)), default=0.0)
+
+
+def expected(reading: Reading) -> str:
+    """Describes what the column accepts, for a message about a cell that it does not."""
+    if reading.format in _EXPECTED or not reading.format:
+        return _EXPECTED[reading.format or reading.type]
+    return f"a date, or a number in the format {reading.format}"
 
 
 def plain_reading(kind: ColumnType) -> Reading:

@@ -33,6 +33,12 @@ def are_missing(cells: Array, missing: Sequence[str]) -> Mask:
     return found
 
 
+@lru_cache(maxsize=256)
+def missing_moments(missing: tuple[str, ...]) -> list[float]:
+    """Returns the times named in UTC, such as `1900-01-01T00:00:00Z`, which match any spelling."""
+    return missing_values([mark for mark in missing if mark.endswith("Z")], "timestamp")
+
+
 def missing_values(missing: Sequence[str], kind: str) -> list[float]:
     """What the `missing` option names in a column of this type, once its cells are values."""
     if kind == "timestamp":

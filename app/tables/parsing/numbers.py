@@ -22,7 +22,12 @@ DECIMALS = (".", ",")
 
 TYPOGRAPHY = {"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"}
 FULL_WIDTH = dict(zip("０１２３４５６７８９．，＋－％＄￥", "0123456789.,+-%$¥", strict=True))
-_SIGN = r"(?:[%€£¥₹₩₽₺₪₫₱฿]|(?:US|CA|AU|NZ|HK|[ACRS])?\$|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|zł|Kč|kr)"
+SIGNS = (
+    *"%€£¥₹₩₽₺₪₫₱฿$",
+    *(f"{country}$" for country in ("US", "CA", "AU", "NZ", "HK", *"ACRS")),
+    *("USD", "EUR", "GBP", "CHF", "JPY", "CAD", "AUD", "INR", "zł", "Kč", "kr"),
+)
+_SIGN = f"(?:{'|'.join(map(re.escape, SIGNS))})"
 _NOT_OF_A_SIGN = b"0123456789., '()+-"
 
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from app.core.table import ColumnType, Ints, Labels, LazyLevels, Part, Sheet, Table
-from app.tables.arrays import Array
+from app.core.table import ColumnType, Ints, Labels, LazyLevels, Part, Sheet, Table, Values
+from app.tables.arrays import Array, to_floats
 from app.tables.limits import MIB, rows_per_part
 from app.tables.parsing.dates import format_timestamp
 from app.tables.storage.cache import Cache
@@ -130,6 +130,10 @@ def is_whole_part(file: pa.Buffer, rows: int) -> bool:
     return len(batch) == rows
 
 
+def as_values(array: Array) -> Values:
+    return as_labels(array) if pa.types.is_dictionary(array.type) else to_floats(array)
+
+
 def as_labels(array: Array) -> Labels:
     return Labels(_codes(array), array.dictionary.to_pylist())
 
@@ -213,14 +217,14 @@ def read_rows(stored: Stored, storage: Storage, offset: int, limit: int) -> list
         if offset < part.rows and len(rows) < limit:
             batch = read_part(storage, part.key).slice(offset, min(limit - len(rows), part.rows))
             rows += (
-                {column.name: _to_json(row[column.name], column.type) for column in stored.columns}
+                {column.name: to_json(row[column.name], column.type) for column in stored.columns}
                 for row in batch.to_pylist()
             )
         offset = max(0, offset - part.rows)
     return rows
 
 
-def _to_json(value: str | float | None, kind: ColumnType) -> str | float | None:
+def to_json(value: str | float | None, kind: ColumnType) -> str | float | None:
     if not isinstance(value, float):
         return value
     if math.isnan(value):

@@ -1,15 +1,33 @@
-"""What the database keeps about a dataset. This is a stored format: add to it, with defaults."""
+"""What the database keeps about a dataset. This is a stored format, so new fields need defaults."""
 
-from typing import Any
+from dataclasses import dataclass, field
+from operator import not_
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from app.core.errors import Note
 from app.core.reading import Reading
 from app.core.table import Column, match_name
-from app.tables.options import ReadOptions
+from app.tables.options import ColumnChanges, ReadOptions
 from app.tables.parsing.meaning import largest_of
 from app.tables.parsing.strings import clean
+
+
+@dataclass(frozen=True)
+class DatasetNote(Note):
+    """A decision of the reader that was not obvious.
+
+    `columns` has the columns that it concerns, each with what was found there. `remedy` is a body
+    for `POST /datasets/{id}/derive` that makes the other choice.
+    """
+
+    columns: Annotated[dict[str, str], Field(exclude_if=not_)] = field(
+        default_factory=dict, compare=False
+    )
+    remedy: Annotated[ColumnChanges | None, Field(exclude_if=not_)] = field(
+        default=None, compare=False
+    )
 
 
 class StoredPart(BaseModel):
@@ -20,19 +38,24 @@ class StoredPart(BaseModel):
 
 
 class Outline(BaseModel):
-    """What can be told of a dataset without listing its parts."""
+    """The description of a dataset, without its list of parts."""
 
     model_config = ConfigDict(frozen=True)
 
     rows: int
     columns: list[Column]
-    notes: list[Note]
+    notes: list[DatasetNote]
 
 
 class Stored(Outline):
     parts: list[StoredPart]
-    # What a file that is appended falls back on.
+    # A file that is appended falls back on these options.
     options: ReadOptions = ReadOptions()
+    # These two describe the file, for a column of `1,400` that is later derived as numbers.
+    delimiter: str | None = None
+    is_localised: bool = False
+    # This is the id of the dataset that `derive` made this one from.
+    derived_from: str | None = None
 
     @property
     def readings(self) -> dict[str, Reading]:
@@ -41,7 +64,7 @@ class Stored(Outline):
     @model_validator(mode="before")
     @classmethod
     def _from_first_release(cls, stored: Any) -> Any:
-        """It kept a shorter reading of each column, beside the columns."""
+        """Release 0.1 kept a shorter reading of each column, in a field of its own."""
         if not isinstance(stored, dict) or "readings" not in stored:
             return stored
         options, readings = ReadOptions(**stored.get("options", {})), stored["readings"]

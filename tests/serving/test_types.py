@@ -1,0 +1,148 @@
+"""A model takes the values as the file wrote them, on every route and whatever their type."""
+
+import json
+
+import pytest
+
+from tests.serving.test_predict_file import scored
+from tests.support import body, finish, predict, problem, train, unique, upload
+
+ROWS = [
+    {
+        "weight": f"{1 + n % 7 / 2}kg",
+        "departs": f"{n % 24:02}:{n % 4 * 15:02}",
+        "flight": f"{1 + n % 5}h {n % 3 * 20}m",
+        "t": 1672617600 + n * n * 3600,
+        "zip": 98010 + n % 3,
+        "sqft": "call us" if n == 9 else str(500 + n * 37 % 900),
+        "rating": 99 if n == 5 else n % 11,
+        "born": f"16-Mar-{39 + n * 7 % 50}",
+    }
+    for n in range(60)
+]
+for n, row in enumerate(ROWS):
+    # Each column's part is written from n, and not by reading its cell.
+    row["y"] = (
+        3 * (1 + n % 7 / 2)
+        + 2 * (n % 24 + n % 4 / 4)
+        + (1 + n % 5 + n % 3 / 3)
+        + n * n / 240
+        + 10 * (n % 3 == 1)
+    )
+CHANGES = {
+    "types": {"t": "timestamp", "zip": "text", "sqft": "number"},
+    "missing": {"rating": [99]},
+}
+TRUTH = pytest.approx([row["y"] for row in ROWS], abs=1e-6)
+
+
+def derive(api, source, status=201, headers=None, **changes):
+    return body(api.post(f"/datasets/{source}/derive", json=changes, headers=headers), status)
+
+
+@pytest.fixture(scope="module")
+def raw(api):
+    return upload(api, ROWS)
+
+
+@pytest.fixture(scope="module")
+def dataset(api, raw):
+    return derive(api, raw["id"], **CHANGES)
+
+
+@pytest.fixture(scope="module")
+def typed(api, dataset):
+    return train(api, dataset, "y", missing="impute")["model"]
+
+
+def test_every_route_takes_the_raw_values(api, typed, raw, database):
+    assert predict(api, typed, ROWS)["predictions"] == TRUTH
+    assert [predict(api, typed, [row])["predictions"][0] for row in ROWS] == TRUTH
+    as_text = [{name: str(value) for name, value in row.items()} for row in ROWS]
+    for rows in (ROWS, as_text):
+        assert [float(row["prediction"]) for row in scored(api, typed, json.dumps(rows))] == TRUTH
+    assert database.predict(api, typed, as_text) == TRUTH
+    assert (
+        database.predict(api, typed, ROWS, t="bigint", zip="integer", rating="real", y="real")
+        == TRUTH
+    )
+    evaluation = body(api.post(f"/models/{typed}/evaluate", json={"dataset": raw["id"]}))
+    assert (evaluation["metrics"]["rows"], evaluation["metrics"]["rmse"] < 1e-6) == (60, True)
+
+
+def test_an_exported_model_keeps_its_readings(api, typed):
+    document = api.get(f"/models/{typed}/export", params={"format": "json"}).content
+    name = unique()
+    body(api.post("/models", params={"name": name}, content=document), 201)
+    assert predict(api, name, ROWS)["predictions"] == TRUTH
+
+
+def test_a_raw_upload_can_be_the_validation_set(api, dataset, raw):
+    run = train(api, dataset, "y", missing="impute", validation={"dataset": raw["id"]})
+    assert body(api.get(f"/models/{run['model']}"))["validation"]["rmse"] < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"weight": "3 lb"}, "is in 'lb', where the column was in 'kg'"),
+        ({"departs": "25:00"}, "a time of day"),
+        ({"t": "soon"}, "date"),
+        ({"sqft": "12%"}, "per cent"),
+    ],
+)
+def test_another_scale_is_refused_on_every_route(api, typed, dataset, database, change, words):
+    row = {name: str(value) for name, value in (ROWS[0] | change).items()}
+    refused = api.post("/predict", json={"model": typed, "rows": [row]})
+    assert words in problem(refused, 422, "wrong_type")["detail"]
+    [answer] = scored(api, typed, json.dumps([row]))
+    assert (answer["prediction"], words in answer["error"]) == ("", True)
+    assert database.predict(api, typed, [row]) == [None]
+    appended = api.post("/datasets", params={"extends": dataset["id"]}, json=[row])
+    problem(appended, 422, "type_differs")
+
+
+def test_a_time_of_day_has_an_hour_and_compares_with_one(api, raw):
+    features = {"kind": "custom", "features": ["hour(departs)"]}
+    run = train(api, raw, "y", featurizer=features, filter="departs >= '8:15'")
+    early, late = predict(api, run["model"], [{"departs": "09:00"}, {"departs": "9:59"}])[
+        "predictions"
+    ]
+    assert early == late
+    rows = body(api.get(f"/models/{run['model']}"))["metrics"]["rows"]
+    assert rows == sum(row["departs"] >= "08:15" for row in ROWS)
+
+
+@pytest.mark.parametrize("inputs", [None, ["x"]])
+def test_numbers_are_never_levels_in_silence(api, inputs):
+    cells = [str(n % 30) for n in range(200)] + [f"about {n}" for n in range(6)]
+    dataset = upload(api, {"x": cells, "y": list(range(206))})
+    run = finish(api, dataset, "y", featurizer={"kind": "auto"}, inputs=inputs)
+    assert "numbers_as_text" in [warning["code"] for warning in run["warnings"]]
+
+
+def test_a_nightly_job_drops_old_rows_by_name(api):
+    name, key = unique("sales"), {"Idempotency-Key": unique()}
+    first = upload(api, "day,y\n2024-12-31,1\n2025-01-01,2\n", name=name)
+    recent = derive(api, name, headers=key, filter="day >= '2025-01-01'")
+    assert (recent["name"], recent["rows"], recent["derived_from"]) == (name, 1, first["id"])
+    assert derive(api, name, headers=key, filter="day >= '2025-01-01'")["id"] == recent["id"]
+    assert api.delete(f"/datasets/{first['id']}").status_code == 204
+    newest = upload(api, "day,y\n2025-01-02,3\n", extends=name)
+    assert [row["y"] for row in body(api.get(f"/datasets/{newest['id']}/rows"))["rows"]] == [2, 3]
+    problem(api.post(f"/datasets/{first['id']}/derive", json={}), 404, "dataset_not_found")
+    problem(api.post(f"/datasets/{name}/derive", json={"types": {"y": "float"}}), 422)
+
+
+def test_value_counts(api):
+    dataset = upload(api, "a,b,c\nx,1,\ny,1,\nx,2.5,\n,,\nz,1,\n")
+
+    def counts(column, **query):
+        found = body(
+            api.get(f"/datasets/{dataset['id']}/values", params={"column": column, **query})
+        )
+        return [(one["value"], one["rows"]) for one in found["values"]]
+
+    assert counts("a", limit=2) == [("x", 2), ("y", 1)]
+    assert (counts("B"), counts("c")) == ([(1, 3), (2.5, 1)], [])
+    problem(api.get(f"/datasets/{dataset['id']}/values?column=d"), 422, "unknown_column")
