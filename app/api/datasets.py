@@ -272,7 +272,9 @@ async def get_rows(
 )
 async def get_value_counts(
     id: DatasetId,
-    column: Annotated[ColumnName, Query(description="The column's name.")],
+    column: Annotated[
+        ColumnName, Query(description="The column's name.", openapi_examples=examples.COLUMN)
+    ],
     backend: TheBackend,
     ticket: TheTicket,
     limit: Annotated[int, Query(ge=1, le=10_000, description="The most values to answer.")] = 100,

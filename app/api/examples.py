@@ -21,6 +21,7 @@ MODEL_REF = _one("The example's model", MODEL)
 WAIT = _one("Wait for the end", 60)
 LIVE = _one("The first version", {"version": 1})
 NAMING = _one("A name", {"name": "houses"})
+COLUMN = _one("The frames of the example's houses", "frame")
 DERIVATION = _one(
     "The larger houses, with bedrooms as a category",
     {"name": "large-houses", "types": {"beds": "text"}, "filter": "sqft > 1500"},

@@ -79,7 +79,7 @@ def test_an_exported_model_keeps_its_readings(api, typed):
 
 def test_a_raw_upload_can_be_the_validation_set(api, dataset, raw):
     run = train(api, dataset, "y", missing="impute", validation={"dataset": raw["id"]})
-    assert body(api.get(f"/models/{run['model']}"))["validation"]["rmse"] < 1e-6
+    assert body(api.get(f"/models/{run['model']}"))["validation_metrics"]["rmse"] < 1e-6
 
 
 @pytest.mark.parametrize(
