@@ -11,7 +11,7 @@ import { askForKey } from "./parts/key-prompt.js";
 import { button, empty, errorNotice, linkButton, loading, page } from "./parts/page.js";
 import { READING_FIELDS } from "./parts/reading-options.js";
 import { compareView } from "./views/compare.js";
-import { datasetView } from "./views/dataset.js";
+import { datasetView } from "./views/dataset/index.js";
 import { datasetsView } from "./views/datasets.js";
 import { modelView } from "./views/model/index.js";
 import { modelsView } from "./views/models.js";
@@ -66,7 +66,9 @@ async function show({ moveFocus }) {
   // A tab or a filter that is in the new view too keeps the focus, and the page its place.
   const kept = focusedId && main.querySelector(`#${CSS.escape(focusedId)}`);
   const target = kept || main.querySelector("[autofocus]") || (moveFocus && main);
-  if (target) target.focus({ preventScroll: true });
+  // A refused upload that has moved to the tray keeps the focus on its faulty field.
+  const isCorrecting = document.activeElement?.matches("#tray [aria-invalid]");
+  if (target && !isCorrecting) target.focus({ preventScroll: true });
   if (!kept) scrollTo(0, scrolls.get(entry) ?? 0);
 }
 

@@ -83,7 +83,8 @@ export function upload(path, file, { query, signal, onProgress }) {
 
 function call(method, path, query, body, attempt) {
   const url = apiUrl(path, query);
-  const creates = method === "POST" && CREATING.includes(path.join("/"));
+  const creates =
+    method === "POST" && (CREATING.includes(path.join("/")) || path[2] === "derive");
   const content = body instanceof File ? [body.name, body.size, body.lastModified] : body;
   const run = (headers) => withKey((key) => attempt(url, { ...headers, ...key }));
   return creates ? once(`${url} ${content}`, run) : run({});

@@ -19,9 +19,9 @@ function scientific(value, digits) {
     .replace("+", "");
 }
 
-/** A value from a table. Four digits may be a year, which takes no comma. */
+/** A value from a table has no thousands separators, as it may be a year or a zip code. */
 export function cellNumber(value) {
-  return Math.abs(value) < 1e4 ? number(value, 5).replace(",", "") : number(value, 5);
+  return number(value, 5).replaceAll(",", "");
 }
 
 /** For an axis, where room is short: 1.5M, 0.02, 2e9. Years stay as they are. */

@@ -3,6 +3,8 @@
 import { get } from "../lib/api.js";
 import { datasetName } from "../lib/describe.js";
 import { count, shortId } from "../lib/format.js";
+import { href } from "../lib/routes.js";
+import { link } from "./page.js";
 
 const MOST_CHOICES = 200;
 
@@ -18,4 +20,11 @@ export async function datasetChoices(signal, ...wanted) {
   ]);
   const others = new Set(wanted.filter((id) => id && !items.some((one) => one.id === id)));
   return [...choices, ...Array.from(others, (id) => [id, shortId(id)])];
+}
+
+/** Says which dataset this one was made from, with a link to it. An upload gives null. */
+export function originOf(dataset) {
+  const source = dataset.extends ?? dataset.derived_from;
+  const words = dataset.extends ? "adds rows to " : "derived from ";
+  return source && link(words + shortId(source), href(["datasets", source]));
 }

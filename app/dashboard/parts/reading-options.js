@@ -34,9 +34,11 @@ export const READING_FIELDS = FIELDS.map(({ path, label, words = {} }) => {
 /**
  * Folded fields for a `form`, which opens them at an error. `read()` gives the query options that
  * are set, and `set(options)` the reverse. Options are about one file: `set({})` for the next.
+ * With `paths`, only those options have fields.
  */
-export function readingOptions(title = "Reading options") {
-  const controls = new Map(FIELDS.map((option) => [option, controlFor(option)]));
+export function readingOptions(title = "Reading options", paths = null) {
+  const wanted = FIELDS.filter(({ path }) => paths?.includes(path) ?? true);
+  const controls = new Map(wanted.map((option) => [option, controlFor(option)]));
   const fields = Array.from(controls, ([option, control]) => field(option, control));
   const summary = h("summary", {}, title);
   const element = h("details", {}, summary, h("div", { class: "fields" }, fields));

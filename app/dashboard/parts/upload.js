@@ -3,7 +3,7 @@
 import { request, upload } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { bytes, count } from "../lib/format.js";
-import { go, href } from "../lib/routes.js";
+import { currentRoute, go, href } from "../lib/routes.js";
 import { form, submitButton } from "./form.js";
 import { button, link, notice } from "./page.js";
 import { readingOptions } from "./reading-options.js";
@@ -12,25 +12,49 @@ const FORMATS = "CSV or other delimited text, Excel, Parquet, Arrow or JSON; com
 // With less than this left to send, the service may have it all before it hears of a cancel.
 const UNDER_WAY_BYTES = 2 ** 20;
 
+/** The window gets this event when an upload has made a dataset. */
+export const UPLOADED = "fitline-uploaded";
+
+// For each dataset that a file was added to in this tab, this holds the dataset that resulted.
+const extensions = new Map();
+let transfers = 0;
+
+// Leaving the dashboard would end the uploads, so the browser asks first.
+addEventListener("beforeunload", (event) => transfers > 0 && event.preventDefault());
+
 /** With `base`, the new dataset is that one's rows and then each file's. */
 export function uploadForm({ base, signal }) {
   const options = readingOptions("Reading options for the next file");
   const list = h("div", { class: "stack" });
   const jobs = new Set();
-  let latest = base;
+  const extended = new Set();
+  let latest = null;
   let queue = Promise.resolve();
 
-  /** One at a time, so that each file can extend what the one before it made. */
+  /** Files go one at a time, so that each can extend what the one before it made. */
   function inTurn(work) {
-    const result = queue.then(async () => (latest = await work(base && latest)));
+    const result = queue.then(async () => {
+      let target = base && (latest ?? base);
+      // A refused file waits in the tray, and the next page may have added rows meanwhile.
+      while (signal.aborted && extensions.has(target?.id)) target = extensions.get(target.id);
+      latest = await work(target);
+      if (target) extensions.set(target.id, latest);
+      if (target) extended.add(href(["datasets", target.id]));
+      return latest;
+    });
     queue = result.catch(() => {});
     return result;
   }
 
-  function onDone() {
-    if (signal.aborted || [...jobs].some((job) => job.element.isConnected && !job.isDone())) return;
+  /** The page moves on to the result, so that it always shows what Add rows would extend. */
+  function onSettled() {
+    const open = [...jobs].filter((job) => job.element.isConnected && !job.isDone());
     const made = [...jobs].filter((job) => job.isDone());
-    fill(list);
+    const mustMove = base
+      ? extended.has(href(currentRoute().parts)) && open.every((job) => job.isRefused())
+      : !signal.aborted && !open.length;
+    if (!mustMove || !made.length) return;
+    for (const job of made) job.element.remove();
     go(href(base || made.length === 1 ? ["datasets", latest.id] : ["datasets"]));
   }
 
@@ -39,7 +63,7 @@ export function uploadForm({ base, signal }) {
     options.set({});
     for (const file of files) {
       const earlier = [...jobs].find((job) => job.isRefused() && job.name === file.name);
-      const job = fileJob(file, inTurn, onDone);
+      const job = fileJob(file, inTurn, onSettled);
       const kept = earlier?.options.read() ?? {};
       earlier?.element.remove();
       jobs.add(job);
@@ -52,12 +76,16 @@ export function uploadForm({ base, signal }) {
   }
 
   // A large file takes a while, so it goes on, in sight, when the user looks at another view.
-  signal.addEventListener("abort", () => document.querySelector("#tray").append(...list.children));
+  signal.addEventListener("abort", () => {
+    const focused = list.querySelector(":focus");
+    document.querySelector("#tray").append(...list.children);
+    focused?.focus();
+  });
   const zone = dropZone("Drop a table here, or choose a file", FORMATS, add);
   return h("div", { class: "stack" }, zone, list, options.element);
 }
 
-function fileJob(file, inTurn, onDone) {
+function fileJob(file, inTurn, onSettled) {
   const options = readingOptions();
   const status = h("div", { class: "upload-status" });
   const name = h("strong", {}, file.name);
@@ -73,6 +101,7 @@ function fileJob(file, inTurn, onDone) {
 
   async function send() {
     retry.hidden = true;
+    transfers += 1;
     try {
       const transfer = transferOf(file, options.read());
       fill(status, name, transfer.elements);
@@ -81,10 +110,13 @@ function fileJob(file, inTurn, onDone) {
       made.addEventListener("click", () => setTimeout(() => element.remove()));
       fill(status, h("div", { class: "row" }, name, made, dismiss()));
       isDone = true;
-      onDone();
+      dispatchEvent(new Event(UPLOADED));
     } catch (error) {
       hold(error.name === "AbortError" && "Cancelled. Nothing was kept.");
       throw error;
+    } finally {
+      transfers -= 1;
+      onSettled();
     }
   }
 

@@ -1,22 +1,20 @@
 // Uploading, and the list of datasets.
 
 import { datasetName, isExample } from "../lib/describe.js";
-import { h } from "../lib/dom.js";
-import { moment, number } from "../lib/format.js";
+import { fill, h } from "../lib/dom.js";
+import { moment, number, shortId } from "../lib/format.js";
 import { href } from "../lib/routes.js";
-import { card, exampleBadge, link, page } from "../parts/page.js";
+import { originOf } from "../parts/datasets.js";
+import { badge, card, errorNotice, exampleBadge, link, page } from "../parts/page.js";
 import { listTable } from "../parts/table.js";
-import { uploadForm } from "../parts/upload.js";
+import { UPLOADED, uploadForm } from "../parts/upload.js";
 
 const COLUMNS = [
-  {
-    title: "Name",
-    kind: "name",
-    cell: (one) => [link(datasetName(one), href(["datasets", one.id])), exampleBadge(one)],
-  },
+  { title: "Id", kind: "optional", cell: (one) => h("code", {}, shortId(one.id)) },
+  { title: "Origin", kind: "optional muted", cell: (one) => originOf(one) ?? "uploaded" },
   { title: "Rows", kind: "number", cell: (one) => number(one.rows) },
   { title: "Columns", kind: "number", cell: (one) => number(one.columns.length) },
-  { title: "Uploaded", kind: "number optional", cell: (one) => moment(one.created_at) },
+  { title: "Created", kind: "number optional", cell: (one) => moment(one.created_at) },
   {
     title: h("span", { class: "unseen" }, "Actions"),
     kind: "number",
@@ -30,16 +28,36 @@ const STEPS = [
 ];
 
 export async function datasetsView({ signal }) {
-  const seen = [];
-  const onItems = (items) => seen.push(...items);
-  const path = ["datasets"];
-  const list = await listTable({ label: "Datasets", columns: COLUMNS, path, signal, onItems });
+  const [steps, slot] = [h("div"), h("div", { class: "card" })];
+
+  async function showList() {
+    const seen = [];
+    const onItems = (items) => seen.push(...items);
+    const name = { title: "Name", kind: "name", cell: (one) => nameCell(one, seen) };
+    const columns = [name, ...COLUMNS];
+    const path = ["datasets"];
+    const list = await listTable({ label: "Datasets", columns, path, signal, onItems });
+    fill(slot, list).hidden = !list;
+    steps.hidden = !seen.every(isExample);
+    fill(steps, !steps.hidden && firstSteps(seen[0]));
+  }
+
+  const refresh = () => showList().catch((error) => fill(slot, errorNotice(error)));
+  addEventListener(UPLOADED, refresh, { signal });
+  await showList();
   return page(
     { title: "Datasets", subtitle: "The tables that models learn from." },
-    seen.every(isExample) && firstSteps(seen[0]),
+    steps,
     h("div", { class: "card" }, uploadForm({ signal })),
-    list && h("div", { class: "card" }, list),
+    slot,
   );
+}
+
+/** A name stands for the newest dataset that has it, so the others are marked. */
+function nameCell(dataset, seen) {
+  const isOlder = dataset.name && seen.find((one) => one.name === dataset.name) !== dataset;
+  const name = link(datasetName(dataset), href(["datasets", dataset.id]));
+  return [name, exampleBadge(dataset), isOlder && [" ", badge("older")]];
 }
 
 function firstSteps(example) {
