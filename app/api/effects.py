@@ -1,4 +1,4 @@
-"""`GET /models/{ref}/effects`, and what it shares with `"explain": "inputs"` and with drift."""
+"""`GET /models/{ref}/effects`. Explanations by input and drift also use its `by_inputs`."""
 
 from contextlib import suppress
 from functools import partial
@@ -10,19 +10,23 @@ from app.api import workloads
 from app.api.admission import TheTicket, Ticket
 from app.api.models import ModelRef
 from app.api.problems import problems
-from app.api.routing import Service, TheServing, api_router, json_response
+from app.api.routing import Service, TheService, TheServing, api_router, json_response
 from app.api.storage_threads import in_storage_thread
 from app.cancellation import cancellable_table
-from app.core.errors import InvalidError, NotFoundError, quoted
-from app.core.inference.effects import effects_of
+from app.core.data.batches import Sample
+from app.core.errors import InvalidError, NotFoundError, listed, quoted, suggestion
+from app.core.evaluate import training_sample
+from app.core.inference.effects import combined_effect, effects_of
 from app.core.model.predictor import Predictor
 from app.core.reports import Effects, ModelReport
 from app.core.restate import restated
+from app.core.table import match_name
 from app.serving.model import ServedModel
 from app.serving.service import Serving
 from app.store import models, runs
 
 router = api_router("models")
+_MAX_COMBINED = 50
 
 
 @router.get(
@@ -33,19 +37,62 @@ router = api_router("models")
 )
 async def get_effects(
     ref: ModelRef,
+    service: TheService,
     serving: TheServing,
     ticket: TheTicket,
     limit: Annotated[
-        int | None, Query(ge=1, description="Answer only so many of the most important.")
+        int | None, Query(ge=1, description="Answer only this many effects, the most important.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        Query(
+            max_length=_MAX_COMBINED,
+            description="Answer one effect: the sum of all the effects that read only these "
+            "inputs. Repeat the option for each input.",
+        ),
     ] = None,
 ) -> Response:
     """Features that read the same inputs make one effect, on the scale of the linear predictor."""
     model = await by_inputs(await serving.models.get(ref), serving, ticket)
     explaining = model.explaining
     assert explaining is not None
-    await ticket.wait(workloads.effects(model, limit))
-    answer = await serving.in_thread(lambda: effects_of(explaining, limit).model_dump_json())
+    make = partial(effects_of, explaining, limit)
+    if inputs:
+        names, rows = _input_names(model.predictor, inputs), None
+        await ticket.wait(workloads.combined_effect(model))
+        if len(names) > 1:
+            rows = await in_storage_thread(_dataset_sample, model, service, names)
+        make = partial(combined_effect, explaining, names, rows)
+    else:
+        await ticket.wait(workloads.effects(model, limit))
+    answer = await serving.in_thread(lambda: make().model_dump_json())
     return json_response(answer.encode())
+
+
+def _input_names(predictor: Predictor, wanted: list[str]) -> list[str]:
+    known, names = [one.name for one in predictor.inputs], []
+    for one in wanted:
+        if (name := match_name(one, known)) is None:
+            raise InvalidError(
+                "unknown_column",
+                f"The model has no input {quoted(one)}.{suggestion(one, known)} "
+                f"Its inputs are {listed([*map(quoted, known)])}.",
+                "inputs",
+            )
+        names.append(name)
+    return list(dict.fromkeys(names))
+
+
+def _dataset_sample(model: ServedModel, service: Service, names: list[str]) -> Sample | None:
+    """Some rows of the model's dataset that pass its run's filter, or None if they are gone."""
+    backend, condition = service.backend, None
+    version = models.get(backend.database, model.ref)
+    with suppress(NotFoundError):
+        condition = runs.get(backend.database, version.run or "").spec.filter
+    with suppress(NotFoundError, InvalidError):
+        table = cancellable_table(backend.table(version.dataset or ""))
+        return training_sample(model.predictor, table, service.workers, condition, names)
+    return None
 
 
 async def by_inputs(
@@ -79,7 +126,7 @@ def _restated(model: ServedModel, service: Service) -> Predictor:
         with suppress(InvalidError):
             if found := restated(model.predictor, report, spec, table, service.workers):
                 return found
-        why = "which rows of its dataset those were can no longer be told"
+        why = "those rows can no longer be found in its dataset"
     raise InvalidError(
         "no_effects",
         f"{quoted(model.ref)} was made by fitline 0.1, which kept no statistics of the training "

@@ -4,6 +4,7 @@ import asyncio
 from typing import Annotated
 
 import fastapi
+import msgspec
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api import examples, workloads
@@ -16,7 +17,9 @@ from app.api.storage_threads import in_storage_thread
 from app.cancellation import cancellable_table
 from app.core.errors import InvalidError, Note
 from app.core.evaluate import drift_of, evaluate, rows_for
-from app.core.reports import Drift, Metrics
+from app.core.model.segments import grouping_of, segments_of
+from app.core.model.weak_spots import weak_spots
+from app.core.reports import Drift, Metrics, Segment, WeakSpot
 from app.core.request.plan import filter_of
 from app.core.table import Table
 from app.serving.model import Options, ServedModel
@@ -37,7 +40,12 @@ class EvaluationRequest(Body):
     interval: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Adds `coverage` to `metrics`: the share of rows that intervals of this level hold."""
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
-    """For two classes, as in /predict."""
+    """For two classes, the least probability that picks the positive one, as in /predict."""
+    by: str | None = None
+    """Adds `segments`, by a column, an expression or `prediction`.
+
+    A number with many values is cut into ten ranges of equal size.
+    """
 
 
 class Evaluation(BaseModel):
@@ -45,18 +53,22 @@ class Evaluation(BaseModel):
 
     model: str
     dataset: str
-    """Its id."""
+    """The dataset's id."""
     metrics: Metrics | None
-    """Null if the dataset lacks the target."""
+    """Null if the dataset lacks the target, or if no row can be judged."""
+    segments: list[Segment] | None = Field(None, exclude_if=lambda value: value is None)
+    """With `by`: actual against predicted, and the metrics, for each level or range."""
+    weak_spots: list[WeakSpot] | None = Field(None, exclude_if=lambda value: value is None)
+    """Without `by`: up to ten segments where the model is clearly biased, the clearest first."""
     drift: list[Drift] | None
-    """For each input, the largest first. Null for a model that has no effects."""
+    """Each input's drift, the largest first. It is null for a model that has no effects."""
     warnings: list[Note]
     """Counts of the rows that were left out, and of those out of range, imputed or averaged."""
 
 
 @router.post(
     "/models/{ref}/evaluate",
-    summary="Measure a model, and the drift of its inputs, on a dataset",
+    summary="Measure a model on a dataset: its metrics, where it is wrong, and drift",
     responses=problems(404, 413),
 )
 async def evaluate_model(
@@ -67,12 +79,12 @@ async def evaluate_model(
     ticket: TheTicket,
 ) -> Evaluation:
     """It judges every row that the model can predict, and `warnings` counts the others."""
-    size = await asyncio.to_thread(models.predictor_bytes, service.backend.database, ref)
     database = service.backend.database
+    size = await asyncio.to_thread(models.predictor_bytes, database, ref)
     dataset = await asyncio.to_thread(datasets.find, database, request.dataset, "dataset")
     request = request.model_copy(update={"dataset": dataset.id})
     table = await asyncio.to_thread(service.backend.table, dataset.id, "dataset")
-    await ticket.wait(workloads.evaluation(size, table.rows * len(table.columns)))
+    await ticket.wait(workloads.evaluation(size, table.rows * len(table.columns), table.rows))
     model, warnings = await serving.models.get(ref), []
     if model.predictor.distributions is None:
         try:
@@ -86,13 +98,26 @@ def _evaluation(
     model: ServedModel, table: Table, request: EvaluationRequest, service: Service, more: list[Note]
 ) -> Evaluation:
     predictor, plain = model.predictor, Options()
-    model.reader(Options(request.interval, request.threshold))  # It checks them.
+    model.reader(Options(request.interval, request.threshold))  # This checks the options.
     readings = readings_of(predictor.response, predictor.inputs, None)
     table = reconciled(cancellable_table(table), readings, "dataset", takes_strays=True)
     table = cancellable_table(table)  # Reconciling may have copied the columns.
-    row_filter = filter_of(request.filter, {column.name: column for column in table.columns})
-    rows = rows_for(predictor, table, service.workers, row_filter)
+    columns = {column.name: column for column in table.columns}
+    grouping = None if request.by is None else grouping_of(request.by, predictor, columns)
+    row_filter = filter_of(request.filter, columns)
+    rows = rows_for(
+        predictor, table, service.workers, row_filter, grouping.columns if grouping else ()
+    )
     found = evaluate(model.predicting, rows, request.interval, request.threshold)
+    segments: list[Segment] = []
+    spots: list[WeakSpot] = []
+    if grouping and found.judged.size:
+        segments = segments_of(
+            model.predicting, found.judged, grouping, found.family, request.interval
+        )
+    elif found.metrics:
+        unseen = _unseen_ratio(model, request, found.judged.size, service)
+        spots = weak_spots(predictor, found.judged, unseen)
     reader = model.reader(plain)
     doubts = counted_notes(
         found.judged, lambda batch: model.findings(reader.with_gaps(batch, batch.size), plain)
@@ -101,6 +126,26 @@ def _evaluation(
         model=model.ref,
         dataset=request.dataset,
         metrics=found.metrics,
+        segments=segments if grouping else None,
+        weak_spots=None if grouping else spots,
         drift=drift_of(predictor, rows) if predictor.distributions else None,
         warnings=[*found.warnings, *doubts, *more],
     )
+
+
+class _RowCount(msgspec.Struct):
+    rows: int
+
+
+class _TrainingMetrics(msgspec.Struct):
+    metrics: _RowCount
+
+
+def _unseen_ratio(
+    model: ServedModel, request: EvaluationRequest, judged: int, service: Service
+) -> float:
+    """The judged rows that training did not see, as a multiple of the training rows."""
+    version = models.get(service.backend.database, model.ref)
+    trained = max(msgspec.json.decode(version.report, type=_TrainingMetrics).metrics.rows, 1)
+    has_training_rows = version.dataset == request.dataset and request.filter is None
+    return max(judged - trained * has_training_rows, 0) / trained

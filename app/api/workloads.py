@@ -71,6 +71,13 @@ def effects(model: ServedModel, limit: int | None) -> Work:
     return Work(int(min(100_000 * count, 50 * MB)) + 32 * values, count / 500 + values / 4e6)
 
 
-def evaluation(model_bytes: int, cells: int) -> Work:
-    memory = 50 * model_bytes + min(16 * cells, STREAMED_MEMORY)
-    return Work(memory, model_bytes / (15 * MB) + cells / 5e7, uses_storage=True)
+def combined_effect(model: ServedModel) -> Work:
+    """A sum of effects is also computed on a sample of the model's dataset."""
+    memory = 64 * MB + 32 * min(8_192 * model.predictor.coefficients.shape[1], MAX_VALUES)
+    return Work(memory, 0.2, uses_storage=True)
+
+
+def evaluation(model_bytes: int, cells: int, rows: int) -> Work:
+    """Segments and weak spots hold about a dozen numbers for each row."""
+    memory = 50 * model_bytes + min(16 * cells + 100 * rows, STREAMED_MEMORY)
+    return Work(memory, model_bytes / (15 * MB) + cells / 2e7, uses_storage=True)

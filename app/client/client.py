@@ -240,14 +240,20 @@ class Client:
     def evaluate(
         self, model: Model | str, dataset: Dataset | str, **options: Unpack[EvaluationOptions]
     ) -> Evaluation:
-        """Metrics on every row that the model can predict, and the drift of each input."""
+        """The model's metrics, its weak spots or its segments `by` a column, and drift."""
         body = request_json({"dataset": id_of(dataset), **options})
         call = Call("POST", f"{path_of('models', model)}/evaluate", body=body)
         return self._service.ask(call, Evaluation)
 
-    def effects(self, model: Model | str, *, limit: int | None = None) -> Effects:
-        """What each input, or set of inputs, does to the prediction; the most important first."""
-        call = Call("GET", f"{path_of('models', model)}/effects", {"limit": limit})
+    def effects(
+        self, model: Model | str, *, limit: int | None = None, inputs: Sequence[str] | None = None
+    ) -> Effects:
+        """What each input, or set of inputs, does to the prediction, the most important first.
+
+        With `inputs`, the answer is one effect: the sum of all those that read only these inputs.
+        """
+        query = {"limit": limit, "inputs": inputs}
+        call = Call("GET", f"{path_of('models', model)}/effects", query)
         return self._service.ask(call, Effects)
 
     def diagnostics(self, model: Model | str) -> dict[str, Any]:

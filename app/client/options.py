@@ -78,6 +78,7 @@ class EvaluationOptions(TypedDict, total=False):
     filter: str | None
     interval: float | None
     threshold: float | None
+    by: str | None
 
 
 class ExportOptions(TypedDict, total=False):

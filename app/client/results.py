@@ -284,11 +284,27 @@ class Predictions(Result, frozen=True):
     warnings: list[Note] = field(default_factory=list)
 
 
+class MissingEffect(Result, frozen=True):
+    """What a gap in a number adds, and the part of the training rows that had one."""
+
+    effect: float
+    share: float
+    lower: float | None
+    upper: float | None
+
+
+class EffectSample(Result, frozen=True):
+    """An effect on some rows of the model's dataset, with a list of `values` for each input."""
+
+    values: list[list[Label | None]]
+    effect: list[float | None]
+
+
 class Effect(Result, frozen=True):
     """On the scale of the linear predictor, with a mean of zero over the training rows."""
 
     inputs: list[str]
-    importance: float
+    importance: float | None
     p_value: float | None
     grid: list[list[Label | None]]
     """One list for each of up to two inputs. `effect` runs over it with the last fastest."""
@@ -297,6 +313,11 @@ class Effect(Result, frozen=True):
     upper: list[float | None] | None
     label: Label | None = field(default=None, name="class")
     """The class that it belongs to, when there are more than two."""
+    axes: list[Literal["levels", "numbers"]] = field(default_factory=list)
+    share: list[float] | None = None
+    """The part of the training rows that is nearest to each point of the grid."""
+    missing: MissingEffect | None = None
+    sample: EffectSample | None = None
 
 
 class Effects(Result, frozen=True):
@@ -304,19 +325,54 @@ class Effects(Result, frozen=True):
     effects: list[Effect]
 
 
+class DriftBin(Result, frozen=True):
+    """A range or a level, with its share of the training rows and of the evaluated rows."""
+
+    bin: str
+    training: float
+    now: float
+
+
 class Drift(Result, frozen=True):
     input: str
     psi: float
     """The population stability index against training."""
+    bins: list[DriftBin] = field(default_factory=list)
+
+
+class Segment(Result, frozen=True):
+    """`actual` and `predicted` are means or shares. Past two classes, they are dicts by class."""
+
+    segment: str
+    rows: int
+    actual: float | dict[str, float] | None
+    predicted: float | dict[str, float] | None
+    metrics: Metrics | None
+
+
+class WeakSpot(Result, frozen=True):
+    """A segment of the input `by`, or of the prediction, where the model is clearly biased."""
+
+    by: str
+    segment: str
+    rows: int
+    actual: float | None
+    predicted: float | None
+    label: Label | None = field(default=None, name="class")
+    """The class that the shares are of, when there are more than two."""
 
 
 class Evaluation(Result, frozen=True):
     model: str
     dataset: str
     metrics: Metrics | None
-    """None if the dataset lacks the target."""
+    """None if the dataset lacks the target, or if no row can be judged."""
     drift: list[Drift] | None
     warnings: list[Note]
+    segments: list[Segment] | None = None
+    """Only with `by`."""
+    weak_spots: list[WeakSpot] | None = None
+    """Only without `by`. The clearest comes first."""
 
 
 class Rows(Result, frozen=True):

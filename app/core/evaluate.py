@@ -1,48 +1,60 @@
-"""A stored model on another table: its metrics, and how far its inputs have drifted."""
+"""Judges a stored model on a table: which rows count, their metrics, and their inputs' drift."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 
 import numpy as np
 
-from app.core.data.batches import Batch
+from app.core.data.batches import Batch, Sample
 from app.core.data.rows import Rows, Workers
 from app.core.design.design import block_rows_for
 from app.core.design.model_matrix import ModelMatrix
 from app.core.errors import InvalidError, Note, quoted
+from app.core.families.family import Family
 from app.core.formula.expressions import numbers, spell
-from app.core.model.distributions import drift
+from app.core.model.drift import drift
 from app.core.model.predict import Predicting
 from app.core.model.predictor import Predictor
 from app.core.model.screen import Screen
+from app.core.progress import Progress
 from app.core.reports import Drift, Metrics
-from app.core.request.usable_rows import Filter, match_columns
+from app.core.request.plan import filter_of
+from app.core.request.usable_rows import Filter, match_columns, usable_rows
 from app.core.table import Table, match_name
 
 # Drift is measured on a sample of a table that has more values than this.
 _DRIFT_VALUES, _LEAST_DRIFT_ROWS = 1_000_000, 5_000
+# A sum of effects is measured on this many training rows, from parts with about this many.
+_SAMPLE_ROWS, _READ_ROWS = 50_000, 2_000_000
 
 
 @dataclass(frozen=True)
 class Judgement:
-    # None without the target.
+    # The metrics are None without the target, or if no row can be judged.
     metrics: Metrics | None
-    # They count the rows that were left out.
+    # The warnings count the rows that were left out, and `judged` holds the others.
     warnings: list[Note]
-    # The others.
     judged: Rows
+    # The family that gave the metrics, at the request's threshold.
+    family: Family | None = None
 
 
 def rows_for(
-    predictor: Predictor, table: Table, workers: Workers, row_filter: Filter | None = None
+    predictor: Predictor,
+    table: Table,
+    workers: Workers,
+    row_filter: Filter | None = None,
+    more: Sequence[str] = (),
 ) -> Rows:
-    """With the model's inputs; and its target and weights, if the table has the target."""
+    """Rows with the model's inputs, `more` columns, and its target and weights if they exist."""
     has_target = match_name(predictor.response.target, [column.name for column in table.columns])
     response = predictor.response if has_target else None
     # A chunk is predicted whole, with a probability for each class.
     table = replace(table, chunk_rows=block_rows_for(predictor.response.family.outputs()))
-    rows = Rows(table, match_columns(response, predictor.inputs, row_filter, table), workers)
+    columns = match_columns(response, predictor.inputs, row_filter, table)
+    rows = Rows(table, {c.name: c for c in table.columns if c.name in more} | columns, workers)
     if not table.rows:
         raise InvalidError("no_rows", "The dataset has no rows.")
     if row_filter is None:
@@ -74,26 +86,42 @@ def evaluate(
     census = reduce(add, each)
     kept = rows.keeping(screen, census.kept) if census.kept < census.rows else rows
     judged, warnings = kept.counted([one.kept for one in each]), census.notes()
-    if not judges:
+    if judges and not census.kept:
+        warnings.append(Note("no_rows", "No row can be judged, so there are no metrics."))
+    if not judges or not census.kept:
         return Judgement(None, warnings, judged)
-    if not census.kept:
-        causes = " ".join(note.detail for note in warnings[:3])
-        raise InvalidError("no_rows", f"No row can be judged. {causes}")
     family = response.family if threshold is None else response.family.at_threshold(threshold)
     matrix = ModelMatrix(predictor.design, response, judged)
     metrics, _ = matrix.judge(family, predictor.shifted_coefficients)
     if interval is not None:
         metrics = metrics.model_copy(update={"coverage": census.covered / census.kept})
-    return Judgement(metrics, warnings, judged)
+    return Judgement(metrics, warnings, judged, family)
 
 
 @np.errstate(all="ignore")
 def drift_of(predictor: Predictor, rows: Rows) -> list[Drift]:
-    """Over all of the rows, whether or not the model can predict them."""
+    """Drift counts every row, whether or not the model can predict it."""
     assert predictor.distributions is not None
     if not predictor.inputs:
         return []
     names = [one.name for one in predictor.inputs]
     most = max(_DRIFT_VALUES // len(names), _LEAST_DRIFT_ROWS)
-    sample = rows.sample(most, 0, names)
-    return drift(predictor.distributions, predictor.inputs, predictor.design, sample)
+    return drift(predictor, rows.sample(most, 0, names))
+
+
+def training_sample(
+    predictor: Predictor, table: Table, workers: Workers, condition: str | None, names: list[str]
+) -> Sample:
+    """A sample of these inputs, and any weights, from the rows that the model's run could use."""
+    table = replace(table, parts=table.parts[:: 1 + table.rows // _READ_ROWS])
+    response = predictor.response
+    rows, _ = usable_rows(
+        response,
+        predictor.inputs,
+        table,
+        workers,
+        Progress(),
+        row_filter=filter_of(condition, {column.name: column for column in table.columns}),
+        imputes=predictor.imputes,
+    )
+    return rows.sample(_SAMPLE_ROWS, 0, {*names, *filter(None, [response.weights])})

@@ -200,23 +200,50 @@ class ModelReport(Report):
     warnings: list[Note]
 
 
+class MissingEffect(Report):
+    """What a gap in a number adds to the linear predictor."""
+
+    effect: float
+    share: float
+    """The part of the training rows that had a gap."""
+    lower: float | None
+    upper: float | None
+
+
+class EffectSample(Report):
+    """An effect on some rows of the model's dataset. The lists have one entry a row."""
+
+    values: list[list[Label | None]]
+    """A list for each input."""
+    effect: list[float | None]
+
+
 class Effect(Report):
     """The features that read these inputs, added up, with a mean of zero over the training rows."""
 
     inputs: list[str]
     label: Label | None = _only_if_set(alias="class")
-    """With more than two classes, the one whose score this is a part of."""
-    importance: float
-    """Its standard deviation over the training rows."""
+    """With more than two classes, the class whose score this effect is a part of."""
+    importance: float | None
+    """Its standard deviation over the training rows. For a sum of several effects it is measured
+    on the model's dataset, and is null if that is gone."""
     p_value: float | None
-    """Of the test that its features' coefficients are all zero."""
+    """The p-value of the test that its features' coefficients are all zero."""
     grid: list[list[Label | None]]
     """Values of each input, as /predict takes them. It is empty past two inputs."""
+    axes: list[Literal["levels", "numbers"]]
+    """For each list in `grid`, whether its values are separate levels or points along a scale."""
     effect: list[float | None]
-    """Over the grid, with the second input changing fastest; null where it is undefined."""
+    """The effect at each point, with the second input changing fastest; null where undefined."""
     lower: list[float | None] | None
     """The ends of the pointwise 95% confidence band."""
     upper: list[float | None] | None
+    share: list[float] | None
+    """The part of the training rows that is nearest to each point; null if it is not known."""
+    missing: MissingEffect | None = _only_if_set()
+    """The effect of a gap in a number, if the model imputes gaps."""
+    sample: EffectSample | None = _only_if_set()
+    """With three or more `inputs` in the request, rows to draw the effect on."""
 
 
 class Effects(Report):
@@ -226,10 +253,46 @@ class Effects(Report):
     """The most important first."""
 
 
+class DriftBin(TypedDict):
+    """A range or a level of an input, with its share of the training rows and of these rows."""
+
+    bin: str
+    training: float
+    now: float
+
+
 class Drift(Report):
     input: str
     psi: float
     """The population stability index against training: under 0.1 is little, and over 0.25 much."""
+    bins: list[DriftBin]
+    """The shares that the index compares, which show how the input moved."""
+
+
+class Segment(Report):
+    segment: str
+    """A level, or a range such as `[18, 30)`. The rows with gaps are `(missing)`."""
+    rows: int
+    actual: float | dict[str, float] | None
+    """The weighted mean of the target, or the positive class's share. Past two classes, it has
+    each class's share. It is null if the dataset lacks the target."""
+    predicted: float | dict[str, float] | None
+    """The weighted mean of the predictions, or of the probabilities."""
+    metrics: Metrics | None
+
+
+class WeakSpot(Report):
+    """A segment where the model's bias is too large to be chance."""
+
+    by: str
+    """An input, or `prediction`."""
+    segment: str
+    """A level or a range. `(all)` means that the model is biased throughout."""
+    label: Label | None = _only_if_set(alias="class")
+    """With more than two classes, the class that `actual` and `predicted` are shares of."""
+    rows: int
+    actual: float | None
+    predicted: float | None
 
 
 class NoiseTest(Report):

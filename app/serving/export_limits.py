@@ -43,11 +43,19 @@ class _Effects(msgspec.Struct):
     freedoms: _Matrix | None = None
 
 
+class _PairShares(msgspec.Struct):
+    axes: list[_Factor]
+    shares: _Matrix
+
+
 class _Distributions(msgspec.Struct):
     quantiles: _Matrix
     shares: _Matrix
     gaps: _Matrix
     texts: list[_Factor]
+    percentiles: _Matrix | None = None
+    codes: list[_Factor] = []
+    pairs: list[_PairShares] = []
 
 
 class _Identities(msgspec.Struct):
@@ -91,7 +99,9 @@ def check_outline(predictor: bytes, max_features: int) -> None:
         matrices += filter(None, [effects.level_errors, effects.freedoms])
     if trained := outline.distributions:
         matrices += [trained.quantiles, trained.shares, trained.gaps]
-        factors += trained.texts
+        matrices += [*filter(None, [trained.percentiles]), *(one.shares for one in trained.pairs)]
+        factors += [*trained.texts, *trained.codes]
+        factors += [axis for one in trained.pairs for axis in one.axes]
     matrices += [outline.identities.combinations] if outline.identities else []
     matrices += [outline.calibration.quantiles] if outline.calibration else []
     matrices += [outline.table_shares] if outline.table_shares else []

@@ -52,6 +52,8 @@ def footprint(predictor: Predictor) -> Footprint:
     if predictor.effects and predictor.effects.roots is not None:
         values += predictor.effects.roots.size
     values += predictor.calibration.quantiles.size if predictor.calibration else 0
+    if (trained := predictor.distributions) and trained.percentiles is not None:
+        values += trained.percentiles.size + sum(pair.shares.size for pair in trained.pairs)
     values += sum(basis.size for smooth, _ in design.smooths for basis in smooth.bases)
     # A smooth's nodes are only numbers in a table, so they do not count as objects.
     slots = design.slots + sum(one.width - one.nodes for one, _ in design.smooths)

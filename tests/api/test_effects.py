@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -118,3 +119,97 @@ def test_a_surface_spans_a_number_that_also_has_levels(api):
     [(along, _)] = [one["grid"] for one in effects if one["inputs"] == ["size", "age"]]
     assert (along[0], along[-1]) == (0, 1980)
     assert len(along) < 30
+
+
+def places(rows=1_500):
+    """Homes along a diagonal, so that two corners of the map are empty."""
+    random = np.random.default_rng(0)
+    lat, zip_code = random.random(rows), 98_001 + 7 * random.integers(0, 30, rows)
+    long, income = lat + random.normal(0, 0.15, rows), random.exponential(50, rows)
+    holes = random.random(rows) < 0.1
+    y = 3 * lat - long + 2 * lat * long + 4 * holes + random.normal(0, 0.3, rows)
+    columns = {"lat": lat, "long": long, "zip": zip_code, "income": np.where(holes, None, income)}
+    return {name: values.tolist() for name, values in (columns | {"y": y}).items()}
+
+
+PLACES = places()
+FEATURES = {
+    "smooth": ["smooth(lat)", "smooth(long)", "smooth(lat, long)", "smooth(zip)", "smooth(income)"],
+    "products": ["income", "long", "zip", "lat", "lat*long"],
+}
+
+
+@pytest.fixture(scope="module", params=FEATURES)
+def located(api, request):
+    featurizer = {"kind": "custom", "features": FEATURES[request.param]}
+    return train(api, upload(api, PLACES), "y", featurizer=featurizer, missing="impute")["model"]
+
+
+def effects_by_inputs(api, model, **query):
+    answer = body(api.get(f"/models/{model}/effects", params=query))
+    return {tuple(one["inputs"]): one for one in answer["effects"]}
+
+
+def summed(api, model, rows, inputs):
+    usual = {"lat": 0.5, "long": 0.5, "zip": 98_001, "income": 50}
+    shares = predict(api, model, [usual | row for row in rows], explain="inputs")["contributions"]
+    own = [name for name in shares[0] if set(name.split(", ")) <= set(inputs)]
+    return [sum(one[name] for name in own) for one in shares]
+
+
+def nearest_shares(effect):
+    nearest = [
+        abs(np.subtract.outer(PLACES[name], grid)).argmin(axis=1)
+        for name, grid in zip(effect["inputs"], effect["grid"], strict=True)
+    ]
+    shape = [*map(len, effect["grid"])]
+    return np.bincount(np.ravel_multi_index(nearest, shape), minlength=np.prod(shape)) / 1_500
+
+
+def test_inputs_add_up_their_effects(api, located):
+    for inputs in (("long", "lat"), ("lat", "zip"), ("lat", "long", "zip")):
+        [(found, effect)] = effects_by_inputs(api, located, inputs=inputs).items()
+        assert found == inputs
+        if len(inputs) == 2:
+            points, values = product(*effect["grid"]), effect["effect"]
+            assert effect["share"] == pytest.approx(nearest_shares(effect))
+        else:
+            assert effect["grid"] == []
+            points, values = (
+                zip(*effect["sample"]["values"], strict=True),
+                effect["sample"]["effect"],
+            )
+        rows = [dict(zip(inputs, point, strict=True)) for point in points]
+        assert values == pytest.approx(summed(api, located, rows, inputs))
+        trained = [{name: PLACES[name][row] for name in inputs} for row in range(1_500)]
+        assert effect["importance"] == pytest.approx(np.std(summed(api, located, trained, inputs)))
+    refused = api.get(f"/models/{located}/effects", params={"inputs": "latt"})
+    assert "Did you mean 'lat'" in problem(refused, 422, "unknown_column")["detail"]
+
+
+def test_effects_say_where_the_rows_and_the_gaps_lie(api, located):
+    effects = effects_by_inputs(api, located)
+    for inputs, slack in [(("lat",), 0.003), (("zip",), 1e-12), (("lat", "long"), 1e-12)]:
+        assert effects[inputs]["share"] == pytest.approx(nearest_shares(effects[inputs]), abs=slack)
+    assert 0 in effects["lat", "long"]["share"]
+    assert (effects["zip",]["axes"], effects["lat",]["axes"]) == (["levels"], ["numbers"])
+    income = effects["income",]
+    assert income["missing"]["share"] == PLACES["income"].count(None) / 1_500
+    assert sum(income["share"]) + income["missing"]["share"] == pytest.approx(1)
+    [explained] = summed(api, located, [{"income": None}], ["income"])
+    assert income["missing"]["effect"] == pytest.approx(explained)
+    assert income["missing"]["lower"] <= income["missing"]["effect"] <= income["missing"]["upper"]
+
+
+def test_inputs_are_combined_after_the_dataset_is_gone(api):
+    dataset = upload(api, PLACES)
+    featurizer = {"kind": "custom", "features": ["lat", "long", "lat*long"]}
+    model = train(api, dataset, "y", featurizer=featurizer, absorb=["zip"])["model"]
+    [before] = effects_by_inputs(api, model, inputs=["long", "lat"]).values()
+    api.delete(f"/datasets/{dataset['id']}")
+    [after] = effects_by_inputs(api, model, inputs=["long", "lat"]).values()
+    assert (after["effect"], after["importance"]) == (before["effect"], None)
+    assert after["share"] == pytest.approx(before["share"])
+    absorbed = effects_by_inputs(api, model)["zip",]
+    assert absorbed["share"] == pytest.approx(nearest_shares(absorbed))
+    assert "missing" not in absorbed

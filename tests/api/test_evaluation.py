@@ -99,7 +99,9 @@ def test_rows_that_cannot_be_judged_are_counted(api, dataset, spec, judged, warn
     unlabelled = body(evaluation(api, model, {name: MESSY[name] for name in ("sqft", "frame")}))
     assert (unlabelled["metrics"], unlabelled["drift"]) == (None, answer["drift"])
     assert counts(unlabelled)["non_finite_feature"] == 1
-    assert "log(sqft)" in problem(evaluation(api, model, MESSY, filter="sqft == 0"), 422)["detail"]
+    unjudged = body(evaluation(api, model, MESSY, filter="sqft == 0"))
+    assert (unjudged["metrics"], unjudged["warnings"][-1]["code"]) == (None, "no_rows")
+    assert "log(sqft)" in unjudged["warnings"][0]["detail"]
 
 
 def test_a_column_that_went_blank_is_drift(api, dataset):

@@ -103,8 +103,11 @@ def add_commands(commands: Any) -> None:
     effects = command("effects", "effects", "print a model's effects; with --json, their curves")
     effects.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     effects.add_argument("--limit", type=count, metavar="N", help="default: all")
+    effects.add_argument(
+        "--inputs", nargs="+", metavar="INPUT", help="add up the effects that read only these"
+    )
 
-    evaluate = command("evaluate", "evaluate", "measure a model and its inputs' drift on a dataset")
+    evaluate = command("evaluate", "evaluate", "measure a model, its weak spots and drift")
     add_flags(evaluate, "EvaluationOptions", "the evaluation")
     evaluate.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     evaluate.add_argument("dataset", metavar="DATASET", help="its id or name")

@@ -114,7 +114,7 @@ def show(client: Client, flags: Namespace) -> None:
 
 
 def effects(client: Client, flags: Namespace) -> None:
-    found = client.effects(flags.model, limit=flags.limit)
+    found = client.effects(flags.model, limit=flags.limit, inputs=flags.inputs)
     _print(flags, found, lambda _: effects_table(found.effects))
 
 

@@ -1,7 +1,7 @@
 """A model's effects as a table, and its coefficients folded to fit beneath them."""
 
 import re
-from itertools import groupby, product
+from itertools import compress, groupby, product
 from typing import Any
 
 from ..results import Coefficient, Effect
@@ -31,9 +31,16 @@ def effects_table(effects: list[Effect], whole: bool = True) -> str:
 
 
 def _extreme(effect: Effect, sign: int) -> tuple[float | None, str | None]:
-    points = zip(effect.effect, product(*effect.grid), strict=False)
+    """The effect's least or greatest value, and where it lies. It may be that of the gaps."""
+    points = [*zip(effect.effect, product(*effect.grid), strict=False)]
+    if len(effect.grid) == 2 and effect.share:
+        points = [*compress(points, effect.share)]
+    if effect.sample:
+        points = [*zip(effect.sample.effect, zip(*effect.sample.values, strict=True), strict=True)]
+    if effect.missing and effect.missing.share:
+        points.append((effect.missing.effect, (None,)))
     defined = [(value, place) for value, place in points if value is not None]
-    if not defined or not effect.importance:
+    if not defined or effect.importance == 0:
         return None, None
     value, place = max(defined, key=lambda point: sign * point[0])
     return rounded(value, 4), ", ".join("(missing)" if one is None else cell(one) for one in place)

@@ -7,12 +7,15 @@ from ..results import (
     Coefficient,
     Dataset,
     DefaultInputs,
+    Drift,
     Effect,
     Evaluation,
     Model,
     Note,
     Run,
+    Segment,
     ValueCounts,
+    WeakSpot,
     Worker,
 )
 from .effects import effects_table, folded
@@ -104,13 +107,51 @@ def _candidates(run: Run) -> str:
 
 def evaluation_report(evaluation: Evaluation) -> str:
     metrics, drift = evaluation.metrics, evaluation.drift or []
-    rows = [[each.input, f"{each.psi:.3f}"] for each in drift[:MAX_DRIFT]]
+    rows = [[each.input, f"{each.psi:.3f}", _largest_move(each)] for each in drift[:MAX_DRIFT]]
     footnote = f"\nthe {MAX_DRIFT} largest of {len(drift):,}" * (len(drift) > MAX_DRIFT)
+    is_unjudged = any(note.code == "no_rows" for note in evaluation.warnings)
+    no_metrics = "" if is_unjudged else "no metrics: the dataset has no target"
     return _sections(
-        _metrics_table({"value": metrics}) if metrics else "no metrics: the dataset has no target",
-        table(["input", ">drift (psi)"], rows) + footnote if rows else "",
+        _metrics_table({"value": metrics}) if metrics else no_metrics,
+        _segments_table(evaluation.segments) if evaluation.segments else "",
+        _weak_spots(evaluation.weak_spots) if metrics and evaluation.weak_spots is not None else "",
+        table(["input", ">drift (psi)", "largest move"], rows) + footnote if rows else "",
         _notes([], evaluation.warnings),
     )
+
+
+def _largest_move(drift: Drift) -> str:
+    moved = max(drift.bins, key=lambda one: abs(one.now - one.training), default=None)
+    if moved is None or abs(moved.now - moved.training) < 0.01:
+        return ""
+    return f"{moved.bin}: {moved.training:.0%} to {moved.now:.0%}"
+
+
+def _segments_table(segments: list[Segment]) -> str:
+    columns: dict[str, list[Any]] = {
+        "segment": [each.segment for each in segments],
+        ">rows": [each.rows for each in segments],
+    }
+    if not isinstance(segments[0].predicted, dict):
+        columns[">actual"] = [each.actual for each in segments]
+        columns[">predicted"] = [each.predicted for each in segments]
+    metrics = [_flattened(each.metrics or {}) for each in segments]
+    error = "mae (target's units)" if "mae (target's units)" in metrics[0] else "mae"
+    for name in ("bias", error, "coverage", "log_loss", "accuracy", "auc"):
+        columns[f">{name}"] = [each.get(name) for each in metrics]
+    return filled_columns(columns)
+
+
+def _weak_spots(spots: list[WeakSpot]) -> str:
+    columns: dict[str, list[Any]] = {
+        "weak spot": [each.by for each in spots],
+        "segment": [each.segment for each in spots],
+        "class": [each.label for each in spots],
+        ">rows": [each.rows for each in spots],
+        ">actual": [each.actual for each in spots],
+        ">predicted": [each.predicted for each in spots],
+    }
+    return filled_columns(columns) if spots else "no weak spots: no segment is clearly biased"
 
 
 def _flattened(metrics: Mapping[str, Any]) -> dict[str, Any]:

@@ -57,12 +57,13 @@ Scorer: TypeAlias = Callable[[Batch], Iterable[Fitted]]
 
 
 def joined(pieces: Sequence[Fitted]) -> Fitted:
-    """Without the offset, which η has in it."""
+    offsets = [one.offset for one in pieces if isinstance(one.offset, np.ndarray)]
     weights = [one.weights for one in pieces if one.weights is not None]
     return Fitted(
         np.concatenate([one.y for one in pieces]),
         np.concatenate([one.eta for one in pieces], axis=1),
         np.concatenate(weights) if weights else None,
+        np.concatenate(offsets) if offsets else 0.0,
     )
 
 
@@ -96,12 +97,19 @@ class FittedValues:
     log_target: bool = False
     # Whether metrics that sort the rows take all of them, even where a sample would be quicker.
     sorts_all: bool = False
+    # If every row is in this one block, no pass is needed.
+    block: Fitted | None = None
 
     @staticmethod
-    def of(scored: Fitted, rows: Rows) -> "FittedValues":
-        """Of one block in hand, with an intercept. Any `rows` will do to run its passes."""
-        # Each chunk would count the whole block, so only the first is passed over.
-        return FittedValues([(replace(rows, only=[0]), lambda _: [scored])], len(scored.y), True)
+    def of(
+        scored: Fitted, rows: Rows, intercept: bool = True, log_target: bool = False
+    ) -> "FittedValues":
+        """Wraps one block that is in memory. `rows` only lend their workers."""
+        sources = [(rows, lambda _: [scored])]
+        size = len(scored.y)
+        return FittedValues(
+            sources, size, intercept, log_target=log_target, sorts_all=True, block=scored
+        )
 
     @property
     def residual_df(self) -> int | None:
@@ -158,6 +166,9 @@ class FittedValues:
 
     def map(self, measure: Callable[[Fitted], Result]) -> list[Result]:
         """What `measure` gives for each block that has rows."""
+        if self.block is not None:
+            with np.errstate(all="ignore"):
+                return [measure(self.block)]
 
         def measures(score: Scorer) -> Callable[[Batch], list[Result]]:
             return lambda batch: [measure(one) for one in score(batch) if len(one.y)]

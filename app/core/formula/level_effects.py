@@ -42,6 +42,8 @@ class LevelEffects:
     commonest: tuple[int, ...] = ()
     # The Fisher information of each code's effect, which is Σ weight·curvature over its rows.
     information: StoredVector | None = None
+    # The share of the training rows that each of `commonest` has.
+    commonest_shares: tuple[float, ...] = ()
 
     @staticmethod
     def over(
@@ -52,6 +54,7 @@ class LevelEffects:
         """
         known, most = len(levels) - int(gaps(levels)[-1]), min(_MAX_COMMONEST, len(levels))
         commonest = np.argpartition(-counts, most - 1)[:most]
+        commonest = commonest[np.argsort(-counts[commonest], kind="stable")]
         return LevelEffects(
             name,
             of,
@@ -60,7 +63,8 @@ class LevelEffects:
             effects[:known],
             float(effects[-1]) if known < len(levels) else None,
             spread=float(norm(effects * np.sqrt(counts / counts.sum()), check_finite=False)),
-            commonest=tuple(commonest[np.argsort(-counts[commonest], kind="stable")].tolist()),
+            commonest=tuple(commonest.tolist()),
+            commonest_shares=tuple((counts[commonest] / counts.sum()).tolist()),
         )
 
     def check(self) -> None:

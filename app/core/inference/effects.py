@@ -1,77 +1,179 @@
 """A model's effects as users read them: each one's size, test, curve and band."""
 
 import math
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from itertools import accumulate, compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
+from app.core.data.batches import Sample
 from app.core.design.design import Design
+from app.core.families.fitted import spread_places
 from app.core.formula.expressions import Name
 from app.core.formula.terms import Term, categories
 from app.core.inference.coefficients import CONFIDENCE
 from app.core.inference.covariance import Covariance
 from app.core.inference.effect_statistics import square_root
-from app.core.inference.grids import Grids, frame_of
+from app.core.inference.grids import Axis, Grids, frame_of, shares_at
 from app.core.inference.joint_test import joint_test, shrunk_test
 from app.core.linalg.matrices import lengths_of
 from app.core.model.effects import Group
 from app.core.model.explain import Explaining
-from app.core.reports import Effect, Effects, Label
+from app.core.model.ranges import labels_of
+from app.core.reports import Effect, Effects, EffectSample, MissingEffect, finite
 from app.core.table import Floats, Frame, Ints, Mask
 
-# The effects of one answer share so many points, and one has at most so many values of features.
+# The effects of one answer share this many points, and one effect's features have this many values.
 _MAX_POINTS = 200_000
 MAX_VALUES = 10_000_000
+# An effect of three or more inputs is given on this many rows.
+_SHOWN_ROWS = 3_000
 
 
 @np.errstate(all="ignore")
 def effects_of(explaining: Explaining, limit: int | None = None) -> Effects:
-    """The `limit` most important, or all."""
+    """The `limit` most important effects, or all of them."""
     drawing = _Drawing(explaining)
-    spreads, baselines = drawing.statistics.spreads, explaining.decomposition.baselines.tolist()
+    spreads = drawing.statistics.spreads
     order = np.argsort(-spreads.ravel(), kind="stable")[:limit].tolist()
-    names = explaining.predictor.response.label_names
-    by_class = dict(zip(names[-len(baselines) :], baselines, strict=False))
-    return Effects(
-        baseline=by_class if len(names) > 2 else baselines[0],
-        effects=[
-            drawing.effect(output, place, _MAX_POINTS // len(order))
-            for output, place in (divmod(one, spreads.shape[1]) for one in order)
-        ],
+    groups = explaining.decomposition.groups
+    return drawing.answer(
+        drawing.effect(output, groups[place], [place], _MAX_POINTS // len(order))
+        for output, place in (divmod(one, spreads.shape[1]) for one in order)
     )
+
+
+@np.errstate(all="ignore")
+def combined_effect(explaining: Explaining, inputs: list[str], rows: Sample | None) -> Effects:
+    """The sum of all the effects that read only `inputs`.
+
+    A model does not keep how its inputs vary together, so that is measured on the `rows`.
+    """
+    drawing, groups = _Drawing(explaining), explaining.decomposition.groups
+    places = [place for place, group in enumerate(groups) if set(group.inputs) <= set(inputs)]
+    features = [j for place in places for j in groups[place].features]
+    group = Group(inputs, features, [table for place in places for table in groups[place].tables])
+    outputs = len(drawing.statistics.spreads)
+    return drawing.answer(
+        drawing.effect(output, group, places, _MAX_POINTS // outputs, rows)
+        for output in range(outputs)
+    )
+
+
+class _OwnTerms(NamedTuple):
+    """The terms that an effect needs, and their features."""
+
+    terms: list[Term]
+    features: list[int]
+    # For a centred product, each of the effect's own features as a column over `features`.
+    centring: sparse.csc_array | None
 
 
 class _Drawing:
     def __init__(self, explaining: Explaining) -> None:
-        self._predictor, self._decomposition = explaining.predictor, explaining.decomposition
-        assert self._predictor.effects is not None
-        self.statistics = self._predictor.effects
+        predictor = self._predictor = explaining.predictor
+        self._decomposition = explaining.decomposition
+        assert predictor.effects is not None
+        assert predictor.distributions is not None
+        self.statistics = predictor.effects
         self._degrees = self.statistics.degrees_of_freedom or math.inf
-        self._grids = Grids(self._predictor)
-        self._ends = np.cumsum([0, *(term.width for term in self._predictor.terms)])
+        self._grids = Grids(predictor.inputs, predictor.design, predictor.distributions)
+        self._ends = np.cumsum([0, *(term.width for term in predictor.terms)])
         groups = self._decomposition.groups
         self._root_ends = [0, *accumulate(len(self.statistics.rooted(one)) ** 2 for one in groups)]
 
-    def effect(self, output: int, place: int, most: int) -> Effect:
-        group, labels = self._decomposition.groups[place], self._predictor.response.labels
+    def answer(self, effects: Iterable[Effect]) -> Effects:
+        names, baselines = self._predictor.response.label_names, self._decomposition.baselines
+        by_class = dict(zip(names[-len(baselines) :], baselines.tolist(), strict=False))
+        return Effects(baseline=by_class if len(names) > 2 else baselines[0], effects=[*effects])
+
+    def effect(
+        self, output: int, group: Group, places: list[int], most: int, rows: Sample | None = None
+    ) -> Effect:
+        """`group` is the sum of the model's effects at these `places`."""
+        labels, spreads = self._predictor.response.labels, self.statistics.spreads
         coefficients = self._decomposition.coefficients[output, group.features]
-        root = self._root(output, place)
-        grid: list[list[Label | None]] = []
-        curves: list[list[float | None]] = [[]]
+        root = self._root(output, group, places)
+        own = self._own_terms(group)
+
+        def values_at(frame: Frame, size: int, root: Floats | None = None) -> Floats:
+            return self._values(output, group, own, root, frame, size)
+
+        importance = float(spreads[output, places].sum()) if len(places) <= 1 else None
+        fields: dict[str, Any] = {"grid": [], "axes": [], "effect": [], "share": []}
+        fields |= {"lower": None, "upper": None}
+        most_rows = MAX_VALUES // (len(own.features) + 1)
         if len(group.inputs) <= 2:
-            grid, curves = self._drawn(output, group, coefficients, root, most)
+            axes = self._grids.axes(group, own.terms, min(most, most_rows))
+            fields |= self._on_grid(axes, partial(values_at, root=root), rows)
+        if rows and (importance is None or len(group.inputs) > 2):
+            pieces = rows.batch().split(min(most_rows, 8_192))
+            [values] = np.hstack([values_at(one, one.size) for one in pieces])
+            if importance is None:
+                importance = self._spread(values, rows)
+            if len(group.inputs) > 2:
+                fields["sample"] = self._on_rows(group, values, rows)
         return Effect(
             inputs=group.inputs,
-            label=labels[output - len(self.statistics.spreads)] if len(labels) > 2 else None,
-            importance=self.statistics.spreads[output, place],
-            p_value=None if root is None else self._p_value(place, coefficients, root),
-            grid=grid,
-            effect=curves[0],
-            lower=curves[1] if len(curves) > 1 else None,
-            upper=curves[2] if len(curves) > 1 else None,
+            label=labels[output - len(spreads)] if len(labels) > 2 else None,
+            importance=importance,
+            p_value=None if root is None else self._p_value(places[0], coefficients, root),
+            **fields,
         )
+
+    def _on_grid(
+        self, axes: list[Axis], values_at: Callable[[Frame, int], Floats], rows: Sample | None
+    ) -> dict[str, Any]:
+        """The fields of an `Effect` that lie on its grid."""
+        imputes = self._predictor.imputes
+        curves = values_at(*frame_of([axis.values for axis in axes]))
+        shares = self._grids.stored_shares(axes, imputes)
+        if rows and (len(axes) == 2 or shares is None):
+            shares = shares_at([axis.places(rows.frame) for axis in axes], axes)
+        grid = [[*one.labels, *[None] * (None in one.levels)] for one, _ in axes]
+        defined, missing = np.asarray(np.isfinite(curves).all(axis=0)), None
+        if len(axes) == 1:
+            # A curve skips the points where it is undefined, and a surface has nulls there.
+            grid, curves = [[*compress(grid[0], defined.flat)]], curves[:, defined]
+            shares, defined = None if shares is None else shares[defined], defined[defined]
+            if imputes and axes[0].values.type != "text":
+                missing = self._missing(axes[0].name, values_at)
+        effect, *band = [[*map(finite, one)] for one in np.where(defined, curves, np.nan).tolist()]
+        lower, upper = band or (None, None)
+        return {
+            "grid": grid,
+            "axes": ["levels" if axis.has_levels else "numbers" for axis in axes],
+            "effect": effect,
+            "lower": lower,
+            "upper": upper,
+            "share": None if shares is None else shares.tolist(),
+            "missing": missing,
+        }
+
+    def _missing(
+        self, name: str, values_at: Callable[[Frame, int], Floats]
+    ) -> MissingEffect | None:
+        effect, *band = values_at({name: np.array([np.nan])}, 1)[:, 0].tolist()
+        if not math.isfinite(effect):
+            return None
+        lower, upper = band or (None, None)
+        share = self._grids.gap_share(name)
+        return MissingEffect(effect=effect, share=share, lower=lower, upper=upper)
+
+    def _spread(self, values: Floats, rows: Sample) -> float | None:
+        known, weights = np.isfinite(values), self._predictor.response.weights_of(rows.frame)
+        weights = known * (1 if weights is None else weights)
+        return finite(np.sqrt(np.where(known, values, 0) ** 2 @ weights / weights.sum()))
+
+    def _on_rows(self, group: Group, values: Floats, rows: Sample) -> EffectSample:
+        most = min(_SHOWN_ROWS, _MAX_POINTS // len(group.inputs) // len(self.statistics.spreads))
+        shown = spread_places(rows.rows, most / rows.rows)
+        types = {one.name: one.type for one in self._predictor.inputs}
+        columns = [labels_of(rows.frame[name][shown], types[name]) for name in group.inputs]
+        return EffectSample(values=columns, effect=[*map(finite, values[shown].tolist())])
 
     @cached_property
     def _classical_root(self) -> Floats:
@@ -81,16 +183,15 @@ class _Drawing:
             np.multiply(uncertainty.root.T, uncertainty.sd, order="C")
         )
 
-    def _root(self, output: int, place: int) -> Floats | None:
-        """Of the covariance of the effect's coefficients, a row for each."""
-        group = self._decomposition.groups[place]
-        if group.tables:
+    def _root(self, output: int, group: Group, places: list[int]) -> Floats | None:
+        """A square root of the covariance of the effect's coefficients, if the model has one."""
+        if group.tables or not places:
             return None
         features = self.statistics.rooted(group)
         if self.statistics.classical:
             root = square_root(self._classical_root[features])
-        elif (roots := self.statistics.roots) is not None:
-            root = roots[output, slice(*self._root_ends[place : place + 2])]
+        elif (roots := self.statistics.roots) is not None and len(places) == 1:
+            root = roots[output, self._root_ends[places[0]] : self._root_ends[places[0] + 1]]
             root = root.reshape(len(features), len(features))
         else:
             return None
@@ -104,47 +205,47 @@ class _Drawing:
         test = joint_test(covariance, coefficients[None], errors > 0)
         return test.p_value if test else None
 
-    def _drawn(
-        self, output: int, group: Group, coefficients: Floats, root: Floats | None, most: int
-    ) -> tuple[list[list[Label | None]], list[list[float | None]]]:
-        """The grid; and the effect over it, with the ends of its band if it has one."""
-        terms, places, centring = self._own_terms(group)
-        axes = self._grids.axes(group, terms, min(most, MAX_VALUES // (len(places) + 1)))
-        frame, size = frame_of(axes)
-        features = _features(terms, frame, size)
-        features[:, self._undetermined(places, features)] = np.nan
-        features -= self._decomposition.means[places, None]
-        if centring is not None:
-            features = centring.T @ features
+    def _values(
+        self,
+        output: int,
+        group: Group,
+        own: _OwnTerms,
+        root: Floats | None,
+        frame: Frame,
+        size: int,
+    ) -> Floats:
+        """A row with the effect at each point, and with a `root` two more with its band's ends."""
+        features = _features(own.terms, frame, size)
+        features[:, self._undetermined(own.features, features)] = np.nan
+        features -= self._decomposition.means[own.features, None]
+        if own.centring is None:
+            features = features[np.searchsorted(own.features, group.features)]
+        else:
+            features = own.centring.T @ features
+        coefficients = self._decomposition.coefficients[output, group.features]
         curves = [coefficients @ features + sum(table.values(frame) for table in group.tables)]
         if root is not None:
             errors = lengths_of(root.T @ features[: len(root)], 0)
             if (level_errors := self.statistics.level_errors) is not None:
-                # Counted from the end, as these are the model's last features.
+                # The levels are counted from the end, as they are the model's last features.
                 levels = np.array(group.features[len(root) :], np.intp) - self.statistics.means.size
                 own = level_errors[output, levels] ** 2 @ features[len(root) :] ** 2
                 errors = np.hypot(errors, np.sqrt(own))
             reach = special.stdtrit(self._degrees, (1 + CONFIDENCE) / 2) * errors
             curves += [curves[0] - reach, curves[0] + reach]
-        grid = [[*axis.labels, *[None] * (None in axis.levels)] for axis in axes]
-        values = np.array(curves)
-        defined = np.isfinite(values).all(axis=0)
-        if len(grid) == 1:
-            return [[*compress(grid[0], defined.flat)]], values[:, defined].tolist()
-        return grid, np.where(defined, values, None).tolist()  # type: ignore[call-overload]
+        return np.array(curves)
 
-    def _own_terms(self, group: Group) -> tuple[list[Term], list[int], sparse.csc_array | None]:
-        """The terms that an effect needs, their features, and its own as columns over those."""
+    def _own_terms(self, group: Group) -> _OwnTerms:
         centring = self._decomposition.centring
         columns = None if centring is None or len(group.inputs) < 2 else centring[:, group.features]
         needed = np.array(group.features, np.intp) if columns is None else columns.indices
         places = np.unique(self._ends.searchsorted(needed, "right") - 1).tolist()
         features = [j for t in places for j in range(self._ends[t], self._ends[t + 1])]
         terms = [self._predictor.terms[place] for place in places]
-        return terms, features, None if columns is None else columns[features]
+        return _OwnTerms(terms, features, None if columns is None else columns[features])
 
     def _undetermined(self, places: list[int], features: Floats) -> Mask:
-        """The points that break an identity among these features, as a pair of levels may."""
+        """The points that break a dependency among the features, as levels that never met do."""
         if (identities := self._predictor.identities) is None:
             return np.zeros(features.shape[1], np.bool_)
         intercept = int(self._predictor.intercept)
@@ -160,7 +261,7 @@ class _Drawing:
 
 
 def _features(terms: list[Term], frame: Frame, size: int) -> Floats:
-    """NaN at a point that gives a computed category a level that training never saw."""
+    """The features, which are NaN where a computed category has a level that training never saw."""
     features = Design(terms).matrix(frame, size) if terms else np.empty((0, size))
     for category in categories(terms):
         if not isinstance(category.of, Name):

@@ -1,53 +1,106 @@
-"""The values of its inputs at which an effect is drawn."""
+"""The values of its inputs at which an effect is drawn, and the rows' share at each of them."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from app.core.formula.expressions import FUNCTIONS, Call, Name, Text, walk
+from app.core.design.design import Design
+from app.core.formula.expressions import (
+    FUNCTIONS,
+    Call,
+    Name,
+    Text,
+    column_names,
+    count_at_or_below,
+    numbers,
+    walk,
+)
 from app.core.formula.factors import Category, Fourier, Level, Number
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, categories, simple_factors
-from app.core.model.distributions import BINS, numeric_names
+from app.core.model.distributions import BINS, Distributions, numeric_names
 from app.core.model.effects import Group
-from app.core.model.predictor import Predictor
-from app.core.table import Frame, Labels, Values
+from app.core.reports import Input
+from app.core.table import Floats, Frame, Ints, Labels, Values
 
-# The points along a curve, along one that repeats, and along each side of a surface.
+# A curve has this many points, a curve that repeats has more, and a side of a surface has fewer.
 _CURVE, _WAVE, _SURFACE = 100, 1_000, 24
 _SECONDS = 86_400
 
 
+class Axis(NamedTuple):
+    """The levels of `values` lie along the axis. They are labels if it `has_levels`."""
+
+    values: Category
+    has_levels: bool
+
+    @property
+    def name(self) -> str:
+        return column_names(self.values.of)[0]
+
+    def places(self, frame: Frame) -> Ints:
+        """Each row's nearest point, or one past the last for a row that has no place here."""
+        if self.has_levels:
+            return self.values.codes(frame)
+        points, values = np.array(self.values.levels, float), numbers(self.values.of, frame)
+        nearest = count_at_or_below(points[:-1] / 2 + points[1:] / 2, values)
+        return np.where(np.isnan(values), len(points), nearest)
+
+
 class Grids:
-    """An axis is a category, whose levels are the values along it."""
+    """Chooses each effect's axes from what the model kept of its inputs."""
 
-    def __init__(self, predictor: Predictor) -> None:
-        trained = predictor.distributions
-        assert trained is not None
-        self._inputs = {one.name: one for one in predictor.inputs}
-        self._categories = trained.categories(predictor.terms)
-        self._quantiles = dict(zip(numeric_names(predictor.inputs), trained.quantiles, strict=True))
+    def __init__(self, inputs: Sequence[Input], design: Design, trained: Distributions) -> None:
+        self._trained, self._inputs = trained, {one.name: one for one in inputs}
+        self._categories = trained.categories(design.terms)
+        self._codes = {one.of: one for one in trained.codes}
+        self._places = {name: place for place, name in enumerate(numeric_names(inputs))}
+        self._gaps = dict(zip(self._inputs, trained.gaps[0].tolist(), strict=True))
+        self._pairs = {frozenset(axis.of for axis in one.axes): one for one in trained.pairs}
 
-    def axes(self, group: Group, terms: Sequence[Term], most: int) -> list[Category]:
-        """For the effect of these terms, with about `most` points in all at most."""
+    def axes(self, group: Group, terms: Sequence[Term], most: int) -> list[Axis]:
+        """The axes for the effect of these terms, with at most about `most` points in all."""
         axes, names, tables = [], group.inputs, {table.of: table for table in group.tables}
         # A number may be a category in one effect, and still a measure in another.
-        own = {one.of for one in categories(terms)}
+        own = {one.of for one in categories(terms)} | self._codes.keys()
+        side = max(int(most ** (1 / len(names))), 5)
         for name in names:
-            has_levels = Name(name) in own or self._inputs[name].type == "text"
-            side = max(int(most ** (1 / len(names))), 5)
-            if table := tables.get(Name(name)):
-                levels = _table_levels(table, max(side, _CURVE))
-            elif has_levels and (category := self._categories.get(Name(name))):
-                levels = _levels(category, terms, max(side, _CURVE))
+            of, kind = Name(name), self._inputs[name].type
+            category = self._categories.get(of) or self._codes.get(of)
+            if table := tables.get(of):
+                shares = _table_levels(table, max(side, _CURVE))
+            elif category and (of in own or kind == "text"):
+                shares = _levels(category, terms, max(side, _CURVE))
             else:
-                levels = self._numbers(name, min(side, _points(terms, len(names))))
-            axes.append(Category(Name(name), self._inputs[name].type, levels, (0,) * len(levels)))
+                points = self._numbers(name, min(side, _points(terms, len(names))))
+                axes.append(Axis(Category(of, kind, points, (0,) * len(points)), False))
+                continue
+            levels = (*sorted(one for one in shares if one is not None), *[None] * (None in shares))
+            axes.append(Axis(Category(of, kind, levels, tuple(shares[x] for x in levels)), True))
         return axes
 
+    def gap_share(self, name: str) -> float:
+        return float(self._gaps[name])
+
+    def stored_shares(self, axes: Sequence[Axis], imputes: bool) -> Floats | None:
+        """The training rows' share at each point, or None if the model does not keep it."""
+        if len(axes) == 2:
+            if (pair := self._pairs.get(frozenset(axis.values.of for axis in axes))) is None:
+                return None
+            frame, _ = frame_of(pair.axes)
+            return shares_at([axis.places(frame) for axis in axes], axes, pair.shares.ravel())
+        [axis] = axes
+        if axis.has_levels:
+            return np.array(axis.values.shares) if any(axis.values.shares) else None
+        typical = self._trained.typical_values(self._places[axis.name])
+        known = 1 - imputes * self.gap_share(axis.name)
+        return known * shares_at([axis.places({axis.name: typical})], axes)
+
     def _numbers(self, name: str, count: int) -> tuple[Level, ...]:
-        """Half evenly spaced, and half where the rows lie."""
-        one, quantiles = self._inputs[name], self._quantiles[name].copy()
+        """Half of the points are evenly spaced, and half lie where the rows do."""
+        one, quantiles = self._inputs[name], self._trained.quantiles[self._places[name]].copy()
         if one.min is not None and one.max is not None:
             quantiles[[0, -1]] = one.min, one.max
         along = np.linspace(0, 1, count // 2 + 1)
@@ -76,25 +129,27 @@ def _points(terms: Sequence[Term], inputs: int) -> int:
     return _WAVE if repeats else _CURVE
 
 
-def _levels(category: Category, terms: Sequence[Term], most: int) -> tuple[Level, ...]:
-    """The commonest, with any text that the terms compare with."""
-    commonest = np.argsort(np.negative(category.shares), kind="stable")[:most]
-    levels = {category.levels[place] for place in commonest.tolist()}
+def _levels(category: Category, terms: Sequence[Term], most: int) -> dict[Level, float]:
+    """The shares of the commonest levels, and of any text that the terms compare with."""
     nodes = (node for factor in simple_factors(terms) for node in walk(factor.of))
-    for node in nodes:
-        if isinstance(node, Call) and category.of in node.arguments:
-            levels |= {one.value for one in node.arguments if isinstance(one, Text)}
-    return (*sorted(one for one in levels if one is not None), *[None] * (None in levels))
+    calls = (node for node in nodes if isinstance(node, Call) and category.of in node.arguments)
+    shares: dict[Level, float] = {
+        one.value: 0.0 for call in calls for one in call.arguments if isinstance(one, Text)
+    }
+    commonest = np.argsort(np.negative(category.shares), kind="stable")[:most]
+    return shares | {category.levels[place]: category.shares[place] for place in commonest.tolist()}
 
 
-def _table_levels(table: LevelEffects, most: int) -> tuple[Level, ...]:
-    codes = table.commonest[:most]
-    known = sorted(table.level(code) for code in codes if code < len(table.levels))
-    return (*known, *[None] * (len(known) < len(codes)))
+def _table_levels(table: LevelEffects, most: int) -> dict[Level, float]:
+    shares = table.commonest_shares or (0.0,) * len(table.commonest)
+    return {
+        table.level(code) if code < len(table.levels) else None: share
+        for code, share in zip(table.commonest[:most], shares, strict=False)
+    }
 
 
 def frame_of(axes: Sequence[Category]) -> tuple[Frame, int]:
-    """Every combination of the axes' values, the last axis changing fastest."""
+    """Every combination of the axes' values, with the last axis changing fastest."""
     places = np.indices([len(axis.levels) for axis in axes]).reshape(len(axes), -1)
     frame: dict[str, Values] = {}
     for axis, own in zip(axes, places, strict=True):
@@ -105,3 +160,14 @@ def frame_of(axes: Sequence[Category]) -> tuple[Frame, int]:
         else:
             frame[axis.of.name] = np.array(axis.levels, float)[own]
     return frame, places.shape[1]
+
+
+def shares_at(
+    places: Sequence[Ints], axes: Sequence[Axis], weights: Floats | None = None
+) -> Floats:
+    """The share of some rows at each point of the grid, from their `places` along each axis."""
+    shape = [len(axis.values.levels) + 1 for axis in axes]
+    cells = places[0] if len(axes) == 1 else places[0] * shape[1] + places[1]
+    totals = np.bincount(cells, weights, math.prod(shape)).reshape(shape)
+    on_grid = totals[(slice(-1),) * len(axes)].ravel()
+    return on_grid / (len(cells) if weights is None else 1)

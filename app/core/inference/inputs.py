@@ -1,30 +1,43 @@
-"""What a model says of its inputs: what training saw of each, and of them together."""
+"""What a model keeps about its inputs: their ranges, distributions and linear dependencies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import cast
 
 import numpy as np
 
-from app.core.data.batches import Batch, Sample
+from app.core.data.batches import Batch, Sample, stacked
 from app.core.data.rows import Rows
+from app.core.design.design import Design
 from app.core.design.r_factor import is_small
 from app.core.design.rank import identities
-from app.core.formula.expressions import (
-    Name,
-    column_names,
-)
+from app.core.formula.expressions import Name, column_names
 from app.core.formula.factors import Category
 from app.core.formula.terms import Term, categories, simple_factors
+from app.core.inference.grids import Grids, shares_at
 from app.core.linalg.matrices import lengths_of
-from app.core.model.distributions import BINS, Distributions, binned, numeric_values
+from app.core.model.distributions import (
+    BINS,
+    Distributions,
+    PairShares,
+    decile_edges,
+    numeric_names,
+)
+from app.core.model.effects import Group
 from app.core.model.predictor import Identities
+from app.core.model.ranges import is_named_as_code
 from app.core.penalties import Regularizer
 from app.core.problem.problem import Problem
 from app.core.reports import Input
-from app.core.table import Floats, Labels, gaps
+from app.core.table import Floats, Ints, Labels, gaps
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 4_000, 40_000
-_MAX_LEVELS = 20
+# The cells of a pair's grid, and the values of a code, are too many for that sample to fill.
+_DENSE_SAMPLE_ROWS, _DENSE_SAMPLE_VALUES = 25_000, 500_000
+_MAX_LEVELS, _MAX_CODES = 20, 1_000
+# These bound the size of the stored model: for each input, for all of them, and for all pairs.
+_PERCENTILES, _ALL_PERCENTILES, _ALL_CELLS = 400, 10_000, 100_000
 
 
 def describe_inputs(inputs: Sequence[Input], terms: Sequence[Term], rows: Rows) -> list[Input]:
@@ -41,30 +54,79 @@ def describe_inputs(inputs: Sequence[Input], terms: Sequence[Term], rows: Rows) 
 
 
 def distributions_of(problem: Problem, inputs: Sequence[Input], imputes: bool) -> Distributions:
-    """From the fit's own sample, or a larger one where drawing it costs next to nothing."""
-    rows, sample = problem.rows, problem.sample
-    if inputs and sample.rows < rows.size and is_small(rows.size, len(inputs)):
-        size = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // len(inputs)), sample.rows)
-        sample = rows.during(rows.progress.still()).sample(size, problem.seed)
-    values = numeric_values(inputs, sample)
+    rows, names = problem.rows, numeric_names(inputs)
+    coded = [name for name in names if rows.columns[name].whole and is_named_as_code(name)]
+    has_pairs = any(len(term.inputs) == 2 for term in problem.design.terms)
+    sample = _sample(problem, len(inputs), has_pairs or bool(coded))
+    values = np.vstack([np.empty((0, sample.rows)), *stacked(sample.frame, names)])
     values.sort(axis=1)
-    last = np.maximum(np.count_nonzero(values == values, axis=1, keepdims=True) - 1, 0)
-    quantiles = np.nan_to_num(np.take_along_axis(values, last * np.arange(BINS + 1) // BINS, 1))
-    texts = [one.name for one in inputs if one.type == "text" and one.levels is None]
+    known = np.count_nonzero(values == values, axis=1, keepdims=True)
+
+    def values_at(ranks: Ints) -> Floats:
+        return np.asarray(np.nan_to_num(np.take_along_axis(values, ranks, 1)))
 
     def gap_share(name: str) -> float:
-        """Rows with gaps were left out unless they were imputed, but are usual all the same."""
-        if (missing := problem.rows.columns[name].missing) and imputes:
+        """Rows with gaps were left out unless they were imputed, but drift must expect them."""
+        if (missing := rows.columns[name].missing) and imputes and rows.size < rows.table.rows:
             return float(gaps(sample.frame[name]).mean())
-        return missing and missing / problem.rows.table.rows
+        return missing and missing / rows.table.rows
 
-    return Distributions(
+    quantiles = values_at(np.maximum(known - 1, 0) * np.arange(BINS + 1) // BINS)
+    within = [np.count_nonzero(values <= one[:, None], axis=1) for one in decile_edges(quantiles).T]
+    count = min(_PERCENTILES, max(_ALL_PERCENTILES // max(len(names), 1), BINS), sample.rows)
+    texts = [one.name for one in inputs if one.type == "text" and one.levels is None]
+    trained = Distributions(
         quantiles,
-        binned(values, quantiles),
+        np.diff(np.array(within).T, prepend=0) / np.maximum(known, 1),
         tuple(_commonest(name, sample, sample.rows == rows.size) for name in texts),
         np.array([[gap_share(one.name) for one in inputs]]),
         1 / sample.rows - 1 / rows.size,
+        values_at(known * (2 * np.arange(count) + 1) // (2 * count)),
+        tuple(filter(None, (_codes(name, sample) for name in coded))),
     )
+    if not has_pairs:
+        return trained
+    grids = Grids(inputs, problem.design, trained)
+    return replace(trained, pairs=tuple(_pair_shares(grids, problem.design, sample)))
+
+
+def _sample(problem: Problem, inputs: int, dense: bool) -> Sample:
+    """The fit's own sample, or a larger one if that is needed or costs next to nothing."""
+    rows, size = problem.rows, 0
+    if dense:
+        size = min(_DENSE_SAMPLE_ROWS, _DENSE_SAMPLE_VALUES // inputs)
+    elif inputs and is_small(rows.size, inputs):
+        size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // inputs)
+    if min(size, rows.size) <= problem.sample.rows:
+        return problem.sample
+    return rows.during(rows.progress.still()).sample(size, problem.seed)
+
+
+def _codes(name: str, sample: Sample) -> Category | None:
+    """The values of a code with their shares, or None if they are too many to be levels."""
+    values = np.asarray(sample.frame[name])
+    levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if not 0 < len(levels) <= min(_MAX_CODES, sample.rows / 2):
+        return None
+    shares = tuple((counts / sample.rows).tolist())
+    return Category(Name(name), "number", tuple(levels.tolist()), shares)
+
+
+def _pair_shares(grids: Grids, design: Design, sample: Sample) -> Iterator[PairShares]:
+    """Counts the rows on the grid of each pair that has an effect, until the room runs out."""
+    pairs: dict[frozenset[str], list[Term]] = {}
+    for term in design.terms:
+        if len(term.inputs) == 2:
+            pairs.setdefault(frozenset(term.inputs), []).append(term)
+    places, room = cache(lambda axis: axis.places(sample.frame)), _ALL_CELLS
+    for terms in pairs.values():
+        first, second = axes = grids.axes(Group(terms[0].inputs, [], []), terms, _ALL_CELLS)
+        if (room := room - len(first.values.levels) * len(second.values.levels)) < 0:
+            return
+        shares = shares_at([places(first), places(second)], axes)
+        yield PairShares(
+            (first.values, second.values), shares.reshape(len(first.values.levels), -1)
+        )
 
 
 def _commonest(name: str, sample: Sample, whole: bool) -> Category:
@@ -81,9 +143,10 @@ def _commonest(name: str, sample: Sample, whole: bool) -> Category:
 def identities_of(
     problem: Problem, inputs: Sequence[Input], regularizer: Regularizer
 ) -> Identities | None:
-    """A penalty settles the features that it holds, so those make none.
+    """The linear dependencies among the features that a new row must also satisfy.
 
-    Nor does an input that was constant, as its range or its one level says as much.
+    A penalized feature makes none, as the penalty determines its coefficient. A constant input
+    makes none either, as its range or its one level already says that it was constant.
     """
     summary, terms = problem.summary, problem.plain.basis.terms
     if summary.kept.all() or regularizer.shrinks:
@@ -100,8 +163,8 @@ def identities_of(
     if not wanted.any():
         return None
     combinations = identities(summary)[wanted[~summary.kept]]
-    # Rows may be rounded, so they may miss by a little of the spread of what they add up,
-    # or by the digits that the training rows lacked.
+    # New rows may be rounded. So they may miss a dependency by a small part of its features'
+    # spread, or by the digits that the training rows lacked.
     spreads, sizes = (lengths_of(summary.r[start:], 0) for start in (problem.intercept, 0))
     slack = (np.abs(combinations) * np.maximum(0.02 * spreads, 1e-9 * sizes)).max(axis=1)
     slack = np.maximum(slack, np.abs(combinations) @ np.nan_to_num(summary.noise, posinf=0))
@@ -115,7 +178,7 @@ def _ranges(names: list[str], rows: Rows) -> Mapping[str, tuple[float | None, fl
         return {name: (rows.columns[name].min, rows.columns[name].max) for name in names}
 
     def extremes(batch: Batch) -> Floats:
-        """Each column's least value, and the least of its negative."""
+        """Each column's minimum and its negated maximum, so that `fmin` combines both."""
         return np.hstack(
             [
                 [np.fmin.reduce(one, 1, initial=np.nan), -np.fmax.reduce(one, 1, initial=np.nan)]

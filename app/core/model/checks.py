@@ -13,7 +13,7 @@ from app.core.formula.terms import (
     simple_factors,
     smooth_of,
 )
-from app.core.model.distributions import BINS, numeric_names
+from app.core.model.distributions import BINS, Distributions, numeric_names
 from app.core.model.effects import groups_of
 from app.core.model.predictor import Predictor
 from app.core.reports import Input
@@ -106,10 +106,20 @@ def _check_statistics(predictor: Predictor) -> None:
         or trained.gaps.shape != (1, len(predictor.inputs))
         or (trained.quantiles[:, 1:] < trained.quantiles[:, :-1]).any()
         or not all(0 <= share <= 1 + 1e-9 for share in shares)
+        or not _summaries_fit(trained, predictor.inputs)
         or not texts <= by_input.keys()
         or not all(one.of in texts and one.type == "text" for one in trained.texts)
     ):
         raise ValueError("the distributions do not fit the inputs")
+
+
+def _summaries_fit(trained: Distributions, inputs: Sequence[Input]) -> bool:
+    types: dict[Expression, str] = {Name(one.name): one.type for one in inputs}
+    axes = [*trained.codes, *(axis for pair in trained.pairs for axis in pair.axes)]
+    values = trained.percentiles
+    return all(types.get(axis.of) == axis.type and axis.levels for axis in axes) and (
+        values is None or (len(values) == len(trained.quantiles) and values.shape[1] > 0)
+    )
 
 
 def _check_factors(predictor: Predictor) -> None:

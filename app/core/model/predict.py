@@ -31,7 +31,7 @@ from app.core.model import faults
 from app.core.model.estimable import Estimability
 from app.core.model.faults import Fault
 from app.core.model.predictor import Predictor
-from app.core.table import Floats, Frame, Ints, Mask, gaps
+from app.core.table import Floats, Frame, Ints, Mask, Values, gaps
 
 
 @dataclass(slots=True)
@@ -44,6 +44,13 @@ class Predictions:
     upper: Floats | None = None
     # Its shape is (classes × rows).
     probabilities: Floats | None = None
+
+    def covers(self, targets: Values) -> Mask:
+        """Which rows' intervals hold their targets."""
+        assert self.lower is not None
+        assert self.upper is not None
+        y = np.asarray(targets)
+        return (self.lower <= y) & (y <= self.upper) & ~self.bad
 
 
 class Predicting:

@@ -81,9 +81,9 @@ class Screen:
         if len(bad := np.flatnonzero(result.bad)):
             for row, fault in self.predicting.faults(rows, bad, self.interval is not None).items():
                 census.blame(fault, int(positions[row]))
-        if result.lower is not None and result.upper is not None:
-            y = np.asarray(rows[self.predicting.predictor.response.target])
-            census.covered = int(((result.lower <= y) & (y <= result.upper) & ~result.bad).sum())
+        if self.interval is not None:
+            target = rows[self.predicting.predictor.response.target]
+            census.covered = int(result.covers(target).sum())
         return census
 
     def _predict(self, rows: Batch) -> Predictions:

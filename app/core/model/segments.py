@@ -1,0 +1,209 @@
+"""Actual against predicted, and the metrics, for each level or range of a column."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from app.core.data.batches import Batch
+from app.core.data.rows import Rows
+from app.core.design.response import Response, linear_predictor
+from app.core.errors import InvalidError, blaming, quoted
+from app.core.families.family import Family
+from app.core.families.fitted import Fitted, FittedValues, joined
+from app.core.formula.binding import bind
+from app.core.formula.expressions import Call, Expression, Name, column_names, evaluate
+from app.core.formula.parser import parse
+from app.core.formula.terms import categories
+from app.core.model.predict import Predicting
+from app.core.model.predictor import Predictor
+from app.core.model.ranges import (
+    MISSING,
+    Range,
+    even_cuts,
+    is_named_as_code,
+    level_at,
+    level_name,
+)
+from app.core.reports import Segment, finite
+from app.core.table import (
+    Column,
+    ColumnType,
+    Floats,
+    Ints,
+    Labels,
+    Mask,
+    Values,
+    join_values,
+    match_name,
+    numbered,
+)
+
+PREDICTION = "prediction"
+RANGES = 10
+# A number with no more values than the days of a month gets a segment for each.
+_FEW_VALUES = 31
+MAX_SEGMENTS = 10_000
+# Every row's linear predictor is held in memory, with one value for each output.
+MAX_VALUES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """What `by` asks for. `of` is None for the prediction."""
+
+    of: Expression | None = None
+    type: ColumnType = "number"
+    # Whether each value is a segment, however many there are.
+    has_levels: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        return column_names(self.of) if self.of else []
+
+
+def grouping_of(by: str, predictor: Predictor, columns: Mapping[str, Column]) -> Grouping:
+    if by.strip() == PREDICTION:
+        return Grouping()
+    with blaming("by"):
+        if name := match_name(by, columns):
+            return Grouping(Name(name), columns[name].type, has_levels(predictor, columns[name]))
+        match parse(by):
+            case Call("category", (inner,)):
+                forced = True
+            case inner:
+                forced = False
+        of, kind = bind(inner, columns)
+    if not column_names(of):
+        raise InvalidError("invalid_expression", f"{quoted(by)} names no column.", "by")
+    is_code = isinstance(of, Name) and has_levels(predictor, columns[of.name])
+    return Grouping(of, kind, forced or is_code)
+
+
+def has_levels(predictor: Predictor, column: Column) -> bool:
+    """Whether a column's values are labels, such as zip codes, and not amounts."""
+    if column.type == "text" or (column.whole and is_named_as_code(column.name)):
+        return True
+    used = [one.of for one in categories(predictor.terms)]
+    used += [table.of for table in predictor.level_effects]
+    return match_name(column.name, [of.name for of in used if isinstance(of, Name)]) is not None
+
+
+def fitted_rows(predictor: Predictor, batch: Batch, has_target: bool = True) -> Fitted:
+    """The rows' targets, linear predictors and weights. Without a target, y is NaN."""
+    response, design = predictor.response, predictor.design
+    offset = response.offset_of(batch, batch.size)
+    etas = [
+        linear_predictor(design.block(one, one.size), predictor.linear, None)
+        for one in batch.split(design.block_rows)
+    ]
+    eta = np.hstack(etas) + (0.0 if offset is None else offset)
+    y = response.observed(batch) if has_target else np.full(batch.size, np.nan)
+    weights = response.weights_of(batch) if has_target else None
+    return Fitted(y, eta, weights, 0.0 if offset is None else offset)
+
+
+def actual_and_predicted(response: Response, rows: Fitted) -> tuple[Floats, Floats]:
+    """Each row's target and prediction in the target's units, or for each class in turn."""
+    values, probabilities = response.predict(rows.eta)
+    if probabilities is None:
+        return (np.exp(rows.y) if response.log else rows.y)[None], np.asarray(values, float)[None]
+    # Adding 0·y keeps an absent target NaN.
+    actual = (rows.y == np.arange(len(probabilities))[:, None]) + 0 * rows.y
+    return (actual[1:], probabilities[1:]) if len(actual) == 2 else (actual, probabilities)
+
+
+def comparable(predictions: Floats) -> Floats:
+    """Rounds to 40 bits, as the predictions of equal rows may differ in their last digits."""
+    fractions, exponents = np.frexp(predictions)
+    return np.asarray(np.ldexp(np.rint(fractions * 2.0**40), exponents - 40))
+
+
+@np.errstate(all="ignore")
+def segments_of(
+    predicting: Predicting,
+    judged: Rows,
+    grouping: Grouping,
+    family: Family | None,
+    interval: float | None = None,
+) -> list[Segment]:
+    """Takes one pass over the rows. `family` gives the metrics, and is None without a target."""
+    predictor, response = predicting.predictor, predicting.predictor.response
+    if judged.size > (most := MAX_VALUES // len(predictor.coefficients)):
+        detail = f"`by` takes at most {most:,} rows for this model. Pick fewer with `filter`."
+        raise InvalidError("too_many_rows", detail, "by")
+
+    def measure(batch: Batch) -> list[tuple[Fitted, Values, Mask]]:
+        if not batch.size:
+            return []
+        rows, covered = fitted_rows(predictor, batch, family is not None), np.zeros(0, np.bool_)
+        if family and interval is not None:
+            covered = predicting.predict(batch, batch.size, interval).covers(batch[response.target])
+        keys = evaluate(grouping.of, batch) if grouping.of else _predictions(response, rows)
+        return [(rows, keys, covered)]
+
+    pieces, each_keys, each_covered = zip(*judged.flat_map(measure), strict=True)
+    rows, covered = joined(pieces), np.concatenate(each_covered)
+    names, codes = _segment_codes(join_values(each_keys), grouping)
+    order, sizes = codes.argsort(kind="stable"), np.bincount(codes)
+
+    def segment(name: str, places: Ints) -> Segment:
+        own, metrics = rows.take(places), None
+        if family:
+            metrics = family.metrics(
+                FittedValues.of(own, judged, predictor.intercept, response.log)
+            )
+        if metrics and len(covered):
+            metrics = metrics.model_copy(update={"coverage": float(covered[places].mean())})
+        actual, predicted = (_means(response, own, x) for x in actual_and_predicted(response, own))
+        return Segment(
+            segment=name,
+            rows=len(places),
+            actual=actual if family else None,
+            predicted=predicted,
+            metrics=metrics,
+        )
+
+    each = zip(names, np.split(order, sizes.cumsum()[:-1]), strict=False)
+    return [segment(name, places) for name, places in each if len(places)]
+
+
+def _predictions(response: Response, rows: Fitted) -> Values:
+    """Past two classes there is no one number to order the rows by, so the class stands in."""
+    if len(response.labels) > 2:
+        return Labels(np.asarray(response.predict(rows.eta)[0], np.intp), response.label_names)
+    return comparable(actual_and_predicted(response, rows)[1][0])
+
+
+def _means(response: Response, rows: Fitted, values: Floats) -> float | dict[str, float] | None:
+    means = [*map(rows.mean, values)]
+    return dict(zip(response.label_names, means, strict=True)) if means[1:] else finite(means[0])
+
+
+def _segment_codes(keys: Values, grouping: Grouping) -> tuple[list[str], Ints]:
+    """The segments' names in order, with gaps last, and each row's place among them."""
+    if not isinstance(keys, Labels):
+        keys = np.where(np.isfinite(keys), keys, np.nan)
+        ordered = np.sort(keys[~np.isnan(keys)])
+        few = _FEW_VALUES if grouping.of else 0
+        if not grouping.has_levels and np.count_nonzero(np.diff(ordered)) + 1 > few:
+            cuts = even_cuts(ordered, RANGES)
+            names = [*_range_names(ordered, cuts.tolist(), grouping), MISSING]
+            codes: Ints = ordered[cuts].searchsorted(keys, "right")
+            return names, np.where(np.isnan(keys), len(cuts) + 1, codes).astype(np.int16)
+    distinct, codes = numbered(keys)
+    commonest = np.argsort(-np.bincount(codes), kind="stable")[:MAX_SEGMENTS].tolist()
+    levels = {code: level_at(distinct, code) for code in commonest}
+    shown = sorted(levels, key=lambda code: (levels[code] is None, levels[code]))
+    places = np.full(len(distinct), len(shown), np.int16)
+    places[shown] = np.arange(len(shown))
+    return [*(level_name(levels[code], grouping.type) for code in shown), "(other)"], places[codes]
+
+
+def _range_names(ordered: Floats, cuts: list[int], grouping: Grouping) -> Iterator[str]:
+    for start, stop in pairwise([0, *cuts, len(ordered)]):
+        if grouping.of and start < stop and ordered[start] == ordered[stop - 1]:
+            yield level_name(float(ordered[start]), grouping.type)
+        else:
+            yield Range.of(ordered, start, stop, grouping.type).name(grouping.type)
