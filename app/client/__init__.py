@@ -10,6 +10,7 @@ __all__ = [
     "AbsorbedColumn",
     "ApiError",
     "AuthError",
+    "BacktestFold",
     "Candidate",
     "Client",
     "Coefficient",
@@ -68,6 +69,7 @@ if TYPE_CHECKING:
     )
     from .results import (
         AbsorbedColumn,
+        BacktestFold,
         Candidate,
         Coefficient,
         Column,

@@ -227,6 +227,17 @@ class AbsorbedColumn(Result, frozen=True):
     levels: int
 
 
+class BacktestFold(Result, frozen=True):
+    """One stretch of time, as a model of all earlier rows forecast it."""
+
+    first: float | datetime = field(name="from")
+    last: float | datetime = field(name="to")
+    rows: int
+    metrics: Metrics
+    coverage: float | None
+    """The share of its rows that lie within their 90% intervals."""
+
+
 class Model(Result, frozen=True):
     """One immutable version."""
 
@@ -261,6 +272,8 @@ class Model(Result, frozen=True):
     cluster: str | None = None
     clusters: int | None = None
     """How many the standard errors rest on."""
+    backtest: list[BacktestFold] | None = None
+    """With `validation.horizon`: each fold, the earliest first."""
 
     @property
     def ref(self) -> str:

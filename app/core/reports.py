@@ -1,6 +1,7 @@
 """What a fit tells its user. These classes are stored, and answered, as JSON."""
 
 import math
+from datetime import datetime
 from typing import Any, Literal, NotRequired, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
@@ -158,6 +159,19 @@ class ClassificationMetrics(Report):
 Metrics: TypeAlias = RegressionMetrics | ClassificationMetrics
 
 
+class BacktestFold(Report):
+    """One stretch of time, as a model of all earlier rows forecast it."""
+
+    first: float | datetime = Field(alias="from")
+    """The time of its first row."""
+    last: float | datetime = Field(alias="to")
+    """The time of its last row."""
+    rows: int
+    metrics: Metrics
+    coverage: float | None
+    """The share of its rows that lie within their 90% intervals; null if there are no intervals."""
+
+
 class UsedPenalty(Report):
     strength: float
     l1_ratio: float
@@ -197,6 +211,8 @@ class ModelReport(Report):
     coefficients: list[Coefficient]
     metrics: Metrics
     validation_metrics: Metrics | None
+    backtest: list[BacktestFold] | None = _only_if_set()
+    """With `validation.horizon`: each fold, the earliest first."""
     warnings: list[Note]
 
 

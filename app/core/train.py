@@ -31,6 +31,7 @@ from app.core.request.plan import Plan
 from app.core.request.rules import check_enough_rows
 from app.core.request.spec import Auto
 from app.core.request.usable_rows import usable_rows
+from app.core.selection.backtest import Backtest, backtest
 from app.core.selection.cross_validation import CrossValidation
 from app.core.selection.grid import Choice, Grid
 from app.core.selection.search import select
@@ -99,11 +100,15 @@ def fit(
         with _blaming_far_rows(problem):
             found = estimate(problem, spec.solver, regularizer, history, judge)
 
-    metrics = unseen = None
+    metrics = unseen = by_fold = None
     if judged is not None:
         with _about_validation(validation is not None):
             held = ModelMatrix(problem.design, response, judged)
             metrics, unseen = held.judge(found.family, found.shifted)
+    elif spec.validation and spec.validation.horizon:
+        tested = _backtest(folds, choice, folding)
+        unseen, by_fold = tested.scores, tested.folds
+        metrics = found.family.metrics(unseen)
     elif spec.folds:
         best = selection or select(folds, folding)
         metrics, unseen = best.judge(found.family)
@@ -116,8 +121,9 @@ def fit(
         on_all = replace(folds, training=usable, judged=None)
         problem, found, regularizer = _refit(on_all, choice, refitting)
     warnings += separation(problem, found, [*folds.grid.separated])
+    model = publish(plan, problem, found, regularizer, metrics, unseen, [*plan.warnings, *warnings])
     return Outcome(
-        publish(plan, problem, found, regularizer, metrics, unseen, [*plan.warnings, *warnings]),
+        replace(model, report=model.report.model_copy(update={"backtest": by_fold})),
         history.iteration,
         found.not_converged is None,
         finite(found.cost),
@@ -139,6 +145,20 @@ def _refit(
     [regularizer] = regularizers_for(plan.spec, [choice.strength], problem)
     with _blaming_far_rows(problem):
         return problem, estimate(problem, plan.spec.solver, regularizer, history), regularizer
+
+
+def _backtest(folds: CrossValidation, choice: Choice, progress: Progress) -> Backtest:
+    plan = folds.plan
+    assert plan.spec.validation is not None
+    # A fold's own fit has no folds.
+    alone = replace(plan, spec=plan.spec.model_copy(update={"validation": None}))
+
+    def fit_earlier(earlier: Rows, stage: Progress) -> Predictor:
+        own = CrossValidation(alone, folds.grid, folds.response, earlier, None)
+        return publish(plan, *_refit(own, choice, stage), None, None, []).predictor
+
+    split = split_of(plan, folds.training, folds.response.classes)
+    return backtest(folds.training, plan.spec.validation.by, split, fit_earlier, progress)
 
 
 def _stages(plan: Plan, progress: Progress) -> list[Progress]:

@@ -34,6 +34,8 @@ from app.tables import format_timestamp
 CODES = ("out_of_range", "imputed", "averaged")
 MAX_NOTES_A_CODE = 20
 MAX_SENTENCES_A_ROW = 10
+# A date may lie this share of the training rows' span after the last of them, with no warning.
+_LATER_SHARE = 0.25
 
 _HAVE = {
     "out_of_range": "lie outside the range seen in training",
@@ -73,7 +75,7 @@ class Checks:
         self._imputes = predictor.imputes
         self._floats = [one for one in inputs if one.type != "text"]
         self._least = [-np.inf if one.min is None else one.min for one in self._floats]
-        self._most = [np.inf if one.max is None else one.max for one in self._floats]
+        self._most = [*map(_upper_limit, self._floats)]
         self._ranges = [*zip(self._floats, self._least, self._most, strict=True)]
         self._texts = [one for one in inputs if one.type == "text" and predictor.imputes]
         by_name = {Name(one.name): one for one in inputs}
@@ -127,6 +129,13 @@ class Checks:
             if self._imputes or code != "imputed":
                 found.append(Finding(code, one, as_column(row[one.name]), _THE_ROW))
         return found
+
+
+def _upper_limit(one: Input) -> float:
+    """Every new row is later than the training rows, so a date is in range for a while longer."""
+    if one.min is None or one.max is None:
+        return np.inf if one.max is None else one.max
+    return one.max + (_LATER_SHARE * (one.max - one.min) if one.type == "timestamp" else 0)
 
 
 def _as_input(computed: Category | LevelEffects) -> Input:

@@ -1,6 +1,7 @@
 """Results as text for people."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 from ..results import (
@@ -71,9 +72,31 @@ def model_report(
         effects_table(effects, whole),
         _coefficients(coefficients) + footnote,
         _metrics_table({name: values for name, values in metrics.items() if values}),
+        _backtest(model) if model.backtest else "",
         _candidates(run) if run else "",
         _notes(notes, dict.fromkeys([*(run.warnings if run else []), *model.warnings])),
     )
+
+
+def _backtest(model: Model) -> str:
+    def written(time: float | datetime) -> str:
+        if isinstance(time, float):
+            return f"{time:.15g}"
+        return f"{time:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+
+    names = ["rmse", "mae"] if model.task == "regression" else _SCORES[model.task]
+    rows = [
+        [
+            written(fold.first),
+            written(fold.last),
+            fold.rows,
+            *map(fold.metrics.get, names),
+            fold.coverage,
+        ]
+        for fold in model.backtest or ()
+    ]
+    headings = ["backtest from", "to", ">rows", *(f">{name}" for name in names), ">90% coverage"]
+    return table(headings, rows)
 
 
 def _coefficients(coefficients: list[Coefficient]) -> str:

@@ -31,6 +31,8 @@ def run_options(flags: Namespace) -> dict[str, Any]:
             len(by) > 1 or not validation.keys() & {"folds", "holdout"}
         ):
             _refuse("Give --time or --group only with --folds or --holdout, and never both.")
+        if "horizon" in validation and not validation.keys() >= {"time", "folds"}:
+            _refuse("Give --horizon only with --time and --folds.")
     return options
 
 

@@ -140,6 +140,11 @@ class Validation(Options):
     """A timestamp or a number. Each fold, or the holdout, is judged by a fit on earlier rows."""
     group: KeyColumn = Field(None, title="Group column")
     """Rows that share a value of it are fitted together, or judged together."""
+    horizon: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Backtest this far ahead: in days for a timestamp, and otherwise in the column's units.
+
+    The folds are then the last stretches of this length, and the model gains `backtest`.
+    """
 
     @property
     def by(self) -> str:
@@ -154,6 +159,8 @@ class Validation(Options):
             raise ValueError("give `time` or `group`, and not both")
         if self.by and self.dataset is not None:
             raise ValueError("`time` and `group` go with `folds` or `holdout`, not with `dataset`")
+        if self.horizon and not (self.time and self.folds):
+            raise ValueError("`horizon` needs `time` and `folds`")
         return self
 
 

@@ -63,6 +63,33 @@ def keyed_parts(
     return lambda batch: cuts.searchsorted(keys(batch), side="right"), parts
 
 
+def horizon_parts(rows: Rows, validation: Validation) -> tuple[Callable[[Batch], Ints], int]:
+    """Each row's part, and the number of parts. All but the first are stretches of `horizon`.
+
+    The last stretch ends at the latest time. A stretch that has no rows is left out.
+    """
+    keys, horizon, folds = time_keys(validation.by), validation.horizon, validation.folds
+    assert horizon is not None
+    assert folds is not None
+    end = max(rows.map(lambda batch: float(keys(batch).max(initial=-np.inf))))
+
+    def stretch_of(batch: Batch) -> Floats:
+        """The last stretch is 0, and earlier ones are negative."""
+        # The margin puts a time that rounding moved, such as an hour in days, on its proper side.
+        return -np.fmin(np.floor((end - keys(batch)) / horizon + 1e-7), folds)
+
+    stretches = np.unique(np.concatenate(rows.map(lambda batch: np.unique(stretch_of(batch)))))
+    if stretches[0] > -folds or len(stretches) < 2:
+        unit = " days" * (rows.columns[validation.by].type == "timestamp")
+        raise InvalidError(
+            "too_few_rows",
+            f"{folds:,} folds of {horizon:g}{unit} leave no earlier rows of "
+            f"{quoted(validation.by)} to fit. Use fewer `folds`, or a shorter `horizon`.",
+            "validation.horizon",
+        )
+    return lambda batch: stretches.searchsorted(stretch_of(batch)), len(stretches)
+
+
 def _nearest(edges: Ints, wanted: Floats) -> Ints:
     """The nearest edge to each wanted place, moved on where two would take the same."""
     places, steps = ((edges[1:] + edges[:-1]) / 2).searchsorted(wanted), np.arange(len(wanted))

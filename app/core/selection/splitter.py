@@ -9,7 +9,7 @@ from app.core.data.batches import Batch, Selector
 from app.core.data.rows import Rows, remembered
 from app.core.formula.factors import Category
 from app.core.request.plan import Plan
-from app.core.selection.keyed import group_keys, keyed_parts, time_keys
+from app.core.selection.keyed import group_keys, horizon_parts, keyed_parts, time_keys
 from app.core.selection.shuffled import shuffled_numbers
 from app.core.table import Ints
 
@@ -50,6 +50,8 @@ def split_of(plan: Plan, rows: Rows, classes: Category | None) -> Split:
     assert validation is not None
     if validation.time is None and validation.group is None:
         return random_split(rows, classes, seed, validation.folds, validation.holdout)
+    if validation.horizon:
+        return Split(*horizon_parts(rows, validation), ordered=True)
     keys = time_keys(validation.time) if validation.time else group_keys(validation.by, seed)
     flexible = plan.request.validation is None
     part_of, parts = keyed_parts(keys, rows, validation, seed, flexible)

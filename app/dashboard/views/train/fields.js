@@ -23,7 +23,10 @@ const SECTIONS = [
     names: ["dataset", "target", "family", "positive_class", "threshold"],
   },
   { title: "Features", names: ["featurizer", "inputs"] },
-  { title: "Validation", names: ["validation", "split", "validation.time", "validation.group"] },
+  {
+    title: "Validation",
+    names: ["validation", "split", "validation.time", "validation.horizon", "validation.group"],
+  },
   { title: "Model", names: ["model", "promote", "refit", "keep_versions"] },
   { title: "Solver and penalty", names: ["solver", "penalty"], isFolded: true, when: isManual },
   { title: "Groups and errors", names: ["cluster", "standard_errors", "absorb"], isFolded: true },
@@ -105,6 +108,9 @@ function particulars(columns, datasets) {
     "validation.holdout": { initial: 0.2, required: true, when: is("validation", "holdout") },
     "validation.dataset": { required: true, when: is("validation", "dataset") },
     "validation.time": { required: true, when: isSplitBy("time"), types: ["timestamp", "number"] },
+    "validation.horizon": {
+      when: (values) => values.validation === "folds" && isSplitBy("time")(values),
+    },
     "validation.group": { required: true, when: isSplitBy("group") },
     promote: {
       label: "Make it the live version",

@@ -1,0 +1,82 @@
+"""A backtest: each of the last stretches of time is forecast by a model of all earlier rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from app.core.data.rows import Rows
+from app.core.design.model_matrix import ModelMatrix
+from app.core.errors import InvalidError
+from app.core.families.fitted import FittedValues
+from app.core.model.predict import Predicting
+from app.core.model.predictor import Predictor
+from app.core.model.screen import Screen
+from app.core.progress import Progress
+from app.core.reports import BacktestFold
+from app.core.selection.keyed import time_keys
+from app.core.selection.splitter import Split
+
+COVERAGE_LEVEL = 0.9
+
+
+@dataclass(frozen=True)
+class Backtest:
+    # The earliest fold comes first.
+    folds: list[BacktestFold]
+    # The rows of all the folds, each under the model that had not seen it.
+    scores: FittedValues
+
+
+def backtest(
+    rows: Rows,
+    time: str,
+    split: Split,
+    fit: Callable[[Rows, Progress], Predictor],
+    progress: Progress,
+) -> Backtest:
+    """Fits a whole model for each fold, so that its intervals are judged as well as its errors."""
+    folds, scores = [], []
+    for part, stage in zip(
+        sorted(split.judged), progress.split([1] * len(split.judged)), strict=True
+    ):
+        held = rows.subset(split.only(part))
+        first, last = _span(held, time)
+        try:
+            predictor = fit(rows.subset(split.fitted_for(part)), stage)
+            matrix = ModelMatrix(predictor.design, predictor.response, held)
+            metrics, own = matrix.judge(predictor.response.family, predictor.shifted_coefficients)
+        except InvalidError as error:
+            start = first.date() if isinstance(first, datetime) else f"{first:g}"
+            detail = f"In the backtest's fold from {start}: {error.detail}"
+            raise InvalidError(error.code, detail, error.field) from None
+        coverage = _coverage(predictor, held)
+        folds.append(
+            BacktestFold(first=first, last=last, rows=held.size, metrics=metrics, coverage=coverage)
+        )
+        scores.append(own)
+    sources = [source for own in scores for source in own.sources]
+    pooled = replace(scores[0], sources=sources, rows=sum(own.rows for own in scores))
+    return Backtest(folds, pooled)
+
+
+def _span(rows: Rows, time: str) -> list[datetime] | list[float]:
+    """The first and the last time of some rows."""
+    keys = time_keys(time)
+    ends = np.concatenate(rows.map(lambda batch: np.unique(keys(batch))))
+    span = [float(ends.min()), float(ends.max())]
+    if rows.columns[time].type != "timestamp":
+        return span
+    epoch = datetime(1970, 1, 1, tzinfo=UTC)
+    return [epoch + timedelta(milliseconds=round(days * 86_400_000)) for days in span]
+
+
+def _coverage(predictor: Predictor, rows: Rows) -> float | None:
+    if predictor.intervals is None:
+        return None
+    # A level that the earlier rows lack scores as the average, as it does in the metrics.
+    predicting = Predicting(replace(predictor, unknown_category="average"))
+    counts = rows.map(Screen(predicting, interval=COVERAGE_LEVEL).census)
+    kept = sum(one.kept for one in counts)
+    return sum(one.covered for one in counts) / kept if kept else None
