@@ -1,4 +1,4 @@
-"""A request's JSON values as a model's inputs. Text means what it meant in the training file."""
+"""Reads a request's JSON values as a model's inputs, by the rules of the training file."""
 
 import json
 import math
@@ -42,7 +42,7 @@ class InputReader:
         return without_missing(floats, self._reading.missing) if self.codes else floats
 
     def read_one(self, value: Any, row: int) -> float | str | None:
-        """As a `Row` holds it."""
+        """Reads one value into the form that a `Row` holds."""
         if self.input.type == "text":
             return self._level(self._spelled(value, row))
         if (number := self._value(value)) is None:
@@ -68,7 +68,7 @@ class InputReader:
         return np.array(numbers, np.float64)
 
     def _value(self, value: Any) -> float | None:
-        """NaN for a gap, and None for what the input does not take."""
+        """Returns NaN for a gap, and None for a value that the input does not take."""
         if type(value) is str:
             return meaning.read_value(value.strip(), self._reading)
         if value is None:
@@ -95,7 +95,7 @@ class InputReader:
         return (text and meaning.read_level(clean(text), self._reading)) or None
 
     def _spelled(self, value: Any, row: int) -> Any:
-        """A code that lost its quotes passes only if it spells a level, where they are listed."""
+        """Turns a number into text. If the input's levels are listed, it must be one of them."""
         if type(value) in _TEXT_TYPES:
             return value
         if (parsed_as := self._reading.parsed_as) and type(value) is bool:

@@ -137,3 +137,14 @@ def test_an_imported_copy_has_the_same_table_and_a_level_is_never_a_formula(api)
     document = api.get(f"/models/{ref}/export").content
     copy = body(api.post("/models?name=copy-of-shops", content=document), 201)
     assert exported_table(api, copy["name"]) == table
+
+
+def test_bands_are_drawn_as_steps_and_name_the_segments_of_an_evaluation(api, homes):
+    ref = train(api, homes, "price", **_custom("cut(sqft, 2000)", "cut(beds, 2.5)"))["model"]
+    for effect in body(api.get(f"/models/{ref}/effects"))["effects"]:
+        [grid], [step] = effect["grid"], np.flatnonzero(np.abs(np.diff(effect["effect"])) > 1e-6)
+        sides = {"sqft": [2000, 2000], "beds": [2, 3]}[effect["inputs"][0]]
+        assert grid[step : step + 2] == pytest.approx(sides, abs=0.01)
+    request = {"dataset": homes["id"], "by": "cut(sqft, 900, 1e4)"}
+    segments = body(api.post(f"/models/{ref}/evaluate", json=request))["segments"]
+    assert [one["segment"] for one in segments] == ["<900", "[900, 10000)"]

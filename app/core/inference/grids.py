@@ -12,8 +12,10 @@ from app.core.formula.expressions import (
     Call,
     Name,
     Text,
+    band_names,
     column_names,
     count_at_or_below,
+    edge_value,
     numbers,
     walk,
 )
@@ -74,7 +76,9 @@ class Grids:
             elif category and (of in own or kind == "text"):
                 shares = _levels(category, terms, max(side, _CURVE))
             else:
-                points = self._numbers(name, min(side, _points(terms, len(names))))
+                points = self._numbers(
+                    name, min(side, _points(terms, len(names))), _edges(terms, of)
+                )
                 axes.append(Axis(Category(of, kind, points, (0,) * len(points)), False))
                 continue
             levels = (*sorted(one for one in shares if one is not None), *[None] * (None in shares))
@@ -98,19 +102,30 @@ class Grids:
         known = 1 - imputes * self.gap_share(axis.name)
         return known * shares_at([axis.places({axis.name: typical})], axes)
 
-    def _numbers(self, name: str, count: int) -> tuple[Level, ...]:
-        """Half of the points are evenly spaced, and half lie where the rows do."""
+    def _numbers(self, name: str, count: int, edges: Floats) -> tuple[Level, ...]:
+        """Half of the points are evenly spaced, and half lie where the rows do.
+
+        A band's edge adds a point on each of its sides, so that the step is drawn upright.
+        """
         one, quantiles = self._inputs[name], self._trained.quantiles[self._places[name]].copy()
         if one.min is not None and one.max is not None:
             quantiles[[0, -1]] = one.min, one.max
         along = np.linspace(0, 1, count // 2 + 1)
         even = quantiles[0] * (1 - along) + quantiles[-1] * along
         points = np.append(even, np.interp(along * BINS, np.arange(BINS + 1), quantiles))
+        below = edges - 1e-6 * np.ptp(quantiles)
         if (quantiles == np.rint(quantiles)).all():
-            points = np.rint(points)
+            points, edges, below = np.rint(points), np.ceil(edges), np.ceil(edges) - 1
         elif one.type == "timestamp":
-            points = np.rint(points * _SECONDS) / _SECONDS
+            points, below = np.rint(points * _SECONDS) / _SECONDS, edges - 1 / _SECONDS
+        points = np.concatenate([points, below, edges])
         return tuple(np.unique(points.clip(quantiles[0], quantiles[-1]) + 0.0).tolist())
+
+
+def _edges(terms: Sequence[Term], of: Name) -> Floats:
+    cuts = (one.of for one in simple_factors(terms) if band_names(one.of))
+    own = (one.arguments for one in cuts if isinstance(one, Call) and one.arguments[0] == of)
+    return np.array([edge_value(edge) for _, *edges in own for edge in edges])
 
 
 def _points(terms: Sequence[Term], inputs: int) -> int:
@@ -132,7 +147,8 @@ def _points(terms: Sequence[Term], inputs: int) -> int:
 def _levels(category: Category, terms: Sequence[Term], most: int) -> dict[Level, float]:
     """The shares of the commonest levels, and of any text that the terms compare with."""
     nodes = (node for factor in simple_factors(terms) for node in walk(factor.of))
-    calls = (node for node in nodes if isinstance(node, Call) and category.of in node.arguments)
+    compared = (node for node in nodes if isinstance(node, Call) and node.function != "cut")
+    calls = (node for node in compared if category.of in node.arguments)
     shares: dict[Level, float] = {
         one.value: 0.0 for call in calls for one in call.arguments if isinstance(one, Text)
     }

@@ -13,7 +13,8 @@ from app.core.errors import InvalidError, blaming, quoted
 from app.core.families.family import Family
 from app.core.families.fitted import Fitted, FittedValues, joined
 from app.core.formula.binding import bind
-from app.core.formula.expressions import Call, Expression, Name, column_names, evaluate
+from app.core.formula.expressions import Call, Expression, Name, band_names, column_names, evaluate
+from app.core.formula.factors import Category
 from app.core.formula.parser import parse
 from app.core.formula.terms import categories
 from app.core.model.predict import Predicting
@@ -78,7 +79,7 @@ def grouping_of(by: str, predictor: Predictor, columns: Mapping[str, Column]) ->
     if not column_names(of):
         raise InvalidError("invalid_expression", f"{quoted(by)} names no column.", "by")
     is_code = isinstance(of, Name) and has_levels(predictor, columns[of.name])
-    return Grouping(of, kind, forced or is_code)
+    return Grouping(of, kind, forced or is_code or bool(band_names(of)))
 
 
 def has_levels(predictor: Predictor, column: Column) -> bool:
@@ -198,7 +199,8 @@ def _segment_codes(keys: Values, grouping: Grouping) -> tuple[list[str], Ints]:
     shown = sorted(levels, key=lambda code: (levels[code] is None, levels[code]))
     places = np.full(len(distinct), len(shown), np.int16)
     places[shown] = np.arange(len(shown))
-    return [*(level_name(levels[code], grouping.type) for code in shown), "(other)"], places[codes]
+    spelled = Category(grouping.of or Name(""), grouping.type).spell_level
+    return [*(spelled(levels[code]) for code in shown), "(other)"], places[codes]
 
 
 def _range_names(ordered: Floats, cuts: list[int], grouping: Grouping) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The dates of `tables/parsing/dates`, read in SQL.
+"""Reads dates in SQL, as `tables/parsing/dates` does in Python.
 
 SQLite has no regular expressions, and PostgreSQL's casts fail a whole query for one bad cell. So a
 day is cut into three words, and a time into its clock and its zone, by trimming.
@@ -16,7 +16,7 @@ _CLOCKS = ("##", "####", "######", "##:##", "##:##:##")
 
 
 def date_from_text(text: str, reading: Reading, dialect: Dialect) -> str:
-    """Days since 1970, or NULL."""
+    """Reads text as days since 1970, or as NULL if it is no date."""
     if reading.zone == "no_year":
         day = f"rtrim(lower({text}), {LETTERS} || '.')"
         is_day = " OR ".join(dialect.like(day, one) for one in ("#-", "##-"))
@@ -46,7 +46,7 @@ def date_from_text(text: str, reading: Reading, dialect: Dialect) -> str:
 
 
 def _words(text: str, dialect: Dialect) -> Steps:
-    """The words `a`, `b` and `c`, and what comes `after_c`."""
+    """Steps that cut a date into the words `a`, `b` and `c`, and the rest into `after_c`."""
     dashed = "substr(dated, 1, 4) || '-' || substr(dated, 5, 2) || '-' || substr(dated, 7)"
     columns = [
         {"cell": replaced(f"lower({text})", _EAST_ASIAN, dialect)},
@@ -72,7 +72,7 @@ def _words(text: str, dialect: Dialect) -> Steps:
 
 
 def _day(reading: Reading, dialect: Dialect) -> Steps:
-    """`y`, `m` and `d`."""
+    """Steps that find the year `y`, the month `m` and the day `d`."""
 
     def month(word: str) -> str:
         cases = " ".join(f"WHEN '{name[:3]}' THEN {n}" for n, name in enumerate(MONTHS, 1))
@@ -107,7 +107,7 @@ def _day(reading: Reading, dialect: Dialect) -> Steps:
 
 
 def _time(dialect: Dialect) -> Steps:
-    """`h`, `mi`, `s` and `micro`; the `zone` as written, and how many minutes it is `ahead`."""
+    """Steps that find `h`, `mi`, `s` and `micro`, the `zone`, and the minutes it is `ahead`."""
     like, after_clock = dialect.like, "ltrim(time_text, '0123456789:')"
     hour_digits = f"length(time_text) - length(ltrim(time_text, {DIGITS}))"
     is_clock = " OR ".join(like("clock", one) for one in _CLOCKS)

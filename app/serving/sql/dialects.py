@@ -15,20 +15,20 @@ _AS_REGEX = {".": "[.]", "*": ".*"}
 class Dialect:
     """The strings are templates, with {0} for their operand."""
 
-    # A column as text, without its outer spaces.
+    # This gives a column as text, without its outer spaces.
     trimmed: str
-    # Text as a double, or NULL unless it is a number as programs write it.
+    # This reads text as a double, and gives NULL unless it is a plain number.
     plain_number: str
     infinity: str
-    # True for a double that can be computed with.
+    # This is true for a double that is safe to compute with.
     is_finite: str
-    # Parts of a date that is given in days since 1970.
+    # These give the parts of a date, from its days since 1970.
     calendar: Mapping[str, str]
     # This spells days since 1970 in ISO 8601, to the second.
     iso_time: str
     least: str
     greatest: str
-    # Keeps the planner from copying a subquery's expressions into each place that uses them.
+    # This keeps the planner from copying a subquery's expressions to each place that uses them.
     fence: str
     # Whether an overflow, or a function outside its domain, fails the whole query.
     raises: bool
@@ -116,7 +116,7 @@ def text_literal(text: str, dialect: Dialect) -> str:
 
 
 def number_literal(value: float) -> str:
-    """Always with a point or an exponent, so that no division is of integers."""
+    """Writes a number with a point or an exponent, so that no division is of integers."""
     if not math.isfinite(value):
         return f"CAST(NULL AS {DOUBLE})"
     text = repr(float(value) + 0.0)

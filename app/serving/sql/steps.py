@@ -1,4 +1,4 @@
-"""Working on text in SQL, with only what both dialects have."""
+"""Helpers for working on text in SQL, with only the functions that both dialects have."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ Steps = list[dict[str, str]]
 
 
 def steps(columns: Sequence[Mapping[str, str]], result: str, dialect: Dialect) -> str:
-    """One value. Each step names some columns, which the later ones and the result may use."""
+    """Computes one value in steps. A step names columns that later steps and `result` use."""
     tables = []
     for place, step in enumerate(columns):
         named = ", ".join(f"{value} AS {name}" for name, value in step.items())
