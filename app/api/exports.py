@@ -45,13 +45,13 @@ class ModelExport(BaseModel):
 
     format: Literal[1, 2]
     name: str | None = None
-    """Where it came from. An import gets a name and a version of its own."""
+    """The model had this name. An import gets a name and a version of its own."""
     version: int | None = None
     report: ModelReport
     predictor: dict[str, Any]
-    """The terms and their weights: data, and never code."""
+    """This holds the terms and their coefficients. It is data, and never code."""
     diagnostics: Diagnostics | None = None
-    """Null unless it was asked for, as it holds a sample of the training rows."""
+    """This is null unless it was asked for, as it holds a sample of the training rows."""
 
 
 _EXPORT_BODY = {"schema": {"$ref": "#/components/schemas/ModelExport"}}
@@ -81,7 +81,7 @@ class ExportOptions(BaseModel):
     """For a scorecard: the odds against the positive class at `base_points`. Default: 50."""
 
 
-# The format that each option belongs to.
+# Each of these options belongs to one format.
 _FORMATS = {
     **dict.fromkeys(["dialect", "table", "probabilities", "explain"], "sql"),
     **dict.fromkeys(["points", "base_points", "base_odds"], "table"),
@@ -174,7 +174,9 @@ async def import_model(
     promote: Annotated[bool, Query(description="Make the new version the live one.")] = False,
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
-    """The document is checked and tried, and never executed. It holds at most 512 MiB."""
+    """The document is validated and tried on a prediction, and nothing in it is executed. It may
+    hold up to 512 MiB.
+    """
     settings = backend.settings
     limit = min(MAX_EXPORT_BYTES, settings.max_upload_bytes)
     body = await read_body(request.scope, limit, estimate=workloads.model_document)

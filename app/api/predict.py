@@ -1,4 +1,4 @@
-"""`POST /predict`, which is answered ahead of FastAPI's router and without pydantic."""
+"""This route predicts from JSON. For speed, it bypasses FastAPI's router and pydantic."""
 
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -35,7 +35,7 @@ _BODY = {"schema": PredictionRequest.model_json_schema(), "examples": examples.P
 
 
 class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    """`PredictionRequest`, with the inputs left as text until their model is known."""
+    """Mirrors `PredictionRequest`, but leaves the inputs unparsed until their model is known."""
 
     model: str
     rows: msgspec.Raw = NULL
@@ -61,16 +61,16 @@ _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
     openapi_extra={"requestBody": {"required": True, "content": {"application/json": _BODY}}},
 )
 async def predict(request: Request, serving: TheServing) -> Response:
-    """A row that has no answer (a missing input, a wrong type, an unknown category, a result that
-    is not finite) makes the request a 422 that names the row and the cause. The body holds at most
-    64 MiB and a million rows; `/predict/file` takes more.
+    """If a row has no prediction, the answer is a 422 that names the row and the cause. The cause
+    may be a missing input, a wrong type, an unknown category or a result that is not finite. The
+    body may hold 64 MiB and a million rows, and `/predict/file` takes more.
     """
     body = await read_body(request.scope, serving.max_body_bytes, FEWER_ROWS, workloads.batch)
     return json_response(await _answer(serving, ticket_of(request.scope), body))
 
 
 class PredictShortcut:
-    """Does what the route above does, at less than half of the cost."""
+    """This middleware answers `POST /predict` as the route does, at under half of the cost."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -88,7 +88,7 @@ class PredictShortcut:
 
 
 def answer_at_once(serving: Serving, body: bytes) -> bytes | None:
-    """As `_answer`, for a short body that need not wait: for its model, a thread or a turn."""
+    """Answers a short request, or returns None if it needs a model load, a thread or a queue."""
     if len(body) > min(QUICK_BYTES, serving.max_body_bytes):
         return None
     skimmed = _skim(body)
@@ -99,7 +99,7 @@ def answer_at_once(serving: Serving, body: bytes) -> bytes | None:
         return None
     reader = model.reader(options)
     rows = _tidy(reader, request)
-    if rows is None and not skimmed and _is_little(body, reader):
+    if rows is None and not skimmed and _is_quick_to_read(body, reader):
         rows = _read(reader, request)
     if rows is None or not is_quick_to_predict(model, rows.size, options):
         return None
@@ -127,7 +127,7 @@ async def _answer(serving: Serving, ticket: Ticket, body: bytes, *, may_skim: bo
             rows = await serving.in_thread(reader.tidy_batch, request.rows)
         if rows is None and skimmed:
             return await _answer(serving, ticket, body, may_skim=False)
-        if rows is None and _is_little(body, reader):
+        if rows is None and _is_quick_to_read(body, reader):
             rows = _read(reader, request)
         elif rows is None:
             await ticket.wait(workloads.rows_with_gaps(body, len(reader.inputs)))
@@ -156,8 +156,8 @@ def _read(reader: Reader, request: _Envelope) -> Rows:
     return reader.json_rows(request.rows) if by_row else reader.json_columns(request.columns)
 
 
-def _is_little(body: bytes, reader: Reader) -> bool:
-    """Rows that leave inputs out cost by the model's width, and not by their own length."""
+def _is_quick_to_read(body: bytes, reader: Reader) -> bool:
+    """Says whether the body is quick to read, even if each of its rows omits most inputs."""
     return len(body) * len(reader.inputs) <= QUICK_BYTES // 4
 
 
@@ -189,7 +189,7 @@ def _skim(body: bytes) -> _Envelope | None:
 
 
 def _refusal(body: bytes, cause: msgspec.ValidationError) -> InvalidError:
-    """In the words that every other route uses, which come from pydantic's findings."""
+    """Validates the body again with pydantic, to word the error as other routes do."""
     with suppress(msgspec.ValidationError):
         fields = decode_body(_FIELDS, body)
         options = {

@@ -1,4 +1,4 @@
-"""`POST /predict/file`."""
+"""This route predicts each row of a file, and streams the answer."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, closing, suppress
@@ -44,7 +44,7 @@ class FileOptions(ReadOptions):
         default=None, gt=0, lt=1, description="Adds `lower` and `upper`, at this probability."
     )
     threshold: float | None = Field(
-        default=None, ge=0, le=1, description="As in /predict. Default: the model's own."
+        default=None, ge=0, le=1, description="Picks the positive class. Default: the model's."
     )
     probabilities: bool = Field(
         default=False, description="For classification, adds `probability_CLASS` for each class."
@@ -80,8 +80,9 @@ async def predict_file(
     query: Annotated[FileOptions, Query()],
     resources: Annotated[ExitStack, Depends(_until_answered)],
 ) -> StreamingResponse:
-    """Takes any file that `POST /datasets` takes, and answers CSV, or Parquet or Arrow by `Accept`.
-    A row that has no prediction says why in `error`, and a doubtful one in `warning`.
+    """This route takes any file that `POST /datasets` takes. It answers CSV, unless `Accept` asks
+    for Parquet or Arrow. A row without a prediction has the cause in `error`, and a doubtful one
+    has it in `warning`.
     """
     model = await serving.models.get(query.model)
     if query.probabilities and not model.labels:
@@ -99,7 +100,7 @@ async def predict_file(
         _media_type(request.headers.get("accept", "")),
         lambda tally: serving.metrics.count_rows_now(model.name, tally),
     )
-    # A limiter of its own, so that slow senders cannot use up other routes' threads.
+    # Each request has its own limiter, so that slow senders cannot use up other routes' threads.
     limiter = anyio.CapacityLimiter(1)
     async with open_file(request, job.max_bytes, uses_storage=False) as file:
         job = replace(job, read_options=file.with_charset(job.read_options))
@@ -116,7 +117,7 @@ async def predict_file(
 
 
 def _media_type(accept: str) -> str:
-    """The caller's favourite among those on offer, and CSV if it names none of them."""
+    """Returns the supported type that `Accept` prefers, or CSV if it names none of them."""
     weights = {}
     for choice in accept.split(","):
         kind, parameters = parse_options_header(choice.strip().lower())

@@ -1,4 +1,4 @@
-"""What `/predict` takes and answers, as OpenAPI describes it."""
+"""These schemas describe the request and the answer of `/predict` in OpenAPI."""
 
 from typing import Annotated, Any, Literal
 
@@ -16,17 +16,17 @@ class PredictionRequest(Body):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
     model: str
-    """`name:version`, or `name` alone for the live version."""
+    """Give `name:version`, or `name` alone for the live version."""
     rows: list[dict[str, Any]] | None = None
-    """Raw inputs by name. Other fields are ignored, and null is a gap."""
+    """Each row has its raw inputs by name. Other fields are ignored, and null is a gap."""
     columns: dict[str, list[Any]] | None = None
-    """For each input, a list with one value a row."""
+    """Each input has a list, with one value for each row."""
     interval: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Adds `lower` and `upper`, which hold a new observation with this probability."""
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
-    """With two classes, the least probability that picks the positive one. Default: the model's."""
+    """With two classes, the positive one is picked from this probability. Default: the model's."""
     explain: bool | Literal["inputs"] = False
-    """Adds `contributions`: by feature or, with `"inputs"`, by effect."""
+    """Adds `contributions`, by feature if it is `true` and by effect if it is `"inputs"`."""
     reasons: Annotated[int, Field(ge=1, le=MAX_REASONS)] | None = None
     """Adds `reasons`: up to this many effects that raise each row's prediction, largest first."""
 
@@ -39,22 +39,22 @@ class PredictionRequest(Body):
 
 
 class PredictionAnswer(BaseModel):
-    """Each list but `classes` and `warnings` has one entry a row."""
+    """Each list has one entry for each row, except `classes` and `warnings`."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     model: str
-    """The version that answered, as `name:version`."""
+    """This version answered. It is given as `name:version`."""
     predictions: list[Label]
-    """Numbers, or for classification the labels."""
+    """These are numbers, or the labels of classes."""
     lower: list[float] = []
     upper: list[float] = []
     classes: list[Label] = []
     probabilities: list[list[float]] = []
-    """In the order of `classes`."""
+    """Each row's probabilities are in the order of `classes`."""
     contributions: list[dict[str, float] | dict[str, dict[str, float]]] = []
-    """Each feature's or effect's share of the linear predictor; past two classes, by class."""
+    """These parts add up to the linear predictor. With over two classes, each class has its own."""
     reasons: list[list[str]] = []
-    """The names of the effects that raise the prediction above the baseline, largest first."""
+    """These effects raise the prediction above the baseline. The largest comes first."""
     warnings: list[Note] = []
-    """Only when an input is `out_of_range`, was `imputed`, or has a new level (`averaged`)."""
+    """These say if an input is `out_of_range`, was `imputed`, or has a new level (`averaged`)."""
