@@ -8,7 +8,6 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Annotated
 
-import anyio
 from fastapi import Depends, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -85,20 +84,6 @@ class Ticket:
         finally:
             entering.cancel()
         self.cancellation.check()
-
-    def wait_in_thread(self, work: Work) -> None:
-        """Calls `wait` from a route that runs in a thread."""
-
-        async def wait() -> None:
-            # The pool grows by one meanwhile, so that waiting routes cannot exhaust it.
-            threads = anyio.to_thread.current_default_thread_limiter()
-            threads.total_tokens += 1
-            try:
-                await self.wait(work)
-            finally:
-                threads.total_tokens -= 1
-
-        anyio.from_thread.run(wait)
 
     def try_streaming(self, work: Work) -> bool:
         """Enters the streaming lane if it has room. Work there may run while the body arrives."""

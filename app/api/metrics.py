@@ -17,7 +17,7 @@ from app.store.schema import now
 
 router = api_router("service")
 
-_METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
+_METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"}
 
 
 @router.get("/metrics", summary="Get counts for Prometheus", response_class=PlainTextResponse)

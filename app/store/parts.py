@@ -52,9 +52,13 @@ def chain(connection: Connection, last: str) -> list[Part]:
 
 
 def link(connection: Connection, whole: Sequence[Part], base_last: str | None) -> None:
-    """Inserts the parts that follow `base_last`, or all the parts if it is not among them."""
+    """Inserts the parts that follow those shared with the base, whose last part is `base_last`."""
     keys = [None, *(part.key for part in whole)]
-    first = keys.index(base_last) if base_last in keys else 0
+    if base_last in keys:
+        first = keys.index(base_last)
+    else:  # The append has merged or rewritten the base's last parts.
+        assert base_last is not None
+        first = len({part.key for part in chain(connection, base_last)}.intersection(keys))
     rows = [
         {"key": part.key, "rows": part.rows, "previous": previous}
         for part, previous in zip(whole[first:], keys[first:], strict=False)

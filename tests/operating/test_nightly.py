@@ -11,6 +11,7 @@ from tests.support import (
     houses,
     predict,
     problem,
+    stored_files,
     train,
     train_model,
     unique,
@@ -31,6 +32,25 @@ def test_appended_rows_train_exactly_as_one_upload_does(api):
     assert estimates(appended) == pytest.approx(estimates(at_once), rel=1e-12)
     # A holdout is drawn part by part, so it is the same only if the parts are.
     assert appended["validation_metrics"] == pytest.approx(at_once["validation_metrics"])
+
+
+def test_many_tiny_appends_are_merged_and_earlier_datasets_stay_whole(api, service):
+    before, name, datasets, rows = stored_files(service), unique(), [], []
+    for night in range(70):
+        new = [{"x": 5 * night + n, "town": f"t{night}-{n}" if n else None} for n in range(5)]
+        sent = [dict(sorted(row.items(), reverse=night % 2 == 0)) for row in new]
+        datasets.append(upload(api, sent, **{"extends" if night else "name": name}))
+        rows += new
+    for dataset in (datasets[20], datasets[40], datasets[-1]):
+        page = body(api.get(f"/datasets/{dataset['id']}/rows?limit=1000"))
+        assert page["rows"] == rows[: dataset["rows"]]
+    for dataset in datasets[:-1]:
+        api.delete(f"/datasets/{dataset['id']}")
+    # Without merging there would be 70.
+    assert len(stored_files(service) - before) <= 10
+    assert train_model(api, name, "x", inputs=[])["metrics"]["rows"] == 350
+    api.delete(f"/datasets/{datasets[-1]['id']}")
+    assert stored_files(service) == before
 
 
 def test_small_files_are_joined_and_large_ones_are_not(tmp_path):

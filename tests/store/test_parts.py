@@ -14,7 +14,8 @@ def test_appends_grow_the_database_by_the_same_each_time(api, service):
     for number in range(1, 31):
         text = f"x,town\n{2 * number},a\n{2 * number + 1},b\n"
         chain.append(upload(api, text, extends=chain[-1]["id"]))
-    assert service.query("SELECT count(*) FROM parts") == [(rows + 30,)]
+    # Each append adds a part, and three of them also merge eight earlier ones.
+    assert service.query("SELECT count(*) FROM parts") == [(rows + 33,)]
     lengths = dict(service.query("SELECT id, length(stored) FROM datasets"))
     assert lengths[chain[-1]["id"]] < lengths[chain[1]["id"]] + 30
     for dataset in chain[:-1]:
@@ -38,8 +39,9 @@ def test_exactly_the_files_that_no_dataset_has_are_deleted(database, monkeypatch
         elif step < 90:
             base = generator.choice([None, *sorted(keys_of)])
             own = [f"{step}-{number}" for number in range(generator.randint(1, 4))]
-            # An extension that retypes a column copies its base's parts, and shares none.
-            keys = keys_of[f"d{step}"] = (keys_of[base] if base and step % 7 else []) + own
+            # An extension that merges or retypes its base's parts shares only some, or none.
+            shared = keys_of[base][: None if step % 3 else generator.randint(0, 4)] if base else []
+            keys = keys_of[f"d{step}"] = shared + own
             stored = json.dumps({"rows": 1, "parts": [{"key": key, "rows": 1} for key in keys]})
             new = datasets.NewDataset(f"d{step}", None, base, stored)
             datasets.add(database, new, uploads.begin(database, marker.read(database)), None)

@@ -29,6 +29,7 @@ from app.tables.columns.decide import Plan, decide, find_column, settle_notation
 from app.tables.columns.styles import style_of
 from app.tables.datasets import append, layouts
 from app.tables.datasets.codes import Codes
+from app.tables.datasets.compact import compacted
 from app.tables.datasets.derive import derive_with
 from app.tables.datasets.repeats import count_repeats, repeats_note
 from app.tables.formats import read_pieces
@@ -249,7 +250,8 @@ class _Ingestion:
         found = [repeats_note(repeats, rows)] if repeats else []
         found += append.earlier_notes(base) + notes.notes_of(findings)
         found += self._notes(plan, columns, added, options)
-        return self._stored(columns, old + new, options, found)
+        parts = compacted(old, len(columns), self.writer) + new
+        return self._stored(columns, parts, options, found)
 
     def _columns(
         self,

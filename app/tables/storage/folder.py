@@ -90,11 +90,16 @@ class Storage:
             return map_file(path)
 
     def map_many(self, keys: Sequence[str]) -> Sequence[pa.Buffer]:
-        """Fetches several files from S3 at once, as each small one is mostly a wait."""
+        """Maps small files, or fetches them from S3 into memory, several at a time."""
         if self.is_local:
             return [*map(self.map, keys)]
+
+        def fetch(key: str) -> pa.Buffer:
+            with self._find(key, self._files().open_input_stream) as remote:
+                return remote.read_buffer()
+
         with ThreadPoolExecutor(_DOWNLOADS, "download") as threads:
-            return [*threads.map(self.map, keys)]
+            return [*threads.map(fetch, keys)]
 
     def holds(self, key: str) -> bool:
         """Says whether the file exists. Raises OSError if the storage cannot be read."""

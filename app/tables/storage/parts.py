@@ -190,14 +190,14 @@ def open_table(stored: Stored, storage: Storage, *, join_small: bool = True) -> 
         return JoinedPart(storage, tuple(one.key for one in files), sum(one.rows for one in files))
 
     most_rows = rows_per_part(len(stored.columns)) if join_small else 0
-    return Table(stored.columns, [*map(part, _grouped(stored.parts, most_rows))])
+    return Table(stored.columns, [*map(part, grouped(stored.parts, most_rows))])
 
 
 def count_files(table: Table) -> int:
     return sum(len(part.keys) if isinstance(part, JoinedPart) else 1 for part in table.parts)
 
 
-def _grouped(files: Sequence[StoredPart], most_rows: int) -> list[list[StoredPart]]:
+def grouped(files: Sequence[StoredPart], most_rows: int) -> list[list[StoredPart]]:
     """Groups neighbouring small files, up to `most_rows` in a group. Other files stay alone."""
     groups: list[list[StoredPart]] = []
     small, room = min(_SMALL_ROWS, most_rows // 4), 0
