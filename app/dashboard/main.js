@@ -5,7 +5,7 @@ import { onKeyNeeded } from "./lib/api.js";
 import { h } from "./lib/dom.js";
 import { forgetKey, savedKey } from "./lib/key.js";
 import { setUsualFields } from "./lib/option-words.js";
-import { currentRoute, href } from "./lib/routes.js";
+import { currentRoute, href, SHOWN } from "./lib/routes.js";
 import { setUpTheme } from "./lib/theme.js";
 import { askForKey } from "./parts/key-prompt.js";
 import { button, empty, errorNotice, linkButton, loading, page } from "./parts/page.js";
@@ -70,6 +70,7 @@ async function show({ moveFocus }) {
   const isCorrecting = document.activeElement?.matches("#tray [aria-invalid]");
   if (target && !isCorrecting) target.focus({ preventScroll: true });
   if (!kept) scrollTo(0, scrolls.get(entry) ?? 0);
+  dispatchEvent(new Event(SHOWN));
 }
 
 function markSection(section) {

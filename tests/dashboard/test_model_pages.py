@@ -18,7 +18,6 @@ from tests.dashboard.using import (
     expect,
     follow,
     heading,
-    lines,
     press,
     shown_request,
 )
@@ -107,16 +106,19 @@ def test_a_model_opens_on_its_effects(visit, service, api, logged):
     expect(towns.locator("[aria-label='y-axis tick label'] text")).to_have_text(
         sorted(TOWNS, key=TOWNS.get)
     )
-    pair = effects[names.index("size, age")]
+    [pair] = body(api.get(f"/models/{logged}/effects?inputs=size&inputs=age"))["effects"]
+    filled = [at for at, share in enumerate(pair["share"]) if share]
     surface = chart(page, "The effect of size and age")
-    expect(surface.locator("[aria-label=rect] rect")).to_have_count(len(pair["effect"]))
-    # The cell of the least size and the greatest age, where a transposed grid would differ.
-    at = len(pair["grid"][1]) - 1
-    surface.locator("[aria-label=rect] rect").nth(at).hover(force=True)
+    expect(surface.locator("[aria-label=rect] rect")).to_have_count(len(filled))
+    assert len(filled) < len(pair["effect"])
+    # This cell has a small size and a great age, so a transposed grid would differ.
+    ages = len(pair["grid"][1])
+    at = next(at for at in filled if at % ages == ages - 2)
+    surface.locator("[aria-label=rect] rect").nth(filled.index(at)).hover(force=True)
     tip = surface.locator("[aria-label=tip]")
     expect(tip).to_contain_text("Effect")
-    shown = re.findall(r"(?:size|age|Effect): ([\d.\N{MINUS SIGN}]+)", tip.text_content())
-    expected = [pair["grid"][0][0], pair["grid"][1][at], pair["effect"][at]]
+    shown = re.findall(r"(?:size|age|Effect): (\N{MINUS SIGN}?[\d.]+)", tip.text_content())
+    expected = [pair["grid"][0][at // ages], pair["grid"][1][-2], pair["effect"][at]]
     assert [*map(read, shown)] == pytest.approx(expected, rel=1e-3)
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
 
@@ -178,7 +180,7 @@ def test_the_form_takes_any_measure_and_starts_from_a_row_that_works(visit, serv
     }
     ref = train(api, table, "y", featurizer=featurizer, unknown_category="average")["model"]
     page = visit(service, f"#/models/{ref}")
-    expect(lines(page, "The effect of size")).to_have_count(1)
+    expect(chart(page, "The effect of size").locator("circle")).to_have_count(5)
 
     follow(page, "Predict")
     control(page, "size").fill("250")

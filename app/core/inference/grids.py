@@ -61,29 +61,32 @@ class Grids:
         self._places = {name: place for place, name in enumerate(numeric_names(inputs))}
         self._gaps = dict(zip(self._inputs, trained.gaps[0].tolist(), strict=True))
         self._pairs = {frozenset(axis.of for axis in one.axes): one for one in trained.pairs}
+        # Many pairs share an input's axis, so each axis is made once.
+        self._measured: dict[tuple[str, int, tuple[float, ...]], Axis] = {}
 
     def axes(self, group: Group, terms: Sequence[Term], most: int) -> list[Axis]:
         """The axes for the effect of these terms, with at most about `most` points in all."""
-        axes, names, tables = [], group.inputs, {table.of: table for table in group.tables}
+        tables = {table.of: table for table in group.tables}
         # A number may be a category in one effect, and still a measure in another.
         own = {one.of for one in categories(terms)} | self._codes.keys()
-        side = max(int(most ** (1 / len(names))), 5)
-        for name in names:
-            of, kind = Name(name), self._inputs[name].type
+        side = max(int(most ** (1 / len(group.inputs))), 5)
+
+        def axis(one: Input) -> Axis:
+            of = Name(one.name)
             category = self._categories.get(of) or self._codes.get(of)
             if table := tables.get(of):
-                shares = _table_levels(table, max(side, _CURVE))
-            elif category and (of in own or kind == "text"):
-                shares = _levels(category, terms, max(side, _CURVE))
-            else:
-                points = self._numbers(
-                    name, min(side, _points(terms, len(names))), _edges(terms, of)
+                return _axis(one, _table_levels(table, max(side, _CURVE)))
+            if category and (of in own or one.type == "text"):
+                return _axis(one, _levels(category, terms, max(side, _CURVE)))
+            key = one.name, min(side, _points(terms, len(group.inputs))), tuple(_edges(terms, of))
+            if key not in self._measured:
+                points = self._numbers(*key[:2], np.array(key[2]))
+                self._measured[key] = Axis(
+                    Category(of, one.type, points, (0,) * len(points)), False
                 )
-                axes.append(Axis(Category(of, kind, points, (0,) * len(points)), False))
-                continue
-            levels = (*sorted(one for one in shares if one is not None), *[None] * (None in shares))
-            axes.append(Axis(Category(of, kind, levels, tuple(shares[x] for x in levels)), True))
-        return axes
+            return self._measured[key]
+
+        return [axis(self._inputs[name]) for name in group.inputs]
 
     def gap_share(self, name: str) -> float:
         return float(self._gaps[name])
@@ -126,6 +129,16 @@ def _edges(terms: Sequence[Term], of: Name) -> Floats:
     cuts = (one.of for one in simple_factors(terms) if band_names(one.of))
     own = (one.arguments for one in cuts if isinstance(one, Call) and one.arguments[0] == of)
     return np.array([edge_value(edge) for _, *edges in own for edge in edges])
+
+
+def _axis(one: Input, shares: dict[Level, float]) -> Axis:
+    """An axis through these levels. A measure with fractions or dates stays on its scale."""
+    known = sorted(level for level in shares if level is not None)
+    is_whole = one.type != "timestamp" and all(isinstance(x, str) or x % 1 == 0 for x in known)
+    has_levels = one.min is None or is_whole
+    levels = (*known, *[None] * (has_levels and None in shares))
+    values = Category(Name(one.name), one.type, levels, tuple(shares[level] for level in levels))
+    return Axis(values, has_levels)
 
 
 def _points(terms: Sequence[Term], inputs: int) -> int:

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -24,8 +25,13 @@ def is_named_as_code(name: str) -> bool:
     return bool(words) and words[-1].lower() in _CODE_WORDS
 
 
+@cache
+def _speller(kind: ColumnType) -> Category:
+    return Category(Name(""), kind)
+
+
 def level_name(level: Level, kind: ColumnType) -> str:
-    return Category(Name(""), kind).spell_level(level)
+    return _speller(kind).spell_level(level)
 
 
 def level_at(values: Values, place: int) -> Level:

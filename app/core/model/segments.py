@@ -88,7 +88,12 @@ def has_levels(predictor: Predictor, column: Column) -> bool:
         return True
     used = [one.of for one in categories(predictor.terms)]
     used += [table.of for table in predictor.level_effects]
-    return match_name(column.name, [of.name for of in used if isinstance(of, Name)]) is not None
+    name = match_name(column.name, [of.name for of in used if isinstance(of, Name)])
+    # A measure such as a weight in carats may have an effect for each value beside its curve.
+    is_measure = not column.whole and any(
+        x.name == name and x.min is not None for x in predictor.inputs
+    )
+    return name is not None and not is_measure
 
 
 def fitted_rows(predictor: Predictor, batch: Batch, has_target: bool = True) -> Fitted:

@@ -99,23 +99,29 @@ class _Residuals:
         self.terms = np.array(
             [np.ones(len(scores)), scores, squares, expected, weights * information]
         )
-        self._total = self.terms.sum(axis=1)
+        self.total = self.terms.sum(axis=1)
 
-    def z(self, sums: Floats, has_levels: bool, others: Floats | None = None) -> Floats:
+    def correct(self, inside: Mask) -> None:
+        """Removes a segment's bias, as one Newton step on an indicator of it would."""
+        _, scores, squares, _, information = self.terms
+        scores -= inside * information * np.nan_to_num(inside @ scores / (inside @ information))
+        np.square(scores, squares)
+        self.total = self.terms.sum(axis=1)
+
+    def z(self, sums: Floats, has_levels: bool, is_whole: bool = False) -> Floats:
         """The z-score of each segment's bias, from its `sums` of the terms.
 
-        A bias counts only as far as it exceeds that of the `others`, by default the whole table.
-        Its variance is at least what the family expects, and more if the segment's own is more.
+        A bias counts only as far as it exceeds that of the whole table. Its variance is at least
+        what the family expects, and more if the segment's own is more.
         """
         rows, total, squares, expected, information = sums
-        others = self._total if others is None else others
-        relative = total - information * others[1] / others[4]
+        relative = total if is_whole else total - information * self.total[1] / self.total[4]
         bias = np.where(total * relative > 0, np.minimum(abs(total), abs(relative)), 0)
         # A level has its own coefficient, and a range shares about one with each tenth of the rows.
-        leverage = 1 if has_levels else np.minimum(10 * rows / self._total[0], 1)
+        leverage = 1 if has_levels else np.minimum(10 * rows / self.total[0], 1)
         own = np.maximum(squares - total**2 / rows, 0)
         # A level that had few events in training by chance is expected to vary too little.
-        usual = np.minimum(own, rows * self._total[3] / self._total[0])
+        usual = np.minimum(own, rows * self.total[3] / self.total[0])
         inherited = leverage * self._unseen * np.maximum(expected, usual)
         if self._is_skewed:
             # The variance moves with the mean here, and a third of that move approximates the
@@ -145,12 +151,16 @@ def weak_spots(predictor: Predictor, judged: Rows, unseen: float) -> list[WeakSp
         variable = _Variable(name, column.type, sample.frame[name], has_levels(predictor, column))
         return _candidates(variable, residuals, alpha)
 
-    each = judged.workers.each(sample.rows * width)
+    # On short columns, threads would mostly wait for each other.
+    each = judged.workers.each(4 * sample.rows)
     found = [spot for own in each(search, [one.name for one in predictor.inputs]) for spot in own]
     for output, variable in predictions.items():
         found += _candidates(variable, {output: residuals[output]}, alpha)
     found.sort(key=lambda spot: -abs(spot.z))
-    found += [_Spot(v, _EVERY, k, 0, _critical(alpha, 1)) for k, v in predictions.items()]
+    # An overall bias comes last, as it may be no more than the sum of the spots before it.
+    for output, own in residuals.items():
+        z, critical = float(own.z(own.total, False, is_whole=True)), _critical(alpha, 1)
+        found += [_Spot(predictions[output], _EVERY, output, z, critical)] * (abs(z) >= critical)
     spots = sorted(islice(_distinct(found, residuals), MAX_SPOTS), key=lambda spot: -abs(spot.z))
     return _reported(predictor, judged, spots) if spots else []
 
@@ -230,20 +240,17 @@ def _candidates(variable: _Variable, residuals: dict[int, _Residuals], alpha: fl
 
 
 def _distinct(candidates: list[_Spot], residuals: dict[int, _Residuals]) -> Iterator[_Spot]:
-    """The spots that stay significant without the rows of the clearer spots of inputs.
+    """The spots that stay significant once the clearer spots of inputs are corrected.
 
     A fault would otherwise be reported again for every segment that shares its rows.
     """
-    left = np.ones(len(gaps(candidates[0].variable.values)))
     for spot in candidates:
         own, inside = residuals[spot.output], _holds(spot.segment, spot.variable.values)
-        is_all = spot.segment == _EVERY
-        others = np.array([1.0, 0, 0, 0, 1]) if is_all else own.terms @ left
-        z = float(own.z(own.terms @ (left * inside), spot.variable.has_levels, others))
+        z = float(own.z(own.terms @ inside, spot.variable.has_levels, spot.segment == _EVERY))
         if abs(z) >= spot.critical and z * spot.z >= 0:
-            yield replace(spot, z=spot.z or z)
-            if spot.variable.name:
-                left[inside] = 0
+            yield replace(spot, z=z) if spot.segment == _EVERY else spot
+            for one in residuals.values() if spot.variable.name else ():
+                one.correct(inside)
 
 
 def _reported(predictor: Predictor, judged: Rows, spots: list[_Spot]) -> list[WeakSpot]:

@@ -4,6 +4,7 @@ import { h } from "../lib/dom.js";
 import { tick } from "../lib/format.js";
 
 export const MOST_SERIES = 8;
+const LETTER_PIXELS = 7;
 export const INK = "var(--text)";
 export const GUIDE = { stroke: INK, strokeOpacity: 0.6, strokeDasharray: "4 4" };
 
@@ -51,6 +52,22 @@ export function chart(label, options) {
   };
   new IntersectionObserver(onApproach, { rootMargin: "4000px" }).observe(element);
   return element;
+}
+
+/** Draws the charts within an element that have not been drawn yet. */
+export function drawAll(root) {
+  for (const one of root.querySelectorAll(".chart:empty")) one.redraw();
+}
+
+/** The pixels that the longest of these labels takes. */
+export function widest(labels) {
+  return LETTER_PIXELS * (d3.max(labels, (label) => label.length) ?? 0);
+}
+
+/** A long name is cut in the middle, as names that start alike often differ at the end. */
+export function shortened(name, letters = 14) {
+  const half = letters / 2;
+  return name.length > letters ? `${name.slice(0, half)}…${name.slice(1 - half)}` : name;
 }
 
 /** A box with `title(datum)` at the datum that is nearest to the pointer. */

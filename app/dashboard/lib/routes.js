@@ -2,6 +2,8 @@
 
 /** The window gets this event when a view has written its options into the address. */
 export const REMEMBERED = "fitline-remembered";
+/** The window gets this event when a view has been put on the page. */
+export const SHOWN = "fitline-shown";
 
 /** `href(["runs"], { status: "failed" })` is `#/runs?status=failed`. */
 export function href(parts, query = {}) {

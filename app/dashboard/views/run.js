@@ -20,6 +20,7 @@ import { followRun } from "../lib/run-events.js";
 import { throttled } from "../lib/timing.js";
 import { curlBlock } from "../parts/code.js";
 import { deleteButton } from "../parts/confirm.js";
+import { modelFigures } from "../parts/figures.js";
 import {
   button,
   card,
@@ -56,7 +57,7 @@ export async function runView({ parts: [id], signal }) {
     const { run, points } = state;
     if (run.model && model === undefined) model = await modelOf(run, signal).catch(() => {});
     fill(status, runBadge(run), exampleBadge(run));
-    fill(figures, runStats({ run, points, model }));
+    fill(figures, model && modelFigures(model, run), runStats({ run, points, model }));
     progress.hidden = hasEnded(run);
     progress.value = run.progress;
     costs.show([{ run, points }]);

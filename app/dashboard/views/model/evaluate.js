@@ -1,35 +1,21 @@
-// How a model does on a dataset, and how far its inputs have moved since training.
+// How a model does on a dataset: its metrics, where it is wrong, and how its inputs have moved.
 
-import { barColumn } from "../../charts/bars.js";
 import { confusionCard } from "../../charts/confusion.js";
-import { send } from "../../lib/api.js";
-import { modelRef } from "../../lib/describe.js";
-import { h } from "../../lib/dom.js";
+import { h, newId } from "../../lib/dom.js";
 import { percent } from "../../lib/format.js";
-import { headlinesOf } from "../../lib/metrics.js";
-import { href, remember } from "../../lib/routes.js";
+import { href, SHOWN } from "../../lib/routes.js";
 import { datasetChoices } from "../../parts/datasets.js";
+import { evaluationFigures } from "../../parts/figures.js";
 import { field, form, select, submitButton, textInput } from "../../parts/form.js";
-import {
-  badge,
-  card,
-  columns,
-  empty,
-  linkButton,
-  notice,
-  notices,
-  stats,
-} from "../../parts/page.js";
-import { browsableTable } from "../../parts/table.js";
+import { card, columns, empty, linkButton, notice, notices } from "../../parts/page.js";
 import { answerSlot } from "./answer.js";
+import { driftCards, evaluated, liftCard, segmentsCard, weakSpotsCard } from "./findings.js";
 import { ownThreshold, predictionOptions } from "./options.js";
 
-// The customary bounds of the population stability index.
-const [LITTLE_DRIFT, MUCH_DRIFT] = [0.1, 0.25];
 const AT_THRESHOLD = ["accuracy", "precision", "recall"];
 
 export async function evaluateTab(tab) {
-  const { model, query, signal } = tab;
+  const { model, query, keep, signal } = tab;
   const datasets = await datasetChoices(signal, query.get("dataset"));
   if (!datasets.length) {
     return empty(
@@ -39,85 +25,68 @@ export async function evaluateTab(tab) {
   }
   const dataset = select(datasets, query.get("dataset") ?? model.dataset);
   const filter = textInput(query.get("filter"));
+  const names = [...model.inputs.map(({ name }) => name), model.target, "prediction"];
+  const suggestions = h(
+    "datalist",
+    { id: newId() },
+    names.map((value) => h("option", { value })),
+  );
+  const by = textInput(query.get("by"), { list: suggestions.id });
   const options = predictionOptions(tab);
 
   async function evaluate(signal) {
-    const rows = { dataset: dataset.value, filter: filter.value.trim() || undefined };
-    const body = { ...rows, ...options.read() };
-    remember(rows);
-    const path = ["models", modelRef(model), "evaluate"];
-    return evaluation(model, body, await send("POST", path, body, { signal }));
+    const typed = (input) => input.value.trim() || undefined;
+    const chosen = { dataset: dataset.value, filter: typed(filter), by: typed(by) };
+    const asked = { ...chosen, ...options.read() };
+    keep(chosen);
+    return evaluation(model, asked, await evaluated(model, asked, signal), segmentBy);
+  }
+
+  function segmentBy(name) {
+    by.value = name;
+    request.requestSubmit();
   }
 
   const answer = answerSlot(evaluate, signal);
   const fields = [
     field({ label: "Dataset", path: "dataset" }, dataset),
     field({ label: "Filter", hint: "Such as `sold >= '2015-01-01'`.", path: "filter" }, filter),
+    field({ label: "Segment by", hint: "A column, or such as `month(sold)`.", path: "by" }, by),
     options.element,
   ];
+  const request = form(
+    answer.ask,
+    { class: "stack", oninput: answer.clear },
+    h("div", { class: "fields" }, fields, suggestions),
+    h("div", { class: "row" }, submitButton("Evaluate")),
+  );
+  // A link that names a dataset restores its answer. The form must be on the page to be sent.
+  if (query.has("dataset")) addEventListener(SHOWN, () => request.requestSubmit(), { signal });
   const hint = `It needs the model's inputs and, for more than drift, ${model.target}.`;
-  return [
-    card(
-      { title: "Measure it on a dataset", hint },
-      form(
-        answer.ask,
-        { class: "stack", oninput: answer.clear },
-        h("div", { class: "fields" }, fields),
-        h("div", { class: "row" }, submitButton("Evaluate")),
-      ),
-    ),
-    answer.element,
-  ];
+  return [card({ title: "Measure it on a dataset", hint }, request), answer.element];
 }
 
-function evaluation(model, asked, { metrics, drift, warnings }) {
+function evaluation(model, asked, found, segmentBy) {
+  const { metrics, warnings } = found;
+  const isUnjudged = warnings.some(({ code }) => code === "no_rows");
   const remarks = [
     asked.dataset === model.dataset && "This is the training dataset. Fitted rows flatter a model.",
-    !metrics && `These rows have no ${model.target}, so there are no metrics.`,
+    !metrics && !isUnjudged && `These rows have no ${model.target}, so there are no metrics.`,
   ];
   return [
     remarks.map((detail) => detail && notice({ detail }, "info")),
     notices(warnings),
-    metrics && figures(model, asked, metrics),
-    columns(
-      drift?.length > 0 && driftCard(drift),
-      metrics?.confusion && confusionCard("Confusion matrix", model.classes, metrics),
-    ),
+    metrics && evaluationFigures(model, metrics, (key) => optionNote(model, asked, key)),
+    segmentsCard(model, found, asked.by),
+    columns(weakSpotsCard(model, found, segmentBy), liftCard(model, found)),
+    metrics?.confusion && confusionCard("Confusion matrix", model.classes, metrics),
+    columns(driftCards(found)),
   ];
 }
 
-function figures(model, { interval, threshold = ownThreshold(model) }, metrics) {
-  const [before, when] = model.validation_metrics
-    ? [model.validation_metrics, "validation"]
-    : [model.metrics, "training"];
-
-  function note({ key, text }) {
-    if (key === "coverage") return `by ${percent(interval)} intervals`;
-    const isMoved = AT_THRESHOLD.includes(key) && threshold !== ownThreshold(model);
-    if (isMoved) return `at a threshold of ${threshold}`;
-    return Number.isFinite(before[key]) && `${text(before)} in ${when}`;
-  }
-
-  const figure = (one) => ({ label: one.label, value: one.text(metrics), note: note(one) });
-  return stats(headlinesOf(model, metrics).map(figure));
-}
-
-function driftCard(rows) {
-  const nameOf = (row) => row.input;
-  const ownColumns = [
-    { title: "Input", kind: "name", cell: nameOf },
-    { title: "Change", cell: verdict },
-    { title: "Index", kind: "number", cell: ({ psi }) => psi.toFixed(3) },
-    barColumn(rows, ({ psi }) => psi, MUCH_DRIFT),
-  ];
-  const hint =
-    "Each input's population stability index against training. " +
-    "Chance alone makes it large on fewer than a few hundred rows.";
-  const list = browsableTable({ label: "Drift", columns: ownColumns, rows, nameOf, size: 10 });
-  return card({ title: "Drift", hint }, list);
-}
-
-function verdict({ psi }) {
-  if (psi > MUCH_DRIFT) return badge("much", "bad");
-  return psi < LITTLE_DRIFT ? badge("little", "good") : badge("some", "warn");
+/** A metric that depends on the request's options cannot be set beside the model's own. */
+function optionNote(model, { interval, threshold = ownThreshold(model) }, key) {
+  if (key === "coverage") return `by ${percent(interval)} intervals`;
+  const isMoved = AT_THRESHOLD.includes(key) && threshold !== ownThreshold(model);
+  return isMoved ? `at a threshold of ${threshold}` : null;
 }

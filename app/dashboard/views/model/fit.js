@@ -4,9 +4,9 @@ import { confusionCard } from "../../charts/confusion.js";
 import { canDrawFit, fitCard } from "../../charts/fit.js";
 import { actualCard, residualCard, sampleRows } from "../../charts/residuals.js";
 import { h } from "../../lib/dom.js";
-import { headlinesOf, metricsOf } from "../../lib/metrics.js";
+import { metricsOf } from "../../lib/metrics.js";
 import { codeBlock } from "../../parts/code.js";
-import { card, columns, stats } from "../../parts/page.js";
+import { card, columns } from "../../parts/page.js";
 import { table } from "../../parts/table.js";
 import { coefficientsCard } from "./coefficients.js";
 import { fetchDiagnostics } from "./diagnostics.js";
@@ -24,16 +24,6 @@ export async function fitTab({ model, signal }) {
     coefficientsCard(model),
     columns(metricsCard(model), features && featuresCard(features)),
   ];
-}
-
-export function headlineStats(model) {
-  const { metrics, validation_metrics: validation } = model;
-  const figure = ({ key, label, text }) => ({
-    label,
-    value: text(metrics),
-    note: Number.isFinite(validation?.[key]) ? `${text(validation)} in validation` : "in training",
-  });
-  return stats(headlinesOf(model, metrics).map(figure));
 }
 
 function plots(model, diagnostics, signal) {

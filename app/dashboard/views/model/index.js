@@ -19,6 +19,7 @@ import { fitTab } from "./fit.js";
 import { CARRIED } from "./options.js";
 import { predictTab } from "./predict.js";
 import { heldBackNotice, promoteButton } from "./promotion.js";
+import { reportTab } from "./report.js";
 import { thresholdTab } from "./threshold.js";
 import { deleteVersionButton, versionsTab } from "./versions.js";
 
@@ -28,6 +29,7 @@ const TABS = [
   { name: "threshold", label: "Threshold", content: thresholdTab, needsTwoClasses: true },
   { name: "diagnostics", label: "Diagnostics", content: diagnosticsTab },
   { name: "evaluate", label: "Evaluate", content: evaluateTab },
+  { name: "report", label: "Report", content: reportTab },
   { name: "predict", label: "Predict", content: predictTab },
   { name: "file", label: "Score a file", content: fileTab },
   { name: "versions", label: "Versions", content: versionsTab },
