@@ -1,4 +1,4 @@
-"""Datasets: immutable typed tables."""
+"""These routes manage datasets, which are typed tables that never change."""
 
 import asyncio
 from contextlib import suppress
@@ -53,12 +53,12 @@ class UploadOptions(ReadOptions):
     name: str | None = Field(
         default=None,
         max_length=255,
-        description="Stands for the newest dataset that has it. An append keeps its base's.",
+        description="A name stands for the newest dataset that has it. An append inherits it.",
     )
     extends: str | None = Field(
         default=None,
-        description="The id or name of a dataset whose rows come first, without being copied. The"
-        " file is read with its types and options.",
+        description="Append the file to the dataset with this id or name. The file is read with"
+        " that dataset's types and options.",
     )
 
 
@@ -69,13 +69,13 @@ class ColumnProfile(BaseModel):
     type: ColumnType
     missing: int
     min: float | str | None
-    """ISO 8601 text for a timestamp, 0 or 1 for a boolean, and null for text."""
+    """This is ISO 8601 text for a timestamp, 0 or 1 for a boolean, and null for text."""
     max: float | str | None
     mean: float | str | None
     distinct: int | None
-    """For text, how many levels there are; an estimate when there are very many."""
+    """For text, this is the number of levels. It is an estimate if there are very many."""
     reading: Reading | None = None
-    """How its cells were read. Null in a dataset that fitline 0.1 made."""
+    """This says how the cells were read. It is null in a dataset that fitline 0.1 made."""
 
 
 class Dataset(BaseModel):
@@ -84,15 +84,15 @@ class Dataset(BaseModel):
     id: str
     name: str | None
     extends: str | None
-    """The id of the dataset that this one adds rows to."""
+    """This dataset adds rows to the one with this id."""
     derived_from: str | None = None
-    """The id of the dataset that this one was derived from."""
+    """This dataset was derived from the one with this id."""
     rows: int
     created_at: datetime
     notes: list[DatasetNote]
     columns: list[ColumnProfile]
     options: ReadOptions
-    """The reading options that it was uploaded with."""
+    """The dataset was uploaded with these reading options."""
 
 
 class DeriveRequest(Derivation, Body):
@@ -111,7 +111,7 @@ class ValueCounts(BaseModel):
     values: list[ValueCount]
     """The commonest values come first. Gaps are not listed."""
     exact: bool
-    """False if the column has so many different values that the counts may be too low."""
+    """This is false if the column has so many values that the counts may be too low."""
 
 
 class Naming(Body):
@@ -129,21 +129,21 @@ class DefaultInputs(BaseModel):
 
     inputs: list[str]
     skipped: dict[str, Reason]
-    """The other columns, each with why it is left out."""
+    """These columns are left out, each for the reason given."""
     warnings: list[Note]
     task: Task | None
-    """What the target's type makes of a run that names no `task` or `family`."""
+    """A run that names no `task` or `family` gets this task, from its target's type."""
 
 
 class InputsQuery(Body):
-    """The options of a run that bear on its default inputs."""
+    """These options of a run affect its default inputs."""
 
     target: ColumnName | None = None
-    """It is no input, and its type gives the `task`."""
+    """The target is never an input, and its type gives the `task`."""
     missing: Literal["drop", "impute"] | None = None
     """A run that imputes can use columns with more gaps."""
     featurizer: Literal["linear", "polynomial", "learned", "auto"] = "linear"
-    """Its `kind`."""
+    """Give the featurizer's `kind`."""
     weights: ColumnName | None = None
     offset: str | None = None
     cluster: ColumnName | None = None
@@ -168,16 +168,16 @@ async def create_dataset(
     query: Annotated[UploadOptions, Query()],
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
-    """The body is the file itself, or a multipart field `file`: delimited text; xlsx, xls or ods;
-    Parquet; Arrow IPC; JSON Lines; or JSON as `[{...}]`, `{"rows": [{...}]}` or
-    `{"columns": {"a": [...]}}`. It may be compressed or zipped. The options settle what a file
-    leaves ambiguous, and are seldom needed.
+    """Send the file as the body, or as the multipart field `file`. It may be delimited text, a
+    workbook (xlsx, xls or ods), Parquet, Arrow IPC, JSON Lines or JSON, and it may be compressed or
+    zipped. JSON has the form `[{...}]`, `{"rows": [{...}]}` or `{"columns": {"a": [...]}}`. The
+    options settle what a file leaves ambiguous, and are seldom needed.
     """
     options = ReadOptions(**query.model_dump(exclude={"name", "extends"}, exclude_defaults=True))
     name = clean_text(query.name or "") or None
     async with open_file(request, backend.settings.max_upload_bytes, uses_storage=True) as file:
         upload = Upload(new_id(), name, file.with_charset(options), query.extends, idempotency_key)
-        # With a limiter of its own, so that slow senders cannot use up other routes' threads.
+        # Each upload has its own limiter, so that slow senders cannot use up other routes' threads.
         dataset = await anyio.to_thread.run_sync(
             add_dataset, backend, upload, file.chunks, limiter=anyio.CapacityLimiter(1)
         )
@@ -237,7 +237,7 @@ def rename_dataset(
     naming: Annotated[Naming, fastapi.Body(openapi_examples=examples.NAMING)],
     backend: TheBackend,
 ) -> Response:
-    """Its id and its rows stay as they are."""
+    """The dataset's id and rows stay as they are."""
     name = clean_text(naming.name or "") or None
     return _answer(_described(datasets.rename(backend.database, id, name)))
 
@@ -253,7 +253,7 @@ async def get_rows(
     backend: TheBackend,
     ticket: TheTicket,
     offset: Annotated[int, Query(ge=0, le=10**15, description="The first row, from 0.")] = 0,
-    limit: Annotated[int, Query(ge=0, le=10_000, description="The most rows to answer.")] = 100,
+    limit: Annotated[int, Query(ge=0, le=10_000, description="The number of rows.")] = 100,
 ) -> Response:
     stored = await asyncio.to_thread(backend.stored, id)
     most = MAX_CELLS_SHOWN // max(1, len(stored.columns))
@@ -277,7 +277,7 @@ async def get_value_counts(
     ],
     backend: TheBackend,
     ticket: TheTicket,
-    limit: Annotated[int, Query(ge=1, le=10_000, description="The most values to answer.")] = 100,
+    limit: Annotated[int, Query(ge=1, le=10_000, description="The number of values.")] = 100,
 ) -> ValueCounts:
     stored = await asyncio.to_thread(backend.stored, id)
     with blaming("column"):
@@ -318,7 +318,9 @@ def get_default_inputs(
     responses=problems(404, 409, 507),
 )
 async def delete_dataset(id: DatasetId, backend: TheBackend) -> None:
-    """Refused while an unfinished run needs it. Its models and extensions keep working."""
+    """A dataset cannot be deleted while an unfinished run needs it. Its models, and the datasets
+    that extend it, keep working.
+    """
     await asyncio.to_thread(datasets.remove, backend.database, id)
     # The dataset is gone either way. The reaper deletes any files that cannot be reached now.
     with suppress(OSError, UnavailableError):
@@ -326,7 +328,7 @@ async def delete_dataset(id: DatasetId, backend: TheBackend) -> None:
 
 
 class _Column(msgspec.Struct, gc=False):
-    """`ColumnProfile`. With thousands of columns, pydantic would add a tenth to an upload."""
+    """Mirrors `ColumnProfile`, as pydantic would slow the upload of a wide table by a tenth."""
 
     name: str
     type: str
@@ -357,7 +359,7 @@ def _created(dataset: datasets.Dataset) -> Response:
 
 
 def _described(dataset: datasets.Dataset) -> dict[str, Any]:
-    """A `Dataset`."""
+    """Returns the fields of a `Dataset`."""
     outline = msgspec.json.decode(dataset.outline, type=_Outline)
     for one in outline.columns:
         if one.type == "timestamp" and one.min is not None:

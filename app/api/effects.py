@@ -1,4 +1,4 @@
-"""`GET /models/{ref}/effects`. Explanations by input and drift also use its `by_inputs`."""
+"""This route draws a model's effects. Other routes get them through `with_effects`."""
 
 from contextlib import suppress
 from functools import partial
@@ -41,19 +41,19 @@ async def get_effects(
     serving: TheServing,
     ticket: TheTicket,
     limit: Annotated[
-        int | None, Query(ge=1, description="Answer only this many effects, the most important.")
+        int | None, Query(ge=1, description="Return only this many of the most important effects.")
     ] = None,
     inputs: Annotated[
         list[str] | None,
         Query(
             max_length=_MAX_COMBINED,
-            description="Answer one effect: the sum of all the effects that read only these "
+            description="Return one effect: the sum of all the effects that read only these "
             "inputs. Repeat the option for each input.",
         ),
     ] = None,
 ) -> Response:
     """Features that read the same inputs make one effect, on the scale of the linear predictor."""
-    model = await by_inputs(await serving.models.get(ref), serving, ticket)
+    model = await with_effects(await serving.models.get(ref), serving, ticket)
     explaining = model.explaining
     assert explaining is not None
     make = partial(effects_of, explaining, limit)
@@ -84,7 +84,7 @@ def _input_names(predictor: Predictor, wanted: list[str]) -> list[str]:
 
 
 def _dataset_sample(model: ServedModel, service: Service, names: list[str]) -> Sample | None:
-    """Some rows of the model's dataset that pass its run's filter, or None if they are gone."""
+    """Samples the dataset's rows that pass the run's filter, or returns None if they are gone."""
     backend, condition = service.backend, None
     version = models.get(backend.database, model.ref)
     with suppress(NotFoundError):
@@ -95,10 +95,10 @@ def _dataset_sample(model: ServedModel, service: Service, names: list[str]) -> S
     return None
 
 
-async def by_inputs(
+async def with_effects(
     model: ServedModel, serving: Serving, ticket: Ticket, *, has_body: bool = True
 ) -> ServedModel:
-    """The model with its effects ready. They are prepared when first asked for, and then kept."""
+    """Returns the model with its effects, which are prepared on first use and then kept."""
     if model.explaining is None:
         service: Service = ticket.scope["state"]["service"]
         explain = partial(model.prepare_effects, lambda: _restated(model, service))

@@ -1,15 +1,14 @@
-"""`POST /models/{ref}/evaluate`."""
+"""This route measures a model on a dataset."""
 
 import asyncio
 from typing import Annotated
 
 import fastapi
-import msgspec
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api import examples, workloads
 from app.api.admission import TheTicket
-from app.api.effects import by_inputs
+from app.api.effects import with_effects
 from app.api.models import ModelRef
 from app.api.problems import problems
 from app.api.routing import Body, Service, TheService, TheServing, api_router
@@ -34,13 +33,16 @@ class EvaluationRequest(Body):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
     dataset: str
-    """An id or a name. It needs the model's inputs and, for `metrics`, its target and weights."""
+    """Give an id or a name. For `metrics`, the dataset needs the target and any weights too."""
     filter: str | None = None
-    """A condition that picks the rows, such as `sold >= '2015-01-01'`. The run's is not applied."""
+    """Use only the rows where this holds, such as `sold >= '2015-01-01'`.
+
+    The run's own `filter` is not applied.
+    """
     interval: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Adds `coverage` to `metrics`: the share of rows that intervals of this level hold."""
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
-    """For two classes, the least probability that picks the positive one, as in /predict."""
+    """With two classes, the positive one is picked from this probability, as in /predict."""
     by: str | None = None
     """Adds `segments`, by a column, an expression or `prediction`.
 
@@ -53,17 +55,17 @@ class Evaluation(BaseModel):
 
     model: str
     dataset: str
-    """The dataset's id."""
+    """This is the dataset's id."""
     metrics: Metrics | None
-    """Null if the dataset lacks the target, or if no row can be judged."""
+    """This is null if the dataset lacks the target, or if no row can be judged."""
     segments: list[Segment] | None = Field(None, exclude_if=lambda value: value is None)
-    """With `by`: actual against predicted, and the metrics, for each level or range."""
+    """With `by`, each level or range has its actual and predicted means, and its metrics."""
     weak_spots: list[WeakSpot] | None = Field(None, exclude_if=lambda value: value is None)
-    """Without `by`: up to ten segments where the model is clearly biased, the clearest first."""
+    """Without `by`, this lists up to ten clearly biased segments, the clearest first."""
     drift: list[Drift] | None
-    """Each input's drift, the largest first. It is null for a model that has no effects."""
+    """This lists each input's drift, the largest first. It is null if the model has no effects."""
     warnings: list[Note]
-    """Counts of the rows that were left out, and of those out of range, imputed or averaged."""
+    """These count the rows that were left out, out of range, imputed or averaged."""
 
 
 @router.post(
@@ -78,7 +80,7 @@ async def evaluate_model(
     serving: TheServing,
     ticket: TheTicket,
 ) -> Evaluation:
-    """It judges every row that the model can predict, and `warnings` counts the others."""
+    """Every row that the model can predict is judged, and `warnings` counts the others."""
     database = service.backend.database
     size = await asyncio.to_thread(models.predictor_bytes, database, ref)
     dataset = await asyncio.to_thread(datasets.find, database, request.dataset, "dataset")
@@ -88,7 +90,7 @@ async def evaluate_model(
     model, warnings = await serving.models.get(ref), []
     if model.predictor.distributions is None:
         try:
-            model = await by_inputs(model, serving, ticket)
+            model = await with_effects(model, serving, ticket)
         except InvalidError as error:
             warnings.append(Note(error.code, error.detail))
     return await in_storage_thread(_evaluation, model, table, request, service, warnings)
@@ -133,19 +135,11 @@ def _evaluation(
     )
 
 
-class _RowCount(msgspec.Struct):
-    rows: int
-
-
-class _TrainingMetrics(msgspec.Struct):
-    metrics: _RowCount
-
-
 def _unseen_ratio(
     model: ServedModel, request: EvaluationRequest, judged: int, service: Service
 ) -> float:
-    """The judged rows that training did not see, as a multiple of the training rows."""
+    """Returns the number of judged rows that training did not see, per training row."""
     version = models.get(service.backend.database, model.ref)
-    trained = max(msgspec.json.decode(version.report, type=_TrainingMetrics).metrics.rows, 1)
+    trained = max(version.training_rows, 1)
     has_training_rows = version.dataset == request.dataset and request.filter is None
     return max(judged - trained * has_training_rows, 0) / trained

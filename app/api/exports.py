@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.api import workloads
 from app.api.admission import TheTicket
-from app.api.effects import by_inputs
+from app.api.effects import with_effects
 from app.api.models import Model, ModelRef, model_json
 from app.api.problems import problems
 from app.api.request_body import read_body
@@ -115,14 +115,14 @@ async def export_model(
         model = await serving.models.get(ref)
         # A model of fitline 0.1 whose training rows are gone gets effects that are not centred.
         with suppress(InvalidError):
-            await by_inputs(model, serving, ticket)
+            await with_effects(model, serving, ticket)
         table = await run_in_threadpool(
             lambda: export_table(model.explaining or Explaining(model.predictor), scorecard)
         )
         return Response(table, media_type="text/csv")
     explaining = None
     if query.explain:
-        explaining = (await by_inputs(await serving.models.get(ref), serving, ticket)).explaining
+        explaining = (await with_effects(await serving.models.get(ref), serving, ticket)).explaining
     return await run_in_threadpool(_document, ref, backend, query, explaining)
 
 

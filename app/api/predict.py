@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.api import examples, workloads
 from app.api.admission import Ticket, ticket_of
-from app.api.effects import by_inputs
+from app.api.effects import with_effects
 from app.api.predict_schemas import PredictionAnswer, PredictionRequest
 from app.api.problems import problems
 from app.api.request_body import read_body
@@ -117,7 +117,7 @@ async def _answer(serving: Serving, ticket: Ticket, body: bytes, *, may_skim: bo
     model = await serving.models.get(request.model.strip())
     options = request.options()
     if options.needs_effects:
-        await by_inputs(model, serving, ticket)
+        await with_effects(model, serving, ticket)
     reader = model.reader(options)
     rows = None
     try:

@@ -13,7 +13,7 @@ from python_multipart.multipart import parse_options_header
 
 from app.api import examples
 from app.api.admission import TheTicket
-from app.api.effects import by_inputs
+from app.api.effects import with_effects
 from app.api.file_body import file_request_body, open_file
 from app.api.problems import problems
 from app.api.routing import TheBackend, TheServing, api_router
@@ -90,7 +90,7 @@ async def predict_file(
         raise InvalidError("no_probabilities", detail, "probabilities")
     options = Options(query.interval, query.threshold, query.explain or False, query.reasons)
     if options.needs_effects:
-        await by_inputs(model, serving, ticket, has_body=False)
+        await with_effects(model, serving, ticket, has_body=False)
     job = FileJob(
         model,
         options,

@@ -1,4 +1,4 @@
-"""The client's methods, one or two for each route."""
+"""Defines the client, which has one or two methods for each route."""
 
 import io
 import math
@@ -55,8 +55,8 @@ class Client:
     """Calls one fitline service. Threads may share it.
 
     `url` and `key` default to FITLINE_URL and FITLINE_KEY. `timeout` is the longest silence in one
-    request. A request that fails in a way that may pass is repeated for `retry_seconds`.
-    A `Model` stands for its own version, and a bare name for whichever version is live.
+    request, in seconds. After a temporary failure, a request is retried for `retry_seconds`. A
+    `Model` stands for its own version, and a bare name for whichever version is live.
     """
 
     def __init__(
@@ -94,8 +94,11 @@ class Client:
         on_progress: OnProgress | None = None,
         **options: Unpack[ReadOptions],
     ) -> Dataset:
-        """Sends a path, bytes, an open file or a DataFrame. By default an append keeps the name
-        of the dataset that it `extends`, and otherwise a path gives the name."""
+        """Uploads a path, bytes, an open file or a DataFrame.
+
+        By default, an append keeps the name of the dataset that it `extends`, and a path gives its
+        file's name.
+        """
         if name is None and extends is None and isinstance(data, str | os.PathLike):
             name = Path(data).stem.encode(errors="replace").decode()
         query = {"name": name, "extends": extends and id_of(extends), **options}
@@ -123,7 +126,7 @@ class Client:
         return self._service.ask(Call("GET", path_of("datasets", dataset)), Dataset)
 
     def datasets(self, *, limit: int | None = None) -> Iterator[Dataset]:
-        """Newest first, as every list is."""
+        """Lists the datasets. Like every list, it begins with the newest."""
         return self._service.items("/datasets", Dataset, limit)
 
     def rows(
@@ -142,7 +145,7 @@ class Client:
     def default_inputs(
         self, dataset: Dataset | str, **options: Unpack[InputsOptions]
     ) -> DefaultInputs:
-        """What a run with these options would take as its inputs, and why it would skip others."""
+        """Returns the inputs that a run with these options would take, and why it skips others."""
         call = Call("GET", f"{path_of('datasets', dataset)}/inputs", options)
         return self._service.ask(call, DefaultInputs)
 
@@ -183,20 +186,20 @@ class Client:
         limit: int | None = None,
         **filters: Unpack[RunFilters],
     ) -> Iterator[Run]:
-        """`search` is part of a model's or a dataset's name, in any case."""
+        """Lists runs. `search` finds part of a model's or a dataset's name, ignoring case."""
         query = {"dataset": dataset and id_of(dataset), **filters}
         return self._service.items("/runs", Run, limit, **query)
 
     def wait(self, run: Run | str, seconds: float = math.inf) -> Run:
-        """The run at its end, or as it is after `seconds`. Read its `status`."""
+        """Returns the run when it has ended or `seconds` have passed, so check its `status`."""
         return wait_for(self._service, run, seconds)
 
     def events(self, run: Run | str) -> Generator[Event, None, None]:
-        """Points, progress and changes of status as they happen; last, the ended run."""
+        """Yields points, progress and changes of status as they happen, and last the ended run."""
         return follow(self._service, path_of("runs", run))
 
     def costs(self, run: Run | str) -> Generator[Point, None, None]:
-        """Every recorded point from the first, until the run ends in whatever way."""
+        """Yields every recorded point from the first, until the run ends."""
         with closing(self.events(run)) as events:
             yield from (event for event in events if isinstance(event, Point))
 
@@ -207,7 +210,7 @@ class Client:
         self._service.send(Call("DELETE", path_of("runs", run)))
 
     def workers(self, *, limit: int | None = None) -> Iterator[Worker]:
-        """The processes that train, with the runs that each has."""
+        """Lists the processes that train, with their runs."""
         return self._service.items("/workers", Worker, limit)
 
     # Models
@@ -216,7 +219,7 @@ class Client:
         return self._service.ask(Call("GET", path_of("models", model)), Model)
 
     def models(self, *, limit: int | None = None) -> Iterator[Model]:
-        """The live version of each name."""
+        """Lists the live version of each model."""
         return self._service.items("/models", Model, limit)
 
     def versions(self, model: Model | str, *, limit: int | None = None) -> Iterator[Model]:
@@ -240,7 +243,7 @@ class Client:
     def evaluate(
         self, model: Model | str, dataset: Dataset | str, **options: Unpack[EvaluationOptions]
     ) -> Evaluation:
-        """The model's metrics, its weak spots or its segments `by` a column, and drift."""
+        """Returns the model's metrics, drift, and either weak spots or segments `by` a column."""
         body = request_json({"dataset": id_of(dataset), **options})
         call = Call("POST", f"{path_of('models', model)}/evaluate", body=body)
         return self._service.ask(call, Evaluation)
@@ -248,7 +251,7 @@ class Client:
     def effects(
         self, model: Model | str, *, limit: int | None = None, inputs: Sequence[str] | None = None
     ) -> Effects:
-        """What each input, or set of inputs, does to the prediction, the most important first.
+        """Returns the effect of each input or set of inputs, the most important first.
 
         With `inputs`, the answer is one effect: the sum of all those that read only these inputs.
         """
@@ -257,8 +260,10 @@ class Client:
         return self._service.ask(call, Effects)
 
     def diagnostics(self, model: Model | str) -> dict[str, Any]:
-        """A sample of fitted values and residuals, and tests of the noise; for two classes,
-        also the `thresholds` and `calibration` tables."""
+        """Returns a sample of fitted values and residuals, and tests of the noise.
+
+        A model of two classes also has the tables `thresholds` and `calibration`.
+        """
         call = Call("GET", f"{path_of('models', model)}/diagnostics")
         return self._service.ask(call, dict[str, Any])
 
@@ -268,7 +273,7 @@ class Client:
         format: Literal["json", "sql", "table"] = "json",
         **options: Unpack[ExportOptions],
     ) -> str:
-        """The text of a JSON document for `import_model`, of a SQL query, or of a CSV table."""
+        """Returns the model as JSON for `import_model`, as a SQL query, or as a CSV table."""
         query = {"format": format, **options}
         return self._service.send(Call("GET", f"{path_of('models', model)}/export", query)).text
 
@@ -279,7 +284,7 @@ class Client:
         return self._service.ask(call, Model)
 
     def delete_model(self, model: Model | str) -> None:
-        """One version, or with a bare name all of them."""
+        """Deletes one version or, given a bare name, all the versions."""
         self._service.send(Call("DELETE", path_of("models", model)))
 
     # Predictions
@@ -294,7 +299,7 @@ class Client:
         explain: bool | Literal["inputs"] = False,
         reasons: int | None = None,
     ) -> Predictions:
-        """For one row, rows, columns or a DataFrame. A row with no answer raises InvalidError."""
+        """Predicts a row, rows, columns or a DataFrame. One bad row raises InvalidError."""
         options = {"interval": interval, "threshold": threshold, "explain": explain}
         options |= {} if reasons is None else {"reasons": reasons}
         body = prediction_json(inputs, {"model": id_of(model), **options})
@@ -310,7 +315,7 @@ class Client:
         on_progress: OnProgress | None = None,
         **options: Unpack[FileOptions],
     ) -> str:
-        """Writes the input's columns, `prediction` and `error`; returns the version that answered.
+        """Writes the input's rows with their predictions, and returns the version that answered.
 
         The format is by default that of the output's suffix, or else CSV.
         """
@@ -321,7 +326,7 @@ class Client:
             query = {"model": id_of(model), **options}
             call = Call("POST", "/predict/file", query, body, accept, on_progress)
             response = stack.enter_context(self._service.stream(call))
-            # Opened only now, so that a refusal leaves an older file as it was.
+            # The file is opened only now, so that a refusal leaves an older one as it was.
             if isinstance(output, str | os.PathLike):
                 output = stack.enter_context(open(output, "wb"))
             for chunk in response.iter_bytes():
@@ -331,7 +336,7 @@ class Client:
     def predict_table(
         self, model: Model | str, data: Data, **options: Unpack[FileOptions]
     ) -> "pyarrow.Table":
-        """What `predict_file` writes, as an Arrow table. The quickest way for a large DataFrame."""
+        """Returns what `predict_file` writes, as an Arrow table. It suits large DataFrames."""
         from .frames import read_table
 
         answer = io.BytesIO()

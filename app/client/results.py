@@ -1,4 +1,4 @@
-"""What the service answers. Fields that a newer service adds are ignored.
+"""These classes hold the service's answers. Fields that a newer service adds are ignored.
 
 These are frozen msgspec structs, which are checked as they are decoded and can rename a field.
 Only a field that the service may leave out has a default.
@@ -42,7 +42,7 @@ class Column(Result, frozen=True):
 class DatasetNote(Note, frozen=True):
     columns: dict[str, str] = {}
     remedy: dict[str, Any] | None = None
-    """The keywords of `derive` that make the other choice."""
+    """These keywords of `derive` make the other choice."""
 
 
 class ValueCount(Result, frozen=True):
@@ -70,7 +70,7 @@ class Dataset(Result, frozen=True):
 class DefaultInputs(Result, frozen=True):
     inputs: list[str]
     skipped: dict[str, str]
-    """The other columns, each with why it is left out."""
+    """These columns are left out, each for the reason given."""
     warnings: list[Note]
     task: str | None
 
@@ -102,7 +102,7 @@ class Run(Result, frozen=True):
     cost: float | None
     candidates: list[Candidate] | None
     promotion: Promotion | None
-    """Once a run that asked for promotion has succeeded."""
+    """This is set once a run that asked for promotion has succeeded."""
     warnings: list[Note]
     error: Note | None
     created_at: datetime
@@ -119,7 +119,7 @@ class Worker(Result, frozen=True):
     host: str
     version: str
     status: str
-    """`ready`, `unable` or `lost`."""
+    """This is `ready`, `unable` or `lost`."""
     problem: Note | None
     trainers: int
     runs: list[str]
@@ -140,7 +140,7 @@ class Point(Result, frozen=True):
 
 class Progress(Result, frozen=True):
     progress: float
-    """From 0 to 1."""
+    """This runs from 0 to 1."""
 
 
 Event: TypeAlias = Run | Point | Progress
@@ -153,10 +153,10 @@ class Input(Result, frozen=True):
     max: float | None = None
     levels: list[Label] | None = None
     earliest: str | None = None
-    """For a timestamp, whose `min` and `max` are in days since 1970."""
+    """This is a timestamp's `min` as a date. `min` and `max` count days since 1970."""
     latest: str | None = None
     reading: dict[str, Any] | None = None
-    """How training read the column's cells: its gap marks, decimal mark, sign, zone and so on."""
+    """Training read the column's cells with these gap marks, decimal mark, zone and so on."""
 
 
 class Coefficient(Result, frozen=True):
@@ -168,9 +168,9 @@ class Coefficient(Result, frozen=True):
     ci_lower: float | None
     ci_upper: float | None
     ratio: float | None = None
-    """exp(`estimate`), for classes and under a log link."""
+    """This is exp(`estimate`). It is given for classes and under a log link."""
     label: Label | None = field(default=None, name="class")
-    """The class that it belongs to, when there are more than two."""
+    """With more than two classes, it belongs to this one."""
 
 
 class TargetUnitMetrics(TypedDict):
@@ -180,7 +180,7 @@ class TargetUnitMetrics(TypedDict):
 
 
 class Metrics(TypedDict, total=False):
-    """A dict, as its keys depend on the task. An undefined number is None."""
+    """The metrics are a dict, as their keys depend on the task. An undefined one is None."""
 
     rows: int
     cost: float | None
@@ -235,7 +235,7 @@ class BacktestFold(Result, frozen=True):
     rows: int
     metrics: Metrics
     coverage: float | None
-    """The share of its rows that lie within their 90% intervals."""
+    """This share of its rows lies within their 90% intervals."""
 
 
 class Model(Result, frozen=True):
@@ -252,7 +252,7 @@ class Model(Result, frozen=True):
     target_transform: str | None
     weights: str | None
     penalty: Penalty | None
-    """As it was fitted: after a search, the strength that won."""
+    """This is the penalty as fitted. After a search, it has the strength that won."""
     intervals: Literal["classical", "calibrated"] | None
     inputs: list[Input]
     equation: str
@@ -264,16 +264,16 @@ class Model(Result, frozen=True):
     positive_class: Label | None = None
     threshold: float | None = None
     family: dict[str, Any] | None = None
-    """Its `kind` and its options, as they were fitted."""
+    """This holds the family's `kind` and its options, as they were fitted."""
     features: list[str] | None = None
-    """The expressions that `auto` chose, or that `custom` was given."""
+    """`auto` chose these expressions, or `custom` was given them."""
     offset: str | None = None
     absorb: list[AbsorbedColumn] | None = None
     cluster: str | None = None
     clusters: int | None = None
-    """How many the standard errors rest on."""
+    """The standard errors rest on this many clusters."""
     backtest: list[BacktestFold] | None = None
-    """With `validation.horizon`: each fold, the earliest first."""
+    """With `validation.horizon`, this lists the folds, the earliest first."""
 
     @property
     def ref(self) -> str:
@@ -281,19 +281,19 @@ class Model(Result, frozen=True):
 
 
 class Predictions(Result, frozen=True):
-    """Each list but `classes` and `warnings` has one entry a row."""
+    """Each list has one entry for each row, except `classes` and `warnings`."""
 
     model: str
-    """The version that answered."""
+    """This version answered."""
     predictions: list[Any]
-    """Numbers, or for classification the labels."""
+    """These are numbers, or the labels of classes."""
     lower: list[float] | None = None
     upper: list[float] | None = None
     classes: list[Label] | None = None
     probabilities: list[list[float]] | None = None
     contributions: list[dict[str, Any]] | None = None
     reasons: list[list[str]] | None = None
-    """The effects that raise each row's prediction most, largest first."""
+    """These effects raise each row's prediction most. The largest comes first."""
     warnings: list[Note] = field(default_factory=list)
 
 
@@ -314,21 +314,21 @@ class EffectSample(Result, frozen=True):
 
 
 class Effect(Result, frozen=True):
-    """On the scale of the linear predictor, with a mean of zero over the training rows."""
+    """An effect on the scale of the linear predictor, with a mean of 0 over the training rows."""
 
     inputs: list[str]
     importance: float | None
     p_value: float | None
     grid: list[list[Label | None]]
-    """One list for each of up to two inputs. `effect` runs over it with the last fastest."""
+    """Each of up to two inputs has a list. In `effect`, the last input changes fastest."""
     effect: list[float | None]
     lower: list[float | None] | None
     upper: list[float | None] | None
     label: Label | None = field(default=None, name="class")
-    """The class that it belongs to, when there are more than two."""
+    """With more than two classes, it belongs to this one."""
     axes: list[Literal["levels", "numbers"]] = field(default_factory=list)
     share: list[float] | None = None
-    """The part of the training rows that is nearest to each point of the grid."""
+    """This share of the training rows is nearest to each point of the grid."""
     missing: MissingEffect | None = None
     sample: EffectSample | None = None
 
@@ -349,7 +349,7 @@ class DriftBin(Result, frozen=True):
 class Drift(Result, frozen=True):
     input: str
     psi: float
-    """The population stability index against training."""
+    """This is the population stability index against the training rows."""
     bins: list[DriftBin] = field(default_factory=list)
 
 
@@ -372,20 +372,20 @@ class WeakSpot(Result, frozen=True):
     actual: float | None
     predicted: float | None
     label: Label | None = field(default=None, name="class")
-    """The class that the shares are of, when there are more than two."""
+    """With more than two classes, the shares are of this one."""
 
 
 class Evaluation(Result, frozen=True):
     model: str
     dataset: str
     metrics: Metrics | None
-    """None if the dataset lacks the target, or if no row can be judged."""
+    """This is None if the dataset lacks the target, or if no row can be judged."""
     drift: list[Drift] | None
     warnings: list[Note]
     segments: list[Segment] | None = None
-    """Only with `by`."""
+    """Segments are given only with `by`."""
     weak_spots: list[WeakSpot] | None = None
-    """Only without `by`. The clearest comes first."""
+    """Weak spots are given only without `by`. The clearest comes first."""
 
 
 class Rows(Result, frozen=True):

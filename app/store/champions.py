@@ -14,13 +14,9 @@ from app.store.schema import datasets
 
 
 class _Counted(msgspec.Struct):
-    """Decodes only the number of rows, of a dataset or of a model's metrics."""
+    """Decodes only a dataset's number of rows."""
 
     rows: int
-
-
-class _Report(msgspec.Struct):
-    metrics: _Counted
 
 
 class _Dataset(NamedTuple):
@@ -36,7 +32,7 @@ def read(database: Database, claim: Claim) -> Champion:
         request = runs.get(database, live.run).request if live.run else None
     with database.read() as connection:
         fitted_to = _dataset(connection, live.dataset)
-        seen = (fitted_to or msgspec.json.decode(live.report, type=_Report).metrics).rows
+        seen = fitted_to.rows if fitted_to else live.training_rows
         dataset = _dataset(connection, claim.request.dataset)
         is_appended = bool(dataset and dataset.extends)
         starts: list[int] = []

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
+import msgspec
 from sqlalchemy import (
     ColumnElement,
     Connection,
@@ -55,6 +56,11 @@ class Version:
     @property
     def ref(self) -> str:
         return f"{self.name}:{self.version}"
+
+    @property
+    def training_rows(self) -> int:
+        fields = msgspec.json.decode(self.report, type=dict[str, msgspec.Raw])
+        return int(msgspec.json.decode(fields["metrics"])["rows"])
 
 
 class Reservation(NamedTuple):

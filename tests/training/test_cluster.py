@@ -144,6 +144,16 @@ def test_a_fit_on_dask_over_s3_equals_the_local_one(api, start_service, s3_url, 
     )
     assert ours == theirs
     assert ours["promoted"]
+    corrupt = {
+        "a": [3] * 50,
+        "b": [0] * 50,
+        "kind": ["x"] * 50,
+        "y": [0] * 50,
+        "high": [False] * 50,
+    }
+    appended = upload(remote, corrupt, extends=there["id"])
+    run = train(remote, appended, "high", inputs=["a", "b"], positive_class=False, **spec)
+    assert run["promotion"]["suspect_data"]
 
     run = started(remote, submit(remote, there, "high", inputs=["a"], solver=DESCENT))
     eventually(lambda: body(remote.get(f"/runs/{run['id']}"))["progress"] > 0)

@@ -1,4 +1,4 @@
-"""The commands that call a service, and their flags. Only argparse is loaded until one runs."""
+"""Declares the commands that call a service. Only argparse is imported until one runs."""
 
 import argparse
 from typing import Any, NoReturn
@@ -10,7 +10,7 @@ MODEL_HELP = "NAME for the live version, or NAME:VERSION"
 
 
 class Parser(argparse.ArgumentParser):
-    """Tells a mistake in one line, and takes no abbreviation that a new flag could break."""
+    """Reports a mistake in one line, and refuses abbreviations, which a new flag could break."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
@@ -20,14 +20,14 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_commands(commands: Any) -> None:
-    """`commands` is what `add_subparsers` returned. Each runs its function in `commands.py`."""
+    """Adds to the result of `add_subparsers`. Each command runs a function of `commands.py`."""
 
     def command(name: str, function: str, summary: str) -> argparse.ArgumentParser:
         parser: argparse.ArgumentParser = commands.add_parser(
             name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
-            epilog="FITLINE_KEY holds the key, if the service wants one.",
+            epilog="If the service needs a key, put it in FITLINE_KEY.",
         )
         parser.add_argument("--url", help="default: FITLINE_URL, or http://127.0.0.1:8000")
         parser.add_argument("--json", action="store_true", help="print JSON")
@@ -44,7 +44,7 @@ def add_commands(commands: Any) -> None:
     source = train.add_mutually_exclusive_group(required=True)
     source.add_argument("file", metavar="FILE", nargs="?", help="a table, or - for standard input")
     source.add_argument("--dataset", help="the id or name of an earlier upload")
-    add_flags(train, "RunOptions", "the run", but="--dataset")
+    add_flags(train, "RunOptions", "the run", without="--dataset")
 
     predict = command("predict", "predict", "print a file's rows with their predictions, as CSV")
     predict.add_argument("model", metavar="MODEL", help=MODEL_HELP)
@@ -57,7 +57,7 @@ def add_commands(commands: Any) -> None:
     upload = command("upload", "upload", "upload a file and print its columns")
     _add_file(upload)
     upload.add_argument("--name", help="default: that of --extends, or else the file's")
-    upload.add_argument("--extends", metavar="DATASET", help="id or name; its rows come first")
+    upload.add_argument("--extends", metavar="DATASET", help="append to this id or name")
 
     for parser in (train, predict, upload):
         add_flags(parser, "ReadOptions", "reading the file (seldom needed)")
@@ -115,7 +115,7 @@ def add_commands(commands: Any) -> None:
     promote = command("promote", "promote", "make a version the live one")
     promote.add_argument("model", metavar="MODEL", help="NAME:VERSION, or NAME and then VERSION")
     promote.add_argument("version", metavar="VERSION", nargs="?", type=count)
-    promote.add_argument("--dry-run", action="store_true", help="only say what callers would see")
+    promote.add_argument("--dry-run", action="store_true", help="only print the warnings")
 
     export = command("export", "export", "print a model as JSON, as SQL or as a CSV table")
     export.add_argument("model", metavar="MODEL", help=MODEL_HELP)

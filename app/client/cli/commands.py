@@ -1,4 +1,4 @@
-"""What each command does."""
+"""Implements the commands that `arguments.py` declares."""
 
 import codecs
 import json
@@ -167,7 +167,7 @@ def _report(
     try:
         found = client.effects(model, limit=None if flags.all else MAX_EFFECTS + 1).effects
     except InvalidError as error:
-        # An older model may have none, and the rest of it is still worth showing.
+        # An older model may have no effects, and the rest of it is still worth showing.
         found, notes = [], [*notes, Note(error.code, error.detail)]
     return reports.model_report(model, found, run, notes, flags.all)
 
@@ -196,7 +196,7 @@ def _print_json(result: Any) -> None:
 
 
 class _Screen:
-    """Standard output when it is a terminal, which must not obey what a file's cells hold."""
+    """Writes to a terminal, and escapes any control characters that a file's cells hold."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

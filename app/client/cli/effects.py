@@ -1,4 +1,4 @@
-"""A model's effects as a table, and its coefficients folded to fit beneath them."""
+"""Prints a model's effects as a table, and shortens its table of coefficients."""
 
 import re
 from itertools import compress, groupby, product
@@ -9,7 +9,7 @@ from .text import cell, filled_columns, p_value, rounded
 
 MAX_EFFECTS = 20
 MAX_COEFFICIENTS = 24
-# What tells the features of one term apart, as in `zip=98002` and `spline(lat, 8)[4]`.
+# These suffixes tell one term's features apart, as in `zip=98002` and `spline(lat, 8)[4]`.
 _SUFFIX = re.compile(r"\[\w+\]|(?<=[^=<>!]=)(?!=)[^*]*")
 
 
@@ -31,7 +31,7 @@ def effects_table(effects: list[Effect], whole: bool = True) -> str:
 
 
 def _extreme(effect: Effect, sign: int) -> tuple[float | None, str | None]:
-    """The effect's least or greatest value, and where it lies. It may be that of the gaps."""
+    """Returns the effect's least or greatest value and its place, which may be the gaps."""
     points = [*zip(effect.effect, product(*effect.grid), strict=False)]
     if len(effect.grid) == 2 and effect.share:
         points = [*compress(points, effect.share)]
@@ -47,13 +47,13 @@ def _extreme(effect: Effect, sign: int) -> tuple[float | None, str | None]:
 
 
 def folded(coefficients: list[Coefficient]) -> tuple[list[Coefficient], str]:
-    """Of a long table: the rows to print, and a footnote on the others."""
+    """Returns the coefficients to print, and a footnote about the hidden ones."""
     if len(coefficients) <= MAX_COEFFICIENTS:
         return coefficients, ""
     shown: list[Coefficient] = []
     terms: dict[str, None] = {}
     for (_, stem), run in groupby(coefficients, lambda one: (one.label, _SUFFIX.sub("", one.name))):
-        # A few levels can be read, but no piece of a curve can.
+        # A few levels are worth printing, but a spline's coefficients mean nothing on their own.
         if len(own := list(run)) > 3 or (own[0].name.endswith("]") and own[0].name != stem):
             terms[stem.replace("=*", "*").removesuffix("=")] = None
         else:

@@ -1,4 +1,4 @@
-"""A flag for each of the API's options, made from `options.json`."""
+"""Makes a flag for each of the API's options, from `options.json`."""
 
 import csv
 import json
@@ -13,7 +13,7 @@ Option: TypeAlias = dict[str, Any]
 OPTIONS: dict[str, list[Option]] = json.loads(
     (Path(__file__).parents[1] / "options.json").read_bytes()
 )
-# The flags that are not named after their fields.
+# These flags are not named after their fields.
 RENAMED = {
     "ReadOptions:missing": "missing-value",
     "RunOptions:featurizer.features": "feature",
@@ -23,7 +23,7 @@ PLACEHOLDERS = {"integer": "N", "number": "X", "string": "TEXT"}
 
 
 def flags_of(options: str) -> dict[str, Option]:
-    """By flag. `solver.kind` is --solver, and `solver.seed` is --solver-seed if --seed is taken."""
+    """Returns the options by flag. A nested field keeps its prefix only if its name is taken."""
     found: dict[str, Option] = {}
     for option in OPTIONS[options]:
         path, dest = option["path"], f"{options}:{option['path']}"
@@ -34,11 +34,11 @@ def flags_of(options: str) -> dict[str, Option]:
     return {f"--{name.replace('_', '-')}": option for name, option in found.items()}
 
 
-def add_flags(parser: ArgumentParser, options: str, title: str, but: str = "") -> None:
-    """Under that title in the help, but for an object's fields, which are under its own name."""
+def add_flags(parser: ArgumentParser, options: str, title: str, without: str = "") -> None:
+    """Adds the flags. The help lists them under `title`, or under their object's name."""
     groups = {"": parser.add_argument_group(title)}
     for flag, option in flags_of(options).items():
-        if flag == but:
+        if flag == without:
             continue
         outer, dest = option["path"].rpartition(".")[0], option["dest"]
         if outer not in groups:
@@ -70,7 +70,7 @@ def _is_repeated(option: Option) -> bool:
 
 
 def _form(option: Option) -> dict[str, Any]:
-    """How the flag's value is typed, as arguments of `add_argument`."""
+    """Returns the arguments of `add_argument` that parse the flag's value."""
     if "type" not in option:
         return {"choices": option["choices"], "metavar": "|".join(option["choices"])}
     kind, shapes, words = option["type"], option["shapes"], option.get("choices", [])
@@ -132,5 +132,5 @@ def number(text: str) -> float:
 
 
 def names(text: str) -> list[str]:
-    """A name that holds a comma goes in double quotes."""
+    """Splits a list of names. A name that holds a comma must be in double quotes."""
     return next(csv.reader([text], skipinitialspace=True))

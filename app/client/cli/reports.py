@@ -1,4 +1,4 @@
-"""Results as text for people."""
+"""Formats results as text for people."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -22,7 +22,7 @@ from ..results import (
 from .effects import effects_table, folded
 from .text import cell, filled_columns, one_line, p_value, rounded, table
 
-# `--penalty auto` tries a hundred, which would push the coefficients off the screen.
+# `--penalty auto` tries a hundred candidates, which would push the coefficients off the screen.
 MAX_CANDIDATES = 12
 MAX_DRIFT = 20
 _SCORES = {"regression": ["r2", "rmse"], "classification": ["accuracy", "log_loss"]}

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
+from app.cancellation import raise_if_cancelled
 from app.tables.limits import MIB
 from app.tables.storage.cache import Cache
 from app.tables.storage.folder import Storage
@@ -23,6 +24,7 @@ _joined: Cache[pa.RecordBatch | None] = Cache(32 * MIB, max_entries=4096, idle_s
 
 def scan(storage: Storage, parts: Sequence[StoredPart]) -> Iterator[pa.RecordBatch]:
     """Yields the rows in order. `parts` must be consecutive parts of one dataset."""
+    raise_if_cancelled()
     is_power_of_two = len(parts).bit_count() == 1
     if is_power_of_two and (batch := _join(storage, parts)) is not None:
         yield batch

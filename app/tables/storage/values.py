@@ -3,7 +3,6 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.cancellation import raise_if_cancelled
 from app.core.table import Column
 from app.tables.arrays import Array
 from app.tables.storage.folder import Storage
@@ -22,7 +21,6 @@ def count_values(
     tallies: list[pa.Table] = []
     is_exact = True
     for batch in scan(storage, stored.parts):
-        raise_if_cancelled()
         cells: Array = batch.column(column.name)
         known = (
             cells.drop_null() if column.type == "text" else cells.filter(pc.invert(cells.is_nan()))
