@@ -51,6 +51,7 @@ def king_county(file: Path) -> list[pd.DataFrame]:
         day=pd.to_datetime(sales.date).rank(method="dense"),
         y=np.log(sales.price),
     )
+    table["trend"] = table.day
     days = [rows for _, rows in table.groupby("day")]
     return [pd.concat(days[: -NIGHTS - 1]), *days[-NIGHTS - 1 :]]
 

@@ -140,7 +140,7 @@ class Validation(Options):
     """A timestamp or a number. Each fold, or the holdout, is judged by a fit on earlier rows."""
     group: KeyColumn = Field(None, title="Group column")
     """Rows that share a value of it are fitted together, or judged together."""
-    horizon: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    horizon: Annotated[float | None, Field(gt=0, exclude_if=lambda days: not days)] = None
     """Backtest this far ahead: in days for a timestamp, and otherwise in the column's units.
 
     The folds are then the last stretches of this length, and the model gains `backtest`.
