@@ -146,7 +146,7 @@ class InputsQuery(Body):
     """Give the featurizer's `kind`."""
     weights: ColumnName | None = None
     offset: str | None = None
-    cluster: ColumnName | None = None
+    cluster: list[ColumnName] = Field(default=[], max_length=2)
     absorb: list[ColumnName] = Field(default=[], max_length=MAX_ABSORBED)
 
 
@@ -300,7 +300,8 @@ def get_default_inputs(
     table = backend.table(id)
     columns = {column.name: column for column in table.columns}
     target = find_column(query.target, columns) if query.target else None
-    given = query.model_dump(exclude_none=True) | {"featurizer": {"kind": query.featurizer}}
+    given = query.model_dump(exclude_none=True, exclude_defaults=True)
+    given["featurizer"] = {"kind": query.featurizer}
     request = RunSpec.model_validate({"dataset": id, "target": ""} | given)
     found = plan_inputs(request, table, backend.settings.max_features)
     return DefaultInputs(

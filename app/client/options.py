@@ -36,7 +36,7 @@ class InputsOptions(TypedDict, total=False):
     featurizer: Literal["linear", "polynomial", "learned", "auto"]
     weights: str | None
     offset: str | None
-    cluster: str | None
+    cluster: Sequence[str]
     absorb: Sequence[str]
 
 
@@ -63,7 +63,7 @@ class RunOptions(TypedDict, total=False):
     penalty: Mapping[str, Any] | None
     validation: Mapping[str, Any] | None
     standard_errors: Literal["classical", "hc3"]
-    cluster: str | None
+    cluster: str | Sequence[str] | None
     intervals: Literal["auto", "classical", "calibrated"]
     seed: int
 

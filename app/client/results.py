@@ -269,7 +269,7 @@ class Model(Result, frozen=True):
     """`auto` chose these expressions, or `custom` was given them."""
     offset: str | None = None
     absorb: list[AbsorbedColumn] | None = None
-    cluster: str | None = None
+    cluster: str | list[str] | None = None
     clusters: int | None = None
     """The standard errors rest on this many clusters."""
     backtest: list[BacktestFold] | None = None

@@ -192,9 +192,9 @@ class ModelReport(Report):
     weights: str | None
     offset: str | None = _only_if_set()
     absorb: list[AbsorbedColumn] | None = _only_if_set()
-    cluster: str | None = _only_if_set()
+    cluster: str | list[str] | None = _only_if_set()
     clusters: int | None = _only_if_set()
-    """How many the standard errors rest on."""
+    """How many clusters the standard errors rest on. Of two columns, it is the smaller number."""
     penalty: UsedPenalty | None = None
     """As it was fitted: after a search, the strength that won."""
     intervals: Intervals | None = None

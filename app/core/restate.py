@@ -10,14 +10,15 @@ from app.core.data.rows import Rows, Workers
 from app.core.design.basis import Basis
 from app.core.design.model_matrix import ModelMatrix
 from app.core.design.r_factor import summarize
-from app.core.estimate import Estimate
+from app.core.fit.estimate import fit_of
+from app.core.fit.penalty import Penalty
+from app.core.fit.problem import SAMPLE_ROWS, Problem
+from app.core.fit.separated_levels import Separated
 from app.core.formula.factors import Category
 from app.core.inference.covariance import covariance_of
 from app.core.inference.effect_statistics import effect_statistics
 from app.core.inference.inputs import distributions_of
 from app.core.model.predictor import Predictor
-from app.core.problem.problem import SAMPLE_ROWS, Problem
-from app.core.problem.separated import Separated
 from app.core.progress import Progress
 from app.core.reports import ModelReport
 from app.core.request.plan import filter_of
@@ -56,23 +57,22 @@ def restated(
     sample, cost = rows.sample(SAMPLE_ROWS, 0), metrics.cost or 0
     # The stored terms are shifted already, and nothing here needs the way back to the named ones.
     basis = Basis(list(predictor.terms), shifted.shape[1], {}, [], [])
-    summary = summarize(basis, response, rows, sample).whole
-    rounding = 1e-12 * summary.baseline_cost(centred=False)
+    r_factor = summarize(basis, response, rows, sample).whole
+    rounding = 1e-12 * r_factor.baseline_cost(centred=False)
     if not math.isclose(cost, report.metrics.cost or 0, rel_tol=1e-6, abs_tol=rounding):
         return None
 
-    problem = Problem(response, rows, sample, basis, summary, 0, Separated())
+    problem = Problem(response, rows, sample, basis, r_factor, 0, Separated())
     used = np.array([one.estimate is not None for one in report.coefficients[: basis.width]])
-    estimate = Estimate(response.family, shifted, predictor.coefficients, used, cost)
+    fit = fit_of(problem, response.family, Penalty(), shifted, predictor.coefficients, used, cost)
     covariance = None
     was_tested = any(one.std_error is not None for one in report.coefficients)
-    if spec and was_tested and (used == summary.kept).all():
-        scores = replace(problem.scores(shifted), parameters=int(used.sum()))
-        covariance = covariance_of(problem, estimate, scores, spec)
+    if spec and was_tested and (used == r_factor.kept).all():
+        covariance = covariance_of(fit, spec)
     return replace(
         predictor,
-        effects=effect_statistics(problem, estimate, covariance, classical=False),
-        distributions=distributions_of(problem, predictor.inputs, predictor.imputes),
+        effects=effect_statistics(fit, covariance, classical=False),
+        distributions=distributions_of(fit, predictor.inputs, predictor.imputes),
     )
 
 

@@ -1,7 +1,5 @@
 """A whole run, from a plan and its table to a finished model."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -10,10 +8,14 @@ import numpy as np
 
 from app.core.data.rows import Rows, Workers
 from app.core.design.model_matrix import ModelMatrix
-from app.core.design.r_factor import summarize
 from app.core.design.response import Response
-from app.core.errors import InvalidError, Note
-from app.core.estimate import Estimate, Judge, estimate
+from app.core.errors import Note
+from app.core.fit.far_rows import check_far_rows
+from app.core.fit.penalty import Penalty
+from app.core.fit.problem import Problem
+from app.core.fit.result import Fit
+from app.core.fitting import IN_VALIDATION, about_validation, fit_problem, problem_of
+from app.core.history import History, Observer
 from app.core.inference.intervals import needs_refits
 from app.core.inference.publish import publish
 from app.core.inference.surface import bowl_of
@@ -21,26 +23,18 @@ from app.core.inference.warnings import separation
 from app.core.learning.classes import check_classes_remain, learn_classes
 from app.core.learning.learn import learn
 from app.core.model.predictor import FittedModel, Predictor
-from app.core.own_methods import own_method
-from app.core.penalties import Regularizer
-from app.core.problem.far_rows import check_far_rows, check_far_separation
-from app.core.problem.problem import Problem, pose
 from app.core.progress import Progress, rising
 from app.core.reports import Candidate, finite
 from app.core.request.plan import Plan
 from app.core.request.rules import check_enough_rows
-from app.core.request.spec import Auto
 from app.core.request.usable_rows import usable_rows
 from app.core.selection.backtest import Backtest, backtest
 from app.core.selection.cross_validation import CrossValidation
 from app.core.selection.grid import Choice, Grid
 from app.core.selection.search import select
 from app.core.selection.splitter import split_of
-from app.core.selection.strengths import regularizers_for
-from app.core.solvers.history import History, Observer
+from app.core.selection.strengths import penalties_for
 from app.core.table import Table
-
-_VALIDATION = "In the validation dataset: "
 
 
 @dataclass(frozen=True)
@@ -48,7 +42,7 @@ class Outcome:
     model: FittedModel
     iterations: int
     converged: bool
-    # With the penalty.
+    # J at the end, with the penalty.
     cost: float | None
     candidates: list[Candidate] | None
     # The holdout, or the validation dataset's rows.
@@ -60,7 +54,7 @@ class Outcome:
 
 
 class _Split(NamedTuple):
-    # With the classes that these rows have.
+    # The response knows the classes that the usable rows have.
     response: Response
     usable: Rows
     training: Rows
@@ -69,14 +63,14 @@ class _Split(NamedTuple):
     warnings: list[Note]
 
 
-# A value that is not finite is looked for in the results, and traced to its feature then.
+# Floating-point warnings are off: a result that is not finite is traced back to its feature.
 @np.errstate(all="ignore")
 def fit(
     plan: Plan, table: Table, validation: Table | None, workers: Workers, observer: Observer
 ) -> Outcome:
     spec = plan.spec
     first, refitting = rising(observer.progress).split([1, spec.refits])
-    searching, learning, posing, solving, folding = _stages(plan, first)
+    searching, learning, factoring, solving, folding = _stages(plan, first)
     response, usable, training, judged, warnings = _split(
         plan, table, validation, workers, searching.still()
     )
@@ -86,24 +80,16 @@ def fit(
     [choice] = [selection.best] if selection else folds.grid.choices()
 
     history = History(observer.point, learning)
-    if method := own_method(plan):
-        regularizer = Regularizer()
-        problem, found = method(plan, response, training, history, judged)
-    else:
-        problem = _pose(folds, choice, history, posing)
-        [regularizer] = regularizers_for(spec, [choice.strength], problem)
-        if bowl := bowl_of(problem, regularizer):
-            observer.bowl(bowl)
-        with _about_validation(validation is not None):
-            judge = None if judged is None else _judge(problem, judged)
-        history.progress = solving
-        with _blaming_far_rows(problem):
-            found = estimate(problem, spec.solver, regularizer, history, judge)
+    problem, penalty = _prepare(folds, choice, history, factoring)
+    if bowl := bowl_of(problem, penalty):
+        observer.bowl(bowl)
+    history.progress = solving
+    found = fit_problem(plan, problem, penalty, history, judged)
 
     metrics = unseen = by_fold = None
     if judged is not None:
-        with _about_validation(validation is not None):
-            held = ModelMatrix(problem.design, response, judged)
+        with about_validation(plan):
+            held = ModelMatrix(found.design, response, judged)
             metrics, unseen = held.judge(found.family, found.shifted)
     elif spec.validation and spec.validation.horizon:
         tested = _backtest(folds, choice, folding)
@@ -112,16 +98,15 @@ def fit(
     elif spec.folds:
         best = selection or select(folds, folding)
         metrics, unseen = best.judge(found.family)
-    elif needs_refits(problem, found):
+    elif needs_refits(found):
         unseen = select(folds.in_random_folds(), folding).scores
     before_refit = None
     if spec.refits:
         if spec.promote == "if_better":
-            before_refit = publish(plan, problem, found, regularizer, metrics, unseen, []).predictor
-        on_all = replace(folds, training=usable, judged=None)
-        problem, found, regularizer = _refit(on_all, choice, refitting)
-    warnings += separation(problem, found, [*folds.grid.separated])
-    model = publish(plan, problem, found, regularizer, metrics, unseen, [*plan.warnings, *warnings])
+            before_refit = publish(plan, found, penalty, metrics, unseen, []).predictor
+        found, penalty = _refit(replace(folds, training=usable, judged=None), choice, refitting)
+    warnings += separation(found, [*folds.grid.separated])
+    model = publish(plan, found, penalty, metrics, unseen, [*plan.warnings, *warnings])
     return Outcome(
         replace(model, report=model.report.model_copy(update={"backtest": by_fold})),
         history.iteration,
@@ -134,17 +119,11 @@ def fit(
     )
 
 
-def _refit(
-    folds: CrossValidation, choice: Choice, progress: Progress
-) -> tuple[Problem, Estimate, Regularizer]:
+def _refit(folds: CrossValidation, choice: Choice, progress: Progress) -> tuple[Fit, Penalty]:
     """Fits the chosen degree and strength again. The cost history stays that of the first fit."""
-    plan, history = folds.plan, History(progress=progress.between(0, 0.9))
-    if method := own_method(plan):
-        return *method(plan, folds.response, folds.training, history, None), Regularizer()
-    problem = _pose(folds, choice, history, progress.still())
-    [regularizer] = regularizers_for(plan.spec, [choice.strength], problem)
-    with _blaming_far_rows(problem):
-        return problem, estimate(problem, plan.spec.solver, regularizer, history), regularizer
+    history = History(progress=progress.between(0, 0.9))
+    problem, penalty = _prepare(folds, choice, history, progress.still())
+    return fit_problem(folds.plan, problem, penalty, history, None), penalty
 
 
 def _backtest(folds: CrossValidation, choice: Choice, progress: Progress) -> Backtest:
@@ -162,11 +141,11 @@ def _backtest(folds: CrossValidation, choice: Choice, progress: Progress) -> Bac
 
 
 def _stages(plan: Plan, progress: Progress) -> list[Progress]:
-    """The search, learning features, the summary, the solver and the folds, by rough length."""
+    """The progress of the search, the network, the R factor, the solver and the folds."""
     spec = plan.spec
     iterates = not plan.response.family.quadratic or spec.solver.kind == "gradient_descent"
-    learning = 50 if own_method(plan) else 6 * (spec.featurizer.kind == "learned")
-    once = [learning, 1, 4 if iterates else 0.1]
+    learning = 6 * (spec.featurizer.kind == "learned")
+    once = [learning, 1, 50 if plan.smooths else 4 if iterates else 0.1]
     many = 2.5 * sum(once)
     folding = bool(spec.folds) and not spec.searches
     return progress.between(0, 0.95).split([many * spec.searches, *once, many * folding])
@@ -182,11 +161,11 @@ def _split(
     check_enough_rows(spec, usable.size)
     response = learn_classes(plan.response, spec, usable, warnings)
     if validation is not None:
-        with _about_validation():
+        with about_validation(plan):
             judged, skipped = rows_of(
                 response, plan.inputs, validation, workers, progress, counts_filtered=True
             )
-        warnings += [Note(note.code, _VALIDATION + note.detail) for note in skipped]
+        warnings += [Note(note.code, IN_VALIDATION + note.detail) for note in skipped]
         return _Split(response, usable, usable, judged, warnings)
     if spec.validation is None or spec.validation.holdout is None:
         return _Split(response, usable, usable, None, warnings)
@@ -196,46 +175,20 @@ def _split(
     return _Split(response, usable, training, held, warnings)
 
 
-def _pose(folds: CrossValidation, choice: Choice, history: History, progress: Progress) -> Problem:
-    """One pass serves the final fit and the folds, if their terms are alike."""
+def _prepare(
+    folds: CrossValidation, choice: Choice, history: History, progress: Progress
+) -> tuple[Problem, Penalty]:
+    """The final fit's problem and penalty. The folds share its pass if their terms match."""
     plan, response, training = folds.plan, folds.response, folds.training
     blank = plan.blank_terms(choice.degree, penalized=bool(choice.strength))
     shrinks = plan.shrinks(choice.strength)
-    alike = (blank, shrinks) == (folds.grid.blank_terms, folds.grid.shrinks)
-    posed = folds.summarized(progress) if alike else None
-    if posed is None:
+    matches = (blank, shrinks) == (folds.grid.blank_terms, folds.grid.shrinks)
+    if matches and (shared := folds.summarized(progress)):
+        problem = shared[0]
+    else:
         terms = learn(plan, blank, response, training, history, folds.judged)
-        posed = pose(terms, response, training.during(progress), plan.spec.seed, shrinks)
-    problem = replace(posed[0], rows=training)
+        problem = problem_of(plan, terms, response, training.during(progress), shrinks)
+    problem = replace(problem, rows=training)
     if not shrinks:
         check_far_rows(problem)
-    return problem
-
-
-@contextmanager
-def _blaming_far_rows(problem: Problem) -> Iterator[None]:
-    try:
-        yield
-    except InvalidError as error:
-        if error.code == "separation":
-            check_far_separation(problem, lambda near: estimate(near, Auto(), Regularizer()))
-        raise
-
-
-@contextmanager
-def _about_validation(applies: bool = True) -> Iterator[None]:
-    try:
-        yield
-    except InvalidError as error:
-        raise InvalidError(error.code, _VALIDATION * applies + error.detail, error.field) from None
-
-
-def _judge(problem: Problem, judged: Rows) -> Judge:
-    if problem.family.quadratic:
-        # The judging rows are summarized too, so that a point's cost needs no pass.
-        summary = summarize(problem.basis, problem.response, judged, problem.sample).whole
-        return lambda _, shifted: summary.cost(summary.error(shifted[0]))
-    kept = problem.matrix_of(problem.design, judged)
-    # Rows that cannot be judged fail the run now, and not after the first step.
-    kept.losses(problem.family, [np.zeros((problem.family.outputs(), problem.basis.width))])
-    return kept.cost
+    return problem, penalties_for(plan.spec, [choice.strength], problem)[0]

@@ -146,11 +146,8 @@ def test_levels_are_joined_across_parts_under_a_filter(api, sales):
 @pytest.mark.parametrize(
     ("spec", "code", "advice"),
     [
-        ({"target": "bought"}, "invalid_combination", '"task": "regression"'),
-        ({"family": {"kind": "gamma"}}, "invalid_combination", "`poisson` with `cluster`"),
-        ({"penalty": {"strength": 1}}, "invalid_combination", "no `penalty`"),
+        ({"family": {"kind": "quantile"}}, "invalid_combination", "biases the coefficients"),
         ({"featurizer": {"kind": "learned"}}, "invalid_combination", "`custom`"),
-        ({"featurizer": {"kind": "polynomial", "degree": [1, 2]}}, "invalid_combination", "each"),
         ({"solver": {"kind": "gradient_descent"}}, "invalid_combination", "`auto`"),
         ({"standard_errors": "hc3"}, "invalid_combination", "Use `cluster`"),
         ({"intercept": False}, "invalid_combination", "Leave `intercept` out"),

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from app.core.absorb import slabs
+from app.core.design import dense_matrix
 from app.core.errors import InvalidError
+from app.core.fit import absorbed_levels, problem
 from app.core.model.predict import Predicting
+from app.core.smooths import tuning
 from tests.core.in_process import Recorder, column, fitted, frame_of
 from tests.core.panels import workers
 
@@ -24,7 +26,7 @@ def custom(*features):
 def predictions(outcome, data):
     result = Predicting(outcome.model.predictor).predict(frame_of(data), len(data["x"]))
     assert not result.bad.any()
-    return result.values
+    return result.values if result.probabilities is None else result.probabilities[1]
 
 
 def warnings(outcome, code):
@@ -33,10 +35,15 @@ def warnings(outcome, code):
 
 @pytest.mark.parametrize("case", FIXEST, ids=lambda case: str([*case["spec"].values()]))
 def test_agreement_with_fixest(case):
-    family = POISSON if case["spec"]["target"] == "count" else {}
+    family = {"count": POISSON, "cost": {"family": {"kind": "gamma"}}}.get(
+        case["spec"]["target"], {}
+    )
     outcome = fitted(WORKERS, inputs=["x", "z"], part_rows=400, **case["spec"], **family)
     for name in ("estimate", "std_error", "p_value"):
-        assert column(outcome, name)[1:] == pytest.approx(case[name], rel=1e-5, abs=0), name
+        # fixest stops these two families at six digits, and a tiny p-value magnifies that.
+        rough = name == "p_value" and case["spec"]["target"] in ("hired", "cost")
+        expected = pytest.approx(case[name], rel=1e-4 if rough else 1e-5, abs=0)
+        assert column(outcome, name)[1:] == expected, name
     metrics = outcome.model.report.metrics.model_dump()
     assert {name: metrics[name] for name in case["metrics"]} == pytest.approx(case["metrics"])
     assert outcome.converged
@@ -59,6 +66,7 @@ def shops():
         "hours": rng.uniform(1, 3, rows),
         "y": np.exp(eta + rng.normal(size=rows) / 3),
         "count": rng.poisson(np.exp(eta + 1)),
+        "sold": 1.0 * (eta / 3 + rng.logistic(size=rows) > 0),
     }
 
 
@@ -70,6 +78,15 @@ def shops():
         {"validation": {"folds": 3, "group": "shop"}},
         {"target": "count", **POISSON, "weights": "w", "validation": {"folds": 2}},
         {"target": "count", **POISSON, "validation": {"holdout": 0.2}},
+        {"target": "sold", "weights": "w", "validation": {"holdout": 0.05}},
+        {"family": {"kind": "gamma"}, "weights": "w", "validation": {"folds": 2}},
+        {"target": "count", "family": {"kind": "tweedie"}, "validation": {"holdout": 0.2}},
+        {
+            "target": "count",
+            "family": {"kind": "negative_binomial"},
+            "validation": {"holdout": 0.2},
+        },
+        {"family": {"kind": "huber"}, "validation": {"holdout": 0.2}},
     ],
     ids=str,
 )
@@ -86,7 +103,7 @@ def test_agreement_with_explicit_indicators(shops, spec, missing):
     for name in ("estimate", "std_error", "p_value"):
         assert column(absorbed, name)[1:] == pytest.approx(column(explicit, name)[1:7], rel=1e-6)
     for name in ("metrics", "validation_metrics"):
-        differing = {"f_statistic", "f_p_value", "within_r2"}
+        differing = {"f_statistic", "f_p_value", "within_r2", "confusion"}
         found, wanted = (
             getattr(one.model.report, name).model_dump(exclude=differing, exclude_none=True)
             for one in (absorbed, explicit)
@@ -175,8 +192,8 @@ def test_a_feature_that_tells_zeros_apart_has_no_standard_error(shops):
 @pytest.mark.parametrize("links", ["chain", "few", "none"])
 def test_levels_that_few_rows_link(links, monkeypatch):
     """Against least squares on the firms' indicators, once each person's mean is taken out."""
-    monkeypatch.setattr(slabs, "KEPT_VALUES", 0)
-    monkeypatch.setattr(slabs, "_SLAB_VALUES", (5_000, 5_000))
+    monkeypatch.setattr(dense_matrix, "KEPT_VALUES", 0)
+    monkeypatch.setattr(dense_matrix, "_BLOCK_VALUES", (5_000, 5_000))
     rng, person = np.random.default_rng(2), np.arange(6_000) // 4
     moves = {"chain": 1, "few": rng.integers(0, 300, 6_000), "none": 0}[links]
     firm = (person // 5 + moves * (np.arange(6_000) % 20 == 0)) % 300
@@ -245,3 +262,123 @@ def test_levels_that_differ_only_by_case_are_named(shops):
     data = shops | {"kind": ["A", "A", *shops["kind"][2:]]}
     [note] = warnings(fitted(data, inputs=["x"], absorb=["kind"]), "similar_levels")
     assert "'A' and 'a'" in note
+
+
+def literal_newton(x, y, kind, penalty):
+    """Minimizes the mean loss plus θᵀ·diag(penalty)·θ/2, with every indicator written out."""
+    theta = np.zeros(x.shape[1])
+    for _ in range(30):
+        eta = x @ theta
+        mean = {"gaussian": eta, "poisson": np.exp(eta), "binomial": 1 / (1 + np.exp(-eta))}[kind]
+        weights = {"gaussian": 1, "poisson": mean, "binomial": mean * (1 - mean)}[kind]
+        hessian = (x.T * weights) @ x / len(y) + np.diag(penalty)
+        theta -= np.linalg.lstsq(hessian, x.T @ (mean - y) / len(y) + penalty * theta)[0].clip(
+            -1, 1
+        )
+    return theta
+
+
+@pytest.mark.parametrize(
+    ("target", "kind"), [("y", "gaussian"), ("count", "poisson"), ("sold", "binomial")]
+)
+def test_a_ridge_shrinks_the_features_and_not_the_levels(shops, target, kind):
+    shop = np.unique([one or "" for one in shops["shop"]], return_inverse=True)[1]
+    if kind != "binomial":
+        shop[:3] = 100, 101, 102  # Singletons are set aside, and still count in the mean loss.
+    data = shops | {"shop": shop, "count": shops["count"] + 1}
+    family = {"kind": kind} if kind == "poisson" else None
+    spec = {"inputs": ["x", "w"], "absorb": ["shop", "week"], "family": family}
+    outcome = fitted(data, target, penalty={"strength": 0.2}, **spec)
+    levels = [data[name][:, None] == np.unique(data[name]) for name in ("shop", "week")]
+    x = np.column_stack([data["x"], data["w"], *levels])
+    penalty = np.pad(0.2 * x[:, :2].var(axis=0), (0, x.shape[1] - 2))
+    assert column(outcome)[1:] == pytest.approx(literal_newton(x, data[target], kind, penalty)[:2])
+
+    spec |= {"validation": {"folds": 2}}
+    searched = fitted(data, target, penalty={"strength": [1e-3, 0.2, 1e3]}, **spec)
+    alone = fitted(data, target, penalty={"strength": 0.2}, **spec).model.report.validation_metrics
+    assert searched.candidates[1].validation_cost == pytest.approx(alone.cost)
+
+
+@pytest.mark.parametrize("spec", [{}, {"target": "count", **POISSON}], ids=str)
+def test_a_lasso_drops_an_idle_feature(shops, spec):
+    spec = spec | {"absorb": ["shop", "week"], "inputs": ["x", "w"]}
+    lasso = fitted(shops, penalty={"strength": 0.3, "l1_ratio": 1}, **spec)
+    assert column(lasso)[2] == 0
+    # At the minimum, the loss's slope in each coefficient that is not zero equals the penalty's.
+    rows = [one is not None for one in shops["shop"]]
+    data = {name: np.array(values)[rows] for name, values in shops.items()}
+    errors = data[spec.get("target", "y")] - predictions(lasso, data)
+    assert np.mean(errors * data["x"]) == pytest.approx(0.3 * data["x"].std(), rel=1e-6)
+
+
+def test_a_search_of_degrees(shops):
+    data = shops | {"y": shops["x"] ** 2 + shops["week"] + shops["w"]}
+    featurizer = {"kind": "polynomial", "degree": [1, 2]}
+    outcome = fitted(data, inputs=["x"], absorb=["week"], featurizer=featurizer)
+    assert [one.chosen for one in outcome.candidates] == [False, True]
+
+
+def test_a_level_with_one_class_gets_a_modest_effect():
+    outcome = fitted(WORKERS, "hired", inputs=["x", "z"], absorb=["person"])
+    assert "levels that have only one class" in warnings(outcome, "separation")[0]
+    shares = np.bincount(WORKERS["person"], WORKERS["hired"]) / np.bincount(WORKERS["person"]).clip(
+        1
+    )
+    found, shares = predictions(outcome, WORKERS), shares[WORKERS["person"]]
+    assert 0.7 < found[shares == 1].mean() < found[shares == 1].max() < 0.9999
+    assert 0.3 > found[shares == 0].mean() > found[shares == 0].min() > 0.0001
+
+
+def test_classes_that_a_feature_separates_are_refused(shops):
+    with pytest.raises(InvalidError, match="separated") as refusal:
+        fitted(shops | {"sold": shops["w"] > 1.2}, "sold", inputs=["w"], absorb=["week"])
+    assert refusal.value.code == "separation"
+    with pytest.raises(InvalidError, match="two classes"):
+        fitted(shops, "kind", inputs=["w"], absorb=["week"])
+
+
+@pytest.mark.parametrize("long", [False, True])
+@pytest.mark.parametrize("kind", ["gaussian", "poisson", "binomial"])
+def test_a_smooth_beside_the_levels_agrees_with_the_true_curve(kind, long, monkeypatch):
+    if long:
+        monkeypatch.setattr(tuning, "WHOLE_ROWS", 2_000)
+        monkeypatch.setattr(tuning, "SAMPLE_ROWS", 2_000)
+    rng, firm = np.random.default_rng(4), np.arange(6_000) // 30
+    effect, year = rng.normal(0, 0.5, 200)[firm], rng.integers(0, 5, 6_000)
+    x, treated = rng.uniform(0, 3, 6_000) + effect, 1.0 * (rng.normal(size=6_000) < effect)
+    eta = np.sin(2 * x) + 0.7 * treated + effect + year / 10
+    draws = (
+        eta + rng.normal(size=6_000),
+        rng.poisson(np.exp(eta)),
+        eta + rng.logistic(size=6_000) > 0,
+    )
+    y = dict(zip(["gaussian", "poisson", "binomial"], draws, strict=True))[kind]
+    data = {"firm": firm, "year": year, "x": x, "treated": treated, "y": y}
+    family = {"kind": kind} if kind == "poisson" else None
+    for errors in ({}, {"cluster": "firm"}):
+        smooth, true = (
+            fitted(
+                data,
+                featurizer=custom("treated", curve),
+                absorb=["firm", "year"],
+                family=family,
+                **errors,
+            )
+            for curve in ("smooth(x)", "sin(2*x)")
+        )
+        error = column(true, "std_error")[1]
+        assert column(smooth)[1] == pytest.approx(column(true)[1], abs=0.2 * error)
+        assert column(smooth, "std_error")[1] == pytest.approx(error, rel=0.05)
+    difference = predictions(smooth, data) - predictions(true, data)
+    assert difference.std() < 0.12 * predictions(true, data).std()
+    assert smooth.converged
+    auto = fitted(data, featurizer={"kind": "auto"}, absorb=["firm", "year"], family=family)
+    assert auto.model.report.features == ["smooth(x)", "smooth(treated)"]
+
+
+def test_too_many_levels_for_the_features_are_refused_before_any_pass(monkeypatch):
+    monkeypatch.setattr(absorbed_levels, "MAX_TABLE_VALUES", 1_000)
+    monkeypatch.setattr(problem, "summarize", None)
+    with pytest.raises(InvalidError, match="at most 4 features, and this one has 9"):
+        fitted(WORKERS, featurizer=custom("poly(x, z, 3)"), absorb=["person"])

@@ -10,16 +10,17 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from app.core.data.batches import Sample
 from app.core.design import model_matrix
 from app.core.design.design import Design
+from app.core.design.gram import Gram
 from app.core.design.response import Response
 from app.core.evaluate import rows_for
 from app.core.families.multinomial import Multinomial
+from app.core.fit import problem
+from app.core.fit.convergence import settle
+from app.core.fit.irls import irls
+from app.core.fit.objective import Objective, SquaredError
+from app.core.fit.system import System
 from app.core.formula.terms import INTERCEPT
-from app.core.objective import Objective, SquaredError
-from app.core.problem import problem
 from app.core.request.spec import Auto
-from app.core.solvers.convergence import settle
-from app.core.solvers.newton import newton
-from app.core.solvers.step import Guess
 from tests.core.in_process import column, fitted, table_of
 
 
@@ -107,9 +108,9 @@ def test_a_weak_penalty_is_fitted_in_full_after_a_far_stronger_one(l1_ratio):
     assert fit([1e18, 1e-6]).candidates[1].validation_cost == pytest.approx(alone, 1e-8)
 
 
-def test_newton_does_not_stop_on_a_guessed_hessian_that_gives_no_step():
+def test_irls_does_not_stop_on_a_given_system_that_gives_no_step():
     objective, start = Objective(SquaredError(np.eye(2), np.ones(2), 1.0)), np.zeros(2)
-    last = settle(newton(objective, start, Guess(start, np.diag([1.0, -1.0]))), Auto())
+    last = settle(irls(objective, start, System(Gram([np.diag([1.0, -1.0])]))), Auto())
     assert last.theta == pytest.approx([1, 1])
 
 

@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from app.core.design.gram import Gram
 from app.core.errors import InvalidError
+from app.core.fit.system import System
 from app.core.inference.effects import effects_of
 from app.core.model.checks import check_predictor
 from app.core.model.explain import Explaining
 from app.core.model.predict import Predicting
 from app.core.model.predictor import Predictor
-from app.core.smoothing import estimate
-from app.core.smoothing.posterior import Information, Posterior
+from app.core.smooths import tuning
 from app.core.table import Table
 from tests.core.in_process import Recorder, column, fitted, frame_of, table_of
 
@@ -163,6 +164,20 @@ def test_clustered_errors_are_those_of_the_true_curve(task):
     assert widths[0] == pytest.approx(widths[1], rel=0.05)
 
 
+def test_hc3_errors_are_those_of_the_true_curve():
+    data, eta, rng = stores(2, 1_000)
+    data["treated"] = 1.0 * (rng.random(2_000) < 0.1)
+    data["y"] = np.sin(2 * data["x"]) + rng.normal(size=len(eta)) * (1 + 3 * data["treated"])
+    smooth, true, classical = (
+        column(
+            fitted(data, featurizer=custom("treated", curve), standard_errors=kind), "std_error"
+        )[1]
+        for curve, kind in [("smooth(x)", "hc3"), ("sin(2*x)", "hc3"), ("smooth(x)", "classical")]
+    )
+    assert smooth == pytest.approx(true, rel=0.02)
+    assert smooth > 2 * classical
+
+
 def test_an_input_that_is_constant_within_many_levels_has_the_error_of_their_means(monkeypatch):
     data, eta, rng = stores(400, 10)
     data["y"] = eta + 0.5 * rng.normal(size=len(eta))
@@ -175,8 +190,8 @@ def test_an_input_that_is_constant_within_many_levels_has_the_error_of_their_mea
     clustered = fitted(data, featurizer=features, cluster="store")
     assert "no_standard_errors" in [note.code for note in clustered.model.report.warnings]
     assert effects(clustered)["x"].lower is None
-    monkeypatch.setattr(estimate, "WHOLE_ROWS", 2_000)
-    monkeypatch.setattr(estimate, "SAMPLE_ROWS", 2_000)
+    monkeypatch.setattr(tuning, "WHOLE_ROWS", 2_000)
+    monkeypatch.setattr(tuning, "SAMPLE_ROWS", 2_000)
     assert np.isnan(column(fitted(data, featurizer=features), "std_error")[1])
 
 
@@ -248,8 +263,8 @@ def test_an_input_that_settles_the_class_of_its_rows_is_kept():
 
 def test_a_matrix_that_rounding_left_indefinite_is_still_factored():
     matrix = np.array([[1, 1 + 1e-4], [1 + 1e-4, 1]])
-    posterior = Posterior(Information([matrix], np.empty((1, 0)), 3e-6, 1), 1, np.full(2, 1e9))
-    assert np.linalg.inv(posterior.roots[0] @ posterior.roots[0].T) == pytest.approx(matrix, 1e-3)
+    [root] = System(Gram([matrix], rounding=3e-6), np.full(2, 1e-9)).roots
+    assert np.linalg.inv(root @ root.T) == pytest.approx(matrix, 1e-3)
 
 
 FAMILIES = {
@@ -360,8 +375,8 @@ def test_a_long_table_is_finished_on_all_its_rows(monkeypatch, task):
     y = eta + noise if task == "regression" else eta + noise > 0
     data |= {"shop": 1000 + shop, "y": y}
     whole = fitted(data, featurizer=AUTO, task=task)
-    monkeypatch.setattr(estimate, "WHOLE_ROWS", 3_000)
-    monkeypatch.setattr(estimate, "SAMPLE_ROWS", 3_000)
+    monkeypatch.setattr(tuning, "WHOLE_ROWS", 3_000)
+    monkeypatch.setattr(tuning, "SAMPLE_ROWS", 3_000)
     spec = {"featurizer": AUTO, "task": task, "part_rows": 5_000}
     sampled = fitted(data, threads=2, **spec)
     assert "smooth(category(shop))" in sampled.model.report.features

@@ -54,7 +54,8 @@ def model_report(
         absorbed = (f"{one_line(one.name)} ({one.levels:,} levels)" for one in model.absorb)
         heading.append(f"absorbing {', '.join(absorbed)}")
     if model.cluster and model.clusters:
-        heading.append(f"errors clustered by {one_line(model.cluster)} ({model.clusters:,})")
+        names = model.cluster if isinstance(model.cluster, str) else " and ".join(model.cluster)
+        heading.append(f"errors clustered by {one_line(names)} ({model.clusters:,})")
     if model.intervals == "calibrated":
         heading.append("prediction intervals calibrated on unseen rows")
     if penalty := model.penalty:

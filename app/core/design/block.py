@@ -12,7 +12,7 @@ from itertools import chain, combinations_with_replacement, islice
 import numpy as np
 from scipy import sparse
 
-from app.core.linalg.matrices import indicators
+from app.core.linalg.matrices import Matrix, indicators
 from app.core.table import Floats, Ints
 
 _GROUP = 128
@@ -135,6 +135,23 @@ class Block:
         lengths: Floats = np.einsum("ij,ij->j", images, images)
         return lengths
 
+    def squared(self) -> "Block":
+        """The block with each entry squared."""
+        coded = [
+            Coded(one.slots, one.codes, None if one.values is None else one.values**2)
+            for one in self.coded
+        ]
+        return Block(self.dense**2, coded)
+
+    def scaled_rows(self, factors: Floats) -> list[Matrix]:
+        """Each row of H times its factor, in pieces for `Linear.of_rows`. Codes stay sparse."""
+        pieces: list[Matrix] = [np.multiply(self.dense.T, factors[:, None], order="C")]
+        for coded in self.coded:
+            pieces.append(indicators(coded.codes, coded.size, _product(factors, coded.values)))
+        if (corners := self.corners) is not None:
+            pieces.append(sparse.diags_array(factors) @ corners.matrix()[:, corners.slots])
+        return pieces
+
     def cross_products(self, weights: Floats | None) -> list[Floats]:
         """The pieces of Hᵀ·diag(weights)·H. They add up over blocks; see `assemble`."""
         if weights is not None and weights.min(initial=0) < 0:
@@ -223,9 +240,21 @@ class Linear:
     def __len__(self) -> int:
         return len(self.by_slot)
 
+    def combined(self, weights: Floats) -> "Linear":
+        """A weighted sum of the functions for each row of `weights`."""
+        return Linear(weights.dot(self.by_slot))
+
     def squared_norms(self, block: Block) -> Floats:
         """For each row, the sum of the squares of the functions' values."""
         return block.squared_lengths(self.by_slot)
+
+    def of_rows(self, pieces: Sequence[Matrix]) -> Floats:
+        """The values for rows, or sums of rows, from `Block.scaled_rows`: (rows × functions)."""
+        if len(pieces) == 1:
+            return np.asarray(pieces[0] @ self.by_slot.T[: pieces[0].shape[1]])
+        ends = np.cumsum([piece.shape[1] for piece in pieces])
+        parts = zip(pieces, np.split(self.by_slot.T, ends[:-1]), strict=True)
+        return np.asarray(sum(piece @ own for piece, own in parts))
 
 
 def assemble(pieces: list[Floats], coded: list[slice]) -> Floats:

@@ -52,6 +52,7 @@ class Design:
         level_effects: Sequence[LevelEffects] = (),
     ) -> None:
         self.terms, self.level_effects, self.width = terms, level_effects, 0
+        self.shear = shear if shear and shear.changes else None
         self._layout = layout = Layout()
         wide: list[tuple[Term, int]] = []
         # The features that are written out, and the slot of each.
@@ -80,7 +81,7 @@ class Design:
             self._entries += self._code(term, start)
         self._slots_are_features = self.slots == self.width == len(slots) and slots == features
         self._expanded = self.slots
-        self._shearing = self._shear(*shear) if shear and shear.changes else None
+        self._shearing = self._shear(*self.shear) if self.shear else None
         self.program = Program(layout)
         self.values_a_row = self.program.values_a_row
         self.interpolation = None
@@ -175,6 +176,10 @@ class Design:
         for rows in even_slices(len(coefficients), BLOCK_VALUES // self.slots + 1):
             by_slot[rows] = self.to_slots(coefficients[rows])
         return Linear(by_slot)
+
+    def picking(self, features: Sequence[int] | Ints) -> Linear:
+        """The functions whose values are these features."""
+        return self.linear(np.equal.outer(features, np.arange(self.width)).astype(float))
 
     def to_slots(self, coefficients: Floats) -> Floats:
         """Coefficients of the features, one output a row, as those of the slots."""

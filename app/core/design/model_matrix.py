@@ -1,10 +1,10 @@
-"""H and y together, a block at a time: what every pass of a fit runs over."""
+"""The features and the response together, a block at a time: what a fit passes over."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, combinations_with_replacement
 from typing import TypeVar
 
 import numpy as np
@@ -14,14 +14,15 @@ from app.core.data.rows import KEPT_VALUES, Rows
 from app.core.design.block import Block, Linear
 from app.core.design.design import Design, block_rows_for
 from app.core.design.finite import non_finite
+from app.core.design.gram import Gram
 from app.core.design.response import Response, linear_predictor
 from app.core.errors import InvalidError
 from app.core.families.family import Family
-from app.core.families.fitted import Fitted, FittedValues
+from app.core.families.fitted import Fitted, FittedValues, spread_places
 from app.core.formula.terms import INTERCEPT
-from app.core.linalg.matrices import Matrix
+from app.core.linalg.matrices import Matrix, compact, dense
 from app.core.reports import Metrics
-from app.core.table import Floats, Ints
+from app.core.table import Floats, Frame, Ints
 
 Result = TypeVar("Result")
 
@@ -43,12 +44,12 @@ class ModelBlock:
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else values * self.weights
 
-    def eta(self, by_slot: Floats) -> Floats:
-        return linear_predictor(self.features, Linear(by_slot), self.offset)
+    def eta(self, linear: Linear) -> Floats:
+        return linear_predictor(self.features, linear, self.offset)
 
-    def scored(self, by_slot: Floats) -> Fitted:
+    def fitted(self, linear: Linear) -> Fitted:
         offset = 0.0 if self.offset is None else self.offset
-        return Fitted(self.y, self.eta(by_slot), self.weights, offset)
+        return Fitted(self.y, self.eta(linear), self.weights, offset)
 
     def take(self, rows: slice | Ints) -> "ModelBlock":
         weights = None if self.weights is None else self.weights[rows]
@@ -96,17 +97,51 @@ def _kept(make: Callable[[Batch], Iterable[ModelBlock]]) -> Callable[[Batch], It
 
 @dataclass(frozen=True)
 class ModelMatrix:
+    """The matrix X of some rows, computed from their stored columns a block at a time.
+
+    Its columns are the design's features or, in a matrix from `over`, combinations of them.
+    """
+
     design: Design
     response: Response
     rows: Rows
     # Whether blocks stay in memory from one pass to the next, as far as there is room.
     keeps: bool = False
-    # Whether products may be taken with the columns where they lie. See `InPlaceBlock`.
+    # Whether products may be taken with the columns where they are stored. See `InPlaceBlock`.
     in_place: bool = False
+    # Each column as a combination of the design's re-orthogonalized features.
+    coordinates: Matrix | None = None
 
     @property
     def intercept(self) -> bool:
         return self.design.terms[0] == INTERCEPT
+
+    def over(self, change: Matrix) -> "ModelMatrix":
+        """The matrix X·`change`. It shares this one's kept blocks."""
+        if self.coordinates is not None:
+            change = self.coordinates @ change
+        elif self.design.shear:
+            change = self.design.shear.solve(dense(change))
+        other = replace(self, coordinates=compact(change))
+        vars(other)["_for_products"] = self._for_products
+        return other
+
+    def linear(self, coefficients: Floats) -> Linear:
+        """The function x·θ of a row x, for each row θ of `coefficients`."""
+        if self.coordinates is not None:
+            coefficients = (self.coordinates @ coefficients.T).T
+        elif self.design.shear:
+            coefficients = self.design.shear.solve(coefficients.T).T
+        return self.design.linear(coefficients)
+
+    def by_column(self, sums: Floats) -> Floats:
+        """Xᵀ·v, from the total of `Block.transposed_times`(v) over the blocks."""
+        sums = self.design.to_features(sums)
+        if self.coordinates is not None:
+            return np.asarray(sums @ self.coordinates)
+        return self.design.shear.undo(sums) if self.design.shear else sums
+
+    # Passes
 
     @cached_property
     def _for_products(self) -> Callable[[Batch], Iterable[ModelBlock]]:
@@ -114,7 +149,7 @@ class ModelMatrix:
         return _kept(blocks) if self.keeps else blocks
 
     def map(self, measure: Callable[[ModelBlock], Result]) -> list[Result]:
-        """What `measure` gives for each block that has rows. They are written out in full."""
+        """What `measure` gives for each block that has rows. The blocks are written out in full."""
         written = partial(model_blocks, self.design, self.response)
         blocks = written if self.in_place else self._for_products
         return self.rows.flat_map(
@@ -126,34 +161,50 @@ class ModelMatrix:
         blocks = self._for_products
         return self.rows.total(lambda batch: map(measure, blocks(batch)))
 
-    def scores(self, by_slot: Floats) -> FittedValues:
+    def reduce(
+        self,
+        measure: Callable[[ModelBlock, Frame], list[Result]],
+        combine: Callable[[list[Result], list[Result]], list[Result]],
+    ) -> list[Result]:
+        """Combines what `measure` gives for each block and the raw columns of its rows."""
+        design, response = self.design, self.response
+
+        def of_batch(batch: Batch) -> list[Result]:
+            parts = batch.split(design.block_rows) if batch.size else []
+            return [x for part in parts for x in measure(model_block(design, response, part), part)]
+
+        return self.rows.reduce(of_batch, combine)
+
+    def sample(self, share: float, measure: Callable[[ModelBlock], Result]) -> list[Result]:
+        """As `map`, on this share of the rows, spread evenly through the table."""
+        some = self.rows.where(lambda batch: batch.take(spread_places(batch.size, share)))
+        return replace(self, rows=some, keeps=False).map(measure)
+
+    def fitted(self, linear: Linear) -> FittedValues:
         blocks, rows = self._for_products, self.rows
-        source = rows, lambda batch: (one.scored(by_slot) for one in blocks(batch))
+        source = rows, lambda batch: (one.fitted(linear) for one in blocks(batch))
         return FittedValues([source], rows.size, self.intercept, log_target=self.response.log)
 
+    # Judging a model on these rows
+
     def judge(self, family: Family, coefficients: Floats) -> tuple[Metrics, FittedValues]:
-        """Of a model that was not fitted to these rows. An unknown level scores as the average."""
-        scores = replace(self.scores(self.design.to_slots(coefficients)), sorts_all=True)
-        scores = scores if family.quadratic else scores.kept(len(coefficients))
-        metrics = family.metrics(scores)
+        """The metrics of a model that was not fitted to these rows, and its fitted values."""
+        fitted = replace(self.fitted(self.linear(coefficients)), sorts_all=True)
+        fitted = fitted if family.quadratic else fitted.kept(len(coefficients))
+        metrics = family.metrics(fitted)
         if metrics.cost is None or not math.isfinite(metrics.cost):
             raise self._non_finite()
-        return metrics, scores
-
-    def _non_finite(self) -> InvalidError:
-        return non_finite([*self.design.terms, *self.response.terms], self.rows)
+        return metrics, fitted
 
     def losses(
         self, family: Family, models: Sequence[Floats], checked: bool = True
     ) -> tuple[Floats, float]:
-        """Each model's summed loss, and the rows' weight. `models` are coefficients of H."""
-        by_slot = [self.design.to_slots(one) for one in models]
+        """The summed loss under each set of coefficients in `models`, and the rows' weight."""
+        linears = [*map(self.linear, models)]
 
         def measure(block: ModelBlock) -> list[Floats]:
-            each = [
-                family.summed_loss(block.y, block.eta(one), block.weights)[0] for one in by_slot
-            ]
-            return [np.array([*each, block.weight])]
+            each = [family.summed_loss(block.y, block.eta(one), block.weights) for one in linears]
+            return [np.array([*(loss for loss, _ in each), block.weight])]
 
         [totals] = self.total(measure)
         if checked and not np.isfinite(totals[:-1]).any():
@@ -165,21 +216,46 @@ class ModelMatrix:
         [loss], weight = self.losses(family, [coefficients], checked=False)
         return float(loss / weight)
 
+    def _non_finite(self) -> InvalidError:
+        return non_finite([*self.design.terms, *self.response.terms], self.rows)
+
+    # Cross-products
+
+    def gram(self, weigh: Callable[[ModelBlock], Iterable[Floats]], outputs: int = 1) -> Gram:
+        """XᵀWX over the rows' weight, where W is each row's weight times what `weigh` gives."""
+        return Gram(self.cross_products(weigh, outputs))
+
     def cross_products(
-        self, coordinates: Matrix, weigh: Callable[[ModelBlock], Iterable[Floats]]
+        self, weigh: Callable[[ModelBlock], Iterable[Floats]], outputs: int = 1
     ) -> list[Floats]:
-        """The weighted mean of u·x·xᵀ for each u that `weigh` gives, with x = h·`coordinates`."""
-        design = self.design
-        # Few coordinates are quicker to form first.
+        """One or more weighted means of u·x·xᵀ, from one pass.
+
+        For each of them in turn, `weigh` gives a vector u for each pair of outputs (k, l), k ≤ l.
+        """
+        design, coordinates = self.design, self.coordinates
+        assert coordinates is not None
+        # A few columns are quicker to write out first, and smooths have no other cross-products.
         few = 2 * coordinates.shape[1] <= design.width and isinstance(coordinates, np.ndarray)
-        by_slot = design.to_slots(coordinates.T) if few else None
+        columns = design.linear(dense(coordinates).T) if few or design.smooths else None
 
         def measure(block: ModelBlock) -> list[Floats]:
-            x = block.features if by_slot is None else Block(block.features.times(by_slot), [])
+            x = block.features if columns is None else Block(columns(block.features), [])
             grams = x.each_cross_products(map(block.weighted, weigh(block)))
             return [np.array(block.weight, float), *grams]
 
-        weight, *pieces = self.total(measure)
-        if not few:
-            pieces = [coordinates.T @ (gram.T @ coordinates) for gram in design.grams(pieces)]
-        return [piece / weight for piece in pieces]
+        weight, *grams = self.total(measure)
+        if columns is None:
+            grams = [coordinates.T @ (gram.T @ coordinates) for gram in design.grams(grams)]
+        return _by_output([gram / weight for gram in grams], outputs)
+
+
+def _by_output(grams: list[Floats], outputs: int) -> list[Floats]:
+    """Joins the matrices of all pairs of outputs into one, for each set of them in turn."""
+    if outputs == 1:
+        return grams
+    size, pairs = len(grams[0]), [*combinations_with_replacement(range(outputs), 2)]
+    joined = np.empty((len(grams) // len(pairs), outputs, size, outputs, size))
+    for place, gram in enumerate(grams):
+        own, (k, other) = joined[place // len(pairs)], pairs[place % len(pairs)]
+        own[k, :, other] = own[other, :, k] = gram
+    return list(joined.reshape(len(joined), outputs * size, -1))

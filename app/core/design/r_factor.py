@@ -67,6 +67,11 @@ class RFactor:
         return np.asarray(self.kept_rows @ compact(coordinates))
 
     @property
+    def solution(self) -> Floats:
+        """The least-squares coefficients (HᵀH)⁻¹Hᵀy, which are R⁻¹z."""
+        return self.inverse @ self.z
+
+    @property
     def least_cost(self) -> float:
         return self.cost(self.rest)
 

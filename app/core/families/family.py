@@ -41,8 +41,6 @@ class Family(Options):
     separated: ClassVar[str | None] = None
     # The dispersion is estimated, so tests use Student's t.
     student: ClassVar[bool] = False
-    # Reweighted least squares is Newton's method, so that effects can be absorbed.
-    absorbs: ClassVar[bool] = False
     # The field that is estimated from the rows, if it is left out. See `estimate`.
     parameter: ClassVar[str | None] = None
     # The targets that it takes, as in "a target of 0 or more". See `takes`.
@@ -77,6 +75,12 @@ class Family(Options):
 
     def outputs(self, penalized: bool = False) -> int:
         return 1
+
+    def linked(self, mean: Floats) -> Floats:
+        """g(μ): the linear predictor that predicts this mean."""
+        if self.link == "identity":
+            return mean
+        return np.asarray(np.log(mean) if self.link == "log" else np.log(mean / (1 - mean)))
 
     def start(self, rows: Fitted) -> float:
         """A constant to start a solver from."""

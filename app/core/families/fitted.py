@@ -46,7 +46,7 @@ class Fitted:
     def mean(self, values: Floats) -> float:
         return self.total(values) / self.weight
 
-    def take(self, rows: Ints | Mask) -> "Fitted":
+    def take(self, rows: Ints | Mask | slice) -> "Fitted":
         weights = None if self.weights is None else self.weights[rows]
         offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
         return Fitted(self.y[rows], self.eta[:, rows], weights, offset)

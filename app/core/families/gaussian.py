@@ -19,7 +19,6 @@ class Gaussian(Family):
     quadratic: ClassVar = True
     most_curvature: ClassVar = 1.0
     student: ClassVar = True
-    absorbs: ClassVar = True
 
     kind: Literal["gaussian"] = "gaussian"
 

@@ -1,6 +1,6 @@
 """Counts whose variance is their mean."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from scipy import special
@@ -15,8 +15,6 @@ from app.core.table import Floats
 
 class Poisson(LogLink):
     """Counts and rates, 0 or more. It predicts the mean, by a log link."""
-
-    absorbs: ClassVar = True
 
     kind: Literal["poisson"] = "poisson"
 

@@ -1,81 +1,89 @@
-"""The rows' gradients, summed within each cluster: what a cluster-robust covariance is made of."""
+"""The rows' scores, summed within each cluster: the meat of a cluster-robust covariance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from app.core.data.batches import Batch, even_slices
-from app.core.design.block import Block
+from app.core.data.batches import even_slices
+from app.core.design.block import Linear
 from app.core.design.design import BLOCK_VALUES
-from app.core.design.model_matrix import model_block
-from app.core.estimate import Estimate
-from app.core.linalg.matrices import Matrix, dense, indicators
-from app.core.problem.problem import Problem
-from app.core.table import Floats, Values, join_values, numbered
+from app.core.design.model_matrix import ModelBlock
+from app.core.fit.result import Fit
+from app.core.fit.working_model import WorkingModel
+from app.core.linalg.matrices import Matrix, indicators
+from app.core.table import Floats, Frame, Values, join_values, numbered
 
 
 @dataclass(frozen=True)
 class _Sums:
-    """A row for each of `clusters`. The pieces lie side by side: each output's slots in turn."""
+    """Sums of scores, a row for each cell. A cell has one value of each cluster column."""
 
-    clusters: Values
+    cells: list[Values]
+    # These are pieces from `Block.scaled_rows`, for each output in turn.
     pieces: list[Matrix]
 
     def merged(self) -> "_Sums":
-        """With one row for each distinct cluster."""
-        clusters, codes = numbered(self.clusters)
-        members = indicators(codes, len(clusters)).T
-        return _Sums(clusters, [members @ piece for piece in self.pieces])
+        """The sums with one row for each distinct cell."""
+        first, codes = numbered(self.cells[0])
+        cells = [first]
+        if len(self.cells) == 2:
+            second, second_codes = numbered(self.cells[1])
+            pairs, codes = numbered(codes * float(len(second)) + second_codes)
+            places = np.divmod(np.asarray(pairs, np.intp), len(second))
+            cells = [first[places[0]], second[places[1]]]
+        members = indicators(codes, len(cells[0])).T
+        return _Sums(cells, [members @ piece for piece in self.pieces])
+
+    def outer_products(self, roots: list[Linear]) -> Floats:
+        """Σ u·uᵀ over the cells, where u is rootᵀ times the cell's score."""
+        pieces = [one if isinstance(one, np.ndarray) else one.tocsr() for one in self.pieces]
+        each, total = len(pieces) // len(roots), np.zeros((len(roots[0]),) * 2)
+        for some in even_slices(len(self.cells[0]), max(BLOCK_VALUES // max(len(total), 1), 1_000)):
+            own = [piece[some] for piece in pieces]
+            images = sum(root.of_rows(own[k * each :][:each]) for k, root in enumerate(roots))
+            total += np.transpose(images) @ images
+        return total
 
 
-def cluster_products(
-    problem: Problem, estimate: Estimate, column: str, bread: Floats, unit: float
+def cluster_meat(
+    fit: Fit, working: WorkingModel, names: Sequence[str], unit: float
 ) -> tuple[Floats, int]:
-    """Σ u·uᵀ, with u = `bread`ᵀ·(a cluster's gradient) / `unit`; and the number of clusters."""
-    family, design, response = estimate.family, problem.matrix.design, problem.response
-    by_slot = problem.to_slots(estimate.shifted)
+    """Σ u·uᵀ over the clusters, with u = rootᵀ·(Σ weight·slope·x) / `unit`; and their number.
 
-    def measure(batch: Batch) -> list[_Sums]:
-        found = []
-        for part in batch.split(design.block_rows) if batch.size else []:
-            block = model_block(design, response, part)
-            slopes = block.weighted(family.slopes(block.y, block.eta(by_slot)) / unit)
-            pieces = [piece for own in slopes for piece in _gradients(block.features, own)]
-            found.append(_Sums(part[column], pieces).merged())
-        return found
+    With two columns, it is the sum of each one's meat less that of their cells (Cameron, Gelbach
+    and Miller, 2011), and the number is that of the column with fewer clusters.
+    """
+    family, linear, columns = fit.family, fit.linear, working.columns
 
-    sums = _joined(problem.rows.reduce(measure, _gathered))
-    to_bread = np.vstack([problem.to_slots(one.T).T for one in bread])
-    count, products = len(sums.clusters), np.zeros((bread.shape[2],) * 2)
-    pieces = [one if isinstance(one, np.ndarray) else one.tocsr() for one in sums.pieces]
-    for some in even_slices(count, max(BLOCK_VALUES // len(to_bread), 1_000)):
-        images = np.hstack([dense(piece[some]) for piece in pieces]) @ to_bread
-        products += images.T @ images
-    return products, count
+    def measure(block: ModelBlock, frame: Frame) -> list[_Sums]:
+        slopes, x = block.weighted(family.slopes(block.y, block.eta(linear)) / unit), columns(block)
+        pieces = [piece for own in slopes for piece in x.scaled_rows(own)]
+        return [_Sums([frame[name] for name in names], pieces).merged()]
 
-
-def _gradients(features: Block, slopes: Floats) -> Iterator[Matrix]:
-    """Each row's slope·h. The slots of a wide category stay sparse."""
-    yield np.multiply(features.dense.T, slopes[:, None], order="C")
-    for coded in features.coded:
-        values = slopes if coded.values is None else slopes * coded.values
-        yield indicators(coded.codes, coded.size, values)
-    if (corners := features.corners) is not None:
-        yield sparse.diags_array(slopes) @ corners.matrix()[:, corners.slots]
+    cells = _joined(working.matrix.reduce(measure, _gathered))
+    roots = [working.matrix.linear(one.T) for one in working.root]
+    if len(names) == 1:
+        return cells.outer_products(roots), len(cells.cells[0])
+    first, second = (_Sums([own], cells.pieces).merged() for own in cells.cells)
+    meat = first.outer_products(roots) + second.outer_products(roots) - cells.outer_products(roots)
+    return meat, min(len(first.cells[0]), len(second.cells[0]))
 
 
 def _gathered(first: list[_Sums], more: list[_Sums]) -> list[_Sums]:
-    """Joins them whenever they have trebled, so that memory follows the clusters."""
+    """Collects sums, and joins them whenever they treble, so that memory follows the cells."""
     first += more
-    rows = [len(one.clusters) for one in first]
+    rows = [len(one.cells[0]) for one in first]
     return [_joined(first)] if rows and sum(rows) > 3 * rows[0] + 200_000 else first
 
 
 def _joined(sums: Sequence[_Sums]) -> _Sums:
+    if len(sums) == 1:
+        return sums[0]
     pieces = [
         np.vstack(same) if isinstance(same[0], np.ndarray) else sparse.vstack(same)
         for same in zip(*(one.pieces for one in sums), strict=True)
     ]
-    return _Sums(join_values([one.clusters for one in sums]), pieces).merged()
+    cells = [join_values(same) for same in zip(*(one.cells for one in sums), strict=True)]
+    return _Sums(cells, pieces).merged()

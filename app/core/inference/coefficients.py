@@ -5,23 +5,21 @@ import math
 import numpy as np
 from scipy import special
 
-from app.core.estimate import Estimate
+from app.core.fit.problem import Problem
+from app.core.fit.result import Fit
 from app.core.inference.covariance import Covariance
 from app.core.inference.joint_test import f_test, joint_test
 from app.core.linalg.matrices import length
-from app.core.problem.problem import Problem
 from app.core.reports import Coefficient, Label, Metrics, RegressionMetrics
 
 CONFIDENCE = 0.95
 
 
-def coefficient_table(
-    problem: Problem, estimate: Estimate, covariance: Covariance | None, tests: bool
-) -> list[Coefficient]:
-    estimates = np.where(estimate.used, estimate.named + 0.0, np.nan)
-    errors = np.where(estimate.used, covariance.errors if covariance else np.nan, np.nan)
+def coefficient_table(fit: Fit, covariance: Covariance | None, tests: bool) -> list[Coefficient]:
+    estimates = np.where(fit.used, fit.named + 0.0, np.nan)
+    errors = np.where(fit.used, covariance.errors if covariance else np.nan, np.nan)
     degrees_of_freedom = covariance.degrees_of_freedom if covariance else math.inf
-    is_log = estimate.family.link != "identity"
+    is_log = fit.family.link != "identity"
     ratios = np.exp(estimates) if is_log else np.nan
     statistics = estimates / errors if tests else np.full_like(errors, np.nan)
     reach = special.stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2) * errors
@@ -43,24 +41,22 @@ def coefficient_table(
             ci_upper=high,
             ratio=ratio,
         )
-        for label, rows in zip(_output_labels(problem, len(estimates)), cells, strict=True)
-        for name, (b, se, t, p, low, high, ratio) in zip(problem.names, rows, strict=True)
+        for label, rows in zip(_output_labels(fit.problem, len(estimates)), cells, strict=True)
+        for name, (b, se, t, p, low, high, ratio) in zip(fit.names, rows, strict=True)
     ]
 
 
-def with_f_test(
-    metrics: Metrics, problem: Problem, estimate: Estimate, covariance: Covariance, robust: bool
-) -> Metrics:
+def with_f_test(metrics: Metrics, fit: Fit, covariance: Covariance, robust: bool) -> Metrics:
     """The test that every coefficient but the intercept is zero."""
     assert isinstance(metrics, RegressionMetrics)
-    slopes = estimate.used & (np.arange(len(estimate.used)) >= problem.intercept)
+    slopes = fit.used & (np.arange(len(fit.used)) >= fit.problem.intercept)
     if not slopes.any() or metrics.r2 is None or metrics.r2 >= 1:
         return metrics
-    if robust or problem.absorbed:
-        test = joint_test(covariance, estimate.shifted, slopes)
+    if robust or fit.level_effects:
+        test = joint_test(covariance, fit.shifted, slopes)
     else:
-        # The same test, from the squares that the summary says each feature explains.
-        explained = length(problem.summary.z[slopes]) / covariance.scale
+        # The same test, from the squares that the R factor says each feature explains.
+        explained = length(fit.problem.r_factor.z[slopes]) / covariance.scale
         test = f_test(explained, int(slopes.sum()), covariance.degrees_of_freedom)
     if test is None:
         return metrics

@@ -3,12 +3,13 @@
 import numpy as np
 from scipy import special
 
+from app.core.data.batches import Sample
 from app.core.design.model_matrix import model_block
 from app.core.families.binomial import Binomial
 from app.core.families.fitted import FittedValues
+from app.core.fit.result import Fit
 from app.core.inference.thresholds import class_tables
 from app.core.model.predictor import Predictor
-from app.core.problem.problem import Problem
 from app.core.reports import Diagnostics, Label, finite
 from app.core.table import Floats, Labels, Values
 
@@ -16,34 +17,28 @@ MAX_SHOWN_INPUTS = 3
 _MAX_VARIANCE_REGRESSORS = 60
 
 
-def diagnose(
-    problem: Problem, predictor: Predictor, trained: FittedValues, judged: FittedValues | None
-) -> Diagnostics:
-    sample, design, family = problem.sample, problem.design, predictor.response.family
+def diagnose(fit: Fit, predictor: Predictor, judged: FittedValues | None) -> Diagnostics:
+    problem, sample, design, family = fit.problem, _fitted_sample(fit), fit.design, fit.family
     block = model_block(design, problem.response, sample.batch())
-    rows = block.scored(design.to_slots(predictor.shifted_coefficients))
+    rows = block.fitted(design.linear(fit.shifted))
     actual, fitted, standardized = family.residuals(rows)
-    if family.quadratic and not (problem.absorbed or problem).summary.rest:
+    if family.quadratic and not problem.reduced.rest:
         # A perfect fit leaves rounding, which is not noise.
         standardized = standardized * np.nan
     tests = []
-    if sample.rows > problem.summary.kept.sum() + 2 and np.isfinite(standardized).all():
+    if sample.rows > problem.r_factor.kept.sum() + 2 and np.isfinite(standardized).all():
         few = design.width <= min(_MAX_VARIANCE_REGRESSORS, sample.rows / 2)
-        regressors = (
-            block.features.times(design.to_slots(np.eye(design.width))) if few else rows.eta
-        )
+        regressors = design.picking(range(design.width))(block.features) if few else rows.eta
         tests = family.tests(rows, regressors)
     if (uncertainty := predictor.uncertainty) is not None:
-        leverages = block.weighted(
-            block.features.squared_lengths(design.to_slots(uncertainty.root))
-        )
+        leverages = block.weighted(predictor.uncertainty_root.squared_norms(block.features))
         free = np.where(leverages < 1 - 1e-9, 1 - leverages, np.nan)
         standardized = (actual - fitted) * rows.root_weights / uncertainty.sd / np.sqrt(free)
     ordered = np.where(np.isfinite(standardized), standardized, 0).argsort(kind="stable")
     shown_inputs = predictor.inputs if len(predictor.inputs) <= MAX_SHOWN_INPUTS else ()
     tables = {}
     if isinstance(family, Binomial):
-        tables = class_tables(family, judged or trained)
+        tables = class_tables(family, judged or fit.fitted)
         tables["judged_on"] = "validation" if judged else "training"
     return Diagnostics(
         rows=sample.positions.tolist(),
@@ -56,6 +51,16 @@ def diagnose(
         tests=tests,
         **tables,
     )
+
+
+def _fitted_sample(fit: Fit) -> Sample:
+    """The sample, less any rows that absorbing set aside, whose residuals are not noise."""
+    sample, absorption = fit.problem.sample, fit.problem.absorption
+    if absorption is None:
+        return sample
+    each = [absorption.source.is_fitted(one)[one.codes(sample.frame)] for one in fit.level_effects]
+    rows = sample.batch().where(np.logical_and.reduce(each))
+    return Sample.of(rows, sample.names, [*sample.texts]) if rows.size else sample
 
 
 def _listed(values: Floats) -> list[float | None]:

@@ -7,11 +7,10 @@ from scipy import sparse
 
 from app.core.data.batches import Batch
 from app.core.design.model_matrix import ModelBlock, ModelMatrix
-from app.core.estimate import Estimate
+from app.core.fit.result import Fit
 from app.core.inference.covariance import Covariance
 from app.core.linalg.matrices import lengths_of, triangle_of
 from app.core.model.effects import Decomposition, EffectStatistics, RowEffects
-from app.core.problem.problem import Problem
 from app.core.table import Floats, Mask
 
 # A spread is taken as a difference of squares only if the mean is within so many spreads of zero.
@@ -20,69 +19,68 @@ _MOST_CANCELLED = 1e3
 _MEASURED_ROWS = 200_000
 
 
-def effect_statistics(
-    problem: Problem, estimate: Estimate, covariance: Covariance | None, classical: bool
-) -> EffectStatistics:
-    """`classical` says that the predictor's `uncertainty` holds this very covariance."""
-    matrix = ModelMatrix(problem.design, problem.response, problem.rows)
-    means = _means(problem, matrix)
-    decomposition = Decomposition(problem.design, estimate.shifted, means)
-    spreads = _summarized_spreads(problem, decomposition)
+def effect_statistics(fit: Fit, covariance: Covariance | None, classical: bool) -> EffectStatistics:
+    """The statistics of a model without smooths.
+
+    `classical` says that the predictor's `uncertainty` holds this very covariance.
+    """
+    problem = fit.problem
+    matrix, r = ModelMatrix(fit.design, problem.response, problem.rows), problem.r_factor.r
+    means = r[0] / r[0, 0] if problem.intercept else _measured_means(matrix)
+    decomposition = Decomposition(fit.design, fit.shifted, means)
+    spreads = _spreads_from_r_factor(fit, decomposition)
     if spreads is None:
         spreads = _measured_spreads(matrix, decomposition)
     roots, degrees = None, covariance.degrees_of_freedom if covariance else math.inf
     if covariance and not classical:
         roots = np.array(
             [
-                _own_roots(decomposition, root, estimate.used & np.isnan(errors)) * covariance.scale
+                _own_roots(decomposition, root, fit.used & np.isnan(errors)) * covariance.scale
                 for root, errors in zip(covariance.root, covariance.errors, strict=True)
             ]
         )
     return EffectStatistics(
         means[None],
-        np.nan_to_num(spreads).reshape(len(estimate.shifted), -1),
+        np.nan_to_num(spreads).reshape(len(fit.shifted), -1),
         classical,
         roots if roots is not None and degrees and np.isfinite(roots).all() else None,
         degrees if 0 < degrees < math.inf else None,
     )
 
 
-def smooth_statistics(
-    problem: Problem, estimate: Estimate, covariance: Covariance | None, searched: bool
-) -> EffectStatistics:
-    """`searched` says that the terms were chosen among many, by the same rows."""
-    credibility, rows = estimate.credibility, problem.rows
-    assert credibility is not None
+def smooth_statistics(fit: Fit, covariance: Covariance | None, searched: bool) -> EffectStatistics:
+    """The statistics of a model with smooths, which stores their degrees of freedom too.
+
+    `searched` says that the same rows chose the terms among many, which makes pairs' tests invalid.
+    """
+    assert fit.edf is not None
+    assert fit.posterior is not None
+    rows, level_errors = (
+        fit.problem.rows,
+        fit.root_dispersion() * np.sqrt(fit.posterior.shrunk_variances),
+    )
     if rows.size > _MEASURED_ROWS:
-        rows = rows.over(rows.sample(_MEASURED_ROWS // 2, problem.seed))
-    matrix = ModelMatrix(problem.design, problem.response, rows)
-    decomposition = Decomposition(problem.design, estimate.shifted, _measured_means(matrix))
-    outputs, dense, _ = credibility.root.shape
-    groups, roots = decomposition.groups, []
-    narrow = [[j for j in one.features if j < dense] for one in groups]
-    for root in covariance.root if covariance else ():
+        rows = rows.over(rows.sample(_MEASURED_ROWS // 2, fit.problem.seed))
+    matrix = ModelMatrix(fit.design, fit.problem.response, rows)
+    decomposition = Decomposition(fit.design, fit.shifted, _measured_means(matrix))
+    (outputs, width), groups, roots = fit.shifted.shape, decomposition.groups, []
+    dense = [[j for j in one.features if j < width - level_errors.shape[1]] for one in groups]
+    for root in covariance.root * covariance.scale if covariance else ():
         centred = decomposition.centred(root)
-        roots.append(np.concatenate([[], *(square_root(centred[own]).ravel() for own in narrow)]))
-    freedoms = [
-        credibility.freedom[group.features].sum()
+        roots.append(np.concatenate([[], *(square_root(centred[own]).ravel() for own in dense)]))
+    edfs = [
+        fit.edf[group.features].sum()
         if outputs == 1 and group.features == own and not (searched and len(group.inputs) > 1)
         else 0.0
-        for group, own in zip(groups, narrow, strict=True)
+        for group, own in zip(groups, dense, strict=True)
     ]
     return EffectStatistics(
         decomposition.means[None],
         np.nan_to_num(_measured_spreads(matrix, decomposition)).reshape(outputs, -1),
         roots=np.array(roots) if roots else None,
-        level_errors=credibility.level_errors,
-        freedoms=np.array([freedoms]),
+        level_errors=level_errors,
+        freedoms=np.array([edfs]),
     )
-
-
-def _means(problem: Problem, matrix: ModelMatrix) -> Floats:
-    summary = problem.summary
-    if problem.intercept:
-        return np.asarray(summary.r[0] / summary.r[0, 0])
-    return _measured_means(matrix)
 
 
 def _measured_means(matrix: ModelMatrix) -> Floats:
@@ -91,17 +89,17 @@ def _measured_means(matrix: ModelMatrix) -> Floats:
         return [block.features.transposed_times(ones), np.array(block.weight)]
 
     totals, weight = matrix.total(sums)
-    return np.asarray(matrix.design.to_features(totals)[0] / weight)
+    return np.asarray(matrix.by_column(totals)[0] / weight)
 
 
-def _summarized_spreads(problem: Problem, decomposition: Decomposition) -> Floats | None:
-    """None if the summary holds them to too few digits, or cannot tell them."""
-    groups = decomposition.groups
+def _spreads_from_r_factor(fit: Fit, decomposition: Decomposition) -> Floats | None:
+    """None if the R factor holds them to too few digits, or cannot tell them."""
+    problem, groups = fit.problem, decomposition.groups
     if any(group.tables and (group.features or group.tables[1:]) for group in groups):
         return None
-    rows, root_weight = problem.summary.r[problem.intercept :], problem.summary.weight**0.5
+    rows, root_weight = problem.r_factor.r[problem.intercept :], problem.r_factor.weight**0.5
     sizes = _lengths(rows, decomposition.matrix) / root_weight
-    if problem.level_effects:
+    if fit.level_effects:
         sizes += [sum(table.spread for table in group.tables) for group in groups]
     if problem.intercept:
         return np.asarray(sizes)

@@ -1,44 +1,41 @@
 """The model written out, with as many digits as it takes for the text to predict as it does."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
-from app.core.estimate import Estimate
+from app.core.fit.result import Fit
 from app.core.formula.expressions import BINARY, Call, Constant, spell
 from app.core.formula.factors import Number
 from app.core.formula.terms import Term
 from app.core.linalg.matrices import lengths_of
-from app.core.problem.problem import Problem
 from app.core.table import Floats, Ints
 
 _DIGITS = 6
 _MOST_DIGITS = 17
 
 
-def equation(problem: Problem, estimate: Estimate) -> str:
+def equation(fit: Fit) -> str:
     """Where even doubles would lose the model in cancelling terms, its inputs are centred."""
-    smooths = [term.labels[0][0] for term in problem.basis.terms[len(problem.plain.basis.terms) :]]
-    problem, plain = problem.plain, slice(problem.plain.basis.width)
-    estimate = replace(estimate, named=estimate.named[:, plain], shifted=estimate.shifted[:, plain])
-    rows, coefficients, names = problem.summary.kept_rows, estimate.named, problem.names
-    spreads = lengths_of(estimate.shifted @ rows[problem.intercept :].T, 1)[:, None]
+    problem, smooths = fit.problem, [term.labels[0][0] for term in fit.smooths]
+    coefficients, shifted = (one[:, : problem.basis.width] for one in (fit.named, fit.shifted))
+    rows, names = problem.r_factor.kept_rows, problem.names
+    spreads = lengths_of(shifted @ rows[problem.intercept :].T, 1)[:, None]
     digits = _digits(coefficients, problem.named_rows, spreads)
     # Brackets keep `2*(a + b)` and `2*(frame=steel)` from reading as something else.
     factors = [f"*({name})" if re.search(r"[-+<>=]", name) else f"*{name}" for name in names]
     if (
         digits.max() > _MOST_DIGITS
-        and (centred := _digits(estimate.shifted, rows, spreads)).max() < digits.max()
+        and (centred := _digits(shifted, rows, spreads)).max() < digits.max()
     ):
-        coefficients, digits = estimate.shifted, centred
+        coefficients, digits = shifted, centred
         factors = [name for term in problem.basis.terms for name in _centred(term)]
     if problem.intercept:
         factors[0] = ""
-    more = [f"effect({one.name})" for one in problem.level_effects]
+    more = [f"effect({one.name})" for one in fit.level_effects]
     more += [spell(problem.response.offset, BINARY["*"])] if problem.response.offset else []
     lines = []
-    for side, row, own in zip(_sides(problem, estimate), coefficients, digits, strict=True):
+    for side, row, own in zip(_sides(fit), coefficients, digits, strict=True):
         parts = zip(row.tolist(), np.minimum(own, _MOST_DIGITS).tolist(), factors, strict=True)
         terms = " + ".join([f"{b:.{n}g}{factor}" for b, n, factor in parts if b] + smooths + more)
         lines.append(f"{side} = {terms.replace(' + -', ' - ') or 0}")
@@ -69,12 +66,12 @@ def _centred(term: Term) -> list[str]:
     return [powers + f"*({name})" * bool(name) for name in rest.names()]
 
 
-def _sides(problem: Problem, estimate: Estimate) -> list[str]:
-    response, labels = problem.response, problem.response.label_names
+def _sides(fit: Fit) -> list[str]:
+    response, labels = fit.problem.response, fit.problem.response.label_names
     if not labels:
         fitted = f"log({response.target})" if response.log else response.target
-        return [f"log(mean({fitted}))" if estimate.family.link == "log" else fitted]
-    if len(estimate.named) == len(labels):
+        return [f"log(mean({fitted}))" if fit.family.link == "log" else fitted]
+    if len(fit.named) == len(labels):
         return [f"score({response.target}={label})" for label in labels]
     reference = f"P({response.target}={labels[0]})"
     return [f"log(P({response.target}={label}) / {reference})" for label in labels[1:]]

@@ -12,6 +12,8 @@ from app.core.data.rows import Rows
 from app.core.design.design import Design
 from app.core.design.r_factor import is_small
 from app.core.design.rank import identities
+from app.core.fit.problem import Problem
+from app.core.fit.result import Fit
 from app.core.formula.expressions import Name, column_names
 from app.core.formula.factors import Category
 from app.core.formula.terms import Term, categories, simple_factors
@@ -27,8 +29,6 @@ from app.core.model.distributions import (
 from app.core.model.effects import Group
 from app.core.model.predictor import Identities
 from app.core.model.ranges import is_named_as_code
-from app.core.penalties import Regularizer
-from app.core.problem.problem import Problem
 from app.core.reports import Input
 from app.core.table import Floats, Ints, Labels, gaps
 
@@ -53,10 +53,10 @@ def describe_inputs(inputs: Sequence[Input], terms: Sequence[Term], rows: Rows) 
     ]
 
 
-def distributions_of(problem: Problem, inputs: Sequence[Input], imputes: bool) -> Distributions:
-    rows, names = problem.rows, numeric_names(inputs)
+def distributions_of(fit: Fit, inputs: Sequence[Input], imputes: bool) -> Distributions:
+    problem, rows, names = fit.problem, fit.problem.rows, numeric_names(inputs)
     coded = [name for name in names if rows.columns[name].whole and is_named_as_code(name)]
-    has_pairs = any(len(term.inputs) == 2 for term in problem.design.terms)
+    has_pairs = any(len(term.inputs) == 2 for term in fit.design.terms)
     sample = _sample(problem, len(inputs), has_pairs or bool(coded))
     values = np.vstack([np.empty((0, sample.rows)), *stacked(sample.frame, names)])
     values.sort(axis=1)
@@ -86,8 +86,8 @@ def distributions_of(problem: Problem, inputs: Sequence[Input], imputes: bool) -
     )
     if not has_pairs:
         return trained
-    grids = Grids(inputs, problem.design, trained)
-    return replace(trained, pairs=tuple(_pair_shares(grids, problem.design, sample)))
+    grids = Grids(inputs, fit.design, trained)
+    return replace(trained, pairs=tuple(_pair_shares(grids, fit.design, sample)))
 
 
 def _sample(problem: Problem, inputs: int, dense: bool) -> Sample:
@@ -140,16 +140,15 @@ def _commonest(name: str, sample: Sample, whole: bool) -> Category:
     return Category(Name(name), "text", levels, tuple((counts[codes] / counts.sum()).tolist()))
 
 
-def identities_of(
-    problem: Problem, inputs: Sequence[Input], regularizer: Regularizer
-) -> Identities | None:
+def identities_of(fit: Fit, inputs: Sequence[Input]) -> Identities | None:
     """The linear dependencies among the features that a new row must also satisfy.
 
     A penalized feature makes none, as the penalty determines its coefficient. A constant input
     makes none either, as its range or its one level already says that it was constant.
     """
-    summary, terms = problem.summary, problem.plain.basis.terms
-    if summary.kept.all() or regularizer.shrinks:
+    problem, penalty = fit.problem, fit.penalty
+    r_factor, terms = problem.r_factor, problem.basis.terms
+    if r_factor.kept.all() or penalty.shrinks:
         return None
     constant = {
         one.name
@@ -157,19 +156,19 @@ def identities_of(
         if (one.min is not None and one.min == one.max) or len(one.levels or ()) == 1
     }
     varying = [constant.isdisjoint(term.inputs) for term in terms]
-    wanted = np.repeat(varying, [term.width for term in terms]) & ~summary.kept
-    for held in regularizer.terms:
+    wanted = np.repeat(varying, [term.width for term in terms]) & ~r_factor.kept
+    for held in penalty.splines:
         wanted[held.features] = False
     if not wanted.any():
         return None
-    combinations = identities(summary)[wanted[~summary.kept]]
+    combinations = identities(r_factor)[wanted[~r_factor.kept]]
     # New rows may be rounded. So they may miss a dependency by a small part of its features'
     # spread, or by the digits that the training rows lacked.
-    spreads, sizes = (lengths_of(summary.r[start:], 0) for start in (problem.intercept, 0))
+    spreads, sizes = (lengths_of(r_factor.r[start:], 0) for start in (problem.intercept, 0))
     slack = (np.abs(combinations) * np.maximum(0.02 * spreads, 1e-9 * sizes)).max(axis=1)
-    slack = np.maximum(slack, np.abs(combinations) @ np.nan_to_num(summary.noise, posinf=0))
-    combinations /= np.where(slack > 0, slack / summary.weight**0.5, 1e-9)[:, None]
-    combinations = np.pad(combinations, [(0, 0), (0, problem.basis.width - len(wanted))])
+    slack = np.maximum(slack, np.abs(combinations) @ np.nan_to_num(r_factor.noise, posinf=0))
+    combinations /= np.where(slack > 0, slack / r_factor.weight**0.5, 1e-9)[:, None]
+    combinations = np.pad(combinations, [(0, 0), (0, fit.design.width - len(wanted))])
     return Identities(combinations, tuple(np.flatnonzero(wanted).tolist()))
 
 

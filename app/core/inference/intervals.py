@@ -5,14 +5,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from app.core.estimate import Estimate
 from app.core.families.fitted import FittedValues, joined
+from app.core.fit.result import Fit
 from app.core.inference.calibrate import calibrate
 from app.core.inference.unseen import Unseen, held_out, left_out
 from app.core.model.calibration import Calibration
 from app.core.model.predictor import Uncertainty
-from app.core.penalties import Regularizer
-from app.core.problem.problem import Problem
 from app.core.request.spec import Automatic, Learned, RunSpec
 from app.core.table import Floats, Ints
 
@@ -24,33 +22,29 @@ _CHECKED_LEVELS = (0.95, 0.9, 0.8)
 _FALSE_ALARM = 1e-5
 
 
-def needs_refits(problem: Problem, estimate: Estimate) -> bool:
+def needs_refits(fit: Fit) -> bool:
     """A loss with corners fits as many rows exactly as it has features, which no leverage shows."""
-    most = 50.0 * problem.basis.width
-    if estimate.credibility:
+    problem, most = fit.problem, 50.0 * fit.shifted.shape[1]
+    if fit.edf is not None:
         # Smooths are fitted to a rounded loss, whose leverages do well enough on many rows.
-        most = min(50 * estimate.credibility.freedom.sum(), 5_000)
-    return not problem.family.smooth and 5 <= problem.summary.rows < most
+        most = min(50 * fit.edf.sum(), 5_000)
+    return not problem.family.smooth and 5 <= problem.r_factor.rows < most
 
 
 def calibration_of(
     spec: RunSpec,
-    problem: Problem,
-    estimate: Estimate,
-    regularizer: Regularizer,
-    scores: FittedValues,
+    fit: Fit,
     classical: Uncertainty | None,
     judged: FittedValues | None,
 ) -> Calibration | None:
     """None where the intervals are classical. `judged` are the rows that validation held out."""
+    problem, family, fitted = fit.problem, fit.family, fit.fitted
     if problem.response.classes or spec.intervals == "classical":
         return None
-    family = estimate.family
     checked = classical if spec.intervals == "auto" else None
     by = spec.validation
     if judged and not (
-        judged.rows >= min(_FEWEST_HELD_OUT, scores.rows / 2)
-        and _takes_held_out(spec, problem, estimate)
+        judged.rows >= min(_FEWEST_HELD_OUT, fitted.rows / 2) and _takes_held_out(spec, fit)
     ):
         judged = None
     # Later rows and new groups can show a small table's intervals to be wrong too.
@@ -58,30 +52,30 @@ def calibration_of(
     if checked and not (checked.sd and (is_tried or checked.degrees_of_freedom >= SMALL_TABLE)):
         return None
     # 1 − the mean leverage.
-    free = (scores.residual_df or 1) / scores.rows
+    free = (fitted.residual_df or 1) / fitted.rows
     if judged:
-        rows = held_out(family, judged, scores if by and by.time else None)
+        rows = held_out(family, judged, fitted if by and by.time else None)
         # A new group has no coefficient of its own to be wrong.
         unseen = Unseen(rows, 1.0 if by and by.group else free**-0.5)
-    elif checked and not _misses(checked, Unseen(joined(scores.sample), free**0.5)):
+    elif checked and not _misses(checked, Unseen(joined(fitted.sample), free**0.5)):
         return None  # Their own residuals clear most fits, at no cost.
     else:
-        unseen = left_out(problem, estimate, regularizer, scores)
+        unseen = left_out(fit)
     if checked and not _misses(checked, unseen):
         return None
-    if not (classical or problem.absorbed):
+    if not (classical or fit.level_effects):
         # Nothing that is stored would widen a new row's interval in turn.
         unseen = replace(unseen, widening=1.0)
     counts = family.link == "log" and problem.rows.columns[problem.response.target].whole
     return calibrate(family, unseen, counts)
 
 
-def _takes_held_out(spec: RunSpec, problem: Problem, estimate: Estimate) -> bool:
+def _takes_held_out(spec: RunSpec, fit: Fit) -> bool:
     """Whether leaving one row out would flatter, as its neighbours or its features knew of it."""
     if spec.validation and spec.validation.by:
         # An absorbed level that is new widens its own row's interval, and not every row's.
         return spec.validation.group not in (spec.absorb or ())
-    return isinstance(spec.featurizer, Learned | Automatic) or needs_refits(problem, estimate)
+    return isinstance(spec.featurizer, Learned | Automatic) or needs_refits(fit)
 
 
 def _misses(classical: Uncertainty, unseen: Unseen) -> bool:

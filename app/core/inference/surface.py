@@ -5,11 +5,10 @@ from itertools import product
 
 import numpy as np
 
+from app.core.fit.penalty import Penalty
+from app.core.fit.problem import Problem
 from app.core.linalg.matrices import lengths_of
-from app.core.penalties import Regularizer
-from app.core.problem.problem import Problem
 from app.core.reports import Bowl, Point, Surface, finite
-from app.core.solvers.closed_form import least_squares
 from app.core.table import Floats
 
 GRID = 61
@@ -17,21 +16,22 @@ GRID = 61
 _HIGHEST = 100
 
 
-def bowl_of(problem: Problem, regularizer: Regularizer) -> Bowl | None:
-    summary = problem.summary
-    if not problem.family.quadratic or regularizer.terms or summary.kept.tolist() != [True, True]:
+def bowl_of(problem: Problem, penalty: Penalty) -> Bowl | None:
+    r_factor = problem.r_factor
+    is_plain = not (penalty.terms or problem.smooths or problem.absorption)
+    if not (problem.family.quadratic and is_plain) or r_factor.kept.tolist() != [True, True]:
         return None
-    slopes = summary.r @ problem.basis.from_named.toarray() / summary.weight**0.5
-    centre = problem.basis.to_named @ least_squares(summary)
-    spreads = problem.penalty_scales * [not problem.intercept, 1] if regularizer else np.zeros(2)
-    l1, l2 = regularizer.l1 * spreads, regularizer.l2 * spreads**2
-    if not np.isfinite([*slopes, centre, l1, l2]).all() or not np.isfinite(summary.least_cost):
+    slopes = r_factor.r @ problem.basis.from_named.toarray() / r_factor.weight**0.5
+    centre = problem.basis.to_named @ r_factor.solution
+    spreads = problem.penalty_scales * [not problem.intercept, 1] if penalty else np.zeros(2)
+    l1, l2 = penalty.l1 * spreads, penalty.l2 * spreads**2
+    if not np.isfinite([*slopes, centre, l1, l2]).all() or not np.isfinite(r_factor.least_cost):
         return None
     return Bowl(
         names=problem.names,
         centre=centre.tolist(),
         slopes=slopes.tolist(),
-        floor=summary.least_cost,
+        floor=r_factor.least_cost,
         l1=l1.tolist(),
         l2=l2.tolist(),
     )

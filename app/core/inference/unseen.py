@@ -1,34 +1,22 @@
-"""Rows with the η that a fit gives them when it has not seen them."""
+"""Rows with the η of a fit that has not seen them: either held out, or left out in turn."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
 
-from app.core.data.batches import Batch
-from app.core.design.design import Design
-from app.core.design.model_matrix import ModelBlock, model_block
-from app.core.estimate import Credibility, Estimate
-from app.core.families.family import Curvature, Family
+from app.core.design.model_matrix import ModelBlock, ModelMatrix
+from app.core.families.family import Family
 from app.core.families.fitted import SAMPLED_ROWS, Fitted, FittedValues, joined, spread_places
-from app.core.formula.smooth import place_of
+from app.core.fit.result import Fit
 from app.core.formula.terms import networks_in
+from app.core.inference.leverage import Leverage
 from app.core.learning.network import fitted_positions
-from app.core.linalg.matrices import compact, dense, lengths_of, triangle_of
-from app.core.penalties import Regularizer
-from app.core.problem.absorbed import Absorbed
-from app.core.problem.problem import Problem
-from app.core.request.spec import Auto
-from app.core.solvers.choice import choose
 from app.core.table import Floats, Ints, Mask
 
-# With so many rows to a feature, leaving one out moves its error by half a percent on average.
+# With this many rows for each coefficient, leaving a row out moves its error by half a percent.
 _LONG = 200
 # A wide model's leverages are estimated along this many random directions, to within an eighth.
 _DIRECTIONS = 128
-# From a block and its rows to those rows when each is left out, and 1 − leverage.
-_Without = Callable[[ModelBlock, Batch], tuple[Fitted, Floats]]
 
 
 @dataclass(frozen=True)
@@ -77,138 +65,63 @@ def _is_finite(family: Family, rows: Fitted) -> Mask:
     return np.asarray(np.isfinite(_errors(family, rows)))
 
 
-def left_out(
-    problem: Problem, estimate: Estimate, regularizer: Regularizer, scores: FittedValues
-) -> Unseen:
-    """A sample of the training rows, each under the fit that one Newton step without it gives.
+def left_out(fit: Fit) -> Unseen:
+    """A sample of the training rows, each with its approximate leave-one-out η.
 
-    That is exact for least squares and ridge. A network's last layer is all that it refits, so the
-    rows that trained the network are passed over.
+    That refits only a network's last layer, so the rows that trained the network are passed over.
     """
-    family, size = estimate.family, problem.rows.size
-    if problem.absorbed:
-        return _beside_levels(family, problem.absorbed)
+    family, problem, linear, size = fit.family, fit.problem, fit.linear, fit.fitted.rows
+    width = fit.shifted.shape[1] + sum(table.unknown for table in fit.level_effects)
+    as_fitted = Unseen(joined(fit.fitted.sample), leverages=width / size)
     seen: Ints = np.empty(0, np.intp)
     for network in networks_in(problem.basis.terms):
         seen = fitted_positions(network, problem.rows, problem.seed)
     if size == len(seen):
-        return _as_fitted(problem, scores).take(np.arange(0))
-    if size > max(SAMPLED_ROWS, _LONG * problem.basis.width) and not len(seen):
-        return _as_fitted(problem, scores)
-    design, response = problem.design, problem.response
-    by_slot = design.to_slots(estimate.shifted)
-    if estimate.credibility:
-        [root] = estimate.credibility.root
-        root = root @ _directions(root.shape[1], problem)
-        without = _without_smooths(family, design, by_slot, root, estimate.credibility)
-    else:
-        curvature, own = family.sensitivity(scores), _as_fitted(problem, scores)
-        if curvature and np.isnan([*curvature(own.rows.y, own.rows.eta)]).all():
-            # It passes exactly through most rows. If they are many, none of them moves it.
-            return own if size > 2 * problem.basis.width else own.take(np.arange(0))
-        root = design.to_slots(_root(problem, estimate, regularizer, curvature))
-        without = _without(family, by_slot, root, curvature)
-    share = min(SAMPLED_ROWS, max(8e9 // root.size, 2_000)) / (size - len(seen))
+        return as_fitted.take(np.arange(0))
+    if size > max(SAMPLED_ROWS, _LONG * width) and not len(seen):
+        return as_fitted
+    working = fit.working_model(family.sensitivity(fit.fitted))
+    columns, curvatures, matrix = working.columns, working.curvatures, working.matrix
+    if np.isnan(curvatures(as_fitted.rows.y, as_fitted.rows.eta)).all():
+        # The fit passes exactly through most rows. If they are many, none of them moves it.
+        return as_fitted if size > 2 * width else as_fitted.take(np.arange(0))
+    directions = _directions(working.root.shape[2], size, problem.seed)
+    leverage, has_levels = Leverage.of(working, directions), bool(fit.level_effects)
+    most = 0.999 if working.is_approximate else np.inf
 
-    def sample(batch: Batch) -> list[tuple[Fitted, Floats]]:
-        batch = batch.take(~np.isin(batch.positions, seen)) if len(seen) else batch
-        batch = batch.take(spread_places(batch.size, share))
-        parts = batch.split(design.block_rows)
-        return [without(model_block(design, response, part), part) for part in parts]
+    def without(block: ModelBlock) -> tuple[Fitted, Floats]:
+        rows = block.fitted(linear)
+        [curvature] = curvatures(rows.y, rows.eta)
+        variances = np.minimum(
+            leverage.variances(block, columns(block), curvature), most / curvature
+        )
+        free = 1 - variances * curvature
+        moves = variances / free
+        if has_levels:
+            # A new row of a known level has an error variance of 1 + h, and a fitted row 1 − h.
+            # Leaving a row out would overstate that, as a level may have only two rows.
+            moves = (np.sqrt((2 - free) / free) - 1) / curvature
+        return replace(rows, eta=rows.eta + family.slopes(rows.y, rows.eta) * moves), free
 
-    pieces, frees = zip(*problem.rows.flat_map(sample), strict=True)
+    if len(seen) and isinstance(matrix, ModelMatrix):
+        others = matrix.rows.where(lambda batch: batch.take(~np.isin(batch.positions, seen)))
+        matrix = replace(matrix, rows=others)
+    work = len(leverage.roots[0]) * working.root.shape[1]
+    share = min(SAMPLED_ROWS, max(8e9 // work, 2_000)) / (size - len(seen))
+    pieces, frees = zip(*matrix.sample(share, without), strict=True)
     rows, free = joined(pieces), np.concatenate(frees)
-    usable = _is_usable(family, rows, free)
-    return Unseen(rows.take(usable), free[usable] ** -0.5, 1 - free[usable])
-
-
-def _as_fitted(problem: Problem, scores: FittedValues) -> Unseen:
-    return Unseen(joined(scores.sample), leverages=problem.basis.width / problem.rows.size)
-
-
-def _beside_levels(family: Family, absorbed: Absorbed) -> Unseen:
-    """With the errors of new rows in their levels, whose variance is 1 + leverage for their own
-    1 − leverage. Leaving a row out would overstate those, as a level may have only two."""
-    rows, leverages, summary = absorbed.sample, absorbed.leverages, absorbed.summary
-    [curve], free = family.curvature(rows.y, rows.eta), np.sqrt((1 - leverages) / (1 + leverages))
-    rows = _stepped(family, rows, curve, free)
-    usable = _is_usable(family, rows, 1 - leverages)
+    # No other row determines a row of leverage 1, such as a level's only one.
+    usable = (free > 1e-7) & _is_finite(family, rows)
+    rows, free = rows.take(usable), free[usable]
+    if not has_levels:
+        return Unseen(rows, free**-0.5, 1 - free)
     # Only its levels will widen a new row's interval, so the features' part stays in the errors.
-    widening = np.sqrt((1 + leverages) / (1 + (summary.kept.sum() - 1) / summary.rows))
-    return Unseen(rows.take(usable), widening[usable], 1 - free[usable])
+    widening = np.sqrt((2 - free) / (1 + (np.count_nonzero(fit.used) - 1) / size))
+    return Unseen(rows, widening, 1 - np.sqrt(free / (2 - free)))
 
 
-def _is_usable(family: Family, rows: Fitted, free: Floats) -> Mask:
-    """No other row determines one of leverage 1, such as a level's only row."""
-    return np.asarray((free > 1e-7) & _is_finite(family, rows))
-
-
-def _stepped(family: Family, rows: Fitted, curvature: Floats | float, free: Floats) -> Fitted:
-    """The rows when each is left out. `free` is 1 − leverage."""
-    moves = family.slopes(rows.y, rows.eta) / curvature * (1 / free - 1)
-    return replace(rows, eta=rows.eta + moves)
-
-
-def _without(
-    family: Family, by_slot: Floats, root: Floats, curvature: Curvature | None
-) -> _Without:
-    def without(block: ModelBlock, _: Batch) -> tuple[Fitted, Floats]:
-        rows, pull = block.scored(by_slot), block.weighted(block.features.squared_lengths(root))
-        [curve] = [1.0] if curvature is None else curvature(rows.y, rows.eta)
-        free = 1 - pull * curve
-        return replace(rows, eta=rows.eta + family.slopes(rows.y, rows.eta) * pull / free), free
-
-    return without
-
-
-def _without_smooths(
-    family: Family, design: Design, by_slot: Floats, root: Floats, credibility: Credibility
-) -> _Without:
-    [errors] = credibility.level_errors
-    wide = [(smooth, own) for smooth, own in design.smooths if own.start >= len(root)]
-    narrow = Design(design.terms[: len(design.terms) - len(wide)])
-    by_feature, information = np.append(np.zeros(len(root)), errors), family.information()
-
-    def without(block: ModelBlock, batch: Batch) -> tuple[Fitted, Floats]:
-        rows = block.scored(by_slot)
-        [curve] = information(rows.y, rows.eta) if information else [credibility.curvature]
-        variances = [lengths_of(root.T @ narrow.matrix(batch, batch.size), 0) ** 2]
-        for smooth, own in wide:
-            variances.append(by_feature[own].take(place_of(smooth.margins[0], batch).lower) ** 2)
-        # Each part of the posterior takes its share of what the others leave of a row's error.
-        leverages = block.weighted(np.array(variances) * curve / credibility.dispersion)
-        free = np.prod(1 - leverages.clip(0, 0.999), axis=0)
-        return _stepped(family, rows, curve, free), free
-
-    return without
-
-
-def _directions(width: int, problem: Problem) -> Floats:
-    """Columns along which a vector has its own length: exactly, where leverages come near 1."""
-    if not 2 * _DIRECTIONS < width < problem.summary.rows / 2:
-        return np.eye(width)
-    return np.random.default_rng(problem.seed).normal(0, _DIRECTIONS**-0.5, (width, _DIRECTIONS))
-
-
-def _root(
-    problem: Problem, estimate: Estimate, regularizer: Regularizer, curvature: Curvature | None
-) -> Floats:
-    """A matrix F on the shifted basis, with FᵀF the inverse of the summed, penalized Hessian."""
-    method = estimate.method or replace(
-        choose(problem, Auto(), regularizer), family=estimate.family
-    )
-    to_shifted, ridge = method.coordinates.to_shifted, method.ridge_rows
-    # The lasso's zeros stay zero when a row is left out.
-    active = estimate.named[0, method.coordinates.used] != 0 if regularizer.l1 else slice(None)
-    if curvature is None:
-        top = method.squared_error.a[:, active]
-    else:
-        hessian = method.mean_loss.curved(curvature, problem.to_slots(estimate.shifted))
-        factor, order, rank, _ = lapack.dpstrf(np.nan_to_num(hessian[active][:, active]))
-        top = np.triu(factor)[: max(rank, 1), order.argsort()]
-    width = top.shape[1]
-    if not width:
-        return np.zeros((1, to_shifted.shape[0]))
-    triangle = triangle_of(top, 1e-9 * np.eye(width) if ridge is None else dense(ridge)[:, active])
-    solved = solve_triangular(triangle, _directions(width, problem), check_finite=False)
-    return np.asarray(compact(to_shifted[:, active]) @ solved / problem.summary.weight**0.5).T
+def _directions(width: int, rows: int, seed: int) -> Floats | None:
+    """A random projection that keeps lengths. There is none where leverages may come near 1."""
+    if not 2 * _DIRECTIONS < width < rows / 2:
+        return None
+    return np.random.default_rng(seed).normal(0, _DIRECTIONS**-0.5, (width, _DIRECTIONS))

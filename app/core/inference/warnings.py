@@ -7,15 +7,13 @@ from typing import cast
 import numpy as np
 
 from app.core.errors import Note, listed, quoted
-from app.core.estimate import Estimate
+from app.core.fit.problem import Problem
+from app.core.fit.result import Fit
 from app.core.formula.expressions import Name, numbers, spell, spell_number
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import input_names, terms_with
-from app.core.penalties import Regularizer
-from app.core.problem.problem import Problem
 from app.core.reports import Metrics, RegressionMetrics
-from app.core.solvers.closed_form import least_squares
 
 # Each redundant feature has a warning of its own, until there are too many to read.
 _MAX_REDUNDANCY_WARNINGS = 50
@@ -48,7 +46,7 @@ def two_values(problem: Problem) -> list[Note]:
     """For a regression that nobody asked for by name."""
     target = Name(problem.response.target)
     values = np.unique(numbers(target, problem.sample.frame))
-    if len(values) > 2 or problem.summary.rows < 5:
+    if len(values) > 2 or problem.r_factor.rows < 5:
         return []
     found = np.unique(
         np.hstack(problem.rows.map(lambda rows: np.unique(numbers(target, rows))[:3]))
@@ -63,17 +61,18 @@ def two_values(problem: Problem) -> list[Note]:
     return [Note("two_values", detail)]
 
 
-def perfect_fit(problem: Problem, estimate: Estimate, metrics: Metrics) -> list[Note]:
-    summary, start = problem.summary, problem.intercept
-    if not isinstance(metrics, RegressionMetrics) or not _spare(problem):
+def perfect_fit(fit: Fit, metrics: Metrics) -> list[Note]:
+    problem = fit.problem
+    r_factor, start = problem.r_factor, problem.intercept
+    if not isinstance(metrics, RegressionMetrics) or not _has_spare_rows(fit):
         return []
-    shifted = estimate.shifted[0]
-    if estimate.credibility:
+    named = fit.named[0]
+    if problem.smooths:
         perfect = (metrics.r2 or 0) > 1 - 1e-10 and (metrics.residual_df or 0) > 5
-    elif estimate.family.quadratic:
+    elif fit.family.quadratic:
         # Whether the inputs give the target away, even if a penalty holds the fit back.
-        fit = (problem.absorbed or problem).summary
-        shifted, perfect = least_squares(fit), fit.rest <= 1e-9 * summary.spread(start)
+        named = problem.basis.to_named @ problem.reduced.solution
+        perfect = problem.reduced.rest <= 1e-9 * r_factor.spread(start)
     elif metrics.r2 is None:  # The target is constant.
         size = abs(numbers(problem.response.expression, problem.sample.frame)[0])
         perfect = metrics.rmse is not None and metrics.rmse <= 1e-9 * size
@@ -82,14 +81,14 @@ def perfect_fit(problem: Problem, estimate: Estimate, metrics: Metrics) -> list[
     if not perfect:
         return []
     # A smooth's features are of about unit size, and an idle one's coefficient is not quite 0.
-    sizes = np.full(problem.basis.width, summary.weight**0.5)
-    sizes[: problem.plain.basis.width] = problem.plain.named_lengths
-    shares = np.abs(problem.basis.to_named @ shifted) * sizes
-    terms, target = problem.basis.terms, quoted(problem.response.target)
-    least = 1e-4 if estimate.credibility else 1e-7
+    sizes = np.full(len(named), r_factor.weight**0.5)
+    sizes[: problem.basis.width] = problem.named_lengths
+    shares = np.abs(named) * sizes
+    terms, target = fit.design.terms, quoted(problem.response.target)
+    least = 1e-4 if problem.smooths else 1e-7
     names = input_names(terms_with(terms, shares > least * shares.max()))
-    names += [one.name for one in problem.level_effects if one.effects.any()]
-    if not names or (estimate.family.quadratic and not summary.spread(start)):
+    names += [one.name for one in fit.level_effects if one.effects.any()]
+    if not names or (fit.family.quadratic and not r_factor.spread(start)):
         return [Note("perfect_fit", f"The target {target} is constant, so there are no tests.")]
     detail = (
         f"The target {target} follows exactly from {listed([*map(quoted, names)])}, so there is no "
@@ -99,24 +98,26 @@ def perfect_fit(problem: Problem, estimate: Estimate, metrics: Metrics) -> list[
     return [Note("perfect_fit", detail)]
 
 
-def _spare(problem: Problem) -> bool:
-    if problem.absorbed:
-        return bool(problem.absorbed.scores.residual_df)
-    return bool(problem.summary.rows > problem.summary.kept.sum())
+def _has_spare_rows(fit: Fit) -> bool:
+    """Whether there are more rows than unpenalized coefficients, so that noise could show."""
+    reduced, absorption = fit.problem.reduced, fit.problem.absorption
+    effects = absorption.source.parameters() if absorption else 0
+    return bool(reduced.rows > reduced.kept.sum() + effects)
 
 
-def redundancies(problem: Problem, estimate: Estimate) -> list[Note]:
-    left_out = np.flatnonzero(~estimate.used)
+def redundancies(fit: Fit) -> list[Note]:
+    left_out = np.flatnonzero(~fit.used)
     if not len(left_out):
         return []
-    summary, names, varies = problem.summary, problem.names, problem.varies
+    problem = fit.problem
+    r_factor, names, varies = problem.r_factor, problem.names, problem.varies
     details = []
     for j in left_out[:_MAX_REDUNDANCY_WARNINGS]:
-        if problem.absorbed and summary.kept[j]:
-            earlier = "" if problem.absorbed.spanned[j] else " and earlier features"
+        if problem.absorption and r_factor.kept[j]:
+            earlier = "" if problem.absorption.spanned[j] else " and earlier features"
             why = f"is spanned by the absorbed effects{earlier}"
-        elif summary.kept.sum() >= summary.rows and varies[j]:
-            why = f"is more than {summary.rows:,} rows can determine"
+        elif r_factor.kept.sum() >= r_factor.rows and varies[j]:
+            why = f"is more than {r_factor.rows:,} rows can determine"
         else:
             why = "is collinear with earlier features" if varies[j] else "is constant"
         details.append(f"{names[j]} {why}, so it is left out.")
@@ -125,11 +126,12 @@ def redundancies(problem: Problem, estimate: Estimate) -> list[Note]:
     return [Note("redundant_feature", detail) for detail in details]
 
 
-def loose_splines(problem: Problem, regularizer: Regularizer) -> list[Note]:
-    if not regularizer.terms:
+def loose_splines(fit: Fit) -> list[Note]:
+    problem = fit.problem
+    if not fit.penalty.splines:
         return []
     held = np.zeros(problem.basis.width, np.bool_)
-    for prior in regularizer.terms:
+    for prior in fit.penalty.splines:
         held[prior.features] = True
     labels = [
         "*".join(label for label, _ in one.labels) for one in terms_with(problem.basis.terms, held)
@@ -142,8 +144,9 @@ def loose_splines(problem: Problem, regularizer: Regularizer) -> list[Note]:
     return [Note("loose_spline", detail)]
 
 
-def separation(problem: Problem, estimate: Estimate, in_folds: list[str]) -> list[Note]:
-    names, family = estimate.separated.names(problem.basis.terms), estimate.family
+def separation(fit: Fit, in_folds: list[str]) -> list[Note]:
+    problem, family = fit.problem, fit.family
+    names = problem.separated.names(problem.basis.terms)
     details = []
     if names:
         details.append(

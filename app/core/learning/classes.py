@@ -48,6 +48,14 @@ def learn_classes(
             f'{len(counts):,}. Leave it out or, for a count, name a `family` such as "poisson".',
             "offset",
         )
+    if spec.absorb and len(counts) > 2:
+        raise InvalidError(
+            "invalid_combination",
+            f"`absorb` is for a regression or for two classes, and {quoted(response.target)} has "
+            f"{len(counts):,}. Most levels would lack some class, and have no finite effect on it. "
+            "Give each column the feature `smooth(category(…))`, which shrinks those effects.",
+            "absorb",
+        )
     classes = with_levels(response.classes, counts)
     learned = replace(
         response, classes=classes, family=family_of_classes(len(counts), spec.threshold)

@@ -5,10 +5,10 @@ from app.core.design.response import Response
 from app.core.formula.factors import Network
 from app.core.formula.featurizers import check_feature_count
 from app.core.formula.terms import Term, feature_count, smooth_of
+from app.core.history import History
 from app.core.learning.network import train_network
 from app.core.learning.terms import learn_terms
 from app.core.request.plan import Plan
-from app.core.solvers.history import History
 
 
 def learn(

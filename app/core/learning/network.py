@@ -13,15 +13,15 @@ from app.core.design.finite import check_finite
 from app.core.design.response import Response
 from app.core.families.family import Family
 from app.core.families.fitted import Fitted
+from app.core.fit.descent import lbfgs
+from app.core.fit.null_model import NullModel
+from app.core.fit.objective import Objective
+from app.core.fit.steps import Step
 from app.core.formula.expressions import numbers
 from app.core.formula.factors import Category, Network, Number, affine
+from app.core.history import History
 from app.core.linalg.matrices import length
-from app.core.objective import Objective
-from app.core.problem.null_model import NullModel
 from app.core.reports import Point
-from app.core.solvers.history import History
-from app.core.solvers.quasi_newton import quasi_newton
-from app.core.solvers.step import Step
 from app.core.table import Floats, Ints
 
 MAX_ROWS = 20_000
@@ -133,7 +133,7 @@ def train_network(
     # Training stops after this many iterations with no gain on the rows that are set aside.
     patience = 300 if sample.rows < 2_000 else 100
     best, best_at, best_cost = _initial(widths, random), 0, np.inf
-    for iteration, step in enumerate(islice(quasi_newton(Objective(loss), best), MAX_ITERATIONS)):
+    for iteration, step in enumerate(islice(lbfgs(Objective(loss), best), MAX_ITERATIONS)):
         history.add(partial(describe, step))
         history.progress(iteration / MAX_ITERATIONS)
         cost = watched.forward(loss.layers(step.theta))[0]

@@ -106,18 +106,31 @@ def length(vector: Floats) -> float:
 
 def factor_damped(matrix: Floats) -> Callable[[Floats], Floats]:
     """What solves a positive semidefinite system, given a diagonal just large enough to factor."""
-    sizes = np.where(matrix.diagonal() > 0, matrix.diagonal(), 1)
-    for damping in (1e-15, 1e-13, 1e-11, 1e-8, 1e-4) if len(matrix) else ():
+    return partial(solve_factored, damped_cholesky(matrix)[0])
+
+
+def damped_cholesky(
+    matrix: Floats, damping: float = 1e-15, added: Floats | float = 0.0
+) -> tuple[Floats | None, float]:
+    """The upper Cholesky factor of `matrix` + diag(`added`), and the damping that it needed.
+
+    Rounding can leave a semidefinite matrix slightly indefinite, so its diagonal is raised by the
+    share `damping`, and by more until it factors. The factor is None if no small share is enough.
+    """
+    sizes = np.where(matrix.diagonal() > 0, matrix.diagonal(), np.equal(added, 0))
+    while len(matrix) and damping < 1e-2:
         damped = matrix.T.copy(order="F")
-        np.einsum("ii->i", damped)[:] += damping * sizes
-        factor, failed = lapack.dpotrf(damped, clean=False, overwrite_a=True)
+        np.einsum("ii->i", damped)[:] += damping * sizes + added
+        factor, failed = lapack.dpotrf(damped, overwrite_a=True)
         if not failed:
-            return partial(_solve_factored, factor)
-    return np.zeros_like
+            return factor, damping
+        damping *= 16
+    return None, damping
 
 
-def _solve_factored(factor: Floats, vector: Floats) -> Floats:
-    return np.asarray(lapack.dpotrs(factor, vector)[0])
+def solve_factored(factor: Floats | None, vector: Floats) -> Floats:
+    """Solves a system from its `damped_cholesky` factor. With no factor, the answer is zero."""
+    return np.zeros_like(vector) if factor is None else np.asarray(lapack.dpotrs(factor, vector)[0])
 
 
 def solve_damped(matrix: Floats, vector: Floats) -> Floats:

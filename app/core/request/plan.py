@@ -106,7 +106,7 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
     if validation is not None:
         with blaming("validation.dataset"):
             match_columns(response, typed, row_filter, validation)
-    groupings = [] if spec.cluster is None else [_input(columns[spec.cluster])]
+    groupings = [_input(columns[name]) for name in spec.clusters]
     if judging and judging.by and judging.by not in used:
         groupings.append(_input(columns[judging.by]))
     warnings += notes
@@ -118,7 +118,8 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
 def _with_groupings(request: RunSpec, columns: Columns) -> RunSpec:
     """With their names as the table spells them."""
     with blaming("cluster"):
-        cluster = None if request.cluster is None else find_column(request.cluster, columns).name
+        clusters = [*dict.fromkeys(find_column(name, columns).name for name in request.clusters)]
+    cluster = clusters if len(clusters) > 1 else next(iter(clusters), None)
     with blaming("absorb"):
         absorb = [find_column(name, columns).name for name in request.absorb or ()]
         if (target := match_name(request.target, columns)) in absorb:
@@ -249,7 +250,7 @@ def plan_terms(
 def plan_inputs(request: RunSpec, table: Table, max_features: int) -> DefaultInputs:
     """What the request gets if it lists no `inputs`."""
     columns = {column.name: column for column in table.columns}
-    named = [request.target, request.weights, request.cluster, *(request.absorb or ())]
+    named = [request.target, request.weights, *request.clusters, *(request.absorb or ())]
     if request.offset is not None:
         with blaming("offset"):
             named += column_names(featurizers.expression_of(request.offset, columns))

@@ -4,7 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from app.core.errors import InvalidError, listed, quoted, suggestion
 from app.core.families.family import Family
-from app.core.request.spec import ClosedForm, Custom, GradientDescent, Linear, Polynomial, RunSpec
+from app.core.request.spec import (
+    ClosedForm,
+    Custom,
+    GradientDescent,
+    Learned,
+    Linear,
+    Polynomial,
+    RunSpec,
+)
 from app.core.table import match_name
 
 
@@ -17,19 +25,15 @@ def check_combinations(spec: RunSpec, rows: int) -> None:
 def check_smooths(spec: RunSpec) -> None:
     splines = "Leave it out, or use `spline(x, n)` in a `custom` featurizer."
     unsuited = {
-        "penalty": (spec.penalty, f"each choose their own `penalty`. {splines}"),
-        "solver": (spec.solver.kind != "auto", f"have a `solver` of their own. {splines}"),
+        "penalty": (
+            spec.penalty,
+            f"each get their own penalty by REML, which would undo a given `penalty`. {splines}",
+        ),
+        "solver": (
+            spec.solver.kind != "auto",
+            f"choose their penalties as they are fitted, which needs the `solver` auto. {splines}",
+        ),
         "intercept": (not spec.intercept, f"average 0, so they need the `intercept`. {splines}"),
-        "standard_errors": (
-            spec.standard_errors == "hc3",
-            "have no `hc3` errors. Use `cluster`, whose errors allow for uneven noise too: name "
-            "the rows' groups, or a column that numbers the rows.",
-        ),
-        "absorb": (
-            spec.absorb,
-            "do not go with `absorb`. Give each of its columns the feature `smooth(category(x))`, "
-            "or list it in the `inputs` of `auto`. For unshrunk levels, use `spline(x, n)`.",
-        ),
         "intervals": (
             spec.intervals == "classical",
             "are shrunk, so no classical interval holds. Leave `intervals` out.",
@@ -85,41 +89,30 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
 
 
 def _of_absorbing(spec: RunSpec) -> Iterator[tuple[str, str]]:
-    instead = "or leave `absorb` out and give each column the feature `smooth(category(…))`."
-    if spec.family is None:
+    if spec.family is not None and not spec.family.smooth:
         yield (
             "absorb",
-            f"`absorb` is for least squares and Poisson, but {quoted(spec.target)} is fitted as "
-            f'classes. For a 0/1 target set "task": "regression", {instead}',
+            "`absorb` does not suit quantiles: a level's quantile rests on one or two of its rows, "
+            "and that error biases the coefficients. Use the family `huber`, or leave `absorb` out "
+            "and give each column the feature `smooth(category(…))`.",
         )
-    elif not spec.family.absorbs:
-        yield (
-            "absorb",
-            f"`absorb` is for the families `gaussian` and `poisson`, not `{spec.family.kind}`. "
-            f"`poisson` with `cluster` suits any target of 0 or more. Use one of those, {instead}",
-        )
-    if spec.penalty and spec.penalty.strength != 0:
-        yield "penalty", f"`absorb` takes no `penalty`. Leave that out, {instead}"
-    if spec.searches:
-        yield (
-            "featurizer.degree",
-            "`absorb` searches no degrees. Run each with `validation`, and compare them.",
-        )
-    if not isinstance(spec.featurizer, Linear | Polynomial | Custom):
+    if isinstance(spec.featurizer, Learned):
         yield (
             "featurizer.kind",
-            f"`absorb` takes the featurizer `linear`, `polynomial` or `custom`. Use one, {instead}",
+            "A network learns its features without the absorbed effects, so they would imitate the "
+            "levels. Use the featurizer `linear`, `polynomial`, `custom` or `auto`.",
         )
     if isinstance(spec.solver, GradientDescent):
         yield (
             "solver.kind",
-            "`gradient_descent` cannot fit absorbed effects. Use the solver `auto`.",
+            "A level has only a few rows, so its effect curves the cost far less than a "
+            "coefficient does, and no rate of `gradient_descent` suits both. Use the solver `auto`.",
         )
     if spec.standard_errors == "hc3":
         yield (
             "standard_errors",
-            "`hc3` needs each row's leverage, which absorbed effects hide. Use `cluster`, whose "
-            "errors allow for uneven noise too.",
+            "`hc3` is biased beside absorbed effects, as the rows of a level share the error of "
+            "its effect. Use `cluster`, whose errors allow for uneven noise too.",
         )
     if not spec.intercept:
         yield (

@@ -244,8 +244,10 @@ class RunSpec(Options):
     """Default: none. A search takes 5 folds, by time if the model has a trend in a timestamp."""
     standard_errors: Literal["classical", "hc3"] = "classical"
     """HC3 allows for noise of uneven size."""
-    cluster: ColumnName | None = Field(None, title="Cluster errors by")
-    """A column whose rows of one value may be correlated: it gives cluster-robust errors."""
+    cluster: ColumnName | Annotated[list[ColumnName], Field(min_length=1, max_length=2)] | None = (
+        Field(None, title="Cluster errors by")
+    )
+    """One column, or two, whose rows of one value may be correlated. Errors are cluster-robust."""
     intervals: Literal["auto", Intervals] = Field("auto", title="Prediction intervals")
     """`classical` assumes normal noise of one size. `calibrated` follows the errors on unseen rows.
 
@@ -290,6 +292,10 @@ class RunSpec(Options):
         """The first such option that is given."""
         options = ("positive_class", "threshold")
         return next((one for one in options if getattr(self, one) is not None), None)
+
+    @property
+    def clusters(self) -> list[str]:
+        return [self.cluster] if isinstance(self.cluster, str) else self.cluster or []
 
     @property
     def robust(self) -> bool:

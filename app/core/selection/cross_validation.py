@@ -1,5 +1,6 @@
 """Fits a grid on some rows and judges it on others: on held-out rows, or fold by fold."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,21 +10,22 @@ import numpy as np
 
 from app.core.data.batches import Batch
 from app.core.data.rows import Rows
+from app.core.design.design import Design
 from app.core.design.model_matrix import ModelMatrix
 from app.core.design.r_factor import FoldProducts
 from app.core.design.response import Response
 from app.core.families.fitted import Fitted, FittedValues, Scorer
+from app.core.fit.problem import Problem, build_problem
+from app.core.fitting import problem_of
 from app.core.formula.factors import Category, Network, Spline
 from app.core.formula.terms import Term, feature_count, with_factors
+from app.core.history import History
 from app.core.learning.learn import learn
-from app.core.own_methods import own_method
-from app.core.problem.problem import Problem, pose
 from app.core.progress import Progress
 from app.core.request.plan import DEFAULT_FOLDS, Plan
 from app.core.request.spec import GradientDescent, Validation
 from app.core.selection.grid import Choice, Grid
 from app.core.selection.splitter import Split, split_of
-from app.core.solvers.history import History
 from app.core.table import Floats
 
 _MAX_FOLD_SUMMARY_VALUES = 30_000_000
@@ -38,8 +40,8 @@ class Trial:
     losses: dict[Choice, float]
     rows: int
     weight: float
-    # Those rows; or their fold, if it was judged from its summary.
-    judged: ModelMatrix | int
+    # Each choice's matrix of those rows, or their fold if it was judged from its cross-products.
+    judged: dict[Choice, ModelMatrix] | int
 
 
 @dataclass
@@ -77,15 +79,16 @@ class CrossValidation:
         sources = [
             source
             for one in trials
-            if isinstance(one.judged, ModelMatrix)
-            for source in one.judged.scores(one.judged.design.to_slots(one.fits[choice])).sources
+            if isinstance(one.judged, dict)
+            for matrix in [one.judged[choice]]
+            for source in matrix.fitted(matrix.linear(one.fits[choice])).sources
         ]
         if fits := {one.judged: one.fits[choice] for one in trials if isinstance(one.judged, int)}:
             sources.append((self.training, self._scoring_by_fold(fits)))
         rows = sum(one.rows for one in trials)
         return FittedValues(sources, rows, self.plan.spec.intercept, log_target=self.response.log)
 
-    def pose(self, training: Rows) -> Problem:
+    def problem_of(self, training: Rows) -> Problem:
         history = History(progress=training.progress)
         # A fold may lack the reference level that was named, and predicts alike with any other.
         blank = with_factors(
@@ -93,16 +96,16 @@ class CrossValidation:
             lambda one: replace(one, reference=None) if isinstance(one, Category) else one,
         )
         terms = learn(self.plan, blank, self.response, training, history)
-        return pose(terms, self.response, training, self.plan.spec.seed, self.grid.shrinks)[0]
+        return problem_of(self.plan, terms, self.response, training, self.grid.shrinks)
 
     def summarized(self, progress: Progress) -> tuple[Problem, FoldProducts] | None:
-        """All the rows' problem with each fold's summary, if those can hold every fit and cost."""
+        """All the rows' problem with each fold's r_factor, if those can hold every fit and cost."""
         spec, terms = self.plan.spec, self._shared_terms
         if self._summarized is None and terms is not None:
             by_fold = self._split.parts, self._split.sort
             training = self.training.during(progress)
-            self._summarized = pose(
-                terms, self.response, training, spec.seed, self.grid.shrinks, by_fold
+            self._summarized = build_problem(
+                terms, self.response, training, spec.seed, self.grid.shrinks, folds=by_fold
             )
             self.grid.meet(self._summarized[0])
         return self._summarized
@@ -116,7 +119,8 @@ class CrossValidation:
         spec, folds, blank = self.plan.spec, self.plan.spec.folds, self.grid.blank_terms
         if (
             folds is None
-            or own_method(self.plan)
+            or self.plan.smooths
+            or spec.absorb
             or not self.response.family.quadratic
             or self.plan.imputes
             or any(isinstance(one, Spline | Network) for term in blank for one in term.factors)
@@ -129,24 +133,29 @@ class CrossValidation:
         return terms if width <= fitted and parts * width**2 <= _MAX_FOLD_SUMMARY_VALUES else None
 
     def _refit(self, training: Rows, judged: Rows) -> Trial:
-        if method := own_method(self.plan):
-            history = History(progress=training.progress.still())
-            problem, found = method(self.plan, self.response, training, history, None)
-            fits = dict.fromkeys(self.grid.choices(), found.shifted)
-            self.grid.family = self.grid.family or found.family
-        else:
-            problem = self.pose(training)
-            self.grid.meet(problem)
-            fits = self.grid.fit(problem)
-        matrix = ModelMatrix(problem.design, self.response, judged)
-        losses, weight = matrix.losses(self.grid.family or problem.family, [*fits.values()])
-        return Trial(fits, dict(zip(fits, losses, strict=True)), judged.size, weight, matrix)
+        problem = self.problem_of(training)
+        self.grid.meet(problem)
+        estimates = self.grid.fit(problem)
+        family = self.grid.family or problem.family
+        # Choices share one design, and so one pass, unless each has its own absorbed effects.
+        by_design: dict[Design, list[Choice]] = defaultdict(list)
+        for choice, found in estimates.items():
+            by_design[found.design_for(problem)].append(choice)
+        fits = {choice: found.shifted for choice, found in estimates.items()}
+        matrices, losses = dict[Choice, ModelMatrix](), dict[Choice, float]()
+        for design, choices in by_design.items():
+            matrix = ModelMatrix(design, self.response, judged)
+            summed, weight = matrix.losses(family, [fits[choice] for choice in choices])
+            matrices |= dict.fromkeys(choices, matrix)
+            losses |= zip(choices, summed, strict=True)
+        return Trial(fits, losses, judged.size, weight, matrices)
 
     def _from_summaries(self, whole: Problem, summaries: FoldProducts, fold: int) -> Trial | None:
-        summary = summaries.without(fold, or_later=self._split.ordered)
-        if summary is None or summary.rows < whole.basis.width:
+        r_factor = summaries.without(fold, or_later=self._split.ordered)
+        if r_factor is None or r_factor.rows < whole.basis.width:
             return None
-        fits = self.grid.fit(replace(whole, summary=summary))
+        estimates = self.grid.fit(replace(whole, r_factor=r_factor))
+        fits = {choice: one.shifted for choice, one in estimates.items()}
         losses = summaries.losses(fold, np.vstack([*fits.values()]))
         rows, weight = int(summaries.rows[fold]), summaries.weights[fold]
         return Trial(fits, dict(zip(fits, losses, strict=True)), rows, weight, fold)
@@ -158,7 +167,8 @@ class CrossValidation:
         groups: list[tuple[int, list[int], Scorer]] = []
         for group, members in groupby(sorted(fits), lambda fold: fold // _FOLDS_AT_ONCE):
             folds = [*members]
-            [(_, by_all)] = problem.scores(np.vstack([fits[fold] for fold in folds])).sources
+            linear = problem.matrix.linear(np.vstack([fits[fold] for fold in folds]))
+            [(_, by_all)] = problem.matrix.fitted(linear).sources
             groups.append((group, folds, by_all))
 
         def score(batch: Batch) -> Iterator[Fitted]:

@@ -3,14 +3,15 @@
 from dataclasses import dataclass, replace
 
 from app.core.errors import InvalidError
-from app.core.estimate import estimate, estimate_path
 from app.core.families.family import Family
+from app.core.fit.estimate import estimate
+from app.core.fit.penalty import Penalty, prior_strength
+from app.core.fit.problem import Problem
+from app.core.fit.result import Estimate
+from app.core.fitting import fit_path
 from app.core.formula.terms import feature_count
-from app.core.penalties import Regularizer, prior_strength
-from app.core.problem.problem import Problem
 from app.core.request.plan import Plan
-from app.core.selection.strengths import automatic_strengths, regularizers_for
-from app.core.table import Floats
+from app.core.selection.strengths import automatic_strengths, penalties_for
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Choice:
 
 class Grid:
     def __init__(self, plan: Plan) -> None:
-        self._spec = plan.spec
+        self._plan, self._spec = plan, plan.spec
         given = plan.spec.penalty.strength if plan.spec.penalty else None
         # With "auto", the first problem sets them.
         self._strengths: list[float | None] = []
@@ -43,43 +44,42 @@ class Grid:
         return [Choice(degree, s) for degree in self._spec.degrees for s in self._strengths]
 
     def meet(self, problem: Problem) -> None:
-        self.baseline = problem.summary.baseline_cost(problem.intercept)
+        self.baseline = problem.r_factor.baseline_cost(problem.intercept)
         self._strengths = self._strengths or [*automatic_strengths(self._spec, problem)]
 
-    def fit(self, problem: Problem) -> dict[Choice, Floats]:
-        """The shifted coefficients of each choice that can be fitted."""
+    def fit(self, problem: Problem) -> dict[Choice, Estimate]:
+        """The estimate of each choice that can be fitted."""
         strengths = sorted(self._strengths, key=lambda strength: -(strength or 0))
-        regularizers = regularizers_for(self._spec, strengths, problem)
+        penalties = penalties_for(self._spec, strengths, problem)
         self.separated |= dict.fromkeys(problem.separated.names(problem.basis.terms))
-        fits: dict[Choice, tuple[Family, Floats]] = {}
+        fits: dict[Choice, Estimate] = {}
         for degree in self._spec.degrees:
-            path = self._path(up_to(degree, problem), regularizers)
+            path = self._path(up_to(degree, problem), penalties)
             fits |= {Choice(degree, s): one for s, one in zip(strengths, path, strict=True) if one}
         if not fits and self.failure:
             raise self.failure
-        self.family = self.family or [*fits.values()][len(fits) // 2][0]
-        return {choice: shifted for choice, (_, shifted) in fits.items()}
+        self.family = self.family or [*fits.values()][len(fits) // 2].family
+        return fits
 
-    def _path(
-        self, problem: Problem, regularizers: list[Regularizer]
-    ) -> list[tuple[Family, Floats] | None]:
+    def _path(self, problem: Problem, penalties: list[Penalty]) -> list[Estimate | None]:
         try:
-            return [*estimate_path(problem, self._spec.solver, regularizers)]
+            return [*fit_path(self._plan, problem, penalties)]
         except InvalidError as error:
             self.failure = error
-        if len(regularizers) > 1:
-            return [self._path(problem, [one])[0] for one in regularizers]
+        if len(penalties) > 1:
+            return [self._path(problem, [one])[0] for one in penalties]
         if self.failure.code != "separation":
             return [None]
         # Some folds can be separable when the whole table is not.
         self.separated["some of the features together"] = None
-        guard = Regularizer(l2=prior_strength(problem))
-        found = estimate(problem, self._spec.solver, guard)
-        return [(found.family, found.shifted)]
+        guard = Penalty(l2=prior_strength(problem))
+        return [estimate(problem, self._spec.solver, guard)]
 
 
 def up_to(degree: int | None, problem: Problem) -> Problem:
     terms = [term for term in problem.basis.terms if not degree or len(term.factors) <= degree]
     if len(terms) == len(problem.basis.terms):
         return problem
-    return replace(problem, summary=problem.summary.leading(feature_count(terms)))
+    width, absorption = feature_count(terms), problem.absorption
+    absorption = absorption and replace(absorption, r_factor=absorption.r_factor.leading(width))
+    return replace(problem, r_factor=problem.r_factor.leading(width), absorption=absorption)

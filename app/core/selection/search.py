@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from app.core.design.finite import out_of_range
 from app.core.errors import InvalidError
-from app.core.estimate import estimate
 from app.core.families.family import Family
 from app.core.families.fitted import FittedValues
-from app.core.penalties import Regularizer
+from app.core.fit.estimate import estimate
+from app.core.fit.penalty import Penalty
 from app.core.progress import Progress
 from app.core.reports import Candidate, Metrics, finite
 from app.core.request.spec import Auto
@@ -72,7 +72,9 @@ def _has_no_minimum(validation: CrossValidation, choice: Choice) -> bool:
     if choice.strength or not (in_doubt and validation.grid.failure):
         return False
     try:
-        estimate(up_to(choice.degree, validation.pose(validation.training)), Auto(), Regularizer())
+        estimate(
+            up_to(choice.degree, validation.problem_of(validation.training)), Auto(), Penalty()
+        )
     except InvalidError as error:
         validation.grid.failure = error
         return True

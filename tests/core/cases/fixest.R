@@ -13,11 +13,16 @@ case <- function(target, absorb, cluster = NULL, weights = NULL) {
   m <- if (target == "y") {
     feols(formula, d, vcov = v, weights = w, fixef.tol = 1e-11)
   } else {
-    fepois(formula, d, vcov = v, weights = w, offset = ~log(hours), fixef.tol = 1e-11, glm.tol = 1e-12)
+    family <- switch(target, count = poisson(), hired = binomial(), cost = Gamma(link = "log"))
+    offset <- if (target == "count") ~log(hours)
+    feglm(formula, d, family, vcov = v, weights = w, offset = offset, fixef.tol = 1e-11, glm.tol = 1e-12, glm.iter = 200)
   }
   table <- coeftable(m)[c("x", "z"), ]
-  metrics <- sprintf('"rows": %d, "residual_df": %d, ', nobs(m), nobs(m) - m$nparams)
-  metrics <- paste0(metrics, if (target != "y") {
+  metrics <- sprintf('"rows": %d', nobs(m))
+  if (target != "hired") metrics <- sprintf('%s, "residual_df": %d, ', metrics, nobs(m) - m$nparams)
+  metrics <- paste0(metrics, if (target == "hired") {
+    ""
+  } else if (target != "y") {
     sprintf('"deviance": %.12g', deviance(m))
   } else {
     paste0(
@@ -29,7 +34,7 @@ case <- function(target, absorb, cluster = NULL, weights = NULL) {
   spec <- paste0(
     '"target": ', quoted(target),
     if (length(absorb)) paste0(', "absorb": [', quoted(absorb), "]"),
-    if (length(cluster)) paste0(', "cluster": ', quoted(cluster)),
+    if (length(cluster)) paste0(', "cluster": [', quoted(cluster), "]"),
     if (length(weights)) ', "weights": "w"'
   )
   sprintf(
@@ -49,7 +54,15 @@ for (target in c("y", "count")) {
     case(target, both, "town", "w"),
     case(target, both, "year"),
     case(target, c("person", "town", "year"), "town"),
-    case(target, c("year", both), "firm", "w")
+    case(target, c("year", both), "firm", "w"),
+    case(target, NULL, both),
+    case(target, NULL, c("town", "year"), "w"),
+    case(target, both, both),
+    case(target, "person", c("town", "year")),
+    case(target, c("person", "year"), c("firm", "year"), "w")
   )
+}
+for (target in c("hired", "cost")) {
+  cases <- c(cases, case(target, "town", "town"), case(target, both, "person", "w"), case(target, "person", both))
 }
 cat("[", paste(cases, collapse = ",\n"), "]\n", sep = "")

@@ -57,7 +57,7 @@ export function coefficientsCard(model) {
   const hint = [
     `What one unit of each feature adds to ${predictorName(model)}.`,
     hasLogLink(model) && "Its ratio is what that multiplies the prediction by.",
-    cluster && `The errors rest on ${number(clusters)} clusters of ${cluster}.`,
+    clusters && `The errors rest on ${number(clusters)} clusters of ${[cluster].flat().join(" and ")}.`,
     !hasErrors &&
       "There are no intervals under a penalty, with smooth or learned features, " +
         "with no rows to spare, or before convergence.",

@@ -1,0 +1,107 @@
+"""Penalized iteratively reweighted least squares (IRLS; Nelder and Wedderburn, 1972).
+
+With W the rows' curvatures at the present θ, each step solves
+
+    (XᵀWX + S)·δ = −∇J(θ)
+
+and moves along δ as far as a line search allows. That is Newton's method on J. It is also the
+weighted least-squares fit of the working response z = η − slope/curvature, which gives the method
+its name. Solving for the step δ, and not for θ itself, lets an approximate XᵀWX reach the exact
+minimum, since only the gradient decides where the steps end.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from app.core.fit.lasso import proximal_newton_step
+from app.core.fit.objective import Objective
+from app.core.fit.steps import Stall, Step, Steps, line_search
+from app.core.fit.system import Secant, System, solve_with_secants, updated_by_secants
+from app.core.table import Floats
+
+_MAX_SECANTS = 20
+# From θ, the step δ and the system: whether J is now sure to have a minimum.
+MinimumProof: TypeAlias = Callable[[Floats, Floats, System], bool]
+
+
+def irls(
+    objective: Objective,
+    theta: Floats,
+    system: System | None = None,
+    secants: Sequence[Secant] = (),
+    *,
+    reweights: bool = True,
+    has_minimum: MinimumProof | None = None,
+    precision: float = 0.0,
+) -> Steps:
+    """Yields each iterate, with the gap −∇Jᵀδ/2 that estimates its cost above the minimum.
+
+    By default, every step computes XᵀWX anew. That is expensive on a large table, so the caller may
+    give a `system` to start with. It is then reused, with BFGS corrections from the `secants`,
+    until progress slows. If `reweights` is false, it is reused to the end.
+
+    The gap is reported as infinite until `has_minimum` is sure. That proof needs a new system,
+    which is computed at the latest when the gap falls to `precision` times the cost.
+    """
+    reuses, is_sure, is_final = system is not None, has_minimum is None, False
+    cost, gradient = objective.evaluate(theta)
+    last_gap, stalled = math.inf, Stall(40)
+    while True:
+        negligible = max(precision * cost, objective.rounding)
+        if system is not None:
+            step, gap = _step(objective, theta, gradient, system, secants)
+            if reweights and (
+                _is_slow(gap, last_gap, system) or (not is_sure and gap <= negligible)
+            ):
+                system = None
+        if system is None:
+            system, secants = objective.system(theta), ()
+            step, gap = _step(objective, theta, gradient, system, secants)
+            is_sure = is_sure or (has_minimum is not None and has_minimum(theta, step, system))
+            is_final = gap <= negligible
+
+        norm, last_gap = objective.gradient_norm(theta, gradient), gap
+        known_gap = math.inf if not is_sure else gap if gap > objective.rounding else 0.0
+        yield Step(theta, cost, norm, known_gap, step, system, secants, is_final)
+
+        moved = None if stalled(cost, gap) else line_search(objective, theta, cost, step, -gap)
+        if moved is None:
+            return
+        secant = Secant(moved[0] - theta, moved[2] - gradient)
+        theta, cost, gradient = moved
+        if not reuses:
+            system = None
+        elif secant.curvature > 0 and not is_final:
+            secants = (*secants, secant)[-_MAX_SECANTS:]
+
+
+def _step(
+    objective: Objective, theta: Floats, gradient: Floats, system: System, secants: Sequence[Secant]
+) -> tuple[Floats, float]:
+    """The move to the minimum of J's quadratic model, and how far that model falls."""
+    if objective.lasso is None:
+        step = -solve_with_secants(system.solve, secants, gradient)
+        return step, -float(gradient @ step) / 2
+    if (demeaning := system.gram.demeaning) is None:
+        hessian = updated_by_secants(system.matrix, secants)
+        return proximal_newton_step(objective, theta, gradient, hessian)
+    # The L1 penalty is on the dense columns alone, so absorbed levels are eliminated around it.
+    dense, levels = slice(system.columns), gradient[system.columns :]
+    reduced = gradient[dense] - demeaning.tables @ levels
+    own = replace(objective, lasso=objective.lasso[dense])
+    step, gap = proximal_newton_step(own, theta[dense], reduced, system.matrix)
+    moves = -demeaning.solve(levels)
+    return np.append(step, moves - step @ demeaning.tables), gap - float(levels @ moves) / 2
+
+
+def _is_slow(gap: float, last_gap: float, system: System) -> bool:
+    """Whether a reused system has stopped paying. One that gives no step at all has too.
+
+    A wide system costs more gradients to compute, and so is given longer. Both shares are below the
+    1/e by which the gap falls in each step when the rows are separated.
+    """
+    return not 0 < gap <= (0.02 if system.columns < 100 else 0.25) * last_gap

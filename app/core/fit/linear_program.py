@@ -1,0 +1,165 @@
+"""The least sum of losses with one corner each, by Mehrotra's primal-dual interior point method.
+
+Row i has the residual rᵢ = yᵢ − xᵢ·θ and the loss max(lowᵢ·rᵢ, highᵢ·rᵢ). An L1 penalty is one more
+such row for each coefficient. At the minimum each row has a slope d between its low and its high
+such that Xᵀd is the gradient of the ridge, and only a row with no residual has it strictly between.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from app.core.design.block import Block
+from app.core.design.model_matrix import ModelMatrix
+from app.core.fit.objective import Objective
+from app.core.linalg.matrices import Matrix, factor_damped
+from app.core.table import Floats, Ints
+
+_MAX_ITERATIONS = 200
+# A row is an outlier if its residual is this many times those of nine rows in ten.
+_FAR = 1e4
+
+
+class Pinballs(NamedTuple):
+    residuals: Floats
+    low: Floats
+    high: Floats
+
+
+@dataclass(frozen=True)
+class LinearProgram:
+    """X is the rows of `features`, then `extra`, and then the L1 penalty's."""
+
+    # The matrix that the `features` are rows of.
+    matrix: ModelMatrix
+    features: Block
+    extra: Floats
+    # The losses at the `start`, for all rows but the penalty's.
+    pinballs: Pinballs
+    # Only its penalties are used.
+    objective: Objective
+    start: Floats
+
+    @cached_property
+    def penalized(self) -> Ints:
+        return np.flatnonzero(self.objective.lasso if self.objective.lasso is not None else [])
+
+    def all_pinballs(self) -> Pinballs:
+        if self.objective.lasso is None:
+            return self.pinballs
+        pulls = self.objective.lasso[self.penalized]
+        own = -self.start[self.penalized], -pulls, pulls
+        return Pinballs(*map(np.append, self.pinballs, own))
+
+    def pull(self, theta: Floats) -> Floats:
+        ridge = self.objective.ridge
+        return np.zeros(len(theta)) if ridge is None else ridge @ theta
+
+    def times(self, theta: Floats) -> Floats:
+        main = self.matrix.linear(theta[None])(self.features)[0]
+        return np.concatenate([main, self.extra @ theta, theta[self.penalized]])
+
+    def transposed_times(self, values: Floats) -> Floats:
+        main, extra, penalty = self._parts(values)
+        [sums] = self.matrix.by_column(self.features.transposed_times(main[None]))
+        result: Floats = sums + extra @ self.extra
+        result[self.penalized] += penalty
+        return result
+
+    def solver(self, weights: Floats) -> Callable[[Floats], Floats]:
+        """The solver of (Xᵀ·diag(weights)·X + ridge)·θ = b."""
+        (main, extra, penalty), change = self._parts(weights), cast(Matrix, self.matrix.coordinates)
+        [gram] = self.matrix.design.grams(self.features.cross_products(main))
+        matrix = change.T @ (gram @ change) + self.extra.T * extra @ self.extra
+        matrix[self.penalized, self.penalized] += penalty
+        ridge = self.objective.ridge
+        return factor_damped(np.asarray(matrix if ridge is None else matrix + ridge))
+
+    def _parts(self, values: Floats) -> list[Floats]:
+        return np.split(values, [self.features.size, self.features.size + len(self.extra)])
+
+
+class _Point(NamedTuple):
+    theta: Floats
+    # How far each row's slope is above its low, and below its high: (2 × rows).
+    room: Floats
+    # Each residual's negative and positive parts: (2 × rows).
+    parts: Floats
+
+
+def solve_program(program: LinearProgram) -> list[tuple[Floats, float]]:
+    """Gives each iterate with a lower bound on the minimum.
+
+    A gross outlier's loss would hide the other rows' in its rounding. So it is brought nearer,
+    which leaves the minimum where it is as long as the row stays on its side.
+    """
+    residuals, low, high = program.pinballs
+    sizes = np.abs(residuals[residuals != 0])
+    reach = _FAR * np.quantile(sizes, 0.9, method="lower") if len(sizes) else 0.0
+    while True:
+        near = residuals.clip(-reach, reach)
+        found = [*_iterates(replace(program, pinballs=Pinballs(near, low, high)))]
+        cut = residuals - near
+        change = program.times(found[-1][0] - program.start)[: len(near)]
+        if not (np.sign(cut) * change > reach / 2).any():
+            rest = np.maximum(low * cut, high * cut).sum()
+            return [(theta, lower + rest) for theta, lower in found]
+        reach *= _FAR
+
+
+def _iterates(program: LinearProgram) -> Iterator[tuple[Floats, float]]:
+    residuals, low, high = program.all_pinballs()
+    widths = high - low
+    size = float(np.abs(residuals) @ widths / widths.sum())
+    parts = np.maximum([-residuals, residuals], 0) + size
+    point, floor = _Point(program.start, np.array([-low, high]), parts), None
+    for _ in range(_MAX_ITERATIONS):
+        theta, room, parts = point
+        cost = np.maximum(low * residuals, high * residuals).sum() + theta @ program.pull(theta) / 2
+        gap = float(np.vdot(room, parts))
+        floor = 1e-16 * cost if floor is None else floor
+        if not gap > 1e-12 * cost + floor:
+            break
+        yield theta, cost - gap
+        move, change = _step(program, point, residuals, low, widths)
+        point, residuals = _Point(*map(np.add, point, move)), residuals - change
+    # A coefficient whose slope is well inside its range is at its corner, which is zero.
+    own = slice(len(widths) - len(program.penalized), None)
+    inside = room[:, own].min(axis=0) / widths[own] * size > 100 * np.abs(residuals[own])
+    theta = theta.copy()
+    theta[program.penalized[inside & (np.abs(residuals[own]) < 1e-7 * size)]] = 0
+    yield theta, cost - gap
+
+
+def _step(
+    program: LinearProgram, point: _Point, residuals: Floats, low: Floats, widths: Floats
+) -> tuple[_Point, Floats]:
+    """Newton's move towards room·parts = target, and the change that it makes in X·θ."""
+    theta, room, parts = point
+    ratios = parts / room
+    weights = 1 / (ratios[0] + ratios[1])
+    solve, slopes, pull = program.solver(weights), low + room[0], program.pull(theta)
+
+    def direction(targets: Floats | None) -> tuple[_Point, Floats, float, float]:
+        aims = residuals if targets is None else residuals + targets[0] - targets[1]
+        move = solve(program.transposed_times(weights * aims + slopes) - pull)
+        change = program.times(move)
+        rooms = np.multiply.outer([1, -1], weights * (aims - change))
+        pieces = -parts - ratios * rooms
+        if targets is not None:
+            pieces += targets
+        dual, primal = (1 / max(-(a / b).min(), 1e-9) for a, b in ((rooms, room), (pieces, parts)))
+        if program.objective.ridge is not None:
+            dual = primal = min(dual, primal)
+        return _Point(move, rooms, pieces), change, min(0.9995 * dual, 1), min(0.9995 * primal, 1)
+
+    # Mehrotra's predictor step aims at a gap of zero, and its success sets the corrector's target.
+    trial, _, dual, primal = direction(None)
+    gap = np.vdot(room, parts)
+    left = np.vdot(room + dual * trial.room, parts + primal * trial.parts) / gap
+    target = left**3 * gap / (2 * widths.sum()) * widths
+    move, change, dual, primal = direction((target - trial.room * trial.parts) / room)
+    return _Point(primal * move.theta, dual * move.room, primal * move.parts), primal * change

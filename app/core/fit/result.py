@@ -1,0 +1,159 @@
+"""What every solver returns: a `Fit`, from which all inference is computed."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from app.core.design.block import Linear
+from app.core.design.dense_matrix import AnyMatrix
+from app.core.design.design import Design
+from app.core.design.gram import Gram
+from app.core.design.model_matrix import ModelBlock
+from app.core.errors import Note
+from app.core.families.family import Curvature, Family
+from app.core.families.fitted import FittedValues, Squares
+from app.core.fit.parametrization import Parametrization, parametrize
+from app.core.fit.penalty import Penalty
+from app.core.fit.problem import Problem
+from app.core.fit.system import System
+from app.core.fit.working_model import WorkingModel
+from app.core.formula.level_effects import LevelEffects
+from app.core.formula.terms import Term, feature_names, networks_in
+from app.core.linalg.matrices import compact, corner_of, dense, inverse_of, padded, triangle_of
+from app.core.request.spec import Auto
+from app.core.table import Floats, Mask
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """All that is needed, beside the problem's own terms, to predict a row."""
+
+    family: Family
+    # The coefficients on the shifted basis, and then those of the smooths: a row for each output.
+    shifted: Floats
+    smooths: tuple[Term, ...] = ()
+    level_effects: tuple[LevelEffects, ...] = ()
+
+    def design_for(self, problem: Problem) -> Design:
+        if not (self.smooths or self.level_effects):
+            return problem.design
+        return Design([*problem.basis.terms, *self.smooths], level_effects=self.level_effects)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(Estimate):
+    problem: Problem
+    penalty: Penalty
+    # The same coefficients for the named features, and the features that have a coefficient.
+    named: Floats
+    used: Mask
+    # J at the end, with the penalty.
+    cost: float
+    # The rows that were fitted, and the model as a function of their blocks.
+    matrix: AnyMatrix
+    linear: Linear
+    # The features whose coefficients have no standard error, such as those that a prior decides.
+    untested: Mask
+    # The exact solver's parametrization, and its last system if that was computed at the minimum.
+    form: Parametrization | None = None
+    system: System | None = None
+    # What REML leaves: the working model, each feature's effective degrees of freedom, and φ.
+    posterior: WorkingModel | None = None
+    edf: Floats | None = None
+    dispersion: float | None = None
+    # The sums of squares, where the R factor holds them more exactly than a pass would give them.
+    squares: Squares | None = None
+    not_converged: Note | None = None
+    warnings: Sequence[Note] = ()
+
+    @cached_property
+    def design(self) -> Design:
+        return self.design_for(self.problem)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return feature_names(self.design.terms) if self.smooths else self.problem.names
+
+    @property
+    def is_testable(self) -> bool:
+        """Standard errors need a minimum, no given penalty, and no features that were learned."""
+        biased = self.penalty.shrinks or self.penalty.splines
+        return not (biased or self.not_converged or networks_in(self.problem.basis.terms))
+
+    def parameters(self, clusters: Sequence[str] = ()) -> int:
+        """The degrees of freedom that an output uses, less any effects nested in `clusters`."""
+        problem = self.problem
+        if self.edf is not None:
+            count = round(float(self.edf.sum()) / len(self.shifted))
+        else:
+            count = int(problem.reduced.kept.sum())
+            if not self.is_testable:
+                count = min(count, int(np.count_nonzero(self.named)))
+        return count + (problem.absorption.source.parameters(clusters) if problem.absorption else 0)
+
+    @cached_property
+    def fitted(self) -> FittedValues:
+        """The fitted values of the training rows."""
+        fitted = replace(
+            self.matrix.fitted(self.linear),
+            parameters=self.parameters(),
+            squares=self.squares,
+            log_target=self.problem.response.log,
+        )
+        return fitted if self.squares else fitted.kept(len(self.shifted))
+
+    def root_dispersion(self) -> float:
+        """√φ, or NaN if the rows cannot tell it."""
+        if self.dispersion is None:
+            return self.family.root_dispersion(self.fitted)
+        return float(self.dispersion**0.5)
+
+    def working_model(self, curvature: Curvature | None) -> WorkingModel:
+        """The weighted least-squares problem at the minimum, with this curvature in its W."""
+        if self.posterior is not None:
+            return self.posterior
+        problem, absorption = self.problem, self.problem.absorption
+        if curvature is None and self.matrix is problem.fitted_matrix:
+            # W is then just the rows' weights, as it is in the R factor.
+            root, by_level = self._ridge_root() if self.penalty else problem.reduced.inverse, None
+            if absorption:
+                by_level = absorption.matrix.by_grouping(absorption.demeaning.equations.variances)
+            return WorkingModel(self.matrix, None, root[None], level_variances=by_level)
+
+        def weigh(block: ModelBlock) -> Iterable[Floats]:
+            y = block.y
+            return [np.ones(len(y))] if curvature is None else curvature(y, block.eta(linear))
+
+        form, linear, weight = self._exact_form, self.linear, problem.reduced.weight
+        system = self.system if curvature == self.family.curvature else None
+        system = system or System(form.matrix.gram(weigh, form.outputs), form.objective.ridge)
+        found = WorkingModel.of(system, form.matrix, curvature, weight, form.outputs)
+        if not (active := self._active).all():
+            [root] = System(Gram([corner_of(system.matrix, active)])).roots
+            found = replace(found, root=padded(root, active)[None] / weight**0.5)
+        return replace(found, to_shifted=form.coordinates.to_shifted)
+
+    @cached_property
+    def _exact_form(self) -> Parametrization:
+        return self.form or parametrize(self.problem, Auto(), self.penalty).but(family=self.family)
+
+    @property
+    def _active(self) -> Mask:
+        """The coordinates that a lasso has not set to zero. Leaving one row out changes no zero."""
+        form = self._exact_form
+        if not self.penalty.l1:
+            return np.ones(form.outputs * form.columns, np.bool_)
+        return np.asarray(self.named[:, form.coordinates.used] != 0).ravel()
+
+    def _ridge_root(self) -> Floats:
+        """A root of (HᵀH + S)⁻¹ on the shifted basis. QR keeps a slight ridge's digits."""
+        form, active = self._exact_form, self._active
+        to_shifted, ridge, size = form.coordinates.to_shifted, form.ridge_rows, int(active.sum())
+        if not size:
+            return np.zeros((to_shifted.shape[0], 1))
+        penalty_rows = 1e-9 * np.eye(size) if ridge is None else dense(ridge)[:, active]
+        triangle = triangle_of(form.squared_error.a[:, active], penalty_rows)
+        inverse = inverse_of(triangle, np.ones(size, np.bool_)) / self.problem.reduced.weight**0.5
+        return np.asarray(compact(to_shifted[:, active]) @ inverse)

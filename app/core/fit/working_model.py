@@ -1,0 +1,89 @@
+"""The working model: the weighted least-squares problem that IRLS solves at a fit's minimum.
+
+Covariances, leverages and cluster scores are all those of this linear problem, so inference needs
+to know nothing else about how the minimum was found.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+import numpy as np
+
+from app.core.design.block import Block, Linear
+from app.core.design.dense_matrix import AnyMatrix, DenseMatrix
+from app.core.design.gram import Demeaning
+from app.core.design.model_matrix import ModelBlock
+from app.core.families.family import Curvature
+from app.core.fit.system import System
+from app.core.linalg.matrices import Matrix, compact
+from app.core.table import Floats
+
+
+@dataclass(frozen=True)
+class WorkingModel:
+    matrix: AnyMatrix
+    # W is each row's weight times this curvature. None stands for 1 in every row.
+    curvature: Curvature | None
+    # root·rootᵀ = (XᵀWX + S)⁻¹ for the dense columns, summed over the rows and not averaged:
+    # (outputs × columns × anything).
+    root: Floats
+    # From the matrix's dense columns to the fit's `shifted` coefficients, if they differ.
+    to_shifted: Matrix | None = None
+    # What takes the absorbed levels out of the dense columns, if they are not demeaned already.
+    demeaning: Demeaning | None = None
+    # For each absorbed or shrunk grouping: the variance over φ of the effect of a row's level.
+    level_variances: Linear | None = None
+    # The same for each level of the wide shrunk categories, with a row for each output.
+    shrunk_variances: Floats = field(default_factory=lambda: np.empty((1, 0)))
+    # √S·root for the penalties that REML chose, whose bias a sandwich covariance includes.
+    penalty_root: Floats | None = None
+    # Whether `root` treats the other classes, or the levels of wide categories, as known.
+    is_approximate: bool = False
+    # If so, a root that allows for those levels, where one could be computed.
+    marginal_root: Floats | None = None
+    is_singular: bool = False
+
+    @staticmethod
+    def of(
+        system: System, matrix: AnyMatrix, curvature: Curvature | None, weight: float, outputs: int
+    ) -> "WorkingModel":
+        """From a factored system, which is a mean over rows of this total `weight`."""
+        roots = np.array(system.roots) / weight**0.5
+        variances, demeaning = system.shrunk_variances[0], system.gram.demeaning
+        if demeaning:
+            variances = np.append(variances, demeaning.equations.variances)
+        by_level = None
+        if isinstance(matrix, DenseMatrix) and len(variances):
+            by_level = matrix.by_grouping(variances / weight)
+        return WorkingModel(
+            matrix,
+            curvature,
+            roots.reshape(outputs, -1, roots.shape[2]),
+            demeaning=demeaning,
+            level_variances=by_level,
+            shrunk_variances=system.shrunk_variances / weight,
+            is_approximate=system.is_approximate,
+            is_singular=system.is_singular,
+        )
+
+    # A pass may be sent to a cluster, so these two give functions that do not hold the matrix.
+
+    @property
+    def columns(self) -> Callable[[ModelBlock], Block]:
+        """The function that gives the part of a block that `root` applies to."""
+        if isinstance(matrix := self.matrix, DenseMatrix):
+            return lambda block: matrix.demeaned(block.features, self.demeaning)
+        return attrgetter("features")
+
+    @property
+    def curvatures(self) -> Callable[[Floats, Floats], list[Floats]]:
+        """The function that gives the rows' curvatures from their y and η."""
+        curvature = self.curvature
+        return lambda y, eta: [np.ones(len(y))] if curvature is None else [*curvature(y, eta)]
+
+    def on_shifted(self, root: Floats) -> Floats:
+        """A root over the matrix's columns, as one over the fit's `shifted` coefficients."""
+        if self.to_shifted is None:
+            return root
+        return np.array([compact(self.to_shifted) @ own for own in root])

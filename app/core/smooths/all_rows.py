@@ -1,0 +1,114 @@
+"""Carries a sample's fit on to all the rows, under the penalties that the sample chose."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+from scipy import sparse
+
+from app.core.design.dense_matrix import DenseMatrix, written_features
+from app.core.design.design import Design
+from app.core.design.model_matrix import ModelMatrix
+from app.core.fit.absorption import Absorption
+from app.core.fit.irls import irls
+from app.core.fit.objective import MeanLoss, Objective
+from app.core.formula.smooth import place_of
+from app.core.linalg.matrices import Matrix
+from app.core.smooths.reml import Posterior
+from app.core.smooths.sample_fit import SampleFit, SampleFitter
+from app.core.table import Floats, Ints
+
+_MAX_PASSES = 200
+
+
+def to_shifted(fitter: SampleFitter, columns: int) -> Matrix:
+    """The map from a fit's first `columns` coefficients to the model's shifted ones."""
+    parametric = fitter.to_shifted
+    return sparse.block_diag([parametric, sparse.eye_array(columns - parametric.shape[1])], "csr")
+
+
+def with_sample_system(fitter: SampleFitter, matrix: ModelMatrix) -> Iterator[SampleFit]:
+    """Yields a fit for each step of IRLS. It reuses the sample's XᵀWX, and needs only gradients."""
+    fit, posterior = fitter.fit, _scaled_up(fitter)
+    outputs, columns = fit.coefficients.shape
+    loss = MeanLoss(fitter.working.family, matrix.over(to_shifted(fitter, columns)), outputs)
+    objective = Objective(loss, posterior.system.ridge)
+    # Sampling error alone costs half the degrees of freedom in log likelihood. This is far less.
+    enough, last_gap = (0.1 + posterior.edf.sum() / 50) * posterior.scale, 0.0
+    steps = irls(objective, fit.coefficients.ravel(), posterior.system, reweights=False)
+    for step in islice(steps, _MAX_PASSES):
+        theta, cost, gap = step.theta, step.cost, step.gap or 0.0
+        if enough <= gap < last_gap / 10 and gap * gap / last_gap < enough:
+            # The last step gained so much that one more like it needs no pass to check it.
+            assert step.direction is not None
+            theta, cost, gap = theta + step.direction, cost - gap, gap * gap / last_gap
+        coefficients, last_gap = theta.reshape(outputs, -1), gap
+        yield SampleFit(
+            fit.terms, fit.columns, coefficients, posterior, cost, gap, gap < 50 * enough
+        )
+        if gap < enough:
+            return
+
+
+def with_absorbed_levels(fitter: SampleFitter, matrix: DenseMatrix) -> Iterator[SampleFit]:
+    """Yields a fit for each step of IRLS. A sample lacks most levels, so XᵀWX is computed anew."""
+    fit, family = fitter.fit, fitter.working.family
+    loss, theta = MeanLoss(family, matrix, 1), fit.coefficients.ravel()
+    posterior = replace(fit.posterior, gram=loss.gram(theta), weight=matrix.panel.weight)
+    steps = irls(Objective(loss, posterior.system.ridge), theta, posterior.system)
+    for step in islice(steps, _MAX_PASSES):
+        gap, enough = step.gap or 0.0, 1e-6 * posterior.scale
+        assert step.system is not None
+        posterior = replace(posterior, gram=step.system.gram)
+        yield SampleFit(
+            fit.terms,
+            fit.columns,
+            step.theta[None],
+            posterior,
+            step.cost,
+            gap,
+            gap < 0.1 * posterior.scale,
+        )
+        if gap < enough:
+            return
+
+
+def absorbed_matrix(fitter: SampleFitter, absorption: Absorption) -> DenseMatrix:
+    """The columns of the last fit, for all the rows that are fitted beside the absorbed levels."""
+    fit, source = fitter.fit, absorption.source
+    columns = fit.posterior.system.columns
+    dense = [term for term, own in zip(fit.terms, fit.columns, strict=True) if own.stop <= columns]
+    wide = [term.bases[0].margin for term in fit.terms[len(dense) :]]
+    design = Design([*fitter.problem.basis.terms, *(term.term() for term in dense)])
+    change, panel = to_shifted(fitter, columns).T, source.fitted
+
+    def write(span: slice) -> tuple[Floats, Sequence[Ints]]:
+        written: Floats = change @ written_features(design, panel, span)
+        written[0] = 0
+        codes = [[place_of(one, batch).lower for batch in panel.batches(span)] for one in wide]
+        return written, [*map(np.concatenate, codes)]
+
+    return DenseMatrix(panel, write, columns, [one.width for one in wide], source.names)
+
+
+def _scaled_up(fitter: SampleFitter) -> Posterior:
+    """The sample's posterior as that of all the rows.
+
+    The sample may barely meet a level, so a level's information is taken from its share of all
+    rows.
+    """
+    fit, working, weight = fitter.fit, fitter.working, fitter.problem.r_factor.weight
+    posterior, shares = fit.posterior, np.zeros(fit.coefficients.shape[1])
+    shares[: fitter.to_shifted.shape[1]] = 1
+    for term, own in zip(fit.terms, fit.columns, strict=True):
+        if term.category:
+            shares[own] = term.category.shares
+    means = working.curvatures.sum(axis=1, keepdims=True) / working.rows.weight * posterior.coupling
+    expected, columns = means * shares, posterior.system.columns
+    dense = [gram.copy() for gram in posterior.gram.dense]
+    for matrix, own in zip(dense, expected, strict=True):
+        barely = np.flatnonzero(matrix.diagonal() < own[:columns] / 10)
+        matrix[barely, barely] = np.maximum(matrix[barely, barely], own[barely] / 2)
+    gram = replace(posterior.gram, dense=dense, diagonals=expected[:, columns:])
+    return replace(posterior, gram=gram, dispersion=fitter.dispersion, weight=weight)

@@ -1,0 +1,117 @@
+"""The evidence for a term: the log of the Bayes factor between the models with and without it."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from app.core.smooths import tuning
+from app.core.smooths.bases import MarginalBasis
+from app.core.smooths.sample_fit import SampleFit
+from app.core.smooths.terms import SmoothTerm
+from app.core.smooths.working_rows import WorkingRows
+from app.core.table import Floats
+
+# These prior variances are tried, in units of the least sampling variance of any feature.
+_TRIED = 4.0 ** np.arange(-2, 6)
+
+
+def screen(term: SmoothTerm, working: WorkingRows, dispersion: float) -> float:
+    """A score test of a term that is not in the model. It also sets the term's starting variances.
+
+    A feature with the score s, the information i and the prior variance v adds the evidence
+    (v·s²/(1 + v·i) − log(1 + v·i))/2. The features are taken to be uncorrelated, so this takes only
+    a few sums by node.
+    """
+    cells, slopes = term.cells(), working.slopes / dispersion
+    information = term.sums(cells, working.curvatures / dispersion, 2)
+    scores, excess = term.sums(cells, slopes) ** 2, np.ones_like(information)
+    if term.category:
+        # A level may have very few rows, and only how they agree with each other is evidence.
+        scores += information - term.sums(cells, slopes**2)
+    else:
+        # Where the residuals are wider than the family expects, a score says less.
+        excess = np.fmax(term.sums(cells, slopes**2, 2) / information, 1)
+        scores /= excess
+    best = 0.0
+    for part, shape in enumerate(term.shapes):
+        counted = shape > 1e-4 * shape.max()
+        informations, squares = (
+            (one[:, counted] * shape[counted]).ravel() for one in (information, scores)
+        )
+        variances = _TRIED[:, None] / informations.max()
+        widening = 1 + variances * informations
+        evidence = (variances * squares / widening - np.log(widening)).sum(axis=1) / 2
+        if evidence.max() > best:
+            best, variance = float(evidence.max()), variances[evidence.argmax(), 0]
+            term.variances = variance * np.where(np.arange(len(term.shapes)) == part, 1, 0.2)
+            shares = squares / widening[evidence.argmax()]
+            term.excess = float(excess[:, counted].ravel() @ shares / shares.sum())
+    return best
+
+
+def product_pairs(bases: Sequence[MarginalBasis], working: WorkingRows) -> list[tuple[str, str]]:
+    """The pairs of curves whose product follows the residuals by more than chance would.
+
+    One product of matrices tries them all, so it finds pairs whose inputs do nothing alone.
+    """
+    curves = [basis for basis in bases if basis.functions is not None]
+    ranks = np.array([basis.nearest for basis in curves], np.float32).reshape(
+        -1, len(working.rows.y)
+    )
+    ranks -= ranks.mean(axis=1, keepdims=True)
+    scores = np.zeros((len(curves), len(curves)))
+    for slopes in working.slopes:
+        pulls = ranks * (slopes / np.abs(slopes).max()).astype(np.float32)
+        scores = np.fmax(scores, (pulls @ ranks.T) ** 2 / (pulls**2 @ ranks.T**2))
+    found = np.argwhere(np.triu(scores, 1) > 4 * np.log(len(curves) + 1))
+    best = sorted(found, key=lambda pair: -scores[*pair])[: tuning.MAX_PRODUCT_PAIRS]
+    return [(curves[a].name, curves[b].name) for a, b in best]
+
+
+def unsupported(fit: SampleFit, needed: Mapping[SmoothTerm, float]) -> dict[SmoothTerm, float]:
+    """The fitted terms whose evidence, given all the others, is less than `needed`, with that
+    evidence.
+
+    It is the Savage–Dickey ratio: the prior's density at zero over the posterior's. Terms are taken
+    out one at a time, weakest first, so that of two terms that say the same, one stays.
+    """
+    posterior, slices = fit.posterior, dict(zip(fit.terms, fit.columns, strict=True))
+    spreads, coupling = np.sqrt(posterior.prior), posterior.coupling
+    # Each coefficient is measured in its prior's standard deviation.
+    means, variances = (
+        fit.coefficients[:, : len(spreads)] / spreads,
+        posterior.variances / posterior.prior,
+    )
+    weak, dense, features = {}, {}, list[int]()
+    for term in needed:
+        own = slices[term]
+        if own.stop <= posterior.system.columns:
+            dense[term] = slice(len(features), len(features) + len(term.used))
+            features += range(own.start, own.stop)
+        else:
+            each = means[:, own] ** 2 / variances[:, own] + np.log(variances[:, own]) / coupling
+            if each.sum() / 2 < needed[term]:
+                weak[term] = float(each.sum()) / 2
+
+    units = posterior.scale**0.5 / spreads[features]
+    roots = (root[features] * units[:, None] for root in posterior.system.roots)
+    covariances, means = np.array([root @ root.T for root in roots]), means[:, features][..., None]
+
+    def block(own: slice) -> Floats:
+        return np.asarray(covariances[:, own, own] + 1e-12 * np.eye(own.stop - own.start))
+
+    def surplus(term: SmoothTerm) -> float:
+        own = dense[term]
+        distance = np.vdot(means[:, own], np.linalg.solve(block(own), means[:, own]))
+        volume = np.linalg.slogdet(block(own))[1].sum() / coupling
+        return float(distance + volume) / 2 - needed[term]
+
+    first = {term: surplus(term) for term in dense}
+    for term in sorted((term for term in dense if first[term] < 0), key=first.__getitem__):
+        if (left := surplus(term)) < 0:
+            weak[term] = left + needed[term]
+            own = dense[term]
+            gain = np.linalg.solve(block(own), covariances[:, own]).transpose(0, 2, 1)
+            means -= gain @ means[:, own]
+            covariances -= gain @ covariances[:, own]
+    return weak

@@ -1,0 +1,258 @@
+"""A whole fit with smooths. A sample chooses the terms and penalties, and all rows fit them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from app.core.data.batches import Sample
+from app.core.data.rows import Rows
+from app.core.design.dense_matrix import AnyMatrix, DenseMatrix
+from app.core.design.design import Design
+from app.core.design.finite import check_finite
+from app.core.design.model_matrix import ModelMatrix
+from app.core.design.panel import Panel, read_panel
+from app.core.errors import Note
+from app.core.fit.penalty import Penalty
+from app.core.fit.problem import Problem
+from app.core.fit.result import Estimate, Fit
+from app.core.fit.system import System
+from app.core.fit.working_model import WorkingModel
+from app.core.formula.expressions import keeps_gaps, spell
+from app.core.formula.factors import Number
+from app.core.formula.knots import Knots
+from app.core.formula.smooth import Smooth
+from app.core.formula.terms import simple_factors, single, smooth_of
+from app.core.history import History
+from app.core.reports import Point
+from app.core.request.plan import Plan
+from app.core.request.spec import Automatic
+from app.core.smooths import tuning
+from app.core.smooths.all_rows import (
+    absorbed_matrix,
+    to_shifted,
+    with_absorbed_levels,
+    with_sample_system,
+)
+from app.core.smooths.catalogue import Catalogue
+from app.core.smooths.sample_fit import SampleFit, SampleFitter
+from app.core.smooths.search import Search
+from app.core.smooths.terms import SmoothTerm
+from app.core.table import Floats
+
+# The validation cost of every fit but the last is measured on at most this many rows.
+_VALIDATION_ROWS = 10_000
+
+
+def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows | None) -> Fit:
+    """Each fit on the way adds a point to the `history`, with its cost on any `validation` rows."""
+    progress, absorption = history.progress, problem.absorption
+    problem = replace(problem, rows=problem.rows.during(progress.still()))
+    searches = isinstance(plan.spec.featurizer, Automatic)
+    if not searches:
+        _check_defined(problem)
+    limit = min(plan.max_features, absorption.source.max_features if absorption else np.inf)
+    fitter = SampleFitter(problem, *_sample(problem), int(limit), keeps_all=not searches)
+    catalogue = Catalogue(problem.rows, fitter.sample)
+    named = [smooth for smooth in map(smooth_of, problem.smooths) if smooth]
+    some = validation
+    if validation is not None and validation.size > _VALIDATION_ROWS:
+        some = validation.over(validation.sample(_VALIDATION_ROWS, problem.seed))
+
+    for done, fit in enumerate(_sample_fits(plan, fitter, catalogue, named), 1):
+        _record(history, fitter, fit, some)
+        progress(0.7 * min(done / (tuning.ROUNDS + 3), 1))
+
+    design = Design([*problem.basis.terms, *(term.term() for term in fit.terms)])
+    matrix: AnyMatrix
+    passes: Iterator[SampleFit] = iter(())
+    if absorption:
+        passes = with_absorbed_levels(fitter, matrix := absorbed_matrix(fitter, absorption))
+    else:
+        matrix = ModelMatrix(design, problem.response, problem.rows)
+        if fitter.sample.rows < problem.rows.size:
+            passes = with_sample_system(fitter, matrix)
+    for done, fit in enumerate(passes, 1):
+        _record(history, fitter, fit, some)
+        progress(1 - 0.3 / done)
+    if some is not validation:
+        _record(history, fitter, fit, validation)
+    history.flush()
+
+    asked = [] if searches else [catalogue.term(smooth.margins) for smooth in named]
+    constant = [f"{term.label} is constant, so it is left out." for term in asked if not term.parts]
+    warnings = [Note("redundant_feature", detail) for detail in constant]
+    return replace(_fit(fitter, fit, matrix), warnings=warnings)
+
+
+def _check_defined(problem: Problem) -> None:
+    """Raises if an expression inside a smooth is not finite in some row."""
+    knots = (one for one in simple_factors(problem.smooths) if isinstance(one, Knots))
+    computed = [of for of in dict.fromkeys(one.of for one in knots) if not keeps_gaps(of)]
+    check_finite([single(Number(of), spell(of)) for of in computed], problem.rows)
+
+
+def _sample(problem: Problem) -> tuple[Sample, Panel]:
+    """The rows that choose the terms and their penalties. A short table is its own sample."""
+    rows, width = problem.rows, problem.basis.width
+    most = tuning.WHOLE_ROWS if rows.size <= tuning.WHOLE_ROWS else tuning.SAMPLE_ROWS
+    values_per_row = len(problem.basis.terms) + len(problem.smooths) + width
+    most = max(min(most, tuning.SAMPLE_VALUES // values_per_row), 2 * width)
+    if problem.absorption is None:
+        sample = rows.sample(most, problem.seed)
+        return sample, read_panel(rows.over(sample), problem.response)
+    # Rows drawn one by one would mostly be alone in their levels, so whole levels are drawn, in
+    # runs of at most 20 rows.
+    panel = problem.absorption.source.fitted
+    if (share := most / len(panel.y)) < 1:
+        order = panel.groupings[problem.absorption.source.names[0]].codes.argsort(kind="stable")
+        drawn = np.random.default_rng(problem.seed).random(len(order) // 20 + 1) < share
+        kept = np.empty(len(order), np.bool_)
+        kept[order] = drawn.repeat(20)[: len(order)]
+        panel = panel.where(kept)
+    return panel.rows.sample(len(panel.y), problem.seed), panel
+
+
+def _sample_fits(
+    plan: Plan, fitter: SampleFitter, catalogue: Catalogue, named: Sequence[Smooth]
+) -> Iterator[SampleFit]:
+    """The sample's fits in turn, from that of the parametric terms to the one that is kept."""
+    spec, quadratic, updates = plan.spec, fitter.working.family.quadratic, tuning.REML_UPDATES
+    yield fitter.fit
+
+    def started(smooths: Sequence[Smooth]) -> list[SmoothTerm]:
+        """The terms of these smooths. New ones start with equal shares of the variance."""
+        terms = [term for smooth in smooths if (term := catalogue.term(smooth.margins)).parts]
+        for term in (term for term in terms if not term.variances.any()):
+            term.variances = np.full(len(term.parts), fitter.unit / len(terms) / len(term.parts))
+        return terms
+
+    terms = started([smooth for smooth in named if len(smooth.margins) == 1])
+    yield fitter.refit(terms, 2 * updates if quadratic else updates)
+    if not quadratic:
+        yield fitter.refit(fitter.fit.terms, updates)
+    catalogue.learn_effects(fitter.fit, multiply=fitter.family.link != "logit")
+    if isinstance(spec.featurizer, Automatic):
+        # A number that was read as a category would refuse its new values, unless they are
+        # averaged.
+        codes = spec.unknown_category == "average"
+        search = Search(fitter, catalogue, terms, spec.featurizer.pairs, codes)
+        for tried in search.rounds():
+            yield fitter.refit(tried, updates)
+        terms, fitter.keeps_all = search.chosen(), True
+    elif any(len(smooth.margins) > 1 for smooth in named):
+        yield fitter.refit(terms := started(named), updates)
+    for _ in range(tuning.MAX_FINAL_FITS):
+        last = fitter.loss
+        yield fitter.refit(terms, updates, final=True)
+        if fitter.loss >= (1 - tuning.FINAL_GAIN) * last:
+            return
+
+
+def _record(
+    history: History, fitter: SampleFitter, fit: SampleFit, validation: Rows | None
+) -> None:
+    # In coordinates where the cost curves alike in every direction, the gradient's norm is
+    # √(2·gap).
+    point: Point = {"iteration": 0, "cost": fit.cost, "gradient_norm": (2 * max(fit.gap, 0)) ** 0.5}
+    if validation is not None:
+        estimate, problem = _estimate(fitter, fit), fitter.problem
+        matrix = ModelMatrix(estimate.design_for(problem), problem.response, validation)
+        point["validation_cost"] = matrix.cost(estimate.family, estimate.shifted)
+    history.add(lambda: point)
+
+
+def _estimate(fitter: SampleFitter, fit: SampleFit) -> Estimate:
+    problem, columns = fitter.problem, len(fit.posterior.prior)
+    shifted: Floats = (to_shifted(fitter, columns) @ fit.coefficients[:, :columns].T).T
+    skipped = shifted.shape[1] - columns
+    for term, own in zip(fit.terms, fit.columns, strict=True):
+        if term.category:
+            # The levels are centred, because an unknown level gets an effect of 0.
+            levels = shifted[:, skipped:][:, own]
+            mean = levels @ np.array(term.category.shares)
+            levels -= mean[:, None]
+            shifted[:, 0] += mean
+    found = Estimate(fitter.family, shifted, tuple(term.term() for term in fit.terms))
+    if problem.absorption is None:
+        return found
+    effects, design = fit.coefficients[0, columns:], found.design_for(problem)
+    tables, shifted = problem.absorption.source.tables(effects, design, shifted)
+    return replace(found, shifted=shifted, level_effects=tables)
+
+
+def _fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
+    """`matrix` has all the rows. A dense one has the fit's own columns, and not the features."""
+    problem, found, posterior = fitter.problem, _estimate(fitter, fit), fit.posterior
+    kept, (outputs, width) = problem.reduced.kept, found.shifted.shape
+    named = found.shifted.copy()
+    named[:, : len(kept)] = (problem.basis.to_named @ found.shifted[:, : len(kept)].T).T
+    working = _working_model(fitter, fit, matrix)
+    # A smooth's own coefficients are shrunk, and say nothing one by one.
+    is_known = outputs == 1 and (working.marginal_root is not None or not working.is_approximate)
+    untested = (np.arange(width) >= len(kept)) | (not is_known)
+    untested[0] |= problem.absorption is not None
+    unfinished = Note("not_converged", "The cost was still falling after the last pass.")
+    return Fit(
+        **vars(found),
+        problem=problem,
+        penalty=Penalty(),
+        named=named,
+        used=np.pad(kept, (0, width - len(kept)), constant_values=True),
+        cost=fit.cost,
+        matrix=matrix,
+        linear=matrix.linear(fit.coefficients if problem.absorption else found.shifted),
+        untested=untested,
+        posterior=working,
+        edf=np.append(kept * float(outputs), posterior.edf[np.count_nonzero(kept) :]),
+        dispersion=posterior.dispersion,
+        not_converged=None if fit.converged else unfinished,
+    )
+
+
+def _working_model(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> WorkingModel:
+    posterior, rows, family = fit.posterior, fitter.informing, fitter.family
+    system, weight, outputs = posterior.system, posterior.weight, len(fit.coefficients)
+    change = to_shifted(fitter, len(posterior.prior))
+    mean = float(rows.curvatures.sum() / rows.rows.weight)
+    curvature = family.information() or (lambda y, _: [np.full(len(y), mean)])
+    dense = matrix if isinstance(matrix, DenseMatrix) else matrix.over(change[:, : system.columns])
+    found = WorkingModel.of(system, dense, curvature, weight, outputs)
+    assert system.ridge is not None
+    found = replace(
+        found,
+        to_shifted=to_shifted(fitter, system.columns),
+        penalty_root=np.sqrt(weight * system.ridge[: system.columns, None]) * found.root[0],
+        is_singular=False,
+    )
+    wide = [own for own in fit.columns if own.start >= system.columns]
+    if not wide or outputs > 1 or isinstance(matrix, DenseMatrix):
+        return found
+    by_category = np.zeros((len(wide), len(posterior.prior)))
+    for variances, own in zip(by_category, wide, strict=True):
+        variances[own] = system.variances[0, own] / weight
+    found = replace(found, level_variances=matrix.linear((change @ by_category.T).T))
+    if fitter.sample.rows < fitter.problem.rows.size:
+        return found
+    return replace(found, marginal_root=_marginal_root(fitter, system)[None] / weight**0.5)
+
+
+def _marginal_root(fitter: SampleFitter, system: System) -> Floats:
+    """A root of the dense columns' covariance that allows for the levels of wide categories.
+
+    An input that is constant within levels is only as certain as the levels are many. Each category
+    is eliminated by its Schur complement, and what they each add to the covariance is summed.
+    """
+    [root], [gram], rows = system.roots, system.gram.dense, fitter.informing
+    growth = same = np.eye(system.columns)
+    weights = rows.curvatures[0] / rows.rows.weight
+    [block] = fitter.matrix.map(lambda block: block.features)
+    weighted = block.dense * weights.astype(block.dense.dtype)
+    for coded in block.coded:
+        shared = coded.sums_of(weighted) * np.sqrt(system.variances[0, coded.slots])
+        rounding = np.diag(gram.diagonal() * system.gram.rounding)
+        without = replace(system.gram, dense=[gram + rounding - shared @ shared.T])
+        wider = solve_triangular(root, System(without, system.ridge).roots[0])
+        growth = growth + wider @ wider.T - same
+    return np.asarray(root @ np.linalg.cholesky(growth))

@@ -1,0 +1,139 @@
+"""Chooses the smooths' penalties by restricted maximum likelihood (REML).
+
+A penalty is a normal prior. Coefficient j has the variance σⱼ² = Σₖ τₖ·shapeₖⱼ, with one variance
+τₖ for each part of each term, so the penalty S is diagonal with Sⱼⱼ = φ/σⱼ². For the summed loss L
+and the dispersion φ, the Laplace approximation to the log marginal likelihood is
+
+    V(τ) = −(L(θ) + θᵀSθ/2)/φ + log|S|/2 − log|XᵀWX + S|/2
+
+at the θ that minimizes the penalized loss. The generalized Fellner–Schall update (Wood and Fasiolo,
+2017) climbs V by
+
+    τₖ ← τₖ · (Σⱼ shapeₖⱼ·θⱼ²/σⱼ⁴) / (Σⱼ shapeₖⱼ·edfⱼ/σⱼ²)
+
+where edfⱼ is coefficient j's effective degrees of freedom. For a part that stands alone, that is
+its sum of squared coefficients over its degrees of freedom.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from app.core.design.gram import Gram
+from app.core.fit.system import System
+from app.core.smooths import tuning
+from app.core.smooths.terms import SmoothTerm
+from app.core.table import Floats
+
+# In units of the variance that there is to explain: the range of a part's variance, and the
+# variance of a parametric column, which is as good as unpenalized.
+_MIN_VARIANCE, _MAX_VARIANCE, _FLAT = 1e-18, 1e3, 1e4
+
+
+class VarianceComponents:
+    """Every term has a variance for each of its parts, and parts of one kind share one more.
+
+    The shared variance lets many inputs that each say little be shrunk alike, as in a ridge.
+    """
+
+    def __init__(
+        self,
+        terms: Sequence[SmoothTerm],
+        parametric: int,
+        shared: dict[str, float],
+        unit: float,
+        rows: int,
+    ) -> None:
+        """The `parametric` columns come first. Updates are written to `shared` and to the terms."""
+        self._terms, self._shared, self._parametric, self._unit = terms, shared, parametric, unit
+        parts = [part for term in terms for part in term.parts]
+        own = np.concatenate([[], *(term.variances for term in terms)])
+        self._names = [name for name in tuning.SHARED_PARTS if name in parts]
+        members = np.array([[part == name for part in parts] for name in self._names], float)
+        members = members.reshape(len(self._names), len(parts))
+        for name, among in zip(self._names, members, strict=True):
+            shared.setdefault(name, float(np.median(own[among > 0])) / 2)
+        blocks = [np.empty((0, parametric)), *(term.shapes[:, term.used] for term in terms)]
+        shapes = sparse.csr_array(sparse.block_diag(blocks))
+        self._shapes = sparse.csr_array(sparse.vstack([shapes, sparse.csr_array(members) @ shapes]))
+        self._variances = np.append(own, [shared[name] for name in self._names])
+        # The number of variances that the rows decide, which use up degrees of freedom too.
+        self.edf = 0.0
+        cost = np.clip(tuning.HYPERPRIOR_PER_TERM * len(terms) / rows, tuning.MIN_HYPERPRIOR, 1)
+        self._hyperpriors = cost * (np.arange(len(self._variances)) < len(own))
+        self._noise = np.concatenate([np.ones(parametric), *(t.noise[t.used] for t in terms)])
+        self._by_column = self._column_variances()
+
+    @property
+    def prior(self) -> Floats:
+        """Each column's σ², which is less where its rows are noisier than the loss supposes."""
+        return self._by_column / self._noise
+
+    def update(self, coefficients: Floats, edf: Floats) -> None:
+        """One Fellner–Schall update."""
+        variances, columns = self._variances, self._by_column
+        squares = variances * (self._shapes @ ((coefficients / columns) ** 2).sum(axis=0))
+        used = variances * (self._shapes @ (edf / columns))
+        self.edf = float(np.minimum(used, 1).sum())
+        # A hyperprior charges a term's own variance a little more, which favours the shared one.
+        used += self._hyperpriors * np.minimum(10 * used, 1)
+        updated = variances * np.nan_to_num(squares / used)
+        self._variances = updated.clip(_MIN_VARIANCE * self._unit, _MAX_VARIANCE * self._unit)
+        self._by_column = self._column_variances()
+        start = 0
+        for term in self._terms:
+            term.variances = self._variances[start : (start := start + len(term.parts))]
+        self._shared.update(zip(self._names, self._variances[start:].tolist(), strict=True))
+
+    def _column_variances(self) -> Floats:
+        columns: Floats = self._variances @ self._shapes + _MIN_VARIANCE * self._unit
+        columns[: self._parametric] = _FLAT * self._unit
+        return columns
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The coefficients' normal posterior, whose covariance is φ·(XᵀWX + S)⁻¹."""
+
+    gram: Gram
+    # Each column's prior variance, apart from absorbed levels.
+    prior: Floats
+    dispersion: float
+    # The rows' total weight, as the `gram` is a mean.
+    weight: float
+    # See `WorkingRows.coupling`. The `gram` includes it.
+    coupling: float
+
+    @property
+    def scale(self) -> float:
+        """A difference in J divided by this is a difference in log likelihood."""
+        return self.dispersion / self.weight
+
+    @cached_property
+    def system(self) -> System:
+        strengths = self.scale / self.prior
+        strengths[0] = 0  # The intercept is not penalized.
+        if self.gram.demeaning:
+            strengths = np.pad(strengths, (0, self.gram.demeaning.tables.shape[1]))
+        return System(self.gram, np.tile(strengths, len(self.gram.dense)))
+
+    @property
+    def variances(self) -> Floats:
+        """Each coefficient's posterior variance: (outputs × columns)."""
+        return self.scale * self.system.variances
+
+    @cached_property
+    def edf(self) -> Floats:
+        """Each column's effective degrees of freedom, summed over the outputs."""
+        return np.asarray(self.system.edf.sum(axis=0) / self.coupling)
+
+    def spread(self, columns: slice, coefficients: Floats) -> float:
+        """The standard deviation of some dense columns' effect, with the rows weighted by W."""
+        squares = (
+            w @ gram[columns, columns] @ w - (w @ gram[columns, 0]) ** 2 / gram[0, 0]
+            for w, gram in zip(coefficients, self.gram.dense, strict=True)
+        )
+        return float(max(sum(squares), 0) ** 0.5)

@@ -1,0 +1,257 @@
+"""Fits a set of smooths to a sample of the rows, by IRLS, with their penalties chosen by REML.
+
+This is performance iteration (Gu, 1992): XᵀWX is computed once for each fit, and the variances are
+updated several times on that working model. Each fit starts from the last one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, islice
+from typing import cast
+
+import numpy as np
+
+from app.core.data.batches import Sample
+from app.core.design.dense_matrix import DenseMatrix
+from app.core.design.panel import Panel
+from app.core.families.family import Family
+from app.core.families.fitted import Fitted, FittedValues
+from app.core.fit.irls import irls
+from app.core.fit.objective import MeanLoss, Objective
+from app.core.fit.problem import Problem
+from app.core.fit.steps import Step
+from app.core.smooths import tuning
+from app.core.smooths.reml import Posterior, VarianceComponents
+from app.core.smooths.terms import SmoothTerm
+from app.core.smooths.truncation import choose_features, feature_budget, split_categories
+from app.core.smooths.working_rows import WorkingRows
+from app.core.table import Floats, Ints
+
+
+@dataclass(frozen=True)
+class SampleFit:
+    # The categories that are too wide to be dense come last.
+    terms: list[SmoothTerm]
+    columns: list[slice]
+    # For each output: the whitened parametric columns, each term's, and any absorbed levels.
+    coefficients: Floats
+    posterior: Posterior
+    # J, and about how far it is above its minimum.
+    cost: float
+    gap: float
+    converged: bool = True
+
+
+class SampleFitter:
+    def __init__(
+        self, problem: Problem, sample: Sample, panel: Panel, max_features: int, keeps_all: bool
+    ) -> None:
+        """The `panel` has the `sample`'s rows. With `keeps_all`, no term is ever left out."""
+        r_factor, design, family = problem.reduced, problem.design, problem.response.family
+        self.problem, self.sample, self.keeps_all = problem, sample, keeps_all
+        self.to_shifted = r_factor.inverse[:, r_factor.kept] * r_factor.weight**0.5
+        whitened = design.linear(self.to_shifted.T)
+        self._parametric = np.hstack([whitened(one) for one, _ in design.blocks(sample.batch())])
+        self._absorbed = problem.absorption.source.names if problem.absorption else []
+        self._absorbed_df = sum(
+            np.count_nonzero(panel.groupings[name].counts) - 1 for name in self._absorbed
+        )
+        if self._absorbed:
+            self._parametric[0] = 0
+
+        # A loss with a corner is fitted in a rounded form. The constant goes into the offset, so
+        # that a large mean costs no digits.
+        rounded, self._constant = family.rounded(problem.rows.size), problem.null.constant
+        if family.quadratic:
+            self._constant = float(problem.r_factor.z[0] / problem.r_factor.r[0, 0])
+        elif not family.smooth:
+            self._constant = rounded.start(problem.null.rows)
+        rows = problem.response.scored_at(self._constant, sample.frame, sample.rows)
+        self._origin, self._outputs = rows.eta[0], family.outputs(penalized=True)
+        self._panel = replace(panel, offset=self._origin)
+        self.working = WorkingRows(rounded, replace(rows, eta=rows.eta.repeat(self._outputs, 0)))
+        self._estimates_parameter = rounded.estimates
+        self._estimate_parameter()
+
+        self.dispersion = self._null_dispersion = self.working.dispersion(0) or 1.0
+        self._min_dispersion = self.working.family.least_dispersion(rows, self.dispersion)
+        # This is about the variance of η that there is to explain.
+        self.unit = float(self.dispersion / self.working.curvatures.mean())
+        if family.link != "identity":
+            self.unit = min(self.unit, 4.0)
+        self._budget = feature_budget(sample.rows, self._outputs, max_features - design.width)
+        self._shared: dict[str, float] = {}
+        # The last fit's features and coefficients, by term; and those of no term.
+        self._last: dict[SmoothTerm, tuple[Ints, Floats]] = {}
+        self._last_others: tuple[Floats, Floats] | None = None
+        self.fit = self.refit([], 0)
+
+    def refit(self, terms: Sequence[SmoothTerm], updates: int, final: bool = False) -> SampleFit:
+        """Fits with at most this many REML `updates`. A fit that is not `final` is a draft."""
+        dense, wide = self._truncate(terms, final)
+        terms, parametric, working = [*dense, *wide], len(self._parametric), self.working
+        ends = [*accumulate((len(term.used) for term in terms), initial=parametric)]
+        columns = [*map(slice, ends, ends[1:])]
+        is_single = self._allows_single_precision(ends[len(dense)])
+        # The rows as the posterior has them. `self.working` moves on, to serve the next fit.
+        self.matrix, self.informing = self._matrix(dense, wide, columns, is_single), working
+        matrix, weight = self.matrix, self._panel.weight
+        loss = MeanLoss(working.family, matrix, self._outputs)
+        gram = matrix.weighted_gram(working.curvatures * working.coupling)
+        components = VarianceComponents(
+            terms, parametric, self._shared, self.unit, self.sample.rows
+        )
+        least = max(self._null_dispersion * (1e-6 if is_single else 1e-14), self._min_dispersion)
+        # XᵀWz, for the working response z = η − slope/curvature.
+        weighted_z = working.curvatures * (working.rows.eta - self._origin) - working.slopes
+        cross = matrix.transposed_times(weighted_z).ravel() / weight
+
+        theta = previous = self._carried_over(terms, columns, matrix.width)
+        edf = np.full(ends[-1], np.inf)
+        for update in range(updates + 1):
+            self.problem.rows.progress(0)
+            posterior = Posterior(gram, components.prior, self.dispersion, weight, working.coupling)
+            system, total_edf = posterior.system, posterior.edf.sum() + components.edf
+            change, edf = np.abs(posterior.edf - edf).sum(), posterior.edf
+            is_last = update == updates or change < tuning.SETTLED * total_edf
+            # An exact system solves the working model with no pass over the rows.
+            theta = theta if system.is_approximate else system.solve(cross)
+            if is_last or system.is_approximate:
+                enough = 0.01 + total_edf / (1_000 if is_last else 100)
+                step = _minimize(Objective(loss, system.ridge), posterior, theta, previous, enough)
+                theta = step.theta
+            if is_last:
+                break
+            components.update(theta.reshape(self._outputs, -1)[:, : ends[-1]], edf)
+            if working.family.quadratic:
+                residuals = self._working_at(theta)
+                self.dispersion = max(residuals.dispersion(total_edf + self._absorbed_df), least)
+
+        self.working, constant = self._working_at(theta), self._constant
+        if (asked := self.problem.response.family).smooth:
+            self._estimate_parameter()
+        else:
+            # The fit draws rows onto the loss's corner, so its own errors show far too little
+            # noise, and too few of them lie in the tail. Leave-one-out errors are used instead.
+            unseen = self.working.left_out(edf.sum(), working.curvatures.mean())
+            centred = unseen.eta + _best_shift(working.family, unseen)
+            self._estimate_parameter(replace(unseen, eta=centred))
+            constant += _best_shift(asked, unseen)
+        self.dispersion = max(self.working.dispersion(total_edf + self._absorbed_df), least)
+
+        coefficients = theta.reshape(self._outputs, -1)
+        self._last_others = coefficients[:, :parametric], coefficients[:, ends[-1] :]
+        self._last = {
+            t: (t.used, coefficients[:, own]) for t, own in zip(terms, columns, strict=True)
+        }
+        for term, own in zip(dense, columns, strict=False):
+            term.importance = posterior.spread(own, coefficients[:, own])
+        coefficients = coefficients.copy()
+        if self._absorbed:
+            coefficients[:, ends[-1] :][:, : matrix.groupings[0].size] += constant
+        else:
+            coefficients[:, 0] += constant / self.to_shifted[0, 0]
+        self.fit = SampleFit(terms, columns, coefficients, posterior, step.cost, step.gap or 0.0)
+        return self.fit
+
+    @property
+    def loss(self) -> float:
+        """The summed loss that is left for more terms to lower."""
+        return self.working.reducible_loss(self.dispersion)
+
+    @property
+    def family(self) -> Family:
+        """The run's own family, with any parameter as it is now estimated."""
+        asked = self.problem.response.family
+        return self.working.family if asked.smooth else asked
+
+    def _truncate(
+        self, terms: Sequence[SmoothTerm], final: bool
+    ) -> tuple[list[SmoothTerm], list[SmoothTerm]]:
+        """Chooses the features, and gives the dense terms and the wide categories."""
+        wide, room = split_categories(terms, self._budget)
+        # All of a longer table's rows will be fitted, and can tell more detail than the sample can.
+        rows = min(self.problem.rows.size / self.sample.rows, 2) if final else tuning.DRAFT_AHEAD
+        room, precision = room if final else int(tuning.DRAFT_SHARE * room), rows / self.dispersion
+        choose_features(
+            terms, room, self.working, precision, self._shared, self._last, self.keeps_all
+        )
+        return [term for term in terms if len(term.used) and term not in wide], wide
+
+    def _matrix(
+        self, dense: list[SmoothTerm], wide: list[SmoothTerm], columns: list[slice], single: bool
+    ) -> DenseMatrix:
+        vars(self).pop("matrix", None)  # The last matrix is freed before the next is written.
+        width = len(self._parametric) + sum(len(term.used) for term in dense)
+        written: Floats = np.empty((width, self.sample.rows), np.float32 if single else np.float64)
+        written[: len(self._parametric)] = self._parametric
+
+        def write(place: int) -> None:
+            places = [basis.place for basis in dense[place].bases]
+            dense[place].smooth().write_at(places, written[columns[place]])
+
+        list(self.problem.rows.workers.each(self.sample.rows * 25)(write, range(len(dense))))
+        codes, sizes = [term.cells() for term in wide], [len(term.used) for term in wide]
+        return DenseMatrix(
+            self._panel, lambda _: (written, codes), width, sizes, self._absorbed, True
+        )
+
+    def _working_at(self, theta: Floats) -> WorkingRows:
+        eta = self.matrix.eta(self.matrix.linear(theta.reshape(self._outputs, -1)))
+        return WorkingRows(self.working.family, replace(self.working.rows, eta=eta))
+
+    def _estimate_parameter(self, unseen: Fitted | None = None) -> None:
+        if self._estimates_parameter:
+            family, rows = self.working.family, self.working.rows
+            value = family.estimate(FittedValues.of(unseen or rows, self._panel.rows), None)
+            self.working = WorkingRows(family.with_parameter(value), rows, unseen)
+
+    def _allows_single_precision(self, features: int) -> bool:
+        """Whether single precision, which is twice as quick, loses nothing beside the noise."""
+        return (
+            self.sample.rows * features**2 > 1e8
+            and len(self._parametric) == 1
+            and not self._absorbed
+            and self.dispersion > 1e-4 * self._null_dispersion
+            and all(1e-20 < size < 1e20 for size in (self.unit, self.dispersion))
+        )
+
+    def _carried_over(
+        self, terms: Sequence[SmoothTerm], columns: list[slice], width: int
+    ) -> Floats:
+        """The last fit's coefficients, for the columns that this fit shares with it."""
+        coefficients = np.zeros((self._outputs, width))
+        if self._last_others is not None:
+            parametric, levels = self._last_others
+            coefficients[:, : parametric.shape[1]] = parametric
+            coefficients[:, width - levels.shape[1] :] = levels
+        for term, own in zip(terms, columns, strict=True):
+            if term in self._last:
+                used, values = self._last[term]
+                _, before, now = np.intersect1d(used, term.used, True, return_indices=True)
+                coefficients[:, own.start + now] = values[:, before]
+        return coefficients.ravel()
+
+
+def _minimize(
+    objective: Objective, posterior: Posterior, theta: Floats, previous: Floats, enough: float
+) -> Step:
+    """IRLS on the posterior's system, until the log likelihood is within `enough` of its maximum.
+
+    The working model's solution θ can overshoot, and by far under a log link. So IRLS starts from
+    the best of it, the `previous` fit and the constant.
+    """
+    starts = [np.zeros_like(theta), previous, theta]
+    if not cast(MeanLoss, objective.loss).family.quadratic:
+        theta = min(starts, key=lambda one: np.nan_to_num(objective.evaluate(one)[0], nan=np.inf))
+    for done, step in enumerate(
+        islice(irls(objective, theta, posterior.system, reweights=False), 30)
+    ):
+        if (step.gap or 0) < (enough if done else 0.01) * posterior.scale:
+            break
+    return step
+
+
+def _best_shift(family: Family, rows: Fitted) -> float:
+    """The constant that is best added to every row's η."""
+    return family.start(replace(rows, offset=rows.eta[0]))

@@ -1,0 +1,106 @@
+"""A smooth while it is being fitted: all the features that it could have, and their prior."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from app.core.formula.factors import Category
+from app.core.formula.smooth import Smooth
+from app.core.formula.terms import Term, single
+from app.core.smooths.bases import MarginalBasis
+from app.core.table import Floats, Ints
+
+# A category with more levels than this can scale a pattern by its own effect.
+_FEW_LEVELS = 10
+
+
+class SmoothTerm:
+    """Under the prior its features are independent, and their variances are
+    `variances`·`shapes`."""
+
+    def __init__(self, bases: Sequence[MarginalBasis]) -> None:
+        self.bases = bases
+        self.label = f"smooth({', '.join(marginal.name for marginal in bases)})"
+        parts = bases[0].parts if len(bases) == 1 else _joint_parts(bases)
+        self.parts = [*parts]
+        # The variance that each part gives each feature, relative to the others: (parts ×
+        # features).
+        self.shapes = np.array([*parts.values()])
+        self.variances = np.zeros(len(parts))
+        # The variance of the residuals that it would explain, as a multiple of the usual variance.
+        self.excess = 1.0
+        # The same multiple for each feature under the last fit, by which its prior is narrowed.
+        self.noise = np.ones(self.shapes.shape[-1])
+        # The features that the last fit used, and the spread of their effect.
+        self.used: Ints = np.empty(0, np.intp)
+        self.importance = 0.0
+
+    @property
+    def category(self) -> Category | None:
+        """The term's input, if that is a category alone."""
+        margin = self.bases[0].margin
+        return margin if isinstance(margin, Category) and len(self.bases) == 1 else None
+
+    def cells(self) -> Ints:
+        """The node nearest to each row of the sample."""
+        cells = self.bases[0].nearest
+        for marginal in self.bases[1:]:
+            cells = cells * marginal.nodes + marginal.nearest
+        return cells
+
+    def sums(self, cells: Ints, vectors: Floats, power: int = 1) -> Floats:
+        """Σ v·feature^`power` over the rows, for each v of `vectors`, as if rows lay at nodes."""
+        shape = [marginal.nodes for marginal in self.bases]
+        table: Floats = np.array(
+            [np.bincount(cells, one, math.prod(shape)) for one in vectors], float
+        )
+        for marginal in self.bases:
+            if marginal.functions is None:
+                return table[:, :-1]
+            by_node = table.reshape(len(vectors), marginal.nodes, -1).transpose(0, 2, 1)
+            table = by_node @ (marginal.functions**power).T
+        return table.reshape(len(vectors), -1)
+
+    def smooth(self) -> Smooth:
+        """The stored form of the term, with only the features that are used."""
+        margins = tuple(marginal.margin for marginal in self.bases)
+        offered = [marginal.functions for marginal in self.bases if marginal.functions is not None]
+        if not offered:
+            return Smooth(margins)
+        used, functions = [], []
+        rows = np.unravel_index(self.used, [*map(len, offered)])
+        for basis, own in zip(offered, rows, strict=True):
+            needed, renumbered = np.unique(own, return_inverse=True)
+            used.append(basis[needed])
+            functions.append(renumbered.tolist())
+        return Smooth(margins, tuple(used), tuple(zip(*functions, strict=True)))
+
+    def term(self) -> Term:
+        return single(self.smooth(), self.label)
+
+
+def _joint_parts(bases: Sequence[MarginalBasis]) -> dict[str, Floats]:
+    """The parts of a pair or triple, which are tensor products of its inputs' matching parts."""
+    kinds = {part: [part] * len(bases) for part in ("rough", "bend", "line", "effect")}
+    for k, one in enumerate(bases):
+        # Where features would be many, an input's own effect may scale any pattern in the others.
+        if "effect" in one.parts and (
+            len(bases) > 2 or len(one.parts.get("level", ())) > _FEW_LEVELS
+        ):
+            kinds[f"scaled {k}"] = ["effect" if marginal is one else "rough" for marginal in bases]
+    parts: dict[str, Floats] = {}
+    for part, kind in kinds.items() if all(marginal.parts for marginal in bases) else ():
+        shape = reduce(np.multiply.outer, map(_factor, bases, kind)).ravel()
+        if not any(np.array_equal(shape, other) for other in parts.values()):
+            parts[f"joint {part}"] = shape
+    return parts
+
+
+def _factor(marginal: MarginalBasis, part: str) -> Floats:
+    """One input's factor in a joint part. Levels, gaps and two-valued inputs join every part."""
+    if part == "effect" and part in marginal.parts:
+        return marginal.parts[part]
+    names = {part if part in marginal.parts else "line", "level", "gap"}
+    return np.asarray(np.sum([own for name, own in marginal.parts.items() if name in names], 0))

@@ -1,0 +1,116 @@
+"""A sample's rows under the present model: their slopes, IRLS weights and dispersion."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from app.core.families.family import Family
+from app.core.families.fitted import Fitted
+from app.core.smooths import tuning
+from app.core.table import Floats
+
+
+@dataclass(frozen=True)
+class WorkingRows:
+    """The slopes and curvatures include the rows' weights, and are (outputs × rows)."""
+
+    family: Family
+    rows: Fitted
+    # The same rows with their leave-one-out η, if the noise is to be measured on those.
+    unseen: Fitted | None = None
+
+    def weighted(self, values: Floats) -> Floats:
+        return values if self.rows.weights is None else values * self.rows.weights
+
+    @cached_property
+    def _loss(self) -> tuple[Floats, Floats]:
+        return self.family.loss(self.rows.y, self.rows.eta)
+
+    def reducible_loss(self, dispersion: float) -> float:
+        """The summed loss, less what outliers add to a robust loss, which no term can lower."""
+        losses = self.weighted(self._loss[0])
+        if self.family.link == "identity" and not self.family.quadratic:
+            losses = np.minimum(losses, tuning.OUTLYING_LOSS * dispersion)
+        return float(losses.sum())
+
+    def left_out(self, edf: float, curvature: float) -> Fitted:
+        """The rows after one Newton step without each, as if all had the mean leverage.
+
+        `edf` and `curvature` are the fit's. No step goes far beyond the size of the errors.
+        """
+        rows, leverage = self.rows, min(edf / len(self.rows.y), 0.9)
+        most = 2 * np.abs(rows.y - rows.eta).mean()
+        moves = self.slopes / curvature * leverage / (1 - leverage)
+        return replace(rows, eta=rows.eta + moves.clip(-most, most))
+
+    @cached_property
+    def slopes(self) -> Floats:
+        return self.weighted(self._loss[1])
+
+    @property
+    def curvatures(self) -> Floats:
+        """The IRLS weights, from the expected information."""
+        return self._curvatures[0]
+
+    @property
+    def coupling(self) -> float:
+        """A correction for giving each class a Hessian of its own, which ignores their competition.
+
+        It is how much more the rows say about a difference between classes than those Hessians do:
+        2 when each row is torn between two classes, and 1 for a single output.
+        """
+        return self._curvatures[1]
+
+    @cached_property
+    def _curvatures(self) -> tuple[Floats, float]:
+        y, eta = self.rows.y, (self.unseen or self.rows).eta
+        information = self.family.information()
+        if information is None:
+            [curvature] = self.family.curvature(y, eta)
+            return self.weighted(np.full(eta.shape, self.rows.mean(curvature))), 1.0
+        own, between = [], 0.0
+        pairs = combinations_with_replacement(range(len(eta)), 2)
+        for (k, other), curvature in zip(pairs, information(y, eta), strict=True):
+            if k == other:
+                own.append(curvature)
+            else:
+                between += 2 * float(curvature @ curvature)
+        curvatures = np.array(own)
+        if self.family.link == "logit":
+            least = tuning.MIN_CURVATURE * curvatures.mean(axis=1, keepdims=True)
+            curvatures = np.maximum(curvatures, least)
+        return self.weighted(curvatures), 1 + between / (np.vdot(curvatures, curvatures) or 1)
+
+    def dispersion(self, edf: float) -> float:
+        """φ = Σ slope² / Σ curvature, corrected for the fit's `edf`. Loss/φ is a log likelihood.
+
+        Overdispersed counts are then smoothed as their noise deserves, and the weights' scale does
+        not matter. For classes, each squared slope is replaced by its expectation.
+        """
+        if self.unseen:
+            return WorkingRows(self.family, self.unseen).dispersion(0)
+        if self.family.link == "logit":
+            squares = self.weighted(self.curvatures).sum()
+        else:
+            squares = np.vdot(self.slopes, self.slopes) / _residual_share(self.curvatures[0], edf)
+        return float(squares / self.curvatures.sum())
+
+
+def _residual_share(curvatures: Floats, edf: float) -> float:
+    """The share of the noise that a fit leaves: the mean of 1 − leverage, weighted by curvature.
+
+    A fit follows its heavy rows first. So each row's leverage is taken to have odds in proportion
+    to its curvature, and Newton's method scales the odds until the leverages add up to `edf`.
+    """
+    shares, odds = curvatures / curvatures.sum(), 0.0
+    residual_df = max(len(shares) - edf, float((shares < 1e-12).sum()) + 1)
+    if shares.min() == shares.max() or not tuning.UNSPENT:
+        return residual_df / len(shares)
+    for _ in range(100):
+        left = 1 / (1 + odds * shares)
+        if not (excess := left.sum() - residual_df) > 0.01:
+            break
+        odds += excess / (shares @ left**2)
+    return float(shares @ left)
