@@ -74,6 +74,18 @@ def test_classifiers(service, tmp_path):
     assert diagnostics["thresholds"][0]["true_positives"] == 3
 
 
+def test_evaluating_and_effects(service, tmp_path):
+    *_, evaluation = run_examples("docs/evaluating.md", service, tmp_path)
+    found = [
+        [one["actual"], one["predicted"], one["metrics"]["bias"]] for one in evaluation["segments"]
+    ]
+    assert np.array(found) == pytest.approx(np.array([[805, 955, 150], [1105, 955, -150]]))
+    *_, answer = run_examples("docs/effects.md", service, tmp_path)
+    town = answer["effects"][0]
+    assert town["grid"] == [["Ayr", "Bath"]]
+    assert [answer["baseline"], *town["effect"]] == pytest.approx([700, -150, 150])
+
+
 def test_retraining(service, tmp_path):
     runs = [one for one in run_examples("docs/retraining.md", service, tmp_path) if "spec" in one]
     assert [run["promotion"]["promoted"] for run in runs] == [True, True, False]

@@ -1,4 +1,4 @@
-"""Two models on the same rows, by one measure.
+"""Compares two models on the same rows, by one measure.
 
 The measure is the new model's loss, as that is what its run asks for, with its parameters and its
 weights. Only predictions enter it, so the models may differ in everything but their target. A row
@@ -25,7 +25,7 @@ from app.core.model.predictor import Predictor
 from app.core.request.usable_rows import match_columns
 from app.core.table import Floats, Table, match_name
 
-# A hundred times the squared error is ten times the error.
+# A row is far worse at this many times the loss, which is ten times a least-squares error.
 _FAR_WORSE = 100
 _LEAST_PROBABILITY = 1e-15
 
@@ -35,14 +35,14 @@ class Comparison:
     measure: str
     new: float
     live: float
-    # What rounding alone may put between the two, where both fit perfectly.
+    # Rounding alone may separate two perfect fits by this much.
     rounding: float
     rows: int
-    # How many rows the new model cannot predict, and how many the live one cannot.
+    # These count the rows that the new model, and the live one, cannot predict.
     unanswered: tuple[int, int]
-    # Of a regression: the share of the rows where the new model's loss is many times the other's.
+    # For a regression, this is the share of the rows where the new model is far worse.
     far_worse: float
-    # Of a regression: the live model's RMSE on its own scale, as in its metrics.
+    # For a regression, this is the live model's RMSE on its own scale, as in its metrics.
     live_rmse: float
 
 
@@ -61,8 +61,11 @@ class Stretch:
 
 @np.errstate(all="ignore")
 def compare(new: Predictor, live: Predictor, judged: Rows, table: Table) -> Comparison:
-    """`judged` are rows of `table` as the new model reads them, and `table` is as the live one
-    does. Raises InvalidError if the two cannot be compared."""
+    """Raises InvalidError if the two models cannot be compared.
+
+    `table` is the dataset as the live model reads it. `judged` are rows of that dataset as the new
+    model reads them.
+    """
     ours, theirs = new.response, live.response
     if match_name(theirs.target, [ours.target]) is None or theirs.task != ours.task:
         detail = f"That version is a {theirs.task} of {quoted(theirs.target)}."
@@ -173,7 +176,7 @@ def _measured(
 
 
 def _mean(response: Response, judged: Rows) -> Floats:
-    """Of the target as it is fitted; or each class's share."""
+    """The mean of the target on its fitted scale, or each class's share."""
     count = len(response.labels)
 
     def sums(batch: Batch) -> Floats:
@@ -195,7 +198,7 @@ def _losses(response: Response, answers: Predictions, rows: Fitted, mean: float)
 def _class_losses(
     response: Response, of: Response, answers: Predictions, rows: Fitted, shares: Floats
 ) -> Floats:
-    """−log P(the row's class). Classes that the model lacks get their shares of the rows."""
+    """Each row's −log P(its class). A class that the model lacks gets its share of the rows."""
     assert answers.probabilities is not None
     own = {label: place for place, label in enumerate(of.labels)}
     places = np.array([own.get(label, -1) for label in response.labels])

@@ -80,21 +80,21 @@ def evaluate(
     """Judges every row that the model can predict."""
     predictor = predicting.predictor
     response, target = predictor.response, rows.columns.get(predictor.response.target)
-    judges = target is not None and target.missing < rows.table.rows
-    screen = Screen(predicting, judges, interval if judges else None)
-    each = rows.map(screen.census)
-    census = reduce(add, each)
-    kept = rows.keeping(screen, census.kept) if census.kept < census.rows else rows
-    judged, warnings = kept.counted([one.kept for one in each]), census.notes()
-    if judges and not census.kept:
+    has_target = target is not None and target.missing < rows.table.rows
+    screen = Screen(predicting, has_target, interval if has_target else None)
+    each = rows.map(screen.count)
+    counts = reduce(add, each)
+    kept = rows.keeping(screen, counts.kept) if counts.kept < counts.rows else rows
+    judged, warnings = kept.counted([one.kept for one in each]), counts.notes()
+    if has_target and not counts.kept:
         warnings.append(Note("no_rows", "No row can be judged, so there are no metrics."))
-    if not judges or not census.kept:
+    if not has_target or not counts.kept:
         return Judgement(None, warnings, judged)
     family = response.family if threshold is None else response.family.at_threshold(threshold)
     matrix = ModelMatrix(predictor.design, response, judged)
     metrics, _ = matrix.judge(family, predictor.shifted_coefficients)
     if interval is not None:
-        metrics = metrics.model_copy(update={"coverage": census.covered / census.kept})
+        metrics = metrics.model_copy(update={"coverage": counts.covered / counts.kept})
     return Judgement(metrics, warnings, judged, family)
 
 

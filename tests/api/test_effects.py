@@ -213,3 +213,15 @@ def test_inputs_are_combined_after_the_dataset_is_gone(api):
     absorbed = effects_by_inputs(api, model)["zip",]
     assert absorbed["share"] == pytest.approx(nearest_shares(absorbed))
     assert "missing" not in absorbed
+
+
+def test_a_model_without_the_newer_summaries_has_shares_and_drift(api, located):
+    export, name = body(api.get(f"/models/{located}/export")), unique()
+    for field in ("percentiles", "codes", "pairs"):
+        del export["predictor"]["distributions"][field]
+    body(api.post("/models", params={"name": name}, json=export), 201)
+    effects = effects_by_inputs(api, name)
+    assert effects["lat",]["share"] == pytest.approx(nearest_shares(effects["lat",]), abs=0.02)
+    assert effects["lat", "long"]["share"] is None
+    answer = body(api.post(f"/models/{name}/evaluate", json={"dataset": upload(api, PLACES)["id"]}))
+    assert answer["drift"][0]["psi"] < 1e-6

@@ -322,3 +322,21 @@ def test_effects_come_first_and_a_long_table_is_folded(fitline, client):
     assert (
         fitline("effects", name, "--limit", 1, "--json")["effects"][0]["effect"] == largest.effect
     )
+
+
+def test_segments_weak_spots_and_combined_effects(fitline, client):
+    table = pd.DataFrame(houses(400))
+    table["price"] += 500_000 * table.sqft.between(*table.sqft.quantile([0.4, 0.45]))
+    name, dataset = unique(), client.upload(table)
+    client.train(dataset, "price", inputs=["sqft", "beds"], model=name)
+    spot = client.evaluate(name, dataset).weak_spots[0]
+    assert spot.by == "sqft"
+    assert spot.segment in fitline("evaluate", name, dataset.id)
+    lines = fitline("evaluate", name, dataset.id, "--by", "frame").split("\n\n")[1].splitlines()
+    segments = client.evaluate(name, dataset, by="frame").segments
+    assert [line.split()[:2] for line in lines[1:]] == [[s.segment, str(s.rows)] for s in segments]
+    assert (
+        fitline("effects", name, "--inputs", "beds", "sqft")
+        .splitlines()[1]
+        .startswith("beds, sqft")
+    )

@@ -11,7 +11,7 @@ from app.core.data.batches import even_slices
 from app.core.data.rows import Each
 from app.core.table import Floats, Ints
 
-# Some rows of one class: their scores, and any weights.
+# A piece has the scores of some rows of one class, and their weights if they have any.
 Piece: TypeAlias = tuple[Floats, Floats | None]
 
 
@@ -37,7 +37,7 @@ class Ranked:
         return np.append(self.weights[::-1].cumsum()[::-1], 0)
 
     def weight_from(self, places: Ints | int) -> Floats:
-        """Of the row at each place and all that follow it."""
+        """The total weight of the row at each place and of all the rows after it."""
         if self.weights is None:
             return np.subtract(len(self.eta), places, dtype=float)
         return np.asarray(self._tails.take(places))
@@ -50,7 +50,7 @@ class Ranking:
 
     @staticmethod
     def of(blocks: Sequence[list[Piece]], each: Each = map) -> "Ranking":
-        """From what `by_class` gives for each block."""
+        """Sorts the pieces that `by_class` gave for each block."""
         return Ranking(*each(Ranked.of, [*zip(*blocks, strict=True)]))
 
     @cached_property
@@ -60,9 +60,10 @@ class Ranking:
         return 1e-11 * float(max(-eta[len(eta) // 10], eta[-1 - len(eta) // 10]))
 
     def areas(self, each: Each = map) -> tuple[float, float]:
-        """The AUC: the chance that a positive row outscores a negative one, with a tie as a half.
+        """Returns the AUC and the average precision.
 
-        And the average precision: its mean over the positive rows, each at its own threshold.
+        The AUC is the chance that a positive row outscores a negative one, with a tie as a half.
+        The average precision is the mean over the positive rows, each at its own threshold.
         """
         low, high = self.negatives, self.positives
         lost, precision = sum(each(self._sums, even_slices(len(high.eta), 65_536)), np.zeros(2))
@@ -70,7 +71,7 @@ class Ranking:
         return float(1 - lost / weight / low.weight_from(0)), float(precision / weight)
 
     def _sums(self, own: slice) -> Floats:
-        """Of some positive rows: the weight that outscores them, and their precisions."""
+        """For some positive rows, sums the negative weight above them and their precisions."""
         low, high = self.negatives, self.positives
         least, most = high.eta[own] - self.slack, high.eta[own] + self.slack
         beaten = _places(low.eta, least)
@@ -119,7 +120,7 @@ def by_class(eta: Floats, y: Floats, weights: Floats | None) -> list[Piece]:
 
 
 def _places(ordered: Floats, keys: Floats) -> Ints:
-    """As `searchsorted`, for keys that are sorted too. A stable sort merges the two in one pass."""
+    """A quicker `searchsorted` for sorted keys, as a stable sort merges the two in one pass."""
     start, stop = ordered.searchsorted(keys[[0, -1]])
     merged = np.concatenate([keys, ordered[start:stop]]).argsort(kind="stable")
     return np.asarray(np.flatnonzero(merged < len(keys)) - np.arange(-start, len(keys) - start))

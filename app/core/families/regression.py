@@ -15,7 +15,7 @@ _MOST_SORTED_ROWS = 100_000
 
 
 def negligible_error(y: Floats) -> float:
-    """For these targets, an error so small that it may be rounding. Outliers do not move it."""
+    """The size below which an error in these targets may be rounding. Outliers do not move it."""
     some = y[:: len(y) // 1_000 + 1]
     centre = np.median(some)
     spread = np.median(abs(some - centre)) or abs(y - centre).mean()
@@ -23,7 +23,7 @@ def negligible_error(y: Floats) -> float:
 
 
 def regression_metrics(family: Family, scores: FittedValues, **more: Any) -> RegressionMetrics:
-    """`more` are the family's own."""
+    """`more` has the metrics that only this family has."""
     squares, centred = scores.squares, scores.intercept
 
     def sums(rows: Fitted) -> list[float]:
@@ -48,8 +48,8 @@ def regression_metrics(family: Family, scores: FittedValues, **more: Any) -> Reg
         np.float64(squares.error),
         (np.float64(squares.error) / squares.spread) ** 2,
     )
-    # Only least squares has so many degrees of freedom in its squared errors.
-    spare = (family.quadratic and scores.residual_df) or np.nan
+    # Only least squares has a residual standard deviation with these degrees of freedom.
+    residual_df = (family.quadratic and scores.residual_df) or np.nan
     ranked, restored, bias = _rows_to_sort(scores), None, signed / weight
     if scores.log_target:
         restored, bias = _in_target_units(scores, ranked)
@@ -63,9 +63,9 @@ def regression_metrics(family: Family, scores: FittedValues, **more: Any) -> Reg
         bias=finite(bias),
         gini=finite(normalized_gini(actual, ranked.eta[0], ranked.weights)),
         in_target_units=restored,
-        residual_sd=finite(error / spare**0.5),
+        residual_sd=finite(error / residual_df**0.5),
         r2=finite(1 - unexplained),
-        adjusted_r2=finite(1 - unexplained * (scores.rows - centred) / spare),
+        adjusted_r2=finite(1 - unexplained * (scores.rows - centred) / residual_df),
         residual_df=scores.residual_df,
         **{name: finite(value) for name, value in more.items()},
     )

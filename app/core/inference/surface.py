@@ -12,7 +12,8 @@ from app.core.reports import Bowl, Point, Surface, finite
 from app.core.table import Floats
 
 GRID = 61
-# A diverging path is followed only this far up the bowl, or the minimum would shrink to a dot.
+# A diverging path is shown only up to this many times its first excess cost, as the minimum would
+# otherwise shrink to a dot.
 _HIGHEST = 100
 
 
@@ -43,12 +44,12 @@ def surface(bowl: Bowl, points: Sequence[Point]) -> Surface:
     path = [pair for pair in path if len(pair) == 2]
     with np.errstate(all="ignore"):
         minimum = _minimum(bowl)
-        # The start's mirror image keeps an overshoot in sight, be it this run's or another's.
+        # The grid reaches the start's mirror image, so that any run's overshoot is in sight.
         mirrored = [2 * minimum - path[0]] if path else []
         visited = np.array([*path, *mirrored, centre, minimum])
         heights = lengths_of((visited - centre) @ slopes.T, 1)
         shown = visited[heights <= _HIGHEST**0.5 * heights[0]]
-        # A path that goes nowhere along an axis still gets a view of the bowl along it.
+        # Even if the path never moves along an axis, the grid shows the cost's shape along it.
         height = heights[0] if heights[0] > 1e-6 * bowl.floor**0.5 else (2 * bowl.floor) ** 0.5
         reach = min(height, (2 * bowl.floor) ** 0.5) / lengths_of(slopes, 0)
         low, high = (
@@ -77,7 +78,7 @@ def _cost(bowl: Bowl, theta: Floats) -> Floats:
 
 
 def _minimum(bowl: Bowl) -> Floats:
-    """J is a quadratic for each choice of signs, so the least of their minima is J's."""
+    """J is a quadratic for each choice of signs, so its minimum is the least of their minima."""
     centre, slopes = np.array(bowl.centre), np.array(bowl.slopes)
     found = [centre]
     if any(bowl.l1) or any(bowl.l2):

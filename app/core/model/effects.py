@@ -25,31 +25,32 @@ from app.core.formula.stored import StoredMatrix
 from app.core.formula.terms import Factor, Term, input_names
 from app.core.table import Floats, Frame
 
-# A feature, as the rows that it takes of its factors: a sorted tuple for each set of inputs.
+# A feature is identified by the (factor, row) pairs that it multiplies, grouped by their inputs.
 _Parts: TypeAlias = tuple[tuple[tuple[int, int], ...], ...]
 
 
 @dataclass(frozen=True, eq=False)
 class EffectStatistics:
-    """What only the training rows can tell of the effects. The rest is worked out on request."""
+    """The effects' statistics that need the training rows. The rest is computed on request."""
 
-    # One row: each shifted feature's weighted mean.
+    # This has one row, with each shifted feature's weighted mean.
     means: StoredMatrix
-    # (outputs × effects)
+    # This has each effect's standard deviation, as (outputs × effects).
     spreads: StoredMatrix
-    # Whether the predictor's `uncertainty` is the coefficients' covariance, which is then not here.
+    # If this is set, the covariance is the predictor's `uncertainty`, and is not stored again.
     classical: bool = False
-    # For each output: a square root of each effect's covariance in turn; zeros where it has none.
+    # Each output's row has a square root of each effect's covariance in turn, or zeros for none.
     roots: StoredMatrix | None = None
-    # None for the normal distribution.
+    # Bands use Student's t with these degrees of freedom, or the normal distribution for None.
     degrees_of_freedom: Annotated[float, Field(gt=0)] | None = None
-    # With smooths. For each output, the errors of the last features, which the roots leave out;
-    # and in one row, each effect's effective degrees of freedom, or 0 if it has no valid test.
+    # A model with smooths has the next two. The first has the standard errors of the last features,
+    # which the roots leave out. The second has each effect's effective degrees of freedom, or 0 if
+    # the effect has no valid test.
     level_errors: StoredMatrix | None = None
     freedoms: StoredMatrix | None = None
 
     def rooted(self, group: "Group") -> list[int]:
-        """The features that its root covers."""
+        """The group's features that its root covers."""
         if self.level_errors is None:
             return group.features
         return [j for j in group.features if j < self.means.size - self.level_errors.shape[1]]
@@ -62,7 +63,7 @@ class Group(NamedTuple):
 
 
 def groups_of(design: Design) -> list[Group]:
-    """In the order of the terms. One that reads no input belongs to the baseline."""
+    """Groups the features by the inputs that they read. The baseline has those that read none."""
     groups: dict[frozenset[str], Group] = {}
 
     def group(inputs: list[str]) -> Group:
@@ -85,7 +86,8 @@ class Decomposition:
         self.baselines: Floats = shifted @ means
         has_products = any(len(group.inputs) > 1 for group in self.groups)
         entries = [*_margins(design.terms, means)] if has_products else []
-        # Each centred feature, as a column over the shifted ones; and the inverse of that.
+        # `centring` has each centred feature as a column over the shifted ones, and `_uncentring`
+        # converts coefficients the other way.
         self.centring = self._uncentring = None
         if entries:
             margins, features, shares, signs = zip(*entries, strict=True)
@@ -97,15 +99,15 @@ class Decomposition:
         self.coefficients = self.centred(shifted.T).T
 
     def centred(self, shifted: Floats) -> Floats:
-        """Columns of coefficients on the shifted features, as those of the centred ones."""
+        """Converts columns of coefficients from the shifted features to the centred ones."""
         if self._uncentring is None:
             return shifted
-        # They may stop short of the last features, which are in no product.
+        # The columns may stop short of the last features, which are in no product.
         return np.asarray(self._uncentring[: len(shifted), : len(shifted)] @ shifted)
 
     @cached_property
     def matrix(self) -> sparse.csc_array:
-        """A column over the shifted features for each output, and each effect within it."""
+        """Each effect of each output, as a column of coefficients on the shifted features."""
         features = np.fromiter(chain.from_iterable(one.features for one in self.groups), np.intp)
         outputs, width = self.coefficients.shape
         ends = np.cumsum([0, *[len(one.features) for one in self.groups] * outputs])
@@ -115,7 +117,7 @@ class Decomposition:
 
 
 def _margins(terms: Sequence[Term], means: Floats) -> Iterator[tuple[int, int, float, int]]:
-    """What multiplying out each centred product gives: (lower feature, product, share, sign).
+    """Multiplies out each centred product, and yields (lower feature, product, share, sign).
 
     A product is left as it is unless the model has all of its lower features.
     """
@@ -158,7 +160,7 @@ def _as_parts(terms: Sequence[Term]) -> Iterator[_Parts]:
 
 
 class RowEffects:
-    """Takes rows to their effects: (outputs · effects) × rows."""
+    """Computes rows' effects, as a matrix of (outputs · effects) × rows."""
 
     def __init__(self, design: Design, decomposition: Decomposition) -> None:
         self._design, self._groups = design, decomposition.groups
@@ -166,12 +168,12 @@ class RowEffects:
         by_slot = sparse.csr_array(decomposition.matrix.T @ design.expansion.T)
         self._means: Floats = (decomposition.means @ decomposition.matrix)[:, None]
         self._dense = by_slot[:, : design.dense_slots]
-        # For each wide category: the few effects that read it, and their values by code.
+        # Few effects read each wide category, so only their values are kept, by code.
         self._coded = []
         for slots in design.coded_slots:
             reading = np.flatnonzero(np.diff((own := by_slot[:, slots]).indptr))
             self._coded.append((reading, own[reading].toarray()))
-        # For the smooths: each output's tables, and the effect that each corner adds to.
+        # Smooths are interpolated in each output's tables, and each corner adds to one effect.
         if design.interpolation is not None:
             groups, owners = decomposition.groups, design.interpolation.owners
             place_of = {j: place for place, group in enumerate(groups) for j in group.features}

@@ -1,4 +1,4 @@
-"""Which rows a stored model can be judged on, and why not the others."""
+"""Selects the rows that a stored model can be judged on, and counts why others are left out."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -13,36 +13,36 @@ from app.core.table import Labels, Mask, gaps
 
 
 @dataclass
-class Census:
-    """Of some rows. A row that is left out counts once, under the first cause that fits it."""
+class RowCounts:
+    """Counts some rows. A row that is left out counts once, under the first cause that fits it."""
 
     rows: int = 0
-    # Left out for gaps or a weight of 0; and how many rows each column is to blame in.
+    # `dropped` rows had gaps or a weight of 0, and `gaps` counts each column's gaps.
     dropped: int = 0
     gaps: Counter[str] = field(default_factory=Counter)
-    weightless: int = 0
-    # For each other cause, by its code and its column: the count, and the first such row.
+    zero_weights: int = 0
+    # Every other cause has a count and a first row, under its code and its column.
     faults: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     firsts: dict[tuple[str, str | None], tuple[int, Fault]] = field(default_factory=dict)
-    # How many targets lie within their intervals.
+    # This many targets lie within their intervals.
     covered: int = 0
 
     @property
     def kept(self) -> int:
         return self.rows - self.dropped - self.faults.total()
 
-    def __add__(self, later: "Census") -> "Census":
-        return Census(
+    def __add__(self, later: "RowCounts") -> "RowCounts":
+        return RowCounts(
             self.rows + later.rows,
             self.dropped + later.dropped,
             self.gaps + later.gaps,
-            self.weightless + later.weightless,
+            self.zero_weights + later.zero_weights,
             self.faults + later.faults,
             later.firsts | self.firsts,
             self.covered + later.covered,
         )
 
-    def blame(self, fault: Fault, row: int, count: int = 1) -> None:
+    def record(self, fault: Fault, row: int, count: int = 1) -> None:
         self.faults[fault.code, fault.column] += count
         self.firsts.setdefault((fault.code, fault.column), (row, fault))
 
@@ -50,7 +50,7 @@ class Census:
         left_out = f"of {self.rows:,} rows were left out"
         causes = [f"{quoted(name)} ({count:,})" for name, count in self.gaps.items() if count]
         reasons = [f"gaps in {listed(causes, 100)}"] if causes else []
-        reasons += [f"a weight of 0 ({self.weightless:,})"] if self.weightless else []
+        reasons += [f"a weight of 0 ({self.zero_weights:,})"] if self.zero_weights else []
         dropped = Note("rows_dropped", f"{self.dropped:,} {left_out} for {' and '.join(reasons)}.")
         return [dropped] * bool(self.dropped) + [
             Note(fault.code, f"{count:,} {left_out}. In row {row:,} (from 0), {fault.detail}.")
@@ -61,64 +61,74 @@ class Census:
 
 @dataclass(frozen=True)
 class Screen:
-    """A `Selector` of the rows that `/predict` would answer and, if `judges`, that have a target
-    and a weight which the model's loss can take."""
+    """A `Selector` of the rows that `/predict` would answer.
+
+    With `needs_target`, a row must also have a target and a weight that the model's loss can take.
+    """
 
     predicting: Predicting
-    judges: bool = True
+    needs_target: bool = True
     interval: float | None = None
 
     def __call__(self, batch: Batch) -> Batch:
-        rows = self._with_targets(self._whole(batch, Census()), Census())
+        rows = self._with_targets(self._complete(batch, RowCounts()), RowCounts())
         return rows.where(~self._predict(rows).bad) if rows.size else rows
 
-    def census(self, batch: Batch) -> Census:
-        census = Census(batch.size)
-        rows = self._with_targets(self._whole(batch, census), census)
+    def count(self, batch: Batch) -> RowCounts:
+        counts = RowCounts(batch.size)
+        rows = self._with_targets(self._complete(batch, counts), counts)
         if not rows.size:
-            return census
+            return counts
         result, positions = self._predict(rows), rows.positions
         if len(bad := np.flatnonzero(result.bad)):
             for row, fault in self.predicting.faults(rows, bad, self.interval is not None).items():
-                census.blame(fault, int(positions[row]))
+                counts.record(fault, int(positions[row]))
         if self.interval is not None:
             target = rows[self.predicting.predictor.response.target]
-            census.covered = int(result.covers(target).sum())
-        return census
+            counts.covered = int(result.covers(target).sum())
+        return counts
 
     def _predict(self, rows: Batch) -> Predictions:
         return self.predicting.predict(rows, rows.size, self.interval)
 
-    def _whole(self, batch: Batch, census: Census) -> Batch:
+    def _complete(self, batch: Batch, counts: RowCounts) -> Batch:
         predictor, response = self.predicting.predictor, self.predicting.predictor.response
-        judged_by = [response.target, *filter(None, [response.weights])] if self.judges else []
+        judged_by = (
+            [response.target, *filter(None, [response.weights])] if self.needs_target else []
+        )
         dropped = np.zeros(batch.size, np.bool_)
         for name in dict.fromkeys([*predictor.required, *judged_by]):
-            if (holes := gaps(batch[name])).any():
-                census.gaps[name] = int(holes.sum())
-                dropped |= holes
-        if self.judges and (weights := response.weights_of(batch)) is not None:
-            census.weightless = int((weights == 0).sum())
+            if (missing := gaps(batch[name])).any():
+                counts.gaps[name] = int(missing.sum())
+                dropped |= missing
+        if self.needs_target and (weights := response.weights_of(batch)) is not None:
+            counts.zero_weights = int((weights == 0).sum())
             dropped |= weights == 0
-        census.dropped = int(dropped.sum())
+        counts.dropped = int(dropped.sum())
         for name in dict.fromkeys([*(one.name for one in predictor.inputs), *judged_by]):
             values = batch[name]
-            if not isinstance(values, Labels) and (strays := np.isinf(values) & ~dropped).any():
-                fault = Fault("wrong_type", f"{quoted(name)} is not of its type in training", name)
-                census.blame(fault, int(batch.positions[strays][0]), int(strays.sum()))
-                dropped |= strays
+            if not isinstance(values, Labels) and (mistyped := np.isinf(values) & ~dropped).any():
+                fault = Fault(
+                    "wrong_type",
+                    f"{quoted(name)} has a cell that is not of the type that it had in training",
+                    name,
+                )
+                counts.record(fault, int(batch.positions[mistyped][0]), int(mistyped.sum()))
+                dropped |= mistyped
         return batch.where(~dropped)
 
-    def _with_targets(self, rows: Batch, census: Census) -> Batch:
-        if not self.judges:
+    def _with_targets(self, rows: Batch, counts: RowCounts) -> Batch:
+        if not self.needs_target:
             return rows
         response = self.predicting.predictor.response
         target = f"the target {quoted(response.target)}"
 
-        def without(unfit: Mask, code: str, detail: str) -> Batch:
-            if unfit.any():
-                census.blame(Fault(code, detail), int(rows.positions[unfit][0]), int(unfit.sum()))
-            return rows.where(~unfit)
+        def without(invalid: Mask, code: str, detail: str) -> Batch:
+            if invalid.any():
+                counts.record(
+                    Fault(code, detail), int(rows.positions[invalid][0]), int(invalid.sum())
+                )
+            return rows.where(~invalid)
 
         if (weights := response.weights_of(rows)) is not None:
             rows = without(weights < 0, "invalid_weights", "the weight is negative")
@@ -128,5 +138,5 @@ class Screen:
                 unknown, "unknown_class", f"{target} has a class that training never saw"
             )
         y, support = response.observed(rows), "above 0" if response.log else response.family.support
-        unfit = ~(np.isfinite(y) & response.family.takes(y))
-        return without(unfit, "invalid_target", f"{target} is not {support}, as the model needs")
+        invalid = ~(np.isfinite(y) & response.family.takes(y))
+        return without(invalid, "invalid_target", f"{target} is not {support}, as the model needs")

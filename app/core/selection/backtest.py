@@ -77,6 +77,6 @@ def _coverage(predictor: Predictor, rows: Rows) -> float | None:
         return None
     # A level that the earlier rows lack scores as the average, as it does in the metrics.
     predicting = Predicting(replace(predictor, unknown_category="average"))
-    counts = rows.map(Screen(predicting, interval=COVERAGE_LEVEL).census)
+    counts = rows.map(Screen(predicting, interval=COVERAGE_LEVEL).count)
     kept = sum(one.kept for one in counts)
     return sum(one.covered for one in counts) / kept if kept else None
