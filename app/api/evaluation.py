@@ -113,16 +113,16 @@ def _evaluation(
     found = evaluate(model.predicting, rows, request.interval, request.threshold)
     segments: list[Segment] = []
     spots: list[WeakSpot] = []
-    if grouping and found.judged.size:
+    if grouping and found.rows_used.size:
         segments = segments_of(
-            model.predicting, found.judged, grouping, found.family, request.interval
+            model.predicting, found.rows_used, grouping, found.family, request.interval
         )
     elif found.metrics:
-        unseen = _unseen_ratio(model, request, found.judged.size, service)
-        spots = weak_spots(predictor, found.judged, unseen)
+        unseen = _unseen_ratio(model, request, found.rows_used.size, service)
+        spots = weak_spots(predictor, found.rows_used, unseen)
     reader = model.reader(plain)
     doubts = counted_notes(
-        found.judged, lambda batch: model.findings(reader.with_gaps(batch, batch.size), plain)
+        found.rows_used, lambda batch: model.findings(reader.with_gaps(batch, batch.size), plain)
     )
     return Evaluation(
         model=model.ref,

@@ -60,11 +60,11 @@ class Stretch:
 
 
 @np.errstate(all="ignore")
-def compare(new: Predictor, live: Predictor, judged: Rows, table: Table) -> Comparison:
-    """Raises InvalidError if the two models cannot be compared.
+def compare(new: Predictor, live: Predictor, held_out: Rows, table: Table) -> Comparison:
+    """Compares the two models on the `held_out` rows, or raises InvalidError if it cannot.
 
-    `table` is the dataset as the live model reads it. `judged` are rows of that dataset as the new
-    model reads them.
+    `held_out` has the rows as the new model reads them. `table` is the same data as the live model
+    reads it.
     """
     ours, theirs = new.response, live.response
     if match_name(theirs.target, [ours.target]) is None or theirs.task != ours.task:
@@ -75,10 +75,10 @@ def compare(new: Predictor, live: Predictor, judged: Rows, table: Table) -> Comp
     def predict(rows: Batch) -> list[Predictions]:
         return [predicting.predict(rows, rows.size), predict_live(rows)]
 
-    found = _measured(ours, theirs, predict, judged)
+    found = _measured(ours, theirs, predict, held_out)
     if not (np.isfinite(found.new + found.live) or ours.classes):
         # A prediction of 0 or less has no loss on a log scale.
-        found = _measured(replace(ours, family=Gaussian(), log=False), theirs, predict, judged)
+        found = _measured(replace(ours, family=Gaussian(), log=False), theirs, predict, held_out)
     if found.unanswered[1] == found.rows:
         raise InvalidError("not_comparable", "That version can predict none of the rows.")
     return found
@@ -97,7 +97,7 @@ def losses_by_stretch(
     floor = _rounding(ours, mean) ** 2 + np.finfo(float).tiny
 
     def sums(batch: Batch) -> Floats:
-        fitted, answers = ours.scored_at(0, batch, batch.size), predict(batch)
+        fitted, answers = ours.fitted_at(0, batch, batch.size), predict(batch)
         if ours.classes:
             losses = _class_losses(ours, live.response, answers, fitted, mean)
         else:
@@ -141,12 +141,12 @@ def _measured(
     ours: Response,
     theirs: Response,
     predict: Callable[[Batch], list[Predictions]],
-    judged: Rows,
+    held_out: Rows,
 ) -> Comparison:
-    mean = _mean(ours, judged)
+    mean = _mean(ours, held_out)
 
     def sums(batch: Batch) -> list[float]:
-        rows, (first, second) = ours.scored_at(0, batch, batch.size), predict(batch)
+        rows, (first, second) = ours.fitted_at(0, batch, batch.size), predict(batch)
         if ours.classes:
             new = _class_losses(ours, ours, first, rows, mean)
             live = _class_losses(ours, theirs, second, rows, mean)
@@ -161,7 +161,7 @@ def _measured(
         return [*totals, first.bad.sum(), second.bad.sum()]
 
     most = block_rows_for(max(ours.family.outputs(), theirs.family.outputs()))
-    each = judged.flat_map(lambda batch: [sums(one) for one in batch.split(most) if one.size])
+    each = held_out.flat_map(lambda batch: [sums(one) for one in batch.split(most) if one.size])
     weight, *totals, ours_bad, theirs_bad = np.sum(each, axis=0)
     new, live, far_worse, squares = np.divide(totals, weight).tolist()
     measure = "log loss" if ours.classes else f"cost ({ours.family.kind})"
@@ -171,21 +171,21 @@ def _measured(
     unanswered = int(ours_bad), int(theirs_bad)
     rounding = _rounding(ours, mean)
     return Comparison(
-        measure, new, live, rounding, judged.size, unanswered, far_worse, squares**0.5
+        measure, new, live, rounding, held_out.size, unanswered, far_worse, squares**0.5
     )
 
 
-def _mean(response: Response, judged: Rows) -> Floats:
+def _mean(response: Response, held_out: Rows) -> Floats:
     """The mean of the target on its fitted scale, or each class's share."""
     count = len(response.labels)
 
     def sums(batch: Batch) -> Floats:
-        rows = response.scored_at(0, batch, batch.size)
+        rows = response.fitted_at(0, batch, batch.size)
         if count:
             return np.append(rows.weight, np.bincount(rows.y.astype(int), rows.weights, count))
         return np.array([rows.weight, rows.total(rows.y)])
 
-    totals = np.sum(judged.map(sums), axis=0)
+    totals = np.sum(held_out.map(sums), axis=0)
     return np.asarray(totals[1:] / totals[0])
 
 

@@ -31,12 +31,12 @@ _SAMPLE_ROWS, _READ_ROWS = 50_000, 2_000_000
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Evaluated:
     # The metrics are None without the target, or if no row can be judged.
     metrics: Metrics | None
-    # The warnings count the rows that were left out, and `judged` holds the others.
+    # The warnings count the rows that were left out, and `rows_used` holds the others.
     warnings: list[Note]
-    judged: Rows
+    rows_used: Rows
     # The family that gave the metrics, at the request's threshold.
     family: Family | None = None
 
@@ -76,7 +76,7 @@ def evaluate(
     rows: Rows,
     interval: float | None = None,
     threshold: float | None = None,
-) -> Judgement:
+) -> Evaluated:
     """Judges every row that the model can predict."""
     predictor = predicting.predictor
     response, target = predictor.response, rows.columns.get(predictor.response.target)
@@ -85,17 +85,17 @@ def evaluate(
     each = rows.map(screen.count)
     counts = reduce(add, each)
     kept = rows.keeping(screen, counts.kept) if counts.kept < counts.rows else rows
-    judged, warnings = kept.counted([one.kept for one in each]), counts.notes()
+    rows_used, warnings = kept.counted([one.kept for one in each]), counts.notes()
     if has_target and not counts.kept:
         warnings.append(Note("no_rows", "No row can be judged, so there are no metrics."))
     if not has_target or not counts.kept:
-        return Judgement(None, warnings, judged)
+        return Evaluated(None, warnings, rows_used)
     family = response.family if threshold is None else response.family.at_threshold(threshold)
-    matrix = ModelMatrix(predictor.design, response, judged)
-    metrics, _ = matrix.judge(family, predictor.shifted_coefficients)
+    matrix = ModelMatrix(predictor.design, response, rows_used)
+    metrics, _ = matrix.evaluate(family, predictor.shifted_coefficients)
     if interval is not None:
         metrics = metrics.model_copy(update={"coverage": counts.covered / counts.kept})
-    return Judgement(metrics, warnings, judged, family)
+    return Evaluated(metrics, warnings, rows_used, family)
 
 
 @np.errstate(all="ignore")

@@ -7,11 +7,11 @@ import numpy as np
 
 from app.core.data.rows import Rows
 from app.core.design.model_matrix import ModelMatrix
-from app.core.design.r_factor import summarize
+from app.core.design.r_factor import factorize
 from app.core.design.response import Response
 from app.core.errors import InvalidError
 from app.core.fit.absorbed_levels import AbsorbedLevels
-from app.core.fit.estimate import Judge, estimate, estimate_path
+from app.core.fit.estimate import ValidationCost, estimate, estimate_path
 from app.core.fit.far_rows import check_far_separation
 from app.core.fit.penalty import Penalty
 from app.core.fit.problem import Problem, build_problem
@@ -43,9 +43,9 @@ def fit_problem(
     if plan.smooths:
         return fit_smooths(plan, problem, history, validation)
     with about_validation(plan):
-        judge = None if validation is None else _judge(problem, validation)
+        validation_cost = None if validation is None else _validation_cost(problem, validation)
     try:
-        return estimate(problem, plan.spec.solver, penalty, history, judge)
+        return estimate(problem, plan.spec.solver, penalty, history, validation_cost)
     except InvalidError as error:
         if error.code == "separation" and not problem.absorption:
             check_far_separation(problem, lambda near: estimate(near, Auto(), Penalty()))
@@ -69,7 +69,7 @@ def about_validation(plan: Plan) -> Iterator[None]:
         raise InvalidError(error.code, prefix + error.detail, error.field) from None
 
 
-def _judge(problem: Problem, validation: Rows) -> Judge:
+def _validation_cost(problem: Problem, validation: Rows) -> ValidationCost:
     response = problem.response
     if problem.absorption:
         return lambda found: ModelMatrix(found.design_for(problem), response, validation).cost(
@@ -77,7 +77,7 @@ def _judge(problem: Problem, validation: Rows) -> Judge:
         )
     if problem.family.quadratic:
         # With an R factor of the validation rows, a point's cost needs no pass over them.
-        r_factor = summarize(problem.basis, response, validation, problem.sample).whole
+        r_factor = factorize(problem.basis, response, validation, problem.sample).whole
         return lambda found: r_factor.cost(r_factor.error(found.shifted[0]))
     matrix = problem.matrix_of(problem.design, validation)
     # Rows that cannot be judged fail the run now, and not after the first step.

@@ -9,7 +9,7 @@ from app.core.data.batches import Batch
 from app.core.data.rows import Rows, Workers
 from app.core.design.basis import Basis
 from app.core.design.model_matrix import ModelMatrix
-from app.core.design.r_factor import summarize
+from app.core.design.r_factor import factorize
 from app.core.fit.estimate import fit_of
 from app.core.fit.penalty import Penalty
 from app.core.fit.problem import SAMPLE_ROWS, Problem
@@ -53,11 +53,11 @@ def restated(
         rows = _not_held_out(rows, response.classes, spec.seed, share)
     if rows.size != report.metrics.rows:
         return None
-    metrics, _ = ModelMatrix(predictor.design, response, rows).judge(response.family, shifted)
+    metrics, _ = ModelMatrix(predictor.design, response, rows).evaluate(response.family, shifted)
     sample, cost = rows.sample(SAMPLE_ROWS, 0), metrics.cost or 0
     # The stored terms are shifted already, and nothing here needs the way back to the named ones.
     basis = Basis(list(predictor.terms), shifted.shape[1], {}, [], [])
-    r_factor = summarize(basis, response, rows, sample).whole
+    r_factor = factorize(basis, response, rows, sample).whole
     rounding = 1e-12 * r_factor.baseline_cost(centred=False)
     if not math.isclose(cost, report.metrics.cost or 0, rel_tol=1e-6, abs_tol=rounding):
         return None

@@ -46,7 +46,7 @@ class Outcome:
     cost: float | None
     candidates: list[Candidate] | None
     # The holdout, or the validation dataset's rows.
-    judged: Rows | None
+    held_out: Rows | None
     # The rows that count, including those of a holdout.
     usable: Rows
     # With `refit` and `if_better`, this is the fit that did not see the holdout.
@@ -59,7 +59,7 @@ class _Split(NamedTuple):
     usable: Rows
     training: Rows
     # Rows that are never fitted but judge the fit: a holdout, or a validation dataset.
-    judged: Rows | None
+    held_out: Rows | None
     warnings: list[Note]
 
 
@@ -71,11 +71,11 @@ def fit(
     spec = plan.spec
     first, refitting = rising(observer.progress).split([1, spec.refits])
     searching, learning, factoring, solving, folding = _stages(plan, first)
-    response, usable, training, judged, warnings = _split(
+    response, usable, training, held_out, warnings = _split(
         plan, table, validation, workers, searching.still()
     )
 
-    folds = CrossValidation(plan, Grid(plan), response, training, judged)
+    folds = CrossValidation(plan, Grid(plan), response, training, held_out)
     selection = select(folds, searching) if spec.searches else None
     [choice] = [selection.best] if selection else folds.grid.choices()
 
@@ -84,36 +84,36 @@ def fit(
     if bowl := bowl_of(problem, penalty):
         observer.bowl(bowl)
     history.progress = solving
-    found = fit_problem(plan, problem, penalty, history, judged)
+    found = fit_problem(plan, problem, penalty, history, held_out)
 
-    metrics = unseen = by_fold = None
-    if judged is not None:
+    metrics = out_of_sample = by_fold = None
+    if held_out is not None:
         with about_validation(plan):
-            held = ModelMatrix(found.design, response, judged)
-            metrics, unseen = held.judge(found.family, found.shifted)
+            matrix = ModelMatrix(found.design, response, held_out)
+            metrics, out_of_sample = matrix.evaluate(found.family, found.shifted)
     elif spec.validation and spec.validation.horizon:
         tested = _backtest(folds, choice, folding)
-        unseen, by_fold = tested.scores, tested.folds
-        metrics = found.family.metrics(unseen)
+        out_of_sample, by_fold = tested.fitted, tested.folds
+        metrics = found.family.metrics(out_of_sample)
     elif spec.folds:
         best = selection or select(folds, folding)
-        metrics, unseen = best.judge(found.family)
+        metrics, out_of_sample = best.evaluate(found.family)
     elif needs_refits(found):
-        unseen = select(folds.in_random_folds(), folding).scores
+        out_of_sample = select(folds.in_random_folds(), folding).fitted
     before_refit = None
     if spec.refits:
         if spec.promote == "if_better":
-            before_refit = publish(plan, found, penalty, metrics, unseen, []).predictor
-        found, penalty = _refit(replace(folds, training=usable, judged=None), choice, refitting)
+            before_refit = publish(plan, found, penalty, metrics, out_of_sample, []).predictor
+        found, penalty = _refit(replace(folds, training=usable, held_out=None), choice, refitting)
     warnings += separation(found, [*folds.grid.separated])
-    model = publish(plan, found, penalty, metrics, unseen, [*plan.warnings, *warnings])
+    model = publish(plan, found, penalty, metrics, out_of_sample, [*plan.warnings, *warnings])
     return Outcome(
         replace(model, report=model.report.model_copy(update={"backtest": by_fold})),
         history.iteration,
         found.not_converged is None,
         finite(found.cost),
         selection.candidates if selection else None,
-        judged,
+        held_out,
         usable,
         before_refit,
     )
@@ -162,17 +162,17 @@ def _split(
     response = learn_classes(plan.response, spec, usable, warnings)
     if validation is not None:
         with about_validation(plan):
-            judged, skipped = rows_of(
+            held_out, skipped = rows_of(
                 response, plan.inputs, validation, workers, progress, counts_filtered=True
             )
         warnings += [Note(note.code, IN_VALIDATION + note.detail) for note in skipped]
-        return _Split(response, usable, usable, judged, warnings)
+        return _Split(response, usable, usable, held_out, warnings)
     if spec.validation is None or spec.validation.holdout is None:
         return _Split(response, usable, usable, None, warnings)
     split = split_of(plan, usable, response.classes)
-    training, held = usable.subset(split.only(0)), usable.subset(split.only(1))
+    training, held_out = usable.subset(split.only(0)), usable.subset(split.only(1))
     check_classes_remain(response, training)
-    return _Split(response, usable, training, held, warnings)
+    return _Split(response, usable, training, held_out, warnings)
 
 
 def _prepare(
@@ -183,10 +183,10 @@ def _prepare(
     blank = plan.blank_terms(choice.degree, penalized=bool(choice.strength))
     shrinks = plan.shrinks(choice.strength)
     matches = (blank, shrinks) == (folds.grid.blank_terms, folds.grid.shrinks)
-    if matches and (shared := folds.summarized(progress)):
+    if matches and (shared := folds.factorized(progress)):
         problem = shared[0]
     else:
-        terms = learn(plan, blank, response, training, history, folds.judged)
+        terms = learn(plan, blank, response, training, history, folds.held_out)
         problem = problem_of(plan, terms, response, training.during(progress), shrinks)
     problem = replace(problem, rows=training)
     if not shrinks:

@@ -112,8 +112,8 @@ class Challenger:
         ]
 
     def _compare(self, new: Predictor, old: Predictor) -> Comparison:
-        assert self.outcome.judged is not None
-        return compare(new, old, self.outcome.judged, self._as_read_by(old))
+        assert self.outcome.held_out is not None
+        return compare(new, old, self.outcome.held_out, self._as_read_by(old))
 
     def _as_read_by(self, model: Predictor) -> Table:
         return reconciled(self.table, readings_of(model.response, model.inputs, None), "dataset")

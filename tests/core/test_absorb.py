@@ -379,6 +379,6 @@ def test_a_smooth_beside_the_levels_agrees_with_the_true_curve(kind, long, monke
 
 def test_too_many_levels_for_the_features_are_refused_before_any_pass(monkeypatch):
     monkeypatch.setattr(absorbed_levels, "MAX_TABLE_VALUES", 1_000)
-    monkeypatch.setattr(problem, "summarize", None)
+    monkeypatch.setattr(problem, "factorize", None)
     with pytest.raises(InvalidError, match="at most 4 features, and this one has 9"):
         fitted(WORKERS, featurizer=custom("poly(x, z, 3)"), absorb=["person"])

@@ -90,7 +90,7 @@ class Basis:
             blurred[feature] += factor * sizes[lower]
         return blurred
 
-    def leaned_on(self, kept: Mask) -> set[int]:
+    def aliased_but_needed(self, kept: Mask) -> set[int]:
         """The features that are left out, though a kept one's shift needs them."""
         left_out = set(np.flatnonzero(~kept).tolist())
         shifts = (terms for feature, terms in self.in_named.items() if feature not in left_out)

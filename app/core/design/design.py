@@ -43,16 +43,22 @@ class _CodedProduct:
 
 
 class Design:
-    """H = (a block's slots) · `expansion`. `shear` orthogonalizes nearly collinear features."""
+    """Computes blocks of the design matrix H from raw rows.
+
+    H is a block's slots times the sparse matrix `expansion`. With a `reorthogonalization` M, the
+    blocks hold H·M, in which nearly collinear features are replaced by their residual columns.
+    """
 
     def __init__(
         self,
         terms: Sequence[Term],
-        shear: Reorthogonalization | None = None,
+        reorthogonalization: Reorthogonalization | None = None,
         level_effects: Sequence[LevelEffects] = (),
     ) -> None:
         self.terms, self.level_effects, self.width = terms, level_effects, 0
-        self.shear = shear if shear and shear.changes else None
+        self.reorthogonalization = (
+            reorthogonalization if reorthogonalization and reorthogonalization.changes else None
+        )
         self._layout = layout = Layout()
         wide: list[tuple[Term, int]] = []
         # The features that are written out, and the slot of each.
@@ -71,7 +77,9 @@ class Design:
                 features += range(self.width, self.width + term.width)
             self.width += term.width
 
-        self._sheared = layout.reserve(len(shear.places) if shear else 0)
+        self._sheared = layout.reserve(
+            len(reorthogonalization.places) if reorthogonalization else 0
+        )
         self.slots: int = self._sheared.stop
         self._coded: list[_CodedProduct] = []
         self._entries: list[_Entries] = [
@@ -81,7 +89,9 @@ class Design:
             self._entries += self._code(term, start)
         self._slots_are_features = self.slots == self.width == len(slots) and slots == features
         self._expanded = self.slots
-        self._shearing = self._shear(*self.shear) if self.shear else None
+        self._shearing = (
+            self._shear(*self.reorthogonalization) if self.reorthogonalization else None
+        )
         self.program = Program(layout)
         self.values_a_row = self.program.values_a_row
         self.interpolation = None

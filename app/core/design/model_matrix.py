@@ -120,8 +120,8 @@ class ModelMatrix:
         """The matrix X·`change`. It shares this one's kept blocks."""
         if self.coordinates is not None:
             change = self.coordinates @ change
-        elif self.design.shear:
-            change = self.design.shear.solve(dense(change))
+        elif self.design.reorthogonalization:
+            change = self.design.reorthogonalization.solve(dense(change))
         other = replace(self, coordinates=compact(change))
         vars(other)["_for_products"] = self._for_products
         return other
@@ -130,8 +130,8 @@ class ModelMatrix:
         """The function x·θ of a row x, for each row θ of `coefficients`."""
         if self.coordinates is not None:
             coefficients = (self.coordinates @ coefficients.T).T
-        elif self.design.shear:
-            coefficients = self.design.shear.solve(coefficients.T).T
+        elif self.design.reorthogonalization:
+            coefficients = self.design.reorthogonalization.solve(coefficients.T).T
         return self.design.linear(coefficients)
 
     def by_column(self, sums: Floats) -> Floats:
@@ -139,7 +139,9 @@ class ModelMatrix:
         sums = self.design.to_features(sums)
         if self.coordinates is not None:
             return np.asarray(sums @ self.coordinates)
-        return self.design.shear.undo(sums) if self.design.shear else sums
+        return (
+            self.design.reorthogonalization.undo(sums) if self.design.reorthogonalization else sums
+        )
 
     # Passes
 
@@ -187,7 +189,7 @@ class ModelMatrix:
 
     # Judging a model on these rows
 
-    def judge(self, family: Family, coefficients: Floats) -> tuple[Metrics, FittedValues]:
+    def evaluate(self, family: Family, coefficients: Floats) -> tuple[Metrics, FittedValues]:
         """The metrics of a model that was not fitted to these rows, and its fitted values."""
         fitted = replace(self.fitted(self.linear(coefficients)), sorts_all=True)
         fitted = fitted if family.quadratic else fitted.kept(len(coefficients))

@@ -37,11 +37,16 @@ def is_small(rows: float, width: int) -> bool:
 
 @dataclass(frozen=True)
 class RFactor:
-    """For any coefficients w, the weighted sum of squared errors is ‖`r`·w − `z`‖² + `rest`²."""
+    """The R factor of a QR factorization of the weighted [H y].
+
+    For any coefficients w, the weighted sum of squared errors is
+
+        ‖`r`·w − `z`‖² + `residual_norm`².
+    """
 
     r: Floats
     z: Floats
-    rest: float
+    residual_norm: float
     # R⁻¹ over the kept features, so that (HᵀH)⁻¹ = R⁻¹R⁻ᵀ; zero for the others.
     inverse: Floats
     # The features that earlier ones do not explain; the others have a row of zeros in `r`.
@@ -49,7 +54,7 @@ class RFactor:
     # How large each feature must be to be more than rounding; infinite for one that is not offered.
     noise: Floats
     # The kept features of H·shear are well conditioned.
-    shear: Reorthogonalization
+    reorthogonalization: Reorthogonalization
     rows: int
     weight: float
 
@@ -73,7 +78,7 @@ class RFactor:
 
     @property
     def least_cost(self) -> float:
-        return self.cost(self.rest)
+        return self.cost(self.residual_norm)
 
     def cost(self, error: float) -> float:
         """J, from the square root of the sum of squared errors, whose square could overflow."""
@@ -81,7 +86,7 @@ class RFactor:
 
     def spread(self, centred: bool) -> float:
         """The square root of the response's sum of squares."""
-        return length(np.append(self.z[centred:], self.rest))
+        return length(np.append(self.z[centred:], self.residual_norm))
 
     def baseline_cost(self, centred: bool) -> float:
         """The cost of a model that knows only the mean."""
@@ -89,19 +94,19 @@ class RFactor:
 
     def error(self, shifted: Floats) -> float:
         """The square root of the weighted sum of squared errors."""
-        return length(np.append(self.r @ shifted - self.z, self.rest))
+        return length(np.append(self.r @ shifted - self.z, self.residual_norm))
 
     def leading(self, width: int) -> "RFactor":
         """The summary that the first `width` features alone would have."""
         first = np.arange(len(self.z)) < width
-        rest = length(np.append(self.z[width:], self.rest))
+        residual_norm = length(np.append(self.z[width:], self.residual_norm))
         r, z, kept = self.r * first, self.z * first, self.kept & first
         return replace(
             self,
             inverse=self.inverse * first,
             r=r,
             z=z,
-            rest=rest,
+            residual_norm=residual_norm,
             kept=kept,
             noise=np.where(first, self.noise, np.inf),
         )
@@ -119,7 +124,7 @@ class FoldProducts:
 
     @cached_property
     def whole(self) -> RFactor:
-        return self._summary(self.orthogonalized.whole, self.rows.sum(), self.weights.sum())
+        return self._r_factor(self.orthogonalized.whole, self.rows.sum(), self.weights.sum())
 
     @cached_property
     def _earlier(self) -> Floats:
@@ -142,12 +147,12 @@ class FoldProducts:
         own, places = self.orthogonalized, np.arange(len(self.rows))
         others = places < fold if or_later else places != fold
         gram = self._earlier[fold] if or_later else self._earlier[fold] + self._later[fold]
-        rows, noise = int(self.rows[others].sum()), own.shear.blurred(own.noise)
+        rows, noise = int(self.rows[others].sum()), own.reorthogonalization.blurred(own.noise)
         found = eliminate(gram, noise, own.whole.redundant, rows)
         kept = own.whole.kept[:-1]
         if (found.kept[:-1] != kept).any() or (found.amplification[:-1][kept] > 2e6).any():
             return None
-        return self._summary(found, rows, self.weights[others].sum())
+        return self._r_factor(found, rows, self.weights[others].sum())
 
     def losses(self, fold: int, shifted: Floats) -> Floats:
         """Half the sum of squared errors on one fold, for each row of coefficients."""
@@ -155,32 +160,34 @@ class FoldProducts:
         # Each model's errors, as a column over [H y].
         errors = np.vstack([-shifted.T * scale, np.ones(len(shifted))])
         errors[0] = -(shifted[:, 0] - centre) * scale
-        errors = self.orthogonalized.shear.solve(errors)
+        errors = self.orthogonalized.reorthogonalization.solve(errors)
         squares = np.einsum("ij,ij->j", errors, self.orthogonalized.grams[fold] @ errors)
         return np.asarray(np.maximum(squares, 0) / scale / scale / 2)
 
-    def _summary(self, found: Elimination, rows: float, weight: float) -> RFactor:
+    def _r_factor(self, found: Elimination, rows: float, weight: float) -> RFactor:
         own = self.orthogonalized
-        r = own.shear.undo(found.r)
+        r = own.reorthogonalization.undo(found.r)
         z = r[:, -1] / self.y.scale
         z[0] += self.y.centre * r[0, 0]
-        shear, kept = own.shear.leading(len(r) - 1), found.kept[:-1]
-        if not kept[shear.places].any():
-            shear = Reorthogonalization.identity(len(kept))
+        reorthogonalization, kept = own.reorthogonalization.leading(len(r) - 1), found.kept[:-1]
+        if not kept[reorthogonalization.places].any():
+            reorthogonalization = Reorthogonalization.identity(len(kept))
         return RFactor(
             r[:-1, :-1],
             z[:-1],
             float(z[-1]),
-            inverse_of(r[:-1, :-1], kept) if shear.changes else found.inverse()[:-1, :-1],
+            inverse_of(r[:-1, :-1], kept)
+            if reorthogonalization.changes
+            else found.inverse()[:-1, :-1],
             kept,
             own.noise[0, :-1],
-            shear,
+            reorthogonalization,
             int(rows),
             float(weight),
         )
 
 
-def summarize(
+def factorize(
     basis: Basis,
     response: Response,
     rows: Rows,
@@ -204,8 +211,8 @@ def summarize(
     if not np.isfinite(lengths).all():
         raise non_finite([*basis.terms, *response.terms], rows_first)
 
-    def again(shear: Reorthogonalization) -> Floats:
-        return _cross_products(terms, shear, response, rows, folds)[0]
+    def again(reorthogonalization: Reorthogonalization) -> Floats:
+        return _cross_products(terms, reorthogonalization, response, rows, folds)[0]
 
     count = int(sizes.sum())
     # With few rows, the later features are known only by their parts along the kept ones.
@@ -222,10 +229,14 @@ def summarize(
 
 
 def _cross_products(
-    terms: list[Term], shear: Reorthogonalization | None, response: Response, rows: Rows, folds: int
+    terms: list[Term],
+    reorthogonalization: Reorthogonalization | None,
+    response: Response,
+    rows: Rows,
+    folds: int,
 ) -> tuple[Floats, Floats, Floats]:
     """For each fold: the weighted cross-products, the number of rows, and their weight."""
-    design = Design(terms, shear)
+    design = Design(terms, reorthogonalization)
 
     def measure(batch: Batch) -> list[Floats]:
         block, weights = design.block_in_place(batch), response.weights_of(batch)

@@ -22,21 +22,21 @@ _FINE = 1e-4
 _FINE_IN_PARTS = 0.03
 
 
-def identities(summary: RFactor) -> Floats:
+def linear_dependencies(r_factor: RFactor) -> Floats:
     """For each feature that is left out, a row c with c·h = 0 in every training row."""
-    left_out = np.flatnonzero(~summary.kept & np.isfinite(summary.noise))
-    found = -(summary.inverse @ summary.r[:, left_out]).T
+    left_out = np.flatnonzero(~r_factor.kept & np.isfinite(r_factor.noise))
+    found = -(r_factor.inverse @ r_factor.r[:, left_out]).T
     found[np.arange(len(left_out)), left_out] = 1
-    sizes = np.abs(found) * lengths_of(summary.r, 0)
+    sizes = np.abs(found) * lengths_of(r_factor.r, 0)
     found[sizes < 1e-7 * sizes.max(axis=1, initial=0, keepdims=True)] = 0
     return found
 
 
-def categories_first(terms: Sequence[Term], summary: RFactor) -> list[Term]:
+def categories_first(terms: Sequence[Term], r_factor: RFactor) -> list[Term]:
     """The later of collinear features is left out, and that should not be some of a category's
     levels: what the category spans is moved behind it. Of two categories, the finer stays whole.
     """
-    if summary.kept.all() or summary.kept.sum() >= summary.rows:
+    if r_factor.kept.all() or r_factor.kept.sum() >= r_factor.rows:
         return list(terms)
     places = owners(terms)
 
@@ -47,8 +47,8 @@ def categories_first(terms: Sequence[Term], summary: RFactor) -> list[Term]:
         return 0, ""
 
     behind: dict[int, int] = {}
-    for identity in identities(summary):
-        *earlier, last = np.unique(places[identity != 0]).tolist()
+    for dependency in linear_dependencies(r_factor):
+        *earlier, last = np.unique(places[dependency != 0]).tolist()
         for place in earlier:
             if terms[place] != INTERCEPT and fineness(place) < fineness(last):
                 behind[place] = max(last, behind.get(place, 0))
@@ -56,7 +56,7 @@ def categories_first(terms: Sequence[Term], summary: RFactor) -> list[Term]:
     return [terms[at] for at in order]
 
 
-def rounded_inputs(basis: Basis, summary: RFactor, sample: Sample) -> dict[str, float]:
+def rounded_inputs(basis: Basis, r_factor: RFactor, sample: Sample) -> dict[str, float]:
     """The inputs that are collinear but for the digits that their file kept, such as shares that
     add up to 0.9999999999. With each, its last digit as a share of its spread.
     """
@@ -68,16 +68,16 @@ def rounded_inputs(basis: Basis, summary: RFactor, sample: Sample) -> dict[str, 
             case (Number() as number,) if len(names) == 1 and names[0] not in seen:
                 plain[start] = number
         seen.update(names)
-    leftovers, spare = np.abs(summary.r.diagonal()), summary.rows - summary.kept.cumsum()
-    spreads = lengths_of(summary.r[basis.terms[0] == INTERCEPT :], 0)
+    leftovers, spare = np.abs(r_factor.r.diagonal()), r_factor.rows - r_factor.kept.cumsum()
+    spreads = lengths_of(r_factor.r[basis.terms[0] == INTERCEPT :], 0)
     found: dict[str, float] = {}
     # In powers and products, coarse digits would blur sound features too.
     is_linear = all(len(term.factors) < 2 for term in basis.terms)
     last_digit = cache(lambda i: _last_digit(plain[i].of, sample))
     for j in plain:
-        if not (summary.kept[j] and spare[j] > 2 and leftovers[j] < 0.1 * spreads[j]):
+        if not (r_factor.kept[j] and spare[j] > 2 and leftovers[j] < 0.1 * spreads[j]):
             continue
-        signed = summary.inverse[:, j] * leftovers[j]
+        signed = r_factor.inverse[:, j] * leftovers[j]
         combination = np.abs(signed)
         counts = combination * spreads > leftovers[j]
         involved = {i: one for i, one in plain.items() if counts[i]}
@@ -87,11 +87,13 @@ def rounded_inputs(basis: Basis, summary: RFactor, sample: Sample) -> dict[str, 
         if leftovers[j] >= 10 * fine * spreads[j]:
             continue
         # The length that a column of nothing but each one's last digit would have.
-        digits = {i: last_digit(i) * one.scale * summary.weight**0.5 for i, one in involved.items()}
+        digits = {
+            i: last_digit(i) * one.scale * r_factor.weight**0.5 for i, one in involved.items()
+        }
         digits = {i: digit for i, digit in digits.items() if 0 < digit <= fine * spreads[i]}
         # Rounding leaves 0.29 of a digit, in the root mean square.
         rounding = np.hypot.reduce([0, *(combination[i] * digit for i, digit in digits.items())])
-        if leftovers[j] <= 0.6 * rounding * (spare[j] / summary.rows) ** 0.5:
+        if leftovers[j] <= 0.6 * rounding * (spare[j] / r_factor.rows) ** 0.5:
             found |= {column_names(plain[i].of)[0]: d / spreads[i] for i, d in digits.items()}
     return found
 

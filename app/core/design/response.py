@@ -112,7 +112,7 @@ class Response:
     def offset_of(self, frame: Frame, size: int) -> Floats | None:
         return None if self.offset is None else np.broadcast_to(numbers(self.offset, frame), size)
 
-    def scored_at(self, constant: float, frame: Frame, size: int) -> Fitted:
+    def fitted_at(self, constant: float, frame: Frame, size: int) -> Fitted:
         """The rows under a model that is this constant, plus the offset."""
         given = self.offset_of(frame, size)
         offset = 0.0 if given is None else given

@@ -102,7 +102,7 @@ def absorb(
     demeaning, lengths = matrix.demeaning(weights, _TOLERANCES[0])
     matrix = matrix.less(demeaning)
     r_factor, spanned = _within_r_factor(matrix, basis, y, lengths, offered)
-    left = np.abs(np.append(r_factor.rest * y.scale, r_factor.r.diagonal()[1:]))
+    left = np.abs(np.append(r_factor.residual_norm * y.scale, r_factor.r.diagonal()[1:]))
     if (left < _WEAK * lengths)[offered].any():
         more = matrix.demeaning(weights, _TOLERANCES[1], lengths)[0]
         matrix, demeaning = (

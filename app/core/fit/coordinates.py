@@ -88,7 +88,7 @@ def for_irls(problem: Problem) -> Coordinates:
     rows once that one is fitted. So the features are only scaled, unless they are nearly collinear.
     """
     r_factor = problem.reduced
-    if r_factor.shear.changes:
+    if r_factor.reorthogonalization.changes:
         return whitened(problem)
     to_shifted = diagonal(r_factor.weight**0.5 / lengths_of(r_factor.r, 0), r_factor.kept)
     return Coordinates(r_factor.kept, to_shifted, problem.basis.to_named @ to_shifted)

@@ -29,7 +29,7 @@ from app.core.table import Floats, Mask
 
 MAX_TRACED_COEFFICIENTS = 3
 # An estimate's cost on the validation rows.
-Judge: TypeAlias = Callable[[Estimate], float]
+ValidationCost: TypeAlias = Callable[[Estimate], float]
 
 
 def estimate(
@@ -37,11 +37,11 @@ def estimate(
     solver: Solver,
     penalty: Penalty,
     history: History | None = None,
-    judge: Judge | None = None,
+    validation_cost: ValidationCost | None = None,
 ) -> Fit:
     history = history or History()
     try:
-        return _solve(problem, solver, penalty.for_problem(problem), history, judge)
+        return _solve(problem, solver, penalty.for_problem(problem), history, validation_cost)
     except InvalidError as error:
         levels = every_level(problem.basis.terms, problem.rows.columns, problem.sample)
         if error.code != "separation" or not levels or problem.absorption:
@@ -49,7 +49,7 @@ def estimate(
     # Once every level has a prior, only numbers can still separate the rows.
     levels = replace(levels, terms=levels.terms | problem.separated.terms)
     problem = replace(problem, separated=levels)
-    return _solve(problem, solver, penalty.for_problem(problem), history, judge)
+    return _solve(problem, solver, penalty.for_problem(problem), history, validation_cost)
 
 
 def estimate_path(problem: Problem, solver: Solver, penalties: Sequence[Penalty]) -> list[Estimate]:
@@ -69,20 +69,24 @@ def _has_closed_form(problem: Problem, solver: Solver, penalty: Penalty) -> bool
 
 
 def _solve(
-    problem: Problem, solver: Solver, penalty: Penalty, history: History, judge: Judge | None
+    problem: Problem,
+    solver: Solver,
+    penalty: Penalty,
+    history: History,
+    validation_cost: ValidationCost | None,
 ) -> Fit:
     if not _has_closed_form(problem, solver, penalty):
         if 0 < problem.r_factor.spread(centred=False) < 1e-140:
             raise out_of_range()
         form = parametrize(problem, solver, penalty)
         if isinstance(solver, GradientDescent):
-            return _by_descent(form, solver, history, judge)
+            return _by_descent(form, solver, history, validation_cost)
         assert isinstance(solver, Auto)
-        return _by_exact_solver(ExactSolver.for_form(form, solver), history, judge)
+        return _by_exact_solver(ExactSolver.for_form(form, solver), history, validation_cost)
     fit, gradient_norm = _by_ridge(problem, penalty) if penalty else _by_least_squares(problem)
     point = _point(fit.cost, gradient_norm, None if problem.absorption else fit.named, fit.used)
-    if judge is not None:
-        point["validation_cost"] = judge(fit)
+    if validation_cost is not None:
+        point["validation_cost"] = validation_cost(fit)
     history.add(lambda: point)
     history.flush()
     return fit
@@ -95,7 +99,7 @@ def _by_least_squares(problem: Problem) -> tuple[Fit, float]:
     fit = fit_of(problem, problem.family, Penalty(), *coefficients, r_factor.least_cost)
     assert fit.squares is not None
     gradient_norm = length(r_factor.r @ shifted - r_factor.z) / r_factor.weight**0.5
-    return replace(fit, squares=fit.squares._replace(error=r_factor.rest)), gradient_norm
+    return replace(fit, squares=fit.squares._replace(error=r_factor.residual_norm)), gradient_norm
 
 
 def _by_ridge(problem: Problem, penalty: Penalty) -> tuple[Fit, float]:
@@ -106,9 +110,11 @@ def _by_ridge(problem: Problem, penalty: Penalty) -> tuple[Fit, float]:
     return replace(_fit_at(form, theta, cost), form=form), length(gradient)
 
 
-def _by_exact_solver(solver: ExactSolver, history: History, judge: Judge | None) -> Fit:
+def _by_exact_solver(
+    solver: ExactSolver, history: History, validation_cost: ValidationCost | None
+) -> Fit:
     form = solver.form
-    descent = descend(solver.steps(), solver.options, history, _describing(form, judge))
+    descent = descend(solver.steps(), solver.options, history, _describing(form, validation_cost))
     theta, last = descent.last.theta, descent.last
     if not descent.met_tolerance:
         minimum = cache(partial(_minimum, replace(solver, options=Auto())))
@@ -131,7 +137,10 @@ def _by_exact_solver(solver: ExactSolver, history: History, judge: Judge | None)
 
 
 def _by_descent(
-    form: Parametrization, solver: GradientDescent, history: History, judge: Judge | None
+    form: Parametrization,
+    solver: GradientDescent,
+    history: History,
+    validation_cost: ValidationCost | None,
 ) -> Fit:
     """Gradient descent is checked against the minimum that the exact solver finds."""
     problem, penalty = form.problem, form.penalty
@@ -151,7 +160,9 @@ def _by_descent(
     if form.family.separable and not penalty.shrinks:
         # Descent would chase separated rows for ever, so IRLS first makes sure of a minimum.
         minimum()
-    descent = descend(descent_steps(form, solver), solver, history, _describing(form, judge))
+    descent = descend(
+        descent_steps(form, solver), solver, history, _describing(form, validation_cost)
+    )
     check_divergence(form, solver, descent, minimum)
     last = descent.last
     # A solver that estimates its gap has met the tolerance on that too. The others are checked.
@@ -248,7 +259,9 @@ def fit_of(
     )
 
 
-def _describing(form: Parametrization, judge: Judge | None) -> Callable[[Step], Point]:
+def _describing(
+    form: Parametrization, validation_cost: ValidationCost | None
+) -> Callable[[Step], Point]:
     """The function that turns a step into a point of the run's history."""
     used = form.coordinates.used
     traced = form.outputs * len(used) <= MAX_TRACED_COEFFICIENTS and not form.problem.absorption
@@ -256,8 +269,8 @@ def _describing(form: Parametrization, judge: Judge | None) -> Callable[[Step], 
     def describe(step: Step) -> Point:
         named = form.named(step.theta) if traced else None
         point = _point(step.cost, step.gradient_norm, named, used)
-        if judge is not None:
-            point["validation_cost"] = judge(_estimate_at(form, step.theta))
+        if validation_cost is not None:
+            point["validation_cost"] = validation_cost(_estimate_at(form, step.theta))
         return point
 
     return describe

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.design.r_factor import summarize
+from app.core.design.r_factor import factorize
 from app.core.errors import InvalidError
 from app.core.fit.problem import Problem, build_problem
 from app.core.linalg.matrices import lengths_of
@@ -25,7 +25,7 @@ def check_far_rows(problem: Problem) -> None:
         return
     is_far = found[0]
     near = problem.rows.where(lambda batch: batch.where(~is_far(batch)))
-    kept = summarize(problem.basis, problem.response, near, problem.sample).whole.kept
+    kept = factorize(problem.basis, problem.response, near, problem.sample).whole.kept
     if len(regained := np.flatnonzero(kept & ~r_factor.kept)):
         raise _extreme_row(problem, is_far, regained[0])
 

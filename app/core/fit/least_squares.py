@@ -32,11 +32,11 @@ def least_squares(problem: Problem) -> tuple[Floats, Floats]:
     inverse, unit_errors, sizes = r_factor.inverse, problem.unit_errors, lengths_of(r_factor.r, 0)
     # A solve is off by about this share of the terms that it adds up.
     accuracy = 2 * _EPSILON * (sizes * lengths_of(inverse, 1)).max()
-    scale = length(np.append((sizes * shifted)[problem.intercept :], r_factor.rest))
+    scale = length(np.append((sizes * shifted)[problem.intercept :], r_factor.residual_norm))
     error = accuracy * scale
     # On a large table, a pass is spent only if a coefficient may be off by more than both 1e-10 of
     # its own size and 1e-9 of its standard error.
-    slack = 0 if r_factor.small else 10 * unit_errors * r_factor.rest / r_factor.rows**0.5
+    slack = 0 if r_factor.small else 10 * unit_errors * r_factor.residual_norm / r_factor.rows**0.5
     tolerance = 1e-15 if r_factor.small else 1e-10
     unit = float(np.ldexp(1.0, np.frexp(r_factor.spread(centred=False))[1]))
     for _ in range(_MAX_REFINEMENTS):

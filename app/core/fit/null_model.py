@@ -58,4 +58,4 @@ class NullModel:
         return 1.0 if math.isfinite(self.family.most_curvature) else self.curvature
 
     def _at(self, constant: float) -> Fitted:
-        return self.response.scored_at(constant, self.sample.frame, self.sample.rows)
+        return self.response.fitted_at(constant, self.sample.frame, self.sample.rows)

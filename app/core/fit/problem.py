@@ -13,7 +13,7 @@ from app.core.design.dense_matrix import AnyMatrix
 from app.core.design.design import Design
 from app.core.design.finite import check_finite
 from app.core.design.model_matrix import ModelMatrix
-from app.core.design.r_factor import FoldProducts, RFactor, is_small, summarize
+from app.core.design.r_factor import FoldProducts, RFactor, factorize, is_small
 from app.core.design.rank import categories_first, rounded_inputs
 from app.core.design.response import Response
 from app.core.families.family import Family
@@ -77,8 +77,12 @@ class Problem:
         Nearly collinear features are re-orthogonalized in each block, so that they lose no more
         digits in a gradient or a Hessian than in least squares.
         """
-        shear = self.r_factor.shear
-        design = Design(self.basis.terms, shear) if shear.changes else self.design
+        reorthogonalization = self.r_factor.reorthogonalization
+        design = (
+            Design(self.basis.terms, reorthogonalization)
+            if reorthogonalization.changes
+            else self.design
+        )
         return self.matrix_of(design, self.rows)
 
     def matrix_of(self, design: Design, rows: Rows) -> ModelMatrix:
@@ -106,7 +110,7 @@ class Problem:
     @cached_property
     def rough_dispersion(self) -> float:
         """The dispersion φ before any fit, which weighs a prior against the rows."""
-        at, rows = self.response.scored_at, self.r_factor.rows
+        at, rows = self.response.fitted_at, self.r_factor.rows
         targets = FittedValues([(self.rows, lambda batch: [at(0, batch, batch.size)])], rows, True)
         return self.family.rough_dispersion(self.null.cost, targets)
 
@@ -190,7 +194,7 @@ def build_problem(
     redundant: set[int] = set()
     while True:
         basis = shift(terms, sample.frame, sample.rows, redundant)
-        products = summarize(basis, response, by_fold, sample, count, rounded)
+        products = factorize(basis, response, by_fold, sample, count, rounded)
         whole = products.whole
         if not shrinks and (found := rounded_inputs(basis, whole, sample)).keys() - rounded:
             rounded |= found
@@ -201,6 +205,6 @@ def build_problem(
             problem = Problem(
                 response, rows, sample, basis, whole, seed, separated, smooths, absorption
             )
-            if not (needed := basis.leaned_on(problem.reduced.kept)):
+            if not (needed := basis.aliased_but_needed(problem.reduced.kept)):
                 return problem, products
             redundant |= needed

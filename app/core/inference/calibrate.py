@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from app.core.families.family import Family
-from app.core.inference.unseen import Unseen
+from app.core.inference.out_of_sample import OutOfSample
 from app.core.model.calibration import MAX_KNOTS, SCORES, Calibration
 from app.core.table import Floats, Ints
 
@@ -28,7 +28,7 @@ _POWERS = (0.5, 0.375, 0.25, 0.125, 0.0)
 _TAILS = special.ndtr(-np.abs(SCORES))
 
 
-def calibrate(family: Family, unseen: Unseen, counts: bool) -> Calibration | None:
+def calibrate(family: Family, unseen: OutOfSample, counts: bool) -> Calibration | None:
     """None if there are too few errors to show a spread."""
     if len(unseen.rows.y) < 2:
         return None
@@ -75,7 +75,7 @@ def _bin_count(eta: Floats, errors: Floats) -> int:
 
 
 def _bins(
-    family: Family, unseen: Unseen, count: int, random: np.random.Generator
+    family: Family, unseen: OutOfSample, count: int, random: np.random.Generator
 ) -> tuple[Floats, list[Ints]]:
     """Each bin's mean η, and its rows.
 
@@ -174,7 +174,9 @@ def _ranks(size: int) -> tuple[Ints, Floats, Floats]:
     return below, places - below, stretch
 
 
-def _side_scores(calibration: Calibration, family: Family, unseen: Unseen) -> tuple[float, float]:
+def _side_scores(
+    calibration: Calibration, family: Family, unseen: OutOfSample
+) -> tuple[float, float]:
     """The two halves of Winkler's score at 90%: a bound's reach, and 20 times each miss."""
     rows = unseen.rows
     lower, upper = calibration.bounds(family, rows.eta, 0.9, rows.root_weights**2, unseen.widening)

@@ -22,7 +22,7 @@ def diagnose(fit: Fit, predictor: Predictor, judged: FittedValues | None) -> Dia
     block = model_block(design, problem.response, sample.batch())
     rows = block.fitted(design.linear(fit.shifted))
     actual, fitted, standardized = family.residuals(rows)
-    if family.quadratic and not problem.reduced.rest:
+    if family.quadratic and not problem.reduced.residual_norm:
         # A perfect fit leaves rounding, which is not noise.
         standardized = standardized * np.nan
     tests = []

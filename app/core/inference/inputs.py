@@ -11,7 +11,7 @@ from app.core.data.batches import Batch, Sample, stacked
 from app.core.data.rows import Rows
 from app.core.design.design import Design
 from app.core.design.r_factor import is_small
-from app.core.design.rank import identities
+from app.core.design.rank import linear_dependencies
 from app.core.fit.problem import Problem
 from app.core.fit.result import Fit
 from app.core.formula.expressions import Name, column_names
@@ -161,7 +161,7 @@ def identities_of(fit: Fit, inputs: Sequence[Input]) -> Identities | None:
         wanted[held.features] = False
     if not wanted.any():
         return None
-    combinations = identities(r_factor)[wanted[~r_factor.kept]]
+    combinations = linear_dependencies(r_factor)[wanted[~r_factor.kept]]
     # New rows may be rounded. So they may miss a dependency by a small part of its features'
     # spread, or by the digits that the training rows lacked.
     spreads, sizes = (lengths_of(r_factor.r[start:], 0) for start in (problem.intercept, 0))

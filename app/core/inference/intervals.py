@@ -8,7 +8,7 @@ from scipy import special
 from app.core.families.fitted import FittedValues, joined
 from app.core.fit.result import Fit
 from app.core.inference.calibrate import calibrate
-from app.core.inference.unseen import Unseen, held_out, left_out
+from app.core.inference.out_of_sample import OutOfSample, held_out, left_out
 from app.core.model.calibration import Calibration
 from app.core.model.predictor import Uncertainty
 from app.core.request.spec import Automatic, Learned, RunSpec
@@ -56,8 +56,8 @@ def calibration_of(
     if judged:
         rows = held_out(family, judged, fitted if by and by.time else None)
         # A new group has no coefficient of its own to be wrong.
-        unseen = Unseen(rows, 1.0 if by and by.group else free**-0.5)
-    elif checked and not _misses(checked, Unseen(joined(fitted.sample), free**0.5)):
+        unseen = OutOfSample(rows, 1.0 if by and by.group else free**-0.5)
+    elif checked and not _misses(checked, OutOfSample(joined(fitted.sample), free**0.5)):
         return None  # Their own residuals clear most fits, at no cost.
     else:
         unseen = left_out(fit)
@@ -78,7 +78,7 @@ def _takes_held_out(spec: RunSpec, fit: Fit) -> bool:
     return isinstance(spec.featurizer, Learned | Automatic) or needs_refits(fit)
 
 
-def _misses(classical: Uncertainty, unseen: Unseen) -> bool:
+def _misses(classical: Uncertainty, unseen: OutOfSample) -> bool:
     """A G-test of the rows below, in and above their intervals, by fifths of η and of weight."""
     rows = unseen.rows
     errors = rows.y - rows.eta[0]

@@ -72,7 +72,7 @@ def perfect_fit(fit: Fit, metrics: Metrics) -> list[Note]:
     elif fit.family.quadratic:
         # Whether the inputs give the target away, even if a penalty holds the fit back.
         named = problem.basis.to_named @ problem.reduced.solution
-        perfect = problem.reduced.rest <= 1e-9 * r_factor.spread(start)
+        perfect = problem.reduced.residual_norm <= 1e-9 * r_factor.spread(start)
     elif metrics.r2 is None:  # The target is constant.
         size = abs(numbers(problem.response.expression, problem.sample.frame)[0])
         perfect = metrics.rmse is not None and metrics.rmse <= 1e-9 * size

@@ -17,7 +17,7 @@ def learn(
     response: Response,
     training: Rows,
     history: History,
-    judged: Rows | None = None,
+    held_out: Rows | None = None,
 ) -> list[Term]:
     limit, seed = plan.max_features, plan.spec.seed
     terms = learn_terms(blank, plan.inputs if plan.imputes else [], training, limit, seed)
@@ -28,6 +28,6 @@ def learn(
     match terms[-1].factors:
         case (Network() as network,):
             check_feature_count(network.fan_in, limit)
-            trained = train_network(network, response, training, judged, seed, history)
+            trained = train_network(network, response, training, held_out, seed, history)
             terms[-1] = Term((trained,), terms[-1].labels)
     return terms

@@ -88,7 +88,7 @@ def train_network(
     blank: Network,
     response: Response,
     training: Rows,
-    judged: Rows | None,
+    held_out: Rows | None,
     seed: int,
     history: History,
 ) -> Network:
@@ -103,14 +103,14 @@ def train_network(
     if null.family.link == "identity":
         constant, eta_unit = _centre_and_spread(null.rows.y - null.rows.offset)
         constant = constant if null.family.quadratic else null.constant
-    start = response.scored_at(constant, sample.frame, sample.rows)
+    start = response.fitted_at(constant, sample.frame, sample.rows)
     units = 2 * start.mean(null.family.loss(start.y, start.eta.repeat(widths[-1], 0))[0]) or 1.0
     units = 1.0 if response.classes else units
 
     def loss_on(rows: Sample) -> NetworkLoss:
         inputs, scored = (
             network.encode(rows.frame, rows.rows),
-            response.scored_at(constant, rows.frame, rows.rows),
+            response.fitted_at(constant, rows.frame, rows.rows),
         )
         return NetworkLoss(widths, inputs, null.family, scored, 0, eta_unit, units)
 
@@ -118,7 +118,7 @@ def train_network(
     aside, fitted = _set_aside(sample.rows, random)
     loss = replace(whole.take(fitted), decay=_decay(len(fitted)))
     watched = whole.take(aside) if len(aside) else loss
-    judge = None if judged is None else loss_on(judged.sample(most, seed))
+    judge = None if held_out is None else loss_on(held_out.sample(most, seed))
 
     def describe(step: Step) -> Point:
         point: Point = {

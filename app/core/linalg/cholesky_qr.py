@@ -44,10 +44,10 @@ class Elimination:
 
 @dataclass(frozen=True)
 class Orthogonalized:
-    """Cross-products of H·`shear`, which is well conditioned, for each of some groups of rows."""
+    """Each fold's cross-products of H·M, where the `reorthogonalization` M conditions H well."""
 
     grams: Floats
-    shear: Reorthogonalization
+    reorthogonalization: Reorthogonalization
     # How much of each column may be rounding: as the features are judged, and as the last one is.
     noise: Floats
     whole: Elimination
@@ -61,20 +61,22 @@ def orthogonalize(
     limit: float,
 ) -> Orthogonalized:
     """`grams` are H's own; `measure` passes again. Above `limit`, an amplification is weak."""
-    shear, redundant = (
+    reorthogonalization, redundant = (
         Reorthogonalization.identity(grams.shape[1]),
         np.zeros(grams.shape[1], np.bool_),
     )
     for passes in range(1, _MAX_PASSES + 1):
         gram = grams[0] if len(grams) == 1 else grams.sum(axis=0)
-        whole = eliminate(gram, shear.blurred(noise), redundant, rows)
+        whole = eliminate(gram, reorthogonalization.blurred(noise), redundant, rows)
         redundant = whole.redundant
         weak = np.flatnonzero(~redundant & (whole.amplification > limit))
         if not len(weak) or passes == _MAX_PASSES:
             break
-        shear = shear.then(Reorthogonalization(weak, whole.leftovers[:, weak]))
-        grams = measure(shear)
-    return Orthogonalized(grams, shear, noise, whole)
+        reorthogonalization = reorthogonalization.then(
+            Reorthogonalization(weak, whole.leftovers[:, weak])
+        )
+        grams = measure(reorthogonalization)
+    return Orthogonalized(grams, reorthogonalization, noise, whole)
 
 
 def eliminate(gram: Floats, noise: Floats, redundant: Mask, rows: int) -> Elimination:

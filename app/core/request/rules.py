@@ -106,7 +106,8 @@ def _of_absorbing(spec: RunSpec) -> Iterator[tuple[str, str]]:
         yield (
             "solver.kind",
             "A level has only a few rows, so its effect curves the cost far less than a "
-            "coefficient does, and no rate of `gradient_descent` suits both. Use the solver `auto`.",
+            "coefficient does, and no rate of `gradient_descent` suits both. Use the solver "
+            "`auto`.",
         )
     if spec.standard_errors == "hc3":
         yield (

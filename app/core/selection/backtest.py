@@ -26,7 +26,7 @@ class Backtest:
     # The earliest fold comes first.
     folds: list[BacktestFold]
     # The rows of all the folds, each under the model that had not seen it.
-    scores: FittedValues
+    fitted: FittedValues
 
 
 def backtest(
@@ -37,16 +37,20 @@ def backtest(
     progress: Progress,
 ) -> Backtest:
     """Fits a whole model for each fold, so that its intervals are judged as well as its errors."""
-    folds, scores = [], []
+    folds, fitted = [], []
     for part, stage in zip(
-        sorted(split.judged), progress.split([1] * len(split.judged)), strict=True
+        sorted(split.validation_parts),
+        progress.split([1] * len(split.validation_parts)),
+        strict=True,
     ):
         held = rows.subset(split.only(part))
         first, last = _span(held, time)
         try:
             predictor = fit(rows.subset(split.fitted_for(part)), stage)
             matrix = ModelMatrix(predictor.design, predictor.response, held)
-            metrics, own = matrix.judge(predictor.response.family, predictor.shifted_coefficients)
+            metrics, own = matrix.evaluate(
+                predictor.response.family, predictor.shifted_coefficients
+            )
         except InvalidError as error:
             start = first.date() if isinstance(first, datetime) else f"{first:g}"
             detail = f"In the backtest's fold from {start}: {error.detail}"
@@ -55,9 +59,9 @@ def backtest(
         folds.append(
             BacktestFold(first=first, last=last, rows=held.size, metrics=metrics, coverage=coverage)
         )
-        scores.append(own)
-    sources = [source for own in scores for source in own.sources]
-    pooled = replace(scores[0], sources=sources, rows=sum(own.rows for own in scores))
+        fitted.append(own)
+    sources = [source for own in fitted for source in own.sources]
+    pooled = replace(fitted[0], sources=sources, rows=sum(own.rows for own in fitted))
     return Backtest(folds, pooled)
 
 

@@ -28,7 +28,7 @@ from app.core.selection.grid import Choice, Grid
 from app.core.selection.splitter import Split, split_of
 from app.core.table import Floats
 
-_MAX_FOLD_SUMMARY_VALUES = 30_000_000
+_MAX_FOLD_PRODUCT_VALUES = 30_000_000
 _FOLDS_AT_ONCE = 16
 
 
@@ -41,7 +41,7 @@ class Trial:
     rows: int
     weight: float
     # Each choice's matrix of those rows, or their fold if it was judged from its cross-products.
-    judged: dict[Choice, ModelMatrix] | int
+    held_out: dict[Choice, ModelMatrix] | int
 
 
 @dataclass
@@ -51,8 +51,8 @@ class CrossValidation:
     response: Response
     training: Rows
     # Rows that are never fitted. Without any, it goes by folds.
-    judged: Rows | None
-    _summarized: tuple[Problem, FoldProducts] | None = None
+    held_out: Rows | None
+    _factorized: tuple[Problem, FoldProducts] | None = None
 
     def in_random_folds(self) -> "CrossValidation":
         """For a run that asks for no validation."""
@@ -60,31 +60,33 @@ class CrossValidation:
         return replace(self, plan=replace(self.plan, spec=spec))
 
     def trials(self, progress: Progress) -> list[Trial]:
-        if self.judged is not None:
-            return [self._refit(self.training, self.judged)]
-        split, shared = self._split, self.summarized(progress.between(0, 0.5))
+        if self.held_out is not None:
+            return [self._refit(self.training, self.held_out)]
+        split, shared = self._split, self.factorized(progress.between(0, 0.5))
         progress = progress.between(0.5 if shared else 0, 1)
         trials = []
-        for fold in split.judged:
-            trial = self._from_summaries(*shared, fold) if shared else None
+        for fold in split.validation_parts:
+            trial = self._from_fold_products(*shared, fold) if shared else None
             if trial is None:
                 sides = split.fitted_for(fold), split.only(fold)
                 trial = self._refit(*map(self.training.subset, sides))
             trials.append(trial)
-            progress(len(trials) / len(split.judged))
+            progress(len(trials) / len(split.validation_parts))
         return trials
 
-    def scores(self, trials: list[Trial], choice: Choice) -> FittedValues:
+    def fitted(self, trials: list[Trial], choice: Choice) -> FittedValues:
         """Every judged row, under the fit of this choice that did not see it."""
         sources = [
             source
             for one in trials
-            if isinstance(one.judged, dict)
-            for matrix in [one.judged[choice]]
+            if isinstance(one.held_out, dict)
+            for matrix in [one.held_out[choice]]
             for source in matrix.fitted(matrix.linear(one.fits[choice])).sources
         ]
-        if fits := {one.judged: one.fits[choice] for one in trials if isinstance(one.judged, int)}:
-            sources.append((self.training, self._scoring_by_fold(fits)))
+        if fits := {
+            one.held_out: one.fits[choice] for one in trials if isinstance(one.held_out, int)
+        }:
+            sources.append((self.training, self._fitted_by_fold(fits)))
         rows = sum(one.rows for one in trials)
         return FittedValues(sources, rows, self.plan.spec.intercept, log_target=self.response.log)
 
@@ -98,17 +100,17 @@ class CrossValidation:
         terms = learn(self.plan, blank, self.response, training, history)
         return problem_of(self.plan, terms, self.response, training, self.grid.shrinks)
 
-    def summarized(self, progress: Progress) -> tuple[Problem, FoldProducts] | None:
+    def factorized(self, progress: Progress) -> tuple[Problem, FoldProducts] | None:
         """All the rows' problem with each fold's r_factor, if those can hold every fit and cost."""
         spec, terms = self.plan.spec, self._shared_terms
-        if self._summarized is None and terms is not None:
+        if self._factorized is None and terms is not None:
             by_fold = self._split.parts, self._split.sort
             training = self.training.during(progress)
-            self._summarized = build_problem(
+            self._factorized = build_problem(
                 terms, self.response, training, spec.seed, self.grid.shrinks, folds=by_fold
             )
-            self.grid.meet(self._summarized[0])
-        return self._summarized
+            self.grid.prepare(self._factorized[0])
+        return self._factorized
 
     @cached_property
     def _split(self) -> Split:
@@ -130,11 +132,11 @@ class CrossValidation:
         terms = learn(self.plan, blank, self.response, self.training, History())
         width, parts = feature_count(terms), self._split.parts
         fitted = self.training.size * (1 - 1 / parts)
-        return terms if width <= fitted and parts * width**2 <= _MAX_FOLD_SUMMARY_VALUES else None
+        return terms if width <= fitted and parts * width**2 <= _MAX_FOLD_PRODUCT_VALUES else None
 
-    def _refit(self, training: Rows, judged: Rows) -> Trial:
+    def _refit(self, training: Rows, held_out: Rows) -> Trial:
         problem = self.problem_of(training)
-        self.grid.meet(problem)
+        self.grid.prepare(problem)
         estimates = self.grid.fit(problem)
         family = self.grid.family or problem.family
         # Choices share one design, and so one pass, unless each has its own absorbed effects.
@@ -144,26 +146,28 @@ class CrossValidation:
         fits = {choice: found.shifted for choice, found in estimates.items()}
         matrices, losses = dict[Choice, ModelMatrix](), dict[Choice, float]()
         for design, choices in by_design.items():
-            matrix = ModelMatrix(design, self.response, judged)
+            matrix = ModelMatrix(design, self.response, held_out)
             summed, weight = matrix.losses(family, [fits[choice] for choice in choices])
             matrices |= dict.fromkeys(choices, matrix)
             losses |= zip(choices, summed, strict=True)
-        return Trial(fits, losses, judged.size, weight, matrices)
+        return Trial(fits, losses, held_out.size, weight, matrices)
 
-    def _from_summaries(self, whole: Problem, summaries: FoldProducts, fold: int) -> Trial | None:
-        r_factor = summaries.without(fold, or_later=self._split.ordered)
+    def _from_fold_products(
+        self, whole: Problem, products: FoldProducts, fold: int
+    ) -> Trial | None:
+        r_factor = products.without(fold, or_later=self._split.ordered)
         if r_factor is None or r_factor.rows < whole.basis.width:
             return None
         estimates = self.grid.fit(replace(whole, r_factor=r_factor))
         fits = {choice: one.shifted for choice, one in estimates.items()}
-        losses = summaries.losses(fold, np.vstack([*fits.values()]))
-        rows, weight = int(summaries.rows[fold]), summaries.weights[fold]
+        losses = products.losses(fold, np.vstack([*fits.values()]))
+        rows, weight = int(products.rows[fold]), products.weights[fold]
         return Trial(fits, dict(zip(fits, losses, strict=True)), rows, weight, fold)
 
-    def _scoring_by_fold(self, fits: dict[int, Floats]) -> Scorer:
+    def _fitted_by_fold(self, fits: dict[int, Floats]) -> Scorer:
         """Scoring every row under a few fits is quicker than gathering each fold's rows."""
-        assert self._summarized is not None
-        problem, part_of = self._summarized[0], self._split.part_of
+        assert self._factorized is not None
+        problem, part_of = self._factorized[0], self._split.part_of
         groups: list[tuple[int, list[int], Scorer]] = []
         for group, members in groupby(sorted(fits), lambda fold: fold // _FOLDS_AT_ONCE):
             folds = [*members]

@@ -40,10 +40,10 @@ class Grid:
         self.family: Family | None = None
 
     def choices(self) -> list[Choice]:
-        """Strengths that come from the data are known only after `meet`."""
+        """Strengths that come from the data are known only after `prepare`."""
         return [Choice(degree, s) for degree in self._spec.degrees for s in self._strengths]
 
-    def meet(self, problem: Problem) -> None:
+    def prepare(self, problem: Problem) -> None:
         self.baseline = problem.r_factor.baseline_cost(problem.intercept)
         self._strengths = self._strengths or [*automatic_strengths(self._spec, problem)]
 

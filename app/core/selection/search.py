@@ -21,15 +21,15 @@ class Selection:
     best: Choice
     candidates: list[Candidate]
     # The judged rows under the best choice, and its cost there under this family.
-    scores: FittedValues
+    fitted: FittedValues
     cost: float
     family: Family | None
 
-    def judge(self, family: Family) -> tuple[Metrics, FittedValues]:
-        scores = self.scores if family.quadratic else self.scores.kept(family.outputs())
+    def evaluate(self, family: Family) -> tuple[Metrics, FittedValues]:
+        fitted = self.fitted if family.quadratic else self.fitted.kept(family.outputs())
         # To the last digit, it is the candidate's cost.
         exact = {"cost": self.cost} if family == self.family else {}
-        return family.metrics(scores).model_copy(update=exact), scores
+        return family.metrics(fitted).model_copy(update=exact), fitted
 
 
 def select(validation: CrossValidation, progress: Progress) -> Selection:
@@ -50,7 +50,7 @@ def select(validation: CrossValidation, progress: Progress) -> Selection:
         )
         for choice, cost in costs.items()
     ]
-    return Selection(best, candidates, validation.scores(trials, best), costs[best], grid.family)
+    return Selection(best, candidates, validation.fitted(trials, best), costs[best], grid.family)
 
 
 def _cost(trials: list[Trial], choice: Choice) -> float:

@@ -25,7 +25,7 @@ class Split:
     ordered: bool
 
     @property
-    def judged(self) -> range:
+    def validation_parts(self) -> range:
         """In order, the fit on the most rows comes first."""
         return range(self.parts - 1, 0, -1) if self.ordered else range(self.parts)
 

@@ -70,7 +70,9 @@ def _likeliest_ridge(problem: Problem) -> float:
     unit = r_factor.spread(problem.intercept) / r_factor.weight**0.5 or 1.0
     left, singular, _ = np.linalg.svd(loss.a[start:, start:], full_matrices=False)
     along = loss.b[start:] @ left
-    rest = length(np.append(loss.b[start:] - left @ along, r_factor.rest / r_factor.weight**0.5))
+    rest = length(
+        np.append(loss.b[start:] - left @ along, r_factor.residual_norm / r_factor.weight**0.5)
+    )
     inflation = 1 + singular**2 / strengths
     misfit = ((along / unit) ** 2 / inflation).sum(axis=1) + (rest / unit) ** 2
     surprise = (r_factor.rows - start) * np.log(misfit) + np.log(inflation).sum(axis=1)

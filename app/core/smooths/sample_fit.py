@@ -66,7 +66,7 @@ class SampleFitter:
             self._constant = float(problem.r_factor.z[0] / problem.r_factor.r[0, 0])
         elif not family.smooth:
             self._constant = rounded.start(problem.null.rows)
-        rows = problem.response.scored_at(self._constant, sample.frame, sample.rows)
+        rows = problem.response.fitted_at(self._constant, sample.frame, sample.rows)
         self._origin, self._outputs = rows.eta[0], family.outputs(penalized=True)
         self._panel = replace(panel, offset=self._origin)
         self.working = WorkingRows(rounded, replace(rows, eta=rows.eta.repeat(self._outputs, 0)))

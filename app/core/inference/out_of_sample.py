@@ -20,17 +20,17 @@ _DIRECTIONS = 128
 
 
 @dataclass(frozen=True)
-class Unseen:
+class OutOfSample:
     rows: Fitted
     # For least squares: how much the coefficients' own error adds to each row's, as a factor.
     widening: Floats | float = 1.0
     # The share of its error by which leaving a row out has moved its η, or at most has.
     leverages: Floats | float = 1.0
 
-    def take(self, rows: Ints) -> "Unseen":
+    def take(self, rows: Ints) -> "OutOfSample":
         each = (self.widening, self.leverages)
         taken = (one[rows] if isinstance(one, np.ndarray) else one for one in each)
-        return Unseen(self.rows.take(rows), *taken)
+        return OutOfSample(self.rows.take(rows), *taken)
 
 
 def held_out(family: Family, judged: FittedValues, own: FittedValues | None = None) -> Fitted:
@@ -65,14 +65,14 @@ def _is_finite(family: Family, rows: Fitted) -> Mask:
     return np.asarray(np.isfinite(_errors(family, rows)))
 
 
-def left_out(fit: Fit) -> Unseen:
+def left_out(fit: Fit) -> OutOfSample:
     """A sample of the training rows, each with its approximate leave-one-out η.
 
     That refits only a network's last layer, so the rows that trained the network are passed over.
     """
     family, problem, linear, size = fit.family, fit.problem, fit.linear, fit.fitted.rows
     width = fit.shifted.shape[1] + sum(table.unknown for table in fit.level_effects)
-    as_fitted = Unseen(joined(fit.fitted.sample), leverages=width / size)
+    as_fitted = OutOfSample(joined(fit.fitted.sample), leverages=width / size)
     seen: Ints = np.empty(0, np.intp)
     for network in networks_in(problem.basis.terms):
         seen = fitted_positions(network, problem.rows, problem.seed)
@@ -114,10 +114,10 @@ def left_out(fit: Fit) -> Unseen:
     usable = (free > 1e-7) & _is_finite(family, rows)
     rows, free = rows.take(usable), free[usable]
     if not has_levels:
-        return Unseen(rows, free**-0.5, 1 - free)
+        return OutOfSample(rows, free**-0.5, 1 - free)
     # Only its levels will widen a new row's interval, so the features' part stays in the errors.
     widening = np.sqrt((2 - free) / (1 + (np.count_nonzero(fit.used) - 1) / size))
-    return Unseen(rows, widening, 1 - np.sqrt(free / (2 - free)))
+    return OutOfSample(rows, widening, 1 - np.sqrt(free / (2 - free)))
 
 
 def _directions(width: int, rows: int, seed: int) -> Floats | None:
