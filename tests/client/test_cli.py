@@ -108,6 +108,8 @@ def test_absorb_and_cluster(fitline, client, tmp_path):
         ("store", 4),
         ("week", 3),
     ]
+    output = fitline("train", path, "--target", "units", "--cluster", "store, week")
+    assert "errors clustered by store and week (3)" in output
 
 
 def test_reading_flags_and_warnings(fitline, tmp_path):

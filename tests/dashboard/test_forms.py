@@ -80,7 +80,9 @@ def test_the_form_starts_with_automatic_features_and_the_services_inputs(
     control(page, "Make it the live version").select_option("if_better")
     control(page, "Model name").fill(name := unique())
     page.get_by_text("Groups and errors").click()
-    control(page, "Cluster errors by").select_option("beds")
+    control(page, "First column").select_option("beds")
+    assert shown_request(page)["cluster"] == "beds"
+    control(page, "Second column").select_option("frame")
     control(control(page, "Absorbed effects"), "frame").check()
     page.get_by_text("More options").click()
     control(page, "Offset").fill("log(sqft)")
@@ -93,7 +95,7 @@ def test_the_form_starts_with_automatic_features_and_the_services_inputs(
         "validation": {"holdout": 0.2, "time": "id"},
         "model": name,
         "promote": "if_better",
-        "cluster": "beds",
+        "cluster": ["beds", "frame"],
         "absorb": ["frame"],
         "offset": "log(sqft)",
     }

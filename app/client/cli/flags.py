@@ -91,7 +91,7 @@ def _form(option: Option) -> dict[str, Any]:
         if text in words:
             return text
         is_list = "array" in shapes and ("," in text or "value" not in shapes)
-        return [*map(one, text.split(","))] if is_list else one(text)
+        return [*map(one, names(text))] if is_list else one(text)
 
     if shapes == ["object"]:
         return {"type": setting, "action": "append", "metavar": f"NAME={name}"}

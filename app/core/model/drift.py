@@ -101,18 +101,21 @@ def _number_bins(trained: Distributions, place: int, one: Input, values: Floats)
         shown[1] = -math.inf
     if edges[-2] == far[1] and not now[-1] and far[1] not in coarse:
         shown[-2] = math.inf
-    names = [_bin_name(*ends, one.type) for ends in pairwise(shown)]
+    distinct = len({f"{edge:.11e}" for edge in shown})
+    digits = next(n for n in range(4, 13) if len({f"{x:.{n}g}" for x in shown}) >= distinct)
+    names = [_bin_name(*ends, one.type, digits) for ends in pairwise(shown)]
     return _Bins(names, then, now)
 
 
-def _bin_name(above: float, up_to: float, kind: ColumnType) -> str:
+def _bin_name(above: float, up_to: float, kind: ColumnType, digits: int) -> str:
     """A bin holds its upper edge. An edge just under a value stands for "less than" that value."""
 
     def spelled(edge: float) -> tuple[str, bool]:
         after = math.nextafter(edge, math.inf)
         is_under = len(repr(after)) + 2 < len(repr(edge)) or after == 0
         value = after if is_under else edge
-        rounded = value if kind == "timestamp" or abs(value) >= 1e15 else float(f"{value:.7g}")
+        is_exact = kind == "timestamp" or value % 1 == 0
+        rounded = value if is_exact else float(f"{value:.{digits}g}")
         return level_name(rounded, kind), is_under
 
     if above == up_to:

@@ -36,6 +36,20 @@ export const CONTROLS = {
     return { element, read: () => element.checked };
   },
   columns: columnPicker,
+  oneOrTwoColumns({ columns }, value) {
+    const choices = [["", "None"], ...columns.map(({ name }) => name)];
+    const parts = ["First column", "Second column"].map((label, at) => {
+      const part = CONTROLS.choice({ choices, usual: "" }, [value].flat()[at] ?? "");
+      part.element.ariaLabel = label;
+      return part;
+    });
+    const [first, second] = parts.map(({ element }) => element);
+    const read = () => {
+      const names = parts.flatMap((part) => part.read() ?? []);
+      return names.length > 1 ? names : names[0];
+    };
+    return { element: h("div", { class: "row", role: "group" }, first, "and", second), read };
+  },
 };
 
 function typed(element, parse) {

@@ -45,7 +45,9 @@ function controlFor(option, own, { columns, datasets }) {
   };
   if (shapes.includes("object")) return { type: "json" };
   if (isNumeric) return { type: shapes.includes("value") ? "number" : "numbers", allowed: choices };
-  if (type === "column" && isList) return { type: "columns", columns };
+  if (type === "column" && isList) {
+    return { type: shapes.includes("value") ? "oneOrTwoColumns" : "columns", columns };
+  }
   if (type === "column")
     return oneOf(
       columns.map(({ name }) => name),
