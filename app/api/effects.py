@@ -18,12 +18,15 @@ from app.core.errors import InvalidError, NotFoundError, listed, quoted, suggest
 from app.core.evaluate import training_sample
 from app.core.inference.effects import combined_effect, effects_of
 from app.core.model.predictor import Predictor
+from app.core.reading import Reading
 from app.core.reports import Effects, ModelReport
+from app.core.request.date_uses import calculated_with
 from app.core.restate import restated
-from app.core.table import match_name
+from app.core.table import Table, match_name
 from app.serving.model import ServedModel
 from app.serving.service import Serving
 from app.store import models, runs
+from app.tables import readings_of, reconciled, with_stored_numbers
 
 router = api_router("models")
 _MAX_COMBINED = 50
@@ -90,9 +93,18 @@ def _dataset_sample(model: ServedModel, service: Service, names: list[str]) -> S
     with suppress(NotFoundError):
         condition = runs.get(backend.database, version.run or "").spec.filter
     with suppress(NotFoundError, InvalidError):
-        table = cancellable_table(backend.table(version.dataset or ""))
+        readings = readings_of(model.predictor.response, model.predictor.inputs, None)
+        table = as_read_by(backend.table(version.dataset or ""), readings, [condition])
         return training_sample(model.predictor, table, service.workers, condition, names)
     return None
+
+
+def as_read_by(table: Table, readings: dict[str, Reading], expressions: list[str | None]) -> Table:
+    """Returns a dataset as a model with these readings, and these expressions, read it."""
+    columns = {column.name: column for column in table.columns}
+    table = with_stored_numbers(table, calculated_with(expressions, columns))
+    table = reconciled(cancellable_table(table), readings, "dataset", takes_strays=True)
+    return cancellable_table(table)  # Reconciling may have copied the columns.
 
 
 async def with_effects(

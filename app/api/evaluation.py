@@ -8,12 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.api import examples, workloads
 from app.api.admission import TheTicket
-from app.api.effects import with_effects
+from app.api.effects import as_read_by, with_effects
 from app.api.models import ModelRef
 from app.api.problems import problems
 from app.api.routing import Body, Service, TheService, TheServing, api_router
 from app.api.storage_threads import in_storage_thread
-from app.cancellation import cancellable_table
 from app.core.errors import InvalidError, Note
 from app.core.evaluate import drift_of, evaluate, rows_for
 from app.core.model.segments import grouping_of, segments_of
@@ -24,7 +23,7 @@ from app.core.table import Table
 from app.serving.model import Options, ServedModel
 from app.serving.row_warnings import counted_notes
 from app.store import datasets, models
-from app.tables import readings_of, reconciled
+from app.tables import readings_of
 
 router = api_router("models")
 
@@ -102,8 +101,7 @@ def _evaluation(
     predictor, plain = model.predictor, Options()
     model.reader(Options(request.interval, request.threshold))  # This checks the options.
     readings = readings_of(predictor.response, predictor.inputs, None)
-    table = reconciled(cancellable_table(table), readings, "dataset", takes_strays=True)
-    table = cancellable_table(table)  # Reconciling may have copied the columns.
+    table = as_read_by(table, readings, [request.filter, request.by])
     columns = {column.name: column for column in table.columns}
     grouping = None if request.by is None else grouping_of(request.by, predictor, columns)
     row_filter = filter_of(request.filter, columns)

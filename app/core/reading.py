@@ -43,6 +43,9 @@ class Reading(BaseModel):
     format: CellFormat | None = _unless_empty(None)
     """A special way of writing the values. A time of day is read as hours since midnight, and a
     duration as seconds. Apart from `yes_no`, the other formats are dates stored as numbers."""
+    inferred: bool = _unless_empty(False)
+    """Whether numbers were taken for dates without being stated as such. A run that uses such a
+    column only as a number gets the numbers that the file holds."""
     missing: tuple[str, ...] = _unless_empty(())
     """The values that the user named as missing."""
     gaps: tuple[str, ...] = _unless_empty(())

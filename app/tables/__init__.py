@@ -7,7 +7,13 @@ from app.tables.formats.upload import Body
 from app.tables.limits import MAX_COLUMNS
 from app.tables.options import Derivation, ReadOptions
 from app.tables.parsing.dates import format_timestamp, parse_timestamp
-from app.tables.reconcile import check_meanings, readings_of, reconciled, retyped
+from app.tables.reconcile import (
+    check_meanings,
+    readings_of,
+    reconciled,
+    retyped,
+    with_stored_numbers,
+)
 from app.tables.storage.folder import Storage, new_key
 from app.tables.storage.parts import count_files, is_whole_part, open_table, read_rows
 from app.tables.storage.stored import DatasetNote, Outline, Stored
@@ -38,4 +44,5 @@ __all__ = [
     "readings_of",
     "reconciled",
     "retyped",
+    "with_stored_numbers",
 ]

@@ -5,7 +5,7 @@ missing values, or another type. Those are put right as its parts load. A column
 another scale is refused.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from app.core.design.response import Response
 from app.core.errors import InvalidError, quoted
 from app.core.reading import Reading
-from app.core.reports import Input
+from app.core.reports import Input, finite
 from app.core.request.usable_rows import Filter
 from app.core.table import Column, Labels, Part, Sheet, Table, gaps, match_name
 from app.tables.columns import retype
@@ -95,6 +95,27 @@ def retyped(table: Table, readings: Mapping[str, Reading], takes_strays: bool = 
     return Table(list(columns.values()), parts) if changed else table
 
 
+def with_stored_numbers(table: Table, names: Collection[str]) -> Table:
+    """Turns these columns of dates back into the numbers that the file holds. No row is read."""
+    if not names:
+        return table
+    columns, changed = [], {}
+    for column in table.columns:
+        if column.name in names:
+            own, wanted = changed[column.name] = _own(column), retype.as_written(_own(column))
+            days = np.array([column.min, column.max, column.mean], float)
+            low, high, mean = map(finite, retype.written_values(days, own).tolist())
+            whole = all(end is not None and end % 1 == 0 for end in (low, high))
+            columns.append(
+                Column(
+                    column.name, "number", column.missing, low, high, mean, whole, reading=wanted
+                )
+            )
+        else:
+            columns.append(column)
+    return Table(columns, [_ReconciledPart(part, changed) for part in table.parts])
+
+
 def _own(column: Column) -> Reading:
     return column.reading or Reading(type=column.type)
 
@@ -168,6 +189,8 @@ class _ReconciledPart:
 
     def load(self, names: Sequence[str]) -> Sheet:
         sheet, numbers, texts = self.part.load(names), {}, {}
+        if self.readings.keys().isdisjoint(names):
+            return sheet
         for name in names:
             values = sheet[name]
             if name in self.readings:

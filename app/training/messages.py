@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from app.core.errors import Note
+from app.core.request.date_uses import used_as_numbers
 from app.core.table import Table
 from app.store.records import Claim, Progress, Success, Verdict
-from app.tables import Storage, Stored, open_table, retyped
+from app.tables import Storage, Stored, open_table, retyped, with_stored_numbers
 
 READY = "ready"
 FORGET = "forget"
@@ -31,6 +32,8 @@ class End:
 def open_tables(claim: Claim, storage: Storage) -> tuple[Table, Table | None]:
     """Returns the run's dataset, and its validation dataset if it has one."""
     table, *others = (_table(one, storage) for one in claim.stored)
+    columns = {column.name: column for column in table.columns}
+    table = with_stored_numbers(table, used_as_numbers(claim.request, columns))
     if not others:
         return table, None
     readings = {c.name: c.reading for c in table.columns if c.reading}

@@ -113,6 +113,77 @@ def test_a_time_of_day_has_an_hour_and_compares_with_one(api, raw):
     assert rows == sum(row["departs"] >= "08:15" for row in ROWS)
 
 
+HOURS = range(480)
+LOG = {
+    "timestamp": [1672617600 + 3600 * n for n in HOURS],
+    "date": [20230102 + n // 24 for n in HOURS],
+    "term": [f"{36 + 24 * (n % 4 == 0)} months" for n in HOURS],
+    "y": [5 + n / 100 for n in HOURS],
+}
+
+
+@pytest.fixture(scope="module")
+def log(api):
+    return upload(api, LOG)
+
+
+def custom(*features):
+    return {"featurizer": {"kind": "custom", "features": features}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "slope"),
+    [
+        ({"inputs": ["timestamp"]}, 1 / 360_000),
+        (custom("(timestamp - 1672617600) / 3600"), 0.01),
+        (custom("timestamp", "fourier(timestamp, 86400, 1)"), 1 / 360_000),
+        (custom("timestamp", "fourier(timestamp, 7, 1)"), 0.24),
+        (custom("timestamp", "hour(timestamp)"), 0.24),
+        ({"inputs": ["date"]}, 0.24),
+    ],
+)
+def test_an_inferred_date_is_its_number_unless_used_as_a_date(api, log, spec, slope):
+    assert [one["type"] for one in log["columns"][:2]] == ["timestamp"] * 2
+    name = train(api, log, "y", validation={"dataset": log["id"]}, **spec)["model"]
+    model = body(api.get(f"/models/{name}"))
+    assert model["coefficients"][1]["estimate"] == pytest.approx(slope)
+    row = {"timestamp": LOG["timestamp"][11], "date": LOG["date"][11]}
+    assert predict(api, name, [row])["predictions"] == pytest.approx([5.11], abs=0.01)
+    found = body(api.post(f"/models/{name}/evaluate", json={"dataset": log["id"]}))
+    assert found["metrics"]["rmse"] == pytest.approx(model["metrics"]["rmse"], abs=1e-9)
+
+
+def test_a_stated_timestamp_is_always_in_days(api, log):
+    stated = derive(api, log["id"], types={"timestamp": "timestamp"})
+    for dataset in (stated, upload(api, LOG, timestamp="timestamp")):
+        name = train(api, dataset, "y", inputs=["timestamp"])["model"]
+        assert body(api.get(f"/models/{name}"))["coefficients"][1]["estimate"] == pytest.approx(
+            0.24
+        )
+
+
+@pytest.mark.parametrize(
+    ("condition", "rows"),
+    [
+        ("timestamp >= 1672621200", 479),
+        ("timestamp >= '2023-01-03'", 456),
+        ("timestamp / 3600 < 464640", 24),
+        ("date in (20230102, 20230105)", 48),
+        ("date - 20230100 > 20", 24),
+        ("term == '60 months'", 120),
+    ],
+)
+def test_filters_take_values_as_the_file_wrote_them(api, log, condition, rows):
+    for kind in ("linear", "auto"):
+        run = train(
+            api, log, "y", inputs=["timestamp"], filter=condition, featurizer={"kind": kind}
+        )
+        assert body(api.get(f"/models/{run['model']}"))["metrics"]["rows"] == rows
+    name = train(api, log, "y", inputs=["term"])["model"]
+    asked = {"dataset": log["id"], "filter": condition}
+    assert body(api.post(f"/models/{name}/evaluate", json=asked))["metrics"]["rows"] == rows
+
+
 @pytest.mark.parametrize("inputs", [None, ["x"]])
 def test_numbers_are_never_levels_in_silence(api, inputs):
     cells = [str(n % 30) for n in range(200)] + [f"about {n}" for n in range(6)]

@@ -1,5 +1,6 @@
 """Ties an expression to a table's columns, and checks its functions and types."""
 
+import re
 from collections.abc import Mapping
 from datetime import time
 
@@ -22,6 +23,8 @@ from app.core.formula.expressions import (
 )
 from app.core.formula.factors import Category, Number
 from app.core.formula.terms import Term
+from app.core.numeric_dates import MICROSECONDS_PER_DAY, to_days
+from app.core.reading import Reading
 from app.core.table import Column, ColumnType, match_name
 
 Columns = Mapping[str, Column]
@@ -75,11 +78,13 @@ def bind(expression: Expression, columns: Columns, *, stored: bool = False) -> T
     _check_function(expression, stored)
     name, function = expression.function, FUNCTIONS[expression.function]
     typed = [bind(argument, columns, stored=stored) for argument in expression.arguments]
-    if any(_is_time_of_day(argument, columns) for argument, _ in typed):
-        if name == "hour":
+    readings = (columns[one.name].reading for one, _ in typed if isinstance(one, Name))
+    if not stored and (reading := next(filter(None, readings), None)):
+        if name == "hour" and reading.format == "time_of_day":
             return Call("floor", (typed[0][0],)), "number"
         if name in (*COMPARISONS, "cut"):
-            typed = [_hours_of(one) if kind == "text" else (one, kind) for one, kind in typed]
+            written = zip(expression.arguments, typed, strict=True)
+            typed = [_as_cell(one, reading) or bound for one, bound in written]
     if name == "cut":
         return _bound_cut(expression, typed), "number"
     if name == "in" and any(column_names(choice) for choice, _ in typed[1:]):
@@ -205,9 +210,24 @@ def misused(call: Call, usage: str) -> InvalidError:
     return _invalid(f"{quoted(spell(call))} should read {usage}.")
 
 
-def _is_time_of_day(expression: Expression, columns: Columns) -> bool:
-    reading = columns[expression.name].reading if isinstance(expression, Name) else None
-    return reading is not None and reading.format == "time_of_day"
+def _as_cell(value: Expression, reading: Reading) -> Typed | None:
+    """Reads a fixed value that is written like the cells of the column it is compared with."""
+    match value:
+        case Text() if reading.format == "time_of_day":
+            return _hours_of(value)
+        case Text(text) if reading.unit:
+            number = re.fullmatch(rf"(?i)(-?\d*\.?\d+) ?{re.escape(reading.unit)}", text.strip())
+            return (Constant(float(number[1])), "number") if number else None
+        case Constant(stored) if reading.type == "timestamp" and reading.format:
+            days = float(to_days(np.array(stored), reading.format))
+            if not np.isnan(days):
+                moment = np.datetime64(round(days * MICROSECONDS_PER_DAY), "us")
+                return Text(np.datetime_as_string(moment, "auto")), "text"
+            raise _invalid(
+                f"{spell(value)} is not a date in the column's format, {reading.format}. "
+                "Write one as '2024-01-31'."
+            )
+    return None
 
 
 def _hours_of(text: Expression) -> Typed:

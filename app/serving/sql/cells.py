@@ -1,5 +1,6 @@
 """Reads a table's cell as a model's input, with the meaning that `tables/parsing/meaning` gives."""
 
+from app.core.numeric_dates import COUNTS
 from app.core.reading import Reading
 from app.serving.sql import times
 from app.serving.sql.dates import LETTERS, date_from_text
@@ -9,7 +10,6 @@ from app.serving.sql.typed_cells import number_branches, time_branches
 from app.tables.parsing import meaning, units
 from app.tables.parsing.missing import MARKS, missing_numbers
 from app.tables.parsing.numbers import FULL_WIDTH, SIGNS, TYPOGRAPHY
-from app.tables.parsing.numeric_dates import COUNTS
 
 _INFINITIES = [sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")]
 # A thousands separator, written _, cannot stand in these places. In India, 12,34,567 is right.

@@ -3,10 +3,16 @@
 SQLite has no regular expressions, so each part is cut from the front of the text by trimming.
 """
 
+from app.core.numeric_dates import (
+    COUNTS,
+    DIGIT_DEFAULTS,
+    END_DAY,
+    FIRST_DAY,
+    MICROSECONDS_PER_DAY,
+    WRONG_UNIT_DAYS,
+)
 from app.serving.sql.dialects import DOUBLE, Dialect, number_literal
 from app.serving.sql.steps import DIGITS, Steps, before, replaced, steps, whole
-from app.tables.parsing.dates import END_DAY, FIRST_DAY, MICROSECONDS_PER_DAY
-from app.tables.parsing.numeric_dates import COUNTS, DIGIT_DEFAULTS, WRONG_UNIT_DAYS
 from app.tables.parsing.times import DURATION_PARTS
 
 _MINUTES_AND_SECONDS = (":[0-5]#", ":[0-5]#:[0-5]#", ":[0-5]#:[0-5]#.#*")

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from app.core.numeric_dates import to_days
 from app.core.table import Floats, Ints, Mask
 from app.tables.arrays import Array, examples, finite, matches, string_bytes, to_mask
 from app.tables.cells.cells import Cells, ambiguity_traits, distinct_of, number_traits, trait
@@ -170,7 +171,7 @@ def _add_numeric_dates(
     survey: Survey, levels: Array, values: dict[str, Floats], format: str
 ) -> Survey:
     """Adds the numbers that are dates in this format to the dates in `values`."""
-    days = numeric_dates.to_days(numbers.either(values), format)
+    days = to_days(numbers.either(values), format)
     for order in dates.ORDERS:
         values[order] = np.where(np.isnan(days), values.get(order, np.nan), days)
     zone = trait(numeric_dates.zone_of_format(format), levels, ~np.isnan(days))

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from app.core.numeric_dates import COUNTS
 from app.core.reading import CellFormat, ColumnType, Reading
 from app.core.table import Floats, Ints
 from app.tables.arrays import Array, matches, to_floats
@@ -69,7 +70,7 @@ class Hints:
         def merit(notation: Notation) -> tuple[int, int]:
             if notation.format in NUMERIC_DATE_FORMATS:
                 # Any large number is some Unix time, but few are like 20240131 by chance.
-                weight = 2 if self.stated and notation.format not in numeric_dates.COUNTS else 1
+                weight = 2 if self.stated and notation.format not in COUNTS else 1
                 return weight * counts[notation], -NUMERIC_DATE_FORMATS.index(notation.format)
             # `2h` has a unit and is a duration too. `08:35` is a time of day and a duration.
             preference = {_DURATION: 2 * is_duration, _TIME_OF_DAY: 1}

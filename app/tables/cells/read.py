@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from app.core.numeric_dates import to_days
 from app.core.reading import Reading
 from app.tables.arrays import Array, to_floats
 from app.tables.cells.cells import Cells, as_strings
@@ -91,7 +92,7 @@ def _with_notation(cells: Cells, hints: Hints) -> Cells:
     survey.notation = notation
     if not (styles and notation.format and notation.is_numeric_date):
         return cells
-    days = numeric_dates.to_days(cells.values[styles[0]], notation.format)
+    days = to_days(cells.values[styles[0]], notation.format)
     if np.count_nonzero(~np.isnan(days)) < survey.filled:
         # Only the general way lists the cells that do not fit.
         general = read_mixed(as_strings(cells.array), replace(hints, notation=notation))

@@ -99,6 +99,8 @@ def _decide_each(
         missing = tuple(dict.fromkeys(filter(None, map(clean, named))))
         if kind != "text":
             found = _notation_fields(name, kind, survey, source, before, name in coerced)
+            if kind == "timestamp" and found.get("format") and name not in stated:
+                found["inferred"] = before.inferred if before else True
             reading = _typed_reading(kind, styles[name], survey, marks, missing, found)
         elif before and (before.verbatim or before.parsed_as):
             reading = before if before.verbatim else before.model_copy(update={"missing": missing})

@@ -3,9 +3,10 @@
 import numpy as np
 
 from app.core.formula.expressions import spell_number
+from app.core.numeric_dates import to_numbers
 from app.core.reading import Reading
 from app.core.table import Floats, Labels, Values, numbered
-from app.tables.parsing import meaning, numeric_dates
+from app.tables.parsing import meaning
 from app.tables.parsing.missing import without_missing
 
 
@@ -14,14 +15,14 @@ def as_written(reading: Reading) -> Reading:
     if reading.type != "timestamp" or not reading.format:
         return reading
     codes = np.array(meaning.missing_codes(reading))
-    named = map(spell_number, numeric_dates.to_numbers(codes, reading.format).tolist())
+    named = map(spell_number, to_numbers(codes, reading.format).tolist())
     return Reading(type="number", gaps=reading.gaps, missing=(*reading.missing, *named))
 
 
 def written_values(values: Floats, reading: Reading) -> Floats:
     """Returns the values that go with `as_written(reading)`."""
     is_numeric_date = reading.type == "timestamp" and reading.format
-    return numeric_dates.to_numbers(values, reading.format or "") if is_numeric_date else values
+    return to_numbers(values, reading.format or "") if is_numeric_date else values
 
 
 def spelled(values: Floats, reading: Reading) -> Labels:

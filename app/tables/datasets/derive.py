@@ -189,6 +189,8 @@ class _Changes:
         elif self._retyped.get(name) == "text":
             parsed_as = retype.as_written(earlier)
             reading = Reading(type="text", parsed_as=parsed_as, digits=parsed_as.digits)
+        elif name in self.stated:
+            reading = earlier.model_copy(update={"inferred": False})
         return _with_codes(reading, codes, name)
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -15,17 +15,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from app.core.numeric_dates import END_DAY, FIRST_DAY, MICROSECONDS_PER_DAY
 from app.core.table import Floats, Ints
 from app.tables.arrays import Array, from_mask, matches, to_floats
 
 ORDERS = ("dmy", "mdy")
 
-MICROSECONDS_PER_DAY = 86_400e6
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-FIRST_DAY = (datetime.min - _EPOCH).days
-END_DAY = (datetime.max - _EPOCH).days + 1
 
 MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),

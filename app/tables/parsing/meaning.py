@@ -12,9 +12,10 @@ import numpy as np
 
 from app.core.errors import quoted
 from app.core.formula.expressions import spell_number
+from app.core.numeric_dates import to_days
 from app.core.reading import ColumnType, Reading
 from app.core.table import Floats, Labels
-from app.tables.parsing import dates, numbers, numeric_dates, units
+from app.tables.parsing import dates, numbers, units
 from app.tables.parsing.missing import MARKS, missing_moments, missing_numbers, without_missing
 from app.tables.parsing.times import TIME_FORMATS, spell_time_of_day
 from app.tables.parsing.zones import zone_of
@@ -79,7 +80,7 @@ def read_typed_number(number: float, reading: Reading) -> float | None:
 def read_typed_numbers(numbers: Floats, reading: Reading) -> Floats:
     """Reads dates stored as numbers. A number that the column does not accept is infinite."""
     numbers = without_missing(numbers, reading.missing)
-    days = numeric_dates.to_days(numbers, reading.format or "")
+    days = to_days(numbers, reading.format or "")
     if not reading.coerced:
         days = np.where(np.isnan(days) & ~np.isnan(numbers), np.inf, days)
     return without_codes(days, reading)
