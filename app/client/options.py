@@ -43,6 +43,7 @@ class InputsOptions(TypedDict, total=False):
 class RunOptions(TypedDict, total=False):
     inputs: Sequence[str] | None
     featurizer: Mapping[str, Any]
+    monotone: Mapping[str, Any] | None
     solver: Mapping[str, Any]
     intercept: bool
     model: str | None

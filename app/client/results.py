@@ -222,6 +222,12 @@ class Penalty(Result, frozen=True):
     l1_ratio: float
 
 
+class Smooth(Result, frozen=True):
+    name: str
+    edf: float
+    """The effective degrees of freedom."""
+
+
 class AbsorbedColumn(Result, frozen=True):
     name: str
     levels: int
@@ -267,6 +273,8 @@ class Model(Result, frozen=True):
     """This holds the family's `kind` and its options, as they were fitted."""
     features: list[str] | None = None
     """`auto` chose these expressions, or `custom` was given them."""
+    monotone: dict[str, str] | None = None
+    smooths: list[Smooth] | None = None
     offset: str | None = None
     absorb: list[AbsorbedColumn] | None = None
     cluster: str | list[str] | None = None

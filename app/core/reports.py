@@ -13,6 +13,7 @@ from app.core.table import ColumnType
 
 Task: TypeAlias = Literal["regression", "classification"]
 Intervals: TypeAlias = Literal["classical", "calibrated"]
+Direction: TypeAlias = Literal["increasing", "decreasing"]
 Label: TypeAlias = StrictBool | StrictInt | StrictFloat | StrictStr
 
 
@@ -82,7 +83,16 @@ class Coefficient(Report):
     """The ends of the 95% confidence interval."""
     ci_upper: float | None = None
     ratio: float | None = _only_if_set()
-    """exp(`estimate`), for classes and under a log link: an odds ratio, or a ratio of means."""
+    """exp(`estimate`), for classes and under a log link: an odds ratio, or a ratio of means.
+
+    The weight of a basis function, such as `spline(x, 4)[2]`, has none.
+    """
+
+
+class SmoothSummary(Report):
+    name: str
+    edf: float
+    """The effective degrees of freedom: about 1 for a straight line, and more for more detail."""
 
 
 class TargetUnitMetrics(Report):
@@ -207,6 +217,10 @@ class ModelReport(Report):
     """With two classes: the least probability that picks the positive one."""
     features: list[str] | None = _only_if_set()
     """The expressions that `auto` chose, or that `custom` was given."""
+    monotone: dict[str, Direction] | None = _only_if_set()
+    """The inputs whose effects are held to one direction."""
+    smooths: list[SmoothSummary] | None = _only_if_set()
+    """One entry for each smooth. Read its effect, as its `coefficients` mean little one by one."""
     equation: str
     coefficients: list[Coefficient]
     metrics: Metrics

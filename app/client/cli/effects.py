@@ -4,13 +4,14 @@ import re
 from itertools import compress, groupby, product
 from typing import Any
 
-from ..results import Coefficient, Effect
+from ..results import Coefficient, Effect, Model
 from .text import cell, filled_columns, p_value, rounded
 
 MAX_EFFECTS = 20
 MAX_COEFFICIENTS = 24
 # These suffixes tell one term's features apart, as in `zip=98002` and `spline(lat, 8)[4]`.
 _SUFFIX = re.compile(r"\[\w+\]|(?<=[^=<>!]=)(?!=)[^*]*")
+_SMOOTH = re.compile(r"(smooth\(.*?\))(?:\[\d+\]$|=)", re.DOTALL)
 
 
 def effects_table(effects: list[Effect], whole: bool = True) -> str:
@@ -44,6 +45,27 @@ def _extreme(effect: Effect, sign: int) -> tuple[float | None, str | None]:
         return None, None
     value, place = max(defined, key=lambda point: sign * point[0])
     return rounded(value, 4), ", ".join("(missing)" if one is None else cell(one) for one in place)
+
+
+def smooth_name(coefficient: Coefficient) -> str | None:
+    """The smooth that the coefficient belongs to, if any."""
+    found = _SMOOTH.match(coefficient.name)
+    return found[1] if found else None
+
+
+def smooths_table(model: Model, whole: bool) -> str:
+    """One line for each smooth. A model of an earlier release has no degrees of freedom."""
+    names = [*dict.fromkeys(filter(None, map(smooth_name, model.coefficients)))]
+    shown, edf = (
+        names if whole else names[:MAX_COEFFICIENTS],
+        {one.name: one.edf for one in model.smooths or ()},
+    )
+    columns: dict[str, list[Any]] = {
+        "smooth": shown,
+        ">effective df": [rounded(edf.get(name), 3) for name in shown],
+    }
+    footnote = f"\n{len(names) - len(shown):,} more smooths; --all prints them"
+    return filled_columns(columns) + footnote * (shown != names) if names else ""
 
 
 def folded(coefficients: list[Coefficient]) -> tuple[list[Coefficient], str]:

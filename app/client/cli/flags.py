@@ -84,7 +84,7 @@ def _form(option: Option) -> dict[str, Any]:
     def setting(text: str) -> tuple[str, Any]:
         key, equals, value = text.rpartition("=")
         if not equals:
-            raise ArgumentTypeError(f"{text!r} should look like intercept=7")
+            raise ArgumentTypeError(f"{text!r} should look like NAME=VALUE")
         return key, one(value)
 
     def values(text: str) -> Any:

@@ -19,7 +19,7 @@ from ..results import (
     WeakSpot,
     Worker,
 )
-from .effects import effects_table, folded
+from .effects import effects_table, folded, smooth_name, smooths_table
 from .text import cell, filled_columns, one_line, p_value, rounded, table
 
 # `--penalty auto` tries a hundred candidates, which would push the coefficients off the screen.
@@ -50,6 +50,8 @@ def model_report(
         if len(model.classes) == 2:
             heading.append(f"coefficients are on the log odds of {cell(model.classes[1])}")
             heading[-1] += f", which is picked from a probability of {cell(model.threshold)}"
+    if model.monotone:
+        heading.append(", ".join(f"{way} in {one_line(x)}" for x, way in model.monotone.items()))
     if model.absorb:
         absorbed = (f"{one_line(one.name)} ({one.levels:,} levels)" for one in model.absorb)
         heading.append(f"absorbing {', '.join(absorbed)}")
@@ -66,12 +68,14 @@ def model_report(
         steps = f", {run.iterations:,} iterations" if run.iterations else ""
         heading.append(f"run {run.id} on dataset {model.dataset}{steps}")
         heading += filter(None, [_promotion(run)])
-    coefficients, footnote = (model.coefficients, "") if whole else folded(model.coefficients)
+    plain = [one for one in model.coefficients if not smooth_name(one)]
+    coefficients, footnote = (plain, "") if whole else folded(plain)
     metrics = {"training": model.metrics, "validation": model.validation_metrics}
     return _sections(
         "\n".join(heading),
         effects_table(effects, whole),
         _coefficients(coefficients) + footnote,
+        smooths_table(model, whole),
         _metrics_table({name: values for name, values in metrics.items() if values}),
         _backtest(model) if model.backtest else "",
         _candidates(run) if run else "",

@@ -54,6 +54,8 @@ def estimate(
 
 def estimate_path(problem: Problem, solver: Solver, penalties: Sequence[Penalty]) -> list[Estimate]:
     """An estimate under each penalty. They come strongest first, and each starts from the last."""
+    if penalties[0].monotone:
+        return [estimate(problem, solver, penalty) for penalty in penalties]
     shrinking = [] if isinstance(solver, GradientDescent) else [p for p in penalties if p.shrinks]
     path = _shared_path(problem, solver, [one.for_problem(problem) for one in shrinking])
     for penalty in penalties[len(path) :]:
@@ -84,6 +86,10 @@ def _solve(
         assert isinstance(solver, Auto)
         return _by_exact_solver(ExactSolver.for_form(form, solver), history, validation_cost)
     fit, gradient_norm = _by_ridge(problem, penalty) if penalty else _by_least_squares(problem)
+    if (monotone := penalty.monotone) and not monotone.holds(fit.shifted[0, monotone.features]):
+        assert isinstance(solver, Auto)
+        exact = ExactSolver.for_form(parametrize(problem, solver, penalty), solver)
+        return _by_exact_solver(exact, history, validation_cost)
     point = _point(fit.cost, gradient_norm, None if problem.absorption else fit.named, fit.used)
     if validation_cost is not None:
         point["validation_cost"] = validation_cost(fit)
@@ -126,7 +132,8 @@ def _by_exact_solver(
     unbounded, notes = np.zeros(form.problem.basis.width, np.bool_), list[Note]()
     if form.problem.absorption and is_separable:
         system = system or form.objective.system(theta)
-        step = -system.solve(form.objective.evaluate(theta)[1])
+        held = form.constraint.force if form.constraint else 0
+        step = system.solve(held - form.objective.evaluate(theta)[1])
         unbounded, notes = unbounded_features(form, last, step)
     # One more step costs no pass. It does not show in the cost, but it gives coefficients near zero
     # their last digits.
@@ -212,8 +219,14 @@ def _estimate_of(
 
 def _fit_at(form: Parametrization, theta: Floats, cost: float) -> Fit:
     coefficients, levels = (form.shifted(theta), form.named(theta)), form.levels(theta)
-    used = form.coordinates.used
+    used, basis, constraint = form.coordinates.used, form.problem.basis, form.constraint
+    if constraint and len(constraint.active):
+        shifted = constraint.exactly(coefficients[0])
+        coefficients = shifted, shifted @ basis.to_named.T
     fit = fit_of(form.problem, form.family, form.penalty, *coefficients, used, cost, levels)
+    if constraint and len(constraint.active):
+        untested = fit.untested | constraint.held(basis.from_named)
+        fit = replace(fit, constraint=constraint, untested=untested)
     if levels is None:
         return fit
     return replace(fit, matrix=form.matrix, linear=form.mean_loss.linear(theta))

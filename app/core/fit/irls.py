@@ -48,6 +48,8 @@ def irls(
     which is computed at the latest when the gap falls to `precision` times the cost.
     """
     reuses, is_sure, is_final = system is not None, has_minimum is None, False
+    if objective.constraint and len(objective.constraint.violated(theta)):
+        theta = theta + objective.constraint.correction(theta, system or objective.system(theta))
     cost, gradient = objective.evaluate(theta)
     last_gap, stalled = math.inf, Stall(40)
     while True:
@@ -85,6 +87,9 @@ def _step(
     """The move to the minimum of J's quadratic model, and how far that model falls."""
     if objective.lasso is None:
         step = -solve_with_secants(system.solve, secants, gradient)
+        if constraint := objective.constraint:
+            step += constraint.correction(theta + step, system, secants)
+            gradient = gradient - constraint.force
         return step, -float(gradient @ step) / 2
     if (demeaning := system.gram.demeaning) is None:
         hessian = updated_by_secants(system.matrix, secants)

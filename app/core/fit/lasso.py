@@ -71,11 +71,12 @@ def _improve(
     """Sweeps over the coefficients that should leave zero, and then solves with those signs."""
     theta, gradient, l1 = theta.copy(), gradient.copy(), objective.lasso
     assert l1 is not None
-    excess = np.where(theta == 0, np.abs(gradient) - l1, 0)
+    signs = np.broadcast_to(objective.signs, len(theta))
+    excess = np.where((theta == 0) & (signs * gradient <= 0), np.abs(gradient) - l1, 0)
     room = _room(int(np.count_nonzero(theta)), objective.rank)
     for j in np.argsort(-excess)[: min(np.count_nonzero(excess > 0), room)].tolist():
         # Soft thresholding gives the exact minimum along this one coordinate.
-        if (pull := abs(gradient[j]) - l1[j]) > 0 and hessian[j, j] > 0:
+        if (pull := abs(gradient[j]) - l1[j]) > 0 and hessian[j, j] > 0 >= signs[j] * gradient[j]:
             theta[j] = -np.copysign(pull, gradient[j]) / hessian[j, j]
             gradient += hessian[j] * theta[j]
     return _with_signs(hessian, gradient, theta, l1, systems)

@@ -115,7 +115,9 @@ def _iterates(program: LinearProgram) -> Iterator[tuple[Floats, float]]:
     widths = high - low
     size = float(np.abs(residuals) @ widths / widths.sum())
     parts = np.maximum([-residuals, residuals], 0) + size
-    point, floor = _Point(program.start, np.array([-low, high]), parts), None
+    # Every slope starts at 0, unless that is at the end of its range.
+    slopes = np.where(low < 0, 0, 1e-3 * high)
+    point, floor = _Point(program.start, np.array([slopes - low, high - slopes]), parts), None
     for _ in range(_MAX_ITERATIONS):
         theta, room, parts = point
         cost = np.maximum(low * residuals, high * residuals).sum() + theta @ program.pull(theta) / 2

@@ -25,6 +25,7 @@ from app.core.design.gram import Gram
 from app.core.design.model_matrix import ModelBlock
 from app.core.design.r_factor import RFactor
 from app.core.families.family import Family
+from app.core.fit.constraint import Constraint
 from app.core.fit.system import System, penalty_gradient
 from app.core.linalg.matrices import Matrix
 from app.core.table import Floats
@@ -126,6 +127,9 @@ class Objective:
     rank: float = math.inf
     # A difference in cost below this is rounding. It matters when a model fits every row.
     rounding: float = 0.0
+    # What keeps effects monotone. Beside an L1 part it is each θ's sign, or 0 for a free one.
+    constraint: Constraint | None = None
+    signs: Floats | float = 0.0
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         """J(θ), and the gradient of all but the L1 part, which has corners."""
@@ -143,7 +147,9 @@ class Objective:
 
     def gradient_norm(self, theta: Floats, gradient: Floats) -> float:
         """The gradient's length. At a corner of the L1 part, it is the smallest subgradient's."""
+        if self.constraint:
+            gradient = gradient - self.constraint.force
         if self.lasso is not None:
-            at_corner = np.maximum(np.abs(gradient) - self.lasso, 0)
+            at_corner = np.maximum(np.abs(gradient) - self.lasso, 0) * (self.signs * gradient <= 0)
             gradient = np.where(theta == 0, at_corner, gradient + self.lasso * np.sign(theta))
         return float(gradient.dot(gradient) ** 0.5)

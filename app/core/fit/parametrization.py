@@ -9,6 +9,7 @@ import numpy as np
 from app.core.design.dense_matrix import AnyMatrix
 from app.core.families.family import Family
 from app.core.fit import coordinates
+from app.core.fit.constraint import Constraint
 from app.core.fit.coordinates import Coordinates
 from app.core.fit.objective import MeanLoss, Objective, SquaredError
 from app.core.fit.penalty import Penalty
@@ -61,7 +62,25 @@ class Parametrization:
             None if lasso is None else np.append(np.tile(lasso, self.outputs), 0 * self._levels),
             self.outputs * int(self.problem.reduced.kept.sum()),
             0.0 if self.family.quadratic else self.problem.null.rounding,
+            self.constraint,
+            self._signs,
         )
+
+    @cached_property
+    def constraint(self) -> Constraint | None:
+        monotone = self.penalty.monotone
+        if monotone is None or (self.penalty.l1 and self.family.smooth):
+            return None
+        return Constraint(monotone, self.coordinates.to_shifted)
+
+    @property
+    def _signs(self) -> Floats | float:
+        """A lasso keeps an effect monotone by letting its coefficient leave zero one way only."""
+        if (monotone := self.penalty.monotone) is None or self.constraint:
+            return 0.0
+        signs = np.zeros(len(self.coordinates.used))
+        signs[monotone.features] = monotone.bounds()
+        return np.append(signs[self.coordinates.used], 0 * self._levels)
 
     def but(self, **changes: Any) -> "Parametrization":
         """A copy with another `penalty` or `family`, which shares whatever those do not affect."""
@@ -118,7 +137,7 @@ class Parametrization:
 def parametrize(problem: Problem, solver: Solver, penalty: Penalty) -> Parametrization:
     """Chooses the coordinates that suit the solver and the penalty."""
     match solver:
-        case Auto() | ClosedForm() if penalty.l1:
+        case Auto() | ClosedForm() if penalty.l1 or (penalty.l2 and penalty.monotone):
             chosen = coordinates.for_penalty(problem)
         case Auto() | ClosedForm():
             chosen = (coordinates.for_ridge if penalty.l2 else coordinates.for_irls)(problem)

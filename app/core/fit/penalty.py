@@ -11,6 +11,7 @@ from app.core.fit.problem import Problem
 from app.core.fit.separated_levels import PRIOR_SD
 from app.core.formula.binding import is_indicators
 from app.core.formula.factors import Number, Spline
+from app.core.formula.monotone import Monotone
 from app.core.linalg.matrices import Matrix, dense, length, lengths_of
 from app.core.table import Floats
 
@@ -38,6 +39,7 @@ class Penalty:
     splines: tuple[TermPenalty, ...] = ()
     # The priors of separated levels leave the other coefficients' tests valid.
     levels: tuple[TermPenalty, ...] = ()
+    monotone: Monotone | None = None
 
     @property
     def shrinks(self) -> bool:

@@ -17,11 +17,40 @@ from app.core.design.model_matrix import ModelBlock, ModelMatrix
 from app.core.fit.linear_program import LinearProgram, Pinballs, solve_program
 from app.core.fit.parametrization import Parametrization
 from app.core.fit.steps import Step, Steps
+from app.core.linalg.matrices import lengths_of
 from app.core.table import Floats
 
 _FEWEST_SAMPLED = 5_000
 # A solution counts once it is proved to be this share or less above the minimum.
 _PROVED = 1e-10
+# The slope of a broken constraint's loss. The mean loss has a slope of at most 1 in each θ.
+_STEEP = 100.0
+
+
+def monotone_interior_point(form: Parametrization, theta: Floats) -> Steps:
+    """Solves again with each constraint that a solution breaks, until one breaks no more.
+
+    A constraint enters the program as one more row, whose loss is steep on its wrong side.
+    """
+    constraint, start = form.constraint, _step(form, theta)
+    assert constraint is not None
+    yield start._replace(gap=math.inf)
+    while True:
+        *_, last = interior_point(form, theta)
+        known = constraint.active
+        constraint.active = np.unique(np.vstack([known, constraint.violated(last.theta)]), axis=0)
+        if len(constraint.active) == len(known):
+            break
+    constraint.active = known[_walls(form) @ last.theta < 1e-8 * start.cost]
+    yield last
+
+
+def _walls(form: Parametrization) -> Floats:
+    """The constraints that are in the program, as rows of unit length over θ."""
+    if form.constraint is None:
+        return np.empty((0, form.columns))
+    rows: Floats = form.constraint.active @ form.constraint.picking
+    return rows / lengths_of(rows, 1)[:, None]
 
 
 def interior_point(form: Parametrization, theta: Floats) -> Steps:
@@ -43,6 +72,7 @@ def interior_point(form: Parametrization, theta: Floats) -> Steps:
 
 def _step(form: Parametrization, theta: Floats, lower: float = -math.inf) -> Step:
     cost, gradient = form.objective.evaluate(theta)
+    cost -= _STEEP * float((_walls(form) @ theta).clip(max=0).sum())
     return Step(theta, cost, form.objective.gradient_norm(theta, gradient), cost - lower)
 
 
@@ -124,5 +154,8 @@ def _program(
         weights.append(far[:, -1])
     shares = np.hstack(weights) / sum(one.sum() for one in weights)
     pinballs = Pinballs(np.hstack(residuals), below * shares, above * shares)
+    extra.append(walls := _walls(form))
+    own = -walls @ theta, np.zeros(len(walls)), np.full(len(walls), _STEEP)
+    pinballs = Pinballs(*map(np.append, pinballs, own))
     features = Block.joined([block.features for block in blocks])
     return LinearProgram(matrix, features, np.vstack(extra), pinballs, form.objective, theta)

@@ -14,6 +14,7 @@ from app.core.design.model_matrix import ModelBlock
 from app.core.errors import Note
 from app.core.families.family import Curvature, Family
 from app.core.families.fitted import FittedValues, Squares
+from app.core.fit.constraint import Constraint
 from app.core.fit.parametrization import Parametrization, parametrize
 from app.core.fit.penalty import Penalty
 from app.core.fit.problem import Problem
@@ -59,6 +60,8 @@ class Fit(Estimate):
     # The exact solver's parametrization, and its last system if that was computed at the minimum.
     form: Parametrization | None = None
     system: System | None = None
+    # The monotone constraints, if some of them hold a fit without smooths back.
+    constraint: Constraint | None = None
     # What REML leaves: the working model, each feature's effective degrees of freedom, and φ.
     posterior: WorkingModel | None = None
     edf: Floats | None = None
@@ -89,6 +92,7 @@ class Fit(Estimate):
             count = round(float(self.edf.sum()) / len(self.shifted))
         else:
             count = int(problem.reduced.kept.sum())
+            count -= len(self.constraint.active) if self.constraint else 0
             if not self.is_testable:
                 count = min(count, int(np.count_nonzero(self.named)))
         return count + (problem.absorption.source.parameters(clusters) if problem.absorption else 0)
@@ -112,8 +116,14 @@ class Fit(Estimate):
 
     def working_model(self, curvature: Curvature | None) -> WorkingModel:
         """The weighted least-squares problem at the minimum, with this curvature in its W."""
-        if self.posterior is not None:
-            return self.posterior
+        found = self.posterior or self._free_working_model(curvature)
+        if self.constraint is None:
+            return found
+        root = found.on_shifted(found.root)[0, self.constraint.monotone.features]
+        fixed = self.constraint.fixed_directions(root)
+        return replace(found, root=found.root - found.root @ fixed @ fixed.T)
+
+    def _free_working_model(self, curvature: Curvature | None) -> WorkingModel:
         problem, absorption = self.problem, self.problem.absorption
         if curvature is None and self.matrix is problem.fitted_matrix:
             # W is then just the rows' weights, as it is in the R factor.

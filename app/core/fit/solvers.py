@@ -8,11 +8,12 @@ import numpy as np
 from app.core.errors import InvalidError
 from app.core.fit.convergence import settle
 from app.core.fit.descent import conjugate_descent, gradient_descent, lbfgs
+from app.core.fit.irls import irls
 from app.core.fit.lasso import lasso
 from app.core.fit.minibatch import minibatch_descent, svrg
 from app.core.fit.parametrization import Parametrization, uses_batches
 from app.core.fit.penalty import Penalty
-from app.core.fit.quantile import interior_point
+from app.core.fit.quantile import interior_point, monotone_interior_point
 from app.core.fit.separation import SeparationCheck
 from app.core.fit.steps import Stall, Step, Steps
 from app.core.fit.warm_start import WarmStart, irls_from, warm_start
@@ -44,10 +45,14 @@ class ExactSolver:
 
     def steps(self) -> Steps:
         form, precision = self.form, self.options.precision**2
+        if form.family.quadratic and form.constraint:
+            return irls(form.objective, self.theta)
         if form.family.quadratic:
             return lasso(form.objective, self.theta, self.systems)
         if not form.family.smooth:
-            return interior_point(form, self.theta)
+            return (monotone_interior_point if form.constraint else interior_point)(
+                form, self.theta
+            )
         if form.penalty.shrinks or not form.family.separable or form.problem.absorption:
             return irls_from(form, self.start, self.theta, precision=precision)
         check = SeparationCheck(form)

@@ -1,7 +1,7 @@
 """Compiles each kind of featurizer to blank terms, which training then fills in."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations, combinations_with_replacement, groupby
 from typing import cast
@@ -79,13 +79,16 @@ def learned(inputs: Sequence[Column], hidden: Sequence[int]) -> list[Term]:
     return [single(Network(tuple(map(_as_it_is, inputs)), tuple(hidden)), "hidden")]
 
 
-def automatic(inputs: Sequence[Column]) -> list[Term]:
-    """A smooth for each input and each part of a date. Training selects some, and adds pairs."""
+def automatic(inputs: Sequence[Column], monotone: Collection[str] = ()) -> list[Term]:
+    """A smooth for each input and each part of a date. Training selects some, and adds pairs.
+
+    The parts of a date rise and fall, so a `monotone` timestamp gets none.
+    """
     margins: list[Knots | Category] = []
     for column in inputs:
         name, days = Name(column.name), (column.max or 0) - (column.min or 0)
         margins.append(Category(name, "text") if column.type == "text" else Knots(name))
-        if column.type == "timestamp":
+        if column.type == "timestamp" and column.name not in monotone:
             parts = (part for part, least in _CALENDAR.items() if days > least)
             margins += [Knots(Call(part, (name,))) for part in parts]
     return [_smooth_term([margin]) for margin in margins]

@@ -7,10 +7,13 @@ from scipy import special
 
 from app.core.fit.problem import Problem
 from app.core.fit.result import Fit
+from app.core.formula.factors import Category, Number
+from app.core.formula.terms import Term, owners, smooth_of
 from app.core.inference.covariance import Covariance
 from app.core.inference.joint_test import f_test, joint_test
 from app.core.linalg.matrices import length
-from app.core.reports import Coefficient, Label, Metrics, RegressionMetrics
+from app.core.reports import Coefficient, Label, Metrics, RegressionMetrics, SmoothSummary
+from app.core.table import Mask
 
 CONFIDENCE = 0.95
 
@@ -20,7 +23,7 @@ def coefficient_table(fit: Fit, covariance: Covariance | None, tests: bool) -> l
     errors = np.where(fit.used, covariance.errors if covariance else np.nan, np.nan)
     degrees_of_freedom = covariance.degrees_of_freedom if covariance else math.inf
     is_log = fit.family.link != "identity"
-    ratios = np.exp(estimates) if is_log else np.nan
+    ratios = np.where(_is_basis_weight(fit), np.nan, np.exp(estimates)) if is_log else np.nan
     statistics = estimates / errors if tests else np.full_like(errors, np.nan)
     reach = special.stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2) * errors
     p_values = 2 * special.stdtr(degrees_of_freedom, -np.abs(statistics))
@@ -43,6 +46,29 @@ def coefficient_table(fit: Fit, covariance: Covariance | None, tests: bool) -> l
         )
         for label, rows in zip(_output_labels(fit.problem, len(estimates)), cells, strict=True)
         for name, (b, se, t, p, low, high, ratio) in zip(fit.names, rows, strict=True)
+    ]
+
+
+def _is_basis_weight(fit: Fit) -> Mask:
+    """Which coefficients weigh a basis function, and so are not the effect of a unit or a level."""
+
+    def has_basis(term: Term) -> bool:
+        if smooth := smooth_of(term):
+            return smooth.category is None
+        return not all(isinstance(one, Number | Category) for one in term.factors)
+
+    return np.array([*map(has_basis, fit.design.terms)])[owners(fit.design.terms)]
+
+
+def smooth_summaries(fit: Fit) -> list[SmoothSummary] | None:
+    if fit.edf is None:
+        return None
+    terms = fit.design.terms
+    totals = np.bincount(owners(terms), fit.edf, len(terms)).clip(0).round(6)
+    return [
+        SmoothSummary(name=term.labels[0][0], edf=edf)
+        for term, edf in zip(terms, totals.tolist(), strict=True)
+        if smooth_of(term)
     ]
 
 

@@ -21,7 +21,6 @@ import numpy as np
 
 from app.core.design.model_matrix import ModelBlock, ModelMatrix
 from app.core.errors import InvalidError, quoted
-from app.core.fit.problem import Problem
 from app.core.fit.result import Fit
 from app.core.fit.working_model import WorkingModel
 from app.core.formula.factors import Category, Number
@@ -194,14 +193,16 @@ def _standard_errors(fit: Fit, root: Floats) -> Floats:
     return errors
 
 
-def variance_root(problem: Problem) -> Floats:
+def variance_root(fit: Fit) -> Floats:
     """A matrix F with FᵀF = (HᵀH)⁻¹ in the shifted basis, and few entries that are not zero.
 
     R⁻ᵀ would do, but for a category of 1,000 levels it has half a million entries. No row has two
     levels, so given the other coefficients the levels' are independent: their part of F is
     diagonal.
     """
-    r_factor, terms = problem.r_factor, problem.basis.terms
+    if fit.constraint:
+        return np.asarray(fit.working_model(None).root[0].T)
+    r_factor, terms = fit.problem.r_factor, fit.problem.basis.terms
     disjoint = [
         term.width * all(isinstance(f, Number | Category) for f in term.factors) for term in terms
     ]

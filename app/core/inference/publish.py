@@ -14,7 +14,7 @@ from app.core.fit.penalty import Penalty
 from app.core.fit.result import Fit
 from app.core.formula.expressions import spell
 from app.core.formula.terms import Term, categories
-from app.core.inference.coefficients import coefficient_table, with_f_test
+from app.core.inference.coefficients import coefficient_table, smooth_summaries, with_f_test
 from app.core.inference.covariance import covariance_of, variance_root
 from app.core.inference.diagnostics import diagnose
 from app.core.inference.effect_statistics import effect_statistics, smooth_statistics
@@ -58,11 +58,11 @@ def publish(
     perfect = perfect_fit(fit, metrics)
     covariance = covariance_of(fit, spec) if fit.is_testable else None
     if covariance and family.quadratic and fitted.residual_df and not plan.smooths:
-        if not perfect:
+        if not (perfect or fit.constraint):
             metrics = with_f_test(metrics, fit, covariance, spec.robust)
         if not fit.level_effects:
             sd = fit.root_dispersion()
-            uncertainty = Uncertainty(variance_root(problem), sd, fitted.residual_df)
+            uncertainty = Uncertainty(variance_root(fit), sd, fitted.residual_df)
     absorbed = problem.absorption.source if problem.absorption else None
     if absorbed:
         metrics = _with_within_r2(metrics, fit)
@@ -122,6 +122,8 @@ def publish(
         positive_class=response.positive_class,
         threshold=response.threshold,
         features=_features(plan, terms),
+        monotone=spec.monotone,
+        smooths=smooth_summaries(fit),
         equation=equation(fit),
         coefficients=coefficient_table(fit, covariance, tests=not perfect),
         metrics=metrics,

@@ -61,7 +61,7 @@ def learn_classes(
         response, classes=classes, family=family_of_classes(len(counts), spec.threshold)
     )
     names = listed([quoted(name) for name in learned.label_names])
-    if (option := spec.option_of_two_classes) and len(counts) > 2:
+    if (option := "monotone" if spec.monotone else spec.option_of_two_classes) and len(counts) > 2:
         raise InvalidError(
             "invalid_combination",
             f"`{option}` is for two classes, and {quoted(response.target)} has {len(counts):,}: "

@@ -32,6 +32,7 @@ from app.core.request.default_inputs import (
     has_many_numbers,
     numbers_as_text,
 )
+from app.core.request.monotone import check_directions, named_directions
 from app.core.request.rules import check_combinations, check_initial, check_smooths
 from app.core.request.spec import (
     Automatic,
@@ -83,6 +84,7 @@ class Plan:
 def plan_run(request: RunSpec, table: Table, validation: Table | None, max_features: int) -> Plan:
     columns = {column.name: column for column in table.columns}
     request = _with_groupings(request, columns)
+    request = request.model_copy(update={"monotone": named_directions(request, columns)})
     response = plan_response(request, columns)
     row_filter = filter_of(request.filter, columns)
     terms, inputs, warnings = plan_terms(request, response.target, table, max_features)
@@ -98,6 +100,7 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
     judging, notes = plan_validation(request, terms, columns)
     spec = _with_defaults(request, response, inputs).model_copy(update={"validation": judging})
     check_combinations(spec, table.rows)
+    check_directions(spec, terms, response, columns)
     terms = [INTERCEPT] * spec.intercept + terms
     if isinstance(spec.solver, GradientDescent) and not categories(terms):
         check_initial(spec.solver.initial or {}, feature_names(terms))
@@ -309,7 +312,7 @@ def _generated_terms(request: RunSpec, inputs: Sequence[Column], limit: int) -> 
         case Learned(hidden=hidden) if inputs:
             return featurizers.learned(inputs, hidden)
         case Automatic():
-            return featurizers.automatic(inputs)
+            return featurizers.automatic(inputs, request.signs)
     return featurizers.linear(inputs)
 
 

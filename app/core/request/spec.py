@@ -12,11 +12,12 @@ from pydantic import Field, ValidationError, ValidationInfo, field_validator, mo
 from app.core.families import NamedFamily
 from app.core.formula.factors import MAX_DEGREE
 from app.core.options import ColumnName, DatasetRef, Options
-from app.core.reports import Intervals, Label, Task
+from app.core.reports import Direction, Intervals, Label, Task
 
 MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 MAX_ITERATIONS = 10_000_000
 MAX_ABSORBED = 20
+MAX_BANDS = 50
 DEFAULT_TOLERANCE = 1e-8
 
 Degree: TypeAlias = Annotated[int, Field(ge=1, le=MAX_DEGREE)]
@@ -69,6 +70,13 @@ class Automatic(Options):
     """The most pairs of inputs. Default: as many as help.
 
     With it, no effect has more than two inputs.
+    """
+    bands: Annotated[int, Field(ge=2, le=MAX_BANDS)] | None = Field(
+        None, exclude_if=lambda n: not n
+    )
+    """Make each number a step function of at most this many bands, with round edges.
+
+    There are then no pairs, unless `pairs` asks for them.
     """
 
 
@@ -188,6 +196,12 @@ class RunSpec(Options):
     """Default: the other columns, less identifiers, row numbers and mostly empty columns."""
     featurizer: Annotated[Featurizer, Field(discriminator="kind")] = Linear()
     """How the inputs become features."""
+    monotone: dict[str, Direction] | None = Field(None, title="Monotone effects")
+    """Inputs whose effects must run one way, each `increasing` or `decreasing`.
+
+    With the other inputs fixed, the prediction never moves against that direction. For two classes
+    it is the positive one's probability. A missing value is outside the order.
+    """
     solver: Annotated[Solver, Field(discriminator="kind")] = Auto()
     """How the cost is minimized."""
     intercept: bool = Field(True, title="Fit an intercept")
@@ -292,6 +306,13 @@ class RunSpec(Options):
         """The first such option that is given."""
         options = ("positive_class", "threshold")
         return next((one for one in options if getattr(self, one) is not None), None)
+
+    @property
+    def signs(self) -> dict[str, int]:
+        """For each monotone input, 1 if it is increasing and −1 if it is decreasing."""
+        return {
+            name: 1 if way == "increasing" else -1 for name, way in (self.monotone or {}).items()
+        }
 
     @property
     def clusters(self) -> list[str]:

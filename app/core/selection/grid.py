@@ -72,7 +72,7 @@ class Grid:
             return [None]
         # Some folds can be separable when the whole table is not.
         self.separated["some of the features together"] = None
-        guard = Penalty(l2=prior_strength(problem))
+        guard = Penalty(l2=prior_strength(problem), monotone=penalties[0].monotone)
         return [estimate(problem, self._spec.solver, guard)]
 
 

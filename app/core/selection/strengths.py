@@ -1,6 +1,7 @@
 """Penalty strengths that come from the data: the range for "auto", and a network's own ridge."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from app.core.fit.parametrization import parametrize
 from app.core.fit.penalty import Penalty, TermPenalty, spline_priors
 from app.core.fit.problem import Problem
 from app.core.linalg.matrices import length
+from app.core.request.monotone import constraints_of
 from app.core.request.spec import Auto, Learned, RunSpec
 
 
@@ -15,7 +17,8 @@ def penalties_for(
     spec: RunSpec, strengths: Sequence[float | None], problem: Problem
 ) -> list[Penalty]:
     priors = () if problem.absorption or problem.smooths else spline_priors(problem)
-    return [_penalty(spec, strength, problem, priors) for strength in strengths]
+    monotone = constraints_of(spec, problem.basis.terms)
+    return [replace(_penalty(spec, one, problem, priors), monotone=monotone) for one in strengths]
 
 
 def _penalty(

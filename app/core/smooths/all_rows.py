@@ -33,7 +33,7 @@ def with_sample_system(fitter: SampleFitter, matrix: ModelMatrix) -> Iterator[Sa
     fit, posterior = fitter.fit, _scaled_up(fitter)
     outputs, columns = fit.coefficients.shape
     loss = MeanLoss(fitter.working.family, matrix.over(to_shifted(fitter, columns)), outputs)
-    objective = Objective(loss, posterior.system.ridge)
+    objective = Objective(loss, posterior.system.ridge, constraint=fitter.constraint)
     # Sampling error alone costs half the degrees of freedom in log likelihood. This is far less.
     enough, last_gap = (0.1 + posterior.edf.sum() / 50) * posterior.scale, 0.0
     steps = irls(objective, fit.coefficients.ravel(), posterior.system, reweights=False)
@@ -56,7 +56,11 @@ def with_absorbed_levels(fitter: SampleFitter, matrix: DenseMatrix) -> Iterator[
     fit, family = fitter.fit, fitter.working.family
     loss, theta = MeanLoss(family, matrix, 1), fit.coefficients.ravel()
     posterior = replace(fit.posterior, gram=loss.gram(theta), weight=matrix.panel.weight)
-    steps = irls(Objective(loss, posterior.system.ridge), theta, posterior.system)
+    steps = irls(
+        Objective(loss, posterior.system.ridge, constraint=fitter.constraint),
+        theta,
+        posterior.system,
+    )
     for step in islice(steps, _MAX_PASSES):
         gap, enough = step.gap or 0.0, 1e-6 * posterior.scale
         assert step.system is not None

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -56,14 +56,17 @@ class Catalogue:
         bases = [self._basis(*one, len(margins) == 1) for one in zip(margins, knots, strict=True)]
         return self._terms.setdefault(margins, SmoothTerm(bases))
 
-    def codes(self) -> list[SmoothTerm]:
-        """Terms that read numbers which repeat, such as zip codes, as categories."""
+    def codes(self, ordered: Collection[str]) -> list[SmoothTerm]:
+        """Terms that read repeating numbers, such as zip codes, as categories, unless `ordered`."""
         sample, found = self._sample, []
         most = sample.rows * min(self._training.size / sample.rows / 2, 0.9)
         for margin in [*self._margins.values()]:
             if isinstance(margin, Knots) and isinstance(margin.of, Name):
                 values = numbers(margin.of, sample.frame)
-                if tuning.MIN_CODES <= len(np.unique(values)) < most:
+                if (
+                    tuning.MIN_CODES <= len(np.unique(values)) < most
+                    and margin.of.name not in ordered
+                ):
                     found.append(self._levels(margin.of, self._training.over(sample)))
         return [term for term in found if term]
 

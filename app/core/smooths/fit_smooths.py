@@ -35,7 +35,9 @@ from app.core.smooths.all_rows import (
     with_absorbed_levels,
     with_sample_system,
 )
+from app.core.smooths.bands import banded
 from app.core.smooths.catalogue import Catalogue
+from app.core.smooths.monotone import edf_within
 from app.core.smooths.sample_fit import SampleFit, SampleFitter
 from app.core.smooths.search import Search
 from app.core.smooths.terms import SmoothTerm
@@ -53,7 +55,7 @@ def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows
     if not searches:
         _check_defined(problem)
     limit = min(plan.max_features, absorption.source.max_features if absorption else np.inf)
-    fitter = SampleFitter(problem, *_sample(problem), int(limit), keeps_all=not searches)
+    fitter = SampleFitter(problem, *_sample(problem), int(limit), plan.spec)
     catalogue = Catalogue(problem.rows, fitter.sample)
     named = [smooth for smooth in map(smooth_of, problem.smooths) if smooth]
     some = validation
@@ -132,12 +134,23 @@ def _sample_fits(
     yield fitter.refit(terms, 2 * updates if quadratic else updates)
     if not quadratic:
         yield fitter.refit(fitter.fit.terms, updates)
+    if isinstance(spec.featurizer, Automatic) and spec.featurizer.bands:
+        fitter.keeps_all = True
+        yield fitter.refit(terms, updates, final=True)
+        bands = banded(fitter, terms, spec.featurizer.bands, thrifty=not spec.featurizer.pairs)
+        catalogue = Catalogue(fitter.problem.rows, fitter.sample)
+        yield fitter.refit(terms := started(bands), 2 * updates)
     catalogue.learn_effects(fitter.fit, multiply=fitter.family.link != "logit")
     if isinstance(spec.featurizer, Automatic):
         # A number that was read as a category would refuse its new values, unless they are
         # averaged.
-        codes = spec.unknown_category == "average"
-        search = Search(fitter, catalogue, terms, spec.featurizer.pairs, codes)
+        pairs, has_bands = spec.featurizer.pairs, bool(spec.featurizer.bands)
+        codes = (
+            catalogue.codes(spec.signs)
+            if spec.unknown_category == "average" and not has_bands
+            else []
+        )
+        search = Search(fitter, catalogue, terms, (pairs or 0) if has_bands else pairs, codes)
         for tried in search.rounds():
             yield fitter.refit(tried, updates)
         terms, fitter.keeps_all = search.chosen(), True
@@ -166,6 +179,8 @@ def _record(
 def _estimate(fitter: SampleFitter, fit: SampleFit) -> Estimate:
     problem, columns = fitter.problem, len(fit.posterior.prior)
     shifted: Floats = (to_shifted(fitter, columns) @ fit.coefficients[:, :columns].T).T
+    if fitter.constraint:
+        shifted = fitter.constraint.exactly(shifted)
     skipped = shifted.shape[1] - columns
     for term, own in zip(fit.terms, fit.columns, strict=True):
         if term.category:
@@ -193,6 +208,10 @@ def _fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
     is_known = outputs == 1 and (working.marginal_root is not None or not working.is_approximate)
     untested = (np.arange(width) >= len(kept)) | (not is_known)
     untested[0] |= problem.absorption is not None
+    edf = posterior.edf.copy()
+    if fitter.constraint and len(fitter.constraint.active):
+        untested[: len(kept)] |= fitter.constraint.held(problem.basis.from_named)
+        edf[: posterior.system.columns] = edf_within(fitter.constraint, posterior.system)
     unfinished = Note("not_converged", "The cost was still falling after the last pass.")
     return Fit(
         **vars(found),
@@ -205,7 +224,7 @@ def _fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
         linear=matrix.linear(fit.coefficients if problem.absorption else found.shifted),
         untested=untested,
         posterior=working,
-        edf=np.append(kept * float(outputs), posterior.edf[np.count_nonzero(kept) :]),
+        edf=np.append(kept * float(outputs), edf[np.count_nonzero(kept) :]),
         dispersion=posterior.dispersion,
         not_converged=None if fit.converged else unfinished,
     )

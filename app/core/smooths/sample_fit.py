@@ -20,7 +20,9 @@ from app.core.fit.irls import irls
 from app.core.fit.objective import MeanLoss, Objective
 from app.core.fit.problem import Problem
 from app.core.fit.steps import Step
+from app.core.request.spec import Automatic, RunSpec
 from app.core.smooths import tuning
+from app.core.smooths.monotone import constraint_on
 from app.core.smooths.reml import Posterior, VarianceComponents
 from app.core.smooths.terms import SmoothTerm
 from app.core.smooths.truncation import choose_features, feature_budget, split_categories
@@ -44,11 +46,13 @@ class SampleFit:
 
 class SampleFitter:
     def __init__(
-        self, problem: Problem, sample: Sample, panel: Panel, max_features: int, keeps_all: bool
+        self, problem: Problem, sample: Sample, panel: Panel, max_features: int, spec: RunSpec
     ) -> None:
-        """The `panel` has the `sample`'s rows. With `keeps_all`, no term is ever left out."""
+        """The `panel` has the `sample`'s rows."""
         r_factor, design, family = problem.reduced, problem.design, problem.response.family
-        self.problem, self.sample, self.keeps_all = problem, sample, keeps_all
+        self.problem, self.sample, self._spec = problem, sample, spec
+        # Whether no term is ever left out.
+        self.keeps_all = not isinstance(spec.featurizer, Automatic)
         self.to_shifted = r_factor.inverse[:, r_factor.kept] * r_factor.weight**0.5
         whitened = design.linear(self.to_shifted.T)
         self._parametric = np.hstack([whitened(one) for one, _ in design.blocks(sample.batch())])
@@ -106,6 +110,9 @@ class SampleFitter:
         weighted_z = working.curvatures * (working.rows.eta - self._origin) - working.slopes
         cross = matrix.transposed_times(weighted_z).ravel() / weight
 
+        self.constraint = None
+        if final:
+            self.constraint = constraint_on(self._spec, self.problem, self.to_shifted, dense, wide)
         theta = previous = self._carried_over(terms, columns, matrix.width)
         edf = np.full(ends[-1], np.inf)
         for update in range(updates + 1):
@@ -118,7 +125,14 @@ class SampleFitter:
             theta = theta if system.is_approximate else system.solve(cross)
             if is_last or system.is_approximate:
                 enough = 0.01 + total_edf / (1_000 if is_last else 100)
-                step = _minimize(Objective(loss, system.ridge), posterior, theta, previous, enough)
+                held = self.constraint if is_last else None
+                step = _minimize(
+                    Objective(loss, system.ridge, constraint=held),
+                    posterior,
+                    theta,
+                    previous,
+                    enough,
+                )
                 theta = step.theta
             if is_last:
                 break

@@ -20,11 +20,11 @@ class Search:
         catalogue: Catalogue,
         inputs: Sequence[SmoothTerm],
         max_pairs: int | None,
-        codes: bool,
+        codes: list[SmoothTerm],
     ) -> None:
         self._fitter, self._catalogue, self._max_pairs = fitter, catalogue, max_pairs
         self._inputs = inputs
-        self._codes = catalogue.codes() if codes else []
+        self._codes = codes
         self._rejected: set[SmoothTerm] = set()
         self._screened = 0
         fit = fitter.fit

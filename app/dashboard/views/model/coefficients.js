@@ -6,13 +6,30 @@ import { hasLogLink, predictorName, ratio } from "../../lib/scales.js";
 import { card } from "../../parts/page.js";
 import { browsableTable } from "../../parts/table.js";
 
+const FIGURES = ["estimate", "std_error", "statistic", "p_value", "ci_lower", "ci_upper"];
+const BLANK = Object.fromEntries(FIGURES.map((name) => [name, null]));
+
 const size = (value) => (value === null ? null : Math.abs(value));
+
+const SMOOTH = /^(smooth\(.*?\))(?:\[\d+\]$|=)/s;
+const BASIS_WEIGHT = /(?:\)|^hidden)\[(?:sin|cos)?\d+\](?:$|\*)/;
+
+/** The coefficients, with one row for each smooth in place of its basis weights or its levels. */
+export function foldedCoefficients({ coefficients, smooths = [] }) {
+  const edf = new Map(smooths.map((one) => [one.name, one.edf]));
+  const names = new Set(coefficients.flatMap(({ name }) => SMOOTH.exec(name)?.[1] ?? []));
+  return [
+    ...coefficients.filter(({ name }) => !SMOOTH.test(name)),
+    ...Array.from(names, (name) => ({ ...BLANK, name, isSmooth: true, edf: edf.get(name) })),
+  ];
+}
 
 export function coefficientName(one) {
   return "class" in one ? `${one.class}: ${one.name}` : one.name;
 }
 
-export function estimateText({ estimate }) {
+export function estimateText({ estimate, isSmooth, edf }) {
+  if (isSmooth) return edf === undefined ? "a smooth" : `${number(edf, 3)} effective df`;
   return estimate === null ? h("span", { class: "gap" }, "left out") : number(estimate, 5);
 }
 
@@ -46,7 +63,8 @@ const inference = (hasRatios) => [
 const ratios = (title) => ({ title, kind: "number wraps", cell: ratioText });
 
 export function coefficientsCard(model) {
-  const { coefficients: rows, cluster, clusters } = model;
+  const { cluster, clusters } = model;
+  const rows = foldedCoefficients(model);
   const hasErrors = rows.some((one) => one.std_error !== null);
   const hasRatios = rows.some((one) => one.ratio);
   const columns = [
@@ -58,6 +76,8 @@ export function coefficientsCard(model) {
     `What one unit of each feature adds to ${predictorName(model)}.`,
     hasLogLink(model) && "Its ratio is what that multiplies the prediction by.",
     clusters && `The errors rest on ${number(clusters)} clusters of ${[cluster].flat().join(" and ")}.`,
+    rows.some((one) => one.isSmooth) &&
+      "A smooth has one line, with its effective degrees of freedom. Effects shows its shape.",
     !hasErrors &&
       "There are no intervals under a penalty, with smooth or learned features, " +
         "with no rows to spare, or before convergence.",
@@ -72,8 +92,8 @@ export function coefficientsCard(model) {
   );
 }
 
-function ratioText({ estimate, ci_lower: low, ci_upper: high }) {
-  if (estimate === null) return NONE;
+function ratioText({ name, estimate, ci_lower: low, ci_upper: high }) {
+  if (estimate === null || BASIS_WEIGHT.test(name)) return NONE;
   const ends = low !== null && h("p", { class: "hint" }, `${ratio(low)} to ${ratio(high)}`);
   return [ratio(estimate, 4), ends];
 }

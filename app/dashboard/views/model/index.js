@@ -84,6 +84,7 @@ function subtitle(model, run) {
     model.target_transform && `fitted to ${fittedTarget(model)}`,
     familyName(model),
     model.offset && `offset ${model.offset}`,
+    ...Object.entries(model.monotone ?? {}).map(([name, way]) => `${way} in ${name}`),
     absorbed && `absorbs ${absorbed}`,
     penaltyTrait(model.penalty),
     model.run ? run && link("its run", href(["runs", run.id])) : "imported",

@@ -11,7 +11,7 @@ import { deleteButton } from "../../parts/confirm.js";
 import { checkbox } from "../../parts/form.js";
 import { badge, card, empty, link, linkButton, notice } from "../../parts/page.js";
 import { browsableTable, listTable, table } from "../../parts/table.js";
-import { coefficientName, estimateText } from "./coefficients.js";
+import { coefficientName, estimateText, foldedCoefficients } from "./coefficients.js";
 import { ownThreshold } from "./options.js";
 import { promoteButton } from "./promotion.js";
 
@@ -152,7 +152,7 @@ function metricRows(versions) {
 }
 
 function coefficientRows(versions) {
-  const byName = ({ coefficients }) => new Map(coefficients.map((c) => [coefficientName(c), c]));
+  const byName = (one) => new Map(foldedCoefficients(one).map((c) => [coefficientName(c), c]));
   const byVersion = new Map(versions.map((one) => [one, byName(one)]));
   const names = new Set([...byVersion.values()].flatMap((known) => [...known.keys()]));
   return Array.from(names, (name) => ({

@@ -3,6 +3,7 @@
 import { h } from "../../lib/dom.js";
 import { checkbox, select, textInput } from "../../parts/form.js";
 import { columnPicker } from "./column-picker.js";
+import { directionPicker } from "./directions.js";
 
 // With no zero in front, which would be the thousands of `1, 000`.
 const PLAIN_NUMBER = /^[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i;
@@ -50,6 +51,7 @@ export const CONTROLS = {
     };
     return { element: h("div", { class: "row", role: "group" }, first, "and", second), read };
   },
+  directions: directionPicker,
 };
 
 function typed(element, parse) {

@@ -22,7 +22,7 @@ const SECTIONS = [
     title: "What to predict",
     names: ["dataset", "target", "family", "positive_class", "threshold"],
   },
-  { title: "Features", names: ["featurizer", "inputs"] },
+  { title: "Features", names: ["featurizer", "inputs", "monotone"] },
   {
     title: "Validation",
     names: ["validation", "split", "validation.time", "validation.horizon", "validation.group"],
@@ -103,6 +103,12 @@ function particulars(columns, datasets) {
     inputs: {
       hint: null,
       when: (values) => Boolean(values.target) && values["featurizer.kind"] !== "custom",
+    },
+    monotone: {
+      type: "directions",
+      columns: columns.filter(({ type }) => type !== "text"),
+      hint: "The prediction never moves against these directions.",
+      aboutTarget: true,
     },
     "validation.folds": { initial: 5, required: true, when: is("validation", "folds") },
     "validation.holdout": { initial: 0.2, required: true, when: is("validation", "holdout") },

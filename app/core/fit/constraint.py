@@ -1,0 +1,110 @@
+"""Keeps the steps of IRLS within the linear constraints A·θ ≥ 0 of monotone effects.
+
+With H = XᵀWX + S, the constrained minimum of the cost's quadratic model is the point that
+satisfies the constraints and is nearest to the free minimum θ₀, as measured by H:
+
+    θ = θ₀ + H⁻¹·Aᵀμ,   with multipliers μ ≥ 0 that are 0 wherever A·θ > 0
+
+Repeating that step is sequential quadratic programming.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import lapack, orth, solve_triangular
+
+from app.core.fit.system import Secant, System, solve_with_secants
+from app.core.formula.monotone import Monotone
+from app.core.linalg.least_distance import least_distance
+from app.core.linalg.matrices import Matrix, lengths_of
+from app.core.table import Floats, Ints, Mask
+
+# A step is backwards if it falls by more than this share of the numbers that it is summed from.
+_TOLERANCE = 1e-11
+
+
+class Constraint:
+    """The constraints on some coordinates θ. It remembers which of them held the last step."""
+
+    def __init__(self, monotone: Monotone, to_shifted: Matrix) -> None:
+        self.monotone = monotone
+        # This matrix M gives the constrained features' coefficients from θ's dense columns.
+        self.picking: Matrix = to_shifted[monotone.features]
+        # The rows of A that hold as equalities, over those features.
+        self.active: Floats = np.empty((0, len(monotone.features)))
+        # Aᵀμ, which equals the gradient at the constrained minimum.
+        self.force: Floats | float = 0.0
+
+    def violated(self, theta: Floats) -> Floats:
+        own = self.picking @ theta[: self.picking.shape[1]]
+        return self.monotone.violated(own, 100 * _TOLERANCE * np.abs(own))
+
+    def correction(self, theta: Floats, system: System, secants: Sequence[Secant] = ()) -> Floats:
+        """The move from θ to the nearest point that satisfies the constraints."""
+        columns = self.picking.shape[1]
+        centre, self.force = self.picking @ theta[:columns], 0.0
+        if not len(self.violated(theta)):
+            self.active = self.active[:0]
+            return np.zeros(len(theta))
+        root, pivots = _pivoted_root(self._covariance(system, secants))
+        spreads = lengths_of(root, 1)
+
+        def violated(own: Floats, distance: float) -> Floats:
+            return self.monotone.violated(own, _TOLERANCE * (np.abs(centre) + distance * spreads))
+
+        x, self.active = least_distance(centre, root, violated, self.active)
+        force = solve_triangular(root[pivots], x, trans="T", lower=True) @ self.picking[pivots]
+        self.force = np.pad(force, (0, len(theta) - columns))
+        return solve_with_secants(system.solve, secants, self.force)
+
+    def _covariance(self, system: System, secants: Sequence[Secant]) -> Floats:
+        """M·H⁻¹·Mᵀ, where H has had a BFGS update by each secant."""
+        root, columns = self.picking @ system.roots[0], self.picking.shape[1]
+        covariance: Floats = root @ root.T
+        for done, secant in enumerate(secants):
+            solved = solve_with_secants(system.solve, secants[:done], secant.change)
+            move = self.picking @ secant.move[:columns] / secant.curvature
+            size = (secant.curvature + secant.change @ solved) / 2
+            half = np.outer(move, size * move - self.picking @ solved[:columns])
+            covariance += half + half.T
+        return covariance
+
+    def exactly(self, shifted: Floats) -> Floats:
+        """The shifted coefficients, without the rounding that would turn a level effect backwards.
+
+        Those that the constraints hold at zero, or equal to each other, become exactly so.
+        """
+        own, normals = shifted[0, self.monotone.features], _span(self.active)
+        # Coefficients that can only move together have equal rows in this projection.
+        free = (np.eye(len(own)) - normals @ normals.T).round(12) + 0.0
+        _, first, same = np.unique(free, axis=0, return_index=True, return_inverse=True)
+        result = shifted.copy()
+        own = np.where(free.any(axis=1), own[first[same]], 0)
+        result[0, self.monotone.features] = self.monotone.with_margin(own)
+        return result
+
+    def held(self, from_named: Matrix) -> Mask:
+        """Which named coefficients take part in an active constraint."""
+        own = self.monotone.features < from_named.shape[0]
+        sizes = np.abs(self.active[:, own] @ from_named[self.monotone.features[own]])
+        return np.asarray((sizes > 1e-12 * sizes.max(axis=1, keepdims=True)).any(axis=0))
+
+    def fixed_directions(self, root: Floats) -> Floats:
+        """For a root R of these features' covariance, an orthonormal basis N of (A·R)ᵀ.
+
+        If the active constraints are taken as equalities, the root is R − R·N·Nᵀ.
+        """
+        return _span(self.active @ root)
+
+
+def _span(rows: Floats) -> Floats:
+    """Orthonormal columns that span the rows."""
+    return orth(rows.T / lengths_of(rows, 1).clip(1e-300)) if len(rows) else rows.T
+
+
+def _pivoted_root(covariance: Floats) -> tuple[Floats, Ints]:
+    """L with L·Lᵀ = `covariance`, which may be singular, and the rows of L that form a triangle."""
+    spreads = np.sqrt(covariance.diagonal().clip(1e-300))
+    factor, order, rank, _ = lapack.dpstrf(covariance / spreads / spreads[:, None], 1e-15, lower=1)
+    root = np.tril(factor)[np.argsort(order), :rank]
+    return root * spreads[:, None], order[:rank] - 1

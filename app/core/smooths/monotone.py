@@ -1,0 +1,47 @@
+"""Monotone constraints on a fit with smooths.
+
+REML and the search work on the free model. Only the final fits are constrained.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from app.core.errors import InvalidError
+from app.core.fit.constraint import Constraint
+from app.core.fit.problem import Problem
+from app.core.fit.system import System
+from app.core.request.monotone import constraints_of
+from app.core.request.spec import RunSpec
+from app.core.smooths.terms import SmoothTerm
+from app.core.table import Floats
+
+
+def constraint_on(
+    spec: RunSpec,
+    problem: Problem,
+    to_shifted: Floats,
+    dense: Sequence[SmoothTerm],
+    wide: Sequence[SmoothTerm],
+) -> Constraint | None:
+    """`to_shifted` is for the parametric columns. The `wide` categories take no constraints."""
+    if not spec.monotone:
+        return None
+    for term in wide:
+        if spec.signs.keys() & term.term().inputs:
+            detail = f"{term.label} has too many levels to keep in order. Use `smooth` or `cut`."
+            raise InvalidError("invalid_combination", detail, "monotone")
+    monotone = constraints_of(spec, [*problem.basis.terms, *(term.term() for term in dense)])
+    same = sparse.eye_array(sum(len(term.used) for term in dense))
+    return Constraint(monotone, sparse.block_diag([to_shifted, same], "csr")) if monotone else None
+
+
+def edf_within(constraint: Constraint, system: System) -> Floats:
+    """Each dense column's effective degrees of freedom, with the active constraints as equalities.
+
+    With R·Rᵀ = H⁻¹ and the fixed directions N, they lose the diagonal of R·N·Nᵀ·Rᵀ·XᵀWX.
+    """
+    [root], [gram] = system.roots, system.gram.dense
+    fixed = root @ constraint.fixed_directions(constraint.picking @ root)
+    return np.asarray(system.edf[0, : len(root)] - np.einsum("ij,ij->i", fixed, gram @ fixed))
