@@ -1,1 +1,1 @@
-"""The mathematics: features, costs, solvers and inference, over blocks of rows."""
+"""The mathematics of fitline: features, costs, solvers and inference, over blocks of rows."""

@@ -48,7 +48,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Stretch:
-    """A model's losses on the rows from `start` up to `stop`, of which `rows` could be judged."""
+    """A model's losses on the rows from `start` up to `stop`, of which it predicted `rows`."""
 
     start: int
     stop: int
@@ -176,7 +176,7 @@ def _measured(
 
 
 def _mean(response: Response, held_out: Rows) -> Floats:
-    """The mean of the target on its fitted scale, or each class's share."""
+    """Returns the weighted mean of the target on the fitted scale, or each class's share."""
     count = len(response.labels)
 
     def sums(batch: Batch) -> Floats:
@@ -198,7 +198,7 @@ def _losses(response: Response, answers: Predictions, rows: Fitted, mean: float)
 def _class_losses(
     response: Response, of: Response, answers: Predictions, rows: Fitted, shares: Floats
 ) -> Floats:
-    """Each row's −log P(its class). A class that the model lacks gets its share of the rows."""
+    """Returns −log P(the row's class). A class that the model lacks gets its share of the rows."""
     assert answers.probabilities is not None
     own = {label: place for place, label in enumerate(of.labels)}
     places = np.array([own.get(label, -1) for label in response.labels])

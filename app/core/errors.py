@@ -1,4 +1,4 @@
-"""What can go wrong: a stable `code`, and a `detail` that names the cause and the way out."""
+"""Errors and warnings. Each has a stable `code`, and a `detail` with the cause and the remedy."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ class Note:
 
 
 class FitlineError(Exception):
-    """`field` is the request field or query option at fault, as a dotted path, if any."""
+    """An error for the user. `field` is the dotted path of the request field at fault, if any."""
 
     def __init__(self, code: str, detail: str, field: str | None = None) -> None:
         super().__init__(code, detail, field)
@@ -45,7 +45,7 @@ class TooLargeError(FitlineError):
 
 @contextmanager
 def blaming(field: str) -> Iterator[None]:
-    """Names the request's field in an InvalidError."""
+    """Attributes any InvalidError inside the block to this field of the request."""
     try:
         yield
     except InvalidError as error:
@@ -53,7 +53,7 @@ def blaming(field: str) -> Iterator[None]:
 
 
 def quoted(text: str, limit: int = 80) -> str:
-    """A user's text for a message, cut short so that a huge cell makes no huge answer."""
+    """Quotes a user's text for a message, and shortens it so that a huge cell stays readable."""
     return f"'{text}'" if len(text) <= limit else f"'{text[:limit]}…'"
 
 
@@ -63,7 +63,7 @@ def listed(items: Sequence[str], limit: int = 20) -> str:
 
 
 def suggestion(word: str, choices: Sequence[str]) -> str:
-    """A sentence offering the nearest choice, with a leading space; empty when none is near."""
+    """Returns " Did you mean …?" with the nearest choice, or "" if no choice is near."""
     by_folded = {choice[:100].casefold(): choice for choice in choices}
     typed = word[:100].casefold()
     for near in get_close_matches(typed, by_folded, n=5):

@@ -1,4 +1,4 @@
-"""Judges a stored model on a table: which rows count, their metrics, and their inputs' drift."""
+"""Evaluates a stored model on a table: which rows count, their metrics, and their inputs' drift."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -32,12 +32,12 @@ _SAMPLE_ROWS, _READ_ROWS = 50_000, 2_000_000
 
 @dataclass(frozen=True)
 class Evaluated:
-    # The metrics are None without the target, or if no row can be judged.
+    # The metrics are None without the target, or if no row can be evaluated.
     metrics: Metrics | None
     # The warnings count the rows that were left out, and `rows_used` holds the others.
     warnings: list[Note]
     rows_used: Rows
-    # The family that gave the metrics, at the request's threshold.
+    # This family gave the metrics, and it has the request's threshold.
     family: Family | None = None
 
 
@@ -48,7 +48,7 @@ def rows_for(
     row_filter: Filter | None = None,
     more: Sequence[str] = (),
 ) -> Rows:
-    """Rows with the model's inputs, `more` columns, and its target and weights if they exist."""
+    """Returns rows with the model's inputs, the `more` columns, and any target and weights."""
     has_target = match_name(predictor.response.target, [column.name for column in table.columns])
     response = predictor.response if has_target else None
     # A chunk is predicted whole, with a probability for each class.
@@ -77,7 +77,7 @@ def evaluate(
     interval: float | None = None,
     threshold: float | None = None,
 ) -> Evaluated:
-    """Judges every row that the model can predict."""
+    """Computes the metrics on every row that the model can predict."""
     predictor = predicting.predictor
     response, target = predictor.response, rows.columns.get(predictor.response.target)
     has_target = target is not None and target.missing < rows.table.rows
@@ -100,7 +100,7 @@ def evaluate(
 
 @np.errstate(all="ignore")
 def drift_of(predictor: Predictor, rows: Rows) -> list[Drift]:
-    """Drift counts every row, whether or not the model can predict it."""
+    """Measures the inputs' drift on all rows, whether or not the model can predict them."""
     assert predictor.distributions is not None
     if not predictor.inputs:
         return []
@@ -112,7 +112,7 @@ def drift_of(predictor: Predictor, rows: Rows) -> list[Drift]:
 def training_sample(
     predictor: Predictor, table: Table, workers: Workers, condition: str | None, names: list[str]
 ) -> Sample:
-    """A sample of these inputs, and any weights, from the rows that the model's run could use."""
+    """Samples these inputs, and any weights, from the rows that the model's run could use."""
     table = replace(table, parts=table.parts[:: 1 + table.rows // _READ_ROWS])
     response = predictor.response
     rows, _ = usable_rows(

@@ -1,4 +1,4 @@
-"""From a plan and its training rows to a fit. Final models and folds both come this way."""
+"""Turns a plan and its training rows into a fit, for final models and for folds alike."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ IN_VALIDATION = "In the validation dataset: "
 def problem_of(
     plan: Plan, terms: Sequence[Term], response: Response, training: Rows, shrinks: bool
 ) -> Problem:
-    """`terms` have learned their levels and knots. `shrinks` is whether all will be penalized."""
+    """Builds the problem from learned `terms`. `shrinks` says that every fit will be penalized."""
     levels = None
     if plan.spec.absorb:
         levels = AbsorbedLevels(plan, terms, response, training.during(training.progress.still()))
@@ -39,7 +39,7 @@ def problem_of(
 def fit_problem(
     plan: Plan, problem: Problem, penalty: Penalty, history: History, validation: Rows | None
 ) -> Fit:
-    """Each point of the `history` gets its cost on the `validation` rows, if there are any."""
+    """Fits the problem. Each point of the `history` gets its cost on any `validation` rows."""
     if plan.smooths:
         return fit_smooths(plan, problem, history, validation)
     with about_validation(plan):
@@ -53,7 +53,7 @@ def fit_problem(
 
 
 def fit_path(plan: Plan, problem: Problem, penalties: Sequence[Penalty]) -> list[Estimate]:
-    """An estimate under each of the penalties, which come strongest first."""
+    """Returns an estimate under each of the penalties, which come strongest first."""
     if plan.smooths:
         return [fit_smooths(plan, problem, History(progress=problem.rows.progress.still()), None)]
     return estimate_path(problem, plan.spec.solver, penalties)
@@ -80,6 +80,6 @@ def _validation_cost(problem: Problem, validation: Rows) -> ValidationCost:
         r_factor = factorize(problem.basis, response, validation, problem.sample).whole
         return lambda found: r_factor.cost(r_factor.error(found.shifted[0]))
     matrix = problem.matrix_of(problem.design, validation)
-    # Rows that cannot be judged fail the run now, and not after the first step.
+    # Rows with no finite loss fail the run now, and not after the first step.
     matrix.losses(problem.family, [np.zeros((problem.family.outputs(), problem.basis.width))])
     return lambda found: matrix.cost(found.family, found.shifted)

@@ -1,4 +1,4 @@
-"""The base of everything that a request may hold."""
+"""The base class and the field types of every request's options."""
 
 from typing import Annotated, TypeAlias
 

@@ -1,4 +1,4 @@
-"""How far along a run is."""
+"""Reports the fraction of a run that is done."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,12 +25,12 @@ class Progress:
         return [*map(self.between, ends, ends[1:])]
 
     def still(self) -> "Progress":
-        """For work that should not move the fraction, though it can be cancelled."""
+        """Returns a progress that never advances, for work that must still be cancellable."""
         return self.between(0, 0)
 
 
 def rising(report: Callable[[float], None]) -> Progress:
-    """Never falls, though a stage may go over its stretch once for each of its passes."""
+    """Returns a progress that never falls, although each pass of a stage starts again from 0."""
     highest = 0.0
 
     def report_highest(fraction: float) -> None:

@@ -1,4 +1,4 @@
-"""What a fit tells its user. These classes are stored, and answered, as JSON."""
+"""The reports of a fit. These classes are stored as JSON, and the API answers with them."""
 
 import math
 from datetime import datetime
@@ -30,7 +30,7 @@ def _only_if_set(**options: Any) -> Any:
 
 
 class Report(BaseModel):
-    """Written as JSON, a number that is not finite becomes null."""
+    """The base of every report. In JSON, a number that is not finite becomes null."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -42,7 +42,7 @@ class Report(BaseModel):
 
 
 class Point(TypedDict):
-    """One iteration. A plain dict, as a run makes thousands of them in milliseconds."""
+    """One iteration. It is a plain dict, because a run makes thousands of them in milliseconds."""
 
     iteration: int
     cost: float | None
@@ -55,9 +55,10 @@ class Candidate(Report):
     degree: int | None
     strength: float | None
     validation_cost: float | None
-    """Without the penalty; null when the candidate could not be fitted."""
+    """The validation cost without the penalty. It is null if the candidate could not be fitted."""
     chosen: bool = False
-    """The lowest cost wins; of those that tie, the simplest. False throughout a run of 0.1."""
+    """Whether this candidate won. Of those that tie for the lowest cost, the simplest wins. Runs of
+    fitline 0.1 mark no candidate."""
 
 
 class Input(Report):
@@ -119,15 +120,15 @@ class RegressionMetrics(Report):
     in_target_units: TargetUnitMetrics | None = _only_if_set()
     residual_sd: float | None
     r2: float | None
-    """Uncentred when the model has no intercept."""
+    """R², which is uncentred when the model has no intercept."""
     adjusted_r2: float | None
     within_r2: float | None = _only_if_set()
-    """With `absorb`: the share that the features explain of what the effects leave."""
+    """With `absorb`, the share of the variance within the levels that the features explain."""
     residual_df: int | None = None
     f_statistic: float | None = None
     f_p_value: float | None = None
     deviance: float | None = _only_if_set()
-    """This and the next three are for a log link."""
+    """The residual deviance. A family with a log link has it."""
     null_deviance: float | None = _only_if_set()
     """The deviance of the intercept and the offset alone."""
     d2: float | None = _only_if_set()
@@ -149,7 +150,7 @@ class ClassificationMetrics(Report):
     log_loss: float | None
     accuracy: float
     auc: float | None = _only_if_set()
-    """This and the next six are for two classes."""
+    """The area under the ROC curve. Only a model of two classes has it."""
     gini: float | None = _only_if_set()
     """2·`auc` − 1."""
     bias: float | None = _only_if_set()
@@ -190,13 +191,13 @@ class UsedPenalty(Report):
 class AbsorbedColumn(Report):
     name: str
     levels: int
-    """How many have an effect. The JSON export lists them."""
+    """The number of levels that have an effect. The JSON export lists them."""
 
 
 class ModelReport(Report):
     task: Task
     family: dict[str, str | int | float] | None = _only_if_set()
-    """Its `kind` and its options, as they were fitted."""
+    """The family's `kind` and its options, as they were fitted."""
     target: str
     target_transform: str | None
     weights: str | None
@@ -206,15 +207,15 @@ class ModelReport(Report):
     clusters: int | None = _only_if_set()
     """How many clusters the standard errors rest on. Of two columns, it is the smaller number."""
     penalty: UsedPenalty | None = None
-    """As it was fitted: after a search, the strength that won."""
+    """The penalty that was used. After a search, it has the strength that won."""
     intervals: Intervals | None = None
     """How `/predict` finds its intervals; null for a model that has none."""
     inputs: list[Input]
     classes: list[Label] | None = _only_if_set()
     positive_class: Label | None = _only_if_set()
-    """With two classes: the second, whose log odds the model gives."""
+    """The class whose log odds a model of two classes gives. It is the second of `classes`."""
     threshold: float | None = _only_if_set()
-    """With two classes: the least probability that picks the positive one."""
+    """The least probability at which a model of two classes predicts the positive one."""
     features: list[str] | None = _only_if_set()
     """The expressions that `auto` chose, or that `custom` was given."""
     monotone: dict[str, Direction] | None = _only_if_set()
@@ -280,7 +281,7 @@ class Effects(Report):
     baseline: float | dict[str, float]
     """The mean linear predictor of the training rows, less any offset. By class, past two."""
     effects: list[Effect]
-    """The most important first."""
+    """The effects, with the most important first."""
 
 
 class DriftBin(TypedDict):
@@ -330,11 +331,11 @@ class NoiseTest(Report):
     assumption: str
     statistic: float | None
     p_value: float | None
-    """Small when the data speak against the assumption."""
+    """A small p-value is evidence against the assumption."""
 
 
 class Threshold(Report):
-    """What picking the rows of at least this probability gives. With weights, counts are sums."""
+    """The result of calling rows positive from this probability up. Counts follow the weights."""
 
     threshold: float
     precision: float | None
@@ -350,9 +351,9 @@ class CalibrationBin(Report):
     """About a tenth of the rows, by their probability of the positive class."""
 
     predicted: float | None
-    """Their mean probability."""
+    """The mean predicted probability of the bin's rows."""
     observed: float | None
-    """The share of them that are positive."""
+    """The share of the bin's rows that are positive."""
     rows: int
 
 
@@ -375,10 +376,10 @@ class Diagnostics(Report):
     """The inputs' values, for a model with at most three."""
     tests: list[NoiseTest]
     thresholds: list[Threshold] | None = _only_if_set()
-    """For two classes, from 0 up to 1. This and `calibration` are not from the sample."""
+    """For two classes, a table of thresholds from 0 up to 1."""
     calibration: list[CalibrationBin] | None = _only_if_set()
     judged_on: Literal["validation", "training"] | None = _only_if_set()
-    """The rows that those two tables count, all of them."""
+    """The rows behind `thresholds` and `calibration`, which use all of them and not the sample."""
 
 
 class Bowl(Report):

@@ -1,4 +1,4 @@
-"""The statistics of a model from fitline 0.1, which kept none, from its training rows."""
+"""Recomputes, from its training rows, the statistics that a model of fitline 0.1 did not store."""
 
 import math
 from dataclasses import replace
@@ -26,7 +26,7 @@ from app.core.request.spec import RunSpec
 from app.core.request.usable_rows import usable_rows
 from app.core.table import Ints, Table
 
-# Its holdouts depend on where the chunks end.
+# Version 0.1 drew its holdouts by chunk, so its chunk length is needed to reproduce them.
 _CHUNK_ROWS_OF_0_1 = 24_576
 
 
@@ -34,9 +34,9 @@ _CHUNK_ROWS_OF_0_1 = 24_576
 def restated(
     predictor: Predictor, report: ModelReport, spec: RunSpec | None, table: Table, workers: Workers
 ) -> Predictor | None:
-    """None unless the rows give the model the very cost that it reports.
+    """Returns the predictor with its statistics, or None if the rows do not reproduce its cost.
 
-    Without its run's `spec`, every row is tried, and the kind of covariance is not known.
+    Without its run's `spec`, all rows are used, and the kind of covariance is unknown.
     """
     response, shifted = predictor.response, predictor.shifted_coefficients
     columns = {column.name: column for column in table.columns}
@@ -77,14 +77,14 @@ def restated(
 
 
 def _not_held_out(rows: Rows, classes: Category | None, seed: int, share: float) -> Rows:
-    """As 0.1 drew a holdout: rows were numbered class by class, at random within each chunk."""
+    """Reproduces the training rows of 0.1, which shuffled each class within each chunk."""
     count = len(classes.levels) if classes else 1
 
     def codes_of(batch: Batch) -> Ints:
         return classes.codes(batch) if classes else np.zeros(batch.size, np.intp)
 
     sizes = np.array(rows.map(lambda rows: np.bincount(codes_of(rows), minlength=count)))
-    # [chunk, class]: what turns a row's place in its chunk, sorted by class, into its number.
+    # `offsets[chunk, class]` turns a row's rank in its chunk, sorted by class, into its number.
     offsets = sizes.T.cumsum().reshape(sizes.T.shape).T - sizes.cumsum(axis=1)
 
     def fitted(batch: Batch) -> Batch:

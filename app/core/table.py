@@ -27,7 +27,7 @@ class LazyLevels(Sequence[str]):
 
     @abstractmethod
     def coded(self, lists: Sequence[Sequence[str]]) -> "Labels":
-        """The lists' items in turn, as codes of their distinct values."""
+        """Concatenates the lists, and returns their items as codes of the distinct values."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Labels:
         return Labels(self.codes[rows], self.levels)
 
     def used(self) -> "Labels":
-        """Without the levels that no row holds."""
+        """Returns the column without the levels that no row holds."""
         codes, places = _numbered(self.codes)
         known, levels = codes[codes >= 0], self.levels
         if len(known) < len(levels):
@@ -89,17 +89,17 @@ def join_values(pieces: Sequence[Any]) -> Values:
 
 
 def numbered(values: Values) -> tuple[Values, Ints]:
-    """The distinct values, with numbers sorted and a gap last; and each row's place among them."""
+    """Returns the distinct values, with numbers sorted and a gap last, and each row's index."""
     if isinstance(values, Labels):
         used = values.used()
-        size, holes = len(used.levels), used.codes < 0
-        codes = np.append(np.arange(size), -1)[: size + holes.any()]
-        return Labels(codes, list(used.levels)), np.where(holes, size, used.codes)
+        size, is_gap = len(used.levels), used.codes < 0
+        codes = np.append(np.arange(size), -1)[: size + is_gap.any()]
+        return Labels(codes, list(used.levels)), np.where(is_gap, size, used.codes)
     return _numbered(values)
 
 
 def _numbered(values: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
-    """Identifiers are mostly whole numbers that lie close together, and those need no sort."""
+    """Works like `np.unique`, but does not sort whole numbers in a narrow range, such as ids."""
     low, high = (values.min(), values.max()) if len(values) else (np.nan, np.nan)
     if -(2.0**52) < low <= high < min(int(low) + 8 * len(values), 2.0**52):
         steps = values.astype(np.intp)
@@ -113,7 +113,7 @@ def _numbered(values: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
 
 
 class Span(NamedTuple):
-    """Some columns, at these `places` in a view that has whatever lies between them too."""
+    """A view of adjacent stored columns, of which those at `places` are the wanted ones."""
 
     view: Floats
     places: Ints
@@ -125,7 +125,7 @@ class Sheet(Frame):
 
     rows: int
     numbers: Floats
-    # Where in `numbers` each numeric column begins.
+    # This gives the index in `numbers` where each numeric column begins.
     starts: Mapping[str, int]
     texts: Mapping[str, Labels]
 
@@ -140,22 +140,25 @@ class Sheet(Frame):
         return len(self.starts) + len(self.texts)
 
     def runs(self, names: Sequence[str], rows: slice) -> tuple[Ints, list[Floats], Span | None]:
-        """These numeric columns' stored order, and views of these rows that have them in turn."""
+        """Returns these columns' stored order, and views that hold these rows in that order.
+
+        If few other columns lie between the views, it also returns one `Span` over all of them.
+        """
         starts = self._starts_of(names)
         starts = starts[order := starts.argsort()]
         views, span = [view[:, rows] for view in self._views(starts)], None
-        places, askew = np.divmod(starts - starts[0], self.rows)
-        if len(views) > 1 and not askew.any() and places[-1] < len(names) + 2 * len(views):
+        places, misaligned = np.divmod(starts - starts[0], self.rows)
+        if len(views) > 1 and not misaligned.any() and places[-1] < len(names) + 2 * len(views):
             whole = self.numbers[starts[0] : starts[-1] + self.rows].reshape(-1, self.rows)
             span = Span(whole[:, rows], places)
         return order, views, span
 
     def stacked(self, names: Sequence[str]) -> list[Floats]:
-        """Views whose rows are these numeric columns in turn. Neighbours share a view."""
+        """Returns views whose rows are these numeric columns. Adjacent columns share a view."""
         return self._views(self._starts_of(names))
 
     def gathered(self, names: Sequence[str], rows: Ints) -> Floats:
-        """A copy of these rows, with a row for each numeric column."""
+        """Copies these rows of the numeric columns into a (columns × rows) matrix."""
         return self.numbers.take(self._starts_of(names)[:, None] + rows)
 
     def _starts_of(self, names: Sequence[str]) -> Ints:
@@ -172,7 +175,7 @@ class Sheet(Frame):
         ]
 
     def renamed(self, spellings: Mapping[str, str]) -> "Sheet":
-        """With each of these names for the column that has its spelling."""
+        """Renames the columns. `spellings` maps each new name to the column's present name."""
         starts = {name: self.starts[own] for name, own in spellings.items() if own in self.starts}
         texts = {name: self.texts[own] for name, own in spellings.items() if own in self.texts}
         return Sheet(self.rows, self.numbers, starts, texts)
@@ -188,11 +191,11 @@ class Column:
     min: float | None = None
     max: float | None = None
     mean: float | None = None
-    # Numbers only: no value has a fractional part.
+    # This is set for a numeric column in which no value has a fractional part.
     whole: bool = False
-    # Text only: how many levels there are; an estimate when there are very many.
+    # For text, this is the number of levels. It is an estimate when there are very many.
     distinct: int | None = None
-    # Text only: a few of the cells that kept a column of numbers from being read as numbers.
+    # For text that is mostly numbers, these are a few of its non-numeric cells.
     strays: tuple[str, ...] = ()
     reading: Reading | None = None
 
@@ -208,14 +211,14 @@ class Part(Protocol):
     def rows(self) -> int: ...
 
     def load(self, names: Sequence[str]) -> Sheet:
-        """These columns, and perhaps others."""
+        """Loads these columns. The sheet may hold other columns too."""
 
 
 @dataclass(frozen=True)
 class Table:
     columns: Sequence[Column]
     parts: Sequence[Part]
-    # The most rows of a chunk, where the usual ones would be too long.
+    # This limits a chunk's rows, for work on which the usual chunks would take too much memory.
     chunk_rows: int | None = None
 
     @property
@@ -232,7 +235,7 @@ def clean_text(text: str) -> str:
 
 
 def match_name(wanted: str, names: Collection[str]) -> str | None:
-    """The name that is `wanted` exactly or, failing that, the only one that is so ignoring case."""
+    """Returns the name that equals `wanted`, or else the only one that does so ignoring case."""
     wanted = clean_text(wanted)
     if wanted in names:
         return wanted

@@ -1,4 +1,4 @@
-"""A whole run, from a plan and its table to a finished model."""
+"""Carries out a whole run, from a plan and its table to a finished model."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -42,12 +42,12 @@ class Outcome:
     model: FittedModel
     iterations: int
     converged: bool
-    # J at the end, with the penalty.
+    # This is the final cost J, with the penalty.
     cost: float | None
     candidates: list[Candidate] | None
-    # The holdout, or the validation dataset's rows.
+    # These are the rows of the holdout, or of the validation dataset.
     held_out: Rows | None
-    # The rows that count, including those of a holdout.
+    # These are all the rows that the run could use, including those of a holdout.
     usable: Rows
     # With `refit` and `if_better`, this is the fit that did not see the holdout.
     before_refit: Predictor | None
@@ -58,7 +58,7 @@ class _Split(NamedTuple):
     response: Response
     usable: Rows
     training: Rows
-    # Rows that are never fitted but judge the fit: a holdout, or a validation dataset.
+    # These rows are never fitted. They are a holdout, or a validation dataset.
     held_out: Rows | None
     warnings: list[Note]
 
@@ -141,7 +141,7 @@ def _backtest(folds: CrossValidation, choice: Choice, progress: Progress) -> Bac
 
 
 def _stages(plan: Plan, progress: Progress) -> list[Progress]:
-    """The progress of the search, the network, the R factor, the solver and the folds."""
+    """Divides the progress among the search, the network, the R factor, the solver and folds."""
     spec = plan.spec
     iterates = not plan.response.family.quadratic or spec.solver.kind == "gradient_descent"
     learning = 6 * (spec.featurizer.kind == "learned")
@@ -178,7 +178,7 @@ def _split(
 def _prepare(
     folds: CrossValidation, choice: Choice, history: History, progress: Progress
 ) -> tuple[Problem, Penalty]:
-    """The final fit's problem and penalty. The folds share its pass if their terms match."""
+    """Returns the final fit's problem and penalty. It reuses the folds' pass if the terms match."""
     plan, response, training = folds.plan, folds.response, folds.training
     blank = plan.blank_terms(choice.degree, penalized=bool(choice.strength))
     shrinks = plan.shrinks(choice.strength)

@@ -39,7 +39,7 @@ def predictions(outcome, columns, **options):
 def either_size(request, monkeypatch):
     """Large tables spend fewer passes, so each property is held on that path too."""
     if request.param == "large":
-        monkeypatch.setattr(r_factor, "SMALL", 0)
+        monkeypatch.setattr(r_factor, "SMALL_VALUES", 0)
 
 
 @pytest.mark.parametrize("weights", [None, "w"])

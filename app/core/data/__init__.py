@@ -1,1 +1,1 @@
-"""Rows of a table, in batches and in passes."""
+"""Reads a table's rows in batches, and runs passes over them."""

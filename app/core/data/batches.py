@@ -1,4 +1,4 @@
-"""Rows of a table in hand: a batch of one chunk, and a sample of many."""
+"""Rows in memory. A batch is a view of one chunk, and a sample is a copy from many chunks."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,15 +13,15 @@ from app.core.table import Floats, Frame, Ints, Labels, Mask, Sheet, Span, Value
 
 
 class Batch(Mapping[str, Values]):
-    """Some rows of one chunk. A column is gathered only when it is asked for."""
+    """Some rows of one chunk. A column's values are gathered only when it is read."""
 
     def __init__(
         self, columns: Frame, rows: slice | Ints, chunk: int = 0, origin: int | Ints = 0
     ) -> None:
-        """`origin` is where in the dataset the columns' first row is, or where each row is."""
+        """`origin` is the dataset position of the columns' first row, or that of every row."""
         self._columns, self._rows, self._origin = columns, rows, origin
         self.chunk = chunk
-        # Each row's fold, in a batch that is sorted by fold.
+        # A batch that is sorted by fold holds each row's fold here.
         self.folds: Ints | None = None
         self.size: int = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
 
@@ -36,7 +36,7 @@ class Batch(Mapping[str, Values]):
 
     def stacked(self, names: Sequence[str]) -> list[Floats]:
         rows, columns = self._rows, self._columns
-        # For few rows, one call is quicker than one for each run of neighbouring columns.
+        # With few rows, one gather is quicker than a call for each run of adjacent columns.
         if isinstance(columns, Sheet) and not isinstance(rows, slice) and len(rows) < 4_096:
             return [columns.gathered(names, rows)]
         whole = stacked(columns, names)
@@ -48,12 +48,12 @@ class Batch(Mapping[str, Values]):
         return isinstance(self._rows, slice) and isinstance(self._columns, Sheet)
 
     def runs(self, names: Sequence[str]) -> tuple[Ints, list[Floats], Span | None]:
-        """As `Sheet.runs`, for rows that are a run."""
+        """Calls `Sheet.runs` for these rows, which must be consecutive (see `is_run`)."""
         return cast(Sheet, self._columns).runs(names, cast(slice, self._rows))
 
     @property
     def positions(self) -> Ints:
-        """Where each row is in the dataset, from 0."""
+        """Each row's position in the dataset, counted from 0."""
         rows, origin = self._rows, self._origin
         if not isinstance(origin, int):
             return origin[rows]
@@ -86,9 +86,9 @@ Selector: TypeAlias = Callable[[Batch], Batch]
 
 
 def stacked(frame: Frame, names: Sequence[str]) -> list[Floats]:
-    """These numeric columns in turn, as the rows of as few matrices as their layout allows.
+    """Returns these numeric columns, in order, as the rows of as few matrices as possible.
 
-    Each numpy call hands the interpreter's lock over, so a call a column would slow the threads.
+    Each numpy call releases and retakes the GIL, so a call per column would slow the threads.
     """
     if isinstance(frame, Sheet | Batch):
         return frame.stacked(names)
@@ -99,7 +99,7 @@ def stacked(frame: Frame, names: Sequence[str]) -> list[Floats]:
 class Sample:
     """Rows copied out of a table. It is also a `Part`, so passes can run over it."""
 
-    # A row of `numbers` for each of `names`.
+    # `numbers` has one row for each of the `names`.
     names: Sequence[str]
     numbers: Floats
     texts: Mapping[str, Labels]
@@ -141,6 +141,7 @@ def join(samples: Sequence[Sample]) -> Sample:
 
 
 def even_slices(count: int, most: int) -> list[slice]:
+    """Cuts `count` items into the fewest nearly equal slices that have at most `most` items."""
     pieces = math.ceil(count / most)
     return [
         slice(*ends) for ends in pairwise(count * i // max(pieces, 1) for i in range(pieces + 1))

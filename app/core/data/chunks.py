@@ -1,4 +1,4 @@
-"""A table cut into chunks, and those grouped into tasks and read as batches."""
+"""Cuts a table into chunks, groups the chunks into tasks, and loads them as batches."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from itertools import groupby
 from app.core.data.batches import Batch, Sample, Selector, even_slices
 from app.core.table import Column, Part, Table
 
-# A whole part is the quickest to pass over, but a short table is cut up to keep the workers busy.
+# These are the least and the most rows of a chunk. Long chunks are the quickest to pass over, but a
+# short table is cut finer so that every worker has work.
 CHUNK_ROWS = 24_576, 131_072
 
 
@@ -20,7 +21,10 @@ class Chunk:
 
 
 def chunks_of(table: Table) -> list[Chunk]:
-    """They depend on the table alone, so folds and samples do not depend on the workers."""
+    """Cuts a table into chunks, in the same way for any number of workers.
+
+    Folds and samples are drawn by chunk, so they too are the same on every machine.
+    """
     chunks: list[Chunk] = []
     offset, (least, most) = 0, CHUNK_ROWS
     size = min(max(table.rows // 6, least), most, table.chunk_rows or most)
@@ -32,8 +36,11 @@ def chunks_of(table: Table) -> list[Chunk]:
 
 
 def tasks_of(chunks: list[Chunk], slots: int) -> list[list[Chunk]]:
-    """Large tasks first, as each has a fixed cost; small ones last, so workers end together."""
-    # Whole parts, so that each is fetched once, unless workers would then sit idle.
+    """Groups the chunks into tasks of falling size (guided self-scheduling).
+
+    Large tasks save the fixed cost of each task, and small last ones let the workers end together.
+    """
+    # A task takes whole parts, so that each is fetched once, unless that would leave workers idle.
     units = _by_part(chunks)
     if len(units) < 6 * slots:
         units = [[chunk] for chunk in chunks]
@@ -50,7 +57,7 @@ class Loader:
 
     def __init__(self, columns: Mapping[str, Column], selectors: Sequence[Selector]) -> None:
         self._spellings = {name: column.name for name, column in columns.items()}
-        self._respelt = any(name != column.name for name, column in columns.items())
+        self._renames = any(name != column.name for name, column in columns.items())
         self._numeric = [name for name, column in columns.items() if column.type != "text"]
         self._textual = [name for name, column in columns.items() if column.type == "text"]
         self._selectors = selectors
@@ -58,7 +65,7 @@ class Loader:
     def batches(self, chunks: Sequence[Chunk]) -> Iterator[Batch]:
         for of_part in _by_part(chunks):
             sheet = of_part[0].part.load([*self._spellings.values()])
-            sheet = sheet.renamed(self._spellings) if self._respelt else sheet
+            sheet = sheet.renamed(self._spellings) if self._renames else sheet
             for chunk in of_part:
                 batch = Batch(sheet, chunk.rows, chunk.number, chunk.part_offset)
                 for select in self._selectors:

@@ -1,4 +1,4 @@
-"""Passes over a table's rows: a chunk at a time, on threads or on a cluster alike."""
+"""Runs passes over a table's rows, a chunk at a time, on threads or on a cluster."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -14,11 +14,11 @@ from app.core.data.chunks import Chunk, Loader, chunks_of, tasks_of
 from app.core.progress import Progress
 from app.core.table import Column, Floats, Table
 
-# Up to here, what a pass makes of the rows, such as those that pass a filter, is kept for the next.
+# A pass may cache this many values for the next pass, such as the rows that pass a filter.
 KEPT_VALUES = 8_000_000
 Result = TypeVar("Result")
 Task = TypeVar("Task")
-# As `map`, and perhaps on several threads.
+# An `Each` works like `map`, and may use several threads.
 Each: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
@@ -26,11 +26,11 @@ Each: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 class Workers:
     executor: Executor
     slots: int
-    # Whether they are on other hosts, where the parts are loaded too.
+    # Remote workers are on other hosts, and load the parts there.
     remote: bool = False
 
     def each(self, values: int) -> Each:
-        """For work on so many values that are in this process's memory."""
+        """Returns a `map` for work on `values` numbers in memory. Little work needs no threads."""
         return map if self.remote or values < 100_000 else self.executor.map
 
 
@@ -38,18 +38,18 @@ class Workers:
 class Rows:
     """The rows of a table that pass every selector.
 
-    What a pass is given to run is pickled for a cluster, so it must not hold on to these `Rows`.
+    The function that a pass runs is pickled for a cluster, so it must not refer to these `Rows`.
     """
 
     table: Table
-    # The columns to load, each under the name that the model knows it by.
+    # These columns are loaded. The keys are the names that the model uses for them.
     columns: Mapping[str, Column]
     workers: Workers
     progress: Progress = field(default_factory=Progress)
     selectors: tuple[Selector, ...] = ()
-    # The numbers of the chunks to pass over, if not all.
+    # If this is set, a pass reads only the chunks with these numbers.
     only: Sequence[int] | None = None
-    # Each chunk's number of rows, if an earlier pass has counted them.
+    # This holds each chunk's number of rows, if an earlier pass has counted them.
     known_counts: list[int] | None = None
 
     @cached_property
@@ -65,14 +65,14 @@ class Rows:
         return replace(self, selectors=(*self.selectors, selector), known_counts=None)
 
     def keeping(self, selector: Selector, most: int) -> "Rows":
-        """As `where`, for many passes. At `most` so many rows pass; if few, they are kept."""
+        """Works like `where`, and caches the selected rows if `most`, their bound, is small."""
         if not self.can_keep(most * len(self.columns)):
             return self.where(selector)
         copy = self.loader.copy
         return self.where(remembered(lambda batch: copy(selector(batch)).batch(batch.chunk)))
 
     def subset(self, selector: Selector) -> "Rows":
-        """The rows that `selector` passes, counted, and kept in memory if they are few."""
+        """Returns the rows that `selector` passes. They are counted, and cached if they are few."""
         rows = self.keeping(selector, self.size)
         return rows.counted(rows.counts)
 
@@ -82,7 +82,7 @@ class Rows:
     def sample(
         self, most: int, seed: int, names: Collection[str] | None = None, run: int = 1
     ) -> Sample:
-        """A random sample, in the table's order. It is drawn a `run` of neighbours at a time."""
+        """Draws at most `most` rows at random, in runs of `run` adjacent rows, in table order."""
         bounds = np.cumsum([0, *self.counts])
         if bounds[-1] <= most:
             chosen = np.arange(bounds[-1])
@@ -100,12 +100,12 @@ class Rows:
         return join(replace(self, only=np.flatnonzero(np.diff(cuts)).tolist()).map(pick))
 
     def over(self, sample: Sample) -> "Rows":
-        """The rows of a sample of this table, to pass over with the same workers."""
+        """Returns the rows of a sample of this table, with the same workers and columns."""
         columns = {name: replace(column, name=name) for name, column in self.columns.items()}
         return Rows(Table([*columns.values()], [sample]), columns, self.workers, self.progress)
 
     def can_keep(self, values: int) -> bool:
-        """Whether so many values may stay in memory from one pass to the next."""
+        """Whether `values` numbers may stay in memory from one pass to the next."""
         return values <= KEPT_VALUES and not self.workers.remote
 
     def during(self, progress: Progress) -> "Rows":
@@ -114,12 +114,13 @@ class Rows:
     def reduce(
         self, measure: Callable[[Batch], Result], combine: Callable[[Result, Result], Result]
     ) -> Result:
-        """Combines, in the table's order, what `measure` gives for each chunk, empty ones too."""
+        """Measures every chunk, even an empty one, and combines the results in order."""
         loader = self.loader
 
         def run(chunks: list[Chunk]) -> Result:
             with np.errstate(all="ignore"):
-                # numpy copies rows shorter than its buffer, which is slow. `errstate` undoes this.
+                # numpy copies rows that are shorter than its buffer, which is slow. Leaving
+                # `errstate` restores the buffer's size.
                 np.setbufsize(512)
                 return reduce(combine, map(measure, loader.batches(chunks)))
 
@@ -141,7 +142,7 @@ class Rows:
 
     @cached_property
     def counts(self) -> list[int]:
-        """How many rows each chunk has."""
+        """The number of rows in each chunk."""
         if self.known_counts is not None:
             return self.known_counts
         if self.selectors:
@@ -149,7 +150,10 @@ class Rows:
         return [chunk.rows.stop - chunk.rows.start for chunk in self.chunks]
 
     def each(self, run: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
-        """What `run` gives on the workers, in order, with few results waiting."""
+        """Runs the tasks on the workers and yields their results in order.
+
+        Only three tasks for each worker are submitted ahead, which bounds the results in memory.
+        """
         slots = self.workers.slots
         if len(tasks) == 1:
             yield run(tasks[0])
@@ -168,7 +172,7 @@ class Rows:
 
 
 def remembered(make: Callable[[Batch], Result]) -> Callable[[Batch], Result]:
-    """Calls `make` once for each chunk, however many passes follow."""
+    """Caches `make` by chunk, so that it runs once for each chunk however many passes follow."""
     kept: dict[int, Result] = {}
 
     def made(batch: Batch) -> Result:

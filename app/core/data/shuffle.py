@@ -1,4 +1,4 @@
-"""The rows in a fresh random order, epoch after epoch, with only some of them in memory."""
+"""Shuffles the rows for mini-batch descent, with only one window of them in memory."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -12,17 +12,17 @@ from app.core.data.batches import Batch, Sample, even_slices, join
 from app.core.data.chunks import Chunk, Loader
 from app.core.data.rows import Rows
 
-# Rows are mixed across this many values at once, so memory does not grow with the table.
+# A window holds this many values, so that memory does not grow with the table.
 _WINDOW_VALUES = 8_000_000
-# A window has many pieces of this length, so that it stands for the whole of a sorted table.
+# A window joins many random pieces of this length, so it is representative even of a sorted table.
 _PIECE_ROWS = 24_576
 
-# What makes a window, and how much of its epoch is done after it.
+# A job is a function that makes a window, and the fraction of the epoch that is done after it.
 _Job: TypeAlias = tuple[Callable[[], Sample], float]
 
 
 class _Piece(NamedTuple):
-    """The rows that a chunk has left are cut into even runs, and this is one `among` so many."""
+    """A chunk's selected rows are cut into `among` equal pieces, and this is number `place`."""
 
     chunk: Chunk
     place: int
@@ -34,7 +34,7 @@ class _Piece(NamedTuple):
 
 
 def windows(rows: Rows, seed: int) -> Iterator[tuple[Sample, bool]]:
-    """Shuffled rows without end, each lot with whether it is the last of its epoch."""
+    """Yields shuffled windows for ever, each with a flag that marks the last of its epoch."""
     jobs = _jobs(rows, np.random.default_rng(seed))
     if len(rows.chunks) > 1:
         # A worker shuffles the next window while the caller steps through this one.

@@ -1,1 +1,1 @@
-"""The matrix H of features, a block of rows at a time."""
+"""Computes the design matrix H, whose columns are the features, a block of rows at a time."""

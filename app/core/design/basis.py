@@ -1,8 +1,9 @@
-"""The shifted basis: features that span the same models as the named ones, but lose no digits.
+"""The shifted basis, whose features span the same models as the named ones but lose no digits.
 
-Powers of a year are almost collinear; powers of (year − 2000) are not. Swapping one for the other
-keeps the model the same only when every lower-order term is in it, so each term is shifted just
-as far as its lower terms allow. The way back is kept to 1,000 digits.
+Powers of a year are almost collinear, and powers of (year − 2000) are not. Centring a variable
+keeps the model the same only if the model has every lower-order term (the marginality principle).
+So each term is shifted only as far as its lower terms allow. The binomial theorem gives the matrix
+T that maps coefficients back to the named features, in 34-digit arithmetic.
 """
 
 import math
@@ -23,15 +24,15 @@ from app.core.formula.factors import Category, Number
 from app.core.formula.terms import Factor, Term
 from app.core.table import Floats, Frame, Mask
 
-# Sums and products of doubles are exact decimals, and these are many times quicker than fractions.
-_DIGITS = 1_000
+# Refined coefficients are sums of two doubles, which hold 32 digits, so 34 lose none of them.
+_DIGITS = 34
 _ONE = Decimal(1)
 
-# Each feature as a combination of the features of the other basis; those left out equal their own.
+# This writes features as combinations of those of the other basis. An absent feature is unchanged.
 Combinations: TypeAlias = dict[int, dict[int, Decimal]]
-# The power of each variable, by the variable's number.
+# This maps a variable's number to its power.
 _Powers: TypeAlias = dict[int, int]
-# A term apart from its name: its powers, and its other factors.
+# A key identifies a term by its powers and its other factors, whatever its name is.
 _Key: TypeAlias = tuple[frozenset[tuple[int, int]], tuple[Factor, ...]]
 
 
@@ -40,13 +41,13 @@ class Basis:
     terms: list[Term]
     width: int
     in_named: Combinations
-    # (j, i, f): rounding in the inputs moves feature j by about f · ε · (the size of feature i).
-    blurs: list[tuple[int, int, float]]
+    # An entry (j, i, f) says that rounding in the inputs moves feature j by about f·ε·‖feature i‖.
+    hidden_rounding: list[tuple[int, int, float]]
     _lower_first: list[int]
 
     @cached_property
     def to_named(self) -> sparse.csc_array:
-        """T, with β = T·w: coefficients on this basis give those of the named features."""
+        """The matrix T in β = T·w, which turns shifted coefficients w into the named ones β."""
         return _matrix(self.in_named, self.width)
 
     @cached_property
@@ -65,7 +66,7 @@ class Basis:
         return _matrix(inverse, self.width)
 
     def named(self, shifted: Floats, remainders: Floats) -> Floats:
-        """T·(`shifted` + `remainders`), rounded once at the end."""
+        """Returns T·(`shifted` + `remainders`), rounded to doubles only at the end."""
         pairs = list(zip(shifted.tolist(), remainders.tolist(), strict=True))
         sums: dict[int, Decimal] = {}
 
@@ -84,14 +85,17 @@ class Basis:
         return result
 
     def rounding(self, sizes: Floats) -> Floats:
-        """Each feature's size as rounding sees it: a shift shrinks a value, but not its error."""
-        blurred = sizes.copy()
-        for feature, lower, factor in self.blurs:
-            blurred[feature] += factor * sizes[lower]
-        return blurred
+        """Returns the size that each feature's rounding error is proportional to.
+
+        That can exceed the feature's own size, because a shift shrinks a value but not its error.
+        """
+        noise = sizes.copy()
+        for feature, lower, factor in self.hidden_rounding:
+            noise[feature] += factor * sizes[lower]
+        return noise
 
     def aliased_but_needed(self, kept: Mask) -> set[int]:
-        """The features that are left out, though a kept one's shift needs them."""
+        """Returns the features that are not `kept`, although a kept feature's shift needs them."""
         left_out = set(np.flatnonzero(~kept).tolist())
         shifts = (terms for feature, terms in self.in_named.items() if feature not in left_out)
         return {lower for terms in shifts for lower in terms if lower in left_out}
@@ -104,20 +108,20 @@ class _Monomial(NamedTuple):
 
 
 class _Lower(NamedTuple):
-    """A term that multiplying out a shift gives, with the powers that it lacks."""
+    """A lower-order term in the expansion of a shifted term. `drops` are the powers it lacks."""
 
     drops: _Powers
     key: _Key
 
 
 def shift(terms: Sequence[Term], sample: Frame, size: int, without: Collection[int] = ()) -> Basis:
-    """No shift leans on the features `without`."""
+    """Builds the shifted basis of the terms. No shift may rely on the features in `without`."""
     expressions, monomials = _as_monomials(terms)
     degrees = [sum(one.powers.values()) for one in monomials]
     variables = locate(expressions, sample, size, max(1, *degrees))
     present = _present(monomials, without)
 
-    shifted_terms, in_named, blurs = [], {}, []
+    shifted_terms, in_named, hidden_rounding = [], {}, []
     with localcontext(prec=_DIGITS):
         for term, monomial in zip(terms, monomials, strict=True):
             shifts, lower = _shifts(monomial, variables, present)
@@ -135,26 +139,30 @@ def shift(terms: Sequence[Term], sample: Frame, size: int, without: Collection[i
             start, offsets = monomial.features.start, range(len(monomial.features))
             combination = {start: scale}
             for drops, key in lower:
-                # The binomial theorem, for each variable in turn.
+                # By the binomial theorem, (x − c)ⁿ has the term C(n, k)·(−c)ᵏ·xⁿ⁻ᵏ.
                 share = scale
                 for v, drop in drops.items():
                     centre = Decimal(variables[v].shifted.centre)
                     share *= math.comb(shifts[v], drop) * (-centre) ** drop
                 combination |= dict.fromkeys(present[key], share)
                 v = next(iter(drops))
-                if drops == {v: 1} and variables[v].blur:
-                    blur = shifts[v] * variables[v].blur * variables[v].shifted.scale
-                    blurs += [(start + k, i + k, blur) for i in present[key] for k in offsets]
+                if drops == {v: 1} and variables[v].rounding_size:
+                    rounding_size = (
+                        shifts[v] * variables[v].rounding_size * variables[v].shifted.scale
+                    )
+                    hidden_rounding += [
+                        (start + k, i + k, rounding_size) for i in present[key] for k in offsets
+                    ]
             for k in offsets:
                 in_named[start + k] = {first + k: share for first, share in combination.items()}
 
     by_degree = sorted(range(len(terms)), key=degrees.__getitem__)
     order = [j for t in by_degree for j in monomials[t].features if j in in_named]
-    return Basis(shifted_terms, monomials[-1].features.stop, in_named, blurs, order)
+    return Basis(shifted_terms, monomials[-1].features.stop, in_named, hidden_rounding, order)
 
 
 def _as_monomials(terms: Sequence[Term]) -> tuple[list[Expression], list[_Monomial]]:
-    """The variables, and each term in their powers."""
+    """Returns the distinct numeric variables, and each term as a product of their powers."""
     number_of: dict[Expression, int] = {}
     monomials = []
     ends = [0, *accumulate(term.width for term in terms)]
@@ -172,7 +180,7 @@ def _as_monomials(terms: Sequence[Term]) -> tuple[list[Expression], list[_Monomi
 
 
 def _present(monomials: Sequence[_Monomial], without: Collection[int]) -> dict[_Key, Sequence[int]]:
-    """For each term to lean on, the first features of the terms that add up to it."""
+    """Maps each term that a shift may use to the first features of the terms that sum to it."""
     present: dict[_Key, Sequence[int]] = {}
     for powers, others, features in monomials:
         if not any(map(features.__contains__, without)):
@@ -189,10 +197,10 @@ def _present(monomials: Sequence[_Monomial], without: Collection[int]) -> dict[_
 def _shifts(
     monomial: _Monomial, variables: Sequence[Variable], present: Collection[_Key]
 ) -> tuple[_Powers, list[_Lower]]:
-    """How many of each variable's powers can be shifted, and the lower terms that this needs."""
+    """Returns how many powers of each variable can be shifted, and the lower terms this needs."""
 
     def needed(shifts: _Powers) -> list[_Lower] | None:
-        """None if one of them is not present."""
+        """Returns the lower terms of these shifts, or None if the model lacks one of them."""
         found = []
         for lower in _lower(monomial, shifts):
             if lower.key not in present:

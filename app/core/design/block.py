@@ -1,8 +1,9 @@
-"""A block of rows of the feature matrix H, and the products that every pass needs of it.
+"""A block of rows of the design matrix H, and the products that a pass takes with it.
 
-A block holds H in *slots*: dense rows of values (the first is all ones), and then one slot for
-each code of each wide category, which is kept as codes. `Design.expansion` turns slots into
-features, so that a thousand levels cost no more to pass over than one number.
+A block stores H in *slots*. The dense slots come first, each with a value for every row, and slot 0
+is all ones. A category with many levels is stored as one code for each row, and has a slot for each
+level. `Design.expansion` maps slots to features. So a pass over a thousand levels costs about as
+much as a pass over one number.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,7 @@ class Coded:
         )
 
     def sums_of(self, vectors: Floats) -> Floats:
-        """`sums` for each row of `vectors`."""
+        """Returns the weighted sums by level for each row of `vectors`."""
         if vectors.size < 50_000:
             return np.array([self.sums(vector) for vector in vectors])
         return np.asarray((indicators(self.codes, self.size, self.values).T @ vectors.T).T)
@@ -44,7 +45,10 @@ class Coded:
 
 @dataclass(slots=True)
 class Corners:
-    """Row i holds `values[k, i]` in slot `places[k, i]` for each k, and 0 in the other `slots`."""
+    """The interpolation weights of each row on the corners of its cell in each smooth's grid.
+
+    Row i holds `values[k, i]` in slot `places[k, i]` for each k, and 0 in the other `slots`.
+    """
 
     slots: slice
     places: Ints
@@ -77,9 +81,9 @@ class Corners:
 class Block:
     dense: Floats
     coded: list[Coded]
-    # The sum of each row's `LevelEffects`, which is part of η but not of H.
+    # This is the sum of each row's `LevelEffects`, which is part of η but not of H.
     level_effects: Floats | None = None
-    # The smooths, which have the last slots. `cross_products` leaves them out.
+    # The smooths take the last slots, and `cross_products` leaves them out.
     corners: Corners | None = None
 
     @property
@@ -87,18 +91,18 @@ class Block:
         return int(self.dense.shape[1])
 
     def values_held(self) -> int:
-        """About how much memory keeping it takes, in doubles."""
+        """Estimates the memory that caching this block takes, as a number of doubles."""
         owner = self.dense if self.dense.base is None else self.dense.base
         corners = 0 if self.corners is None else 2 * self.corners.values.size
         return owner.size + len(self.coded) * self.size + corners
 
     def times(self, coefficients: Floats) -> Floats:
-        """H·w for each row w of `coefficients`: (outputs × slots) gives (outputs × rows)."""
+        """Returns H·w for each row w: (outputs × slots) gives (outputs × rows)."""
         result = self.dense_times(coefficients)
         for coded in self.coded:
             if len(coefficients) == 1:
                 picked = coefficients[0, coded.slots].take(coded.codes)
-            else:  # `take` would copy a slice of them whole.
+            else:  # Slicing several outputs' coefficients first would make `take` copy them.
                 picked = coefficients.take(coded.codes + coded.slots.start, axis=1)
             result += picked if coded.values is None else picked * coded.values
         if self.corners is not None:
@@ -106,10 +110,12 @@ class Block:
         return result
 
     def transposed_times(self, vectors: Floats) -> Floats:
-        """Hᵀ·v for each row v of `vectors`: (outputs × rows) gives (outputs × slots)."""
+        """Returns Hᵀ·v for each row v: (outputs × rows) gives (outputs × slots)."""
         dense = self.dense_sums(vectors)
-        rest = [one.sums_of(vectors) for one in (*self.coded, self.corners) if one is not None]
-        return np.hstack([dense, *rest]) if rest else dense
+        sparse_sums = [
+            one.sums_of(vectors) for one in (*self.coded, self.corners) if one is not None
+        ]
+        return np.hstack([dense, *sparse_sums]) if sparse_sums else dense
 
     def dense_times(self, coefficients: Floats) -> Floats:
         return matrix_product(coefficients[:, : len(self.dense)], self.dense)
@@ -118,15 +124,15 @@ class Block:
         return matrix_product(vectors, self.dense.T)
 
     def scaled(self, factors: Floats | None) -> Floats:
-        """The dense slots, times a factor for each row of H. `by_slot` puts them in order."""
+        """Returns the dense slots with each row of H times its factor. `by_slot` orders them."""
         return self.dense if factors is None else self.dense * factors
 
     def by_slot(self, piece: Floats) -> Floats:
-        """Rows in the order of `scaled`, put in that of the slots."""
+        """Reorders the rows of `piece` from the order of `scaled` to the order of the slots."""
         return piece
 
     def squared_lengths(self, matrix: Floats) -> Floats:
-        """‖matrix·h‖² for each row h of H."""
+        """Returns ‖`matrix`·h‖² for each row h of H."""
         most = max(1_000_000 // max(len(matrix), 1), 1)
         if self.size > most:
             pieces = (self.take(slice(row, row + most)) for row in range(0, self.size, most))
@@ -136,7 +142,7 @@ class Block:
         return lengths
 
     def squared(self) -> "Block":
-        """The block with each entry squared."""
+        """Returns the block with each entry squared."""
         coded = [
             Coded(one.slots, one.codes, None if one.values is None else one.values**2)
             for one in self.coded
@@ -144,7 +150,7 @@ class Block:
         return Block(self.dense**2, coded)
 
     def scaled_rows(self, factors: Floats) -> list[Matrix]:
-        """Each row of H times its factor, in pieces for `Linear.of_rows`. Codes stay sparse."""
+        """Returns each row of H times its factor, as pieces for `Linear.of_rows`."""
         pieces: list[Matrix] = [np.multiply(self.dense.T, factors[:, None], order="C")]
         for coded in self.coded:
             pieces.append(indicators(coded.codes, coded.size, _product(factors, coded.values)))
@@ -153,7 +159,7 @@ class Block:
         return pieces
 
     def cross_products(self, weights: Floats | None) -> list[Floats]:
-        """The pieces of Hᵀ·diag(weights)·H. They add up over blocks; see `assemble`."""
+        """Returns the pieces of Hᵀ·diag(`weights`)·H, which add up over blocks for `assemble`."""
         if weights is not None and weights.min(initial=0) < 0:
             pieces = [-piece for piece in self.cross_products(np.maximum(-weights, 0))]
             if weights.max() <= 0:
@@ -162,7 +168,7 @@ class Block:
         root = None if weights is None else np.sqrt(weights)
         dense = self.scaled(root)
         pieces = [self.by_slot(self.by_slot(matrix_product(dense, dense.T)).T)]
-        # A sparse product reads its other side row by row, so that is laid out once for them all.
+        # Each sparse product reads the dense side row by row, so that is laid out only once.
         dense = np.asfortranarray(dense) if len(self.coded) > 1 else dense
         for coded in self.coded:
             weighted = Coded(coded.slots, coded.codes, _product(root, coded.values))
@@ -183,7 +189,7 @@ class Block:
         return pieces
 
     def each_cross_products(self, weightings: Iterator[Floats]) -> list[Floats]:
-        """`cross_products` under each weighting in turn, of which many classes need thousands."""
+        """Returns `cross_products` under each weighting. Many classes need thousands of them."""
         group, width = list(islice(weightings, _GROUP)), len(self.dense)
         if len(group) < 15 or self.coded or width > 40:
             return [piece for own in chain(group, weightings) for piece in self.cross_products(own)]
@@ -234,22 +240,22 @@ class Linear:
     by_slot: Floats
 
     def __call__(self, block: Block) -> Floats:
-        """Each function's value in each row: (functions × rows)."""
+        """Returns each function's value in each row: (functions × rows)."""
         return block.times(self.by_slot)
 
     def __len__(self) -> int:
         return len(self.by_slot)
 
     def combined(self, weights: Floats) -> "Linear":
-        """A weighted sum of the functions for each row of `weights`."""
+        """Returns a weighted sum of the functions for each row of `weights`."""
         return Linear(weights.dot(self.by_slot))
 
     def squared_norms(self, block: Block) -> Floats:
-        """For each row, the sum of the squares of the functions' values."""
+        """Returns the sum of the functions' squared values for each row."""
         return block.squared_lengths(self.by_slot)
 
     def of_rows(self, pieces: Sequence[Matrix]) -> Floats:
-        """The values for rows, or sums of rows, from `Block.scaled_rows`: (rows × functions)."""
+        """Evaluates the functions on `Block.scaled_rows`, or sums of them: (rows × functions)."""
         if len(pieces) == 1:
             return np.asarray(pieces[0] @ self.by_slot.T[: pieces[0].shape[1]])
         ends = np.cumsum([piece.shape[1] for piece in pieces])
@@ -258,7 +264,7 @@ class Linear:
 
 
 def assemble(pieces: list[Floats], coded: list[slice]) -> Floats:
-    """The slots × slots matrix, from the sum of `Block.cross_products`."""
+    """Builds the (slots × slots) matrix from the summed pieces of `Block.cross_products`."""
     if not coded:
         return pieces[0]
     dense = slice(0, len(pieces[0]))
@@ -276,9 +282,9 @@ def assemble(pieces: list[Floats], coded: list[slice]) -> Floats:
 
 def matrix_product(left: Floats, right: Floats) -> Floats:
     if len(left) == 2 and right.size > 50_000:
-        # BLAS repacks both sides of a matrix product, which two rows do not repay.
+        # BLAS repacks both sides of a matrix product, which costs more than it saves for two rows.
         return np.array([matrix_product(row[None], right)[0] for row in left])
-    # `dot` is quicker to call than `@`, and lets other threads run; but it copies slices.
+    # `dot` has less overhead than `@` and releases the GIL, but it copies a non-contiguous array.
     product: Floats = left.dot(right) if right.flags.forc else left @ right
     return product
 

@@ -26,8 +26,8 @@ from app.core.families.fitted import Fitted, FittedValues, spread_places
 from app.core.linalg.matrices import Matrix
 from app.core.table import Floats, Frame, Ints
 
-# The least and most values in a block. A block's sums take an entry for every level, so a block
-# should have more rows than there are levels.
+# These are the least and most values in a block. A block's sums take an entry for every level, so a
+# block should have more rows than there are levels.
 _BLOCK_VALUES = (1_000_000, 16_000_000)
 # A matrix of up to this many values stays in memory. A larger one is written anew in each pass.
 KEPT_VALUES = 32_000_000
@@ -37,13 +37,13 @@ _GRAM_ROWS = 4_096
 _DEMEANING_TOLERANCE = 1e-9
 
 Result = TypeVar("Result")
-# For a span of the rows: the dense columns (columns × rows), and each shrunk category's codes.
+# A writer returns a span's dense columns (columns × rows) and each shrunk category's codes.
 Writer: TypeAlias = Callable[[slice], tuple[Floats, Sequence[Ints]]]
 
 
 @dataclass(slots=True)
 class _WrittenBlock(Block):
-    """Its dense columns may be in single precision, and its products are returned in double."""
+    """A block whose dense columns may be in single precision. Its products are doubles."""
 
     def dense_times(self, coefficients: Floats) -> Floats:
         own = coefficients[:, : len(self.dense)].astype(self.dense.dtype, copy=False)
@@ -55,7 +55,7 @@ class _WrittenBlock(Block):
 
 
 class DenseMatrix:
-    """Its columns are the dense ones, each `shrunk` category's levels, and the `absorbed` levels.
+    """A matrix of dense columns, then each `shrunk` category's levels, then `absorbed` levels.
 
     The first dense column stands for the intercept. Absorbed levels span that, so beside them the
     writer must fill it with zeros.
@@ -87,17 +87,17 @@ class DenseMatrix:
         self._last_tables: Floats | None = None
 
     def over(self, change: Matrix) -> "DenseMatrix":
-        """The matrix X·`change`, over new coordinates of the dense columns."""
+        """Returns the matrix X·`change`, over new coordinates of the dense columns."""
         return self._rewritten(lambda block: np.asarray(change.T @ block.dense), change.shape[1])
 
     def less(self, demeaning: Demeaning) -> "DenseMatrix":
-        """The matrix of the demeaned columns. It takes the place of this one in memory."""
+        """Returns the matrix of the demeaned columns, which replaces this one in memory."""
         return self._rewritten(
             lambda block: self.demeaned(block, demeaning).dense, self.columns, True
         )
 
     def with_zero_first_column(self) -> "DenseMatrix":
-        """The matrix whose first column is zeros. It takes the place of this one in memory."""
+        """Returns the matrix with zeros in its first column, which replaces this one in memory."""
 
         def cleared(block: Block) -> Floats:
             block.dense[0] = 0
@@ -125,7 +125,7 @@ class DenseMatrix:
         return sums
 
     def by_grouping(self, values: Floats) -> Linear:
-        """For each grouping, the function that looks up a row's level among `values`."""
+        """Returns a function for each grouping that looks up a row's level among `values`."""
         functions = np.zeros((len(self._level_columns), self.width))
         for function, own in zip(functions, self._level_columns, strict=True):
             function[own] = values[own.start - self.columns : own.stop - self.columns]
@@ -145,7 +145,7 @@ class DenseMatrix:
         measure: Callable[[ModelBlock, Frame], list[Result]],
         combine: Callable[[list[Result], list[Result]], list[Result]],
     ) -> list[Result]:
-        """As `ModelMatrix.reduce`. The frame has the panel's groupings, as their codes."""
+        """Works like `ModelMatrix.reduce`. The frame has the panel's groupings, as their codes."""
 
         def with_codes(block: ModelBlock, span: slice) -> list[Result]:
             groupings = self.panel.groupings.items()
@@ -157,7 +157,7 @@ class DenseMatrix:
         return self.map(lambda block: measure(block.take(spread_places(len(block.y), share))))
 
     def eta(self, linear: Linear) -> Floats:
-        """The linear predictor of every row: (outputs × rows)."""
+        """Returns the linear predictor of every row: (outputs × rows)."""
         return np.hstack(self.map(lambda block: block.eta(linear)))
 
     def fitted(self, linear: Linear) -> FittedValues:
@@ -176,19 +176,19 @@ class DenseMatrix:
         return FittedValues([(chunks, of_chunk)], len(panel.y), intercept=True)
 
     def transposed_times(self, vectors: Floats) -> Floats:
-        """Xᵀ·v for each row v of `vectors`."""
+        """Returns Xᵀ·v for each row v of `vectors`."""
         each = self._each(lambda block, span: [block.features.transposed_times(vectors[:, span])])
         return reduce(add_up, each)[0]
 
     # Cross-products
 
     def gram(self, weigh: Callable[[ModelBlock], Iterable[Floats]], outputs: int = 1) -> Gram:
-        """As `ModelMatrix.gram`, for one output."""
+        """Works like `ModelMatrix.gram`, for one output."""
         weights = self.map(lambda block: block.weighted(np.array([*weigh(block)])))
         return self.weighted_gram(np.hstack(weights))
 
     def weighted_gram(self, weights: Floats) -> Gram:
-        """A separate XᵀWX for each row of `weights`, which include the rows' own."""
+        """Returns a separate XᵀWX for each row of `weights`, which include the rows' own."""
         weights = weights / self.panel.weight
         demeaning = self.demeaning(weights[0])[0] if self.groupings else None
         workers = self.panel.rows.workers
@@ -243,7 +243,7 @@ class DenseMatrix:
         return Demeaning(tables, equations, converged), own_lengths
 
     def demeaned(self, features: Block, demeaning: Demeaning | None) -> Block:
-        """A block's dense columns alone, less what any absorbed levels explain of them."""
+        """Returns a block's dense columns X − D·T, without what the absorbed levels explain."""
         if demeaning is None:
             return _WrittenBlock(features.dense, [])
         absorbed = features.coded[len(self._shrunk) :]
@@ -282,7 +282,7 @@ AnyMatrix: TypeAlias = ModelMatrix | DenseMatrix
 
 
 def written_features(design: Design, panel: Panel, span: slice) -> Floats:
-    """The features of a span of a panel's rows: (features × rows)."""
+    """Returns the features of a span of a panel's rows: (features × rows)."""
     features, written = np.empty((design.width, span.stop - span.start)), 0
     for batch in panel.batches(span):
         for part in batch.split(max(BLOCK_VALUES // max(design.slots, design.width), 256)):
@@ -292,7 +292,7 @@ def written_features(design: Design, panel: Panel, span: slice) -> Floats:
 
 
 def cross_products(columns: Floats, weights: Floats, executor: Executor | None = None) -> Floats:
-    """X·diag(`weights`)·Xᵀ, in the precision of the `columns` X but summed in double."""
+    """Returns X·diag(`weights`)·Xᵀ. It multiplies in X's precision, and sums in double."""
     # Weights are scaled to at most 1, which keeps them within the range of single precision.
     most = weights.max() or 1.0
     roots = None if weights.min() == most else np.sqrt(weights / most).astype(columns.dtype)

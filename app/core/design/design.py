@@ -1,4 +1,4 @@
-"""Terms compiled to what makes a block of H from a block of raw rows."""
+"""Compiles a list of terms into the steps that turn raw rows into a block of H."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -22,12 +22,12 @@ from app.core.formula.terms import Term, smooth_of
 from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Frame, Ints
 
-# Up to here, indicators in the matrix product are quicker than sums by code.
+# Up to this many levels, dense indicator columns are quicker than sums by code.
 MAX_DENSE_LEVELS = 8
 # A block of this size stays in the processor's cache between being written and being used.
 BLOCK_VALUES = 500_000
 
-# Entries of `Design.expansion`: their values, slots and features.
+# Entries of `Design.expansion` are given as their values, slots and features.
 _Entries: TypeAlias = tuple[Floats, Ints, Ints]
 
 
@@ -61,10 +61,10 @@ class Design:
         )
         self._layout = layout = Layout()
         wide: list[tuple[Term, int]] = []
-        # The features that are written out, and the slot of each.
+        # These lists pair each dense feature with its slot.
         features: list[int] = []
         slots: list[int] = []
-        # Each smooth, with its features.
+        # Each smooth is listed with the slice of its features.
         self.smooths: list[tuple[Smooth, slice]] = []
         for term in terms:
             levels = math.prod([f.width for f in term.factors if isinstance(f, Category)])
@@ -77,10 +77,10 @@ class Design:
                 features += range(self.width, self.width + term.width)
             self.width += term.width
 
-        self._sheared = layout.reserve(
+        self._residual_slots = layout.reserve(
             len(reorthogonalization.places) if reorthogonalization else 0
         )
-        self.slots: int = self._sheared.stop
+        self.slots: int = self._residual_slots.stop
         self._coded: list[_CodedProduct] = []
         self._entries: list[_Entries] = [
             (np.ones(len(slots)), np.array(slots, np.intp), np.array(features, np.intp))
@@ -89,8 +89,8 @@ class Design:
             self._entries += self._code(term, start)
         self._slots_are_features = self.slots == self.width == len(slots) and slots == features
         self._expanded = self.slots
-        self._shearing = (
-            self._shear(*self.reorthogonalization) if self.reorthogonalization else None
+        self._residual_combinations = (
+            self._reorthogonalize(*self.reorthogonalization) if self.reorthogonalization else None
         )
         self.program = Program(layout)
         self.values_a_row = self.program.values_a_row
@@ -103,13 +103,13 @@ class Design:
 
     @cached_property
     def expansion(self) -> sparse.csr_array:
-        """Without the slots of the smooths, which come last, and expand themselves."""
+        """The sparse (slots × features) map. It omits the smooths, which map their own slots."""
         values, slots, features = map(np.concatenate, zip(*self._entries, strict=True))
         return sparse.csr_array((values, (slots, features)), (self._expanded, self.width))
 
     @property
     def dense_slots(self) -> int:
-        return int(self._sheared.stop)
+        return int(self._residual_slots.stop)
 
     @property
     def coded_slots(self) -> list[slice]:
@@ -117,17 +117,17 @@ class Design:
 
     @property
     def coded_products(self) -> list[tuple[_CodedProduct, int]]:
-        """Each with the row of the program that multiplies it."""
+        """Each coded term, with the row of the program's buffer that holds its multiplier."""
         return [(one, self._layout.rows[one.multiplier]) for one in self._coded]
 
     def block(self, frame: Frame, size: int, codes: Codes | None = None) -> Block:
-        """`codes` collects each category's codes, for a caller that looks for unknown levels."""
+        """Computes a block. `codes` collects each category's codes, to reveal unknown levels."""
         codes = {} if codes is None else codes
         buffer = self.program.run(frame, size, codes)
-        return self._completed(Block(buffer[: self._sheared.stop], []), buffer, frame, codes)
+        return self._completed(Block(buffer[: self._residual_slots.stop], []), buffer, frame, codes)
 
     def block_in_place(self, rows: Batch) -> Block:
-        """As `block`, for its products alone. Its `dense` may not be read."""
+        """Returns a block that avoids copies. Use it for products, and do not read `dense`."""
         if not (rows.size > 1_000 and rows.is_run and (plain := self._plain)):
             return self.block(rows, rows.size)
         order, views, span = rows.runs(plain.names)
@@ -148,13 +148,15 @@ class Design:
 
     @cached_property
     def _plain(self) -> PlainColumns | None:
-        """The columns that can stay where they are stored: none, if anything is made of them."""
-        reused = self._shearing is not None or any(one.multiplier for one in self._coded)
+        """The columns that need no copy, or None if some other feature is computed from them."""
+        reused = self._residual_combinations is not None or any(
+            one.multiplier for one in self._coded
+        )
         return None if reused or self.smooths or self.level_effects else self.program.plain_columns
 
     @property
     def rows_in_place(self) -> int:
-        """What is not copied need not fit in the cache, and fewer blocks take fewer calls."""
+        """The rows of an in-place block. It need not fit in the cache, so it can be longer."""
         return self.block_rows * (3 if self._plain else 1)
 
     def _completed(self, block: Block, buffer: Floats, frame: Frame, codes: Codes) -> Block:
@@ -162,9 +164,9 @@ class Design:
         for one in self._coded:
             values = buffer[self._layout.rows[one.multiplier]] if one.multiplier else None
             block.coded.append(Coded(one.slots, joint_codes(one.categories, frame, codes), values))
-        if self._shearing is not None:
-            buffer[self._sheared] = 0
-            buffer[self._sheared] = block.times(self._shearing)
+        if self._residual_combinations is not None:
+            buffer[self._residual_slots] = 0
+            buffer[self._residual_slots] = block.times(self._residual_combinations)
         if self.interpolation is not None:
             block.corners = self.interpolation.run(frame, size, codes)
         for table in self.level_effects:
@@ -174,11 +176,11 @@ class Design:
         return block
 
     def blocks(self, batch: Batch) -> Iterator[tuple[Block, Batch]]:
-        """A batch's blocks, each with its rows. An empty batch has one block."""
+        """Yields a batch's blocks, each with its rows. An empty batch has one block."""
         return ((self.block(part, part.size), part) for part in batch.split(self.block_rows))
 
     def linear(self, coefficients: Floats) -> Linear:
-        """The linear functions of the features whose coefficients are the rows of this matrix."""
+        """Returns a linear function of the features for each row of `coefficients`."""
         if coefficients.size <= BLOCK_VALUES or self.slots == self.dense_slots:
             return Linear(self.to_slots(coefficients))
         # `to_slots` makes several copies, and a covariance's root may take hundreds of MB.
@@ -188,11 +190,11 @@ class Design:
         return Linear(by_slot)
 
     def picking(self, features: Sequence[int] | Ints) -> Linear:
-        """The functions whose values are these features."""
+        """Returns the linear functions whose values are these features."""
         return self.linear(np.equal.outer(features, np.arange(self.width)).astype(float))
 
     def to_slots(self, coefficients: Floats) -> Floats:
-        """Coefficients of the features, one output a row, as those of the slots."""
+        """Converts coefficients from (outputs × features) to (outputs × slots)."""
         if self._slots_are_features:
             return np.ascontiguousarray(coefficients)
         by_slot = np.ascontiguousarray((self.expansion @ coefficients.T).T)
@@ -200,7 +202,7 @@ class Design:
         return np.hstack([by_slot, *tables]) if tables else by_slot
 
     def to_features(self, sums: Floats) -> Floats:
-        """`Block.transposed_times`, by feature."""
+        """Converts the sums of `Block.transposed_times` from slots to features."""
         if self.interpolation is None:
             return sums if self._slots_are_features else np.asarray(sums @ self.expansion)
         by_feature = np.asarray(sums[:, : self._expanded] @ self.expansion)
@@ -209,7 +211,7 @@ class Design:
         return by_feature
 
     def grams(self, pieces: list[Floats]) -> list[Floats]:
-        """Hᵀ·diag(weights)·H for each set of weights, from their `Block.cross_products` in turn."""
+        """Builds Hᵀ·diag(weights)·H for each weighting, from its pieces of cross-products."""
         coded = self.coded_slots
         each = math.comb(len(coded) + 2, 2)
         by_slot = (assemble(pieces[i : i + each], coded) for i in range(0, len(pieces), each))
@@ -219,7 +221,7 @@ class Design:
         return [np.asarray(transposed @ (transposed @ matrix).T) for matrix in by_slot]
 
     def matrix(self, frame: Frame, size: int) -> Floats:
-        """The features written out in full, one a row. For a few rows only."""
+        """Returns the dense (features × rows) matrix. It is meant for a few rows only."""
         block = self.block(frame, size)
         if self._slots_are_features:
             return block.dense
@@ -252,11 +254,12 @@ class Design:
                 self._layout.place(multiplier)
         return entries
 
-    def _shear(self, places: Ints, combinations: Floats) -> Floats:
-        shearing = self.to_slots(combinations.T)
+    def _reorthogonalize(self, places: Ints, combinations: Floats) -> Floats:
+        """Points the features at `places` to their residual slots, and returns what fills those."""
+        by_slot = self.to_slots(combinations.T)
         untouched = np.ones(self.width)
         untouched[places] = 0
-        rows = np.arange(self._sheared.start, self._sheared.stop)
+        rows = np.arange(self._residual_slots.start, self._residual_slots.stop)
         replaced = sparse.csr_array((np.ones(len(rows)), (rows, places)), self.expansion.shape)
         self.expansion = sparse.csr_array(self.expansion @ sparse.diags_array(untouched) + replaced)
-        return shearing
+        return by_slot

@@ -17,7 +17,7 @@ from app.core.table import Floats
 def normal_residual(
     design: Design, response: Response, rows: Rows, parts: tuple[Floats, Floats], unit: float
 ) -> Floats:
-    """Hᵀ·V·(y − H·w) / `unit`, where w is the sum of the two `parts` and V has the rows' weights.
+    """Returns Hᵀ·V·(y − H·w) / `unit`. Here w is the sum of the `parts`, and V has the weights.
 
     Each factor is split into a high part, whose products are exact, and a small remainder (Ozaki's
     scheme), which gives about 22 digits. `unit` is a power of two near the size of y, which keeps
@@ -28,10 +28,10 @@ def normal_residual(
     def measure(batch: Batch) -> Floats:
         high, low, bounds = _split_block(design.block(batch, batch.size))
         w_high = high_part(main, bound_of(main * bounds) / bounds)
-        exact, rest = high.times(np.array([w_high, main - w_high + small]))
-        rest += low.times(main[None])[0]
+        exact, remainder = high.times(np.array([w_high, main - w_high + small]))
+        remainder += low.times(main[None])[0]
         errors, lost = two_sum(numbers(response.less_offset, batch) / unit, -exact)
-        errors, lost = two_sum(errors, lost - rest)
+        errors, lost = two_sum(errors, lost - remainder)
         if (precision := response.weights_of(batch)) is not None:
             errors, lost = errors * precision, lost * precision
         e_high = high_part(errors, bound_of(errors))
@@ -44,7 +44,7 @@ def normal_residual(
 
 
 def _split_block(block: Block) -> tuple[Block, Block, Floats]:
-    """A block's high and low parts, and a bound on the values in each slot."""
+    """Returns a block's high and low parts, and a bound on the values in each slot."""
     bound = bound_of(block.dense)
     cut = high_part(block.dense, bound)
     high, low, bounds = Block(cut, []), Block(block.dense - cut, []), [bound[:, 0]]

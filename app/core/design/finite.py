@@ -1,4 +1,4 @@
-"""Finds the feature and the rows to blame, once a pass has met a value that is not finite."""
+"""Names the feature and the rows at fault when a pass has met a value that is not finite."""
 
 from collections.abc import Sequence
 from itertools import starmap
@@ -28,7 +28,7 @@ def non_finite(terms: Sequence[Term], rows: Rows) -> InvalidError:
     design = Design(unshifted(terms))
 
     def faults(block: Block, batch: Batch) -> Floats:
-        """For each feature: how many rows, and the first of them."""
+        """Returns each feature's number of non-finite rows, and the position of its first one."""
         values = [*block.dense, *(one.values for one in block.coded if one.values is not None)]
         found = np.array([np.zeros(design.width), np.full(design.width, np.inf)])
         for suspects in batch.take(np.flatnonzero(~np.isfinite(values).all(axis=0))).split(500):
@@ -42,12 +42,12 @@ def non_finite(terms: Sequence[Term], rows: Rows) -> InvalidError:
     by_block = np.array(rows.flat_map(lambda batch: [*starmap(faults, design.blocks(batch))]))
     counts, firsts = by_block[:, 0].sum(axis=0), by_block[:, 1].min(axis=0)
     names = feature_names(terms)
-    blamed = [
+    causes = [
         f"{names[j]} is not finite in {counts[j]:,.0f} row{'s' * int(counts[j] > 1)} "
         f"(the first is row {firsts[j]:.0f}, counting from 0)"
         for j in np.flatnonzero(counts)
     ]
-    if not blamed:
+    if not causes:
         return InvalidError(
             "non_finite_feature",
             "Some values are so large that their squares are not finite. Change their units, or "
@@ -55,7 +55,7 @@ def non_finite(terms: Sequence[Term], rows: Rows) -> InvalidError:
         )
     return InvalidError(
         "non_finite_feature",
-        f"{listed(blamed, 5)}. Leave those rows out with `filter`, or change the feature.",
+        f"{listed(causes, 5)}. Leave those rows out with `filter`, or change the feature.",
     )
 
 

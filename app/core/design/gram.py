@@ -13,32 +13,32 @@ from app.core.table import Floats
 class Demeaning:
     """The weighted regression of each dense column X on the absorbed levels' indicators D."""
 
-    # T = (DᵀWD)⁻¹DᵀWX, transposed: (columns × levels). The demeaned columns are X − D·T.
+    # This is T = (DᵀWD)⁻¹DᵀWX, stored as (columns × levels). The demeaned columns are X − D·T.
     tables: Floats
     equations: LevelEquations
     converged: bool
 
     def solve(self, sums: Floats) -> Floats:
-        """(DᵀWD)⁻¹·`sums` to about six digits, which is enough for a step of IRLS."""
+        """Returns (DᵀWD)⁻¹·`sums` to about six digits, which is enough for a step of IRLS."""
         tolerance = 1e-6 * np.sqrt(sums[None] ** 2 @ self.equations.variances)
         return np.asarray(self.equations.solve(sums[None], tolerance, None, Progress())[0][0])
 
 
 @dataclass(frozen=True)
 class Gram:
-    """XᵀWX over the rows' total weight, in three blocks.
+    """XᵀWX divided by the rows' total weight, in three blocks.
 
     The columns of X are, for each output: the dense columns, the levels of any shrunk categories
     that are too wide for the dense block, and the absorbed levels.
     """
 
-    # One matrix covers every output. Or each output has its own, which ignores how they interact.
+    # Either one matrix covers all outputs, or each output has its own and they are uncoupled.
     dense: list[Floats]
-    # The diagonal for the shrunk levels, a row for each dense matrix. Their other entries are
-    # ignored, as an iterative solver needs only an approximation.
+    # This holds the shrunk levels' diagonal, with a row for each dense matrix. Their other entries
+    # are ignored, as an iterative solver needs only an approximation.
     diagonals: Floats = field(default_factory=lambda: np.empty((1, 0)))
     # With absorbed levels, `dense` is the Gram matrix of the demeaned columns. That is the Schur
     # complement XᵀWX − XᵀWD·(DᵀWD)⁻¹·DᵀWX.
     demeaning: Demeaning | None = None
-    # The share of its diagonal by which rounding may have moved a dense matrix.
+    # Rounding may have moved a dense matrix by this share of its diagonal.
     rounding: float = 1e-15

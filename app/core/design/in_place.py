@@ -1,6 +1,6 @@
-"""A block whose plain columns stay where they are stored, in whatever order that is.
+"""A block that reads its plain numeric columns where they are stored, in their stored order.
 
-Copying and shifting them costs more than a product with them does.
+Copying and centring those columns would cost more than a product with them does.
 """
 
 import math
@@ -18,18 +18,19 @@ from app.core.table import Floats, Ints, Span
 
 @dataclass(slots=True, kw_only=True)
 class InPlaceBlock(Block):
-    """Its rows are the ones, then those of the views, and then `dense`, which has all the others.
+    """Its dense slots are the ones, then the columns in the `views`, and then those in `dense`.
 
-    Products with vectors shift afterwards, so they lose the digits that a centre hides.
+    A product with a vector is computed as X·w − (cᵀw) for the centres c. So it loses digits if a
+    centre is large beside its column's spread.
     """
 
-    # Each with the rows that it stands for.
+    # Each view comes with the slice of the dense slots that it holds, in stored order.
     views: list[tuple[slice, Floats]]
-    # For each row up to the last of the views: what it is shifted by.
+    # These are the centres of the ones (0) and of the columns in the views.
     centres: Floats
-    # Each row's slot.
+    # This maps the stored order to the design's slots.
     slots: Ints
-    # Two calls keep the threads busier than two for each view do.
+    # One view that spans all the others needs fewer numpy calls, so the threads wait less.
     span: Span | None
 
     def values_held(self) -> int:
@@ -50,7 +51,7 @@ class InPlaceBlock(Block):
             spread[:, self.span.places] = own[:, 1 : len(self.centres)]
             if math.isfinite((total := _times(spread, self.span.view)).sum()):
                 return total
-            self.span = None  # A column that is not used has gaps, and 0·NaN is not 0.
+            self.span = None  # An unused column in the span has gaps, and 0·NaN is NaN.
         return reduce(iadd, (_times(own[:, rows], view) for rows, view in self.views))
 
     def dense_sums(self, vectors: Floats) -> Floats:

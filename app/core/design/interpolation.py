@@ -1,7 +1,7 @@
-"""All of a design's smooths at once, as tables of values at their nodes.
+"""Evaluates all of a design's smooths at once, by multilinear interpolation between nodes.
 
 A row touches 2 slots of a curve's table and 4 of a pair's, however many features those have. Each
-step serves every smooth, so one row takes a dozen numpy calls in all.
+numpy call serves every smooth, so a block takes about a dozen calls in all.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,8 @@ class Interpolation:
         self.categories = [margin for margin in margins if isinstance(margin, Category)]
         number = {one: place for place, one in enumerate([*self.knots, *self.categories])}
 
-        # A corner is a slot, and for each margin: its number, its stride, and the row of its share.
+        # Each corner has a first slot. For each margin it also has the margin's number, its stride,
+        # and the row of `shares` that holds its interpolation weight.
         corners: list[tuple[int, list[tuple[int, int, int]]]] = []
         for smooth, start in zip(smooths, ends, strict=False):
             own = [number[margin] for margin in smooth.margins]
@@ -38,7 +39,7 @@ class Interpolation:
                 corners.append((start + int(np.dot(sides, strides)), steps))
         corners.sort(key=lambda corner: -len(corner[1]))
         self._starts = np.array([slot for slot, _ in corners])[:, None]
-        # The smooth that each corner belongs to.
+        # `owners` has the number of the smooth that each corner belongs to.
         self.owners = np.searchsorted(ends, self._starts[:, 0], "right") - 1
         self._steps: list[tuple[slice, Ints, Ints, Ints]] = []
         for depth in range(len(corners[0][1])):
@@ -55,7 +56,11 @@ class Interpolation:
         return self.corners(lower, fractions)
 
     def corners(self, lower: Ints, fractions: Floats) -> Corners:
-        """From the rows' places on each of the `knots`, and then of the `categories`."""
+        """Returns the rows' slots and weights, which are products of 1 − f or f over the margins.
+
+        `lower` is a row's node on each margin, and f in `fractions` is its way to the next node.
+        The margins are the `knots` and then the `categories`.
+        """
         shares = np.concatenate([1 - fractions, fractions])
         (_, at, stride, share), *later = self._steps
         slots, values = lower.take(at, 0), shares.take(share, 0)

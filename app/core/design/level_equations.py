@@ -1,8 +1,9 @@
-"""The normal equations of the levels' effects, DᵀWD·a = b, with D the levels' indicators.
+"""Solves DᵀWD·a = b, the normal equations of absorbed effects, where D holds the indicators.
 
-The grouping with the most levels has a diagonal block, so it is summed out exactly. What is left
-for the others, S·a = r, is solved by conjugate gradients. They work on the table of the pairs of
-levels that occur, and never touch the rows.
+The grouping with the most levels has a diagonal block A, so it is eliminated exactly. That leaves
+the Schur complement S = C − BᵀA⁻¹B for the other groupings, which is solved by preconditioned
+conjugate gradients. B is the table of the pairs of levels that occur, so the iterations never read
+the rows.
 """
 
 from collections.abc import Sequence
@@ -20,89 +21,92 @@ from app.core.progress import Progress
 from app.core.table import Floats
 
 _PAIRS_A_TASK = 2**18
-# Levels that many rows link take fewer iterations than this.
+# Well-connected levels converge within this many iterations of the Jacobi preconditioner.
 _FIRST_ITERATIONS = 30
 _MAX_ITERATIONS = 100_000
 
 
 class LevelEquations:
     def __init__(self, groupings: Sequence[Grouping], weights: Floats, executor: Executor) -> None:
-        """`groupings` begin with the one of most levels."""
+        """The first of the `groupings` must be the one with the most levels."""
         first, *others = groupings
-        self._rest = _Reduced(first, others, weights, executor) if others else None
-        self._shares = (
-            self._rest.shares
-            if self._rest
+        self._schur = _SchurComplement(first, others, weights, executor) if others else None
+        self._inverse_totals = (
+            self._schur.inverse_totals
+            if self._schur
             else _reciprocal(np.bincount(first.codes, weights, first.size).astype(float))
         )
 
     @cached_property
     def variances(self) -> Floats:
-        """1 over each level's weight: the variance of its effect if the others were known."""
-        if self._rest is None:
-            return self._shares
-        return np.append(self._shares, _reciprocal(self._rest.totals))
+        """The variance of each level's effect if the others were known, which is 1 / its weight."""
+        if self._schur is None:
+            return self._inverse_totals
+        return np.append(self._inverse_totals, _reciprocal(self._schur.totals))
 
     def solve(
         self, sums: Floats, tolerances: Floats, start: Floats | None, progress: Progress
     ) -> tuple[Floats, bool]:
-        """An a for each row b of `sums`, and whether D·a is within its tolerance."""
-        first, rest = len(self._shares), self._rest
-        means = sums[:, :first] * self._shares
-        if rest is None:
+        """Returns a solution a for each row b of `sums`, and whether D·a met the tolerances."""
+        first, schur = len(self._inverse_totals), self._schur
+        means = sums[:, :first] * self._inverse_totals
+        if schur is None:
             return means, True
-        wanted = sums[:, first:].T - rest.links.T @ means.T
-        guess = np.zeros(wanted.shape) if start is None else start[:, first:].T
-        effects, converged = rest.solve(wanted, guess, tolerances, progress)
-        means -= (rest.links @ effects).T * self._shares
+        right_side = sums[:, first:].T - schur.links.T @ means.T
+        guess = np.zeros(right_side.shape) if start is None else start[:, first:].T
+        effects, converged = schur.solve(right_side, guess, tolerances, progress)
+        means -= (schur.links @ effects).T * self._inverse_totals
         return np.hstack([means, effects.T]), converged
 
 
-class _Reduced:
-    """S = `among` − `links`ᵀ·diag(`shares`)·`links`, over the levels of the other groupings."""
+class _SchurComplement:
+    """S = C − BᵀA⁻¹B, where C is `_among`, B is `links` and A⁻¹ is diag(`inverse_totals`)."""
 
     def __init__(
         self, first: Grouping, others: Sequence[Grouping], weights: Floats, executor: Executor
     ) -> None:
         tables = [_pairs(first, other, weights) for other in others]
         self.links = links = tables[0] if len(others) == 1 else sparse.hstack(tables, "csr")
-        self.shares = _reciprocal(tables[0] @ np.ones(others[0].size))
+        self.inverse_totals = _reciprocal(tables[0] @ np.ones(others[0].size))
         self.totals = links.T @ np.ones(first.size)
         self._among, self._executor = _among(others, weights, self.totals), executor
 
         squares = sparse.csr_array((links.data**2, links.indices, links.indptr), links.shape)
-        diagonal = self.totals - squares.T @ self.shares
-        # The first grouping spans a level that nothing links, and leaves it only rounding.
+        diagonal = self.totals - squares.T @ self.inverse_totals
+        # If the first grouping spans a level, that level's diagonal entry is only rounding error.
         self._jacobi = _reciprocal(diagonal * (diagonal > 1e-14 * self.totals))[:, None]
 
-        # What forming S would take, in products with it.
+        # `_work` is the cost of forming S, counted in products with the unformed S.
         widths = np.diff(links.indptr).astype(float)
         self._work = widths @ widths / links.nnz
         self._times = self._formed.dot if self._work <= 4 else self._through_first()
 
     def solve(
-        self, wanted: Floats, guess: Floats, tolerances: Floats, progress: Progress
+        self, right_side: Floats, guess: Floats, tolerances: Floats, progress: Progress
     ) -> tuple[Floats, bool]:
         iterate = partial(
             conjugate_gradients,
-            wanted=wanted,
+            right_side=right_side,
             sizes=self.totals,
             tolerances=tolerances,
             progress=progress,
         )
         times = self._times
-        inverse: Operator = partial(np.multiply, self._jacobi)
-        found, converged = iterate(times, inverse, guess=guess, most=_FIRST_ITERATIONS)
+        preconditioner: Operator = partial(np.multiply, self._jacobi)
+        found, converged = iterate(
+            times, preconditioner, guess=guess, max_iterations=_FIRST_ITERATIONS
+        )
         if converged:
             return found, True
         if self._work <= 30:
-            # Levels that are linked only to their neighbours converge slowly, but make a band.
-            times, inverse = self._formed.dot, self._banded or inverse
-        return iterate(times, inverse, guess=found, most=_MAX_ITERATIONS)
+            # Levels that are linked only to their neighbours converge slowly, but their S is
+            # banded.
+            times, preconditioner = self._formed.dot, self._banded or preconditioner
+        return iterate(times, preconditioner, guess=found, max_iterations=_MAX_ITERATIONS)
 
     @cached_property
     def _formed(self) -> sparse.csr_array:
-        through = self.links.T.tocsr() @ (self.links * self.shares[:, None]).tocsr()
+        through = self.links.T.tocsr() @ (self.links * self.inverse_totals[:, None]).tocsr()
         return sparse.csr_array(self._among - through)
 
     @cached_property
@@ -110,10 +114,13 @@ class _Reduced:
         return banded_inverse(self._formed, self.totals)
 
     def _through_first(self) -> Operator:
-        """Products with S that do not form it, in pieces for the threads."""
-        links, among, size = self.links, self._among, len(self.shares)
-        most = size * max(_PAIRS_A_TASK, 8 * links.shape[1]) // links.nnz + 1
-        pieces = [(links[some], self.shares[some, None]) for some in even_slices(size, most)]
+        """Returns a function that multiplies by S on several threads, without forming it."""
+        links, among, size = self.links, self._among, len(self.inverse_totals)
+        max_iterations = size * max(_PAIRS_A_TASK, 8 * links.shape[1]) // links.nnz + 1
+        pieces = [
+            (links[some], self.inverse_totals[some, None])
+            for some in even_slices(size, max_iterations)
+        ]
         each = map if len(pieces) == 1 else self._executor.map
 
         def through(vectors: Floats, piece: tuple[sparse.csr_array, Floats]) -> Floats:
@@ -125,7 +132,7 @@ class _Reduced:
 
 
 def _pairs(rows: Grouping, columns: Grouping, weights: Floats) -> sparse.csr_array:
-    """The weight of each pair of levels that occurs, which may be spread over several entries."""
+    """Returns the total weight of each pair of levels. A pair may have several entries."""
     by_level = indicators(rows.codes, rows.size, weights).tocsc()
     entries = by_level.data, columns.codes.take(by_level.indices), by_level.indptr
     pairs = sparse.csr_array(entries, (rows.size, columns.size))
@@ -139,7 +146,7 @@ def _pairs(rows: Grouping, columns: Grouping, weights: Floats) -> sparse.csr_arr
 
 
 def _among(groupings: Sequence[Grouping], weights: Floats, totals: Floats) -> sparse.csr_array:
-    """DᵀWD of these groupings, whose diagonal is `totals`."""
+    """Returns DᵀWD for these groupings. Its diagonal is `totals`."""
     diagonal = sparse.diags_array(totals, format="csr")
     if len(groupings) == 1:
         return diagonal

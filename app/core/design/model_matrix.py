@@ -1,4 +1,4 @@
-"""The features and the response together, a block at a time: what a fit passes over."""
+"""The model matrix that a fit passes over, with its response, a block of rows at a time."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -78,7 +78,7 @@ def model_blocks(
 
 
 def _kept(make: Callable[[Batch], Iterable[ModelBlock]]) -> Callable[[Batch], Iterable[ModelBlock]]:
-    """Keeps each chunk's blocks if there is room, which is judged by the first of them."""
+    """Caches each chunk's blocks while there is room. Its first block gives a chunk's size."""
     kept: dict[int, list[ModelBlock]] = {}
     held: list[int] = []
 
@@ -105,11 +105,11 @@ class ModelMatrix:
     design: Design
     response: Response
     rows: Rows
-    # Whether blocks stay in memory from one pass to the next, as far as there is room.
+    # If this is set, blocks stay in memory from one pass to the next, as far as there is room.
     keeps: bool = False
-    # Whether products may be taken with the columns where they are stored. See `InPlaceBlock`.
+    # If this is set, products read the columns where they are stored. See `InPlaceBlock`.
     in_place: bool = False
-    # Each column as a combination of the design's re-orthogonalized features.
+    # This writes each column as a combination of the design's re-orthogonalized features.
     coordinates: Matrix | None = None
 
     @property
@@ -117,7 +117,7 @@ class ModelMatrix:
         return self.design.terms[0] == INTERCEPT
 
     def over(self, change: Matrix) -> "ModelMatrix":
-        """The matrix X·`change`. It shares this one's kept blocks."""
+        """Returns the matrix X·`change`, which shares this one's cached blocks."""
         if self.coordinates is not None:
             change = self.coordinates @ change
         elif self.design.reorthogonalization:
@@ -127,7 +127,7 @@ class ModelMatrix:
         return other
 
     def linear(self, coefficients: Floats) -> Linear:
-        """The function x·θ of a row x, for each row θ of `coefficients`."""
+        """Returns the function x·θ of a row x, for each row θ of `coefficients`."""
         if self.coordinates is not None:
             coefficients = (self.coordinates @ coefficients.T).T
         elif self.design.reorthogonalization:
@@ -135,7 +135,7 @@ class ModelMatrix:
         return self.design.linear(coefficients)
 
     def by_column(self, sums: Floats) -> Floats:
-        """Xᵀ·v, from the total of `Block.transposed_times`(v) over the blocks."""
+        """Returns Xᵀ·v, from the total of `Block.transposed_times`(v) over the blocks."""
         sums = self.design.to_features(sums)
         if self.coordinates is not None:
             return np.asarray(sums @ self.coordinates)
@@ -151,7 +151,7 @@ class ModelMatrix:
         return _kept(blocks) if self.keeps else blocks
 
     def map(self, measure: Callable[[ModelBlock], Result]) -> list[Result]:
-        """What `measure` gives for each block that has rows. The blocks are written out in full."""
+        """Applies `measure` to each block that has rows. The blocks are written out in full."""
         written = partial(model_blocks, self.design, self.response)
         blocks = written if self.in_place else self._for_products
         return self.rows.flat_map(
@@ -178,7 +178,7 @@ class ModelMatrix:
         return self.rows.reduce(of_batch, combine)
 
     def sample(self, share: float, measure: Callable[[ModelBlock], Result]) -> list[Result]:
-        """As `map`, on this share of the rows, spread evenly through the table."""
+        """Works like `map` on this share of the rows, spread evenly through the table."""
         some = self.rows.where(lambda batch: batch.take(spread_places(batch.size, share)))
         return replace(self, rows=some, keeps=False).map(measure)
 
@@ -187,10 +187,10 @@ class ModelMatrix:
         source = rows, lambda batch: (one.fitted(linear) for one in blocks(batch))
         return FittedValues([source], rows.size, self.intercept, log_target=self.response.log)
 
-    # Judging a model on these rows
+    # Validation
 
     def evaluate(self, family: Family, coefficients: Floats) -> tuple[Metrics, FittedValues]:
-        """The metrics of a model that was not fitted to these rows, and its fitted values."""
+        """Returns the metrics and the fitted values of a model on these held-out rows."""
         fitted = replace(self.fitted(self.linear(coefficients)), sorts_all=True)
         fitted = fitted if family.quadratic else fitted.kept(len(coefficients))
         metrics = family.metrics(fitted)
@@ -201,7 +201,7 @@ class ModelMatrix:
     def losses(
         self, family: Family, models: Sequence[Floats], checked: bool = True
     ) -> tuple[Floats, float]:
-        """The summed loss under each set of coefficients in `models`, and the rows' weight."""
+        """Returns the summed loss of each set of coefficients in `models`, and the total weight."""
         linears = [*map(self.linear, models)]
 
         def measure(block: ModelBlock) -> list[Floats]:
@@ -214,7 +214,7 @@ class ModelMatrix:
         return totals[:-1], float(totals[-1])
 
     def cost(self, family: Family, coefficients: Floats) -> float:
-        """The mean loss, whether or not it is finite."""
+        """Returns the mean loss, whether or not it is finite."""
         [loss], weight = self.losses(family, [coefficients], checked=False)
         return float(loss / weight)
 
@@ -224,13 +224,13 @@ class ModelMatrix:
     # Cross-products
 
     def gram(self, weigh: Callable[[ModelBlock], Iterable[Floats]], outputs: int = 1) -> Gram:
-        """XᵀWX over the rows' weight, where W is each row's weight times what `weigh` gives."""
+        """Returns XᵀWX / the total weight. W is each row's weight times what `weigh` gives."""
         return Gram(self.cross_products(weigh, outputs))
 
     def cross_products(
         self, weigh: Callable[[ModelBlock], Iterable[Floats]], outputs: int = 1
     ) -> list[Floats]:
-        """One or more weighted means of u·x·xᵀ, from one pass.
+        """Computes one or more weighted means of u·x·xᵀ in one pass.
 
         For each of them in turn, `weigh` gives a vector u for each pair of outputs (k, l), k ≤ l.
         """

@@ -48,7 +48,7 @@ class Grouping:
 
 @dataclass(frozen=True)
 class Panel:
-    """Each array has one entry for each of the `rows`, in the table's order."""
+    """The response and groupings of the `rows`, as arrays in the table's order."""
 
     rows: Rows
     y: Floats
@@ -66,7 +66,7 @@ class Panel:
         return np.cumsum([0, *self.rows.counts])
 
     def where(self, kept: Mask) -> "Panel":
-        """The panel of the `kept` rows. Levels keep their codes, so some may have no rows."""
+        """Returns the `kept` rows' panel. Levels keep their codes, so some may have no rows."""
         if kept.all():
             return self
         by_chunk = np.split(kept, self.chunk_starts[1:-1])
@@ -80,7 +80,7 @@ class Panel:
         )
 
     def batches(self, span: slice) -> Iterator[Batch]:
-        """The raw columns of a span of the rows, a chunk at a time."""
+        """Yields the raw columns of a span of the rows, a chunk at a time."""
         first, last = self.chunk_starts[1:].searchsorted([span.start, span.stop - 1], "right")
         for batch in self.rows.loader.batches(self.rows.chunks[first : last + 1]):
             before = int(self.chunk_starts[batch.chunk])

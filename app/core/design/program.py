@@ -1,4 +1,4 @@
-"""The steps that compute products of factors for a block: each factor once, each product once."""
+"""Plans the products of factors in a block, so that each factor and product is computed once."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,10 +14,10 @@ from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Factor
 from app.core.table import Floats, Frame, Ints
 
-# A row of one factor, as (the factor's number, the row); and a product of such rows, sorted.
+# An atom is one row of a factor, as (the factor's number, the row). A product is sorted atoms.
 Atom: TypeAlias = tuple[int, int]
 Product: TypeAlias = tuple[Atom, ...]
-# The codes of a block's rows: of each category by what it is of, and of each table of effects.
+# This caches a block's level codes, keyed by a category's expression or by a table of effects.
 Codes: TypeAlias = dict[Expression | LevelEffects, Ints]
 
 
@@ -27,19 +27,19 @@ class PlainColumns(NamedTuple):
     names: list[str]
     centres: Floats
     rows: Ints
-    # The rest, apart from the ones.
+    # These are the buffer's other rows, apart from the row of ones.
     other_rows: Ints
 
 
 class Layout:
-    """Where each product lies in a buffer. Row 0 is the empty product, which is all ones."""
+    """Assigns each product a row of a buffer. Row 0 is the empty product, which is all ones."""
 
     def __init__(self) -> None:
         self.factors: dict[Factor, int] = {}
         self.rows: dict[Product, int] = {(): 0}
 
     def products(self, factors: Sequence[Factor]) -> list[Product]:
-        """One for each choice of a row from every factor."""
+        """Returns a product for each way to choose one row from every factor."""
         atoms = []
         for factor in factors:
             number = self.factors.setdefault(factor, len(self.factors))
@@ -50,14 +50,14 @@ class Layout:
         return self.rows.setdefault(atoms, len(self.rows))
 
     def reserve(self, count: int) -> slice:
-        """Rows that the caller fills."""
+        """Reserves `count` rows of the buffer, which the caller fills."""
         start = len(self.rows)
         self.rows |= {((-1, row),): row for row in range(start, start + count)}
         return slice(start, start + count)
 
 
 class Program:
-    """Fills a layout's rows, and adds to it the scratch rows that this needs."""
+    """Computes the rows of a layout. It adds rows to the layout for intermediate products."""
 
     def __init__(self, layout: Layout) -> None:
         self.writes = _writes(layout)
@@ -69,7 +69,7 @@ class Program:
 
     @cached_property
     def plain_columns(self) -> PlainColumns | None:
-        """If there are any, and no product is made of any row."""
+        """The columns that are only shifted, or None if there are none or there is any product."""
         runs = [(one, rows) for one, rows in self._block_writes if isinstance(one, SideBySide)]
         if self.multiplications or not runs:
             return None
@@ -82,7 +82,7 @@ class Program:
         )
 
     def run(self, frame: Frame, size: int, codes: Codes, plain: bool = True) -> Floats:
-        """Unless `plain`, the rows of the `plain_columns` are not written."""
+        """Returns the filled buffer. If `plain` is False, the `plain_columns` are not written."""
         buffer = np.empty((self.height, size))
         buffer[0] = 1
         for factor, rows in self._block_writes:
@@ -96,7 +96,7 @@ class Program:
 
 
 def joint_codes(categories: Sequence[Category], frame: Frame, known: Codes) -> Ints:
-    """One code a row for the combination of its levels. `known` keeps each category's own."""
+    """Returns each row's code for its combination of levels. `known` caches the single codes."""
     *leading, last = categories
     codes = known.get(last.of)
     if codes is None:
@@ -113,12 +113,12 @@ def _writes(layout: Layout) -> list[tuple[Factor, slice]]:
 
 
 def _multiplications(layout: Layout) -> list[tuple[slice, int, slice]]:
-    """(out, left, right): a product is the one without its last atom, times that atom."""
+    """Lists the steps (out, left, right) that multiply each product's prefix by its last atom."""
     rows = layout.rows
     for atoms in list(rows):
         for length in range(2, len(atoms)):
             layout.place(atoms[:length])
-    # Neighbouring products with one left side (a·a, a·b, a·c) take a single multiplication.
+    # Adjacent products with the same prefix (a·a, a·b, a·c) take a single multiplication.
     runs: list[list[int]] = []
     for atoms in sorted((atoms for atoms in rows if len(atoms) > 1), key=len):
         out, left, right = rows[atoms], rows[atoms[:-1]], rows[atoms[-1:]]

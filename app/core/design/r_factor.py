@@ -1,4 +1,4 @@
-"""All that least squares needs to know of the rows."""
+"""Reduces the rows to an R factor, which is a sufficient statistic for least squares."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -27,12 +27,12 @@ from app.core.linalg.matrices import Matrix, compact, inverse_of, length
 from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Mask
 
-SMALL = 2_000_000
+SMALL_VALUES = 2_000_000
 
 
 def is_small(rows: float, width: int) -> bool:
-    """With so few values in H another pass costs next to nothing, so every digit is pursued."""
-    return rows * width <= SMALL
+    """Whether H is so small that extra passes for the last digits cost almost nothing."""
+    return rows * width <= SMALL_VALUES
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ class RFactor:
     r: Floats
     z: Floats
     residual_norm: float
-    # R⁻¹ over the kept features, so that (HᵀH)⁻¹ = R⁻¹R⁻ᵀ; zero for the others.
+    # This is R⁻¹ over the kept features, so (HᵀH)⁻¹ = R⁻¹R⁻ᵀ. It is zero for the others.
     inverse: Floats
-    # The features that earlier ones do not explain; the others have a row of zeros in `r`.
+    # A feature is kept if earlier ones do not explain it. The others have a row of zeros in `r`.
     kept: Mask
-    # How large each feature must be to be more than rounding; infinite for one that is not offered.
+    # A feature with a norm below this is rounding error. It is infinite for an excluded feature.
     noise: Floats
-    # The kept features of H·shear are well conditioned.
+    # With this M, the kept features of H·M are well conditioned.
     reorthogonalization: Reorthogonalization
     rows: int
     weight: float
@@ -68,7 +68,7 @@ class RFactor:
         return self.r if self.kept.all() else self.r[self.kept]
 
     def rows_in(self, coordinates: Matrix) -> Floats:
-        """`kept_rows`, over the θ that `coordinates` take to coefficients."""
+        """Returns the factor for the parameters θ in w = `coordinates`·θ."""
         return np.asarray(self.kept_rows @ compact(coordinates))
 
     @property
@@ -81,23 +81,23 @@ class RFactor:
         return self.cost(self.residual_norm)
 
     def cost(self, error: float) -> float:
-        """J, from the square root of the sum of squared errors, whose square could overflow."""
+        """Returns the cost J = `error`² / (2·weight), in an order that avoids overflow."""
         return error / self.weight * error / 2
 
     def spread(self, centred: bool) -> float:
-        """The square root of the response's sum of squares."""
+        """Returns the square root of the response's total sum of squares, centred or not."""
         return length(np.append(self.z[centred:], self.residual_norm))
 
     def baseline_cost(self, centred: bool) -> float:
-        """The cost of a model that knows only the mean."""
+        """Returns the cost of the null model, which predicts the mean if `centred` and else 0."""
         return self.cost(self.spread(centred))
 
     def error(self, shifted: Floats) -> float:
-        """The square root of the weighted sum of squared errors."""
+        """Returns the square root of the weighted sum of squared errors of these coefficients."""
         return length(np.append(self.r @ shifted - self.z, self.residual_norm))
 
     def leading(self, width: int) -> "RFactor":
-        """The summary that the first `width` features alone would have."""
+        """Returns the R factor of the first `width` features alone."""
         first = np.arange(len(self.z)) < width
         residual_norm = length(np.append(self.z[width:], self.residual_norm))
         r, z, kept = self.r * first, self.z * first, self.kept & first
@@ -114,10 +114,10 @@ class RFactor:
 
 @dataclass(frozen=True)
 class FoldProducts:
-    """The cross-products of [H y] in each fold; a plain pass has one fold."""
+    """The cross-products of [H y] in each fold. Without cross-validation there is one fold."""
 
     orthogonalized: Orthogonalized
-    # As it was shifted and scaled for the pass.
+    # This is the target, with the centre and scale that the pass gave it.
     y: Number
     rows: Floats
     weights: Floats
@@ -128,7 +128,7 @@ class FoldProducts:
 
     @cached_property
     def _earlier(self) -> Floats:
-        """For each fold, the sum of those before it."""
+        """For each fold, the sum of the cross-products of the folds before it."""
         grams = self.orthogonalized.grams
         earlier = np.zeros_like(grams)
         grams[:-1].cumsum(axis=0, out=earlier[1:])
@@ -136,18 +136,21 @@ class FoldProducts:
 
     @cached_property
     def _later(self) -> Floats:
-        """A total less the fold would cancel digits."""
+        """For each fold, the sum over later folds. Subtracting from a total would lose digits."""
         grams = self.orthogonalized.grams
         later = np.zeros_like(grams)
         grams[:0:-1].cumsum(axis=0, out=later[-2::-1])
         return later
 
     def without(self, fold: int, or_later: bool = False) -> RFactor | None:
-        """None if some feature rests on what is left out, as a level that only it has does."""
+        """Returns the R factor without this fold and, if `or_later`, without the later ones.
+
+        Returns None if some feature then loses its rank, as a level that only this fold has does.
+        """
         own, places = self.orthogonalized, np.arange(len(self.rows))
         others = places < fold if or_later else places != fold
         gram = self._earlier[fold] if or_later else self._earlier[fold] + self._later[fold]
-        rows, noise = int(self.rows[others].sum()), own.reorthogonalization.blurred(own.noise)
+        rows, noise = int(self.rows[others].sum()), own.reorthogonalization.propagate(own.noise)
         found = eliminate(gram, noise, own.whole.redundant, rows)
         kept = own.whole.kept[:-1]
         if (found.kept[:-1] != kept).any() or (found.amplification[:-1][kept] > 2e6).any():
@@ -155,9 +158,9 @@ class FoldProducts:
         return self._r_factor(found, rows, self.weights[others].sum())
 
     def losses(self, fold: int, shifted: Floats) -> Floats:
-        """Half the sum of squared errors on one fold, for each row of coefficients."""
+        """Returns half the sum of squared errors on one fold, for each row of coefficients."""
         centre, scale = self.y.centre, self.y.scale
-        # Each model's errors, as a column over [H y].
+        # A model's residuals are [H y] times its column of this matrix.
         errors = np.vstack([-shifted.T * scale, np.ones(len(shifted))])
         errors[0] = -(shifted[:, 0] - centre) * scale
         errors = self.orthogonalized.reorthogonalization.solve(errors)
@@ -195,14 +198,17 @@ def factorize(
     folds: int = 1,
     rounded: Mapping[str, float] | None = None,
 ) -> FoldProducts:
-    """With `folds`, the rows must come sorted by fold. `rounded` inputs are good only to that
-    share of their size.
+    """Computes the R factor of [H y] by Cholesky QR, with each fold's cross-products.
 
-    Least squares needs no more than this. Other families take their rank and their coordinates from
-    it, and their start: for them y is all ones, whose fit is how the features make a constant.
+    With several `folds`, each batch must be sorted by fold. `rounded` gives the relative precision
+    of the inputs that their file has rounded.
+
+    Least squares needs nothing else from the rows. Other families take their rank, coordinates and
+    starting point from the factor. For them y is all ones, so its fit is the combination of
+    features that makes a constant.
     """
-    fitted = response.less_offset if response.family.quadratic else Constant(1.0)
-    [variable] = locate([fitted], sample.frame, sample.rows, 1)
+    target = response.less_offset if response.family.quadratic else Constant(1.0)
+    [variable] = locate([target], sample.frame, sample.rows, 1)
     y = variable.shifted if basis.terms[0] == INTERCEPT else variable.plain
     terms = [*basis.terms, single(y, "y")]
     rows_first = rows.during(rows.progress.between(0, 0.8))
@@ -211,20 +217,22 @@ def factorize(
     if not np.isfinite(lengths).all():
         raise non_finite([*basis.terms, *response.terms], rows_first)
 
-    def again(reorthogonalization: Reorthogonalization) -> Floats:
+    def another_pass(reorthogonalization: Reorthogonalization) -> Floats:
         return _cross_products(terms, reorthogonalization, response, rows, folds)[0]
 
     count = int(sizes.sum())
-    # With few rows, the later features are known only by their parts along the kept ones.
+    # The limit is stricter where a pass is cheap, and where features outnumber rows. There the
+    # later features are known only by their projections on the kept ones.
     limit = 1e3 if is_small(count, basis.width) or count <= basis.width else 1e6
-    # A fit is called perfect only if what it misses is within the rounding of this very pass.
+    # The second row is stricter: a fit is exact only if its residual is within this pass's
+    # rounding.
     noise = np.array([ROUNDING * basis.rounding(lengths), 1e-15 * lengths])
     if rounded:
         shares = [sum(rounded.get(name, 0) for name in one.inputs) for one in basis.terms]
         widths = [term.width for term in basis.terms]
         degrees = [len(term.factors) for term in basis.terms]
         noise[0, :-1] += np.multiply(shares, degrees).repeat(widths) * lengths[:-1]
-    orthogonalized = orthogonalize(grams, again, noise, count, limit)
+    orthogonalized = orthogonalize(grams, another_pass, noise, count, limit)
     return FoldProducts(orthogonalized, y, sizes, weights)
 
 
@@ -235,7 +243,7 @@ def _cross_products(
     rows: Rows,
     folds: int,
 ) -> tuple[Floats, Floats, Floats]:
-    """For each fold: the weighted cross-products, the number of rows, and their weight."""
+    """Returns each fold's weighted cross-products, number of rows and total weight."""
     design = Design(terms, reorthogonalization)
 
     def measure(batch: Batch) -> list[Floats]:

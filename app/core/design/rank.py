@@ -1,4 +1,4 @@
-"""What to make of collinear features: which to leave out, and when the data only seem so."""
+"""Decides which collinear features are aliased, and finds collinearity that rounding hides."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -15,15 +15,16 @@ from app.core.formula.terms import INTERCEPT, Term, owners
 from app.core.linalg.matrices import lengths_of
 from app.core.table import Floats
 
-# A column's last digit counts as rounding if it is no more than this share of its spread. Coarser
-# digits may be all that there is to the value.
-_FINE = 1e-4
-# That for parts which add up to a whole, as no chance makes them do so.
-_FINE_IN_PARTS = 0.03
+# A column's last digit counts as rounding if it is at most this share of the column's spread. A
+# coarser digit may be the true resolution of the values.
+_ROUNDING_SHARE = 1e-4
+# Compositional columns, such as shares that sum to 1, get a looser tolerance, because columns do
+# not add up to a constant by chance.
+_COMPOSITIONAL_ROUNDING_SHARE = 0.03
 
 
 def linear_dependencies(r_factor: RFactor) -> Floats:
-    """For each feature that is left out, a row c with c·h = 0 in every training row."""
+    """Returns a null vector c for each aliased feature, so that c·h = 0 in every training row."""
     left_out = np.flatnonzero(~r_factor.kept & np.isfinite(r_factor.noise))
     found = -(r_factor.inverse @ r_factor.r[:, left_out]).T
     found[np.arange(len(left_out)), left_out] = 1
@@ -33,8 +34,10 @@ def linear_dependencies(r_factor: RFactor) -> Floats:
 
 
 def categories_first(terms: Sequence[Term], r_factor: RFactor) -> list[Term]:
-    """The later of collinear features is left out, and that should not be some of a category's
-    levels: what the category spans is moved behind it. Of two categories, the finer stays whole.
+    """Reorders the terms so that a category is kept whole, and what it spans is aliased instead.
+
+    Of collinear features, the later one is left out. So a term that a category spans is moved
+    behind that category. Of two nested categories, the finer one stays whole.
     """
     if r_factor.kept.all() or r_factor.kept.sum() >= r_factor.rows:
         return list(terms)
@@ -57,8 +60,10 @@ def categories_first(terms: Sequence[Term], r_factor: RFactor) -> list[Term]:
 
 
 def rounded_inputs(basis: Basis, r_factor: RFactor, sample: Sample) -> dict[str, float]:
-    """The inputs that are collinear but for the digits that their file kept, such as shares that
-    add up to 0.9999999999. With each, its last digit as a share of its spread.
+    """Finds inputs that are collinear apart from rounding, as shares that sum to 0.9999999999 are.
+
+    Returns the last digit of each such input, as a share of its spread. An input qualifies if its
+    residual on the earlier features is no larger than rounding to those digits would leave.
     """
     starts, seen = accumulate((term.width for term in basis.terms), initial=0), set[str]()
     plain: dict[int, Number] = {}
@@ -68,38 +73,42 @@ def rounded_inputs(basis: Basis, r_factor: RFactor, sample: Sample) -> dict[str,
             case (Number() as number,) if len(names) == 1 and names[0] not in seen:
                 plain[start] = number
         seen.update(names)
-    leftovers, spare = np.abs(r_factor.r.diagonal()), r_factor.rows - r_factor.kept.cumsum()
+    residual_norms, residual_df = (
+        np.abs(r_factor.r.diagonal()),
+        r_factor.rows - r_factor.kept.cumsum(),
+    )
     spreads = lengths_of(r_factor.r[basis.terms[0] == INTERCEPT :], 0)
     found: dict[str, float] = {}
-    # In powers and products, coarse digits would blur sound features too.
+    # With powers and products, the loose tolerance would also alias features that are sound.
     is_linear = all(len(term.factors) < 2 for term in basis.terms)
     last_digit = cache(lambda i: _last_digit(plain[i].of, sample))
     for j in plain:
-        if not (r_factor.kept[j] and spare[j] > 2 and leftovers[j] < 0.1 * spreads[j]):
+        if not (r_factor.kept[j] and residual_df[j] > 2 and residual_norms[j] < 0.1 * spreads[j]):
             continue
-        signed = r_factor.inverse[:, j] * leftovers[j]
+        signed = r_factor.inverse[:, j] * residual_norms[j]
         combination = np.abs(signed)
-        counts = combination * spreads > leftovers[j]
-        involved = {i: one for i, one in plain.items() if counts[i]}
+        matters = combination * spreads > residual_norms[j]
+        involved = {i: one for i, one in plain.items() if matters[i]}
         units = np.array([signed[i] * one.scale for i, one in involved.items()])
-        are_parts = len(units) > 2 and np.allclose(units, units[-1], 0.05, 0)
-        fine = _FINE_IN_PARTS if are_parts and is_linear else _FINE
-        if leftovers[j] >= 10 * fine * spreads[j]:
+        is_compositional = len(units) > 2 and np.allclose(units, units[-1], 0.05, 0)
+        share = _COMPOSITIONAL_ROUNDING_SHARE if is_compositional and is_linear else _ROUNDING_SHARE
+        if residual_norms[j] >= 10 * share * spreads[j]:
             continue
-        # The length that a column of nothing but each one's last digit would have.
+        # These are the norms of columns that hold one unit of each input's last digit in every row.
         digits = {
             i: last_digit(i) * one.scale * r_factor.weight**0.5 for i, one in involved.items()
         }
-        digits = {i: digit for i, digit in digits.items() if 0 < digit <= fine * spreads[i]}
-        # Rounding leaves 0.29 of a digit, in the root mean square.
+        digits = {i: digit for i, digit in digits.items() if 0 < digit <= share * spreads[i]}
+        # A rounding error has a standard deviation of 1/√12 = 0.29 digits, and twice that is
+        # allowed.
         rounding = np.hypot.reduce([0, *(combination[i] * digit for i, digit in digits.items())])
-        if leftovers[j] <= 0.6 * rounding * (spare[j] / r_factor.rows) ** 0.5:
+        if residual_norms[j] <= 0.6 * rounding * (residual_df[j] / r_factor.rows) ** 0.5:
             found |= {column_names(plain[i].of)[0]: d / spreads[i] for i, d in digits.items()}
     return found
 
 
 def _last_digit(of: Expression, sample: Sample) -> float:
-    """The step between values that the largest ones were written with; 0 if they are exact."""
+    """Returns the unit of the last digit that the largest values have, or 0 for whole numbers."""
     sizes = np.abs(numbers(of, sample.frame))
     largest = np.unique(sizes)[-20:]
     if (sizes == np.rint(sizes)).all():
@@ -108,7 +117,7 @@ def _last_digit(of: Expression, sample: Sample) -> float:
     largest = largest[largest >= 10.0**top]
     digits = max(len(f"{one:.14e}"[:16].rstrip("0")) - 2 for one in largest)
     step, singles = 10.0 ** (top - digits), largest.astype(np.float32)
-    # Singles are written in full, or with just the digits that tell them apart.
+    # A 32-bit float is written either in full, or with the fewest digits that identify it.
     if any(
         np.allclose(one, largest, 1e-14, 0) for one in (singles, singles.astype(str).astype(float))
     ):

@@ -1,4 +1,4 @@
-"""What a model predicts: its target, with the family, weights and offset that go with it."""
+"""The response of a model: its target, with the family, weights and offset that go with it."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -34,16 +34,16 @@ class Response:
     target: str
     type: ColumnType
     family: AnyFamily = field(default_factory=Gaussian)
-    # The log of the target is fitted, and predictions are taken back to its units.
+    # If this is set, the log of the target is fitted, and predictions are taken back to its units.
     log: bool = False
-    # For classification: its levels are the classes, in sorted order.
+    # In a classification, this category's levels are the classes, in sorted order.
     classes: Category | None = None
     weights: str | None = None
     offset: StoredExpression | None = None
-    # How training read the target and the weights.
+    # These record how training read the cells of the target and of the weights.
     target_reading: Reading | None = None
     weights_reading: Reading | None = None
-    # Of two classes, the positive one sorts first, and has been moved to second place.
+    # This is set if the positive one of two classes sorts first, and was moved to second place.
     swapped: bool = False
 
     @property
@@ -52,7 +52,7 @@ class Response:
 
     @property
     def labels(self) -> list[Label]:
-        """The classes in the target's own type; none for a regression."""
+        """The classes in the target's own type. The list is empty for a regression."""
         return self.classes.labels[:: -1 if self.swapped else 1] if self.classes else []
 
     @property
@@ -74,12 +74,12 @@ class Response:
 
     @property
     def expression(self) -> Expression:
-        """What a regression fits."""
+        """The expression that a regression fits, which is the target or its log."""
         return Call("log", (Name(self.target),)) if self.log else Name(self.target)
 
     @property
     def less_offset(self) -> Expression:
-        """What least squares fits."""
+        """The expression that least squares fits, which has any offset subtracted."""
         return Call("-", (self.expression, self.offset)) if self.offset else self.expression
 
     @property
@@ -88,12 +88,12 @@ class Response:
 
     @property
     def terms(self) -> list[Term]:
-        """What it computes of a row, and so what may be to blame for a cost that is not finite."""
+        """The log target and the offset as terms, to be checked when a cost is not finite."""
         computed = [self.expression if self.log else None, self.offset]
         return [single(Number(one), spell(one)) for one in computed if one]
 
     def observed(self, frame: Frame) -> Floats:
-        """Each row's y: the target as it is fitted, or the place of its class."""
+        """Returns each row's y: the target on the fitted scale, or the index of its class."""
         if self.classes is None:
             return numbers(self.expression, frame)
         if self.classes.type != "text" and len(self.classes.levels) == 2:
@@ -113,25 +113,25 @@ class Response:
         return None if self.offset is None else np.broadcast_to(numbers(self.offset, frame), size)
 
     def fitted_at(self, constant: float, frame: Frame, size: int) -> Fitted:
-        """The rows under a model that is this constant, plus the offset."""
+        """Returns the rows' fitted values under the model η = `constant` + offset."""
         given = self.offset_of(frame, size)
         offset = 0.0 if given is None else given
         eta = np.full((1, size), constant) + offset
         return Fitted(self.observed(frame), eta, self.weights_of(frame), offset)
 
     def predict(self, eta: Floats, threshold: float | None = None) -> Predicted:
-        """As the family predicts, in the target's units."""
+        """Returns the family's predictions, converted to the target's units."""
         values, probabilities = self.family.predict(eta, threshold)
         return np.exp(values) if self.log else values, probabilities
 
 
 def label_text(label: Label) -> str:
-    """As JSON spells it, for where a label must be text."""
+    """Returns a class label as text, with booleans spelled as in JSON."""
     return str(label).lower() if isinstance(label, bool) else str(label)
 
 
 def label_number(label: Label) -> float:
-    """NaN if it is none."""
+    """Returns a class label as a number, or NaN if it is not one."""
     try:
         return float({"true": 1, "false": 0}.get(label_text(label).strip().lower(), label))
     except (ValueError, OverflowError):
@@ -139,7 +139,7 @@ def label_number(label: Label) -> float:
 
 
 def linear_predictor(features: Block, linear: Linear, offset: Floats | None) -> Floats:
-    """η = Hw + offset, and the effects of any levels, with a row for each output."""
+    """Returns η = H·w + offset + any absorbed effects, with a row for each output."""
     eta = linear(features)
     if features.level_effects is not None:
         eta += features.level_effects

@@ -1,4 +1,4 @@
-"""Plain columns that fill neighbouring rows of a block, shifted together."""
+"""Centres adjacent plain columns together, which takes fewer numpy calls than one at a time."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -25,7 +25,7 @@ class SideBySide:
 
 
 def side_by_side(writes: Sequence[tuple[Factor, slice]]) -> list[tuple[Factor | SideBySide, slice]]:
-    """The writes, with each run of plain columns made into one."""
+    """Merges the writes of each run of adjacent plain columns into one write."""
     merged: list[tuple[Factor | SideBySide, slice]] = []
     plain: list[tuple[int, str, float]] = []
     for factor, rows in writes:

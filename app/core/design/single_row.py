@@ -1,4 +1,4 @@
-"""A design for one row, in as few numpy calls as can be."""
+"""Evaluates a design on one row with few numpy calls, as their overhead would dominate."""
 
 from collections.abc import Callable, Sequence
 from operator import itemgetter, mul, sub
@@ -17,7 +17,7 @@ from app.core.formula.smooth import Smooth
 from app.core.formula.terms import categories
 from app.core.table import Ints
 
-# Up to so many multiplications, Python makes them sooner than numpy is called.
+# Up to this many multiplications, plain Python is quicker than a call to numpy.
 _FEW_PRODUCTS = 200
 
 
@@ -58,11 +58,11 @@ class SingleRow:
         self._margins = [number[one.of] for one in smooths.categories] if smooths else []
 
     def codes(self, row: Row) -> list[int]:
-        """For each of `leveled`."""
+        """Returns the row's level code for each entry of `leveled`."""
         return [code(row) for code in self._coders]
 
     def block(self, row: Row, codes: Sequence[int]) -> Block:
-        """Its wide categories are among its `corners`."""
+        """Returns the row as a block. Wide categories are stored in its `corners`, with smooths."""
         buffer = np.empty(self._height)
         buffer.put(self._places, self._factors(row))
         for outs, lefts, rights in self._rounds:
@@ -85,14 +85,14 @@ class SingleRow:
         return sum([by_code[codes[at]] for at, by_code in self._tables])
 
     def times(self, linear: Linear) -> Callable[[Row, Sequence[int]], list[float]]:
-        """A function that evaluates `linear` on one row, given with its `codes`."""
+        """Returns a function that evaluates `linear` on one row, given with its `codes`."""
         by_slot = linear.by_slot
         if self._interpolation or len(by_slot) * self._height > _FEW_PRODUCTS:
             return lambda row, codes: self.block(row, codes).times(by_slot)[:, 0].tolist()
-        # A row's values are listed as they are made: its factors, and then each round's products.
+        # A row's values are listed in the order of computing: factors, then each round's products.
         order = np.concatenate([self._places, *(outs for outs, _, _ in self._rounds)])
         at = order.argsort()
-        # Each getter takes one more, as that of a single item would give no tuple.
+        # Each getter takes an extra item, because `itemgetter` of one item returns no tuple.
         rounds = [
             (itemgetter(*at[lefts].tolist(), 0), itemgetter(*at[rights].tolist(), 0), len(outs))
             for outs, lefts, rights in self._rounds
@@ -117,7 +117,7 @@ class SingleRow:
         return times
 
     def _factors(self, row: Row) -> list[float]:
-        """The values of the rows `_places` of the design's program."""
+        """Returns the row's factor values, which belong at `_places` in the program's buffer."""
         shifted = map(sub, [read(row) for read in self._numbers], self._centres)
         factors = [1.0, *map(mul, shifted, self._scales)]
         for write in self._writers:
@@ -139,7 +139,7 @@ def _column(values: Sequence[float]) -> NDArray[Any]:
 
 
 def _rounds(multiplications: Sequence[tuple[slice, int, slice]]) -> list[tuple[Ints, ...]]:
-    """All products of one length are made at once, after those that are their left sides."""
+    """Groups the multiplications into rounds, so that each needs only earlier rounds' results."""
     round_of: dict[int, int] = {}
     rounds: dict[int, list[tuple[int, int, int]]] = {}
     for outs, left, rights in multiplications:

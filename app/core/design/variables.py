@@ -1,4 +1,4 @@
-"""Where a number's values lie: the centre to shift it by, and the scale that keeps it in range."""
+"""Chooses the centre that a numeric variable is shifted by, and a scale that avoids overflow."""
 
 import math
 from collections.abc import Sequence
@@ -12,16 +12,19 @@ from app.core.table import Frame
 
 
 class Variable(NamedTuple):
-    """A number with its two forms: only scaled, and shifted near zero as well."""
+    """A numeric variable in two forms: `plain` is only scaled, and `shifted` is also centred."""
 
     plain: Number
     shifted: Number
-    # The size that its rounding in the file goes by, which the shift hides.
-    blur: float
+    # The values' rounding error is proportional to this size, which the shift has removed.
+    rounding_size: float
 
 
 def locate(of: Sequence[Expression], sample: Frame, size: int, degree: int) -> list[Variable]:
-    """Centres with few bits and scales that are powers of two, so that both are mostly exact."""
+    """Chooses each expression's centre and scale from a sample.
+
+    A centre has few bits and a scale is a power of two, so applying them is nearly always exact.
+    """
     values = np.empty((len(of), size))
     for row, expression in zip(values, of, strict=True):
         row[:] = numbers(expression, sample)
@@ -34,19 +37,20 @@ def locate(of: Sequence[Expression], sample: Frame, size: int, degree: int) -> l
 
 def _variable(of: Expression, quantiles: list[float], whole: bool, degree: int) -> Variable:
     low, lower, median, upper, high = quantiles
-    # The median, as a mean that one wild row drags away would cost every other row its digits.
-    grain = math.ulp(upper / 2 - lower / 2) * 2.0**48
-    centre = median - math.remainder(median, grain)
-    size, reach = max(-low, high), high / 2 - low / 2
-    # Whole numbers are exact, and values that differ by more than their last bits do differ.
-    blur = 0.0 if whole and size <= 2**53 else abs(centre)
-    if reach > 4 * math.ulp(size):
-        blur = min(blur, 1e12 * reach)
+    # The centre is the median, because one outlier could move a mean and cost all other rows
+    # digits.
+    step = math.ulp(upper / 2 - lower / 2) * 2.0**48
+    centre = median - math.remainder(median, step)
+    size, half_range = max(-low, high), high / 2 - low / 2
+    # Whole numbers have no rounding error. A range of more than a few last bits is real variation.
+    rounding_size = 0.0 if whole and size <= 2**53 else abs(centre)
+    if half_range > 4 * math.ulp(size):
+        rounding_size = min(rounding_size, 1e12 * half_range)
     plain = Number(of, 0.0, _scale(size, degree))
-    return Variable(plain, Number(of, centre, _scale(reach or size, degree)), blur)
+    return Variable(plain, Number(of, centre, _scale(half_range or size, degree)), rounding_size)
 
 
 def _scale(magnitude: float, degree: int) -> float:
-    """Scaling costs a multiplication, and is needed only where a square could overflow."""
+    """Returns 1 unless a power's square could overflow or underflow, as scaling takes time."""
     exponent = math.frexp(magnitude)[1]
     return 1.0 if abs(exponent) * degree <= 150 else 2.0 ** -max(min(exponent, 1000), -1000)

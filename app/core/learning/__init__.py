@@ -1,1 +1,1 @@
-"""What the features learn from the training rows, before the weights are solved for."""
+"""Learns what the features need from the training rows, before the coefficients are fitted."""

@@ -1,4 +1,4 @@
-"""A classifier's classes, from the rows that it is trained on."""
+"""Finds a classifier's classes in its training rows, and checks them against the request."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,10 @@ MAX_CLASSES = 1_000
 def learn_classes(
     response: Response, spec: RunSpec, rows: Rows, left_out: Sequence[Note]
 ) -> Response:
-    """`left_out` says which rows were, as a class may have gone with them."""
+    """Returns the response with its classes and its family.
+
+    The notes in `left_out` say which rows were dropped, which may explain a missing class.
+    """
     if response.classes is None:
         return response
     [counts] = count_levels([response.classes], rows, MAX_CLASSES)
@@ -81,7 +84,7 @@ def learn_classes(
 
 
 def _place_of(label: Label, response: Response) -> int | None:
-    """A command line or a form has only text, so `"1"`, `1` and `true` may mean one class."""
+    """Returns the index of a class. A form sends only text, so `"1"`, `1` and `true` all match."""
     names = response.label_names
     if (name := match_name(label_text(label), names)) is not None:
         return names.index(name)

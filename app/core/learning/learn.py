@@ -1,4 +1,4 @@
-"""Everything that is learned from a set of training rows before the weights are solved for."""
+"""Learns the terms' means, levels, knots and networks, and checks the number of features."""
 
 from app.core.data.rows import Rows
 from app.core.design.response import Response

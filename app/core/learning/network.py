@@ -1,4 +1,4 @@
-"""Trains the `learned` featurizer: a small tanh network, by the chain rule."""
+"""Trains the `learned` featurizer, a small tanh network, by backpropagation and L-BFGS."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -31,15 +31,19 @@ _MAX_VALUES = 10_000_000
 
 @dataclass(frozen=True)
 class NetworkLoss:
-    """The mean loss of a network whose layers, the output's last, are laid end to end in θ."""
+    """A network's mean loss with weight decay: J(θ) = mean ℓ(y, η) + `decay`·Σ‖W‖²/2.
+
+    θ holds the layers end to end, with the output layer last. Each layer is [W b], and a hidden
+    layer computes tanh(W·a + b) of the previous activations a.
+    """
 
     widths: Sequence[int]
     inputs: Floats
     family: Family
-    # Their η is where the output starts.
+    # The network's output is added to the η of these rows, which is that of the null model.
     rows: Fitted
     decay: float = 0.0
-    # What one unit of the output adds to η, and what one unit of this loss is of the family's.
+    # The output is multiplied by `eta_unit` and the loss divided by `loss_unit`, to be near 1.
     eta_unit: float = 1.0
     loss_unit: float = 1.0
 
@@ -52,36 +56,36 @@ class NetworkLoss:
         ]
 
     def forward(self, layers: list[Floats]) -> tuple[float, Floats, list[Floats]]:
-        """The loss, its slope in each output, and what each layer was given."""
-        given = [self.inputs]
+        """Returns the loss, its gradient in the outputs, and each layer's input activations."""
+        activations = [self.inputs]
         for layer in layers[:-1]:
-            sums = affine(layer, given[-1])
-            given.append(np.tanh(sums, sums))
-        eta = affine(layers[-1], given[-1]) * self.eta_unit + self.rows.eta
+            sums = affine(layer, activations[-1])
+            activations.append(np.tanh(sums, sums))
+        eta = affine(layers[-1], activations[-1]) * self.eta_unit + self.rows.eta
         losses, slopes = self.family.loss(self.rows.y, eta)
         shares = self.rows.root_weights**2 * self.eta_unit / self.rows.weight / self.loss_unit
-        return self.rows.mean(losses) / self.loss_unit, slopes * shares, given
+        return self.rows.mean(losses) / self.loss_unit, slopes * shares, activations
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         layers = self.layers(theta)
-        cost, slopes, given = self.forward(layers)
+        cost, slopes, activations = self.forward(layers)
         gradients = []
-        for layer, values in zip(reversed(layers), reversed(given), strict=True):
-            links = layer[:, :-1]
-            cost += self.decay * float(np.vdot(links, links)) / 2
+        for layer, values in zip(reversed(layers), reversed(activations), strict=True):
+            weights_in = layer[:, :-1]
+            cost += self.decay * float(np.vdot(weights_in, weights_in)) / 2
             gradients.append(
-                np.column_stack([slopes @ values.T + self.decay * links, slopes.sum(axis=1)])
+                np.column_stack([slopes @ values.T + self.decay * weights_in, slopes.sum(axis=1)])
             )
             if values is not self.inputs:
-                # The chain rule: back through the layer, then through tanh′ = 1 − tanh².
+                # Backpropagation passes the gradient through W, and then through tanh′ = 1 − tanh².
                 derivative = np.subtract(1, np.square(values, values), values)
-                slopes = np.multiply(np.dot(links.T, slopes), derivative, derivative)
+                slopes = np.multiply(np.dot(weights_in.T, slopes), derivative, derivative)
         return cost, np.concatenate([gradient.ravel() for gradient in reversed(gradients)])
 
     def take(self, rows: Ints) -> "NetworkLoss":
         weights = None if self.rows.weights is None else self.rows.weights[rows]
-        scored = Fitted(self.rows.y[rows], self.rows.eta[:, rows], weights)
-        return replace(self, inputs=self.inputs.take(rows, axis=1), rows=scored)
+        fitted = Fitted(self.rows.y[rows], self.rows.eta[:, rows], weights)
+        return replace(self, inputs=self.inputs.take(rows, axis=1), rows=fitted)
 
 
 def train_network(
@@ -92,7 +96,7 @@ def train_network(
     seed: int,
     history: History,
 ) -> Network:
-    """On a sample of the rows, less a fifth of it that says when to stop."""
+    """Trains the network on a sample of the rows. A fifth of it is kept for early stopping."""
     most = _most_rows(blank)
     sample = training.sample(most, seed)
     check_finite(response.terms, training)
@@ -108,17 +112,15 @@ def train_network(
     units = 1.0 if response.classes else units
 
     def loss_on(rows: Sample) -> NetworkLoss:
-        inputs, scored = (
-            network.encode(rows.frame, rows.rows),
-            response.fitted_at(constant, rows.frame, rows.rows),
-        )
-        return NetworkLoss(widths, inputs, null.family, scored, 0, eta_unit, units)
+        inputs = network.encode(rows.frame, rows.rows)
+        at_null = response.fitted_at(constant, rows.frame, rows.rows)
+        return NetworkLoss(widths, inputs, null.family, at_null, 0, eta_unit, units)
 
     random, whole = np.random.default_rng(seed), loss_on(sample)
     aside, fitted = _set_aside(sample.rows, random)
     loss = replace(whole.take(fitted), decay=_decay(len(fitted)))
-    watched = whole.take(aside) if len(aside) else loss
-    judge = None if held_out is None else loss_on(held_out.sample(most, seed))
+    stopping_loss = whole.take(aside) if len(aside) else loss
+    held_out_loss = None if held_out is None else loss_on(held_out.sample(most, seed))
 
     def describe(step: Step) -> Point:
         point: Point = {
@@ -126,8 +128,10 @@ def train_network(
             "cost": step.cost * units,
             "gradient_norm": step.gradient_norm * units,
         }
-        if judge is not None:
-            point["validation_cost"] = judge.forward(judge.layers(step.theta))[0] * units
+        if held_out_loss is not None:
+            point["validation_cost"] = (
+                held_out_loss.forward(held_out_loss.layers(step.theta))[0] * units
+            )
         return point
 
     # Training stops after this many iterations with no gain on the rows that are set aside.
@@ -136,7 +140,7 @@ def train_network(
     for iteration, step in enumerate(islice(lbfgs(Objective(loss), best), MAX_ITERATIONS)):
         history.add(partial(describe, step))
         history.progress(iteration / MAX_ITERATIONS)
-        cost = watched.forward(loss.layers(step.theta))[0]
+        cost = stopping_loss.forward(loss.layers(step.theta))[0]
         if cost < best_cost * (1 - 1e-4):
             best, best_at, best_cost = step.theta, iteration, cost
         if iteration - best_at > patience:
@@ -145,7 +149,7 @@ def train_network(
 
 
 def fitted_positions(network: Network, training: Rows, seed: int) -> Ints:
-    """Where in the dataset the rows are whose loss `train_network` lowered."""
+    """Returns the dataset positions of the rows that `train_network` fitted the network to."""
     sample = training.sample(_most_rows(network), seed, [*training.columns][:1])
     return sample.positions[_set_aside(sample.rows, np.random.default_rng(seed))[1]]
 
@@ -159,7 +163,7 @@ def _set_aside(rows: int, random: np.random.Generator) -> list[Ints]:
 
 
 def _decay(rows: int) -> float:
-    """Few rows are easily learned by heart, so they get far more."""
+    """Returns the weight decay. It is much stronger for few rows, which are easily overfitted."""
     return (0.003 + 10 / rows) / rows
 
 
@@ -177,7 +181,7 @@ def _centre_and_spread(values: Floats) -> tuple[float, float]:
 
 
 def _initial(widths: Sequence[int], random: np.random.Generator) -> Floats:
-    """Units that bend at different places across the inputs, and an output that starts at zero."""
+    """Draws LeCun's normal weights, biases that spread the units out, and a zero output layer."""
     layers = [
         np.column_stack(
             [random.normal(0, before**-0.5, (after, before)), random.uniform(-1.5, 1.5, after)]

@@ -1,4 +1,4 @@
-"""What the terms learn from the training rows before any fit: means, levels and knots."""
+"""Learns the terms' imputed means, levels and knots from the training rows, before any fit."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -41,7 +41,7 @@ def learn_terms(
     max_features: int,
     seed: int,
 ) -> list[Term]:
-    """The terms with all but a network's layers filled in."""
+    """Returns the terms with everything filled in, apart from a network's layers."""
     if imputed:
         means = _means([one.name for one in imputed if one.type != "text"], rows)
         terms = with_factors(terms, lambda factor: _imputing(factor, means))
@@ -91,7 +91,7 @@ def _means(names: list[str], rows: Rows) -> dict[str, float]:
             total[:] = whole / size, len(values) / size
         return totals
 
-    # Held within the column's range, the mean of a constant column is that constant exactly.
+    # Clipping to the column's range makes the mean of a constant column exactly that constant.
     return {
         name: float(np.clip(total / share, rows.columns[name].min, rows.columns[name].max))
         if share
@@ -122,7 +122,7 @@ def _imputing(factor: Simple, means: Mapping[str, float]) -> Simple:
 
 
 def count_levels(blank: Sequence[Category], rows: Rows, most: int) -> list[Counter[Level]]:
-    """Each category's count of rows by level. Counting stops a little past `most` levels."""
+    """Counts each category's rows by level. Counting stops a little past `most` levels."""
 
     def count(of: Expression, batch: Batch) -> Counter[Level]:
         values = evaluate(of, batch)
@@ -169,7 +169,7 @@ def with_levels(category: Category, counts: Counter[Level]) -> Category:
         )
     total = counts.total()
     shares = tuple(counts[level] / total for level in levels)
-    # A lone level stays as a feature, to be named as a constant like any other.
+    # A single level stays as a feature, so that it is reported like any other constant feature.
     return replace(
         category, levels=levels, shares=shares, skip_first=category.skip_first and len(levels) > 1
     )
@@ -178,7 +178,7 @@ def with_levels(category: Category, counts: Counter[Level]) -> Category:
 def _with_knots(spline: Spline, values: Floats) -> Spline:
     values = np.sort(values[np.isfinite(values)])
     knots = _quantiles(values if len(values) else np.zeros(1), spline.width - 1)
-    # Ties can make quantiles coincide; those of the distinct values cannot, unless there is one.
+    # Ties can make quantiles coincide. Those of two or more distinct values never do.
     if not (np.diff(knots) > 0).all() and len(values):
         knots = _quantiles(np.unique(values), len(knots))
     if not (np.diff(knots) > 0).all():
@@ -187,7 +187,7 @@ def _with_knots(spline: Spline, values: Floats) -> Spline:
 
 
 def _quantiles(ordered: Floats, count: int) -> Floats:
-    """As `np.quantile`, which would partition the sorted values again."""
+    """Returns `count` evenly spaced quantiles. `np.quantile` would sort the values again."""
     places = np.linspace(0, len(ordered) - 1, count)
     below, above = ordered[places.astype(int)], ordered[np.ceil(places).astype(int)]
     return np.asarray(below + (above - below) * (places % 1))

@@ -1,1 +1,1 @@
-"""Factorizations and sums that keep their digits."""
+"""Matrix factorizations, linear solvers and sums that lose few digits to rounding."""

@@ -1,4 +1,4 @@
-"""Large positive semidefinite systems, solved without forming or factoring their matrix."""
+"""Solves large positive semidefinite systems without forming or factoring their matrix."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -12,50 +12,57 @@ from app.core.table import Floats
 
 Operator: TypeAlias = Callable[[Floats], Floats]
 
-# Of a banded factor: its entries, and its width.
+# A banded Cholesky factor may have this many entries, and this bandwidth.
 _MAX_BAND_VALUES = 20_000_000
 _MAX_BAND = 1_000
 
 
 def conjugate_gradients(
     times: Operator,
-    inverse: Operator,
-    wanted: Floats,
+    preconditioner: Operator,
+    right_side: Floats,
     guess: Floats,
     sizes: Floats,
     tolerances: Floats,
-    most: int,
+    max_iterations: int,
     progress: Progress,
 ) -> tuple[Floats, bool]:
-    """x with `times`(x) = `wanted`, for all columns at once; and whether `most` steps sufficed.
+    """Solves A·x = `right_side` by preconditioned conjugate gradients (Hestenes and Stiefel).
 
-    `inverse` roughly undoes `times`, whose diagonal is at most `sizes`. A column is done when its
-    residual r has √Σ r²/size within its tolerance.
+    With the residual r and z = `preconditioner`(r) ≈ A⁻¹r, each iteration is
+
+        p ← z + p·(zᵀr)/(the previous zᵀr),   α = zᵀr / pᵀAp,   x ← x + αp,   r ← r − αAp.
+
+    `times` multiplies by A, whose diagonal is at most `sizes`. All columns are solved at once, and
+    a column stops when √Σ r²/size is within its tolerance. Returns x, and whether it converged.
     """
-    shares = np.divide(1, sizes, np.zeros(len(sizes)), where=sizes > 0)
-    x, residual = guess.copy(), wanted - times(guess) if guess.any() else wanted.copy()
+    inverse_sizes = np.divide(1, sizes, np.zeros(len(sizes)), where=sizes > 0)
+    x, residual = guess.copy(), right_side - times(guess) if guess.any() else right_side.copy()
     direction, last = np.zeros_like(x), np.ones(x.shape[1])
     active = np.ones(x.shape[1], np.bool_)
-    for _ in range(most):
-        active &= shares @ residual**2 > tolerances**2
+    for _ in range(max_iterations):
+        active &= inverse_sizes @ residual**2 > tolerances**2
         if not active.any():
             return x, True
         progress(0)
-        step = inverse(residual)
-        agreement = np.einsum("ij,ij->j", step, residual)
-        direction = step + direction * np.where(active, agreement / last, 0)
+        preconditioned = preconditioner(residual)
+        inner = np.einsum("ij,ij->j", preconditioned, residual)
+        direction = preconditioned + direction * np.where(active, inner / last, 0)
         image = times(direction)
-        curvature, last = np.einsum("ij,ij->j", direction, image), agreement
-        # Where the matrix is singular, what is left may be rounding that no step can remove.
+        curvature, last = np.einsum("ij,ij->j", direction, image), inner
+        # If A is singular, the residual may be rounding error that no step can remove.
         active &= curvature > 1e-14 * (sizes @ direction**2)
-        rates = np.where(active, agreement / curvature, 0)
-        x += direction * rates
-        residual -= image * rates
+        step_sizes = np.where(active, inner / curvature, 0)
+        x += direction * step_sizes
+        residual -= image * step_sizes
     return x, False
 
 
 def banded_inverse(matrix: sparse.csr_array, sizes: Floats) -> Operator | None:
-    """Nearly the inverse, if some order of the rows keeps the entries near the diagonal."""
+    """Returns a banded Cholesky preconditioner, or None if the band would be too wide.
+
+    The reverse Cuthill–McKee ordering brings the entries near the diagonal.
+    """
     from scipy.sparse.csgraph import reverse_cuthill_mckee  # Slow to import, and seldom needed.
 
     order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
@@ -66,7 +73,7 @@ def banded_inverse(matrix: sparse.csr_array, sizes: Floats) -> Operator | None:
         return None
     band, lower = np.zeros((width, len(order)), order="F"), rows >= columns
     band[(rows - columns)[lower], columns[lower]] = entries.data[lower]
-    # The matrix is singular.
+    # The matrix is singular, so its diagonal is raised slightly to let it factor.
     band[0] += np.where(sizes > 0, 1e-10 * sizes, 1)[order]
     factor, failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
     if failed:

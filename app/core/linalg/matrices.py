@@ -1,4 +1,4 @@
-"""Plain linear algebra, with care for range, rank and zeros."""
+"""Matrix helpers that avoid overflow, allow for lost rank and exploit zeros."""
 
 import math
 from collections.abc import Callable
@@ -11,13 +11,13 @@ from scipy.linalg import bandwidth, block_diag, lapack
 
 from app.core.table import Floats, Ints, Mask
 
-# An array or, when that is large and mostly zeros, a sparse one. `@` takes either.
+# A `Matrix` is a dense array, or a sparse one if it is large and mostly zeros. `@` takes both.
 Matrix: TypeAlias = Any
 _LARGE = 300
 
 
 def compact(matrix: Matrix) -> Matrix:
-    """A change of coordinates is mostly zeros, and products with a large one are spared them."""
+    """Converts a large matrix that is mostly zeros to sparse form, which makes products cheaper."""
     if sparse.issparse(matrix) or len(matrix) < _LARGE:
         return matrix
     if np.count_nonzero(nonzero := matrix != 0) > matrix.size / 20:
@@ -43,14 +43,14 @@ def dense(matrix: Matrix) -> Floats:
 
 
 def indicators(codes: Ints, width: int, values: Floats | None = None) -> sparse.csr_array:
-    """Row i holds `values[i]`, or 1, in column `codes[i]`."""
+    """Returns a sparse matrix whose row i holds `values[i]`, or 1, in column `codes[i]`."""
     values = np.ones(len(codes)) if values is None else values
     starts = np.arange(len(codes) + 1, dtype=codes.dtype)
     return sparse.csr_array((values, codes, starts), (len(codes), width))
 
 
 def repeated(block: Matrix, times: int) -> Matrix:
-    """Along a diagonal."""
+    """Returns the block-diagonal matrix that has `times` copies of the block."""
     if times == 1:
         return block
     blocks = [block] * times
@@ -60,11 +60,12 @@ def repeated(block: Matrix, times: int) -> Matrix:
 
 
 def corner_of(matrix: Floats, kept: Mask) -> Floats:
+    """Returns the principal submatrix of the `kept` rows and columns."""
     return matrix if kept.all() else matrix[kept].compress(kept, axis=1)
 
 
 def padded(corner: Floats, kept: Mask) -> Floats:
-    """The inverse of `corner_of`, with zeros in the other rows and columns."""
+    """Undoes `corner_of`, with zeros in the rows and columns that were not kept."""
     if kept.all():
         return corner
     matrix = np.zeros((len(kept), len(kept)))
@@ -73,12 +74,12 @@ def padded(corner: Floats, kept: Mask) -> Floats:
 
 
 def inverse_of(r: Floats, kept: Mask) -> Floats:
-    """R⁻¹ over the kept columns, and zero for the others."""
+    """Returns R⁻¹ over the kept columns, with zeros for the others."""
     return padded(lapack.dtrtri(corner_of(r, kept))[0], kept) if kept.any() else np.zeros_like(r)
 
 
 def triangle_of(top: Floats, bottom: Matrix) -> Floats:
-    """The R of one matrix stacked on another, sparing the zeros of triangles."""
+    """Returns the R factor of [`top`; `bottom`], by LAPACK's triangular-pentagonal QR."""
     bottom, size = dense(bottom), top.shape[1]
     if bandwidth(top)[0]:
         top = np.asarray(np.linalg.qr(top, mode="r"))
@@ -90,7 +91,7 @@ def triangle_of(top: Floats, bottom: Matrix) -> Floats:
 
 
 def lengths_of(matrix: Floats, axis: int) -> Floats:
-    """Euclidean lengths, also of vectors whose squares would overflow or vanish."""
+    """Returns Euclidean norms, even of vectors whose squares would overflow or underflow."""
     lengths: Floats = np.sqrt(np.einsum("ij,ij->" + "ji"[axis], matrix, matrix))
     if lengths.size and not 1e-140 < lengths.min() <= lengths.max() < 1e140:
         unsafe = ~((lengths > 1e-140) & (lengths < 1e140))
@@ -105,14 +106,14 @@ def length(vector: Floats) -> float:
 
 
 def factor_damped(matrix: Floats) -> Callable[[Floats], Floats]:
-    """What solves a positive semidefinite system, given a diagonal just large enough to factor."""
+    """Factors a positive semidefinite matrix by `damped_cholesky`, and returns its solver."""
     return partial(solve_factored, damped_cholesky(matrix)[0])
 
 
 def damped_cholesky(
     matrix: Floats, damping: float = 1e-15, added: Floats | float = 0.0
 ) -> tuple[Floats | None, float]:
-    """The upper Cholesky factor of `matrix` + diag(`added`), and the damping that it needed.
+    """Returns the upper Cholesky factor of `matrix` + diag(`added`), and the damping it needed.
 
     Rounding can leave a semidefinite matrix slightly indefinite, so its diagonal is raised by the
     share `damping`, and by more until it factors. The factor is None if no small share is enough.

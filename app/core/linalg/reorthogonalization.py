@@ -1,4 +1,4 @@
-"""A change of columns that replaces a few of them, each by itself plus some of the earlier ones."""
+"""The change of columns H → H·M that replaces a few columns by their residuals on earlier ones."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from app.core.table import Floats, Ints
 
 
 class Reorthogonalization(NamedTuple):
-    """The unit upper triangle M that is the identity but for `columns`, at the rising `places`."""
+    """A unit upper triangle M: the identity, but with these `columns` at the sorted `places`."""
 
     places: Ints
     columns: Floats
@@ -23,19 +23,19 @@ class Reorthogonalization(NamedTuple):
         return len(self.places) > 0
 
     def then(self, other: "Reorthogonalization") -> "Reorthogonalization":
-        """M·`other`."""
-        sheared = other.columns.copy()
-        sheared[self.places] = 0
-        sheared += self.columns @ other.columns[self.places]
+        """Returns the product M·`other`."""
+        transformed = other.columns.copy()
+        transformed[self.places] = 0
+        transformed += self.columns @ other.columns[self.places]
         places, firsts = np.unique(np.append(other.places, self.places), return_index=True)
-        return Reorthogonalization(places, np.hstack([sheared, self.columns])[:, firsts])
+        return Reorthogonalization(places, np.hstack([transformed, self.columns])[:, firsts])
 
     def leading(self, size: int) -> "Reorthogonalization":
         inside = self.places < size
         return Reorthogonalization(self.places[inside], self.columns[:size, inside])
 
     def solve(self, matrix: Floats) -> Floats:
-        """M⁻¹·`matrix`: coefficients of the columns, as those of the sheared ones."""
+        """Returns M⁻¹·`matrix`, which turns coefficients of H into those of H·M."""
         if not self.changes:
             return matrix
         own = solve_triangular(self.columns[self.places], matrix[self.places], unit_diagonal=True)
@@ -43,19 +43,19 @@ class Reorthogonalization(NamedTuple):
         result[self.places] = own
         return result
 
-    def undo(self, sheared: Floats) -> Floats:
-        """`sheared`·M⁻¹: the columns, from the sheared ones."""
+    def undo(self, transformed: Floats) -> Floats:
+        """Returns `transformed`·M⁻¹, which turns the columns of H·M back into those of H."""
         if not self.changes:
-            return sheared
-        result = sheared.copy()
+            return transformed
+        result = transformed.copy()
         result[:, self.places] = 0
-        own = sheared[:, self.places] - result @ self.columns
+        own = transformed[:, self.places] - result @ self.columns
         corner = self.columns[self.places]
         result[:, self.places] = solve_triangular(corner, own.T, trans="T", unit_diagonal=True).T
         return result
 
-    def blurred(self, noise: Floats) -> Floats:
-        """`noise`·|M|: the sheared columns' rounding, from that of the columns."""
+    def propagate(self, noise: Floats) -> Floats:
+        """Returns `noise`·|M|, which bounds the rounding error of H·M given that of H."""
         result = noise.copy()
         result[:, self.places] = noise @ np.abs(self.columns)
         return result

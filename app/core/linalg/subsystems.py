@@ -1,4 +1,4 @@
-"""Systems in some of one matrix's rows and columns, each of which differs little from the last."""
+"""Solves a sequence of principal subsystems of one matrix, such as a lasso's active sets."""
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -6,14 +6,17 @@ from scipy.linalg import blas, lapack
 from app.core.linalg.matrices import corner_of, solve_damped
 from app.core.table import Floats, Ints, Mask
 
-# A smaller system is quicker to factor anew.
-_FEWEST = 100
+# A system smaller than this is quicker to factor anew than to update.
+_MIN_SIZE_TO_UPDATE = 100
 
 
 class Subsystems:
-    """It keeps an upper Cholesky factor, with the columns in the order in which they came.
+    """Updates an upper Cholesky factor as columns enter and leave (a bordered Cholesky update).
 
-    Those that leave have mostly just come, so the leading part of the factor still holds.
+    Columns are stored in the order in which they entered. Those that leave are usually recent, so
+    the leading block R₁₁ stays valid, and only the later blocks are computed again:
+
+        R₁₂ = R₁₁⁻ᵀ·A₁₂,   R₂₂ = chol(A₂₂ − R₁₂ᵀR₁₂).
     """
 
     def __init__(self) -> None:
@@ -21,16 +24,16 @@ class Subsystems:
         self._order: Ints = np.empty(0, np.intp)
 
     def solve(self, matrix: Floats, kept: Mask, vector: Floats) -> Floats:
-        """As `solve_damped`, over what is `kept`. The answer is zero elsewhere."""
+        """Solves the system in the `kept` rows and columns. The solution is zero elsewhere."""
         found = np.zeros(len(vector))
-        if np.count_nonzero(kept) >= _FEWEST and self._refactor(matrix, kept):
+        if np.count_nonzero(kept) >= _MIN_SIZE_TO_UPDATE and self._refactor(matrix, kept):
             found[self._order] = lapack.dpotrs(self._factor, vector[self._order])[0]
         else:
             found[kept] = solve_damped(corner_of(matrix, kept), vector[kept])
         return found
 
     def _refactor(self, matrix: Floats, kept: Mask) -> bool:
-        """False if the system is singular."""
+        """Updates the factor, and returns False if the system is singular."""
         old = self._order if matrix is self._matrix else self._order[:0]
         stays = kept[old]
         same = int(np.append(stays, False).argmin())
@@ -43,13 +46,13 @@ class Subsystems:
         factor[:same, :same] = leading = np.asfortranarray(self._factor[:same, :same])
         if same < len(order):
             rows = matrix[order[same:]]
-            rest = rows.take(order[same:], axis=1)
+            schur = rows.take(order[same:], axis=1)
             if same:
                 shared = rows.take(order[:same], axis=1).T
                 factor[:same, same:] = along = blas.dtrsm(1, leading, shared, trans_a=1)
-                rest -= along.T @ along
-            factor[same:, same:], failed = lapack.dpotrf(rest)
-            # A pivot that is mere rounding has failed as well.
+                schur -= along.T @ along
+            factor[same:, same:], failed = lapack.dpotrf(schur)
+            # A pivot at the level of rounding error also means that the system is singular.
             if failed or (factor.diagonal() ** 2 < 1e-12 * matrix.diagonal()[order]).any():
                 return False
         self._matrix, self._order, self._factor = matrix, order, factor

@@ -1,1 +1,1 @@
-"""Judging models on rows that they were not fitted to, and choosing among them."""
+"""Validates models on rows that they were not fitted to, and chooses among them."""

@@ -25,7 +25,7 @@ COVERAGE_LEVEL = 0.9
 class Backtest:
     # The earliest fold comes first.
     folds: list[BacktestFold]
-    # The rows of all the folds, each under the model that had not seen it.
+    # These are the out-of-sample fitted values of all the folds' rows.
     fitted: FittedValues
 
 
@@ -36,18 +36,18 @@ def backtest(
     fit: Callable[[Rows, Progress], Predictor],
     progress: Progress,
 ) -> Backtest:
-    """Fits a whole model for each fold, so that its intervals are judged as well as its errors."""
+    """Fits a whole model for each fold, to test its intervals as well as its errors."""
     folds, fitted = [], []
     for part, stage in zip(
         sorted(split.validation_parts),
         progress.split([1] * len(split.validation_parts)),
         strict=True,
     ):
-        held = rows.subset(split.only(part))
-        first, last = _span(held, time)
+        held_out = rows.subset(split.only(part))
+        first, last = _span(held_out, time)
         try:
             predictor = fit(rows.subset(split.fitted_for(part)), stage)
-            matrix = ModelMatrix(predictor.design, predictor.response, held)
+            matrix = ModelMatrix(predictor.design, predictor.response, held_out)
             metrics, own = matrix.evaluate(
                 predictor.response.family, predictor.shifted_coefficients
             )
@@ -55,9 +55,11 @@ def backtest(
             start = first.date() if isinstance(first, datetime) else f"{first:g}"
             detail = f"In the backtest's fold from {start}: {error.detail}"
             raise InvalidError(error.code, detail, error.field) from None
-        coverage = _coverage(predictor, held)
+        coverage = _coverage(predictor, held_out)
         folds.append(
-            BacktestFold(first=first, last=last, rows=held.size, metrics=metrics, coverage=coverage)
+            BacktestFold(
+                first=first, last=last, rows=held_out.size, metrics=metrics, coverage=coverage
+            )
         )
         fitted.append(own)
     sources = [source for own in fitted for source in own.sources]
@@ -66,7 +68,7 @@ def backtest(
 
 
 def _span(rows: Rows, time: str) -> list[datetime] | list[float]:
-    """The first and the last time of some rows."""
+    """Returns the first and the last time of some rows."""
     keys = time_keys(time)
     ends = np.concatenate(rows.map(lambda batch: np.unique(keys(batch))))
     span = [float(ends.min()), float(ends.max())]

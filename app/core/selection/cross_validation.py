@@ -1,4 +1,4 @@
-"""Fits a grid on some rows and judges it on others: on held-out rows, or fold by fold."""
+"""Fits a grid of choices to training rows, and validates it on a holdout or fold by fold."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -34,13 +34,13 @@ _FOLDS_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class Trial:
-    """How each choice that could be fitted did on one set of rows that it had not seen."""
+    """One fold's coefficients and summed validation loss, for each choice that was fitted."""
 
     fits: dict[Choice, Floats]
     losses: dict[Choice, float]
     rows: int
     weight: float
-    # Each choice's matrix of those rows, or their fold if it was judged from its cross-products.
+    # This is each choice's validation matrix, or the fold's number if cross-products sufficed.
     held_out: dict[Choice, ModelMatrix] | int
 
 
@@ -50,12 +50,12 @@ class CrossValidation:
     grid: Grid
     response: Response
     training: Rows
-    # Rows that are never fitted. Without any, it goes by folds.
+    # These rows are never fitted. If there are none, the training rows are cut into folds.
     held_out: Rows | None
     _factorized: tuple[Problem, FoldProducts] | None = None
 
     def in_random_folds(self) -> "CrossValidation":
-        """For a run that asks for no validation."""
+        """Returns a copy with the default random folds, for a run that asks for no validation."""
         spec = self.plan.spec.model_copy(update={"validation": Validation(folds=DEFAULT_FOLDS)})
         return replace(self, plan=replace(self.plan, spec=spec))
 
@@ -75,7 +75,7 @@ class CrossValidation:
         return trials
 
     def fitted(self, trials: list[Trial], choice: Choice) -> FittedValues:
-        """Every judged row, under the fit of this choice that did not see it."""
+        """Returns the out-of-sample fitted values of all validation rows under this choice."""
         sources = [
             source
             for one in trials
@@ -92,7 +92,7 @@ class CrossValidation:
 
     def problem_of(self, training: Rows) -> Problem:
         history = History(progress=training.progress)
-        # A fold may lack the reference level that was named, and predicts alike with any other.
+        # A fold may lack the named reference level, and any other gives the same predictions.
         blank = with_factors(
             self.grid.blank_terms,
             lambda one: replace(one, reference=None) if isinstance(one, Category) else one,
@@ -101,7 +101,10 @@ class CrossValidation:
         return problem_of(self.plan, terms, self.response, training, self.grid.shrinks)
 
     def factorized(self, progress: Progress) -> tuple[Problem, FoldProducts] | None:
-        """All the rows' problem with each fold's r_factor, if those can hold every fit and cost."""
+        """Returns the problem of all rows with each fold's cross-products, from one pass.
+
+        Returns None unless every fold's fit and validation cost follow from cross-products alone.
+        """
         spec, terms = self.plan.spec, self._shared_terms
         if self._factorized is None and terms is not None:
             by_fold = self._split.parts, self._split.sort
@@ -165,7 +168,7 @@ class CrossValidation:
         return Trial(fits, dict(zip(fits, losses, strict=True)), rows, weight, fold)
 
     def _fitted_by_fold(self, fits: dict[int, Floats]) -> Scorer:
-        """Scoring every row under a few fits is quicker than gathering each fold's rows."""
+        """Predicts all rows under several folds' fits, which is quicker than gathering folds."""
         assert self._factorized is not None
         problem, part_of = self._factorized[0], self._split.part_of
         groups: list[tuple[int, list[int], Scorer]] = []

@@ -1,4 +1,4 @@
-"""Every combination of degree and strength that a run asks for, fitted to one set of rows."""
+"""Fits every combination of degree and penalty strength that a run asks for to a set of rows."""
 
 from dataclasses import dataclass, replace
 
@@ -24,23 +24,23 @@ class Grid:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._spec = plan, plan.spec
         given = plan.spec.penalty.strength if plan.spec.penalty else None
-        # With "auto", the first problem sets them.
+        # With "auto", `prepare` takes the strengths from the first problem.
         self._strengths: list[float | None] = []
         if not isinstance(given, str):
             self._strengths = [*dict.fromkeys(given)] if isinstance(given, list) else [given]
-        # They serve every choice.
+        # These terms have the highest degree, so they contain those of every choice.
         self.blank_terms = plan.blank_terms(None, penalized=given == "auto" or any(self._strengths))
         self.shrinks = given == "auto" or all(map(plan.shrinks, self._strengths))
-        # What separated the rows of some fold.
+        # These are the names of the features that separated the rows of some fold.
         self.separated: dict[str, None] = {}
         self.failure: InvalidError | None = None
-        # About the cost of a model that knows only the mean.
+        # This approximates the null model's cost, which sets the scale of a tie between choices.
         self.baseline = 0.0
-        # Costs compare only under one value of a family's parameter, so all are judged by this.
+        # Costs are comparable only under one value of a family's parameter, so all use this family.
         self.family: Family | None = None
 
     def choices(self) -> list[Choice]:
-        """Strengths that come from the data are known only after `prepare`."""
+        """Returns the choices. Automatic strengths are known only after `prepare`."""
         return [Choice(degree, s) for degree in self._spec.degrees for s in self._strengths]
 
     def prepare(self, problem: Problem) -> None:
@@ -48,7 +48,7 @@ class Grid:
         self._strengths = self._strengths or [*automatic_strengths(self._spec, problem)]
 
     def fit(self, problem: Problem) -> dict[Choice, Estimate]:
-        """The estimate of each choice that can be fitted."""
+        """Returns the estimate of each choice that can be fitted."""
         strengths = sorted(self._strengths, key=lambda strength: -(strength or 0))
         penalties = penalties_for(self._spec, strengths, problem)
         self.separated |= dict.fromkeys(problem.separated.names(problem.basis.terms))

@@ -1,4 +1,4 @@
-"""Parts by time or by group: runs of the rows in the order of a key, with equal keys together."""
+"""Splits rows by time or by group. Rows are ordered by a key, and equal keys stay together."""
 
 from collections.abc import Callable
 from hashlib import blake2b
@@ -13,18 +13,18 @@ from app.core.formula.expressions import Name, numbers
 from app.core.request.spec import Validation
 from app.core.table import Floats, Frame, Ints, Labels
 
-# Past this many rows, the cuts come from a sample of so many.
+# The cuts between parts are chosen on a sample of at most this many rows.
 MAX_SORTED_ROWS = 2_000_000
 Keys: TypeAlias = Callable[[Frame], Floats]
 
 
 def time_keys(name: str) -> Keys:
-    """A gap, which only an imputed input has, comes first: its row is fitted, and never judged."""
+    """Orders rows by time. A missing time sorts first, so its row is never used for validation."""
     return lambda frame: np.fmax(numbers(Name(name), frame), -np.inf)
 
 
 def group_keys(name: str, seed: int) -> Keys:
-    """Hashes, which put any number of groups in a random order with no table of them."""
+    """Orders groups at random by a salted hash, which needs no table of the groups."""
     salt = np.random.default_rng(seed).integers(2**64, dtype=np.uint64)
 
     def keys(frame: Frame) -> Floats:
@@ -35,7 +35,7 @@ def group_keys(name: str, seed: int) -> Keys:
             bits = np.frombuffer(b"".join([*digests, bytes(8)]), "<u8")[used.codes]
         else:
             bits = (np.fmax(values, -np.inf) + 0.0).view(np.uint64)
-        # The finalizer of SplitMix64.
+        # These steps are the finalizer of SplitMix64, which mixes all the bits.
         bits = bits ^ salt
         bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
         bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
@@ -47,9 +47,12 @@ def group_keys(name: str, seed: int) -> Keys:
 def keyed_parts(
     keys: Keys, rows: Rows, validation: Validation, seed: int, flexible: bool
 ) -> tuple[Callable[[Batch], Ints], int]:
-    """Each row's part, and how many there are: if `flexible`, no more than there are keys."""
+    """Returns a function that gives each row's part, and the number of parts.
+
+    Too few distinct keys are an error, unless `flexible` allows fewer parts.
+    """
     ordered = np.sort(keys(rows.sample(MAX_SORTED_ROWS, seed, [validation.by]).frame))
-    # How many rows come before each key but the first.
+    # An edge is a position in the sorted rows where a new key begins.
     edges = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
     size, parts = len(ordered), (validation.folds or 2) + bool(validation.folds and validation.time)
     if parts > len(edges) + 1 and not flexible:
@@ -64,7 +67,7 @@ def keyed_parts(
 
 
 def horizon_parts(rows: Rows, validation: Validation) -> tuple[Callable[[Batch], Ints], int]:
-    """Each row's part, and the number of parts. All but the first are stretches of `horizon`.
+    """Works like `keyed_parts`, and makes every part but the first a stretch of `horizon`.
 
     The last stretch ends at the latest time. A stretch that has no rows is left out.
     """
@@ -91,7 +94,7 @@ def horizon_parts(rows: Rows, validation: Validation) -> tuple[Callable[[Batch],
 
 
 def _nearest(edges: Ints, wanted: Floats) -> Ints:
-    """The nearest edge to each wanted place, moved on where two would take the same."""
+    """Returns the nearest edge to each wanted position, and never the same edge twice."""
     places, steps = ((edges[1:] + edges[:-1]) / 2).searchsorted(wanted), np.arange(len(wanted))
     rising = np.maximum.accumulate(places - steps).clip(0, len(edges) - len(wanted)) + steps
     return np.asarray(edges[rising])

@@ -1,4 +1,4 @@
-"""Picks the degree and strength that do best on rows that they were not fitted to."""
+"""Picks the degree and the penalty strength that have the lowest validation cost."""
 
 import math
 from dataclasses import dataclass
@@ -20,14 +20,14 @@ from app.core.selection.grid import Choice, up_to
 class Selection:
     best: Choice
     candidates: list[Candidate]
-    # The judged rows under the best choice, and its cost there under this family.
+    # These are the best choice's out-of-sample fitted values, and their cost under `family`.
     fitted: FittedValues
     cost: float
     family: Family | None
 
     def evaluate(self, family: Family) -> tuple[Metrics, FittedValues]:
         fitted = self.fitted if family.quadratic else self.fitted.kept(family.outputs())
-        # To the last digit, it is the candidate's cost.
+        # The candidate's cost is reused, so that the two reported figures agree in every digit.
         exact = {"cost": self.cost} if family == self.family else {}
         return family.metrics(fitted).model_copy(update=exact), fitted
 
@@ -59,7 +59,7 @@ def _cost(trials: list[Trial], choice: Choice) -> float:
 
 
 def _best(costs: dict[Choice, float], baseline: float) -> Choice | None:
-    """Of the choices whose costs differ only by rounding, the simplest."""
+    """Returns the choice of lowest cost. The simplest wins a tie within rounding error."""
     usable = {choice: cost for choice, cost in costs.items() if math.isfinite(cost)}
     good = min(usable.values(), default=0) * (1 + 1e-10) + 1e-24 * baseline
     tied = [choice for choice, cost in usable.items() if cost <= good]
@@ -67,9 +67,9 @@ def _best(costs: dict[Choice, float], baseline: float) -> Choice | None:
 
 
 def _has_no_minimum(validation: CrossValidation, choice: Choice) -> bool:
-    """Whether its features separate all the rows. Then they did so in some fold."""
-    in_doubt = validation.plan.spec.searches and validation.response.family.separable
-    if choice.strength or not (in_doubt and validation.grid.failure):
+    """Whether the choice's features separate all the rows. It is checked only if a fold failed."""
+    may_separate = validation.plan.spec.searches and validation.response.family.separable
+    if choice.strength or not (may_separate and validation.grid.failure):
         return False
     try:
         estimate(

@@ -1,4 +1,4 @@
-"""The rows numbered 0, 1, 2, … class by class, at random within runs of neighbours."""
+"""Numbers the rows 0, 1, 2, … class by class, in a random order within runs of adjacent rows."""
 
 from collections.abc import Callable
 
@@ -19,12 +19,13 @@ def shuffled_numbers(rows: Rows, classes: Category | None, seed: int) -> Callabl
     else:
         count = len(classes.levels)
         sizes = np.array(rows.map(lambda b: np.bincount(classes.codes(b), minlength=count)))
-    # [chunk, class]: how many rows of that class come before that chunk. The last row has all.
+    # `before[chunk, class]` counts that class's rows in earlier chunks. Its last row has the
+    # totals.
     before = np.pad(sizes.cumsum(axis=0), ((1, 0), (0, 0)))
     totals = before[-1]
 
     def shuffled(own: int, start: int, stop: int) -> Ints:
-        """Where these of one class's rows go, among that class's."""
+        """Returns the shuffled ranks, within the class `own`, of its rows `start` to `stop`."""
         first = start - start % _RUN
         runs = [
             at + np.random.default_rng([seed, at, own]).permutation(min(_RUN, totals[own] - at))

@@ -1,4 +1,4 @@
-"""The rows cut into parts that judge each other: at random, by time or by group."""
+"""Cuts the rows into parts for training and validation: at random, by time or by group."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,17 +16,17 @@ from app.core.table import Ints
 
 @dataclass(frozen=True)
 class Split:
-    """A row's part is computed from the row, so no labels need be stored."""
+    """A partition of the rows. A row's part is computed when needed, so no labels are stored."""
 
     part_of: Callable[[Batch], Ints]
     parts: int
-    # Whether a part is judged by a fit on those before it, and not on all the others. A holdout is
-    # the second of two such parts.
+    # If this is set, a part validates a fit on the earlier parts only, and not on all the others. A
+    # holdout is the second of two ordered parts.
     ordered: bool
 
     @property
     def validation_parts(self) -> range:
-        """In order, the fit on the most rows comes first."""
+        """The parts that validate a fit. If they are ordered, the largest fit comes first."""
         return range(self.parts - 1, 0, -1) if self.ordered else range(self.parts)
 
     def fitted_for(self, part: int) -> Selector:
@@ -45,7 +45,7 @@ class Split:
 
 
 def split_of(plan: Plan, rows: Rows, classes: Category | None) -> Split:
-    """Into the run's folds, or its holdout."""
+    """Splits the rows into the run's folds, or into its training rows and its holdout."""
     validation, seed = plan.spec.validation, plan.spec.seed
     assert validation is not None
     if validation.time is None and validation.group is None:
@@ -67,8 +67,10 @@ def random_split(
     folds: int | None,
     holdout: float | None = None,
 ) -> Split:
-    """Dealing by shuffled numbers, as one deals cards, gives every part its even share of each
-    class and of each stretch of a sorted file."""
+    """Splits the rows by stratified systematic sampling of their shuffled numbers.
+
+    Every part gets its even share of each class, and of each stretch of a sorted file.
+    """
     numbers_of = shuffled_numbers(rows, classes, seed)
 
     def part_of(batch: Batch) -> Ints:

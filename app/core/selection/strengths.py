@@ -1,4 +1,4 @@
-"""Penalty strengths that come from the data: the range for "auto", and a network's own ridge."""
+"""Derives penalty strengths from the data: the grid for "auto", and a network's own ridge."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ def _penalty(
     if spec.penalty is not None:
         l1_share, l2_share = _shares(spec)
         l1, l2 = (strength or 0) * l1_share, (strength or 0) * l2_share
-        # Any less would leave it to rounding how collinear features share their effect.
+        # Under a weaker ridge, rounding would decide how collinear features share their effect.
         least = 1e-22 * problem.null.ridge_unit if l2 and not problem.reduced.kept.all() else 0
         return Penalty(l1, max(l2, least), priors)
     if not isinstance(spec.featurizer, Learned):
@@ -35,11 +35,11 @@ def _penalty(
     # A network's units are nearly collinear, and can separate any classes.
     if not problem.family.quadratic:
         return Penalty(l2=problem.null.ridge_unit / problem.r_factor.rows)
-    return Penalty(l2=_likeliest_ridge(problem))
+    return Penalty(l2=_marginal_likelihood_ridge(problem))
 
 
 def automatic_strengths(spec: RunSpec, problem: Problem) -> list[float]:
-    """Evenly on a log scale, from one that leaves next to nothing to one that barely acts."""
+    """Returns a log-spaced grid, from a strength that removes nearly all effects to a tiny one."""
     (l1_share, l2_share), unit = _shares(spec), problem.null.ridge_unit
     strongest, weakest = 1e3 * unit, 1e-6 * unit
     if l1_share:
@@ -48,13 +48,13 @@ def automatic_strengths(spec: RunSpec, problem: Problem) -> list[float]:
         # With centred features, an L1 penalty as strong as the steepest slope zeroes them all.
         slopes = np.abs(gradient.reshape(form.outputs, -1)[:, problem.intercept : form.columns])
         steepest = float(slopes.max(initial=0)) or 1.0
-        # That is in the target's units, but the L2 part has none.
+        # That strength is in the target's units, whereas the L2 part's strength has no units.
         strongest = 1.01 * steepest / l1_share
         weakest = min(1e-4 * steepest, 1e-4 * unit if l2_share else np.inf)
     if not problem.family.quadratic:
         strengths = np.geomspace(strongest, weakest, 20)
     else:
-        # Powers of an input far from zero are so alike that they may want far less still.
+        # Powers of an input far from zero are nearly collinear, and may need far weaker penalties.
         strengths = np.append(
             np.geomspace(strongest, weakest, 95), weakest / 100.0 ** np.arange(1, 6)
         )
@@ -66,17 +66,23 @@ def _shares(spec: RunSpec) -> tuple[float, float]:
     return l1_ratio, 1 - l1_ratio
 
 
-def _likeliest_ridge(problem: Problem) -> float:
-    """The strength under which the targets are likeliest, if coefficients and noise are normal."""
+def _marginal_likelihood_ridge(problem: Problem) -> float:
+    """Returns the ridge strength λ that maximizes the marginal likelihood (empirical Bayes).
+
+    Let s be the features' singular values, b the target along their left singular vectors, and e
+    the least-squares residual. With the noise variance profiled out, λ minimizes
+
+        n·log(Σ b²/(1 + s²/λ) + ‖e‖²) + Σ log(1 + s²/λ).
+    """
     loss, start = parametrize(problem, Auto(), Penalty(l2=1)).squared_error, int(problem.intercept)
     r_factor, strengths = problem.r_factor, np.geomspace(1e2, 1e-10, 49)[:, None]
     unit = r_factor.spread(problem.intercept) / r_factor.weight**0.5 or 1.0
     left, singular, _ = np.linalg.svd(loss.a[start:, start:], full_matrices=False)
     along = loss.b[start:] @ left
-    rest = length(
+    residual_norm = length(
         np.append(loss.b[start:] - left @ along, r_factor.residual_norm / r_factor.weight**0.5)
     )
     inflation = 1 + singular**2 / strengths
-    misfit = ((along / unit) ** 2 / inflation).sum(axis=1) + (rest / unit) ** 2
-    surprise = (r_factor.rows - start) * np.log(misfit) + np.log(inflation).sum(axis=1)
-    return float(strengths[np.nan_to_num(surprise).argmin(), 0])
+    misfit = ((along / unit) ** 2 / inflation).sum(axis=1) + (residual_norm / unit) ** 2
+    criterion = (r_factor.rows - start) * np.log(misfit) + np.log(inflation).sum(axis=1)
+    return float(strengths[np.nan_to_num(criterion).argmin(), 0])
