@@ -55,7 +55,7 @@ class ValueCounts(Result, frozen=True):
     exact: bool
 
 
-class Dataset(Result, frozen=True):
+class Dataset(Result, frozen=True, omit_defaults=False):
     id: str
     name: str | None
     extends: str | None

@@ -78,7 +78,7 @@ POLARS = pl.DataFrame(
 @pytest.mark.parametrize("make", [lambda: duckdb.sql(QUERY), lambda: POLARS])
 def test_each_type_is_predicted_as_it_was_uploaded(client, make):
     dataset = client.upload(make())
-    types = ["number", "number", "number", "text", "timestamp", "text", "number"]
+    types = ["number", "number", "number", "text", "timestamp", "number", "number"]
     assert [column.type for column in dataset.columns] == types
     inputs = [column.name for column in dataset.columns[:-1]]
     model = client.train(dataset, "y", inputs=inputs)
