@@ -46,6 +46,8 @@ class Reading(BaseModel):
     inferred: bool = _unless_empty(False)
     """Whether numbers were taken for dates without being stated as such. A run that uses such a
     column only as a number gets the numbers that the file holds."""
+    date_format: NumericDateFormat | None = _unless_empty(None)
+    """For such numbers, their format. It lets `/predict` take a date in quotes as well."""
     missing: tuple[str, ...] = _unless_empty(())
     """The values that the user named as missing."""
     gaps: tuple[str, ...] = _unless_empty(())

@@ -102,7 +102,9 @@ def with_stored_numbers(table: Table, names: Collection[str]) -> Table:
     columns, changed = [], {}
     for column in table.columns:
         if column.name in names:
-            own, wanted = changed[column.name] = _own(column), retype.as_written(_own(column))
+            own = _own(column)
+            wanted = retype.as_written(own).model_copy(update={"date_format": own.format})
+            changed[column.name] = own, wanted
             days = np.array([column.min, column.max, column.mean], float)
             low, high, mean = map(finite, retype.written_values(days, own).tolist())
             whole = all(end is not None and end % 1 == 0 for end in (low, high))

@@ -1,7 +1,7 @@
 """The pages of datasets: changing columns, following notes, and adding rows."""
 
 from tests.dashboard.using import PHONE, control, drop, expect, follow, heading, press
-from tests.support import body, eventually, unique, upload
+from tests.support import body, eventually, train, unique, upload
 
 SURVEY = "zip,rating,shop,sqft\n" + "".join(
     f"{98010 + n},{99 if n < 2 else n % 5},{'ab?'[n % 3]}x,{'n.v.' if n == 3 else 500 + n}\n"
@@ -123,3 +123,16 @@ def test_appends_can_be_told_apart(visit, service, api):
     rows = region(visit(service), "Datasets").get_by_role("row").filter(has_text=name)
     expect(rows.first).to_contain_text(f"{name}{second['id'][:8]}adds rows to {first['id'][:8]}")
     expect(rows.last).to_contain_text(f"older{first['id'][:8]}uploaded")
+
+
+def test_times_and_durations_are_shown_and_typed_as_written(visit, service, api):
+    rows = [f"{n + 8:02}:09,{n % 3 + 1}h 25m,{n}\n" for n in range(9)]
+    dataset = upload(api, "".join(["departs,flight,y\n", *rows]))
+    page = visit(service, f"#/datasets/{dataset['id']}")
+    expect(region(page, "Rows").get_by_role("row").nth(1)).to_contain_text("08:091h 25m")
+    page.goto(f"{service.url}/#/models/{train(api, dataset, 'y')['model']}/predict")
+    expect(page.locator("main")).to_contain_text("Seen: 08:09 to 16:09")
+    expect(control(page, "flight")).to_have_value("1h 25m")
+    control(page, "departs").fill("10:39")
+    press(page, "Predict")
+    expect(page.locator("output")).to_contain_text("2.5")

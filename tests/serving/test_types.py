@@ -148,7 +148,8 @@ def test_an_inferred_date_is_its_number_unless_used_as_a_date(api, log, spec, sl
     model = body(api.get(f"/models/{name}"))
     assert model["coefficients"][1]["estimate"] == pytest.approx(slope)
     row = {"timestamp": LOG["timestamp"][11], "date": LOG["date"][11]}
-    assert predict(api, name, [row])["predictions"] == pytest.approx([5.11], abs=0.01)
+    rows = [row, body(api.get(f"/datasets/{log['id']}/rows"))["rows"][11]]
+    assert predict(api, name, rows)["predictions"] == pytest.approx([5.11] * 2, abs=0.01)
     found = body(api.post(f"/models/{name}/evaluate", json={"dataset": log["id"]}))
     assert found["metrics"]["rmse"] == pytest.approx(model["metrics"]["rmse"], abs=1e-9)
 

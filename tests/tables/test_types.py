@@ -103,6 +103,8 @@ def test_dates_stored_as_numbers(read, derived, name, number, moment):
     [
         ("t", [1672617600, 1672621200], True),
         ("date", [20240131, 0], True),
+        ("timestamp", [500000000, 600000000], True),
+        ("budget", [500000000, 600000000], False),
         ("customer_id", [1672617600, 1672621200], False),
         ("salary", [45306, 45307], False),
         ("response_time", [1672617600, 1672621200], False),
@@ -269,6 +271,12 @@ def test_a_remedy_leaves_the_note_about_other_columns(read, derived):
     assert (note.columns, note.remedy.missing) == ({"b": "-999"}, {"b": ["-999"]})
     assert "'a'" not in note.detail
     assert dataset.types["c"] == "number"
+
+
+def test_a_derived_dataset_has_one_note_of_a_kind(read, derived):
+    dataset = derived(read("a,b\n1kg,2m\n2kg,3m\n3kg,4ft\n"), types={"b": "number"})
+    notes = [note.columns for note in dataset.stored.notes if note.code == "unit_dropped"]
+    assert notes == [{"a": "'kg'", "b": "'m'"}]
 
 
 def test_a_filter_sees_the_new_types_and_joins_the_parts(read, derived, storage):

@@ -68,6 +68,20 @@ export function timestamp(iso) {
   return iso.replace(/T00:00:00(\.0+)?Z$/, "");
 }
 
+/** A time of day (in hours) or a duration (in seconds) as a file would write it, or else null. */
+export function clockText(value, format) {
+  const scale = { time_of_day: 3600, duration: 1 }[format];
+  if (!scale || typeof value !== "number" || value < 0) return null;
+  const total = Math.round(value * scale * 1000) / 1000;
+  const [hours, minutes, seconds] = [total / 3600, (total / 60) % 60, total % 60];
+  const parts = [Math.floor(hours), Math.floor(minutes), Number(seconds.toFixed(3))];
+  if (format === "duration") {
+    return parts.flatMap((part, at) => (part ? part + "hms"[at] : [])).join(" ") || "0s";
+  }
+  const shown = seconds ? parts : parts.slice(0, 2);
+  return shown.map((part) => (part < 10 ? `0${part}` : part)).join(":");
+}
+
 /** `not_converged` is "Not converged". */
 export function sentenceCase(code) {
   return code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");

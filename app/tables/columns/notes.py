@@ -157,14 +157,32 @@ def _note(code: str, columns: dict[str, str], missing: dict[str, list[str]]) -> 
     return DatasetNote(code, detail, columns, remedy)
 
 
+def joined(notes: Iterable[DatasetNote]) -> list[DatasetNote]:
+    """Merges the notes that have the same code and are about different columns."""
+    merged: list[DatasetNote] = []
+    for note in dict.fromkeys(notes):
+        for place, other in enumerate(merged):
+            is_alike = other.code == note.code and other.columns and note.columns
+            if is_alike and other.columns.keys().isdisjoint(note.columns):
+                missing = _missing_of(other) | _missing_of(note)
+                merged[place] = _note(note.code, {**other.columns, **note.columns}, missing)
+                break
+        else:
+            merged.append(note)
+    return merged
+
+
+def _missing_of(note: DatasetNote) -> dict[str, list[str]]:
+    return note.remedy.missing if note.remedy else {}
+
+
 def without_columns(note: DatasetNote, names: Collection[str]) -> DatasetNote | None:
     """Returns what is left of a note once it no longer applies to these columns."""
     if not note.columns:  # Earlier releases named the columns only in the detail.
         is_stale = note.code in (*_DETAILS, "serial_dates", "numbers_with_units")
         return None if is_stale and any(quoted(name) in note.detail for name in names) else note
     columns = {name: found for name, found in note.columns.items() if name not in names}
-    missing = note.remedy.missing if note.remedy else {}
-    missing = {name: codes for name, codes in missing.items() if name in columns}
+    missing = {name: codes for name, codes in _missing_of(note).items() if name in columns}
     return _note(note.code, columns, missing) if columns else None
 
 
@@ -207,6 +225,10 @@ def about_numbers(
     ends = np.array([(one.min, one.max) for one in large]).reshape(-1, 2)
     for format in numeric_dates.NUMERIC_DATE_FORMATS if large else ():
         is_likely = numeric_dates.are_likely(ends, format, is_birth=True)
+        if format == "unix_seconds":
+            # Under a date's name, the years from 1973 to 1989 deserve a note too.
+            is_early = (ends[:, 1] >= 1e8) & (ends[:, 1] < 1e9)
+            is_likely[:, 1] |= is_early & [one.is_date_or_time for one in hints]
         for place in np.flatnonzero(is_likely[:, 1]).tolist():
             # Under a date's name, the least value may be a code for a gap, such as 0.
             is_suggestive = is_likely[place, 0] and format not in numeric_dates.SHORT_FORMATS

@@ -221,7 +221,7 @@ class _Changes:
         plan = self._plan
         findings = [*notes.about_cells(plan.surveys, plan.readings, self._source, self.stated)]
         findings += notes.about_numbers(changed, profiles, self.stated)
-        return list(dict.fromkeys([*filter(None, kept), *notes.notes_of(findings)]))
+        return notes.joined([*filter(None, kept), *notes.notes_of(findings)])
 
 
 def _with_codes(reading: Reading, codes: Iterable[str], name: str) -> Reading:

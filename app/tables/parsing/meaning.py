@@ -12,7 +12,7 @@ import numpy as np
 
 from app.core.errors import quoted
 from app.core.formula.expressions import spell_number
-from app.core.numeric_dates import to_days
+from app.core.numeric_dates import to_days, to_numbers
 from app.core.reading import ColumnType, Reading
 from app.core.table import Floats, Labels
 from app.tables.parsing import dates, numbers, units
@@ -60,6 +60,8 @@ def read_value(cell: str, reading: Reading) -> float | None:
         value = _read_timestamp(cell, reading)
     elif reading.format:
         value = TIME_FORMATS[reading.format].parse(cell)
+    elif reading.date_format and (days := dates.parse_timestamp(cell)) is not None:
+        value = float(to_numbers(np.array(days), reading.date_format))
     else:
         bare = units.without_unit(cell, reading.unit) if reading.unit else cell
         value = _read_number(bare, reading) if bare else math.nan

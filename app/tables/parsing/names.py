@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 # Each pattern is searched for in the name's words, which are in lower case and joined by spaces.
 _DATE = re.compile(
-    r"\b(dates?|datetime|timestamp|datum|fecha|dt|ds|dob|birthday|ymd|yyyymm\w*)\b"
+    r"\b(dates?|datetime|timestamp|datum|fecha|dt|ds|dob|birthday|ymd|yyyymm\w*|yearmonth)\b"
     r"|\b(?!(up|vali|candi|man|accommo|conso?li|liqui|se)date\b)[a-z]+date\b|\bdate[a-z]{2,}"
     r"|\b(day|month|period|when|created|updated|modified)$|\w (at|on)$"
 )

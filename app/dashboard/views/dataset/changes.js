@@ -63,7 +63,7 @@ async function valuesTable(dataset, column, ticked) {
       onchange: ({ target }) => ticked[target.checked ? "add" : "delete"](String(value)),
     });
   const columns = [
-    { title: "Value", cell: ({ value }) => cellText(value, column.type) },
+    { title: "Value", cell: ({ value }) => cellText(value, column) },
     { title: exact ? "Rows" : "Rows, at least", kind: "number", cell: (one) => number(one.rows) },
     { title: "Share", kind: "number", cell: (one) => percent(one.rows / dataset.rows) },
     column.type !== "boolean" && { title: "Missing", cell: tick },

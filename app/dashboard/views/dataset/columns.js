@@ -1,7 +1,15 @@
 // The table of a dataset's columns, with the way that each was read.
 
 import { h } from "../../lib/dom.js";
-import { cellNumber, count, NONE, number, percent, sentenceCase } from "../../lib/format.js";
+import {
+  cellNumber,
+  clockText,
+  count,
+  NONE,
+  number,
+  percent,
+  sentenceCase,
+} from "../../lib/format.js";
 import { badge, button } from "../../parts/page.js";
 import { browsableTable } from "../../parts/table.js";
 import { changeColumn } from "./changes.js";
@@ -67,7 +75,8 @@ function readingText({ decimal, formatted, sign, date_order: order, zone, format
 function figure(column, name) {
   const value = column[name];
   if (value === null || column.type === "boolean") return NONE;
-  return column.type === "timestamp" ? value.slice(0, 10) : cellNumber(value);
+  if (column.type === "timestamp") return value.slice(0, 10);
+  return clockText(value, column.reading?.format)?.replace(/\.\d+/, "") ?? cellNumber(value);
 }
 
 /** For numbers and times, where the mean lies in the range: far to one side means skew. */

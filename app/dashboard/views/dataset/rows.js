@@ -2,7 +2,7 @@
 
 import { get, Problem } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
-import { number, timestamp } from "../../lib/format.js";
+import { clockText, number, timestamp } from "../../lib/format.js";
 import { remember } from "../../lib/routes.js";
 import { form, submitButton, textInput } from "../../parts/form.js";
 import { card, errorNotice } from "../../parts/page.js";
@@ -21,7 +21,7 @@ export async function rowsCard(dataset, firstRow, signal) {
     ...shown.map((column) => ({
       title: h("span", {}, column.name),
       kind: column.type === "number" && "number",
-      cell: ({ values }) => cellText(values[column.name], column.type),
+      cell: ({ values }) => cellText(values[column.name], column),
     })),
   ];
   let latest = null;
@@ -64,8 +64,9 @@ function jumpForm(last, move) {
   return form(jump, { class: "stack" }, h("div", { class: "row" }, input, submitButton("Go", "")));
 }
 
-export function cellText(value, type) {
+export function cellText(value, { type, reading }) {
   if (value === null) return h("span", { class: "gap" }, "missing");
   if (type === "timestamp") return timestamp(value);
-  return type === "text" ? h("span", { class: "clipped", title: value }, value) : String(value);
+  if (type === "text") return h("span", { class: "clipped", title: value }, value);
+  return clockText(value, reading?.format) ?? String(value);
 }

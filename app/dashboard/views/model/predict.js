@@ -3,7 +3,7 @@
 import { get, send } from "../../lib/api.js";
 import { hasIntervals, levelsOf, modelRef } from "../../lib/describe.js";
 import { fill, h } from "../../lib/dom.js";
-import { count, timestamp } from "../../lib/format.js";
+import { clockText, count, timestamp } from "../../lib/format.js";
 import { objectOption } from "../../lib/routes.js";
 import { curlBlock } from "../../parts/code.js";
 import { field, form, numberOrText, select, submitButton, textInput } from "../../parts/form.js";
@@ -98,7 +98,7 @@ function inputControl(input, value) {
   const hasCommas = reading?.formatted && reading.decimal === ",";
 
   function text(one) {
-    const plain = String(one ?? "");
+    const plain = clockText(one, reading?.format) ?? String(one ?? "");
     if (typeof one === "number" && hasCommas) return plain.replace(".", ",");
     // Without its Z, midnight would be a time with no zone, which such a model refuses.
     return type === "timestamp" && reading?.zone !== "offset" ? timestamp(plain) : plain;
@@ -123,8 +123,9 @@ function inputControl(input, value) {
 }
 
 /** `text(value)` writes a value as the field takes it, so that a hint can be copied into it. */
-function seenHint({ min, max, earliest, latest, levels }, text) {
-  const short = (value) => (Number.isInteger(value) ? value : Number(value.toPrecision(7)));
+function seenHint({ min, max, earliest, latest, levels, reading }, text) {
+  const short = (value) =>
+    Number.isInteger(value) || reading?.format ? value : Number(value.toPrecision(7));
   if (earliest) return `Seen: ${text(earliest)} to ${text(latest)}`;
   if (min !== undefined) return `Seen: ${text(short(min))} to ${text(short(max))}`;
   return levels && `Seen: ${count(levels.length, "level")}, such as ${levels[0]}`;
