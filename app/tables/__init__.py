@@ -1,4 +1,4 @@
-"""Bytes to typed columns, and dataset files on disk or S3. Everything here is synchronous."""
+"""Reads files into typed columns, and stores them on disk or S3. Everything here is synchronous."""
 
 from app.tables.batches import Batch, read_as
 from app.tables.datasets.derive import derive

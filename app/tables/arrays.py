@@ -1,4 +1,4 @@
-"""Small bridges between Arrow and numpy."""
+"""Converts between Arrow and numpy arrays, and works on the raw bytes of strings."""
 
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ from app.core.table import Floats, Ints, Mask
 # A column's Arrow type is known only when it is read.
 Array: TypeAlias = Any
 
-# Short columns are worked on together, as many cells at a time as the processor's cache holds.
+# Short columns are processed together, in blocks of cells that fit the processor's cache.
 BLOCK_CELLS = 1 << 17
 _BLOCK = 1 << 18
 _DOUBLE = pa.float64()
@@ -22,7 +22,7 @@ _TO_DOUBLE = pc.CastOptions.unsafe(_DOUBLE)
 
 
 def to_floats(numbers: Array) -> Floats:
-    """The nearest doubles, with NaN for a null."""
+    """Returns the nearest doubles, with NaN for a null."""
     doubles = numbers if numbers.type == _DOUBLE else _CAST.call([numbers], _TO_DOUBLE)
     return np.asarray(doubles.to_numpy(zero_copy_only=False), np.float64)
 
@@ -41,7 +41,7 @@ def matches(cells: Array, pattern: str) -> Mask:
 
 
 def string_bytes(cells: Array) -> tuple[NDArray[np.uint8], Ints]:
-    """The bytes of a string array and its offsets: cell i is `data[offsets[i]:offsets[i + 1]]`."""
+    """Returns a string array's bytes and offsets. Cell i is `data[offsets[i]:offsets[i + 1]]`."""
     _, offset_buffer, data_buffer = cells.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32, len(cells) + 1, 4 * cells.offset)
     data = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
@@ -49,7 +49,7 @@ def string_bytes(cells: Array) -> tuple[NDArray[np.uint8], Ints]:
 
 
 def keep_bytes(cells: Array, wanted: bytes) -> Array:
-    """The strings with all other bytes taken out: many times faster than a regular expression."""
+    """Deletes all other bytes from the strings, many times faster than a regular expression."""
     data, offsets = string_bytes(cells)
     kept = among(data, wanted)
     before = np.zeros(len(data) + 1, np.int32)
@@ -69,26 +69,26 @@ def positions(data: bytes, character: str) -> Ints:
 
 
 def count(data: bytes, character: str, end: int) -> int:
-    """Like `bytes.count`, but faster, and other threads can run meanwhile."""
+    """Counts a character faster than `bytes.count` does, and lets other threads run meanwhile."""
     return sum(int(np.count_nonzero(mask)) for _, mask in _search(data, character, end))
 
 
 def _search(data: bytes, character: str, end: int) -> Iterator[tuple[int, Mask]]:
-    """In blocks, so that the masks stay in the processor's cache."""
+    """Searches block by block, so that the masks stay in the processor's cache."""
     codes = np.frombuffer(data, np.uint8, end)
     for start in range(0, end + 1, _BLOCK):
         yield start, codes[start : start + _BLOCK] == ord(character)
 
 
 def strings_from(data: NDArray[np.uint8], offsets: Ints, valid: Mask | None = None) -> Array:
-    """The inverse of `string_bytes`, with nulls where `valid` does not hold. Nothing is copied."""
+    """Reverses `string_bytes` without a copy. A cell is null where `valid` is false."""
     bits = None if valid is None else np.packbits(valid, bitorder="little")
     buffers: list[Any] = [x if x is None else pa.py_buffer(x.data) for x in (bits, offsets, data)]
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
 def swap_marks(cells: Array) -> Array:
-    """Commas for points, and points for commas. Their codes differ in one bit."""
+    """Swaps commas and points, whose codes differ in one bit."""
     data, offsets = string_bytes(cells)
     bit = ord(",") ^ ord(".")
     is_mark = (data | bit) == ord(".")
@@ -104,7 +104,7 @@ def is_ascii(cells: Array) -> bool:
 
 
 def examples(cells: Array, where: Mask, most: int = 5) -> tuple[str, ...]:
-    """The first few cells where the mask holds, cut short."""
+    """Returns the first few cells where the mask is true, cut to 100 characters."""
     return tuple(cells[int(index)].as_py()[:100] for index in np.flatnonzero(where)[:most])
 
 

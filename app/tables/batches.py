@@ -1,4 +1,4 @@
-"""A file read as a model's inputs, one row out for each row in."""
+"""Reads a file as a model's inputs, with one row out for each row in."""
 
 from collections import defaultdict
 from collections.abc import Collection, Generator, Mapping, Sequence
@@ -41,11 +41,11 @@ _STYLES = {
 
 @dataclass(frozen=True)
 class Batch:
-    # All of the input's columns as they were sent, with the same schema in every batch.
+    # These are all the file's columns as they were sent, with the same schema in every batch.
     cells: pa.RecordBatch
-    # The wanted columns by the model's names, with NaN or -1 for gaps.
+    # The frame has the inputs under the model's names, with NaN or -1 for gaps.
     frame: Frame
-    # By row in this batch, a message that says why the row's values in `frame` are not to be used.
+    # A row that cannot be predicted has a message here, under its position in this batch.
     unreadable: dict[int, str]
 
 
@@ -53,7 +53,7 @@ class Batch:
 class _Loaded:
     table: pa.Table
     columns: Mapping[str, Cells]
-    # By row, what is wrong with its length.
+    # A row with the wrong number of cells has a message here.
     ragged: Mapping[int, str]
 
 
@@ -61,30 +61,30 @@ class _Loaded:
 class _Surveyed:
     surveys: dict[str, Survey] = field(default_factory=dict)
     types: dict[str, set[pa.DataType]] = field(default_factory=lambda: defaultdict(set))
-    # The pieces' largest values in each style, for the columns that had per cent signs.
+    # For columns that had per cent signs, this lists each piece's largest value in each style.
     sizes: dict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
-    # The piece itself, if the file has just one.
+    # A file of one piece keeps it here, so that it is not read twice.
     only: _Loaded | None = None
 
 
 @dataclass(frozen=True)
 class _Wanted:
-    """One of a model's inputs: its column in the file, and how that is read."""
+    """One of a model's inputs, with its column in the file and the reading of that column."""
 
     input: Input
     column: str
     reading: Reading
-    # Why the column's numbers that have no sign are not on the input's scale.
+    # If numbers with no per cent sign are not on the input's scale, this says why.
     unsigned: str | None
 
 
 def read_as(
     body: Body, options: ReadOptions, inputs: Sequence[Input], *, max_bytes: int
 ) -> Generator[Batch, None, None]:
-    """Batches of rows; a file with a header alone gives one empty batch.
+    """Yields batches of rows. A file with only a header gives one empty batch.
 
-    The whole file is surveyed before the first batch, since its last cell may settle how its first
-    is read. So every refusal comes from the first `next`, before an answer has begun.
+    The whole file is surveyed before the first batch, as its last cell may settle how its first is
+    read. So every refusal comes from the first `next`, before an answer has begun.
     """
     with ExitStack() as stack:
         upload = stack.enter_context(closing(Upload(body, max_bytes)))
@@ -106,7 +106,7 @@ def read_as(
 
 
 def _known(inputs: Sequence[Input], names: Collection[str]) -> dict[str, Reading]:
-    """By the file's own spelling of each name."""
+    """Returns the inputs' readings, under the file's own spelling of each name."""
     return {
         name: one.reading or Reading(type=one.type)
         for one in inputs
@@ -117,12 +117,15 @@ def _known(inputs: Sequence[Input], names: Collection[str]) -> dict[str, Reading
 def _load(
     table: pa.Table, options: ReadOptions, inputs: Sequence[Input], names: Collection[str] = ()
 ) -> _Loaded:
-    """With the `names` of all the file's columns, only the inputs are read."""
+    """Reads the piece's cells.
+
+    If `names` lists all the file's columns, it reads only the inputs.
+    """
     ragged, sound = {}, table
     if ROW_FAULT in table.column_names:
         faults, table = table[ROW_FAULT], table.drop_columns(ROW_FAULT)
         ragged = {row: text for row, text in enumerate(faults.to_pylist()) if text}
-        # Such a row's cells may lie in the wrong columns, so they are no evidence about any.
+        # A ragged row's cells may lie in the wrong columns, so the survey ignores them.
         rows: Array = pa.array(np.arange(len(table)), mask=faults.is_valid().to_numpy())
         sound = table.take(rows)
     known = _known(inputs, dict.fromkeys(names or table.column_names))
@@ -159,7 +162,7 @@ def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
 
 
 def _conform(table: pa.Table, names: Collection[str]) -> pa.Table:
-    """With gaps for the columns that only other pieces have."""
+    """Selects these columns, with gaps for any that only other pieces have."""
     present = set(table.column_names)
     return pa.table(
         {name: table[name] if name in present else pa.nulls(len(table)) for name in names}
@@ -236,7 +239,7 @@ def _read_values(cells: Cells, reading: Reading) -> Floats:
 def _unread_cells(
     cells: Cells, values: Floats, wanted: _Wanted, options: ReadOptions
 ) -> dict[int, str]:
-    """The cells that gave no value, although they are not blank or marked as missing."""
+    """Describes, by row, the cells that gave no value though they are not blank or missing."""
     rows = np.flatnonzero(np.isnan(values))
     if len(rows) == cells.array.null_count:
         return {}
@@ -252,7 +255,7 @@ def _unread_cells(
         trained = trained.model_copy(
             update={"coerced": True, "other_units": wanted.reading.other_units}
         )
-    # Where another style reads the cell, the message says which one the column is in.
+    # If another style would read the cell, the message names the column's own style.
     is_styled = np.logical_or.reduce([~np.isnan(cells.floats(one)[rows]) for one in _STYLES])
 
     @cache
@@ -269,7 +272,7 @@ def _unread_cells(
 
 
 def _conflicting_cells(cells: Cells, values: Floats, wanted: _Wanted) -> dict[int, str]:
-    """The cells that gave a value, but not one that means what those of training did."""
+    """Describes, by row, the cells whose sign, scale or time zone differs from training."""
     trained, survey = wanted.input.reading, cells.survey
     if not trained and "no_year" in survey.zones:
         trained = meaning.plain_reading("timestamp")
@@ -282,7 +285,7 @@ def _conflicting_cells(cells: Cells, values: Floats, wanted: _Wanted) -> dict[in
 
     def fault(code: int) -> str | None:
         cell = levels[code]
-        if is_typed:  # The zone is the column's, and the cell is written here in UTC.
+        if is_typed:  # A typed time is shown in UTC, so quoting it would mislead.
             return f"a time that {conflicts[0][1]}"
         cause = meaning.conflict(cell, trained)
         if not cause and not sign_of(cell) and cell.strip("+-0.,"):

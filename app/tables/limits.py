@@ -1,4 +1,4 @@
-"""The stated limits of an upload, and the size of the pieces that it is read in."""
+"""Defines the limits of an upload, and the size of the pieces that it is read in."""
 
 from app.core.errors import TooLargeError, quoted
 
@@ -30,7 +30,7 @@ def rows_per_part(columns: int) -> int:
 
 
 def rows_per_batch(columns: int) -> int:
-    """Rows to score keep their text until they are answered, so fewer are read at a time."""
+    """Rows that are being scored keep their text in memory, so fewer are read at a time."""
     rows = rows_per_part(columns)
     return max(rows // 4, min(rows, _FEW_ROWS))
 
@@ -68,5 +68,5 @@ def check_cell(size: int, column: str) -> None:
 
 
 def check_cell_count(cells: int, max_bytes: int) -> None:
-    """A cell counts as a byte at least, or a tiny sparse file could fill the disk."""
+    """Counts each cell as at least a byte, as a tiny sparse file could otherwise fill the disk."""
     check_size(cells, max_bytes, "The table")

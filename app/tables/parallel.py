@@ -1,4 +1,4 @@
-"""Working on the pieces of a file at once, while only a few are in memory."""
+"""Processes the pieces of a file in parallel, with only a few of them in memory at a time."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -17,7 +17,7 @@ _THREADS = min(3, pa.cpu_count())
 
 
 def map_in_order(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
-    """Like `map`. Once this is exhausted, closed or has raised, no work is still running."""
+    """Maps on several threads. Once this is exhausted, closed or has raised, no work is running."""
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(_THREADS, "read-table") as pool:
         for item in items:

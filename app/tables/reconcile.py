@@ -1,8 +1,7 @@
-"""A dataset as a model reads it, for judging a model on rows that were uploaded apart.
+"""Converts a dataset to a model's readings, so that the model can be judged on it.
 
-The dataset may have been read otherwise than the model's own: with other gap marks, other codes for
-missing values, or another type. Those are put right as its parts load. A column on
-another scale is refused.
+The dataset may differ from the model's own in its missing marks, its missing codes or its types.
+Those are converted as its parts load. A column on another scale is refused.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -24,7 +23,7 @@ from app.tables.parsing.missing import missing_numbers, missing_values
 def readings_of(
     response: Response, inputs: Sequence[Input], row_filter: Filter | None
 ) -> dict[str, Reading]:
-    """Of every column that judging a model reads, by name."""
+    """Returns the reading of every column that is needed to judge a model."""
     readings = {
         one.name: one.reading for one in (*inputs, *(row_filter.inputs if row_filter else ()))
     }
@@ -35,7 +34,7 @@ def readings_of(
 
 
 def check_meanings(table: Table, readings: Mapping[str, Reading], field: str) -> None:
-    """`readings` are the model's, by name. No row is read."""
+    """Refuses a column whose scale differs from the model's `readings`. No row is read."""
     for column, trained in _matched(table, readings):
         if conflict := _conflict(column, trained):
             raise InvalidError(
@@ -49,7 +48,10 @@ def check_meanings(table: Table, readings: Mapping[str, Reading], field: str) ->
 def reconciled(
     table: Table, readings: Mapping[str, Reading], field: str, takes_strays: bool = False
 ) -> Table:
-    """If it `takes_strays`, a cell that is not of its column's type in training is infinite."""
+    """Returns the table as the model's `readings` would have read it.
+
+    With `takes_strays`, a cell that does not fit its column's type in training becomes infinite.
+    """
     table = retyped(table, readings, takes_strays)
     check_meanings(table, readings, field)
     changed = {
@@ -141,7 +143,7 @@ def _strays(name: str, parts: Sequence[Part]) -> int:
 
 
 def _matched(table: Table, readings: Mapping[str, Reading]) -> list[tuple[Column, Reading]]:
-    """An absent column, or one of another type, is left for the core to refuse."""
+    """Pairs columns with their readings. The core refuses any that is absent or of another type."""
     columns = {column.name: column for column in table.columns}
     found = ((columns.get(match_name(name, columns) or ""), one) for name, one in readings.items())
     return [(column, one) for column, one in found if column and column.type == one.type]
@@ -206,7 +208,7 @@ class _ReconciledPart:
 
 
 def _profiled(column: Column, parts: Sequence[Part]) -> Column:
-    """With the gaps and the range that the column now has."""
+    """Returns the column with its gaps, range and mean measured on the converted parts."""
     missing, low, high, total = 0, np.inf, -np.inf, 0.0
     for part in parts:
         values = part.load([column.name])[column.name]

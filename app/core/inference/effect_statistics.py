@@ -1,4 +1,4 @@
-"""What a fit keeps for its effects: means, spreads, and each effect's own covariance."""
+"""Computes what a fit keeps for its effects: means, spreads, and each effect's covariance."""
 
 import math
 
@@ -13,7 +13,7 @@ from app.core.linalg.matrices import lengths_of, triangle_of
 from app.core.model.effects import Decomposition, EffectStatistics, RowEffects
 from app.core.table import Floats, Mask
 
-# A spread is taken as a difference of squares only if the mean is within so many spreads of zero.
+# A spread comes from a difference of squares only if the mean is within this many spreads of zero.
 _MOST_CANCELLED = 1e3
 # With more rows than this, the means and spreads of smooths come from a sample of half as many.
 _MEASURED_ROWS = 200_000
@@ -93,12 +93,15 @@ def _measured_means(matrix: ModelMatrix) -> Floats:
 
 
 def _spreads_from_r_factor(fit: Fit, decomposition: Decomposition) -> Floats | None:
-    """None if the R factor holds them to too few digits, or cannot tell them."""
+    """Returns each effect's standard deviation as ‖Rβ‖/√Σw, which needs no pass over the rows.
+
+    The result is None if the R factor cannot give them, or would lose too many digits.
+    """
     problem, groups = fit.problem, decomposition.groups
     if any(group.tables and (group.features or group.tables[1:]) for group in groups):
         return None
     rows, root_weight = problem.r_factor.r[problem.intercept :], problem.r_factor.weight**0.5
-    sizes = _lengths(rows, decomposition.matrix) / root_weight
+    sizes = _product_norms(rows, decomposition.matrix) / root_weight
     if fit.level_effects:
         sizes += [sum(table.spread for table in group.tables) for group in groups]
     if problem.intercept:
@@ -109,8 +112,8 @@ def _spreads_from_r_factor(fit: Fit, decomposition: Decomposition) -> Floats | N
     return np.asarray(sizes * np.sqrt(left)) if (left > _MOST_CANCELLED**-2).all() else None
 
 
-def _lengths(rows: Floats, columns: sparse.csc_array) -> Floats:
-    """Of the columns of their product. Most are one feature's, and need no product."""
+def _product_norms(rows: Floats, columns: sparse.csc_array) -> Floats:
+    """Returns the column norms of `rows` @ `columns`. A column with one entry needs no product."""
     lone = np.diff(columns.indptr) == 1
     entries, lengths = columns.indptr[:-1][lone], np.empty(len(lone))
     lengths[lone] = lengths_of(rows, 0)[columns.indices[entries]] * np.abs(columns.data[entries])
@@ -133,11 +136,11 @@ def _measured_spreads(matrix: ModelMatrix, decomposition: Decomposition) -> Floa
 
 
 def _own_roots(decomposition: Decomposition, root: Floats, undefined: Mask) -> Floats:
-    """Zeros for an effect that rests on a coefficient whose error is `undefined`."""
+    """Returns a square root of each effect's covariance, or zeros where that is undefined."""
     root = decomposition.centred(root)
-    tainted = np.isnan(decomposition.centred(np.where(undefined, np.nan, 0)))
+    is_undefined = np.isnan(decomposition.centred(np.where(undefined, np.nan, 0)))
     roots = (
-        square_root(root[group.features]).ravel() * (not tainted[group.features].any())
+        square_root(root[group.features]).ravel() * (not is_undefined[group.features].any())
         for group in decomposition.groups
     )
     return np.concatenate([np.empty(0), *roots])
@@ -148,7 +151,7 @@ def square_root(rows: Floats) -> Floats:
     size = len(rows)
     if size <= 1:
         return lengths_of(rows, 1).reshape(size, size)
-    # Turned so, rows of a triangular root end in a triangle, which needs no factoring.
-    turned = rows[::-1, rows.any(axis=0)].T[::-1]
-    turned = np.pad(turned, [(max(size + 1 - len(turned), 0), 0), (0, 0)])
-    return triangle_of(turned[-size:], turned[:-size]).T[::-1]
+    # In reverse order, the rows of a triangular root end in a triangle, which needs no factoring.
+    reversed_rows = rows[::-1, rows.any(axis=0)].T[::-1]
+    reversed_rows = np.pad(reversed_rows, [(max(size + 1 - len(reversed_rows), 0), 0), (0, 0)])
+    return triangle_of(reversed_rows[-size:], reversed_rows[:-size]).T[::-1]

@@ -36,12 +36,12 @@ _SHOWN_ROWS = 3_000
 @np.errstate(all="ignore")
 def effects_of(explaining: Explaining, limit: int | None = None) -> Effects:
     """The `limit` most important effects, or all of them."""
-    drawing = _Drawing(explaining)
-    spreads = drawing.statistics.spreads
+    builder = _EffectBuilder(explaining)
+    spreads = builder.statistics.spreads
     order = np.argsort(-spreads.ravel(), kind="stable")[:limit].tolist()
     groups = explaining.decomposition.groups
-    return drawing.answer(
-        drawing.effect(output, groups[place], [place], _MAX_POINTS // len(order))
+    return builder.answer(
+        builder.effect(output, groups[place], [place], _MAX_POINTS // len(order))
         for output, place in (divmod(one, spreads.shape[1]) for one in order)
     )
 
@@ -52,13 +52,13 @@ def combined_effect(explaining: Explaining, inputs: list[str], rows: Sample | No
 
     A model does not keep how its inputs vary together, so that is measured on the `rows`.
     """
-    drawing, groups = _Drawing(explaining), explaining.decomposition.groups
+    builder, groups = _EffectBuilder(explaining), explaining.decomposition.groups
     places = [place for place, group in enumerate(groups) if set(group.inputs) <= set(inputs)]
     features = [j for place in places for j in groups[place].features]
     group = Group(inputs, features, [table for place in places for table in groups[place].tables])
-    outputs = len(drawing.statistics.spreads)
-    return drawing.answer(
-        drawing.effect(output, group, places, _MAX_POINTS // outputs, rows)
+    outputs = len(builder.statistics.spreads)
+    return builder.answer(
+        builder.effect(output, group, places, _MAX_POINTS // outputs, rows)
         for output in range(outputs)
     )
 
@@ -72,7 +72,7 @@ class _OwnTerms(NamedTuple):
     centring: sparse.csc_array | None
 
 
-class _Drawing:
+class _EffectBuilder:
     def __init__(self, explaining: Explaining) -> None:
         predictor = self._predictor = explaining.predictor
         self._decomposition = explaining.decomposition
@@ -231,8 +231,8 @@ class _Drawing:
                 levels = np.array(group.features[len(root) :], np.intp) - self.statistics.means.size
                 own = level_errors[output, levels] ** 2 @ features[len(root) :] ** 2
                 errors = np.hypot(errors, np.sqrt(own))
-            reach = special.stdtrit(self._degrees, (1 + CONFIDENCE) / 2) * errors
-            curves += [curves[0] - reach, curves[0] + reach]
+            half_width = special.stdtrit(self._degrees, (1 + CONFIDENCE) / 2) * errors
+            curves += [curves[0] - half_width, curves[0] + half_width]
         return np.array(curves)
 
     def _own_terms(self, group: Group) -> _OwnTerms:

@@ -1,4 +1,4 @@
-"""The values of its inputs at which an effect is drawn, and the rows' share at each of them."""
+"""Chooses the grid on which an effect is drawn, and finds the rows' share at each point."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ from app.core.reports import Input
 from app.core.table import Floats, Frame, Ints, Labels, Values
 
 # A curve has this many points, a curve that repeats has more, and a side of a surface has fewer.
-_CURVE, _WAVE, _SURFACE = 100, 1_000, 24
+_CURVE, _PERIODIC_CURVE, _SURFACE = 100, 1_000, 24
 _SECONDS = 86_400
 
 
@@ -154,7 +154,7 @@ def _points(terms: Sequence[Term], inputs: int) -> int:
         for node in walk(factor.of)
         if isinstance(node, Call)
     )
-    return _WAVE if repeats else _CURVE
+    return _PERIODIC_CURVE if repeats else _CURVE
 
 
 def _levels(category: Category, terms: Sequence[Term], most: int) -> dict[Level, float]:

@@ -1,4 +1,4 @@
-"""What a model keeps about its inputs: their ranges, distributions and linear dependencies."""
+"""Computes what a model keeps about its inputs: ranges, distributions and linear dependencies."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -165,9 +165,11 @@ def identities_of(fit: Fit, inputs: Sequence[Input]) -> Identities | None:
     # New rows may be rounded. So they may miss a dependency by a small part of its features'
     # spread, or by the digits that the training rows lacked.
     spreads, sizes = (lengths_of(r_factor.r[start:], 0) for start in (problem.intercept, 0))
-    slack = (np.abs(combinations) * np.maximum(0.02 * spreads, 1e-9 * sizes)).max(axis=1)
-    slack = np.maximum(slack, np.abs(combinations) @ np.nan_to_num(r_factor.noise, posinf=0))
-    combinations /= np.where(slack > 0, slack / r_factor.weight**0.5, 1e-9)[:, None]
+    tolerance = (np.abs(combinations) * np.maximum(0.02 * spreads, 1e-9 * sizes)).max(axis=1)
+    tolerance = np.maximum(
+        tolerance, np.abs(combinations) @ np.nan_to_num(r_factor.noise, posinf=0)
+    )
+    combinations /= np.where(tolerance > 0, tolerance / r_factor.weight**0.5, 1e-9)[:, None]
     combinations = np.pad(combinations, [(0, 0), (0, fit.design.width - len(wanted))])
     return Identities(combinations, tuple(np.flatnonzero(wanted).tolist()))
 

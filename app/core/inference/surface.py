@@ -1,4 +1,4 @@
-"""The cost of a least-squares fit with two coefficients on a grid, for drawing its contours."""
+"""Evaluates the cost of a two-coefficient least-squares fit on a grid, for drawing its contours."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -78,7 +78,7 @@ def _cost(bowl: Bowl, theta: Floats) -> Floats:
 
 
 def _minimum(bowl: Bowl) -> Floats:
-    """J is a quadratic for each choice of signs, so its minimum is the least of their minima."""
+    """Minimizes the cost. It is quadratic for each choice of signs, so all nine are tried."""
     centre, slopes = np.array(bowl.centre), np.array(bowl.slopes)
     found = [centre]
     if any(bowl.l1) or any(bowl.l2):

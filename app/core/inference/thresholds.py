@@ -1,4 +1,4 @@
-"""For two classes: what each threshold would pick, and whether the probabilities come true."""
+"""Tabulates a two-class model's results at each threshold, and its calibration."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _STEPS = 100
 
 
 def class_tables(family: Binomial, scores: FittedValues) -> dict[str, Any]:
-    """`thresholds` and `calibration`, from the ranking that the metrics have made."""
+    """Returns `thresholds` and `calibration`, from the ranking that the metrics have made."""
     ranking = scores.ranking
     thresholds, edges = _thresholds(family, ranking), _bin_edges(family, ranking)
     cuts = np.concatenate([thresholds, edges])
@@ -40,7 +40,10 @@ def class_tables(family: Binomial, scores: FittedValues) -> dict[str, Any]:
 
 
 def _thresholds(family: Binomial, ranking: Ranking) -> Floats:
-    """Even steps and the model's own; and more where either class's rows are, for a rare class."""
+    """Returns each hundredth, the model's own threshold, and quantiles of each class's scores.
+
+    The quantiles matter for a rare class, whose probabilities may all lie below 0.01.
+    """
     steps = np.arange(_STEPS + 1) / _STEPS
     common = [_spaced(one.eta, _STEPS // 2) for one in (ranking.negatives, ranking.positives)]
     rounded = [
@@ -51,11 +54,14 @@ def _thresholds(family: Binomial, ranking: Ranking) -> Floats:
 
 
 def _bin_edges(family: Binomial, ranking: Ranking) -> Floats:
-    """Bins of about equal numbers of rows. Equal probabilities stay together."""
+    """Returns the edges of bins with about equal numbers of rows.
+
+    Equal probabilities share a bin.
+    """
     classes = [one.eta for one in (ranking.negatives, ranking.positives) if len(one.eta)]
     some = [_spaced(eta, 1_000) for eta in classes]
-    stand_for = [np.full(len(a), len(b) / len(a)) for a, b in zip(some, classes, strict=True)]
-    values, weights = family.positive(np.concatenate(some)), np.concatenate(stand_for)
+    sample_weights = [np.full(len(a), len(b) / len(a)) for a, b in zip(some, classes, strict=True)]
+    values, weights = family.positive(np.concatenate(some)), np.concatenate(sample_weights)
     shares = np.arange(1, CALIBRATION_BINS) / CALIBRATION_BINS
     edges = np.array([0, *(quantile_of(values, weights, share) for share in shares), np.inf])
     edges *= 1 - min(ranking.slack, 1e-9)
@@ -68,11 +74,14 @@ def _spaced(ranked: Floats, most: int) -> Floats:
 
 
 def _sums(family: Binomial, ranked: Ranked, cuts: Floats) -> Floats:
-    """Of the rows at or above each cut: their number, their weight and their weighted P."""
+    """Returns the count, weight and weighted probability of the rows at or above each cut.
+
+    The third is right only up to a constant, which cancels between two cuts.
+    """
     probabilities = family.positive(ranked.eta)
     places = probabilities.searchsorted(cuts)
     expected = probabilities if ranked.weights is None else probabilities * ranked.weights
-    # Negated, the sums below a cut differ as those above it do, and keep the digits of a small P.
+    # Summing from the smallest probability upwards keeps the digits of small ones.
     below = np.append(0, expected.cumsum())[places]
     return np.array([len(probabilities) - places, ranked.weight_from(places), -below])
 

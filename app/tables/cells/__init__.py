@@ -1,1 +1,1 @@
-"""The raw cells of a column, read in every style that fits, and the survey of what they show."""
+"""Parses the raw cells of a column in every style that fits, and surveys what they show."""

@@ -1,4 +1,4 @@
-"""One column of one piece, read in every style that fits it, with the survey of what was found."""
+"""Holds one column of one piece, parsed in every style that fits it, with its survey."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,15 +29,15 @@ class Distinct:
 class Cells:
     array: Array
     survey: Survey
-    # For each style, the values with NaN for the rest: one a level if `distinct` is set, and
-    # otherwise one a row.
+    # Each style has its values here, with NaN for a cell that it cannot read. There is a value for
+    # each level if `distinct` is set, and otherwise for each row.
     values: Mapping[str, Floats]
     distinct: Distinct | None = None
     # This marks the levels of `distinct` that are dates with two-digit years.
     has_short_year: Mask | None = None
 
     def floats(self, style: str, latest_year: int | None = None) -> Floats:
-        """A value for each row, with NaN for a gap and for a cell that the style cannot read."""
+        """Returns each row's value, with NaN for a gap or a cell that the style cannot read."""
         if style not in self.values:
             return np.full(len(self.array), np.nan)
         values = self.values[style]
@@ -50,7 +50,7 @@ class Cells:
 
 
 def trait(name: str, cells: Array, where: Mask) -> dict[str, str]:
-    """The trait with the first cell that shows it, if any does."""
+    """Returns the trait with the first cell that shows it, or nothing if no cell does."""
     return {name: examples(cells, where, 1)[0]} if where.any() else {}
 
 
@@ -67,7 +67,10 @@ def number_traits(values: Floats, cells: Array) -> dict[str, str]:
 
 
 def ambiguity_traits(kind: str, cells: Array, values: Floats, where: Mask) -> dict[str, str]:
-    """Of the cells whose value depends on the style. The times of one day are not varied."""
+    """Returns the traits of the cells whose value depends on the style.
+
+    They are "varied" if they have several values. Times on the same day count as one value.
+    """
     if not where.any():
         return {}
     some = np.floor(values[where]) if kind == "timestamp" else values[where]
@@ -85,7 +88,7 @@ def distinct_of(strings: Array) -> Distinct:
 
 
 def as_strings(array: Array) -> Array:
-    """Typed values as a person would write them: 417, not 417.0."""
+    """Spells typed values as a person would, so 417.0 becomes 417."""
     if pa.types.is_floating(array.type):
         values = to_floats(array)
         whole = (np.floor(values) == values) & (abs(values) < 2**63)

@@ -1,4 +1,4 @@
-"""Delimited rows as a matrix of where each cell lies, so that none is copied until it is used."""
+"""Indexes where each cell of delimited text lies, so that no cell is copied until it is used."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,18 +13,21 @@ from app.tables.arrays import Array, matches, strings_from
 from app.tables.parallel import map_in_order
 
 _QUOTE, _LINE_FEED, _RETURN = b'"\n\r'
-_STRETCH = 1 << 19
+_BLOCK_BYTES = 1 << 19
 
 
 @dataclass(frozen=True)
 class Grid:
     data: NDArray[np.uint8]
-    # By row and column.
+    # Each cell's byte range is held in two matrices, by row and column.
     starts: Ints
     ends: Ints
 
     def spaced(self, where: Any, kept: Mask | None = None) -> Array:
-        """The cells at an index, with a null between each and the next, and for those not kept."""
+        """Returns the cells at an index without a copy.
+
+        The bytes between two cells become a null, and so does a cell that is not `kept`.
+        """
         starts = self.starts[where].ravel()
         offsets = np.empty(2 * len(starts), np.int32)
         offsets[::2], offsets[1::2] = starts, self.ends[where].ravel()
@@ -33,12 +36,12 @@ class Grid:
         return strings_from(self.data, offsets, is_valid)
 
     def cells(self, where: Any) -> Array:
-        """In the order of the file, with nulls for the empty ones."""
+        """Returns the cells at an index in the order of the file, with nulls for empty ones."""
         spaced = self.spaced(where)
         return spaced.take(np.arange(0, len(spaced), 2))
 
     def column(self, index: int) -> Array | None:
-        """Its cells out of their quotes, or None if a quote is out of place."""
+        """Returns a column's cells without their quotes, or None if a quote is out of place."""
         cells = self.cells(np.s_[:, index])
         if not matches(cells, '"').any():
             return cells
@@ -49,11 +52,11 @@ class Grid:
 
 
 def split_grid(text: memoryview, width: int, delimiter: str) -> Grid | None:
-    """None unless each line is a row of this width."""
+    """Locates the cells, or returns None unless every line is a row of this width."""
     data = np.frombuffer(text, np.uint8)
 
     def search(start: int) -> tuple[Ints, Ints, int, int]:
-        some = data[start : start + _STRETCH]
+        some = data[start : start + _BLOCK_BYTES]
         is_end, is_quote = some == _LINE_FEED, some == _QUOTE
         lines, returns = np.count_nonzero(is_end), np.count_nonzero(some == _RETURN)
         is_end |= some == ord(delimiter)
@@ -62,9 +65,9 @@ def split_grid(text: memoryview, width: int, delimiter: str) -> Grid | None:
 
     if not len(data):
         return None
-    found = map_in_order(search, range(0, len(data), _STRETCH))
+    found = map_in_order(search, range(0, len(data), _BLOCK_BYTES))
     some_ends, some_quotes, lines, returns = zip(*found, strict=True)
-    # With an end before the first cell, and one after the last.
+    # The first cell gets a delimiter before it, and an unterminated last line gets one after it.
     is_open = bool(data[-1] != _LINE_FEED)
     ends = np.concatenate([[-1], *some_ends, *[[len(data)]] * is_open], dtype=np.int32)
     quotes, rows = np.concatenate(some_quotes), sum(lines) + is_open

@@ -1,7 +1,7 @@
-"""Reading the plain numbers of a wide table as one matrix, row by row as they lie in the file.
+"""Reads the plain numbers of a wide table as one matrix, in the order of the file.
 
-A column costs about as much to set up as 5,000 of its cells cost to read. These columns get the
-surveys that `read_uniform` would give them, and any that is in doubt is left to it.
+Setting up a column costs about as much as reading 5,000 of its cells. The columns get the surveys
+that `read_uniform` would give them, and any doubtful column is left to that function.
 """
 
 import re
@@ -22,17 +22,17 @@ from app.tables.parsing.numbers import DECIMALS, have_leading_zeros
 
 _PLAIN = re.compile(r"-?[0-9]*\.?[0-9]*(?:[eE][-+]?[0-9]+)?")
 _AMBIGUOUS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
-# A point that cannot separate thousands, as that of 1.400 can.
+# This matches a point that must be a decimal mark, unlike the one in 1.400.
 _SURE_POINT = r"\.(\d{1,2}|\d{4,}|.*[eE].*)$|^-?(0?|\d{4,})\."
 _PROBE = 16
 _POWERS_OF_TEN = 10.0 ** np.arange(1, 16)
-# By whether a column has points: the styles that read it, and the others.
+# These list the styles that do and do not read a column, by whether it has decimal points.
 _FITTING = {True: (".",), False: DECIMALS}
 _MISFITTING = {key: [s for s in ALL_STYLES if s not in fit] for key, fit in _FITTING.items()}
 
 
 def read_matrix(grid: Grid, missing: Sequence[str]) -> Iterator[tuple[int, Cells]]:
-    """By their positions, the columns of numbers that can be read in only one way."""
+    """Yields the position and cells of each column of numbers that can be read in only one way."""
     rows, width = grid.starts.shape
     tops = grid.cells(0).fill_null("").to_pylist()
     is_plain = np.array([_may_be_plain(cell) or cell in missing for cell in tops])
@@ -52,7 +52,7 @@ def read_matrix(grid: Grid, missing: Sequence[str]) -> Iterator[tuple[int, Cells
         return
 
     is_known = ~np.isnan(values)
-    has_points, has_fraction = _judge(grid, values, is_known, is_plain)
+    has_points, has_fraction = _find_points(grid, values, is_known, is_plain)
     filled = np.count_nonzero(is_known, axis=1).tolist()
     firsts = is_known.argmax(axis=1), np.arange(width)
     no_marks = frozenset[str]()
@@ -78,7 +78,7 @@ def read_matrix(grid: Grid, missing: Sequence[str]) -> Iterator[tuple[int, Cells
 
 
 def is_mostly_plain(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether a table that starts with these rows is worth trying as a matrix."""
+    """Tells whether a table that starts with these rows is worth reading as a matrix."""
     step = max(1, len(rows[0]) // 50) if rows else 1
     plain = [
         all(map(_may_be_plain, cells)) and not all(map(_AMBIGUOUS.fullmatch, cells))
@@ -94,10 +94,10 @@ def _may_be_plain(cell: str) -> bool:
 def _cast(
     grid: Grid, band: slice, columns: Mask, missing: Sequence[str], values: Floats
 ) -> list[tuple[str, list[int]]]:
-    """Fills in some rows' values. Gives the cells that end in no digit, each with its columns."""
+    """Fills in these rows' values, and returns each non-numeric cell with its columns."""
     starts, ends = grid.starts[band], grid.ends[band]
     is_filled = (ends > starts) & columns
-    # Bytes below "0" wrap round to large ones.
+    # Bytes below "0" wrap round to large values, so one comparison finds the digits.
     is_number = is_filled & (np.take(grid.data, ends - 1) - np.uint8(ord("0")) <= 9)
     cast = grid.spaced(band, is_number).cast(pa.float64())
     found = np.frombuffer(cast.buffers()[1], np.float64, len(cast))[::2].reshape(ends.shape)
@@ -116,8 +116,8 @@ def _cast(
     ]
 
 
-def _judge(grid: Grid, values: Floats, is_known: Mask, is_plain: Mask) -> tuple[Mask, Mask]:
-    """Which columns have points, and which fractions. Clears `is_plain` for those in doubt."""
+def _find_points(grid: Grid, values: Floats, is_known: Mask, is_plain: Mask) -> tuple[Mask, Mask]:
+    """Finds the columns with points and those with fractions. Doubtful ones leave `is_plain`."""
     top, has_points = values[:, :_PROBE], np.zeros(len(values), np.bool_)
     for rows in (slice(1), slice(_PROBE)):
         if (rest := np.flatnonzero(is_plain & ~has_points)).size:

@@ -1,4 +1,4 @@
-"""The general way to read a column of strings: every style is tried on each distinct cell."""
+"""Reads any column of strings, by trying every style on each distinct cell."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -179,7 +179,7 @@ def _add_numeric_dates(
 
 
 def _count_ranges(levels: Array, counts: Ints, where: Mask) -> int:
-    """A range must rise, unlike a code such as `98010-1234`."""
+    """Counts the ranges. A range must rise, unlike a code such as `98010-1234`."""
     where = where & matches(levels, _RANGE) if where.any() else where
     if not where.any():
         return 0

@@ -1,4 +1,4 @@
-"""The evidence about one column. Surveys of pieces add up to the survey of the whole."""
+"""Collects the evidence about one column. The surveys of pieces add up to that of the file."""
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
@@ -11,58 +11,58 @@ from app.tables.parsing.dates import ORDERS
 from app.tables.parsing.numbers import DECIMALS
 from app.tables.parsing.zones import ZONES
 
-# The ways in which the cells of each type can be read.
+# A style is one way to read the cells of a type.
 STYLES: Mapping[ColumnType, tuple[str, ...]] = {
     "number": DECIMALS,
     "timestamp": ORDERS,
     "boolean": ("boolean",),
 }
 ALL_STYLES = tuple(style for styles in STYLES.values() for style in styles)
-# The traits that make whole numbers text, and the note for each.
+# These traits make whole numbers text, and each has its note.
 CODE_NOTES = {"leading_zero": "leading_zeros", "long_integer": "long_ids", "address": "addresses"}
 
 
 # A frozen dataclass would triple the cost of making a survey for each column of a wide table.
 @dataclass(slots=True)
 class Survey:
-    # How many cells are neither blank nor a missing mark.
+    # This counts the cells that are neither blank nor a missing mark.
     filled: int = 0
-    # For each style, how many of them it reads, and a few that it does not.
+    # For each style, these count the cells that it reads, and list a few that it does not.
     fits: Mapping[str, int] = field(default_factory=dict)
     misfits: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     marks: frozenset[str] = frozenset()
-    # Each currency or per cent sign, with a cell that has it. "" is for numbers without one.
+    # Each currency or per cent sign maps to a cell that has it. The key "" means no sign.
     signs: Mapping[str, str] = field(default_factory=dict)
-    # Each notable trait, with a cell that shows it. "number" and "timestamp" are for a cell whose
-    # value depends on the style.
+    # Each notable trait maps to a cell that shows it. The keys "number" and "timestamp" are for a
+    # cell whose value depends on the style.
     traits: Mapping[str, str] = field(default_factory=dict)
     infinities: int = 0
-    # Of the cells whose value depends on the style, how many each style puts at stake: all such
-    # dates, and the numbers that it reads as thousands.
+    # For each style, this counts the ambiguous dates, or the ambiguous numbers that the style reads
+    # as thousands.
     ambiguous: Mapping[str, int] = field(default_factory=dict)
-    # Each kind of zone that dates have, with a cell that has it.
+    # Each kind of time zone maps to a cell that has it.
     zones: Mapping[str, str] = field(default_factory=dict)
-    # The notation that the cells were read in. It is None if the pieces were read in several.
+    # The cells were read in this notation. It is None if the pieces were read in several.
     notation: Notation | None = PLAIN
-    # How many cells are in each notation, and a spelling for the key of each unit.
+    # These count the cells in each notation, and give a spelling for the key of each unit.
     notations: Mapping[Notation, int] = field(default_factory=dict)
     unit_spellings: Mapping[str, str] = field(default_factory=dict)
-    # How many cells are ranges, such as `1120 - 1145`.
+    # This counts the cells that are ranges, such as `1120 - 1145`.
     ranges: int = 0
-    # The years that were written with two digits, as if they were from 1969 to 2068.
+    # These years were written with two digits, and are held as if from 1969 to 2068.
     short_years: frozenset[int] = frozenset()
-    # For plain numbers, a key that is equal where only the counts and the sample cells differ.
+    # Surveys of plain numbers share this key if they differ only in their counts and sample cells.
     # Their `Cells` hold the doubles themselves.
     plain: Hashable = None
 
     def __add__(self, other: "Survey") -> "Survey":
         if self.plain and self.plain == other.plain:
-            # A wide table has thousands, and the first cells are examples enough.
+            # This shortcut matters in a wide table, which has thousands of such columns.
             filled = self.filled + other.filled
             fits, facts = dict.fromkeys(self.fits, filled), (self.marks, self.signs, self.traits)
             return Survey(filled, fits, self.misfits, *facts, plain=self.plain)
         traits = {**other.traits, **self.traits}
-        # This one is a trait of every cell, where the others are traits of any.
+        # A column is of IP addresses only if every cell is one. Other traits need just one cell.
         if any(one.filled and "address" not in one.traits for one in (self, other)):
             traits.pop("address", None)
         notations = {one.notation for one in (self, other) if one.filled} or {self.notation}
@@ -98,13 +98,13 @@ class Survey:
         return self.misfits.get(style, ())
 
     def overruled(self, kind: ColumnType, chosen: str) -> "Survey":
-        """With no cell fitting the type's other style."""
+        """Returns a copy in which no cell fits the type's other style."""
         others = {style: 0 for style in STYLES[kind] if style != chosen}
         return replace(self, fits={**self.fits, **others})
 
     @property
     def zone(self) -> Zone | None:
-        """None if there are no dates, or some have offsets and others no zone."""
+        """The dates' kind of zone, or None if there are no dates or their kinds conflict."""
         found = [zone for zone in ZONES if zone in self.zones and zone != "utc"]
         return found[0] if len(found) == 1 else "utc" if self.zones and not found else None
 
@@ -133,17 +133,17 @@ class Survey:
 
     @property
     def is_codes(self) -> bool:
-        """Whole numbers that are no amounts: IP addresses, or ones that would lose digits."""
+        """Tells whether the cells are IP addresses, or whole numbers that would lose digits."""
         return "fraction" not in self.traits and not self.traits.keys().isdisjoint(CODE_NOTES)
 
     @property
     def clashing_years(self) -> tuple[str, ...]:
-        """A day with no year, among dates that have one."""
+        """Returns a cell with no year, if the column's other dates have one."""
         return (self.zones["no_year"],) if "no_year" in self.zones and len(self.zones) > 1 else ()
 
     @property
     def clashing_signs(self) -> tuple[str, ...]:
-        """Cells that are not on one scale: dollars and euros, or 12% and 0.5."""
+        """Returns cells that are on different scales, such as dollars and euros, or 12% and 0.5."""
         signs = [sign for sign in self.signs if sign or "%" in self.signs]
         return tuple(self.signs[sign] for sign in signs[:5]) if len(signs) > 1 else ()
 

@@ -1,4 +1,4 @@
-"""The quick ways to read a column whose cells are all alike: typed, or spelled in one way."""
+"""Reads a column quickly if its cells are all alike, being typed or spelled in one way."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -54,7 +54,7 @@ def read_typed(array: Array, missing: Sequence[str]) -> Cells:
 
 
 def read_uniform(array: Array, decimal: str | None, missing: Sequence[str]) -> Cells | None:
-    """None unless the strings are all simple numbers or all ISO dates, apart from gaps."""
+    """Returns None unless the strings are all simple numbers or all ISO dates, apart from gaps."""
     first = [cell.strip() for cell in _first(array)]
     has_numbers = any(_SIMPLE.fullmatch(cell) and not _ADDRESS.match(cell) for cell in first)
     if not has_numbers and not any(map(dates.is_iso, first)):
@@ -77,7 +77,7 @@ def _with(cells: Cells, **found: Any) -> Cells:
 
 
 def _without_gaps(cells: Array, missing: Sequence[str]) -> tuple[Array, frozenset[str]]:
-    """The trimmed cells with nulls for the gaps, and the marks among those."""
+    """Returns the trimmed cells with nulls for the gaps, and the missing marks that were found."""
     data, offsets = string_bytes(cells)
     if data.min(initial=255) <= ord(" "):
         cells = pc.ascii_trim(cells, " \t")
@@ -106,7 +106,8 @@ def _read_iso(array: Array, filled: Array, missing: Sequence[str]) -> Cells | No
     if missing:
         days = np.where(are_missing(filled, missing), np.nan, days)
     cells = _all_fitting(array, dict.fromkeys(dates.ORDERS, days), {})
-    # All have a zone or none has, so one cell tells, unless it is in UTC and others may not be.
+    # Either all the cells have a zone or none has, so the first decides. If it is in UTC, the
+    # others may still have offsets.
     found = {zones.zone_of(cell): cell for cell in _first(filled)[:1]}
     suffix = "Z" if found.get("utc", "").endswith("Z") else "+00:00"
     if "utc" in found and not pc.all(pc.ends_with(filled, suffix)).as_py():
@@ -117,7 +118,7 @@ def _read_iso(array: Array, filled: Array, missing: Sequence[str]) -> Cells | No
 def _read_spelled(
     array: Array, cells: Array, styles: tuple[str, ...], missing: Sequence[str]
 ) -> Cells | None:
-    """`cells` are `array` respelled from the first style, so that their decimal mark is a point."""
+    """Reads `cells`, which are `array` respelled from the first style to have decimal points."""
     if (values := _cast(cells)) is not None:
         return _read_numbers(array, cells, values, styles, missing)
     if (plain := _without_thousands(cells)) is not None:
@@ -127,11 +128,11 @@ def _read_spelled(
 
 
 def _without_thousands(cells: Array) -> Array | None:
-    """None unless all cells are numbers whose commas surely separate thousands."""
+    """Drops the commas, or returns None unless they surely separate the thousands of numbers."""
     data, offsets = string_bytes(cells)
     if not _SURELY_GROUPED.search(" ".join(_first(cells))):
         return None
-    # With every digit as 0, a column has only a few shapes to check and to count the commas in.
+    # Once every digit is 0, a column has only a few distinct shapes to check.
     is_digit = (data - np.uint8(ord("0")) <= 9).view(np.uint8)
     zeroed = data - (data & np.uint8(0x0F)) * is_digit
     shapes = strings_from(zeroed, offsets, validity(cells)).dictionary_encode()
@@ -143,7 +144,7 @@ def _without_thousands(cells: Array) -> Array | None:
     shift = np.zeros_like(offsets)
     np.cumsum(commas, out=shift[1:])
     bare = np.frombuffer(data.tobytes().replace(b",", b""), np.uint8)
-    if len(bare) != len(data) - shift[-1]:  # a gap holds a comma
+    if len(bare) != len(data) - shift[-1]:  # A missing mark holds a comma.
         return None
     return strings_from(bare, offsets - shift, validity(cells))
 
@@ -159,13 +160,13 @@ def _has_letters(cells: Array) -> bool:
 
 
 def _first(cells: Array) -> list[str]:
-    """A few cells that show how the column is spelled."""
+    """Returns the first few cells that are not null, which show how the column is spelled."""
     some = [cell for cell in cells[:_PROBE].to_pylist() if cell is not None]
     return some or list(cells.drop_null()[:_PROBE].to_pylist())
 
 
 def _cast(cells: Array) -> Floats | None:
-    """The values, if every cell is null or a number as a program writes it."""
+    """Returns the values, or None unless every cell is null or a number as a program writes it."""
     try:
         # A cast that fails is slow, so a few cells are tried first.
         for cell in _first(cells):
@@ -180,7 +181,7 @@ def _cast(cells: Array) -> Floats | None:
 def _read_numbers(
     array: Array, plain: Array, values: Floats, styles: tuple[str, ...], missing: Sequence[str]
 ) -> Cells:
-    """`plain` is `array` respelled from the first style. The second, if any, may fit as well."""
+    """Surveys the numbers. `plain` is `array` respelled from the first of one or two `styles`."""
     values = without_missing(values, missing)
     readings = {styles[0]: values}
     traits = number_traits(values, plain)
@@ -201,10 +202,11 @@ def _read_numbers(
 
 
 def _points_may_be_thousands(cells: Array, values: Floats, mark: str) -> bool:
-    """Whether every point in these plain numbers, written as `mark`, is placed as in 1.400."""
+    """Tells whether every point, which the file wrote as `mark`, is placed as in 1.400."""
     if any("." in cell and cell[-4:-3] != "." for cell in _first(cells)):
         return False
-    if not (counted := np.isfinite(values)).all():  # the letters of NA or inf are no exponent
+    # The letters of NA or inf must not pass for an exponent.
+    if not (counted := np.isfinite(values)).all():
         cells, values = cells.filter(counted), values[counted]
     data, offsets = string_bytes(cells)
     points = np.count_nonzero(data == ord("."))
@@ -213,14 +215,14 @@ def _points_may_be_thousands(cells: Array, values: Floats, mark: str) -> bool:
     fourth_last = np.take(data, offsets[1:] - 4, mode="clip")
     placed = (fourth_last == ord(".")) & (np.diff(offsets) > 4)
     if _has_letters(cells):
-        if mark == ".":  # what writes 1e-05 writes no points between thousands
+        if mark == ".":  # A program that writes 1e-05 puts no points between thousands.
             return False
         placed &= ~matches(cells, "[eE]")
     return bool(points == np.count_nonzero(placed & ~((abs(values) < 1) | (abs(values) >= 1000))))
 
 
 def _all_fitting(array: Array, readings: Mapping[str, Floats], traits: Mapping[str, str]) -> Cells:
-    """A column whose every filled cell fits the given styles, and no other."""
+    """Surveys a column in which every filled cell fits the given styles, and no other."""
     values = next(iter(readings.values()))
     known = ~np.isnan(values)
     filled, infinities = int(np.count_nonzero(known)), int(np.count_nonzero(np.isinf(values)))

@@ -1,1 +1,1 @@
-"""From the surveys of a whole file to how each column is read, and the notes that say so."""
+"""Decides how each column is read from the surveys of the file, and writes notes about it."""

@@ -1,4 +1,4 @@
-"""Cells to the arrays that are stored, once their reading is decided."""
+"""Converts cells to the arrays that are stored, once their reading is decided."""
 
 from collections.abc import Collection, Mapping
 
@@ -21,7 +21,7 @@ from app.tables.storage.parts import as_labels
 def convert(
     columns: Mapping[str, Cells], rows: int, readings: Mapping[str, Reading]
 ) -> dict[str, Array]:
-    """A column that this piece lacks, as a piece of JSON Lines may, is all gaps."""
+    """Converts a piece. A column that it lacks, as a piece of JSON Lines may, becomes all gaps."""
     arrays = {}
     for name, reading in readings.items():
         cells = columns.get(name) or read_cells(pa.nulls(rows), Hints())

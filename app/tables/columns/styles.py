@@ -1,7 +1,7 @@
-"""Settling a column's style: its decimal mark, or its order of day and month.
+"""Settles a column's style, which is its decimal mark or its order of day and month.
 
-In turn: an option, the column's own cells, the file's other columns, how the column was read
-before, and the custom of the format.
+The evidence counts in this order: an option, the column's own cells, the file's other columns, the
+column's earlier reading, and the custom of the format.
 """
 
 from collections.abc import Collection, Mapping
@@ -14,8 +14,8 @@ from app.tables.formats.source import Source
 from app.tables.options import ReadOptions
 from app.tables.parsing.meaning import points_group_thousands
 
-# A cell that only one style reads is more likely a slip than evidence, if this many others would
-# change their value for it. Twelve days of a month come before the first that shows the order.
+# A cell that only one style reads is probably a typing error, if that style would change the value
+# of this many others. The limit is above 12, as the first 12 days of a month are all ambiguous.
 _OUTNUMBERED = 20
 _OUTNUMBERED_AGAINST_KNOWN = 4
 
@@ -34,7 +34,7 @@ def allowed_styles(kind: ColumnType, options: ReadOptions) -> Styles:
 def own_styles(
     kind: ColumnType, survey: Survey, options: ReadOptions, known: Reading | None
 ) -> Styles:
-    """Those that the options and the column's own cells leave open, the best fitting first."""
+    """Returns the styles that the options and the column's cells allow, the best fitting first."""
     styles = tuple(sorted(allowed_styles(kind, options), key=survey.fit, reverse=True))
     if len(styles) == 1 or survey.fit(styles[0]) == survey.fit(styles[1]):
         return styles
@@ -43,10 +43,10 @@ def own_styles(
     if style_of(known) == other:
         ambiguous = max(survey.ambiguous.get(style, 0) for style in styles)
         return (other,) if ambiguous >= _OUTNUMBERED_AGAINST_KNOWN * lead else (best,)
-    # 1.234,5 itself shows that points separate thousands, as 99,5 does not.
-    is_borne_out = kind == "number" and all(other in cell for cell in survey.unfit(other))
+    # A cell such as 1.234,5 proves that points separate thousands, but 99,5 does not.
+    is_confirmed = kind == "number" and all(other in cell for cell in survey.unfit(other))
     is_lone = survey.ambiguous.get(best, 0) >= _OUTNUMBERED * lead
-    return styles if is_lone and not is_borne_out and style_of(known) != best else (best,)
+    return styles if is_lone and not is_confirmed and style_of(known) != best else (best,)
 
 
 def settle_styles(
@@ -55,11 +55,11 @@ def settle_styles(
     source: Source,
     known: Mapping[str, Reading],
 ) -> dict[str, Styles]:
-    """A column is left with two styles if it is ambiguous, or if they read it alike."""
+    """Narrows each column's styles. Two remain if the column is ambiguous or they read it alike."""
     certain = {name: styles[0] for name, styles in own.items() if len(styles) == 1}
     absent = [style_of(reading) for name, reading in known.items() if name not in surveys]
     shown = {*certain.values(), *filter(None, absent)}
-    # A column that is as it was before does not show that the others have changed.
+    # Only a column that has changed its style is evidence that the others have changed too.
     changed = {style for name, style in certain.items() if style != style_of(known.get(name))}
     settled = dict(own)
     for name, styles in own.items():
@@ -84,7 +84,7 @@ def _narrow(
         return (before,)
     if "." in styles and (source.delimiter == "," or (is_plain and not others)):
         return (".",)
-    # However often it is repeated, one cell does not outweigh another.
+    # One ambiguous value does not outweigh an unambiguous cell, however often it is repeated.
     is_outweighed = survey.fit(styles[0]) == survey.fit(styles[1]) or "varied" in survey.traits
     return styles if is_outweighed else styles[:1]
 

@@ -1,1 +1,1 @@
-"""From an upload to a dataset: a new one, or an earlier one with rows appended."""
+"""Makes a dataset from an upload, from an earlier dataset, or from both."""

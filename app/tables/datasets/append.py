@@ -1,4 +1,4 @@
-"""Adding rows to a dataset: the new file must fit the old one's columns, and mean the same."""
+"""Adds rows to a dataset. The new file must have the same columns, on the same scales."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -53,7 +53,7 @@ def all_options(options: ReadOptions, base: Stored) -> ReadOptions:
 
 
 def known_readings(base: Stored) -> dict[str, Reading]:
-    """Of the columns that have had a value. The others take their type from the new rows."""
+    """Returns the readings of the columns that have had a value. New rows decide the others."""
     readings = base.readings
 
     def is_empty(column: Column) -> bool:
@@ -65,7 +65,7 @@ def known_readings(base: Stored) -> dict[str, Reading]:
 
 
 def base_names(names: list[str], base: Stored) -> list[str]:
-    """The new file's column names, spelled as the dataset spells them."""
+    """Returns the new file's column names as the dataset spells them."""
     known = {column.name for column in base.columns}
     matched = [match_name(name, known) or name for name in names]
     return matched if len(set(matched)) == len(names) else names
@@ -126,7 +126,7 @@ def _differs(detail: str) -> InvalidError:
 
 
 def merged(reading: Reading, earlier: Reading, is_known: bool) -> Reading:
-    """One reading for the earlier rows and the new ones."""
+    """Returns one reading that covers both the earlier rows and the new ones."""
     if reading.type != earlier.type:
         return reading
     both: dict[str, object] = {
@@ -160,7 +160,7 @@ def retyped_parts(
     storage: Storage,
     write: Callable[[pa.RecordBatch], StoredPart],
 ) -> list[StoredPart]:
-    """The dataset's parts: copies, if an empty column has become text or has ceased to be."""
+    """Returns the dataset's parts, copied if an empty column has changed to or from text."""
     retyped = [c.name for c in base.columns if (c.type == "text") != _is_text(readings[c.name])]
 
     def copy(part: StoredPart) -> StoredPart:
@@ -182,7 +182,7 @@ def _is_text(reading: Reading) -> bool:
 def base_profiles(
     base: Stored, parts: list[StoredPart], readings: Mapping[str, Reading], storage: Storage
 ) -> dict[str, Profile]:
-    """Levels are counted from the parts again, since the two files may share some."""
+    """Profiles the earlier rows. Levels are counted again, as the two files may share some."""
     text = [name for name, reading in readings.items() if _is_text(reading)]
     profiles = {column.name: profile_from(column, base.rows) for column in base.columns}
     for batch in scan(storage, parts if text else ()):
@@ -192,7 +192,7 @@ def base_profiles(
 
 
 def earlier_notes(base: Stored) -> list[DatasetNote]:
-    """Each file may add a note that quotes its own title, and each append stores its notes anew."""
+    """Keeps a few notes of each code, as they would otherwise grow with every append."""
     by_code = defaultdict(list)
     for note in base.notes:
         by_code[note.code].append(note)

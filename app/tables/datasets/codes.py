@@ -1,4 +1,4 @@
-"""Codes that lost their leading zeros on the way to a dataset that has them."""
+"""Restores the leading zeros that codes have lost in an appended file."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,12 +15,12 @@ from app.tables.storage.stored import Stored
 
 
 class Codes:
-    """Gives back their leading zeros to the codes that the dataset has with them."""
+    """Pads a short code if the dataset already has its padded form."""
 
     def __init__(self, base: Stored, storage: Storage) -> None:
         self._readings = {name: one for name, one in base.readings.items() if one.digits}
         self._levels: dict[str, set[str]] = defaultdict(set)
-        # By column, a code that was short, and whether it was found. Pieces add to it at once.
+        # This holds one short code for each column and outcome. Several threads add to it.
         self._short: dict[tuple[bool, str], str] = {}
         for batch in scan(storage, base.parts if self._readings else ()):
             for name in self._readings:

@@ -1,8 +1,8 @@
-"""An upload to stored parts.
+"""Reads an upload into stored parts.
 
-A type belongs to a whole column, yet waiting for the last byte would double the time. So each piece
-is stored as it arrives, read as its own cells suggest. When the surveys of all pieces are in, those
-that guessed differently from the whole file are read and stored again: usually none.
+A type belongs to a whole column, but waiting for the last byte would double the time. So each piece
+is stored as it arrives, with the types that its own cells suggest. Once every piece has been
+surveyed, any that guessed wrong is read and stored again. Usually there is none.
 """
 
 import threading
@@ -89,14 +89,14 @@ def _opened(
 
 @dataclass(frozen=True)
 class _Written:
-    """A piece as it was stored: `part` is None if it had no rows or no columns."""
+    """A piece as it was stored. `part` is None if it had no rows or no columns."""
 
     rows: int
     part: StoredPart | None
     readings: Mapping[str, Reading]
     profiles: Mapping[str, Profile]
 
-    def stands(self, final: Mapping[str, Reading]) -> bool:
+    def agrees_with(self, final: Mapping[str, Reading]) -> bool:
         if not self.rows or self.readings == final:
             return True
         return all(
@@ -131,7 +131,7 @@ class _Ingestion:
             with closing(read_pieces(replace(self.source, notes=[]))) as again:
                 surveys, pieces = self._first_pass(again)
         plan = self._settle(surveys)
-        if not all(piece.stands(plan.readings) for piece in pieces):
+        if not all(piece.agrees_with(plan.readings) for piece in pieces):
             pieces = self._second_pass(pieces, plan.readings)
         written = [piece for piece in pieces if piece.part]
         profiles = {
@@ -190,7 +190,9 @@ class _Ingestion:
         def correct(pair: tuple[_Written, Piece]) -> _Written:
             written, piece = pair
             return (
-                written if written.stands(readings) else self._store(*self._load(piece), readings)
+                written
+                if written.agrees_with(readings)
+                else self._store(*self._load(piece), readings)
             )
 
         with closing(read_pieces(replace(self.source, notes=[]))) as unread:
@@ -199,7 +201,8 @@ class _Ingestion:
     def _load_wide(self, piece: Piece) -> tuple[int, dict[str, Cells]] | None:
         if self.base or self._notations or not isinstance(piece, WidePiece):
             return None
-        # Each fills the cores. In turn, one is on its way to the disk while the next is read.
+        # One wide piece keeps all the cores busy, so they are read in turn while others are
+        # written.
         with self._reading_wide:
             columns = piece.read_columns()
         return (len(next(iter(columns.values())).array), columns) if columns else None

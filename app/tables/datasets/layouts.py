@@ -1,4 +1,4 @@
-"""Finding a dataset's columns in a file that is appended to it.
+"""Finds a dataset's columns in a file that is appended to it.
 
 The file's own layout comes first. The options of earlier uploads were about other files, so they
 are tried only when it does not give those columns.
@@ -16,18 +16,18 @@ from app.tables.options import ReadOptions
 from app.tables.storage.stored import Stored
 
 _LAYOUT = ("delimiter", "skip_rows", "header", "encoding")
-# Each is opened in turn, to see whether it has the dataset's columns.
+# Every sheet is opened to look for the dataset's columns, so their number is limited.
 _MOST_SHEETS = 12
 
 
 def has_other_layouts(source: Source, base: Stored) -> bool:
-    """`source` has begun to be read, so its sheets are known."""
+    """Tells whether there are other sheets or options to try. Reading must have begun."""
     has_sheets = len(source.sheets) > 1 and source.options.sheet is None
     return has_sheets or len(list(_layouts(source.options, base))) > 1
 
 
 def fitting_source(source: Source, base: Stored) -> Source:
-    """The first way to read the file that gives the dataset's columns, or else its own."""
+    """Returns the first way to read the file that gives the dataset's columns, or else its own."""
     sheets = source.sheets if len(source.sheets) > 1 and source.options.sheet is None else []
     if len(sheets) > _MOST_SHEETS:
         raise which_sheet("has the sheets", sheets)
@@ -35,11 +35,13 @@ def fitting_source(source: Source, base: Stored) -> Source:
     choices: Sequence[str | None] = [*sheets] or [source.options.sheet]
     for sheet in choices:
         layouts = _layouts(source.options.model_copy(update={"sheet": sheet}), base)
-        for options in islice((one for one in layouts if _fits(_afresh(source, one), base)), 1):
+        for options in islice(
+            (one for one in layouts if _fits(_with_options(source, one), base)), 1
+        ):
             fitting[sheet or ""] = options
     if len(fitting) > 1:
         raise which_sheet("has the dataset's columns in the sheets", list(fitting))
-    chosen = _afresh(source, next(iter(fitting.values()), source.options))
+    chosen = _with_options(source, next(iter(fitting.values()), source.options))
     if sheets and fitting:
         detail = f"Sheet {quoted(next(iter(fitting)))} is read, as it has the dataset's columns."
         chosen.note("sheet", detail)
@@ -47,7 +49,7 @@ def fitting_source(source: Source, base: Stored) -> Source:
 
 
 def _layouts(options: ReadOptions, base: Stored) -> Iterator[ReadOptions]:
-    """With ever more of the earlier options that this upload leaves open."""
+    """Yields the options with each subset of the earlier layout options, the smallest first."""
     earlier = [
         (name, value)
         for name in _LAYOUT
@@ -58,7 +60,7 @@ def _layouts(options: ReadOptions, base: Stored) -> Iterator[ReadOptions]:
             yield options.model_copy(update=dict(some))
 
 
-def _afresh(source: Source, options: ReadOptions) -> Source:
+def _with_options(source: Source, options: ReadOptions) -> Source:
     return Source(
         source.upload,
         options,

@@ -1,4 +1,4 @@
-"""Counting the rows of an appended file that the dataset already has."""
+"""Counts the rows of an appended file that the dataset already has."""
 
 from collections.abc import Sequence
 
@@ -16,28 +16,28 @@ from app.tables.storage.stored import DatasetNote, Stored, StoredPart
 Hashes = NDArray[np.uint64]
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_MOST_SIEVE_BITS = 24
+_MOST_FILTER_BITS = 24
 
 
 def count_repeats(
     base: Stored, old: Sequence[StoredPart], new: Sequence[StoredPart], storage: Storage
 ) -> int:
-    """`old` are the base's parts, as they are now stored."""
+    """Compares hashes of the `new` rows with those of `old`, the base's parts as now stored."""
     names = [column.name for column in base.columns]
-    # One column rules out most rows and a few nearly all, so that the others need not be read.
-    telling = [column.name for column in sorted(base.columns, key=_variety, reverse=True)[:3]]
-    bits = min((64 * sum(part.rows for part in new)).bit_length(), _MOST_SIEVE_BITS)
+    # Bloom filters on one and then three varied columns rule out nearly all rows cheaply.
+    key_columns = [column.name for column in sorted(base.columns, key=_variety, reverse=True)[:3]]
+    bits = min((64 * sum(part.rows for part in new)).bit_length(), _MOST_FILTER_BITS)
 
-    def slots(batch: pa.RecordBatch, columns: Sequence[str] = telling) -> Ints:
+    def slots(batch: pa.RecordBatch, columns: Sequence[str] = key_columns) -> Ints:
         return (_hashes(batch, columns) >> np.uint64(64 - bits)).view(np.int64)
 
     first_in_new, in_new, in_old = np.zeros((3, 1 << bits), np.bool_)
     for batch in scan(storage, new):
-        first_in_new[slots(batch, telling[:1])] = in_new[slots(batch)] = True
+        first_in_new[slots(batch, key_columns[:1])] = in_new[slots(batch)] = True
     earlier = [np.empty(0, np.uint64)]
     for batch in scan(storage, old):
-        rows = np.flatnonzero(first_in_new.take(slots(batch, telling[:1])))
-        in_old[found := slots(batch.select(telling).take(rows))] = True
+        rows = np.flatnonzero(first_in_new.take(slots(batch, key_columns[:1])))
+        in_old[found := slots(batch.select(key_columns).take(rows))] = True
         if len(rows := rows[in_new.take(found)]):
             earlier.append(np.unique(_hashes(batch.take(rows), names), sorted=False))
     known, count = np.sort(np.concatenate(earlier)), 0
@@ -75,7 +75,7 @@ def _hashes(batch: pa.RecordBatch, names: Sequence[str]) -> Hashes:
 
 
 def _mix(hashes: Hashes) -> None:
-    """Every bit then bears on the highest ones."""
+    """Mixes the hashes in place, so that every bit affects the highest ones."""
     hashes ^= hashes >> np.uint64(32)
     hashes *= _ODD
 

@@ -1,4 +1,4 @@
-"""File formats, told apart by their first bytes. Each cuts a file into pieces of raw columns."""
+"""Recognizes a file's format by its first bytes. Each format cuts it into pieces of raw columns."""
 
 import re
 from collections.abc import Callable, Generator, Iterator
@@ -31,7 +31,7 @@ FORMATS: tuple[tuple[bytes, Format], ...] = (
 
 
 def read_pieces(source: Source) -> Generator[Piece, None, None]:
-    """The pieces in order. A second call gives the same pieces again."""
+    """Yields the pieces in order. A second call yields the same pieces again."""
     head = next(source.upload.chunks(), b"")
     refuse_foreign(head)
     read = next(read for start, read in FORMATS if re.match(start, head))

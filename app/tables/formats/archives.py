@@ -1,4 +1,4 @@
-"""A table out of its wrappers: compression, which is streamed, and archives, which are not."""
+"""Unpacks a table from compression, which is streamed, and from archives, which are spooled."""
 
 import bz2
 import errno
@@ -22,13 +22,13 @@ from app.core.errors import InvalidError, listed, quoted
 from app.tables.formats.foreign import refuse_foreign_zip, unsupported
 from app.tables.limits import MIB, check_size
 
-# A file, in chunks of any size.
+# A body is a file in chunks of any size.
 Body: TypeAlias = Iterable[bytes]
 
 _MAX_LAYERS = 3
 _MAX_TAR_MEMBERS = 1_000
 _MAX_DIRECTORY_BYTES = 4 * MIB
-# Twice what xz's strongest preset needs.
+# This is twice the memory that xz's strongest preset needs.
 _XZ_MEMORY_BYTES = 130 * MIB
 _WORKBOOK_MEMBER = re.compile(r"(?i)xl/(workbook\.|worksheets/).*|content\.xml")
 # Systems and publishers put these files beside a table, and none of them can be one.
@@ -45,7 +45,7 @@ _LIKELY_A_DOCUMENT = re.compile(
     r"|(COPYING|COPYRIGHT|NOTICE|AUTHORS|CITATION|CHANGELOG|CHANGES|MANIFEST|VERSION)([-.][^/]*)?)"
 )
 _TABLE_SUFFIX = re.compile(r"(?i)\.([cpt]sv|xls[xbm]?|ods|parquet|arrow|feather|jsonl)(\.\w+)?$")
-# What the unpackers raise for a damaged file.
+# The decompressors raise these errors for a damaged file.
 DAMAGE = (
     *(OSError, EOFError, ValueError, NotImplementedError, OverflowError),
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),
@@ -53,7 +53,7 @@ DAMAGE = (
 
 
 def unpacked(body: Body, max_bytes: int, depth: int = 0) -> Generator[bytes, None, None]:
-    """Full chunks, however the bytes trickle in, so that timing never changes a result."""
+    """Yields full chunks however the bytes arrive, so that timing never changes a result."""
     chunks = _chunks(_Reader(_limited(body, max_bytes)))
     first = next(chunks, b"")
     chunks = chain([first], chunks)
@@ -65,13 +65,13 @@ def unpacked(body: Body, max_bytes: int, depth: int = 0) -> Generator[bytes, Non
         raise unsupported("an archive within archives", "Unpack it, and send the table inside.")
     try:
         with _WRAPPERS[name][1](chunks) as inner:
-            if isinstance(inner, _Spool):  # a workbook, which is a zip file too
+            if isinstance(inner, _Spool):  # A workbook is a zip file too, but it stays packed.
                 yield from _chunks(inner)
             else:
                 yield from unpacked(_chunks(inner), max_bytes, depth + 1)
     except DAMAGE as error:
         if getattr(error, "errno", None) not in (None, errno.EINVAL):
-            raise  # the fault is this machine's, such as a full disk
+            raise  # The fault is the server's own, such as a full disk.
         detail = f"The {name} file is damaged or cut short ({str(error)[:200]}). Send it again."
         raise InvalidError("unreadable_file", detail) from None
 
@@ -97,7 +97,7 @@ class _Reader(io.RawIOBase):
         return True
 
     def read(self, size: int = MIB, /) -> bytes:
-        """Exactly `size` bytes, unless the file ends first."""
+        """Returns exactly `size` bytes, unless the file ends first."""
         pieces = []
         while size and (rest := self._rest or memoryview(next(self._chunks, b""))):
             pieces.append(rest[:size])
@@ -174,10 +174,10 @@ def _only_table(names: list[str]) -> str:
 
 
 def _xz_chunks(chunks: Body) -> Iterator[bytes]:
-    """`lzma.open` would take whatever memory the file asks for."""
+    """Decompresses within a memory limit, as `lzma.open` would take whatever the file asks for."""
     unpacker = None
     for data in chunks:
-        while unpacker or (data := data.lstrip(b"\0")):  # zeros may pad a stream
+        while unpacker or (data := data.lstrip(b"\0")):  # Zeros may pad a stream.
             unpacker = unpacker or lzma.LZMADecompressor(memlimit=_XZ_MEMORY_BYTES)
             yield unpacker.decompress(data, MIB)
             data = unpacker.unused_data

@@ -1,4 +1,4 @@
-"""Arrow IPC, as a file or a stream."""
+"""Reads Arrow IPC, as a file or a stream."""
 
 import mmap
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The sizes of an Arrow IPC file's compressed buffers, before any is unpacked.
+"""Finds the sizes of an Arrow IPC file's compressed buffers, before any is unpacked.
 
 pyarrow unpacks a whole batch at once and cannot say how large it will be. Each buffer starts with
 its unpacked size, and FlatBuffers tables (Arrow's Message.fbs and File.fbs) say where they lie.
@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-# The positions of fields in their tables.
+# These are the positions of fields in their FlatBuffers tables.
 _FOOTER_DICTIONARIES, _FOOTER_BATCHES = 2, 3
 _MESSAGE_HEADER = 2
 _DICTIONARY_DATA = 1
@@ -23,7 +23,7 @@ def is_file_format(data: memoryview) -> bool:
 
 
 def messages(data: memoryview) -> Iterator[pa.ipc.Message]:
-    """The messages that a reader will visit: all of a stream, or those in a file's footer."""
+    """Yields the messages that a reader will visit: all of a stream's, or those in a footer."""
     if not is_file_format(data):
         yield from pa.ipc.MessageReader.open_stream(pa.py_buffer(data))
         return
@@ -43,7 +43,7 @@ def row_count(message: Any) -> int:
 
 
 def unpacked_sizes(message: Any) -> list[int]:
-    """Empty unless the message is compressed. Raises struct.error if it is damaged."""
+    """Returns the sizes of a message's compressed buffers. Raises struct.error if it is damaged."""
     if message.type not in ("record batch", "dictionary"):
         return []
     batch = _Table.root(memoryview(message.metadata)).table(_MESSAGE_HEADER)
@@ -66,7 +66,7 @@ class _Table:
         return cls(data, _integer(data, "<I", 0))
 
     def offset(self, field: int) -> int:
-        """Where a field lies within the table; 0 if it is absent."""
+        """Returns a field's offset within the table, or 0 if it is absent."""
         index, slot = self.start - _integer(self.data, "<i", self.start), 4 + 2 * field
         is_listed = slot < _integer(self.data, "<H", index)
         return _integer(self.data, "<H", index + slot) if is_listed else 0

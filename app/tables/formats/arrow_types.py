@@ -1,4 +1,4 @@
-"""Arrow's many types, as the few that a piece may hold."""
+"""Converts Arrow's many types to the few that a piece may hold."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +12,10 @@ from app.tables.arrays import Array, to_floats, to_mask
 from app.tables.formats.pandas_types import interval_labels, period_starts
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-# Databases write an endless time as this or its negative, and numpy writes NaT as one less.
-_ENDLESS = 2**63 - 1
+# Databases write an infinite time as this or its negative, and numpy writes NaT as one less.
+_INFINITE = 2**63 - 1
 
-# Each is given the stored values and the type's parameters. Other extensions are read as stored.
+# A converter takes the stored values and the type's parameters. Other extensions stay as stored.
 _EXTENSIONS: dict[str, Callable[[Array, bytes], Array]] = {
     "arrow.uuid": lambda stored, _: _uuids(stored),
     "arrow.bool8": lambda stored, _: stored.cast(pa.bool_()),
@@ -37,12 +37,12 @@ def is_duration(kind: pa.DataType) -> bool:
 
 
 def plain_column(column: Array, field: Any) -> Array:
-    """A chunked column as one array of a plain type."""
+    """Converts a chunked column to one array of a plain type."""
     if is_category(column.type):
         # Arrow can neither cast nor join dictionaries of string views, which Polars writes.
         return pa.concat_arrays([*map(_plain_category, column.chunks)])
     array = column.combine_chunks()
-    # An extension type that this process has not registered is named beside its stored values.
+    # An extension type that this process has not registered is named in the field's metadata.
     about = field.metadata or {}
     if convert := _EXTENSIONS.get(about.get(b"ARROW:extension:name", b"").decode("latin-1")):
         stored = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
@@ -67,19 +67,19 @@ def _plain(array: Array) -> Array:
     if types.is_dictionary(kind):
         return _plain(array.dictionary).take(array.indices)
     if types.is_decimal(kind):
-        # Through text, because Arrow's own cast to a double can be off in the last digit.
+        # The value goes through text, as Arrow's cast to a double can be off in the last digit.
         text = array.cast(pa.string())
         return text if kind.scale == 0 else text.cast(pa.float64())
     if is_text(kind) or types.is_time(kind):
         return array.cast(pa.string())
     if types.is_duration(kind):
         ticks = to_floats(array.cast(pa.int64()))
-        seconds = np.where(abs(ticks) < _ENDLESS, ticks / _PER_SECOND[kind.unit], np.nan)
+        seconds = np.where(abs(ticks) < _INFINITE, ticks / _PER_SECOND[kind.unit], np.nan)
         return pa.array(seconds, from_pandas=True)
     if kind == pa.month_day_nano_interval():
         return _interval_seconds(array)
     if types.is_timestamp(kind) and kind.unit == "ns":
-        return _keep_endless(array)
+        return _keep_infinite(array)
     if types.is_float16(kind):
         return array.cast(pa.float32())
     plain = (types.is_integer, types.is_floating, types.is_boolean, types.is_timestamp)
@@ -93,7 +93,7 @@ def _uuids(stored: Array) -> Array:
 
 
 def _interval_seconds(array: Array) -> Array:
-    """As PostgreSQL's `extract(epoch …)`: a year has 365.25 days, and any further month 30."""
+    """Follows PostgreSQL's `extract(epoch …)`: a year has 365.25 days, and a further month 30."""
     layout = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
     parts = np.frombuffer(array.buffers()[1] or b"", layout, len(array), 16 * array.offset)
     years = np.trunc(parts["months"] / 12)
@@ -101,12 +101,12 @@ def _interval_seconds(array: Array) -> Array:
     return pa.array(days * 86_400 + parts["nanoseconds"] / 1e9, mask=to_mask(array.is_null()))
 
 
-def _keep_endless(moments: Array) -> Array:
-    """In nanoseconds, an endless time passes for a day in 2262. In microseconds it cannot."""
+def _keep_infinite(moments: Array) -> Array:
+    """Converts to microseconds if a time is infinite, as in nanoseconds it would fall in 2262."""
     ticks = moments.cast(pa.int64())
     counts = ticks.fill_null(0).to_numpy()
-    is_endless = (counts == _ENDLESS) | (counts <= -_ENDLESS)
-    if not is_endless.any():
+    is_infinite = (counts == _INFINITE) | (counts <= -_INFINITE)
+    if not is_infinite.any():
         return moments
-    microseconds: Array = pc.if_else(is_endless, ticks, pc.divide(ticks, 1000))
+    microseconds: Array = pc.if_else(is_infinite, ticks, pc.divide(ticks, 1000))
     return microseconds.cast(pa.timestamp("us", moments.type.tz))

@@ -1,4 +1,4 @@
-"""The batches of Parquet and Arrow IPC, recut into pieces of an even size and plain types."""
+"""Regroups the batches of Parquet and Arrow IPC into pieces of even size and plain types."""
 
 import struct
 from collections.abc import Callable, Iterator, Mapping
@@ -86,7 +86,7 @@ def to_pieces(
 
 
 def _written_out_size(array: Array) -> int:
-    """A dictionary, a run or a view holds a long string once, but a piece may repeat it."""
+    """Returns the size once decoded, as a dictionary, a run or a view stores a string only once."""
     if pa.types.is_run_end_encoded(array.type):
         return len(array) * max(8, int(_lengths(array.values).max(initial=0)))
     if is_category(array.type):
@@ -97,7 +97,7 @@ def _written_out_size(array: Array) -> int:
 
 
 def _lengths(array: Array) -> Ints:
-    """Of strings, in bytes; none for other values."""
+    """Returns the strings' lengths in bytes, or an empty array for any other type."""
     if not is_text(array.type) or not len(array):
         return np.zeros(0, np.int32)
     if pa.types.is_string_view(array.type):

@@ -1,4 +1,4 @@
-"""Delimited text, cut between rows into pieces that are parsed apart."""
+"""Reads delimited text, by cutting it between rows into pieces that are parsed separately."""
 
 import io
 import re
@@ -23,9 +23,9 @@ from app.tables.formats.wide import FEWEST_COLUMNS, WidePiece
 from app.tables.limits import MAX_ROW_BYTES, MIB, check_width, rows_per_batch, rows_per_part
 from app.tables.parsing.strings import PADDING, clean
 
-# Bytes and lines that together show a table's layout. The longer the lines, the fewer are judged.
+# Each pair is a number of bytes and of lines that suffices to show a table's layout.
 _ENOUGH_HEAD = ((0, 2 * HEAD_ROWS), (MIB // 4, 12), (2 * MIB, 10), (MAX_ROW_BYTES + 1, 2))
-# The last piece has at least this much, so that a footer is never cut off from its table.
+# The last piece has at least this many bytes, so that a footer stays with its table.
 _TAIL_BYTES = 1 << 16
 # Where cells are longer than this, a piece has fewer rows than would fill a part.
 _MOST_BYTES_A_CELL = 12
@@ -50,7 +50,7 @@ def read_delimited(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
         delimiter, skipped = delimiter or declared[1].replace('"', ","), max(skipped, 1)
     source.delimiter = delimiter = delimiter or find_delimiter(lines[skipped:])
     source.is_localised = delimiter == ";"
-    if delimiter == " ":  # any run of spaces and tabs
+    if delimiter == " ":  # A space stands for any run of spaces and tabs.
         head, lines = head.replace(b"\t", b" "), [line.replace("\t", " ") for line in lines]
         chunks = (chunk.replace(b"\t", b" ") for chunk in chunks)
 
@@ -73,7 +73,7 @@ def read_delimited(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
 
 
 def _read_head(chunks: Iterator[bytes], skipped: int) -> tuple[bytes, list[str]]:
-    """Some bytes from the start, and the first whole lines among them."""
+    """Returns some bytes from the start of the file, and the first whole lines among them."""
     head, size = b"", 1 << 14
     while True:
         while len(head) <= size and (chunk := next(chunks, None)) is not None:
@@ -109,7 +109,7 @@ def _find_shape(
         header = list(layout.header)
     if usual > len(header):
         if not any(clean("".join(row[len(header) :])) for row in rows):
-            header += [""] * (usual - len(header))  # a delimiter ends every row
+            header += [""] * (usual - len(header))  # A delimiter ends every row.
         elif usual == len(header) + 1 and _has_row_names(rows, lines):
             header.insert(0, "")
     named = max((index + 1 for index, name in enumerate(header) if clean(name)), default=0)
@@ -138,7 +138,7 @@ def _has_row_names(rows: Sequence[Row], lines: Sequence[str]) -> bool:
 def _cut(
     chunks: Iterator[bytes], shape: _Shape, line: int
 ) -> Iterator[tuple[memoryview, int, bool]]:
-    """Runs of whole rows, each with the number of its first line and whether it is the last."""
+    """Yields runs of whole rows, each with its first line's number and whether it is the last."""
     held: list[bytes] = []
     size = 0
     for chunk in chain(chunks, [None]):
@@ -177,7 +177,7 @@ def _load(
 
 
 def _without_remarks(data: memoryview, shape: _Shape, source: Source) -> memoryview:
-    """Remarks at the end are not cut into cells, so they would pass for ragged rows."""
+    """Drops remarks at the end of the file, which would otherwise pass for ragged rows."""
     end, last = len(data), ""
     for line in reversed(bytes(data[-_TAIL_BYTES:]).splitlines(keepends=True)[1:]):
         text = clean(line.decode())
@@ -192,14 +192,14 @@ def _without_remarks(data: memoryview, shape: _Shape, source: Source) -> memoryv
 
 
 def _parse_fast(data: memoryview, shape: _Shape) -> pa.Table | None:
-    """All cells as strings, or None if the rows are not all of the header's length."""
+    """Returns all cells as strings, or None if a row's length differs from the header's."""
     try:
         return csv.read_csv(
             pa.BufferReader(pa.py_buffer(data)),
             csv.ReadOptions(
                 column_names=list(shape.names),
                 use_threads=False,
-                # Each block costs something for each column.
+                # Each block has a fixed cost for each column, so wide tables get larger blocks.
                 block_size=max(MIB, len(shape.names) * 4096),
             ),
             csv.ParseOptions(
@@ -237,7 +237,7 @@ def _parse_row_by_row(data: memoryview, line: int, shape: _Shape, every_row: boo
 def _checked_rows(
     data: memoryview, line: int, shape: _Shape, every_row: bool
 ) -> Iterator[list[str]]:
-    """With `every_row`, each has a further cell, which says if it has the wrong length."""
+    """Yields padded rows. With `every_row`, an extra cell holds the error of a ragged row."""
     width, read = len(shape.names), 0
     lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
     for row, end in split_rows(lines, shape.delimiter):

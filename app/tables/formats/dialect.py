@@ -1,4 +1,4 @@
-"""Finding the delimiter, and splitting lines with it."""
+"""Finds the delimiter, and splits lines with it."""
 
 import csv
 import re
@@ -12,18 +12,18 @@ from app.tables.limits import MAX_ROW_BYTES
 from app.tables.parsing.numbers import looks_like_number
 from app.tables.parsing.strings import clean
 
-# In order of preference, where they split a file equally well.
+# Among delimiters that split a file equally well, the first of these is chosen.
 _DELIMITERS = "\t;|,"
-# For one column with commas in its cells: a character that text does not hold.
+# A single column with commas in its cells gets this delimiter, which text does not hold.
 NO_DELIMITER = "\x1f"
 _PADDED = re.compile(r"\S[ \t]{2,}\S")
 
-# This setting is the process's. The reader has limits of its own.
+# This limit applies to the whole process. The reader enforces stricter ones of its own.
 csv.field_size_limit(4 * MAX_ROW_BYTES)
 
 
 def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[list[str], int]]:
-    """Each row, and how many lines have been read by its end."""
+    """Yields each row, with the number of lines that have been read by its end."""
     if delimiter == " ":
         lines = (line.strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -32,7 +32,7 @@ def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[list[str]
 
 
 def with_whole_titles(rows: Sequence[list[str]]) -> list[list[str]]:
-    """Spaces cut titles and comments into words too. This joins them again."""
+    """Rejoins the titles and comments that splitting at spaces has cut into words."""
     width = _usual_width(rows)
 
     def is_title(row: list[str]) -> bool:
@@ -43,7 +43,7 @@ def with_whole_titles(rows: Sequence[list[str]]) -> list[list[str]]:
     titles = [[" ".join(row)] for row in takewhile(is_title, rows)]
     below = rows[len(titles) : len(titles) + 1]
     if titles and _value_share(below) and not titles[-1][0].startswith("#"):
-        titles.pop()  # right above the data, it is a header that does not fit
+        titles.pop()  # A line right above the data is a header of the wrong width.
     return [*titles, *rows[len(titles) :]]
 
 
@@ -57,7 +57,7 @@ def find_delimiter(lines: Sequence[str]) -> str:
         return _comma_or_none(lines)
     splits = {mark: _rows(lines, mark) for mark in _DELIMITERS if mark in text}
     splits = {mark: rows for mark, rows in splits.items() if _splits_most(rows)}
-    best = max(splits, key=lambda mark: _merit(splits[mark])) if len(splits) > 1 else None
+    best = max(splits, key=lambda mark: _score(splits[mark])) if len(splits) > 1 else None
     best = best or next(iter(splits), None)
     if _is_spaced(lines, splits.get(best or "")):
         return " "
@@ -67,7 +67,7 @@ def find_delimiter(lines: Sequence[str]) -> str:
 def _comma_or_none(lines: Sequence[str]) -> str:
     cells = [cell for line in lines if (cell := clean(line))]
     with_commas = [cell for cell in cells if "," in cell]
-    # Under one name, 1,5 is one number. Under none, it is a row of a table with no header.
+    # Under a single name, 1,5 is one number. With no header, it is a row of two cells.
     has_one_name = bool(with_commas) and "," not in cells[0] and not cells[0].startswith("#")
     if has_one_name and (all(map(looks_like_number, with_commas)) or _is_prose(with_commas)):
         return NO_DELIMITER
@@ -75,7 +75,10 @@ def _comma_or_none(lines: Sequence[str]) -> str:
 
 
 def _is_spaced(lines: Sequence[str], rival: Sequence[Sequence[str]] | None) -> bool:
-    """Whether runs of spaces and tabs part the cells. `rival` are the rows by another delimiter."""
+    """Tells whether runs of spaces and tabs separate the cells.
+
+    `rival` has the rows as the best other delimiter splits them.
+    """
     lines = [line for line in lines if line.strip() and not line.startswith("#")][:HEAD_ROWS]
     last = lines[len(lines) > 1 :][-10:]
     if rival:
@@ -101,7 +104,7 @@ def _is_spaced(lines: Sequence[str], rival: Sequence[Sequence[str]] | None) -> b
     has_row_names = lines[0].startswith('"') and len(rows[0]) == width - 1
     if is_even and (len(table) == len(rows) or has_row_names):
         return share > 0.5 or '" "' in lines[0] or (share > 0 and (is_padded or width > 2))
-    # Under a title, or with a row that does not fit and is better refused than read as one cell.
+    # The table may lie under a title, or have a ragged row, which is better refused than misread.
     return (share > 0.5 and len(table) > 3 and width > 2) or (share > 0 and is_padded)
 
 
@@ -116,7 +119,7 @@ def _holds_several(cell: str) -> bool:
 
 
 def _is_prose(lines: Sequence[str]) -> bool:
-    """Whether the commas are those of `Smith, J`: before a space, and between words."""
+    """Tells whether the commas lie between words and before a space, as in `Smith, J`."""
     is_spaced = all(line.count(",") == line.count(", ") and '"' not in line for line in lines)
     return is_spaced and not _value_share([line.split(",") for line in lines])
 
@@ -127,7 +130,7 @@ def _rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
 
 
 def _splits_most(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether it splits the first rows, or most of the rows that are below any titles."""
+    """Tells whether a delimiter has split the first rows, or most of those below any titles."""
     if len(rows) > 1 and len(rows[0]) == len(rows[1]) > 1:
         return True
     return any(
@@ -136,8 +139,8 @@ def _splits_most(rows: Sequence[Sequence[str]]) -> bool:
     )
 
 
-def _merit(rows: Sequence[Sequence[str]]) -> tuple[float, bool, float]:
-    """The right delimiter gives rows of one length, with no quotes left over, and whole values."""
+def _score(rows: Sequence[Sequence[str]]) -> tuple[float, bool, float]:
+    """Scores a delimiter. The right one gives rows of equal length, a header and whole values."""
     lengths = Counter(len(row) for row in rows if len(row) > 1)
     usual, count = lengths.most_common(1)[0]
     has_header = _value_share([next(row for row in rows if len(row) == usual)]) < 0.5

@@ -1,4 +1,4 @@
-"""The rows of a grid that are not data: blank ones, and totals and footnotes at the bottom."""
+"""Drops the rows that are not data: blank ones, and totals and footnotes at the bottom."""
 
 import re
 from collections.abc import Iterator
@@ -22,12 +22,12 @@ _AVERAGE = re.compile(r"(?i)(average|avg|mean|median|overall):?")
 _REMARK = re.compile(r"(?i)(sources?|notes?|quelle|fuente) ?:|[*©]+ ?\w+ |\(\d+ rows?\b.*\)$|```$")
 _SENTENCE = re.compile(r"[*#©]|.*: |(\S+ +){3}")
 _FOOTNOTE_ROWS = 10
-# A total is often of the unrounded values.
+# A total may miss the sum by this share, as it is often taken before the values are rounded.
 _ROUNDING = 0.01
 
 
 def is_remark(text: str) -> bool:
-    """Whether a line says itself that it is no row, as `Source: …` and `(47 rows)` do."""
+    """Tells whether a line is plainly not a row, as `Source: …` and `(47 rows)` are not."""
     return _REMARK.match(text) is not None
 
 
@@ -73,7 +73,10 @@ def _row(table: pa.Table, index: int) -> Iterator[str]:
 
 
 def _without_footnotes(table: pa.Table, blank: Mask, source: Source) -> int:
-    """Footnotes stand alone in the first column: a remark, or a sentence below a blank row."""
+    """Returns the number of rows above any footnotes.
+
+    A footnote stands alone in the first column. It is a remark, or a sentence below a blank row.
+    """
     end, has_sentence = len(table), False
     for index in range(end - 1, max(0, end - _FOOTNOTE_ROWS), -1):
         if blank[index]:
@@ -91,7 +94,10 @@ def _without_footnotes(table: pa.Table, blank: Mask, source: Source) -> int:
 
 
 def _without_total(table: pa.Table, source: Source, is_whole: bool) -> int:
-    """A firm may be called Total, so a row goes only if its numbers bear the label out."""
+    """Returns the number of rows above any total.
+
+    A firm may be called Total, so the last row is dropped only if its numbers confirm the label.
+    """
     rows = len(table)
     if rows < 3:
         return rows
@@ -120,7 +126,7 @@ def _without_total(table: pa.Table, source: Source, is_whole: bool) -> int:
 
 
 def _is_bare_total(table: pa.Table) -> bool:
-    """Whether the last row has a blank for a label, and otherwise only its columns' sums."""
+    """Tells whether the last row has a blank label, and otherwise only its columns' sums."""
     has_blank = False
     for cell, column in zip(_row(table, len(table) - 1), table.itercolumns(), strict=True):
         has_blank |= not cell
@@ -147,7 +153,7 @@ def _ends_in_sum(values: Floats, tolerance: float) -> bool:
 
 
 def _evidence_of_total(values: Floats, is_whole: bool) -> int:
-    """1 if the last value is the others' sum, 0 if it may be their average, and otherwise -1."""
+    """Returns 1 if the last value is the others' sum, 0 if it may be their mean, or else -1."""
     if _ends_in_sum(values, _ROUNDING):
         return 1
     if len(values) < 3 or values[:-1].min() <= values[-1] <= values[:-1].max():

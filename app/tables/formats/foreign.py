@@ -1,4 +1,4 @@
-"""Files that are known by their first bytes and cannot be read, so that a refusal can name them."""
+"""Recognizes unsupported formats by their first bytes, so that a refusal can name them."""
 
 import re
 
@@ -9,7 +9,7 @@ _UNPACK = "Unpack it, or pack it with zip or gzip."
 _NO_TABLE = "Send the table itself, as delimited text, JSON, a workbook, Parquet or Arrow IPC."
 _SAVE = "Open it in a spreadsheet, and save the table as xlsx or CSV."
 
-# The start of the file, what it is, and the remedy.
+# Each entry has the file's first bytes, the name of its format, and the remedy.
 _FOREIGN = (
     (rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\0", "a Stata file", _EXPORT),
     (rb"\$FL[23]@|.{40}ASCII SPSS PORT FILE", "an SPSS file", _EXPORT),
@@ -40,7 +40,7 @@ _FOREIGN = (
     ),
     (rb"version https://git-lfs\.", "a Git LFS pointer", "Fetch the file with `git lfs pull`."),
 )
-# The same for zip files, by the name of a member.
+# Formats that are zip files are recognized by the name of a member.
 _FOREIGN_ZIPS = (
     (r"word/document\.xml", "a Word document", _NO_TABLE),
     (r"ppt/presentation\.xml", "a PowerPoint presentation", _NO_TABLE),

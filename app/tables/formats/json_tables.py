@@ -1,4 +1,4 @@
-"""JSON Lines, which is streamed, and the shapes of a JSON document, which are read whole."""
+"""Reads JSON Lines as a stream, and a JSON document as a whole."""
 
 import json
 import re
@@ -46,7 +46,7 @@ class _Wrapped(msgspec.Struct, forbid_unknown_fields=True):
     rows: list[msgspec.Raw]
 
 
-# Finds where each row's text lies, and decodes none of them.
+# This decoder finds each row's text without decoding it.
 _split_rows = msgspec.json.Decoder(list[msgspec.Raw] | _Wrapped).decode
 
 
@@ -94,7 +94,7 @@ def _decoded_pieces(source: Source, document: Any) -> Iterator[Piece]:
                 "The JSON object has neither `rows` nor `columns` in the right form."
             )
         else:
-            document = [document]  # JSON Lines, with one line
+            document = [document]  # This is JSON Lines with a single line.
     rows = [_as_object(row, "Row", number) for number, row in enumerate(document)]
     step = rows_per_part(max(map(len, rows), default=1))
     return (partial(_from_rows, source, rows[at : at + step]) for at in range(0, len(rows), step))
@@ -133,7 +133,7 @@ def _read_lines(source: Source, chunks: Iterator[bytes]) -> Iterator[Piece]:
 
 
 def _from_texts(source: Source, texts: Sequence[Any], unit: str, first: int) -> pa.Table:
-    """Each text is one row, or blank. Messages count them in `unit`s, from `first`."""
+    """Parses texts that are each a row or blank. Messages count them in `unit`s, from `first`."""
 
     def decode(some: Sequence[Any]) -> pa.Table:
         rows = []
@@ -149,7 +149,7 @@ def _from_texts(source: Source, texts: Sequence[Any], unit: str, first: int) -> 
 
 
 def _parse_alike(texts: Sequence[Any], schema: pa.Schema) -> pa.Table | None:
-    """Arrow's parser is far quicker, and gives the same table if all the rows fit this schema."""
+    """Uses Arrow's far quicker parser, or returns None unless all the rows fit this schema."""
     data = b"\n".join(texts)
     is_sparse = len(texts) * len(schema) > len(data)
     if is_sparse or any(map(pa.types.is_nested, schema.types)):
@@ -171,7 +171,7 @@ def _decode(data: bytes | bytearray, line: int) -> Any:
         try:
             return msgspec.json.decode(data)
         except msgspec.DecodeError:
-            # Slower, but it takes the NaN and Infinity that Python writes, and locates a fault.
+            # Python's slower parser takes the NaN and Infinity that it writes, and locates errors.
             return json.loads(data.decode())
     except json.JSONDecodeError as error:
         near = error.doc[max(0, error.pos - 20) : error.pos + 20].replace("\n", " ")
@@ -225,7 +225,7 @@ def _from_values(source: Source, values: Sequence[Any]) -> Array:
     _check_depth(values)
     if not source.every_row or all(isinstance(value, list | dict | None) for value in values):
         return array
-    # Where each row is answered, a list among plain values is the fault of its own row.
+    # When rows are scored, a list among plain values must fail only its own row.
     plain = [json.dumps(value) if isinstance(value, list | dict) else value for value in values]
     return from_python(plain, source.options.decimal)
 

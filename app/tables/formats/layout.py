@@ -1,4 +1,4 @@
-"""Finding the header among the first rows of a grid, be it delimited text or a sheet."""
+"""Finds the header among the first rows of delimited text or of a sheet."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ from app.tables.parsing.strings import clean
 HEAD_ROWS = 100
 _JUDGED_COLUMNS = 120
 _VALUES = ("number", "date", "boolean")
-# A line under the header, as SQL shells and Markdown draw it, or "-" for no unit.
+# This matches a rule under the header, as SQL shells and Markdown draw it, or "-" for no unit.
 _RULE = re.compile(r"[-–—=+: ]+")
 _UNIT = re.compile(
     r"(?i)[(\[].*[)\]]|.*[%°²³µ$€£¥].*|[a-z]+[23]?/[a-z]+[23]?|[kcm]?(m[23]?|[glsvw]|wh|pa|hz)"
@@ -29,11 +29,11 @@ Row: TypeAlias = Sequence[str]
 
 @dataclass(frozen=True)
 class Layout:
-    # The names as written, or None if the table has no header.
+    # The header has the names as written, and is None if the table has none.
     header: Row | None
-    # The index of the first row of data.
+    # The data start at the row with this index.
     start: int
-    # The index of the header.
+    # The header is the row with this index.
     top: int = 0
 
 
@@ -50,15 +50,15 @@ def kind_of(cell: str, missing: Collection[str] = ()) -> str:
 
 @dataclass(frozen=True)
 class _Grid:
-    """The first rows, and what the later ones among them show about the columns."""
+    """The first rows of a file, with the kinds of column that the later ones among them show."""
 
     rows: Sequence[Row]
-    # How many cells each was written with, blank ones too.
+    # Each row was written with this many cells, including blank ones.
     lengths: Sequence[int]
     missing: Collection[str]
     filled_rows: Sequence[int]
     used_columns: Collection[int]
-    # The columns that hold values, and their kinds.
+    # This maps each column of numbers, dates or booleans to its kind.
     typed: Mapping[int, str]
 
     @classmethod
@@ -78,7 +78,7 @@ class _Grid:
         return cls(rows, [*map(len, written)], missing, filled, used, typed)
 
     def cells(self, index: int, fitting: bool) -> list[str]:
-        """A row's cells in the typed columns: those of the column's kind, or the others."""
+        """Returns a row's cells in the typed columns that do, or do not, fit their column."""
         row = self.rows[index]
         return [
             row[column]
@@ -88,7 +88,7 @@ class _Grid:
         ]
 
     def name_count(self, index: int) -> int:
-        """A blank corner counts, because that is how R and pandas head their row names."""
+        """Counts a row's distinct names. A blank corner counts, as R and pandas write one."""
         row = self.rows[index]
         names = {row[column] for column in self.used_columns} - {""}
         return len(names) + (not row[0] and 0 in self.used_columns)
@@ -103,27 +103,27 @@ class _Grid:
         return bool(fits) and not self.has_numbered_names(index)
 
     def is_labels(self, index: int) -> bool:
-        """Words where the columns hold values. `1187 sqft` is a stray value, not a label."""
+        """Tells whether a row has words where the columns hold values. `1187 sqft` is no word."""
         if self.cells(index, True):
             return self.has_numbered_names(index)
         words = self.cells(index, False)
         return bool(words) and not all(re.search(r"\b\d", word) for word in words)
 
     def recurring(self, index: int) -> int:
-        """How many of a row's words come again in their columns, as a name seldom does."""
+        """Counts a row's words that occur again in their columns, as a name seldom does."""
         row, below = self.rows[index], self.rows[index + 1 :]
         words = [c for c, cell in enumerate(row) if cell and c not in self.typed]
         return sum(any(other[column] == row[column] for other in below) for column in words)
 
     def is_gaps(self, index: int) -> bool:
-        """Whether a row has only missing marks for values. A lone `Na` may be a name."""
+        """Tells whether a row has only missing marks for values. A lone `Na` may be a name."""
         marks = [self.rows[index][column] for column in self.typed if self.rows[index][column]]
         below = {row[column] for row in self.rows[index + 1 :] for column in self.typed}
         repeats = len(set(marks)) < len(marks) or not below.isdisjoint(marks)
         return repeats and all(kind_of(mark, self.missing) == "gap" for mark in marks)
 
     def has_numbered_names(self, index: int) -> bool:
-        """Whether a row's numbers are years over columns of other things, or pandas' 0, 1, 2."""
+        """Tells whether a row's numbers are names: years above other values, or pandas' 0, 1, 2."""
         cells = self.cells(index, True)
         if len(cells) > 1 and cells == [str(number) for number in range(len(cells))]:
             return index == self.filled_rows[0]
@@ -135,7 +135,7 @@ class _Grid:
 
 
 def find_layout(written: Sequence[Row], source: Source) -> Layout:
-    """`written` are the first rows, blank ones included, after those that `skip_rows` skips."""
+    """Finds the header and the data. `written` has the first rows after `skip_rows`, even blank."""
     options = source.options
     grid = _Grid.of(written, options.missing)
     if not grid.filled_rows:
@@ -164,27 +164,30 @@ def find_layout(written: Sequence[Row], source: Source) -> Layout:
 
 
 def _find_top(grid: _Grid, header: bool | None) -> int:
-    """The table's first row: of the rows above the data, the one that best names the columns."""
+    """Returns the table's first row: the one above the data that best names the columns."""
     wide = [index for index in grid.filled_rows if grid.is_wide(index)] or grid.filled_rows
     first_data = next((index for index in wide if grid.is_data(index)), wide[0])
     if first_data == wide[0]:
         above = first_data - 1
         return above if header is not False and _is_sparse_header(grid, above) else first_data
 
-    def merit(index: int) -> tuple[bool, int, bool, bool]:
+    def score(index: int) -> tuple[bool, int, bool, bool]:
         is_comment = grid.rows[index][0].startswith(("#", "```"))
         after_blank = index > wide[0] and index - 1 not in grid.filled_rows
         return not is_comment, grid.name_count(index), after_blank, not grid.cells(index, True)
 
-    # Export details such as "Rows, 47" pass for data, but not for a row fuller than the first.
+    # An export's details, such as "Rows, 47", look like data. A fuller row may still be the header.
     names = grid.name_count(wide[0])
     fuller = next((index for index in wide if grid.name_count(index) > names), first_data)
     later = [index for index in wide[1:] if index < first_data or index == fuller]
-    return max([wide[0], *filter(grid.is_labels, later)], key=merit)
+    return max([wide[0], *filter(grid.is_labels, later)], key=score)
 
 
 def _is_sparse_header(grid: _Grid, index: int) -> bool:
-    """A header with most of its names blank is narrow, as a title is, and on top of the data."""
+    """Tells a header of mostly blank names from a title.
+
+    Such a header lies right above the data.
+    """
     if index not in grid.filled_rows or grid.rows[index][0].startswith("#"):
         return False
     if grid.typed:
@@ -232,7 +235,10 @@ def _is_header(grid: _Grid, top: int, source: Source) -> bool:
 
 
 def _is_units(grid: _Grid, index: int) -> bool:
-    """In doubt a row is data: stray words are reported, while a lost row is easily overlooked."""
+    """Tells whether a row holds units.
+
+    A doubtful row is data, as a lost row is easily overlooked.
+    """
     row, words = grid.rows[index], grid.cells(index, False)
     if len(grid.used_columns) > 1 and all(_RULE.fullmatch(cell) for cell in row if cell):
         return True

@@ -1,4 +1,4 @@
-"""A sheet's merged cells. The value is stored in the first cell alone, but it holds for all."""
+"""Spreads the value of a merged cell, which a sheet stores only in its first cell."""
 
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -10,23 +10,24 @@ from app.tables.formats.source import Source
 from app.tables.limits import check_size
 from app.tables.parsing.strings import clean
 
-# Top, left, bottom and right, of which the last two are exclusive.
+# A range is its top, left, bottom and right. The last two are exclusive.
 Range: TypeAlias = tuple[int, int, int, int]
 
 
 def merged_header(
     head: Sequence[Row], layout: Layout, ranges: Sequence[Range], source: Source
 ) -> Layout:
-    """A column is named by the lowest row of the header, after its groups if that name repeats."""
+    """Names each column by the header's lowest row, after its groups if that name repeats."""
     ranges = [each for each in ranges if each[2] <= len(head)]
     if layout.header is None or not ranges:
         return layout
     first, end = _header_rows(head, layout, ranges)
-    if end > layout.top + 1 and end >= layout.start:  # that row is not skipped after all
+    # The supposed row of units is part of the header.
+    if end > layout.top + 1 and end >= layout.start:
         source.notes[:] = [note for note in source.notes if note.code != "units_row"]
     grid = [[*map(clean, row)] for row in head[first:end]]
     for top, left, bottom, right in ranges:
-        # In the lowest row, a name may be wide only for its looks.
+        # Only groups are spread, as a name in the lowest row may be merged just for its looks.
         if first <= top and bottom < end:
             for row in grid[top - first : bottom - first]:
                 row[left:right] = [clean(head[top][left])] * (right - left)
@@ -37,7 +38,7 @@ def merged_header(
 
 
 def _header_rows(head: Sequence[Row], layout: Layout, ranges: Sequence[Range]) -> tuple[int, int]:
-    """The rows that a name is merged down through, and those of groups over further names."""
+    """Returns the header's first and end row, including merged names and groups above names."""
     first, end = layout.top, layout.top + 1
     for top, _, bottom, _ in ranges:
         if top <= layout.top < bottom:
@@ -57,18 +58,18 @@ def _header_rows(head: Sequence[Row], layout: Layout, ranges: Sequence[Range]) -
 
 
 def _is_group(head: Sequence[Row], top: int, left: int, right: int) -> bool:
-    """Whether a wide cell has words below each part of it, and is no title over the whole table."""
+    """Tells whether a wide cell has a word below each of its columns, and is not a title."""
     below = head[top + 1][left:right] if top + 1 < len(head) else ()
     is_title = left == 0 and not any(head[top][right:])
     return len(below) > 1 and not is_title and all(kind_of(clean(cell)) == "text" for cell in below)
 
 
 class MergedCells:
-    """Fills in the rows below the header, which it is given in order."""
+    """Fills in the merged cells below the header. It must be given the rows in order."""
 
     def __init__(self, ranges: Sequence[Range], start: int, header: Row, max_bytes: int) -> None:
         self._waiting = deque(each for each in ranges if each[0] >= start)
-        # The ranges that have begun: the row that each ends before, its columns and its value.
+        # Each range that has begun is held as its end row, its columns and its value.
         self._open: list[tuple[int, list[int], Any]] = []
         self._row = start
         self._header = header
@@ -76,7 +77,7 @@ class MergedCells:
         self._bytes = 0
 
     def fill(self, rows: Sequence[list[Any]]) -> bool:
-        """Tells whether any cell was filled."""
+        """Fills the rows in place, and tells whether any cell was filled."""
         before = self._bytes
         for index, row in enumerate(rows if self._waiting or self._open else (), self._row):
             self._open = [each for each in self._open if each[0] > index]

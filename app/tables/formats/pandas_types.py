@@ -1,4 +1,4 @@
-"""What pandas adds to Parquet and Arrow: periods, intervals and the index.
+"""Reads what pandas adds to Parquet and Arrow: periods, intervals and the index.
 
 The functions raise ValueError, KeyError or TypeError if pandas' description of a type is damaged.
 """
@@ -26,7 +26,7 @@ _FREQUENCY = re.compile(r"\d*([A-Za-z]+)(?:-([A-Z]{3}))?")
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _MONTHS_IN = {"Y": 12, "A": 12, "Q": 3, "M": 1}
-# numpy's unit for each frequency, by its present name and by that before pandas 2.2.
+# These map each frequency to numpy's unit, under its present name and that before pandas 2.2.
 _UNITS = {"D": "D", "h": "h", "min": "m", "s": "s", "ms": "ms", "us": "us", "ns": "ns"}
 _UNITS |= {"H": "h", "T": "m", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 
@@ -91,7 +91,7 @@ def period_starts(ordinals: Array, parameters: bytes) -> Array:
     elif unit == "W":
         starts = (counts * 7 + _WEEKDAYS.index(end or "SUN") - 10).astype("M8[D]")
     elif unit == "B":
-        weeks, weekday = np.divmod(counts + 3, 5)  # 1970 began on a Thursday
+        weeks, weekday = np.divmod(counts + 3, 5)  # 1970 began on a Thursday.
         starts = (weeks * 7 + weekday - 3).astype("M8[D]")
     else:
         starts = counts.astype(f"M8[{_UNITS[unit]}]")
@@ -99,7 +99,7 @@ def period_starts(ordinals: Array, parameters: bytes) -> Array:
 
 
 def interval_labels(bounds: Array, parameters: bytes) -> Array:
-    """As pandas shows them: `(0, 5]`."""
+    """Spells intervals as pandas shows them, such as `(0, 5]`."""
     closed = json.loads(parameters)["closed"]
     opening = "[" if closed in ("left", "both") else "("
     closing = "]" if closed in ("right", "both") else ")"

@@ -1,4 +1,4 @@
-"""Parquet, read in batches that stay small however well the file is compressed."""
+"""Reads Parquet in batches that stay small, however well the file is compressed."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -27,8 +27,8 @@ from app.tables.limits import (
     rows_per_part,
 )
 
-# Two encodings of strings, neither of which pyarrow can read as a dictionary. In the second, a
-# string shares a prefix with the one before, so each may be as long as its page.
+# pyarrow cannot read strings in these two encodings as a dictionary. In the second, a string shares
+# a prefix with the one before, so each may be as long as its page.
 _DELTA_LENGTHS, _DELTA_PREFIXES = 6, 7
 
 
@@ -86,7 +86,7 @@ def _with_durations(batch: pa.RecordBatch, indices: Sequence[int]) -> pa.RecordB
 def _durations(array: Array) -> Array:
     if pa.types.is_time64(array.type):
         return array.view(pa.duration(array.type.unit))
-    # Months, days and milliseconds.
+    # Parquet stores an interval as months, days and milliseconds.
     stored = np.frombuffer(array.buffers()[1] or b"", "<i4,<i4,<u4", array.offset + len(array))
     parts = stored.astype("i4,i4,i8")
     parts["f2"] *= 1_000_000
@@ -118,7 +118,7 @@ def _check_group(group: RowGroup, columns: int) -> None:
 
 
 def _prefixed_row_size(group: RowGroup) -> int:
-    """The most that the strings of a row may take once their shared prefixes are written out."""
+    """Returns the most bytes that a row's strings may take once their prefixes are written out."""
     prefixed = [chunk for chunk in group.chunks if _DELTA_PREFIXES in chunk.encodings]
     return sum(chunk.largest_page * chunk.values for chunk in prefixed) // max(1, group.rows)
 
@@ -126,9 +126,9 @@ def _prefixed_row_size(group: RowGroup) -> int:
 def _repetitive_text(
     metadata: parquet.FileMetaData, groups: Sequence[RowGroup], schema: pa.Schema
 ) -> list[int]:
-    """The columns to read as dictionaries, since they could be vast if written out.
+    """Returns the columns to read as dictionaries, as they could be huge if written out.
 
-    Mostly distinct text is not among them: every batch would carry all the earlier strings.
+    Mostly distinct text is not among them, as every batch would carry all the earlier strings.
     """
     text = {column.name for column in schema if is_text(column.type)}
     return [
@@ -146,7 +146,7 @@ def _row_sizes(
     groups: Sequence[RowGroup],
     repetitive: list[int],
 ) -> Iterator[int]:
-    """For each group, about what a row may take with its lists and strings written out."""
+    """Estimates, for each group, the size of a row with its lists and strings written out."""
     written_out = {*range(metadata.num_columns)} - {*repetitive}
     for number, group in enumerate(groups):
         size = 0

@@ -1,7 +1,7 @@
-"""How large a Parquet file's columns are unpacked, from its headers alone.
+"""Finds the uncompressed size of a Parquet file's columns, from its headers alone.
 
 pyarrow allocates whatever a page header asks for, and does not show these headers. Nor can it be
-asked where the pages lie: `RowGroupMetaData.column` aborts the process if the footer is damaged.
+asked where the pages lie, as `RowGroupMetaData.column` aborts the process if the footer is damaged.
 """
 
 import os
@@ -11,13 +11,13 @@ from typing import IO
 
 from app.tables.formats.thrift import Struct, read_struct
 
-# The numbers of fields, from parquet.thrift.
+# These field numbers come from parquet.thrift.
 _ROW_GROUPS = 4
 _COLUMNS, _ROWS = 1, 3
 _COLUMN_METADATA = 3
 _VALUES, _CHUNK_SIZE, _DATA_OFFSET, _DICTIONARY_OFFSET = 5, 7, 9, 11
 _UNPACKED_SIZE, _PACKED_SIZE, _DICTIONARY_HEADER = 2, 3, 7
-# For each version of a data page: its header, and the encoding in that.
+# Each version of a data page has its own field for its header, and for the encoding within that.
 _ENCODINGS = ((5, 2), (8, 4))
 
 

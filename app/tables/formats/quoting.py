@@ -1,4 +1,4 @@
-"""Where the quoted cells of delimited text lie, so that it can be cut between rows."""
+"""Finds the quoted cells of delimited text, so that the text can be cut between rows."""
 
 import re
 from dataclasses import dataclass
@@ -24,17 +24,17 @@ class Quotes:
 
 
 def find_quotes(data: bytes, delimiter: str) -> Quotes:
-    """The stretches that may hold a line end, at least. `data` starts at the start of a row."""
+    """Finds at least the quoted stretches that hold a line end. `data` must start with a row."""
     skipped = _closed_lines_end(data, delimiter) if b'"' in data else len(data)
     opens, closes = _all_quotes(data[skipped:], delimiter)
     return Quotes(opens + skipped, closes + skipped)
 
 
 def _closed_lines_end(data: bytes, delimiter: str) -> int:
-    """Where the first line starts that might end within quotes.
+    """Returns the start of the first line that might end within quotes.
 
-    A line that ends as `…5"` cannot: its last quote closes a cell or is a character.
-    Looking at line ends alone is several times faster than pairing off every quote.
+    A line that ends as `…5"` cannot, as its last quote closes a cell or is an ordinary character.
+    Looking only at line ends is several times faster than pairing off every quote.
     """
     codes = np.frombuffer(data, np.uint8)
     ends = positions(data, "\n")
@@ -66,7 +66,7 @@ def _all_quotes(data: bytes, delimiter: str) -> tuple[Ints, Ints]:
 
 
 def last_row_end(data: bytes, quotes: Quotes, before: int) -> int:
-    """Where the last whole row that ends before this position does so; 0 if there is none."""
+    """Returns the end of the last whole row before this position, or 0 if there is none."""
     while True:
         newline = data.rfind(b"\n", 0, before)
         end = max(newline, data.rfind(b"\r", newline + 1, before))
@@ -77,7 +77,7 @@ def last_row_end(data: bytes, quotes: Quotes, before: int) -> int:
 
 
 def runaway_quote(data: bytes, quotes: Quotes, delimiter: str, end: int) -> int | None:
-    """Where a quote opens that swallows later rows: it never closes, or closes in mid-cell."""
+    """Finds a quote that swallows later rows, because it never closes or closes in mid-cell."""
     count = np.searchsorted(quotes.opens, end)
     opens, closes = quotes.opens[:count], quotes.closes[:count]
     if count and closes[-1] >= len(data):

@@ -1,4 +1,4 @@
-"""What every format is given, and the helpers that they share."""
+"""Defines the input that every format gets, and the helpers that the formats share."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -17,10 +17,10 @@ from app.tables.limits import MAX_NAME_LENGTH, check_width
 from app.tables.options import ReadOptions
 from app.tables.parsing.strings import clean
 
-# Loads some consecutive rows, on any thread. A column holds strings as they were written, or
-# numbers, booleans or timestamps where the format has types; any other column is left out.
+# A piece loads some consecutive rows, on any thread. A column holds strings as they were written,
+# or numbers, booleans or timestamps where the format has types. Any other column is left out.
 Piece: TypeAlias = Callable[[], pa.Table]
-# With `every_row`, a last column may say what is wrong with a row. No file has this name.
+# With `every_row`, a last column may say what is wrong with a row. No file can have its name.
 ROW_FAULT = "\0fault"
 
 
@@ -28,23 +28,23 @@ ROW_FAULT = "\0fault"
 class Source:
     upload: Upload
     options: ReadOptions
-    # Keep the rows that a dataset would leave out: totals, units, and blank rows between others.
+    # This keeps the rows that a dataset leaves out: totals, units, and blank rows between others.
     every_row: bool = False
-    # What text is taken to be if it is not Unicode, where an earlier file has said.
+    # Text that is not Unicode is read in this encoding, which an earlier upload named.
     usual_encoding: str | None = None
     # For an append, this holds the readings of all the dataset's columns.
     dataset_columns: Mapping[str, Reading] | None = None
     # For a derived dataset, this holds the values that are missing in single columns.
     column_missing: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
-    # What the format finds out as it reads.
+    # The format fills in the remaining fields as it reads.
     notes: list[Note] = field(default_factory=list)
     delimiter: str | None = None
-    # Whether the format is one that spreadsheets write where 1.400 is a thousand and four hundred.
+    # This is true for formats in which a spreadsheet may have written 1400 as 1.400.
     is_localised: bool = False
     sheets: list[str] = field(default_factory=list)
     unnamed: frozenset[str] = frozenset()
-    # The columns that the file itself declares to be categories.
+    # The file itself declares these columns to be categories.
     categorical: frozenset[str] = frozenset()
     # This holds the number of digits in each column that a workbook shows with leading zeros.
     zero_padded: Mapping[str, int] = field(default_factory=dict)
@@ -55,7 +55,7 @@ class Source:
 
 
 def usable_names(written: Sequence[str], source: Source) -> list[str]:
-    """Clean and distinct names: a blank one becomes `column_3`, and a second `a` becomes `a_2`."""
+    """Makes names clean and distinct. A blank one becomes `column_3`, and a second `a` is `a_2`."""
     check_width(len(written))
     cleaned = [clean(name.replace("\0", "")) for name in written]
     taken, seen, copies = set(cleaned), {""}, dict[str, int]()
@@ -89,7 +89,7 @@ def note_durations(names: Sequence[str], source: Source) -> None:
 
 
 def from_python(values: Sequence[object], decimal: str | None) -> Array:
-    """A column of JSON values or workbook cells. If their types differ, all become text."""
+    """Makes a column of JSON values or workbook cells. If their types differ, all become text."""
     kinds = set(map(type, values)) - {NoneType}
     if kinds & {list, dict}:
         return pa.nulls(len(values), pa.list_(pa.null()))
@@ -101,7 +101,7 @@ def from_python(values: Sequence[object], decimal: str | None) -> Array:
         try:
             return pa.array(values, typed)
         except (OverflowError, pa.ArrowInvalid):
-            pass  # whole numbers too long for the type: text keeps their digits
+            pass  # Whole numbers that are too long for the type keep their digits as text.
     if float in kinds:
         mark = decimal or "."
         values = [_spelled(value, mark) if type(value) is float else value for value in values]
@@ -109,9 +109,9 @@ def from_python(values: Sequence[object], decimal: str | None) -> Array:
 
 
 def _spelled(number: float, mark: str) -> str | None:
-    """A typed number among strings, written so that it keeps its value when read as they are."""
+    """Spells a typed number among strings, so that it keeps its value when they are parsed."""
     text = as_text(number)
-    # A typed 1.234 must never pass for a thousand and more, whatever the text around it says.
+    # A trailing zero stops a typed 1.234 from being read as 1234 in a column of decimal commas.
     if text[-4:-3] == "." and "e" not in text and abs(number) >= 1:
         text += "0"
     return None if math.isnan(number) else text.replace(".", mark)

@@ -1,4 +1,4 @@
-"""Bytes in any supported encoding to UTF-8."""
+"""Converts bytes in any supported encoding to UTF-8."""
 
 import codecs
 import re
@@ -52,13 +52,14 @@ def _transcode(source: Source) -> Iterator[bytes]:
 
 
 def _to_character_end(chunk: bytes) -> bytes:
-    """Enough of the next chunk to end a sample beside an ASCII byte, at an even length."""
+    """Returns enough of the next chunk to end a sample beside an ASCII byte, at an even length."""
     found = re.match(rb"(?s)(?:..)*?(?:(?=[\0-\x7f])|.[\0-\x7f])", chunk)
     return found[0] if found else chunk
 
 
 def _detect(sample: bytes, source: Source) -> str:
-    # A table is not prose. With none of it judged as such, the first valid encoding is the best.
+    # A table is not prose, so the detector's language tests are off and the first valid encoding
+    # wins.
     best = from_bytes(
         sample, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()

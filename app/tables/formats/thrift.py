@@ -1,9 +1,9 @@
-"""Enough of Thrift's compact protocol to read the numbers in Parquet's footer and page headers."""
+"""Decodes enough of Thrift's compact protocol to read Parquet's footer and page headers."""
 
 import os
 from typing import IO, Any, TypeAlias
 
-# Fields by their number. Only integers, lists and structs have values.
+# A struct maps field numbers to values. Only integers, lists and structs are decoded.
 Struct: TypeAlias = dict[int, Any]
 
 _BOOLEANS, _INTEGERS, _BYTES, _LIST, _STRUCT = (1, 2), (4, 5, 6), 8, 9, 12
@@ -17,7 +17,7 @@ def read_struct(file: IO[bytes], depth: int = 0) -> Struct:
     while tag := _read_byte(file):
         step, kind = divmod(tag, 16)
         number = number + step if step else _read_signed(file)
-        if kind not in _BOOLEANS:  # whose value is in the tag
+        if kind not in _BOOLEANS:  # A boolean's value is in its tag.
             fields[number] = _read_value(file, kind, depth + 1)
     return fields
 

@@ -1,4 +1,4 @@
-"""A request's body: unpacked, held to its limit, and spooled so that it can be read twice."""
+"""Unpacks a request's body within its limit, and spools it so that it can be read twice."""
 
 import tempfile
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from app.tables.limits import MIB, check_size
 __all__ = ["Body", "Upload"]
 
 
-# So much of the start stays in memory, as it came. Writing it out adds a tenth to an upload.
+# This many chunks stay in memory, as writing them to disk would add a tenth to an upload's time.
 HELD_CHUNKS = 16
 
 
@@ -30,7 +30,7 @@ class Upload:
         return self._file
 
     def chunks(self) -> Iterator[bytes]:
-        """The bytes from the start, a MiB at a time: those that are kept, and then as they come."""
+        """Yields the bytes from the start, a MiB at a time, and keeps new ones as they arrive."""
         for number in count():
             raise_if_cancelled()
             if number < len(self._held):
@@ -53,7 +53,7 @@ class Upload:
         self.size += len(chunk)
 
     def file(self, limit: int | None = None, what: str = "The file") -> IO[bytes]:
-        """All of it, for the formats that need to seek."""
+        """Returns the whole upload as a file, for the formats that need to seek."""
         for _ in self.chunks():
             check_size(self.size, limit or self.max_bytes, what)
         self._spool.seek(0)

@@ -1,6 +1,6 @@
-"""A piece of delimited text with many columns, most of them numbers.
+"""Reads a piece of delimited text that has many columns, most of them numbers.
 
-Parsing it into a string array for each column takes longer than reading its numbers does.
+Parsing it into a string array for each column would take longer than reading its numbers does.
 """
 
 import math
@@ -41,7 +41,7 @@ class WidePiece:
         return self.load()
 
     def read_columns(self) -> dict[str, Cells] | None:
-        """As they are read from the piece's table, or None if it takes that table to tell.
+        """Returns the cells that the general reader would give, or None if that reader is needed.
 
         Plain numbers are not kept as they were written, so none of them can be stored as text.
         """
@@ -68,7 +68,10 @@ class WidePiece:
         return {name: plain.get(index) or read[name] for index, name in enumerate(self.names)}
 
     def _may_lose_rows(self, plain: dict[int, Cells], others: dict[int, Array]) -> bool:
-        """Whether a row may be blank, or the last a footer. A few of the numbers rule that out."""
+        """Tells whether a row may be blank, or the last a footer.
+
+        A few columns suffice to check.
+        """
         is_gap = (index for index, cells in plain.items() if math.isnan(cells.values["."][-1]))
         some = {*islice(plain, _JUDGED_COLUMNS), *islice(is_gap, 1)}
         columns = others | {i: pa.array(plain[i].values["."], from_pandas=True) for i in some}

@@ -1,4 +1,4 @@
-"""Spreadsheets. They are opened in a process of their own, which `workbook_process` explains."""
+"""Reads spreadsheets, in a separate process for the reason that `workbook_process` gives."""
 
 import pickle
 import re
@@ -112,7 +112,7 @@ def _mentions_merging(archive: zipfile.ZipFile, name: str) -> bool:
 
 
 def _messages(file: IO[bytes], limit: int, source: Source) -> Generator[Any, None, None]:
-    """The chosen sheet's name with all the names and its merged ranges, and then lists of rows."""
+    """Yields a description of the chosen sheet, and then lists of its rows."""
     options = source.options
     sizes = [PART_BYTES // 8, MAX_ROW_BYTES, WORKBOOK_MEMORY_BYTES]
     script = Path(__file__).with_name("workbook_process.py")

@@ -1,8 +1,8 @@
-"""A script that reads a request on standard input and writes one sheet's rows as pickles.
+"""This script reads a request on standard input, and writes one sheet's rows as pickles.
 
-calamine allocates a sheet's whole rectangle, and aborts the process if it cannot: a small workbook
-with one cell far from the rest would end the service. Here it meets a limit and ends only this
-script. To start quickly, the script imports nothing of the application.
+calamine allocates a sheet's whole rectangle, and aborts the process if it cannot. A small workbook
+with one cell far from the rest would so end the service, but here it ends only this script. To
+start quickly, the script imports nothing of the application.
 """
 
 import os
@@ -23,7 +23,7 @@ SAMPLED_CELLS = 20_000
 OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
-# The first and last cell, each as a row and a column.
+# A range is its first and last cell, each as a row and a column.
 Range = tuple[tuple[int, int], tuple[int, int]]
 
 
@@ -33,7 +33,7 @@ def send(message: object) -> None:
 
 
 def send_rows(rows: Sequence[object], row_bytes: int) -> None:
-    """In messages of a bounded size, however long the cells. A row past the bound is its size."""
+    """Sends rows in messages of a bounded size. For a single row past the bound, sends its size."""
     message = pickle.dumps(rows)
     if len(message) <= row_bytes:
         sys.stdout.buffer.write(message)
@@ -46,7 +46,7 @@ def send_rows(rows: Sequence[object], row_bytes: int) -> None:
 
 
 def looks_like_table(sheet: CalamineSheet) -> bool:
-    """A cover or a page of notes has one column, or hardly any numbers."""
+    """Tells a table from a cover or a page of notes, which has one column or hardly any numbers."""
     rows = sheet.to_python(nrows=100)
     with_numbers = sum(any(type(cell) in (int, float) for cell in row) for row in rows)
     return sheet.width > 1 and with_numbers >= 3
@@ -161,7 +161,7 @@ def padded_columns(file: BufferedReader, sheet: CalamineSheet) -> dict[int, int]
 
 
 def as_sent(ranges: Iterable[Range], sheet: CalamineSheet, skip_rows: int) -> list[tuple[int, ...]]:
-    """Top, left, bottom and right, counted in the rows that are sent. The ends are exclusive."""
+    """Returns each range's top, left, exclusive bottom and right, counted in the rows sent."""
     start = sheet.start[1] if sheet.start else 0
     return sorted(
         (top - skip_rows, left - start, bottom + 1 - skip_rows, min(right + 1 - start, sheet.width))
@@ -182,7 +182,7 @@ def main(
 ) -> None:
     limits = {resource.RLIMIT_AS: memory, resource.RLIMIT_CPU: CPU_SECONDS, resource.RLIMIT_CORE: 0}
     for kind, limit in limits.items():
-        with suppress(ValueError):  # the limit is lower already, or the system has none
+        with suppress(ValueError):  # The limit is lower already, or the system has none.
             resource.setrlimit(kind, (limit, limit))
     try:
         file = os.fdopen(descriptor, "rb")
@@ -202,7 +202,7 @@ def main(
                 send_rows(some, row_bytes)
     except MemoryError:
         raise
-    except BaseException as error:  # a panic in Rust is not an Exception
+    except BaseException as error:  # A panic in Rust is not an Exception.
         if "limit exceeded" in str(error):
             raise
         send(str(error) or type(error).__name__)

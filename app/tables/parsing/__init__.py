@@ -1,1 +1,1 @@
-"""From the text of a cell to a number, a date, a gap or a clean string."""
+"""Parses the text of a cell as a number, a date, a gap or a clean string."""

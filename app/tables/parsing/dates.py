@@ -1,7 +1,7 @@
-"""Dates and times in their usual spellings, as days since 1970 in UTC.
+"""Parses dates and times in their usual spellings, as days since 1970 in UTC.
 
-A cell is a day and then, perhaps, a time. One pair of functions reads them, for a single value and
-for a column alike: a column has few distinct days and times, however many rows it has.
+A cell is a day with an optional time. The same two functions read those for a single value and for
+a column, as a column has few distinct days and times however many rows it has.
 """
 
 import re
@@ -70,7 +70,7 @@ _CELL = (
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.+Z-]*)?")
 NO_YEAR = r"(?i)(?:^| )\d\d?-[a-z]+\.?$"
-# For a day with no year: a leap year, so that every day has a place.
+# A day with no year is put in this leap year, so that 29 February is valid.
 SOME_YEAR = 2000
 _DIGITS_THEN_CLOCK = r"^[\d/.-]+ \d\d?:"
 _STRICT_ISO = re.compile(
@@ -92,11 +92,11 @@ def looks_like_date(text: str) -> bool:
 
 
 def parse_timestamp(text: str, order: str | None = None) -> float | None:
-    """Days since 1970, or None unless the text is a date that can be read in only one way.
+    """Returns days since 1970, or None unless the text is a date with only one meaning.
 
     `order` settles a date that both orders read.
     """
-    if _STRICT_ISO.fullmatch(text):  # Several times quicker.
+    if _STRICT_ISO.fullmatch(text):  # Python's own parser is several times quicker.
         with suppress(ValueError):
             moment = datetime.fromisoformat(text)
             days = (
@@ -126,7 +126,7 @@ def in_century(days: Floats, latest_year: int) -> Floats:
 
 
 def format_timestamp(days: float) -> str:
-    """ISO 8601 in UTC, with a fraction of a second only if the value has one."""
+    """Writes ISO 8601 in UTC, with a fraction of a second only if the value has one."""
     days = min(max(days, FIRST_DAY), END_DAY - 1 / 86_400)
     for unit in (1_000_000, 1_000, 1):
         microseconds = round(Fraction(days) * int(MICROSECONDS_PER_DAY) / unit) * unit
@@ -140,7 +140,7 @@ def is_iso(text: str) -> bool:
 
 
 def parse_iso(cells: Array) -> Floats | None:
-    """The values if every cell is null or ISO 8601, all with a time zone or all without."""
+    """Returns None unless every cell is null or ISO 8601, all with a time zone or all without."""
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
             # A cast that fails is slow, so a few cells are tried first.
@@ -150,7 +150,7 @@ def parse_iso(cells: Array) -> Floats | None:
 
 
 def parse_dates(cells: Array) -> dict[str, Floats]:
-    """For each order of day and month, the cells' values, with NaN where they are not dates."""
+    """Returns the cells' values for each order of day and month, with NaN for other cells."""
     if (iso := parse_iso(cells)) is not None:
         return dict.fromkeys(ORDERS, iso)
     days, times = _days_and_times(cells)
@@ -164,7 +164,7 @@ def parse_dates(cells: Array) -> dict[str, Floats]:
 
 
 def _days_and_times(cells: Array) -> tuple[Array, Array]:
-    """Both are null for a cell that is no date."""
+    """Splits each cell into its day and its time. Both are null for a cell that is no date."""
     is_date = matches(cells, _CELL)
     # Matching is many times quicker than extracting, so the usual spelling is cut at its space.
     if is_date.any() and matches(cells, _DIGITS_THEN_CLOCK)[is_date].all():
@@ -176,7 +176,7 @@ def _days_and_times(cells: Array) -> tuple[Array, Array]:
 
 
 def to_days(moments: Array) -> Floats:
-    """Arrow timestamps or dates as days; NaN outside the years 1 to 9999."""
+    """Converts Arrow timestamps or dates to days, with NaN outside the years 1 to 9999."""
     if pa.types.is_date32(moments.type):
         return _in_range(to_floats(moments.cast(pa.int32())))
     unit = getattr(moments.type, "unit", "ms")
@@ -203,7 +203,7 @@ def _each_distinct(cells: Array, parse: Callable[[str], float | None]) -> Floats
 
 @lru_cache(maxsize=4096)
 def _day_start(text: str, order: str) -> float | None:
-    """Microseconds from 1970 to the start of a day that fits one of the formats."""
+    """Returns the microseconds from 1970 to the start of a day that fits one of the formats."""
     fields = next(found for day in _days if (found := day.fullmatch(text))).groupdict()
     if "first" in fields:
         pair = fields["first"], fields["second"]
@@ -222,7 +222,7 @@ def _day_start(text: str, order: str) -> float | None:
 
 
 def _time_of_day(text: str) -> float | None:
-    """Microseconds from midnight UTC."""
+    """Returns the microseconds from midnight UTC, or None if the time is not valid."""
     found = _time.fullmatch(text)
     if found is None:
         return 0.0

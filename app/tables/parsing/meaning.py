@@ -1,7 +1,7 @@
-"""What a cell means to a column that has been read before: in a model, or in a dataset.
+"""Reads a cell by the stored reading of its column, in a model or in a dataset.
 
-A cell may be well formed and still not on the column's scale, as 12% is not among fractions. A
-`…_conflict` function says why not, in words that follow the cell, or gives None.
+A cell may be well formed and still be on another scale, as 12% is among fractions. Each
+`…_conflict` function returns the reason, in words that follow the cell in a message, or None.
 """
 
 import math
@@ -132,7 +132,10 @@ def points_group_thousands(reading: Reading) -> bool:
 
 
 def ambiguous_below(reading: Reading) -> float:
-    """Short of such amounts, 1.400 may be either if 1400 is within ten times the largest."""
+    """Returns the value below which a cell such as 1.400 could also mean 1400.
+
+    That holds for a column with a decimal comma, where 1400 is within ten times its largest value.
+    """
     is_short = reading.decimal == "," and not points_group_thousands(reading)
     return (reading.largest or 0) / 100 if is_short else 0
 
@@ -156,7 +159,7 @@ def ambiguity(cell: str, reading: Reading) -> str | None:
 
 
 def read_level(cell: str, reading: Reading) -> str:
-    """A clean cell as a level of text, or "" for a gap."""
+    """Reads a clean cell as a level of text, or as "" if it is a gap."""
     is_mark = cell.lower() in MARKS and cell not in reading.kept
     if (is_mark and not reading.verbatim) or cell in reading.missing:
         return ""
@@ -216,7 +219,7 @@ def conflict(cell: str, reading: Reading) -> str | None:
 def conflicts(
     signs: Mapping[str, str], zones: Mapping[str, str], reading: Reading
 ) -> Iterator[tuple[str, str]]:
-    """Of the signs and zones in a column, each given with a cell: those cells, and why not."""
+    """Yields a cell and a reason for each of a column's signs and zones that does not suit it."""
     found = [(cell, zone_conflict(zone, reading)) for zone, cell in zones.items()]
     if reading.type == "number":
         found += [(cell, sign_conflict(sign, reading)) for sign, cell in signs.items()]
@@ -245,7 +248,7 @@ def sign_conflict(sign: str | None, reading: Reading) -> str | None:
 
 
 def scale_conflict(extremes: Sequence[float | None], reading: Reading) -> str | None:
-    """Of numbers that have no sign, and lie between these."""
+    """Returns why unsigned numbers with these extremes do not suit a column of per cents."""
     size, usual = largest_of(extremes), reading.largest or 0
     if reading.sign != "%" or not 0 < size <= max(usual / 50, min(1, usual / 10)):
         return None
@@ -285,5 +288,5 @@ def expected(reading: Reading) -> str:
 
 
 def plain_reading(kind: ColumnType) -> Reading:
-    """For a model that holds no reading: it takes values only as programs write them."""
+    """Returns a reading for a model that has none. It takes values only as programs write them."""
     return Reading(type=kind, verbatim=True)

@@ -1,4 +1,4 @@
-"""The marks that stand for a missing value: the usual ones, and those that a user names."""
+"""Recognizes the marks for a missing value, both the usual ones and those that a user names."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -25,7 +25,7 @@ def are_marks(cells: Array) -> Mask:
 
 
 def are_missing(cells: Array, missing: Sequence[str]) -> Mask:
-    """Which clean cells are blank, or named by the `missing` option. -200 also names -200.0."""
+    """Marks the clean cells that are blank or named as `missing`. -200 also names -200.0."""
     found = to_mask(pc.is_in(cells, pa.array(["", *map(clean, missing)])))
     if codes := missing_numbers(tuple(missing)):
         values = numbers.parse_numbers(cells).values
@@ -40,7 +40,7 @@ def missing_moments(missing: tuple[str, ...]) -> list[float]:
 
 
 def missing_values(missing: Sequence[str], kind: str) -> list[float]:
-    """What the `missing` option names in a column of this type, once its cells are values."""
+    """Returns the values that the `missing` option names in a column of this type."""
     if kind == "timestamp":
         return [day for day in map(dates.parse_timestamp, missing) if day is not None]
     return missing_numbers(tuple(missing)) if kind == "number" else []

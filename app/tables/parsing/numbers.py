@@ -1,4 +1,4 @@
-"""Numbers as people write them. Each ends in Arrow's cast, which rounds correctly."""
+"""Parses numbers as people write them. Arrow's cast does the last step, and rounds correctly."""
 
 import re
 from collections.abc import Mapping
@@ -35,8 +35,8 @@ def _bare(decimal: str) -> str:
     return rf"(?i)^[+-]?(?:(?:\d+[{decimal}]?\d*|[{decimal}]\d+)(?:e[+-]?\d+)?|inf(?:inity)?)$"
 
 
-def _dressed(decimal: str) -> str:
-    """With thousands separators, a currency or per cent sign, or an accountant's minus."""
+def _decorated(decimal: str) -> str:
+    """Returns the pattern of numbers with separators, a currency, a per cent sign or brackets."""
     groups = [rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+" for mark in "., '" if mark != decimal]
     if decimal == ".":
         groups.append(r"[1-9]\d?(?:,\d\d)+,\d{3}")  # 12,34,567, as in India
@@ -46,11 +46,11 @@ def _dressed(decimal: str) -> str:
 
 
 _BARE = {decimal: _bare(decimal) for decimal in DECIMALS}
-_DRESSED = {decimal: _dressed(decimal) for decimal in DECIMALS}
+_DECORATED = {decimal: _decorated(decimal) for decimal in DECIMALS}
 # Excel's accounting format shows zero as "$ -" or "- €".
 _DASH_ZERO = rf"^(?:{_SIGN} *-|- *{_SIGN})$"
 _ANY = re.compile(
-    "|".join([*_BARE.values(), *_DRESSED.values(), _DASH_ZERO]).replace("(?i)", ""), re.I | re.A
+    "|".join([*_BARE.values(), *_DECORATED.values(), _DASH_ZERO]).replace("(?i)", ""), re.I | re.A
 )
 _TO_ASCII = str.maketrans(TYPOGRAPHY | FULL_WIDTH)
 # 192.168.100.200 would pass for a number with points between its thousands.
@@ -59,13 +59,13 @@ ADDRESS = "^" + r"\.".join([r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"] * 4) + "$"
 
 @dataclass(frozen=True)
 class Numbers:
-    # For each decimal mark, the values, with NaN for a cell that is no number with that mark.
+    # Each decimal mark has its values here, with NaN for a cell that it cannot read.
     values: Mapping[str, Floats]
-    # Each currency or per cent sign, with a cell that has it. "" is for numbers without one.
+    # Each currency or per cent sign maps to a cell that has it. The key "" means no sign.
     signs: Mapping[str, str] = field(default_factory=dict)
-    # A cell such as (12) or 12-.
+    # This is a cell with an accountant's minus, such as (12) or 12-, if there is one.
     accounting: str | None = None
-    # Whether, read with a decimal point, any cell is more than a number as programs write it.
+    # This says whether any cell has separators, signs or typography, given a decimal point.
     is_formatted: bool = False
 
 
@@ -75,7 +75,7 @@ def looks_like_number(text: str) -> bool:
 
 
 def parse_number(text: str, decimal: str) -> float | None:
-    """As `parse_numbers` reads one clean cell."""
+    """Reads one clean cell as `parse_numbers` would, or returns None if it is no number."""
     if not looks_like_number(text):
         return None
     text = text.translate(_TO_ASCII)
@@ -83,20 +83,20 @@ def parse_number(text: str, decimal: str) -> float | None:
         return 0.0
     if re.match(_BARE[decimal], text):
         return float(text.replace(",", "."))
-    if not re.match(_DRESSED[decimal], text):
+    if not re.match(_DECORATED[decimal], text):
         return None
     size = float(re.sub(rf"[^0-9{decimal}]", "", text).replace(",", "."))
     return -size if re.search("[-(]", text) else size
 
 
 def sign_of(text: str) -> str:
-    """A number's currency or per cent sign, or ""."""
+    """Returns a number's currency or per cent sign, or "" if it has none."""
     found = re.search(_SIGN, text.translate(_TO_ASCII))
     return found[0] if found else ""
 
 
 def with_plain_digits(cells: Array) -> Array:
-    """With ASCII for full-width digits and signs, and 0 for an accountant's dash."""
+    """Replaces full-width digits and signs with ASCII, and an accountant's dash with 0."""
     if not is_ascii(cells) and matches(cells, "|".join(FULL_WIDTH)).any():
         cells = _replaced(cells, FULL_WIDTH)
     if not (string_bytes(cells)[0] == ord("-")).any():
@@ -108,7 +108,7 @@ def with_plain_digits(cells: Array) -> Array:
 
 
 def parse_numbers(cells: Array) -> Numbers:
-    """Read clean cells with either decimal mark."""
+    """Reads clean cells with each of the two decimal marks."""
     is_formatted = not is_ascii(cells)
     if is_formatted:
         cells = _replaced(cells, TYPOGRAPHY)
@@ -116,21 +116,23 @@ def parse_numbers(cells: Array) -> Numbers:
     has_marks = bool(((data == ord(".")) | (data == ord(","))).any())
     values = {decimal: np.full(len(cells), np.nan) for decimal in DECIMALS}
     is_bare = np.zeros(len(cells), np.bool_)
-    is_dressed = is_bare.copy()
+    is_decorated = is_bare.copy()
     for decimal in DECIMALS if has_marks else ".":
         bare = matches(cells, _BARE[decimal])
         values[decimal][bare] = _cast(cells.filter(bare), decimal)
         is_bare |= bare
         if not bare.all():
-            dressed = ~bare
-            dressed[dressed] = matches(cells.filter(dressed), _DRESSED[decimal])
-            values[decimal][dressed] = _undress(cells.filter(dressed), decimal)
-            is_dressed |= dressed
-            is_formatted |= decimal == "." and bool(dressed.any())
+            decorated = ~bare
+            decorated[decorated] = matches(cells.filter(decorated), _DECORATED[decimal])
+            values[decimal][decorated] = _parse_decorated(cells.filter(decorated), decimal)
+            is_decorated |= decorated
+            is_formatted |= decimal == "." and bool(decorated.any())
     if not has_marks:
         values[","] = values["."]
-    is_dressed &= ~is_bare
-    signs, accounting = _dress(cells.filter(is_dressed)) if is_dressed.any() else ({}, None)
+    is_decorated &= ~is_bare
+    signs, accounting = (
+        _signs_and_accounting(cells.filter(is_decorated)) if is_decorated.any() else ({}, None)
+    )
     unsigned = is_bare & (values["."] != 0) & (values[","] != 0)
     if unsigned.any():
         signs[""] = cells[int(unsigned.argmax())].as_py()[:100]
@@ -138,7 +140,7 @@ def parse_numbers(cells: Array) -> Numbers:
 
 
 def either(values: Mapping[str, Floats]) -> Floats:
-    """The values with a decimal point or, where that does not fit, a comma."""
+    """Returns the values with a decimal point or, where that does not fit, with a comma."""
     return np.where(np.isnan(values["."]), values[","], values["."])
 
 
@@ -152,14 +154,14 @@ def _cast(cells: Array, decimal: str) -> Floats:
     return to_floats(cells if decimal == "." else pc.replace_substring(cells, ",", "."))
 
 
-def _undress(cells: Array, decimal: str) -> Floats:
+def _parse_decorated(cells: Array, decimal: str) -> Floats:
     if len(cells) == 0:
         return np.empty(0)
     sizes = _cast(keep_bytes(cells, b"0123456789" + decimal.encode()), decimal)
     return np.where(matches(cells, r"[-(]"), -sizes, sizes)
 
 
-def _dress(cells: Array) -> tuple[dict[str, str], str | None]:
+def _signs_and_accounting(cells: Array) -> tuple[dict[str, str], str | None]:
     signs = keep_bytes(cells, bytes(set(range(256)) - set(_NOT_OF_A_SIGN)))
     found = {
         sign.as_py(): cells[pc.index(signs, sign).as_py()].as_py()[:100] for sign in signs.unique()

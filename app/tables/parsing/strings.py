@@ -1,4 +1,4 @@
-"""Text loses its outer spaces and is put in Unicode form NFC."""
+"""Cleans text, by trimming its outer spaces and putting it in Unicode form NFC."""
 
 import unicodedata
 
@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from app.tables.arrays import Array, is_ascii
 
-# What `str.strip` takes, and the padding that fixed-width and DOS exports leave.
+# This has the characters that `str.strip` removes, and the padding of fixed-width and DOS exports.
 PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\x1a\ufeff"
 
 _ASCII_PADDING = "".join(filter(str.isascii, PADDING))

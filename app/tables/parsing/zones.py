@@ -1,4 +1,4 @@
-"""Whether a date says what zone its time is in. Python's `re` and Arrow's RE2 read each pattern."""
+"""Finds whether a date states its time zone. Each pattern suits both Python's `re` and RE2."""
 
 import re
 
@@ -22,7 +22,7 @@ def zone_of(date: str) -> Zone:
 
 
 def zones_in(dates: Array) -> dict[str, str]:
-    """Each kind of zone among these dates, with a cell that has it."""
+    """Returns each kind of zone among these dates, with a cell that has it."""
     data = string_bytes(dates)[0]
     if len(data) and data.max() <= ord(":") and not among(data, b"+-").any():
         return {"none": dates[0].as_py()}
@@ -34,7 +34,7 @@ def zones_in(dates: Array) -> dict[str, str]:
 
 
 def zone_named(name: str | None) -> Zone:
-    """Of a column whose type holds its zone."""
+    """Returns the kind of zone of a typed column, from the zone's name in its Arrow type."""
     if not name:
         return "none"
     return "utc" if _utc(name) else "offset"

@@ -1,4 +1,4 @@
-"""Numbers such as -999, which files use for a gap, and which lie far from the real values."""
+"""Finds sentinel values such as -999, which stand for a gap and lie far from the real values."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -13,23 +13,23 @@ _NINES = [int("9" * digits) for digits in range(1, 13)]
 _SIZES = {
     *_NINES,
     *(float(f"{whole}.{part}") for whole in _NINES for part in _NINES[:4]),
-    # Surveys' "refused" and "don't know".
+    # Surveys use these for "refused" and "don't know".
     *(nines - less for nines in _NINES[1:] for less in (1, 2, 3)),
     *(nines // 9 * digit for nines in _NINES[1:] for digit in (6, 7, 8)),
-    # The ends of integer types.
+    # These are the limits of the integer types.
     *(2**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)),
 }
 _ROUND = {1, *(digit * 10**zeros for digit in range(1, 10) for zeros in range(2, 7))}
 _CODES = _SIZES | {-size for size in _SIZES | _ROUND}
 # Scientific formats fill gaps with 1e20 or 9.97e36.
-_VAST = 1e20
+_HUGE = 1e20
 _MOST_CODES = 4
 _PROBE = 64
 
 
 @dataclass(frozen=True)
 class FarCodes:
-    """How often such numbers stand at the ends of a column, and the range of its other values."""
+    """The count of each sentinel at the ends of a column, and the range of its other values."""
 
     counts: Mapping[float, int]
     low: float
@@ -40,14 +40,14 @@ class FarCodes:
         return FarCodes(counts, min(self.low, other.low), max(self.high, other.high))
 
     def suspects(self) -> list[float]:
-        """Beside a single other value, a number is as likely one of two levels."""
+        """Returns the repeated outlying codes. A column with only one other value has none."""
         repeated = [code for code, count in self.counts.items() if count > 1]
         far = [code for code in repeated if _is_far(code, self.low, self.high)]
         return sorted(far) if self.low < self.high else []
 
 
 def find_far_codes(values: Floats, low: float, high: float) -> FarCodes | None:
-    """`values` lie from `low` to `high`, or are NaN. For most columns, those two settle it."""
+    """Finds sentinels among values from `low` to `high`. Those two ends rule out most columns."""
     if not _is_code(low) and not _is_code(high):
         return None
     usual = [v for v in values[:_PROBE].tolist() if low <= v <= high and not _is_code(v)]
@@ -65,9 +65,9 @@ def find_far_codes(values: Floats, low: float, high: float) -> FarCodes | None:
 
 
 def _is_code(value: float) -> bool:
-    return value in _CODES or _VAST <= abs(value) < inf
+    return value in _CODES or _HUGE <= abs(value) < inf
 
 
 def _is_far(code: float, low: float, high: float) -> bool:
-    """Further from the rest than that is wide, or well below zero where nothing else is."""
+    """Tells whether a code is over a range's width from it, or well below a non-negative range."""
     return max(low - code, code - high) > max(high - low, 3) or code <= -9 < 0 <= low

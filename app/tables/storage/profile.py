@@ -1,4 +1,4 @@
-"""Column profiles, which add up over parts in bounded memory."""
+"""Profiles columns. The profiles of parts add up in bounded memory."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,8 +17,8 @@ from app.tables.parsing.meaning import CODE, largest_of
 from app.tables.parsing.numbers import have_leading_zeros
 from app.tables.storage.far_codes import FarCodes, find_far_codes
 
-# Levels are counted by keeping their smallest hashes. Below this many the count is exact, and above
-# it the largest kept hash tells how densely they lie, to about 0.5%.
+# Levels are counted by a k-minimum-values sketch, which keeps their smallest hashes. The count is
+# exact below this many levels, and within about 0.5% above it.
 _KEPT_HASHES = 32_768
 _NO_HASHES = np.empty(0, np.uint64)
 
@@ -28,11 +28,11 @@ class Profile:
     known: int = 0
     low: float = inf
     high: float = -inf
-    # A fraction where the sum of finite doubles is not one.
+    # The total becomes a Fraction if it would overflow a double.
     total: float | Fraction = 0.0
     whole: bool = True
     hashes: NDArray[np.uint64] = field(default_factory=lambda: _NO_HASHES)
-    # Of the levels that are digits, the shortest, and the longest with a leading zero.
+    # These are the lengths of the shortest level of digits, and of the longest with a leading zero.
     shortest_code: float = inf
     longest_padded: int = 0
     far_codes: FarCodes | None = None
@@ -55,7 +55,7 @@ class Profile:
         return self.far_codes or FarCodes({}, self.low, self.high)
 
     def column(self, name: str, reading: Reading, rows: int, strays: tuple[str, ...]) -> Column:
-        """The reading gains what only the values of the whole column can tell."""
+        """Returns the column, and adds to its reading what only all of its values can tell."""
         kind, missing = reading.type, rows - self.known
         if kind == "text":
             digits = self.longest_padded
@@ -93,7 +93,7 @@ def profile_of(array: Array) -> Profile:
 
 
 def profiles_of(arrays: Mapping[str, Array], rows: int) -> dict[str, Profile]:
-    """Of a part's columns. Short ones are joined, as each call costs more than their cells do."""
+    """Profiles a part's columns. Short ones go together, as a call costs more than their cells."""
     step = BLOCK_CELLS // rows
     names = [name for name, one in arrays.items() if step > 1 and isinstance(one, pa.DoubleArray)]
     found: dict[str, Profile] = {}
@@ -105,7 +105,7 @@ def profiles_of(arrays: Mapping[str, Array], rows: int) -> dict[str, Profile]:
 
 
 def _number_profiles(columns: Floats) -> Iterator[Profile]:
-    """One for each row of this matrix."""
+    """Yields a profile for each row of this matrix."""
     lows, highs, filled = columns.min(axis=1), columns.max(axis=1), columns
     known = np.full(len(columns), columns.shape[1])
     if np.isnan(lows).any():
@@ -142,7 +142,7 @@ def _with_codes(profile: Profile, levels: Array) -> Profile:
 
 
 def profile_from(column: Column, rows: int) -> Profile:
-    """The profile behind a stored column that is not text."""
+    """Rebuilds the profile of a stored column that is not text."""
     if column.min is None or column.max is None or column.mean is None:
         return Profile()
     known = rows - column.missing

@@ -1,4 +1,4 @@
-"""What the database keeps about a dataset. This is a stored format, so new fields need defaults."""
+"""Defines what the database keeps about a dataset. It is stored, so new fields need defaults."""
 
 from dataclasses import dataclass, field
 from operator import not_
