@@ -60,10 +60,11 @@ class RunOptions(TypedDict, total=False):
     missing: Literal["drop", "impute"]
     unknown_category: Literal["error", "average"]
     weights: str | None
+    weight_kind: Literal["precision", "frequency", "sampling"] | None
     target_transform: Literal["log"] | None
     penalty: Mapping[str, Any] | None
     validation: Mapping[str, Any] | None
-    standard_errors: Literal["classical", "hc3"]
+    standard_errors: Literal["classical", "hc1", "hc3"]
     cluster: str | Sequence[str] | None
     intervals: Literal["auto", "classical", "calibrated"]
     seed: int

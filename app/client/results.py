@@ -273,6 +273,7 @@ class Model(Result, frozen=True):
     """This holds the family's `kind` and its options, as they were fitted."""
     features: list[str] | None = None
     """`auto` chose these expressions, or `custom` was given them."""
+    weight_kind: str | None = None
     monotone: dict[str, str] | None = None
     smooths: list[Smooth] | None = None
     offset: str | None = None

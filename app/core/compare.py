@@ -191,8 +191,8 @@ def _mean(response: Response, held_out: Rows) -> Floats:
 
 def _losses(response: Response, answers: Predictions, rows: Fitted, mean: float) -> Floats:
     fitted = np.where(answers.bad, mean, np.log(answers.values) if response.log else answers.values)
-    eta = np.log(fitted) if response.family.link == "log" else fitted
-    return response.family.loss(rows.y, eta[None])[0]
+    eta = response.family.linked(fitted).clip(-np.finfo(float).max, np.finfo(float).max)
+    return response.family.for_rows(rows).loss(rows.y, eta[None])[0]
 
 
 def _class_losses(

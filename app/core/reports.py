@@ -14,6 +14,7 @@ from app.core.table import ColumnType
 Task: TypeAlias = Literal["regression", "classification"]
 Intervals: TypeAlias = Literal["classical", "calibrated"]
 Direction: TypeAlias = Literal["increasing", "decreasing"]
+WeightKind: TypeAlias = Literal["precision", "frequency", "sampling"]
 Label: TypeAlias = StrictBool | StrictInt | StrictFloat | StrictStr
 
 
@@ -128,7 +129,7 @@ class RegressionMetrics(Report):
     f_statistic: float | None = None
     f_p_value: float | None = None
     deviance: float | None = _only_if_set()
-    """The residual deviance. A family with a log link has it."""
+    """The residual deviance. `binomial` and the families with a log link have it."""
     null_deviance: float | None = _only_if_set()
     """The deviance of the intercept and the offset alone."""
     d2: float | None = _only_if_set()
@@ -201,6 +202,8 @@ class ModelReport(Report):
     target: str
     target_transform: str | None
     weights: str | None
+    weight_kind: WeightKind | None = _only_if_set()
+    """How the weights were read. A model from before this option has precision weights."""
     offset: str | None = _only_if_set()
     absorb: list[AbsorbedColumn] | None = _only_if_set()
     cluster: str | list[str] | None = _only_if_set()

@@ -16,6 +16,7 @@ from app.core.fit.problem import Problem
 from app.core.fit.result import Fit
 from app.core.fitting import IN_VALIDATION, about_validation, fit_problem, problem_of
 from app.core.history import History, Observer
+from app.core.inference.default_errors import with_default_errors
 from app.core.inference.intervals import needs_refits
 from app.core.inference.publish import publish
 from app.core.inference.surface import bowl_of
@@ -27,7 +28,9 @@ from app.core.progress import Progress, rising
 from app.core.reports import Candidate, finite
 from app.core.request.plan import Plan
 from app.core.request.rules import check_enough_rows
+from app.core.request.spec import RunSpec
 from app.core.request.usable_rows import usable_rows
+from app.core.request.weights import with_weight_kind
 from app.core.selection.backtest import Backtest, backtest
 from app.core.selection.cross_validation import CrossValidation
 from app.core.selection.grid import Choice, Grid
@@ -51,9 +54,13 @@ class Outcome:
     usable: Rows
     # With `refit` and `if_better`, this is the fit that did not see the holdout.
     before_refit: Predictor | None
+    # This has the defaults that depend on the rows too, such as the kind of weights.
+    spec: RunSpec
 
 
 class _Split(NamedTuple):
+    # The plan now knows its kind of weights.
+    plan: Plan
     # The response knows the classes that the usable rows have.
     response: Response
     usable: Rows
@@ -71,7 +78,7 @@ def fit(
     spec = plan.spec
     first, refitting = rising(observer.progress).split([1, spec.refits])
     searching, learning, factoring, solving, folding = _stages(plan, first)
-    response, usable, training, held_out, warnings = _split(
+    plan, response, usable, training, held_out, warnings = _split(
         plan, table, validation, workers, searching.still()
     )
 
@@ -106,6 +113,7 @@ def fit(
             before_refit = publish(plan, found, penalty, metrics, out_of_sample, []).predictor
         found, penalty = _refit(replace(folds, training=usable, held_out=None), choice, refitting)
     warnings += separation(found, [*folds.grid.separated])
+    plan = with_default_errors(plan, found)
     model = publish(plan, found, penalty, metrics, out_of_sample, [*plan.warnings, *warnings])
     return Outcome(
         replace(model, report=model.report.model_copy(update={"backtest": by_fold})),
@@ -116,6 +124,7 @@ def fit(
         held_out,
         usable,
         before_refit,
+        plan.spec,
     )
 
 
@@ -159,6 +168,7 @@ def _split(
         plan.response, plan.inputs, table, workers, progress, groupings=plan.groupings
     )
     check_enough_rows(spec, usable.size)
+    plan = with_weight_kind(plan, usable)
     response = learn_classes(plan.response, spec, usable, warnings)
     if validation is not None:
         with about_validation(plan):
@@ -166,13 +176,13 @@ def _split(
                 response, plan.inputs, validation, workers, progress, counts_filtered=True
             )
         warnings += [Note(note.code, IN_VALIDATION + note.detail) for note in skipped]
-        return _Split(response, usable, usable, held_out, warnings)
+        return _Split(plan, response, usable, usable, held_out, warnings)
     if spec.validation is None or spec.validation.holdout is None:
-        return _Split(response, usable, usable, None, warnings)
+        return _Split(plan, response, usable, usable, None, warnings)
     split = split_of(plan, usable, response.classes)
     training, held_out = usable.subset(split.only(0)), usable.subset(split.only(1))
     check_classes_remain(response, training)
-    return _Split(response, usable, training, held_out, warnings)
+    return _Split(plan, response, usable, training, held_out, warnings)
 
 
 def _prepare(

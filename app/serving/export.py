@@ -100,6 +100,7 @@ def _check_agreement(report: ModelReport, predictor: Predictor) -> None:
         "target": (report.target, response.target),
         "target_transform": (report.target_transform, "log" if response.log else None),
         "weights": (report.weights, response.weights),
+        "weight_kind": (report.weight_kind or "precision", response.weight_kind),
         "classes": (report.classes or [], response.labels),
         "positive_class": (report.positive_class, response.positive_class),
         "threshold": (report.threshold, response.threshold),

@@ -59,8 +59,8 @@ class ServedModel:
         self._preparing = threading.Lock()
         inputs, response = served_inputs(predictor), predictor.response
         self._reader = self._interval_reader = Reader(inputs, allows_gaps=predictor.imputes)
-        if response.weights is not None and all(one.name != response.weights for one in inputs):
-            weight = Input(name=response.weights, type="number", reading=response.weights_reading)
+        if (name := response.precision_column) and all(one.name != name for one in inputs):
+            weight = Input(name=name, type="number", reading=response.weights_reading)
             self._interval_reader = Reader([*inputs, weight], allows_gaps=predictor.imputes)
         self._checks = {
             reader: Checks(reader.inputs, predictor)

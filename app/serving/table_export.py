@@ -50,7 +50,7 @@ def export_table(explaining: Explaining, scorecard: Scorecard | None) -> bytes:
         raise not_a_table(f"it would have more than {MAX_ROWS:,} rows")
 
     names = ["effect", *(f"level{suffix}" for suffix in _SUFFIXES), "contribution"]
-    names += ["factor"] * bool(response.exponentiates or response.labels) + ["share"]
+    names += ["factor"] * (response.log or response.family.link != "identity") + ["share"]
     names += ["points"] * bool(scorecard) + ["class"] * is_multiclass
     names += ["part"] * (len(layout.tables) > len(explaining.effect_names))
     depth = max((len(table.axes) for table in layout.tables), default=1)

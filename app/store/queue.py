@@ -151,6 +151,9 @@ def succeed(database: Database, claim: Claim, progress: Progress | None, success
             made_them = select(model_versions.c.run).where(outdated)
             connection.execute(delete(runs).where(runs.c.id.in_(made_them)))
             connection.execute(delete(model_versions).where(outdated))
+        settled = {}
+        if success.spec:
+            settled["spec"] = success.spec.model_copy(update={"model": claim.model_name})
         return _write(
             connection,
             claim.attempt,
@@ -165,6 +168,7 @@ def succeed(database: Database, claim: Claim, progress: Progress | None, success
             candidates=success.candidates,
             promotion=promotion,
             warnings=[*success.warnings, *version.warnings],
+            **settled,
         )
 
 

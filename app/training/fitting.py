@@ -172,6 +172,7 @@ def _success(outcome: Outcome) -> Success:
         outcome.cost,
         outcome.candidates,
         model.report.warnings,
+        spec=outcome.spec,
     )
 
 

@@ -90,10 +90,10 @@ def shops():
     ],
     ids=str,
 )
-@pytest.mark.parametrize("missing", ["drop", "impute"])
-def test_agreement_with_explicit_indicators(shops, spec, missing):
+@pytest.mark.parametrize(("missing", "errors"), [("drop", "classical"), ("impute", "hc1")])
+def test_agreement_with_explicit_indicators(shops, spec, missing, errors):
     features, points = ["poly(x, 2)", "kind", "x*kind"], [Recorder(), Recorder()]
-    spec = spec | {"missing": missing, "unknown_category": "average"}
+    spec = spec | {"missing": missing, "unknown_category": "average", "standard_errors": errors}
     explicit = fitted(
         shops, featurizer=custom(*features, "shop", "category(week)"), observer=points[0], **spec
     )

@@ -42,7 +42,7 @@ def test_many_weighted_classes_match_statsmodels():
     x, w = random.normal(size=(1_500, 3)), random.integers(1, 3, 1_500)
     y = (x @ random.normal(0, 0.3, (3, 18)) + random.gumbel(size=(len(x), 18))).argmax(axis=1)
     right = sm.MNLogit(y.repeat(w), sm.add_constant(x).repeat(w, axis=0)).fit(disp=0)
-    ours = fitted(columns(x, y, w=w), task="classification", weights="w")
+    ours = fitted(columns(x, y, w=w), task="classification", weights="w", weight_kind="precision")
     assert column(ours) == pytest.approx(right.params.T.ravel(), rel=1e-6)
     assert column(ours, "std_error") == pytest.approx(right.bse.T.ravel(), rel=1e-6)
 
@@ -51,7 +51,7 @@ def test_weights_and_tied_scores():
     x, y = sample(1, width=2)
     x, w = np.sign(x - 3), np.random.default_rng(1).uniform(0.2, 3, len(y))
     right = sm.GLM(y, sm.add_constant(x), sm.families.Binomial(), var_weights=w).fit(tol=1e-13)
-    ours = fitted(columns(x, y, w=w), weights="w")
+    ours = fitted(columns(x, y, w=w), weights="w", weight_kind="precision")
     assert column(ours) == pytest.approx(right.params, rel=1e-6)
     assert column(ours, "std_error") == pytest.approx(right.bse, rel=1e-6)
     assert ours.model.report.metrics.auc == pytest.approx(
@@ -93,7 +93,7 @@ def test_newton_crosses_the_plateau_of_a_skewed_polynomial():
 
 def test_a_light_weight_does_not_hide_separation():
     data = {"k": list("aaaab"), "w": [1, 1, 1, 1, 0.1], "y": [0, 1, 0, 1, 1]}
-    [warning] = fitted(data, weights="w").model.report.warnings
+    [warning] = fitted(data, weights="w", weight_kind="sampling").model.report.warnings
     assert (warning.code, "by k=b," in warning.detail) == ("separation", True)
 
 

@@ -82,6 +82,7 @@ def test_log_links_match_statsmodels(kind, rows, level, extras):
     data, spec, given = columns(x, y), {}, {}
     if extras:
         data, spec = data | {"w": w, "e": exposure}, {"weights": "w", "offset": "log(e)"}
+        spec |= {"weight_kind": "precision", "standard_errors": "classical"}
         given = {"var_weights": w, "offset": np.log(exposure)}
     spreads = np.append(1, x.std(axis=0))
     h = sm.add_constant(x) / spreads
@@ -304,7 +305,7 @@ def test_huber_matches_statsmodels(rows):
 def test_whole_weights_fit_as_repeated_rows(kind):
     x, y = sample(kind, 200)
     w = np.random.default_rng(0).integers(1, 4, len(y))
-    ours = fitted(columns(x, y, w=w), family={"kind": kind}, weights="w")
+    ours = fitted(columns(x, y, w=w), family={"kind": kind}, weights="w", weight_kind="frequency")
     repeated = fitted(columns(x.repeat(w, axis=0), y.repeat(w)), family={"kind": kind})
     assert column(ours) == pytest.approx(column(repeated), rel=1e-6)
 

@@ -34,6 +34,7 @@ def test_a_long_table_with_scattered_inputs_agrees_with_statsmodels(kind):
     data["unused"] = np.where(np.arange(rows) == rows - 5, np.nan, 1)
     data = {name: data[name] for name in random.permutation(list(data)).tolist()}
     options = {"family": {"kind": kind}} if kind == "poisson" else {}
+    options |= {"weight_kind": "precision", "standard_errors": "classical"}
     outcome = fitted(data, inputs=[f"x{j}" for j in range(12)], weights="w", **options)
 
     family = sm.families.Binomial() if kind == "binomial" else sm.families.Poisson()

@@ -164,7 +164,7 @@ class DenseMatrix:
         panel = self.panel
         offset = 0.0 if panel.offset is None else panel.offset
         fitted, starts = (
-            Fitted(panel.y, self.eta(linear), panel.weights, offset),
+            Fitted(panel.y, self.eta(linear), panel.weights, offset, panel.weight_kind),
             panel.chunk_starts,
         )
 
@@ -275,7 +275,9 @@ class DenseMatrix:
         weights, offset = (
             None if one is None else one[span] for one in (panel.weights, panel.offset)
         )
-        return ModelBlock(_WrittenBlock(dense, coded), panel.y[span], weights, offset)
+        return ModelBlock(
+            _WrittenBlock(dense, coded), panel.y[span], weights, offset, panel.weight_kind
+        )
 
 
 AnyMatrix: TypeAlias = ModelMatrix | DenseMatrix

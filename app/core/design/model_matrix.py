@@ -18,43 +18,37 @@ from app.core.design.gram import Gram
 from app.core.design.response import Response, linear_predictor
 from app.core.errors import InvalidError
 from app.core.families.family import Family
-from app.core.families.fitted import Fitted, FittedValues, spread_places
+from app.core.families.fitted import Fitted, FittedValues, WeightedRows, spread_places
 from app.core.formula.terms import INTERCEPT
 from app.core.linalg.matrices import Matrix, compact, dense
-from app.core.reports import Metrics
+from app.core.reports import Metrics, WeightKind
 from app.core.table import Floats, Frame, Ints
 
 Result = TypeVar("Result")
 
 
 @dataclass(slots=True)
-class ModelBlock:
+class ModelBlock(WeightedRows):
     features: Block
     y: Floats
     weights: Floats | None
     offset: Floats | None
-
-    @property
-    def weight(self) -> float:
-        return len(self.y) if self.weights is None else float(self.weights.sum())
+    weight_kind: WeightKind
 
     def values_held(self) -> int:
         return self.features.values_held() + len(self.y)
-
-    def weighted(self, values: Floats) -> Floats:
-        return values if self.weights is None else values * self.weights
 
     def eta(self, linear: Linear) -> Floats:
         return linear_predictor(self.features, linear, self.offset)
 
     def fitted(self, linear: Linear) -> Fitted:
         offset = 0.0 if self.offset is None else self.offset
-        return Fitted(self.y, self.eta(linear), self.weights, offset)
+        return Fitted(self.y, self.eta(linear), self.weights, offset, self.weight_kind)
 
     def take(self, rows: slice | Ints) -> "ModelBlock":
         weights = None if self.weights is None else self.weights[rows]
         offset = None if self.offset is None else self.offset[rows]
-        return ModelBlock(self.features.take(rows), self.y[rows], weights, offset)
+        return ModelBlock(self.features.take(rows), self.y[rows], weights, offset, self.weight_kind)
 
 
 def model_block(
@@ -65,6 +59,7 @@ def model_block(
         response.observed(rows),
         response.weights_of(rows),
         response.offset_of(rows, rows.size),
+        response.weight_kind,
     )
 
 
@@ -205,7 +200,8 @@ class ModelMatrix:
         linears = [*map(self.linear, models)]
 
         def measure(block: ModelBlock) -> list[Floats]:
-            each = [family.summed_loss(block.y, block.eta(one), block.weights) for one in linears]
+            own = family.for_rows(block)
+            each = [own.summed_loss(block.y, block.eta(one), block.weights) for one in linears]
             return [np.array([*(loss for loss, _ in each), block.weight])]
 
         [totals] = self.total(measure)

@@ -10,6 +10,7 @@ from app.core.data.batches import Batch
 from app.core.data.rows import Rows
 from app.core.design.response import Response
 from app.core.formula.expressions import Name, numbers
+from app.core.reports import WeightKind
 from app.core.table import Floats, Ints, Labels, Mask, Values, join_values, numbered
 
 
@@ -55,6 +56,7 @@ class Panel:
     weights: Floats | None
     offset: Floats | None
     groupings: dict[str, Grouping]
+    weight_kind: WeightKind
 
     @cached_property
     def weight(self) -> float:
@@ -77,6 +79,7 @@ class Panel:
             None if self.weights is None else self.weights[kept],
             None if self.offset is None else self.offset[kept],
             {name: replace(one, codes=one.codes[kept]) for name, one in self.groupings.items()},
+            self.weight_kind,
         )
 
     def batches(self, span: slice) -> Iterator[Batch]:
@@ -111,7 +114,7 @@ def read_panel(rows: Rows, response: Response, columns: Sequence[str] = ()) -> P
             else:
                 gathered[span] = numbers(Name(name), batch)
     groupings = dict(zip(values, rows.each(_grouping, [*values.values()]), strict=True))
-    return Panel(rows, y, weights, offset, groupings)
+    return Panel(rows, y, weights, offset, groupings, response.weight_kind)
 
 
 def _grouping(values: Floats | list[Values]) -> Grouping:

@@ -12,6 +12,7 @@ from app.core.families.binomial import Binomial
 from app.core.families.family import Predicted
 from app.core.families.fitted import Fitted
 from app.core.families.gaussian import Gaussian
+from app.core.families.proportion import Proportion
 from app.core.formula.expressions import (
     Call,
     Expression,
@@ -25,7 +26,7 @@ from app.core.formula.factors import Category, Number
 from app.core.formula.stored import StoredExpression
 from app.core.formula.terms import Term, single
 from app.core.reading import Reading
-from app.core.reports import Label, Task
+from app.core.reports import Label, Task, WeightKind
 from app.core.table import ColumnType, Floats, Frame, Labels
 
 
@@ -45,6 +46,12 @@ class Response:
     weights_reading: Reading | None = None
     # This is set if the positive one of two classes sorts first, and was moved to second place.
     swapped: bool = False
+    weight_kind: WeightKind = "precision"
+
+    def __post_init__(self) -> None:
+        # The stored kind `binomial` is read as a regression, unless the target has classes.
+        if self.classes and isinstance(self.family, Proportion):
+            object.__setattr__(self, "family", Binomial())
 
     @property
     def task(self) -> Task:
@@ -109,6 +116,14 @@ class Response:
     def weights_of(self, frame: Frame) -> Floats | None:
         return None if self.weights is None else numbers(Name(self.weights), frame)
 
+    @property
+    def precision_column(self) -> str | None:
+        """The weights that a prediction interval needs. Only precisions change a row's noise."""
+        return self.weights if self.weight_kind == "precision" else None
+
+    def precisions_of(self, frame: Frame) -> Floats | None:
+        return None if self.precision_column is None else self.weights_of(frame)
+
     def offset_of(self, frame: Frame, size: int) -> Floats | None:
         return None if self.offset is None else np.broadcast_to(numbers(self.offset, frame), size)
 
@@ -117,7 +132,7 @@ class Response:
         given = self.offset_of(frame, size)
         offset = 0.0 if given is None else given
         eta = np.full((1, size), constant) + offset
-        return Fitted(self.observed(frame), eta, self.weights_of(frame), offset)
+        return Fitted(self.observed(frame), eta, self.weights_of(frame), offset, self.weight_kind)
 
     def predict(self, eta: Floats, threshold: float | None = None) -> Predicted:
         """Returns the family's predictions, converted to the target's units."""

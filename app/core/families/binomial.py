@@ -67,11 +67,11 @@ class Binomial(Classifier):
         chosen = probabilities[1] >= (self.own_threshold if threshold is None else threshold)
         return chosen.astype(np.intp), probabilities
 
-    def metrics(self, scores: FittedValues) -> Metrics:
+    def metrics(self, fitted: FittedValues) -> Metrics:
         """One that is undefined is NaN, which is written as null."""
-        counted, brier, bias = self.counted_metrics(scores)
+        counted, brier, bias = self.counted_metrics(fitted)
         (_, false_positives), (false_negatives, found) = np.array(counted.confusion, float)
-        auc, average_precision = scores.ranking.areas(scores.each)
+        auc, average_precision = fitted.ranking.areas(fitted.each)
         own = {
             "auc": finite(auc),
             "gini": finite(2 * auc - 1),

@@ -44,7 +44,7 @@ class Classifier(Family):
     def outcomes(self, y: Floats) -> tuple[Ints, int]:
         return y.astype(np.intp) + 1, self.count + 1
 
-    def counted_metrics(self, scores: FittedValues) -> tuple[ClassificationMetrics, float, float]:
+    def counted_metrics(self, fitted: FittedValues) -> tuple[ClassificationMetrics, float, float]:
         """The metrics, and the mean squared error and mean error of the last class's probability.
 
         That error is the loss's last slope.
@@ -57,14 +57,14 @@ class Classifier(Family):
             first = [loss, rows.total(slopes[-1] ** 2), rows.total(slopes[-1])]
             return np.append([*first, rows.weights is not None], confusion)
 
-        totals = np.sum(scores.map(sums), axis=0)
+        totals = np.sum(fitted.map(sums), axis=0)
         (loss, squares, errors, weighted), confusion = (
             totals[:4],
             totals[4:].reshape(self.count, -1),
         )
         weight = confusion.sum()
         metrics = ClassificationMetrics(
-            rows=scores.rows,
+            rows=fitted.rows,
             cost=loss / weight,
             log_loss=loss / weight,
             accuracy=confusion.trace() / weight,
@@ -75,4 +75,4 @@ class Classifier(Family):
 
 def pearson_residuals(rows: Fitted, actual: Floats, fitted: Floats) -> Residuals:
     spreads = np.sqrt(fitted * (1 - fitted))
-    return Residuals(actual, fitted, (actual - fitted) * rows.root_weights / spreads)
+    return Residuals(actual, fitted, (actual - fitted) * rows.root_precisions / spreads)

@@ -1,4 +1,4 @@
-"""What every family provides."""
+"""The interface of a family: a loss and its derivatives, and what inference needs to know."""
 
 import math
 from abc import abstractmethod
@@ -7,43 +7,51 @@ from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from app.core.errors import Note
-from app.core.families.fitted import Fitted, FittedValues
+from app.core.families.fitted import Fitted, FittedValues, WeightedRows
 from app.core.options import Options
 from app.core.reports import Metrics, NoiseTest
 from app.core.table import Floats, Ints, Mask
 
-# From y and η: a value a row for each pair of outputs (k, l) with k ≤ l.
+# A curvature takes y and η. It gives a vector over the rows for each pair of outputs k ≤ l.
 Curvature: TypeAlias = Callable[[Floats, Floats], Iterable[Floats]]
-# Numbers; or places among the classes, with their probabilities: (classes × rows).
+# This curvature takes whole rows, so it can depend on their weights too.
+RowCurvature: TypeAlias = Callable[[Fitted], Iterable[Floats]]
+# A prediction is either numbers, or class indices with their probabilities (classes × rows).
 Predicted: TypeAlias = tuple[Floats | Ints, Floats | None]
+# A row with this code counts as having every outcome. See `Family.outcomes`.
+EVERY_OUTCOME = -1
 
 
 class Residuals(NamedTuple):
     actual: Floats
     fitted: Floats
-    # With a spread of about 1 in every row, if the family is right.
+    # These have a standard deviation of about 1 in every row, if the family is right.
     standardized: Floats
 
 
 class Family(Options):
-    """`y` has a value a row, and `eta` is (outputs × rows). The fields are a run's options."""
+    """In every method, `y` has one value for each row, and `eta` has the shape (outputs × rows).
 
-    # g, with g(prediction) = η.
+    A slope is the loss's first derivative in η, and a curvature is its second. A family's fields
+    are the options that a run gives it.
+    """
+
+    # The link is the function g with g(prediction) = η.
     link: ClassVar[Literal["identity", "log", "logit"]] = "identity"
-    # The loss is (η − y)²/2, so a summary of the rows holds all of J.
+    # A quadratic loss is (η − y)²/2, so the R factor of the rows determines the cost.
     quadratic: ClassVar[bool] = False
-    # The loss has no corner.
+    # A smooth loss is differentiable everywhere.
     smooth: ClassVar[bool] = True
-    # The most that the loss curves in η, in any row and for any model.
+    # This bounds the curvature in every row and for every η.
     most_curvature: ClassVar[float] = math.inf
-    # The rows whose loss falls for ever as η moves, so that J may have no minimum. See `margins`.
+    # Messages use this word for the rows that features can separate. Such a row's loss falls for
+    # ever as η moves, so the cost may have no minimum. See `margins`.
     separated: ClassVar[str | None] = None
-    # The dispersion is estimated, so tests use Student's t.
+    # This is set if the dispersion is estimated, so that tests use Student's t.
     student: ClassVar[bool] = False
-    # The field that is estimated from the rows, if it is left out. See `estimate`.
+    # This names the field that is estimated from the rows if the run leaves it out.
     parameter: ClassVar[str | None] = None
-    # The targets that it takes, as in "a target of 0 or more". See `takes`.
+    # Messages describe the valid targets in these words. See `takes`.
     support: ClassVar[str] = "any number"
 
     kind: str
@@ -62,61 +70,70 @@ class Family(Options):
 
     @abstractmethod
     def curvature(self, y: Floats, eta: Floats) -> Iterable[Floats]:
-        """The loss's second derivatives, as a `Curvature`."""
+        """The loss's second derivatives, which are the observed information."""
+
+    def for_rows(self, rows: WeightedRows) -> Self:
+        """The family whose loss applies to these rows. Only Huber's depends on their weights."""
+        return self
 
     @abstractmethod
-    def metrics(self, scores: FittedValues) -> Metrics: ...
+    def metrics(self, fitted: FittedValues) -> Metrics: ...
 
     # Fitting
 
     def takes(self, y: Floats) -> Mask:
-        """Which targets it can fit. They make an interval that is open above."""
+        """Marks the targets that the family can fit. The valid targets form one interval."""
         return np.ones(len(y), np.bool_)
 
     def outputs(self, penalized: bool = False) -> int:
         return 1
 
     def linked(self, mean: Floats) -> Floats:
-        """g(μ): the linear predictor that predicts this mean."""
+        """The linear predictor g(μ) that predicts this mean."""
         if self.link == "identity":
             return mean
         return np.asarray(np.log(mean) if self.link == "log" else np.log(mean / (1 - mean)))
 
     def start(self, rows: Fitted) -> float:
-        """A constant to start a solver from."""
+        """The constant that a solver starts from."""
         return 0.0
 
     def typical_curvature(self, rows: Fitted) -> float:
-        """What sets the scale of steps and of penalties. `rows` are scored at the `start`."""
+        """The curvature that sets the scale of steps and penalties, for `rows` at the `start`."""
         return self.most_curvature
 
-    def rough_dispersion(self, null_cost: float, scores: FittedValues) -> float:
-        """φ before any fit, to weigh a prior against the rows. Only the targets are scored.
+    def rough_dispersion(self, null_cost: float, fitted: FittedValues) -> float:
+        """A guess at the dispersion φ from the targets alone, to weigh a prior against the rows.
 
-        Where η has the target's units, it is over the target's variance, so the prior has none.
+        Where η has the target's units, φ is divided by the target's variance. The prior is then
+        free of units.
         """
         if self.link == "identity":
             return 1.0
         return 2 * null_cost if self.student else 1.0
 
     def least_dispersion(self, rows: Fitted, total: float) -> float:
-        """The least φ that these targets allow any fit to have. A constant's is `total`."""
+        """A lower bound on any fit's φ. `total` is the φ of the model that is only a constant."""
         return 0.0
 
     def step_curvature(self, y: Floats, eta: Floats) -> Iterable[Floats]:
-        """The curvature that Newton's method steps by."""
+        """The curvature that the steps of IRLS use."""
         return self.curvature(y, eta)
 
     def rounded(self, rows: int) -> "Family":
-        """A family that is `smooth`, and has nearly the same minimum on so many rows."""
+        """A `smooth` family whose minimum on this many rows is nearly the same as this one's."""
         return self
 
     def margins(self, y: Floats, direction: Floats) -> tuple[float, float]:
-        """Far along this change in η: the most that any row loses, and the most that any gains."""
+        """The largest rate at which a row's fit worsens, and at which one improves, far along a
+        `direction` of η. The direction separates the rows if only the second is positive."""
         raise NotImplementedError
 
     def outcomes(self, y: Floats) -> tuple[Ints, int]:
-        """Codes, and how many there are. A group of rows is separated if it lacks any but 0."""
+        """A code for each row's outcome, and the number of codes.
+
+        A group of rows is separated if it lacks any code other than 0.
+        """
         raise NotImplementedError
 
     @property
@@ -125,10 +142,11 @@ class Family(Options):
 
     @property
     def estimates(self) -> bool:
+        """Whether the family's `parameter` has yet to be estimated."""
         return self.parameter is not None and getattr(self, self.parameter) is None
 
-    def estimate(self, scores: FittedValues, last: float | None) -> float:
-        """The best `parameter` for these scores. `last` was the best for earlier ones."""
+    def estimate(self, fitted: FittedValues, last: float | None) -> float:
+        """The best `parameter` for these fitted values. `last` is the previous estimate."""
         raise NotImplementedError
 
     def with_parameter(self, value: float) -> Self:
@@ -136,37 +154,48 @@ class Family(Options):
 
     # Inference
 
-    def root_dispersion(self, scores: FittedValues) -> float:
-        """√φ, or NaN if the rows cannot tell it. The covariance is φ·(Σ information·h·hᵀ)⁻¹."""
+    def root_dispersion(self, fitted: FittedValues) -> float:
+        """√φ, or NaN if the rows cannot estimate it. The covariance is φ·(Σ information·x·xᵀ)⁻¹."""
         return 1.0
 
     def information(self) -> Curvature | None:
-        """The curvature that a row is expected to have; None if that is 1 in every row."""
+        """The expected curvature, or Fisher information. None stands for 1 in every row."""
         return self.curvature
 
-    def sensitivity(self, scores: FittedValues) -> Curvature | None:
-        """The like, for the bread of a sandwich covariance, which trusts the family less."""
-        return self.information()
+    def row_curvature(self, rows: Fitted) -> Iterable[Floats]:
+        return self.for_rows(rows).curvature(rows.y, rows.eta)
+
+    def row_information(self) -> RowCurvature | None:
+        """The `information` as a function of whole rows. It gives the model-based covariance."""
+        if (information := self.information()) is None:
+            return None
+        if information == self.curvature:
+            return self.row_curvature
+        return lambda rows: information(rows.y, rows.eta)
+
+    def sensitivity(self, fitted: FittedValues) -> RowCurvature | None:
+        """The curvature for the bread of a sandwich covariance, which assumes less of the noise."""
+        return self.row_information()
+
+    def overdispersion(self, fitted: FittedValues) -> float | None:
+        """Pearson's dispersion, if the family fixes it at 1 and the rows clearly disagree."""
+        return None
 
     @abstractmethod
     def residuals(self, rows: Fitted) -> Residuals: ...
 
     def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
-        """Of the family's assumptions, on a sample of rows, against some features of theirs."""
-        return []
-
-    def doubts(self, scores: FittedValues) -> list[Note]:
-        """Warnings that the classical standard errors do not hold."""
+        """Tests the family's assumptions on a sample. The noise may depend on the `regressors`."""
         return []
 
     # Predicting
 
     def at_threshold(self, threshold: float) -> Self:
-        """For two classes: the family that makes its choices at this threshold."""
+        """The two-class family that picks the positive class at this threshold."""
         return self.model_copy(update={"threshold": threshold})
 
     def spread(self, eta: Floats) -> Floats | float:
-        """How the size of a row's noise follows its prediction: √V(μ)."""
+        """The square root of the variance function V(μ), to which a row's noise is proportional."""
         return 1.0
 
     def predict(self, eta: Floats, threshold: float | None = None) -> Predicted:

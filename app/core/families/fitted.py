@@ -1,4 +1,4 @@
-"""Rows as a family sees them: each one's target, linear predictor and weight."""
+"""Fitted values: each row's target, linear predictor and weight, as a family needs them."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -11,32 +11,65 @@ import numpy as np
 from app.core.data.batches import Batch
 from app.core.data.rows import Each, Rows, remembered
 from app.core.families.ranking import Piece, Ranking, by_class
+from app.core.reports import WeightKind
 from app.core.table import Floats, Ints, Mask
 
-# Ranks and quantiles need their values in memory, so past this many they take evenly spaced rows.
+# Ranks and quantiles hold their values in memory, so longer tables are thinned to this many rows.
 MAX_RANKED_ROWS = 10_000_000
-# Intervals are checked and calibrated on about this many rows, at most.
+# Intervals are checked and calibrated on a sample of at most about this many rows.
 SAMPLED_ROWS = 30_000
 Result = TypeVar("Result")
 
 
-@dataclass(slots=True)
-class Fitted:
-    """One block of rows. For classes, `y` is the place of each row's class."""
+class WeightedRows:
+    """What the weights of a block of rows mean. A case is one independent observation.
+
+    A row of weight w is one case of variance σ²/w under `precision`, w cases of variance σ² under
+    `frequency`, and one case of variance σ² that counts w times under `sampling`.
+    """
+
+    __slots__ = ()
 
     y: Floats
-    # The linear predictor η = Hw + offset: (outputs × rows).
-    eta: Floats
-    weights: Floats | None = None
-    offset: Floats | float = 0.0
+    weights: Floats | None
+    weight_kind: WeightKind
 
     @property
     def weight(self) -> float:
         return len(self.y) if self.weights is None else float(self.weights.sum())
 
     @property
-    def root_weights(self) -> Floats | float:
-        return 1.0 if self.weights is None else np.sqrt(self.weights)
+    def precisions(self) -> Floats | None:
+        return self.weights if self.weight_kind == "precision" else None
+
+    @property
+    def root_precisions(self) -> Floats | float:
+        """The factor that gives every row's residual the same variance."""
+        return 1.0 if self.precisions is None else np.sqrt(self.precisions)
+
+    @property
+    def counts(self) -> Floats | float:
+        """The number of cases in each row."""
+        return self.weights if self.weights is not None and self.weight_kind == "frequency" else 1.0
+
+    def weighted(self, values: Floats) -> Floats:
+        return values if self.weights is None else values * self.weights
+
+    def case_weighted(self, values: Floats) -> Floats:
+        """The values times the weight that each single case has in the fit."""
+        return values if self.weight_kind == "frequency" else self.weighted(values)
+
+
+@dataclass(slots=True)
+class Fitted(WeightedRows):
+    """The fitted values of one block of rows. For classes, `y` is the index of each row's class."""
+
+    y: Floats
+    # The linear predictor η = Xθ + offset has the shape (outputs × rows).
+    eta: Floats
+    weights: Floats | None = None
+    offset: Floats | float = 0.0
+    weight_kind: WeightKind = "precision"
 
     def total(self, values: Floats | float) -> float:
         if not isinstance(values, np.ndarray):
@@ -46,14 +79,31 @@ class Fitted:
     def mean(self, values: Floats) -> float:
         return self.total(values) / self.weight
 
+    def noise_variance(self, residuals: Floats) -> float:
+        """The mean squared residual of a case whose precision is 1."""
+        return self.total(residuals**2) / (self.weight if self.precisions is None else len(self.y))
+
+    def case_rows(self) -> Ints | None:
+        """The rows of an unweighted sample of the cases, or None if the rows are one already.
+
+        It is a systematic resample in proportion to the weights. Under sampling weights, it has
+        Kish's effective size, (Σw)²/Σw².
+        """
+        if self.weights is None or self.weight_kind == "precision" or not len(self.y):
+            return None
+        shares = self.weights / self.weight
+        size = self.weight if self.weight_kind == "frequency" else 1 / float(shares @ shares)
+        size = round(min(size, SAMPLED_ROWS))
+        return shares.cumsum().searchsorted((np.arange(size) + 0.5) / size)
+
     def take(self, rows: Ints | Mask | slice) -> "Fitted":
         weights = None if self.weights is None else self.weights[rows]
         offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
-        return Fitted(self.y[rows], self.eta[:, rows], weights, offset)
+        return Fitted(self.y[rows], self.eta[:, rows], weights, offset, self.weight_kind)
 
 
-# A batch's rows, a block at a time.
-Scorer: TypeAlias = Callable[[Batch], Iterable[Fitted]]
+# This function gives the fitted values of a batch, a block at a time.
+FittedBlocks: TypeAlias = Callable[[Batch], Iterable[Fitted]]
 
 
 def joined(pieces: Sequence[Fitted]) -> Fitted:
@@ -64,12 +114,13 @@ def joined(pieces: Sequence[Fitted]) -> Fitted:
         np.concatenate([one.eta for one in pieces], axis=1),
         np.concatenate(weights) if weights else None,
         np.concatenate(offsets) if offsets else 0.0,
+        pieces[0].weight_kind,
     )
 
 
 @lru_cache(64)
 def spread_places(size: int, share: float) -> Ints:
-    """That share of the rows, from all along them, but out of step with any cycle in them."""
+    """A stratified sample of row indices: evenly spread, but out of step with any cycle."""
     count = min(math.ceil(size * share), size)
     edges = np.arange(count + 1) * size // max(count, 1)
     return np.random.default_rng(size).integers(edges[:-1], edges[1:])
@@ -84,14 +135,14 @@ class Squares(NamedTuple):
 
 @dataclass(frozen=True)
 class FittedValues:
-    """Passes over scored rows. They may come from several models, as those of folds do."""
+    """The fitted values of a table, computed in passes. Each fold may have its own model."""
 
-    sources: Sequence[tuple[Rows, Scorer]]
+    sources: Sequence[tuple[Rows, FittedBlocks]]
     rows: int
     intercept: bool
-    # How many coefficients were fitted to these very rows, if any were.
+    # This many coefficients were fitted to these rows. It is None for rows that were held out.
     parameters: int | None = None
-    # Where a summary has them more exactly than a pass would.
+    # The R factor gives these more exactly than a pass would.
     squares: Squares | None = None
     # Whether `y` and η are logs of the target and of its prediction.
     log_target: bool = False
@@ -99,26 +150,40 @@ class FittedValues:
     sorts_all: bool = False
     # If every row is in this one block, no pass is needed.
     block: Fitted | None = None
+    # Training rows set these two, which their degrees of freedom depend on.
+    weight_kind: WeightKind = "precision"
+    total_weight: float = math.nan
 
     @staticmethod
     def of(
-        scored: Fitted, rows: Rows, intercept: bool = True, log_target: bool = False
+        block: Fitted, rows: Rows, intercept: bool = True, log_target: bool = False
     ) -> "FittedValues":
         """Wraps one block that is in memory. `rows` only lend their workers."""
-        sources = [(rows, lambda _: [scored])]
-        size = len(scored.y)
+        sources = [(rows, lambda _: [block])]
+        size = len(block.y)
         return FittedValues(
-            sources, size, intercept, log_target=log_target, sorts_all=True, block=scored
+            sources, size, intercept, log_target=log_target, sorts_all=True, block=block
         )
+
+    @property
+    def cases(self) -> int:
+        """The number of independent observations."""
+        return round(self.total_weight) if self.weight_kind == "frequency" else self.rows
 
     @property
     def residual_df(self) -> int | None:
         """The residual degrees of freedom."""
-        return None if self.parameters is None else max(self.rows - self.parameters, 0)
+        return None if self.parameters is None else max(self.cases - self.parameters, 0)
+
+    @property
+    def residual_weight(self) -> float:
+        """The divisor that turns a weighted sum of squared residuals into a variance, or NaN."""
+        degrees = self.cases if self.residual_df is None else self.residual_df or math.nan
+        return degrees * (self.total_weight / self.rows if self.weight_kind == "sampling" else 1)
 
     @cached_property
     def survey(self) -> tuple[float, float, list[Fitted], float]:
-        """The rows' weight, their summed |η − y|, the `sample`, and their summed η − y."""
+        """The total weight, the sum of |η − y|, the `sample` and the sum of η − y."""
         share = SAMPLED_ROWS / self.rows
 
         def measure(rows: Fitted) -> tuple[float, float, Fitted, float]:
@@ -132,12 +197,12 @@ class FittedValues:
 
     @property
     def sample(self) -> list[Fitted]:
-        """Some rows of each block. No block has rows of two folds."""
+        """A sample of the rows of each block. No block has rows of two folds."""
         return self.survey[2]
 
     @cached_property
     def ranking(self) -> Ranking:
-        """For two classes: the one sort that their metrics and tables share."""
+        """The rows of two classes in order of η. Their metrics and tables share this one sort."""
         every = self._every
 
         def split(rows: Fitted) -> list[Piece]:
@@ -155,37 +220,43 @@ class FittedValues:
         return slice(None, None, 1 + self.rows // MAX_RANKED_ROWS)
 
     def kept(self, outputs: int = 1) -> "FittedValues":
-        """For many passes: if they are few enough, the rows are scored only once."""
+        """The same values, kept in memory between passes if there is room."""
         if not self.sources[0][0].can_keep(self.rows * outputs):
             return self
 
-        def once(score: Scorer) -> Scorer:
-            return remembered(lambda batch: [*score(batch)])
+        def once(blocks: FittedBlocks) -> FittedBlocks:
+            return remembered(lambda batch: [*blocks(batch)])
 
-        return replace(self, sources=[(rows, once(score)) for rows, score in self.sources])
+        return replace(self, sources=[(rows, once(blocks)) for rows, blocks in self.sources])
 
     def map(self, measure: Callable[[Fitted], Result]) -> list[Result]:
-        """What `measure` gives for each block that has rows."""
+        """Applies `measure` to each block that has rows."""
         if self.block is not None:
             with np.errstate(all="ignore"):
                 return [measure(self.block)]
 
-        def measures(score: Scorer) -> Callable[[Batch], list[Result]]:
-            return lambda batch: [measure(one) for one in score(batch) if len(one.y)]
+        def measures(blocks: FittedBlocks) -> Callable[[Batch], list[Result]]:
+            return lambda batch: [measure(one) for one in blocks(batch) if len(one.y)]
 
-        return [one for rows, score in self.sources for one in rows.flat_map(measures(score))]
+        return [one for rows, blocks in self.sources for one in rows.flat_map(measures(blocks))]
 
     def totals(self, measure: Callable[[Fitted], Sequence[Floats | float]]) -> list[float]:
-        """The rows' weight, and then the weighted sum of each thing measured."""
+        """The total weight, followed by the weighted sum of each value that `measure` gives."""
         each = self.map(lambda rows: [rows.weight, *map(rows.total, measure(rows))])
         return list(np.sum(each, axis=0))
 
-    def gather(self, measure: Callable[[Fitted], Floats]) -> tuple[Floats, Floats | None]:
-        """Each row's values (the last axis runs over the rows), with the rows' weights."""
+    def gather(
+        self, measure: Callable[[Fitted], Floats], by_case: bool = False
+    ) -> tuple[Floats, Floats | None]:
+        """The values that `measure` gives, with the rows along the last axis, and their weights.
+
+        `by_case` ignores precision weights, for values that those have standardized already.
+        """
         every = self._every
 
         def thinned(rows: Fitted) -> tuple[Floats, Floats | None]:
-            weights = None if rows.weights is None else rows.weights[every].copy()
+            weights = None if by_case and rows.precisions is not None else rows.weights
+            weights = None if weights is None else weights[every].copy()
             return np.ascontiguousarray(measure(rows)[..., every]), weights
 
         values, weights = zip(*self.map(thinned), strict=True)
@@ -193,7 +264,7 @@ class FittedValues:
 
 
 def quantile_of(values: Floats, weights: Floats | None, share: float) -> float:
-    """As if each value stood as many times as its weight; halfway between two that tie for it."""
+    """The weighted quantile. If it falls exactly between two values, it is their mean."""
     if weights is None:
         rank = share * len(values)
         low, high = max(math.ceil(rank) - 1, 0), min(int(rank), len(values) - 1)

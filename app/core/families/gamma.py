@@ -1,10 +1,10 @@
-"""Positive amounts whose spread is in proportion to their mean."""
+"""Gamma regression, for positive amounts whose spread is proportional to their mean."""
 
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from app.core.families.log_link import LogLink, with_digits
+from app.core.families.log_link import LogLink, refine_expm1
 from app.core.table import Floats, Mask
 
 
@@ -21,9 +21,9 @@ class Gamma(LogLink):
         return y > 0
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        """y/μ − 1 − log(y/μ), whose slope is 1 − y/μ."""
+        """The loss is y/μ − 1 − log(y/μ), and its slope is 1 − y/μ."""
         ratio = np.log(y) - eta[0]
-        excess = with_digits(np.exp(ratio) - 1, ratio)
+        excess = refine_expm1(np.exp(ratio) - 1, ratio)
         return excess - ratio, -excess[None]
 
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:

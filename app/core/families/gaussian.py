@@ -32,21 +32,21 @@ class Gaussian(Family):
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
         return [np.ones(len(y))]
 
-    def metrics(self, scores: FittedValues) -> Metrics:
-        return regression_metrics(self, scores)
+    def metrics(self, fitted: FittedValues) -> Metrics:
+        return regression_metrics(self, fitted)
 
-    def root_dispersion(self, scores: FittedValues) -> float:
-        if scores.squares is None:
-            error = scores.totals(lambda rows: [(rows.y - rows.eta[0]) ** 2])[1] ** 0.5
+    def root_dispersion(self, fitted: FittedValues) -> float:
+        if fitted.squares is None:
+            error = fitted.totals(lambda rows: [(rows.y - rows.eta[0]) ** 2])[1] ** 0.5
         else:
-            error = scores.squares.error
-        return float(error / (scores.residual_df or np.nan) ** 0.5)
+            error = fitted.squares.error
+        return float(error / fitted.residual_weight**0.5)
 
     def information(self) -> None:
         return None
 
     def residuals(self, rows: Fitted) -> Residuals:
-        errors = (rows.y - rows.eta[0]) * rows.root_weights
+        errors = (rows.y - rows.eta[0]) * rows.root_precisions
         return Residuals(rows.y, rows.eta[0], errors / (length(errors) / len(errors) ** 0.5))
 
     def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:

@@ -1,20 +1,24 @@
-"""Huber's loss: squared for small errors and absolute for large ones."""
+"""Huber's M-estimator, whose loss is squared for small errors and absolute for large ones.
+
+Under precision weights, the loss is that of the standardized residual √w·(y − η), as in R's `rlm`.
+That equals w times the loss whose corner is 1/√w as far out, which is how it is computed.
+"""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
 from app.core.errors import InvalidError
-from app.core.families.family import Curvature, Family, Residuals
-from app.core.families.fitted import Fitted, FittedValues, quantile_of
+from app.core.families.family import Family, Residuals, RowCurvature
+from app.core.families.fitted import Fitted, FittedValues, WeightedRows, quantile_of
 from app.core.families.noise_tests import NORMAL_MEDIAN, rank_spread
 from app.core.families.regression import negligible_error, regression_metrics
 from app.core.reports import Metrics, NoiseTest
 from app.core.table import Floats
 
-# In scales. Under normal noise the fit then has 95% of the efficiency of least squares.
+# The corner lies this many scales out, which keeps 95% efficiency under normal noise.
 CORNER = 1.345
 
 
@@ -33,6 +37,11 @@ class Huber(Family):
         assert self.scale is not None
         return CORNER * self.scale
 
+    def for_rows(self, rows: WeightedRows) -> Self:
+        if rows.precisions is None or self.scale is None:
+            return self
+        return self.model_copy(update={"scale": self.scale / rows.root_precisions})
+
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         errors = eta - y
         slopes = errors.clip(-self._corner, self._corner)
@@ -42,22 +51,26 @@ class Huber(Family):
         return [(np.abs(eta[0] - y) <= self._corner) * 1.0]
 
     def step_curvature(self, y: Floats, eta: Floats) -> list[Floats]:
-        """An outlier has none, so a level with only outliers would step without bound."""
+        """Outliers get some curvature, or a level that has only outliers would step to infinity."""
         sizes = np.abs(eta[0] - y)
         return [np.where(sizes <= self._corner, 1, 0.1 * self._corner / sizes)]
 
     def start(self, rows: Fitted) -> float:
         return quantile_of(rows.y - rows.offset, rows.weights, 0.5)
 
-    def estimate(self, scores: FittedValues, last: float | None) -> float:
-        (sizes, y), weights = scores.gather(
-            lambda rows: np.array([abs(rows.y - rows.eta[0]), rows.y])
-        )
+    def estimate(self, fitted: FittedValues, last: float | None) -> float:
+        """The median absolute standardized residual, as a normal standard deviation."""
+
+        def measure(rows: Fitted) -> Floats:
+            sizes = abs(rows.y - rows.eta[0]) * rows.root_precisions
+            return np.vstack([sizes, _targets_and_roots(rows)])
+
+        (sizes, y, roots), weights = fitted.gather(measure, by_case=True)
         scale = quantile_of(sizes, weights, 0.5) / NORMAL_MEDIAN
         if last is None and not scale:
             scale = float(sizes.mean())
-        least = negligible_error(y)
-        # Past 1e14 times the targets' spread, no step shows in the cost.
+        least = negligible_error(y) * float(np.median(roots))
+        # Once an error is 1e14 times the targets' spread, its rounding hides every step's gain.
         if sizes.mean() > 1e24 * least:
             raise InvalidError(
                 "extreme_row",
@@ -67,35 +80,43 @@ class Huber(Family):
         # When most rows are fitted exactly the scale would shrink for ever, into the rounding.
         return max(scale, least)
 
-    def metrics(self, scores: FittedValues) -> Metrics:
-        return regression_metrics(self, scores, scale=self.scale)
+    def metrics(self, fitted: FittedValues) -> Metrics:
+        return regression_metrics(self, fitted, scale=self.scale)
 
-    def root_dispersion(self, scores: FittedValues) -> float:
-        """Huber's own formula, with his correction for few rows. NaN if most rows fit exactly."""
-        corner = self._corner
-        if corner < 10 * negligible_error(scores.gather(lambda rows: rows.y)[0]):
+    def root_dispersion(self, fitted: FittedValues) -> float:
+        """Huber's (1981) estimate, or NaN if most rows are fitted exactly.
+
+        It is κ·√(Σψ²/(n − p)) / m. Here ψ is the clipped standardized residual, m is the share of
+        cases inside the corner, and κ = 1 + p/n·(1 − m)/m corrects for a small sample.
+        """
+        corner, (y, roots) = self._corner, fitted.gather(_targets_and_roots)[0]
+        if corner < 10 * negligible_error(y) * np.median(roots):
             return math.nan
-        weight, squares, inside = scores.totals(
-            lambda rows: [
-                (self.loss(rows.y, rows.eta)[1][0] / corner) ** 2,
-                *self.curvature(rows.y, rows.eta),
-            ]
-        )
-        share = inside / weight
-        correction = 1 + (scores.parameters or 0) / scores.rows * (1 - share) / share
-        return float(
-            corner * correction * (squares / (scores.residual_df or math.nan)) ** 0.5 / share
-        )
+
+        def sums(rows: Fitted) -> list[float]:
+            sizes = np.abs(rows.y - rows.eta[0]) * rows.root_precisions / corner
+            each = np.minimum(sizes, 1) ** 2, sizes <= 1, np.ones(len(sizes))
+            return [rows.total(one / rows.root_precisions**2) for one in each]
+
+        squares, inside, cases = np.sum(fitted.map(sums), axis=0)
+        share = inside / cases
+        correction = 1 + (fitted.parameters or 0) / fitted.cases * (1 - share) / share
+        return float(corner * correction * (squares / fitted.residual_weight) ** 0.5 / share)
 
     def information(self) -> None:
         return None
 
-    def sensitivity(self, scores: FittedValues) -> Curvature:
-        """With a trace of curvature in the outliers, for a level that has nothing else."""
-        return lambda y, eta: [np.maximum(self.curvature(y, eta)[0], 1e-12)]
+    def sensitivity(self, fitted: FittedValues) -> RowCurvature:
+        """Outliers keep a trace of curvature, so that a level of only outliers is not singular."""
+        return lambda rows: [np.maximum(one, 1e-12) for one in self.row_curvature(rows)]
 
     def residuals(self, rows: Fitted) -> Residuals:
-        return Residuals(rows.y, rows.eta[0], (rows.y - rows.eta[0]) * CORNER / self._corner)
+        errors = (rows.y - rows.eta[0]) * rows.root_precisions
+        return Residuals(rows.y, rows.eta[0], errors * CORNER / self._corner)
 
     def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
-        return [rank_spread((rows.y - rows.eta[0]) * rows.root_weights, regressors)]
+        return [rank_spread((rows.y - rows.eta[0]) * rows.root_precisions, regressors)]
+
+
+def _targets_and_roots(rows: Fitted) -> Floats:
+    return np.array(np.broadcast_arrays(rows.y, rows.root_precisions))

@@ -1,4 +1,4 @@
-"""What the families with a log link share: the mean is μ = exp(η), and J is half the deviance."""
+"""What the families with a log link share. Their mean is μ = exp(η)."""
 
 import math
 from abc import abstractmethod
@@ -7,38 +7,43 @@ from typing import ClassVar
 import numpy as np
 
 from app.core.errors import InvalidError
-from app.core.families.family import Curvature, Family, Residuals
+from app.core.families.family import Curvature
 from app.core.families.fitted import Fitted, FittedValues
-from app.core.families.noise_tests import breusch_pagan
-from app.core.families.regression import regression_metrics
-from app.core.reports import Metrics, NoiseTest, finite
+from app.core.families.glm import GeneralizedLinear
 from app.core.table import Floats, Ints, Mask
 
 
-class LogLink(Family):
+class LogLink(GeneralizedLinear):
     link: ClassVar = "log"
     separated: ClassVar[str | None] = "zeros"
     support: ClassVar[str] = "0 or more"
 
     @abstractmethod
     def variance(self, mean: Floats) -> Floats:
-        """V(μ): a row's variance is φ·V(μ) over its weight."""
+        """The variance function V(μ)."""
 
     def takes(self, y: Floats) -> Mask:
         return y >= 0
 
-    def predict(self, eta: Floats, threshold: float | None = None) -> tuple[Floats, None]:
-        return np.exp(eta[0]), None
+    def mean(self, eta: Floats) -> Floats:
+        return np.asarray(np.exp(eta[0]))
 
     def spread(self, eta: Floats) -> Floats:
-        return np.sqrt(self.variance(np.maximum(np.exp(eta[0]), 1e-150)))
+        # The mean of a far-out zero can underflow, and residuals are divided by this.
+        return np.sqrt(self.variance(np.maximum(self.mean(eta), 1e-150)))
 
     def start(self, rows: Fitted) -> float:
         _check_offset(rows.offset)
         top = float(np.max(rows.offset))
         exposure = rows.total(np.exp(rows.offset - top) * np.ones(len(rows.y)))
-        # A sample of a table that is mostly zeros may have nothing else.
+        # A sample of a table that is mostly zeros may hold only zeros.
         return math.log((rows.total(rows.y) or rows.weight / len(rows.y) / 2) / exposure) - top
+
+    def null_constant(self, fitted: FittedValues) -> tuple[float, bool]:
+        _, total, exposure, offsets = fitted.totals(
+            lambda rows: [rows.y, np.exp(rows.offset), np.abs(rows.offset)]
+        )
+        return np.log(total / exposure), not offsets
 
     def typical_curvature(self, rows: Fitted) -> float:
         [expected] = self.expected_curvature(rows.y, rows.eta)
@@ -47,91 +52,34 @@ class LogLink(Family):
     def least_dispersion(self, rows: Fitted, total: float) -> float:
         """No finite η fits a zero, so a fit that found no noise would chase the zeros for ever.
 
-        Targets with zeros are at best counts of their smallest amount, with the noise of counts.
+        Targets that include zeros are taken to be at least as noisy as counts of their smallest
+        positive amount.
         """
         zeros = rows.y == 0
         if zeros.all() or not zeros.any():
             return 0.0
         amounts = rows.take(~zeros)
         [units] = self.expected_curvature(amounts.y, np.log(amounts.y)[None])
-        return float(min((units * amounts.root_weights**2).min() / 2, zeros.mean() * total / 4))
+        return float(min(amounts.case_weighted(units).min() / 2, zeros.mean() * total / 4))
 
     def expected_curvature(self, y: Floats, eta: Floats) -> list[Floats]:
-        """μ²/V(μ)."""
+        """The Fisher information under a log link, μ²/V(μ)."""
         return [*self.curvature(np.exp(eta[0]), eta)]
 
     def information(self) -> Curvature | None:
         return self.expected_curvature
 
     def margins(self, y: Floats, direction: Floats) -> tuple[float, float]:
-        """A zero gains as its mean falls, and any other row loses whichever way it moves."""
+        """A zero is fitted better as its mean falls. Any other row is fitted worse either way."""
         change, zero = direction[0], y == 0
         return np.where(zero, change, np.abs(change)).max(), np.where(zero, -change, 0).max()
 
     def outcomes(self, y: Floats) -> tuple[Ints, int]:
         return (y > 0).astype(np.intp), 2
 
-    def pearson(self, rows: Fitted) -> Floats:
-        mean = positive_mean(rows)
-        return np.asarray((rows.y - mean) / np.sqrt(self.variance(mean)))
-
-    def pearson_dispersion(self, scores: FittedValues) -> float:
-        squares = scores.totals(lambda rows: [self.pearson(rows) ** 2])[1]
-        return squares / (
-            scores.rows if scores.residual_df is None else scores.residual_df or math.nan
-        )
-
-    def root_dispersion(self, scores: FittedValues) -> float:
-        return float(self.pearson_dispersion(scores) ** 0.5) if self.student else 1.0
-
-    def metrics(self, scores: FittedValues) -> Metrics:
-        own = {self.parameter: getattr(self, self.parameter)} if self.parameter else {}
-        metrics = regression_metrics(self, scores, **own)
-        weight, null = self._null_deviance(scores)
-        deviance = 2 * weight * (math.nan if metrics.cost is None else metrics.cost)
-        more = {
-            "deviance": deviance,
-            "null_deviance": null,
-            "d2": 1 - deviance / null,
-            "dispersion": self.root_dispersion(scores) ** 2,
-        }
-        return metrics.model_copy(update={name: finite(value) for name, value in more.items()})
-
-    def _null_deviance(self, scores: FittedValues) -> tuple[float, float]:
-        """The rows' weight; and the deviance of the offset and, if there is one, an intercept."""
-        weight, total, exposure, offsets = scores.totals(
-            lambda rows: [rows.y, np.exp(rows.offset), np.abs(rows.offset)]
-        )
-        # With no offset, the best constant is the mean. With one, Newton's method finds it.
-        constant = np.log(total / exposure) if scores.intercept else 0.0
-        searches = bool(scores.intercept and offsets)
-
-        def at(rows: Fitted) -> list[Floats]:
-            eta = np.full_like(rows.eta, constant) + rows.offset
-            losses, slopes = self.loss(rows.y, eta)
-            return [losses, slopes[0], *self.curvature(rows.y, eta)] if searches else [losses]
-
-        for _ in range(100):
-            _, loss, *derivatives = scores.totals(at)
-            if not (searches and abs(derivatives[0]) > 1e-9 * derivatives[1]):
-                break
-            constant -= np.clip(derivatives[0] / derivatives[1], -1, 1)
-        return weight, 2 * loss
-
-    def residuals(self, rows: Fitted) -> Residuals:
-        """Deviance residuals, which are nearer to normal than Pearson's."""
-        mean, losses = np.exp(rows.eta[0]), np.maximum(self.loss(rows.y, rows.eta)[0], 0)
-        dispersion = rows.total(self.pearson(rows) ** 2) / len(mean) if self.student else 1
-        sizes = np.sqrt(2 * losses / dispersion) * rows.root_weights
-        return Residuals(rows.y, mean, np.copysign(sizes, rows.y - mean))
-
-    def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
-        assumption = "the variance follows the mean as the family has it"
-        return [breusch_pagan(self.pearson(rows) * rows.root_weights, regressors, assumption)]
-
 
 def _check_offset(offset: Floats | float) -> None:
-    """No exposures differ by a factor of 10¹⁷ from row to row, so their log was forgotten."""
+    """Real exposures do not differ by a factor of 10¹⁷, so such an offset lacks its log."""
     low, high = np.quantile(offset, [0.1, 0.9])
     if high - low > 40:
         raise InvalidError(
@@ -142,18 +90,13 @@ def _check_offset(offset: Floats | float) -> None:
         )
 
 
-def positive_mean(rows: Fitted) -> Floats:
-    """To divide by: that of a far-out zero can underflow."""
-    return np.asarray(np.maximum(np.exp(rows.eta[0]), 1e-150))
-
-
 def log_ratio(y: Floats, eta: Floats) -> Floats:
-    """log(μ/y), or η where y is 0. Deviances written in it keep their digits near a good fit."""
+    """log(μ/y), or η where y is 0. A deviance written with it stays accurate near a good fit."""
     return np.asarray(eta[0] - np.log(y + (y == 0)))
 
 
-def with_digits(rough: Floats, ratio: Floats, y: Floats | None = None) -> Floats:
-    """`rough` is y·(exp(`ratio`) − 1). Only the rows where that cancels take the slower expm1."""
+def refine_expm1(rough: Floats, ratio: Floats, y: Floats | None = None) -> Floats:
+    """Recomputes `rough` = y·(exp(`ratio`) − 1) by the slower expm1, wherever it cancels."""
     near = np.flatnonzero(np.abs(ratio) < 1 / 32)
     if y is None:
         rough[near] = np.expm1(ratio[near])

@@ -53,8 +53,8 @@ class Multinomial(Classifier):
         probabilities = self.probabilities(eta)
         return probabilities.argmax(axis=0), probabilities
 
-    def metrics(self, scores: FittedValues) -> Metrics:
-        return self.counted_metrics(scores)[0]
+    def metrics(self, fitted: FittedValues) -> Metrics:
+        return self.counted_metrics(fitted)[0]
 
     def residuals(self, rows: Fitted) -> Residuals:
         own = self.probabilities(rows.eta)[rows.y.astype(np.intp), np.arange(len(rows.y))]

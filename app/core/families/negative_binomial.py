@@ -1,4 +1,4 @@
-"""Counts that vary more than Poisson's."""
+"""Negative binomial regression, for counts whose variance exceeds their mean."""
 
 import math
 from functools import cache
@@ -12,7 +12,7 @@ from app.core.families.fitted import Fitted, FittedValues
 from app.core.families.log_link import LogLink
 from app.core.table import Floats
 
-# With theta this many times the mean, the family is Poisson's in all but name.
+# Once theta is this many times the mean, the family cannot be told from Poisson.
 _POISSON = 1e8
 
 
@@ -23,7 +23,7 @@ class NegativeBinomial(LogLink):
 
     kind: Literal["negative_binomial"] = "negative_binomial"
     theta: Annotated[float, Field(gt=0)] | None = None
-    """Default: the likeliest value."""
+    """Default: its maximum-likelihood estimate."""
 
     @property
     def _theta(self) -> float:
@@ -31,11 +31,11 @@ class NegativeBinomial(LogLink):
         return self.theta
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        """y·log(y/μ) − (y + θ)·log((y + θ)/(μ + θ)), whose slope is θ·(μ − y)/(μ + θ)."""
+        """The loss is y·log(y/μ) − (y + θ)·log((y + θ)/(μ + θ)), with slope θ·(μ − y)/(μ + θ)."""
         theta, mean = self._theta, np.maximum(np.exp(eta[0]), 1e-200)
         errors, low, high = mean - y, np.minimum(y, mean), np.maximum(y, mean)
-        # As θ·log((μ + θ)/(y + θ)) − y·log((1 + θ/y)/(1 + θ/μ)), which huge counts do not cancel
-        # in. Each log is taken from its smaller side.
+        # The loss is computed as θ·log((μ + θ)/(y + θ)) − y·log((1 + θ/y)/(1 + θ/μ)), which does
+        # not cancel for huge counts. Each ratio is inverted if it is below 1, to suit log1p.
         pooled = np.log1p((high - low) / (low + theta))
         own = np.log1p((high - low) / (high + theta) * theta / (low + (y == 0)))
         losses = np.sign(errors) * (theta * pooled - y * own)
@@ -48,9 +48,9 @@ class NegativeBinomial(LogLink):
     def variance(self, mean: Floats) -> Floats:
         return mean + mean**2 / self._theta
 
-    def estimate(self, scores: FittedValues, last: float | None) -> float:
-        """The θ at which the log likelihood's slope is zero."""
-        from scipy.optimize import brentq  # Slow to import, and few models need it.
+    def estimate(self, fitted: FittedValues, last: float | None) -> float:
+        """The maximum-likelihood θ, as the root of the log likelihood's derivative."""
+        from scipy.optimize import brentq  # It is slow to import, and few models need it.
 
         def moments(rows: Fitted) -> list[Floats]:
             mean = np.exp(rows.eta[0])
@@ -59,14 +59,14 @@ class NegativeBinomial(LogLink):
         @cache
         def slope(log_theta: float) -> float:
             theta = math.exp(log_theta)
-            return scores.totals(lambda rows: [_likelihood_slope(rows, theta)])[1] * theta
+            return fitted.totals(lambda rows: [_likelihood_slope(rows, theta)])[1] * theta
 
-        weight, squares, excess, total = scores.totals(moments)
-        if self.theta and not math.isfinite(squares):  # A rare level has overshot, on the way.
+        weight, squares, excess, total = fitted.totals(moments)
+        if self.theta and not math.isfinite(squares):  # A rare level's mean has overflowed.
             return self.theta
         most = math.log(_POISSON * max(total / weight, 1))
         # The slope has the sign of −excess for a large θ, and is positive for a small one.
-        # Zeros alone, as a fold may have, say nothing of it.
+        # A fold may hold only zeros, which say nothing about θ.
         if not (0 < excess < math.inf and total):
             return math.exp(most)
         near, step = min(math.log(last or squares / excess), most), 0.01 if last else 0.5
@@ -82,13 +82,18 @@ def _likelihood_slope(rows: Fitted, theta: float) -> Floats:
     counts = y.astype(np.intp)
     # Counts are mostly a few small numbers, and each digamma is slow.
     few = (counts == y).all() and counts.max() < len(y)
-    rise = _rise(np.arange(counts.max() + 1.0), theta).take(counts) if few else _rise(y, theta)
-    return np.asarray(rise - np.log1p(mean / theta) + (mean - y) / (mean + theta))
+    difference = (
+        _digamma_difference(np.arange(counts.max() + 1.0), theta).take(counts)
+        if few
+        else _digamma_difference(y, theta)
+    )
+    return np.asarray(difference - np.log1p(mean / theta) + (mean - y) / (mean + theta))
 
 
-def _rise(y: Floats, theta: float) -> Floats:
+def _digamma_difference(y: Floats, theta: float) -> Floats:
+    """ψ(y + θ) − ψ(θ), where ψ is the digamma function."""
     if theta <= 1e3:
         return np.asarray(special.digamma(y + theta) - special.digamma(theta))
-    # The digammas would cancel; their series does not.
+    # For a large θ the two digammas would cancel, so their asymptotic series is used.
     share = y / (y + theta)
     return np.asarray(np.log1p(y / theta) + share / theta / 2 + share * (2 - share) / theta**2 / 12)

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 from scipy import special
 
-from app.core.families.family import Curvature, Family, Residuals
+from app.core.families.family import Family, Residuals, RowCurvature
 from app.core.families.fitted import Fitted, FittedValues, quantile_of
 from app.core.families.noise_tests import NORMAL_MEDIAN, rank_spread
 from app.core.families.regression import negligible_error, regression_metrics
@@ -43,7 +43,7 @@ class Quantile(Family):
         """The mean loss curves by the noise's density, which is about this."""
         return 1 / (rows.mean(np.abs(rows.y - rows.eta[0])) or 1)
 
-    def rough_dispersion(self, null_cost: float, scores: FittedValues) -> float:
+    def rough_dispersion(self, null_cost: float, fitted: FittedValues) -> float:
         """About the noise's density, as the loss grows only with the first power of its spread."""
         return 2 * self.quantile * (1 - self.quantile) / (null_cost or 1)
 
@@ -51,33 +51,33 @@ class Quantile(Family):
         tail = min(_TAIL_ROWS / rows, 0.5)
         return _RoundedQuantile(quantile=min(max(self.quantile, tail), 1 - tail))
 
-    def metrics(self, scores: FittedValues) -> Metrics:
-        y, weights = scores.gather(lambda rows: rows.y - rows.offset)
-        constant = quantile_of(y, weights, self.quantile) if scores.intercept else 0.0
-        _, loss, null = scores.totals(
+    def metrics(self, fitted: FittedValues) -> Metrics:
+        y, weights = fitted.gather(lambda rows: rows.y - rows.offset)
+        constant = quantile_of(y, weights, self.quantile) if fitted.intercept else 0.0
+        _, loss, null = fitted.totals(
             lambda rows: [
                 self.loss(rows.y, rows.eta)[0],
                 self.loss(rows.y - rows.offset, np.array([[constant]]))[0],
             ]
         )
-        return regression_metrics(self, scores, d2=1 - loss / null)
+        return regression_metrics(self, fitted, d2=1 - loss / null)
 
-    def root_dispersion(self, scores: FittedValues) -> float:
+    def root_dispersion(self, fitted: FittedValues) -> float:
         """√(q·(1 − q)) over the noise's density at the quantile, by Epanechnikov's kernel."""
-        width = self._bandwidth(scores)
-        weight, near = scores.totals(
+        width = self._bandwidth(fitted)
+        weight, near = fitted.totals(
             lambda rows: [0.75 * np.maximum(1 - ((rows.y - rows.eta[0]) / width) ** 2, 0)]
         )
-        spread = (self.quantile * (1 - self.quantile) * weight / scores.rows) ** 0.5
-        return float(spread * width * weight / near) if scores.residual_df else math.nan
+        spread = (self.quantile * (1 - self.quantile) * weight / fitted.rows) ** 0.5
+        return float(spread * width * weight / near) if fitted.residual_df else math.nan
 
     def information(self) -> None:
         return None
 
-    def sensitivity(self, scores: FittedValues) -> Curvature:
-        """Powell's: each row's own density, by a normal kernel."""
-        width = self._bandwidth(scores)
-        return lambda y, eta: [_normal_density((y - eta[0]) / width) / width]
+    def sensitivity(self, fitted: FittedValues) -> RowCurvature:
+        """Powell's (1991) estimate of each row's density at its quantile, by a normal kernel."""
+        width = self._bandwidth(fitted)
+        return lambda rows: [_normal_density((rows.y - rows.eta[0]) / width) / width]
 
     def residuals(self, rows: Fitted) -> Residuals:
         errors = rows.y - rows.eta[0]
@@ -87,14 +87,14 @@ class Quantile(Family):
     def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
         return [rank_spread(rows.y - rows.eta[0], regressors)]
 
-    def _bandwidth(self, scores: FittedValues) -> float:
+    def _bandwidth(self, fitted: FittedValues) -> float:
         """Hall and Sheather's, in the target's units. NaN if most rows are fitted exactly."""
         q, z = self.quantile, np.asarray(special.ndtri(self.quantile))
         shape = 1.5 * _normal_density(z) ** 2 / (2 * z**2 + 1)
-        share = (special.ndtri(0.975) ** 2 * shape / scores.rows) ** (1 / 3)
+        share = (special.ndtri(0.975) ** 2 * shape / fitted.rows) ** (1 / 3)
         while share >= min(q, 1 - q):
             share /= 2
-        (errors, y), _ = scores.gather(lambda rows: np.array([rows.y - rows.eta[0], rows.y]))
+        (errors, y), _ = fitted.gather(lambda rows: np.array([rows.y - rows.eta[0], rows.y]))
         lower, upper = np.quantile(errors, [0.25, 0.75])
         spread = min(y.std(), (upper - lower) / 1.34)
         width = spread * (special.ndtri(q + share) - special.ndtri(q - share))
@@ -119,13 +119,13 @@ class _RoundedQuantile(Quantile):
         below = self.slopes(y, eta)[0] + self.quantile
         return [below * (1 - below) / self.width]
 
-    def estimate(self, scores: FittedValues, last: float | None) -> float:
+    def estimate(self, fitted: FittedValues, last: float | None) -> float:
         """A small part of the stretch of errors around the quantile, so that it moves little."""
-        errors, weights = scores.gather(lambda rows: rows.y - rows.eta[0])
+        errors, weights = fitted.gather(lambda rows: rows.y - rows.eta[0])
         q, reach = self.quantile, min(self.quantile, 1 - self.quantile) / 2
         lower, upper = (quantile_of(errors, weights, q + side * reach) for side in (-1, 1))
         # Errors that tie have no stretch. Their mean size then serves, unless outliers make it.
-        y = scores.gather(lambda rows: rows.y - rows.offset)[0]
+        y = fitted.gather(lambda rows: rows.y - rows.offset)[0]
         away = np.abs(y - quantile_of(y, weights, q))
         usual = np.median(away[away > 0]) if away.any() else 0
         return max((upper - lower) / 10, float(min(np.abs(errors).mean(), usual)) / 100) or 1.0

@@ -22,9 +22,9 @@ def negligible_error(y: Floats) -> float:
     return float(1e-10 * spread + 1e-13 * abs(centre)) or 1.0
 
 
-def regression_metrics(family: Family, scores: FittedValues, **more: Any) -> RegressionMetrics:
+def regression_metrics(family: Family, fitted: FittedValues, **more: Any) -> RegressionMetrics:
     """`more` has the metrics that only this family has."""
-    squares, centred = scores.squares, scores.intercept
+    squares, centred = fitted.squares, fitted.intercept
 
     def sums(rows: Fitted) -> list[float]:
         errors = family.predict(rows.eta)[0] - rows.y
@@ -32,30 +32,30 @@ def regression_metrics(family: Family, scores: FittedValues, **more: Any) -> Reg
         # An offset on the target's own scale is no part of what a model explains.
         y = rows.y - rows.offset if family.link == "identity" else rows.y
         mean = y[0] + rows.mean(y - y[0]) if centred else 0.0
-        loss = rows.total(family.loss(rows.y, rows.eta)[0])
+        loss = rows.total(family.for_rows(rows).loss(rows.y, rows.eta)[0])
         return [*first, loss, rows.total(errors**2), mean, rows.total((y - mean) ** 2)]
 
     if squares is None:
-        weights, sizes, biases, losses, rss, means, spreads = np.array(scores.map(sums)).T
+        weights, sizes, biases, losses, rss, means, spreads = np.array(fitted.map(sums)).T
         weight, absolute, signed = weights.sum(), sizes.sum(), biases.sum()
         means -= means[0]
         spread = spreads.sum() + weights @ (means - weights @ means / weight) ** 2
         squares, cost = Squares(rss.sum() ** 0.5, spread**0.5), losses.sum() / weight
     else:
-        weight, absolute, _, signed = scores.survey
+        weight, absolute, _, signed = fitted.survey
         cost = np.float64(squares.error) ** 2 / weight / 2
     error, unexplained = (
         np.float64(squares.error),
         (np.float64(squares.error) / squares.spread) ** 2,
     )
     # Only least squares has a residual standard deviation with these degrees of freedom.
-    residual_df = (family.quadratic and scores.residual_df) or np.nan
-    ranked, restored, bias = _rows_to_sort(scores), None, signed / weight
-    if scores.log_target:
-        restored, bias = _in_target_units(scores, ranked)
-    actual = np.exp(ranked.y) if scores.log_target else ranked.y
+    residual_df = (family.quadratic and fitted.residual_df) or np.nan
+    ranked, restored, bias = _rows_to_sort(fitted), None, signed / weight
+    if fitted.log_target:
+        restored, bias = _in_target_units(fitted, ranked)
+    actual = np.exp(ranked.y) if fitted.log_target else ranked.y
     return RegressionMetrics(
-        rows=scores.rows,
+        rows=fitted.rows,
         cost=finite(cost),
         rss=finite(error**2),
         rmse=finite(error / weight**0.5),
@@ -63,33 +63,33 @@ def regression_metrics(family: Family, scores: FittedValues, **more: Any) -> Reg
         bias=finite(bias),
         gini=finite(normalized_gini(actual, ranked.eta[0], ranked.weights)),
         in_target_units=restored,
-        residual_sd=finite(error / residual_df**0.5),
+        residual_sd=finite(error / fitted.residual_weight**0.5) if residual_df > 0 else None,
         r2=finite(1 - unexplained),
-        adjusted_r2=finite(1 - unexplained * (scores.rows - centred) / residual_df),
-        residual_df=scores.residual_df,
+        adjusted_r2=finite(1 - unexplained * (fitted.cases - centred) / residual_df),
+        residual_df=fitted.residual_df,
         **{name: finite(value) for name, value in more.items()},
     )
 
 
-def _rows_to_sort(scores: FittedValues) -> Fitted:
+def _rows_to_sort(fitted: FittedValues) -> Fitted:
     """The rows that give the Gini index and a median: all of them, or a long table's sample.
 
     A least-squares fit is too quick to afford another pass, so it always takes its `sample`.
     """
-    if scores.sorts_all or (scores.squares is None and scores.rows <= _MOST_SORTED_ROWS):
-        values, weights = scores.gather(lambda rows: np.array([rows.y, rows.eta[0]]))
+    if fitted.sorts_all or (fitted.squares is None and fitted.rows <= _MOST_SORTED_ROWS):
+        values, weights = fitted.gather(lambda rows: np.array([rows.y, rows.eta[0]]))
         return Fitted(values[0], values[1:], weights)
-    return joined(scores.sample)
+    return joined(fitted.sample)
 
 
-def _in_target_units(scores: FittedValues, ranked: Fitted) -> tuple[TargetUnitMetrics, float]:
+def _in_target_units(fitted: FittedValues, ranked: Fitted) -> tuple[TargetUnitMetrics, float]:
     """The errors of a model of the target's log, and its bias, after undoing the log."""
 
     def errors(rows: Fitted) -> list[Floats]:
         signed = np.exp(rows.eta[0]) - np.exp(rows.y)
         return [signed, np.abs(signed), signed**2]
 
-    weight, signed, absolute, squared = scores.totals(errors)
+    weight, signed, absolute, squared = fitted.totals(errors)
     relative = np.abs(np.expm1(ranked.eta[0] - ranked.y))
     metrics = TargetUnitMetrics(
         mae=finite(absolute / weight),

@@ -1,4 +1,4 @@
-"""Amounts that are often exactly zero, as sums of a Poisson number of gamma claims are."""
+"""Tweedie regression, for amounts that are often zero: sums of a Poisson number of claims."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -20,7 +20,7 @@ class Tweedie(LogLink):
     """The variance grows as this power of the mean, between 1 and 2."""
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        """With a = 2 − power and b = 1 − power: (μᵃ − yᵃ)/a − y·(μᵇ − yᵇ)/b."""
+        """The loss is (μᵃ − yᵃ)/a − y·(μᵇ − yᵇ)/b, where a = 2 − power and b = 1 − power."""
         a, b, ratio, zero = 2 - self.power, 1 - self.power, log_ratio(y, eta), y == 0
         size, rising, falling = y**a, np.expm1(a * ratio), np.expm1(b * ratio)
         at_zero = np.exp(a * eta[0])
@@ -31,9 +31,9 @@ class Tweedie(LogLink):
         a, b = 2 - self.power, 1 - self.power
         return [a * np.exp(a * eta[0]) - b * y * np.exp(b * eta[0] * (y > 0))]
 
-    def rough_dispersion(self, null_cost: float, scores: FittedValues) -> float:
-        """Pearson's. Where claims are rare the deviance is far less, and a sample may have none."""
-        weight, total, squares = scores.totals(lambda rows: [rows.y, rows.y**2])
+    def rough_dispersion(self, null_cost: float, fitted: FittedValues) -> float:
+        """Pearson's estimate. When claims are rare, a sample's deviance would be far too small."""
+        weight, total, squares = fitted.totals(lambda rows: [rows.y, rows.y**2])
         mean = total / weight
         return max(2 * null_cost, (squares / weight - mean**2) / mean**self.power if mean else 0)
 

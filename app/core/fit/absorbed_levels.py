@@ -14,7 +14,8 @@ from app.core.design.model_matrix import ModelMatrix
 from app.core.design.panel import Grouping, Panel, read_panel
 from app.core.design.response import Response
 from app.core.errors import InvalidError, Note, listed, quoted
-from app.core.families.family import Family
+from app.core.families.family import EVERY_OUTCOME, Family
+from app.core.families.glm import GeneralizedLinear
 from app.core.fit.separated_levels import PRIOR_SD
 from app.core.fit.singletons import Singletons
 from app.core.formula.expressions import Name
@@ -45,7 +46,7 @@ class AbsorbedLevels:
         needed: list[Mask] = []
         if response.family.separable:
             outcomes, count = response.family.outcomes(self._panel.y)
-            needed = [outcomes == outcome for outcome in range(1, count)]
+            needed = [np.isin(outcomes, (outcome, EVERY_OUTCOME)) for outcome in range(1, count)]
         self._singletons = Singletons(self._groupings, needed)
         # The rows that the fit uses.
         self.fitted = self._panel.where(self._singletons.kept)
@@ -145,7 +146,7 @@ class AbsorbedLevels:
             kind, fate = "are all zero", "predict next to 0 whatever the features"
             if self._response.family.link == "logit":
                 kind, fate = (
-                    "have only one class",
+                    "have only one class" if self._response.classes else "are all 0 or all 1",
                     "get modest effects, and say nothing of the features",
                 )
             yield Note(
@@ -164,8 +165,12 @@ class AbsorbedLevels:
         """Each level's summed weight·curvature, taking each row's mean to be its own target."""
         panel, family = self._panel, self._response.family
         curved = panel.weights
-        if family.link == "log" and not family.estimates and (expected := family.information()):
-            [own] = expected(panel.y, np.log(panel.y)[None])
+        if (
+            isinstance(family, GeneralizedLinear)
+            and not family.estimates
+            and (expected := family.information())
+        ):
+            [own] = expected(panel.y, family.linked(panel.y)[None])
             curved = np.nan_to_num(own) * (1 if curved is None else curved)
         return [
             np.asarray(

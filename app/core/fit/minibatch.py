@@ -50,7 +50,8 @@ class MiniBatches:
         return np.ravel(self._columns.of_rows([total]))
 
     def _sums(self, piece: ModelBlock, model: Linear) -> Floats:
-        slopes, r_factor = self._family.slopes(piece.y, piece.eta(model)), self._problem.r_factor
+        slopes = self._family.for_rows(piece).slopes(piece.y, piece.eta(model))
+        r_factor = self._problem.r_factor
         if piece.weights is not None:
             slopes *= piece.weights * (r_factor.rows / r_factor.weight)
         return piece.features.transposed_times(slopes)

@@ -43,7 +43,7 @@ class NullModel:
     @cached_property
     def cost(self) -> float:
         eta = self.rows.eta.repeat(self.family.outputs(), axis=0)
-        return self.rows.mean(self.family.loss(self.rows.y, eta)[0])
+        return self.rows.mean(self.family.for_rows(self.rows).loss(self.rows.y, eta)[0])
 
     @property
     def rounding(self) -> float:

@@ -64,7 +64,9 @@ class MeanLoss:
         family, linear = self.family, self.linear(theta)
 
         def measure(block: ModelBlock) -> list[Floats]:
-            loss, slopes = family.summed_loss(block.y, block.eta(linear), block.weights)
+            loss, slopes = family.for_rows(block).summed_loss(
+                block.y, block.eta(linear), block.weights
+            )
             totals = np.array([loss, block.weight])
             return [totals, block.features.transposed_times(block.weighted(slopes))]
 
@@ -72,8 +74,11 @@ class MeanLoss:
         return float(loss / weight), self.matrix.by_column(sums).ravel() / weight
 
     def gram(self, theta: Floats) -> Gram:
-        curvature, linear = self.family.step_curvature, self.linear(theta)
-        gram = self.matrix.gram(lambda block: curvature(block.y, block.eta(linear)), self.outputs)
+        family, linear = self.family, self.linear(theta)
+        gram = self.matrix.gram(
+            lambda block: family.for_rows(block).step_curvature(block.y, block.eta(linear)),
+            self.outputs,
+        )
         if self.outputs > self.family.outputs() and self.matrix.intercept:
             # Adding one number to every class's intercept changes no probability. That direction
             # is given some curvature, so that the system is not singular.

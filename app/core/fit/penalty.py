@@ -77,7 +77,7 @@ class Penalty:
 
 def prior_strength(problem: Problem) -> float:
     """The ridge strength that equals a normal prior of standard deviation PRIOR_SD."""
-    return problem.rough_dispersion / problem.r_factor.rows / PRIOR_SD**2
+    return problem.rough_dispersion / problem.cases / PRIOR_SD**2
 
 
 def spline_priors(problem: Problem) -> tuple[TermPenalty, ...]:

@@ -66,6 +66,12 @@ class Problem:
         return self.absorption.r_factor if self.absorption else self.r_factor
 
     @property
+    def cases(self) -> int:
+        """The number of independent observations, which frequency weights count."""
+        is_counted = self.response.weight_kind == "frequency"
+        return round(self.r_factor.weight) if is_counted else self.r_factor.rows
+
+    @property
     def fitted_matrix(self) -> AnyMatrix:
         """The matrix that goes with `reduced`."""
         return self.absorption.matrix if self.absorption else self.matrix

@@ -12,7 +12,7 @@ from app.core.design.design import Design
 from app.core.design.gram import Gram
 from app.core.design.model_matrix import ModelBlock
 from app.core.errors import Note
-from app.core.families.family import Curvature, Family
+from app.core.families.family import Family, RowCurvature
 from app.core.families.fitted import FittedValues, Squares
 from app.core.fit.constraint import Constraint
 from app.core.fit.parametrization import Parametrization, parametrize
@@ -105,6 +105,8 @@ class Fit(Estimate):
             parameters=self.parameters(),
             squares=self.squares,
             log_target=self.problem.response.log,
+            weight_kind=self.problem.response.weight_kind,
+            total_weight=self.problem.reduced.weight,
         )
         return fitted if self.squares else fitted.kept(len(self.shifted))
 
@@ -114,7 +116,7 @@ class Fit(Estimate):
             return self.family.root_dispersion(self.fitted)
         return float(self.dispersion**0.5)
 
-    def working_model(self, curvature: Curvature | None) -> WorkingModel:
+    def working_model(self, curvature: RowCurvature | None) -> WorkingModel:
         """The weighted least-squares problem at the minimum, with this curvature in its W."""
         found = self.posterior or self._free_working_model(curvature)
         if self.constraint is None:
@@ -133,11 +135,10 @@ class Fit(Estimate):
             return WorkingModel(self.matrix, None, root[None], level_variances=by_level)
 
         def weigh(block: ModelBlock) -> Iterable[Floats]:
-            y = block.y
-            return [np.ones(len(y))] if curvature is None else curvature(y, block.eta(linear))
+            return [np.ones(len(block.y))] if curvature is None else curvature(block.fitted(linear))
 
         form, linear, weight = self._exact_form, self.linear, problem.reduced.weight
-        system = self.system if curvature == self.family.curvature else None
+        system = self.system if curvature == self.family.row_curvature else None
         system = system or System(form.matrix.gram(weigh, form.outputs), form.objective.ridge)
         found = WorkingModel.of(system, form.matrix, curvature, weight, form.outputs)
         if not (active := self._active).all():

@@ -15,6 +15,7 @@ import numpy as np
 from app.core.data.batches import Batch, Sample
 from app.core.data.rows import Rows
 from app.core.design.response import Response
+from app.core.families.family import EVERY_OUTCOME
 from app.core.formula.binding import Columns, is_indicators
 from app.core.formula.expressions import Call, Expression, Name, numbers, spell
 from app.core.formula.factors import Category, Number, Simple
@@ -165,5 +166,6 @@ def _counts(term: Term, response: Response, batch: Batch) -> Floats:
         else:
             codes, size = codes * 2 + (numbers(one.of, batch) != 0), size * 2
     outcomes, count = response.family.outcomes(response.observed(batch))
-    table = np.bincount(codes * count + outcomes, minlength=size * count)
-    return table.reshape(size, count).astype(float)
+    table = np.bincount(codes * count + outcomes.clip(0), minlength=size * count)
+    every = np.bincount(codes[outcomes == EVERY_OUTCOME], minlength=size)
+    return (table.reshape(size, count) + every[:, None]).astype(float)

@@ -113,7 +113,7 @@ def unbounded_features(form: Parametrization, last: Step, step: Floats) -> tuple
     standard error.
     """
     problem, move = form.problem, form.mean_loss.linear(step)
-    if form.family.link == "logit" and last.cost < 1e-9:
+    if problem.response.classes and last.cost < 1e-9:
         culprits = _culprits(problem, form.shifted(last.theta))
         raise _separated(problem, [*culprits, "the absorbed effects"])
     rows = sum(form.matrix.map(lambda block: np.count_nonzero(abs(move(block.features)) > 0.5)))

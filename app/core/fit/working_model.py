@@ -14,7 +14,8 @@ from app.core.design.block import Block, Linear
 from app.core.design.dense_matrix import AnyMatrix, DenseMatrix
 from app.core.design.gram import Demeaning
 from app.core.design.model_matrix import ModelBlock
-from app.core.families.family import Curvature
+from app.core.families.family import RowCurvature
+from app.core.families.fitted import Fitted
 from app.core.fit.system import System
 from app.core.linalg.matrices import Matrix, compact
 from app.core.table import Floats
@@ -24,7 +25,7 @@ from app.core.table import Floats
 class WorkingModel:
     matrix: AnyMatrix
     # W is each row's weight times this curvature. None stands for 1 in every row.
-    curvature: Curvature | None
+    curvature: RowCurvature | None
     # root·rootᵀ = (XᵀWX + S)⁻¹ for the dense columns, summed over the rows and not averaged:
     # (outputs × columns × anything).
     root: Floats
@@ -46,7 +47,11 @@ class WorkingModel:
 
     @staticmethod
     def of(
-        system: System, matrix: AnyMatrix, curvature: Curvature | None, weight: float, outputs: int
+        system: System,
+        matrix: AnyMatrix,
+        curvature: RowCurvature | None,
+        weight: float,
+        outputs: int,
     ) -> "WorkingModel":
         """From a factored system, which is a mean over rows of this total `weight`."""
         roots = np.array(system.roots) / weight**0.5
@@ -77,10 +82,10 @@ class WorkingModel:
         return attrgetter("features")
 
     @property
-    def curvatures(self) -> Callable[[Floats, Floats], list[Floats]]:
-        """The function that gives the rows' curvatures from their y and η."""
+    def curvatures(self) -> Callable[[Fitted], list[Floats]]:
+        """The function that gives the rows' curvatures from their fitted values."""
         curvature = self.curvature
-        return lambda y, eta: [np.ones(len(y))] if curvature is None else [*curvature(y, eta)]
+        return lambda rows: [np.ones(len(rows.y))] if curvature is None else [*curvature(rows)]
 
     def on_shifted(self, root: Floats) -> Floats:
         """A root over the matrix's columns, as one over the fit's `shifted` coefficients."""

@@ -43,7 +43,7 @@ def calibrate(family: Family, unseen: OutOfSample, counts: bool) -> Calibration 
     sinking = (rows.y == 0) * random.exponential(0.5, len(errors)) if family.link == "log" else 0.0
 
     def table(power: float) -> tuple[Floats, Floats]:
-        scaled = errors * rows.root_weights ** (2 * power)
+        scaled = errors * rows.root_precisions ** (2 * power)
         scaled -= sinking * np.abs(scaled).mean()
         return _quantiles(rows.eta[0], scaled, knots, members)
 
@@ -89,7 +89,8 @@ def _bins(
     # Closer at the ends, where a model goes wrong soonest.
     shares -= (1 - min(_BIN_ROWS * count / size, 1)) * np.sin(2 * np.pi * shares) / (2 * np.pi)
     centre = family.predict(rows.eta)[0]
-    error = np.median(np.abs(rows.y - centre) / (centre if family.link == "log" else 1))
+    slope = {"identity": 1, "log": centre, "logit": centre * (1 - centre)}[family.link]
+    error = np.median(np.abs(rows.y - centre) / slope)
     distances = np.broadcast_to(error * np.minimum(20 * unseen.leverages, 0.25), size)
     knots: list[float] = []
     for row in (shares * size).astype(int):
@@ -179,6 +180,8 @@ def _side_scores(
 ) -> tuple[float, float]:
     """The two halves of Winkler's score at 90%: a bound's reach, and 20 times each miss."""
     rows = unseen.rows
-    lower, upper = calibration.bounds(family, rows.eta, 0.9, rows.root_weights**2, unseen.widening)
+    lower, upper = calibration.bounds(
+        family, rows.eta, 0.9, rows.root_precisions**2, unseen.widening
+    )
     below, above = (lower - rows.y).clip(0), (rows.y - upper).clip(0)
     return float((20 * below - lower).mean()), float((20 * above + upper).mean())

@@ -58,7 +58,10 @@ def cluster_meat(
     family, linear, columns = fit.family, fit.linear, working.columns
 
     def measure(block: ModelBlock, frame: Frame) -> list[_Sums]:
-        slopes, x = block.weighted(family.slopes(block.y, block.eta(linear)) / unit), columns(block)
+        slopes, x = (
+            block.weighted(family.for_rows(block).slopes(block.y, block.eta(linear)) / unit),
+            columns(block),
+        )
         pieces = [piece for own in slopes for piece in x.scaled_rows(own)]
         return [_Sums([frame[name] for name in names], pieces).merged()]
 

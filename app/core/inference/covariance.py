@@ -19,7 +19,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.core.design.model_matrix import ModelBlock, ModelMatrix
+from app.core.design.dense_matrix import DenseMatrix, cross_products
+from app.core.design.model_matrix import ModelBlock
 from app.core.errors import InvalidError, quoted
 from app.core.fit.result import Fit
 from app.core.fit.working_model import WorkingModel
@@ -62,7 +63,7 @@ def covariance_of(fit: Fit, spec: RunSpec) -> Covariance | None:
     if not math.isfinite(scale):
         return None
     working = fit.working_model(
-        family.sensitivity(fit.fitted) if spec.robust else family.information()
+        family.sensitivity(fit.fitted) if spec.robust else family.row_information()
     )
     if working.is_singular or (spec.robust and working.is_approximate):
         return None
@@ -81,7 +82,7 @@ def covariance_of(fit: Fit, spec: RunSpec) -> Covariance | None:
         meat = (
             _clustered(fit, working, spec.clusters, unit)
             if spec.clusters
-            else _hc3(fit, working, unit)
+            else _row_meat(fit, working, unit, spec.standard_errors == "hc3")
         )
         if meat is None:
             return None
@@ -107,28 +108,37 @@ def _clustered(fit: Fit, working: WorkingModel, names: Sequence[str], unit: floa
             "`cluster` needs at least two clusters. Name another column, or leave `cluster` out.",
             "cluster",
         )
-    rows = fit.fitted.rows
+    rows = fit.fitted.cases
     residual_df = rows - len(fit.shifted) * fit.parameters(names)
     if residual_df <= 0 or not np.isfinite(meat).all():
         return None
     return _Meat(meat * (count / (count - 1) * (rows - 1) / residual_df), count, len(names) == 2)
 
 
-def _hc3(fit: Fit, working: WorkingModel, unit: float) -> _Meat:
+def _row_meat(fit: Fit, working: WorkingModel, unit: float, is_hc3: bool) -> _Meat | None:
+    """The meat of HC3, or of HC1. Each case adds the outer product of its own score."""
     family, linear, outputs = fit.family, fit.linear, len(working.root)
-    leverage, curvatures = Leverage.of(working), working.curvatures
-    pairs = [*combinations_with_replacement(range(outputs), 2)]
+    leverage, curvatures = Leverage.of(working) if is_hc3 else None, working.curvatures
+    pairs, weight = [*combinations_with_replacement(range(outputs), 2)], fit.fitted.total_weight
 
     def products(block: ModelBlock) -> Iterator[Floats]:
-        eta = block.eta(linear)
-        curves = curvatures(block.y, eta)
-        slopes, pinned = leverage.left_out_slopes(block, family.slopes(block.y, eta) / unit, curves)
-        yield from (block.weighted(slopes[k] * slopes[other]) for k, other in pairs)
+        rows = block.fitted(linear)
+        curves, slopes = curvatures(rows), family.for_rows(rows).slopes(rows.y, rows.eta) / unit
+        pinned = np.zeros(len(rows.y))
+        if leverage:
+            slopes, pinned = leverage.left_out_slopes(block, slopes, curves)
+        yield from (block.case_weighted(slopes[k] * slopes[other]) for k, other in pairs)
         yield from (pinned * curve for curve in curves)
 
-    assert isinstance(working.matrix, ModelMatrix)
-    weight = fit.problem.r_factor.weight
-    if outputs == 1:
+    if isinstance(working.matrix, DenseMatrix):
+        whiten, columns = working.matrix.linear(working.root[0].T), working.columns
+
+        def measure(block: ModelBlock) -> list[Floats]:
+            whitened, shares = whiten(columns(block)), map(block.weighted, products(block))
+            return [cross_products(whitened, one / weight) for one in shares]
+
+        meat, pinned = working.matrix.total(measure)
+    elif outputs == 1:
         # The root whitens the columns, so that nearly collinear ones lose no digits.
         meat, pinned = working.matrix.over(working.root[0]).cross_products(products)
     else:
@@ -136,7 +146,10 @@ def _hc3(fit: Fit, working: WorkingModel, unit: float) -> _Meat:
         meat, pinned = (
             root.T @ one @ root for one in working.matrix.cross_products(products, outputs)
         )
-    return _Meat(meat * weight, pinned=pinned * weight)
+    if is_hc3:
+        return _Meat(meat * weight, pinned=pinned * weight)
+    residual_df = fit.fitted.cases - outputs * fit.parameters()
+    return _Meat(meat * weight * fit.fitted.cases / residual_df) if residual_df > 0 else None
 
 
 def _sandwich(fit: Fit, working: WorkingModel, meat: _Meat, dispersion: float) -> Floats:

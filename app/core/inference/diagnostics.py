@@ -1,5 +1,7 @@
 """Residuals of a sample of the rows, and tests of what the family assumes."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -29,11 +31,16 @@ def diagnose(fit: Fit, predictor: Predictor, judged: FittedValues | None) -> Dia
     if sample.rows > problem.r_factor.kept.sum() + 2 and np.isfinite(standardized).all():
         few = design.width <= min(_MAX_VARIANCE_REGRESSORS, sample.rows / 2)
         regressors = design.picking(range(design.width))(block.features) if few else rows.eta
-        tests = family.tests(rows, regressors)
+        if (cases := rows.case_rows()) is None:
+            tests = family.tests(rows, regressors)
+        else:
+            tests = family.tests(replace(rows.take(cases), weights=None), regressors[:, cases])
     if (uncertainty := predictor.uncertainty) is not None:
-        leverages = block.weighted(predictor.uncertainty_root.squared_norms(block.features))
+        leverages = (
+            predictor.uncertainty_root.squared_norms(block.features) * rows.root_precisions**2
+        )
         free = np.where(leverages < 1 - 1e-9, 1 - leverages, np.nan)
-        standardized = (actual - fitted) * rows.root_weights / uncertainty.sd / np.sqrt(free)
+        standardized = (actual - fitted) * rows.root_precisions / uncertainty.sd / np.sqrt(free)
     ordered = np.where(np.isfinite(standardized), standardized, 0).argsort(kind="stable")
     shown_inputs = predictor.inputs if len(predictor.inputs) <= MAX_SHOWN_INPUTS else ()
     tables = {}

@@ -70,7 +70,7 @@ def _sides(fit: Fit) -> list[str]:
     response, labels = fit.problem.response, fit.problem.response.label_names
     if not labels:
         fitted = f"log({response.target})" if response.log else response.target
-        return [f"log(mean({fitted}))" if fit.family.link == "log" else fitted]
+        return [fitted if (link := fit.family.link) == "identity" else f"{link}(mean({fitted}))"]
     if len(fit.named) == len(labels):
         return [f"score({response.target}={label})" for label in labels]
     reference = f"P({response.target}={labels[0]})"

@@ -52,15 +52,16 @@ def calibration_of(
     if checked and not (checked.sd and (is_tried or checked.degrees_of_freedom >= SMALL_TABLE)):
         return None
     # 1 − the mean leverage.
-    free = (fitted.residual_df or 1) / fitted.rows
+    free = (fitted.residual_df or 1) / fitted.cases
     if judged:
         rows = held_out(family, judged, fitted if by and by.time else None)
         # A new group has no coefficient of its own to be wrong.
         unseen = OutOfSample(rows, 1.0 if by and by.group else free**-0.5)
-    elif checked and not _misses(checked, OutOfSample(joined(fitted.sample), free**0.5)):
+    elif checked and not _misses(checked, OutOfSample(joined(fitted.sample), free**0.5).as_cases()):
         return None  # Their own residuals clear most fits, at no cost.
     else:
         unseen = left_out(fit)
+    unseen = unseen.as_cases()
     if checked and not _misses(checked, unseen):
         return None
     if not (classical or fit.level_effects):
@@ -85,7 +86,7 @@ def _misses(classical: Uncertainty, unseen: OutOfSample) -> bool:
     # Rows that share a fitted value stay together, though leaving each out has moved its η.
     groupings = [_fifths(rows.eta[0], np.median(np.abs(errors[:1_000])) / 8)]
     groupings += [] if rows.weights is None else [_fifths(rows.weights)]
-    errors *= rows.root_weights / (unseen.widening * classical.sd)
+    errors *= rows.root_precisions / (unseen.widening * classical.sd)
     # Each row's band, from 0 below the widest interval to 6 above it.
     reaches = np.array([classical.multiplier(level) for level in _CHECKED_LEVELS])
     bands = _passed(errors, np.append(-reaches, reaches))

@@ -1,7 +1,7 @@
 """Leverage: how far a row's own target pulls its fitted value.
 
-For a row x of weight v and curvature c, it is h = v·c·xᵀ(XᵀWX + S)⁻¹x. One Newton step without the
-row moves its η by v·slope·xᵀ(XᵀWX + S)⁻¹x / (1 − h), which is exact for least squares and ridge.
+For a case x of weight v and curvature c, it is h = v·c·xᵀ(XᵀWX + S)⁻¹x. One Newton step without the
+case moves its η by v·slope·xᵀ(XᵀWX + S)⁻¹x / (1 − h), which is exact for least squares and ridge.
 """
 
 from dataclasses import dataclass
@@ -34,9 +34,9 @@ class Leverage:
         `columns` are the block's `WorkingModel.columns`. Each grouping of levels then takes its
         share of what is left, as if every level met every other: 1 − h = Π (1 − hₖ).
         """
-        total = block.weighted(self.roots[0].squared_norms(columns))
+        total = block.case_weighted(self.roots[0].squared_norms(columns))
         if self.level_variances is not None:
-            for own in block.weighted(self.level_variances(block.features)):
+            for own in block.case_weighted(self.level_variances(block.features)):
                 total = total + own * (1 - curvature * total)
         return total
 
@@ -53,7 +53,9 @@ class Leverage:
             return np.where(free < 1e-9, 0, slopes / free), (free < 1e-9).astype(float)
         upper, lower = np.triu_indices(outputs)
         curved = np.empty((len(block.y), outputs, outputs))
-        curved[:, upper, lower] = curved[:, lower, upper] = block.weighted(np.array(curvatures)).T
+        curved[:, upper, lower] = curved[:, lower, upper] = block.case_weighted(
+            np.array(curvatures)
+        ).T
         most, pieces = 1_000_000 // (outputs * len(self.roots[0])) + 1, []
         for start in range(0, max(len(block.y), 1), most):
             some = block.features.take(slice(start, start + most))

@@ -32,6 +32,13 @@ class OutOfSample:
         taken = (one[rows] if isinstance(one, np.ndarray) else one for one in each)
         return OutOfSample(self.rows.take(rows), *taken)
 
+    def as_cases(self) -> "OutOfSample":
+        """The rows without frequency or sampling weights, resampled in proportion to them."""
+        if (places := self.rows.case_rows()) is None:
+            return self
+        cases = self.take(places)
+        return replace(cases, rows=replace(cases.rows, weights=None))
+
 
 def held_out(family: Family, judged: FittedValues, own: FittedValues | None = None) -> Fitted:
     """A sample of the judged rows. Give the fit's `own` rows if those were earlier in time."""
@@ -54,7 +61,10 @@ def _either_way(family: Family, stretch: Fitted, usual: float) -> Fitted:
     # The prediction stays, and y moves to its other side.
     y = stretch.y.copy()
     y[turned] -= (2 * (middle - usual) * family.spread(stretch.eta) * np.ones(len(y)))[turned]
-    return replace(stretch, y=np.maximum(y, 0) if family.link == "log" else y)
+    return replace(
+        stretch,
+        y=y if family.link == "identity" else y.clip(0, 1 if family.link == "logit" else None),
+    )
 
 
 def _errors(family: Family, rows: Fitted) -> Floats:
@@ -72,7 +82,7 @@ def left_out(fit: Fit) -> OutOfSample:
     """
     family, problem, linear, size = fit.family, fit.problem, fit.linear, fit.fitted.rows
     width = fit.shifted.shape[1] + sum(table.unknown for table in fit.level_effects)
-    as_fitted = OutOfSample(joined(fit.fitted.sample), leverages=width / size)
+    as_fitted = OutOfSample(joined(fit.fitted.sample), leverages=width / fit.fitted.cases)
     seen: Ints = np.empty(0, np.intp)
     for network in networks_in(problem.basis.terms):
         seen = fitted_positions(network, problem.rows, problem.seed)
@@ -82,7 +92,7 @@ def left_out(fit: Fit) -> OutOfSample:
         return as_fitted
     working = fit.working_model(family.sensitivity(fit.fitted))
     columns, curvatures, matrix = working.columns, working.curvatures, working.matrix
-    if np.isnan(curvatures(as_fitted.rows.y, as_fitted.rows.eta)).all():
+    if np.isnan(curvatures(as_fitted.rows)).all():
         # The fit passes exactly through most rows. If they are many, none of them moves it.
         return as_fitted if size > 2 * width else as_fitted.take(np.arange(0))
     directions = _directions(working.root.shape[2], size, problem.seed)
@@ -91,7 +101,7 @@ def left_out(fit: Fit) -> OutOfSample:
 
     def without(block: ModelBlock) -> tuple[Fitted, Floats]:
         rows = block.fitted(linear)
-        [curvature] = curvatures(rows.y, rows.eta)
+        [curvature] = curvatures(rows)
         variances = np.minimum(
             leverage.variances(block, columns(block), curvature), most / curvature
         )
@@ -101,7 +111,8 @@ def left_out(fit: Fit) -> OutOfSample:
             # A new row of a known level has an error variance of 1 + h, and a fitted row 1 − h.
             # Leaving a row out would overstate that, as a level may have only two rows.
             moves = (np.sqrt((2 - free) / free) - 1) / curvature
-        return replace(rows, eta=rows.eta + family.slopes(rows.y, rows.eta) * moves), free
+        slopes = family.for_rows(rows).slopes(rows.y, rows.eta)
+        return replace(rows, eta=rows.eta + slopes * moves), free
 
     if len(seen) and isinstance(matrix, ModelMatrix):
         others = matrix.rows.where(lambda batch: batch.take(~np.isin(batch.positions, seen)))

@@ -36,7 +36,7 @@ from app.core.request.spec import Automatic, Custom, RunSpec
 
 _NO_ROBUST_ERRORS = Note(
     "no_standard_errors",
-    "The model has no bands or standard errors. Smooths have no `cluster` or `hc3` errors with "
+    "The model has no bands or standard errors. Smooths have no clustered or robust errors with "
     "more than two classes, or beside a shrunk category of hundreds of levels. Leave that "
     "category out or absorb it, or use the default errors.",
 )
@@ -61,8 +61,12 @@ def publish(
         if not (perfect or fit.constraint):
             metrics = with_f_test(metrics, fit, covariance, spec.robust)
         if not fit.level_effects:
-            sd = fit.root_dispersion()
-            uncertainty = Uncertainty(variance_root(fit), sd, fitted.residual_df)
+            root = variance_root(fit)
+            if fitted.weight_kind == "sampling":
+                # The variance of the estimates is larger than (XᵀWX)⁻¹ by Kish's factor, Σw²/Σw.
+                weight, squares = fitted.totals(lambda rows: [rows.weighted(np.ones(len(rows.y)))])
+                root = root * (squares / weight) ** 0.5
+            uncertainty = Uncertainty(root, fit.root_dispersion(), fitted.residual_df)
     absorbed = problem.absorption.source if problem.absorption else None
     if absorbed:
         metrics = _with_within_r2(metrics, fit)
@@ -102,14 +106,13 @@ def publish(
         warnings += two_values(problem)
     if fit.not_converged:
         warnings.append(fit.not_converged)
-    elif not spec.robust:
-        warnings += family.doubts(fitted)
     report = ModelReport(
         task=response.task,
         family=family.model_dump(),
         target=response.target,
         target_transform=spec.target_transform,
         weights=response.weights,
+        weight_kind=response.weight_kind if response.weights else None,
         offset=spell(response.offset) if response.offset else None,
         absorb=[AbsorbedColumn(name=one.name, levels=one.unknown) for one in fit.level_effects]
         or None,

@@ -102,7 +102,7 @@ def _has_spare_rows(fit: Fit) -> bool:
     """Whether there are more rows than unpenalized coefficients, so that noise could show."""
     reduced, absorption = fit.problem.reduced, fit.problem.absorption
     effects = absorption.source.parameters() if absorption else 0
-    return bool(reduced.rows > reduced.kept.sum() + effects)
+    return bool(fit.fitted.cases > reduced.kept.sum() + effects)
 
 
 def redundancies(fit: Fit) -> list[Note]:

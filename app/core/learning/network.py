@@ -62,9 +62,9 @@ class NetworkLoss:
             sums = affine(layer, activations[-1])
             activations.append(np.tanh(sums, sums))
         eta = affine(layers[-1], activations[-1]) * self.eta_unit + self.rows.eta
-        losses, slopes = self.family.loss(self.rows.y, eta)
-        shares = self.rows.root_weights**2 * self.eta_unit / self.rows.weight / self.loss_unit
-        return self.rows.mean(losses) / self.loss_unit, slopes * shares, activations
+        losses, slopes = self.family.for_rows(self.rows).loss(self.rows.y, eta)
+        slopes = self.rows.weighted(slopes) * (self.eta_unit / self.rows.weight / self.loss_unit)
+        return self.rows.mean(losses) / self.loss_unit, slopes, activations
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         layers = self.layers(theta)
@@ -83,9 +83,7 @@ class NetworkLoss:
         return cost, np.concatenate([gradient.ravel() for gradient in reversed(gradients)])
 
     def take(self, rows: Ints) -> "NetworkLoss":
-        weights = None if self.rows.weights is None else self.rows.weights[rows]
-        fitted = Fitted(self.rows.y[rows], self.rows.eta[:, rows], weights)
-        return replace(self, inputs=self.inputs.take(rows, axis=1), rows=fitted)
+        return replace(self, inputs=self.inputs.take(rows, axis=1), rows=self.rows.take(rows))
 
 
 def train_network(
@@ -108,7 +106,8 @@ def train_network(
         constant, eta_unit = _centre_and_spread(null.rows.y - null.rows.offset)
         constant = constant if null.family.quadratic else null.constant
     start = response.fitted_at(constant, sample.frame, sample.rows)
-    units = 2 * start.mean(null.family.loss(start.y, start.eta.repeat(widths[-1], 0))[0]) or 1.0
+    losses = null.family.for_rows(start).loss(start.y, start.eta.repeat(widths[-1], 0))[0]
+    units = 2 * start.mean(losses) or 1.0
     units = 1.0 if response.classes else units
 
     def loss_on(rows: Sample) -> NetworkLoss:

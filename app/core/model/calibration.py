@@ -74,7 +74,11 @@ class Calibration:
         if self.counts:
             lower = np.minimum(np.ceil(lower - _COUNT_SLACK), centre)
             upper = np.maximum(np.floor(upper + _COUNT_SLACK), centre)
-        return np.maximum(lower, 0) + 0.0 if family.link == "log" else lower, upper
+        if family.link == "identity":
+            return lower, upper
+        # A mean of exactly 0, as under no exposure, leaves no room for noise.
+        upper = np.minimum(upper, 1) if family.link == "logit" else upper * (centre > 0)
+        return np.maximum(lower, 0) + 0.0, upper
 
     @lru_cache(maxsize=256)  # noqa: B019 (a calibration is small)
     def _ends(self, level: float) -> tuple[Floats, Floats]:

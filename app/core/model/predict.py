@@ -100,7 +100,7 @@ class Predicting:
     def predict(
         self, frame: Frame, size: int, interval: float | None = None, threshold: float | None = None
     ) -> Predictions:
-        """With `interval`, `frame` holds the weights' column too, if the model has one."""
+        """With `interval`, `frame` holds any column of precision weights too."""
         predictor = self.predictor
         if size > predictor.design.block_rows:
             pieces = Batch(frame, slice(0, size)).split(predictor.design.block_rows)
@@ -117,7 +117,7 @@ class Predicting:
                 bad |= np.isinf(values)
             result = Predictions(values, bad, probabilities=probabilities)
         else:
-            result = self.with_interval(eta, block, response.weights_of(frame), codes, interval)
+            result = self.with_interval(eta, block, response.precisions_of(frame), codes, interval)
         for name in self.checked_for_gaps:
             result.bad |= gaps(frame[name])
         for category in self._categories:
@@ -133,7 +133,7 @@ class Predicting:
     def with_interval(
         self, eta: Floats, block: Block, given: Floats | None, codes: Codes, level: float
     ) -> Predictions:
-        """Predicts with intervals. `given` has the rows' weights, if the model has any."""
+        """Predicts with intervals. `given` has the rows' precision weights, if any."""
         self.check_interval()
         predictor, response = self.predictor, self.predictor.response
         weights = 1.0 if given is None else np.where(given > 0, given, np.nan)
@@ -169,8 +169,8 @@ class Predicting:
         for end, side in ((bounds[1], -1), (bounds[2], 1)):
             own = family.predict(eta[:, new] + side * reach)[0] - centre
             end[new] = centre + side * np.hypot(end[new] - centre, own)
-        if family.link == "log":
-            np.maximum(bounds[1], 0, out=bounds[1])
+        if family.link != "identity":
+            bounds.clip(0, 1 if family.link == "logit" else None, out=bounds)
 
     def _refused(self, category: Category | LevelEffects, frame: Frame, codes: Ints | None) -> Mask:
         unknown: Mask = (category.codes(frame) if codes is None else codes) == category.unknown
@@ -200,7 +200,7 @@ class Predicting:
 
     def faults(self, frame: Frame, rows: Ints, interval: bool = False) -> dict[int, Fault]:
         """Says why each of these rows has no answer. A row with several faults gets the first."""
-        predictor, weights = self.predictor, self.predictor.response.weights
+        predictor, weights = self.predictor, self.predictor.response.precision_column
         found: dict[int, Fault] = {}
         rest = Batch(frame, rows)
 

@@ -65,7 +65,7 @@ class PredictingOne:
         self, row: Row, codes: list[int], rest: float, level: float
     ) -> Predictions | None:
         predictor, block = self._predictor, self._design.block(row, codes)
-        eta, name = predictor.linear(block), predictor.response.weights
+        eta, name = predictor.linear(block), predictor.response.precision_column
         weight = 1.0 if name is None else row[name]
         if predictor.intervals and not predictor.level_effects and weight > 0:
             return self._bounded(block, eta.item() + rest, weight, level)

@@ -107,7 +107,7 @@ def fitted_rows(predictor: Predictor, batch: Batch, has_target: bool = True) -> 
     eta = np.hstack(etas) + (0.0 if offset is None else offset)
     y = response.observed(batch) if has_target else np.full(batch.size, np.nan)
     weights = response.weights_of(batch) if has_target else None
-    return Fitted(y, eta, weights, 0.0 if offset is None else offset)
+    return Fitted(y, eta, weights, 0.0 if offset is None else offset, response.weight_kind)
 
 
 def actual_and_predicted(response: Response, rows: Fitted) -> tuple[Floats, Floats]:

@@ -178,7 +178,7 @@ def _residuals(response: Response, rows: Fitted, unseen: float) -> dict[int, _Re
     else:
         expected = family.information() if family.link != "identity" else None
         [information] = expected(rows.y, rows.eta) if expected else [np.ones(len(rows.y))]
-        slopes = family.slopes(rows.y, rows.eta)[0]
+        slopes = family.for_rows(rows).slopes(rows.y, rows.eta)[0]
         if family.link == "identity":
             # An exact fit leaves rounding, whose sign means nothing.
             slopes = slopes * (abs(rows.eta[0] - rows.y) > negligible_error(rows.y))

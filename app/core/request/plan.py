@@ -196,7 +196,12 @@ def plan_response(request: RunSpec, columns: Columns) -> Response:
     if request.weights is not None:
         with blaming("weights"):
             weights = find_column(request.weights, columns)
-            response = replace(response, weights=_weights(weights), weights_reading=weights.reading)
+            response = replace(
+                response,
+                weights=_weights(weights),
+                weights_reading=weights.reading,
+                weight_kind=request.weight_kind or "precision",
+            )
     if request.offset is not None:
         with blaming("offset"):
             offset = bind_number(featurizers.expression_of(request.offset, columns), columns)

@@ -56,11 +56,22 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
             f"`{spec.solver.kind}` cannot fit an L1 penalty (`l1_ratio` above 0). Use the solver "
             '{"kind": "auto"}, or "l1_ratio": 0 for ridge.',
         )
-    if spec.cluster is not None and spec.standard_errors == "hc3":
+    if spec.cluster is not None and spec.standard_errors != "classical":
         yield (
             "standard_errors",
-            "`cluster` gives standard errors of its own, which allow for uneven noise as `hc3` "
-            "does. Leave `standard_errors` out, or leave `cluster` out.",
+            "Clustered standard errors already allow for uneven noise, as "
+            f"`{spec.standard_errors}` does. Leave `standard_errors` out, or leave `cluster` out.",
+        )
+    if spec.weight_kind and spec.weights is None:
+        yield (
+            "weight_kind",
+            "`weight_kind` describes `weights`. Name their column, or leave it out.",
+        )
+    if spec.weight_kind == "sampling" and spec.states_errors and not spec.robust:
+        yield (
+            "standard_errors",
+            "`classical` standard errors take a heavy row to be a precise one, which is not so "
+            "under sampling weights. Leave `standard_errors` out to get robust ones.",
         )
     if spec.promote == "if_better" and (spec.validation is None or spec.folds):
         yield (
@@ -113,7 +124,7 @@ def _of_absorbing(spec: RunSpec) -> Iterator[tuple[str, str]]:
         yield (
             "standard_errors",
             "`hc3` is biased beside absorbed effects, as the rows of a level share the error of "
-            "its effect. Use `cluster`, whose errors allow for uneven noise too.",
+            "its effect. Use `cluster`, or `hc1` if the rows are independent.",
         )
     if not spec.intercept:
         yield (

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError, ValidationInfo, field_validator, mo
 from app.core.families import NamedFamily
 from app.core.formula.factors import MAX_DEGREE
 from app.core.options import ColumnName, DatasetRef, Options
-from app.core.reports import Direction, Intervals, Label, Task
+from app.core.reports import Direction, Intervals, Label, Task, WeightKind
 
 MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 MAX_ITERATIONS = 10_000_000
@@ -250,14 +250,27 @@ class RunSpec(Options):
     """What a prediction does with a level that training never saw. The default is an error, but
     smooths average."""
     weights: ColumnName | None = None
-    """A row of weight 2 has half the variance of one of weight 1."""
+    """A column of weights. `weight_kind` says what they mean."""
+    weight_kind: WeightKind | None = Field(None, title="Kind of weights")
+    """What a weight of w means. Default: inferred from the rows.
+
+    `precision`: the row's noise has the variance σ²/w. `frequency`: the row stands for w identical
+    cases. `sampling`: the row stands for w members of a population, so only relative weights matter
+    and the standard errors are robust.
+    """
     target_transform: Literal["log"] | None = None
     """With `log`, metrics are on the log scale, and predictions are medians."""
     penalty: Penalty | None = None
     validation: Validation | None = None
     """Default: none. A search takes 5 folds, by time if the model has a trend in a timestamp."""
-    standard_errors: Literal["classical", "hc3"] = "classical"
-    """HC3 allows for noise of uneven size."""
+    standard_errors: Literal["classical", "hc1", "hc3"] = Field(
+        "classical", json_schema_extra=_hide_default
+    )
+    """HC1 and HC3 allow for noise of uneven size. Default: classical, unless the weights or
+    overdispersed counts call for robust errors.
+
+    HC3 is the safer in small tables. HC1 is Stata's `robust`, and also works with `absorb`.
+    """
     cluster: ColumnName | Annotated[list[ColumnName], Field(min_length=1, max_length=2)] | None = (
         Field(None, title="Cluster errors by")
     )
@@ -321,7 +334,12 @@ class RunSpec(Options):
     @property
     def robust(self) -> bool:
         """Whether the covariance is a sandwich."""
-        return self.cluster is not None or self.standard_errors == "hc3"
+        return self.cluster is not None or self.standard_errors != "classical"
+
+    @property
+    def states_errors(self) -> bool:
+        """Whether the user chose the standard errors. Only a request can tell, and not a spec."""
+        return "standard_errors" in self.model_fields_set or self.cluster is not None
 
     @property
     def searches(self) -> bool:

@@ -169,39 +169,47 @@ def _why_none(
 
 def check_column(response: Response, target: Column) -> None:
     """From the column's profile, for a run that uses all of its rows."""
-    if target.min is not None and not _takes(response.family, target.min):
-        raise _unsuited(response, target.min, "")
-    if response.family.link == "log" and target.max == 0:
-        detail = f"{quoted(target.name)} is 0 in every row, so the log of its mean is not finite."
+    for end in (target.min, target.max):
+        if end is not None and not _takes(response.family, end):
+            raise _unsuited(response, end, "")
+    if response.classes or target.min is None or target.min != target.max:
+        return
+    if target.min in {"log": [0], "logit": [0, 1]}.get(response.family.link, []):
+        detail = (
+            f"{quoted(target.name)} is {target.min:g} in every row, so the "
+            f"{response.family.link} of its mean is not finite."
+        )
         raise InvalidError("invalid_target", detail, "target")
 
 
 def check_support(response: Response, rows: Rows) -> None:
-    family, least = response.family, rows.columns[response.target].min
-    if least is None or _takes(family, least):
+    """Raises if the family cannot fit the target of some usable row."""
+    family, target = response.family, rows.columns[response.target]
+    if all(end is None or _takes(family, end) for end in (target.min, target.max)):
         return
 
-    def lowest(batch: Batch) -> list[tuple[float, int]]:
+    def extremes(batch: Batch) -> list[tuple[float, int]]:
         y = response.observed(batch)
-        return [(y.min(), batch.positions[y.argmin()])] if batch.size else []
+        return [(y[at], batch.positions[at]) for at in (y.argmin(), y.argmax())] if len(y) else []
 
-    least, row = min(rows.flat_map(lowest))
-    if not _takes(family, least):
-        raise _unsuited(response, least, f" in row {row:,} (from 0)")
+    found = rows.flat_map(extremes)
+    for value, row in (min(found), max(found)):
+        if not _takes(family, value):
+            raise _unsuited(response, value, f" in row {row:,} (from 0)")
 
 
 def _takes(family: Family, value: float) -> bool:
     return bool(family.takes(np.array([value]))[0])
 
 
-def _unsuited(response: Response, least: float, where: str) -> InvalidError:
+def _unsuited(response: Response, value: float, where: str) -> InvalidError:
     family = response.family
-    suited = [one for kind in get_args(NamedFamily) if _takes(one := kind(), least)]
+    suited = [one for kind in get_args(NamedFamily) if _takes(one := kind(), value)]
     alike = [one for one in suited if one.link == family.link] or suited
     return InvalidError(
         "invalid_target",
         f"The family `{family.kind}` takes a target that is {family.support}, but "
-        f"{quoted(response.target)} is {least:g}{where}. Use a family that takes it "
+        f"{quoted(response.target)} is {value:g}{where}. Use a family that takes it "
         f"({listed([f'`{one.kind}`' for one in alike])}), or leave such rows out with `filter`.",
         "family",
     )

@@ -14,7 +14,7 @@ from app.core.design.design import Design
 from app.core.design.model_matrix import ModelMatrix
 from app.core.design.r_factor import FoldProducts
 from app.core.design.response import Response
-from app.core.families.fitted import Fitted, FittedValues, Scorer
+from app.core.families.fitted import Fitted, FittedBlocks, FittedValues
 from app.core.fit.problem import Problem, build_problem
 from app.core.fitting import problem_of
 from app.core.formula.factors import Category, Network, Spline
@@ -167,11 +167,11 @@ class CrossValidation:
         rows, weight = int(products.rows[fold]), products.weights[fold]
         return Trial(fits, dict(zip(fits, losses, strict=True)), rows, weight, fold)
 
-    def _fitted_by_fold(self, fits: dict[int, Floats]) -> Scorer:
+    def _fitted_by_fold(self, fits: dict[int, Floats]) -> FittedBlocks:
         """Predicts all rows under several folds' fits, which is quicker than gathering folds."""
         assert self._factorized is not None
         problem, part_of = self._factorized[0], self._split.part_of
-        groups: list[tuple[int, list[int], Scorer]] = []
+        groups: list[tuple[int, list[int], FittedBlocks]] = []
         for group, members in groupby(sorted(fits), lambda fold: fold // _FOLDS_AT_ONCE):
             folds = [*members]
             linear = problem.matrix.linear(np.vstack([fits[fold] for fold in folds]))

@@ -25,12 +25,13 @@ def screen(term: SmoothTerm, working: WorkingRows, dispersion: float) -> float:
     cells, slopes = term.cells(), working.slopes / dispersion
     information = term.sums(cells, working.curvatures / dispersion, 2)
     scores, excess = term.sums(cells, slopes) ** 2, np.ones_like(information)
+    squared_slopes = working.squared_slopes / dispersion**2
     if term.category:
         # A level may have very few rows, and only how they agree with each other is evidence.
-        scores += information - term.sums(cells, slopes**2)
+        scores += information - term.sums(cells, squared_slopes)
     else:
         # Where the residuals are wider than the family expects, a score says less.
-        excess = np.fmax(term.sums(cells, slopes**2, 2) / information, 1)
+        excess = np.fmax(term.sums(cells, squared_slopes, 2) / information, 1)
         scores /= excess
     best = 0.0
     for part, shape in enumerate(term.shapes):
@@ -62,7 +63,10 @@ def product_pairs(bases: Sequence[MarginalBasis], working: WorkingRows) -> list[
     scores = np.zeros((len(curves), len(curves)))
     for slopes in working.slopes:
         pulls = ranks * (slopes / np.abs(slopes).max()).astype(np.float32)
-        scores = np.fmax(scores, (pulls @ ranks.T) ** 2 / (pulls**2 @ ranks.T**2))
+        scores = np.fmax(
+            scores,
+            (pulls @ ranks.T) ** 2 / (pulls**2 / np.float32(working.rows.counts) @ ranks.T**2),
+        )
     found = np.argwhere(np.triu(scores, 1) > 4 * np.log(len(curves) + 1))
     best = sorted(found, key=lambda pair: -scores[*pair])[: tuning.MAX_PRODUCT_PAIRS]
     return [(curves[a].name, curves[b].name) for a, b in best]

@@ -235,7 +235,7 @@ def _working_model(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> W
     system, weight, outputs = posterior.system, posterior.weight, len(fit.coefficients)
     change = to_shifted(fitter, len(posterior.prior))
     mean = float(rows.curvatures.sum() / rows.rows.weight)
-    curvature = family.information() or (lambda y, _: [np.full(len(y), mean)])
+    curvature = family.row_information() or (lambda rows: [np.full(len(rows.y), mean)])
     dense = matrix if isinstance(matrix, DenseMatrix) else matrix.over(change[:, : system.columns])
     found = WorkingModel.of(system, dense, curvature, weight, outputs)
     assert system.ridge is not None

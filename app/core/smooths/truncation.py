@@ -52,7 +52,7 @@ def choose_features(
     typical = curvatures.mean(axis=0, keepdims=True) * min(len(curvatures), 3)
     vectors, signals = [typical], {}
     if fitted and working.family.link != "logit" and tuning.NOISE:
-        squares = working.slopes**2
+        squares = working.squared_slopes
         vectors.append(squares * (typical.sum() / squares.sum()))
     for term in (term for term in terms if not term.category):
         variances = term.variances + [shared.get(part, 0) for part in term.parts]

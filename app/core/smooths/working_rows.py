@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from app.core.families.classification import Classifier
 from app.core.families.family import Family
 from app.core.families.fitted import Fitted
 from app.core.smooths import tuning
@@ -26,7 +27,7 @@ class WorkingRows:
 
     @cached_property
     def _loss(self) -> tuple[Floats, Floats]:
-        return self.family.loss(self.rows.y, self.rows.eta)
+        return self.family.for_rows(self.rows).loss(self.rows.y, self.rows.eta)
 
     def reducible_loss(self, dispersion: float) -> float:
         """The summed loss, less what outliers add to a robust loss, which no term can lower."""
@@ -42,12 +43,17 @@ class WorkingRows:
         """
         rows, leverage = self.rows, min(edf / len(self.rows.y), 0.9)
         most = 2 * np.abs(rows.y - rows.eta).mean()
-        moves = self.slopes / curvature * leverage / (1 - leverage)
+        moves = self.slopes / rows.counts / curvature * leverage / (1 - leverage)
         return replace(rows, eta=rows.eta + moves.clip(-most, most))
 
     @cached_property
     def slopes(self) -> Floats:
         return self.weighted(self._loss[1])
+
+    @property
+    def squared_slopes(self) -> Floats:
+        """Each row's sum of its cases' squared slopes, which estimates its slope's variance."""
+        return self.slopes**2 / self.rows.counts
 
     @property
     def curvatures(self) -> Floats:
@@ -68,7 +74,7 @@ class WorkingRows:
         y, eta = self.rows.y, (self.unseen or self.rows).eta
         information = self.family.information()
         if information is None:
-            [curvature] = self.family.curvature(y, eta)
+            [curvature] = self.family.for_rows(self.rows).curvature(y, eta)
             return self.weighted(np.full(eta.shape, self.rows.mean(curvature))), 1.0
         own, between = [], 0.0
         pairs = combinations_with_replacement(range(len(eta)), 2)
@@ -91,8 +97,11 @@ class WorkingRows:
         """
         if self.unseen:
             return WorkingRows(self.family, self.unseen).dispersion(0)
-        if self.family.link == "logit":
-            squares = self.weighted(self.curvatures).sum()
+        if isinstance(self.family, Classifier):
+            squares = self.rows.case_weighted(self.curvatures).sum()
+        elif self.rows.weight_kind == "frequency":
+            cases = self.rows.weight
+            squares = self.squared_slopes.sum() * cases / max(cases - edf, 1)
         else:
             squares = np.vdot(self.slopes, self.slopes) / _residual_share(self.curvatures[0], edf)
         return float(squares / self.curvatures.sum())

@@ -1,7 +1,7 @@
 // For a model with one input: the data, and the model's own predictions along it.
 
 import { send } from "../lib/api.js";
-import { hasIntervals, levelsOf, modelRef } from "../lib/describe.js";
+import { hasIntervals, levelsOf, modelRef, precisionColumn } from "../lib/describe.js";
 import { DAY_MS, number } from "../lib/format.js";
 import { awaited, card } from "../parts/page.js";
 import { chart, cloud, legend, seriesColour, tooltip } from "./chart.js";
@@ -37,7 +37,7 @@ async function fitChart(model, diagnostics, signal) {
     .map(([value, actual]) => [place(value), restore(actual)]);
   const grid = levels ?? evenlySpaced(input, data);
   // A weighted model's band would differ from row to row.
-  const interval = hasIntervals(model) && !model.weights ? INTERVAL : undefined;
+  const interval = hasIntervals(model) && !precisionColumn(model) ? INTERVAL : undefined;
   const request = { model: modelRef(model), columns: { [input.name]: grid }, interval };
   const answer = await send("POST", ["predict"], request, { signal });
 

@@ -1,7 +1,7 @@
 // Plots of a model's diagnostics: a sample of its training rows.
 
 import { count, number, percent } from "../lib/format.js";
-import { fittedTarget, hasLogLink } from "../lib/scales.js";
+import { fittedTarget, hasDeviance } from "../lib/scales.js";
 import { card } from "../parts/page.js";
 import { chart, cloud, GUIDE, legend, seriesColour, tooltip } from "./chart.js";
 
@@ -58,17 +58,17 @@ export function actualCard(model, rows) {
 
 /** Under a log link, plain residuals are meant to grow with the prediction, and would mislead. */
 export function residualCard(model, rows) {
-  const remedy = hasLogLink(model) || model.target_transform ? "another family" : "a log target";
+  const remedy = hasDeviance(model) || model.target_transform ? "another family" : "a log target";
   const hint = `A bend suggests a missing feature, and a funnel ${remedy}.`;
   return scatterCard({ title: "Residuals", hint: hint + sampleNote(model, rows) }, rows, {
     x: ["fitted", `Predicted ${fittedTarget(model)}`],
-    y: hasLogLink(model) ? ["standardized", "Deviance residual"] : ["residual", "Residual"],
+    y: hasDeviance(model) ? ["standardized", "Deviance residual"] : ["residual", "Residual"],
     guide: Plot.ruleY([0], GUIDE),
   });
 }
 
 function quantileAdvice(model) {
-  if (hasLogLink(model))
+  if (hasDeviance(model))
     return "If the family suits, they lie near the line, but for small counts.";
   const ends =
     model.intervals === "calibrated"
@@ -81,7 +81,7 @@ export function quantileCard(model, rows) {
   const hint = quantileAdvice(model);
   return scatterCard({ title: "Normal quantiles", hint }, rows, {
     x: ["quantile", "Normal quantile"],
-    y: ["standardized", `${hasLogLink(model) ? "Deviance" : "Standardized"} residual`],
+    y: ["standardized", `${hasDeviance(model) ? "Deviance" : "Standardized"} residual`],
     guide: diagonal(rows, "quantile"),
   });
 }

@@ -100,6 +100,11 @@ export function levelsOf({ type, levels = null, min }) {
   return min === undefined ? levels : null;
 }
 
+/** The column of weights that each row's prediction interval needs, if there is one. */
+export function precisionColumn({ weights, weight_kind: kind = "precision" }) {
+  return kind === "precision" ? weights : null;
+}
+
 export function hasIntervals(model) {
   return model.intervals !== null;
 }

@@ -2,8 +2,12 @@
 
 import { number, percent, sentenceCase } from "./format.js";
 
-export function hasLogLink({ metrics }) {
+export function hasDeviance({ metrics }) {
   return "deviance" in metrics;
+}
+
+export function hasLogLink(model) {
+  return hasDeviance(model) && model.family?.kind !== "binomial";
 }
 
 /** Of a model or a run's spec, such as "Tweedie 1.5". Undefined for least squares and for classes. */
@@ -26,6 +30,7 @@ export function multiplies(model) {
 /** What the linear predictor is. Past two classes, it is that of the class `label`. */
 export function predictorName(model, label) {
   const { classes, target } = model;
+  if (!classes && model.family?.kind === "binomial") return `the log odds of ${target}`;
   if (!classes) return multiplies(model) ? `log(${target})` : target;
   if (classes.length === 2) return `the log odds of ${target} = ${classes[1]}`;
   const name = label === undefined ? "each class" : String(label);

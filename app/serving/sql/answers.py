@@ -44,6 +44,10 @@ def answer_stages(
         if response.exponentiates:
             finite += f" AND {value} < 709.78"
             value = f"CASE WHEN {value} < -740 THEN 0.0 ELSE exp({value}) END"
+        elif response.family.link == "logit":
+            # PostgreSQL raises where a power overflows or underflows.
+            ends = f"WHEN {value} < -700 THEN 0.0 WHEN {value} > 700 THEN 1.0"
+            value = f"CASE {ends} ELSE 1 / (1 + exp(-{value})) END"
         values = [f"CAST({value} AS {DOUBLE})", *carried]
     else:
         every = ["0.0"] * (len(response.labels) - len(scores)) + scores

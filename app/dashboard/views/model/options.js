@@ -1,6 +1,6 @@
 // The options of a prediction. They are kept in the address, and so go from one tab to the next.
 
-import { hasIntervals } from "../../lib/describe.js";
+import { hasIntervals, precisionColumn } from "../../lib/describe.js";
 import { percent } from "../../lib/format.js";
 import { field, numberOrText, select, textInput } from "../../parts/form.js";
 
@@ -31,14 +31,15 @@ function thresholdOption({ model, query, keep }) {
 function intervalOption({ model, query, keep }) {
   const choices = [["none", "None"], ...LEVELS.map((level) => [level, percent(Number(level))])];
   // Rows that are yet to be predicted seldom have a weight.
-  const usual = model.weights ? "none" : "0.95";
+  const weights = precisionColumn(model);
+  const usual = weights ? "none" : "0.95";
   const oninput = () => keep({ interval: input.value });
   const input = select(choices, query.get("interval") ?? usual, { oninput });
   const source =
     model.intervals === "calibrated"
       ? "Calibrated on rows that the fit did not see."
       : "Classical: for normal noise of one size.";
-  const hint = model.weights ? `${source} It needs each row's ${model.weights}.` : source;
+  const hint = weights ? `${source} It needs each row's ${weights}.` : source;
   return {
     element: field({ label: "Prediction interval", hint, path: "interval" }, input),
     read: () => ({ interval: input.value === "none" ? undefined : Number(input.value) }),

@@ -1,7 +1,7 @@
 // A prediction for one typed row.
 
 import { get, send } from "../../lib/api.js";
-import { hasIntervals, levelsOf, modelRef } from "../../lib/describe.js";
+import { hasIntervals, levelsOf, modelRef, precisionColumn } from "../../lib/describe.js";
 import { fill, h } from "../../lib/dom.js";
 import { clockText, count, timestamp } from "../../lib/format.js";
 import { objectOption } from "../../lib/routes.js";
@@ -88,7 +88,7 @@ async function exampleRow({ dataset, inputs }, signal) {
 /** An interval from a weighted model depends on the row's own weight. */
 function inputsOf(model) {
   const isInput = model.inputs.some(({ name }) => name === model.weights);
-  const needsWeight = model.weights && hasIntervals(model) && !isInput;
+  const needsWeight = precisionColumn(model) && hasIntervals(model) && !isInput;
   return [...model.inputs, ...(needsWeight ? [{ name: model.weights, type: "number" }] : [])];
 }
 

@@ -109,7 +109,7 @@ function summary(model, run, dataset) {
     `It was trained on ${count(metrics.rows, "row")} of ${source}${filter}.`,
     model.target_transform && `It is fitted to ${fittedTarget(model)}, so its effects multiply.`,
     familyName(model) && `Its family is ${familyName(model)}.`,
-    model.weights && `Rows are weighted by ${model.weights}.`,
+    model.weights && `Its ${model.weight_kind ?? "precision"} weights are ${model.weights}.`,
     model.offset && `Its offset is ${model.offset}.`,
     absorbed && `It has an effect for each level of ${absorbed}.`,
     classes?.length === 2 &&

@@ -94,7 +94,7 @@ function particulars(columns, datasets) {
     threshold: ofTwo,
     "featurizer.kind": {
       choices: automaticFirst,
-      hint: "All but Auto offer a solver, a penalty and groups.",
+      hint: "All but Auto offer a solver and a penalty.",
     },
     "featurizer.interactions": {
       words: { all: "Powers and products", none: "Powers only", only: "Products only" },
@@ -129,11 +129,11 @@ function particulars(columns, datasets) {
     "solver.standardize": { when: (values) => values["solver.learning_rate"] !== undefined },
     "penalty.strength": { initial: "auto", when: (values) => values.penalty !== "none" },
     "penalty.l1_ratio": { initial: 0.5, required: true, when: is("penalty", "elastic net") },
-    standard_errors: { words: { hc3: "HC3" }, when: isManual },
-    absorb: { when: (values) => isManual(values) && isRegression(values) },
+    standard_errors: { words: { hc1: "HC1", hc3: "HC3" } },
     target_transform: { words: { "": "None" }, aboutTarget: true, when: isRegression },
     offset: { aboutTarget: true },
     weights: { types: ["number", "boolean"] },
+    weight_kind: { when: (values) => Boolean(values.weights) },
     intervals: { when: isRegression },
     intercept: { when: isManual },
   };
