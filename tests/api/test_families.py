@@ -64,7 +64,7 @@ def test_an_offset_is_an_input_with_a_share_but_no_coefficient(api):
     assert answer["contributions"] == [
         pytest.approx({"intercept": b, "x": 2 * w, "offset": np.log(3)})
     ]
-    for row, code in [({"x": 2}, "missing_input"), ({"x": 2, "years": 0}, "non_finite_feature")]:
+    for row, code in [({"x": 2}, "missing_input"), ({"x": 2, "years": -1}, "non_finite_feature")]:
         problem(api.post("/predict", json={"model": model["name"], "rows": [row]}), 422, code)
     judged = body(api.post(f"/models/{model['name']}/evaluate", json={"dataset": dataset["id"]}))
     assert judged["metrics"]["deviance"] == pytest.approx(model["metrics"]["deviance"])

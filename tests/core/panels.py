@@ -50,3 +50,11 @@ def curves(rows=1_200):
         "gamma": rng.gamma(3, np.exp(eta) / 3),
         "binomial": 1.0 * (eta + rng.logistic(size=rows) > 0.5),
     }
+
+
+def precise(rows=300):
+    """Rows with very uneven precision weights, and heavy tails. R's `rlm` was fitted to these."""
+    rng = np.random.RandomState(2)
+    x, w = rng.normal(size=rows), np.exp(1.5 * rng.normal(size=rows))
+    w[0] = w[1:].sum()
+    return {"x": x, "w": w, "y": 1 + 2 * x + rng.standard_t(3, rows) / np.sqrt(w)}

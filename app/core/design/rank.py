@@ -1,6 +1,7 @@
 """Decides which collinear features are aliased, and finds collinearity that rounding hides."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import accumulate
 
@@ -57,6 +58,36 @@ def categories_first(terms: Sequence[Term], r_factor: RFactor) -> list[Term]:
                 behind[place] = max(last, behind.get(place, 0))
     order = sorted(range(len(terms)), key=lambda at: (behind.get(at, at), at in behind))
     return [terms[at] for at in order]
+
+
+def without_spanned_references(
+    terms: Sequence[Term], r_factor: RFactor, only_named: bool
+) -> list[Term]:
+    """Leaves out the first reference level that the rows show to be redundant.
+
+    The formula alone cannot show that absorbed states span `treated`, and so the sum of all the
+    levels of `treated*category(quarter)`. Left to the rank, the last level would be the reference.
+    """
+    if r_factor.kept.all() or r_factor.kept.sum() >= r_factor.rows:
+        return list(terms)
+    places, dependencies = owners(terms), cache(lambda: linear_dependencies(r_factor))
+    for place in np.unique(places[~r_factor.kept]).tolist():
+        term, features = terms[place], np.flatnonzero(places == place)
+        for axis, factor in enumerate(term.factors):
+            if not isinstance(factor, Category) or factor.skip_first or factor.width < 2:
+                continue
+            if only_named and factor.reference is None:
+                continue
+            skipping = replace(factor, skip_first=True)
+            by_level = features.reshape([one.width for one in term.factors])
+            reference = np.delete(by_level, skipping.featured, axis).ravel()
+            involved = dependencies()[:, reference]
+            # Leaving them out loses nothing if the dependencies determine each of them.
+            sizes = np.abs(involved).max(axis=0, initial=0)
+            if sizes.all() and np.linalg.matrix_rank(involved / sizes, 1e-9) == len(reference):
+                factors = (*term.factors[:axis], skipping, *term.factors[axis + 1 :])
+                return [*terms[:place], Term(factors, term.labels), *terms[place + 1 :]]
+    return list(terms)
 
 
 def rounded_inputs(basis: Basis, r_factor: RFactor, sample: Sample) -> dict[str, float]:

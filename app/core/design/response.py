@@ -15,6 +15,7 @@ from app.core.families.gaussian import Gaussian
 from app.core.families.proportion import Proportion
 from app.core.formula.expressions import (
     Call,
+    Constant,
     Expression,
     Name,
     column_names,
@@ -28,6 +29,9 @@ from app.core.formula.terms import Term, single
 from app.core.reading import Reading
 from app.core.reports import Label, Task, WeightKind
 from app.core.table import ColumnType, Floats, Frame, Labels
+
+# The exponential of this is exactly 0, yet it is finite, so that JSON and SQL can hold it.
+_LOG_OF_ZERO = -1000.0
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,15 @@ class Response:
     def offset_of(self, frame: Frame, size: int) -> Floats | None:
         return None if self.offset is None else np.broadcast_to(numbers(self.offset, frame), size)
 
+    @cached_property
+    def predicted_offset(self) -> Expression | None:
+        """The offset for predictions, under which an exposure of 0 predicts 0."""
+        return _allowing_zero(self.offset) if self.offset and self.exponentiates else self.offset
+
+    def predicted_offset_of(self, frame: Frame, size: int) -> Floats | None:
+        offset = self.predicted_offset
+        return None if offset is None else np.broadcast_to(numbers(offset, frame), size)
+
     def fitted_at(self, constant: float, frame: Frame, size: int) -> Fitted:
         """Returns the rows' fitted values under the model η = `constant` + offset."""
         given = self.offset_of(frame, size)
@@ -138,6 +151,20 @@ class Response:
         """Returns the family's predictions, converted to the target's units."""
         values, probabilities = self.family.predict(eta, threshold)
         return np.exp(values) if self.log else values, probabilities
+
+
+def _allowing_zero(offset: Expression) -> Expression:
+    """The offset with `_LOG_OF_ZERO` in place of the −∞ of each log that it adds."""
+    match offset:
+        case Call("log", (exposure,)):
+            is_zero = Call("==", (exposure, Constant(0.0)))
+            log = Call("log", (Call("+", (exposure, is_zero)),))
+            return Call("+", (log, Call("*", (is_zero, Constant(_LOG_OF_ZERO)))))
+        case Call("+", parts):
+            return Call("+", tuple(map(_allowing_zero, parts)))
+        case Call("-", (first, second)):
+            return Call("-", (_allowing_zero(first), second))
+    return offset
 
 
 def label_text(label: Label) -> str:

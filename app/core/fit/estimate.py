@@ -122,7 +122,8 @@ def _by_exact_solver(
     form = solver.form
     descent = descend(solver.steps(), solver.options, history, _describing(form, validation_cost))
     theta, last = descent.last.theta, descent.last
-    if not descent.met_tolerance:
+    # Separated classes can drive the cost to exactly 0, where no tolerance is ever met.
+    if not descent.met_tolerance and not (form.problem.absorption and last.cost == 0):
         minimum = cache(partial(_minimum, replace(solver, options=Auto())))
         note = shortfall(form, solver.options, descent, minimum)
         return replace(_fit_at(form, theta, last.cost), form=form, not_converged=note)

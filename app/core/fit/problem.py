@@ -14,7 +14,7 @@ from app.core.design.design import Design
 from app.core.design.finite import check_finite
 from app.core.design.model_matrix import ModelMatrix
 from app.core.design.r_factor import FoldProducts, RFactor, factorize, is_small
-from app.core.design.rank import categories_first, rounded_inputs
+from app.core.design.rank import categories_first, rounded_inputs, without_spanned_references
 from app.core.design.response import Response
 from app.core.families.family import Family
 from app.core.families.fitted import FittedValues
@@ -211,6 +211,10 @@ def build_problem(
             problem = Problem(
                 response, rows, sample, basis, whole, seed, separated, smooths, absorption
             )
-            if not (needed := basis.aliased_but_needed(problem.reduced.kept)):
+            referenced = without_spanned_references(terms, problem.reduced, only_named=shrinks)
+            if referenced != list(terms):
+                terms, redundant = referenced, set()
+            elif needed := basis.aliased_but_needed(problem.reduced.kept):
+                redundant |= needed
+            else:
                 return problem, products
-            redundant |= needed

@@ -125,7 +125,7 @@ class Fit(Estimate):
         fixed = self.constraint.fixed_directions(root)
         return replace(found, root=found.root - found.root @ fixed @ fixed.T)
 
-    def _free_working_model(self, curvature: Curvature | None) -> WorkingModel:
+    def _free_working_model(self, curvature: RowCurvature | None) -> WorkingModel:
         problem, absorption = self.problem, self.problem.absorption
         if curvature is None and self.matrix is problem.fitted_matrix:
             # W is then just the rows' weights, as it is in the R factor.

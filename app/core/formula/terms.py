@@ -139,10 +139,11 @@ def unshifted(terms: Iterable[Term]) -> list[Term]:
     ]
 
 
-def with_reference_levels(terms: Sequence[Term]) -> list[Term]:
+def with_reference_levels(terms: Sequence[Term], only_named: bool = False) -> list[Term]:
     """Leaves out a category's reference level wherever the other terms already span it.
 
-    All of `zip`'s indicators add up to the intercept, and all of `sqft*zip`'s to `sqft`.
+    All of `zip`'s indicators add up to the intercept, and all of `sqft*zip`'s to `sqft`. A penalty
+    can tell such levels apart, so a penalized fit leaves out `only_named` references.
     """
     if not categories(terms):
         return list(terms)
@@ -157,7 +158,8 @@ def with_reference_levels(terms: Sequence[Term]) -> list[Term]:
         for place, factor in enumerate(term.factors):
             if isinstance(factor, Category):
                 rest = key(term.factors[:place] + term.factors[place + 1 :])
-                factors[place] = replace(factor, skip_first=rest in spanned)
+                has_reference = factor.reference is not None or not only_named
+                factors[place] = replace(factor, skip_first=has_reference and rest in spanned)
                 spanned.add(rest)
         result.append(Term(tuple(factors), term.labels))
     return result

@@ -12,21 +12,18 @@ covariance is kept as a square root, which loses half as many digits.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
-from typing import NamedTuple
 
 import numpy as np
 
-from app.core.design.dense_matrix import DenseMatrix, cross_products
-from app.core.design.model_matrix import ModelBlock
 from app.core.errors import InvalidError, quoted
+from app.core.families.fitted import Fitted
 from app.core.fit.result import Fit
 from app.core.fit.working_model import WorkingModel
 from app.core.formula.factors import Category, Number
 from app.core.inference.clusters import cluster_meat
-from app.core.inference.leverage import Leverage
+from app.core.inference.row_scores import row_meat
 from app.core.linalg.matrices import lengths_of
 from app.core.request.spec import RunSpec
 from app.core.table import Floats, Mask
@@ -47,58 +44,55 @@ class Covariance:
     clusters: int | None = None
 
 
-class _Meat(NamedTuple):
-    """rootᵀ·M·root, for the working model's root."""
-
-    matrix: Floats
-    clusters: int | None = None
-    is_two_way: bool = False
-    # The same product for the part of XᵀWX that comes from rows of leverage 1, which have no score.
-    pinned: Floats | None = None
-
-
 def covariance_of(fit: Fit, spec: RunSpec) -> Covariance | None:
-    """The covariance that the run asks for, or None if the rows cannot tell it."""
+    """The covariance that the run asks for, or None if the rows cannot estimate it."""
     family, scale = fit.family, fit.root_dispersion()
     if not math.isfinite(scale):
         return None
-    working = fit.working_model(
-        family.sensitivity(fit.fitted) if spec.robust else family.row_information()
+    # The pinball loss weighs a row by w, while the density of its noise grows only as √w.
+    is_weighted_quantile = not (family.smooth or fit.smooths) and bool(
+        fit.problem.response.precision_column
     )
+    curvature = family.sensitivity(fit.fitted) if spec.robust else family.row_information()
+    if is_weighted_quantile and not spec.robust:
+        curvature = _root_precisions
+    working = fit.working_model(curvature)
     if working.is_singular or (spec.robust and working.is_approximate):
         return None
-    degrees, clusters, untested = (
-        float(fit.fitted.residual_df or bool(fit.smooths)),
-        None,
-        fit.untested,
-    )
-    if not spec.robust:
+    # Scores are measured in this unit, so that their squares do not overflow.
+    unit = (family.quadratic and scale) or 1.0
+    if spec.clusters:
+        return _clustered(fit, working, spec.clusters, unit, (scale / unit) ** 2)
+    untested = fit.untested
+    if spec.robust or is_weighted_quantile:
+        kind = "constant" if spec.standard_errors == "classical" else spec.standard_errors
+        meat = row_meat(fit, working, unit, kind)
+        if not np.isfinite(meat.matrix).all():
+            return None
+        root = _sandwich(working, meat.matrix, (scale / unit) ** 2)
+        scale, untested = (
+            unit if spec.robust else scale,
+            untested | _rests_on(fit, working, meat.pinned),
+        )
+    else:
         root = working.on_shifted(
             working.root if working.marginal_root is None else working.marginal_root
         )
-    else:
-        # Scores are measured in this unit, so that their squares do not overflow.
-        unit = (family.quadratic and scale) or 1.0
-        meat = (
-            _clustered(fit, working, spec.clusters, unit)
-            if spec.clusters
-            else _row_meat(fit, working, unit, spec.standard_errors == "hc3")
-        )
-        if meat is None:
-            return None
-        root, scale = _sandwich(fit, working, meat, (scale / unit) ** 2), unit
-        if clusters := meat.clusters:
-            degrees = clusters - 1
-        if meat.pinned is not None:
-            untested = untested | _rests_on(fit, working, meat.pinned)
     errors = np.where(untested, np.nan, scale * _standard_errors(fit, root))
-    return Covariance(root, scale, errors, degrees if family.student else math.inf, clusters)
+    degrees = (fit.fitted.residual_df or bool(fit.smooths)) if family.student else math.inf
+    return Covariance(root, scale, errors, float(degrees))
 
 
-def _clustered(fit: Fit, working: WorkingModel, names: Sequence[str], unit: float) -> _Meat | None:
-    """The meat, times fixest's and Stata's factor G/(G − 1)·(m − 1)/(m − K).
+def _root_precisions(rows: Fitted) -> list[Floats]:
+    return [np.asarray(rows.root_precisions)]
 
-    That is for G clusters, m rows, and K coefficients and effects.
+
+def _clustered(
+    fit: Fit, working: WorkingModel, names: Sequence[str], unit: float, dispersion: float
+) -> Covariance | None:
+    """The meat is scaled by fixest's and Stata's factor, G/(G − 1)·(n − 1)/(n − K).
+
+    There are G clusters, n cases, and K coefficients and absorbed effects.
     """
     meat, count = cluster_meat(fit, working, names, unit)
     if count < 2:
@@ -108,62 +102,37 @@ def _clustered(fit: Fit, working: WorkingModel, names: Sequence[str], unit: floa
             "`cluster` needs at least two clusters. Name another column, or leave `cluster` out.",
             "cluster",
         )
-    rows = fit.fitted.cases
-    residual_df = rows - len(fit.shifted) * fit.parameters(names)
+    cases = fit.fitted.cases
+    residual_df = cases - len(fit.shifted) * fit.parameters(names)
     if residual_df <= 0 or not np.isfinite(meat).all():
         return None
-    return _Meat(meat * (count / (count - 1) * (rows - 1) / residual_df), count, len(names) == 2)
+    meat = meat * count / (count - 1) * (cases - 1) / residual_df
+    # At the minimum the scores add up to zero, so G clusters span only G − 1 directions.
+    rank = count - 1 if len(names) == 1 else None
+    root = _sandwich(working, meat, dispersion, rank, fit if len(names) == 2 else None)
+    errors = np.where(fit.untested, np.nan, unit * _standard_errors(fit, root))
+    return Covariance(root, unit, errors, count - 1 if fit.family.student else math.inf, count)
 
 
-def _row_meat(fit: Fit, working: WorkingModel, unit: float, is_hc3: bool) -> _Meat | None:
-    """The meat of HC3, or of HC1. Each case adds the outer product of its own score."""
-    family, linear, outputs = fit.family, fit.linear, len(working.root)
-    leverage, curvatures = Leverage.of(working) if is_hc3 else None, working.curvatures
-    pairs, weight = [*combinations_with_replacement(range(outputs), 2)], fit.fitted.total_weight
+def _sandwich(
+    working: WorkingModel,
+    meat: Floats,
+    dispersion: float,
+    rank: int | None = None,
+    two_way: Fit | None = None,
+) -> Floats:
+    """A root of B·M·B on the shifted basis, without the directions in which it is only rounding.
 
-    def products(block: ModelBlock) -> Iterator[Floats]:
-        rows = block.fitted(linear)
-        curves, slopes = curvatures(rows), family.for_rows(rows).slopes(rows.y, rows.eta) / unit
-        pinned = np.zeros(len(rows.y))
-        if leverage:
-            slopes, pinned = leverage.left_out_slopes(block, slopes, curves)
-        yield from (block.case_weighted(slopes[k] * slopes[other]) for k, other in pairs)
-        yield from (pinned * curve for curve in curves)
-
-    if isinstance(working.matrix, DenseMatrix):
-        whiten, columns = working.matrix.linear(working.root[0].T), working.columns
-
-        def measure(block: ModelBlock) -> list[Floats]:
-            whitened, shares = whiten(columns(block)), map(block.weighted, products(block))
-            return [cross_products(whitened, one / weight) for one in shares]
-
-        meat, pinned = working.matrix.total(measure)
-    elif outputs == 1:
-        # The root whitens the columns, so that nearly collinear ones lose no digits.
-        meat, pinned = working.matrix.over(working.root[0]).cross_products(products)
-    else:
-        root = np.vstack([*working.root])
-        meat, pinned = (
-            root.T @ one @ root for one in working.matrix.cross_products(products, outputs)
-        )
-    if is_hc3:
-        return _Meat(meat * weight, pinned=pinned * weight)
-    residual_df = fit.fitted.cases - outputs * fit.parameters()
-    return _Meat(meat * weight * fit.fitted.cases / residual_df) if residual_df > 0 else None
-
-
-def _sandwich(fit: Fit, working: WorkingModel, meat: _Meat, dispersion: float) -> Floats:
-    """A root of B·M·B on the shifted basis, without the directions in which it is only rounding."""
-    matrix, bread, rank = meat.matrix, working.on_shifted(working.root), len(meat.matrix)
+    The meat has at most this `rank`. That of a `two_way` fit can have negative eigenvalues.
+    """
+    bread = working.on_shifted(working.root)
     if working.penalty_root is not None:
-        matrix = matrix + dispersion * working.penalty_root.T @ working.penalty_root
-    elif meat.clusters and not meat.is_two_way:
-        # At the minimum the scores add up to zero, so G clusters span only G − 1 directions.
-        rank = min(rank, meat.clusters - 1)
-    sizes, directions = np.linalg.eigh(matrix)
-    if meat.is_two_way and sizes[0] < -1e-12 * sizes[-1]:
-        return _nearest_semidefinite(fit, bread, matrix)
-    real = (sizes > 1e-15 * sizes.max(initial=0)) & (np.arange(len(sizes)) >= len(sizes) - rank)
+        meat, rank = meat + dispersion * working.penalty_root.T @ working.penalty_root, None
+    sizes, directions = np.linalg.eigh(meat)
+    if two_way and sizes[0] < -1e-12 * sizes[-1]:
+        return _nearest_semidefinite(two_way, bread, meat)
+    real = sizes > 1e-15 * sizes.max(initial=0)
+    real[: max(len(sizes) - (rank or len(sizes)), 0)] = False
     return np.asarray(bread @ (directions[:, real] * np.sqrt(sizes[real])))
 
 

@@ -63,7 +63,7 @@ class Explaining:
         # Adding 0 turns −0 into 0.
         effects = self._effects(frame, size).reshape(len(baselines), count, size)
         np.add(effects, 0.0, result[:, 1 : count + 1])
-        if (offset := self.predictor.response.offset_of(frame, size)) is not None:
+        if (offset := self.predictor.response.predicted_offset_of(frame, size)) is not None:
             result[:, -1] = offset
         return result
 

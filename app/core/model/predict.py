@@ -108,7 +108,7 @@ class Predicting:
         codes: Codes = {}
         block = predictor.design.block(frame, size, codes)
         response = predictor.response
-        offset = response.offset_of(frame, size)
+        offset = response.predicted_offset_of(frame, size)
         eta = linear_predictor(block, predictor.linear, offset)
         if interval is None:
             values, probabilities = response.predict(eta, threshold)
@@ -191,7 +191,7 @@ class Predicting:
             features = self.predictor.named_design.matrix(frame, size)
             shares = self.predictor.coefficients[:, :, None] * features + 0.0
             more = [table.values(frame) for table in self._tables]
-            if (offset := self.predictor.response.offset_of(frame, size)) is not None:
+            if (offset := self.predictor.response.predicted_offset_of(frame, size)) is not None:
                 more.append(offset)
             return np.hstack([shares, np.array(more)[None]]) if more else shares
 
@@ -212,7 +212,9 @@ class Predicting:
             for name in predictor.required:
                 rest = blame(gaps(rest[name]), repeat(faults.missing_input(name)))
             if (offset := predictor.response.offset) is not None:
-                broken = ~np.isfinite(np.broadcast_to(numbers(offset, rest), rest.size))
+                broken = ~np.isfinite(
+                    np.asarray(predictor.response.predicted_offset_of(rest, rest.size))
+                )
                 rest = blame(broken, repeat(faults.non_finite_feature(spell(offset))))
             leveled: list[Category | LevelEffects] = [*self._categories, *self._tables]
             for category in leveled:

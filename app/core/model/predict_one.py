@@ -20,7 +20,7 @@ class PredictingOne:
         predictor = predicting.predictor
         self._design = SingleRow(predictor.design)
         self._scores = self._design.times(predictor.linear)
-        self._offset = evaluator(predictor.response.offset or Constant(0.0))
+        self._offset = evaluator(predictor.response.predicted_offset or Constant(0.0))
         leveled, averaging = self._design.leveled, {*map(id, predictor.averaging)}
         self._first_table = len(leveled) - len(predictor.level_effects)
         # These are the places in a row's codes where an unknown level may be refused, with the

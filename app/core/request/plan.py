@@ -78,7 +78,7 @@ class Plan:
 
     def blank_terms(self, degree: int | None, penalized: bool) -> list[Term]:
         terms = [term for term in self.terms if degree is None or len(term.factors) <= degree]
-        return terms if penalized else with_reference_levels(terms)
+        return with_reference_levels(terms, only_named=penalized)
 
 
 def plan_run(request: RunSpec, table: Table, validation: Table | None, max_features: int) -> Plan:

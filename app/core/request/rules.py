@@ -67,7 +67,9 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
             "weight_kind",
             "`weight_kind` describes `weights`. Name their column, or leave it out.",
         )
-    if spec.weight_kind == "sampling" and spec.states_errors and not spec.robust:
+    is_classical = spec.states_errors and not spec.robust
+    # The bands of `auto` allow for sampling weights through their dispersion.
+    if spec.weight_kind == "sampling" and is_classical and spec.featurizer.kind != "auto":
         yield (
             "standard_errors",
             "`classical` standard errors take a heavy row to be a precise one, which is not so "
@@ -174,10 +176,10 @@ def _of_family(spec: RunSpec, family: Family) -> Iterator[tuple[str, str]]:
             f"{name} has corners at its minimum, which `gradient_descent` cannot settle in. Use "
             "the solver `auto`, which reaches it exactly.",
         )
-    if spec.target_transform is not None and family.link == "log":
+    if spec.target_transform is not None and family.link != "identity":
         yield (
             "target_transform",
-            f"{name} already fits the log of the mean. Leave `target_transform` out.",
+            f"{name} already fits the {family.link} of the mean. Leave `target_transform` out.",
         )
 
 

@@ -102,7 +102,7 @@ def _stages(
         stages[-1].append(f"{expressions.write(table.of)} AS level_{place}")
     if predictor.level_effects:
         scores[0] += f"\n      + {level_effects(predictor, expressions.dialect)}"
-    if offset := predictor.response.offset:
+    if offset := predictor.response.predicted_offset:
         # A stage sees only the stage before it and the row's cells, which the offset reads.
         scores = [f"{scores[0]} + {expressions.write(offset)}"]
     contributions = _contributions(explaining, effect_sum, expressions) if explaining else []
@@ -116,7 +116,7 @@ def _contributions(
 ) -> list[str]:
     """The baseline, each effect and any offset, class by class where there are more than two."""
     predictor, decomposition = explaining.predictor, explaining.decomposition
-    offset, values = predictor.response.offset, []
+    offset, values = predictor.response.predicted_offset, []
     for baseline, effects in explaining.by_class():
         values.append(number_literal(baseline))
         for place, group in enumerate(decomposition.groups):

@@ -1,0 +1,69 @@
+"""The meat of a sandwich covariance whose rows are independent: M = Σ s·sᵀ over the cases.
+
+A case's score is s = weight·slope·x. Its squared slope is estimated in one of three ways:
+
+    hc1        slope²·n/(n − p), for n cases and p parameters (Hinkley, 1977)
+    hc3        (slope/(1 − leverage))² (MacKinnon and White, 1985)
+    constant   1, for a model-based covariance whose slopes all have one variance
+"""
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from app.core.design.dense_matrix import DenseMatrix, cross_products
+from app.core.design.model_matrix import ModelBlock
+from app.core.fit.result import Fit
+from app.core.fit.working_model import WorkingModel
+from app.core.inference.leverage import Leverage
+from app.core.table import Floats
+
+
+class RowMeat(NamedTuple):
+    """Both matrices are in the coordinates of the working model's root, as rootᵀ·M·root."""
+
+    matrix: Floats
+    # This is the part of XᵀWX that comes from rows of leverage 1, whose residuals are always 0.
+    pinned: Floats
+
+
+def row_meat(
+    fit: Fit, working: WorkingModel, unit: float, kind: Literal["hc1", "hc3", "constant"]
+) -> RowMeat:
+    """The slopes are measured in this `unit`."""
+    family, linear, outputs = fit.family, fit.linear, len(working.root)
+    leverage, curvatures = Leverage.of(working) if kind == "hc3" else None, working.curvatures
+    pairs, matrix = [*combinations_with_replacement(range(outputs), 2)], working.matrix
+
+    def products(block: ModelBlock) -> Iterator[Floats]:
+        rows = block.fitted(linear)
+        curves, slopes = curvatures(rows), family.for_rows(rows).slopes(rows.y, rows.eta) / unit
+        own = slopes = np.ones_like(slopes) if kind == "constant" else slopes
+        pinned = np.zeros(len(rows.y))
+        if leverage:
+            slopes, pinned = leverage.left_out_slopes(block, slopes, curves)
+        # A quantile's slopes do not shrink as the fit nears a row, so HC3 would overcorrect them.
+        others = slopes if family.smooth else own
+        yield from (block.case_weighted(slopes[k] * others[other]) for k, other in pairs)
+        yield from (pinned * curve for curve in curves)
+
+    weight, cases = fit.fitted.total_weight, fit.fitted.cases
+    if isinstance(matrix, DenseMatrix):
+        whiten, columns = matrix.linear(working.root[0].T), working.columns
+
+        def measure(block: ModelBlock) -> list[Floats]:
+            whitened = whiten(columns(block))
+            return [cross_products(whitened, block.weighted(u) / weight) for u in products(block)]
+
+        meat, pinned = matrix.total(measure)
+    elif outputs == 1:
+        # The root whitens the columns, so that nearly collinear ones lose no digits.
+        meat, pinned = matrix.over(working.root[0]).cross_products(products)
+    else:
+        root = np.vstack([*working.root])
+        meat, pinned = (root.T @ one @ root for one in matrix.cross_products(products, outputs))
+    if kind == "hc1":
+        meat = meat * cases / (max(cases - outputs * fit.parameters(), 0) or np.nan)
+    return RowMeat(meat * weight, pinned * weight)
