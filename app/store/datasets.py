@@ -79,10 +79,9 @@ def add(
     return idempotency.create_once(database, datasets, _ALL, once, _to_dataset, create)
 
 
-def get(database: Database, id: str, field: str | None = None) -> Dataset:
-    """`field` is the request's field that gave the id."""
+def get(database: Database, id: str) -> Dataset:
     with database.read() as connection:
-        return _to_dataset(_read(connection, id, field))
+        return _to_dataset(_read(connection, id, None))
 
 
 def find(database: Database, id_or_name: str, field: str) -> Dataset:

@@ -68,6 +68,18 @@ def test_small_files_are_joined_and_large_ones_are_not(tmp_path):
     assert towns == [f"t{row % 999}" for row in range(start)]
 
 
+def test_small_files_on_s3_are_fetched_once_whichever_columns_are_read(s3_url, monkeypatch):
+    storage, stored, fetched = Storage(f"{s3_url}/{unique('prefix')}"), None, []
+    for file in (b"x,note,z\n1,,\n", b"note,z,x\nlate,5,2\n", b"x,note,z\n3,,6\n"):
+        stored = ingest([file], ReadOptions(), storage, max_bytes=2**20, extends=stored)
+    map_many = storage.map_many
+    monkeypatch.setattr(storage, "map_many", lambda keys: fetched.append(keys) or map_many(keys))
+    [part] = open_table(stored, storage).parts
+    assert list(part.load(["x"])["x"]) == [1, 2, 3]
+    assert list(part.load(["note", "z"])["note"].codes) == [-1, 0, -1]
+    assert len(fetched) == 1
+
+
 def test_keep_versions_spares_the_newest_the_live_one_and_other_models(api, service):
     dataset, name, other = upload(api, houses()), unique(), unique()
 

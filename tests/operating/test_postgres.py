@@ -83,7 +83,8 @@ def test_a_version_that_is_made_again_after_a_restore_replaces_the_cached_one(
     train(direct.api, lines, "y1", inputs=["x"], model=name)
     dump = subprocess.run(["pg_dump", "--clean", server.url], capture_output=True, check=True)
     train(direct.api, lines, "y2", inputs=["x"], model=name, promote=True)
-    assert {slope(api, ref) for api in replicas for ref in (name, f"{name}:2")} == {2}
+    # The other host has loaded version 1 unasked, and has a second to follow the promotion.
+    eventually(lambda: {slope(api, ref) for api in replicas for ref in (name, f"{name}:2")} == {2})
 
     # Asleep through it all, this replica never sees the moment without a version 2.
     with pooled.suspended():

@@ -95,7 +95,8 @@ class Storage:
             return [*map(self.map, keys)]
 
         def fetch(key: str) -> pa.Buffer:
-            with self._find(key, self._files().open_input_stream) as remote:
+            # A file knows its size, so it is read in one request, where a stream takes several.
+            with self._find(key, self._files().open_input_file) as remote:
                 return remote.read_buffer()
 
         with ThreadPoolExecutor(_DOWNLOADS, "download") as threads:

@@ -85,16 +85,18 @@ class JoinedPart:
     rows: int
 
     def load(self, names: Sequence[str]) -> Sheet:
-        # A file has the same predecessors in every dataset, so the two ends identify the rest.
-        key = (self.storage.root, self.keys[0], self.keys[-1], frozenset(names))
         if not names:
             return Sheet(self.rows, np.empty(0), {}, {})
-        return _open_parts.get(key, lambda: _open(self._join(names))).sheet(names)
+        # Files on S3 are fetched whole, so all their columns are kept, to fetch them only once.
+        columns = [*dict.fromkeys(names)] if self.storage.is_local else []
+        # A file has the same predecessors in every dataset, so the two ends identify the rest.
+        key = (self.storage.root, self.keys[0], self.keys[-1], frozenset(columns))
+        return _open_parts.get(key, lambda: _open(self._join(columns))).sheet(names)
 
-    def _join(self, names: Sequence[str]) -> pa.Buffer:
-        columns = [*dict.fromkeys(names)]
-        files = self.storage.map_many(self.keys)
-        batch = concatenated([_batch(file).select(columns) for file in files])
+    def _join(self, columns: list[str]) -> pa.Buffer:
+        """Copies these columns into one file, or all of them if the list is empty."""
+        batches = map(_batch, self.storage.map_many(self.keys))
+        batch = concatenated([one.select(columns) if columns else one for one in batches])
         with scratch_file() as file:
             with pa.OSFile(file, "w") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
                 writer.write_batch(batch)
