@@ -87,7 +87,7 @@ def evaluate(
     kept = rows.keeping(screen, counts.kept) if counts.kept < counts.rows else rows
     rows_used, warnings = kept.counted([one.kept for one in each]), counts.notes()
     if has_target and not counts.kept:
-        warnings.append(Note("no_rows", "No row can be judged, so there are no metrics."))
+        warnings.append(Note("no_rows", "No row can be evaluated, so there are no metrics."))
     if not has_target or not counts.kept:
         return Evaluated(None, warnings, rows_used)
     family = response.family if threshold is None else response.family.at_threshold(threshold)

@@ -196,5 +196,5 @@ def _unknown_class(classes: Category, frame: Frame, row: int) -> InvalidError:
     return InvalidError(
         "unknown_class",
         f"The target {spell(classes.of)} has the class {quoted(classes.spell_level(level))}, "
-        "which training never saw, so the model cannot be judged on these rows.",
+        "which training never saw, so the model cannot be evaluated on these rows.",
     )
