@@ -41,8 +41,10 @@ def test_readme(start_service, tmp_path):
 def test_datasets_and_serving(start_service, tmp_path):
     service = start_service("--example")
     (tmp_path / "houses.csv").write_text("sqft,beds\n1650,3\n2100,4\n")
-    [dataset] = run_examples("docs/datasets.md", service, tmp_path)
-    assert dataset["rows"] == 2
+    raw, derived = run_examples("docs/datasets.md", service, tmp_path)
+    assert [one["type"] for one in raw["columns"]] == ["number"] * 3 + ["timestamp"]
+    _, code, rating, _ = derived["columns"]
+    assert (derived["rows"], code["type"], rating["missing"]) == (1, "text", 1)
     answer, live, copy = run_examples("docs/serving.md", service, tmp_path)
     assert copy["equation"] == live["equation"]
     assert f"1650,3,{answer['predictions'][0]:.0f}"[:-1] in (tmp_path / "scored.csv").read_text()

@@ -4,6 +4,7 @@ Each piece of a file counts the cells in every notation, and is read in the one 
 counts add up over the pieces, so the same vote then gives the notation of the whole column.
 """
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +26,10 @@ from app.tables.parsing.times import TIME_FORMATS
 
 # Text is searched for a notation only if a quarter of this many sampled cells have one.
 _SAMPLE = 32
+_SAMPLE_SHARES = np.linspace(0, 1, _SAMPLE)
 _MOST_UNITS = 50
+# A duration in ISO 8601 starts with P or PT, and every other notation with its number.
+_starts_like_amount = re.compile(r"(?i)\W*p?t?\d").match
 
 
 class Notation(NamedTuple):
@@ -118,14 +122,15 @@ _TIME_OF_DAY_SHAPE = (
 def _has_notations(levels: Array, weights: Ints) -> bool:
     """Looks at a sample of the cells, so that ordinary text costs almost nothing."""
     ends = np.cumsum(weights)
-    sample = levels.take(np.searchsorted(ends, np.linspace(1, ends[-1], _SAMPLE)) % len(levels))
-    cells = [cell for cell in sample.to_pylist() if len(cell) < 100]
-    found = sum(
-        bool(units.unit_of(cell) or any(one.match(cell) for one in TIME_FORMATS.values()))
-        for cell in cells
-        if not cell.isdecimal()
-    )
-    return 4 * found >= _SAMPLE
+    places = ends.searchsorted(1 + (ends[-1] - 1) * _SAMPLE_SHARES) % len(levels)
+    sample = Counter(levels.take(places).to_pylist())
+    return 4 * sum(count for cell, count in sample.items() if _has_notation(cell)) >= _SAMPLE
+
+
+def _has_notation(cell: str) -> bool:
+    if len(cell) >= 100 or cell.isdecimal() or not _starts_like_amount(cell):
+        return False
+    return bool(units.unit_of(cell) or any(one.match(cell) for one in TIME_FORMATS.values()))
 
 
 def _is_ambiguous_duration(levels: Array) -> bool:
