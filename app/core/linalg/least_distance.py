@@ -3,14 +3,15 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import qr_delete, solve_triangular
+from scipy.linalg import qr, qr_delete, solve_triangular
 
 from app.core.linalg.matrices import length, lengths_of
 from app.core.table import Floats
 
 # A unit normal that is this close to the span of the active normals is taken to lie in it.
 _DEPENDENT = 1e-10
-_MAX_ROUNDS = 5_000
+_SLIGHT = 0.1
+_MAX_ROUNDS = 50_000
 
 
 def least_distance(
@@ -20,32 +21,52 @@ def least_distance(
 
     This is the dual active-set method of Goldfarb and Idnani (1983). It starts at x = 0, and adds
     one broken constraint at a time. `violated(z, ‖x‖)` reveals some rows a that z breaks, and the
-    `likely` rows are tried before those. It returns x, and the rows that hold as equalities.
+    `likely` rows are a first guess at the active ones. It returns x, and the rows that hold as equalities.
     """
-    active = _ActiveSet(root.shape[1])
-    for done in range(_MAX_ROUNDS):
-        rows = violated(centre + root @ active.x, length(active.x)) if done else likely
-        normals = rows @ root
-        lengths = lengths_of(normals, 1).clip(1e-300)
-        normals, bounds, added = normals / lengths[:, None], -rows @ centre / lengths, False
+    active = _ActiveSet(likely, root, centre)
+    for _ in range(_MAX_ROUNDS):
+        rows = violated(centre + root @ active.x, length(active.x))
+        (normals, bounds), added = _over_x(rows, root, centre), False
         # Adding one constraint often mends its neighbours, so the worst is looked for each time.
-        while len(bounds) and (shortfalls := bounds - normals @ active.x).max() > 0:
+        # Slight ones are left to a later round, as most of them would soon be dropped again.
+        enough = _SLIGHT * (bounds - normals @ active.x).max(initial=0)
+        while len(rows) and (shortfalls := bounds - normals @ active.x).max() > enough * added:
             worst = int(shortfalls.argmax())
             added |= active.add(normals[worst], float(bounds[worst]), rows[worst].copy())
             bounds[worst] = -np.inf
-        if done and not added:
+        if not added:
             return active.x, np.reshape(active.rows, (len(active.rows), len(centre)))
     raise ArithmeticError("The active-set method did not end.")
+
+
+def _over_x(rows: Floats, root: Floats, centre: Floats) -> tuple[Floats, Floats]:
+    """The constraints as normals·x ≥ bounds, with normals of unit length."""
+    normals = rows @ root
+    lengths = lengths_of(normals, 1).clip(1e-300)
+    return normals / lengths[:, None], -rows @ centre / lengths
 
 
 class _ActiveSet:
     """The constraints that hold as equalities at `x`. Their normals are the columns of Q·R."""
 
-    def __init__(self, size: int) -> None:
-        self.x, self._multipliers = np.zeros(size), np.empty(0)
+    def __init__(self, rows: Floats, root: Floats, centre: Floats) -> None:
+        """Starts with those of the `rows` that are independent and have positive multipliers."""
+        size = root.shape[1]
+        normals, bounds = _over_x(rows[:size], root, centre)
+        q, self.r = qr(normals.T, mode="economic", check_finite=False)
+        self.rows, self._multipliers = [*rows[:size]], np.zeros(len(bounds))
         self._columns = np.empty((size, size), order="F")
-        self.r: Floats = np.empty((0, 0))
-        self.rows: list[Floats] = []
+        self._columns[:, : len(bounds)] = q
+        while True:
+            if not (unsound := np.abs(self.r.diagonal()) < _DEPENDENT).any():
+                inside = solve_triangular(self.r, bounds, trans="T", check_finite=False)
+                self._multipliers = solve_triangular(self.r, inside, check_finite=False)
+                if not (unsound := self._multipliers < 0).any():
+                    break
+            place = int(np.where(unsound, self._multipliers, np.inf).argmin())
+            self._drop(place)
+            bounds = np.delete(bounds, place)
+        self.x: Floats = self.q @ inside
 
     @property
     def q(self) -> Floats:
@@ -78,9 +99,12 @@ class _ActiveSet:
             self._drop(int(falling[limits.argmin()]))
 
     def _split(self, normal: Floats) -> tuple[Floats, Floats]:
-        """The normal's coordinates in Q, and its part outside Q, by Gram–Schmidt done twice."""
+        """The normal's coordinates in Q, and its part outside Q, by Gram–Schmidt."""
         inside = normal @ self.q
         outside = normal - self.q @ inside
+        if length(outside) > 0.01:
+            return inside, outside
+        # Most digits have cancelled, so the step is repeated.
         again = outside @ self.q
         return inside + again, outside - self.q @ again
 
