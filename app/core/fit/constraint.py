@@ -34,6 +34,7 @@ class Constraint:
         self.active: Floats = np.empty((0, len(monotone.features)))
         # Aᵀμ, which equals the gradient at the constrained minimum.
         self.force: Floats | float = 0.0
+        self._factored: tuple[System | None, Floats, Ints] | None = None
 
     def violated(self, theta: Floats) -> Floats:
         own = self.picking @ theta[: self.picking.shape[1]]
@@ -46,7 +47,10 @@ class Constraint:
         if not len(self.violated(theta)):
             self.active = self.active[:0]
             return np.zeros(len(theta))
-        root, pivots = _pivoted_root(self._covariance(system, secants))
+        if self._factored is None or self._factored[0] is not system or secants:
+            factors = _pivoted_root(self._covariance(system, secants))
+            self._factored = None if secants else system, *factors
+        _, root, pivots = self._factored
         spreads = lengths_of(root, 1)
 
         def violated(own: Floats, distance: float) -> Floats:

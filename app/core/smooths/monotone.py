@@ -1,6 +1,7 @@
 """Monotone constraints on a fit with smooths.
 
-REML and the search work on the free model. Only the final fits are constrained.
+The search for terms works on the free model. The final fits are constrained, and REML updates their
+penalties from the constrained coefficients.
 """
 
 from collections.abc import Sequence

@@ -123,11 +123,10 @@ class SampleFitter:
             is_last = update == updates or change < tuning.SETTLED * total_edf
             # An exact system solves the working model with no pass over the rows.
             theta = theta if system.is_approximate else system.solve(cross)
-            if is_last or system.is_approximate:
+            if is_last or system.is_approximate or self.constraint:
                 enough = 0.01 + total_edf / (1_000 if is_last else 100)
-                held = self.constraint if is_last else None
                 step = _minimize(
-                    Objective(loss, system.ridge, constraint=held),
+                    Objective(loss, system.ridge, constraint=self.constraint),
                     posterior,
                     theta,
                     previous,
@@ -187,8 +186,9 @@ class SampleFitter:
         # All of a longer table's rows will be fitted, and can tell more detail than the sample can.
         rows = min(self.problem.rows.size / self.sample.rows, 2) if final else tuning.DRAFT_AHEAD
         room, precision = room if final else int(tuning.DRAFT_SHARE * room), rows / self.dispersion
+        monotone = self._spec.signs.keys() if final else set[str]()
         choose_features(
-            terms, room, self.working, precision, self._shared, self._last, self.keeps_all
+            terms, room, self.working, precision, self._shared, self._last, self.keeps_all, monotone
         )
         return [term for term in terms if len(term.used) and term not in wide], wide
 

@@ -4,10 +4,11 @@ A feature whose prior variance is far below its sampling variance would be shrun
 leaving it out changes no prediction. That is what keeps pairs of 1,000 features cheap.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 
 import numpy as np
 
+from app.core.formula.expressions import column_names
 from app.core.smooths import tuning
 from app.core.smooths.terms import SmoothTerm
 from app.core.smooths.working_rows import WorkingRows
@@ -42,11 +43,13 @@ def choose_features(
     shared: Mapping[str, float],
     fitted: Collection[SmoothTerm],
     keeps_all: bool,
+    monotone: Set[str],
 ) -> None:
     """Sets each term's `used` features: at most `room` in all, of the best signal-to-noise ratio.
 
     `precision` turns a sum of curvatures into information. The `fitted` terms were in the last fit.
-    With `keeps_all`, every term keeps a feature, however little it does.
+    With `keeps_all`, every term keeps a feature, however little it does. Spare room goes to weaker
+    features of the `monotone` inputs' terms, which need them to stay level without ripples.
     """
     rows, curvatures = len(working.rows.y), working.curvatures
     typical = curvatures.mean(axis=0, keepdims=True) * min(len(curvatures), 3)
@@ -62,10 +65,14 @@ def choose_features(
         signals[term] = signal = variances @ term.shapes * expected / term.noise * precision
         if term not in fitted:
             signal *= tuning.NEW_TERM_FACTOR
+        inputs = (name for basis in term.bases for name in column_names(basis.margin.of))
+        spare = (signal > tuning.MIN_MONOTONE_SIGNAL) & (not monotone.isdisjoint(inputs))
+        floor = spare * (tuning.MIN_SIGNAL + 1e-6 * signal)
         if len(term.bases) == 1:
             signal[0] *= max(tuning.LINE_FACTOR * len(terms) / rows, 1)
         else:
             signal[signal < rows / tuning.ROWS_PER_PAIR_SIGNAL] *= 1e-9
+        np.maximum(signal, floor, out=signal)
     ranked = np.sort(np.concatenate([np.zeros(room + 1), *signals.values()]))
     least = max(tuning.MIN_SIGNAL, ranked[-room - 1])
     for term, signal in signals.items():
