@@ -34,6 +34,7 @@ class Constraint:
         self.active: Floats = np.empty((0, len(monotone.features)))
         # Aᵀμ, which equals the gradient at the constrained minimum.
         self.force: Floats | float = 0.0
+        self._rounding = np.zeros(len(monotone.features))
         self._factored: tuple[System | None, Floats, Ints] | None = None
 
     def violated(self, theta: Floats) -> Floats:
@@ -54,7 +55,8 @@ class Constraint:
         spreads = lengths_of(root, 1)
 
         def violated(own: Floats, distance: float) -> Floats:
-            return self.monotone.violated(own, _TOLERANCE * (np.abs(centre) + distance * spreads))
+            self._rounding = _TOLERANCE * (np.abs(centre) + distance * spreads)
+            return self.monotone.violated(own, self._rounding)
 
         x, self.active = least_distance(centre, root, violated, self.active)
         force = solve_triangular(root[pivots], x, trans="T", lower=True) @ self.picking[pivots]
@@ -83,7 +85,7 @@ class Constraint:
         free = (np.eye(len(own)) - normals @ normals.T).round(12) + 0.0
         _, first, same = np.unique(free, axis=0, return_index=True, return_inverse=True)
         result = shifted.copy()
-        own = np.where(free.any(axis=1), own[first[same]], 0)
+        own = np.where(free.any(axis=1) & (np.abs(own) > self._rounding), own[first[same]], 0)
         result[0, self.monotone.features] = self.monotone.with_margin(own)
         return result
 

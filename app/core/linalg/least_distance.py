@@ -21,7 +21,9 @@ def least_distance(
 
     This is the dual active-set method of Goldfarb and Idnani (1983). It starts at x = 0, and adds
     one broken constraint at a time. `violated(z, ‖x‖)` reveals some rows a that z breaks, and the
-    `likely` rows are a first guess at the active ones. It returns x, and the rows that hold as equalities.
+    `likely` rows are a first guess at the active ones.
+
+    It returns x, and the rows that hold as equalities.
     """
     active = _ActiveSet(likely, root, centre)
     for _ in range(_MAX_ROUNDS):
