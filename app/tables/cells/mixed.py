@@ -132,8 +132,8 @@ def _parse(written: Array, filled: Mask, counts: Ints) -> tuple[dict[str, Floats
             traits["formatted"] = ""
         if found.accounting:
             traits["accounting"] = found.accounting
-    if unread.any():
-        undated = record(unread, dates.parse_dates(levels.filter(unread)))
+    if unread.any() and dates.may_have_dates(rest := levels.filter(unread)):
+        undated = record(unread, dates.parse_dates(rest))
         found_zones = zones.zones_in(levels.filter(unread & ~undated))
     ambiguous = {}
     for kind, styles in STYLES.items():

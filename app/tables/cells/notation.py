@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -124,11 +125,13 @@ def _has_notations(levels: Array, weights: Ints) -> bool:
     ends = np.cumsum(weights)
     places = ends.searchsorted(1 + (ends[-1] - 1) * _SAMPLE_SHARES) % len(levels)
     sample = Counter(levels.take(places).to_pylist())
-    return 4 * sum(count for cell, count in sample.items() if _has_notation(cell)) >= _SAMPLE
+    found = sum(count for cell, count in sample.items() if len(cell) < 100 and _has_notation(cell))
+    return 4 * found >= _SAMPLE
 
 
+@lru_cache(maxsize=4_096)
 def _has_notation(cell: str) -> bool:
-    if len(cell) >= 100 or cell.isdecimal() or not _starts_like_amount(cell):
+    if cell.isdecimal() or not _starts_like_amount(cell):
         return False
     return bool(units.unit_of(cell) or any(one.match(cell) for one in TIME_FORMATS.values()))
 

@@ -91,6 +91,11 @@ def looks_like_date(text: str) -> bool:
     return _cell.match(text) is not None
 
 
+def may_have_dates(cells: Array) -> bool:
+    """Rules out a few cells in Python, as Arrow would compile the long pattern anew."""
+    return len(cells) > 100 or any(is_iso(x) or looks_like_date(x) for x in cells.to_pylist())
+
+
 def parse_timestamp(text: str, order: str | None = None) -> float | None:
     """Returns days since 1970, or None unless the text is a date with only one meaning.
 
