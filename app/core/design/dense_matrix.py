@@ -160,6 +160,10 @@ class DenseMatrix:
         """Returns the linear predictor of every row: (outputs × rows)."""
         return np.hstack(self.map(lambda block: block.eta(linear)))
 
+    def products(self, linear: Linear) -> Floats:
+        """X·θ without the offset: (outputs × rows)."""
+        return np.hstack(self.map(lambda block: linear(block.features)))
+
     def fitted(self, linear: Linear) -> FittedValues:
         panel = self.panel
         offset = 0.0 if panel.offset is None else panel.offset
@@ -300,7 +304,11 @@ def cross_products(columns: Floats, weights: Floats, executor: Executor | None =
     roots = None if weights.min() == most else np.sqrt(weights / most).astype(columns.dtype)
 
     def of_rows(rows: slice) -> Floats:
-        scaled = columns[:, rows] if roots is None else columns[:, rows] * roots[rows]
+        scaled = columns[:, rows]
+        if roots is not None:
+            # The rows outside a fold have no weight, and need no arithmetic.
+            kept = slice(None) if roots[rows].all() else np.flatnonzero(roots[rows])
+            scaled = scaled[:, kept] * roots[rows][kept]
         return scaled @ scaled.T
 
     pieces, total = even_slices(len(weights), _GRAM_ROWS), np.zeros((len(columns),) * 2)

@@ -21,8 +21,11 @@ _TIME_STEPS = (1, 1 / 24, 1 / 1_440, 1 / 86_400)
 
 def is_named_as_code(name: str) -> bool:
     """Whether the name says that the column's numbers are labels, as `zip` and `storeId` do."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name[-100:])
-    return bool(words) and words[-1].lower() in _CODE_WORDS
+    return not _CODE_WORDS.isdisjoint(words_of(name)[-1:])
+
+
+def words_of(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name[-100:])]
 
 
 @cache

@@ -13,8 +13,10 @@ from app.core.design.model_matrix import ModelMatrix
 from app.core.fit.absorption import Absorption
 from app.core.fit.irls import irls
 from app.core.fit.objective import MeanLoss, Objective
+from app.core.fit.system import System
 from app.core.formula.smooth import place_of
 from app.core.linalg.matrices import Matrix
+from app.core.smooths.groups import level_prior
 from app.core.smooths.reml import Posterior
 from app.core.smooths.sample_fit import SampleFit, SampleFitter
 from app.core.table import Floats, Ints
@@ -48,6 +50,33 @@ def with_sample_system(fitter: SampleFitter, matrix: ModelMatrix) -> Iterator[Sa
             fit.terms, fit.columns, coefficients, posterior, cost, gap, gap < 50 * enough
         )
         if gap < enough:
+            return
+
+
+def with_group_effects(
+    fitter: SampleFitter, fit: SampleFit, matrix: ModelMatrix
+) -> Iterator[SampleFit]:
+    """Fits the postponed terms, which tell the groups apart, with all other coefficients fixed.
+
+    In a joint fit these terms would take over the differences between groups. The other terms
+    would then learn only from changes within groups, and predict a new group badly.
+    """
+    prior, moves = fit.posterior.prior.copy(), np.zeros(fit.coefficients.shape, np.bool_)
+    for term in fitter.postponed:
+        own = fit.columns[fit.terms.index(term)]
+        prior[own] += level_prior(term, fitter.working, fitter.dispersion)
+        moves[:, own] = True
+    posterior, (outputs, columns) = replace(fit.posterior, prior=prior), fit.coefficients.shape
+    loss = MeanLoss(fitter.working.family, matrix.over(to_shifted(fitter, columns)), outputs)
+    ridge = np.asarray(posterior.system.ridge)
+    # A system whose other columns are all but infinitely stiff takes no step in them.
+    stiffness = 1e15 * posterior.gram.dense[0][0, 0] * ~moves.ravel()
+    stiff = System(posterior.gram, ridge + stiffness)
+    steps = irls(Objective(loss, ridge), fit.coefficients.ravel(), stiff, reweights=False)
+    for step in islice(steps, _MAX_PASSES):
+        gap, theta = step.gap or 0.0, step.theta.reshape(outputs, -1)
+        yield replace(fit, coefficients=theta, posterior=posterior, cost=step.cost, gap=gap)
+        if gap < 0.1 * posterior.scale:
             return
 
 
@@ -115,4 +144,11 @@ def _scaled_up(fitter: SampleFitter) -> Posterior:
         barely = np.flatnonzero(matrix.diagonal() < own[:columns] / 10)
         matrix[barely, barely] = np.maximum(matrix[barely, barely], own[barely] / 2)
     gram = replace(posterior.gram, dense=dense, diagonals=expected[:, columns:])
-    return replace(posterior, gram=gram, dispersion=fitter.dispersion, weight=weight)
+    prior = posterior.prior.copy()
+    if fitter.groups:
+        # More rows of the same groups raise a design effect d to 1 + (d − 1)·growth.
+        growth = fitter.problem.rows.size / fitter.sample.rows
+        for term, own in zip(fit.terms, fit.columns, strict=True):
+            effects = term.noise[term.used]
+            prior[own] *= effects / (1 + (effects - 1) * growth)
+    return replace(posterior, gram=gram, prior=prior, dispersion=fitter.dispersion, weight=weight)

@@ -19,6 +19,7 @@ from app.core.formula.smooth import MAX_SMOOTH_LEVELS
 from app.core.learning.terms import count_levels, with_levels
 from app.core.smooths import tuning
 from app.core.smooths.bases import MarginalBasis, curve_basis, level_basis, with_effect
+from app.core.smooths.codes import is_code
 from app.core.smooths.sample_fit import SampleFit
 from app.core.smooths.terms import SmoothTerm
 from app.core.table import Floats
@@ -62,10 +63,12 @@ class Catalogue:
         most = sample.rows * min(self._training.size / sample.rows / 2, 0.9)
         for margin in [*self._margins.values()]:
             if isinstance(margin, Knots) and isinstance(margin.of, Name):
-                values = numbers(margin.of, sample.frame)
+                name, values = margin.of.name, numbers(margin.of, sample.frame)
+                distinct = np.unique(values[~np.isnan(values)])
                 if (
-                    tuning.MIN_CODES <= len(np.unique(values)) < most
-                    and margin.of.name not in ordered
+                    tuning.MIN_CODES <= len(distinct) < most
+                    and name not in ordered
+                    and is_code(self._training.columns[name], distinct)
                 ):
                     found.append(self._levels(margin.of, self._training.over(sample)))
         return [term for term in found if term]

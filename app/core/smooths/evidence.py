@@ -6,7 +6,7 @@ import numpy as np
 
 from app.core.smooths import tuning
 from app.core.smooths.bases import MarginalBasis
-from app.core.smooths.sample_fit import SampleFit
+from app.core.smooths.sample_fit import SampleFit, SampleFitter
 from app.core.smooths.terms import SmoothTerm
 from app.core.smooths.working_rows import WorkingRows
 from app.core.table import Floats
@@ -15,18 +15,22 @@ from app.core.table import Floats
 _TRIED = 4.0 ** np.arange(-2, 6)
 
 
-def screen(term: SmoothTerm, working: WorkingRows, dispersion: float) -> float:
+def screen(term: SmoothTerm, fitter: SampleFitter) -> float:
     """A score test of a term that is not in the model. It also sets the term's starting variances.
 
     A feature with the score s, the information i and the prior variance v adds the evidence
     (v·s²/(1 + v·i) − log(1 + v·i))/2. The features are taken to be uncorrelated, so this takes only
     a few sums by node.
     """
+    working, dispersion = fitter.working, fitter.dispersion
     cells, slopes = term.cells(), working.slopes / dispersion
     information = term.sums(cells, working.curvatures / dispersion, 2)
     scores, excess = term.sums(cells, slopes) ** 2, np.ones_like(information)
     squared_slopes = working.squared_slopes / dispersion**2
-    if term.category:
+    if fitter.groups:
+        effects = fitter.groups.design_effects(term, fitter.judging, dispersion)
+        scores, information = scores / effects**2, information / effects
+    elif term.category:
         # A level may have very few rows, and only how they agree with each other is evidence.
         scores += information - term.sums(cells, squared_slopes)
     else:

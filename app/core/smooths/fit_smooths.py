@@ -1,6 +1,6 @@
 """A whole fit with smooths. A sample chooses the terms and penalties, and all rows fit them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +22,6 @@ from app.core.fit.working_model import WorkingModel
 from app.core.formula.expressions import keeps_gaps, spell
 from app.core.formula.factors import Number
 from app.core.formula.knots import Knots
-from app.core.formula.smooth import Smooth
 from app.core.formula.terms import simple_factors, single, smooth_of
 from app.core.history import History
 from app.core.reports import Point
@@ -33,14 +32,13 @@ from app.core.smooths.all_rows import (
     absorbed_matrix,
     to_shifted,
     with_absorbed_levels,
+    with_group_effects,
     with_sample_system,
 )
-from app.core.smooths.bands import banded
 from app.core.smooths.catalogue import Catalogue
 from app.core.smooths.monotone import edf_within
 from app.core.smooths.sample_fit import SampleFit, SampleFitter
-from app.core.smooths.search import Search
-from app.core.smooths.terms import SmoothTerm
+from app.core.smooths.stages import sample_fits
 from app.core.table import Floats
 
 # The validation cost of every fit but the last is measured on at most this many rows.
@@ -62,7 +60,7 @@ def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows
     if validation is not None and validation.size > _VALIDATION_ROWS:
         some = validation.over(validation.sample(_VALIDATION_ROWS, problem.seed))
 
-    for done, fit in enumerate(_sample_fits(plan, fitter, catalogue, named), 1):
+    for done, fit in enumerate(sample_fits(plan.spec, fitter, catalogue, named), 1):
         _record(history, fitter, fit, some)
         progress(0.7 * min(done / (tuning.ROUNDS + 3), 1))
 
@@ -78,6 +76,9 @@ def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows
     for done, fit in enumerate(passes, 1):
         _record(history, fitter, fit, some)
         progress(1 - 0.3 / done)
+    if fitter.postponed and isinstance(matrix, ModelMatrix):
+        *_, fit = with_group_effects(fitter, fit, matrix)
+        _record(history, fitter, fit, some)
     if some is not validation:
         _record(history, fitter, fit, validation)
     history.flush()
@@ -114,53 +115,6 @@ def _sample(problem: Problem) -> tuple[Sample, Panel]:
         kept[order] = drawn.repeat(20)[: len(order)]
         panel = panel.where(kept)
     return panel.rows.sample(len(panel.y), problem.seed), panel
-
-
-def _sample_fits(
-    plan: Plan, fitter: SampleFitter, catalogue: Catalogue, named: Sequence[Smooth]
-) -> Iterator[SampleFit]:
-    """The sample's fits in turn, from that of the parametric terms to the one that is kept."""
-    spec, quadratic, updates = plan.spec, fitter.working.family.quadratic, tuning.REML_UPDATES
-    yield fitter.fit
-
-    def started(smooths: Sequence[Smooth]) -> list[SmoothTerm]:
-        """The terms of these smooths. New ones start with equal shares of the variance."""
-        terms = [term for smooth in smooths if (term := catalogue.term(smooth.margins)).parts]
-        for term in (term for term in terms if not term.variances.any()):
-            term.variances = np.full(len(term.parts), fitter.unit / len(terms) / len(term.parts))
-        return terms
-
-    terms = started([smooth for smooth in named if len(smooth.margins) == 1])
-    yield fitter.refit(terms, 2 * updates if quadratic else updates)
-    if not quadratic:
-        yield fitter.refit(fitter.fit.terms, updates)
-    if isinstance(spec.featurizer, Automatic) and spec.featurizer.bands:
-        fitter.keeps_all = True
-        yield fitter.refit(terms, updates, final=True)
-        bands = banded(fitter, terms, spec.featurizer.bands, thrifty=not spec.featurizer.pairs)
-        catalogue = Catalogue(fitter.problem.rows, fitter.sample)
-        yield fitter.refit(terms := started(bands), 2 * updates)
-    catalogue.learn_effects(fitter.fit, multiply=fitter.family.link != "logit")
-    if isinstance(spec.featurizer, Automatic):
-        # A number that was read as a category would refuse its new values, unless they are
-        # averaged.
-        pairs, has_bands = spec.featurizer.pairs, bool(spec.featurizer.bands)
-        codes = (
-            catalogue.codes(spec.signs)
-            if spec.unknown_category == "average" and not has_bands
-            else []
-        )
-        search = Search(fitter, catalogue, terms, (pairs or 0) if has_bands else pairs, codes)
-        for tried in search.rounds():
-            yield fitter.refit(tried, updates)
-        terms, fitter.keeps_all = search.chosen(), True
-    elif any(len(smooth.margins) > 1 for smooth in named):
-        yield fitter.refit(terms := started(named), updates)
-    for _ in range(tuning.MAX_FINAL_FITS):
-        last = fitter.loss
-        yield fitter.refit(terms, updates, final=True)
-        if fitter.loss >= (1 - tuning.FINAL_GAIN) * last:
-            return
 
 
 def _record(

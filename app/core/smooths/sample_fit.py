@@ -22,6 +22,7 @@ from app.core.fit.problem import Problem
 from app.core.fit.steps import Step
 from app.core.request.spec import Automatic, RunSpec
 from app.core.smooths import tuning
+from app.core.smooths.groups import Groups
 from app.core.smooths.monotone import constraint_on
 from app.core.smooths.reml import Posterior, VarianceComponents
 from app.core.smooths.terms import SmoothTerm
@@ -53,6 +54,9 @@ class SampleFitter:
         self.problem, self.sample, self._spec = problem, sample, spec
         # Whether no term is ever left out.
         self.keeps_all = not isinstance(spec.featurizer, Automatic)
+        self.groups = Groups.of(spec, sample)
+        # These terms have columns but no effect yet. See `with_group_effects`.
+        self.postponed: list[SmoothTerm] = []
         self.to_shifted = r_factor.inverse[:, r_factor.kept] * r_factor.weight**0.5
         whitened = design.linear(self.to_shifted.T)
         self._parametric = np.hstack([whitened(one) for one, _ in design.blocks(sample.batch())])
@@ -152,6 +156,12 @@ class SampleFitter:
             constant += _best_shift(asked, unseen)
         self.dispersion = max(self.working.dispersion(total_edf + self._absorbed_df), least)
 
+        # These rows judge the fit. Groups are left out in turn, unless levels are absorbed, as
+        # those have no effect to give a group that is left out.
+        self.judging = self.working
+        if self.groups and not self._absorbed:
+            self.judging = self.groups.left_out(matrix, system, self.informing, self.working)
+
         coefficients = theta.reshape(self._outputs, -1)
         self._last_others = coefficients[:, :parametric], coefficients[:, ends[-1] :]
         self._last = {
@@ -170,7 +180,7 @@ class SampleFitter:
     @property
     def loss(self) -> float:
         """The summed loss that is left for more terms to lower."""
-        return self.working.reducible_loss(self.dispersion)
+        return self.judging.reducible_loss(self.dispersion)
 
     @property
     def family(self) -> Family:
@@ -186,11 +196,25 @@ class SampleFitter:
         # All of a longer table's rows will be fitted, and can tell more detail than the sample can.
         rows = min(self.problem.rows.size / self.sample.rows, 2) if final else tuning.DRAFT_AHEAD
         room, precision = room if final else int(tuning.DRAFT_SHARE * room), rows / self.dispersion
+        self._measure_noise(terms)
         monotone = self._spec.signs.keys() if final else set[str]()
         choose_features(
             terms, room, self.working, precision, self._shared, self._last, self.keeps_all, monotone
         )
         return [term for term in terms if len(term.used) and term not in wide], wide
+
+    def _measure_noise(self, terms: Sequence[SmoothTerm]) -> None:
+        """Sets how much noisier each feature's score is than independent, even rows make it."""
+        working = self.working
+        for term in terms:
+            if self.groups:
+                term.noise = self.groups.design_effects(term, self.judging, self.dispersion)
+            elif (
+                self._last and working.family.link != "logit" and not term.category and tuning.NOISE
+            ):
+                term.noise = working.excess_noise(term)
+        for term in self.postponed:
+            term.noise *= 1e12
 
     def _matrix(
         self, dense: list[SmoothTerm], wide: list[SmoothTerm], columns: list[slice], single: bool

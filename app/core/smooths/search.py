@@ -83,7 +83,8 @@ class Search:
 
     def _joint(self, kept: list[SmoothTerm]) -> Iterator[SmoothTerm]:
         """Pairs of the inputs that matter most, and the best pairs with one more."""
-        leading = self._catalogue.leading(kept)
+        postponed = {term.bases[0].name for term in self._fitter.postponed}
+        leading = [name for name in self._catalogue.leading(kept) if name not in postponed]
         groups: list[tuple[str, ...]] = [*combinations(leading[: tuning.PAIRED_INPUTS], 2)]
         if len(leading) > tuning.PAIRED_INPUTS:
             groups += product_pairs([*map(self._catalogue.alone, leading)], self._fitter.working)
@@ -110,7 +111,7 @@ class Search:
         for term in offered:
             if term not in kept and term not in self._rejected:
                 fitter.problem.rows.progress(0)
-                inputs, found = len(term.bases), screen(term, fitter.working, fitter.dispersion)
+                inputs, found = len(term.bases), screen(term, fitter)
                 least = tuning.TO_ENTER if inputs < 3 else tuning.TO_ENTER_WITH_THREE
                 if term in self._codes:
                     levels = term.bases[0].margin.width

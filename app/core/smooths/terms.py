@@ -50,18 +50,28 @@ class SmoothTerm:
             cells = cells * marginal.nodes + marginal.nearest
         return cells
 
-    def sums(self, cells: Ints, vectors: Floats, power: int = 1) -> Floats:
-        """Σ v·feature^`power` over the rows, for each v of `vectors`, as if rows lay at nodes."""
-        shape = [marginal.nodes for marginal in self.bases]
-        table: Floats = np.array(
-            [np.bincount(cells, one, math.prod(shape)) for one in vectors], float
-        )
+    @property
+    def nodes(self) -> int:
+        return math.prod(marginal.nodes for marginal in self.bases)
+
+    def sums(
+        self, cells: Ints, vectors: Floats, power: int = 1, batches: tuple[Ints, int] | None = None
+    ) -> Floats:
+        """Σ v·feature^`power` over the rows, for each v of `vectors`, as if rows lay at nodes.
+
+        With each row's batch and the number of `batches`, each v gets a sum for every batch.
+        """
+        size = self.nodes
+        if batches:
+            cells, size = batches[0] * size + cells, batches[1] * size
+        table: Floats = np.array([np.bincount(cells, one, size) for one in vectors], float)
+        count = len(table := table.reshape(-1, self.nodes))
         for marginal in self.bases:
             if marginal.functions is None:
                 return table[:, :-1]
-            by_node = table.reshape(len(vectors), marginal.nodes, -1).transpose(0, 2, 1)
+            by_node = table.reshape(count, marginal.nodes, -1).transpose(0, 2, 1)
             table = by_node @ (marginal.functions**power).T
-        return table.reshape(len(vectors), -1)
+        return table.reshape(count, -1)
 
     def smooth(self) -> Smooth:
         """The stored form of the term, with only the features that are used."""

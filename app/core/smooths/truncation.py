@@ -53,15 +53,10 @@ def choose_features(
     """
     rows, curvatures = len(working.rows.y), working.curvatures
     typical = curvatures.mean(axis=0, keepdims=True) * min(len(curvatures), 3)
-    vectors, signals = [typical], {}
-    if fitted and working.family.link != "logit" and tuning.NOISE:
-        squares = working.squared_slopes
-        vectors.append(squares * (typical.sum() / squares.sum()))
+    signals = {}
     for term in (term for term in terms if not term.category):
         variances = term.variances + [shared.get(part, 0) for part in term.parts]
-        expected, *seen = term.sums(term.cells(), np.vstack(vectors), 2)
-        if seen:
-            term.noise = np.fmax(seen[0] / expected, 1)
+        [expected] = term.sums(term.cells(), typical, 2)
         signals[term] = signal = variances @ term.shapes * expected / term.noise * precision
         if term not in fitted:
             signal *= tuning.NEW_TERM_FACTOR

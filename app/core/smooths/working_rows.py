@@ -10,6 +10,7 @@ from app.core.families.classification import Classifier
 from app.core.families.family import Family
 from app.core.families.fitted import Fitted
 from app.core.smooths import tuning
+from app.core.smooths.terms import SmoothTerm
 from app.core.table import Floats
 
 
@@ -88,6 +89,13 @@ class WorkingRows:
             least = tuning.MIN_CURVATURE * curvatures.mean(axis=1, keepdims=True)
             curvatures = np.maximum(curvatures, least)
         return self.weighted(curvatures), 1 + between / (np.vdot(curvatures, curvatures) or 1)
+
+    def excess_noise(self, term: SmoothTerm) -> Floats:
+        """For each feature, the ratio of its score's robust variance to the model's, if above 1."""
+        typical, squares = self.curvatures.mean(axis=0), self.squared_slopes[0]
+        both = np.array([typical, squares * (typical.sum() / squares.sum())])
+        expected, seen = term.sums(term.cells(), both, 2)
+        return np.asarray(np.fmax(seen / expected, 1))
 
     def dispersion(self, edf: float) -> float:
         """φ = Σ slope² / Σ curvature, corrected for the fit's `edf`. Loss/φ is a log likelihood.

@@ -1,0 +1,92 @@
+"""The order of a sample's fits: each input alone, any bands, the search, and the final fits."""
+
+from collections.abc import Generator, Iterator, Sequence
+from itertools import filterfalse
+
+import numpy as np
+
+from app.core.formula.smooth import Smooth
+from app.core.request.spec import Automatic, RunSpec
+from app.core.smooths import tuning
+from app.core.smooths.bands import banded
+from app.core.smooths.catalogue import Catalogue
+from app.core.smooths.sample_fit import SampleFit, SampleFitter
+from app.core.smooths.search import Search
+from app.core.smooths.terms import SmoothTerm
+from app.core.smooths.tuning import REML_UPDATES
+
+
+def sample_fits(
+    spec: RunSpec, fitter: SampleFitter, catalogue: Catalogue, named: Sequence[Smooth]
+) -> Iterator[SampleFit]:
+    """The sample's fits in turn, from that of the parametric terms to the one that is kept."""
+    yield fitter.fit
+    terms = _started(fitter, catalogue, [smooth for smooth in named if len(smooth.margins) == 1])
+    if not isinstance(spec.featurizer, Automatic):
+        if fitter.groups and any(map(fitter.groups.are_told_apart_by, terms)):
+            # The run has asked for a random effect of the groups, and REML allows for them so.
+            fitter.groups = None
+        yield from _first_fits(fitter, terms)
+        catalogue.learn_effects(fitter.fit, multiply=fitter.family.link != "logit")
+        if any(len(smooth.margins) > 1 for smooth in named):
+            yield fitter.refit(terms := _started(fitter, catalogue, named), REML_UPDATES)
+    else:
+        terms = yield from _searched(spec, spec.featurizer, fitter, catalogue, terms)
+    for _ in range(tuning.MAX_FINAL_FITS):
+        last = fitter.loss
+        yield fitter.refit(terms, REML_UPDATES, final=True)
+        if fitter.loss >= (1 - tuning.FINAL_GAIN) * last:
+            return
+
+
+def _started(
+    fitter: SampleFitter, catalogue: Catalogue, smooths: Sequence[Smooth]
+) -> list[SmoothTerm]:
+    """The terms of these smooths. New ones start with equal shares of the variance."""
+    terms = [term for smooth in smooths if (term := catalogue.term(smooth.margins)).parts]
+    for term in (term for term in terms if not term.variances.any()):
+        term.variances = np.full(len(term.parts), fitter.unit / len(terms) / len(term.parts))
+    return terms
+
+
+def _first_fits(fitter: SampleFitter, terms: list[SmoothTerm]) -> Iterator[SampleFit]:
+    """Fits the inputs' own terms, and again if the IRLS weights or design effects then change."""
+    if fitter.working.family.quadratic and not fitter.groups:
+        yield fitter.refit(terms, 2 * REML_UPDATES)
+    else:
+        yield fitter.refit(terms, REML_UPDATES)
+        yield fitter.refit(terms if fitter.groups else fitter.fit.terms, REML_UPDATES)
+
+
+def _searched(
+    spec: RunSpec,
+    auto: Automatic,
+    fitter: SampleFitter,
+    catalogue: Catalogue,
+    inputs: list[SmoothTerm],
+) -> Generator[SampleFit, None, list[SmoothTerm]]:
+    """Yields the fits of `auto`, and returns the terms that it chose."""
+    # A number that is read as a category would refuse its new values, unless they are averaged.
+    takes_codes = spec.unknown_category == "average" and not auto.bands
+    codes = catalogue.codes(spec.signs) if takes_codes else []
+    if fitter.groups and not spec.absorb:
+        is_nested = fitter.groups.are_told_apart_by
+        whole = map(catalogue.completed, filter(is_nested, codes))
+        fitter.postponed = [*filter(is_nested, inputs), *filter(None, whole)]
+        inputs, codes = [*filterfalse(is_nested, inputs)], [*filterfalse(is_nested, codes)]
+        for term in fitter.postponed:
+            term.variances = np.full(len(term.parts), fitter.unit)
+    yield from _first_fits(fitter, inputs)
+    if auto.bands:
+        fitter.keeps_all = True
+        yield fitter.refit(inputs, REML_UPDATES, final=True)
+        bands = banded(fitter, inputs, auto.bands, thrifty=not auto.pairs)
+        catalogue = Catalogue(fitter.problem.rows, fitter.sample)
+        yield fitter.refit(inputs := _started(fitter, catalogue, bands), 2 * REML_UPDATES)
+    catalogue.learn_effects(fitter.fit, multiply=fitter.family.link != "logit")
+    max_pairs = (auto.pairs or 0) if auto.bands else auto.pairs
+    search = Search(fitter, catalogue, inputs, max_pairs, codes)
+    for tried in search.rounds():
+        yield fitter.refit(tried, REML_UPDATES)
+    fitter.keeps_all = True
+    return search.chosen() + fitter.postponed
