@@ -17,15 +17,17 @@ export function modelFigures(model, run) {
     "div",
     { class: "figures" },
     stats(headlinesOf(model, validation ?? metrics).map(figure)),
-    h("p", { class: "hint" }, howJudged(model, run?.spec.validation)),
+    h("p", { class: "hint" }, howJudged(model, run?.spec ?? {})),
   );
 }
 
-function howJudged(model, validation) {
+function howJudged(model, { validation, refit }) {
   if (!model.validation_metrics) {
     return "Measured on the training rows, which flatter a model. Train with validation to judge it on unseen rows.";
   }
-  return `Measured on unseen rows${validation ? `: ${validationWords(validation)}` : ""}.`;
+  const how = validation ? `: ${validationWords(validation)}` : "";
+  const after = refit && validation?.holdout ? " The model was then fitted again on all rows." : "";
+  return `Measured on unseen rows${how}.${after}`;
 }
 
 function validationWords({ folds, holdout, time, group, horizon }) {

@@ -5,7 +5,16 @@ import { confusionCard } from "../../charts/confusion.js";
 import { get, nullIfGone } from "../../lib/api.js";
 import { datasetName, levelsOf, modelRef } from "../../lib/describe.js";
 import { fill, h, saveFile } from "../../lib/dom.js";
-import { cellNumber, count, DAY_MS, moment, NONE, number, percent } from "../../lib/format.js";
+import {
+  cellNumber,
+  clockText,
+  count,
+  DAY_MS,
+  moment,
+  NONE,
+  number,
+  percent,
+} from "../../lib/format.js";
 import { familyName, fittedTarget } from "../../lib/scales.js";
 import { datasetChoices } from "../../parts/datasets.js";
 import { evaluationFigures, modelFigures } from "../../parts/figures.js";
@@ -28,11 +37,16 @@ const [RANKED_EFFECTS, DRAWN_EFFECTS, LISTED_INPUTS, LISTED_LEVELS] = [12, 6, 40
 export async function reportTab({ model, run, query, keep, signal }) {
   const findDataset = (id) => id && get(["datasets", id], { signal }).catch(nullIfGone);
   const usual = run?.spec.validation?.dataset ?? model.dataset;
-  const [trained, choices, effects] = await Promise.all([
+  const [trained, newest, effects] = await Promise.all([
     findDataset(model.dataset),
     datasetChoices(signal, query.get("dataset"), usual),
     effectsSection(model, signal),
   ]);
+  // The model's own dataset may be too old for the list to know its name, or be deleted.
+  const choices = newest.flatMap(([id, label, name]) => {
+    if (id !== model.dataset || name) return [[id, label]];
+    return trained ? [[id, datasetName(trained)]] : [];
+  });
   const checks = h("section", { class: "stack" });
   const choice = select([["", "None"], ...choices], query.get("dataset") ?? usual ?? "");
   const actions = [
@@ -93,27 +107,21 @@ function section(title, ...content) {
 
 function summary(model, run, dataset) {
   const { classes, target, metrics } = model;
-  let what = target;
-  if (classes) {
-    what =
-      classes.length === 2
-        ? `the probability that ${target} is ${classes[1]}`
-        : `which of ${classes.length} classes ${target} is`;
-  }
   const lost = model.dataset ? "a dataset that has since been deleted" : "a dataset held elsewhere";
   const source = dataset ? `the dataset ${datasetName(dataset)}` : lost;
   const filter = run?.spec.filter ? `, where ${run.spec.filter}` : "";
   const absorbed = model.absorb?.map(({ name }) => name).join(", ");
   const sentences = [
-    `This model predicts ${what} from ${count(model.inputs.length, "input")}.`,
+    `This model predicts ${target} from ${count(model.inputs.length, "input")}.`,
+    classes?.length > 2 && `It gives a probability for each of ${classes.length} classes.`,
+    classes?.length === 2 &&
+      `It gives the probability of ${classes[1]}, and picks that class from ${percent(model.threshold ?? 0.5)}.`,
     `It was trained on ${count(metrics.rows, "row")} of ${source}${filter}.`,
     model.target_transform && `It is fitted to ${fittedTarget(model)}, so its effects multiply.`,
     familyName(model) && `Its family is ${familyName(model)}.`,
     model.weights && `Its ${model.weight_kind ?? "precision"} weights are ${model.weights}.`,
     model.offset && `Its offset is ${model.offset}.`,
     absorbed && `It has an effect for each level of ${absorbed}.`,
-    classes?.length === 2 &&
-      `It picks ${classes[1]} at a probability of ${percent(model.threshold ?? 0.5)} or more.`,
     `This version dates from ${moment(model.created_at)}, and is ${model.live ? "live" : "not live"}.`,
   ];
   return sentences.filter(Boolean).join(" ");
@@ -193,7 +201,8 @@ function seenValues(input) {
     );
   }
   const day = (days) => new Date(days * DAY_MS).toISOString().slice(0, 10);
-  const text = input.type === "timestamp" ? day : cellNumber;
+  const amount = (value) => clockText(value, input.reading?.format) ?? cellNumber(value);
+  const text = input.type === "timestamp" ? day : amount;
   return input.min === undefined ? NONE : `${text(input.min)} to ${text(input.max)}`;
 }
 
