@@ -15,7 +15,6 @@ from app.core.errors import FitlineError, Note
 from app.core.model.predictor import Predictor
 from app.core.request.plan import plan_run
 from app.core.request.spec import RunSpec
-from app.core.table import Table
 from app.core.train import Outcome, fit
 from app.memory import collect_seldom, reuse_freed_memory
 from app.settings import Settings
@@ -29,6 +28,7 @@ from app.training.messages import (
     STOP_SIGNAL,
     End,
     open_tables,
+    training_table,
 )
 from app.training.recorder import Recorder, StoppedError, Unrecorded
 from app.training.workers import hold_blas_to_one_thread, local_workers
@@ -135,11 +135,12 @@ class Trainer:
                 plan = replace(plan, warnings=[*plan.warnings, NO_CLUSTER])
         outcome = fit(plan, table, validation, self._workers, self._recorder)
         if claim.request.promote == "if_better":
-            fit_rival = partial(self._fit_rival, table)
+            fit_rival = partial(self._fit_rival, claim)
             self._challenger = Challenger(claim, outcome, as_uploaded, fit_rival)
         return _success(outcome)
 
-    def _fit_rival(self, table: Table, request: RunSpec) -> Predictor:
+    def _fit_rival(self, claim: Claim, request: RunSpec) -> Predictor:
+        table = training_table(claim, request, self._storage)
         plan = plan_run(request, table, None, self._max_features)
         workers = self._threads if request.absorb else self._workers
         return fit(plan, table, None, workers, Unrecorded(self._recorder)).model.predictor

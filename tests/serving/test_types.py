@@ -168,6 +168,7 @@ def test_a_stated_timestamp_is_always_in_days(api, log):
     [
         ("timestamp >= 1672621200", 479),
         ("timestamp >= '2023-01-03'", 456),
+        ("hour(timestamp) == 5", 20),
         ("timestamp / 3600 < 464640", 24),
         ("date in (20230102, 20230105)", 48),
         ("date - 20230100 > 20", 24),
@@ -180,9 +181,19 @@ def test_filters_take_values_as_the_file_wrote_them(api, log, condition, rows):
             api, log, "y", inputs=["timestamp"], filter=condition, featurizer={"kind": kind}
         )
         assert body(api.get(f"/models/{run['model']}"))["metrics"]["rows"] == rows
-    name = train(api, log, "y", inputs=["term"])["model"]
-    asked = {"dataset": log["id"], "filter": condition}
-    assert body(api.post(f"/models/{name}/evaluate", json=asked))["metrics"]["rows"] == rows
+    for inputs in (["term"], ["timestamp"]):
+        name = train(api, log, "y", inputs=inputs)["model"]
+        asked = {"dataset": log["id"], "filter": condition}
+        assert body(api.post(f"/models/{name}/evaluate", json=asked))["metrics"]["rows"] == rows
+
+
+def test_a_live_version_is_refitted_with_its_own_reading_of_a_date(api):
+    wave = [n % 24 * (23 - n % 24) + n * 7 % 5 for n in HOURS]
+    dataset, name = upload(api, LOG | {"y": wave}), unique()
+    spec = {"inputs": ["timestamp"], "model": name, "promote": "if_better"}
+    spec["validation"] = {"holdout": 0.2, "time": "timestamp"}
+    train(api, dataset, "y", featurizer={"kind": "auto"}, **spec)
+    assert not train(api, dataset, "y", **spec)["promotion"]["promoted"]
 
 
 @pytest.mark.parametrize("inputs", [None, ["x"]])

@@ -23,7 +23,7 @@ from app.core.formula.expressions import (
 )
 from app.core.formula.factors import Category, Number
 from app.core.formula.terms import Term
-from app.core.numeric_dates import MICROSECONDS_PER_DAY, to_days
+from app.core.numeric_dates import COUNTS, MICROSECONDS_PER_DAY, to_days, to_numbers
 from app.core.reading import Reading
 from app.core.table import Column, ColumnType, match_name
 
@@ -82,6 +82,11 @@ def bind(expression: Expression, columns: Columns, *, stored: bool = False) -> T
     if not stored and (reading := next(filter(None, readings), None)):
         if name == "hour" and reading.format == "time_of_day":
             return Call("floor", (typed[0][0],)), "number"
+        if function.takes == "timestamp" and reading.date_format in COUNTS:
+            # The model reads these dates as numbers, but a filter or a segment may need their days.
+            ticks_per_day, epoch, _ = COUNTS[reading.date_format]
+            ticks = Call("-", (typed[0][0], Constant(epoch)))
+            typed = [(Call("/", (ticks, Constant(ticks_per_day))), "timestamp")]
         if name in (*COMPARISONS, "cut"):
             written = zip(expression.arguments, typed, strict=True)
             typed = [_as_cell(one, reading) or bound for one, bound in written]
@@ -215,6 +220,9 @@ def _as_cell(value: Expression, reading: Reading) -> Typed | None:
     match value:
         case Text() if reading.format == "time_of_day":
             return _hours_of(value)
+        case Text() if reading.date_format:
+            since_1970 = np.array(edge_value(date_of(value)[0]))
+            return Constant(float(to_numbers(since_1970, reading.date_format))), "number"
         case Text(text) if reading.unit:
             number = re.fullmatch(rf"(?i)(-?\d*\.?\d+) ?{re.escape(reading.unit)}", text.strip())
             return (Constant(float(number[1])), "number") if number else None
