@@ -58,3 +58,19 @@ def precise(rows=300):
     x, w = rng.normal(size=rows), np.exp(1.5 * rng.normal(size=rows))
     w[0] = w[1:].sum()
     return {"x": x, "w": w, "y": 1 + 2 * x + rng.standard_t(3, rows) / np.sqrt(w)}
+
+
+def states():
+    """An unbalanced panel of 12 states, 3 of them treated. R's clubSandwich was run on these."""
+    rng = np.random.RandomState(3)
+    state, year = np.repeat(np.arange(12), rng.randint(5, 40, 12)), rng.randint(0, 6, 500)
+    year, x = year[: len(state)], rng.normal(size=12)[state] + rng.normal(size=len(state))
+    eta = rng.normal(size=12)[state] / 2 + rng.normal(size=(12, 6))[state, year] / 2 + x / 4
+    return {
+        "state": state,
+        "year": year,
+        "x": x,
+        "policy": 1.0 * (state < 3) * (year > 2),
+        "y": eta + rng.normal(size=len(state)),
+        "count": rng.poisson(np.exp(eta + 1)),
+    }

@@ -9,6 +9,7 @@ import pytest
 from app.core.design import dense_matrix
 from app.core.errors import InvalidError
 from app.core.fit import absorbed_levels, problem
+from app.core.inference import few_clusters
 from app.core.model.predict import Predicting
 from app.core.smooths import tuning
 from tests.core.in_process import Recorder, column, fitted, frame_of
@@ -34,7 +35,9 @@ def warnings(outcome, code):
 
 
 @pytest.mark.parametrize("case", FIXEST, ids=lambda case: str([*case["spec"].values()]))
-def test_agreement_with_fixest(case):
+def test_agreement_with_fixest(case, monkeypatch):
+    # fixest never corrects for few or uneven clusters. test_few_clusters.py checks when we do.
+    monkeypatch.setattr(few_clusters, "MAX_SIZE", 1)
     family = {"count": POISSON, "cost": {"family": {"kind": "gamma"}}}.get(
         case["spec"]["target"], {}
     )

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from scipy import stats
 
 from app.core.data import chunks
 from app.core.errors import InvalidError
-from app.core.inference import clusters
+from app.core.inference import clusters, few_clusters
 from tests.core.in_process import column, fitted
 
 ROWS = 600
@@ -53,7 +54,9 @@ def test_least_squares_with_weights_and_a_wide_category(data, cluster):
     assert column(outcome, "std_error") == pytest.approx(expected.bse, rel=1e-7)
     assert column(outcome, "p_value") == pytest.approx(expected.pvalues, rel=1e-6)
     assert report.metrics.f_statistic == pytest.approx(expected.fvalue, rel=1e-6)
-    assert report.metrics.f_p_value == pytest.approx(expected.f_pvalue, rel=1e-5)
+    # statsmodels' F(31, 39) would reject most true nulls, so the p-value is Hotelling's.
+    hotelling = stats.f.sf(expected.fvalue * 9 / 39, 31, 9)
+    assert report.metrics.f_p_value == pytest.approx(hotelling, rel=1e-5)
     assert (report.cluster, report.clusters) == (cluster, 40)
 
 
@@ -72,7 +75,8 @@ def test_the_f_test_under_hc3(data):
         ("grade", None, sm.MNLogit),
     ],
 )
-def test_other_families(data, target, family, model):
+def test_other_families(data, target, family, model, monkeypatch):
+    monkeypatch.setattr(few_clusters, "MAX_SIZE", 1)
     y = np.unique(data[target], return_inverse=True)[1] if family is None else data[target]
     expected = clustered(model(y, features(data)), data, disp=0, method="newton")
     outcome = fitted(data, target, inputs=["x", "year"], family=family, cluster="store")

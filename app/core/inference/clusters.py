@@ -1,15 +1,21 @@
-"""The rows' scores, summed within each cluster: the meat of a cluster-robust covariance."""
+"""Sums over the rows of each cluster, from which cluster-robust covariances are computed.
 
-from collections.abc import Sequence
+Everything is in the whitened coordinates z = rootᵀ·x, in which the bread is the identity. A
+cluster's score is u = Σ weight·slope·z, and the meat is Σ u·uᵀ (Liang and Zeger, 1986).
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
 
 from app.core.data.batches import even_slices
-from app.core.design.block import Linear
+from app.core.design.block import Block, Linear
 from app.core.design.design import BLOCK_VALUES
 from app.core.design.model_matrix import ModelBlock
+from app.core.families.fitted import Fitted
 from app.core.fit.result import Fit
 from app.core.fit.working_model import WorkingModel
 from app.core.linalg.matrices import Matrix, indicators
@@ -17,11 +23,30 @@ from app.core.table import Floats, Frame, Values, join_values, numbered
 
 
 @dataclass(frozen=True)
+class Clustering:
+    """The sums for one cluster column."""
+
+    name: str
+    meat: Floats
+    # Each cluster has this many cases.
+    sizes: Floats
+    # These are cᵀu for each contrast c, as (clusters × contrasts).
+    scores: Floats
+    # These are Σ weight·curvature·(cᵀz)², which is the cluster's part of the variance of cᵀθ.
+    information: Floats
+
+    @property
+    def count(self) -> int:
+        return len(self.scores)
+
+
+@dataclass(frozen=True)
 class _Sums:
-    """Sums of scores, a row for each cell. A cell has one value of each cluster column."""
+    """Sums with a row for each cell. A cell is a combination of the cluster columns' values."""
 
     cells: list[Values]
-    # These are pieces from `Block.scaled_rows`, for each output in turn.
+    # The scores are pieces from `Block.scaled_rows`, for each output in turn. The information
+    # and the numbers of cases come last.
     pieces: list[Matrix]
 
     def merged(self) -> "_Sums":
@@ -36,46 +61,87 @@ class _Sums:
         members = indicators(codes, len(cells[0])).T
         return _Sums(cells, [members @ piece for piece in self.pieces])
 
-    def outer_products(self, roots: list[Linear]) -> Floats:
-        """Σ u·uᵀ over the cells, where u is rootᵀ times the cell's score."""
-        pieces = [one if isinstance(one, np.ndarray) else one.tocsr() for one in self.pieces]
-        each, total = len(pieces) // len(roots), np.zeros((len(roots[0]),) * 2)
-        for some in even_slices(len(self.cells[0]), max(BLOCK_VALUES // max(len(total), 1), 1_000)):
+    def scores(self, roots: list[Linear]) -> Iterator[Floats]:
+        """The whitened scores u, for some of the cells at a time."""
+        pieces = [one if isinstance(one, np.ndarray) else one.tocsr() for one in self.pieces[:-2]]
+        each, most = len(pieces) // len(roots), BLOCK_VALUES // max(len(roots[0]), 1)
+        for some in even_slices(len(self.cells[0]), max(most, 1_000)):
             own = [piece[some] for piece in pieces]
-            images = sum(root.of_rows(own[k * each :][:each]) for k, root in enumerate(roots))
-            total += np.transpose(images) @ images
-        return total
+            yield reduce(
+                np.add, (root.of_rows(own[k * each :][:each]) for k, root in enumerate(roots))
+            )
+
+    def clustering(self, name: str, roots: list[Linear], contrasts: Floats) -> Clustering:
+        meat, along = np.zeros((len(contrasts),) * 2), []
+        for scores in self.scores(roots):
+            meat += scores.T @ scores
+            along.append(scores @ contrasts)
+        information, sizes = map(np.asarray, self.pieces[-2:])
+        return Clustering(name, meat, sizes[:, 0], np.vstack(along), information)
 
 
-def cluster_meat(
-    fit: Fit, working: WorkingModel, names: Sequence[str], unit: float
-) -> tuple[Floats, int]:
-    """Σ u·uᵀ over the clusters, with u = rootᵀ·(Σ weight·slope·x) / `unit`; and their number.
+def cluster_sums(
+    fit: Fit, working: WorkingModel, names: Sequence[str], unit: float, contrasts: Floats
+) -> tuple[Floats, list[Clustering]]:
+    """The meat, and each column's own sums. Slopes are measured in this `unit`.
 
-    With two columns, it is the sum of each one's meat less that of their cells (Cameron, Gelbach
-    and Miller, 2011), and the number is that of the column with fewer clusters.
+    With two columns, the meat is the sum of their own meats less that of their cells (Cameron,
+    Gelbach and Miller, 2011). `contrasts` has a column for each coefficient that is to be checked.
     """
     family, linear, columns = fit.family, fit.linear, working.columns
+    whiten = whitening(working, contrasts)
 
     def measure(block: ModelBlock, frame: Frame) -> list[_Sums]:
-        slopes, x = (
-            block.weighted(family.for_rows(block).slopes(block.y, block.eta(linear)) / unit),
-            columns(block),
-        )
+        rows, x = block.fitted(linear), columns(block)
+        slopes = rows.weighted(family.for_rows(rows).slopes(rows.y, rows.eta) / unit)
         pieces = [piece for own in slopes for piece in x.scaled_rows(own)]
+        whitened = whiten(x, rows)
+        information = np.square(whitened[0].T, order="C")
+        for other in whitened[1:]:
+            information += other.T**2
+        if rows.weight_kind == "sampling":
+            information = rows.weighted(information.T).T
+        pieces += [information, (rows.counts * np.ones(len(rows.y)))[:, None]]
         return [_Sums([frame[name] for name in names], pieces).merged()]
 
     cells = _joined(working.matrix.reduce(measure, _gathered))
     roots = [working.matrix.linear(one.T) for one in working.root]
     if len(names) == 1:
-        return cells.outer_products(roots), len(cells.cells[0])
-    first, second = (_Sums([own], cells.pieces).merged() for own in cells.cells)
-    meat = first.outer_products(roots) + second.outer_products(roots) - cells.outer_products(roots)
-    return meat, min(len(first.cells[0]), len(second.cells[0]))
+        only = cells.clustering(names[0], roots, contrasts)
+        return only.meat, [only]
+    first, second = (
+        _Sums([own], cells.pieces).merged().clustering(name, roots, contrasts)
+        for name, own in zip(names, cells.cells, strict=True)
+    )
+    return first.meat + second.meat - sum(u.T @ u for u in cells.scores(roots)), [first, second]
+
+
+def whitening(working: WorkingModel, contrasts: Floats) -> Callable[[Block, Fitted], Floats]:
+    """The function that gives √W·X·root·`contrasts`, as (outputs × contrasts × rows).
+
+    With several outputs, each row's W is a matrix, and √W is its Cholesky factor.
+    """
+    linears = [working.matrix.linear((one @ contrasts).T) for one in working.root]
+    curvatures, outputs = working.curvatures, len(linears)
+
+    def whiten(x: Block, rows: Fitted) -> Floats:
+        if not contrasts.size:
+            return np.empty((outputs, 0, len(rows.y)))
+        curves = rows.weighted(np.array(curvatures(rows)))
+        if outputs == 1:
+            whitened = linears[0](x)
+            return np.multiply(whitened, np.sqrt(curves), whitened)[None]
+        upper, lower = np.triu_indices(outputs)
+        matrices = np.empty((len(rows.y), outputs, outputs))
+        matrices[:, upper, lower] = matrices[:, lower, upper] = curves.T
+        factors = np.linalg.cholesky(matrices + 1e-12 * curves.max() * np.eye(outputs))
+        return np.asarray((np.array([one(x) for one in linears]).T @ factors).T)
+
+    return whiten
 
 
 def _gathered(first: list[_Sums], more: list[_Sums]) -> list[_Sums]:
-    """Collects sums, and joins them whenever they treble, so that memory follows the cells."""
+    """Collects sums, and merges them whenever they treble, so that memory follows the cells."""
     first += more
     rows = [len(one.cells[0]) for one in first]
     return [_joined(first)] if rows and sum(rows) > 3 * rows[0] + 200_000 else first

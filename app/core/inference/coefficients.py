@@ -1,4 +1,4 @@
-"""The coefficient table, and the test of all its rows at once."""
+"""The table of coefficients, and the F test that they are all zero."""
 
 import math
 
@@ -21,14 +21,22 @@ CONFIDENCE = 0.95
 def coefficient_table(fit: Fit, covariance: Covariance | None, tests: bool) -> list[Coefficient]:
     estimates = np.where(fit.used, fit.named + 0.0, np.nan)
     errors = np.where(fit.used, covariance.errors if covariance else np.nan, np.nan)
-    degrees_of_freedom = covariance.degrees_of_freedom if covariance else math.inf
+    degrees_of_freedom = np.array(covariance.degrees_of_freedom if covariance else math.inf)
+    if covariance and (own := covariance.own_degrees) is not None:
+        degrees_of_freedom = np.where(np.isnan(own), degrees_of_freedom, own)
     is_log = fit.family.link != "identity"
     ratios = np.where(_is_basis_weight(fit), np.nan, np.exp(estimates)) if is_log else np.nan
     statistics = estimates / errors if tests else np.full_like(errors, np.nan)
-    reach = special.stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2) * errors
+    half_width = special.stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2) * errors
     p_values = 2 * special.stdtr(degrees_of_freedom, -np.abs(statistics))
     columns = np.broadcast_arrays(
-        estimates, errors, statistics, p_values, estimates - reach, estimates + reach, ratios
+        estimates,
+        errors,
+        statistics,
+        p_values,
+        estimates - half_width,
+        estimates + half_width,
+        ratios,
     )
     table = np.stack(columns, axis=-1)
     cells = np.where(np.isfinite(table), table, None).tolist()  # type: ignore[call-overload]
@@ -73,15 +81,19 @@ def smooth_summaries(fit: Fit) -> list[SmoothSummary] | None:
 
 
 def with_f_test(metrics: Metrics, fit: Fit, covariance: Covariance, robust: bool) -> Metrics:
-    """The test that every coefficient but the intercept is zero."""
+    """Adds the test that every coefficient but the intercept is zero."""
     assert isinstance(metrics, RegressionMetrics)
     slopes = fit.used & (np.arange(len(fit.used)) >= fit.problem.intercept)
     if not slopes.any() or metrics.r2 is None or metrics.r2 >= 1:
         return metrics
     if robust or fit.level_effects:
-        test = joint_test(covariance, fit.shifted, slopes)
+        if not (np.isfinite(covariance.errors[0, slopes]).all() and covariance.scale):
+            return metrics
+        inflation, degrees = covariance.correction_of(slopes)
+        values = fit.shifted[0, slopes] / covariance.scale / inflation
+        test = joint_test(values, covariance.root[0, slopes], degrees, covariance.clusters)
     else:
-        # The same test, from the squares that the R factor says each feature explains.
+        # The R factor holds each feature's explained sum of squares, which gives the same test.
         explained = length(fit.problem.r_factor.z[slopes]) / covariance.scale
         test = f_test(explained, int(slopes.sum()), covariance.degrees_of_freedom)
     if test is None:

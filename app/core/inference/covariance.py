@@ -1,11 +1,9 @@
 """The covariance of the coefficients, from a fit's working model.
 
-With B = (XᵀWX + S)⁻¹ the bread, the model-based covariance is φ·B. The sandwich estimator (Huber,
-1967; White, 1980) is B·M·B, where the meat M = Σ s·sᵀ sums the outer products of the scores s, the
-gradients of the loss. It holds even if the family is wrong about the noise. Its two forms are:
-
-    HC3       s is one row's score, divided by 1 − leverage (MacKinnon and White, 1985)
-    cluster   s is the sum of a cluster's scores (Liang and Zeger, 1986)
+The bread is B = (XᵀWX + S)⁻¹, and the model-based covariance is φ·B. The sandwich estimator (Huber,
+1967; White, 1980) is B·M·B. Its meat M = Σ s·sᵀ sums the outer products of the scores s, which are
+gradients of the loss. It holds even if the family is wrong about the noise. `row_scores` takes a
+score for each row, and `clusters` takes one for each cluster.
 
 Beside smooths, M also gets φ·S, which allows for the penalty's bias as the posterior does. Every
 covariance is kept as a square root, which loses half as many digits.
@@ -22,26 +20,47 @@ from app.core.families.fitted import Fitted
 from app.core.fit.result import Fit
 from app.core.fit.working_model import WorkingModel
 from app.core.formula.factors import Category, Number
-from app.core.inference.clusters import cluster_meat
+from app.core.formula.terms import owners
+from app.core.inference.clusters import cluster_sums
+from app.core.inference.few_clusters import correction
 from app.core.inference.row_scores import row_meat
 from app.core.linalg.matrices import lengths_of
 from app.core.request.spec import RunSpec
 from app.core.table import Floats, Mask
+
+# Levels of wide categories are checked for few clusters only up to this many rows × coefficients.
+_MAX_CHECKED_VALUES, _WIDE_TERM = 30_000_000, 50
 
 
 @dataclass(frozen=True)
 class Covariance:
     """The shifted coefficients' covariance is `scale`²·root·rootᵀ."""
 
-    # (outputs × features × anything). It leaves out the levels of wide shrunk categories.
+    # Its shape is (outputs × features × any). It leaves out the levels of wide shrunk categories.
     root: Floats
     scale: float
-    # The named coefficients' standard errors, with a row for each output. NaN stands for none.
+    # These are the named coefficients' standard errors, as (outputs × features). NaN means none.
     errors: Floats
-    # The degrees of freedom of Student's t, which are infinite for the normal distribution.
+    # Student's t has these degrees of freedom, which are infinite for the normal distribution.
     degrees_of_freedom: float
-    # The number of clusters, if it is cluster-robust.
+    # A cluster-robust covariance has the number of clusters.
     clusters: int | None = None
+    # Where `few_clusters` corrected a coefficient, these hold its own degrees of freedom, and the
+    # factor by which its error grew. They are NaN elsewhere, and have the shape of `errors`.
+    own_degrees: Floats | None = None
+    inflation: Floats | None = None
+
+    def correction_of(self, features: Mask | list[int]) -> tuple[float, float]:
+        """The factor for the root of these features, and their degrees of freedom.
+
+        A test or a band of several coefficients takes the most cautious of their corrections.
+        """
+        if self.own_degrees is None or self.inflation is None:
+            return 1.0, self.degrees_of_freedom
+        degrees, inflation = self.own_degrees[:, features], self.inflation[:, features]
+        if not (corrected := np.isfinite(degrees)).any():
+            return 1.0, self.degrees_of_freedom
+        return np.where(corrected, inflation, 1).max(), degrees[corrected].min()
 
 
 def covariance_of(fit: Fit, spec: RunSpec) -> Covariance | None:
@@ -94,7 +113,12 @@ def _clustered(
 
     There are G clusters, n cases, and K coefficients and absorbed effects.
     """
-    meat, count = cluster_meat(fit, working, names, unit)
+    checked = _checked_coefficients(fit)
+    contrasts = _named(fit, working.on_shifted(working.root))[np.nonzero(checked)]
+    lengths = lengths_of(contrasts, 1)
+    contrasts = contrasts.T / lengths
+    meat, clusterings = cluster_sums(fit, working, names, unit, contrasts)
+    count = min(one.count for one in clusterings)
     if count < 2:
         raise InvalidError(
             "too_few_clusters",
@@ -106,12 +130,30 @@ def _clustered(
     residual_df = cases - len(fit.shifted) * fit.parameters(names)
     if residual_df <= 0 or not np.isfinite(meat).all():
         return None
-    meat = meat * count / (count - 1) * (cases - 1) / residual_df
+    factor = count / (count - 1) * (cases - 1) / residual_df
     # At the minimum the scores add up to zero, so G clusters span only G − 1 directions.
     rank = count - 1 if len(names) == 1 else None
-    root = _sandwich(working, meat, dispersion, rank, fit if len(names) == 2 else None)
+    root = _sandwich(working, factor * meat, dispersion, rank, fit if len(names) == 2 else None)
     errors = np.where(fit.untested, np.nan, unit * _standard_errors(fit, root))
-    return Covariance(root, unit, errors, count - 1 if fit.family.student else math.inf, count)
+    degrees = count - 1 if fit.family.student else math.inf
+    own_degrees, inflation = np.full((2, *errors.shape), np.nan)
+    if checked.any():
+        usual = (errors[checked] / unit / lengths) ** 2
+        found = correction(fit, working, clusterings, contrasts, usual, factor, unit)
+        own_degrees[checked] = np.where(found.is_needed, found.degrees, np.nan)
+        inflation[checked] = np.sqrt(found.variance / usual)
+        corrected = unit * lengths * np.sqrt(found.variance)
+        errors[checked] = np.where(found.is_needed, corrected, errors[checked])
+    return Covariance(root, unit, errors, degrees, count, own_degrees, inflation)
+
+
+def _checked_coefficients(fit: Fit) -> Mask:
+    """The coefficients that have tests, as far as it is affordable to check their clusters."""
+    outputs, terms = len(fit.shifted), fit.design.terms
+    checked = fit.used & ~fit.untested
+    if fit.fitted.rows * outputs**2 * np.count_nonzero(checked) > _MAX_CHECKED_VALUES:
+        checked &= np.array([term.width <= _WIDE_TERM for term in terms])[owners(terms)]
+    return np.tile(checked, (outputs, 1))
 
 
 def _sandwich(
@@ -160,7 +202,7 @@ def _rests_on(fit: Fit, working: WorkingModel, pinned: Floats) -> Mask:
 
 
 def _named(fit: Fit, root: Floats) -> Floats:
-    """A root for the shifted coefficients, as one for the named coefficients."""
+    """Converts a root of the shifted coefficients' covariance into one of the named ones'."""
     basis = fit.problem.basis
     if root.shape[1] == basis.width:
         return np.array([basis.to_named @ one for one in root])

@@ -1,6 +1,7 @@
 """Computes what a fit keeps for its effects: means, spreads, and each effect's covariance."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -39,13 +40,14 @@ def effect_statistics(fit: Fit, covariance: Covariance | None, classical: bool) 
                 for root, errors in zip(covariance.root, covariance.errors, strict=True)
             ]
         )
-    return EffectStatistics(
+    statistics = EffectStatistics(
         means[None],
         np.nan_to_num(spreads).reshape(len(fit.shifted), -1),
         classical,
         roots if roots is not None and degrees and np.isfinite(roots).all() else None,
         degrees if 0 < degrees < math.inf else None,
     )
+    return _with_clusters(statistics, covariance, decomposition)
 
 
 def smooth_statistics(fit: Fit, covariance: Covariance | None, searched: bool) -> EffectStatistics:
@@ -74,12 +76,31 @@ def smooth_statistics(fit: Fit, covariance: Covariance | None, searched: bool) -
         else 0.0
         for group, own in zip(groups, dense, strict=True)
     ]
-    return EffectStatistics(
+    statistics = EffectStatistics(
         decomposition.means[None],
         np.nan_to_num(_measured_spreads(matrix, decomposition)).reshape(outputs, -1),
         roots=np.array(roots) if roots else None,
         level_errors=level_errors,
         freedoms=np.array([edfs]),
+    )
+    return _with_clusters(statistics, covariance, decomposition)
+
+
+def _with_clusters(
+    statistics: EffectStatistics, covariance: Covariance | None, decomposition: Decomposition
+) -> EffectStatistics:
+    """Gives each effect the correction for few clusters that its coefficients have."""
+    if not (covariance and covariance.clusters) or statistics.roots is None:
+        return statistics
+    groups = decomposition.groups
+    corrections = [covariance.correction_of(group.features) for group in groups]
+    inflation, degrees = np.reshape(corrections, (-1, 2)).T
+    sizes = [len(statistics.rooted(group)) ** 2 for group in groups]
+    return replace(
+        statistics,
+        roots=statistics.roots * np.nan_to_num(inflation, posinf=0).repeat(sizes),
+        clusters=covariance.clusters,
+        effect_degrees=np.nan_to_num(degrees, posinf=0)[None],
     )
 
 

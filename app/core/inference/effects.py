@@ -15,7 +15,6 @@ from app.core.families.fitted import spread_places
 from app.core.formula.expressions import Name
 from app.core.formula.terms import Term, categories
 from app.core.inference.coefficients import CONFIDENCE
-from app.core.inference.covariance import Covariance
 from app.core.inference.effect_statistics import square_root
 from app.core.inference.grids import Axis, Grids, frame_of, shares_at
 from app.core.inference.joint_test import joint_test, shrunk_test
@@ -79,7 +78,6 @@ class _EffectBuilder:
         assert predictor.effects is not None
         assert predictor.distributions is not None
         self.statistics = predictor.effects
-        self._degrees = self.statistics.degrees_of_freedom or math.inf
         self._grids = Grids(predictor.inputs, predictor.design, predictor.distributions)
         self._ends = np.cumsum([0, *(term.width for term in predictor.terms)])
         groups = self._decomposition.groups
@@ -98,9 +96,10 @@ class _EffectBuilder:
         coefficients = self._decomposition.coefficients[output, group.features]
         root = self._root(output, group, places)
         own = self._own_terms(group)
+        degrees = min(map(self.statistics.degrees_of, places), default=math.inf)
 
         def values_at(frame: Frame, size: int, root: Floats | None = None) -> Floats:
-            return self._values(output, group, own, root, frame, size)
+            return self._values(output, group, own, root, degrees, frame, size)
 
         importance = float(spreads[output, places].sum()) if len(places) <= 1 else None
         fields: dict[str, Any] = {"grid": [], "axes": [], "effect": [], "share": []}
@@ -198,11 +197,11 @@ class _EffectBuilder:
         return root if root.any() or not features else None
 
     def _p_value(self, place: int, coefficients: Floats, root: Floats) -> float | None:
+        clusters = self.statistics.clusters
         if (freedoms := self.statistics.freedoms) is not None:
-            return shrunk_test(coefficients, root, freedoms[0, place])
-        errors = lengths_of(root, 1)
-        covariance = Covariance(root[None], 1.0, errors[None], self._degrees)
-        test = joint_test(covariance, coefficients[None], errors > 0)
+            return shrunk_test(coefficients, root, freedoms[0, place], clusters)
+        tested, degrees = lengths_of(root, 1) > 0, self.statistics.degrees_of(place)
+        test = joint_test(coefficients[tested], root[tested], degrees, clusters)
         return test.p_value if test else None
 
     def _values(
@@ -211,6 +210,7 @@ class _EffectBuilder:
         group: Group,
         own: _OwnTerms,
         root: Floats | None,
+        degrees: float,
         frame: Frame,
         size: int,
     ) -> Floats:
@@ -231,7 +231,7 @@ class _EffectBuilder:
                 levels = np.array(group.features[len(root) :], np.intp) - self.statistics.means.size
                 own = level_errors[output, levels] ** 2 @ features[len(root) :] ** 2
                 errors = np.hypot(errors, np.sqrt(own))
-            half_width = special.stdtrit(self._degrees, (1 + CONFIDENCE) / 2) * errors
+            half_width = special.stdtrit(degrees, (1 + CONFIDENCE) / 2) * errors
             curves += [curves[0] - half_width, curves[0] + half_width]
         return np.array(curves)
 

@@ -1,4 +1,4 @@
-"""Wald's test that some coefficients are all zero, under whichever covariance the run has."""
+"""Wald's test that several coefficients are all zero, under whichever covariance the run has."""
 
 import math
 from typing import NamedTuple
@@ -7,57 +7,80 @@ import numpy as np
 from scipy import special
 from scipy.linalg import solve_triangular
 
-from app.core.inference.covariance import Covariance
+from app.core.inference.few_clusters import MAX_SIZE
 from app.core.linalg.matrices import length, lengths_of
-from app.core.table import Floats, Mask
+from app.core.table import Floats
 
-# A coefficient is tied to the others if they leave it less than this share of its error.
-_TIED = 1e-12
+# A coefficient is a combination of the others if they leave it less than this share of its error.
+_COLLINEAR = 1e-12
 
 
 class JointTest(NamedTuple):
-    # F, which is χ² over the number of coefficients where the degrees of freedom are infinite.
+    # This is F. With infinite degrees of freedom, it is χ² over the number of coefficients.
     statistic: float
     p_value: float
 
 
-def joint_test(covariance: Covariance, shifted: Floats, tested: Mask) -> JointTest | None:
-    """Of the `tested` features, which must be in use, in every output.
+def joint_test(
+    values: Floats, root: Floats, degrees: float, clusters: int | None
+) -> JointTest | None:
+    """Tests estimates θ whose covariance is V = root·rootᵀ, by F = θᵀV⁻¹θ / q for q of them.
 
-    None if the covariance cannot tell them apart, as with no more clusters than coefficients.
+    It gives None if V is singular, as it is when there are no more `clusters` than estimates.
     """
-    values = shifted[:, tested].ravel()
-    root = covariance.root[:, tested].reshape(len(values), covariance.root.shape[2])
     sizes = lengths_of(root, 1)
-    known = np.isfinite(covariance.errors[:, tested]).all() and sizes.all() and covariance.scale
-    if not (known and 0 < len(values) <= root.shape[1]):
+    if not (sizes.all() and 0 < len(values) <= root.shape[1]):
         return None
     r = np.asarray(np.linalg.qr(root.T / sizes, mode="r"))
-    if np.abs(r.diagonal()).min() < _TIED:
+    if np.abs(r.diagonal()).min() < _COLLINEAR:
         return None
-    whitened = solve_triangular(r, values / covariance.scale / sizes, trans="T", check_finite=False)
-    return f_test(length(whitened), len(values), covariance.degrees_of_freedom)
+    whitened = solve_triangular(r, values / sizes, trans="T", check_finite=False)
+    return f_test(length(whitened), len(values), degrees, clusters)
 
 
-def shrunk_test(coefficients: Floats, root: Floats, freedom: float) -> float | None:
+def shrunk_test(
+    coefficients: Floats, root: Floats, edf: float, clusters: int | None
+) -> float | None:
     """The p-value of an effect with smooths, from a `root` of its posterior covariance.
 
-    Under a fixed penalty, the squared distance would average the effective degrees of freedom. The
-    rows chose the penalty too, which is counted as one more.
+    Under a fixed penalty, the mean of the Wald statistic would be the effective degrees of freedom.
+    The rows chose the penalty too, which is counted as one more degree.
     """
-    if not freedom:
+    if not edf:
         return None
     sizes = lengths_of(root, 1)
     known = sizes > 0
     whitened = np.linalg.lstsq(root[known] / sizes[known, None], coefficients[known] / sizes[known])
-    return float(special.chdtrc(freedom + 1, whitened[0] @ whitened[0]))
+    test = f_test(float(np.linalg.norm(whitened[0])), edf + 1, math.inf, clusters)
+    return test.p_value if test else None
 
 
-def f_test(distance: float, count: int, degrees: float) -> JointTest | None:
-    """`distance` is how far so many coefficients lie from zero, in standard errors."""
-    squares = np.float64(distance) ** 2
+def f_test(
+    distance: float, count: float, degrees: float, clusters: int | None = None
+) -> JointTest | None:
+    """Tests `count` estimates that lie this Mahalanobis `distance` from zero.
+
+    A covariance from G clusters is about a Wishart matrix with η ≤ G − 1 degrees of freedom. Then
+    F·(η − q + 1)/η follows F(q, η − q + 1), as Hotelling's T² does. That gives the p-value wherever
+    the usual test would reject too often.
+    """
+    statistic = float(np.float64(distance) ** 2 / count)
+    if not math.isfinite(statistic):
+        return None
     if math.isinf(degrees):
-        p_value = special.chdtrc(count, squares)
+        p_value, critical = (
+            special.chdtrc(count, statistic * count),
+            special.chdtri(count, 0.05) / count,
+        )
     else:
-        p_value = special.fdtrc(count, degrees, squares / count)
-    return JointTest(float(squares / count), float(p_value)) if np.isfinite(squares) else None
+        p_value, critical = (
+            special.fdtrc(count, degrees, statistic),
+            special.fdtri(count, degrees, 0.95),
+        )
+    if clusters and count > 1:
+        wishart = min(degrees, clusters - 1)
+        if (left := wishart - count + 1) <= 0:
+            return None
+        if special.fdtrc(count, left, critical * left / wishart) > MAX_SIZE:
+            p_value = special.fdtrc(count, left, statistic * left / wishart)
+    return JointTest(statistic, float(p_value))

@@ -23,6 +23,7 @@ from app.core.inference.inputs import describe_inputs, distributions_of, identit
 from app.core.inference.intervals import calibration_of
 from app.core.inference.plausibility import exposure_not_logged, implausible_fit
 from app.core.inference.warnings import (
+    few_clusters,
     loose_splines,
     perfect_fit,
     redundancies,
@@ -102,7 +103,8 @@ def publish(
     alike = similar_levels([*categories(terms), *fit.level_effects, response.classes])
     warnings = [*warnings, *alike, *perfect]
     warnings += [*redundancies(fit), *fit.warnings]
-    warnings += [*loose_splines(fit), *exposure_not_logged(fit), *implausible_fit(fit)]
+    warnings += [*loose_splines(fit), *few_clusters(fit, covariance)]
+    warnings += [*exposure_not_logged(fit), *implausible_fit(fit)]
     if not (plan.request.task or plan.request.family or response.classes):
         warnings += two_values(problem)
     if fit.not_converged:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import compress
 from typing import cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from app.core.formula.expressions import Name, numbers, spell, spell_number
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import input_names, terms_with
+from app.core.inference.covariance import Covariance
 from app.core.reports import Metrics, RegressionMetrics
 
 # Each redundant feature has a warning of its own, until there are too many to read.
@@ -124,6 +126,29 @@ def redundancies(fit: Fit) -> list[Note]:
     if others := [names[j] for j in left_out[_MAX_REDUNDANCY_WARNINGS:]]:
         details.append(f"Also left out, as constant or collinear: {', '.join(others)}.")
     return [Note("redundant_feature", detail) for detail in details]
+
+
+def few_clusters(fit: Fit, covariance: Covariance | None) -> list[Note]:
+    if covariance is None or covariance.own_degrees is None:
+        return []
+    withheld = np.asarray((np.isnan(covariance.errors) & fit.used & ~fit.untested).any(axis=0))
+    corrected = np.asarray(np.isfinite(covariance.own_degrees).any(axis=0) & ~withheld)
+    sentences = []
+    if withheld.any():
+        sentences.append(
+            f"There is no standard error or test for {listed([*compress(fit.names, withheld)])}. "
+            "Each rests on a single cluster, as when only one is treated, and its effect cannot "
+            "be told from that cluster's own noise."
+        )
+    if corrected.any():
+        fewest = np.nanmin(covariance.own_degrees[:, corrected])
+        sentences.append(
+            f"Too few of the {covariance.clusters:,} clusters inform "
+            f"{listed([*compress(fit.names, corrected)])} for the usual tests to hold. The tests "
+            f"are corrected: they have as few as {fewest:.3g} degrees of freedom, and CR2 standard "
+            "errors where the usual ones are biased."
+        )
+    return [Note("few_clusters", " ".join(sentences))] if sentences else []
 
 
 def loose_splines(fit: Fit) -> list[Note]:

@@ -84,7 +84,7 @@ def _check_statistics(predictor: Predictor) -> None:
     if effects is None or trained is None:
         raise ValueError("the effects and the distributions come together")
     (outputs, width), groups = predictor.coefficients.shape, groups_of(predictor.design)
-    errors, freedoms = effects.level_errors, effects.freedoms
+    errors, freedoms, degrees = effects.level_errors, effects.freedoms, effects.effect_degrees
     entries = sum(len(effects.rooted(group)) ** 2 for group in groups)
     if (
         (effects.means.shape, effects.spreads.shape) != ((1, width), (outputs, len(groups)))
@@ -93,6 +93,7 @@ def _check_statistics(predictor: Predictor) -> None:
         or (errors is None) != (freedoms is None)
         or (errors is not None and (len(errors) != outputs or errors.shape[1] >= width))
         or (freedoms is not None and freedoms.shape != (1, len(groups)))
+        or (degrees is not None and (degrees.shape != (1, len(groups)) or (degrees < 0).any()))
         or (effects.classical and predictor.design.smooths)
         or (effects.classical and predictor.uncertainty is None)
     ):

@@ -48,6 +48,15 @@ class EffectStatistics:
     # the effect has no valid test.
     level_errors: StoredMatrix | None = None
     freedoms: StoredMatrix | None = None
+    # A cluster-robust covariance has the number of clusters, and one row with each effect's own
+    # `degrees_of_freedom`, in which 0 stands for the normal distribution.
+    clusters: Annotated[int, Field(ge=2)] | None = None
+    effect_degrees: StoredMatrix | None = None
+
+    def degrees_of(self, place: int) -> float:
+        """The degrees of freedom of an effect's band and test."""
+        own = self.effect_degrees
+        return (self.degrees_of_freedom if own is None else float(own[0, place])) or np.inf
 
     def rooted(self, group: "Group") -> list[int]:
         """The group's features that its root covers."""
