@@ -95,7 +95,7 @@ def with_f_test(metrics: Metrics, fit: Fit, covariance: Covariance, robust: bool
     else:
         # The R factor holds each feature's explained sum of squares, which gives the same test.
         explained = length(fit.problem.r_factor.z[slopes]) / covariance.scale
-        test = f_test(explained, int(slopes.sum()), covariance.degrees_of_freedom)
+        test = f_test(np.float64(explained) ** 2, int(slopes.sum()), covariance.degrees_of_freedom)
     if test is None:
         return metrics
     return metrics.model_copy(update={"f_statistic": test.statistic, "f_p_value": test.p_value})

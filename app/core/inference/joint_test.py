@@ -35,7 +35,7 @@ def joint_test(
     if np.abs(r.diagonal()).min() < _COLLINEAR:
         return None
     whitened = solve_triangular(r, values / sizes, trans="T", check_finite=False)
-    return f_test(length(whitened), len(values), degrees, clusters)
+    return f_test(np.float64(length(whitened)) ** 2, len(values), degrees, clusters)
 
 
 def shrunk_test(
@@ -51,36 +51,30 @@ def shrunk_test(
     sizes = lengths_of(root, 1)
     known = sizes > 0
     whitened = np.linalg.lstsq(root[known] / sizes[known, None], coefficients[known] / sizes[known])
-    test = f_test(float(np.linalg.norm(whitened[0])), edf + 1, math.inf, clusters)
+    test = f_test(float(whitened[0] @ whitened[0]), edf + 1, math.inf, clusters)
     return test.p_value if test else None
 
 
 def f_test(
-    distance: float, count: float, degrees: float, clusters: int | None = None
+    squares: float, count: float, degrees: float, clusters: int | None = None
 ) -> JointTest | None:
-    """Tests `count` estimates that lie this Mahalanobis `distance` from zero.
+    """Tests `count` estimates whose squared Mahalanobis distance from zero is `squares`.
 
     A covariance from G clusters is about a Wishart matrix with η ≤ G − 1 degrees of freedom. Then
     F·(η − q + 1)/η follows F(q, η − q + 1), as Hotelling's T² does. That gives the p-value wherever
     the usual test would reject too often.
     """
-    statistic = float(np.float64(distance) ** 2 / count)
-    if not math.isfinite(statistic):
+    if not math.isfinite(statistic := squares / count):
         return None
     if math.isinf(degrees):
-        p_value, critical = (
-            special.chdtrc(count, statistic * count),
-            special.chdtri(count, 0.05) / count,
-        )
+        p_value, critical = special.chdtrc(count, squares), special.chdtri(count, 0.05) / count
     else:
-        p_value, critical = (
-            special.fdtrc(count, degrees, statistic),
-            special.fdtri(count, degrees, 0.95),
-        )
+        p_value = special.fdtrc(count, degrees, statistic)
+        critical = special.fdtri(count, degrees, 0.95)
     if clusters and count > 1:
         wishart = min(degrees, clusters - 1)
         if (left := wishart - count + 1) <= 0:
             return None
         if special.fdtrc(count, left, critical * left / wishart) > MAX_SIZE:
             p_value = special.fdtrc(count, left, statistic * left / wishart)
-    return JointTest(statistic, float(p_value))
+    return JointTest(float(statistic), float(p_value))
