@@ -26,6 +26,8 @@ from app.core.learning.learn import learn
 from app.core.model.predictor import FittedModel, Predictor
 from app.core.progress import Progress, rising
 from app.core.reports import Candidate, finite
+from app.core.request.duplicates import without_duplicates
+from app.core.request.limits import with_limits
 from app.core.request.plan import Plan
 from app.core.request.rules import check_enough_rows
 from app.core.request.spec import RunSpec
@@ -167,9 +169,14 @@ def _split(
     usable, warnings = rows_of(
         plan.response, plan.inputs, table, workers, progress, groupings=plan.groupings
     )
-    check_enough_rows(spec, usable.size)
     plan = with_weight_kind(plan, usable)
+    if plan.can_memorize and plan.response.weight_kind != "frequency":
+        usable, duplicates = without_duplicates(usable, plan.response.target)
+        warnings += duplicates
+    check_enough_rows(spec, usable.size)
     response = learn_classes(plan.response, spec, usable, warnings)
+    if plan.has_only_smooths:
+        response = with_limits(response, usable)
     if validation is not None:
         with about_validation(plan):
             held_out, skipped = rows_of(

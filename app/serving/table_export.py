@@ -21,7 +21,7 @@ from app.tables import format_timestamp
 
 MAX_ROWS = 5_000_000
 _SUFFIXES = ["", *(f"_{number}" for number in range(2, MAX_AXES + 1))]
-_NUMBERS = ("contribution", "factor", "share", "points")
+_NUMBERS = ("contribution", "factor", "share", "points", "minimum", "maximum")
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ def export_table(explaining: Explaining, scorecard: Scorecard | None) -> bytes:
     depth = max((len(table.axes) for table in layout.tables), default=1)
     names += [name + suffix for suffix in _SUFFIXES[:depth] for name in ("input", "kind")]
     names += ["offset"] * bool(response.offset)
+    names += [name for name in ("minimum", "maximum") if getattr(response, name) is not None]
     schema = pa.schema([(one, pa.float64() if one in _NUMBERS else pa.string()) for one in names])
 
     sink = io.BytesIO()
@@ -85,6 +86,8 @@ def _pieces(
             "points": scorecard and scorecard.of_baseline(values),
             "class": label,
             "offset": response.offset and spell(response.offset),
+            "minimum": np.array([response.minimum], float),
+            "maximum": np.array([response.maximum], float),
         }
         effect, part, weights = -1, 0, means[:0]
         for table, share in zip(layout.tables, shares, strict=True):

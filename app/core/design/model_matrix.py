@@ -178,9 +178,14 @@ class ModelMatrix:
         return replace(self, rows=some, keeps=False).map(measure)
 
     def fitted(self, linear: Linear) -> FittedValues:
-        blocks, rows = self._for_products, self.rows
-        source = rows, lambda batch: (one.fitted(linear) for one in blocks(batch))
-        return FittedValues([source], rows.size, self.intercept, log_target=self.response.log)
+        blocks, rows, response = self._for_products, self.rows, self.response
+
+        def fitted(batch: Batch) -> Iterator[Fitted]:
+            for block in blocks(batch):
+                own = block.fitted(linear)
+                yield replace(own, eta=response.limited(own.eta)) if response.has_limits else own
+
+        return FittedValues([(rows, fitted)], rows.size, self.intercept, log_target=response.log)
 
     # Validation
 

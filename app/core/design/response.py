@@ -51,6 +51,9 @@ class Response:
     # This is set if the positive one of two classes sorts first, and was moved to second place.
     swapped: bool = False
     weight_kind: WeightKind = "precision"
+    # A prediction's η is held within these limits.
+    minimum: float | None = None
+    maximum: float | None = None
 
     def __post_init__(self) -> None:
         # The stored kind `binomial` is read as a regression, unless the target has classes.
@@ -146,6 +149,13 @@ class Response:
         offset = 0.0 if given is None else given
         eta = np.full((1, size), constant) + offset
         return Fitted(self.observed(frame), eta, self.weights_of(frame), offset, self.weight_kind)
+
+    @property
+    def has_limits(self) -> bool:
+        return self.minimum is not None or self.maximum is not None
+
+    def limited(self, eta: Floats) -> Floats:
+        return np.clip(eta, self.minimum, self.maximum) if self.has_limits else eta
 
     def predict(self, eta: Floats, threshold: float | None = None) -> Predicted:
         """Returns the family's predictions, converted to the target's units."""

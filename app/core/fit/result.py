@@ -1,7 +1,7 @@
 """What every solver returns: a `Fit`, from which all inference is computed."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,13 +13,14 @@ from app.core.design.gram import Gram
 from app.core.design.model_matrix import ModelBlock
 from app.core.errors import Note
 from app.core.families.family import Family, RowCurvature
-from app.core.families.fitted import FittedValues, Squares
+from app.core.families.fitted import Fitted, FittedValues, Squares
 from app.core.fit.constraint import Constraint
 from app.core.fit.parametrization import Parametrization, parametrize
 from app.core.fit.penalty import Penalty
 from app.core.fit.problem import Problem
 from app.core.fit.system import System
 from app.core.fit.working_model import WorkingModel
+from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, feature_names, networks_in
 from app.core.linalg.matrices import compact, corner_of, dense, inverse_of, padded, triangle_of
@@ -66,6 +67,12 @@ class Fit(Estimate):
     posterior: WorkingModel | None = None
     edf: Floats | None = None
     dispersion: float | None = None
+    # For each shrunk category: the standard deviation that a new level adds to η.
+    level_spreads: Mapping[Category, float] = field(default_factory=dict)
+    # Whether the run's groups have effects of their own, beside a model for new groups.
+    has_group_effects: bool = False
+    # A sample of the rows, each with the η of a fit that left its group out.
+    groups_left_out: Fitted | None = None
     # The sums of squares, where the R factor holds them more exactly than a pass would give them.
     squares: Squares | None = None
     not_converged: Note | None = None

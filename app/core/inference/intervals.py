@@ -57,6 +57,8 @@ def calibration_of(
         rows = held_out(family, judged, fitted if by and by.time else None)
         # A new group has no coefficient of its own to be wrong.
         unseen = OutOfSample(rows, 1.0 if by and by.group else free**-0.5)
+    elif fit.groups_left_out and not fit.has_group_effects:
+        unseen = OutOfSample(fit.groups_left_out)
     elif checked and not _misses(checked, OutOfSample(joined(fitted.sample), free**0.5).as_cases()):
         return None  # Their own residuals clear most fits, at no cost.
     else:
@@ -74,8 +76,8 @@ def calibration_of(
 def _takes_held_out(spec: RunSpec, fit: Fit) -> bool:
     """Whether leaving one row out would flatter, as its neighbours or its features knew of it."""
     if spec.validation and spec.validation.by:
-        # An absorbed level that is new widens its own row's interval, and not every row's.
-        return spec.validation.group not in (spec.absorb or ())
+        # Where groups have effects, a new one widens its own row's interval, and not every row's.
+        return not fit.has_group_effects and spec.validation.group not in (spec.absorb or ())
     return isinstance(spec.featurizer, Learned | Automatic) or needs_refits(fit)
 
 

@@ -97,6 +97,7 @@ def publish(
         else effect_statistics(fit, None if perfect else covariance, classical),
         distributions=distributions_of(fit, inputs, plan.imputes),
         identities=identities_of(fit, inputs),
+        level_spreads={spell(one.of): spread for one, spread in fit.level_spreads.items()},
     )
     shares = measure_shares(predictor, problem.rows, spec.seed)
     predictor = predictor if shares is None else replace(predictor, table_shares=shares)

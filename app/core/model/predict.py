@@ -111,12 +111,13 @@ class Predicting:
         offset = response.predicted_offset_of(frame, size)
         eta = linear_predictor(block, predictor.linear, offset)
         if interval is None:
-            values, probabilities = response.predict(eta, threshold)
+            values, probabilities = response.predict(response.limited(eta), threshold)
             bad = _any_not_finite(eta)
             if self._exponentiates:
                 bad |= np.isinf(values)
             result = Predictions(values, bad, probabilities=probabilities)
         else:
+            codes |= {c.of: c.codes(frame) for c, _ in predictor.spreading if c.of not in codes}
             result = self.with_interval(eta, block, response.precisions_of(frame), codes, interval)
         for name in self.checked_for_gaps:
             result.bad |= gaps(frame[name])
@@ -137,6 +138,7 @@ class Predicting:
         self.check_interval()
         predictor, response = self.predictor, self.predictor.response
         weights = 1.0 if given is None else np.where(given > 0, given, np.nan)
+        bad, eta = _any_not_finite(eta), response.limited(eta)
         # The error of the coefficients adds to the row's own noise.
         widening: Floats | float = 1.0
         if predictor.uncertainty is not None:
@@ -149,9 +151,11 @@ class Predicting:
         assert source is not None
         ends = source.bounds(response.family, eta, level, weights, widening)
         bounds = np.array([response.family.predict(eta)[0], *ends], float)
-        if self._tables:
+        if self._tables or predictor.spreading:
             self._allow_for_new_levels(bounds, eta, codes, level)
-        bad = _any_not_finite(bounds) | _any_not_finite(eta)
+        bad |= _any_not_finite(bounds)
+        if response.minimum is not None:
+            np.maximum(bounds, response.minimum, out=bounds)
         if response.log:
             bounds = np.exp(bounds)
             bad |= np.isinf(bounds).any(axis=0)
@@ -162,6 +166,8 @@ class Predicting:
     ) -> None:
         """Widens the interval of a row with a new level, by the spread of the known effects."""
         spreads = [table.spread * (codes[table] == table.unknown) for table in self._tables]
+        shrunk = (one for one in self.predictor.spreading if one[0].of in codes)
+        spreads += [spread * (codes[one.of] == one.unknown) for one, spread in shrunk]
         if not len(new := np.flatnonzero(spread := np.hypot.reduce(spreads))):
             return
         family, centre = self.predictor.response.family, bounds[0, new]

@@ -21,7 +21,12 @@ class PredictingOne:
         self._design = SingleRow(predictor.design)
         self._scores = self._design.times(predictor.linear)
         self._offset = evaluator(predictor.response.predicted_offset or Constant(0.0))
+        low, high = predictor.response.minimum, predictor.response.maximum
+        self._minimum = -math.inf if low is None else low
+        self._maximum = math.inf if high is None else high
         leveled, averaging = self._design.leveled, {*map(id, predictor.averaging)}
+        spreading = {one.of for one, _ in predictor.spreading}
+        self._spreading = [(k, one.unknown) for k, one in enumerate(leveled) if one.of in spreading]
         self._first_table = len(leveled) - len(predictor.level_effects)
         # These are the places in a row's codes where an unknown level may be refused, with the
         # unknown code.
@@ -41,8 +46,12 @@ class PredictingOne:
             return None
         rest = self._design.level_effect(codes) + self._offset(row)
         if interval is not None:
+            if any(codes[place] == unknown for place, unknown in self._spreading):
+                return None
             return self._with_interval(row, codes, rest, interval)
         scores = [[score + rest] for score in self._scores(row, codes)]
+        if scores[0][0] < self._minimum or scores[0][0] > self._maximum:
+            return None
         values, probabilities = self._predictor.response.predict(np.array(scores), threshold)
         if not math.isfinite(sum(map(sum, scores), values.item())):
             return None
@@ -89,9 +98,9 @@ class PredictingOne:
             eta, family = np.array([[score]]), predictor.response.family
             ends = predictor.calibration.bounds(family, eta, level, weight, widening)
             values = [one.item() for one in (family.predict(eta)[0], *ends)]
-        if not math.isfinite(sum(values, score)):
+        if not (math.isfinite(sum(values, score)) and self._minimum <= score <= self._maximum):
             return None
-        bounds = np.array(values)[:, None]
+        bounds = np.maximum(values, self._minimum)[:, None]
         if predictor.response.log and np.isinf(np.exp(bounds, bounds)).any():
             return None
         return Predictions(bounds[0], _NOT_BAD, bounds[1], bounds[2])

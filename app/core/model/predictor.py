@@ -1,6 +1,6 @@
 """A fitted model: all that predicting, judging and exporting need, as plain JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
@@ -11,7 +11,7 @@ from app.core.design.block import Linear
 from app.core.design.design import Design
 from app.core.design.response import Response
 from app.core.families.family import Family
-from app.core.formula.expressions import column_names
+from app.core.formula.expressions import column_names, spell
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import Components, LevelEffects
 from app.core.formula.stored import StoredMatrix
@@ -107,6 +107,8 @@ class Predictor:
     calibration: Calibration | None = None
     # One row: the shares of the training weight that `lookup_shares` measures for the table export.
     table_shares: StoredMatrix | None = None
+    # For each shrunk category, by its name: the standard deviation that a new level adds to η.
+    level_spreads: dict[str, Annotated[float, Field(ge=0)]] = field(default_factory=dict)
     format: Literal[2] = 2
 
     def to_json(self) -> bytes:
@@ -139,6 +141,12 @@ class Predictor:
         if self.unknown_category == "average":
             return [*categories(self.terms), *self.level_effects]
         return [table for table in self.level_effects if table.takes_any]
+
+    @cached_property
+    def spreading(self) -> list[tuple[Category, float]]:
+        """The categories in which a new level widens an interval, with their spreads."""
+        spreads = ((one, self.level_spreads.get(spell(one.of))) for one in categories(self.terms))
+        return [(category, spread) for category, spread in spreads if spread]
 
     @cached_property
     def names(self) -> list[str]:

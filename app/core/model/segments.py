@@ -104,7 +104,7 @@ def fitted_rows(predictor: Predictor, batch: Batch, has_target: bool = True) -> 
         linear_predictor(design.block(one, one.size), predictor.linear, None)
         for one in batch.split(design.block_rows)
     ]
-    eta = np.hstack(etas) + (0.0 if offset is None else offset)
+    eta = response.limited(np.hstack(etas) + (0.0 if offset is None else offset))
     y = response.observed(batch) if has_target else np.full(batch.size, np.nan)
     weights = response.weights_of(batch) if has_target else None
     return Fitted(y, eta, weights, 0.0 if offset is None else offset, response.weight_kind)

@@ -72,6 +72,15 @@ class Plan:
     def smooths(self) -> bool:
         return any(map(smooth_of, self.terms))
 
+    @property
+    def has_only_smooths(self) -> bool:
+        return self.smooths and all(smooth_of(term) or term == INTERCEPT for term in self.terms)
+
+    @property
+    def can_memorize(self) -> bool:
+        """Whether the rows decide how flexible the model is."""
+        return self.smooths or isinstance(self.spec.featurizer, Learned)
+
     def shrinks(self, strength: float | None) -> bool:
         """Whether every coefficient is penalized at this strength."""
         return bool(strength) if self.spec.penalty else isinstance(self.spec.featurizer, Learned)

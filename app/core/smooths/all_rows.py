@@ -19,6 +19,7 @@ from app.core.linalg.matrices import Matrix
 from app.core.smooths.groups import level_prior
 from app.core.smooths.reml import Posterior
 from app.core.smooths.sample_fit import SampleFit, SampleFitter
+from app.core.smooths.working_rows import WorkingRows
 from app.core.table import Floats, Ints
 
 _MAX_PASSES = 200
@@ -53,9 +54,7 @@ def with_sample_system(fitter: SampleFitter, matrix: ModelMatrix) -> Iterator[Sa
             return
 
 
-def with_group_effects(
-    fitter: SampleFitter, fit: SampleFit, matrix: ModelMatrix
-) -> Iterator[SampleFit]:
+def with_group_effects(fitter: SampleFitter, fit: SampleFit, matrix: ModelMatrix) -> SampleFit:
     """Fits the postponed terms, which tell the groups apart, with all other coefficients fixed.
 
     In a joint fit these terms would take over the differences between groups. The other terms
@@ -74,10 +73,16 @@ def with_group_effects(
     stiff = System(posterior.gram, ridge + stiffness)
     steps = irls(Objective(loss, ridge), fit.coefficients.ravel(), stiff, reweights=False)
     for step in islice(steps, _MAX_PASSES):
-        gap, theta = step.gap or 0.0, step.theta.reshape(outputs, -1)
-        yield replace(fit, coefficients=theta, posterior=posterior, cost=step.cost, gap=gap)
-        if gap < 0.1 * posterior.scale:
-            return
+        if (step.gap or 0.0) < 0.1 * posterior.scale:
+            break
+    theta, working = step.theta.reshape(outputs, -1), fitter.working
+    if not working.family.quadratic:
+        # The groups' effects change the IRLS weights, and with them the leverages.
+        eta = working.rows.eta + fitter.matrix.products(fitter.matrix.linear(theta * moves))
+        working = WorkingRows(working.family, replace(working.rows, eta=eta))
+        gram = fitter.matrix.weighted_gram(working.curvatures * working.coupling)
+        posterior = replace(posterior, gram=gram)
+    return replace(fit, coefficients=theta, posterior=posterior, cost=step.cost)
 
 
 def with_absorbed_levels(fitter: SampleFitter, matrix: DenseMatrix) -> Iterator[SampleFit]:

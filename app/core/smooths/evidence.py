@@ -76,7 +76,9 @@ def product_pairs(bases: Sequence[MarginalBasis], working: WorkingRows) -> list[
     return [(curves[a].name, curves[b].name) for a, b in best]
 
 
-def unsupported(fit: SampleFit, needed: Mapping[SmoothTerm, float]) -> dict[SmoothTerm, float]:
+def unsupported(
+    fit: SampleFit, needed: Mapping[SmoothTerm, float], robust: bool = False
+) -> dict[SmoothTerm, float]:
     """The fitted terms whose evidence, given all the others, is less than `needed`, with that
     evidence.
 
@@ -90,6 +92,8 @@ def unsupported(fit: SampleFit, needed: Mapping[SmoothTerm, float]) -> dict[Smoo
         fit.coefficients[:, : len(spreads)] / spreads,
         posterior.variances / posterior.prior,
     )
+    for term in needed if robust else ():
+        means[:, slices[term]] /= np.sqrt(term.noise[term.used])
     weak, dense, features = {}, {}, list[int]()
     for term in needed:
         own = slices[term]

@@ -37,6 +37,7 @@ from app.core.smooths.all_rows import (
 )
 from app.core.smooths.catalogue import Catalogue
 from app.core.smooths.monotone import edf_within
+from app.core.smooths.new_levels import level_spreads
 from app.core.smooths.sample_fit import SampleFit, SampleFitter
 from app.core.smooths.stages import sample_fits
 from app.core.table import Floats
@@ -77,7 +78,7 @@ def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows
         _record(history, fitter, fit, some)
         progress(1 - 0.3 / done)
     if fitter.postponed and isinstance(matrix, ModelMatrix):
-        *_, fit = with_group_effects(fitter, fit, matrix)
+        fit = with_group_effects(fitter, fit, matrix)
         _record(history, fitter, fit, some)
     if some is not validation:
         _record(history, fitter, fit, validation)
@@ -137,8 +138,9 @@ def _estimate(fitter: SampleFitter, fit: SampleFit) -> Estimate:
         shifted = fitter.constraint.exactly(shifted)
     skipped = shifted.shape[1] - columns
     for term, own in zip(fit.terms, fit.columns, strict=True):
-        if term.category:
-            # The levels are centred, because an unknown level gets an effect of 0.
+        if term.category and term not in fitter.postponed:
+            # The levels are centred, because an unknown level gets an effect of 0. Beside a
+            # postponed term, the other terms are already the model of an unknown level.
             levels = shifted[:, skipped:][:, own]
             mean = levels @ np.array(term.category.shares)
             levels -= mean[:, None]
@@ -180,6 +182,9 @@ def _fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
         posterior=working,
         edf=np.append(kept * float(outputs), edf[np.count_nonzero(kept) :]),
         dispersion=posterior.dispersion,
+        level_spreads=level_spreads(fitter, fit),
+        has_group_effects=bool(fitter.postponed),
+        groups_left_out=None if fitter.judging is fitter.working else fitter.judging.rows,
         not_converged=None if fit.converged else unfinished,
     )
 

@@ -11,6 +11,7 @@ term counts as evidence the rows or the groups, whichever it really has. The slo
 that left the row's group out, because a fit that has memorized a group shows no error there.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -116,4 +117,6 @@ def level_prior(term: SmoothTerm, working: WorkingRows, dispersion: float) -> fl
         return 0.0
     variance = float(products / pairs)
     explained = variance * float((curvatures**2).sum() / curvatures.sum()) / dispersion
+    if working.family.link == "log":
+        variance = math.log1p(variance)
     return variance / max(1 - explained, 0.02)

@@ -40,7 +40,10 @@ class Search:
             before = self._fitter.loss
             yield [*kept, *added]
             found = [term for term in self._fitter.fit.terms if term not in self._inputs]
-            self._reject({term: self._needed(term) for term in found})
+            self._reject(
+                {term: self._needed(term) for term in found},
+                bool(self._fitter.groups) or not tuning.EXCESS,
+            )
             if 0 <= 1 - self._fitter.loss / before < tuning.MIN_ROUND_GAIN:
                 break
 
@@ -97,8 +100,8 @@ class Search:
     def _kept(self) -> list[SmoothTerm]:
         return [term for term in self._fitter.fit.terms if term not in self._rejected]
 
-    def _reject(self, needed: dict[SmoothTerm, float]) -> None:
-        self._rejected.update(unsupported(self._fitter.fit, needed))
+    def _reject(self, needed: dict[SmoothTerm, float], robust: bool = False) -> None:
+        self._rejected.update(unsupported(self._fitter.fit, needed, robust))
 
     def _promising(self, kept: list[SmoothTerm]) -> list[SmoothTerm]:
         fitter, most = self._fitter, self._max_pairs

@@ -41,6 +41,10 @@ def answer_stages(
             detail = "`probabilities` is for a classifier, and this model is a regression."
             raise InvalidError("invalid_request", detail, "probabilities")
         value = scores[0]
+        for limit, beyond in ((response.minimum, "<"), (response.maximum, ">")):
+            if limit is not None:
+                literal = number_literal(limit)
+                value = f"(CASE WHEN {value} {beyond} {literal} THEN {literal} ELSE {value} END)"
         if response.exponentiates:
             finite += f" AND {value} < 709.78"
             value = f"CASE WHEN {value} < -740 THEN 0.0 ELSE exp({value}) END"
