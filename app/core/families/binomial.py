@@ -1,4 +1,4 @@
-"""Logistic regression on two classes: η is the log odds of the second, the positive one."""
+"""Logistic regression on two classes. η is the log odds of the second, or positive, class."""
 
 import math
 from typing import ClassVar, Literal
@@ -12,15 +12,16 @@ from app.core.families.fitted import Fitted, FittedValues
 from app.core.reports import Metrics, finite
 from app.core.table import Floats, Ints
 
-# exp(η) is 2^(η·_BITS), which takes half the time. Powers of 2 overflow a little past _FAR.
-_BITS, _FAR = math.log2(math.e), 1000
+# exp(η) is computed as 2^(η·log₂e), which takes half the time. The exponent is capped just below
+# the point where that overflows.
+_LOG2_E, _MAX_EXPONENT = math.log2(math.e), 1000
 
 
 class Binomial(Classifier):
     most_curvature: ClassVar = 0.25
 
     kind: Literal["binomial"] = "binomial"
-    # The least probability that picks the second class, if the model has one of its own.
+    # This is the least probability that picks the second class, if the run stated one.
     threshold: float | None = Field(
         default=None, ge=0, le=1, exclude_if=lambda given: given is None
     )
@@ -30,23 +31,23 @@ class Binomial(Classifier):
         return 2
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        """log(1 + the odds against the row's class). Its slope is P − y."""
-        totals, beyond, slopes = _odds_against(y, eta)
+        """The loss is log(1 + the odds against the row's class), and its slope is P − y."""
+        totals, excess, slopes = _odds_against(y, eta)
         losses = np.log(totals, totals)
-        return losses if beyond is None else losses + beyond, slopes
+        return losses if excess is None else losses + excess, slopes
 
     def summed_loss(self, y: Floats, eta: Floats, weights: Floats | None) -> tuple[float, Floats]:
-        """Logs are slow, so one is taken of the product of each 16 rows, if that is finite."""
+        """Logs are slow, so this takes one log of the product of every 16 rows, if it is finite."""
         if weights is None and len(y) > 2_000:
-            (totals, beyond, slopes), end = _odds_against(y, eta), len(y) // 16 * 16
+            (totals, excess, slopes), end = _odds_against(y, eta), len(y) // 16 * 16
             total = np.log(np.append(totals[:end].reshape(16, -1).prod(axis=0), totals[end:])).sum()
-            if beyond is None and math.isfinite(total):
+            if excess is None and math.isfinite(total):
                 return total, slopes
         return super().summed_loss(y, eta, weights)
 
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
-        """P·(1 − P)."""
-        odds = np.exp2(np.abs(eta[0]) * -_BITS)
+        """The curvature is P·(1 − P)."""
+        odds = np.exp2(np.abs(eta[0]) * -_LOG2_E)
         return [odds / (1 + odds) ** 2]
 
     @property
@@ -54,7 +55,7 @@ class Binomial(Classifier):
         return 0.5 if self.threshold is None else self.threshold
 
     def positive(self, log_odds: Floats) -> Floats:
-        """The second row of `probabilities`, to the last digit."""
+        """The positive class's probability. It equals that of `probabilities` to the last digit."""
         odds = np.exp(-np.abs(log_odds))
         return np.asarray(np.maximum(odds, log_odds >= 0) / (1 + odds))
 
@@ -68,7 +69,7 @@ class Binomial(Classifier):
         return chosen.astype(np.intp), probabilities
 
     def metrics(self, fitted: FittedValues) -> Metrics:
-        """One that is undefined is NaN, which is written as null."""
+        """A metric that is undefined is NaN, which JSON shows as null."""
         counted, brier, bias = self.counted_metrics(fitted)
         (_, false_positives), (false_negatives, found) = np.array(counted.confusion, float)
         auc, average_precision = fitted.ranking.areas(fitted.each)
@@ -88,12 +89,18 @@ class Binomial(Classifier):
 
 
 def _odds_against(y: Floats, eta: Floats) -> tuple[Floats, Floats | None, Floats]:
-    """1 + the odds against each row's class; any log odds too large to be in them; and P − y."""
-    signs = y * (-2 * _BITS)
-    signs += _BITS
-    against, beyond = eta[0] * signs, None
-    if not against.max(initial=0) <= _FAR:
-        against, beyond = np.minimum(against, _FAR), np.maximum(against - _FAR, 0) / _BITS
+    """Returns 1 + the odds against each row's class, the excess log odds, and the slopes P − y.
+
+    The excess is what the cap on the exponent cut off, and is None if the cap was not reached.
+    """
+    signs = y * (-2 * _LOG2_E)
+    signs += _LOG2_E
+    against, excess = eta[0] * signs, None
+    if not against.max(initial=0) <= _MAX_EXPONENT:
+        against, excess = (
+            np.minimum(against, _MAX_EXPONENT),
+            np.maximum(against - _MAX_EXPONENT, 0) / _LOG2_E,
+        )
     odds = np.exp2(against, against)
     totals = odds + 1
-    return totals, beyond, np.copysign(np.divide(odds, totals, odds), signs, odds)[None]
+    return totals, excess, np.copysign(np.divide(odds, totals, odds), signs, odds)[None]

@@ -1,4 +1,4 @@
-"""What the families of classes share. J is the mean of −log P(the row's class)."""
+"""What the classifiers share. Their cost J is the mean of −log P(the row's class)."""
 
 from abc import abstractmethod
 from typing import ClassVar
@@ -18,28 +18,28 @@ class Classifier(Family):
     @property
     @abstractmethod
     def count(self) -> int:
-        """How many classes there are."""
+        """The number of classes."""
 
     @abstractmethod
     def choose(self, eta: Floats) -> Ints:
-        """Each row's predicted class."""
+        """The index of each row's predicted class."""
 
-    def class_scores(self, eta: Floats) -> Floats:
-        """A score for every class, less the largest. A first class with no output has 0."""
+    def logits(self, eta: Floats) -> Floats:
+        """Every class's logit, less the row's largest. A reference class starts at 0."""
         every = np.zeros((self.count, eta.shape[1]))
         every[self.count - len(eta) :] = eta
         every -= every.max(axis=0)
         return every
 
     def probabilities(self, eta: Floats) -> Floats:
-        """The softmax, which for two classes is the sigmoid: (classes × rows)."""
-        odds = np.exp(self.class_scores(eta))
+        """The softmax of the logits, as (classes × rows). For two classes it is the sigmoid."""
+        odds = np.exp(self.logits(eta))
         odds /= odds.sum(axis=0)
         return odds
 
     def margins(self, y: Floats, direction: Floats) -> tuple[float, float]:
-        scores = self.class_scores(direction)
-        return -scores[y.astype(np.intp), np.arange(len(y))].min(), -scores.min()
+        logits = self.logits(direction)
+        return -logits[y.astype(np.intp), np.arange(len(y))].min(), -logits.min()
 
     def outcomes(self, y: Floats) -> tuple[Ints, int]:
         return y.astype(np.intp) + 1, self.count + 1
@@ -47,7 +47,7 @@ class Classifier(Family):
     def counted_metrics(self, fitted: FittedValues) -> tuple[ClassificationMetrics, float, float]:
         """The metrics, and the mean squared error and mean error of the last class's probability.
 
-        That error is the loss's last slope.
+        That probability's error equals the loss's slope in the last output.
         """
 
         def sums(rows: Fitted) -> Floats:

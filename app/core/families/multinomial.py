@@ -25,12 +25,12 @@ class Multinomial(Classifier):
         return self.classes
 
     def outputs(self, penalized: bool = False) -> int:
-        """A penalty treats every class alike, so the first is then no longer the reference."""
+        """The first class is the reference, except under a penalty, which treats all alike."""
         return self.classes - (not penalized)
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        """Its slope in each class's score is the probability, less 1 for the row's own class."""
-        every = self.class_scores(eta)
+        """The loss is −log P(the row's class). Its slopes are Pₖ, less 1 for that class."""
+        every = self.logits(eta)
         own = y.astype(np.intp) * len(y) + np.arange(len(y))
         losses = -every.take(own)
         slopes = np.exp(every, every)
@@ -41,13 +41,13 @@ class Multinomial(Classifier):
         return losses, slopes[self.classes - len(eta) :]
 
     def curvature(self, y: Floats, eta: Floats) -> Iterator[Floats]:
-        """Pₖ·(δₖₗ − Pₗ)."""
+        """The curvature between the outputs k and l is Pₖ·(δₖₗ − Pₗ)."""
         p = self.probabilities(eta)[-len(eta) :]
         pairs = combinations_with_replacement(range(len(eta)), 2)
         return (p[k] * ((k == other) - p[other]) for k, other in pairs)
 
     def choose(self, eta: Floats) -> Ints:
-        return np.asarray(self.class_scores(eta).argmax(axis=0))
+        return np.asarray(self.logits(eta).argmax(axis=0))
 
     def predict(self, eta: Floats, threshold: float | None = None) -> tuple[Ints, Floats]:
         probabilities = self.probabilities(eta)

@@ -1,4 +1,4 @@
-"""Tests of what a family assumes of the noise."""
+"""Tests of a family's assumptions about the noise."""
 
 import numpy as np
 from scipy import special
@@ -8,13 +8,13 @@ from app.core.linalg.matrices import lengths_of
 from app.core.reports import NoiseTest, finite
 from app.core.table import Floats
 
-# The median size of normal noise, in standard deviations.
+# The median absolute value of normal noise is this many standard deviations.
 NORMAL_MEDIAN = 0.6745
 CONSTANT_VARIANCE = "the noise has constant variance"
 
 
 def jarque_bera(residuals: Floats) -> NoiseTest:
-    """Normal noise has no skew, and a kurtosis of 3."""
+    """Jarque and Bera's test of normality: n/6·(skewness² + (kurtosis − 3)²/4) follows χ²(2)."""
     unit = (residuals - residuals.mean()) / residuals.std()
     squares = unit * unit
     skew, kurtosis = (squares * unit).mean(), (squares * squares).mean()
@@ -23,19 +23,19 @@ def jarque_bera(residuals: Floats) -> NoiseTest:
 
 
 def breusch_pagan(residuals: Floats, regressors: Floats, assumption: str) -> NoiseTest:
-    """Koenker's form: n·R² of the squared residuals on the regressors."""
+    """Koenker's form of the test, which is n·R² of the squared residuals on the regressors."""
     return _chi_squared("breusch_pagan", assumption, *_explained(residuals**2, regressors))
 
 
 def rank_spread(residuals: Floats, regressors: Floats) -> NoiseTest:
-    """The same of the ranks of the residuals' sizes, which outliers do not sway."""
+    """The Breusch–Pagan test on the ranks of the absolute residuals, which resist outliers."""
     sizes = np.abs(residuals - np.median(residuals))
     ranks = np.sort(sizes).searchsorted(sizes).astype(float)
     return _chi_squared("rank_spread", "the noise has one spread", *_explained(ranks, regressors))
 
 
 def _explained(values: Floats, regressors: Floats) -> tuple[float, int]:
-    """n·R², and its degrees of freedom."""
+    """Regresses the values on the regressors, and returns n·R² with its degrees of freedom."""
     centred = regressors - regressors.mean(axis=1, keepdims=True)
     sizes = lengths_of(centred, 1)
     if not sizes.any():

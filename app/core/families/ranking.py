@@ -11,13 +11,13 @@ from app.core.data.batches import even_slices
 from app.core.data.rows import Each
 from app.core.table import Floats, Ints
 
-# A piece has the scores of some rows of one class, and their weights if they have any.
+# A piece has the linear predictors of some rows of one class, and their weights if they have any.
 Piece: TypeAlias = tuple[Floats, Floats | None]
 
 
 @dataclass(frozen=True)
 class Ranked:
-    """The rows of one class, the lowest score first."""
+    """The rows of one class, in rising order of η."""
 
     eta: Floats
     weights: Floats | None
@@ -55,14 +55,14 @@ class Ranking:
 
     @cached_property
     def slack(self) -> float:
-        """Scores this close are tied: equal rows round unequally in blocks of different layouts."""
+        """Values of η this close count as tied, because equal rows can be rounded differently."""
         eta = max(self.negatives.eta, self.positives.eta, key=len)
         return 1e-11 * float(max(-eta[len(eta) // 10], eta[-1 - len(eta) // 10]))
 
     def areas(self, each: Each = map) -> tuple[float, float]:
         """Returns the AUC and the average precision.
 
-        The AUC is the chance that a positive row outscores a negative one, with a tie as a half.
+        The AUC is the chance that a positive row ranks above a negative one, with ties as half.
         The average precision is the mean over the positive rows, each at its own threshold.
         """
         low, high = self.negatives, self.positives
@@ -88,10 +88,11 @@ class Ranking:
 
 
 def normalized_gini(y: Floats, eta: Floats, weights: Floats | None) -> float:
-    """cov(y, F(η)) / cov(y, F(y)), where F is a row's mid-rank by weight. NaN if y is constant.
+    """The index is cov(y, F(η)) / cov(y, F(y)), where F is a row's weighted mid-rank.
 
     It is the area between the diagonal and the Lorenz curve of y in the order of η, as a share of
     that area in the order of y itself. Rows with equal predictions share one rank.
+    The index is NaN if y is constant.
     """
     centred = y - y[0]
     centred -= np.average(centred, weights=weights)

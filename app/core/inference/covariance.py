@@ -218,7 +218,7 @@ def _standard_errors(fit: Fit, root: Floats) -> Floats:
 
 
 def variance_root(fit: Fit) -> Floats:
-    """A matrix F with FᵀF = (HᵀH)⁻¹ in the shifted basis, and few entries that are not zero.
+    """A sparse matrix F with FᵀF = (XᵀX)⁻¹ on the shifted basis, for prediction intervals.
 
     R⁻ᵀ would do, but for a category of 1,000 levels it has half a million entries. No row has two
     levels, so given the other coefficients the levels' are independent: their part of F is

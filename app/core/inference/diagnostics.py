@@ -1,4 +1,4 @@
-"""Residuals of a sample of the rows, and tests of what the family assumes."""
+"""Computes the residuals of a sample of the rows, and tests the family's assumptions on them."""
 
 from dataclasses import replace
 
@@ -19,13 +19,13 @@ MAX_SHOWN_INPUTS = 3
 _MAX_VARIANCE_REGRESSORS = 60
 
 
-def diagnose(fit: Fit, predictor: Predictor, judged: FittedValues | None) -> Diagnostics:
+def diagnose(fit: Fit, predictor: Predictor, validated: FittedValues | None) -> Diagnostics:
     problem, sample, design, family = fit.problem, _fitted_sample(fit), fit.design, fit.family
     block = model_block(design, problem.response, sample.batch())
     rows = block.fitted(design.linear(fit.shifted))
     actual, fitted, standardized = family.residuals(rows)
     if family.quadratic and not problem.reduced.residual_norm:
-        # A perfect fit leaves rounding, which is not noise.
+        # The residuals of a perfect fit are only rounding, so they are not standardized.
         standardized = standardized * np.nan
     tests = []
     if sample.rows > problem.r_factor.kept.sum() + 2 and np.isfinite(standardized).all():
@@ -39,14 +39,14 @@ def diagnose(fit: Fit, predictor: Predictor, judged: FittedValues | None) -> Dia
         leverages = (
             predictor.uncertainty_root.squared_norms(block.features) * rows.root_precisions**2
         )
-        free = np.where(leverages < 1 - 1e-9, 1 - leverages, np.nan)
-        standardized = (actual - fitted) * rows.root_precisions / uncertainty.sd / np.sqrt(free)
+        left = np.where(leverages < 1 - 1e-9, 1 - leverages, np.nan)
+        standardized = (actual - fitted) * rows.root_precisions / uncertainty.sd / np.sqrt(left)
     ordered = np.where(np.isfinite(standardized), standardized, 0).argsort(kind="stable")
     shown_inputs = predictor.inputs if len(predictor.inputs) <= MAX_SHOWN_INPUTS else ()
     tables = {}
     if isinstance(family, Binomial):
-        tables = class_tables(family, judged or fit.fitted)
-        tables["judged_on"] = "validation" if judged else "training"
+        tables = class_tables(family, validated or fit.fitted)
+        tables["judged_on"] = "validation" if validated else "training"
     return Diagnostics(
         rows=sample.positions.tolist(),
         actual=_listed(actual),
@@ -61,7 +61,7 @@ def diagnose(fit: Fit, predictor: Predictor, judged: FittedValues | None) -> Dia
 
 
 def _fitted_sample(fit: Fit) -> Sample:
-    """The sample, less any rows that absorbing set aside, whose residuals are not noise."""
+    """The sample without singletons and separated levels, which absorbed effects fit exactly."""
     sample, absorption = fit.problem.sample, fit.problem.absorption
     if absorption is None:
         return sample

@@ -1,4 +1,4 @@
-"""The model written out, with as many digits as it takes for the text to predict as it does."""
+"""Writes a model as an equation, with enough digits to reproduce its predictions."""
 
 import re
 
@@ -16,7 +16,7 @@ _MOST_DIGITS = 17
 
 
 def equation(fit: Fit) -> str:
-    """Where even doubles would lose the model in cancelling terms, its inputs are centred."""
+    """The inputs are centred if the terms would otherwise cancel beyond double precision."""
     problem, smooths = fit.problem, [term.labels[0][0] for term in fit.smooths]
     coefficients, shifted = (one[:, : problem.basis.width] for one in (fit.named, fit.shifted))
     rows, names = problem.r_factor.kept_rows, problem.names
@@ -35,7 +35,7 @@ def equation(fit: Fit) -> str:
     more = [f"effect({one.name})" for one in fit.level_effects]
     more += [spell(problem.response.offset, BINARY["*"])] if problem.response.offset else []
     lines = []
-    for side, row, own in zip(_sides(fit), coefficients, digits, strict=True):
+    for side, row, own in zip(_left_sides(fit), coefficients, digits, strict=True):
         parts = zip(row.tolist(), np.minimum(own, _MOST_DIGITS).tolist(), factors, strict=True)
         terms = " + ".join([f"{b:.{n}g}{factor}" for b, n, factor in parts if b] + smooths + more)
         lines.append(f"{side} = {terms.replace(' + -', ' - ') or 0}")
@@ -43,13 +43,13 @@ def equation(fit: Fit) -> str:
 
 
 def _digits(coefficients: Floats, features: Floats, spreads: Floats) -> Ints:
-    """One more for each tenfold that a term is larger than the spread of them all together."""
+    """A coefficient gains a digit for each tenfold by which its term exceeds the fit's spread."""
     ratios = np.abs(coefficients) * lengths_of(features, 0) / np.where(spreads > 0, spreads, np.inf)
     return np.asarray(_DIGITS + np.log10(np.clip(np.nan_to_num(ratios), 1, 1e99)), int)
 
 
 def _centred(term: Term) -> list[str]:
-    """The features as they are computed."""
+    """The names of a term's features, with the centres and scales that they are computed with."""
     numbers, wide = [], []
     for factor in term.factors:
         if isinstance(factor, Number):
@@ -66,7 +66,7 @@ def _centred(term: Term) -> list[str]:
     return [powers + f"*({name})" * bool(name) for name in rest.names()]
 
 
-def _sides(fit: Fit) -> list[str]:
+def _left_sides(fit: Fit) -> list[str]:
     response, labels = fit.problem.response, fit.problem.response.label_names
     if not labels:
         fitted = f"log({response.target})" if response.log else response.target

@@ -16,9 +16,9 @@ from app.core.table import Floats
 
 @dataclass(frozen=True)
 class Leverage:
-    """It holds no reference to the rows, so it can be sent to a cluster with a pass."""
+    """Computes leverages. It holds no rows, so a pass can take it to remote workers."""
 
-    # The working model's root, for each output.
+    # These are the working model's root, with one function for each output.
     roots: list[Linear]
     level_variances: Linear | None
 
@@ -49,8 +49,8 @@ class Leverage:
         """
         outputs = len(self.roots)
         if outputs == 1:
-            free = 1 - curvatures[0] * self.variances(block, block.features, curvatures[0])
-            return np.where(free < 1e-9, 0, slopes / free), (free < 1e-9).astype(float)
+            left = 1 - curvatures[0] * self.variances(block, block.features, curvatures[0])
+            return np.where(left < 1e-9, 0, slopes / left), (left < 1e-9).astype(float)
         upper, lower = np.triu_indices(outputs)
         curved = np.empty((len(block.y), outputs, outputs))
         curved[:, upper, lower] = curved[:, lower, upper] = block.case_weighted(
@@ -61,7 +61,7 @@ class Leverage:
             some = block.features.take(slice(start, start + most))
             images = np.array([root(some) for root in self.roots]).transpose(2, 0, 1)
             pieces.append(images @ images.transpose(0, 2, 1))
-        free = np.eye(outputs) - curved @ np.concatenate(pieces)
-        pinned = np.linalg.det(free) < 1e-9
-        free[pinned] = np.eye(outputs)
-        return np.linalg.solve(free, slopes.T[..., None])[..., 0].T * ~pinned, pinned * 1.0
+        left = np.eye(outputs) - curved @ np.concatenate(pieces)
+        pinned = np.linalg.det(left) < 1e-9
+        left[pinned] = np.eye(outputs)
+        return np.linalg.solve(left, slopes.T[..., None])[..., 0].T * ~pinned, pinned * 1.0

@@ -1,4 +1,4 @@
-"""An estimate made into the model that users read and call."""
+"""Turns a fit into a finished model: its report, its predictor and its diagnostics."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -149,7 +149,7 @@ def _with_within_r2(metrics: Metrics, fit: Fit) -> Metrics:
 
 
 def _features(plan: Plan, terms: Sequence[Term]) -> list[str] | None:
-    """As a `custom` featurizer takes them."""
+    """The model's features, written as a `custom` featurizer would take them."""
     featurizer = plan.spec.featurizer
     if isinstance(featurizer, Automatic):
         return [term.labels[0][0] for term in terms[plan.spec.intercept :]]

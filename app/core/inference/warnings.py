@@ -1,4 +1,4 @@
-"""What a user should know of a model before relying on it."""
+"""Warnings that a user should read before relying on a model."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from app.core.formula.terms import input_names, terms_with
 from app.core.inference.covariance import Covariance
 from app.core.reports import Metrics, RegressionMetrics
 
-# Each redundant feature has a warning of its own, until there are too many to read.
+# This many redundant features get a warning each, and the rest share one.
 _MAX_REDUNDANCY_WARNINGS = 50
 
 
@@ -26,7 +26,7 @@ def similar_levels(categories: Iterable[Category | LevelEffects | None]) -> list
     for category in filter(None, categories):
         levels = category.levels if category.type == "text" else ()
         texts = cast(list[str], [*filter(None, levels)])
-        # Ids, of which there may be millions, are mostly all in one case.
+        # A column may have millions of ids, which are usually all in one letter case.
         joined = "".join(texts)
         if joined.isascii() and joined in (joined.lower(), joined.upper()):
             continue
@@ -38,14 +38,14 @@ def similar_levels(categories: Iterable[Category | LevelEffects | None]) -> list
         alike = [" and ".join(map(quoted, same)) for same in spellings.values() if len(same) > 1]
         detail = (
             f"{spell(category.of)} has levels that differ only by letter case, and each is "
-            f"fitted apart: {listed(alike, 10)}. Spell them alike if they are one level."
+            f"fitted separately: {listed(alike, 10)}. Spell them alike if they are one level."
         )
         notes.append(Note("similar_levels", detail))
     return notes
 
 
 def two_values(problem: Problem) -> list[Note]:
-    """For a regression that nobody asked for by name."""
+    """Notes a target with only two values, in a run that is a regression by default."""
     target = Name(problem.response.target)
     values = np.unique(numbers(target, problem.sample.frame))
     if len(values) > 2 or problem.r_factor.rows < 5:
@@ -66,13 +66,13 @@ def two_values(problem: Problem) -> list[Note]:
 def perfect_fit(fit: Fit, metrics: Metrics) -> list[Note]:
     problem = fit.problem
     r_factor, start = problem.r_factor, problem.intercept
-    if not isinstance(metrics, RegressionMetrics) or not _has_spare_rows(fit):
+    if not isinstance(metrics, RegressionMetrics) or not _has_residual_df(fit):
         return []
     named = fit.named[0]
     if problem.smooths:
         perfect = (metrics.r2 or 0) > 1 - 1e-10 and (metrics.residual_df or 0) > 5
     elif fit.family.quadratic:
-        # Whether the inputs give the target away, even if a penalty holds the fit back.
+        # The unpenalized fit shows whether the inputs determine the target, even under a penalty.
         named = problem.basis.to_named @ problem.reduced.solution
         perfect = problem.reduced.residual_norm <= 1e-9 * r_factor.spread(start)
     elif metrics.r2 is None:  # The target is constant.
@@ -82,7 +82,7 @@ def perfect_fit(fit: Fit, metrics: Metrics) -> list[Note]:
         perfect = metrics.r2 == 1
     if not perfect:
         return []
-    # A smooth's features are of about unit size, and an idle one's coefficient is not quite 0.
+    # A smooth's features have about unit size. An unused one's coefficient is small, but not 0.
     sizes = np.full(len(named), r_factor.weight**0.5)
     sizes[: problem.basis.width] = problem.named_lengths
     shares = np.abs(named) * sizes
@@ -100,8 +100,8 @@ def perfect_fit(fit: Fit, metrics: Metrics) -> list[Note]:
     return [Note("perfect_fit", detail)]
 
 
-def _has_spare_rows(fit: Fit) -> bool:
-    """Whether there are more rows than unpenalized coefficients, so that noise could show."""
+def _has_residual_df(fit: Fit) -> bool:
+    """Whether there are more rows than unpenalized coefficients, so that residuals can exist."""
     reduced, absorption = fit.problem.reduced, fit.problem.absorption
     effects = absorption.source.parameters() if absorption else 0
     return bool(fit.fitted.cases > reduced.kept.sum() + effects)
@@ -119,7 +119,7 @@ def redundancies(fit: Fit) -> list[Note]:
             earlier = "" if problem.absorption.spanned[j] else " and earlier features"
             why = f"is spanned by the absorbed effects{earlier}"
         elif r_factor.kept.sum() >= r_factor.rows and varies[j]:
-            why = f"is more than {r_factor.rows:,} rows can determine"
+            why = f"cannot be estimated from only {r_factor.rows:,} rows"
         else:
             why = "is collinear with earlier features" if varies[j] else "is constant"
         details.append(f"{names[j]} {why}, so it is left out.")
@@ -162,8 +162,8 @@ def loose_splines(fit: Fit) -> list[Note]:
         "*".join(label for label, _ in one.labels) for one in terms_with(problem.basis.terms, held)
     ]
     detail = (
-        f"The rows leave parts of {listed(labels)} almost free, so predictions between or beyond "
-        "them could be wild. Those terms are held by a light penalty, and there are no tests. Use "
+        f"The rows leave parts of {listed(labels)} almost undetermined, so predictions there "
+        "could be wild. Those terms are held by a light penalty, and there are no tests. Use "
         "fewer splines, or `smooth`, which chooses its own penalty."
     )
     return [Note("loose_spline", detail)]
@@ -176,12 +176,12 @@ def separation(fit: Fit, in_folds: list[str]) -> list[Note]:
     if names:
         details.append(
             f"The {family.separated} of {problem.response.target} are separated by "
-            f"{listed(names)}, whose likeliest effects are infinite. They are held to modest "
-            "ones, and have no tests. More rows, merged levels or a `penalty` would settle them."
+            f"{listed(names)}, whose maximum-likelihood effects are infinite. A weak prior keeps "
+            "them finite, and they have no tests. Add rows, merge levels or use a `penalty`."
         )
     if others := [name for name in in_folds if name not in names]:
         details.append(
             f"In some validation fits the {family.separated} are separated by {listed(others)}, "
-            "so those fits held the effects to modest ones."
+            "so a weak prior kept those effects finite."
         )
     return [Note("separation", detail) for detail in details]

@@ -1,4 +1,4 @@
-"""The inputs of a run that names none: every other column, less those that would spoil it."""
+"""Chooses the inputs of a run that names none. It skips columns that would spoil the model."""
 
 import math
 import re
@@ -11,12 +11,12 @@ from app.core.table import Column, Table
 
 Reason: TypeAlias = Literal["identifier", "row_number", "gaps", "levels"]
 _WHY: dict[Reason, str] = {
-    "identifier": "as identifiers, being mostly distinct text",
-    "row_number": "as row numbers or ids, by their names and their values",
-    "gaps": 'as their gaps would cost too many rows ("missing": "impute" keeps the rows)',
-    "levels": "as they have more levels than a model may have features",
+    "identifier": "because they are mostly distinct text, like identifiers",
+    "row_number": "because their names and values are those of row numbers or ids",
+    "gaps": 'because their gaps would cost too many rows ("missing": "impute" keeps the rows)',
+    "levels": "because they have more levels than a model may have features",
 }
-# Against a name's words, in lower case and joined by spaces.
+# These patterns are matched against a name's words, in lower case and joined by spaces.
 _NUMBERED = (
     "account|acct|application|booking|claim|client|contract|cust|customer|emp|employee|invoice|item"
     "|loan|member|order|patient|phone|policy|product|receipt|record|ref|reference|row|serial"
@@ -26,14 +26,14 @@ _ID = re.compile(
     r"(.* )?(id|uid|uuid|guid|pid|sku)|id .*|unnamed \d+|row ?names?|index level \d+"
     rf"|(.* )?({_NUMBERED}) ?(id|no|nr|nbr|num|number|key)"
 )
-# These may also name a measurement, so the values must count the rows too.
+# These names can also belong to a measurement, so the values must look like row numbers too.
 _COUNTER = re.compile(
     r"(.* )?(no|nr|num|number|index|idx|key|row|order|obs|observation|case|serial|record|entry"
     r"|subject|patient|participant|respondent|sample|instant|seq|[a-z]+id|)|level 0|1"
 )
-# Numbers but for a few cells, such as 0, 1, 2 and 3+, are levels if there are no more than this.
+# A column of numbers with some text, such as 0, 1, 2 and 3+, is a category up to this many levels.
 _FEW_LEVELS = 20
-# A profile keeps this many of a column's stray cells, so with fewer it has them all.
+# A profile keeps this many of a column's non-numeric cells, so a shorter list is complete.
 _FEW_STRAYS = 5
 
 
@@ -84,12 +84,12 @@ def default_inputs(
         cells = rows - column.missing
         if (rows and not cells) or (2 * cells < rows and not imputes):
             skipped[column.name] = "gaps"
-        elif _identifies(column, cells):
+        elif _is_identifier(column, cells):
             skipped[column.name] = "identifier"
-        elif _numbers_rows(column, cells, unnamed and column is first):
+        elif _is_row_number(column, cells, unnamed and column is first):
             skipped[column.name] = "row_number"
     kept = [column for column in others if column.name not in skipped]
-    skipped |= dict.fromkeys([] if imputes else _starving(kept, rows), "gaps")
+    skipped |= dict.fromkeys([] if imputes else _too_incomplete(kept, rows), "gaps")
     kept = [column for column in kept if column.name not in skipped]
     skipped |= dict.fromkeys(_too_wide(kept, max_levels), "levels")
     inputs = [as_levels(one, rows) for one in kept if one.name not in skipped]
@@ -99,8 +99,8 @@ def default_inputs(
     )
 
 
-def _identifies(column: Column, cells: int) -> bool:
-    """Text whose cells mostly differ names its rows, unless it is numbers with a slip or two."""
+def _is_identifier(column: Column, cells: int) -> bool:
+    """Text is an identifier if its cells mostly differ, unless it is numbers with a few typos."""
     levels = column.distinct or 0
     mostly_distinct = 2 * levels > cells and (levels > 10 or 2 < levels == cells)
     return mostly_distinct and (not 0 < len(column.strays) < _FEW_STRAYS or _is_id(column.name))
@@ -114,20 +114,23 @@ def _is_id(name: str) -> bool:
     return _ID.fullmatch(_words(name)) is not None
 
 
-def _numbers_rows(column: Column, cells: int, unnamed: bool) -> bool:
+def _is_row_number(column: Column, cells: int, unnamed: bool) -> bool:
     if not column.whole or column.min is None or column.max is None or cells < 3:
         return False
     span = column.max - column.min + 1
     if unnamed or _is_id(column.name):
-        # With less room than this, its values repeat, and group the rows.
+        # In a narrower range the values must repeat, so they are groups and not row numbers.
         return 2 * span > cells
     evenly = abs((column.mean or 0) - (column.min + column.max) / 2) < 0.1 * span
     counts = cells <= span <= 2 * cells and evenly and (span == cells or column.min < 0.1 * span)
     return counts and _COUNTER.fullmatch(_words(column.name)) is not None
 
 
-def _starving(columns: Sequence[Column], rows: int) -> list[str]:
-    """The emptiest, until about half the rows are whole. Equal counts are likely the same rows."""
+def _too_incomplete(columns: Sequence[Column], rows: int) -> list[str]:
+    """The columns with the most gaps, which are skipped until about half the rows are complete.
+
+    Columns with equal numbers of gaps are taken to have them in the same rows.
+    """
     counts = sorted({column.missing for column in columns})
     while counts and 5 * counts[-1] > rows and math.prod(1 - n / rows for n in counts) < 0.5:
         counts.pop()

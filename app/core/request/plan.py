@@ -1,4 +1,4 @@
-"""A request checked against a table's columns, with its defaults filled in. No row is read."""
+"""Checks a request against a table's columns and fills in its defaults, without reading a row."""
 
 import math
 from collections.abc import Sequence
@@ -51,17 +51,18 @@ DEFAULT_FOLDS = 5
 
 @dataclass(frozen=True)
 class Plan:
-    # As `spec`, before its task, inputs and validation were given their defaults.
+    # The request is what the user gave, and the spec has its defaults filled in.
     request: RunSpec
     spec: RunSpec
     response: Response
     filter: Filter | None
-    # Blank, with every level of every category, and of the highest degree that is asked for.
+    # These terms have not yet learned their levels or knots, and have no reference levels. They go
+    # up to the highest degree that a search will try.
     terms: list[Term]
     inputs: list[Input]
     warnings: list[Note]
     max_features: int
-    # Columns that only training reads, to tell which rows belong together.
+    # Only training reads these columns, which say which rows belong together.
     groupings: list[Input]
 
     @property
@@ -128,7 +129,7 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
 
 
 def _with_groupings(request: RunSpec, columns: Columns) -> RunSpec:
-    """With their names as the table spells them."""
+    """The request with its `cluster` and `absorb` columns spelled as the table spells them."""
     with blaming("cluster"):
         clusters = [*dict.fromkeys(find_column(name, columns).name for name in request.clusters)]
     cluster = clusters if len(clusters) > 1 else next(iter(clusters), None)
@@ -194,7 +195,7 @@ def plan_response(request: RunSpec, columns: Columns) -> Response:
     response = Response(
         target.name,
         target.type,
-        # For classes, until the rows say how many there are.
+        # A classifier is binomial until the rows show how many classes there are.
         Binomial() if classifies else request.family or Gaussian(),
         log=request.target_transform == "log",
         classes=Category(Name(target.name), target.type) if classifies else None,
@@ -242,7 +243,7 @@ def _weights(column: Column) -> str:
 def plan_terms(
     request: RunSpec, target: str, table: Table, max_features: int
 ) -> tuple[list[Term], list[str] | None, list[Note]]:
-    """With the inputs, which a custom featurizer does not list, and the warnings about them."""
+    """Returns the terms, the inputs and the warnings. A custom featurizer lists no inputs."""
     columns = {column.name: column for column in table.columns}
     warnings: list[Note] = []
     if isinstance(request.featurizer, Custom):
@@ -265,7 +266,7 @@ def plan_terms(
 
 
 def plan_inputs(request: RunSpec, table: Table, max_features: int) -> DefaultInputs:
-    """What the request gets if it lists no `inputs`."""
+    """The inputs that a request gets if it lists none."""
     columns = {column.name: column for column in table.columns}
     named = [request.target, request.weights, *request.clusters, *(request.absorb or ())]
     if request.offset is not None:
@@ -273,7 +274,7 @@ def plan_inputs(request: RunSpec, table: Table, max_features: int) -> DefaultInp
             named += column_names(featurizers.expression_of(request.offset, columns))
     taken = {match_name(name, columns) for name in named if name}
     others = [column for column in table.columns if column.name not in taken]
-    # A smooth's levels are not features.
+    # The levels of a smooth do not count towards the limit on features.
     most = math.inf if isinstance(request.featurizer, Automatic) else max_features
     return default_inputs(others, table, request.imputes, most)
 
@@ -286,7 +287,7 @@ def _inputs(request: RunSpec, table: Table, max_features: int) -> tuple[list[Col
         columns = {column.name: column for column in table.columns}
         chosen, warnings = [find_column(name, columns) for name in request.inputs], []
         if isinstance(request.featurizer, Automatic):
-            # It has no place to write `category(x)`, so it reads them as it would by default.
+            # `auto` offers no way to write `category(x)`, so it treats such columns as by default.
             warnings = numbers_as_text([c for c in chosen if has_many_numbers(c, table.rows)])
             chosen = [as_levels(column, table.rows) for column in chosen]
     seen: set[str] = set()
@@ -331,7 +332,7 @@ def _generated_terms(request: RunSpec, inputs: Sequence[Column], limit: int) -> 
 
 
 def _check_width(terms: list[Term], columns: Columns, request: RunSpec, limit: int) -> None:
-    """The least that the count can be; training checks again once it knows the levels."""
+    """Checks a lower bound on the number of features. Training checks the true number later."""
 
     def levels(category: Category) -> int:
         known = isinstance(category.of, Name) and request.filter is None
@@ -373,7 +374,7 @@ def plan_validation(
 
 
 def _trend(terms: Sequence[Term], columns: Columns) -> str | None:
-    """Of several, the one that runs the latest: a date of sale, and not one of birth."""
+    """The timestamp that the model has a trend in. Of several, it is the one that ends last."""
     ends = {
         name: column.max or 0
         for name, column in columns.items()

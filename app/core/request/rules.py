@@ -1,4 +1,4 @@
-"""Options that make no sense together, each refused with what to use instead."""
+"""Refuses options that make no sense together. Each message says why, and what to use instead."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -23,25 +23,29 @@ def check_combinations(spec: RunSpec, rows: int) -> None:
 
 
 def check_smooths(spec: RunSpec) -> None:
-    splines = "Leave it out, or use `spline(x, n)` in a `custom` featurizer."
+    splines = "Leave the option out, or use `spline(x, n)` in a `custom` featurizer."
     unsuited = {
         "penalty": (
             spec.penalty,
-            f"each get their own penalty by REML, which would undo a given `penalty`. {splines}",
+            "choose their own penalties by REML, which would undo a given `penalty`. " + splines,
         ),
         "solver": (
             spec.solver.kind != "auto",
-            f"choose their penalties as they are fitted, which needs the `solver` auto. {splines}",
+            "choose their penalties by REML, which needs the exact `solver`, `auto`. " + splines,
         ),
-        "intercept": (not spec.intercept, f"average 0, so they need the `intercept`. {splines}"),
+        "intercept": (
+            not spec.intercept,
+            "are centred on 0, so the model needs its `intercept`. " + splines,
+        ),
         "intervals": (
             spec.intervals == "classical",
-            "are shrunk, so no classical interval holds. Leave `intervals` out.",
+            "are biased by their penalties, so `classical` intervals do not hold. Leave "
+            "`intervals` out.",
         ),
     }
     for field, (given, why) in unsuited.items():
         if given:
-            detail = f"Smooth features, which `auto` makes too, {why}"
+            detail = f"Smooth features, including those of `auto`, {why}"
             raise InvalidError("invalid_combination", detail, field)
 
 
@@ -53,8 +57,8 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
     ):
         yield (
             "solver.kind",
-            f"`{spec.solver.kind}` cannot fit an L1 penalty (`l1_ratio` above 0). Use the solver "
-            '{"kind": "auto"}, or "l1_ratio": 0 for ridge.',
+            f"`{spec.solver.kind}` cannot fit an L1 penalty (`l1_ratio` above 0), which has no "
+            'derivative at 0. Use the solver {"kind": "auto"}, or "l1_ratio": 0 for ridge.',
         )
     if spec.cluster is not None and spec.standard_errors != "classical":
         yield (
@@ -86,8 +90,9 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
     if spec.intervals == "classical" and not _is_plain(spec):
         yield (
             "intervals",
-            "`classical` intervals hold only for least squares with no penalty, and with no "
-            'features that are learned, smooth or absorbed. Use "intervals": "auto".',
+            "`classical` intervals assume normal noise and unbiased coefficients. "
+            "That holds only for least squares with no penalty, and with no features that are "
+            'learned, smooth or absorbed. Use "intervals": "auto".',
         )
     if spec.task != "classification" and (option := spec.option_of_two_classes):
         yield (
@@ -118,9 +123,9 @@ def _of_absorbing(spec: RunSpec) -> Iterator[tuple[str, str]]:
     if isinstance(spec.solver, GradientDescent):
         yield (
             "solver.kind",
-            "A level has only a few rows, so its effect curves the cost far less than a "
-            "coefficient does, and no rate of `gradient_descent` suits both. Use the solver "
-            "`auto`.",
+            "An absorbed level has only a few rows, so the cost has far less curvature in its "
+            "effect than in a coefficient. No step size of `gradient_descent` suits both. Use the "
+            "solver `auto`.",
         )
     if spec.standard_errors == "hc3":
         yield (
@@ -150,7 +155,7 @@ def _of_classes(spec: RunSpec) -> Iterator[tuple[str, str]]:
     classes = f"The target {quoted(spec.target)} is fitted as classes"
     instead = 'or, if the target is a number, set "task": "regression".'
     if spec.family is not None:
-        yield "family", "A `family` is for a regression. Leave it out, or leave `task` out."
+        yield "family", "A `family` makes the task a regression. Leave it out, or leave `task` out."
     if isinstance(spec.solver, ClosedForm):
         yield (
             "solver.kind",
@@ -169,12 +174,16 @@ def _of_classes(spec: RunSpec) -> Iterator[tuple[str, str]]:
 def _of_family(spec: RunSpec, family: Family) -> Iterator[tuple[str, str]]:
     name = f"The family `{family.kind}`"
     if isinstance(spec.solver, ClosedForm) and not family.quadratic:
-        yield "solver.kind", f"{name} has no `closed_form`. Use the solver `auto`."
+        yield (
+            "solver.kind",
+            f"{name} has a loss that is not quadratic, so it has no `closed_form`. Use the solver "
+            "`auto`.",
+        )
     if isinstance(spec.solver, GradientDescent) and not family.smooth:
         yield (
             "solver.kind",
-            f"{name} has corners at its minimum, which `gradient_descent` cannot settle in. Use "
-            "the solver `auto`, which reaches it exactly.",
+            f"{name} has no derivative at its minimum, so `gradient_descent` cannot settle there. "
+            "Use the solver `auto`, which reaches it exactly.",
         )
     if spec.target_transform is not None and family.link != "identity":
         yield (
@@ -203,7 +212,7 @@ def check_enough_rows(spec: RunSpec, rows: int) -> None:
 
 
 def check_initial(initial: Mapping[str, float], names: Sequence[str]) -> list[int]:
-    """Which feature each starting value is for."""
+    """Returns the index of the feature that each starting value is for."""
     places = {name: place for place, name in enumerate(names)}
     found = []
     for wanted in initial:

@@ -35,11 +35,11 @@ class Linear(Options):
 
 
 class Polynomial(Options):
-    """Powers and products, of the numeric inputs."""
+    """Powers and products, which are made of the numeric inputs."""
 
     kind: Literal["polynomial"] = "polynomial"
     degree: Degree | Annotated[list[Degree], Field(min_length=1, max_length=MAX_DEGREE)] = 2
-    """A list, such as `1, 2, 3`, asks for a search."""
+    """The highest power. A list, such as `1, 2, 3`, asks for a search."""
     interactions: Literal["all", "none", "only"] = "all"
     """Whether products of inputs come with their powers, are left out, or come alone."""
 
@@ -49,7 +49,7 @@ class Custom(Options):
 
     kind: Literal["custom"] = "custom"
     features: Annotated[list[str], Field(min_length=1, title="Expressions")]
-    """Such as `log(sqft)`, `sqft*category(zip)` or `smooth(age)`."""
+    """The features, such as `log(sqft)`, `sqft*category(zip)` or `smooth(age)`."""
 
 
 class Learned(Options):
@@ -82,9 +82,9 @@ class Automatic(Options):
 
 class Iterative(Options):
     max_iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] = 10_000
-    """Stop after so many, converged or not."""
+    """Stop after this many iterations, whether or not the fit has converged."""
     tolerance: Annotated[float, Field(ge=0, lt=1)] = DEFAULT_TOLERANCE
-    """Stop when the gradient's norm falls to this share of its first; 0 runs every iteration."""
+    """Stop when the gradient falls to this share of its first norm. With 0, never stop early."""
 
     @property
     def precision(self) -> float:
@@ -105,17 +105,17 @@ class ClosedForm(Options):
 
 
 class GradientDescent(Iterative):
-    """Steps downhill: by the textbook's rule if `learning_rate` is given, or else its own way."""
+    """Steps downhill: at a fixed `learning_rate` if there is one, or else by a tuned step."""
 
     kind: Literal["gradient_descent"] = "gradient_descent"
     learning_rate: Annotated[float, Field(gt=0)] | None = None
-    """Default: it picks its own steps."""
+    """The factor by which each step multiplies the gradient. Default: steps tune themselves."""
     initial: dict[str, float] | None = Field(default=None, title="Starting point")
-    """Starting coefficients by name, in the user's units; those left out start at 0."""
+    """The starting coefficients by name, in the inputs' own units. The others start at 0."""
     standardize: bool = True
-    """With a learning rate: step on standardized features, and not on the raw ones."""
+    """Standardize the features before taking steps at a fixed learning rate."""
     batch_size: Annotated[int, Field(ge=1, le=1_000_000_000)] | None = None
-    """Rows a step, reshuffled each epoch; an iteration is then an epoch. Default: all rows."""
+    """The number of rows in each step. An iteration is then an epoch. Default: all rows."""
 
 
 class Penalty(Options):
@@ -129,25 +129,25 @@ class Penalty(Options):
     )
     """The penalty's strength. `auto`, or a list such as `0.1, 1, 10`, asks for a search."""
     l1_ratio: Annotated[float, Field(ge=0, le=1)] = 0
-    """0 is ridge, 1 is lasso."""
+    """The share of the penalty that is L1. It is 0 for ridge and 1 for the lasso."""
 
 
 class Validation(Options):
     """One way to judge the model on rows that it was not fitted to."""
 
     folds: Annotated[int, Field(ge=2, le=10_000)] | None = None
-    """Cross-validate, in so many parts."""
+    """Cross-validate with this many folds."""
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = Field(None, title="Share held out")
     """Validate on this share of the rows: `0.2` is a fifth."""
     dataset: DatasetRef | None = Field(None, title="Validation dataset")
     """Validate on another dataset.
 
-    An id or a name.
+    Give its id or its name.
     """
     time: KeyColumn = Field(None, title="Time column")
-    """A timestamp or a number. Each fold, or the holdout, is judged by a fit on earlier rows."""
+    """Split by this timestamp or number, so that rows are judged by a fit on earlier ones."""
     group: KeyColumn = Field(None, title="Group column")
-    """Rows that share a value of it are fitted together, or judged together."""
+    """Keep the rows that share a value of this column on the same side of each split."""
     horizon: Annotated[float | None, Field(gt=0, exclude_if=lambda days: not days)] = None
     """Backtest this far ahead: in days for a timestamp, and otherwise in the column's units.
 
@@ -156,7 +156,7 @@ class Validation(Options):
 
     @property
     def by(self) -> str:
-        """The column of times or of groups; empty for rows chosen at random."""
+        """The column of times or of groups. It is empty if the rows are split at random."""
         return self.time or self.group or ""
 
     @model_validator(mode="after")
@@ -178,7 +178,7 @@ Solver: TypeAlias = IterativeSolver | ClosedForm
 
 
 def _hide_default(schema: dict[str, Any]) -> None:
-    """For a default that depends on other options: a generated client would send it regardless."""
+    """Hides a default that depends on other things, as a generated client would always send it."""
     del schema["default"]
 
 
@@ -188,12 +188,12 @@ class RunSpec(Options):
     dataset: DatasetRef
     """The rows to train on.
 
-    An id, or a name for the newest dataset that has it. A run's `spec` holds the id.
+    Give an id, or a name for the newest dataset that has it. A run's `spec` holds the id.
     """
     target: ColumnName
     """What to predict."""
     inputs: list[ColumnName] | None = None
-    """Default: the other columns, less identifiers, row numbers and mostly empty columns."""
+    """The columns to predict from. Default: all others, except ids and mostly empty columns."""
     featurizer: Annotated[Featurizer, Field(discriminator="kind")] = Linear()
     """How the inputs become features."""
     monotone: dict[str, Direction] | None = Field(None, title="Monotone effects")
@@ -223,7 +223,7 @@ class RunSpec(Options):
     The runs of the deleted versions are deleted too. Default: keep all.
     """
     task: Task | None = None
-    """Default: classification for a text, boolean or 0/1 target."""
+    """What kind of thing the target is. Default: classes if it is text, boolean or 0/1."""
     positive_class: Label | None = Field(None, title="Class to look for")
     """Of two classes, the one that is looked for. Default: the one that sorts second.
 
@@ -259,10 +259,10 @@ class RunSpec(Options):
     and the standard errors are robust.
     """
     target_transform: Literal["log"] | None = None
-    """With `log`, metrics are on the log scale, and predictions are medians."""
+    """Fit the log of the target. Metrics are then on the log scale, and predictions are medians."""
     penalty: Penalty | None = None
     validation: Validation | None = None
-    """Default: none. A search takes 5 folds, by time if the model has a trend in a timestamp."""
+    """How to judge the model on unseen rows. Default: none, or 5 folds for a search."""
     standard_errors: Literal["classical", "hc1", "hc3"] = Field(
         "classical", json_schema_extra=_hide_default
     )
@@ -274,21 +274,21 @@ class RunSpec(Options):
     cluster: ColumnName | Annotated[list[ColumnName], Field(min_length=1, max_length=2)] | None = (
         Field(None, title="Cluster errors by")
     )
-    """One column, or two, whose rows of one value may be correlated. Errors are cluster-robust."""
+    """One or two columns. The errors then allow for correlation among rows that share a value."""
     intervals: Literal["auto", Intervals] = Field("auto", title="Prediction intervals")
     """`classical` assumes normal noise of one size. `calibrated` follows the errors on unseen rows.
 
-    `auto` is classical for plain least squares, unless its rows show that to miss its level.
+    `auto` is classical for plain least squares, unless the rows show that to cover badly.
     """
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """For whatever is random, such as folds, holdouts and batches."""
+    """The seed of everything that is random, such as folds, holdouts and batches."""
 
     @field_validator("promote", "positive_class", mode="wrap")
     @classmethod
     def _all_choices(
         cls, value: object, check: Callable[[object], object], info: ValidationInfo
     ) -> object:
-        """A union's own error names only one of its kinds."""
+        """Lists every choice in the error, as pydantic would name only one member of a union."""
         try:
             return check(value)
         except ValidationError:
@@ -316,7 +316,7 @@ class RunSpec(Options):
 
     @property
     def option_of_two_classes(self) -> str | None:
-        """The first such option that is given."""
+        """The name of the first option that is given and that needs two classes."""
         options = ("positive_class", "threshold")
         return next((one for one in options if getattr(self, one) is not None), None)
 
@@ -338,7 +338,7 @@ class RunSpec(Options):
 
     @property
     def states_errors(self) -> bool:
-        """Whether the user chose the standard errors. Only a request can tell, and not a spec."""
+        """Whether the user chose the standard errors. Ask this of a request, not of a spec."""
         return "standard_errors" in self.model_fields_set or self.cluster is not None
 
     @property

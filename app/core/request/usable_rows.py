@@ -1,4 +1,4 @@
-"""Which rows count: those that pass the filter, have no gap that matters, and weigh something."""
+"""Selects the rows that pass the filter, have the values that are needed, and weigh above 0."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,14 +22,14 @@ from app.core.table import Column, Floats, Mask, Table, gaps
 @dataclass(frozen=True)
 class Filter:
     condition: Expression
-    # A dataset that it is applied to needs these columns.
+    # The condition reads these columns.
     inputs: tuple[Input, ...]
 
 
 def match_columns(
     response: Response | None, inputs: Sequence[Input], row_filter: Filter | None, table: Table
 ) -> dict[str, Column]:
-    """The table's column for each name that the model uses."""
+    """Finds the table's column for each name that the model uses, and checks its type."""
     columns = {column.name: column for column in table.columns}
     wanted = {one.name: one.type for one in (*inputs, *(row_filter.inputs if row_filter else ()))}
     if response:
@@ -61,26 +61,33 @@ def usable_rows(
     groupings: Sequence[Input] = (),
     counts_filtered: bool = False,
 ) -> tuple[Rows, list[Note]]:
-    """`groupings` are further columns to load, in which no gap can be filled."""
+    """Returns the rows, with warnings about those that were left out.
+
+    `groupings` are further columns to load, whose gaps are never imputed.
+    """
     columns = match_columns(response, [*inputs, *groupings], row_filter, table)
     rows = Rows(table, columns, workers, progress)
     needed = {response.target, response.weights, *response.offset_inputs}
     needed |= {one.name for one in groupings}
     fillable = {one.name for one in inputs} - needed
     needed |= set() if imputes else fillable
-    holed = [name for name, column in columns.items() if column.missing]
-    sieve = _Sieve(response, row_filter, [name for name in holed if name in needed], holed)
+    with_gaps = [name for name, column in columns.items() if column.missing]
+    selector = _RowSelector(
+        response, row_filter, [name for name in with_gaps if name in needed], with_gaps
+    )
     if not table.rows:
         raise InvalidError("no_rows", "The dataset has no rows.")
-    all_weigh = response.weights is None or (columns[response.weights].min or 0) > 0
-    if not sieve.required and row_filter is None and all_weigh:
+    all_positive = response.weights is None or (columns[response.weights].min or 0) > 0
+    if not selector.required and row_filter is None and all_positive:
         check_support(response, rows)
         return rows, []
 
-    census = np.array(rows.map(sieve.census))
-    kept, considered, weightless, *by_column = census.sum(axis=0).tolist()
+    counts = np.array(rows.map(selector.count))
+    kept, considered, zero_weights, *by_column = counts.sum(axis=0).tolist()
     causes = [
-        f"{quoted(name)} ({count:,})" for name, count in zip(holed, by_column, strict=True) if count
+        f"{quoted(name)} ({count:,})"
+        for name, count in zip(with_gaps, by_column, strict=True)
+        if count
     ]
     if not kept:
         raise InvalidError("no_rows", _why_none(response, row_filter, causes, considered))
@@ -93,32 +100,33 @@ def usable_rows(
         warnings.append(Note("rows_filtered", detail))
     if kept < considered:
         reasons = [f"gaps in {listed(causes, 100)}"] if causes else []
-        if weightless:
-            reasons.append(f"a weight of 0 in {quoted(response.weights or '')} ({weightless:,})")
+        if zero_weights:
+            reasons.append(f"a weight of 0 in {quoted(response.weights or '')} ({zero_weights:,})")
         why = " and ".join(reasons)
         detail = f"{considered - kept:,} of {considered:,} rows were left out for {why}."
-        gapped = {name for name, count in zip(holed, by_column, strict=True) if count}
+        gapped = {name for name, count in zip(with_gaps, by_column, strict=True) if count}
         if not imputes and gapped & fillable:
             detail += ' "missing": "impute" keeps rows with gaps in their inputs.'
         warnings.append(Note("rows_dropped", detail))
-    rows = rows.keeping(sieve, kept) if kept < table.rows else rows
+    rows = rows.keeping(selector, kept) if kept < table.rows else rows
     check_support(response, rows)
-    return rows.counted(census[:, 0].tolist()), warnings
+    return rows.counted(counts[:, 0].tolist()), warnings
 
 
 @dataclass(frozen=True)
-class _Sieve:
+class _RowSelector:
     response: Response
     row_filter: Filter | None
-    # The columns with gaps that cost a row its place; and all that have gaps.
+    # A row is dropped if it has a gap in a `required` column. `with_gaps` lists every column that
+    # has any gaps.
     required: list[str]
-    holed: list[str]
+    with_gaps: list[str]
 
     def __call__(self, batch: Batch) -> Batch:
         return batch.where(self._keeps(batch, self._conditions(batch) == 1))
 
     def _conditions(self, batch: Batch) -> Floats:
-        """1, 0, or NaN where the filter is undecided."""
+        """The filter's value in each row. It is 1 or 0, or NaN where a gap leaves it undecided."""
         if self.row_filter is None:
             return np.ones(batch.size)
         return np.broadcast_to(numbers(self.row_filter.condition, batch), batch.size)
@@ -129,19 +137,19 @@ class _Sieve:
         weights = self.response.weights_of(batch)
         return passes if weights is None else passes & (weights > 0)
 
-    def census(self, batch: Batch) -> list[int]:
-        """Rows kept, rows that the filter does not rule out, zero weights, and gaps by column."""
+    def count(self, batch: Batch) -> list[int]:
+        """Counts the rows kept, those not filtered out, zero weights, and each column's gaps."""
         conditions = self._conditions(batch)
         passes = conditions == 1
         filtering = {one.name for one in self.row_filter.inputs} if self.row_filter else ()
         blamed = [
             gaps(batch[name])
             & ((passes & (name in self.required)) | (np.isnan(conditions) & (name in filtering)))
-            for name in self.holed
+            for name in self.with_gaps
         ]
         considered = np.logical_or.reduce([passes, *blamed])
         weights = self.response.weights_of(batch)
-        weightless = np.zeros(0, np.bool_) if weights is None else passes & (weights == 0)
+        zero_weights = np.zeros(0, np.bool_) if weights is None else passes & (weights == 0)
         if weights is not None and (negative := passes & (weights < 0)).any():
             raise InvalidError(
                 "invalid_weights",
@@ -150,7 +158,7 @@ class _Sieve:
                 "or leave such rows out with `filter`.",
                 "weights",
             )
-        masks = [self._keeps(batch, passes), considered, weightless, *blamed]
+        masks = [self._keeps(batch, passes), considered, zero_weights, *blamed]
         return [int(np.count_nonzero(mask)) for mask in masks]
 
 
@@ -168,7 +176,7 @@ def _why_none(
 
 
 def check_column(response: Response, target: Column) -> None:
-    """From the column's profile, for a run that uses all of its rows."""
+    """Checks the target from its column's profile, which is enough if the run has no filter."""
     for end in (target.min, target.max):
         if end is not None and not _takes(response.family, end):
             raise _unsuited(response, end, "")
