@@ -51,10 +51,11 @@ def test_datasets_and_serving(start_service, tmp_path):
 
 
 def test_training(service, tmp_path):
-    run, model, counts = run_examples("docs/training.md", service, tmp_path)
+    run, model, counts, claims = run_examples("docs/training.md", service, tmp_path)
     assert (counts["status"], counts["warnings"]) == ("succeeded", [])
     assert len(run["candidates"]) == 3
-    assert "x^2" in model["equation"]
+    assert model["equation"] in (ROOT / "docs/training.md").read_text()
+    assert claims["coefficients"][1]["ratio"] == pytest.approx(0.939, abs=5e-4)
 
 
 def test_automatic(service, tmp_path):
@@ -64,9 +65,10 @@ def test_automatic(service, tmp_path):
 
 
 def test_absorbing(service, tmp_path):
-    run, answer = run_examples("docs/absorbing.md", service, tmp_path)
-    assert (run["status"], run["warnings"]) == ("succeeded", [])
-    assert 71 < answer["predictions"][0] < 88
+    run, model = run_examples("docs/absorbing.md", service, tmp_path)
+    assert [one["code"] for one in run["warnings"]] == ["few_clusters"]
+    price = model["coefficients"][1]
+    assert (price["estimate"], price["std_error"]) == pytest.approx((-15.6, 0.75), rel=0.005)
 
 
 def test_classifiers(service, tmp_path):
