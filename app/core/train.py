@@ -170,7 +170,7 @@ def _split(
         plan.response, plan.inputs, table, workers, progress, groupings=plan.groupings
     )
     plan = with_weight_kind(plan, usable)
-    if plan.can_memorize and plan.response.weight_kind != "frequency":
+    if plan.can_memorize and "frequency" not in (spec.weight_kind, plan.spec.weight_kind):
         usable, duplicates = without_duplicates(usable, plan.response.target)
         warnings += duplicates
     check_enough_rows(spec, usable.size)

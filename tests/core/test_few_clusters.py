@@ -10,7 +10,8 @@ import statsmodels.api as sm
 from app.core.inference import few_clusters
 from app.core.inference.effects import effects_of
 from app.core.model.explain import Explaining
-from tests.core.in_process import column, columns, fitted
+from app.core.model.predict import Predicting
+from tests.core.in_process import column, columns, fitted, frame_of
 from tests.core.panels import states
 
 POISSON = {"target": "count", "family": {"kind": "poisson"}}
@@ -110,3 +111,10 @@ def test_many_even_clusters_keep_the_usual_figures(model):
     assert column(outcome, "std_error") == pytest.approx(right.bse, rel=1e-6)
     assert column(outcome, "p_value") == pytest.approx(right.pvalues, rel=1e-4)
     assert not codes(outcome)
+
+
+def test_clusters_with_indicators_of_their_own_keep_narrow_intervals_beside_a_smooth():
+    features = {"kind": "custom", "features": ["smooth(x)", "category(state)"]}
+    predictor = fitted(states(), featurizer=features, cluster="state", **POISSON).model.predictor
+    found = Predicting(predictor).predict(frame_of(states()), len(states()["x"]), 0.9)
+    assert 0.85 < found.covers(states()["count"]).mean() < 0.98

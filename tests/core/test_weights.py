@@ -159,6 +159,22 @@ def test_overdispersed_counts_get_robust_errors_unless_others_are_stated():
     )
 
 
+def test_counts_of_exact_copies_are_not_memorized():
+    data, new = table("gaussian"), table("gaussian", seed=1)
+    spec = options("gaussian", weights="w", weight_kind="frequency", featurizer={"kind": "auto"})
+    ours = fitted(data, **spec)
+    assert (ours.spec.weight_kind, codes(ours)) == ("sampling", ["duplicate_rows"])
+    assert predictions(ours, new, 0.9).covers(new["y"]).mean() > 0.8
+
+
+@pytest.mark.parametrize("kind", ["huber", "quantile"])
+@pytest.mark.parametrize("weight_kind", ["precision", "frequency"])
+def test_rows_that_share_a_robust_fit_share_an_interval(kind, weight_kind):
+    data, spec = table(kind), options(kind, weights="w", weight_kind=weight_kind)
+    ours = fitted(data, **spec | {"inputs": []})
+    assert predictions(ours, data, 0.9).covers(data["y"]).mean() > 0.85
+
+
 @pytest.mark.parametrize("kind", ["gaussian", "poisson"])
 def test_smooths_see_counted_rows_as_cases(kind):
     rng = np.random.default_rng(0)

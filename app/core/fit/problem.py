@@ -24,7 +24,14 @@ from app.core.fit.null_model import NullModel
 from app.core.fit.separated_levels import Separated, find_separated
 from app.core.formula.binding import is_indicators
 from app.core.formula.factors import Category
-from app.core.formula.terms import INTERCEPT, Term, feature_count, feature_names, smooth_of
+from app.core.formula.terms import (
+    INTERCEPT,
+    Term,
+    feature_count,
+    feature_names,
+    smooth_of,
+    with_reference_levels,
+)
 from app.core.linalg.matrices import lengths_of
 from app.core.table import Floats, Mask
 
@@ -187,6 +194,8 @@ def build_problem(
     """
     smooths = tuple(term for term in terms if smooth_of(term))
     terms = [term for term in terms if not smooth_of(term)]
+    # A search that tries a penalty keeps every level, even if it tries a strength of 0 too.
+    keeps_levels = shrinks or terms != with_reference_levels(terms)
     still = rows.during(rows.progress.still())
     sample = still.sample(SAMPLE_ROWS if feature_count(terms) <= 500 else SAMPLE_ROWS // 4, seed)
     if not response.family.quadratic:  # The R factor of least squares includes the response.
@@ -211,7 +220,7 @@ def build_problem(
             problem = Problem(
                 response, rows, sample, basis, whole, seed, separated, smooths, absorption
             )
-            referenced = without_spanned_references(terms, problem.reduced, only_named=shrinks)
+            referenced = without_spanned_references(terms, problem.reduced, keeps_levels)
             if referenced != list(terms):
                 terms, redundant = referenced, set()
             elif needed := basis.aliased_but_needed(problem.reduced.kept):

@@ -125,7 +125,9 @@ def left_out(fit: Fit) -> OutOfSample:
     usable = (free > 1e-7) & _is_finite(family, rows)
     rows, free = rows.take(usable), free[usable]
     if not has_levels:
-        return OutOfSample(rows, free**-0.5, 1 - free)
+        # A robust loss gives an outlier no leverage, yet leaving it out moves its η all the same.
+        least = 0 if family.quadratic or not len(free) else 1 - free.mean()
+        return OutOfSample(rows, free**-0.5, np.maximum(1 - free, least))
     # Only its levels will widen a new row's interval, so the features' part stays in the errors.
     widening = np.sqrt((2 - free) / (1 + (np.count_nonzero(fit.used) - 1) / size))
     return OutOfSample(rows, widening, 1 - np.sqrt(free / (2 - free)))

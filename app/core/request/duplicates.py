@@ -40,6 +40,23 @@ def without_duplicates(rows: Rows, target: str) -> tuple[Rows, list[Note]]:
     return distinct, [Note("duplicate_rows", detail)]
 
 
+def counts_copies(rows: Rows, target: str, weights: str) -> list[Note]:
+    """Notes frequency weights whose cases, if written out as rows, would be taken for copies."""
+    sample = rows.sample(_MAX_VALUES // 10 // len(rows.columns), 0)
+    # Three cases of each row are enough to tell.
+    counts = np.minimum(np.asarray(sample.frame[weights]), 3).astype(np.intp)
+    names = [name for name in rows.columns if name not in (target, weights)]
+    y, *inputs = (_as_bits(sample.frame[name]).repeat(counts) for name in (target, *names))
+    copies = _copies(inputs, [name in sample.texts for name in names], y)
+    if not 0 < len(y) - sample.rows < 2 * np.count_nonzero(copies):
+        return []
+    detail = (
+        "The cases that the weights count are too alike to be separate observations, and a "
+        "flexible model would memorize them. So the weights were read as `sampling` weights."
+    )
+    return [Note("duplicate_rows", detail)]
+
+
 def _copies(inputs: list[NDArray[np.uint64]], is_text: list[bool], y: NDArray[np.uint64]) -> Mask:
     size, cells = len(y), _hashed(inputs, len(y))
     copies, whole = np.zeros(size, np.bool_), _hashed([cells, y], size)

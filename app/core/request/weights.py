@@ -16,6 +16,7 @@ from app.core.families.glm import GeneralizedLinear
 from app.core.families.proportion import Proportion
 from app.core.formula.expressions import Name, numbers
 from app.core.reports import WeightKind
+from app.core.request.duplicates import counts_copies
 from app.core.request.plan import Plan, plan_inputs
 from app.core.request.spec import ClosedForm
 from app.core.table import Frame, Ints, Mask, numbered
@@ -56,7 +57,10 @@ def with_weight_kind(plan: Plan, usable: Rows) -> Plan:
             'numbers. Use the `weight_kind` "sampling" or "precision".',
             "weight_kind",
         )
-    reading = None
+    reading, notes = None, []
+    if kind == "frequency" and plan.can_memorize:
+        notes = counts_copies(usable, response.target, name)
+        kind = "sampling" if notes else kind
     if kind in (None, "precision") and are_whole and _are_trials(plan, usable):
         response, kind, reading = replace(response, family=Proportion()), "precision", _TRIALS
     elif kind is None and are_whole and column.max == 1:
@@ -66,7 +70,7 @@ def with_weight_kind(plan: Plan, usable: Rows) -> Plan:
         is_ambiguous = kind != "precision" or are_whole or _has_discrete_target(plan, usable)
         if is_ambiguous and not (kind == "precision" and isinstance(response.family, Proportion)):
             reading = _READINGS[kind]
-    notes = [Note("weights_inferred", f"The weights {quoted(name)} {reading}")] if reading else []
+    notes += [Note("weights_inferred", f"The weights {quoted(name)} {reading}")] if reading else []
     family = None if response.classes else response.family
     return replace(
         plan,

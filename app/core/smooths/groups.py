@@ -12,6 +12,7 @@ that left the row's group out, because a fit that has memorized a group shows no
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ from app.core.data.batches import Sample
 from app.core.design.dense_matrix import DenseMatrix
 from app.core.design.panel import Grouping
 from app.core.fit.system import System
+from app.core.formula.factors import Category
 from app.core.request.spec import RunSpec
 from app.core.smooths import tuning
 from app.core.smooths.terms import SmoothTerm
@@ -38,11 +40,18 @@ class Groups:
         self._batches = self._numbers % tuning.GROUP_BATCHES
 
     @staticmethod
-    def of(spec: RunSpec, sample: Sample) -> "Groups | None":
-        """The groups that the run names, if some share rows. Of two, the finer are taken."""
+    def of(spec: RunSpec, sample: Sample, unpenalized: Sequence[Category]) -> "Groups | None":
+        """The groups that the run names, if some share rows. Of two, the finer are taken.
+
+        Groups that have `unpenalized` levels of their own cannot be predicted when left out.
+        """
         by = spec.validation and spec.validation.group
         named = [Grouping(*numbered(sample.frame[one])) for one in ([by] if by else spec.clusters)]
         shared = [one for one in named if 1 < one.size < sample.rows]
+        levels = [
+            Grouping(np.empty(one.unknown + 1), one.codes(sample.frame)) for one in unpenalized
+        ]
+        shared = [one for one in shared if not any(own.is_nested_in(one) for own in levels)]
         return Groups(max(shared, key=lambda one: one.size), spec.seed) if shared else None
 
     def are_told_apart_by(self, term: SmoothTerm) -> bool:

@@ -20,6 +20,7 @@ from app.core.fit.irls import irls
 from app.core.fit.objective import MeanLoss, Objective
 from app.core.fit.problem import Problem
 from app.core.fit.steps import Step
+from app.core.formula.terms import categories
 from app.core.request.spec import Automatic, RunSpec
 from app.core.smooths import tuning
 from app.core.smooths.groups import Groups
@@ -54,7 +55,7 @@ class SampleFitter:
         self.problem, self.sample, self._spec = problem, sample, spec
         # Whether no term is ever left out.
         self.keeps_all = not isinstance(spec.featurizer, Automatic)
-        self.groups = Groups.of(spec, sample)
+        self.groups = Groups.of(spec, sample, categories(problem.basis.terms))
         # These terms have columns but no effect yet. See `with_group_effects`.
         self.postponed: list[SmoothTerm] = []
         self.to_shifted = r_factor.inverse[:, r_factor.kept] * r_factor.weight**0.5
