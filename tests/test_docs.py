@@ -1,5 +1,6 @@
 """The manual's shell examples, run as they are written against a new service."""
 
+import csv
 import importlib
 import json
 import re
@@ -94,6 +95,30 @@ def test_retraining(service, tmp_path):
     runs = [one for one in run_examples("docs/retraining.md", service, tmp_path) if "spec" in one]
     assert [run["promotion"]["promoted"] for run in runs] == [True, True, False]
     assert body(service.api.get("/models/orders"))["run"] == runs[1]["id"]
+
+
+def test_recipes(service, tmp_path):
+    answers = run_examples("docs/recipes.md", service, tmp_path)
+    assert {one["status"] for one in answers if "spec" in one} == {"succeeded"}
+    forecast, tariff, decision, study = (one for one in answers if "spec" not in one)
+    # These are the values that the page's generators put into the data.
+    truth = [100 + 2 * t + 15 * np.sin(t % 12 / 2) + 3 for t in (72, 83)]
+    assert forecast["predictions"] == pytest.approx(truth, rel=0.02)
+    near, far = np.subtract(forecast["upper"], forecast["lower"])
+    assert near < far
+    ratios = {one["name"]: one.get("ratio") for one in tariff["coefficients"]}
+    assert ratios["area=town"] == pytest.approx(1.5, abs=0.05)
+    factors = {row["level"]: row["factor"] for row in read_csv(tmp_path / "tariff.csv")}
+    assert float(factors["<25"]) / float(factors["[25, 60)"]) == pytest.approx(2, abs=0.1)
+    assert decision["reasons"] == [["debt", "years"]]
+    points = [row["points"] for row in read_csv(tmp_path / "card.csv") if row["effect"] == "debt"]
+    assert (np.diff(np.array(points[:4], float)) <= 0).all()
+    effects = [one["estimate"] for one in study["coefficients"] if "year=" in one["name"]]
+    assert [one for one in effects if one is not None] == pytest.approx([0, 0, 2, 3, 4], abs=0.3)
+
+
+def read_csv(path):
+    return [*csv.DictReader(path.read_text().splitlines())]
 
 
 def test_tutorial(service, reference, tmp_path):
