@@ -101,12 +101,9 @@ class _ActiveSet:
             self._drop(int(falling[limits.argmin()]))
 
     def _split(self, normal: Floats) -> tuple[Floats, Floats]:
-        """The normal's coordinates in Q, and its part outside Q, by Gram–Schmidt."""
+        """The normal's coordinates in Q, and its part outside Q, by Gram–Schmidt done twice."""
         inside = normal @ self.q
         outside = normal - self.q @ inside
-        if length(outside) > 0.01:
-            return inside, outside
-        # Most digits have cancelled, so the step is repeated.
         again = outside @ self.q
         return inside + again, outside - self.q @ again
 

@@ -154,7 +154,8 @@ class Layout:
             weights[features] = 0
         for one in table.level_effects:
             total += replace(one, of=names[self.key(one)]).values(frame)
-        return total + 0.0
+        # An effect of 0 comes out of the centring as rounding, which would puzzle a reader.
+        return np.where(np.abs(total) <= 1e-15 * np.abs(total).max(initial=0), 0, total)
 
     def _terms_with(self, table: Table, weights: Floats) -> list[int]:
         weighted = np.unique(self._ends.searchsorted(np.flatnonzero(weights), "right") - 1)
