@@ -95,9 +95,18 @@ class SampleFitter:
         self._last_others: tuple[Floats, Floats] | None = None
         self.fit = self.refit([], 0)
 
-    def refit(self, terms: Sequence[SmoothTerm], updates: int, final: bool = False) -> SampleFit:
-        """Fits with at most this many REML `updates`. A fit that is not `final` is a draft."""
-        dense, wide = self._truncate(terms, final)
+    def refit(
+        self,
+        terms: Sequence[SmoothTerm],
+        updates: int,
+        final: bool = False,
+        most: int = tuning.MAX_FEATURES,
+    ) -> SampleFit:
+        """Fits with at most this many REML `updates`. A fit that is not `final` is a draft.
+
+        Its curves and pairs have at `most` so many features.
+        """
+        dense, wide = self._truncate(terms, final, most)
         terms, parametric, working = [*dense, *wide], len(self._parametric), self.working
         ends = [*accumulate((len(term.used) for term in terms), initial=parametric)]
         columns = [*map(slice, ends, ends[1:])]
@@ -190,13 +199,14 @@ class SampleFitter:
         return self.working.family if asked.smooth else asked
 
     def _truncate(
-        self, terms: Sequence[SmoothTerm], final: bool
+        self, terms: Sequence[SmoothTerm], final: bool, most: int
     ) -> tuple[list[SmoothTerm], list[SmoothTerm]]:
         """Chooses the features, and gives the dense terms and the wide categories."""
         wide, room = split_categories(terms, self._budget)
         # All of a longer table's rows will be fitted, and can tell more detail than the sample can.
         rows = min(self.problem.rows.size / self.sample.rows, 2) if final else tuning.DRAFT_AHEAD
-        room, precision = room if final else int(tuning.DRAFT_SHARE * room), rows / self.dispersion
+        room = min(room, most) if final else int(tuning.DRAFT_SHARE * room)
+        precision = rows / self.dispersion
         self._measure_noise(terms)
         monotone = self._spec.signs.keys() if final else set[str]()
         choose_features(

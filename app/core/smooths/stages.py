@@ -32,11 +32,29 @@ def sample_fits(
             yield fitter.refit(terms := _started(fitter, catalogue, named), REML_UPDATES)
     else:
         terms = yield from _searched(spec, spec.featurizer, fitter, catalogue, terms)
+    last = fitter.loss
+    if spec.monotone and fitter.fit.posterior.system.columns > tuning.COARSE_FEATURES:
+        yield _coarse_fit(fitter, terms)
     for _ in range(tuning.MAX_FINAL_FITS):
-        last = fitter.loss
         yield fitter.refit(terms, REML_UPDATES, final=True)
         if fitter.loss >= (1 - tuning.FINAL_GAIN) * last:
             return
+        last = fitter.loss
+
+
+def _coarse_fit(fitter: SampleFitter, terms: list[SmoothTerm]) -> SampleFit:
+    """A constrained fit with few features, as active constraints cost the cube of their number.
+
+    Where the rows contradict the constraints, it shrinks the terms that are held level, and those
+    then get few features. Otherwise its variances are undone, as they rest on too little detail.
+    """
+    before = {term: term.variances for term in terms}
+    fit = fitter.refit(terms, 2 * REML_UPDATES, final=True, most=tuning.COARSE_FEATURES)
+    active = len(fitter.constraint.active) if fitter.constraint else 0
+    if active < tuning.CONTRADICTED * tuning.COARSE_FEATURES:
+        for term, variances in before.items():
+            term.variances = variances
+    return fit
 
 
 def _started(
