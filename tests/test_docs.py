@@ -51,6 +51,12 @@ def test_datasets_and_serving(start_service, tmp_path):
     assert f"1650,3,{answer['predictions'][0]:.0f}"[:-1] in (tmp_path / "scored.csv").read_text()
 
 
+def test_forecasting(service, tmp_path):
+    _, answer = run_examples("docs/forecasting.md", service, tmp_path)
+    assert answer["predictions"] == pytest.approx([322, 384], abs=2)
+    assert np.diff(np.subtract(answer["upper"], answer["lower"])) > 0
+
+
 def test_training(service, tmp_path):
     run, model, counts, claims = run_examples("docs/training.md", service, tmp_path)
     assert (counts["status"], counts["warnings"]) == ("succeeded", [])

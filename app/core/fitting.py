@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +17,11 @@ from app.core.fit.far_rows import check_far_separation
 from app.core.fit.penalty import Penalty
 from app.core.fit.problem import Problem, build_problem
 from app.core.fit.result import Estimate, Fit
+from app.core.forecasts.errors import drift
+from app.core.forecasts.forecast import forecast
+from app.core.forecasts.lines import with_lines_continued
 from app.core.formula.terms import Term
+from app.core.formula.trends import trends
 from app.core.history import History
 from app.core.request.plan import Plan
 from app.core.request.spec import Auto
@@ -41,21 +46,39 @@ def fit_problem(
 ) -> Fit:
     """Fits the problem. Each point of the `history` gets its cost on any `validation` rows."""
     if plan.smooths:
-        return fit_smooths(plan, problem, history, validation)
+        return _continued(plan, fit_smooths(plan, problem, history, validation))
     with about_validation(plan):
         validation_cost = None if validation is None else _validation_cost(problem, validation)
     try:
-        return estimate(problem, plan.spec.solver, penalty, history, validation_cost)
+        found = estimate(problem, plan.spec.solver, penalty, history, validation_cost)
     except InvalidError as error:
         if error.code == "separation" and not problem.absorption:
             check_far_separation(problem, lambda near: estimate(near, Auto(), Penalty()))
         raise
+    return _continued(plan, found)
+
+
+def _continued(plan: Plan, fit: Fit) -> Fit:
+    """Adds what a regression does beyond its rows. A smooth in time goes on as a forecast, unless
+    the run has given the trend a form of its own."""
+    problem, time = fit.problem, plan.time
+    if problem.response.classes:
+        return fit
+    served = with_lines_continued(problem, fit, time) if fit.smooths else None
+    has_form = time in plan.spec.signs or getattr(plan.spec.featurizer, "bands", None)
+    if time and plan.smooths and not (has_form or trends(problem.basis.terms, [time])):
+        served, later = forecast(plan, problem, served or fit)
+        return replace(fit, continued=None if served is fit else served, later=later)
+    if time and plan.spec.intervals != "classical" and (error := drift(plan, problem, fit)):
+        return replace(fit, continued=served, later=error)
+    return replace(fit, continued=served) if served else fit
 
 
 def fit_path(plan: Plan, problem: Problem, penalties: Sequence[Penalty]) -> list[Estimate]:
     """Returns an estimate under each of the penalties, which come strongest first."""
     if plan.smooths:
-        return [fit_smooths(plan, problem, History(progress=problem.rows.progress.still()), None)]
+        history = History(progress=problem.rows.progress.still())
+        return [fit_problem(plan, problem, Penalty(), history, None).served]
     return estimate_path(problem, plan.spec.solver, penalties)
 
 

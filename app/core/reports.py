@@ -360,6 +360,27 @@ class CalibrationBin(Report):
     rows: int
 
 
+class SeriesForecast(Report):
+    key: dict[str, Label | None]
+    """The values that name the series. It is empty for a table of one series."""
+    times: list[float]
+    actual: list[float]
+    """The mean target at each of these `times`."""
+    predictions: list[float]
+    """One for each of the forecast's own `times`, as are `lower` and `upper`."""
+    lower: list[float]
+    upper: list[float]
+
+
+class TimeForecast(Report):
+    """The largest series' latest rows, and what follows them. A timestamp is in days since 1970."""
+
+    time: str
+    interval: float
+    times: list[float]
+    series: list[SeriesForecast]
+
+
 class Diagnostics(Report):
     """A random sample of the fitted rows; the lists line up, one entry a row.
 
@@ -378,6 +399,8 @@ class Diagnostics(Report):
     inputs: dict[str, list[Label | None]]
     """The inputs' values, for a model with at most three."""
     tests: list[NoiseTest]
+    forecast: TimeForecast | None = _only_if_set()
+    """For a model whose intervals widen with time."""
     thresholds: list[Threshold] | None = _only_if_set()
     """For two classes, a table of thresholds from 0 up to 1."""
     calibration: list[CalibrationBin] | None = _only_if_set()

@@ -98,8 +98,8 @@ def fit(
     metrics = out_of_sample = by_fold = None
     if held_out is not None:
         with about_validation(plan):
-            matrix = ModelMatrix(found.design, response, held_out)
-            metrics, out_of_sample = matrix.evaluate(found.family, found.shifted)
+            matrix = ModelMatrix(found.served.design_for(problem), response, held_out)
+            metrics, out_of_sample = matrix.evaluate(found.family, found.served.shifted)
     elif spec.validation and spec.validation.horizon:
         tested = _backtest(folds, choice, folding)
         out_of_sample, by_fold = tested.fitted, tested.folds

@@ -66,6 +66,17 @@ class _Calibration(msgspec.Struct):
     quantiles: _Matrix
 
 
+class _LaterError(msgspec.Struct):
+    knots: _Factor
+    sds: _Matrix
+    by: list[_Factor] = []
+
+
+class _Extrapolation(msgspec.Struct):
+    later: _LaterError | None = None
+    edges: list[msgspec.Raw] = []
+
+
 class _Outline(msgspec.Struct):
     terms: list[_Term]
     shifted_coefficients: _Matrix
@@ -78,6 +89,7 @@ class _Outline(msgspec.Struct):
     distributions: _Distributions | None = None
     identities: _Identities | None = None
     table_shares: _Matrix | None = None
+    extrapolation: _Extrapolation | None = None
 
 
 def check_outline(predictor: bytes, max_features: int) -> None:
@@ -105,6 +117,10 @@ def check_outline(predictor: bytes, max_features: int) -> None:
     matrices += [outline.identities.combinations] if outline.identities else []
     matrices += [outline.calibration.quantiles] if outline.calibration else []
     matrices += [outline.table_shares] if outline.table_shares else []
+    if beyond := outline.extrapolation:
+        _bound("ranges of inputs", len(beyond.edges), 4 * scale)
+        matrices += [beyond.later.sds] if beyond.later else []
+        factors += [beyond.later.knots, *beyond.later.by] if beyond.later else []
     entries = sum(math.prod(max(side, 1) for side in matrix.shape) for matrix in matrices)
     _bound("entries of matrices", entries, 3 * scale**2)
     _bound("terms and factors", len(outline.terms) + len(factors), 40 * scale)
@@ -148,8 +164,10 @@ def _check_smooths(terms: list[Term], rows: int, scale: int) -> None:
     _bound("features of smooths", sum(one.width for one in smooths if one.bases), 4 * scale)
     _bound("nodes of smooths", nodes, 1_000 * scale)
     _bound("weights on nodes of smooths", rows * nodes, 2 * scale**2)
-    if any(len(basis) > 2 * basis.shape[1] for one in smooths for basis in one.bases):
-        raise ValueError("a smooth has more functions than its nodes can tell apart")
+    if any(
+        len(basis) > max(2 * basis.shape[1], one.width) for one in smooths for basis in one.bases
+    ):
+        raise ValueError("a smooth has more functions than its nodes or its features call for")
     _bound("characters of names", sum(t.width * _longest_name(t) for t in terms), 40_000 * scale)
 
 

@@ -51,6 +51,8 @@ def footprint(predictor: Predictor) -> Footprint:
     values += sum(f.width**2 for n in networks for f in n.inputs if isinstance(f, Category))
     if predictor.effects and predictor.effects.roots is not None:
         values += predictor.effects.roots.size
+    if predictor.extrapolation and predictor.extrapolation.later:
+        values += predictor.extrapolation.later.sds.size
     values += predictor.calibration.quantiles.size if predictor.calibration else 0
     if (trained := predictor.distributions) and trained.percentiles is not None:
         values += trained.percentiles.size + sum(pair.shares.size for pair in trained.pairs)

@@ -64,6 +64,7 @@ SPECS = {
         "min(beds, 3, trust) / max(beds, 2) + abs(sin(year)) * cos(beds)",
         "(beds >= 3 and not pool) or frame == 'steel'",
         "(frame < 'd') / (1 + (sold > '2022-03-01'))",
+        "minute(sold) + holiday(sold, 115, 704, 10101, 30502, 50501, 60203, 110404)/1000",
         "year(sold) + day(sold)/31 + weekday(sold)*hour(sold) + yearday(sold)",
         "trust^beds + 1/2",
     ),

@@ -20,6 +20,7 @@ from app.core.fit.penalty import Penalty
 from app.core.fit.problem import Problem
 from app.core.fit.system import System
 from app.core.fit.working_model import WorkingModel
+from app.core.formula.extrapolation import LaterError
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, feature_names, networks_in
@@ -77,6 +78,14 @@ class Fit(Estimate):
     squares: Squares | None = None
     not_converged: Note | None = None
     warnings: Sequence[Note] = ()
+    # The estimate with its curves continued beyond the rows, and the error that time adds there.
+    continued: Estimate | None = None
+    later: LaterError | None = None
+
+    @property
+    def served(self) -> Estimate:
+        """The estimate that predicts new rows. Any features that it adds come last."""
+        return self.continued or self
 
     @cached_property
     def design(self) -> Design:

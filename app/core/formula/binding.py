@@ -94,6 +94,10 @@ def bind(expression: Expression, columns: Columns, *, stored: bool = False) -> T
         return _bound_cut(expression, typed), "number"
     if name == "in" and any(column_names(choice) for choice, _ in typed[1:]):
         raise _invalid(f"In {quoted(spell(expression))}, `in` needs a list of fixed values.")
+    if name == "holiday" and (
+        typed[0][1] != "timestamp" or not all(isinstance(code, Constant) for code, _ in typed[1:])
+    ):
+        raise misused(expression, "holiday(date, 1225, 110404), with a timestamp and then codes")
     if any(band_names(argument) for argument, _ in typed):
         typed = _compared_with_bands(expression, typed)
     types = {kind for _, kind in typed}

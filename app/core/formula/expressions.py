@@ -104,6 +104,29 @@ def _calendar(unit: str, read: Callable[[Floats], Floats], since: str | None = N
     return Function(apply, takes="timestamp")
 
 
+def holiday_codes(days: Floats) -> list[Floats]:
+    """The three codes by which `holiday` can name each date.
+
+    The first is its month and day, such as 1225. The second is its month, its count among that
+    month's days of its weekday, and its weekday: 110404 is November's fourth Thursday. The third
+    has the count 5 if it is the last such day of the month, and is otherwise 0.
+    """
+    month, day, weekday = (FUNCTIONS[part].apply(days) for part in ("month", "day", "weekday"))
+    is_last = FUNCTIONS["month"].apply(days + 7) != month
+    moving = 10_000 * month + weekday
+    counted = np.where(day <= 28, moving + 100 * np.ceil(day / 7), 0)
+    return [100 * month + day, counted, np.where(is_last, moving + 500, 0)]
+
+
+def _holiday(days: Floats, *listed: Floats) -> Floats:
+    """The first of each date's codes that is `listed`, or 0 for an ordinary day."""
+    # Rows share few dates, and reading the calendar is slow.
+    dates, places = np.unique(np.floor(days + 0.5 / 86_400_000), return_inverse=True)
+    codes = holiday_codes(dates)
+    found = np.select([np.isin(one, np.hstack(listed)) for one in codes], codes)
+    return np.asarray(np.where(np.isnan(dates), np.nan, found)[places])
+
+
 _TWO = range(2, 3)
 _SEVERAL = range(2, 101)
 MAX_EDGES = 200
@@ -145,6 +168,8 @@ FUNCTIONS: dict[str, Function] = {
     "yearday": _calendar("D", lambda days: days + 1, since="Y"),
     "weekday": _calendar("D", lambda days: (days + 3) % 7 + 1),
     "hour": _calendar("h", lambda hours: hours % 24),
+    "minute": _calendar("m", lambda minutes: minutes % 60),
+    "holiday": Function(_holiday, _SEVERAL),
     # Training wraps the inputs in this function if the model imputes. Users cannot write it.
     "impute": Function(_impute, _TWO),
 }

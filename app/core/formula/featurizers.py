@@ -46,7 +46,7 @@ from app.core.table import Column, ColumnType, clean_text, match_name
 
 _PRODUCT = BINARY["*"]
 # A part of a date is offered only if the timestamps span this many days, so that the part repeats.
-_CALENDAR = {"hour": 1.5, "weekday": 10, "day": 45, "month": 365, "yearday": 540}
+_CALENDAR = {"minute": 1.5, "hour": 1.5, "weekday": 10, "day": 45, "month": 365, "yearday": 540}
 
 
 def check_feature_count(count: int, limit: int, cause: str = "") -> None:

@@ -10,6 +10,7 @@ import operator
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -70,6 +71,7 @@ _QUICKER: dict[str, Callable[..., float]] = {
     "yearday": _calendar("yearday", lambda moment: moment.timetuple().tm_yday),
     "weekday": _calendar("weekday", datetime.isoweekday),
     "hour": _calendar("hour", lambda moment: moment.hour),
+    "minute": _calendar("minute", lambda moment: moment.minute),
     "impute": lambda value, fill: fill if value != value else value,
 }
 
@@ -84,12 +86,22 @@ def evaluator(expression: Expression) -> Callable[[Row], Any]:
             return _band(evaluator(argument), [*map(edge_value, edges)])
         case Call("in", (argument, *choices)):
             return _is_in(evaluator(argument), choices)
+        case Call("holiday", (argument, *codes)):
+            return _holiday(evaluator(argument), [float(numbers(code, {})) for code in codes])
         case Call(function, arguments):
             return _call(function, [*map(evaluator, arguments)])
 
 
 def _band(read: Callable[[Row], float], edges: list[float]) -> Callable[[Row], float]:
     return lambda row: float(bisect_right(edges, x)) if math.isfinite(x := read(row)) else math.nan
+
+
+def _holiday(read: Callable[[Row], float], codes: list[float]) -> Callable[[Row], float]:
+    @lru_cache(maxsize=4_096)
+    def of_date(date: float) -> float:
+        return float(FUNCTIONS["holiday"].apply(np.array([date]), np.array(codes))[0])
+
+    return lambda row: of_date((read(row) + 0.5 / 86_400_000) // 1)
 
 
 def _is_in(read: Callable[[Row], Any], choices: list[Expression]) -> Callable[[Row], float]:

@@ -1,13 +1,19 @@
-"""Finds the timestamps in which a model has a trend, so that later rows lie beyond its data."""
+"""Finds the inputs in which a model has a trend, and the one of them that is its time."""
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from app.core.formula.expressions import COMPARISONS, Call, Expression, Name, column_names
 from app.core.formula.factors import Category, Fourier
 from app.core.formula.terms import Term, simple_factors
+from app.core.table import Column
 
 # These functions are periodic, or have one value for all later times.
-_TRENDLESS = ("month", "day", "yearday", "weekday", "hour", "sin", "cos", "cut", *COMPARISONS)
+_CYCLES = ("month", "day", "yearday", "weekday", "hour", "minute", "holiday", "sin", "cos")
+_TRENDLESS = (*_CYCLES, "cut", *COMPARISONS)
+# A number with one of these names counts time, if it goes past the length of the name's cycle.
+_COUNTERS = {"year": 0, "yr": 0, "t": 0, "time": 0, "period": 0, "date": 0}
+_COUNTERS |= {"quarter": 4, "month": 12, "week": 53, "day": 31}
 
 
 def trends(terms: Sequence[Term], timestamps: Collection[str]) -> list[str]:
@@ -24,3 +30,26 @@ def trends(terms: Sequence[Term], timestamps: Collection[str]) -> list[str]:
 
     factors = (f for f in simple_factors(terms) if not isinstance(f, Category | Fourier))
     return [*dict.fromkeys(name for factor in factors for name in within(factor.of))]
+
+
+def time_of(terms: Sequence[Term], columns: Mapping[str, Column], named: str | None) -> str | None:
+    """The input along which new rows will lie beyond the old ones. A run may have `named` it.
+
+    Of several timestamps it is the one that runs the latest: a date of sale, and not of birth.
+    """
+    varying = {name: one for name, one in columns.items() if one.min != one.max}
+    timestamps = [name for name, one in varying.items() if one.type == "timestamp"]
+    counters = [name for name, one in varying.items() if _counts_time(one)]
+    for names in ([named] if named else [], timestamps, counters):
+        if found := names and trends(terms, names):
+            return max(found, key=lambda name: columns[name].max or 0)
+    return None
+
+
+def _counts_time(column: Column) -> bool:
+    if column.type != "number" or column.min is None or column.max is None:
+        return False
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", column.name[-100:])]
+    if {"year", "yr", "time"}.intersection(words) and 1800 <= column.min <= column.max <= 2200:
+        return True
+    return column.whole and len(words) == 1 and column.max > _COUNTERS.get(words[0], column.max)

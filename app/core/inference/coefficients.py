@@ -12,6 +12,7 @@ from app.core.formula.terms import Term, owners, smooth_of
 from app.core.inference.covariance import Covariance
 from app.core.inference.joint_test import f_test, joint_test
 from app.core.linalg.matrices import length
+from app.core.model.predictor import Predictor
 from app.core.reports import Coefficient, Label, Metrics, RegressionMetrics, SmoothSummary
 from app.core.table import Mask
 
@@ -78,6 +79,13 @@ def smooth_summaries(fit: Fit) -> list[SmoothSummary] | None:
         for term, edf in zip(terms, totals.tolist(), strict=True)
         if smooth_of(term)
     ]
+
+
+def untested_coefficients(predictor: Predictor, start: int) -> list[Coefficient]:
+    """The rows of the features from `start` on, which a forecast has added."""
+    blank = dict.fromkeys(Coefficient.model_fields)
+    pairs = zip(predictor.names[start:], predictor.coefficients[0, start:].tolist(), strict=True)
+    return [Coefficient.model_validate(blank | {"name": n, "estimate": b}) for n, b in pairs]
 
 
 def with_f_test(metrics: Metrics, fit: Fit, covariance: Covariance, robust: bool) -> Metrics:

@@ -199,7 +199,7 @@ class _EffectBuilder:
     def _p_value(self, place: int, coefficients: Floats, root: Floats) -> float | None:
         clusters = self.statistics.clusters
         if (freedoms := self.statistics.freedoms) is not None:
-            return shrunk_test(coefficients, root, freedoms[0, place], clusters)
+            return shrunk_test(coefficients[: len(root)], root, freedoms[0, place], clusters)
         tested, degrees = lengths_of(root, 1) > 0, self.statistics.degrees_of(place)
         test = joint_test(coefficients[tested], root[tested], degrees, clusters)
         return test.p_value if test else None

@@ -17,7 +17,7 @@ _MOST_DIGITS = 17
 
 def equation(fit: Fit) -> str:
     """The inputs are centred if the terms would otherwise cancel beyond double precision."""
-    problem, smooths = fit.problem, [term.labels[0][0] for term in fit.smooths]
+    problem, smooths = fit.problem, [term.labels[0][0] for term in fit.served.smooths]
     coefficients, shifted = (one[:, : problem.basis.width] for one in (fit.named, fit.shifted))
     rows, names = problem.r_factor.kept_rows, problem.names
     spreads = lengths_of(shifted @ rows[problem.intercept :].T, 1)[:, None]

@@ -1,13 +1,13 @@
 """Computes what a model keeps about its inputs: ranges, distributions and linear dependencies."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import cast
 
 import numpy as np
 
-from app.core.data.batches import Batch, Sample, stacked
+from app.core.data.batches import Sample, stacked
 from app.core.data.rows import Rows
 from app.core.design.design import Design
 from app.core.design.r_factor import is_small
@@ -18,6 +18,7 @@ from app.core.formula.expressions import Name, column_names
 from app.core.formula.factors import Category
 from app.core.formula.terms import Term, categories, simple_factors
 from app.core.inference.grids import Grids, shares_at
+from app.core.learning.terms import ranges_of
 from app.core.linalg.matrices import lengths_of
 from app.core.model.distributions import (
     BINS,
@@ -45,7 +46,7 @@ def describe_inputs(inputs: Sequence[Input], terms: Sequence[Term], rows: Rows) 
     measured = (f.of for f in simple_factors(terms) if not isinstance(f, Category))
     used = {name for of in measured for name in column_names(of)}
     names = [one.name for one in inputs if one.name in used and one.type != "text"]
-    ranges = _ranges(names, rows)
+    ranges = ranges_of(names, rows)
     return [
         one.model_copy(update={"min": low, "max": high, "levels": levels.get(one.name)})
         for one in inputs
@@ -172,22 +173,3 @@ def identities_of(fit: Fit, inputs: Sequence[Input]) -> Identities | None:
     combinations /= np.where(tolerance > 0, tolerance / r_factor.weight**0.5, 1e-9)[:, None]
     combinations = np.pad(combinations, [(0, 0), (0, fit.design.width - len(wanted))])
     return Identities(combinations, tuple(np.flatnonzero(wanted).tolist()))
-
-
-def _ranges(names: list[str], rows: Rows) -> Mapping[str, tuple[float | None, float | None]]:
-    if not rows.selectors or not names:
-        return {name: (rows.columns[name].min, rows.columns[name].max) for name in names}
-
-    def extremes(batch: Batch) -> Floats:
-        """Each column's minimum and its negated maximum, so that `fmin` combines both."""
-        return np.hstack(
-            [
-                [np.fmin.reduce(one, 1, initial=np.nan), -np.fmax.reduce(one, 1, initial=np.nan)]
-                for one in batch.stacked(names)
-            ]
-        )
-
-    found = np.fmin.reduce(rows.map(extremes)).T.tolist()
-    return {
-        name: (low, -high) for name, (low, high) in zip(names, found, strict=True) if low == low
-    }

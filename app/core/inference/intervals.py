@@ -7,6 +7,7 @@ from scipy import special
 
 from app.core.families.fitted import FittedValues, joined
 from app.core.fit.result import Fit
+from app.core.formula.expressions import Name
 from app.core.inference.calibrate import calibrate
 from app.core.inference.out_of_sample import OutOfSample, held_out, left_out
 from app.core.model.calibration import Calibration
@@ -75,6 +76,10 @@ def calibration_of(
 
 def _takes_held_out(spec: RunSpec, fit: Fit) -> bool:
     """Whether leaving one row out would flatter, as its neighbours or its features knew of it."""
+    time = spec.validation and spec.validation.time
+    if fit.smooths and fit.later and fit.later.knots.of == Name(str(time)):
+        # The error that later rows add is known for each distance, and must not count twice.
+        return False
     if spec.validation and spec.validation.by:
         # Where groups have effects, a new one widens its own row's interval, and not every row's.
         return not fit.has_group_effects and spec.validation.group not in (spec.absorb or ())

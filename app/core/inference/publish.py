@@ -14,13 +14,20 @@ from app.core.fit.penalty import Penalty
 from app.core.fit.result import Fit
 from app.core.formula.expressions import spell
 from app.core.formula.terms import Term, categories
-from app.core.inference.coefficients import coefficient_table, smooth_summaries, with_f_test
+from app.core.inference.beyond import continued
+from app.core.inference.coefficients import (
+    coefficient_table,
+    smooth_summaries,
+    untested_coefficients,
+    with_f_test,
+)
 from app.core.inference.covariance import covariance_of, variance_root
 from app.core.inference.diagnostics import diagnose
 from app.core.inference.effect_statistics import effect_statistics, smooth_statistics
 from app.core.inference.equation import equation
 from app.core.inference.inputs import describe_inputs, distributions_of, identities_of
 from app.core.inference.intervals import calibration_of
+from app.core.inference.outlook import outlook
 from app.core.inference.plausibility import exposure_not_logged, implausible_fit
 from app.core.inference.warnings import (
     few_clusters,
@@ -78,7 +85,7 @@ def publish(
     calibration = calibration_of(spec, fit, uncertainty, judged)
 
     response, terms = replace(problem.response, family=cast(AnyFamily, family)), fit.design.terms
-    inputs = describe_inputs(plan.inputs, terms, problem.rows)
+    inputs = describe_inputs(plan.inputs, fit.served.design_for(problem).terms, problem.rows)
     classical = uncertainty is not None and not (spec.robust or perfect)
     predictor = Predictor(
         response=response,
@@ -99,6 +106,11 @@ def publish(
         identities=identities_of(fit, inputs),
         level_spreads={spell(one.of): spread for one, spread in fit.level_spreads.items()},
     )
+    diagnostics = diagnose(fit, predictor, judged)
+    predictor = continued(predictor, fit, spec)
+    if fit.later and predictor.intervals:
+        forecast = outlook(predictor, fit.later, problem.rows)
+        diagnostics = diagnostics.model_copy(update={"forecast": forecast})
     shares = measure_shares(predictor, problem.rows, spec.seed)
     predictor = predictor if shares is None else replace(predictor, table_shares=shares)
     alike = similar_levels([*categories(terms), *fit.level_effects, response.classes])
@@ -132,12 +144,13 @@ def publish(
         monotone=spec.monotone,
         smooths=smooth_summaries(fit),
         equation=equation(fit),
-        coefficients=coefficient_table(fit, covariance, tests=not perfect),
+        coefficients=coefficient_table(fit, covariance, tests=not perfect)
+        + untested_coefficients(predictor, len(fit.used)),
         metrics=metrics,
         validation_metrics=validation_metrics,
         warnings=warnings,
     )
-    return FittedModel(report, predictor, diagnose(fit, predictor, judged))
+    return FittedModel(report, predictor, diagnostics)
 
 
 def _with_within_r2(metrics: Metrics, fit: Fit) -> Metrics:

@@ -100,6 +100,25 @@ def _means(names: list[str], rows: Rows) -> dict[str, float]:
     }
 
 
+def ranges_of(names: list[str], rows: Rows) -> Mapping[str, tuple[float | None, float | None]]:
+    if not rows.selectors or not names:
+        return {name: (rows.columns[name].min, rows.columns[name].max) for name in names}
+
+    def extremes(batch: Batch) -> Floats:
+        """Each column's minimum and its negated maximum, so that `fmin` combines both."""
+        return np.hstack(
+            [
+                [np.fmin.reduce(one, 1, initial=np.nan), -np.fmax.reduce(one, 1, initial=np.nan)]
+                for one in batch.stacked(names)
+            ]
+        )
+
+    found = np.fmin.reduce(rows.map(extremes)).T.tolist()
+    return {
+        name: (low, -high) for name, (low, high) in zip(names, found, strict=True) if low == low
+    }
+
+
 def _imputing(factor: Simple, means: Mapping[str, float]) -> Simple:
     def filled(expression: Expression) -> Expression:
         match expression:

@@ -128,7 +128,11 @@ def _check_factors(predictor: Predictor) -> None:
     if len(columns) != len(predictor.inputs):
         raise ValueError("two inputs share a name")
     levels: dict[Expression, object] = {}
-    for factor in set(simple_factors(predictor.terms)):
+    factors = set(simple_factors(predictor.terms))
+    if beyond := predictor.extrapolation:
+        factors.update(Number(Name(one.name)) for one in beyond.edges)
+        factors.update([beyond.later.knots, *beyond.later.by] if beyond.later else [])
+    for factor in factors:
         bound, kind = bind(factor.of, columns, stored=True)
         is_text = isinstance(factor, Category) and factor.type == "text"
         if (kind == "text") != is_text or column_names(bound) != column_names(factor.of):

@@ -118,7 +118,8 @@ class Predicting:
             result = Predictions(values, bad, probabilities=probabilities)
         else:
             codes |= {c.of: c.codes(frame) for c, _ in predictor.spreading if c.of not in codes}
-            result = self.with_interval(eta, block, response.precisions_of(frame), codes, interval)
+            weights = response.precisions_of(frame)
+            result = self.with_interval(eta, block, weights, codes, interval, frame)
         for name in self.checked_for_gaps:
             result.bad |= gaps(frame[name])
         for category in self._categories:
@@ -132,9 +133,18 @@ class Predicting:
         return result
 
     def with_interval(
-        self, eta: Floats, block: Block, given: Floats | None, codes: Codes, level: float
+        self,
+        eta: Floats,
+        block: Block,
+        given: Floats | None,
+        codes: Codes,
+        level: float,
+        frame: Frame | None = None,
     ) -> Predictions:
-        """Predicts with intervals. `given` has the rows' precision weights, if any."""
+        """Predicts with intervals. `given` has the rows' precision weights, if any.
+
+        Without their `frame`, the rows are taken to lie among the training rows.
+        """
         self.check_interval()
         predictor, response = self.predictor, self.predictor.response
         weights = 1.0 if given is None else np.where(given > 0, given, np.nan)
@@ -147,12 +157,16 @@ class Predicting:
             [curvature] = response.family.curvature(eta[0], eta)
             leverage = weights * curvature * table.variances.take(codes[table])
             widening = widening * np.sqrt(1 + leverage)
+        spreads = self._new_level_spreads(codes)
+        if predictor.extrapolation and frame is not None:
+            widening = widening * predictor.extrapolation.narrowing(frame)
+            spreads.append(predictor.extrapolation.sd(frame, block.size))
         source = predictor.calibration or predictor.uncertainty
         assert source is not None
         ends = source.bounds(response.family, eta, level, weights, widening)
         bounds = np.array([response.family.predict(eta)[0], *ends], float)
-        if self._tables or predictor.spreading:
-            self._allow_for_new_levels(bounds, eta, codes, level)
+        if spreads:
+            self._widen(bounds, eta, np.hypot.reduce(spreads), level)
         bad |= _any_not_finite(bounds)
         if response.minimum is not None:
             np.maximum(bounds, response.minimum, out=bounds)
@@ -161,20 +175,25 @@ class Predicting:
             bad |= np.isinf(bounds).any(axis=0)
         return Predictions(bounds[0], bad, bounds[1], bounds[2])
 
-    def _allow_for_new_levels(
-        self, bounds: Floats, eta: Floats, codes: Codes, level: float
-    ) -> None:
-        """Widens the interval of a row with a new level, by the spread of the known effects."""
+    def _new_level_spreads(self, codes: Codes) -> list[Floats]:
+        """A row with a new level is off by the spread of the known levels' effects."""
         spreads = [table.spread * (codes[table] == table.unknown) for table in self._tables]
         shrunk = (one for one in self.predictor.spreading if one[0].of in codes)
-        spreads += [spread * (codes[one.of] == one.unknown) for one, spread in shrunk]
-        if not len(new := np.flatnonzero(spread := np.hypot.reduce(spreads))):
+        return spreads + [spread * (codes[one.of] == one.unknown) for one, spread in shrunk]
+
+    def _widen(self, bounds: Floats, eta: Floats, spread: Floats, level: float) -> None:
+        """Widens each row's interval for a normal error in its η with this standard deviation."""
+        if not len(new := np.flatnonzero(spread)):
             return
         family, centre = self.predictor.response.family, bounds[0, new]
         reach = -special.ndtri((1 - level) / 2) * spread[new]
         for end, side in ((bounds[1], -1), (bounds[2], 1)):
             own = family.predict(eta[:, new] + side * reach)[0] - centre
-            end[new] = centre + side * np.hypot(end[new] - centre, own)
+            wider = centre + side * np.hypot(end[new] - centre, own)
+            if self.predictor.calibration and self.predictor.calibration.counts:
+                # A bound that is a whole number stays one.
+                wider = np.where(end[new] % 1 == 0, np.rint(wider), wider)
+            end[new] = wider
         if family.link != "identity":
             bounds.clip(0, 1 if family.link == "logit" else None, out=bounds)
 

@@ -40,13 +40,16 @@ class PredictingOne:
     def predict(
         self, row: Row, interval: float | None, threshold: float | None
     ) -> Predictions | None:
-        """Returns None if the row may have no answer. `Predicting` then decides, and says why."""
+        """Returns None for a row that `Predicting` must answer: it may have no prediction, or its
+        interval lies beyond the training rows."""
         codes = self._design.codes(row)
         if self._may_be_refused(row, codes):
             return None
         rest = self._design.level_effect(codes) + self._offset(row)
         if interval is not None:
             if any(codes[place] == unknown for place, unknown in self._spreading):
+                return None
+            if (beyond := self._predictor.extrapolation) and beyond.applies_to(row):
                 return None
             return self._with_interval(row, codes, rest, interval)
         scores = [[score + rest] for score in self._scores(row, codes)]

@@ -12,6 +12,7 @@ from app.core.design.design import Design
 from app.core.design.response import Response
 from app.core.families.family import Family
 from app.core.formula.expressions import column_names, spell
+from app.core.formula.extrapolation import Extrapolation
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import Components, LevelEffects
 from app.core.formula.stored import StoredMatrix
@@ -109,6 +110,8 @@ class Predictor:
     table_shares: StoredMatrix | None = None
     # For each shrunk category, by its name: the standard deviation that a new level adds to η.
     level_spreads: dict[str, Annotated[float, Field(ge=0)]] = field(default_factory=dict)
+    # What widens the intervals of rows that lie beyond the training rows.
+    extrapolation: Extrapolation | None = None
     format: Literal[2] = 2
 
     def to_json(self) -> bytes:

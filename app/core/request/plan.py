@@ -23,7 +23,7 @@ from app.core.formula.terms import (
     with_named_references,
     with_reference_levels,
 )
-from app.core.formula.trends import trends
+from app.core.formula.trends import time_of, trends
 from app.core.reports import Input, Task
 from app.core.request.default_inputs import (
     DefaultInputs,
@@ -64,6 +64,8 @@ class Plan:
     max_features: int
     # Only training reads these columns, which say which rows belong together.
     groupings: list[Input]
+    # The input along which a regression forecasts, if it has one.
+    time: str | None = None
 
     @property
     def imputes(self) -> bool:
@@ -123,8 +125,9 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
     if judging and judging.by and judging.by not in used:
         groupings.append(_input(columns[judging.by]))
     warnings += notes
+    time = None if response.classes else time_of(terms, columns, judging.time if judging else None)
     return Plan(
-        request, spec, response, row_filter, terms, typed, warnings, max_features, groupings
+        request, spec, response, row_filter, terms, typed, warnings, max_features, groupings, time
     )
 
 

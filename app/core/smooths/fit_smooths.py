@@ -19,9 +19,10 @@ from app.core.fit.problem import Problem
 from app.core.fit.result import Estimate, Fit
 from app.core.fit.system import System
 from app.core.fit.working_model import WorkingModel
-from app.core.formula.expressions import keeps_gaps, spell
+from app.core.formula.expressions import Call, keeps_gaps, numbers, spell, without_imputation
 from app.core.formula.factors import Number
 from app.core.formula.knots import Knots
+from app.core.formula.smooth import Smooth
 from app.core.formula.terms import simple_factors, single, smooth_of
 from app.core.history import History
 from app.core.reports import Point
@@ -44,6 +45,8 @@ from app.core.table import Floats
 
 # The validation cost of every fit but the last is measured on at most this many rows.
 _VALIDATION_ROWS = 10_000
+# A date part is searched only if some rows are less than this many days apart.
+_WIDEST_STEPS = {"minute": 0.04, "hour": 0.9, "weekday": 6, "day": 27, "yearday": 27}
 
 
 def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows | None) -> Fit:
@@ -57,6 +60,8 @@ def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows
     fitter = SampleFitter(problem, *_sample(problem), int(limit), plan.spec)
     catalogue = Catalogue(problem.rows, fitter.sample)
     named = [smooth for smooth in map(smooth_of, problem.smooths) if smooth]
+    if searches:
+        named = [smooth for smooth in named if not _is_too_fine(smooth, fitter.sample)]
     some = validation
     if validation is not None and validation.size > _VALIDATION_ROWS:
         some = validation.over(validation.sample(_VALIDATION_ROWS, problem.seed))
@@ -88,6 +93,16 @@ def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows
     constant = [f"{term.label} is constant, so it is left out." for term in asked if not term.parts]
     warnings = [Note("redundant_feature", detail) for detail in constant]
     return replace(_fit(fitter, fit, matrix), warnings=warnings)
+
+
+def _is_too_fine(smooth: Smooth, sample: Sample) -> bool:
+    """Whether it reads a date part that the rows are too far apart to show, as monthly rows are
+    for the weekday."""
+    match without_imputation(smooth.margins[0].of):
+        case Call(part, (time,)) if part in _WIDEST_STEPS:
+            steps = np.diff(np.unique(numbers(time, sample.frame)))
+            return bool(np.fmin.reduce(steps, initial=np.inf) >= _WIDEST_STEPS[part])
+    return False
 
 
 def _check_defined(problem: Problem) -> None:

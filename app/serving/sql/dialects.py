@@ -64,6 +64,7 @@ SQLITE = Dialect(
         "day": _sqlite_part("d"),
         "yearday": _sqlite_part("j"),
         "hour": _sqlite_part("H"),
+        "minute": _sqlite_part("M"),
         "weekday": f"(({_sqlite_part('w')} + 6) % 7 + 1.0)",
     },
     iso_time="strftime('%Y-%m-%dT%H:%M:%SZ', round({0} * 86400), 'unixepoch')",
@@ -84,7 +85,7 @@ POSTGRESQL = Dialect(
     # NaN counts as larger than any number.
     is_finite="abs({0}) <= 1e300",
     calendar={
-        **{field: _postgres_part(field) for field in ("year", "month", "day", "hour")},
+        **{field: _postgres_part(field) for field in ("year", "month", "day", "hour", "minute")},
         "yearday": _postgres_part("doy"),
         "weekday": _postgres_part("isodow"),
     },

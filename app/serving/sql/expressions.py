@@ -47,6 +47,22 @@ def _band_number(edges: list[float]) -> str:
     return f"CASE WHEN abs({{0}}) < 1.79e308 THEN CAST({bands} AS {DOUBLE}) END"
 
 
+def _holiday(dialect: Dialect, listed: list[str]) -> str:
+    """The template of `holiday`, which follows `holiday_codes`."""
+    month, day, weekday = (dialect.calendar[part] for part in ("month", "day", "weekday"))
+    moving = f"10000 * {month} + {weekday}"
+    codes = {
+        f"100 * {month} + {day}": "1 = 1",
+        f"{moving} + 100 * floor(({day} + 6) / 7)": f"{day} <= 28",
+        f"{moving} + 500": f"{month.format('({0} + 7)')} <> {month}",
+    }
+    cases = (
+        f"WHEN {code} IN ({', '.join(listed)}) AND {condition} THEN {code}"
+        for code, condition in codes.items()
+    )
+    return f"CASE {' '.join(cases)} WHEN {{0}} IS NOT NULL THEN 0.0 END"
+
+
 def _within_range(log_size: str, value: str, undefined: str = "") -> str:
     return (
         f"CASE {undefined}WHEN {log_size} > 690 THEN NULL WHEN {log_size} < -740 THEN 0.0"
@@ -115,6 +131,9 @@ class ExpressionWriter:
         if expression.function == "cut":
             value, *edges = expression.arguments
             return self.apply(_band_number([*map(edge_value, edges)]), self.write(value))
+        if expression.function == "holiday":
+            date, *codes = expression.arguments
+            return self.apply(_holiday(self.dialect, [*map(self.write, codes)]), self.write(date))
         operands = [self.write(argument) for argument in expression.arguments]
         if expression.function == "in":
             return _as_number(f"{operands[0]} IN ({', '.join(operands[1:])})")

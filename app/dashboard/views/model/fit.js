@@ -2,9 +2,11 @@
 
 import { confusionCard } from "../../charts/confusion.js";
 import { canDrawFit, fitCard } from "../../charts/fit.js";
+import { forecastCard } from "../../charts/forecast.js";
 import { actualCard, residualCard, sampleRows } from "../../charts/residuals.js";
 import { h } from "../../lib/dom.js";
-import { metricsOf } from "../../lib/metrics.js";
+import { number, percent, timestamp } from "../../lib/format.js";
+import { headlinesOf, metricsOf } from "../../lib/metrics.js";
 import { codeBlock } from "../../parts/code.js";
 import { card, columns } from "../../parts/page.js";
 import { table } from "../../parts/table.js";
@@ -15,6 +17,8 @@ export async function fitTab({ model, signal }) {
   const diagnostics = await fetchDiagnostics(model, signal);
   const { classes, metrics, validation_metrics: validation, features } = model;
   return [
+    diagnostics?.forecast && forecastCard(model, diagnostics.forecast),
+    model.backtest && backtestCard(model),
     card({ title: "Equation" }, codeBlock(model.equation, "The equation")),
     columns(
       diagnostics && plots(model, diagnostics, signal),
@@ -45,6 +49,28 @@ function metricsCard(model) {
     { title: "Metrics" },
     h("div", { class: "slim" }, table("Metrics", ownColumns, rows)),
   );
+}
+
+function backtestCard(model) {
+  const when = (time) => (typeof time === "number" ? String(time) : timestamp(time));
+  const metrics = headlinesOf(model, ...model.backtest.map((fold) => fold.metrics));
+  const ownColumns = [
+    { title: "From", kind: "name", cell: (fold) => when(fold.from) },
+    { title: "To", kind: "name", cell: (fold) => when(fold.to) },
+    { title: "Rows", kind: "number", cell: ({ rows }) => number(rows, 15) },
+    ...metrics.map(({ label, text }) => ({
+      title: label,
+      kind: "number",
+      cell: (fold) => text(fold.metrics),
+    })),
+    model.backtest[0].coverage !== null && {
+      title: "In the 90% interval",
+      kind: "number",
+      cell: ({ coverage }) => percent(coverage),
+    },
+  ].filter(Boolean);
+  const hint = "Each stretch of time, as a model of all the earlier rows forecast it.";
+  return card({ title: "Backtest", hint }, table("Backtest", ownColumns, model.backtest));
 }
 
 function featuresCard(features) {

@@ -1,0 +1,1 @@
+"""How a model goes on after its last row: its curves in time, and the growth of its intervals."""

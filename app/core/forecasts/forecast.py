@@ -1,0 +1,128 @@
+"""Continues a fitted model past its last row, and measures how its error grows there.
+
+The fitted curves in time describe the past, and say little of what comes next. So for later rows
+they are switched off, and what the model then lacks is forecast from its history, series by series.
+The forecast becomes a few more terms, which are 0 up to the last row.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from app.core.families.quantile import Quantile
+from app.core.fit.problem import Problem
+from app.core.fit.result import Estimate
+from app.core.forecasts.errors import added_variances, later_error
+from app.core.forecasts.holidays import holidays_in
+from app.core.forecasts.lasting import lasting_effects
+from app.core.forecasts.series import Past, past_of
+from app.core.forecasts.switching import SLOW_PARTS, as_later, cancelled, read_by, until
+from app.core.forecasts.tables import Weighted, tabulated, weighted_terms
+from app.core.formula.expressions import Call, Name, without_imputation
+from app.core.formula.extrapolation import LaterError
+from app.core.formula.knots import Knots
+from app.core.formula.terms import input_names, simple_factors
+from app.core.request.plan import Plan
+from app.core.request.spec import Automatic
+from app.core.table import Floats
+
+_MAX_ROWS = 1_000_000
+
+
+def forecast(plan: Plan, problem: Problem, found: Estimate) -> tuple[Estimate, LaterError | None]:
+    """The estimate with its forecast, and the error that later rows add."""
+    is_auto = isinstance(plan.spec.featurizer, Automatic)
+    # A run that names its smooths gets seasons only if it has some of the calendar among them.
+    read = (without_imputation(one.of) for one in simple_factors(found.smooths))
+    has_cycles = is_auto or any(
+        isinstance(of, Call) and Name(str(plan.time)) in of.arguments for of in read
+    )
+    if not (past := past_of(plan, problem, found, _MAX_ROWS, has_cycles)):
+        return found, None
+    if not (past.keys or plan.time in input_names(found.smooths) or len(plan.inputs) == 1):
+        # The fit found no effect of time, and the rows are not series that could each drift.
+        return found, None
+    timeline, count = past.timeline, len(problem.basis.terms)
+    time, step = timeline.later_knots(plan.imputes), timeline.step_knots(plan.imputes)
+    season, yearday = (
+        [replace(one, takes_gaps=plan.imputes)] if one else []
+        for one in (timeline.season, timeline.yearday)
+    )
+    fitted = weighted_terms(found.design_for(problem).terms, found.shifted[0])
+    parametric, smooths = fitted[:count], fitted[count:]
+    now, residuals, weights = past.working_residuals(fitted)
+
+    def later_eta(terms: Sequence[Weighted]) -> Floats:
+        return past.eta([*parametric, *(as_later(one, step) for one in terms)])
+
+    is_off = [_reads_days(one, step) for one in smooths]
+    is_replaced = [past.is_forecast(read_by(one.smooth)) for one in smooths]
+    if not is_auto:
+        # The run has named its smooths, so those that the forecast does not replace stay.
+        is_off = [*np.logical_and(is_off, is_replaced)]
+    kept = [one for one, off in zip(smooths, is_off, strict=True) if not off]
+    added: list[Weighted] = []
+    for one in kept:
+        if len(one.smooth.margins) < 3 and not set(past.aliases).isdisjoint(one.term.inputs):
+            added += cancelled(one, step)
+    later = later_eta(kept + added)
+    lacking, holidays = now + residuals - later, None
+    if is_auto and timeline.is_daily and timeline.yearday:
+        holidays = holidays_in(timeline.name, past.times, lacking, weights)
+    if holidays or any(np.greater(is_off, is_replaced)):
+        added += lasting_effects(plan, problem, past, holidays, lacking, weights)
+        later = later_eta(kept + added)
+    lacking = now + residuals - later
+
+    levels = past.series_means(later, weights)[:, None]
+    may_scale = not (problem.response.log or yearday) and found.family.link == "identity"
+    may_scale &= past.has_own_seasons
+    table, variances, yearly = past.forecast(
+        past.means(lacking, weights) + levels, weights, may_scale
+    )
+    table -= levels[..., None]
+    known, within = past.noise(residuals, weights, recent=True)
+    # A forecast may be surer of a series' next value than the fitted curves were of its past ones.
+    surer = (variances[past.seen, :1] + within[past.seen]).mean() / (known + within)[
+        past.seen
+    ].mean()
+    share = float(np.fmin(surer, 1))
+    extra = added_variances(variances + (1 - share) * within, share * known)
+    extra += np.maximum(past.noise(lacking, weights, recent=True)[1] - within, 0)
+    if not past.has_own_seasons:
+        # The terms leave out how each series' seasons differ from the others'.
+        extra += (table - table[past.seen].mean(axis=0)).var(axis=2, keepdims=True)
+    if isinstance(found.family, Quantile):
+        # A quantile moves away from the centre as the errors spread out.
+        spreading = np.sqrt(known + within + extra) - np.sqrt(known + within)
+        table += special.ndtri(found.family.quantile) * spreading
+
+    added += _terms([time, *season], table, past)
+    added += _terms([step, *yearday], yearly[:, None], past) if yearday else []
+    served = [*(until(one, step, off) for one, off in zip(smooths, is_off, strict=True)), *added]
+    shifted = np.concatenate([one.coefficients for one in (*parametric, *served)])[None]
+    terms = tuple(one.term for one in served)
+    error = later_error(time, extra, past, season * may_scale, share**0.5)
+    return Estimate(found.family, shifted, terms, found.level_effects), error
+
+
+def _reads_days(one: Weighted, step: Knots) -> bool:
+    """Whether a smooth is a curve or a surface in the time, or in a part that can tell its days."""
+    days = {step.of, *(Call(part, (step.of,)) for part in SLOW_PARTS)}
+    return not days.isdisjoint(read_by(one.smooth, Knots))
+
+
+def _terms(margins: list[Knots], table: Floats, past: Past) -> list[Weighted]:
+    """A term for what all the series share, which a new one gets too, and a term for the rest.
+
+    `table` is (series × later knots × seasons).
+    """
+    common = table[past.seen].mean(axis=0)
+    if not past.keys:
+        return tabulated(margins, common)
+    own, own_margins = np.moveaxis((table - common) * past.seen[:, None, None], 0, 2), margins
+    if not past.has_own_seasons or len(margins) == 1:
+        own, own_margins = own.mean(axis=1).reshape(len(own), *past.shape), margins[:1]
+    return tabulated(margins, common) + tabulated([*own_margins, *past.keys], own)

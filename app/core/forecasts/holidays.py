@@ -1,0 +1,38 @@
+"""Finds the days of the year on which a series keeps departing from the weeks around them."""
+
+import numpy as np
+from scipy import ndimage
+
+from app.core.formula.expressions import Call, Constant, Name, holiday_codes
+from app.core.table import Floats
+
+# A day counts for at most this many standard deviations, so one event makes no holiday.
+_MOST_FOR_A_DAY, _LEAST_SCORE = 3.0, 3.5
+_MAX_HOLIDAYS = 40
+
+
+def holidays_in(name: str, times: Floats, values: Floats, weights: Floats) -> Call | None:
+    """`holiday(name, codes...)` for the dates whose `values` stand out year after year."""
+    days, places = np.unique(np.floor(times), return_inverse=True)
+    means = np.bincount(places, weights * values) / np.bincount(places, weights)
+    departures = np.zeros(len(days))
+    for weekday in range(7):
+        own = days % 7 == weekday
+        departures[own] = means[own] - ndimage.median_filter(means[own], 7, mode="mirror")
+    # In a normal distribution, 80% lie within 1.28 standard deviations, and 95% within 1.96.
+    if not (
+        sd := max(np.quantile(np.abs(departures), [0.8, 0.95]) / [1.28, 1.96]) or departures.std()
+    ):
+        return None
+    scores = (departures / sd).clip(-_MOST_FOR_A_DAY, _MOST_FOR_A_DAY)
+    codes, members = np.unique(holiday_codes(days), return_inverse=True)
+    members, found = members.reshape(3, -1), list[float]()
+    while len(found) < _MAX_HOLIDAYS:
+        sums = np.bincount(members.ravel(), np.tile(scores, 3)) * (codes > 0)
+        strengths = np.abs(sums) / np.bincount(members.ravel()) ** 0.5
+        if strengths[best := strengths.argmax()] < _LEAST_SCORE:
+            break
+        found.append(float(codes[best]))
+        # A date has three codes, and is evidence for only one of them.
+        scores[(members == best).any(axis=0)] = 0
+    return Call("holiday", (Name(name), *map(Constant, sorted(found)))) if found else None

@@ -1,0 +1,100 @@
+"""Fits the effects that carry over to later rows, once the terms in time are switched off.
+
+With the date among its inputs, a model can describe each training day by itself. That serves rows
+between those days, but it hides holidays, and the part of another input's effect that shows from
+day to day. So `auto` runs again on what the model lacks without those terms. This time the trend
+is coarse, and whole stretches of time count as the evidence, and not single rows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from app.core.design.response import Response
+from app.core.fit.problem import Problem, build_problem
+from app.core.forecasts.series import Past
+from app.core.forecasts.tables import Weighted, tabulated, weighted_terms
+from app.core.formula.expressions import Call, Constant, Name, column_names, without_imputation
+from app.core.formula.factors import Category
+from app.core.formula.knots import Knots
+from app.core.formula.smooth import Smooth
+from app.core.formula.terms import INTERCEPT, simple_factors, single
+from app.core.history import History
+from app.core.learning.terms import learn_terms
+from app.core.request.plan import Plan
+from app.core.request.spec import Automatic, RunSpec
+from app.core.smooths.fit_smooths import fit_smooths
+from app.core.table import Column, Floats
+
+_TREND_STEPS, _MAX_PAIRS, _BLOCK_DAYS = 12, 8, 7
+_MAX_ROWS = 50_000
+# No column has a name that begins with a space.
+_TARGET, _WEIGHT, _BLOCK = " target", " weight", " block"
+
+
+def lasting_effects(
+    plan: Plan,
+    problem: Problem,
+    past: Past,
+    holidays: Call | None,
+    lacking: Floats,
+    weights: Floats,
+) -> list[Weighted]:
+    """Terms that are 0 up to the last row, and then add the effects that are found in `lacking`."""
+    timeline, sample = past.timeline, past.sample
+    time, step = Name(timeline.name), timeline.step_knots(plan.imputes)
+    blocks = (past.times - timeline.first) // (timeline.period * _BLOCK_DAYS**timeline.is_daily)
+    names, more = (_TARGET, _WEIGHT, _BLOCK), [lacking, weights / weights.mean(), blocks]
+    sample = replace(
+        sample, names=[*sample.names, *names], numbers=np.vstack([sample.numbers, more])
+    )
+    columns = {**problem.rows.columns, **{name: Column(name, "number") for name in names}}
+    rows = replace(problem.rows, columns=columns).over(sample)
+    rows = rows.over(rows.sample(_MAX_ROWS, problem.seed)).during(rows.progress.still())
+
+    age = Call("-", (Constant(timeline.end), time))
+    trend = Knots(
+        Call("floor", (Call("/", (age, Constant(np.ptp(past.times) / (_TREND_STEPS - 0.01)))),))
+    )
+    terms = [single(Smooth((one,)), "") for one in (trend, *_margins(plan, problem, past))]
+    if holidays:
+        imputed = [one for one in plan.inputs if one.name == time.name and plan.imputes]
+        blank = single(Smooth((Category(holidays, "number"),)), "")
+        terms += learn_terms([blank], imputed, rows, plan.max_features, problem.seed)
+    spec = RunSpec(dataset="", target=_TARGET, seed=problem.seed).model_copy(
+        update={"featurizer": Automatic(pairs=_MAX_PAIRS), "cluster": _BLOCK}
+    )
+    response = Response(_TARGET, "number", weights=_WEIGHT)
+    second, _ = build_problem([INTERCEPT, *terms], response, rows, problem.seed, shrinks=False)
+    fit = fit_smooths(replace(plan, spec=spec), second, History(progress=rows.progress), None)
+
+    found: dict[tuple[Knots | Category, ...], Floats] = {}
+    for one in weighted_terms(fit.smooths, fit.shifted[0, 1:]):
+        margins = one.smooth.margins
+        table = one.smooth.at_nodes(one.coefficients[None]).reshape(one.smooth.shape)
+        if margins[0].of == trend.of:
+            # An effect that changed over time goes on as it was in the latest step.
+            margins, table = margins[1:], table[0]
+        if not past.is_forecast({without_imputation(margin.of) for margin in margins}):
+            found[margins] = found.get(margins, 0) + table
+    return [one for own, table in found.items() for one in tabulated([step, *own], table[None])]
+
+
+def _margins(plan: Plan, problem: Problem, past: Past) -> Iterator[Knots | Category]:
+    """The model's own margins. One that is monotone is left out, as a change could break that."""
+    yield from past.keys
+    time, taken = (
+        Name(past.timeline.name),
+        {*(key.of for key in past.keys), *map(Name, past.aliases)},
+    )
+    parts = ["month"] * (past.timeline.years > 1.5)
+    if past.timeline.period <= 1:
+        parts += ["minute", "hour", "weekday", "day"]
+    for margin in simple_factors(problem.smooths):
+        of = without_imputation(margin.of)
+        if of in taken or not plan.spec.signs.keys().isdisjoint(column_names(of)):
+            continue
+        if time.name not in column_names(of) or any(of == Call(part, (time,)) for part in parts):
+            assert isinstance(margin, Knots | Category)
+            yield margin

@@ -1,0 +1,61 @@
+"""Lets a curve that is straight go on for a while beyond its training rows."""
+
+import numpy as np
+
+from app.core.data.rows import Rows
+from app.core.fit.problem import Problem
+from app.core.fit.result import Estimate
+from app.core.forecasts.tables import Weighted, weighted_terms, with_knots
+from app.core.formula.expressions import Name
+from app.core.formula.knots import Knots
+from app.core.formula.terms import Term
+from app.core.learning.terms import ranges_of
+
+# A curve is straight if it departs from its line by at most this share of the line's rise.
+_STRAIGHT = 0.04
+# At these distances beyond the rows, the line has gone on by this much. Both are in units of the
+# input's range. Further out it is level, so that no input can make a prediction explode.
+_DISTANCES, _ADVANCES = np.array([0, 0.5, 1]), np.array([0, 0.5, 0.75])
+# Under a log link or a log target, it changes η by no more than this.
+_MAX_LOG_CHANGE = 0.7
+# An input has outliers if its range is more than this many times that of its inner knots.
+_LONG_TAIL = 6
+
+
+def with_lines_continued(problem: Problem, found: Estimate, time: str | None) -> Estimate:
+    """The `time` is left out, as it has a forecast."""
+    rows = problem.rows.during(problem.rows.progress.still())
+    most = _MAX_LOG_CHANGE if problem.response.exponentiates else np.inf
+    smooths = (
+        one.term if one.term.inputs == [time] else _continued(one, rows, most)
+        for one in weighted_terms(found.smooths, found.shifted[0, problem.basis.width :])
+    )
+    return Estimate(found.family, found.shifted, tuple(smooths), found.level_effects)
+
+
+def _continued(one: Weighted, rows: Rows, most: float) -> Term:
+    term, smooth = one.term, one.smooth
+    match smooth.margins:
+        case (Knots(Name(name)) as margin,) if rows.columns[name].type == "number":
+            knots, basis = margin.origins, smooth.bases[0][:, :-1]
+        case _:
+            return term
+    if len(knots) < 3 or np.ptp(knots) > _LONG_TAIL * np.ptp(np.quantile(knots, [0.25, 0.75])):
+        return term
+    along = (knots - knots.mean()) / np.ptp(knots)
+    # Each function goes on by its own least-squares slope, so the effect's band goes on too.
+    slopes = basis @ along / (along @ along)
+    rise = one.coefficients @ slopes
+    if np.ptp(one.coefficients @ basis - rise * along) >= 2 * _STRAIGHT * abs(rise):
+        return term
+    # The knots come from a sample, and every training row must keep its fitted value.
+    low, high = ranges_of([name], rows)[name]
+    assert low is not None
+    assert high is not None
+    reach = min(1, most / abs(rise) / _ADVANCES[-1])
+    distances, advances = reach * np.ptp(knots) * _DISTANCES, np.outer(slopes, reach * _ADVANCES)
+    wider, places = np.unique([*(low - distances), *knots, *(high + distances)], return_index=True)
+    values = np.hstack([basis[:, :1] - advances, basis, basis[:, -1:] + advances])[:, places]
+    if not np.isfinite(np.ptp(wider)):
+        return term
+    return one.but(with_knots(smooth, 0, wider, values)).term

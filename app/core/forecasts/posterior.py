@@ -1,0 +1,252 @@
+"""The posterior of some series at later times, with the variances of their parts set by REML.
+
+The parts are penalized terms like any smooth's, but each series has hundreds of coefficients of its
+own, and no two series share one. So the fit is solved in its dual form, a series at a time: with C
+the covariance of a series' bins y, and c that of a later value with them, the later value has the
+mean cᵀC⁻¹y, and its variance falls by cᵀC⁻¹c. Series that have the same bins share one factor of C.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, lapack, solve_triangular
+
+from app.core.forecasts import priors
+from app.core.forecasts.priors import Bins, Prior
+from app.core.table import Floats, Ints
+
+# The prior variance of a series' mean, which is as good as flat beside steps of size 1.
+_FLAT = 1e3
+# The variances are estimated from at most this many groups of series.
+_MOST_GROUPS = 12
+_MOST_UPDATES, _SETTLED, _LONGEST_UPDATE, _LEAST_LOG = 25, 0.02, 2.0, -12.0
+# A bin that its neighbours miss by more than this many standard deviations is pulled in to that.
+_OUTLIER = 2.5
+
+
+# A break in the level needs this score, which is high because every bin is tried.
+_BREAK, _MAX_BREAKS = 5.0, 4
+# Positive series are forecast as one of these powers of their values (Box and Cox, 1964). The first
+# is taken unless another's log likelihood is higher by the margin.
+_POWERS, _POWER_MARGIN = (0.4, 1.0), 3.0
+# The estimated variances are themselves uncertain, and series change their ways.
+_INFLATION = 1.1
+
+
+class Forecast(NamedTuple):
+    """Both have a row for each series, and a column for each later bin."""
+
+    mean: Floats
+    # This is the variance of a later bin's observed mean, so it includes the noise.
+    variance: Floats
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The series that have the same bins, with the same relative weights."""
+
+    series: Ints
+    bins: Ints
+    noise: Floats
+    # (bins × series)
+    values: Floats
+    # The covariance of the parts whose variances are not estimated: the mean, and any breaks.
+    fixed: Floats | float = _FLAT
+
+    def parts(self, covariances: Floats) -> Floats:
+        """The covariance of the noise, and then of each part, among this group's bins."""
+        if len(self.bins) < covariances.shape[1]:
+            covariances = covariances[:, self.bins[:, None], self.bins]
+        return np.vstack([np.diag(self.noise)[None], covariances])
+
+
+class _Fit(NamedTuple):
+    # The groups hold each series less its mean, over its scale. Constant series have no groups.
+    means: Floats
+    scales: Floats
+    groups: list[_Group]
+    # The log variances of the noise and of the parts.
+    logs: Floats
+
+
+class Forecaster:
+    """Forecasts series that were observed in the `past` bins, of which the latest comes first.
+
+    A `later` bin without a season gets only the year's cycle, and any other gets all the rest.
+    """
+
+    def __init__(self, prior: Prior, past: Bins, later: Bins) -> None:
+        self._usual, self._widths = prior.usual, past.width
+        self._among, self._across = prior.covariances(past, past), prior.covariances(past, later)
+        self._own = prior.covariances(later, later).diagonal(0, 1, 2)
+        self._has_level = later.season >= 0
+        self._shown = self._across * (prior.is_yearly[:, None, None] != self._has_level)
+
+    def forecast(self, values: Floats, weights: Floats, may_scale: bool) -> Forecast:
+        """Forecasts each row of `values`. A bin that a series lacks has the weight 0.
+
+        With `may_scale`, the swings of positive series may grow with their level.
+        """
+        seen = weights > 0
+        if not (may_scale and (values[seen] > 0).all()):
+            return self._forecast(self._fit(values, weights))
+        values = np.where(seen, values, 1)
+        fit = self._fit(values ** _POWERS[0], weights)
+        if (power := self._likeliest_power(fit, values)) != _POWERS[0]:
+            fit = self._fit(values**power, weights, fit.logs)
+        mean, variance = self._forecast(fit)
+        mean = np.maximum(mean, 0) ** (1 / power)
+        slopes = np.maximum(mean, values[seen].min()) ** (1 - power) / power
+        return Forecast(mean, variance * slopes**2)
+
+    def _fit(self, values: Floats, weights: Floats, start: Floats | None = None) -> _Fit:
+        """The series share the ratios of their variances, and each has its own mean and scale."""
+        means = _mean(values, weights > 0, axis=1)[:, None]
+        scales = _scales(values, weights > 0)[:, None]
+        if not scales.all():
+            return _Fit(means, scales, [], self._usual)
+        groups = _groups((values - means) / scales, weights / self._widths, self._widths)
+        start = self._usual if start is None else start
+        return _Fit(
+            means, scales, groups, _reml(groups[:_MOST_GROUPS], self._among, self._usual, start)
+        )
+
+    def _likeliest_power(self, fit: _Fit, values: Floats) -> float:
+        """With the fit's C, the log likelihood of z = yᵖ/p is (p − 1)·Σ log y − n/2·log(zᵀC⁻¹z)."""
+        likelihoods = _POWER_MARGIN * (np.array(_POWERS) == _POWERS[0])
+        for group in fit.groups[:_MOST_GROUPS]:
+            root, _ = _factor(group, group.parts(self._among), np.exp(fit.logs))
+            y = values[group.series[:, None], group.bins].T
+            # Dividing by the geometric mean makes the first term 0.
+            y = y / np.exp(np.log(y).mean(axis=0))
+            for place, power in enumerate(_POWERS):
+                z = y**power / power
+                squares = (solve_triangular(root, z - z.mean(axis=0), lower=True) ** 2).sum(axis=0)
+                likelihoods[place] -= len(y) / 2 * np.log(squares + 1e-20).sum()
+        return _POWERS[int(likelihoods.argmax())]
+
+    def _forecast(self, fit: _Fit) -> Forecast:
+        means, scales, groups, logs = fit
+        mean, variance = np.zeros((2, len(means), len(self._has_level)))
+        # Outliers and breaks may come again, so they count in the variance. They are no guide to
+        # how the mean should follow the other bins.
+        calm = [_calmed(group, self._among, np.exp(logs)) for group in groups]
+        calm_logs = _reml(calm[:_MOST_GROUPS], self._among, self._usual, logs)
+        for group, calmed in zip(groups, calm, strict=True):
+            parts = group.parts(self._among)
+            dual = cho_solve(_factor(calmed, parts, np.exp(calm_logs)), calmed.values)
+            cross = np.tensordot(np.exp(calm_logs[1:]), self._shown[:, group.bins], 1)
+            mean[group.series] = dual.T @ (cross + _FLAT * self._has_level)
+            factor = _factor(group, parts, variances := np.exp(logs))
+            cross = np.tensordot(variances[1:], self._across[:, group.bins], 1) + _FLAT
+            explained = (solve_triangular(factor[0], cross, lower=True) ** 2).sum(axis=0)
+            left = _FLAT + variances[0] + variances[1:] @ self._own - explained
+            variance[group.series] = np.maximum(left, 0) * _INFLATION
+        return Forecast(means * self._has_level + scales * mean, scales**2 * variance)
+
+
+def _mean(values: Floats, seen: np.ndarray, axis: int) -> Floats:
+    return np.asarray((values * seen).sum(axis) / np.maximum(seen.sum(axis), 1))
+
+
+def _scales(values: Floats, seen: np.ndarray) -> Floats:
+    """The root mean square of each series' steps, shrunk to the typical one as if by two steps."""
+    squares = np.array(
+        [(np.diff(own[kept]) ** 2).sum() for own, kept in zip(values, seen, strict=True)]
+    )
+    steps = seen.sum(axis=1) - 1
+    moving = squares > 0
+    typical = np.median(squares[moving] / steps[moving]) if moving.any() else 0.0
+    return np.asarray(np.sqrt((squares + 2 * typical) / (steps + 2)))
+
+
+def _groups(values: Floats, rates: Floats, widths: Floats) -> list[_Group]:
+    """The largest group comes first. `rates` are the bins' weights for each period in them."""
+    usual = np.nanmedian(np.where(rates > 0, rates, np.nan), axis=1, keepdims=True)
+    # Rounding to powers of 2 lets series with nearly the same weights share a factor.
+    with np.errstate(divide="ignore"):
+        rounded = np.exp2(np.rint(np.log2(rates / usual))) * widths
+    members: dict[bytes, list[int]] = {}
+    for series, own in enumerate(rounded):
+        members.setdefault(own.tobytes(), []).append(series)
+    groups = []
+    for series_of_group in map(np.array, members.values()):
+        bins = np.flatnonzero(weights := rounded[series_of_group[0]])
+        own = values[series_of_group[:, None], bins].T
+        groups.append(_Group(series_of_group, bins, 1 / weights[bins], own))
+    return sorted(groups, key=lambda group: -group.values.size)
+
+
+def _factor(group: _Group, parts: Floats, variances: Floats) -> tuple[Floats, bool]:
+    covariance = np.tensordot(variances, parts, 1) + group.fixed
+    # A series with no noise would otherwise leave its covariance singular to rounding.
+    covariance.flat[:: len(covariance) + 1] *= 1 + 1e-11
+    return cho_factor(covariance, lower=True, check_finite=False)
+
+
+def _inverse(factor: tuple[Floats, bool]) -> Floats:
+    lower = np.tril(lapack.dpotri(factor[0], lower=True)[0])
+    return np.asarray(lower + np.tril(lower, -1).T)
+
+
+def _calmed(group: _Group, among: Floats, variances: Floats, breaks: int = _MAX_BREAKS) -> _Group:
+    """Winsorizes the outliers, and gives each clear break in the level a parameter of its own.
+
+    A shock with the pattern a has the score aᵀC⁻¹y / √(aᵀC⁻¹a) (de Jong and Penzer, 1998).
+    """
+    inverse = _inverse(_factor(group, group.parts(among), variances))
+    dual, sds = inverse @ group.values, inverse.diagonal()[:, None] ** -0.5
+    scores = dual * sds
+    if len(group.series) == 1 and len(dual) > 8 and breaks:
+        # A break is written as a shock to all the earlier bins, so it is 0 at later times.
+        sizes = inverse[::-1, ::-1].cumsum(0).cumsum(1).diagonal()[::-1]
+        steps = np.abs(dual[::-1, 0].cumsum()[::-1] / np.sqrt(np.maximum(sizes, 1 / _FLAT)))
+        place = 2 + int(steps[2:-1].argmax())
+        if steps[place] > max(_BREAK, *np.abs(scores[place - 1 : place + 1, 0])):
+            earlier = np.arange(len(dual)) >= place
+            broken = replace(group, fixed=group.fixed + _FLAT * np.outer(earlier, earlier))
+            return _calmed(broken, among, variances, breaks - 1)
+    excess = (scores - scores.clip(-_OUTLIER, _OUTLIER)) * sds
+    # The excess is spread over all the bins, or a series of rare large values would lose its mean.
+    return replace(group, values=group.values - excess + excess.mean(axis=0))
+
+
+def _reml(groups: Sequence[_Group], among: Floats, usual: Floats, logs: Floats) -> Floats:
+    """The log variances that maximize the restricted likelihood, starting from `logs`.
+
+    A short series says little of them, so their differences have a normal prior about those of
+    `usual`. The steps are Newton's, with the average information (Gilmour et al., 1995).
+    """
+    each = [group.parts(among) for group in groups]
+    precision = (np.eye(len(usual)) - 1 / len(usual)) / priors.SPREAD**2
+
+    def evaluate(logs: Floats) -> tuple[float, list[tuple[tuple[Floats, bool], Floats]]]:
+        """The negative log posterior, and each group's factor of C with its C⁻¹y."""
+        cost, solved = (logs - usual) @ precision @ (logs - usual) / 2, []
+        for group, parts in zip(groups, each, strict=True):
+            factor = _factor(group, parts, np.exp(logs))
+            solved.append((factor, dual := cho_solve(factor, group.values, check_finite=False)))
+            cost += np.vdot(group.values, dual) / 2
+            cost += len(group.series) * np.log(factor[0].diagonal()).sum()
+        return float(cost), solved
+
+    cost, solved = evaluate(logs)
+    for _ in range(_MOST_UPDATES):
+        gradient, information = precision @ (logs - usual), precision + 1e-3 * np.eye(len(logs))
+        for parts, (factor, dual) in zip(each, solved, strict=True):
+            inverse, images = _inverse(factor), parts @ dual * np.exp(logs)[:, None, None]
+            traces = np.exp(logs) * np.tensordot(parts, inverse) * dual.shape[1]
+            gradient = gradient + (traces - np.tensordot(images, dual)) / 2
+            information = information + np.tensordot(images, inverse @ images, ((1, 2), (1, 2))) / 2
+        step = -np.linalg.solve(information, gradient)
+        if -gradient @ step < _SETTLED:
+            break
+        step /= max(np.abs(step).max() / _LONGEST_UPDATE, 1)
+        tried = (np.maximum(logs + step / 2**halvings, _LEAST_LOG) for halvings in range(6))
+        better = ((one, *found) for one in tried if (found := evaluate(one))[0] < cost)
+        if (moved := next(better, None)) is None:
+            break
+        logs, cost, solved = moved
+    return logs

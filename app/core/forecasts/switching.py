@@ -1,0 +1,62 @@
+"""Switches smooths off for later rows, or holds them level there. Earlier rows are unchanged."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from app.core.forecasts.tables import Weighted, tabulated, with_knots, with_margin
+from app.core.formula.expressions import Call, Constant, Expression, without_imputation
+from app.core.formula.knots import Knots
+from app.core.formula.smooth import Smooth
+
+# A smooth of these parts of a date can describe single days, as one of the time itself can.
+SLOW_PARTS = ("yearday", "month", "day")
+
+
+def read_by(smooth: Smooth, kind: type = object) -> set[Expression]:
+    """The expressions of a smooth's margins, or of those of one `kind`."""
+    return {without_imputation(one.of) for one in smooth.margins if isinstance(one, kind)}
+
+
+def until(one: Weighted, step: Knots, is_off: bool) -> Weighted:
+    """The term as it is up to the first knot of `step`. From the second it is 0 if it `is_off`,
+    and otherwise its functions of time keep the values at which they settle."""
+    smooth = one.smooth
+    curves = {
+        without_imputation(margin.of): place
+        for place, margin in enumerate(smooth.margins)
+        if isinstance(margin, Knots)
+    }
+    if (place := curves.get(step.of)) is not None:
+        old, basis = cast(Knots, smooth.margins[place]).origins, smooth.bases[place][:, :-1]
+        knots = np.append(old[old < step.knots[0]], step.knots)
+        values = np.array([np.interp(knots, old, function) for function in basis])
+        values[:, -1] = 0 if is_off else basis[:, -1]
+        return one.but(with_knots(smooth, place, knots, values))
+    if not is_off:
+        return one
+    # A date part is never 0. So it is made 0 for later rows, and gets a knot there.
+    place = next(curves[of] for part in SLOW_PARTS if (of := Call(part, (step.of,))) in curves)
+    margin, basis = cast(Knots, smooth.margins[place]), smooth.bases[place][:, :-1]
+    is_past = Call("<", (cast(Call, margin.of).arguments[0], Constant(step.knots[1])))
+    gated = replace(margin, of=Call("*", (margin.of, is_past)), knots=(0.0, *margin.knots))
+    return one.but(with_margin(smooth, place, gated, np.pad(basis, [(0, 0), (1, 0)])))
+
+
+def cancelled(one: Weighted, step: Knots) -> list[Weighted]:
+    """A term that takes back a smooth for later rows, where none of its own inputs can."""
+    table = one.smooth.at_nodes(-one.coefficients[None]).reshape(1, *one.smooth.shape)
+    return tabulated([step, *one.smooth.margins], table)
+
+
+def as_later(one: Weighted, step: Knots) -> Weighted:
+    """The term that gives a row of any time what a later row with its other inputs would get."""
+    smooth = one.smooth
+    if smooth.category and smooth.category.of == step.of:
+        # A later time is a new level, which scores 0.
+        return one._replace(coefficients=0 * one.coefficients)
+    for place, margin in enumerate(smooth.margins):
+        if isinstance(margin, Knots) and margin.of == step.of:
+            smooth = with_knots(smooth, place, step.knots, smooth.bases[place][:, [-2, -2]])
+    return one.but(smooth)

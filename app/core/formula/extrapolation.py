@@ -1,0 +1,109 @@
+"""How much less sure a prediction is when one of its inputs lies beyond the training rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, cast
+
+import numpy as np
+from pydantic import Field
+
+from app.core.formula.expressions import Name, numbers
+from app.core.formula.factors import Category
+from app.core.formula.knots import Knots
+from app.core.formula.scalars import Row
+from app.core.formula.smooth import Margin, Smooth, place_of
+from app.core.formula.stored import StoredMatrix
+from app.core.table import Floats, Frame, Ints
+
+_FOLLOWED_RATE = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class LaterError:
+    """The standard deviation that the time since the last training row adds to η.
+
+    It is 0 at the first of the `knots`, straight between them, and level beyond them.
+    """
+
+    knots: Knots
+    # A row for each combination of the nodes of `by`, and a column for each knot.
+    sds: StoredMatrix
+    # The season and the columns that name a series, as far as the error depends on them.
+    by: Annotated[tuple[Margin, ...], Field(max_length=3)] = ()
+    # Other inputs that only tell the time, so that their growth adds no error of its own.
+    aliases: tuple[str, ...] = ()
+    # The factor on a later row's own noise.
+    narrowing: Annotated[float, Field(ge=0, le=1)] = 1.0
+
+    def __post_init__(self) -> None:
+        shape = math.prod(Smooth(self.by).shape), len(self.knots.knots)
+        if self.sds.shape != shape or shape[1] < 2 or (self.sds < 0).any():
+            raise ValueError("a forecast needs a standard deviation for each series and knot")
+        if not isinstance(self.knots.of, Name) or any(one.width < 2 for one in self.by):
+            raise ValueError("a forecast needs a column for its time, and levels for its series")
+
+    def sd(self, frame: Frame) -> Floats:
+        lower, fraction = self.knots.place(frame)
+        rows, last = cell_codes(self.by, frame), len(self.knots.knots) - 1
+        below, above = self.sds[rows, lower], self.sds[rows, np.minimum(lower + 1, last)]
+        # A gap in the time has the fraction NaN, and adds nothing.
+        return np.asarray(np.nan_to_num(below + fraction * (above - below)))
+
+
+@dataclass(frozen=True)
+class Edges:
+    """An input's range in training. Beyond it, η gains a standard deviation that grows by `rate`
+    for each unit of distance, up to `most`."""
+
+    name: str
+    low: float
+    high: float
+    rate: Annotated[float, Field(ge=0)]
+    most: Annotated[float, Field(ge=0)]
+    # The model follows the input for this distance, over which the error grows at a lower rate.
+    followed: Annotated[float, Field(ge=0)]
+
+    def sd(self, frame: Frame) -> Floats:
+        values = numbers(Name(self.name), frame)
+        distance = np.fmax(np.maximum(self.low - values, values - self.high), 0)
+        distance -= (1 - _FOLLOWED_RATE) * np.minimum(distance, self.followed)
+        return np.asarray(np.fmin(self.rate * distance, self.most))
+
+
+@dataclass(frozen=True, eq=False)
+class Extrapolation:
+    """The errors that add to a row's own noise. They are independent, and 0 among the rows."""
+
+    later: LaterError | None = None
+    edges: tuple[Edges, ...] = ()
+
+    def sd(self, frame: Frame, size: int) -> Floats:
+        sds = np.zeros(size) + (self.later.sd(frame) if self.later else 0)
+        for one in self.edges:
+            sds = np.hypot(sds, one.sd(frame))
+        return sds
+
+    def narrowing(self, frame: Frame) -> Floats | float:
+        if self.later is None:
+            return 1.0
+        time = self.later.knots
+        return np.where(numbers(time.of, frame) > time.knots[0], self.later.narrowing, 1.0)
+
+    def applies_to(self, row: Row) -> bool:
+        for one in self.edges:
+            if (value := row[one.name]) < one.low or value > one.high:
+                return True
+        if self.later is None:
+            return False
+        time = cast(Name, self.later.knots.of)
+        return bool(row[time.name] > self.later.knots.knots[0])
+
+
+def cell_codes(margins: Sequence[Knots | Category], frame: Frame) -> Ints:
+    """Each row's nearest node on each margin, as one number."""
+    codes: Ints = np.zeros(1, np.intp)
+    for margin, nodes in zip(margins, Smooth(tuple(margins)).shape, strict=True):
+        lower, fraction = place_of(margin, frame)
+        codes = codes * nodes + lower + (fraction > 0.5)
+    return codes

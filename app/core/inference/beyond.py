@@ -1,0 +1,101 @@
+"""What a model does beyond its training rows: its continued curves, and its wider intervals."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from app.core.fit.result import Fit
+from app.core.formula.expressions import Name, spell
+from app.core.formula.extrapolation import Edges, Extrapolation
+from app.core.formula.factors import Spline
+from app.core.formula.knots import Knots
+from app.core.formula.terms import simple_factors, smooth_of
+from app.core.formula.trends import trends
+from app.core.model.effects import groups_of
+from app.core.model.predictor import Predictor
+from app.core.request.spec import RunSpec
+
+# Beyond the rows, the error grows by this many of the effect's standard deviations for each of the
+# input's ranges. A line over evenly spread rows rises by 3.5, and a curve may end more steeply.
+_GROWTH = 5.0
+# It stops growing after this many of the input's ranges, or at this much on a log scale.
+_MAX_RANGES, _MAX_LOG = 100, 2.0
+_ENDLESS = sys.float_info.max
+
+
+def continued(predictor: Predictor, fit: Fit, spec: RunSpec) -> Predictor:
+    """The `predictor` of the fit's training rows, made ready for rows beyond them."""
+    edges = tuple(_edges(predictor, fit))
+    if (edges or fit.later) and predictor.intervals and spec.intervals != "classical":
+        predictor = replace(predictor, extrapolation=Extrapolation(fit.later, edges))
+    if fit.later:
+        # Every later time is a new level, and the forecast's own error allows for that.
+        time = spell(fit.later.knots.of)
+        spreads = {name: one for name, one in predictor.level_spreads.items() if name != time}
+        predictor = replace(predictor, level_spreads=spreads)
+    if fit.continued is None:
+        return predictor
+    design, added = fit.continued.design_for(fit.problem), fit.continued.shifted[:, len(fit.used) :]
+    effects, zeros = predictor.effects, np.zeros_like(added)
+    assert effects is not None
+    assert effects.level_errors is not None
+    assert effects.freedoms is not None
+    # The added features are 0 in every training row, so they change no mean and no spread.
+    places = {frozenset(one.inputs): place for place, one in enumerate(groups_of(fit.design))}
+    order = [places.get(frozenset(one.inputs), -1) for one in groups_of(design)]
+    degrees = effects.effect_degrees
+    effects = replace(
+        effects,
+        effect_degrees=None if degrees is None else np.append(degrees, 0)[None, order],
+        means=np.hstack([effects.means, zeros]),
+        spreads=np.append(effects.spreads, 0)[None, order],
+        level_errors=np.hstack([effects.level_errors, zeros]),
+        freedoms=np.append(effects.freedoms, 0)[None, order],
+    )
+    if (found := predictor.identities) is not None:
+        combinations = np.pad(found.combinations, [(0, 0), (0, added.size)])
+        predictor = replace(predictor, identities=replace(found, combinations=combinations))
+    return replace(
+        predictor,
+        terms=tuple(design.terms),
+        shifted_coefficients=fit.continued.shifted,
+        coefficients=np.hstack([predictor.coefficients, added]),
+        effects=effects,
+    )
+
+
+def _edges(predictor: Predictor, fit: Fit) -> Iterator[Edges]:
+    """The leverage of least squares already grows beyond the rows, unless its curve is level."""
+    if predictor.response.classes or predictor.effects is None:
+        return
+    inputs = {one.name: one for one in predictor.inputs if one.type in ("number", "timestamp")}
+    curves = [
+        term
+        for term in predictor.terms
+        if smooth_of(term) or any(isinstance(one, Spline) for one in term.factors)
+    ]
+    followed = dict.fromkeys(trends(curves, inputs), 0.0)
+    for one in simple_factors(fit.served.smooths):
+        if isinstance(one, Knots) and isinstance(one.of, Name) and one.of.name in followed:
+            # A curve that goes on has knots below the rows, and is straight for half of the way.
+            reach = ((inputs[one.of.name].min or 0) - one.knots[0]) / 2
+            followed[one.of.name] = max(followed[one.of.name], reach)
+    variances = dict.fromkeys(
+        trends(curves if predictor.uncertainty else predictor.terms, inputs), 0.0
+    )
+    groups = groups_of(predictor.design) if variances else []
+    for group, spread in zip(groups, predictor.effects.spreads[0].tolist(), strict=False):
+        for name in variances.keys() & group.inputs:
+            variances[name] += spread * spread / len(group.inputs)
+    for name, variance in variances.items():
+        low, high = inputs[name].min, inputs[name].max
+        if low is None or high is None or not (low < high and 0 < variance < np.inf):
+            continue
+        height = _GROWTH * variance**0.5
+        most = _MAX_LOG if predictor.response.exponentiates else _MAX_RANGES * height
+        has_forecast = fit.later and (fit.later.knots.of == Name(name) or name in fit.later.aliases)
+        if np.isfinite(rate := height / (high - low)):
+            high = _ENDLESS if has_forecast else high
+            yield Edges(name, low, high, rate, most, followed.get(name, _ENDLESS))

@@ -1,0 +1,76 @@
+"""The history and the forecast of a model's largest series, as the dashboard draws them."""
+
+from typing import cast
+
+import numpy as np
+
+from app.core.data.batches import Batch
+from app.core.data.rows import Rows
+from app.core.formula.expressions import Name, numbers
+from app.core.formula.extrapolation import LaterError, cell_codes
+from app.core.formula.factors import Category
+from app.core.model.predict import Predicting
+from app.core.model.predictor import Predictor
+from app.core.model.ranges import labels_of
+from app.core.reports import SeriesForecast, TimeForecast
+from app.core.table import Floats
+
+LEVEL = 0.9
+_MAX_SERIES, _MAX_STEPS, _MAX_ROWS = 8, 240, 100_000
+# The other inputs take the values of this many of a series' latest rows, in turn.
+_TEMPLATE_ROWS = 12
+_MONTH = 365.25 / 12
+
+
+def outlook(predictor: Predictor, later: LaterError, rows: Rows) -> TimeForecast | None:
+    time, (end, start, second, *_) = cast(Name, later.knots.of), later.knots.knots
+    is_timestamp, step = rows.columns[time.name].type == "timestamp", 2 * (start - end)
+    if is_timestamp and step < 1 / 300:
+        # Events that are seconds apart are drawn by the forecast's own period.
+        step = (second - end) / 2
+    months = round(step / _MONTH) if is_timestamp and step >= 28 else 0
+    step = months * _MONTH or step
+    since = end - _MAX_STEPS * step
+    recent = rows.where(lambda batch: batch.where(numbers(time, batch) >= since))
+    sample = recent.during(rows.progress.still()).sample(_MAX_ROWS, 0)
+    times, y = numbers(time, sample.frame), numbers(Name(predictor.response.target), sample.frame)
+    ages = np.rint((end - times) / step)
+    ahead = np.arange(1, max(ages.max() // 4, 4) + 1)
+    future = _months_after(end, months * ahead) if months else end + step * ahead
+
+    keys = [one for one in later.by if isinstance(one, Category)]
+    codes = np.broadcast_to(cell_codes(keys, sample.frame), sample.rows)
+    largest = np.argsort(-np.bincount(codes, np.abs(y) + 1e-300), kind="stable")[:_MAX_SERIES]
+    predicting, series = Predicting(predictor), []
+    for own in filter(len, (np.flatnonzero(codes == code) for code in largest)):
+        own = own[times[own].argsort(kind="stable")]
+        latest = own[-(_TEMPLATE_ROWS if len(predictor.inputs) > 1 + len(keys) else 1) :]
+        copies = Batch(sample.frame, latest.repeat(len(future)))
+        frame = {**copies, time.name: np.tile(future, len(latest))}
+        found = predicting.predict(frame, copies.size, LEVEL)
+        answers = np.reshape([found.values, found.lower, found.upper], (3, len(latest), -1))
+        answered = ~found.bad.reshape(len(latest), -1).any(axis=1)
+        if not answered.any():
+            continue
+        _, bins, counts = np.unique(-ages[own], return_inverse=True, return_counts=True)
+        mean, lower, upper = answers[:, answered].mean(axis=1).tolist()
+        names = (cast(Name, key.of).name for key in keys)
+        series.append(
+            SeriesForecast(
+                key={one: labels_of(copies[one][:1], rows.columns[one].type)[0] for one in names},
+                times=(np.bincount(bins, times[own]) / counts).tolist(),
+                actual=(np.bincount(bins, y[own]) / counts).tolist(),
+                predictions=mean,
+                lower=lower,
+                upper=upper,
+            )
+        )
+    found_any = TimeForecast(time=time.name, interval=LEVEL, times=future.tolist(), series=series)
+    return found_any if series else None
+
+
+def _months_after(day: float, months: Floats) -> Floats:
+    """The same day of each of those later months, or the 28th if it is later than that."""
+    month = np.datetime64(int(day // 1), "D").astype("M8[M]")
+    into = min(day - month.astype("M8[D]").astype(float), 27)
+    return np.asarray((month + months.astype(int)).astype("M8[D]").astype(float) + into)
