@@ -33,6 +33,8 @@ from app.core.table import Floats, Frame, Mask, Values, join_values, numbered
 
 # The usual figures stand as long as their 5% test is expected to reject at most this often.
 MAX_SIZE = 0.07
+# Under this many clusters the limit is lower by this much, as tests then rejected up to 7.3%.
+_FEW_CLUSTERS, _MARGIN = 20, 0.02
 # With this many clusters, a usual variance stands if its mean is this share of the true one.
 _MANY_CLUSTERS, _LEAST_BIAS = 30, 0.92
 # There is no test if one cluster has more than this share of a coefficient's variance, or if the
@@ -94,10 +96,10 @@ def correction(
     parts = np.array([one.variance / one.bias for one in reduced])
     growth = parts.sum(axis=0) / (factor * sum(one.variance for one in plain))
     variance = np.maximum(usual * growth, parts.max(axis=0))
-    is_needed = ~(size <= MAX_SIZE) | np.isnan(variance)
+    most = max(one.count for one in clusterings)
+    is_needed = ~(size <= MAX_SIZE - _MARGIN * (most < _FEW_CLUSTERS)) | np.isnan(variance)
     # With many clusters, a usual variance that is nearly unbiased needs only the right degrees.
-    has_many = max(one.count for one in clusterings) >= _MANY_CLUSTERS
-    stands = has_many & (bias > _LEAST_BIAS) & ~np.isnan(variance) & (usual > 0)
+    stands = (most >= _MANY_CLUSTERS) & (bias > _LEAST_BIAS) & ~np.isnan(variance) & (usual > 0)
     degrees = np.where(stands, degrees, np.min([one.degrees for one in reduced], axis=0))
     return Correction(is_needed, np.where(stands, usual, variance), degrees)
 
