@@ -150,4 +150,6 @@ def test_clustered_proportions_survive_an_export_and_a_challenge(api):
     first, second = (body(api.get(f"/models/{one}/effects")) for one in (name, copy["name"]))
     assert first["effects"] == second["effects"]
     run = train(api, dataset, "Rate", promote="if_better", validation={"holdout": 0.3}, **spec)
-    assert run["promotion"]["promoted"]
+    # The same rows and options give the same model, so the two costs are equal and finite.
+    assert not run["promotion"]["promoted"]
+    assert "cost (binomial) is 0.0665254, against 0.0665254" in run["promotion"]["reason"]
