@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import lapack, orth, solve_triangular
 
+from app.core.errors import InvalidError
 from app.core.fit.system import Secant, System, solve_with_secants
 from app.core.formula.monotone import Monotone
 from app.core.linalg.least_distance import least_distance
@@ -34,7 +35,8 @@ class Constraint:
         self.active: Floats = np.empty((0, len(monotone.features)))
         # Aᵀμ, which equals the gradient at the constrained minimum.
         self.force: Floats | float = 0.0
-        self._rounding = np.zeros(len(monotone.features))
+        # The most that rounding may have moved each of their coefficients.
+        self.rounding: Floats = np.zeros(len(monotone.features))
         self._factored: tuple[System | None, Floats, Ints] | None = None
 
     def violated(self, theta: Floats) -> Floats:
@@ -55,8 +57,8 @@ class Constraint:
         spreads = lengths_of(root, 1)
 
         def violated(own: Floats, distance: float) -> Floats:
-            self._rounding = _TOLERANCE * (np.abs(centre) + distance * spreads)
-            return self.monotone.violated(own, self._rounding)
+            self.rounding = _TOLERANCE * (np.abs(centre) + distance * spreads)
+            return self.monotone.violated(own, self.rounding)
 
         x, self.active = least_distance(centre, root, violated, self.active)
         force = solve_triangular(root[pivots], x, trans="T", lower=True) @ self.picking[pivots]
@@ -85,8 +87,11 @@ class Constraint:
         free = (np.eye(len(own)) - normals @ normals.T).round(12) + 0.0
         _, first, same = np.unique(free, axis=0, return_index=True, return_inverse=True)
         result = shifted.copy()
-        own = np.where(free.any(axis=1) & (np.abs(own) > self._rounding), own[first[same]], 0)
-        result[0, self.monotone.features] = self.monotone.with_margin(own)
+        own = np.where(free.any(axis=1) & (np.abs(own) > self.rounding), own[first[same]], 0)
+        result[0, self.monotone.features] = own = self.monotone.with_margin(own)
+        if len(self.monotone.violated(own, 1e3 * (self.rounding + _TOLERANCE * np.abs(own)))):
+            detail = "Rounding kept the fit from meeting `monotone`. Use fewer or simpler features."
+            raise InvalidError("invalid_combination", detail, "monotone")
         return result
 
     def held(self, from_named: Matrix) -> Mask:
@@ -100,7 +105,7 @@ class Constraint:
 
         If the active constraints are taken as equalities, the root is R − R·N·Nᵀ.
         """
-        return _span(self.active @ root)
+        return _span(np.nan_to_num(self.active @ root))
 
 
 def _span(rows: Floats) -> Floats:

@@ -112,11 +112,13 @@ def solve_program(program: LinearProgram) -> list[tuple[Floats, float]]:
 
 def _iterates(program: LinearProgram) -> Iterator[tuple[Floats, float]]:
     residuals, low, high = program.all_pinballs()
-    widths = high - low
+    # A constraint's loss is 0 on one side and very steep on the other. Its slope starts small, and
+    # the central path weighs it by that slope and not by its range.
+    slopes = np.where(low < 0, 0, 1e-4 * high)
+    widths = np.where(low < 0, high - low, slopes)
     size = float(np.abs(residuals) @ widths / widths.sum())
     parts = np.maximum([-residuals, residuals], 0) + size
-    # Every slope starts at 0, unless that is at the end of its range.
-    slopes = np.where(low < 0, 0, 1e-3 * high)
+    parts[1] *= np.where(low < 0, 1, 1e-4)
     point, floor = _Point(program.start, np.array([slopes - low, high - slopes]), parts), None
     for _ in range(_MAX_ITERATIONS):
         theta, room, parts = point

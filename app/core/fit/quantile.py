@@ -17,7 +17,7 @@ from app.core.design.model_matrix import ModelBlock, ModelMatrix
 from app.core.fit.linear_program import LinearProgram, Pinballs, solve_program
 from app.core.fit.parametrization import Parametrization
 from app.core.fit.steps import Step, Steps
-from app.core.linalg.matrices import lengths_of
+from app.core.linalg.matrices import dense, lengths_of
 from app.core.table import Floats
 
 _FEWEST_SAMPLED = 5_000
@@ -42,6 +42,7 @@ def monotone_interior_point(form: Parametrization, theta: Floats) -> Steps:
         if len(constraint.active) == len(known):
             break
     constraint.active = known[_walls(form) @ last.theta < 1e-8 * start.cost]
+    constraint.rounding = 1e-10 * start.cost * lengths_of(dense(constraint.picking), 1)
     yield last
 
 

@@ -10,8 +10,9 @@ from app.core.table import Floats
 
 # A unit normal that is this close to the span of the active normals is taken to lie in it.
 _DEPENDENT = 1e-10
+# A constraint that is broken by less than this share of the worst one is slight.
 _SLIGHT = 0.1
-_MAX_ROUNDS = 50_000
+_MAX_IDLE_ROUNDS = 30
 
 
 def least_distance(
@@ -26,8 +27,12 @@ def least_distance(
     It returns x, and the rows that hold as equalities.
     """
     active = _ActiveSet(likely, root, centre)
-    for _ in range(_MAX_ROUNDS):
-        rows = violated(centre + root @ active.x, length(active.x))
+    # Each round lengthens x. If several do not, rounding is making the method go in circles.
+    farthest, idle = 0.0, 0
+    while idle < _MAX_IDLE_ROUNDS:
+        distance = length(active.x)
+        farthest, idle = max(distance, farthest), (idle + 1) * (distance <= farthest * (1 + 1e-15))
+        rows = violated(centre + root @ active.x, distance)
         (normals, bounds), added = _over_x(rows, root, centre), False
         # Adding one constraint often mends its neighbours, so the worst is looked for each time.
         # Slight ones are left to a later round, as most of them would soon be dropped again.
@@ -37,8 +42,8 @@ def least_distance(
             added |= active.add(normals[worst], float(bounds[worst]), rows[worst].copy())
             bounds[worst] = -np.inf
         if not added:
-            return active.x, np.reshape(active.rows, (len(active.rows), len(centre)))
-    raise ArithmeticError("The active-set method did not end.")
+            break
+    return active.x, np.reshape(active.rows, (len(active.rows), len(centre)))
 
 
 def _over_x(rows: Floats, root: Floats, centre: Floats) -> tuple[Floats, Floats]:
