@@ -1,10 +1,11 @@
 """Cuts a table into chunks, groups the chunks into tasks, and loads them as batches."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from app.core.data.batches import Batch, Sample, Selector, even_slices
+from app.core.data.batches import Batch, Sample, Selector, even_slices, join
 from app.core.table import Column, Part, Table
 
 # These are the least and the most rows of a chunk. Long chunks are the quickest to pass over, but a
@@ -52,6 +53,17 @@ def tasks_of(chunks: list[Chunk], slots: int) -> list[list[Chunk]]:
     return tasks
 
 
+def joined_tasks_of(chunks: list[Chunk], slots: int, most: int) -> list[list[Chunk]]:
+    """Groups the chunks into tasks of at most `most` rows, equally many for each worker.
+
+    There are none if the chunks are too long or too few to share a task.
+    """
+    fitting = most // max(1, *(chunk.rows.stop - chunk.rows.start for chunk in chunks))
+    rounds = math.ceil(len(chunks) / slots / max(fitting, 1))
+    each = math.ceil(len(chunks) / slots / rounds)
+    return [chunks[own] for own in even_slices(len(chunks), each)] if each > 1 else []
+
+
 class Loader:
     """Reads some columns of the rows that pass every selector. It is pickled for a cluster."""
 
@@ -71,6 +83,10 @@ class Loader:
                 for select in self._selectors:
                     batch = select(batch)
                 yield batch
+
+    def joined(self, chunks: Sequence[Chunk]) -> Iterator[Batch]:
+        """Yields the rows of all these chunks as one batch."""
+        yield join([*map(self.copy, self.batches(chunks))]).batch()
 
     def copy(self, batch: Batch) -> Sample:
         return Sample.of(batch, self._numeric, self._textual)

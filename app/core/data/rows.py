@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from app.core.data.batches import Batch, Sample, Selector, join
-from app.core.data.chunks import Chunk, Loader, chunks_of, tasks_of
+from app.core.data.chunks import Chunk, Loader, chunks_of, joined_tasks_of, tasks_of
 from app.core.progress import Progress
 from app.core.table import Column, Floats, Table
 
@@ -51,6 +51,8 @@ class Rows:
     only: Sequence[int] | None = None
     # This holds each chunk's number of rows, if an earlier pass has counted them.
     known_counts: list[int] | None = None
+    # A pass joins short chunks into batches of up to this many rows.
+    joined_rows: int = 0
 
     @cached_property
     def loader(self) -> Loader:
@@ -101,12 +103,19 @@ class Rows:
 
     def over(self, sample: Sample) -> "Rows":
         """Returns the rows of a sample of this table, with the same workers and columns."""
-        columns = {name: replace(column, name=name) for name, column in self.columns.items()}
+        columns = {
+            name: column if column.name == name else replace(column, name=name)
+            for name, column in self.columns.items()
+        }
         return Rows(Table([*columns.values()], [sample]), columns, self.workers, self.progress)
 
     def can_keep(self, values: int) -> bool:
         """Whether `values` numbers may stay in memory from one pass to the next."""
         return values <= KEPT_VALUES and not self.workers.remote
+
+    def joined(self, most: int) -> "Rows":
+        """Returns the same rows in longer batches, for a pass that needs no chunks or folds."""
+        return replace(self, joined_rows=most) if len(self.chunks) > 1 else self
 
     def during(self, progress: Progress) -> "Rows":
         return replace(self, progress=progress)
@@ -115,16 +124,18 @@ class Rows:
         self, measure: Callable[[Batch], Result], combine: Callable[[Result, Result], Result]
     ) -> Result:
         """Measures every chunk, even an empty one, and combines the results in order."""
-        loader = self.loader
+        loader, slots = self.loader, self.workers.slots
+        tasks = self.joined_rows and joined_tasks_of(self.chunks, slots, self.joined_rows)
+        load = loader.joined if tasks else loader.batches
 
         def run(chunks: list[Chunk]) -> Result:
             with np.errstate(all="ignore"):
                 # numpy copies rows that are shorter than its buffer, which is slow. Leaving
                 # `errstate` restores the buffer's size.
                 np.setbufsize(512)
-                return reduce(combine, map(measure, loader.batches(chunks)))
+                return reduce(combine, map(measure, load(chunks)))
 
-        return reduce(combine, self.each(run, tasks_of(self.chunks, self.workers.slots)))
+        return reduce(combine, self.each(run, tasks or tasks_of(self.chunks, slots)))
 
     def map(self, measure: Callable[[Batch], Result]) -> list[Result]:
         return self.flat_map(lambda batch: [measure(batch)])

@@ -15,12 +15,13 @@ from app.core.design.response import Response
 from app.core.design.variables import locate
 from app.core.formula.expressions import Constant
 from app.core.formula.factors import Number
-from app.core.formula.terms import INTERCEPT, Term, single
+from app.core.formula.terms import INTERCEPT, single
 from app.core.linalg.cholesky_qr import (
     ROUNDING,
     Elimination,
     Orthogonalized,
     eliminate,
+    householder,
     orthogonalize,
 )
 from app.core.linalg.matrices import Matrix, compact, inverse_of, length
@@ -28,6 +29,7 @@ from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Mask
 
 SMALL_VALUES = 2_000_000
+_JOINED_ROWS = 3_000
 
 
 def is_small(rows: float, width: int) -> bool:
@@ -62,7 +64,7 @@ class RFactor:
     def small(self) -> bool:
         return is_small(self.rows, len(self.z))
 
-    @property
+    @cached_property
     def kept_rows(self) -> Floats:
         """`r` without its rows of zeros, of which there are many when features outnumber rows."""
         return self.r if self.kept.all() else self.r[self.kept]
@@ -94,7 +96,7 @@ class RFactor:
 
     def error(self, shifted: Floats) -> float:
         """Returns the square root of the weighted sum of squared errors of these coefficients."""
-        return length(np.append(self.r @ shifted - self.z, self.residual_norm))
+        return length(np.append(self.kept_rows @ shifted - self.z[self.kept], self.residual_norm))
 
     def leading(self, width: int) -> "RFactor":
         """Returns the R factor of the first `width` features alone."""
@@ -197,11 +199,12 @@ def factorize(
     sample: Sample,
     folds: int = 1,
     rounded: Mapping[str, float] | None = None,
+    shrinks: bool = False,
 ) -> FoldProducts:
     """Computes the R factor of [H y] by Cholesky QR, with each fold's cross-products.
 
     With several `folds`, each batch must be sorted by fold. `rounded` gives the relative precision
-    of the inputs that their file has rounded.
+    of the inputs that their file has rounded. `shrinks` is whether every coefficient is penalized.
 
     Least squares needs nothing else from the rows. Other families take their rank, coordinates and
     starting point from the factor. For them y is all ones, so its fit is the combination of
@@ -212,39 +215,59 @@ def factorize(
     y = variable.shifted if basis.terms[0] == INTERCEPT else variable.plain
     terms = [*basis.terms, single(y, "y")]
     rows_first = rows.during(rows.progress.between(0, 0.8))
-    grams, sizes, weights = _cross_products(terms, None, response, rows_first, folds)
-    lengths = np.sqrt(np.einsum("kjj->j", grams))
-    if not np.isfinite(lengths).all():
-        raise non_finite([*basis.terms, *response.terms], rows_first)
+    design = Design(terms)
+
+    def noise_of(lengths: Floats) -> Floats:
+        if not np.isfinite(lengths).all():
+            raise non_finite([*basis.terms, *response.terms], rows_first)
+        # The second row is stricter: a fit is exact only if its residual is within this pass's
+        # rounding.
+        noise = np.array([ROUNDING * basis.rounding(lengths), 1e-15 * lengths])
+        if rounded:
+            shares = [sum(rounded.get(name, 0) for name in one.inputs) for one in basis.terms]
+            widths = [term.width for term in basis.terms]
+            degrees = [len(term.factors) for term in basis.terms]
+            noise[0, :-1] += np.multiply(shares, degrees).repeat(widths) * lengths[:-1]
+        return noise
+
+    if shrinks and folds == 1 and 0 < rows.size < basis.width:
+        # The rows are then smaller than their cross-products, and the penalty does the work of
+        # re-orthogonalizing.
+        columns, weight = _weighted_columns(design, response, rows_first)
+        noise = noise_of(np.sqrt(np.einsum("ij,ij->i", columns, columns)))
+        if found := householder(columns, noise):
+            unchanged = Reorthogonalization.identity(design.width)
+            factored = Orthogonalized(np.empty((0, 0, 0)), unchanged, noise, found)
+            return FoldProducts(factored, y, np.array([rows.size]), np.array([weight]))
+    grams, sizes, weights = _cross_products(design, response, rows_first, folds)
+    noise = noise_of(np.sqrt(np.einsum("kjj->j", grams)))
 
     def another_pass(reorthogonalization: Reorthogonalization) -> Floats:
-        return _cross_products(terms, reorthogonalization, response, rows, folds)[0]
+        return _cross_products(Design(terms, reorthogonalization), response, rows, folds)[0]
 
     count = int(sizes.sum())
     # The limit is stricter where a pass is cheap, and where features outnumber rows. There the
     # later features are known only by their projections on the kept ones.
     limit = 1e3 if is_small(count, basis.width) or count <= basis.width else 1e6
-    # The second row is stricter: a fit is exact only if its residual is within this pass's
-    # rounding.
-    noise = np.array([ROUNDING * basis.rounding(lengths), 1e-15 * lengths])
-    if rounded:
-        shares = [sum(rounded.get(name, 0) for name in one.inputs) for one in basis.terms]
-        widths = [term.width for term in basis.terms]
-        degrees = [len(term.factors) for term in basis.terms]
-        noise[0, :-1] += np.multiply(shares, degrees).repeat(widths) * lengths[:-1]
     orthogonalized = orthogonalize(grams, another_pass, noise, count, limit)
     return FoldProducts(orthogonalized, y, sizes, weights)
 
 
+def _weighted_columns(design: Design, response: Response, rows: Rows) -> tuple[Floats, float]:
+    """Returns (√W·H)ᵀ, and the rows' total weight."""
+    pieces = rows.map(lambda batch: (design.matrix(batch, batch.size), response.weights_of(batch)))
+    columns = np.hstack([own if v is None else own * np.sqrt(v) for own, v in pieces])
+    return columns, float(sum(own.shape[1] if v is None else v.sum() for own, v in pieces))
+
+
 def _cross_products(
-    terms: list[Term],
-    reorthogonalization: Reorthogonalization | None,
-    response: Response,
-    rows: Rows,
-    folds: int,
+    design: Design, response: Response, rows: Rows, folds: int
 ) -> tuple[Floats, Floats, Floats]:
     """Returns each fold's weighted cross-products, number of rows and total weight."""
-    design = Design(terms, reorthogonalization)
+    if folds == 1:
+        # A wide table is stored in parts of few rows. Writing and adding up p² sums for each of
+        # them would take a third as long as the products do.
+        rows = rows.joined(min(2 * design.dense_slots, _JOINED_ROWS))
 
     def measure(batch: Batch) -> list[Floats]:
         block, weights = design.block_in_place(batch), response.weights_of(batch)

@@ -12,6 +12,7 @@ from app.core.linalg.matrices import (
     diagonal,
     inverse_of,
     lengths_of,
+    thin_qr,
     triangle_of,
     with_first_row,
 )
@@ -30,6 +31,8 @@ class Coordinates:
     # This gives the scaled coefficients that a penalty acts on, with 0 for the intercept. It is
     # empty in coordinates that serve no penalty.
     to_penalized: Matrix = field(default_factory=lambda: np.empty((0, 0)))
+    # This is the R factor in these coordinates, if choosing them has given it already.
+    rows: Floats | None = None
 
     def locate(self, shifted: Floats) -> Floats:
         """The θ of these coefficients. `to_shifted` must be triangular, as with no penalty."""
@@ -100,10 +103,13 @@ def for_ridge(problem: Problem) -> Coordinates:
     if 2 * problem.reduced.kept.sum() > named.used.sum():
         return named
     rows = problem.reduced.rows_in(named.to_shifted)
-    change = block_diag(np.eye(start), np.linalg.qr(rows[start:, start:].T)[0])
+    # The QR of the rows in reverse order is an RQ factorization, so R stays an upper triangle.
+    q, r = thin_qr(rows[start:, start:][::-1].T)
+    change = block_diag(np.eye(start), q[:, ::-1])
+    rows = np.vstack([rows[:start] @ change, np.pad(r.T[::-1, ::-1], [(0, 0), (start, 0)])])
     to_shifted, to_named = (one @ change for one in (named.to_shifted, named.to_named))
     scales = diagonal((np.arange(change.shape[1]) >= start).astype(float))
-    return Coordinates(named.used, to_shifted, to_named, scales)
+    return Coordinates(named.used, to_shifted, to_named, scales, rows)
 
 
 def _used(problem: Problem, penalized: bool) -> Mask:

@@ -23,7 +23,6 @@ from app.core.design.block import Linear
 from app.core.design.dense_matrix import AnyMatrix
 from app.core.design.gram import Gram
 from app.core.design.model_matrix import ModelBlock
-from app.core.design.r_factor import RFactor
 from app.core.families.family import Family
 from app.core.fit.constraint import Constraint
 from app.core.fit.system import System, penalty_gradient
@@ -99,12 +98,6 @@ class SquaredError:
     a: Floats
     b: Floats
     floor: float
-
-    @staticmethod
-    def of(r_factor: RFactor, to_shifted: Matrix) -> "SquaredError":
-        root = r_factor.weight**0.5
-        a, b = r_factor.rows_in(to_shifted) / root, r_factor.z[r_factor.kept] / root
-        return SquaredError(a, b, r_factor.least_cost)
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         errors = self.a.dot(theta) - self.b

@@ -43,7 +43,10 @@ class Parametrization:
 
     @cached_property
     def squared_error(self) -> SquaredError:
-        return SquaredError.of(self.problem.reduced, self.coordinates.to_shifted)
+        r_factor, own = self.problem.reduced, self.coordinates
+        rows = r_factor.rows_in(own.to_shifted) if own.rows is None else own.rows
+        root = r_factor.weight**0.5
+        return SquaredError(rows / root, r_factor.z[r_factor.kept] / root, r_factor.least_cost)
 
     @cached_property
     def mean_loss(self) -> MeanLoss:

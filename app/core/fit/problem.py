@@ -32,7 +32,7 @@ from app.core.formula.terms import (
     smooth_of,
     with_reference_levels,
 )
-from app.core.linalg.matrices import lengths_of
+from app.core.linalg.matrices import lengths_of, product_lengths
 from app.core.table import Floats, Mask
 
 # This sample centres the features, and the diagnostics show it. A very wide model gets a quarter of
@@ -175,7 +175,7 @@ class Problem:
     @cached_property
     def unit_errors(self) -> Floats:
         """The named coefficients' standard errors under noise of size 1: √diag (HᵀH)⁻¹."""
-        return lengths_of(self.basis.to_named @ self.reduced.inverse, 1)
+        return product_lengths(self.basis.to_named, self.reduced.inverse)
 
 
 def build_problem(
@@ -209,7 +209,7 @@ def build_problem(
     redundant: set[int] = set()
     while True:
         basis = shift(terms, sample.frame, sample.rows, redundant)
-        products = factorize(basis, response, by_fold, sample, count, rounded)
+        products = factorize(basis, response, by_fold, sample, count, rounded, shrinks)
         whole = products.whole
         if not shrinks and (found := rounded_inputs(basis, whole, sample)).keys() - rounded:
             rounded |= found

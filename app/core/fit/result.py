@@ -24,7 +24,14 @@ from app.core.formula.extrapolation import LaterError
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, feature_names, networks_in
-from app.core.linalg.matrices import compact, corner_of, dense, inverse_of, padded, triangle_of
+from app.core.linalg.matrices import (
+    corner_of,
+    dense,
+    inverse_of,
+    padded,
+    times_triangle,
+    triangle_of,
+)
 from app.core.request.spec import Auto
 from app.core.table import Floats, Mask
 
@@ -183,4 +190,4 @@ class Fit(Estimate):
         penalty_rows = 1e-9 * np.eye(size) if ridge is None else dense(ridge)[:, active]
         triangle = triangle_of(form.squared_error.a[:, active], penalty_rows)
         inverse = inverse_of(triangle, np.ones(size, np.bool_)) / self.problem.reduced.weight**0.5
-        return np.asarray(compact(to_shifted[:, active]) @ inverse)
+        return times_triangle(to_shifted if active.all() else to_shifted[:, active], inverse)

@@ -24,7 +24,7 @@ from app.core.formula.terms import owners
 from app.core.inference.clusters import cluster_sums
 from app.core.inference.few_clusters import correction
 from app.core.inference.row_scores import row_meat
-from app.core.linalg.matrices import lengths_of
+from app.core.linalg.matrices import lengths_of, product_lengths
 from app.core.request.spec import RunSpec
 from app.core.table import Floats, Mask
 
@@ -213,7 +213,7 @@ def _standard_errors(fit: Fit, root: Floats) -> Floats:
     """The lengths of the parametric coefficients' rows of a root. A smooth's are left as NaN."""
     basis, errors = fit.problem.basis, np.full_like(fit.shifted, np.nan)
     for own, rows in zip(errors, root, strict=True):
-        own[: basis.width] = lengths_of(basis.to_named @ rows[: basis.width], 1)
+        own[: basis.width] = product_lengths(basis.to_named, rows[: basis.width])
     return errors
 
 

@@ -36,9 +36,8 @@ def diagnose(fit: Fit, predictor: Predictor, validated: FittedValues | None) -> 
         else:
             tests = family.tests(replace(rows.take(cases), weights=None), regressors[:, cases])
     if (uncertainty := predictor.uncertainty) is not None:
-        leverages = (
-            predictor.uncertainty_root.squared_norms(block.features) * rows.root_precisions**2
-        )
+        variances = design.linear(uncertainty.root).squared_norms(block.features)
+        leverages = variances * rows.root_precisions**2
         left = np.where(leverages < 1 - 1e-9, 1 - leverages, np.nan)
         standardized = (actual - fitted) * rows.root_precisions / uncertainty.sd / np.sqrt(left)
     ordered = np.where(np.isfinite(standardized), standardized, 0).argsort(kind="stable")

@@ -4,13 +4,12 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from app.core.data.batches import Batch
 from app.core.design.model_matrix import ModelBlock, ModelMatrix
 from app.core.fit.result import Fit
 from app.core.inference.covariance import Covariance
-from app.core.linalg.matrices import lengths_of, triangle_of
+from app.core.linalg.matrices import lengths_of, product_lengths, triangle_of
 from app.core.model.effects import Decomposition, EffectStatistics, RowEffects
 from app.core.table import Floats, Mask
 
@@ -121,8 +120,11 @@ def _spreads_from_r_factor(fit: Fit, decomposition: Decomposition) -> Floats | N
     problem, groups = fit.problem, decomposition.groups
     if any(group.tables and (group.features or group.tables[1:]) for group in groups):
         return None
-    rows, root_weight = problem.r_factor.r[problem.intercept :], problem.r_factor.weight**0.5
-    sizes = _product_norms(rows, decomposition.matrix) / root_weight
+    rows, root_weight = (
+        problem.r_factor.kept_rows[problem.intercept :],
+        problem.r_factor.weight**0.5,
+    )
+    sizes = product_lengths(decomposition.matrix.T, rows.T) / root_weight
     if fit.level_effects:
         sizes += [sum(table.spread for table in group.tables) for group in groups]
     if problem.intercept:
@@ -131,16 +133,6 @@ def _spreads_from_r_factor(fit: Fit, decomposition: Decomposition) -> Floats | N
         1 - np.divide(decomposition.means @ decomposition.matrix, np.where(sizes, sizes, 1)) ** 2
     )
     return np.asarray(sizes * np.sqrt(left)) if (left > _MOST_CANCELLED**-2).all() else None
-
-
-def _product_norms(rows: Floats, columns: sparse.csc_array) -> Floats:
-    """Returns the column norms of `rows` @ `columns`. A column with one entry needs no product."""
-    lone = np.diff(columns.indptr) == 1
-    entries, lengths = columns.indptr[:-1][lone], np.empty(len(lone))
-    lengths[lone] = lengths_of(rows, 0)[columns.indices[entries]] * np.abs(columns.data[entries])
-    if not lone.all():
-        lengths[~lone] = lengths_of(columns[:, ~lone].T @ rows.T, 1)
-    return lengths
 
 
 def _measured_spreads(matrix: ModelMatrix, decomposition: Decomposition) -> Floats:

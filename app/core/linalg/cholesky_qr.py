@@ -12,7 +12,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import blas, lapack
 
+from app.core.linalg.matrices import lengths_of
 from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Mask
 
@@ -22,7 +24,8 @@ ROUNDING = 1e-14
 # with more amplification than this is not used as a pivot.
 _MAX_AMPLIFICATION = 1e11
 _MAX_PASSES = 12
-_PANEL_ROWS = 48
+# This many columns stay in the processor's cache.
+_PANEL_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -34,19 +37,19 @@ class Elimination:
     redundant: Mask
     amplification: Floats
     # H times column j of this matrix is the residual of H's column j on the earlier kept columns.
+    # The residual of a kept column is scaled to unit length, so those columns are R⁻¹.
     combinations: Floats
 
     def inverse(self) -> Floats:
         """Returns R⁻¹ over the kept columns, with zeros for the others."""
-        return self.combinations * np.divide(
-            1, self.r.diagonal(), np.zeros(len(self.r)), where=self.kept
-        )
+        return self.combinations if self.kept.all() else self.combinations * self.kept
 
 
 @dataclass(frozen=True)
 class Orthogonalized:
     """Each fold's cross-products of H·M, where the `reorthogonalization` M conditions H well."""
 
+    # This is empty if `householder` found the factor.
     grams: Floats
     reorthogonalization: Reorthogonalization
     # This bounds each column's rounding error. Row 0 is used to test the features for redundancy,
@@ -78,9 +81,8 @@ def orthogonalize(
         weak = np.flatnonzero(~redundant & (whole.amplification > limit))
         if not len(weak) or passes == _MAX_PASSES:
             break
-        reorthogonalization = reorthogonalization.then(
-            Reorthogonalization(weak, whole.combinations[:, weak])
-        )
+        residuals = whole.combinations[:, weak] / whole.combinations[weak, weak]
+        reorthogonalization = reorthogonalization.then(Reorthogonalization(weak, residuals))
         grams = measure(reorthogonalization)
     return Orthogonalized(grams, reorthogonalization, noise, whole)
 
@@ -88,49 +90,99 @@ def orthogonalize(
 def eliminate(gram: Floats, noise: Floats, redundant: Mask, rows: int) -> Elimination:
     """Factors `gram` by Cholesky in column order, skipping redundant and ill-conditioned columns.
 
-    The rank cannot exceed the number of `rows`, so no more columns than that are kept.
+    The factorization is blocked and recursive. LAPACK factors a block of columns at once, and the
+    block is halved only if one of them is unfit to be a pivot. The rank cannot exceed the number of
+    `rows`, so no more columns than that are kept.
     """
     lengths = np.sqrt(np.maximum(gram.diagonal(), 0))
     redundant = redundant | (lengths <= np.append(noise[0, :-1], noise[1, -1]))
-    lengths = np.where(lengths > 0, lengths, 1)
-    scaled_gram = gram / lengths
-    scaled_gram /= lengths[:, None]
-    noise = noise / lengths
-    found = _pivot_in_order(scaled_gram, noise, redundant, rows)
-    r, combinations = found.r, found.combinations
-    r *= lengths
-    combinations *= lengths
-    combinations /= lengths[:, None]
-    return found
+    r, combinations = np.zeros(gram.shape, order="F"), np.zeros(gram.shape, order="F")
+    kept, amplification = np.zeros(len(gram), np.bool_), np.zeros(len(gram))
+    # Each pending block has its first column, and its rows of the Schur complement from the
+    # diagonal rightwards. They do not yet allow for the columns from `since` up to the block.
+    pending = [(0, 0, gram.T)]
+    while pending and (room := rows - np.count_nonzero(kept)):
+        since, start, schur = pending.pop()
+        count, stop = len(schur), start + len(schur)
+        own = slice(start, stop)
+        if since < start:
+            above = r[since:start, own]
+            schur = schur - above.T @ r[since:start, start:]
+            combinations[:start, own] -= combinations[:start, since:start] @ above
+        is_open = count <= room and not redundant[own].any()
+        if is_open and (
+            found := _pivot(schur[:, :count], combinations[:start, own], lengths, noise)
+        ):
+            triangle, inverse, amplification[own] = found
+            kept[own] = True
+            if count == len(gram):
+                return Elimination(triangle, kept, redundant, amplification, inverse)
+            r[own, own], combinations[:stop, own] = triangle, inverse
+            r[own, stop:] = blas.dtrsm(1, triangle, schur[:, count:], trans_a=1)
+        elif half := count // 2:
+            pending += [(start, start + half, schur[half:, half:]), (start, start, schur[:half])]
+        else:
+            combinations[start, start], squared = 1, max(schur[0, 0], 0)
+            [terms], [is_noise] = _judge(combinations[:stop, own], squared, lengths, noise)
+            amplification[start] = terms / squared if squared else np.inf
+            redundant[start] |= is_noise
+    return Elimination(r, kept, redundant, amplification, combinations)
 
 
-def _pivot_in_order(scaled_gram: Floats, noise: Floats, redundant: Mask, rows: int) -> Elimination:
-    """Computes a left-looking blocked Cholesky factorization of a matrix with a unit diagonal.
+def _pivot(
+    corner: Floats, earlier: Floats, lengths: Floats, noise: Floats
+) -> tuple[Floats, Floats, Floats] | None:
+    """Returns a block's triangle, columns of R⁻¹ and amplifications, or None if a pivot is unfit.
 
-    The row operations are also applied to an identity matrix on the right. Its row j then holds the
-    combination c for which H·c is the residual of column j, and the amplification is ‖c‖² / pivot.
+    `earlier` has the coefficients of the earlier columns in the block's residuals on them.
     """
-    size = len(scaled_gram)
-    work = np.hstack([scaled_gram, np.eye(size)])
-    combinations, amplification = np.zeros((size, size)), np.zeros(size)
-    kept, redundant = np.zeros(size, np.bool_), redundant.copy()
-    for j in range(size):
-        start = j - j % _PANEL_ROWS
-        if j == start:
-            panel, live = slice(start, min(start + _PANEL_ROWS, size)), slice(start, size + start)
-            work[panel, live] -= work[:start, panel].T @ work[:start, live]
-        row = work[j, j : size + j + 1]
-        row -= work[start:j, j] @ work[start:j, j : size + j + 1]
-        pivot, combination = row[0], row[size - j :]
-        combinations[j, : j + 1] = combination
-        squared = combination @ combination
-        rounding = noise[int(j == size - 1), : j + 1] @ np.abs(combination)
-        # The residual must be within the noise even if the pivot is off by all its own rounding.
-        redundant[j] |= (max(pivot, 0) + 1e-15 * squared) ** 0.5 <= rounding
-        amplification[j] = squared / pivot if pivot > 0 else np.inf
-        kept[j] = not redundant[j] and amplification[j] < _MAX_AMPLIFICATION
-        row *= pivot**-0.5 if kept[j] else 0
-        if np.count_nonzero(kept) == rows:
-            work[j + 1 :] = 0
-            break
-    return Elimination(np.triu(work[:, :size]), kept, redundant, amplification, combinations.T)
+    triangle, failed = lapack.dpotrf(corner)
+    if failed:
+        return None
+    inverse = lapack.dtrtri(triangle)[0]
+    if len(earlier):
+        inverse = np.vstack([blas.dtrsm(1, triangle, earlier, side=1), inverse])
+    amplification, is_noise = _judge(inverse, 1, lengths, noise)
+    is_fit = amplification.max() < _MAX_AMPLIFICATION and not is_noise.any()
+    return (triangle, inverse, amplification) if is_fit else None
+
+
+def _judge(
+    combinations: Floats, squared: float, lengths: Floats, noise: Floats
+) -> tuple[Floats, Mask]:
+    """Judges the residuals H·c, of squared length `squared`, for these last columns of a triangle.
+
+    Returns Σ (cᵢ·‖hᵢ‖)², which is the amplification times `squared`, and whether the residual is
+    only rounding error. It must be so even if `squared` is off by all its own rounding.
+    """
+    height, count = combinations.shape
+    terms, rounding = np.empty(count), np.empty(count)
+    for start in range(0, count, _PANEL_COLUMNS):
+        own = slice(start, start + _PANEL_COLUMNS)
+        sizes = np.abs(combinations[: height - count + own.stop, own])
+        rounding[own] = noise[0, : len(sizes)] @ sizes
+        sizes *= lengths[: len(sizes), None]
+        terms[own] = np.einsum("ij,ij->j", sizes, sizes)
+    if height == len(lengths):
+        rounding[-1] = noise[1] @ np.abs(combinations[:, -1])
+    return terms, np.sqrt(squared + 1e-15 * terms) <= rounding
+
+
+def householder(columns: Floats, noise: Floats) -> Elimination | None:
+    """Factors an H with fewer rows than columns by Householder QR, given Hᵀ as `columns`.
+
+    Its R has only as many rows as H, so that is far less work than HᵀH. Returns None unless the
+    first columns are independent, since this method cannot skip a redundant one.
+    """
+    size, rows = columns.shape
+    reflectors, blocks, _ = lapack.dgeqrt(min(rows, _PANEL_COLUMNS), columns[:rows].T)
+    triangle = np.triu(reflectors)
+    inverse, failed = lapack.dtrtri(triangle)
+    amplification, is_noise = _judge(inverse, 1, lengths_of(columns, 1), noise)
+    if failed or is_noise.any() or not amplification.max() < ROUNDING**-2:
+        return None
+    r, combinations = np.zeros((size, size)), np.zeros((size, size))
+    r[:rows, :rows], combinations[:rows, :rows] = triangle, inverse
+    r[:rows, rows:] = lapack.dgemqrt(reflectors, blocks, columns[rows:].T, trans="T")[0]
+    kept = np.arange(size) < rows
+    return Elimination(r, kept, ~kept, np.pad(amplification, (0, size - rows)), combinations)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import bandwidth, block_diag, lapack
+from scipy.linalg import bandwidth, blas, block_diag, lapack
 
 from app.core.table import Floats, Ints, Mask
 
@@ -78,6 +78,13 @@ def inverse_of(r: Floats, kept: Mask) -> Floats:
     return padded(lapack.dtrtri(corner_of(r, kept))[0], kept) if kept.any() else np.zeros_like(r)
 
 
+def times_triangle(matrix: Matrix, upper: Floats) -> Floats:
+    """Returns `matrix` @ `upper`, without multiplying the triangle's zeros."""
+    if sparse.issparse(matrix):
+        return np.asarray(matrix @ upper)
+    return np.asarray(blas.dtrmm(1, upper, matrix.T, trans_a=1).T)
+
+
 def triangle_of(top: Floats, bottom: Matrix) -> Floats:
     """Returns the R factor of [`top`; `bottom`], by LAPACK's triangular-pentagonal QR."""
     bottom, size = dense(bottom), top.shape[1]
@@ -90,6 +97,20 @@ def triangle_of(top: Floats, bottom: Matrix) -> Floats:
     return r
 
 
+def thin_qr(tall: Floats) -> tuple[Floats, Floats]:
+    """Returns Q and R by recursive Householder QR, which gives Q in the form I − V·T·Vᵀ."""
+    size = tall.shape[1]
+    if not size:
+        return tall, np.empty((0, 0))
+    v, t, _ = lapack.dgeqrt(size, tall)
+    r = np.triu(v[:size])
+    v[:size] -= r
+    np.fill_diagonal(v, 1)
+    q = blas.dtrmm(-1, blas.dtrmm(1, t, v[:size].T), v, side=1, overwrite_b=True)
+    q[np.diag_indices(size)] += 1
+    return q, r
+
+
 def lengths_of(matrix: Floats, axis: int) -> Floats:
     """Returns Euclidean norms, even of vectors whose squares would overflow or underflow."""
     lengths: Floats = np.sqrt(np.einsum("ij,ij->" + "ji"[axis], matrix, matrix))
@@ -97,6 +118,19 @@ def lengths_of(matrix: Floats, axis: int) -> Floats:
         unsafe = ~((lengths > 1e-140) & (lengths < 1e140))
         vectors = matrix[unsafe] if axis else matrix.T[unsafe]
         lengths[unsafe] = np.hypot.reduce(vectors, axis=1, initial=0) if vectors.any() else 0
+    return lengths
+
+
+def product_lengths(left: sparse.sparray, right: Floats) -> Floats:
+    """Returns the norms of the rows of `left` @ `right`. A row with one entry needs no product."""
+    rows = sparse.csr_array(left)
+    lone = np.diff(rows.indptr) == 1
+    entries, lengths = rows.indptr[:-1][lone], np.empty(len(lone))
+    lengths[lone] = lengths_of(right, 1)[rows.indices[entries]] * np.abs(rows.data[entries])
+    if (others := np.flatnonzero(~lone)).size:
+        # A sparse product would first copy `right`, which takes longer than a few dense rows do.
+        few = len(others) <= 8
+        lengths[others] = lengths_of((dense(rows[others]) if few else rows[others]) @ right, 1)
     return lengths
 
 
