@@ -27,6 +27,7 @@ from app.core.table import Floats, Frame, Mask
 # Refined coefficients are sums of two doubles, which hold 32 digits, so 34 lose none of them.
 _DIGITS = 34
 _ONE = Decimal(1)
+_NO_POWERS: frozenset[tuple[int, int]] = frozenset()
 
 # This writes features as combinations of those of the other basis. An absent feature is unchanged.
 Combinations: TypeAlias = dict[int, dict[int, Decimal]]
@@ -183,7 +184,7 @@ def _present(monomials: Sequence[_Monomial], without: Collection[int]) -> dict[_
     """Maps each term that a shift may use to the first features of the terms that sum to it."""
     present: dict[_Key, Sequence[int]] = {}
     for powers, others, features in monomials:
-        if not any(map(features.__contains__, without)):
+        if not (without and any(map(features.__contains__, without))):
             present.setdefault((frozenset(powers.items()), others), [features.start])
             match others:
                 case (Category(skip_first=False) as category,) if not powers:
@@ -208,6 +209,11 @@ def _shifts(
             found.append(lower)
         return found
 
+    if len(monomial.powers) == 1 and 1 in monomial.powers.values():
+        # Most terms have one number, which needs only the term without it.
+        [v], key = monomial.powers, (_NO_POWERS, monomial.others)
+        is_shifted = variables[v].shifted.centre and key in present
+        return ({v: 1}, [_Lower({v: 1}, key)]) if is_shifted else ({v: 0}, [])
     most = {v: power if variables[v].shifted.centre else 0 for v, power in monomial.powers.items()}
     if (lower := needed(most)) is not None:
         return most, lower

@@ -40,6 +40,9 @@ class Layout:
 
     def products(self, factors: Sequence[Factor]) -> list[Product]:
         """Returns a product for each way to choose one row from every factor."""
+        if len(factors) == 1:
+            number = self.factors.setdefault(factors[0], len(self.factors))
+            return [((number, row),) for row in range(factors[0].width)]
         atoms = []
         for factor in factors:
             number = self.factors.setdefault(factor, len(self.factors))

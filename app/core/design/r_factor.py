@@ -18,6 +18,7 @@ from app.core.formula.factors import Number
 from app.core.formula.terms import INTERCEPT, single
 from app.core.linalg.cholesky_qr import (
     ROUNDING,
+    STRICT_AMPLIFICATION,
     Elimination,
     Orthogonalized,
     eliminate,
@@ -248,7 +249,8 @@ def factorize(
     count = int(sizes.sum())
     # The limit is stricter where a pass is cheap, and where features outnumber rows. There the
     # later features are known only by their projections on the kept ones.
-    limit = 1e3 if is_small(count, basis.width) or count <= basis.width else 1e6
+    is_strict = is_small(count, basis.width) or count <= basis.width
+    limit = STRICT_AMPLIFICATION if is_strict else 1e6
     orthogonalized = orthogonalize(grams, another_pass, noise, count, limit)
     return FoldProducts(orthogonalized, y, sizes, weights)
 

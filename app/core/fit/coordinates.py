@@ -6,13 +6,13 @@ import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
 from app.core.fit.problem import Problem
+from app.core.linalg.cholesky_qr import thin_qr
 from app.core.linalg.matrices import (
     Matrix,
     dense,
     diagonal,
     inverse_of,
     lengths_of,
-    thin_qr,
     triangle_of,
     with_first_row,
 )
@@ -104,7 +104,7 @@ def for_ridge(problem: Problem) -> Coordinates:
         return named
     rows = problem.reduced.rows_in(named.to_shifted)
     # The QR of the rows in reverse order is an RQ factorization, so R stays an upper triangle.
-    q, r = thin_qr(rows[start:, start:][::-1].T)
+    q, r = thin_qr(rows[start:, start:][::-1].copy().T)
     change = block_diag(np.eye(start), q[:, ::-1])
     rows = np.vstack([rows[:start] @ change, np.pad(r.T[::-1, ::-1], [(0, 0), (start, 0)])])
     to_shifted, to_named = (one @ change for one in (named.to_shifted, named.to_named))

@@ -187,6 +187,7 @@ BINARY = {
 }
 UNARY = {"not": 3, "negative": 7}
 PLAIN_NAME = r"[^\W\d]\w*(?:\.\w+)*"
+_PLAIN_NAME = re.compile(PLAIN_NAME)
 
 
 def evaluate(expression: Expression, frame: Frame) -> Values:
@@ -282,7 +283,7 @@ def spell(expression: Expression, binding: int = 0) -> str:
     """Writes the expression as text, in brackets if it binds less tightly than `binding`."""
     match expression:
         case Name(name):
-            plain = re.fullmatch(PLAIN_NAME, name) and name.lower() not in ("and", "or", "not")
+            plain = _PLAIN_NAME.fullmatch(name) and name.lower() not in ("and", "or", "not")
             return name if plain else "`" + name.replace("`", "``") + "`"
         case Constant(value):
             if value < 0:

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, repeat
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from pydantic import Field
@@ -42,10 +42,7 @@ class Number:
     centre: float = 0.0
     scale: float = 1.0
     kind: Literal["number"] = "number"
-
-    @property
-    def width(self) -> int:
-        return 1
+    width: ClassVar[int] = 1
 
     def write(self, frame: Frame, out: Floats) -> None:
         np.subtract(numbers(self.of, frame), self.centre, out)

@@ -40,8 +40,11 @@ class Term:
 
     @cached_property
     def inputs(self) -> list[str]:
-        names = (name for factor in simple_factors([self]) for name in column_names(factor.of))
-        return list(dict.fromkeys(names))
+        names: dict[str, None] = {}
+        for factor in simple_factors((self,)):
+            for name in column_names(factor.of):
+                names[name] = None
+        return list(names)
 
     def names(self) -> list[str]:
         wide = iter([factor for factor in self.factors if not isinstance(factor, Number)])

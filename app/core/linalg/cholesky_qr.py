@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from app.core.linalg.matrices import lengths_of
+from app.core.linalg.matrices import lengths_of, times_triangle
 from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Mask
 
@@ -23,6 +23,8 @@ ROUNDING = 1e-14
 # A column's amplification is its pivot's relative error, in units of the machine epsilon. A column
 # with more amplification than this is not used as a pivot.
 _MAX_AMPLIFICATION = 1e11
+# Up to this amplification, another pass would change nothing in the first 13 digits.
+STRICT_AMPLIFICATION = 1e3
 _MAX_PASSES = 12
 # This many columns stay in the processor's cache.
 _PANEL_COLUMNS = 64
@@ -166,6 +168,16 @@ def _judge(
     if height == len(lengths):
         rounding[-1] = noise[1] @ np.abs(combinations[:, -1])
     return terms, np.sqrt(squared + 1e-15 * terms) <= rounding
+
+
+def thin_qr(tall: Floats) -> tuple[Floats, Floats]:
+    """Returns Q and R for a matrix in memory. Cholesky QR is the quicker, where it is as exact."""
+    gram, size = tall.T @ tall, tall.shape[1]
+    lengths = np.sqrt(gram.diagonal())
+    found = _pivot(gram, gram[:0], lengths, np.zeros((2, size))) if size else None
+    if found is None or found[2].max() > STRICT_AMPLIFICATION:
+        return np.linalg.qr(tall)
+    return times_triangle(tall, found[1]), found[0]
 
 
 def householder(columns: Floats, noise: Floats) -> Elimination | None:

@@ -80,7 +80,7 @@ def inverse_of(r: Floats, kept: Mask) -> Floats:
 
 def times_triangle(matrix: Matrix, upper: Floats) -> Floats:
     """Returns `matrix` @ `upper`, without multiplying the triangle's zeros."""
-    if sparse.issparse(matrix):
+    if not isinstance(matrix, np.ndarray):
         return np.asarray(matrix @ upper)
     return np.asarray(blas.dtrmm(1, upper, matrix.T, trans_a=1).T)
 
@@ -97,20 +97,6 @@ def triangle_of(top: Floats, bottom: Matrix) -> Floats:
     return r
 
 
-def thin_qr(tall: Floats) -> tuple[Floats, Floats]:
-    """Returns Q and R by recursive Householder QR, which gives Q in the form I − V·T·Vᵀ."""
-    size = tall.shape[1]
-    if not size:
-        return tall, np.empty((0, 0))
-    v, t, _ = lapack.dgeqrt(size, tall)
-    r = np.triu(v[:size])
-    v[:size] -= r
-    np.fill_diagonal(v, 1)
-    q = blas.dtrmm(-1, blas.dtrmm(1, t, v[:size].T), v, side=1, overwrite_b=True)
-    q[np.diag_indices(size)] += 1
-    return q, r
-
-
 def lengths_of(matrix: Floats, axis: int) -> Floats:
     """Returns Euclidean norms, even of vectors whose squares would overflow or underflow."""
     lengths: Floats = np.sqrt(np.einsum("ij,ij->" + "ji"[axis], matrix, matrix))
@@ -121,7 +107,7 @@ def lengths_of(matrix: Floats, axis: int) -> Floats:
     return lengths
 
 
-def product_lengths(left: sparse.sparray, right: Floats) -> Floats:
+def product_lengths(left: Matrix, right: Floats) -> Floats:
     """Returns the norms of the rows of `left` @ `right`. A row with one entry needs no product."""
     rows = sparse.csr_array(left)
     lone = np.diff(rows.indptr) == 1
