@@ -82,10 +82,10 @@ def directions(name: str) -> dict[str, str]:
     return {column: way for columns, way in sides for column in columns.split(",") if column}
 
 
-def lightgbm_error(name: str, table: RealTable, peers: Path | None) -> float:
+def lightgbm_error(table: RealTable, ways: dict[str, str], peers: Path | None) -> float:
     signs = {"increasing": 1, "decreasing": -1, None: 0}
     options = {
-        "monotone_constraints": [signs[directions(name).get(column)] for column in table.inputs],
+        "monotone_constraints": [signs[ways.get(column)] for column in table.inputs],
         "monotone_constraints_method": "advanced",
     }
 
@@ -93,18 +93,24 @@ def lightgbm_error(name: str, table: RealTable, peers: Path | None) -> float:
         each = [losses(table, held, bagged(table, held, options)) for held in table.splits()]
         return error(table, each)
 
-    return float(harness.cached(peers, f"monotone {table.name}", fit))
+    return float(harness.cached(peers, f"{'monotone' if ways else 'free'} {table.name}", fit))
 
 
 def monotone(server: Server, folder: Path, only: list[str], peers: Path | None) -> None:
-    print_header("Table", "Constraints", "Error ÷ free model's", "÷ LightGBM's", "CPU ÷ free's")
-    ratios = []
+    """The data agree with a table's constraints if those cost LightGBM at most 1%."""
+    print_header("Table", "Error ÷ free", "LightGBM's ÷ free", "Error ÷ LightGBM's", "CPU ÷ free")
+    results = []
     for name, table in chosen(folder, CONSTRAINTS, only):
         free, free_cpu = own_error(server, table)
         ours, cpu = own_error(server, table, monotone=directions(name))
-        ratios.append([ours / free, ours / lightgbm_error(name, table, peers), cpu / free_cpu])
-        print_row(table.name, str(len(directions(name))), *(f"{one:.3f}" for one in ratios[-1]))
-    print_row("geometric mean", "", *(f"{one:.3f}" for one in np.exp(np.log(ratios).mean(axis=0))))
+        peer, free_peer = (lightgbm_error(table, ways, peers) for ways in (directions(name), {}))
+        results.append([ours / free, peer / free_peer, ours / peer, cpu / free_cpu])
+        print_row(table.name, *(f"{one:.3f}" for one in results[-1]))
+    logs = np.log(results)
+    agree = logs[:, 1] <= np.log(1.01)
+    for name, own in (("all", logs), ("the data agree", logs[agree]), ("others", logs[~agree])):
+        if len(own):
+            print_row(f"{name} ({len(own)})", *(f"{one:.3f}" for one in np.exp(own.mean(axis=0))))
 
 
 def optbinning_result(table: RealTable, peers: Path | None) -> list[float]:

@@ -97,6 +97,16 @@ def test_train_prints_whole_names_and_useful_digits(fitline, client, odd_csv):
     assert "\x1b" not in output
 
 
+def test_a_monotone_banded_model_prints_one_line_for_each_smooth(fitline, client, houses_csv):
+    name, flags = unique(), ["--bands", 4, "--monotone", "sqft=increasing"]
+    output = fitline("train", houses_csv, "--target", "price", "--model", name, *flags)
+    [smooth] = [one for one in client.model(name).smooths if "sqft" in one.name]
+    [line] = [line for line in output.splitlines() if line.startswith(smooth.name)]
+    assert float(line.split()[-1]) == pytest.approx(smooth.edf, rel=0.01)
+    assert "increasing in sqft" in output
+    assert "[1]" not in output
+
+
 def test_absorb_and_cluster(fitline, client, tmp_path):
     path, name = tmp_path / "sales.csv", unique()
     rows = [f"s{row % 4},{row % 3},{row**2 % 7},{row**3 % 11}" for row in range(24)]

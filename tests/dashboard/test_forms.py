@@ -370,3 +370,21 @@ def test_a_newcomer_gets_the_first_steps_and_a_model_of_their_own(visit, start_s
     page.reload()
     expect(heading(page, "Datasets")).to_be_visible()
     expect(heading(page, "First steps")).to_have_count(0)
+
+
+def test_the_form_takes_directions_and_bands_and_the_fit_has_a_line_for_each_smooth(
+    visit, service, api, dataset
+):
+    request = {"target": "price", "inputs": ["sqft", "beds"], "featurizer": {"kind": "auto"}}
+    page = visit(service, form_for(dataset, **request))
+    control(page, "Add a monotone input").select_option("sqft")
+    control(page, "Add a monotone input").select_option("beds")
+    control(page, "Effect of beds").select_option("decreasing")
+    control(page, "Bands").fill("4")
+    run = trained(page, api)
+    assert run["spec"]["monotone"] == {"sqft": "increasing", "beds": "decreasing"}
+    assert run["spec"]["featurizer"]["bands"] == 4
+    page.goto(f"{service.url}/#/models/{run['model']}/fit")
+    expect(page.get_by_text("increasing in sqft")).to_be_visible()
+    expect(page.get_by_role("row", name="smooth(cut(sqft")).to_contain_text("effective df")
+    expect(page.get_by_text("))[1]")).to_have_count(0)

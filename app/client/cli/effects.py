@@ -11,7 +11,7 @@ MAX_EFFECTS = 20
 MAX_COEFFICIENTS = 24
 # These suffixes tell one term's features apart, as in `zip=98002` and `spline(lat, 8)[4]`.
 _SUFFIX = re.compile(r"\[\w+\]|(?<=[^=<>!]=)(?!=)[^*]*")
-_SMOOTH = re.compile(r"(smooth\(.*?\))(?:\[\d+\]$|=)", re.DOTALL)
+_SMOOTH = re.compile(r"((?:smooth|forecast)\(.*?\))(?:\[\d+\]$|=)", re.DOTALL)
 
 
 def effects_table(effects: list[Effect], whole: bool = True) -> str:

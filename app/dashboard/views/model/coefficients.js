@@ -11,7 +11,7 @@ const BLANK = Object.fromEntries(FIGURES.map((name) => [name, null]));
 
 const size = (value) => (value === null ? null : Math.abs(value));
 
-const SMOOTH = /^(smooth\(.*?\))(?:\[\d+\]$|=)/s;
+const SMOOTH = /^((?:smooth|forecast)\(.*?\))(?:\[\d+\]$|=)/s;
 const BASIS_WEIGHT = /(?:\)|^hidden)\[(?:sin|cos)?\d+\](?:$|\*)/;
 
 /** The coefficients, with one row for each smooth in place of its basis weights or its levels. */
