@@ -71,6 +71,16 @@ def test_automatic(service, tmp_path):
     assert model["validation_metrics"]["r2"] > 0.99
 
 
+def test_signing(service, tmp_path):
+    _, answer = run_examples("docs/signing.md", service, tmp_path)
+    assert answer["reasons"] == [["years", "home"]]
+    page = (ROOT / "docs/signing.md").read_text().replace("−", "-")
+    for one in csv.DictReader((tmp_path / "card.csv").read_text().splitlines()):
+        if float(one["share"]):
+            figures = f"| {float(one['contribution']):.2f} | {float(one['points']):.0f} |"
+            assert f"{one['level']} {figures}" in page
+
+
 def test_absorbing(service, tmp_path):
     run, model = run_examples("docs/absorbing.md", service, tmp_path)
     assert [one["code"] for one in run["warnings"]] == ["few_clusters"]

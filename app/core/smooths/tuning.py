@@ -9,7 +9,11 @@ MAX_STEPS, MAX_FEATURES = 6e10, 1_600
 MAX_MATRIX_VALUES = 20_000_000
 MAX_DENSE_LEVELS = 300
 MIN_SIGNAL = 0.08
-MIN_MONOTONE_SIGNAL, COARSE_FEATURES, CONTRADICTED = 0.003, 300, 0.2
+# Monotone terms take weaker features too. Without them, a hinge's error was 14% higher.
+MIN_MONOTONE_SIGNAL = 0.003
+# A coarse constrained fit has this many features. If this share of that number are active
+# constraints, the rows contradict them. Without it, such a table took 33 s and not 5.
+COARSE_FEATURES, CONTRADICTED = 300, 0.2
 ROWS_PER_PAIR_SIGNAL = 40_000
 DRAFT_SHARE = 0.7
 DRAFT_AHEAD = 0.5
