@@ -113,8 +113,8 @@ def test_retraining(service, tmp_path):
     assert body(service.api.get("/models/orders"))["run"] == runs[1]["id"]
 
 
-def test_recipes(service, tmp_path):
-    answers = run_examples("docs/recipes.md", service, tmp_path)
+def test_recipes(start_service, tmp_path):
+    answers = run_examples("docs/recipes.md", start_service(), tmp_path)
     assert {one["status"] for one in answers if "spec" in one} == {"succeeded"}
     forecast, tariff, decision, study = (one for one in answers if "spec" not in one)
     # These are the values that the page's generators put into the data.
