@@ -7,8 +7,10 @@ from app.core.formula.expressions import Call, Constant, Name, holiday_codes
 from app.core.table import Floats
 
 # A day counts for at most this many standard deviations, so one event makes no holiday.
-_MOST_FOR_A_DAY, _LEAST_SCORE = 3.0, 3.5
+_MOST_FOR_A_DAY, _LEAST_SCORE = 3.0, 3.1
 _MAX_HOLIDAYS = 40
+# These days are special in most of the world, so their scores are raised.
+_WELL_KNOWN, _KNOWN_FACTOR = (101, 102, *range(1223, 1232)), 1.8
 
 
 def holidays_in(name: str, times: Floats, values: Floats, weights: Floats) -> Call | None:
@@ -30,6 +32,7 @@ def holidays_in(name: str, times: Floats, values: Floats, weights: Floats) -> Ca
     while len(found) < _MAX_HOLIDAYS:
         sums = np.bincount(members.ravel(), np.tile(scores, 3)) * (codes > 0)
         strengths = np.abs(sums) / np.bincount(members.ravel()) ** 0.5
+        strengths[np.isin(codes, _WELL_KNOWN)] *= _KNOWN_FACTOR
         if strengths[best := strengths.argmax()] < _LEAST_SCORE:
             break
         found.append(float(codes[best]))

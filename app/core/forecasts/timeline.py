@@ -15,7 +15,7 @@ from app.core.table import Column, Floats, Frame, Ints
 
 _YEAR, _MONTH = 365.25, 365.25 / 12
 # A forecast looks back over this many periods. For days, all but the latest are joined into weeks.
-_PERIODS, _SINGLE_DAYS, _WEEKS = 400, 112, 200
+_PERIODS, _SINGLE_DAYS, _WEEKS = 400, 112, 300
 _LEAST_PERIODS = 4
 # A slope decays over this share of the periods that are looked at, and within a year.
 _SLOPE_MEMORY = 0.2

@@ -13,6 +13,7 @@ from app.core.formula.factors import Spline
 from app.core.formula.knots import Knots
 from app.core.formula.terms import simple_factors, smooth_of
 from app.core.formula.trends import trends
+from app.core.model.calibration import SCORES, Calibration
 from app.core.model.effects import groups_of
 from app.core.model.predictor import Predictor
 from app.core.request.spec import RunSpec
@@ -27,9 +28,13 @@ _ENDLESS = sys.float_info.max
 
 def continued(predictor: Predictor, fit: Fit, spec: RunSpec) -> Predictor:
     """The `predictor` of the fit's training rows, made ready for rows beyond them."""
-    edges = tuple(_edges(predictor, fit))
-    if (edges or fit.later) and predictor.intervals and spec.intervals != "classical":
-        predictor = replace(predictor, extrapolation=Extrapolation(fit.later, edges))
+    edges, later = tuple(_edges(predictor, fit)), fit.later
+    if later and fit.smooths and not predictor.intervals and fit.family.link == "identity":
+        # The curve passes through every row, so only the forecast's first step shows the noise.
+        noise = Calibration((0.0,), SCORES[None] * later.sds[:, 1].mean())
+        predictor, later = replace(predictor, calibration=noise), replace(later, narrowing=0.0)
+    if (edges or later) and predictor.intervals and spec.intervals != "classical":
+        predictor = replace(predictor, extrapolation=Extrapolation(later, edges))
     if fit.later:
         # Every later time is a new level, and the forecast's own error allows for that.
         time = spell(fit.later.knots.of)
