@@ -64,7 +64,7 @@ def _continued(plan: Plan, fit: Fit) -> Fit:
     problem, time = fit.problem, plan.time
     if problem.response.classes:
         return fit
-    served = with_lines_continued(problem, fit, time) if fit.smooths else None
+    served = with_lines_continued(fit, time) if fit.smooths else None
     has_form = time in plan.spec.signs or getattr(plan.spec.featurizer, "bands", None)
     if time and plan.smooths and not (has_form or trends(problem.basis.terms, [time])):
         served, later = forecast(plan, problem, served or fit)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from app.core.data.rows import Rows
-from app.core.fit.problem import Problem
-from app.core.fit.result import Estimate
+from app.core.fit.result import Estimate, Fit
 from app.core.forecasts.tables import Weighted, weighted_terms, with_knots
 from app.core.formula.expressions import Name
 from app.core.formula.knots import Knots
@@ -18,35 +17,40 @@ _STRAIGHT = 0.04
 _DISTANCES, _ADVANCES = np.array([0, 0.5, 1]), np.array([0, 0.5, 0.75])
 # Under a log link or a log target, it changes η by no more than this.
 _MAX_LOG_CHANGE = 0.7
-# An input has outliers if its range is more than this many times that of its inner knots.
-_LONG_TAIL = 6
+# An input's range may be this many times that of its middle knots. A longer one has outliers, which
+# often do not follow the line. The second limit holds if the line rises by many times the noise.
+_LONG_TAILS, _CLEAR_RISE = (3, 6), 10
 
 
-def with_lines_continued(problem: Problem, found: Estimate, time: str | None) -> Estimate:
+def with_lines_continued(found: Fit, time: str | None) -> Estimate:
     """The `time` is left out, as it has a forecast."""
+    problem, noise = found.problem, found.root_dispersion()
     rows = problem.rows.during(problem.rows.progress.still())
     most = _MAX_LOG_CHANGE if problem.response.exponentiates else np.inf
     smooths = (
-        one.term if one.term.inputs == [time] else _continued(one, rows, most)
+        one.term if one.term.inputs == [time] else _continued(one, rows, most, noise)
         for one in weighted_terms(found.smooths, found.shifted[0, problem.basis.width :])
     )
     return Estimate(found.family, found.shifted, tuple(smooths), found.level_effects)
 
 
-def _continued(one: Weighted, rows: Rows, most: float) -> Term:
+def _continued(one: Weighted, rows: Rows, most: float, noise: float) -> Term:
     term, smooth = one.term, one.smooth
     match smooth.margins:
         case (Knots(Name(name)) as margin,) if rows.columns[name].type == "number":
             knots, basis = margin.origins, smooth.bases[0][:, :-1]
         case _:
             return term
-    if len(knots) < 3 or np.ptp(knots) > _LONG_TAIL * np.ptp(np.quantile(knots, [0.25, 0.75])):
+    if len(knots) < 3:
         return term
     along = (knots - knots.mean()) / np.ptp(knots)
     # Each function goes on by its own least-squares slope, so the effect's band goes on too.
     slopes = basis @ along / (along @ along)
     rise = one.coefficients @ slopes
     if np.ptp(one.coefficients @ basis - rise * along) >= 2 * _STRAIGHT * abs(rise):
+        return term
+    middle = np.ptp(np.quantile(knots, [0.25, 0.75]))
+    if np.ptp(knots) > _LONG_TAILS[int(abs(rise) > _CLEAR_RISE * noise)] * middle:
         return term
     # The knots come from a sample, and every training row must keep its fitted value.
     low, high = ranges_of([name], rows)[name]
