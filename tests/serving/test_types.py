@@ -229,3 +229,14 @@ def test_value_counts(api):
     assert counts("a", limit=2) == [("x", 2), ("y", 1)]
     assert (counts("B"), counts("c")) == ([(1, 3), (2.5, 1)], [])
     problem(api.get(f"/datasets/{dataset['id']}/values?column=d"), 422, "unknown_column")
+
+
+def test_auto_forecasts_raw_flight_fares(api, reference):
+    """Fares fell steeply in March, which must not pass for an effect of the day of the month."""
+    dataset = upload(api, reference / "messy/flight_fares.xlsx")
+    run = train(
+        api, dataset, "Price", featurizer={"kind": "auto"}, filter="Date_of_Journey < '2019-05-30'"
+    )
+    asked = {"dataset": dataset["id"], "filter": "Date_of_Journey >= '2019-05-30'"}
+    metrics = body(api.post(f"/models/{run['model']}/evaluate", json=asked))["metrics"]
+    assert abs(metrics["bias"]) < 700

@@ -90,7 +90,8 @@ def _margins(plan: Plan, problem: Problem, past: Past) -> Iterator[Knots | Categ
     )
     parts = ["month"] * (past.timeline.years > 1.5)
     if past.timeline.period <= 1:
-        parts += ["minute", "hour", "weekday", "day"]
+        # Over only a few months, the day of the month mostly stands in for the trend.
+        parts += ["minute", "hour", "weekday", *["day"] * (past.timeline.years > 0.5)]
     for margin in simple_factors(problem.smooths):
         of = without_imputation(margin.of)
         if of in taken or not plan.spec.signs.keys().isdisjoint(column_names(of)):
