@@ -129,7 +129,9 @@ def shift(terms: Sequence[Term], sample: Frame, size: int, without: Collection[i
             factors: list[Number] = []
             for v, power in monomial.powers.items():
                 own = variables[v]
-                factors += [own.shifted] * shifts[v] + [own.plain] * (power - shifts[v])
+                factors += [own.shifted] * shifts[v]
+                if power > shifts[v]:
+                    factors += [own.plain] * (power - shifts[v])
             shifted_terms.append(Term((*factors, *monomial.others), term.labels))
             scales = [Decimal(factor.scale) for factor in factors if factor.scale != 1]
             if not lower and not scales:

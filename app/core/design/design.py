@@ -35,6 +35,14 @@ def block_rows_for(values_a_row: int) -> int:
     return max(BLOCK_VALUES // values_a_row, 2_048)
 
 
+def _has_many_levels(term: Term) -> bool:
+    levels = 1
+    for factor in term.factors:
+        if isinstance(factor, Category):
+            levels *= factor.width
+    return levels > MAX_DENSE_LEVELS
+
+
 @dataclass(frozen=True)
 class _CodedProduct:
     slots: slice
@@ -67,10 +75,9 @@ class Design:
         # Each smooth is listed with the slice of its features.
         self.smooths: list[tuple[Smooth, slice]] = []
         for term in terms:
-            levels = math.prod([f.width for f in term.factors if isinstance(f, Category)])
             if smooth := smooth_of(term):
                 self.smooths.append((smooth, slice(self.width, self.width + term.width)))
-            elif levels > MAX_DENSE_LEVELS:
+            elif _has_many_levels(term):
                 wide.append((term, self.width))
             else:
                 slots += map(layout.place, layout.products(term.factors))

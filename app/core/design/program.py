@@ -110,8 +110,11 @@ def joint_codes(categories: Sequence[Category], frame: Frame, known: Codes) -> I
 def _writes(layout: Layout) -> list[tuple[Factor, slice]]:
     writes = []
     for factor, number in layout.factors.items():
-        if own := [layout.place(((number, row),)) for row in range(factor.width)]:
-            writes.append((factor, slice(own[0], own[-1] + 1)))
+        if width := factor.width:
+            first = last = layout.place(((number, 0),))
+            for row in range(1, width):
+                last = layout.place(((number, row),))
+            writes.append((factor, slice(first, last + 1)))
     return writes
 
 

@@ -14,10 +14,14 @@ from app.core.table import Frame
 class Variable(NamedTuple):
     """A numeric variable in two forms: `plain` is only scaled, and `shifted` is also centred."""
 
-    plain: Number
     shifted: Number
+    plain_scale: float
     # The values' rounding error is proportional to this size, which the shift has removed.
     rounding_size: float
+
+    @property
+    def plain(self) -> Number:
+        return Number(self.shifted.of, 0.0, self.plain_scale)
 
 
 def locate(of: Sequence[Expression], sample: Frame, size: int, degree: int) -> list[Variable]:
@@ -46,8 +50,8 @@ def _variable(of: Expression, quantiles: list[float], whole: bool, degree: int) 
     rounding_size = 0.0 if whole and size <= 2**53 else abs(centre)
     if half_range > 4 * math.ulp(size):
         rounding_size = min(rounding_size, 1e12 * half_range)
-    plain = Number(of, 0.0, _scale(size, degree))
-    return Variable(plain, Number(of, centre, _scale(half_range or size, degree)), rounding_size)
+    shifted = Number(of, centre, _scale(half_range or size, degree))
+    return Variable(shifted, _scale(size, degree), rounding_size)
 
 
 def _scale(magnitude: float, degree: int) -> float:

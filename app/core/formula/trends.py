@@ -49,6 +49,8 @@ def time_of(terms: Sequence[Term], columns: Mapping[str, Column], named: str | N
 def _counts_time(column: Column) -> bool:
     if column.type != "number" or column.min is None or column.max is None:
         return False
+    if not (column.whole or 1800 <= column.min <= 2200):
+        return False
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", column.name[-100:])]
     if {"year", "yr", "time"}.intersection(words) and 1800 <= column.min <= column.max <= 2200:
         return True

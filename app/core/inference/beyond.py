@@ -90,7 +90,7 @@ def _edges(predictor: Predictor, fit: Fit) -> Iterator[Edges]:
     variances = dict.fromkeys(
         trends(curves if predictor.uncertainty else predictor.terms, inputs), 0.0
     )
-    groups = groups_of(predictor.design) if variances else []
+    groups = groups_of(fit.design) if variances else []
     for group, spread in zip(groups, predictor.effects.spreads[0].tolist(), strict=False):
         for name in variances.keys() & group.inputs:
             variances[name] += spread * spread / len(group.inputs)

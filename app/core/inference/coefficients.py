@@ -83,6 +83,8 @@ def smooth_summaries(fit: Fit) -> list[SmoothSummary] | None:
 
 def untested_coefficients(predictor: Predictor, start: int) -> list[Coefficient]:
     """The rows of the features from `start` on, which a forecast has added."""
+    if start == predictor.coefficients.shape[1]:
+        return []
     blank = dict.fromkeys(Coefficient.model_fields)
     pairs = zip(predictor.names[start:], predictor.coefficients[0, start:].tolist(), strict=True)
     return [Coefficient.model_validate(blank | {"name": n, "estimate": b}) for n, b in pairs]

@@ -109,6 +109,8 @@ def lengths_of(matrix: Floats, axis: int) -> Floats:
 
 def product_lengths(left: Matrix, right: Floats) -> Floats:
     """Returns the norms of the rows of `left` @ `right`. A row with one entry needs no product."""
+    if len(right) < _LARGE:
+        return lengths_of(left @ right, 1)
     rows = sparse.csr_array(left)
     lone = np.diff(rows.indptr) == 1
     entries, lengths = rows.indptr[:-1][lone], np.empty(len(lone))
