@@ -100,7 +100,9 @@ def _validation_cost(problem: Problem, validation: Rows) -> ValidationCost:
         )
     if problem.family.quadratic:
         # With an R factor of the validation rows, a point's cost needs no pass over them.
-        r_factor = factorize(problem.basis, response, validation, problem.sample).whole
+        r_factor = factorize(
+            problem.basis, response, validation, problem.sample, uses_aliased=True
+        ).whole
         return lambda found: r_factor.cost(r_factor.error(found.shifted[0]))
     matrix = problem.matrix_of(problem.design, validation)
     # Rows with no finite loss fail the run now, and not after the first step.

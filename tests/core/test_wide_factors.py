@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 from app.core.linalg.cholesky_qr import ROUNDING, eliminate
 from tests.core.in_process import column, columns, fitted
@@ -19,12 +20,12 @@ def ridge(x, y, weights, strength, intercept):
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("kind", ["plain", "weighted", "spectra", "twin rows", "twin columns"])
+@pytest.mark.parametrize("kind", ["plain", "weighted", "walks", "twin rows", "twin columns"])
 def test_ridge_with_fewer_rows_than_features_keeps_its_digits(kind, intercept):
     random = np.random.default_rng(0)
     x, y = random.normal(size=(60, 400)), random.normal(size=60)
     weights = random.uniform(0.1, 5, 60) if kind == "weighted" else np.ones(60)
-    if kind == "spectra":
+    if kind == "walks":
         x = x.cumsum(axis=1).cumsum(axis=1)
     if kind == "twin rows":
         x[7] = x[3]
@@ -34,6 +35,30 @@ def test_ridge_with_fewer_rows_than_features_keeps_its_digits(kind, intercept):
     ours = column(fitted(columns(x, y, w=weights), part_rows=25, **spec))
     right = ridge(x, y, weights, 0.1, intercept)
     assert ours == pytest.approx(right, rel=0, abs=1e-12 * np.abs(right).max())
+
+
+@pytest.mark.parametrize("rows", [60, 600])
+@pytest.mark.parametrize("digits", [8, 17])
+@pytest.mark.parametrize("validation", [None, {"folds": 3}])
+def test_ridge_on_smooth_spectra(rows, digits, validation):
+    """Neighbouring wavelengths explain each other, but only with coefficients of 1e10 and more."""
+    random = np.random.default_rng(0)
+    x = np.exp(-50 * (np.linspace(0, 1, 150) - random.random((rows, 1))) ** 2).round(digits)
+    y = x[:, 100] + random.normal(size=rows)
+    ours = fitted(columns(x, y), part_rows=250, penalty={"strength": 0.1}, validation=validation)
+    right = ridge(x, y, np.ones(rows), 0.1, True)
+    assert column(ours) == pytest.approx(right, rel=0, abs=1e-10 * np.abs(right).max())
+
+
+@pytest.mark.parametrize("rows", [60, 600])
+def test_logistic_ridge_on_smooth_spectra(rows):
+    random = np.random.default_rng(0)
+    x = np.exp(-50 * (np.linspace(0, 1, 150) - random.random((rows, 1))) ** 2)
+    y = (3 * x[:, 100] + random.logistic(size=rows) > 1) * 1.0
+    peer = LogisticRegression(C=1 / (0.1 * rows), solver="newton-cholesky", tol=1e-12)
+    peer.fit((x - x.mean(axis=0)) / x.std(axis=0), y)
+    ours = column(fitted(columns(x, y), penalty={"strength": 0.1}))
+    assert ours[1:] * x.std(axis=0) == pytest.approx(peer.coef_[0], abs=1e-8)
 
 
 @pytest.mark.parametrize("threads", [1, 2])

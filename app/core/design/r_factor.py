@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from app.core.data.batches import Batch, Sample
 from app.core.data.rows import Rows
 from app.core.design.basis import Basis
-from app.core.design.design import Design
+from app.core.design.design import Design, block_rows_for
 from app.core.design.finite import non_finite
 from app.core.design.response import Response
 from app.core.design.variables import locate
@@ -22,15 +22,17 @@ from app.core.linalg.cholesky_qr import (
     Elimination,
     Orthogonalized,
     eliminate,
-    householder,
     orthogonalize,
 )
+from app.core.linalg.householder import householder
 from app.core.linalg.matrices import Matrix, compact, inverse_of, length
 from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Mask
 
 SMALL_VALUES = 2_000_000
 _JOINED_ROWS = 3_000
+# An exact dependency leaves a residual below this many times the feature's own rounding.
+_MOST_LOST = 100
 
 
 def is_small(rows: float, width: int) -> bool:
@@ -151,6 +153,8 @@ class FoldProducts:
         Returns None if some feature then loses its rank, as a level that only this fold has does.
         """
         own, places = self.orthogonalized, np.arange(len(self.rows))
+        if not len(own.grams):
+            return None
         others = places < fold if or_later else places != fold
         gram = self._earlier[fold] if or_later else self._earlier[fold] + self._later[fold]
         rows, noise = int(self.rows[others].sum()), own.reorthogonalization.propagate(own.noise)
@@ -200,12 +204,13 @@ def factorize(
     sample: Sample,
     folds: int = 1,
     rounded: Mapping[str, float] | None = None,
-    shrinks: bool = False,
+    uses_aliased: bool = False,
 ) -> FoldProducts:
     """Computes the R factor of [H y] by Cholesky QR, with each fold's cross-products.
 
     With several `folds`, each batch must be sorted by fold. `rounded` gives the relative precision
-    of the inputs that their file has rounded. `shrinks` is whether every coefficient is penalized.
+    of the inputs that their file has rounded. `uses_aliased` says that aliased features get
+    coefficients too, as they do under a penalty.
 
     Least squares needs nothing else from the rows. Other families take their rank, coordinates and
     starting point from the factor. For them y is all ones, so its fit is the combination of
@@ -231,15 +236,16 @@ def factorize(
             noise[0, :-1] += np.multiply(shares, degrees).repeat(widths) * lengths[:-1]
         return noise
 
-    if shrinks and folds == 1 and 0 < rows.size < basis.width:
-        # The rows are then smaller than their cross-products, and the penalty does the work of
-        # re-orthogonalizing.
-        columns, weight = _weighted_columns(design, response, rows_first)
+    def by_householder(rows: Rows) -> FoldProducts:
+        columns, weight = _compressed_columns(design, response, rows)
         noise = noise_of(np.sqrt(np.einsum("ij,ij->i", columns, columns)))
-        if found := householder(columns, noise):
-            unchanged = Reorthogonalization.identity(design.width)
-            factored = Orthogonalized(np.empty((0, 0, 0)), unchanged, noise, found)
-            return FoldProducts(factored, y, np.array([rows.size]), np.array([weight]))
+        found = householder(columns, np.append(noise[0, :-1], noise[1, -1]))
+        unchanged = Reorthogonalization.identity(design.width)
+        factored = Orthogonalized(np.empty((0, 0, 0)), unchanged, noise, found)
+        return FoldProducts(factored, y, np.array([rows.size]), np.array([weight]))
+
+    if uses_aliased and 0 < rows.size <= basis.width:
+        return by_householder(rows_first)
     grams, sizes, weights = _cross_products(design, response, rows_first, folds)
     noise = noise_of(np.sqrt(np.einsum("kjj->j", grams)))
 
@@ -252,14 +258,32 @@ def factorize(
     is_strict = is_small(count, basis.width) or count <= basis.width
     limit = STRICT_AMPLIFICATION if is_strict else 1e6
     orthogonalized = orthogonalize(grams, another_pass, noise, count, limit)
+    # Where features vary smoothly, as in a spectrum, the earlier ones explain a later one only with
+    # huge coefficients. Their rounding then hides a residual that a penalized fit would use.
+    if uses_aliased and (orthogonalized.whole.lost[:-1] > _MOST_LOST * noise[0, :-1]).any():
+        return by_householder(rows.during(rows.progress.still()))
     return FoldProducts(orthogonalized, y, sizes, weights)
 
 
-def _weighted_columns(design: Design, response: Response, rows: Rows) -> tuple[Floats, float]:
-    """Returns (√W·H)ᵀ, and the rows' total weight."""
-    pieces = rows.map(lambda batch: (design.matrix(batch, batch.size), response.weights_of(batch)))
-    columns = np.hstack([own if v is None else own * np.sqrt(v) for own, v in pieces])
-    return columns, float(sum(own.shape[1] if v is None else v.sum() for own, v in pieces))
+def _compressed_columns(design: Design, response: Response, rows: Rows) -> tuple[Floats, float]:
+    """Returns (√W·H)ᵀ and the rows' total weight. A QR compresses H to at most p rows (TSQR)."""
+
+    def compressed(*pieces: tuple[Floats, float]) -> tuple[Floats, float]:
+        columns = np.hstack([own for own, _ in pieces])
+        if columns.shape[1] > len(columns):
+            columns = np.asarray(np.linalg.qr(columns.T, mode="r")).T
+        return columns, sum(weight for _, weight in pieces)
+
+    def weighted(batch: Batch) -> tuple[Floats, float]:
+        columns, weights = design.matrix(batch, batch.size), response.weights_of(batch)
+        if weights is None:
+            return columns, batch.size
+        return columns * np.sqrt(weights), float(weights.sum())
+
+    most, nothing = block_rows_for(design.width), (np.empty((design.width, 0)), 0.0)
+    return rows.reduce(
+        lambda batch: reduce(compressed, map(weighted, batch.split(most)), nothing), compressed
+    )
 
 
 def _cross_products(

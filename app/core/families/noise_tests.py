@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy import special
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from app.core.linalg.matrices import lengths_of
 from app.core.reports import NoiseTest, finite
@@ -42,7 +42,7 @@ def _explained(values: Floats, regressors: Floats) -> tuple[float, int]:
         return 0.0, 0
     unit, values = centred[sizes > 0] / sizes[sizes > 0, None], values - values.mean()
     factor, order, rank, _ = lapack.dpstrf(unit @ unit.T, tol=1e-12)
-    along = solve_triangular(factor[:rank, :rank], (unit @ values)[order[:rank] - 1], trans="T")
+    along = lapack.dtrtrs(factor[:rank, :rank], (unit @ values)[order[:rank] - 1], trans=1)[0]
     return len(values) * (along @ along) / (values @ values), rank
 
 

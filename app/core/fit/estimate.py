@@ -12,7 +12,7 @@ from app.core.errors import InvalidError, Note
 from app.core.families.family import Family
 from app.core.families.fitted import Squares
 from app.core.fit.convergence import Minimum, check_divergence, descend, shortfall
-from app.core.fit.least_squares import least_squares, ridge, ridge_path
+from app.core.fit.least_squares import least_squares, ridge, ridge_factor, ridge_path
 from app.core.fit.parametrization import Parametrization, parametrize
 from app.core.fit.penalty import Penalty
 from app.core.fit.problem import Problem
@@ -111,7 +111,7 @@ def _by_least_squares(problem: Problem) -> tuple[Fit, float]:
 def _by_ridge(problem: Problem, penalty: Penalty) -> tuple[Fit, float]:
     """The fit, and the gradient's norm there."""
     form = parametrize(problem, Auto(), penalty)
-    theta = ridge(form.squared_error, form.ridge_rows)
+    theta = ridge(form.ridge_factor)
     cost, gradient = form.objective.evaluate(theta)
     return replace(_fit_at(form, theta, cost), form=form), length(gradient)
 
@@ -192,7 +192,8 @@ def _shared_path(problem: Problem, solver: Solver, penalties: Sequence[Penalty])
     form = parametrize(problem, solver, penalties[0])
     if _has_closed_form(problem, solver, form.penalty):
         if form.penalty.terms:
-            thetas = [ridge(form.squared_error, p.ridge_rows(form.coordinates)) for p in penalties]
+            rows = (one.ridge_rows(form.coordinates) for one in penalties)
+            thetas = [ridge(ridge_factor(form.squared_error, own)) for own in rows]
         else:
             thetas = [*ridge_path(form.squared_error, problem.intercept, [p.l2 for p in penalties])]
         return [_estimate_at(form, theta) for theta in thetas]

@@ -53,11 +53,14 @@ def least_squares(problem: Problem) -> tuple[Floats, Floats]:
     return shifted, basis.named(shifted, remainders)
 
 
-def ridge(loss: SquaredError, rows: Matrix) -> Floats:
-    """The minimum of loss + ‖`rows`·θ‖²/2, which is least squares with those rows added."""
-    size = rows.shape[1]
-    r = triangle_of(np.column_stack([loss.a, loss.b]), np.pad(dense(rows), ((0, 1), (0, 1))))
-    return np.asarray(solve_triangular(r[:size, :size], r[:size, size]))
+def ridge_factor(loss: SquaredError, rows: Matrix) -> Floats:
+    """The R factor of [a b] with a penalty's `rows` added, whose target is 0."""
+    return triangle_of(np.column_stack([loss.a, loss.b]), np.pad(dense(rows), ((0, 1), (0, 1))))
+
+
+def ridge(r: Floats) -> Floats:
+    """The minimum of loss + ‖rows·θ‖²/2, which is least squares on their `ridge_factor`."""
+    return np.asarray(solve_triangular(r[:-1, :-1], r[:-1, -1]))
 
 
 def ridge_path(loss: SquaredError, intercept: bool, strengths: Sequence[float]) -> Floats:

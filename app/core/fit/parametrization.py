@@ -11,6 +11,7 @@ from app.core.families.family import Family
 from app.core.fit import coordinates
 from app.core.fit.constraint import Constraint
 from app.core.fit.coordinates import Coordinates
+from app.core.fit.least_squares import ridge_factor
 from app.core.fit.objective import MeanLoss, Objective, SquaredError
 from app.core.fit.penalty import Penalty
 from app.core.fit.problem import Problem
@@ -55,6 +56,10 @@ class Parametrization:
     @cached_property
     def ridge_rows(self) -> Matrix | None:
         return self.penalty.ridge_rows(self.coordinates)
+
+    @cached_property
+    def ridge_factor(self) -> Floats:
+        return ridge_factor(self.squared_error, self.ridge_rows)
 
     @cached_property
     def objective(self) -> Objective:

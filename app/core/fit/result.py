@@ -187,7 +187,10 @@ class Fit(Estimate):
         to_shifted, ridge, size = form.coordinates.to_shifted, form.ridge_rows, int(active.sum())
         if not size:
             return np.zeros((to_shifted.shape[0], 1))
-        penalty_rows = 1e-9 * np.eye(size) if ridge is None else dense(ridge)[:, active]
-        triangle = triangle_of(form.squared_error.a[:, active], penalty_rows)
+        if ridge is not None and active.all():
+            triangle = form.ridge_factor[:-1, :-1]
+        else:
+            penalty_rows = 1e-9 * np.eye(size) if ridge is None else dense(ridge)[:, active]
+            triangle = triangle_of(form.squared_error.a[:, active], penalty_rows)
         inverse = inverse_of(triangle, np.ones(size, np.bool_)) / self.problem.reduced.weight**0.5
         return times_triangle(to_shifted if active.all() else to_shifted[:, active], inverse)

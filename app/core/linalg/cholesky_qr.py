@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from app.core.linalg.matrices import lengths_of, times_triangle
+from app.core.linalg.matrices import times_triangle
 from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Mask
 
@@ -27,7 +27,7 @@ _MAX_AMPLIFICATION = 1e11
 STRICT_AMPLIFICATION = 1e3
 _MAX_PASSES = 12
 # This many columns stay in the processor's cache.
-_PANEL_COLUMNS = 64
+PANEL_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Elimination:
     kept: Mask
     redundant: Mask
     amplification: Floats
+    # This is the length of each skipped column's residual, which `r` lacks.
+    lost: Floats
     # H times column j of this matrix is the residual of H's column j on the earlier kept columns.
     # The residual of a kept column is scaled to unit length, so those columns are R⁻¹.
     combinations: Floats
@@ -99,7 +101,7 @@ def eliminate(gram: Floats, noise: Floats, redundant: Mask, rows: int) -> Elimin
     lengths = np.sqrt(np.maximum(gram.diagonal(), 0))
     redundant = redundant | (lengths <= np.append(noise[0, :-1], noise[1, -1]))
     r, combinations = np.zeros(gram.shape, order="F"), np.zeros(gram.shape, order="F")
-    kept, amplification = np.zeros(len(gram), np.bool_), np.zeros(len(gram))
+    kept, (amplification, lost) = np.zeros(len(gram), np.bool_), np.zeros((2, len(gram)))
     # Each pending block has its first column, and its rows of the Schur complement from the
     # diagonal rightwards. They do not yet allow for the columns from `since` up to the block.
     pending = [(0, 0, gram.T)]
@@ -118,7 +120,7 @@ def eliminate(gram: Floats, noise: Floats, redundant: Mask, rows: int) -> Elimin
             triangle, inverse, amplification[own] = found
             kept[own] = True
             if count == len(gram):
-                return Elimination(triangle, kept, redundant, amplification, inverse)
+                return Elimination(triangle, kept, redundant, amplification, lost, inverse)
             r[own, own], combinations[:stop, own] = triangle, inverse
             r[own, stop:] = blas.dtrsm(1, triangle, schur[:, count:], trans_a=1)
         elif half := count // 2:
@@ -127,8 +129,8 @@ def eliminate(gram: Floats, noise: Floats, redundant: Mask, rows: int) -> Elimin
             combinations[start, start], squared = 1, max(schur[0, 0], 0)
             [terms], [is_noise] = _judge(combinations[:stop, own], squared, lengths, noise)
             amplification[start] = terms / squared if squared else np.inf
-            redundant[start] |= is_noise
-    return Elimination(r, kept, redundant, amplification, combinations)
+            redundant[start], lost[start] = redundant[start] or is_noise, squared**0.5
+    return Elimination(r, kept, redundant, amplification, lost, combinations)
 
 
 def _pivot(
@@ -159,8 +161,8 @@ def _judge(
     """
     height, count = combinations.shape
     terms, rounding = np.empty(count), np.empty(count)
-    for start in range(0, count, _PANEL_COLUMNS):
-        own = slice(start, start + _PANEL_COLUMNS)
+    for start in range(0, count, PANEL_COLUMNS):
+        own = slice(start, start + PANEL_COLUMNS)
         sizes = np.abs(combinations[: height - count + own.stop, own])
         rounding[own] = noise[0, : len(sizes)] @ sizes
         sizes *= lengths[: len(sizes), None]
@@ -178,23 +180,3 @@ def thin_qr(tall: Floats) -> tuple[Floats, Floats]:
     if found is None or found[2].max() > STRICT_AMPLIFICATION:
         return np.linalg.qr(tall)
     return times_triangle(tall, found[1]), found[0]
-
-
-def householder(columns: Floats, noise: Floats) -> Elimination | None:
-    """Factors an H with fewer rows than columns by Householder QR, given Hᵀ as `columns`.
-
-    Its R has only as many rows as H, so that is far less work than HᵀH. Returns None unless the
-    first columns are independent, since this method cannot skip a redundant one.
-    """
-    size, rows = columns.shape
-    reflectors, blocks, _ = lapack.dgeqrt(min(rows, _PANEL_COLUMNS), columns[:rows].T)
-    triangle = np.triu(reflectors)
-    inverse, failed = lapack.dtrtri(triangle)
-    amplification, is_noise = _judge(inverse, 1, lengths_of(columns, 1), noise)
-    if failed or is_noise.any() or not amplification.max() < ROUNDING**-2:
-        return None
-    r, combinations = np.zeros((size, size)), np.zeros((size, size))
-    r[:rows, :rows], combinations[:rows, :rows] = triangle, inverse
-    r[:rows, rows:] = lapack.dgemqrt(reflectors, blocks, columns[rows:].T, trans="T")[0]
-    kept = np.arange(size) < rows
-    return Elimination(r, kept, ~kept, np.pad(amplification, (0, size - rows)), combinations)

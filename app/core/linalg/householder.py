@@ -1,0 +1,41 @@
+"""Householder QR, which finds an R factor that is exact in every column, even an aliased one.
+
+With fewer rows than columns, it also takes far less work than forming HᵀH would.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from app.core.linalg.cholesky_qr import PANEL_COLUMNS, Elimination
+from app.core.linalg.matrices import inverse_of, lengths_of
+from app.core.table import Floats
+
+
+def householder(columns: Floats, noise: Floats) -> Elimination:
+    """Factors H in column order, given Hᵀ as `columns`.
+
+    A column is skipped only if its residual on the earlier ones is within its own `noise`. So RᵀR
+    is HᵀH to the last digits however collinear H is, though the rank may come out too high.
+    """
+    # Each panel's reflections turn `work` from Hᵀ into Rᵀ, in place.
+    work, (size, rows) = np.array(columns, order="F"), columns.shape
+    kept, start = np.zeros(size, np.bool_), 0
+    while (rank := np.count_nonzero(kept)) < rows and start < size:
+        panel = slice(start, start + PANEL_COLUMNS)
+        is_new = lengths_of(work[panel, rank:], 1) > noise[panel]
+        new = start + np.flatnonzero(is_new)[: rows - rank]
+        if not len(new):
+            start = panel.stop
+            continue
+        reflectors, mixing, _ = lapack.dgeqrt(len(new), work[new, rank:].T)
+        # A column may also depend on others of its panel. The next panel then starts with it.
+        is_clear = np.abs(reflectors.diagonal()) > noise[new]
+        count = 1 + int(np.append(is_clear[1:], False).argmin())
+        own = reflectors[:, :count], mixing[:count, :count]
+        work[:, rank:] = lapack.dgemqrt(*own, work[:, rank:], side="R", overwrite_c=True)[0]
+        kept[new[:count]], start = True, new[count - 1] + 1
+
+    r = np.zeros((size, size))
+    for row, place in zip(work.T, np.flatnonzero(kept), strict=False):
+        np.multiply(row[place:], np.sign(row[place]), r[place, place:])
+    return Elimination(r, kept, ~kept, np.zeros(size), np.zeros(size), inverse_of(r, kept))
