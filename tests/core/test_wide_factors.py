@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from app.core.linalg.cholesky_qr import ROUNDING, eliminate
 from tests.core.in_process import column, columns, fitted
@@ -59,6 +59,18 @@ def test_logistic_ridge_on_smooth_spectra(rows):
     peer.fit((x - x.mean(axis=0)) / x.std(axis=0), y)
     ours = column(fitted(columns(x, y), penalty={"strength": 0.1}))
     assert ours[1:] * x.std(axis=0) == pytest.approx(peer.coef_[0], abs=1e-8)
+
+
+@pytest.mark.parametrize("rows", [60, 600])
+def test_ridge_on_smooth_spectra_beside_absorbed_levels(rows):
+    random = np.random.default_rng(0)
+    x = np.exp(-50 * (np.linspace(0, 1, 150) - random.random((rows, 1))) ** 2)
+    y, batch = x[:, 100] + random.normal(size=rows), np.arange(rows) % 5
+    data = columns(x, y, batch=[f"b{one}" for one in batch])
+    ours = column(fitted(data, absorb=["batch"], penalty={"strength": 0.1}))
+    within = x - np.array([x[batch == one].mean(axis=0) for one in range(5)])[batch]
+    peer = Ridge(0.1 * rows, solver="svd").fit(within / x.std(axis=0), y)
+    assert ours[1:] * x.std(axis=0) == pytest.approx(peer.coef_, abs=1e-8)
 
 
 @pytest.mark.parametrize("threads", [1, 2])

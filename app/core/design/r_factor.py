@@ -24,15 +24,13 @@ from app.core.linalg.cholesky_qr import (
     eliminate,
     orthogonalize,
 )
-from app.core.linalg.householder import householder
+from app.core.linalg.householder import compressed, householder, loses_residuals
 from app.core.linalg.matrices import Matrix, compact, inverse_of, length
 from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Mask
 
 SMALL_VALUES = 2_000_000
 _JOINED_ROWS = 3_000
-# An exact dependency leaves a residual below this many times the feature's own rounding.
-_MOST_LOST = 100
 
 
 def is_small(rows: float, width: int) -> bool:
@@ -238,11 +236,8 @@ def factorize(
 
     def by_householder(rows: Rows) -> FoldProducts:
         columns, weight = _compressed_columns(design, response, rows)
-        noise = noise_of(np.sqrt(np.einsum("ij,ij->i", columns, columns)))
-        found = householder(columns, np.append(noise[0, :-1], noise[1, -1]))
-        unchanged = Reorthogonalization.identity(design.width)
-        factored = Orthogonalized(np.empty((0, 0, 0)), unchanged, noise, found)
-        return FoldProducts(factored, y, np.array([rows.size]), np.array([weight]))
+        found = householder(columns, noise_of(np.sqrt(np.einsum("ij,ij->i", columns, columns))))
+        return FoldProducts(found, y, np.array([rows.size]), np.array([weight]))
 
     if uses_aliased and 0 < rows.size <= basis.width:
         return by_householder(rows_first)
@@ -258,21 +253,16 @@ def factorize(
     is_strict = is_small(count, basis.width) or count <= basis.width
     limit = STRICT_AMPLIFICATION if is_strict else 1e6
     orthogonalized = orthogonalize(grams, another_pass, noise, count, limit)
-    # Where features vary smoothly, as in a spectrum, the earlier ones explain a later one only with
-    # huge coefficients. Their rounding then hides a residual that a penalized fit would use.
-    if uses_aliased and (orthogonalized.whole.lost[:-1] > _MOST_LOST * noise[0, :-1]).any():
+    if uses_aliased and loses_residuals(orthogonalized, noise):
         return by_householder(rows.during(rows.progress.still()))
     return FoldProducts(orthogonalized, y, sizes, weights)
 
 
 def _compressed_columns(design: Design, response: Response, rows: Rows) -> tuple[Floats, float]:
-    """Returns (√W·H)ᵀ and the rows' total weight. A QR compresses H to at most p rows (TSQR)."""
+    """Returns (√W·H)ᵀ as `compressed` gives it, and the rows' total weight."""
 
-    def compressed(*pieces: tuple[Floats, float]) -> tuple[Floats, float]:
-        columns = np.hstack([own for own, _ in pieces])
-        if columns.shape[1] > len(columns):
-            columns = np.asarray(np.linalg.qr(columns.T, mode="r")).T
-        return columns, sum(weight for _, weight in pieces)
+    def add(first: tuple[Floats, float], second: tuple[Floats, float]) -> tuple[Floats, float]:
+        return compressed(first[0], second[0]), first[1] + second[1]
 
     def weighted(batch: Batch) -> tuple[Floats, float]:
         columns, weights = design.matrix(batch, batch.size), response.weights_of(batch)
@@ -281,9 +271,7 @@ def _compressed_columns(design: Design, response: Response, rows: Rows) -> tuple
         return columns * np.sqrt(weights), float(weights.sum())
 
     most, nothing = block_rows_for(design.width), (np.empty((design.width, 0)), 0.0)
-    return rows.reduce(
-        lambda batch: reduce(compressed, map(weighted, batch.split(most)), nothing), compressed
-    )
+    return rows.reduce(lambda batch: reduce(add, map(weighted, batch.split(most)), nothing), add)
 
 
 def _cross_products(

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from app.core.data.batches import Sample
 from app.core.design.basis import Basis
@@ -26,6 +27,7 @@ from app.core.formula.expressions import Constant
 from app.core.formula.factors import Number
 from app.core.formula.level_effects import LevelEffects
 from app.core.linalg.cholesky_qr import ROUNDING, orthogonalize
+from app.core.linalg.householder import compressed, householder, loses_residuals
 from app.core.linalg.matrices import length
 from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Ints, Mask
@@ -78,7 +80,12 @@ class Absorption:
 
 
 def absorb(
-    source: AbsorbedLevels, basis: Basis, response: Response, sample: Sample, offered: Mask
+    source: AbsorbedLevels,
+    basis: Basis,
+    response: Response,
+    sample: Sample,
+    offered: Mask,
+    shrinks: bool,
 ) -> Absorption:
     """Demeans the features and finds their R factor. Only `offered` features can be kept."""
     panel, design, family = source.fitted, Design(basis.terms), response.family
@@ -101,7 +108,7 @@ def absorb(
     matrix = DenseMatrix(panel, write, basis.width, absorbed=source.names)
     demeaning, lengths = matrix.demeaning(weights, _TOLERANCES[0])
     matrix = matrix.less(demeaning)
-    r_factor, spanned = _within_r_factor(matrix, basis, y, lengths, offered)
+    r_factor, spanned = _within_r_factor(matrix, basis, y, lengths, offered, shrinks)
     left = np.abs(np.append(r_factor.residual_norm * y.scale, r_factor.r.diagonal()[1:]))
     if (left < _WEAK * lengths)[offered].any():
         more = matrix.demeaning(weights, _TOLERANCES[1], lengths)[0]
@@ -109,7 +116,7 @@ def absorb(
             matrix.less(more),
             replace(demeaning, tables=demeaning.tables + more.tables),
         )
-        r_factor, spanned = _within_r_factor(matrix, basis, y, lengths, offered)
+        r_factor, spanned = _within_r_factor(matrix, basis, y, lengths, offered, shrinks)
     levels = demeaning.tables[0] / y.scale
     levels[: matrix.groupings[0].size] += y.centre
     matrix = matrix.with_zero_first_column()
@@ -117,7 +124,7 @@ def absorb(
 
 
 def _within_r_factor(
-    matrix: DenseMatrix, basis: Basis, y: Number, lengths: Floats, offered: Mask
+    matrix: DenseMatrix, basis: Basis, y: Number, lengths: Floats, offered: Mask, shrinks: bool
 ) -> tuple[RFactor, Mask]:
     """The R factor of [1, demeaned features, demeaned target], and the spanned features.
 
@@ -141,11 +148,18 @@ def _within_r_factor(
         gram[0, 0], gram[np.ix_(places, places)] = panel.weight, matrix.total(measure)[0]
         return gram[None]
 
+    def weighted_columns(block: ModelBlock) -> Floats:
+        return compressed(block.features.dense * np.sqrt(block.weighted(np.ones(len(block.y)))))
+
     sizes = np.array([panel.weight**0.5, *lengths[1:], lengths[0]])
     noise = np.array([_SPANNED * sizes + ROUNDING * basis.rounding(sizes), 1e-13 * sizes])
     grams = gram_of()
     spanned = np.sqrt(grams[0].diagonal()[:-1]) <= noise[0, :-1]
     # A feature whose noise exceeds its size is passed over as rounding.
-    noise[0, :-1][~offered] = 2 * sizes[:-1][~offered]
-    found = orthogonalize(grams, gram_of, noise, len(panel.y), 1e4)
+    passing = noise.copy()
+    passing[0, :-1][~offered] = 2 * sizes[:-1][~offered]
+    found = orthogonalize(grams, gram_of, passing, len(panel.y), 1e4)
+    if shrinks and loses_residuals(found, noise):
+        within = compressed(*matrix.map(weighted_columns))
+        found = householder(block_diag(sizes[:1, None], np.roll(within, -1, axis=0)), noise)
     return FoldProducts(found, y, np.array([len(panel.y)]), np.array([panel.weight])).whole, spanned

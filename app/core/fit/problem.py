@@ -216,7 +216,9 @@ def build_problem(
         elif not shrinks and (moved := categories_first(terms, whole)) != list(terms):
             terms, redundant = moved, set()
         else:
-            absorption = absorb(levels, basis, response, sample, whole.kept) if levels else None
+            absorption = (
+                absorb(levels, basis, response, sample, whole.kept, shrinks) if levels else None
+            )
             problem = Problem(
                 response, rows, sample, basis, whole, seed, separated, smooths, absorption
             )
