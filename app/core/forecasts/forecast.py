@@ -5,8 +5,8 @@ they are switched off, and what the model then lacks is forecast from its histor
 The forecast becomes a few more terms, which are 0 up to the last row.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from scipy import special
@@ -33,62 +33,32 @@ _MAX_ROWS = 1_000_000
 
 def forecast(plan: Plan, problem: Problem, found: Estimate) -> tuple[Estimate, LaterError | None]:
     """The estimate with its forecast, and the error that later rows add."""
-    is_auto = isinstance(plan.spec.featurizer, Automatic)
-    # A run that names its smooths gets seasons only if it has some of the calendar among them.
-    read = (without_imputation(one.of) for one in simple_factors(found.smooths))
-    has_cycles = is_auto or any(
-        isinstance(of, Call) and Name(str(plan.time)) in of.arguments for of in read
-    )
-    if not (past := past_of(plan, problem, found, _MAX_ROWS, has_cycles)):
+    if not (past := past_of(plan, problem, found, _MAX_ROWS, _has_cycles(plan, found))):
         return found, None
     if not (past.keys or plan.time in input_names(found.smooths) or len(plan.inputs) == 1):
         # The fit found no effect of time, and the rows are not series that could each drift.
         return found, None
-    timeline, count = past.timeline, len(problem.basis.terms)
+    timeline = past.timeline
     time, step = timeline.later_knots(plan.imputes), timeline.step_knots(plan.imputes)
     season, yearday = (
         [replace(one, takes_gaps=plan.imputes)] if one else []
         for one in (timeline.season, timeline.yearday)
     )
     fitted = weighted_terms(found.design_for(problem).terms, found.shifted[0])
-    parametric, smooths = fitted[:count], fitted[count:]
     now, residuals, weights = past.working_residuals(fitted)
+    served, later = _for_later_rows(plan, problem, past, fitted, now + residuals, weights)
+    lacking, levels = now + residuals - later, past.series_means(later, weights)[:, None]
 
-    def later_eta(terms: Sequence[Weighted]) -> Floats:
-        return past.eta([*parametric, *(as_later(one, step) for one in terms)])
-
-    is_off = [_reads_days(one, step) for one in smooths]
-    is_replaced = [past.is_forecast(read_by(one.smooth)) for one in smooths]
-    if not is_auto:
-        # The run has named its smooths, so those that the forecast does not replace stay.
-        is_off = [*np.logical_and(is_off, is_replaced)]
-    kept = [one for one, off in zip(smooths, is_off, strict=True) if not off]
-    added: list[Weighted] = []
-    for one in kept:
-        if len(one.smooth.margins) < 3 and not set(past.aliases).isdisjoint(one.term.inputs):
-            added += cancelled(one, step)
-    later = later_eta(kept + added)
-    lacking, holidays = now + residuals - later, None
-    if is_auto and timeline.is_daily and timeline.yearday:
-        holidays = holidays_in(timeline.name, past.times, lacking, weights)
-    if holidays or any(np.greater(is_off, is_replaced)):
-        added += lasting_effects(plan, problem, past, holidays, lacking, weights)
-        later = later_eta(kept + added)
-    lacking = now + residuals - later
-
-    levels = past.series_means(later, weights)[:, None]
-    may_scale = not (problem.response.log or yearday) and found.family.link == "identity"
-    may_scale &= past.has_own_seasons
-    table, variances, yearly = past.forecast(
-        past.means(lacking, weights) + levels, weights, may_scale
-    )
+    is_linear = found.family.link == "identity" and not problem.response.log
+    may_scale = is_linear and past.has_own_seasons and not yearday
+    values = past.means(lacking, weights) + levels
+    table, variances, yearly = past.forecast(values, weights, may_scale)
     table -= levels[..., None]
+
     known, within = past.noise(residuals, weights, recent=True)
     # A forecast may be surer of a series' next value than the fitted curves were of its past ones.
-    surer = (variances[past.seen, :1] + within[past.seen]).mean() / (known + within)[
-        past.seen
-    ].mean()
-    share = float(np.fmin(surer, 1))
+    first_step, noise = variances[:, :1] + within, known + within
+    share = float(np.fmin(first_step[past.seen].mean() / noise[past.seen].mean(), 1))
     extra = added_variances(variances + (1 - share) * within, share * known)
     extra += np.maximum(past.noise(lacking, weights, recent=True)[1] - within, 0)
     if not past.has_own_seasons:
@@ -96,16 +66,51 @@ def forecast(plan: Plan, problem: Problem, found: Estimate) -> tuple[Estimate, L
         extra += (table - table[past.seen].mean(axis=0)).var(axis=2, keepdims=True)
     if isinstance(found.family, Quantile):
         # A quantile moves away from the centre as the errors spread out.
-        spreading = np.sqrt(known + within + extra) - np.sqrt(known + within)
+        spreading = np.sqrt(share * noise + extra) - np.sqrt(noise)
         table += special.ndtri(found.family.quantile) * spreading
 
-    added += _terms([time, *season], table, past)
-    added += _terms([step, *yearday], yearly[:, None], past) if yearday else []
-    served = [*(until(one, step, off) for one, off in zip(smooths, is_off, strict=True)), *added]
-    shifted = np.concatenate([one.coefficients for one in (*parametric, *served)])[None]
-    terms = tuple(one.term for one in served)
+    served += _terms([time, *season], table, past)
+    served += _terms([step, *yearday], yearly[:, None], past) if yearday else []
+    shifted = np.concatenate([one.coefficients for one in served])[None]
+    smooths = tuple(one.term for one in served[len(problem.basis.terms) :])
     error = later_error(time, extra, past, season * may_scale, share**0.5)
-    return Estimate(found.family, shifted, terms, found.level_effects), error
+    return Estimate(found.family, shifted, smooths, found.level_effects), error
+
+
+def _has_cycles(plan: Plan, found: Estimate) -> bool:
+    """A run that names its smooths gets seasons only if it has some of the calendar among them."""
+    read = (without_imputation(one.of) for one in simple_factors(found.smooths))
+    parts = (of for of in read if isinstance(of, Call) and Name(str(plan.time)) in of.arguments)
+    return isinstance(plan.spec.featurizer, Automatic) or any(parts)
+
+
+def _for_later_rows(
+    plan: Plan, problem: Problem, past: Past, fitted: list[Weighted], z: Floats, weights: Floats
+) -> tuple[list[Weighted], Floats]:
+    """All the model's terms but the forecast, and the η that each past row would get if it were
+    a later one. `z` is the rows' working response."""
+    timeline, count = past.timeline, len(problem.basis.terms)
+    step, is_auto = timeline.step_knots(plan.imputes), isinstance(plan.spec.featurizer, Automatic)
+    parametric, smooths = fitted[:count], fitted[count:]
+    replaced = np.array([past.is_forecast(read_by(one.smooth)) for one in smooths], bool)
+    # If the run has named its smooths, those that the forecast does not replace stay on.
+    off = np.array([_reads_days(one, step) for one in smooths], bool) & (replaced | is_auto)
+    kept, added = [*compress(smooths, ~off)], list[Weighted]()
+    for one in kept:
+        if len(one.smooth.margins) < 3 and not set(past.aliases).isdisjoint(one.term.inputs):
+            added += cancelled(one, step)
+
+    def later_eta() -> Floats:
+        return past.eta([*parametric, *(as_later(one, step) for one in (*kept, *added))])
+
+    later, holidays = later_eta(), None
+    if is_auto and timeline.is_daily and timeline.yearday:
+        holidays = holidays_in(timeline.name, past.times, z - later, weights)
+    if holidays or (off & ~replaced).any():
+        added += lasting_effects(plan, problem, past, holidays, z - later, weights)
+        later = later_eta()
+    ended = (until(one, step, is_off) for one, is_off in zip(smooths, off, strict=True))
+    return [*parametric, *ended, *added], later
 
 
 def _reads_days(one: Weighted, step: Knots) -> bool:

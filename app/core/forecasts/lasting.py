@@ -27,7 +27,7 @@ from app.core.request.spec import Automatic, RunSpec
 from app.core.smooths.fit_smooths import fit_smooths
 from app.core.table import Column, Floats
 
-_TREND_STEPS, _MAX_PAIRS, _BLOCK_DAYS = 12, 8, 7
+_TREND_STEPS, _MAX_PAIRS, _BLOCK_DAYS = 12, 16, 7
 _MAX_ROWS = 50_000
 # No column has a name that begins with a space.
 _TARGET, _WEIGHT, _BLOCK = " target", " weight", " block"
