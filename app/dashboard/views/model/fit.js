@@ -5,7 +5,7 @@ import { canDrawFit, fitCard } from "../../charts/fit.js";
 import { forecastCard } from "../../charts/forecast.js";
 import { actualCard, residualCard, sampleRows } from "../../charts/residuals.js";
 import { h } from "../../lib/dom.js";
-import { number, percent, timestamp } from "../../lib/format.js";
+import { percent, timestamp } from "../../lib/format.js";
 import { headlinesOf, metricsOf } from "../../lib/metrics.js";
 import { codeBlock } from "../../parts/code.js";
 import { card, columns } from "../../parts/page.js";
@@ -57,7 +57,6 @@ function backtestCard(model) {
   const ownColumns = [
     { title: "From", kind: "name", cell: (fold) => when(fold.from) },
     { title: "To", kind: "name", cell: (fold) => when(fold.to) },
-    { title: "Rows", kind: "number", cell: ({ rows }) => number(rows, 15) },
     ...metrics.map(({ label, text }) => ({
       title: label,
       kind: "number",
