@@ -165,3 +165,10 @@ def test_effects_that_multiply_stop_at_twice_the_largest_target():
     y = rng.poisson(np.exp(1 + 4 * a + 4 * b))
     outcome = fitted({"a": a, "b": b, "y": y}, featurizer=AUTO, family={"kind": "poisson"})
     assert predicted(outcome, {"a": [1.0], "b": [1.0]}).values == pytest.approx([2 * y.max()])
+
+
+def test_a_forecast_may_grow_past_twice_the_largest_target():
+    year = np.arange(2000, 2024)
+    y = np.exp(0.5 * (year - 2000) + 0.02 * np.random.default_rng(0).normal(size=24))
+    outcome = fitted({"year": year, "y": y}, featurizer=AUTO, target_transform="log")
+    assert predicted(outcome, {"year": [2026]}).values[0] > 3 * y.max()

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from app.core.fit.result import Fit
+from app.core.forecasts.tables import weighted_terms
 from app.core.formula.expressions import Name, spell
 from app.core.formula.extrapolation import Edges, Extrapolation
 from app.core.formula.factors import Spline
@@ -62,13 +63,25 @@ def continued(predictor: Predictor, fit: Fit, spec: RunSpec) -> Predictor:
     if (found := predictor.identities) is not None:
         combinations = np.pad(found.combinations, [(0, 0), (0, added.size)])
         predictor = replace(predictor, identities=replace(found, combinations=combinations))
+    response = predictor.response
+    if fit.later and response.maximum is not None:
+        response = replace(response, maximum=response.maximum + _forecast_rise(fit))
     return replace(
         predictor,
+        response=response,
         terms=tuple(design.terms),
         shifted_coefficients=fit.continued.shifted,
         coefficients=np.hstack([predictor.coefficients, added]),
         effects=effects,
     )
+
+
+def _forecast_rise(fit: Fit) -> float:
+    """The most that the forecast adds to η. A trend may pass the usual limit by this much."""
+    assert fit.continued is not None
+    added = fit.continued.smooths[len(fit.smooths) :]
+    weighted = weighted_terms(added, fit.continued.shifted[0, len(fit.used) :])
+    return sum(max(one.smooth.at_nodes(one.coefficients[None]).max(), 0.0) for one in weighted)
 
 
 def _edges(predictor: Predictor, fit: Fit) -> Iterator[Edges]:

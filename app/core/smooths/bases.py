@@ -42,7 +42,7 @@ class MarginalBasis:
         """The node that is nearest to each of the sample's rows."""
         return self.place.lower + (self.place.fraction > 0.5)
 
-    @property
+    @cached_property
     def nodes(self) -> int:
         return self.margin.width + isinstance(self.margin, Category)
 

@@ -32,6 +32,7 @@ class Catalogue:
         self._training, self._sample = training, sample
         self._bases: dict[tuple[Knots | Category, int, bool], MarginalBasis] = {}
         self._terms: dict[tuple[Knots | Category, ...], SmoothTerm] = {}
+        self._joint: dict[tuple[str, ...], SmoothTerm | None] = {}
         self._effects: dict[str, tuple[MarginalBasis, Floats]] = {}
         # The effective degrees of freedom of each input's own curve.
         self._detail = Counter[Knots | Category]()
@@ -78,7 +79,7 @@ class Catalogue:
         if self._sample.rows == self._training.size:
             return term
         if whole := self._levels(cast(Name, term.bases[0].margin.of), self._training):
-            whole.variances, whole.excess = term.variances, term.excess
+            whole.variances = term.variances
         return whole
 
     def learn_effects(self, fit: SampleFit, multiply: bool) -> None:
@@ -108,12 +109,12 @@ class Catalogue:
         """The terms of those groups of inputs that are small enough to search."""
         place = {name: place for place, name in enumerate(self._margins)}
         for names in dict.fromkeys(tuple(sorted(one, key=place.__getitem__)) for one in groups):
-            margins = tuple(self._margins[name] for name in names)
-            fits = (
-                self._nodes(margins, self._knots(margins))
-                <= tuning.MAX_SEARCHED_NODES[len(names) - 1]
-            )
-            if fits and (term := self.term(margins)).parts:
+            if names not in self._joint:
+                margins = tuple(self._margins[name] for name in names)
+                nodes = self._nodes(margins, self._knots(margins))
+                is_small = nodes <= tuning.MAX_SEARCHED_NODES[len(names) - 1]
+                self._joint[names] = self.term(margins) if is_small else None
+            if (term := self._joint[names]) and term.parts:
                 yield term
 
     def _knots(self, margins: Sequence[Knots | Category]) -> list[int]:

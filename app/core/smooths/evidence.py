@@ -24,34 +24,31 @@ def screen(term: SmoothTerm, fitter: SampleFitter) -> float:
     """
     working, dispersion = fitter.working, fitter.dispersion
     cells, slopes = term.cells(), working.slopes / dispersion
+    squares = working.squared_slopes / dispersion**2
     information = term.sums(cells, working.curvatures / dispersion, 2)
-    scores, excess = term.sums(cells, slopes) ** 2, np.ones_like(information)
-    squared_slopes = working.squared_slopes / dispersion**2
+    scores = term.sums(cells, slopes) ** 2
     if fitter.groups:
         effects = fitter.groups.design_effects(term, fitter.judging, dispersion)
         scores, information = scores / effects**2, information / effects
     elif term.category:
         # A level may have very few rows, and only how they agree with each other is evidence.
-        scores += information - term.sums(cells, squared_slopes)
+        scores += information - term.sums(cells, squares)
     else:
         # Where the residuals are wider than the family expects, a score says less.
-        excess = np.fmax(term.sums(cells, squared_slopes, 2) / information, 1)
-        scores /= excess
-    best = 0.0
-    for part, shape in enumerate(term.shapes):
-        counted = shape > 1e-4 * shape.max()
-        informations, squares = (
-            (one[:, counted] * shape[counted]).ravel() for one in (information, scores)
-        )
-        variances = _TRIED[:, None] / informations.max()
-        widening = 1 + variances * informations
-        evidence = (variances * squares / widening - np.log(widening)).sum(axis=1) / 2
-        if evidence.max() > best:
-            best, variance = float(evidence.max()), variances[evidence.argmax(), 0]
-            term.variances = variance * np.where(np.arange(len(term.shapes)) == part, 1, 0.2)
-            shares = squares / widening[evidence.argmax()]
-            term.excess = float(excess[:, counted].ravel() @ shares / shares.sum())
-    return best
+        scores /= np.fmax(term.sums(cells, squares, 2) / information, 1)
+    # The axes are the tried variances, the term's parts, the outputs and the features.
+    shapes = term.shapes[:, None]
+    signals = shapes * information
+    variances = _TRIED[:, None] / signals.max(axis=(1, 2))
+    counted = (shapes > 1e-4 * shapes.max(axis=2, keepdims=True)) & (information > 0)
+    parts, _, _ = np.nonzero(counted)
+    tried = variances[:, parts]
+    widening = 1 + tried * signals[counted]
+    each = tried * (shapes * scores)[counted] / widening - np.log(widening)
+    evidence = np.nan_to_num(each @ (parts[:, None] == np.arange(len(shapes))) / 2)
+    best, part = np.unravel_index(evidence.argmax(), evidence.shape)
+    term.variances = variances[best, part] * np.where(np.arange(len(shapes)) == part, 1, 0.2)
+    return float(evidence[best, part])
 
 
 def product_pairs(bases: Sequence[MarginalBasis], working: WorkingRows) -> list[tuple[str, str]]:
@@ -79,11 +76,11 @@ def product_pairs(bases: Sequence[MarginalBasis], working: WorkingRows) -> list[
 def unsupported(
     fit: SampleFit, needed: Mapping[SmoothTerm, float], robust: bool = False
 ) -> dict[SmoothTerm, float]:
-    """The fitted terms whose evidence, given all the others, is less than `needed`, with that
-    evidence.
+    """The fitted terms that have less evidence than is `needed`, each with its evidence.
 
-    It is the Savage–Dickey ratio: the prior's density at zero over the posterior's. Terms are taken
-    out one at a time, weakest first, so that of two terms that say the same, one stays.
+    A term's evidence, given all the others, is the log of the Savage–Dickey ratio: the prior's
+    density at zero over the posterior's. If `robust`, it allows for each feature's excess noise.
+    Terms are taken out one at a time, weakest first, so that of two that say the same, one stays.
     """
     posterior, slices = fit.posterior, dict(zip(fit.terms, fit.columns, strict=True))
     spreads, coupling = np.sqrt(posterior.prior), posterior.coupling

@@ -205,7 +205,8 @@ class SampleFitter:
         wide, room = split_categories(terms, self._budget)
         # All of a longer table's rows will be fitted, and can tell more detail than the sample can.
         rows = min(self.problem.rows.size / self.sample.rows, 2) if final else tuning.DRAFT_AHEAD
-        room = min(room, most) if final else int(tuning.DRAFT_SHARE * room)
+        # A draft has less detail, but room for a line and a bend in every term.
+        room = min(room, most if final else max(int(tuning.DRAFT_SHARE * room), 2 * len(terms)))
         precision = rows / self.dispersion
         self._measure_noise(terms)
         monotone = self._spec.signs.keys() if final else set[str]()
@@ -220,9 +221,7 @@ class SampleFitter:
         for term in terms:
             if self.groups:
                 term.noise = self.groups.design_effects(term, self.judging, self.dispersion)
-            elif (
-                self._last and working.family.link != "logit" and not term.category and tuning.NOISE
-            ):
+            elif self._last and working.family.link != "logit" and not term.category:
                 term.noise = working.excess_noise(term)
         for term in self.postponed:
             term.noise *= 1e12

@@ -13,7 +13,6 @@ from app.core.smooths.catalogue import Catalogue
 from app.core.smooths.sample_fit import SampleFit, SampleFitter
 from app.core.smooths.search import Search
 from app.core.smooths.terms import SmoothTerm
-from app.core.smooths.tuning import REML_UPDATES
 
 
 def sample_fits(
@@ -29,14 +28,14 @@ def sample_fits(
         yield from _first_fits(fitter, terms)
         catalogue.learn_effects(fitter.fit, multiply=fitter.family.link != "logit")
         if any(len(smooth.margins) > 1 for smooth in named):
-            yield fitter.refit(terms := _started(fitter, catalogue, named), REML_UPDATES)
+            yield fitter.refit(terms := _started(fitter, catalogue, named), tuning.REML_UPDATES)
     else:
         terms = yield from _searched(spec, spec.featurizer, fitter, catalogue, terms)
     last = fitter.loss
     if spec.monotone and fitter.fit.posterior.system.columns > tuning.COARSE_FEATURES:
         yield _coarse_fit(fitter, terms)
     for _ in range(tuning.MAX_FINAL_FITS):
-        yield fitter.refit(terms, REML_UPDATES, final=True)
+        yield fitter.refit(terms, tuning.REML_UPDATES, final=True)
         if fitter.loss >= (1 - tuning.FINAL_GAIN) * last:
             return
         last = fitter.loss
@@ -49,7 +48,7 @@ def _coarse_fit(fitter: SampleFitter, terms: list[SmoothTerm]) -> SampleFit:
     then get few features. Otherwise its variances are undone, as they rest on too little detail.
     """
     before = {term: term.variances for term in terms}
-    fit = fitter.refit(terms, 2 * REML_UPDATES, final=True, most=tuning.COARSE_FEATURES)
+    fit = fitter.refit(terms, 2 * tuning.REML_UPDATES, final=True, most=tuning.COARSE_FEATURES)
     active = len(fitter.constraint.active) if fitter.constraint else 0
     if active < tuning.CONTRADICTED * tuning.COARSE_FEATURES:
         for term, variances in before.items():
@@ -70,10 +69,10 @@ def _started(
 def _first_fits(fitter: SampleFitter, terms: list[SmoothTerm]) -> Iterator[SampleFit]:
     """Fits the inputs' own terms, and again if the IRLS weights or design effects then change."""
     if fitter.working.family.quadratic and not fitter.groups:
-        yield fitter.refit(terms, 2 * REML_UPDATES)
+        yield fitter.refit(terms, 2 * tuning.REML_UPDATES)
     else:
-        yield fitter.refit(terms, REML_UPDATES)
-        yield fitter.refit(terms if fitter.groups else fitter.fit.terms, REML_UPDATES)
+        yield fitter.refit(terms, tuning.REML_UPDATES)
+        yield fitter.refit(terms if fitter.groups else fitter.fit.terms, tuning.REML_UPDATES)
 
 
 def _searched(
@@ -97,14 +96,14 @@ def _searched(
     yield from _first_fits(fitter, inputs)
     if auto.bands:
         fitter.keeps_all = True
-        yield fitter.refit(inputs, REML_UPDATES, final=True)
+        yield fitter.refit(inputs, tuning.REML_UPDATES, final=True)
         bands = banded(fitter, inputs, auto.bands, thrifty=not auto.pairs)
         catalogue = Catalogue(fitter.problem.rows, fitter.sample)
-        yield fitter.refit(inputs := _started(fitter, catalogue, bands), 2 * REML_UPDATES)
+        yield fitter.refit(inputs := _started(fitter, catalogue, bands), 2 * tuning.REML_UPDATES)
     catalogue.learn_effects(fitter.fit, multiply=fitter.family.link != "logit")
     max_pairs = (auto.pairs or 0) if auto.bands else auto.pairs
     search = Search(fitter, catalogue, inputs, max_pairs, codes)
     for tried in search.rounds():
-        yield fitter.refit(tried, REML_UPDATES)
+        yield fitter.refit(tried, tuning.REML_UPDATES)
     fitter.keeps_all = True
     return search.chosen() + fitter.postponed

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -17,21 +17,18 @@ _FEW_LEVELS = 10
 
 
 class SmoothTerm:
-    """Under the prior its features are independent, and their variances are
-    `variances`·`shapes`."""
+    """Under the prior, its features are independent with the variances `variances`·`shapes`."""
 
     def __init__(self, bases: Sequence[MarginalBasis]) -> None:
         self.bases = bases
         self.label = f"smooth({', '.join(marginal.name for marginal in bases)})"
         parts = bases[0].parts if len(bases) == 1 else _joint_parts(bases)
         self.parts = [*parts]
-        # The variance that each part gives each feature, relative to the others: (parts ×
-        # features).
+        # These are the relative variances that the parts give the features: (parts × features).
         self.shapes = np.array([*parts.values()])
         self.variances = np.zeros(len(parts))
-        # The variance of the residuals that it would explain, as a multiple of the usual variance.
-        self.excess = 1.0
-        # The same multiple for each feature under the last fit, by which its prior is narrowed.
+        # For each feature, how much noisier its score is than the family supposes. Its prior
+        # variance is divided by this.
         self.noise = np.ones(self.shapes.shape[-1])
         # The features that the last fit used, and the spread of their effect.
         self.used: Ints = np.empty(0, np.intp)
@@ -50,7 +47,7 @@ class SmoothTerm:
             cells = cells * marginal.nodes + marginal.nearest
         return cells
 
-    @property
+    @cached_property
     def nodes(self) -> int:
         return math.prod(marginal.nodes for marginal in self.bases)
 

@@ -1,48 +1,105 @@
-"""The tuned constants of smooths and of `auto`."""
+"""The tuned constants of smooths and of `auto`, each with the effect that was measured.
 
+"Error" and "CPU" are geometric means over 34 real tables of `benchmarks.automatic`, with one
+constant changed. "Wide tables" are `pd_speech` and six generated ones with about as many inputs as
+rows. "Evidence" is the log of a Bayes factor.
+"""
+
+# Sizes. These bound a fit's time and memory.
+
+# A table of up to the first number of rows is fitted whole. A longer one gives a sample.
 WHOLE_ROWS, SAMPLE_ROWS = 50_000, 32_000
 SAMPLE_VALUES = 6_000_000
-REML_UPDATES = 4
-MAX_FINAL_FITS = 6
-FINAL_GAIN = 0.02
-MAX_STEPS, MAX_FEATURES = 6e10, 1_600
-MAX_MATRIX_VALUES = 20_000_000
+# XᵀWX may take this many multiplications, and have this many dense features and entries.
+MAX_STEPS, MAX_FEATURES, MAX_MATRIX_VALUES = 6e10, 1_600, 20_000_000
+# A category with more levels keeps only its diagonal of XᵀWX, and joins no searched pair.
 MAX_DENSE_LEVELS = 300
-MIN_SIGNAL = 0.08
-# Monotone terms take weaker features too. Without them, a hinge's error was 14% higher.
-MIN_MONOTONE_SIGNAL = 0.003
-# A coarse constrained fit has this many features. If this share of that number are active
-# constraints, the rows contradict them. Without it, such a table took 33 s and not 5.
-COARSE_FEATURES, CONTRADICTED = 300, 0.2
-ROWS_PER_PAIR_SIGNAL = 40_000
-DRAFT_SHARE = 0.7
-DRAFT_AHEAD = 0.5
-NEW_TERM_FACTOR = 3
-LINE_FACTOR = 10
-SETTLED = 0.007
-MIN_HYPERPRIOR = 0.03
-HYPERPRIOR_PER_TERM = 3
-SHARED_PARTS = ("line", "inner line", "rough", "bend", "gap", "level")
-MIN_CURVATURE = 0.02
-OUTLYING_LOSS = 25
-NOISE = True
-UNSPENT = True
-TAIL = 0.01
-SETTLING, RECENT = 0.03, 0.05
+# For a term of one, two and three inputs: the knots of each input; the most nodes if one input
+# gets more knots; and the most nodes of a term that the search tries.
 KNOTS, FINE_NODES, MAX_SEARCHED_NODES = (64, 24, 8), (0, 1_000, 5_000), (0, 8_000, 5_000)
-MIN_CODES = 9
+
+# Priors
+
+# The inner line is flat over this share of the rows at each end. Without it the error is 0.3%
+# higher, and 5% on Ames.
+TAIL = 0.01
+# A curve in time settles, over the first share of its range, at the mean of the last share. It
+# serves models that get no forecast, such as classifiers.
+SETTLING, RECENT = 0.03, 0.05
+# These parts share one more variance across terms. Without it, wide tables lose up to 25%.
+SHARED_PARTS = ("line", "inner line", "rough", "bend", "gap", "level")
+# A term's own variance is charged this much for each term per row. Without it, wide tables lose
+# up to 16%.
+HYPERPRIOR_PER_TERM = 3
+
+# REML
+
+# A fit makes this many Fellner–Schall updates. With 2 the error is 0.2% higher, for 7% less CPU.
+REML_UPDATES = 4
+# The updates end once the degrees of freedom change by this share. At 0.03 one table loses 8%.
+SETTLED = 0.007
+# The final fit is repeated while its loss falls by this share. With one fit, `Births` loses 4%.
+MAX_FINAL_FITS, FINAL_GAIN = 6, 0.05
+# A row of classes counts at least this share of the mean curvature. Without it, an input that
+# settles the class of its rows is dropped.
+MIN_CURVATURE = 0.02
+# Under a robust loss, a row counts at most this many dispersions in the loss that is left. Without
+# it, wild targets end the search early, and the error is seven times as large.
+OUTLYING_LOSS = 25
+
+# Truncation
+
+# A feature is computed if its prior variance is this share of its sampling variance. At 0.2 the
+# error is 0.4% higher, and 12% on one table, for 19% less CPU.
+MIN_SIGNAL = 0.08
+# A pair's feature also needs a signal of one for this many rows. That saves 7% of the CPU, and
+# changes no error.
+ROWS_PER_PAIR_SIGNAL = 40_000
+# A draft has this share of the features. At 0.7 it takes 10% more CPU, and gains nothing.
+DRAFT_SHARE = 0.4
+# A draft's signals are multiplied by the first, and a new term's by the second too. With 0.2 for
+# the first or 1 for the second, the error is 0.3 to 0.5% higher, and 12% on one table.
+DRAFT_AHEAD, NEW_TERM_FACTOR = 0.5, 3
+# A line's signal is raised by this for each term per row. Without it, wide tables lose up to 20%.
+LINE_FACTOR = 10
+# A monotone term keeps features of this signal. See `_coarse_fit` for the other two.
+MIN_MONOTONE_SIGNAL, COARSE_FEATURES, CONTRADICTED = 0.003, 300, 0.2
+
+# The search
+
+# With 2 rounds, one table loses 12%.
 ROUNDS, TERMS_PER_ROUND = 4, 12
-PAIRED_INPUTS, EXTENDED_PAIRS, THIRD_INPUTS = 25, 8, 10
-MAX_PRODUCT_PAIRS = 25
+# A round that lowers the loss by less than this share is the last. At 0.06, Ames loses 4%.
 MIN_ROUND_GAIN = 0.025
+# All pairs of this many leading inputs are screened. With 12, one table loses 6%; with 25, the
+# error is the same for about a tenth more CPU.
+PAIRED_INPUTS = 16
+# This many pairs of other inputs are screened. Without them, a pair of inputs that do nothing
+# alone is not found.
+MAX_PRODUCT_PAIRS = 25
+# The first number of pairs is tried with each of the second number of inputs. Without triples
+# the error is 0.9% higher, and 19% on one table, for 18% less CPU.
+EXTENDED_PAIRS, THIRD_INPUTS = 8, 10
+# A label is tried as a category if it has this many values. A curve can follow fewer.
+MIN_CODES = 9
+# A candidate needs this evidence in the score test. At 1.5 three tables lose 3 to 4%.
 TO_ENTER = 0.4
-WORTHWHILE = {1: 4e-4, 2: 4e-4, 3: 4e-3}
-TO_ENTER_WITH_THREE = 10.0
-TO_ENTER_PER_CODE, WORTH_CODES = 0.01, 0.005
-INPUT_TO_STAY, FOUND_TO_STAY = 0.5, 2.5
+# It also needs this share of the log likelihood that is left, which costs 0.1% in error. That
+# keeps a long table from getting many terms that are certain but tiny.
+WORTHWHILE = 4e-4
+# A term that the search found stays with this evidence, beside what chance could give it.
+FOUND_TO_STAY = 2.5
+# An input stays with the first evidence, plus a share of the log likelihood that is left, up to
+# `PROOF`. Without that share, the error is the same, with 8% more terms.
+INPUT_TO_STAY, AFFORDABLE, PROOF = 0.5, 0.04, 3.0
+# If the weak inputs matter together, the bar falls by this for each input per row. Without it,
+# `pd_speech` loses 6%.
 ROWS_TO_PROVE = 20
-PROOF, AFFORDABLE = 3.0, 0.04
-AFFORDABLE_DOUBT = 0.0015
-IDLE = True
-EXCESS = True
-GROUP_BATCHES, GROUP_FOLDS, LINE_DESIGN_POWER = 16, 3, 0.5
+
+# Groups. These were measured on 25 tables that were split by group.
+
+# Groups are dealt into this many batches and folds. With 32 and 5 the error is no lower.
+GROUP_BATCHES, GROUP_FOLDS = 16, 3
+# A straight line takes this power of its design effect. With the whole effect the error is 2%
+# higher, and a strong input can be lost when there are only three groups.
+LINE_DESIGN_POWER = 0.5

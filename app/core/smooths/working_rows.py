@@ -120,10 +120,11 @@ def _residual_share(curvatures: Floats, edf: float) -> float:
 
     A fit follows its heavy rows first. So each row's leverage is taken to have odds in proportion
     to its curvature, and Newton's method scales the odds until the leverages add up to `edf`.
+    With equal leverages instead, a few heavy rows hide the noise and the curves interpolate.
     """
     shares, odds = curvatures / curvatures.sum(), 0.0
     residual_df = max(len(shares) - edf, float((shares < 1e-12).sum()) + 1)
-    if shares.min() == shares.max() or not tuning.UNSPENT:
+    if shares.min() == shares.max():
         return residual_df / len(shares)
     for _ in range(100):
         left = 1 / (1 + odds * shares)
