@@ -24,7 +24,7 @@ def screen(term: SmoothTerm, fitter: SampleFitter) -> float:
     """
     working, dispersion = fitter.working, fitter.dispersion
     cells, slopes = term.cells(), working.slopes / dispersion
-    squares = working.squared_slopes / dispersion**2
+    squares = working.squared_slopes / dispersion / dispersion
     information = term.sums(cells, working.curvatures / dispersion, 2)
     scores = term.sums(cells, slopes) ** 2
     if fitter.groups:

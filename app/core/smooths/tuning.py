@@ -10,7 +10,8 @@ rows. "Evidence" is the log of a Bayes factor.
 # A table of up to the first number of rows is fitted whole. A longer one gives a sample.
 WHOLE_ROWS, SAMPLE_ROWS = 50_000, 32_000
 SAMPLE_VALUES = 6_000_000
-# XᵀWX may take this many multiplications, and have this many dense features and entries.
+# XᵀWX may take this many multiplications, and have this many dense features and entries. With
+# 2,600 features, the seven tables that fill the limit gain 7% in error for 2.3 times the CPU.
 MAX_STEPS, MAX_FEATURES, MAX_MATRIX_VALUES = 6e10, 1_600, 20_000_000
 # A category with more levels keeps only its diagonal of XᵀWX, and joins no searched pair.
 MAX_DENSE_LEVELS = 300
