@@ -83,7 +83,7 @@ WAVES = {"kind": "fourier", "of": "sqft", "period": 1, "harmonics": 500}
 @pytest.mark.parametrize(
     ("path", "value", "code"),
     [
-        (("format",), 3, "unknown_format"),
+        (("format",), 4, "unknown_format"),
         (("extra",), 1, "invalid_model"),
         ((*FACTOR, "of"), "__import__('os').getpid()", "invalid_model"),
         ((*FACTOR, "of"), "other", "invalid_model"),

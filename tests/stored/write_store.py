@@ -41,6 +41,13 @@ MODELS = {
     "auto": {"inputs": ["sqft", "frame", "sold"], "featurizer": {"kind": "auto"}},
     "absorbed": {"inputs": ["sqft"], "absorb": ["frame"], "cluster": "beds"},
     "collinear": {"featurizer": {"kind": "custom", "features": ["frame", "frame == 'steel'"]}},
+    "banded": {
+        "inputs": ["sqft", "frame"],
+        "featurizer": {"kind": "auto", "bands": 3},
+        "monotone": {"sqft": "increasing"},
+        "family": {"kind": "gamma"},
+    },
+    "counted": {"inputs": ["sqft"], "weights": "beds", "weight_kind": "frequency"},
     "flag": {"target": "garden", "inputs": ["sqft"], "positive_class": False, "threshold": 0.7},
 }
 
@@ -93,6 +100,8 @@ def main(folder):
         finally:
             service.close()
         shutil.copytree(Path(scratch, "datasets"), folder / "data/datasets")
+        for marker in Path(scratch).glob("fitline-store-*"):
+            shutil.copy(marker, folder / "data")
         with closing(sqlite3.connect(Path(scratch, "fitline.db"))) as database:
             database.execute("VACUUM INTO ?", [str(folder / "data/fitline.db")])
 

@@ -4,7 +4,8 @@ import msgspec
 
 from app.core.families import family_of_classes
 
-FORMAT = 2
+# Format 3 only adds fields to format 2, and each of those has a default.
+FORMAT = 3
 
 
 def upgraded(document: bytes) -> bytes:

@@ -112,7 +112,7 @@ class Predictor:
     level_spreads: dict[str, Annotated[float, Field(ge=0)]] = field(default_factory=dict)
     # What widens the intervals of rows that lie beyond the training rows.
     extrapolation: Extrapolation | None = None
-    format: Literal[2] = 2
+    format: Literal[2, 3] = 3
 
     def to_json(self) -> bytes:
         return _AS_JSON.dump_json(self)

@@ -62,7 +62,7 @@ class VarianceComponents:
         self._variances = np.append(own, [shared[name] for name in self._names])
         # The number of variances that the rows decide, which use up degrees of freedom too.
         self.edf = 0.0
-        cost = min(tuning.HYPERPRIOR_PER_TERM * len(terms) / rows, 1)
+        cost = np.clip(tuning.HYPERPRIOR_PER_TERM * len(terms) / rows, tuning.MIN_HYPERPRIOR, 1)
         self._hyperpriors = cost * (np.arange(len(self._variances)) < len(own))
         self._noise = np.concatenate([np.ones(parametric), *(t.noise[t.used] for t in terms)])
         self._by_column = self._column_variances()

@@ -30,8 +30,8 @@ SETTLING, RECENT = 0.03, 0.05
 # These parts share one more variance across terms. Without it, wide tables lose up to 25%.
 SHARED_PARTS = ("line", "inner line", "rough", "bend", "gap", "level")
 # A term's own variance is charged this much for each term per row. Without it, wide tables lose
-# up to 16%.
-HYPERPRIOR_PER_TERM = 3
+# up to 16%. The least charge changes no error, and keeps straight effects a little straighter.
+HYPERPRIOR_PER_TERM, MIN_HYPERPRIOR = 3, 0.03
 
 # REML
 
