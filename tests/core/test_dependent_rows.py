@@ -84,6 +84,12 @@ def test_inputs_that_are_constant_in_a_group_do_not_memorize_it(groups):
     assert 0.85 <= coverage(outcome, new) <= 0.95
 
 
+def test_no_seed_lets_a_chance_pair_of_group_inputs_in():
+    data, new = trap("group-constant-inputs"), trap("group-constant-inputs.test")
+    options = {"inputs": SHOP_INPUTS, "featurizer": AUTO, "cluster": "shop"}
+    assert max(error(fitted(data, seed=seed, **options), new) for seed in range(12)) < 0.6
+
+
 def shops(count, rows, seed, family="gaussian"):
     """A shop's effect follows its mean promotion, so that effects within and between differ."""
     rng = np.random.default_rng(seed)

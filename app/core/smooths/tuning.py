@@ -104,3 +104,6 @@ GROUP_BATCHES, GROUP_FOLDS = 16, 3
 # A straight line takes this power of its design effect. With the whole effect the error is 2%
 # higher, and a strong input can be lost when there are only three groups.
 LINE_DESIGN_POWER = 0.5
+# A found term needs this many times the usual evidence, as its design effect is only an estimate.
+# The error is 0.2% higher than with 1, but chance pairs no longer double it on a generated table.
+GROUP_CAUTION = 2
