@@ -23,6 +23,7 @@ from app.core.forecasts.lines import with_lines_continued
 from app.core.formula.terms import Term
 from app.core.formula.trends import trends
 from app.core.history import History
+from app.core.request.limits import with_limits
 from app.core.request.plan import Plan
 from app.core.request.spec import Auto
 from app.core.smooths.fit_smooths import fit_smooths
@@ -34,9 +35,11 @@ def problem_of(
     plan: Plan, terms: Sequence[Term], response: Response, training: Rows, shrinks: bool
 ) -> Problem:
     """Builds the problem from learned `terms`. `shrinks` says that every fit will be penalized."""
-    levels = None
+    levels, still = None, training.during(training.progress.still())
+    if plan.has_only_smooths:
+        response = with_limits(response, still)
     if plan.spec.absorb:
-        levels = AbsorbedLevels(plan, terms, response, training.during(training.progress.still()))
+        levels = AbsorbedLevels(plan, terms, response, still)
         terms = levels.terms
     return build_problem(terms, response, training, plan.spec.seed, shrinks, levels)[0]
 

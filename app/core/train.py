@@ -27,7 +27,6 @@ from app.core.model.predictor import FittedModel, Predictor
 from app.core.progress import Progress, rising
 from app.core.reports import Candidate, finite
 from app.core.request.duplicates import without_duplicates
-from app.core.request.limits import with_limits
 from app.core.request.plan import Plan
 from app.core.request.rules import check_enough_rows
 from app.core.request.spec import RunSpec
@@ -98,7 +97,7 @@ def fit(
     metrics = out_of_sample = by_fold = None
     if held_out is not None:
         with about_validation(plan):
-            matrix = ModelMatrix(found.served.design_for(problem), response, held_out)
+            matrix = ModelMatrix(found.served.design_for(problem), problem.response, held_out)
             metrics, out_of_sample = matrix.evaluate(found.family, found.served.shifted)
     elif spec.validation and spec.validation.horizon:
         tested = _backtest(folds, choice, folding)
@@ -175,8 +174,6 @@ def _split(
         warnings += duplicates
     check_enough_rows(spec, usable.size)
     response = learn_classes(plan.response, spec, usable, warnings)
-    if plan.has_only_smooths:
-        response = with_limits(response, usable)
     if validation is not None:
         with about_validation(plan):
             held_out, skipped = rows_of(

@@ -166,6 +166,14 @@ def test_a_target_that_is_never_negative_gets_no_negative_prediction_or_bound():
     assert found.values[2] == pytest.approx(10, abs=0.5)
 
 
+def test_limits_are_not_learned_from_held_out_rows():
+    x = np.linspace(0, 1, 200)
+    y = np.append(np.full(199, 5.0) + np.sin(9 * x[:-1]), -1)
+    judged = {"holdout": 0.1, "time": "x"}
+    outcome = fitted({"x": x, "y": y}, featurizer=AUTO, validation=judged)
+    assert outcome.model.predictor.response.minimum == 0
+
+
 def test_effects_that_multiply_stop_at_twice_the_largest_target():
     a, b, rng = corner()
     y = rng.poisson(np.exp(1 + 4 * a + 4 * b))

@@ -20,7 +20,7 @@ from app.core.linalg.least_distance import least_distance
 from app.core.linalg.matrices import Matrix, lengths_of
 from app.core.table import Floats, Ints, Mask
 
-# A step is backwards if it falls by more than this share of the numbers that it is summed from.
+# The rise between two knots counts as negative if it is below zero by this share of its terms.
 _TOLERANCE = 1e-11
 
 
@@ -30,23 +30,23 @@ class Constraint:
     def __init__(self, monotone: Monotone, to_shifted: Matrix) -> None:
         self.monotone = monotone
         # This matrix M gives the constrained features' coefficients from θ's dense columns.
-        self.picking: Matrix = to_shifted[monotone.features]
+        self.selection: Matrix = to_shifted[monotone.features]
         # The rows of A that hold as equalities, over those features.
         self.active: Floats = np.empty((0, len(monotone.features)))
         # Aᵀμ, which equals the gradient at the constrained minimum.
-        self.force: Floats | float = 0.0
+        self.active_gradient: Floats | float = 0.0
         # The most that rounding may have moved each of their coefficients.
         self.rounding: Floats = np.zeros(len(monotone.features))
         self._factored: tuple[System | None, Floats, Ints] | None = None
 
     def violated(self, theta: Floats) -> Floats:
-        own = self.picking @ theta[: self.picking.shape[1]]
+        own = self.selection @ theta[: self.selection.shape[1]]
         return self.monotone.violated(own, 100 * _TOLERANCE * np.abs(own))
 
     def correction(self, theta: Floats, system: System, secants: Sequence[Secant] = ()) -> Floats:
         """The move from θ to the nearest point that satisfies the constraints."""
-        columns = self.picking.shape[1]
-        centre, self.force = self.picking @ theta[:columns], 0.0
+        columns = self.selection.shape[1]
+        centre, self.active_gradient = self.selection @ theta[:columns], 0.0
         if not len(self.violated(theta)):
             self.active = self.active[:0]
             return np.zeros(len(theta))
@@ -61,19 +61,19 @@ class Constraint:
             return self.monotone.violated(own, self.rounding)
 
         x, self.active = least_distance(centre, root, violated, self.active)
-        force = solve_triangular(root[pivots], x, trans="T", lower=True) @ self.picking[pivots]
-        self.force = np.pad(force, (0, len(theta) - columns))
-        return solve_with_secants(system.solve, secants, self.force)
+        force = solve_triangular(root[pivots], x, trans="T", lower=True) @ self.selection[pivots]
+        self.active_gradient = np.pad(force, (0, len(theta) - columns))
+        return solve_with_secants(system.solve, secants, self.active_gradient)
 
     def _covariance(self, system: System, secants: Sequence[Secant]) -> Floats:
         """M·H⁻¹·Mᵀ, where H has had a BFGS update by each secant."""
-        root, columns = self.picking @ system.roots[0], self.picking.shape[1]
+        root, columns = self.selection @ system.roots[0], self.selection.shape[1]
         covariance: Floats = root @ root.T
         for done, secant in enumerate(secants):
             solved = solve_with_secants(system.solve, secants[:done], secant.change)
-            move = self.picking @ secant.move[:columns] / secant.curvature
+            move = self.selection @ secant.move[:columns] / secant.curvature
             size = (secant.curvature + secant.change @ solved) / 2
-            half = np.outer(move, size * move - self.picking @ solved[:columns])
+            half = np.outer(move, size * move - self.selection @ solved[:columns])
             covariance += half + half.T
         return covariance
 

@@ -133,7 +133,7 @@ def _by_exact_solver(
     unbounded, notes = np.zeros(form.problem.basis.width, np.bool_), list[Note]()
     if form.problem.absorption and is_separable:
         system = system or form.objective.system(theta)
-        held = form.constraint.force if form.constraint else 0
+        held = form.constraint.active_gradient if form.constraint else 0
         step = system.solve(held - form.objective.evaluate(theta)[1])
         unbounded, notes = unbounded_features(form, last, step)
     # One more step costs no pass. It does not show in the cost, but it gives coefficients near zero

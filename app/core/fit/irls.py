@@ -89,7 +89,7 @@ def _step(
         step = -solve_with_secants(system.solve, secants, gradient)
         if constraint := objective.constraint:
             step += constraint.correction(theta + step, system, secants)
-            gradient = gradient - constraint.force
+            gradient = gradient - constraint.active_gradient
         return step, -float(gradient @ step) / 2
     if (demeaning := system.gram.demeaning) is None:
         hessian = updated_by_secants(system.matrix, secants)
@@ -104,7 +104,7 @@ def _step(
 
 
 def _is_slow(gap: float, last_gap: float, system: System) -> bool:
-    """Whether a reused system has stopped paying. One that gives no step at all has too.
+    """Whether a reused system must be computed anew, as its steps gain little or nothing.
 
     A wide system costs more gradients to compute, and so is given longer. Both shares are below the
     1/e by which the gap falls in each step when the rows are separated.

@@ -125,16 +125,17 @@ class Objective:
     rank: float = math.inf
     # A difference in cost below this is rounding. It matters when a model fits every row.
     rounding: float = 0.0
-    # What keeps effects monotone. Beside an L1 part it is each θ's sign, or 0 for a free one.
+    # These constraints keep effects monotone.
     constraint: Constraint | None = None
+    # Beside an L1 part, each θ's allowed sign does that instead. A free θ has 0.
     signs: Floats | float = 0.0
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         """J(θ), and the gradient of all but the L1 part, which has corners."""
         cost, gradient = self.loss.evaluate(theta)
         if self.ridge is not None:
-            pull = penalty_gradient(self.ridge, theta)
-            cost, gradient = cost + float(theta.dot(pull)) / 2, gradient + pull
+            of_penalty = penalty_gradient(self.ridge, theta)
+            cost, gradient = cost + float(theta.dot(of_penalty)) / 2, gradient + of_penalty
         if self.lasso is not None:
             cost += float(self.lasso.dot(np.abs(theta)))
         return cost, gradient
@@ -146,7 +147,7 @@ class Objective:
     def gradient_norm(self, theta: Floats, gradient: Floats) -> float:
         """The gradient's length. At a corner of the L1 part, it is the smallest subgradient's."""
         if self.constraint:
-            gradient = gradient - self.constraint.force
+            gradient = gradient - self.constraint.active_gradient
         if self.lasso is not None:
             at_corner = np.maximum(np.abs(gradient) - self.lasso, 0) * (self.signs * gradient <= 0)
             gradient = np.where(theta == 0, at_corner, gradient + self.lasso * np.sign(theta))

@@ -42,7 +42,7 @@ def monotone_interior_point(form: Parametrization, theta: Floats) -> Steps:
         if len(constraint.active) == len(known):
             break
     constraint.active = known[_walls(form) @ last.theta < 1e-8 * start.cost]
-    constraint.rounding = 1e-10 * start.cost * lengths_of(dense(constraint.picking), 1)
+    constraint.rounding = 1e-10 * start.cost * lengths_of(dense(constraint.selection), 1)
     yield last
 
 
@@ -50,7 +50,7 @@ def _walls(form: Parametrization) -> Floats:
     """The constraints that are in the program, as rows of unit length over θ."""
     if form.constraint is None:
         return np.empty((0, form.columns))
-    rows: Floats = form.constraint.active @ form.constraint.picking
+    rows: Floats = form.constraint.active @ form.constraint.selection
     return rows / lengths_of(rows, 1)[:, None]
 
 

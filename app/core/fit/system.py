@@ -18,8 +18,8 @@ def penalty_gradient(ridge: Matrix, theta: Floats) -> Floats:
     if ridge.ndim == 1:
         return np.asarray(ridge * theta)
     size = ridge.shape[0]
-    pull: Floats = ridge.dot(theta[:size])
-    return pull if size == len(theta) else np.pad(pull, (0, len(theta) - size))
+    of_penalty: Floats = ridge.dot(theta[:size])
+    return of_penalty if size == len(theta) else np.pad(of_penalty, (0, len(theta) - size))
 
 
 @dataclass(frozen=True)

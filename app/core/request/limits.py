@@ -18,7 +18,10 @@ _CEILING = 2
 
 
 def with_limits(response: Response, rows: Rows) -> Response:
-    """An offset scales the prediction at will, so beside one there is no upper limit."""
+    """Adds the limits that these training rows call for.
+
+    There is no upper limit beside an offset, which may scale a prediction to any size.
+    """
     if response.classes or response.family.link == "logit":
         return response
 

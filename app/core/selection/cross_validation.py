@@ -149,7 +149,7 @@ class CrossValidation:
         fits = {choice: found.shifted for choice, found in estimates.items()}
         matrices, losses = dict[Choice, ModelMatrix](), dict[Choice, float]()
         for design, choices in by_design.items():
-            matrix = ModelMatrix(design, self.response, held_out)
+            matrix = ModelMatrix(design, problem.response, held_out)
             summed, weight = matrix.losses(family, [fits[choice] for choice in choices])
             matrices |= dict.fromkeys(choices, matrix)
             losses |= zip(choices, summed, strict=True)

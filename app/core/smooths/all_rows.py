@@ -154,6 +154,6 @@ def _scaled_up(fitter: SampleFitter) -> Posterior:
         # More rows of the same groups raise a design effect d to 1 + (d − 1)·growth.
         growth = fitter.problem.rows.size / fitter.sample.rows
         for term, own in zip(fit.terms, fit.columns, strict=True):
-            effects = term.noise[term.used]
+            effects = term.inflation[term.used]
             prior[own] *= effects / (1 + (effects - 1) * growth)
     return replace(posterior, gram=gram, prior=prior, dispersion=fitter.dispersion, weight=weight)

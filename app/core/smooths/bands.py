@@ -39,11 +39,11 @@ class _Edge(NamedTuple):
 
 
 def banded(
-    fitter: SampleFitter, terms: Sequence[SmoothTerm], most: int, thrifty: bool
+    fitter: SampleFitter, terms: Sequence[SmoothTerm], most: int, penalizes_edges: bool
 ) -> list[Smooth]:
     """The inputs' own smooths, with each number cut into at most `most` bands.
 
-    The fitter has just fitted their curves. If it is not `thrifty`, edges cost next to nothing.
+    The fitter has fitted their curves. Unless it `penalizes_edges`, they cost almost nothing.
     """
     fit, columns, smooths = fitter.fit, fitter.problem.rows.columns, []
     for term in terms:
@@ -57,7 +57,7 @@ def banded(
             at_rows = np.array([np.interp(values[known], knots, curve) for curve in curves])
             information = fitter.working.curvatures[:, known] / fitter.dispersion
             rows = _Rows(values[known], at_rows, information)
-            edges = _edges(rows, knots, most, kind == "timestamp", thrifty)
+            edges = _edges(rows, knots, most, kind == "timestamp", penalizes_edges)
             of = Call("cut", (margin.of, *edges)) if edges else margin.of
             margin = Knots(of, takes_gaps=margin.takes_gaps)
         elif isinstance(margin, Knots):
@@ -66,7 +66,9 @@ def banded(
     return smooths
 
 
-def _edges(rows: _Rows, knots: Floats, most: int, is_time: bool, thrifty: bool) -> list[Expression]:
+def _edges(
+    rows: _Rows, knots: Floats, most: int, is_time: bool, penalizes_edges: bool
+) -> list[Expression]:
     """The edges of 2 to `most` bands, or none if the values are all the same.
 
     There is one candidate edge between each two of the curve's `knots`.
@@ -88,7 +90,7 @@ def _edges(rows: _Rows, knots: Floats, most: int, is_time: bool, thrifty: bool) 
         )
         weights, totals = weight - weight[:, None], total - total[:, None]
         gains += np.where(weights > 0, totals**2 / 2 / np.where(weights > 0, weights, 1), -np.inf)
-    price = max(_LEAST_GAIN * thrifty, _LEAST_SHARE * np.diagonal(gains, 1).clip(0).sum())
+    price = max(_LEAST_GAIN * penalizes_edges, _LEAST_SHARE * np.diagonal(gains, 1).clip(0).sum())
     gains[1:-1] -= [[price * (1 + _PRICE_OF_DIGIT * (one.digits - 1))] for one in candidates]
     return [candidates[start - 1].written for start in _best_starts(gains, min(most, size))]
 

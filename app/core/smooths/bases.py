@@ -4,8 +4,8 @@ A curve is a sum of parts, each with a variance of its own:
 
     line         a straight line
     inner line   a line that is flat over the most extreme rows, in case they are outliers
-    rough        a random walk over the knots, which is a first-order difference penalty
-    bend         a random walk in the slope, which is a second-order penalty
+    rough        a first-order random walk over the knots (RW1), which penalizes differences
+    bend         a second-order random walk (RW2), which penalizes changes of slope
     gap          the effect of a missing value
 
 The functions are the eigenvectors of the first-order penalty (the Demmler–Reinsch basis). Every

@@ -28,7 +28,7 @@ def screen(term: SmoothTerm, fitter: SampleFitter) -> float:
     information = term.sums(cells, working.curvatures / dispersion, 2)
     scores = term.sums(cells, slopes) ** 2
     if fitter.groups:
-        effects = fitter.groups.design_effects(term, fitter.judging, dispersion)
+        effects = fitter.groups.design_effects(term, fitter.out_of_fold, dispersion)
         scores, information = scores / effects**2, information / effects
     elif term.category:
         # A level may have very few rows, and only how they agree with each other is evidence.
@@ -90,7 +90,7 @@ def unsupported(
         posterior.variances / posterior.prior,
     )
     for term in needed if robust else ():
-        means[:, slices[term]] /= np.sqrt(term.noise[term.used])
+        means[:, slices[term]] /= np.sqrt(term.inflation[term.used])
     weak, dense, features = {}, {}, list[int]()
     for term in needed:
         own = slices[term]

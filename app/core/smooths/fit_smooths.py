@@ -199,13 +199,13 @@ def _fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
         dispersion=posterior.dispersion,
         level_spreads=level_spreads(fitter, fit),
         has_group_effects=bool(fitter.postponed),
-        groups_left_out=None if fitter.judging is fitter.working else fitter.judging.rows,
+        groups_left_out=None if fitter.out_of_fold is fitter.working else fitter.out_of_fold.rows,
         not_converged=None if fit.converged else unfinished,
     )
 
 
 def _working_model(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> WorkingModel:
-    posterior, rows, family = fit.posterior, fitter.informing, fitter.family
+    posterior, rows, family = fit.posterior, fitter.gram_rows, fitter.family
     system, weight, outputs = posterior.system, posterior.weight, len(fit.coefficients)
     change = to_shifted(fitter, len(posterior.prior))
     mean = float(rows.curvatures.sum() / rows.rows.weight)
@@ -237,7 +237,7 @@ def _marginal_root(fitter: SampleFitter, system: System) -> Floats:
     An input that is constant within levels is only as certain as the levels are many. Each category
     is eliminated by its Schur complement, and what they each add to the covariance is summed.
     """
-    [root], [gram], rows = system.roots, system.gram.dense, fitter.informing
+    [root], [gram], rows = system.roots, system.gram.dense, fitter.gram_rows
     growth = same = np.eye(system.columns)
     weights = rows.curvatures[0] / rows.rows.weight
     [block] = fitter.matrix.map(lambda block: block.features)

@@ -54,7 +54,7 @@ class Groups:
         shared = [one for one in shared if not any(own.is_nested_in(one) for own in levels)]
         return Groups(max(shared, key=lambda one: one.size), spec.seed) if shared else None
 
-    def are_told_apart_by(self, term: SmoothTerm) -> bool:
+    def nest(self, term: SmoothTerm) -> bool:
         """Whether the term is a category each of whose levels lies within one group."""
         if term.category is None:
             return False
@@ -84,24 +84,24 @@ class Groups:
         weights = (term.shapes / term.shapes.sum(axis=1, keepdims=True)).sum(axis=0)
         pooled = (observed @ weights) / (expected @ weights)
         own = np.nan_to_num(observed / expected, nan=pooled, posinf=pooled)
-        trust = 0.0 if term.category else (count - 1) / (count - 1 + tuning.GROUP_BATCHES)
-        effects: Floats = np.fmax(pooled + trust * (own - pooled), 1)
+        own_weight = 0.0 if term.category else (count - 1) / (count - 1 + tuning.GROUP_BATCHES)
+        effects: Floats = np.fmax(pooled + own_weight * (own - pooled), 1)
         if term.parts[0] == "line":
             effects[0] **= tuning.LINE_DESIGN_POWER
         return effects
 
     def left_out(
-        self, matrix: DenseMatrix, system: System, informing: WorkingRows, fitted: WorkingRows
+        self, matrix: DenseMatrix, system: System, gram_rows: WorkingRows, fitted: WorkingRows
     ) -> WorkingRows:
         """The `fitted` rows under fits that each leave out one fold of whole groups.
 
-        `informing` are the rows whose curvatures made the `system` H. With Hₖ and gₖ a fold's own
+        `gram_rows` are the rows whose curvatures made the `system` H. With Hₖ and gₖ a fold's own
         part of H and of the gradient, the fit without it is one Newton step away: (H − Hₖ)⁻¹·gₖ.
         """
         eta, folds, whole = fitted.rows.eta.copy(), self._numbers % tuning.GROUP_FOLDS, system.gram
         for fold in range(min(self._grouping.size, tuning.GROUP_FOLDS)):
             inside = folds == fold
-            own = matrix.weighted_gram(informing.curvatures * informing.coupling * inside)
+            own = matrix.weighted_gram(gram_rows.curvatures * gram_rows.coupling * inside)
             others = replace(
                 whole,
                 dense=[*map(np.subtract, whole.dense, own.dense)],

@@ -44,5 +44,5 @@ def edf_within(constraint: Constraint, system: System) -> Floats:
     With R·Rᵀ = H⁻¹ and the fixed directions N, they lose the diagonal of R·N·Nᵀ·Rᵀ·XᵀWX.
     """
     [root], [gram] = system.roots, system.gram.dense
-    fixed = root @ constraint.fixed_directions(constraint.picking @ root)
+    fixed = root @ constraint.fixed_directions(constraint.selection @ root)
     return np.asarray(system.edf[0, : len(root)] - np.einsum("ij,ij->i", fixed, gram @ fixed))

@@ -7,7 +7,7 @@ from app.core.smooths.sample_fit import SampleFit, SampleFitter
 
 
 def level_spreads(fitter: SampleFitter, fit: SampleFit) -> dict[Category, float]:
-    """For each category, the standard deviation of the effects that a new level goes without."""
+    """For each category, the standard deviation of its random effects, with those of its pairs."""
     owners: dict[Category, list[slice]] = {}
     for term, own in zip(fit.terms, fit.columns, strict=True):
         for basis in term.bases:
@@ -25,7 +25,7 @@ def level_spreads(fitter: SampleFitter, fit: SampleFit) -> dict[Category, float]
     for category, effect in zip(owners, effects, strict=True):
         if category in postponed:
             # The other terms have also seen the group, and a new one goes without that too.
-            effect = effect + fitter.working.rows.eta[0] - fitter.judging.rows.eta[0]
+            effect = effect + fitter.working.rows.eta[0] - fitter.out_of_fold.rows.eta[0]
         variance = np.cov(effect, aweights=weights, ddof=0)
         # Few levels show their own spread poorly. This factor is close to that of Student's t.
         levels = category.width

@@ -12,7 +12,8 @@ at the θ that minimizes the penalized loss. The generalized Fellner–Schall up
     τₖ ← τₖ · (Σⱼ shapeₖⱼ·θⱼ²/σⱼ⁴) / (Σⱼ shapeₖⱼ·edfⱼ/σⱼ²)
 
 where edfⱼ is coefficient j's effective degrees of freedom. For a part that stands alone, that is
-its sum of squared coefficients over its degrees of freedom.
+its sum of squared coefficients over its degrees of freedom. A weak hyperprior adds a little to the
+denominator of a term's own variances, which matters when terms are many and rows are few.
 """
 
 from collections.abc import Sequence
@@ -64,7 +65,7 @@ class VarianceComponents:
         self.edf = 0.0
         cost = np.clip(tuning.HYPERPRIOR_PER_TERM * len(terms) / rows, tuning.MIN_HYPERPRIOR, 1)
         self._hyperpriors = cost * (np.arange(len(self._variances)) < len(own))
-        self._noise = np.concatenate([np.ones(parametric), *(t.noise[t.used] for t in terms)])
+        self._noise = np.concatenate([np.ones(parametric), *(t.inflation[t.used] for t in terms)])
         self._by_column = self._column_variances()
 
     @property
@@ -99,7 +100,7 @@ class Posterior:
     """The coefficients' normal posterior, whose covariance is φ·(XᵀWX + S)⁻¹."""
 
     gram: Gram
-    # Each column's prior variance, apart from absorbed levels.
+    # Each column's prior variance, excluding absorbed levels.
     prior: Floats
     dispersion: float
     # The rows' total weight, as the `gram` is a mean.

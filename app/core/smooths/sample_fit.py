@@ -104,15 +104,15 @@ class SampleFitter:
     ) -> SampleFit:
         """Fits with at most this many REML `updates`. A fit that is not `final` is a draft.
 
-        Its curves and pairs have at `most` so many features.
+        `most` caps the number of features in its curves and pairs.
         """
         dense, wide = self._truncate(terms, final, most)
         terms, parametric, working = [*dense, *wide], len(self._parametric), self.working
         ends = [*accumulate((len(term.used) for term in terms), initial=parametric)]
         columns = [*map(slice, ends, ends[1:])]
         is_single = self._allows_single_precision(ends[len(dense)])
-        # The rows as the posterior has them. `self.working` moves on, to serve the next fit.
-        self.matrix, self.informing = self._matrix(dense, wide, columns, is_single), working
+        # `gram_rows` keeps the weights that built XᵀWX, while `self.working` moves on.
+        self.matrix, self.gram_rows = self._matrix(dense, wide, columns, is_single), working
         matrix, weight = self.matrix, self._panel.weight
         loss = MeanLoss(working.family, matrix, self._outputs)
         gram = matrix.weighted_gram(working.curvatures * working.coupling)
@@ -160,17 +160,17 @@ class SampleFitter:
         else:
             # The fit draws rows onto the loss's corner, so its own errors show far too little
             # noise, and too few of them lie in the tail. Leave-one-out errors are used instead.
-            unseen = self.working.left_out(edf.sum(), working.curvatures.mean())
-            centred = unseen.eta + _best_shift(working.family, unseen)
-            self._estimate_parameter(replace(unseen, eta=centred))
-            constant += _best_shift(asked, unseen)
+            loo_rows = self.working.left_out(edf.sum(), working.curvatures.mean())
+            centred = loo_rows.eta + _best_shift(working.family, loo_rows)
+            self._estimate_parameter(replace(loo_rows, eta=centred))
+            constant += _best_shift(asked, loo_rows)
         self.dispersion = max(self.working.dispersion(total_edf + self._absorbed_df), least)
 
-        # These rows judge the fit. Groups are left out in turn, unless levels are absorbed, as
-        # those have no effect to give a group that is left out.
-        self.judging = self.working
+        # With groups, these rows have the η of fits that left their group out. That is skipped
+        # beside absorbed levels, which have no effect to give to such a group.
+        self.out_of_fold = self.working
         if self.groups and not self._absorbed:
-            self.judging = self.groups.left_out(matrix, system, self.informing, self.working)
+            self.out_of_fold = self.groups.left_out(matrix, system, self.gram_rows, self.working)
 
         coefficients = theta.reshape(self._outputs, -1)
         self._last_others = coefficients[:, :parametric], coefficients[:, ends[-1] :]
@@ -184,13 +184,16 @@ class SampleFitter:
             coefficients[:, ends[-1] :][:, : matrix.groupings[0].size] += constant
         else:
             coefficients[:, 0] += constant / self.to_shifted[0, 0]
-        self.fit = SampleFit(terms, columns, coefficients, posterior, step.cost, step.gap or 0.0)
+        gap = step.gap or 0.0
+        # Sampling error alone costs half the degrees of freedom in log likelihood.
+        converged = not gap > (5 + total_edf) * posterior.scale
+        self.fit = SampleFit(terms, columns, coefficients, posterior, step.cost, gap, converged)
         return self.fit
 
     @property
     def loss(self) -> float:
         """The summed loss that is left for more terms to lower."""
-        return self.judging.reducible_loss(self.dispersion)
+        return self.out_of_fold.reducible_loss(self.dispersion)
 
     @property
     def family(self) -> Family:
@@ -204,27 +207,31 @@ class SampleFitter:
         """Chooses the features, and gives the dense terms and the wide categories."""
         wide, room = split_categories(terms, self._budget)
         # All of a longer table's rows will be fitted, and can tell more detail than the sample can.
-        rows = min(self.problem.rows.size / self.sample.rows, 2) if final else tuning.DRAFT_AHEAD
+        rows = (
+            min(self.problem.rows.size / self.sample.rows, 2)
+            if final
+            else tuning.DRAFT_SIGNAL_FACTOR
+        )
         # A draft has less detail, but room for a line and a bend in every term.
         room = min(room, most if final else max(int(tuning.DRAFT_SHARE * room), 2 * len(terms)))
         precision = rows / self.dispersion
-        self._measure_noise(terms)
+        self._measure_inflation(terms)
         monotone = self._spec.signs.keys() if final else set[str]()
         choose_features(
             terms, room, self.working, precision, self._shared, self._last, self.keeps_all, monotone
         )
         return [term for term in terms if len(term.used) and term not in wide], wide
 
-    def _measure_noise(self, terms: Sequence[SmoothTerm]) -> None:
+    def _measure_inflation(self, terms: Sequence[SmoothTerm]) -> None:
         """Sets how much noisier each feature's score is than independent, even rows make it."""
         working = self.working
         for term in terms:
             if self.groups:
-                term.noise = self.groups.design_effects(term, self.judging, self.dispersion)
+                term.inflation = self.groups.design_effects(term, self.out_of_fold, self.dispersion)
             elif self._last and working.family.link != "logit" and not term.category:
-                term.noise = working.excess_noise(term)
+                term.inflation = working.excess_noise(term)
         for term in self.postponed:
-            term.noise *= 1e12
+            term.inflation *= 1e12
 
     def _matrix(
         self, dense: list[SmoothTerm], wide: list[SmoothTerm], columns: list[slice], single: bool
@@ -248,11 +255,11 @@ class SampleFitter:
         eta = self.matrix.eta(self.matrix.linear(theta.reshape(self._outputs, -1)))
         return WorkingRows(self.working.family, replace(self.working.rows, eta=eta))
 
-    def _estimate_parameter(self, unseen: Fitted | None = None) -> None:
+    def _estimate_parameter(self, loo_rows: Fitted | None = None) -> None:
         if self._estimates_parameter:
             family, rows = self.working.family, self.working.rows
-            value = family.estimate(FittedValues.of(unseen or rows, self._panel.rows), None)
-            self.working = WorkingRows(family.with_parameter(value), rows, unseen)
+            value = family.estimate(FittedValues.of(loo_rows or rows, self._panel.rows), None)
+            self.working = WorkingRows(family.with_parameter(value), rows, loo_rows)
 
     def _allows_single_precision(self, features: int) -> bool:
         """Whether single precision, which is twice as quick, loses nothing beside the noise."""

@@ -65,10 +65,10 @@ class Search:
         # The terms that were already rejected are taken out first, as they are still in the fit.
         gone = {term: math.inf for term in fit.terms if term in self._rejected}
         alone = [term for term in inputs if term in fit.terms]
-        affordable = tuning.AFFORDABLE * self._log_likelihood_left / count
-        needed = tuning.INPUT_TO_STAY + min(tuning.PROOF, affordable)
+        affordable = tuning.INPUT_LOSS_SHARE * self._log_likelihood_left / count
+        needed = tuning.INPUT_TO_STAY + min(tuning.STRONG_EVIDENCE, affordable)
         weak = unsupported(fit, gone | dict.fromkeys(alone, needed))
-        if sum(weak.get(term, 0) for term in alone) > tuning.PROOF:
+        if sum(weak.get(term, 0) for term in alone) > tuning.STRONG_EVIDENCE:
             # Together the weak inputs matter, although there are too few rows to prove each one.
             needed -= tuning.ROWS_TO_PROVE * count / self._fitter.sample.rows
             weak = unsupported(fit, gone | dict.fromkeys(alone, needed))

@@ -1,4 +1,4 @@
-"""The order of a sample's fits: each input alone, any bands, the search, and the final fits."""
+"""The order of a sample's fits: the main effects, any bands, the search, and the final fits."""
 
 from collections.abc import Generator, Iterator, Sequence
 from itertools import filterfalse
@@ -22,7 +22,7 @@ def sample_fits(
     yield fitter.fit
     terms = _started(fitter, catalogue, [smooth for smooth in named if len(smooth.margins) == 1])
     if not isinstance(spec.featurizer, Automatic):
-        if fitter.groups and any(map(fitter.groups.are_told_apart_by, terms)):
+        if fitter.groups and any(map(fitter.groups.nest, terms)):
             # The run has asked for a random effect of the groups, and REML allows for them so.
             fitter.groups = None
         yield from _first_fits(fitter, terms)
@@ -50,7 +50,7 @@ def _coarse_fit(fitter: SampleFitter, terms: list[SmoothTerm]) -> SampleFit:
     before = {term: term.variances for term in terms}
     fit = fitter.refit(terms, 2 * tuning.REML_UPDATES, final=True, most=tuning.COARSE_FEATURES)
     active = len(fitter.constraint.active) if fitter.constraint else 0
-    if active < tuning.CONTRADICTED * tuning.COARSE_FEATURES:
+    if active < tuning.CONTRADICTED_SHARE * tuning.COARSE_FEATURES:
         for term, variances in before.items():
             term.variances = variances
     return fit
@@ -87,7 +87,7 @@ def _searched(
     takes_codes = spec.unknown_category == "average" and not auto.bands
     codes = catalogue.codes(spec.signs) if takes_codes else []
     if fitter.groups and not spec.absorb:
-        is_nested = fitter.groups.are_told_apart_by
+        is_nested = fitter.groups.nest
         whole = map(catalogue.completed, filter(is_nested, codes))
         fitter.postponed = [*filter(is_nested, inputs), *filter(None, whole)]
         inputs, codes = [*filterfalse(is_nested, inputs)], [*filterfalse(is_nested, codes)]
@@ -97,7 +97,7 @@ def _searched(
     if auto.bands:
         fitter.keeps_all = True
         yield fitter.refit(inputs, tuning.REML_UPDATES, final=True)
-        bands = banded(fitter, inputs, auto.bands, thrifty=not auto.pairs)
+        bands = banded(fitter, inputs, auto.bands, penalizes_edges=not auto.pairs)
         catalogue = Catalogue(fitter.problem.rows, fitter.sample)
         yield fitter.refit(inputs := _started(fitter, catalogue, bands), 2 * tuning.REML_UPDATES)
     catalogue.learn_effects(fitter.fit, multiply=fitter.family.link != "logit")

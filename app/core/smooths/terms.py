@@ -29,7 +29,7 @@ class SmoothTerm:
         self.variances = np.zeros(len(parts))
         # For each feature, how much noisier its score is than the family supposes. Its prior
         # variance is divided by this.
-        self.noise = np.ones(self.shapes.shape[-1])
+        self.inflation = np.ones(self.shapes.shape[-1])
         # The features that the last fit used, and the spread of their effect.
         self.used: Ints = np.empty(0, np.intp)
         self.importance = 0.0

@@ -16,7 +16,7 @@ from app.core.smooths.working_rows import WorkingRows
 
 def feature_budget(rows: int, outputs: int, limit: int) -> int:
     """The most dense features that a fit of a sample with this many rows may have."""
-    budget = min(tuning.MAX_FEATURES, (tuning.MAX_STEPS / rows) ** 0.5) / outputs**0.3
+    budget = min(tuning.MAX_FEATURES, (tuning.MAX_MULTIPLICATIONS / rows) ** 0.5) / outputs**0.3
     # Far more features than rows would tell no more.
     return max(
         int(min(budget, (tuning.MAX_MATRIX_VALUES / outputs) ** 0.5, 2 * rows + 300, limit)), 0
@@ -57,7 +57,7 @@ def choose_features(
     for term in (term for term in terms if not term.category):
         variances = term.variances + [shared.get(part, 0) for part in term.parts]
         [expected] = term.sums(term.cells(), typical, 2)
-        signals[term] = signal = variances @ term.shapes * expected / term.noise * precision
+        signals[term] = signal = variances @ term.shapes * expected / term.inflation * precision
         if term not in fitted:
             signal *= tuning.NEW_TERM_FACTOR
         inputs = (name for basis in term.bases for name in column_names(basis.margin.of))

@@ -7,12 +7,13 @@ rows. "Evidence" is the log of a Bayes factor.
 
 # Sizes. These bound a fit's time and memory.
 
-# A table of up to the first number of rows is fitted whole. A longer one gives a sample.
-WHOLE_ROWS, SAMPLE_ROWS = 50_000, 32_000
-SAMPLE_VALUES = 6_000_000
+# A table of up to this many rows is its own sample.
+WHOLE_ROWS = 50_000
+# A longer table gives a sample of at most this many rows and values.
+SAMPLE_ROWS, SAMPLE_VALUES = 32_000, 6_000_000
 # XᵀWX may take this many multiplications, and have this many dense features and entries. With
 # 2,600 features, the seven tables that fill the limit gain 7% in error for 2.3 times the CPU.
-MAX_STEPS, MAX_FEATURES, MAX_MATRIX_VALUES = 6e10, 1_600, 20_000_000
+MAX_MULTIPLICATIONS, MAX_FEATURES, MAX_MATRIX_VALUES = 6e10, 1_600, 20_000_000
 # A category with more levels keeps only its diagonal of XᵀWX, and joins no searched pair.
 MAX_DENSE_LEVELS = 300
 # For a term of one, two and three inputs: the knots of each input; the most nodes if one input
@@ -24,8 +25,8 @@ KNOTS, FINE_NODES, MAX_SEARCHED_NODES = (64, 24, 8), (0, 1_000, 5_000), (0, 8_00
 # The inner line is flat over this share of the rows at each end. Without it the error is 0.3%
 # higher, and 5% on Ames.
 TAIL = 0.01
-# A curve in time settles, over the first share of its range, at the mean of the last share. It
-# serves models that get no forecast, such as classifiers.
+# After the last row, a curve in time takes the share `SETTLING` of its range to settle at the mean
+# of its `RECENT` share. That serves models that get no forecast, such as classifiers.
 SETTLING, RECENT = 0.03, 0.05
 # These parts share one more variance across terms. Without it, wide tables lose up to 25%.
 SHARED_PARTS = ("line", "inner line", "rough", "bend", "gap", "level")
@@ -58,13 +59,14 @@ MIN_SIGNAL = 0.08
 ROWS_PER_PAIR_SIGNAL = 40_000
 # A draft has this share of the features. At 0.7 it takes 10% more CPU, and gains nothing.
 DRAFT_SHARE = 0.4
-# A draft's signals are multiplied by the first, and a new term's by the second too. With 0.2 for
-# the first or 1 for the second, the error is 0.3 to 0.5% higher, and 12% on one table.
-DRAFT_AHEAD, NEW_TERM_FACTOR = 0.5, 3
+# A draft's signals are multiplied by this. At 0.2 the error is 0.3% higher, and 12% on one table.
+DRAFT_SIGNAL_FACTOR = 0.5
+# A new term's signals are multiplied by this. At 1 the error is 0.5% higher, and 12% on one table.
+NEW_TERM_FACTOR = 3
 # A line's signal is raised by this for each term per row. Without it, wide tables lose up to 20%.
 LINE_FACTOR = 10
 # A monotone term keeps features of this signal. See `_coarse_fit` for the other two.
-MIN_MONOTONE_SIGNAL, COARSE_FEATURES, CONTRADICTED = 0.003, 300, 0.2
+MIN_MONOTONE_SIGNAL, COARSE_FEATURES, CONTRADICTED_SHARE = 0.003, 300, 0.2
 
 # The search
 
@@ -78,7 +80,7 @@ PAIRED_INPUTS = 16
 # This many pairs of other inputs are screened. Without them, a pair of inputs that do nothing
 # alone is not found.
 MAX_PRODUCT_PAIRS = 25
-# The first number of pairs is tried with each of the second number of inputs. Without triples
+# Each of the 8 best pairs is tried with each of the 10 leading inputs as a third. Without triples
 # the error is 0.9% higher, and 19% on one table, for 18% less CPU.
 EXTENDED_PAIRS, THIRD_INPUTS = 8, 10
 # A label is tried as a category if it has this many values. A curve can follow fewer.
@@ -90,9 +92,11 @@ TO_ENTER = 0.4
 WORTHWHILE = 4e-4
 # A term that the search found stays with this evidence, beside what chance could give it.
 FOUND_TO_STAY = 2.5
-# An input stays with the first evidence, plus a share of the log likelihood that is left, up to
-# `PROOF`. Without that share, the error is the same, with 8% more terms.
-INPUT_TO_STAY, AFFORDABLE, PROOF = 0.5, 0.04, 3.0
+# An input stays with this evidence.
+INPUT_TO_STAY = 0.5
+# It also needs its part of this share of the log likelihood that is left, up to strong evidence.
+# Without that, the error is the same, with 8% more terms.
+INPUT_LOSS_SHARE, STRONG_EVIDENCE = 0.04, 3.0
 # If the weak inputs matter together, the bar falls by this for each input per row. Without it,
 # `pd_speech` loses 6%.
 ROWS_TO_PROVE = 20

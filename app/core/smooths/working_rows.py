@@ -21,7 +21,7 @@ class WorkingRows:
     family: Family
     rows: Fitted
     # The same rows with their leave-one-out η, if the noise is to be measured on those.
-    unseen: Fitted | None = None
+    loo_rows: Fitted | None = None
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.rows.weights is None else values * self.rows.weights
@@ -72,7 +72,7 @@ class WorkingRows:
 
     @cached_property
     def _curvatures(self) -> tuple[Floats, float]:
-        y, eta = self.rows.y, (self.unseen or self.rows).eta
+        y, eta = self.rows.y, (self.loo_rows or self.rows).eta
         information = self.family.information()
         if information is None:
             [curvature] = self.family.for_rows(self.rows).curvature(y, eta)
@@ -103,8 +103,8 @@ class WorkingRows:
         Overdispersed counts are then smoothed as their noise deserves, and the weights' scale does
         not matter. For classes, each squared slope is replaced by its expectation.
         """
-        if self.unseen:
-            return WorkingRows(self.family, self.unseen).dispersion(0)
+        if self.loo_rows:
+            return WorkingRows(self.family, self.loo_rows).dispersion(0)
         if isinstance(self.family, Classifier):
             squares = self.rows.case_weighted(self.curvatures).sum()
         elif self.rows.weight_kind == "frequency":
