@@ -50,8 +50,8 @@ class RFactor:
     r: Floats
     z: Floats
     residual_norm: float
-    # This is R⁻¹ over the kept features, so (HᵀH)⁻¹ = R⁻¹R⁻ᵀ. It is zero for the others.
-    inverse: Floats
+    # This is the `inverse`, if the factorization has given it already.
+    known_inverse: Floats | None
     # A feature is kept if earlier ones do not explain it. The others have a row of zeros in `r`.
     kept: Mask
     # A feature with a norm below this is rounding error. It is infinite for an excluded feature.
@@ -64,6 +64,11 @@ class RFactor:
     @property
     def small(self) -> bool:
         return is_small(self.rows, len(self.z))
+
+    @cached_property
+    def inverse(self) -> Floats:
+        """R⁻¹ over the kept features, so (HᵀH)⁻¹ = R⁻¹R⁻ᵀ. It is zero for the others."""
+        return inverse_of(self.r, self.kept) if self.known_inverse is None else self.known_inverse
 
     @cached_property
     def kept_rows(self) -> Floats:
@@ -106,7 +111,7 @@ class RFactor:
         r, z, kept = self.r * first, self.z * first, self.kept & first
         return replace(
             self,
-            inverse=self.inverse * first,
+            known_inverse=self.inverse * first,
             r=r,
             z=z,
             residual_norm=residual_norm,
@@ -180,13 +185,12 @@ class FoldProducts:
         reorthogonalization, kept = own.reorthogonalization.leading(len(r) - 1), found.kept[:-1]
         if not kept[reorthogonalization.places].any():
             reorthogonalization = Reorthogonalization.identity(len(kept))
+        has_inverse = len(found.combinations) and not reorthogonalization.changes
         return RFactor(
             r[:-1, :-1],
             z[:-1],
             float(z[-1]),
-            inverse_of(r[:-1, :-1], kept)
-            if reorthogonalization.changes
-            else found.inverse()[:-1, :-1],
+            found.inverse()[:-1, :-1] if has_inverse else None,
             kept,
             own.noise[0, :-1],
             reorthogonalization,

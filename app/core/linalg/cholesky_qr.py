@@ -42,6 +42,7 @@ class Elimination:
     lost: Floats
     # H times column j of this matrix is the residual of H's column j on the earlier kept columns.
     # The residual of a kept column is scaled to unit length, so those columns are R⁻¹.
+    # The matrix is empty if `householder` found the factor.
     combinations: Floats
 
     def inverse(self) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from app.core.linalg.cholesky_qr import PANEL_COLUMNS, Elimination, Orthogonalized
-from app.core.linalg.matrices import inverse_of, lengths_of
+from app.core.linalg.matrices import lengths_of
 from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats
 
@@ -59,5 +59,5 @@ def householder(columns: Floats, noise: Floats) -> Orthogonalized:
     r = np.zeros((size, size))
     for row, place in zip(work.T, np.flatnonzero(kept), strict=False):
         np.multiply(row[place:], np.sign(row[place]), r[place, place:])
-    whole = Elimination(r, kept, ~kept, np.zeros(size), np.zeros(size), inverse_of(r, kept))
+    whole = Elimination(r, kept, ~kept, np.zeros(size), np.zeros(size), np.empty((0, 0)))
     return Orthogonalized(np.empty((0, 0, 0)), Reorthogonalization.identity(size), noise, whole)
