@@ -106,3 +106,22 @@ def test_curves_and_intervals(spec):
 def test_refusals(y, spec, match):
     with pytest.raises(InvalidError, match=match):
         fitted({"x": [0, 1, 2, 3], "y": y}, family={"kind": "binomial"}, **spec)
+
+
+@pytest.mark.parametrize(
+    ("least", "most", "are_shares"),
+    [
+        (2e5, 4e5, True),
+        (1e4, 3e6, True),
+        (2e5, 4e5, False),
+        (9.99e5, 1e6, False),
+        (2e6, 9e6, False),
+    ],
+)
+def test_large_weights_are_trials_only_if_the_rounded_shares_show_it(least, most, are_shares):
+    rng = np.random.default_rng(0)
+    x, trials = rng.normal(size=100), rng.integers(int(least), int(most), 100)
+    chances = 1 / (1 + np.exp(-x))
+    y = rng.binomial(trials, chances) / trials if are_shares else chances
+    ours = fitted({"x": x, "n": trials, "y": y.round(6)}, inputs=["x"], weights="n")
+    assert ours.spec.family.kind == ("binomial" if are_shares else "gaussian")

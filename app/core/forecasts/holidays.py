@@ -6,8 +6,10 @@ from scipy import ndimage
 from app.core.formula.expressions import Call, Constant, Name, holiday_codes
 from app.core.table import Floats
 
-# A day counts for at most this many standard deviations, so one event makes no holiday.
+# A day counts for at most this many standard deviations, and a date needs the second score.
 _MOST_FOR_A_DAY, _LEAST_SCORE = 3.0, 3.1
+# Without its strongest day, a date must still pass a one-sided 5% test. So one event is no holiday.
+_LEAST_REPEAT_SCORE = 1.645
 _MAX_HOLIDAYS = 40
 # These days are special in most of the world, so their scores are raised.
 _WELL_KNOWN, _KNOWN_FACTOR = (101, 102, *range(1223, 1232)), 1.8
@@ -29,9 +31,13 @@ def holidays_in(name: str, times: Floats, values: Floats, weights: Floats) -> Ca
     scores = (departures / sd).clip(-_MOST_FOR_A_DAY, _MOST_FOR_A_DAY)
     codes, members = np.unique(holiday_codes(days), return_inverse=True)
     members, found = members.reshape(3, -1), list[float]()
+    counts = np.bincount(members.ravel())
     while len(found) < _MAX_HOLIDAYS:
         sums = np.bincount(members.ravel(), np.tile(scores, 3)) * (codes > 0)
-        strengths = np.abs(sums) / np.bincount(members.ravel()) ** 0.5
+        strongest = np.zeros(len(codes))
+        np.maximum.at(strongest, members, scores * np.sign(sums)[members])
+        repeats = (np.abs(sums) - strongest) / np.maximum(counts - 1, 1) ** 0.5
+        strengths = np.abs(sums) / counts**0.5 * (repeats >= _LEAST_REPEAT_SCORE)
         strengths[np.isin(codes, _WELL_KNOWN)] *= _KNOWN_FACTOR
         if strengths[best := strengths.argmax()] < _LEAST_SCORE:
             break

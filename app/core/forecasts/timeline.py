@@ -43,7 +43,8 @@ class Timeline:
         """`times` are those of some rows. The answer is None if they are too few to forecast."""
         if len(distinct := np.unique(times[~np.isnan(times)])) < _LEAST_PERIODS:
             return None
-        period = step = float(np.quantile(np.diff(distinct), 0.5, method="lower"))
+        steps = np.diff(distinct)
+        period = step = float(np.quantile(steps, 0.5, method="lower"))
         first = float(distinct[0])
         is_timestamp = column.type == "timestamp"
         is_daily = is_timestamp and period < 4 and end - first >= 14
@@ -51,11 +52,12 @@ class Timeline:
             period, first = 1.0, end - (math.floor(end) - math.floor(first))
         elif period < 1 and (is_timestamp or (end - first) / period > 10 * _PERIODS):
             period *= math.ceil((end - first) / period / _PERIODS)
-        elif (
-            is_timestamp
-            and abs(period / _MONTH - (months := round(period / _MONTH))) < 0.04 * months
-        ):
-            period = months * _MONTH
+        elif is_timestamp:
+            period = _whole_months(period, _MONTH) or period
+        elif _is_decimal_year(period, end):
+            # Rounded years step unevenly, as in 0.08, 0.09, 0.08, so their mean step is used.
+            usual = steps[np.abs(steps - step) < 0.15 * step].mean()
+            period = _whole_months(float(usual), 1 / 12) or period
         most = _SINGLE_DAYS + 7 * _WEEKS if is_daily else _PERIODS
         periods = min(round((end - first) / period) + 1, most)
         return Timeline(column.name, end, step, period, periods, is_timestamp, is_daily)
@@ -91,7 +93,7 @@ class Timeline:
         """The periods in a year. It is infinite if the calendar is not known."""
         if self.is_timestamp:
             return _YEAR / self.period
-        return 1 / self.period if self.period < 1 and 1800 <= self.end <= 2200 else math.inf
+        return 1 / self.period if _is_decimal_year(self.period, self.end) else math.inf
 
     @cached_property
     def yearday(self) -> Knots | None:
@@ -159,3 +161,14 @@ class Timeline:
             ahead = np.append(ahead, (days + 2 * _YEAR) / self.period)
             seasons = np.append(seasons, np.full(len(days), -1))
         return Bins(self.periods - 0.5 + ahead, np.ones(len(ahead)), seasons)
+
+
+def _is_decimal_year(period: float, end: float) -> bool:
+    """Whether a numeric time looks like a year with a fraction, such as 1960.25."""
+    return period < 1 and 1800 <= end <= 2200
+
+
+def _whole_months(period: float, month: float) -> float | None:
+    """The period rounded to whole months, or None if that would change it by 4% or more."""
+    months = round(period / month)
+    return months * month if abs(period / month - months) < 0.04 * months else None

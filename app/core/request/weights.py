@@ -1,7 +1,8 @@
 """Infers what the weights mean when a run gives no `weight_kind`.
 
-The estimates are the same under every kind, except Huber's. The standard errors can differ by any
-factor, so a kind that makes them small is chosen only when the rows show that it is right.
+The kind changes the estimates of a Huber fit, and how much detail a smooth gets. Other estimates
+stay the same. The standard errors can differ by any factor, so a kind that makes them small is
+chosen only when the rows show that it is right.
 """
 
 from collections.abc import Callable, Iterable
@@ -23,8 +24,13 @@ from app.core.table import Frame, Ints, Mask, numbered
 
 # A long table is searched for repeated rows in a sample of about this many cells.
 _SAMPLED_CELLS = 2_000_000
-# Individuals that should show this many identical pairs show none only once in 20,000 tables.
+# A table with no identical rows is read as a frequency table if a table of individuals would be
+# expected to have this many identical pairs. It would then have none only once in 20,000 times.
 _EXPECTED_PAIRS = 10
+# A share that a file has rounded to six decimals is off by at most this much.
+_SHARE_ROUNDING = 5.1e-7
+# Rounded shares count as evidence of trials if other targets would pass once in 20,000 tables.
+_MAX_LOG_CHANCE = -10
 
 _READINGS: dict[WeightKind, str] = {
     "frequency": "are read as numbers of identical cases, because the table lists each combination "
@@ -107,16 +113,33 @@ def _are_trials(plan: Plan, usable: Rows) -> bool:
     if request.family or response.classes or response.log or response.offset or needs_least_squares:
         return False
 
-    def is_share(rows: Batch) -> Mask:
-        y, trials = response.observed(rows), numbers(Name(str(response.weights)), rows)
-        successes = y * trials
-        # A file may have rounded the shares to six decimals.
-        slack = np.minimum(1e-6 * trials, 0.01)
-        return np.asarray(Proportion().takes(y) & (abs(successes - successes.round()) <= slack))
+    def are_shares(rounding: float) -> bool:
+        """Whether every target, times its weight, is a whole number to within its rounding."""
 
-    return _holds(usable, is_share) and not _holds(
+        def is_share(rows: Batch) -> Mask:
+            y, trials = response.observed(rows), numbers(weights, rows)
+            misses = abs(y * trials - (y * trials).round())
+            # A file may also cut the decimals off, which doubles the error.
+            cut_off = np.minimum(1e-6 * trials, 0.01)
+            slack = np.maximum(cut_off, rounding * trials)
+            return np.asarray(Proportion().takes(y) & (misses <= slack))
+
+        return _holds(usable, is_share)
+
+    def log_chance(rows: Batch) -> float:
+        """The log of the chance that arbitrary targets would all pass as rounded shares."""
+        chances = 2 * _SHARE_ROUNDING * numbers(weights, rows)
+        return float(
+            np.log(chances[(response.observed(rows) % 1 != 0) & (chances > 0)].clip(0, 1)).sum()
+        )
+
+    weights = Name(str(response.weights))
+    if not are_shares(_SHARE_ROUNDING) or _holds(
         usable, lambda rows: response.observed(rows) % 1 == 0
-    )
+    ):
+        return False
+    # With a million trials any target passes as a rounded share, so chance must be ruled out.
+    return are_shares(0) or sum(usable.map(log_chance)) < _MAX_LOG_CHANCE
 
 
 def _holds(rows: Rows, condition: Callable[[Batch], Mask]) -> bool:
