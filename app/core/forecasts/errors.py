@@ -9,7 +9,7 @@ from app.core.design.design import Design
 from app.core.fit.problem import Problem
 from app.core.fit.result import Estimate
 from app.core.forecasts.series import Past, past_of
-from app.core.forecasts.tables import weighted_terms
+from app.core.forecasts.tables import fitted_terms
 from app.core.formula.extrapolation import LaterError
 from app.core.formula.knots import Knots
 from app.core.formula.trends import trends
@@ -32,7 +32,7 @@ def drift(plan: Plan, problem: Problem, found: Estimate) -> LaterError | None:
     if not (past := past_of(plan, problem, found, _MAX_ROWS, has_cycles=True)):
         return None
     timeline = past.timeline
-    fitted = weighted_terms(found.design_for(problem).terms, found.shifted[0])
+    fitted = fitted_terms(found.design_for(problem).terms, found.shifted[0])
     _, residuals, weights = past.working_residuals(fitted)
     scores = past.means(residuals, weights) * past.sums(weights) ** 0.5
     if not any(_is_correlated(scores, lag) for lag in {1, timeline.seasons}):
@@ -87,5 +87,5 @@ def later_error(
         return None
     time = replace(time, takes_gaps=False)
     return LaterError(
-        time, sds.reshape(-1, len(time.knots)), (*past.keys, *season), past.aliases, narrowing
+        time, sds.reshape(-1, len(time.knots)), (*past.keys, *season), past.time_proxies, narrowing
     )

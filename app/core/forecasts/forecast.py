@@ -19,7 +19,7 @@ from app.core.forecasts.holidays import holidays_in
 from app.core.forecasts.lasting import lasting_effects
 from app.core.forecasts.series import Past, past_of
 from app.core.forecasts.switching import SLOW_PARTS, as_later, cancelled, read_by, until
-from app.core.forecasts.tables import Weighted, tabulated, weighted_terms
+from app.core.forecasts.tables import FittedTerm, fitted_terms, tabulated
 from app.core.formula.expressions import Call, Name, without_imputation
 from app.core.formula.extrapolation import LaterError
 from app.core.formula.knots import Knots
@@ -44,14 +44,14 @@ def forecast(plan: Plan, problem: Problem, found: Estimate) -> tuple[Estimate, L
         [replace(one, takes_gaps=plan.imputes)] if one else []
         for one in (timeline.season, timeline.yearday)
     )
-    fitted = weighted_terms(found.design_for(problem).terms, found.shifted[0])
+    fitted = fitted_terms(found.design_for(problem).terms, found.shifted[0])
     now, residuals, weights = past.working_residuals(fitted)
     served, later = _for_later_rows(plan, problem, past, fitted, now + residuals, weights)
-    lacking, levels = now + residuals - later, past.series_means(later, weights)[:, None]
+    partial_residuals, levels = now + residuals - later, past.series_means(later, weights)[:, None]
 
     is_linear = found.family.link == "identity" and not problem.response.log
     may_scale = is_linear and past.has_own_seasons and not yearday
-    values = past.means(lacking, weights) + levels
+    values = past.means(partial_residuals, weights) + levels
     table, variances, yearly = past.forecast(values, weights, may_scale)
     table -= levels[..., None]
 
@@ -60,7 +60,7 @@ def forecast(plan: Plan, problem: Problem, found: Estimate) -> tuple[Estimate, L
     first_step, noise = variances[:, :1] + within, known + within
     share = float(np.fmin(first_step[past.seen].mean() / noise[past.seen].mean(), 1))
     extra = added_variances(variances + (1 - share) * within, share * known)
-    extra += np.maximum(past.noise(lacking, weights, recent=True)[1] - within, 0)
+    extra += np.maximum(past.noise(partial_residuals, weights, recent=True)[1] - within, 0)
     if not past.has_own_seasons:
         # The terms leave out how each series' seasons differ from the others'.
         extra += (table - table[past.seen].mean(axis=0)).var(axis=2, keepdims=True)
@@ -85,8 +85,8 @@ def _has_cycles(plan: Plan, found: Estimate) -> bool:
 
 
 def _for_later_rows(
-    plan: Plan, problem: Problem, past: Past, fitted: list[Weighted], z: Floats, weights: Floats
-) -> tuple[list[Weighted], Floats]:
+    plan: Plan, problem: Problem, past: Past, fitted: list[FittedTerm], z: Floats, weights: Floats
+) -> tuple[list[FittedTerm], Floats]:
     """All the model's terms but the forecast, and the η that each past row would get if it were
     a later one. `z` is the rows' working response."""
     timeline, count = past.timeline, len(problem.basis.terms)
@@ -95,9 +95,9 @@ def _for_later_rows(
     replaced = np.array([past.is_forecast(read_by(one.smooth)) for one in smooths], bool)
     # If the run has named its smooths, those that the forecast does not replace stay on.
     off = np.array([_reads_days(one, step) for one in smooths], bool) & (replaced | is_auto)
-    kept, added = [*compress(smooths, ~off)], list[Weighted]()
+    kept, added = [*compress(smooths, ~off)], list[FittedTerm]()
     for one in kept:
-        if len(one.smooth.margins) < 3 and not set(past.aliases).isdisjoint(one.term.inputs):
+        if len(one.smooth.margins) < 3 and not set(past.time_proxies).isdisjoint(one.term.inputs):
             added += cancelled(one, step)
 
     def later_eta() -> Floats:
@@ -113,13 +113,13 @@ def _for_later_rows(
     return [*parametric, *ended, *added], later
 
 
-def _reads_days(one: Weighted, step: Knots) -> bool:
+def _reads_days(one: FittedTerm, step: Knots) -> bool:
     """Whether a smooth is a curve or a surface in the time, or in a part that can tell its days."""
     days = {step.of, *(Call(part, (step.of,)) for part in SLOW_PARTS)}
     return not days.isdisjoint(read_by(one.smooth, Knots))
 
 
-def _terms(margins: list[Knots], table: Floats, past: Past) -> list[Weighted]:
+def _terms(margins: list[Knots], table: Floats, past: Past) -> list[FittedTerm]:
     """A term for what all the series share, which a new one gets too, and a term for the rest.
 
     `table` is (series × later knots × seasons).

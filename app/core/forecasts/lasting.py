@@ -14,7 +14,7 @@ import numpy as np
 from app.core.design.response import Response
 from app.core.fit.problem import Problem, build_problem
 from app.core.forecasts.series import Past
-from app.core.forecasts.tables import Weighted, tabulated, weighted_terms
+from app.core.forecasts.tables import FittedTerm, fitted_terms, tabulated
 from app.core.formula.expressions import Call, Constant, Name, column_names, without_imputation
 from app.core.formula.factors import Category
 from app.core.formula.knots import Knots
@@ -40,7 +40,7 @@ def lasting_effects(
     holidays: Call | None,
     lacking: Floats,
     weights: Floats,
-) -> list[Weighted]:
+) -> list[FittedTerm]:
     """Terms that are 0 up to the last row, and then add the effects that are found in `lacking`."""
     timeline, sample = past.timeline, past.sample
     time, step = Name(timeline.name), timeline.step_knots(plan.imputes)
@@ -70,7 +70,7 @@ def lasting_effects(
     fit = fit_smooths(replace(plan, spec=spec), second, History(progress=rows.progress), None)
 
     found: dict[tuple[Knots | Category, ...], Floats] = {}
-    for one in weighted_terms(fit.smooths, fit.shifted[0, 1:]):
+    for one in fitted_terms(fit.smooths, fit.shifted[0, 1:]):
         margins = one.smooth.margins
         table = one.smooth.at_nodes(one.coefficients[None]).reshape(one.smooth.shape)
         if margins[0].of == trend.of:
@@ -86,7 +86,7 @@ def _margins(plan: Plan, problem: Problem, past: Past) -> Iterator[Knots | Categ
     yield from past.keys
     time, taken = (
         Name(past.timeline.name),
-        {*(key.of for key in past.keys), *map(Name, past.aliases)},
+        {*(key.of for key in past.keys), *map(Name, past.time_proxies)},
     )
     parts = ["month"] * (past.timeline.years > 1.5)
     if past.timeline.period <= 1:

@@ -4,7 +4,7 @@ import numpy as np
 
 from app.core.data.rows import Rows
 from app.core.fit.result import Estimate, Fit
-from app.core.forecasts.tables import Weighted, weighted_terms, with_knots
+from app.core.forecasts.tables import FittedTerm, fitted_terms, with_knots
 from app.core.formula.expressions import Name
 from app.core.formula.knots import Knots
 from app.core.formula.terms import Term
@@ -23,18 +23,21 @@ _LONG_TAILS, _CLEAR_RISE = (3, 6), 10
 
 
 def with_lines_continued(found: Fit, time: str | None) -> Estimate:
-    """The `time` is left out, as it has a forecast."""
+    """Extends each straight smooth of the fit beyond the range of its input.
+
+    A smooth of the `time` is left as it is, because the forecast continues it.
+    """
     problem, noise = found.problem, found.root_dispersion()
     rows = problem.rows.during(problem.rows.progress.still())
     most = _MAX_LOG_CHANGE if problem.response.exponentiates else np.inf
     smooths = (
         one.term if one.term.inputs == [time] else _continued(one, rows, most, noise)
-        for one in weighted_terms(found.smooths, found.shifted[0, problem.basis.width :])
+        for one in fitted_terms(found.smooths, found.shifted[0, problem.basis.width :])
     )
     return Estimate(found.family, found.shifted, tuple(smooths), found.level_effects)
 
 
-def _continued(one: Weighted, rows: Rows, most: float, noise: float) -> Term:
+def _continued(one: FittedTerm, rows: Rows, most: float, noise: float) -> Term:
     term, smooth = one.term, one.smooth
     match smooth.margins:
         case (Knots(Name(name)) as margin,) if rows.columns[name].type == "number":

@@ -74,20 +74,24 @@ class _Fit(NamedTuple):
 class Forecaster:
     """Forecasts series that were observed in the `past` bins, of which the latest comes first.
 
-    A `later` bin without a season gets only the year's cycle, and any other gets all the rest.
+    The forecast comes in two pieces, which the caller adds. A `later` bin whose season is −1 gets
+    the year's cycle alone. Every other `later` bin gets the sum of the remaining parts.
     """
 
     def __init__(self, prior: Prior, past: Bins, later: Bins) -> None:
-        self._usual, self._widths = prior.usual, past.width
-        self._among, self._across = prior.covariances(past, past), prior.covariances(past, later)
-        self._own = prior.covariances(later, later).diagonal(0, 1, 2)
+        self._prior_mean, self._widths = prior.prior_mean, past.width
+        self._past_cov, self._cross_cov = (
+            prior.covariances(past, past),
+            prior.covariances(past, later),
+        )
+        self._later_var = prior.covariances(later, later).diagonal(0, 1, 2)
         self._has_level = later.season >= 0
-        self._shown = self._across * (prior.is_yearly[:, None, None] != self._has_level)
+        self._forecast_cov = self._cross_cov * (prior.is_yearly[:, None, None] != self._has_level)
 
     def forecast(self, values: Floats, weights: Floats, may_scale: bool) -> Forecast:
         """Forecasts each row of `values`. A bin that a series lacks has the weight 0.
 
-        With `may_scale`, the swings of positive series may grow with their level.
+        With `may_scale`, the variation of positive series may grow with their level.
         """
         seen = weights > 0
         if not (may_scale and (values[seen] > 0).all()):
@@ -106,18 +110,21 @@ class Forecaster:
         means = _mean(values, weights > 0, axis=1)[:, None]
         scales = _scales(values, weights > 0)[:, None]
         if not scales.all():
-            return _Fit(means, scales, [], self._usual)
+            return _Fit(means, scales, [], self._prior_mean)
         groups = _groups((values - means) / scales, weights / self._widths, self._widths)
-        start = self._usual if start is None else start
+        start = self._prior_mean if start is None else start
         return _Fit(
-            means, scales, groups, _reml(groups[:_MOST_GROUPS], self._among, self._usual, start)
+            means,
+            scales,
+            groups,
+            _reml(groups[:_MOST_GROUPS], self._past_cov, self._prior_mean, start),
         )
 
     def _likeliest_power(self, fit: _Fit, values: Floats) -> float:
         """With the fit's C, the log likelihood of z = yᵖ/p is (p − 1)·Σ log y − n/2·log(zᵀC⁻¹z)."""
         likelihoods = _POWER_MARGIN * (np.array(_POWERS) == _POWERS[0])
         for group in fit.groups[:_MOST_GROUPS]:
-            root, _ = _factor(group, group.parts(self._among), np.exp(fit.logs))
+            root, _ = _factor(group, group.parts(self._past_cov), np.exp(fit.logs))
             y = values[group.series[:, None], group.bins].T
             # Dividing by the geometric mean makes the first term 0.
             y = y / np.exp(np.log(y).mean(axis=0))
@@ -132,17 +139,17 @@ class Forecaster:
         mean, variance = np.zeros((2, len(means), len(self._has_level)))
         # Outliers and breaks may come again, so they count in the variance. They are no guide to
         # how the mean should follow the other bins.
-        calm = [_calmed(group, self._among, np.exp(logs)) for group in groups]
-        calm_logs = _reml(calm[:_MOST_GROUPS], self._among, self._usual, logs)
-        for group, calmed in zip(groups, calm, strict=True):
-            parts = group.parts(self._among)
-            dual = cho_solve(_factor(calmed, parts, np.exp(calm_logs)), calmed.values)
-            cross = np.tensordot(np.exp(calm_logs[1:]), self._shown[:, group.bins], 1)
+        robust = [_robustified(group, self._past_cov, np.exp(logs)) for group in groups]
+        robust_logs = _reml(robust[:_MOST_GROUPS], self._past_cov, self._prior_mean, logs)
+        for group, robustified in zip(groups, robust, strict=True):
+            parts = group.parts(self._past_cov)
+            dual = cho_solve(_factor(robustified, parts, np.exp(robust_logs)), robustified.values)
+            cross = np.tensordot(np.exp(robust_logs[1:]), self._forecast_cov[:, group.bins], 1)
             mean[group.series] = dual.T @ (cross + _FLAT * self._has_level)
             factor = _factor(group, parts, variances := np.exp(logs))
-            cross = np.tensordot(variances[1:], self._across[:, group.bins], 1) + _FLAT
+            cross = np.tensordot(variances[1:], self._cross_cov[:, group.bins], 1) + _FLAT
             explained = (solve_triangular(factor[0], cross, lower=True) ** 2).sum(axis=0)
-            left = _FLAT + variances[0] + variances[1:] @ self._own - explained
+            left = _FLAT + variances[0] + variances[1:] @ self._later_var - explained
             variance[group.series] = np.maximum(left, 0) * _INFLATION
         return Forecast(means * self._has_level + scales * mean, scales**2 * variance)
 
@@ -164,10 +171,10 @@ def _scales(values: Floats, seen: np.ndarray) -> Floats:
 
 def _groups(values: Floats, rates: Floats, widths: Floats) -> list[_Group]:
     """The largest group comes first. `rates` are the bins' weights for each period in them."""
-    usual = np.nanmedian(np.where(rates > 0, rates, np.nan), axis=1, keepdims=True)
+    typical = np.nanmedian(np.where(rates > 0, rates, np.nan), axis=1, keepdims=True)
     # Rounding to powers of 2 lets series with nearly the same weights share a factor.
     with np.errstate(divide="ignore"):
-        rounded = np.exp2(np.rint(np.log2(rates / usual))) * widths
+        rounded = np.exp2(np.rint(np.log2(rates / typical))) * widths
     members: dict[bytes, list[int]] = {}
     for series, own in enumerate(rounded):
         members.setdefault(own.tobytes(), []).append(series)
@@ -191,12 +198,14 @@ def _inverse(factor: tuple[Floats, bool]) -> Floats:
     return np.asarray(lower + np.tril(lower, -1).T)
 
 
-def _calmed(group: _Group, among: Floats, variances: Floats, breaks: int = _MAX_BREAKS) -> _Group:
+def _robustified(
+    group: _Group, past_cov: Floats, variances: Floats, breaks: int = _MAX_BREAKS
+) -> _Group:
     """Winsorizes the outliers, and gives each clear break in the level a parameter of its own.
 
     A shock with the pattern a has the score aᵀC⁻¹y / √(aᵀC⁻¹a) (de Jong and Penzer, 1998).
     """
-    inverse = _inverse(_factor(group, group.parts(among), variances))
+    inverse = _inverse(_factor(group, group.parts(past_cov), variances))
     dual, sds = inverse @ group.values, inverse.diagonal()[:, None] ** -0.5
     scores = dual * sds
     if len(group.series) == 1 and len(dual) > 8 and breaks:
@@ -207,24 +216,24 @@ def _calmed(group: _Group, among: Floats, variances: Floats, breaks: int = _MAX_
         if steps[place] > max(_BREAK, *np.abs(scores[place - 1 : place + 1, 0])):
             earlier = np.arange(len(dual)) >= place
             broken = replace(group, fixed=group.fixed + _FLAT * np.outer(earlier, earlier))
-            return _calmed(broken, among, variances, breaks - 1)
+            return _robustified(broken, past_cov, variances, breaks - 1)
     excess = (scores - scores.clip(-_OUTLIER, _OUTLIER)) * sds
     # The excess is spread over all the bins, or a series of rare large values would lose its mean.
     return replace(group, values=group.values - excess + excess.mean(axis=0))
 
 
-def _reml(groups: Sequence[_Group], among: Floats, usual: Floats, logs: Floats) -> Floats:
+def _reml(groups: Sequence[_Group], past_cov: Floats, prior_mean: Floats, logs: Floats) -> Floats:
     """The log variances that maximize the restricted likelihood, starting from `logs`.
 
     A short series says little of them, so their differences have a normal prior about those of
-    `usual`. The steps are Newton's, with the average information (Gilmour et al., 1995).
+    `prior_mean`. The steps are Newton's, with the average information (Gilmour et al., 1995).
     """
-    each = [group.parts(among) for group in groups]
-    precision = (np.eye(len(usual)) - 1 / len(usual)) / priors.SPREAD**2
+    each = [group.parts(past_cov) for group in groups]
+    precision = (np.eye(len(prior_mean)) - 1 / len(prior_mean)) / priors.SPREAD**2
 
     def evaluate(logs: Floats) -> tuple[float, list[tuple[tuple[Floats, bool], Floats]]]:
         """The negative log posterior, and each group's factor of C with its C⁻¹y."""
-        cost, solved = (logs - usual) @ precision @ (logs - usual) / 2, []
+        cost, solved = (logs - prior_mean) @ precision @ (logs - prior_mean) / 2, []
         for group, parts in zip(groups, each, strict=True):
             factor = _factor(group, parts, np.exp(logs))
             solved.append((factor, dual := cho_solve(factor, group.values, check_finite=False)))
@@ -234,7 +243,10 @@ def _reml(groups: Sequence[_Group], among: Floats, usual: Floats, logs: Floats) 
 
     cost, solved = evaluate(logs)
     for _ in range(_MOST_UPDATES):
-        gradient, information = precision @ (logs - usual), precision + 1e-3 * np.eye(len(logs))
+        gradient, information = (
+            precision @ (logs - prior_mean),
+            precision + 1e-3 * np.eye(len(logs)),
+        )
         for parts, (factor, dual) in zip(each, solved, strict=True):
             inverse, images = _inverse(factor), parts @ dual * np.exp(logs)[:, None, None]
             traces = np.exp(logs) * np.tensordot(parts, inverse) * dual.shape[1]

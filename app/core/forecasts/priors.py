@@ -6,7 +6,7 @@ formula serves the past and the future. With s and t in units of `Prior.unit`, a
     level    a random walk                      min(s, t)
     line     a slope that never changes         s·t
     slope    a slope that decays at rate 1      g(s) + g(t) − g(d), where g(x) = x − 1 + exp(−x)
-    swings   departures that die out, AR(1)     exp(−d/τ), for each of several τ
+    AR(1)    departures that die out            exp(−d/τ), for each of several τ
     season   a fixed pattern                    1 for the same season, less its mean
     drift    a pattern that changes slowly      the same, times exp(−d/τ)
     year     the year's cycle, in days or weeks Σ cos(2πkd/year)/k², for low and for high k
@@ -20,12 +20,12 @@ import numpy as np
 from app.core.table import Floats, Ints, Mask
 
 # The constants of this file were set on the series and tables that the benchmarks do not set aside.
-# These are the time constants of the swings, in periods, and that of the seasons' drift, in cycles.
-_SWINGS, _DRIFT = (2.0, 12.0, 60.0), 100.0
+# These are the time constants of the AR(1) parts, in periods, and of the seasons' drift, in cycles.
+_AR1_TIMES, _DRIFT = (2.0, 12.0, 60.0), 100.0
 _HARMONICS = np.arange(1, 3), np.arange(3, 27)
-# The usual log of each part's variance, relative to the noise's.
-_TRENDS, _SWING, _SEASONS, _YEAR = (0.8, 0.0, -0.3), -1.5, (0.0, 0.5), (0.0, -1.0)
-# The standard deviation of the logs about those values.
+# These are the prior means of the log of each part's variance, relative to the noise's.
+_TRENDS, _AR1, _SEASONS, _YEAR = (0.8, 0.0, -0.3), -1.5, (0.0, 0.5), (0.0, -1.0)
+# This is the standard deviation of the logs about those values.
 SPREAD = 1.5
 
 
@@ -48,15 +48,15 @@ class Prior:
     year: float = 0.0
 
     @property
-    def usual(self) -> Floats:
-        """The usual log variance of the noise, and then of each part."""
+    def prior_mean(self) -> Floats:
+        """The prior mean of the noise's log variance, and then of each part's."""
         cycles = _SEASONS * (self.seasons > 1) + _YEAR * bool(self.year)
-        return np.array([0.0, *_TRENDS, *[_SWING] * len(_SWINGS), *cycles])
+        return np.array([0.0, *_TRENDS, *[_AR1] * len(_AR1_TIMES), *cycles])
 
     @property
     def is_yearly(self) -> Mask:
         """Which of the parts belong to the year's cycle."""
-        parts = len(self.usual) - 1
+        parts = len(self.prior_mean) - 1
         return np.arange(parts) >= parts - len(_YEAR) * bool(self.year)
 
     def covariances(self, a: Bins, b: Bins) -> Floats:
@@ -65,7 +65,10 @@ class Prior:
         s, t = a.centre[:, None] / self.unit, b.centre / self.unit
         slope = _integral(s) + _integral(t) - _integral(distance / self.unit)
         parts = [np.minimum(s, t), s * t, slope]
-        parts += [_swing(distance, a.width[:, None], b.width, constant) for constant in _SWINGS]
+        parts += [
+            _ar1_covariance(distance, a.width[:, None], b.width, constant)
+            for constant in _AR1_TIMES
+        ]
         if self.seasons > 1:
             same = (a.season[:, None] == b.season) - 1 / self.seasons
             same *= np.outer(a.season >= 0, b.season >= 0)
@@ -86,7 +89,7 @@ def _integral(x: Floats) -> Floats:
     return np.asarray(x + np.expm1(-x))
 
 
-def _swing(distance: Floats, a: Floats, b: Floats, constant: float) -> Floats:
+def _ar1_covariance(distance: Floats, a: Floats, b: Floats, constant: float) -> Floats:
     """The covariance of an AR(1) process's means over two bins, `a` and `b` whole periods wide."""
 
     def gain(width: Floats) -> Floats:

@@ -15,7 +15,7 @@ from app.core.design.response import Response, linear_predictor
 from app.core.fit.problem import Problem
 from app.core.fit.result import Estimate
 from app.core.forecasts.posterior import Forecaster
-from app.core.forecasts.tables import Weighted
+from app.core.forecasts.tables import FittedTerm
 from app.core.forecasts.timeline import Timeline
 from app.core.formula.expressions import Call, Expression, Name, numbers
 from app.core.formula.extrapolation import cell_codes
@@ -62,7 +62,7 @@ class Past:
         return np.bincount(self._series, minlength=math.prod(self.shape)) > 0
 
     @cached_property
-    def aliases(self) -> tuple[str, ...]:
+    def time_proxies(self) -> tuple[str, ...]:
         """The inputs that only tell the time again: a count of rows, or a date's year or month."""
         time, frame = Name(self.timeline.name), self.sample.frame
         some = slice(None, None, self.sample.rows // 2_000 + 1)
@@ -71,13 +71,13 @@ class Past:
             dates = {time.name: clocks[0]}
             clocks += [numbers(Call(part, (time,)), dates) for part in ("year", "month")]
 
-        def is_alias(values: Floats) -> bool:
+        def is_proxy(values: Floats) -> bool:
             correlations = np.abs(np.asarray(np.corrcoef([values, *clocks]))[0, 1:])
             return len(np.unique(values)) > 2 and bool((correlations > 0.999).any())
 
         names = (one for one in input_names(self.found.smooths) if one in self.sample.names)
         return tuple(
-            one for one in names if one != time.name and is_alias(numbers(Name(one), frame)[some])
+            one for one in names if one != time.name and is_proxy(numbers(Name(one), frame)[some])
         )
 
     @cached_property
@@ -99,14 +99,14 @@ class Past:
             return read <= {time, *cycles, *keys}
         return read <= {time, *keys} or read <= {time, *cycles}
 
-    def eta(self, terms: Sequence[Weighted]) -> Floats:
+    def eta(self, terms: Sequence[FittedTerm]) -> Floats:
         """Each row's linear predictor under these terms, without its offset."""
         design = Design([one.term for one in terms], level_effects=self.found.level_effects)
         linear = design.linear(np.concatenate([one.coefficients for one in terms])[None])
         blocks = design.blocks(self.sample.batch())
         return np.hstack([linear_predictor(block, linear, None)[0] for block, _ in blocks])
 
-    def working_residuals(self, terms: Sequence[Weighted]) -> tuple[Floats, Floats, Floats]:
+    def working_residuals(self, terms: Sequence[FittedTerm]) -> tuple[Floats, Floats, Floats]:
         """Each row's `eta`, and its residual on that scale and its weight, as in a step of IRLS."""
         family, own = self.found.family, self.eta(terms)
         rows = self.response.fitted_at(0.0, self.sample.frame, self.sample.rows)
@@ -164,7 +164,10 @@ def _ratio(sums: Floats, weights: Floats) -> Floats:
 def past_of(
     plan: Plan, problem: Problem, found: Estimate, most: int, has_cycles: bool
 ) -> Past | None:
-    """At most `most` of the training rows. The answer is None if they have too few times."""
+    """Gathers the latest training rows, at most `most` of them, and finds their series.
+
+    Returns None if the rows have too few distinct times to forecast.
+    """
     time, rows = str(plan.time), problem.rows.during(problem.rows.progress.still())
 
     def times_of(frame: Frame) -> Floats:

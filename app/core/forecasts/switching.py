@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from app.core.forecasts.tables import Weighted, tabulated, with_knots, with_margin
+from app.core.forecasts.tables import FittedTerm, tabulated, with_knots, with_margin
 from app.core.formula.expressions import Call, Constant, Expression, without_imputation
 from app.core.formula.knots import Knots
 from app.core.formula.smooth import Smooth
@@ -19,7 +19,7 @@ def read_by(smooth: Smooth, kind: type = object) -> set[Expression]:
     return {without_imputation(one.of) for one in smooth.margins if isinstance(one, kind)}
 
 
-def until(one: Weighted, step: Knots, is_off: bool) -> Weighted:
+def until(one: FittedTerm, step: Knots, is_off: bool) -> FittedTerm:
     """The term as it is up to the first knot of `step`. From the second it is 0 if it `is_off`,
     and otherwise its functions of time keep the values at which they settle."""
     smooth = one.smooth
@@ -36,7 +36,8 @@ def until(one: Weighted, step: Knots, is_off: bool) -> Weighted:
         return one.but(with_knots(smooth, place, knots, values))
     if not is_off:
         return one
-    # A date part is never 0. So it is made 0 for later rows, and gets a knot there.
+    # The parts in `SLOW_PARTS` count from 1, so the value 0 is free to mark a later row. The part
+    # is multiplied by 0 for later rows, and the smooth gets a knot at 0 where its value is 0.
     place = next(curves[of] for part in SLOW_PARTS if (of := Call(part, (step.of,))) in curves)
     margin, basis = cast(Knots, smooth.margins[place]), smooth.bases[place][:, :-1]
     is_past = Call("<", (cast(Call, margin.of).arguments[0], Constant(step.knots[1])))
@@ -44,13 +45,16 @@ def until(one: Weighted, step: Knots, is_off: bool) -> Weighted:
     return one.but(with_margin(smooth, place, gated, np.pad(basis, [(0, 0), (1, 0)])))
 
 
-def cancelled(one: Weighted, step: Knots) -> list[Weighted]:
-    """A term that takes back a smooth for later rows, where none of its own inputs can."""
+def cancelled(one: FittedTerm, step: Knots) -> list[FittedTerm]:
+    """Builds a term that is 0 for past rows and the negative of this smooth for later rows.
+
+    This switches off a smooth that does not read the time, which `until` cannot do.
+    """
     table = one.smooth.at_nodes(-one.coefficients[None]).reshape(1, *one.smooth.shape)
     return tabulated([step, *one.smooth.margins], table)
 
 
-def as_later(one: Weighted, step: Knots) -> Weighted:
+def as_later(one: FittedTerm, step: Knots) -> FittedTerm:
     """The term that gives a row of any time what a later row with its other inputs would get."""
     smooth = one.smooth
     if smooth.category and smooth.category.of == step.of:

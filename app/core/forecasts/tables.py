@@ -17,7 +17,9 @@ from app.core.table import Floats
 _NEGLIGIBLE = 1e-4
 
 
-class Weighted(NamedTuple):
+class FittedTerm(NamedTuple):
+    """A term with its coefficients."""
+
     term: Term
     coefficients: Floats
 
@@ -25,15 +27,17 @@ class Weighted(NamedTuple):
     def smooth(self) -> Smooth:
         return cast(Smooth, self.term.factors[0])
 
-    def but(self, smooth: Smooth) -> "Weighted":
+    def but(self, smooth: Smooth) -> "FittedTerm":
         return self._replace(term=replace(self.term, factors=(smooth,)))
 
 
-def weighted_terms(terms: Sequence[Term], coefficients: Floats) -> list[Weighted]:
-    return [*map(Weighted, terms, np.split(coefficients, np.cumsum([one.width for one in terms])))]
+def fitted_terms(terms: Sequence[Term], coefficients: Floats) -> list[FittedTerm]:
+    return [
+        *map(FittedTerm, terms, np.split(coefficients, np.cumsum([one.width for one in terms])))
+    ]
 
 
-def tabulated(margins: Sequence[Knots | Category], table: Floats) -> list[Weighted]:
+def tabulated(margins: Sequence[Knots | Category], table: Floats) -> list[FittedTerm]:
     """A smooth that has these values at its nodes, or nothing if they are all 0.
 
     The first margin is time. `table` leaves out its first knot, where the training rows end and
@@ -59,7 +63,9 @@ def tabulated(margins: Sequence[Knots | Category], table: Floats) -> list[Weight
     rows = enumerate(places.tolist())
     functions = tuple((place, *[k] * (len(margins) - 1)) for k, place in rows)
     label = f"forecast({', '.join(map(spell_margin, margins))})"
-    return [Weighted(single(Smooth(tuple(margins), tuple(padded), functions), label), coefficients)]
+    return [
+        FittedTerm(single(Smooth(tuple(margins), tuple(padded), functions), label), coefficients)
+    ]
 
 
 def with_knots(smooth: Smooth, place: int, knots: Iterable[float], values: Floats) -> Smooth:

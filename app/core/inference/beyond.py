@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from app.core.fit.result import Fit
-from app.core.forecasts.tables import weighted_terms
+from app.core.forecasts.tables import fitted_terms
 from app.core.formula.expressions import Name, spell
 from app.core.formula.extrapolation import Edges, Extrapolation
 from app.core.formula.factors import Spline
@@ -80,12 +80,15 @@ def _forecast_rise(fit: Fit) -> float:
     """The most that the forecast adds to η. A trend may pass the usual limit by this much."""
     assert fit.continued is not None
     added = fit.continued.smooths[len(fit.smooths) :]
-    weighted = weighted_terms(added, fit.continued.shifted[0, len(fit.used) :])
-    return sum(max(one.smooth.at_nodes(one.coefficients[None]).max(), 0.0) for one in weighted)
+    terms = fitted_terms(added, fit.continued.shifted[0, len(fit.used) :])
+    return sum(max(one.smooth.at_nodes(one.coefficients[None]).max(), 0.0) for one in terms)
 
 
 def _edges(predictor: Predictor, fit: Fit) -> Iterator[Edges]:
-    """The leverage of least squares already grows beyond the rows, unless its curve is level."""
+    """Yields, for each numeric input, its range and how fast the error grows beyond that range.
+
+    A plain least-squares term adds nothing here, because its leverage already widens the interval.
+    """
     if predictor.response.classes or predictor.effects is None:
         return
     inputs = {one.name: one for one in predictor.inputs if one.type in ("number", "timestamp")}

@@ -36,7 +36,7 @@ MAX_SIZE = 0.07
 # Under this many clusters the limit is lower by this much, as tests then rejected up to 7.3%.
 _FEW_CLUSTERS, _MARGIN = 20, 0.02
 # With this many clusters, a usual variance stands if its mean is this share of the true one.
-_MANY_CLUSTERS, _LEAST_BIAS = 30, 0.92
+_MANY_CLUSTERS, _LEAST_VARIANCE_RATIO = 30, 0.92
 # There is no test if one cluster has more than this share of a coefficient's variance, or if the
 # residuals cannot reveal more than the second share.
 _MAX_SHARE, _MAX_HIDDEN = 0.9, 0.05
@@ -53,7 +53,7 @@ class _Moments(NamedTuple):
     """Each contrast's estimate of variance, its mean over the true variance, and its degrees."""
 
     variance: Floats
-    bias: Floats
+    variance_ratio: Floats
     degrees: Floats
 
 
@@ -75,7 +75,9 @@ def correction(
     factor: float,
     unit: float,
 ) -> Correction:
-    """The contrasts have unit length. Their `usual` variances include the small-sample `factor`.
+    """Finds the contrasts whose usual test rejects too often, and their CR2 variances and degrees.
+
+    The contrasts have unit length. Their `usual` variances include the small-sample `factor`.
 
     With two cluster columns, the variance grows as the sum of their parts does. The result is at
     least as large as either part (MacKinnon, Nielsen and Webb, 2024).
@@ -84,23 +86,29 @@ def correction(
     worst = (one.information * one.sizes[:, None] for one in clusterings)
     if all((one < _NEGLIGIBLE_SHARE * one.sum(axis=0)).all() for one in worst):
         return Correction(np.zeros(len(usual), np.bool_), usual, np.full(len(usual), np.inf))
-    plain, reduced = zip(
+    cr1, cr2 = zip(
         *(_estimates(fit, working, one, contrasts, unit) for one in clusterings), strict=True
     )
     critical = special.stdtrit(count - 1 if fit.family.student else np.inf, 0.975)
-    degrees = _combined_degrees(reduced)
-    # Where both parts rest on many clusters, the term of their cells cancels the smaller's bias.
-    biases = factor * np.array([one.bias for one in plain])
-    bias = np.where(degrees > _MANY_CLUSTERS / 2, biases.max(axis=0), biases.min(axis=0))
-    size = 2 * special.stdtr(_combined_degrees(plain), -critical * np.sqrt(bias))
-    parts = np.array([one.variance / one.bias for one in reduced])
-    growth = parts.sum(axis=0) / (factor * sum(one.variance for one in plain))
+    degrees = _combined_degrees(cr2)
+    # A two-way variance adds the two one-way parts and subtracts that of their intersections. With
+    # many clusters, the subtraction cancels the more biased part, so the higher ratio applies.
+    ratios = factor * np.array([one.variance_ratio for one in cr1])
+    variance_ratio = np.where(degrees > _MANY_CLUSTERS / 2, ratios.max(axis=0), ratios.min(axis=0))
+    size = 2 * special.stdtr(_combined_degrees(cr1), -critical * np.sqrt(variance_ratio))
+    parts = np.array([one.variance / one.variance_ratio for one in cr2])
+    growth = parts.sum(axis=0) / (factor * sum(one.variance for one in cr1))
     variance = np.maximum(usual * growth, parts.max(axis=0))
     most = max(one.count for one in clusterings)
     is_needed = ~(size <= MAX_SIZE - _MARGIN * (most < _FEW_CLUSTERS)) | np.isnan(variance)
     # With many clusters, a usual variance that is nearly unbiased needs only the right degrees.
-    stands = (most >= _MANY_CLUSTERS) & (bias > _LEAST_BIAS) & ~np.isnan(variance) & (usual > 0)
-    degrees = np.where(stands, degrees, np.min([one.degrees for one in reduced], axis=0))
+    stands = (
+        (most >= _MANY_CLUSTERS)
+        & (variance_ratio > _LEAST_VARIANCE_RATIO)
+        & ~np.isnan(variance)
+        & (usual > 0)
+    )
+    degrees = np.where(stands, degrees, np.min([one.degrees for one in cr2], axis=0))
     return Correction(is_needed, np.where(stands, usual, variance), degrees)
 
 
@@ -114,7 +122,7 @@ def _estimates(
 ) -> tuple[_Moments, _Moments]:
     """CR1 without its factor, and CR2.
 
-    Correlation makes a large cluster's score vary more than its information says. CR1 is judged by
+    Correlation makes a large cluster's score vary more than its information says. CR1 is tested in
     the worst such case, in which the variance grows with the cluster's size too.
     """
     shares = clustering.information / clustering.information.sum(axis=0)
@@ -129,13 +137,13 @@ def _estimates(
     effective = 1 / np.einsum("gj,gj->j", shares, shares).max()
     is_even = count >= _MANY_CLUSTERS and effective > _EVEN * count
     if is_affordable and not (is_even or effective > _AMPLE_CLUSTERS * len(contrasts)):
-        plain, reduced = _from_hat_matrix(fit, working, clustering.name, absorbed, contrasts, unit)
+        cr1, cr2 = _from_hat_matrix(fit, working, clustering.name, absorbed, contrasts, unit)
         is_alone = shares.max(axis=0) > _MAX_SHARE
     else:
-        plain = _from_shares(clustering.scores, shares, 1.0, shares * clustering.sizes[:, None])
-        reduced = _from_shares(clustering.scores, shares, 1 / (1 - shares), shares)
+        cr1 = _from_shares(clustering.scores, shares, 1.0, shares * clustering.sizes[:, None])
+        cr2 = _from_shares(clustering.scores, shares, 1 / (1 - shares), shares)
         is_alone = shares.max(axis=0) * count / (count - 1) > _MAX_SHARE
-    return plain, reduced._replace(variance=np.where(is_alone, np.nan, reduced.variance))
+    return cr1, cr2._replace(variance=np.where(is_alone, np.nan, cr2.variance))
 
 
 def _from_shares(scores: Floats, shares: Floats, gains: Floats | float, noise: Floats) -> _Moments:
@@ -183,12 +191,10 @@ def _from_hat_matrix(
         variance = (np.einsum("gij,gi->gj", v, scores) ** 2).sum(axis=0)
         return _Moments(variance, means / true, np.square(means) / squares)
 
-    plain = moments(np.broadcast_to(contrasts, along.shape), noise * sizes[:, None, None])
-    reduced = moments(directions @ (gains[..., None] * along), noise)
+    cr1 = moments(np.broadcast_to(contrasts, along.shape), noise * sizes[:, None, None])
+    cr2 = moments(directions @ (gains[..., None] * along), noise)
     hidden = np.einsum("gi,gij->j", is_hidden, along**2)
-    return plain, reduced._replace(
-        variance=np.where(hidden > _MAX_HIDDEN, np.nan, reduced.variance)
-    )
+    return cr1, cr2._replace(variance=np.where(hidden > _MAX_HIDDEN, np.nan, cr2.variance))
 
 
 def _cluster_blocks(

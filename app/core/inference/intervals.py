@@ -1,4 +1,4 @@
-"""Which prediction intervals a regression gets, and from which rows' errors."""
+"""Chooses between classical and calibrated intervals, and the rows that calibrate them."""
 
 from dataclasses import replace
 
@@ -9,22 +9,28 @@ from app.core.families.fitted import FittedValues, joined
 from app.core.fit.result import Fit
 from app.core.formula.expressions import Name
 from app.core.inference.calibrate import calibrate
-from app.core.inference.out_of_sample import OutOfSample, held_out, left_out
+from app.core.inference.out_of_sample import OutOfSample, held_out_sample, left_out
 from app.core.model.calibration import Calibration
 from app.core.model.predictor import Uncertainty
 from app.core.request.spec import Automatic, Learned, RunSpec
 from app.core.table import Floats, Ints
 
-# With fewer rows to spare, errors say too little of their tails to overrule the textbook.
+# With fewer residual degrees of freedom, the errors say too little about their tails to overrule
+# the classical intervals.
 SMALL_TABLE = 500
+# Held-out rows are used from the first number on, and can overrule a small table from the second.
 _FEWEST_HELD_OUT, _FEWEST_TO_OVERRULE = 20, 100
-# The levels that classical intervals are checked at, and the chance of a false alarm at each.
+# Classical intervals are checked at these levels, each with this chance of a false alarm.
 _CHECKED_LEVELS = (0.95, 0.9, 0.8)
 _FALSE_ALARM = 1e-5
 
 
 def needs_refits(fit: Fit) -> bool:
-    """A loss with corners fits as many rows exactly as it has features, which no leverage shows."""
+    """Whether the fit's out-of-sample errors must come from refits, and not from leverages.
+
+    A loss with corners, such as a quantile's, fits as many rows exactly as it has features. The
+    leverages do not show that, and it matters when there are few rows for each feature.
+    """
     problem, most = fit.problem, 50.0 * fit.shifted.shape[1]
     if fit.edf is not None:
         # Smooths are fitted to a rounded loss, whose leverages do well enough on many rows.
@@ -36,46 +42,58 @@ def calibration_of(
     spec: RunSpec,
     fit: Fit,
     classical: Uncertainty | None,
-    judged: FittedValues | None,
+    held_out: FittedValues | None,
 ) -> Calibration | None:
-    """None where the intervals are classical. `judged` are the rows that validation held out."""
+    """Calibrates the fit's intervals on out-of-sample errors.
+
+    `held_out` has any rows that validation held out. Returns None if the model is to have
+    classical intervals, or no intervals.
+    """
     problem, family, fitted = fit.problem, fit.family, fit.fitted
     if problem.response.classes or spec.intervals == "classical":
         return None
     checked = classical if spec.intervals == "auto" else None
     by = spec.validation
-    if judged and not (
-        judged.rows >= min(_FEWEST_HELD_OUT, fitted.rows / 2) and _takes_held_out(spec, fit)
+    if held_out and not (
+        held_out.rows >= min(_FEWEST_HELD_OUT, fitted.rows / 2) and _takes_held_out(spec, fit)
     ):
-        judged = None
+        held_out = None
     # Later rows and new groups can show a small table's intervals to be wrong too.
-    is_tried = judged is not None and judged.rows >= _FEWEST_TO_OVERRULE
+    is_tried = held_out is not None and held_out.rows >= _FEWEST_TO_OVERRULE
     if checked and not (checked.sd and (is_tried or checked.degrees_of_freedom >= SMALL_TABLE)):
         return None
-    # 1 − the mean leverage.
-    free = (fitted.residual_df or 1) / fitted.cases
-    if judged:
-        rows = held_out(family, judged, fitted if by and by.time else None)
-        # A new group has no coefficient of its own to be wrong.
-        unseen = OutOfSample(rows, 1.0 if by and by.group else free**-0.5)
+    one_minus_leverage = (fitted.residual_df or 1) / fitted.cases
+    if held_out:
+        rows = held_out_sample(family, held_out, fitted if by and by.time else None)
+        # The coefficients' own error is divided out, as each prediction adds it back. It stays in
+        # the errors of new groups, which have no coefficients of their own.
+        out_of_sample = OutOfSample(rows, 1.0 if by and by.group else one_minus_leverage**-0.5)
     elif fit.groups_left_out and not fit.has_group_effects:
-        unseen = OutOfSample(fit.groups_left_out)
-    elif checked and not _misses(checked, OutOfSample(joined(fitted.sample), free**0.5).as_cases()):
-        return None  # Their own residuals clear most fits, at no cost.
+        out_of_sample = OutOfSample(fit.groups_left_out)
+    elif checked and not _misses(
+        checked, OutOfSample(joined(fitted.sample), one_minus_leverage**0.5).as_cases()
+    ):
+        # The training residuals confirm most classical intervals, which saves finding leverages.
+        return None
     else:
-        unseen = left_out(fit)
-    unseen = unseen.as_cases()
-    if checked and not _misses(checked, unseen):
+        out_of_sample = left_out(fit)
+    out_of_sample = out_of_sample.as_cases()
+    if checked and not _misses(checked, out_of_sample):
         return None
     if not (classical or fit.level_effects):
-        # Nothing that is stored would widen a new row's interval in turn.
-        unseen = replace(unseen, widening=1.0)
+        # This model stores no leverages to widen a new row's interval, so the errors must keep the
+        # coefficients' own error.
+        out_of_sample = replace(out_of_sample, widening=1.0)
     counts = family.link == "log" and problem.rows.columns[problem.response.target].whole
-    return calibrate(family, unseen, counts)
+    return calibrate(family, out_of_sample, counts)
 
 
 def _takes_held_out(spec: RunSpec, fit: Fit) -> bool:
-    """Whether leaving one row out would flatter, as its neighbours or its features knew of it."""
+    """Whether to calibrate on the held-out rows, and not on leave-one-out errors.
+
+    Leave-one-out errors are too small if a row has close neighbours in time or in its group, or if
+    the features were learned from it.
+    """
     time = spec.validation and spec.validation.time
     if fit.smooths and fit.later and fit.later.knots.of == Name(str(time)):
         # The error that later rows add is known for each distance, and must not count twice.
@@ -86,15 +104,18 @@ def _takes_held_out(spec: RunSpec, fit: Fit) -> bool:
     return isinstance(spec.featurizer, Learned | Automatic) or needs_refits(fit)
 
 
-def _misses(classical: Uncertainty, unseen: OutOfSample) -> bool:
-    """A G-test of the rows below, in and above their intervals, by fifths of η and of weight."""
-    rows = unseen.rows
+def _misses(classical: Uncertainty, out_of_sample: OutOfSample) -> bool:
+    """Whether the classical intervals fail to cover these rows at their stated levels.
+
+    A G-test counts the rows below, in and above their intervals, by fifths of η and of weight.
+    """
+    rows = out_of_sample.rows
     errors = rows.y - rows.eta[0]
     # Rows that share a fitted value stay together, though leaving each out has moved its η.
     groupings = [_fifths(rows.eta[0], np.median(np.abs(errors[:1_000])) / 8)]
     groupings += [] if rows.weights is None else [_fifths(rows.weights)]
-    errors *= rows.root_precisions / (unseen.widening * classical.sd)
-    # Each row's band, from 0 below the widest interval to 6 above it.
+    errors *= rows.root_precisions / (out_of_sample.widening * classical.sd)
+    # Each row falls in a band, from 0 below the widest interval to 6 above it.
     reaches = np.array([classical.multiplier(level) for level in _CHECKED_LEVELS])
     bands = _passed(errors, np.append(-reaches, reaches))
     for fifths in groupings:
@@ -110,9 +131,11 @@ def _misses(classical: Uncertainty, unseen: OutOfSample) -> bool:
 
 
 def _fifths(values: Floats, margin: float = 0) -> Ints:
+    """Numbers each value's fifth from 0 to 4, with the cuts raised by `margin`."""
     some = np.sort(values[:: len(values) // 2_000 + 1])
     return _passed(values, some[np.arange(1, 5) * len(some) // 5] + margin)
 
 
 def _passed(values: Floats, cuts: Floats) -> Ints:
+    """Counts the cuts that each value exceeds."""
     return np.asarray((values > cuts[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8))

@@ -1,4 +1,4 @@
-"""Rows with the η of a fit that has not seen them: either held out, or left out in turn."""
+"""Gives rows the η of a fit that has not seen them, by holding them out or leaving each out."""
 
 from dataclasses import dataclass, replace
 
@@ -22,9 +22,9 @@ _DIRECTIONS = 128
 @dataclass(frozen=True)
 class OutOfSample:
     rows: Fitted
-    # For least squares: how much the coefficients' own error adds to each row's, as a factor.
+    # Under least squares, the coefficients' own error multiplies each row's error by this factor.
     widening: Floats | float = 1.0
-    # The share of its error by which leaving a row out has moved its η, or at most has.
+    # Leaving a row out has moved its η by at most this share of its error.
     leverages: Floats | float = 1.0
 
     def take(self, rows: Ints) -> "OutOfSample":
@@ -40,17 +40,27 @@ class OutOfSample:
         return replace(cases, rows=replace(cases.rows, weights=None))
 
 
-def held_out(family: Family, judged: FittedValues, own: FittedValues | None = None) -> Fitted:
-    """A sample of the judged rows. Give the fit's `own` rows if those were earlier in time."""
-    pieces = [one.take(_is_finite(family, one)) for one in judged.sample]
+def held_out_sample(
+    family: Family, held_out: FittedValues, own: FittedValues | None = None
+) -> Fitted:
+    """Returns a sample of the held-out rows whose errors are finite.
+
+    Give the fit's `own` rows if the held-out rows are later in time. A period whose errors are
+    shifted from those of the `own` rows is then made symmetric.
+    """
+    pieces = [one.take(_is_finite(family, one)) for one in held_out.sample]
     if own is None:
         return joined(pieces)
     usual = float(np.median(_errors(family, joined(own.sample))))
-    return joined([_either_way(family, one, usual) for one in pieces])
+    return joined([_symmetrized(family, one, usual) for one in pieces])
 
 
-def _either_way(family: Family, stretch: Fitted, usual: float) -> Fitted:
-    """A stretch of time that ran high says how far off the next may be, but not to which side."""
+def _symmetrized(family: Family, stretch: Fitted, usual: float) -> Fitted:
+    """Mirrors the shift of a period's errors in half of its rows, if that shift is clear.
+
+    The shift is the median error less the `usual` one. A period that ran high shows how far off
+    the next may be, but not to which side.
+    """
     errors = _errors(family, stretch)
     if len(errors) < 2:
         return stretch
@@ -58,7 +68,7 @@ def _either_way(family: Family, stretch: Fitted, usual: float) -> Fitted:
     if abs(middle - usual) <= 3 * (high - low) / len(errors) ** 0.5:
         return stretch
     turned = spread_places(len(errors), 0.5)
-    # The prediction stays, and y moves to its other side.
+    # The prediction is kept, and y moves by twice the shift.
     y = stretch.y.copy()
     y[turned] -= (2 * (middle - usual) * family.spread(stretch.eta) * np.ones(len(y)))[turned]
     return replace(
@@ -68,6 +78,7 @@ def _either_way(family: Family, stretch: Fitted, usual: float) -> Fitted:
 
 
 def _errors(family: Family, rows: Fitted) -> Floats:
+    """Each row's error, in units of the family's spread."""
     return np.asarray((rows.y - family.predict(rows.eta)[0]) / family.spread(rows.eta))
 
 
@@ -78,7 +89,8 @@ def _is_finite(family: Family, rows: Fitted) -> Mask:
 def left_out(fit: Fit) -> OutOfSample:
     """A sample of the training rows, each with its approximate leave-one-out η.
 
-    That refits only a network's last layer, so the rows that trained the network are passed over.
+    The approximation is one Newton step from the fit. It cannot undo what a network's hidden layers
+    learned from a row, so the rows that trained a network are skipped.
     """
     family, problem, linear, size = fit.family, fit.problem, fit.linear, fit.fitted.rows
     width = fit.shifted.shape[1] + sum(table.unknown for table in fit.level_effects)
@@ -100,41 +112,49 @@ def left_out(fit: Fit) -> OutOfSample:
     most = 0.999 if working.is_approximate else np.inf
 
     def without(block: ModelBlock) -> tuple[Fitted, Floats]:
+        """Returns the block's rows with their leave-one-out η, and 1 − h for each."""
         rows = block.fitted(linear)
         [curvature] = curvatures(rows)
         variances = np.minimum(
             leverage.variances(block, columns(block), curvature), most / curvature
         )
-        free = 1 - variances * curvature
-        moves = variances / free
+        one_minus_leverage = 1 - variances * curvature
+        moves = variances / one_minus_leverage
         if has_levels:
             # A new row of a known level has an error variance of 1 + h, and a fitted row 1 − h.
             # Leaving a row out would overstate that, as a level may have only two rows.
-            moves = (np.sqrt((2 - free) / free) - 1) / curvature
+            moves = (np.sqrt((2 - one_minus_leverage) / one_minus_leverage) - 1) / curvature
         slopes = family.for_rows(rows).slopes(rows.y, rows.eta)
-        return replace(rows, eta=rows.eta + slopes * moves), free
+        return replace(rows, eta=rows.eta + slopes * moves), one_minus_leverage
 
     if len(seen) and isinstance(matrix, ModelMatrix):
         others = matrix.rows.where(lambda batch: batch.take(~np.isin(batch.positions, seen)))
         matrix = replace(matrix, rows=others)
     work = len(leverage.roots[0]) * working.root.shape[1]
     share = min(SAMPLED_ROWS, max(8e9 // work, 2_000)) / (size - len(seen))
-    pieces, frees = zip(*matrix.sample(share, without), strict=True)
-    rows, free = joined(pieces), np.concatenate(frees)
+    pieces, complements = zip(*matrix.sample(share, without), strict=True)
+    rows, one_minus_leverage = joined(pieces), np.concatenate(complements)
     # No other row determines a row of leverage 1, such as a level's only one.
-    usable = (free > 1e-7) & _is_finite(family, rows)
-    rows, free = rows.take(usable), free[usable]
+    usable = (one_minus_leverage > 1e-7) & _is_finite(family, rows)
+    rows, one_minus_leverage = rows.take(usable), one_minus_leverage[usable]
     if not has_levels:
         # A robust loss gives an outlier no leverage, yet leaving it out moves its η all the same.
-        least = 0 if family.quadratic or not len(free) else 1 - free.mean()
-        return OutOfSample(rows, free**-0.5, np.maximum(1 - free, least))
-    # Only its levels will widen a new row's interval, so the features' part stays in the errors.
-    widening = np.sqrt((2 - free) / (1 + (np.count_nonzero(fit.used) - 1) / size))
-    return OutOfSample(rows, widening, 1 - np.sqrt(free / (2 - free)))
+        least = (
+            0 if family.quadratic or not len(one_minus_leverage) else 1 - one_minus_leverage.mean()
+        )
+        return OutOfSample(
+            rows, one_minus_leverage**-0.5, np.maximum(1 - one_minus_leverage, least)
+        )
+    # A new row's interval is widened only for its levels, so the errors keep the features' part.
+    widening = np.sqrt((2 - one_minus_leverage) / (1 + (np.count_nonzero(fit.used) - 1) / size))
+    return OutOfSample(rows, widening, 1 - np.sqrt(one_minus_leverage / (2 - one_minus_leverage)))
 
 
 def _directions(width: int, rows: int, seed: int) -> Floats | None:
-    """A random projection that keeps lengths. There is none where leverages may come near 1."""
+    """Draws a random projection that roughly keeps lengths, to estimate leverages quickly.
+
+    Returns None if the model is narrow, or if leverages may come near 1 and so must be exact.
+    """
     if not 2 * _DIRECTIONS < width < rows / 2:
         return None
     return np.random.default_rng(seed).normal(0, _DIRECTIONS**-0.5, (width, _DIRECTIONS))

@@ -56,10 +56,10 @@ def publish(
     fit: Fit,
     penalty: Penalty,
     validation_metrics: Metrics | None,
-    judged: FittedValues | None,
+    held_out: FittedValues | None,
     warnings: list[Note],
 ) -> FittedModel:
-    """`penalty` is as the run states it, and `judged` are any rows that validation held out."""
+    """`penalty` is as the run states it, and `held_out` has any rows that validation held out."""
     spec, problem, family, fitted = plan.spec, fit.problem, fit.family, fit.fitted
     if not (np.isfinite(fit.shifted).all() and np.isfinite(fit.named).all()):
         raise out_of_range()
@@ -82,7 +82,7 @@ def publish(
         warnings = [*warnings, *absorbed.warnings()]
     if spec.robust and plan.smooths and not covariance and fit.is_testable:
         warnings = [*warnings, _NO_ROBUST_ERRORS]
-    calibration = calibration_of(spec, fit, uncertainty, judged)
+    calibration = calibration_of(spec, fit, uncertainty, held_out)
 
     response, terms = replace(problem.response, family=cast(AnyFamily, family)), fit.design.terms
     inputs = describe_inputs(plan.inputs, fit.served.design_for(problem).terms, problem.rows)
@@ -106,7 +106,7 @@ def publish(
         identities=identities_of(fit, inputs),
         level_spreads={spell(one.of): spread for one, spread in fit.level_spreads.items()},
     )
-    diagnostics = diagnose(fit, predictor, judged)
+    diagnostics = diagnose(fit, predictor, held_out)
     predictor = continued(predictor, fit, spec)
     if fit.later and predictor.intervals:
         forecast = outlook(predictor, fit.later, problem.rows)

@@ -14,8 +14,8 @@ from app.core.formula.stored import StoredMatrix
 from app.core.table import Floats
 
 MAX_KNOTS = 48
-# The levels of the stored quantiles, as normal scores. They are close together in the middle, and
-# reach past the highest level that a double can hold.
+# These are the levels of the stored quantiles, as normal scores. They are close together in the
+# middle, and reach past the highest level that a double can hold.
 SCORES = 8.5 * np.sinh(np.linspace(-2.5, 2.5, 65)) / np.sinh(2.5)
 _PLACES = np.arange(len(SCORES), dtype=float)
 # An interval includes a count that it misses by less than this, as the bound is only an estimate.
@@ -33,9 +33,9 @@ class Calibration:
     knots: Annotated[tuple[float, ...], Field(min_length=1, max_length=MAX_KNOTS)]
     quantiles: StoredMatrix
     weight_power: Annotated[float, Field(ge=0, le=0.5)] = 0.5
-    # Whether the target is a count, whose bounds are whole numbers.
+    # This is true if the target is a count, whose bounds are whole numbers.
     counts: bool = False
-    # The weight's power for negative errors, if it differs from that for positive ones.
+    # Negative errors use this power of the weight. If it is None, they use `weight_power` too.
     lower_weight_power: Annotated[float, Field(ge=0, le=0.5)] | None = None
 
     def __post_init__(self) -> None:
@@ -52,13 +52,14 @@ class Calibration:
         weights: Floats | float = 1.0,
         widening: Floats | float = 1.0,
     ) -> tuple[Floats, Floats]:
-        """The ends of each row's interval, on the scale that was fitted."""
+        """Returns the two bounds of each row's interval, on the scale that was fitted."""
         centre = np.asarray(family.predict(eta)[0], float)
         unit = family.spread(eta) * widening
         power = self.weight_power if self.lower_weight_power is None else self.lower_weight_power
         units = unit / weights**power, unit / weights**self.weight_power
 
         def placed(*ends: Floats) -> list[Floats]:
+            """Turns the two quantiles at each knot into two bounds for each row."""
             sides = zip(units, ends, strict=True)
             return [centre + own * np.interp(eta[0], self._knots, end) for own, end in sides]
 
@@ -82,7 +83,7 @@ class Calibration:
 
     @lru_cache(maxsize=256)  # noqa: B019 (a calibration is small)
     def _ends(self, level: float) -> tuple[Floats, Floats]:
-        """At each knot, two quantiles with the probability `level` between them.
+        """Returns two quantiles at each knot, with the probability `level` between them.
 
         The two tails are equal, unless the prediction would then lie outside the interval.
         """
@@ -94,12 +95,13 @@ class Calibration:
         return np.minimum(lower, -margin), np.maximum(upper, margin)
 
     def _at(self, scores: Floats) -> Floats:
+        """Interpolates each knot's quantile at that knot's normal score."""
         places = np.interp(scores, SCORES, _PLACES) + len(SCORES) * np.arange(len(scores))
         return np.asarray(np.interp(places, self._places, self.quantiles.ravel()))
 
     @cached_property
     def _sides(self) -> tuple[Floats, Floats]:
-        """At each knot, the shares of rows that lie above and below their predictions."""
+        """The shares of rows that lie above and below their predictions, at each knot."""
         scores = np.array([np.interp(0, row, SCORES) for row in self.quantiles])
         return special.ndtr(-scores), special.ndtr(scores)
 
