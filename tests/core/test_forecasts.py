@@ -208,3 +208,28 @@ def test_one_spike_on_a_well_known_date_is_no_holiday(years):
     # The noise of the other years seems to confirm a spike about once in 20 tables.
     assert sum(is_found(days == "2019-12-27", seed) for seed in range(40)) <= 4
     assert all(is_found(days.strftime("%m%d") == "1227", seed) for seed in range(5))
+
+
+@pytest.mark.parametrize("unknown", ["error", "average"])
+@pytest.mark.parametrize("featurizer", ["auto", "linear"])
+@pytest.mark.parametrize("names", [np.arange(100, 140), np.array([f"s{k}" for k in range(40)])])
+def test_an_absorbed_column_names_series(api, names, featurizer, unknown):
+    walks = np.random.default_rng(0).normal(size=(40, 80)).cumsum(axis=1)
+    shop, year = np.indices(walks.shape).reshape(2, -1)
+    table = pd.DataFrame({"shop": names[shop], "year": 1940 + year, "y": walks.ravel()})
+    later = table[year >= 70]
+    spec = {"absorb": ["shop"], "featurizer": {"kind": featurizer}, "unknown_category": unknown}
+    model, predicted, lower, upper = forecast(api, table[year < 70], later, **spec)
+    assert covered(later["y"], lower, upper) > 0.85
+    if featurizer == "auto":
+        assert covered(later["y"], lower, upper) < 0.98
+        assert rmse(predicted[::10], walks[:, 69]) < 0.4
+    else:
+        indicators = {"kind": "custom", "features": ["year", "category(shop)"]}
+        _, _, low, high = forecast(api, table[year < 70], later, featurizer=indicators)
+        assert upper - lower == pytest.approx(high - low, rel=0.05)
+    rows = [{"shop": names[0].item(), "year": 2012}, {"shop": names[0].item() * 2, "year": 2012}]
+    answer = predict(api, model["name"], rows[: 1 + (unknown == "average")], explain="inputs")
+    totals = [sum(one.values()) for one in answer["contributions"]]
+    assert totals == pytest.approx(answer["predictions"])
+    assert body(api.get(f"/models/{model['name']}/effects"))["effects"]

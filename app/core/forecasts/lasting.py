@@ -38,14 +38,14 @@ def lasting_effects(
     problem: Problem,
     past: Past,
     holidays: Call | None,
-    lacking: Floats,
+    partial_residuals: Floats,
     weights: Floats,
 ) -> list[FittedTerm]:
-    """Terms that are 0 up to the last row, and then add the effects that are found in `lacking`."""
+    """Fits the effects left in the residuals, as terms that are 0 up to the last row."""
     timeline, sample = past.timeline, past.sample
     time, step = Name(timeline.name), timeline.step_knots(plan.imputes)
     blocks = (past.times - timeline.first) // (timeline.period * _BLOCK_DAYS**timeline.is_daily)
-    names, more = (_TARGET, _WEIGHT, _BLOCK), [lacking, weights / weights.mean(), blocks]
+    names, more = (_TARGET, _WEIGHT, _BLOCK), [partial_residuals, weights / weights.mean(), blocks]
     sample = replace(
         sample, names=[*sample.names, *names], numbers=np.vstack([sample.numbers, more])
     )

@@ -190,8 +190,10 @@ def past_of(
     terms = [*problem.basis.terms, *problem.smooths, *found.smooths]
     # A number that is read as a category would refuse its new values, unless they are averaged.
     takes_codes = plan.smooths and plan.spec.unknown_category == "average"
-    candidates = _candidates(rows, recent, terms, {time, *plan.spec.signs}, takes_codes)
-    keys, start = _keys([*candidates], recent, time), timeline.first
+    others, absorbed = {time, *plan.spec.signs}, plan.spec.absorb or ()
+    candidates = [*_candidates(rows, recent, terms, {*others, *absorbed}, takes_codes)]
+    candidates += [_category(rows, name) for name in absorbed if name not in others]
+    keys, start = _keys(candidates, recent, time), timeline.first
     if keys and rows.size > most:
         # A series is better known by all of its latest rows than by some of all its rows.
         start = max(start, np.nanquantile(times, 1 - 0.95 * most / rows.size, method="lower"))
@@ -212,8 +214,12 @@ def _candidates(
         if Name(name) in known:
             yield replace(known[Name(name)], skip_first=False, reference=None)
         elif takes_codes and column.whole and column.type != "timestamp" and repeats(name):
-            blank = Category(Name(name), column.type)
-            yield with_levels(blank, *count_levels([blank], rows, _MAX_SERIES))
+            yield _category(rows, name)
+
+
+def _category(rows: Rows, name: str) -> Category:
+    blank = Category(Name(name), rows.columns[name].type)
+    return with_levels(blank, *count_levels([blank], rows, _MAX_SERIES))
 
 
 def _keys(candidates: Sequence[Category], sample: Sample, time: str) -> tuple[Category, ...]:
