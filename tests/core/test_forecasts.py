@@ -233,3 +233,27 @@ def test_an_absorbed_column_names_series(api, names, featurizer, unknown):
     totals = [sum(one.values()) for one in answer["contributions"]]
     assert totals == pytest.approx(answer["predictions"])
     assert body(api.get(f"/models/{model['name']}/effects"))["effects"]
+
+
+@pytest.mark.parametrize(("featurizer", "drift"), [("auto", 0), ("auto", 1), ("linear", 0)])
+def test_series_that_need_three_columns_are_covered(api, featurizer, drift):
+    walks = np.random.default_rng(0).normal(size=(5, 4, 3, 80)).cumsum(axis=3)
+    walks[:, :, 0] += drift * np.arange(80)
+    *keys, year = np.indices(walks.shape).reshape(4, -1)
+    table = pd.DataFrame({"year": 1940 + year, "y": walks.ravel()})
+    for name, codes in zip(("shop", "item", "channel"), keys, strict=True):
+        table[name] = [f"{name}{code}" for code in codes]
+    later = table[year >= 70]
+    _, _, lower, upper = forecast(api, table[year < 70], later, featurizer={"kind": featurizer})
+    assert covered(later["y"], lower, upper) > 0.85
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_intervals_of_sparse_counts_hold_their_zeros(api, seed):
+    random, (part, month) = np.random.default_rng(seed), np.indices((30, 72)).reshape(2, -1)
+    logs = random.normal(0, 1, 30)[part] + random.normal(0, 0.1, (30, 72)).cumsum(axis=1).ravel()
+    table = pd.DataFrame({"part": [f"p{k}" for k in part], "month": dates(72, "MS")[month]})
+    table["y"] = random.poisson(0.03 * np.exp(logs))
+    later = table[month >= 60]
+    _, _, lower, upper = forecast(api, table[month < 60], later)
+    assert covered(later["y"], lower, upper) > 0.85

@@ -22,6 +22,7 @@ from app.core.forecasts.switching import SLOW_PARTS, as_later, cancelled, read_b
 from app.core.forecasts.tables import FittedTerm, fitted_terms, tabulated
 from app.core.formula.expressions import Call, Name, without_imputation
 from app.core.formula.extrapolation import LaterError
+from app.core.formula.factors import Category
 from app.core.formula.knots import Knots
 from app.core.formula.terms import input_names, simple_factors
 from app.core.request.plan import Plan
@@ -69,6 +70,10 @@ def forecast(plan: Plan, problem: Problem, found: Estimate) -> tuple[Estimate, L
         spreading = np.sqrt(share * noise + extra) - np.sqrt(noise)
         table += special.ndtri(found.family.quantile) * spreading
 
+    if len(past.keys) > 2:
+        # What the terms cannot hold of each series' own forecast is an error of known size.
+        own = (table - table[past.seen].mean(axis=0)).mean(axis=2).T.reshape(-1, *past.shape)
+        extra += _by_pairs(own, past)[1].reshape(len(own), -1).T[..., None] ** 2
     served += _terms([time, *season], table, past)
     served += _terms([step, *yearday], yearly[:, None], past) if yearday else []
     shifted = np.concatenate([one.coefficients for one in served])[None]
@@ -130,4 +135,20 @@ def _terms(margins: list[Knots], table: Floats, past: Past) -> list[FittedTerm]:
     own, own_margins = np.moveaxis((table - common) * past.seen[:, None, None], 0, 2), margins
     if not past.has_own_seasons or len(margins) == 1:
         own, own_margins = own.mean(axis=1).reshape(len(own), *past.shape), margins[:1]
-    return tabulated(margins, common) + tabulated([*own_margins, *past.keys], own)
+    parts = _by_pairs(own, past)[0] if len(past.keys) > 2 else {past.keys: own}
+    terms = (one for keys, part in parts.items() for one in tabulated([*own_margins, *keys], part))
+    return [*tabulated(margins, common), *terms]
+
+
+def _by_pairs(own: Floats, past: Past) -> tuple[dict[tuple[Category, ...], Floats], Floats]:
+    """Splits a table of (later knots × three keys) into one for each pair of keys, and the rest.
+
+    A smooth has at most three margins, and the time is one of them. So each pair of keys in turn
+    takes the mean, over the third key, of what the earlier pairs have left.
+    """
+    seen, parts = past.seen.reshape(1, *past.shape), {}
+    for axis in (3, 2, 1):
+        means = (own * seen).sum(axis) / np.maximum(seen.sum(axis), 1)
+        parts[past.keys[: axis - 1] + past.keys[axis:]] = means
+        own = own - np.expand_dims(means, axis)
+    return parts, own * seen

@@ -223,7 +223,7 @@ def _category(rows: Rows, name: str) -> Category:
 
 
 def _keys(candidates: Sequence[Category], sample: Sample, time: str) -> tuple[Category, ...]:
-    """One or two categories whose levels have about one row at each time.
+    """Finds up to three categories whose levels have about one row at each time.
 
     A table of events, such as sales of houses, has none: few of its combinations keep recurring.
     """
@@ -237,7 +237,7 @@ def _keys(candidates: Sequence[Category], sample: Sample, time: str) -> tuple[Ca
         return len(np.unique(codes * len(distinct) + moments)), len(np.unique(codes))
 
     best = sorted(candidates, key=lambda one: -cells([one])[0])[:5]
-    for size, least_filled in ((1, 0.2), (2, 0.5)):
+    for size, least_filled in ((1, 0.2), (2, 0.5), (3, 0.5)):
         for keys in combinations(best, size):
             filled, series = cells(keys)
             if (

@@ -84,7 +84,11 @@ def calibration_of(
         # This model stores no leverages to widen a new row's interval, so the errors must keep the
         # coefficients' own error.
         out_of_sample = replace(out_of_sample, widening=1.0)
-    counts = family.link == "log" and problem.rows.columns[problem.response.target].whole
+    # Under least squares, a lower bound just above 0 would miss every zero of a sparse count.
+    y = out_of_sample.rows.y
+    is_sparse = family.link == "identity" and 2 * np.count_nonzero(y) < len(y) and y.min() >= 0
+    is_whole = problem.rows.columns[problem.response.target].whole
+    counts = is_whole and bool(family.link == "log" or (is_sparse and not problem.response.log))
     return calibrate(family, out_of_sample, counts)
 
 
