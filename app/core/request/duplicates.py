@@ -15,6 +15,8 @@ from app.core.table import Floats, Ints, Labels, Mask, Values
 _MAX_VALUES = 30_000_000
 # A number with up to this many values is read as a category.
 _FEW_VALUES = 20
+# A target with up to this many values is discrete.
+_FEW_TARGETS = 50
 # A table with this many rows for each combination of its categories repeats them naturally.
 _ROWS_PER_CELL = 5
 
@@ -67,6 +69,9 @@ def _copies(inputs: list[NDArray[np.uint64]], is_text: list[bool], y: NDArray[np
     ]
     cell_count, combinations = _count(cells), _count(_hashed(categories, size))
     if _ROWS_PER_CELL * combinations <= size and cell_count <= 1.1 * combinations:
+        return copies
+    if len(categories) == len(inputs) and _count(y) <= _FEW_TARGETS and np.ptp(_counts(whole)) > 1:
+        # Every column is discrete, and the repeats are too uneven to come from copying the table.
         return copies
     # With shuffled targets, the rows that share their inputs agree only by chance. Copies agree
     # far more often than that, or disagree far less often.
