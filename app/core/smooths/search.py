@@ -39,8 +39,8 @@ class Search:
             if not (added := self._promising(kept)):
                 return
             yield [*kept, *added]
-            # The best of k candidates gains about log k by chance, so that much more is required.
-            needed = tuning.FOUND_TO_STAY + math.log(self._screened)
+            # The best of k candidates gains about log k by chance, so the bar rises with log k.
+            needed = tuning.FOUND_TO_STAY + tuning.MULTIPLICITY * math.log(self._screened)
             needed *= tuning.GROUP_CAUTION if fitter.groups else 1
             found = [term for term in fitter.fit.terms if term not in self._inputs]
             self._rejected.update(unsupported(fitter.fit, dict.fromkeys(found, needed), True))

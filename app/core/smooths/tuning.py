@@ -41,7 +41,7 @@ REML_UPDATES = 4
 # The updates end once the degrees of freedom change by this share. At 0.03 one table loses 8%.
 SETTLED = 0.007
 # The final fit is repeated while its loss falls by this share. With one fit, `Births` loses 4%.
-MAX_FINAL_FITS, FINAL_GAIN = 6, 0.05
+MAX_FINAL_FITS, FINAL_GAIN = 6, 0.02
 # A row of classes counts at least this share of the mean curvature. Without it, an input that
 # settles the class of its rows is dropped.
 MIN_CURVATURE = 0.02
@@ -57,8 +57,9 @@ MIN_SIGNAL = 0.08
 # A pair's feature also needs a signal of one for this many rows. That saves 7% of the CPU, and
 # changes no error.
 ROWS_PER_PAIR_SIGNAL = 40_000
-# A draft has this share of the features. At 0.7 it takes 10% more CPU, and gains nothing.
-DRAFT_SHARE = 0.4
+# A draft has this share of the features. At 0.7 it takes 10% more CPU than at 0.4, and only the
+# tables that fill the limit gain.
+DRAFT_SHARE = 0.55
 # A draft's signals are multiplied by this. At 0.2 the error is 0.3% higher, and 12% on one table.
 DRAFT_SIGNAL_FACTOR = 0.5
 # A new term's signals are multiplied by this. At 1 the error is 0.5% higher, and 12% on one table.
@@ -74,7 +75,7 @@ MIN_MONOTONE_SIGNAL, COARSE_FEATURES, CONTRADICTED_SHARE = 0.003, 300, 0.2
 ROUNDS, TERMS_PER_ROUND = 4, 12
 # A round that lowers the loss by less than this share is the last. At 0.06, Ames loses 4%.
 MIN_ROUND_GAIN = 0.025
-# All pairs of this many leading inputs are screened. With 12, one table loses 6%; with 25, the
+# All pairs of this many leading inputs are screened. With 12, one table loses 6%. With 25, the
 # error is the same for about a tenth more CPU.
 PAIRED_INPUTS = 16
 # This many pairs of other inputs are screened. Without them, a pair of inputs that do nothing
@@ -86,12 +87,13 @@ EXTENDED_PAIRS, THIRD_INPUTS = 8, 10
 # A label is tried as a category if it has this many values. A curve can follow fewer.
 MIN_CODES = 9
 # A candidate needs this evidence in the score test. At 1.5 three tables lose 3 to 4%.
-TO_ENTER = 0.4
-# It also needs this share of the log likelihood that is left, which costs 0.1% in error. That
+TO_ENTER = 0.2
+# It also needs this share of the log likelihood that is left, which costs under 0.1% in error. That
 # keeps a long table from getting many terms that are certain but tiny.
-WORTHWHILE = 4e-4
-# A term that the search found stays with this evidence, beside what chance could give it.
-FOUND_TO_STAY = 2.5
+WORTHWHILE = 1e-4
+# A term that the search found stays with this evidence, plus this multiple of the log of the number
+# of candidates. With 2.5 and 0.5 the error is 0.2% lower, but generated tables get false pairs.
+FOUND_TO_STAY, MULTIPLICITY = 3.5, 0.7
 # An input stays with this evidence.
 INPUT_TO_STAY = 0.5
 # It also needs its part of this share of the log likelihood that is left, up to strong evidence.
