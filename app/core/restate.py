@@ -56,7 +56,7 @@ def restated(
     metrics, _ = ModelMatrix(predictor.design, response, rows).evaluate(response.family, shifted)
     sample, cost = rows.sample(SAMPLE_ROWS, 0), metrics.cost or 0
     # The stored terms are shifted already, and nothing here needs the way back to the named ones.
-    basis = Basis(list(predictor.terms), shifted.shape[1], {}, [], [])
+    basis = Basis(list(predictor.terms), shifted.shape[1])
     r_factor = factorize(basis, response, rows, sample).whole
     rounding = 1e-12 * r_factor.baseline_cost(centred=False)
     if not math.isclose(cost, report.metrics.cost or 0, rel_tol=1e-6, abs_tol=rounding):

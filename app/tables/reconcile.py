@@ -12,8 +12,8 @@ import numpy as np
 from app.core.design.response import Response
 from app.core.errors import InvalidError, quoted
 from app.core.reading import Reading
-from app.core.reports import Input, finite
-from app.core.request.usable_rows import Filter
+from app.core.reports import finite
+from app.core.request.usable_rows import Filter, Inputs
 from app.core.table import Column, Labels, Part, Sheet, Table, gaps, match_name
 from app.tables.columns import retype
 from app.tables.parsing import meaning
@@ -21,7 +21,7 @@ from app.tables.parsing.missing import missing_numbers, missing_values
 
 
 def readings_of(
-    response: Response, inputs: Sequence[Input], row_filter: Filter | None
+    response: Response, inputs: Inputs, row_filter: Filter | None
 ) -> dict[str, Reading]:
     """Returns the reading of every column that is needed to judge a model."""
     readings = {

@@ -8,15 +8,16 @@ T that maps coefficients back to the named features, in 34-digit arithmetic.
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal, localcontext
 from functools import cached_property
 from itertools import accumulate, islice, product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 from scipy import sparse
 
+from app.core.design.linear_terms import Entries, LinearTerms, linear_places
 from app.core.design.variables import Variable, locate
 from app.core.errors import InvalidError
 from app.core.formula.expressions import Expression
@@ -27,7 +28,6 @@ from app.core.table import Floats, Frame, Mask
 # Refined coefficients are sums of two doubles, which hold 32 digits, so 34 lose none of them.
 _DIGITS = 34
 _ONE = Decimal(1)
-_NO_POWERS: frozenset[tuple[int, int]] = frozenset()
 
 # This writes features as combinations of those of the other basis. An absent feature is unchanged.
 Combinations: TypeAlias = dict[int, dict[int, Decimal]]
@@ -35,21 +35,24 @@ Combinations: TypeAlias = dict[int, dict[int, Decimal]]
 _Powers: TypeAlias = dict[int, int]
 # A key identifies a term by its powers and its other factors, whatever its name is.
 _Key: TypeAlias = tuple[frozenset[tuple[int, int]], tuple[Factor, ...]]
+_CONSTANT: _Key = frozenset(), ()
 
 
 @dataclass(frozen=True)
 class Basis:
     terms: list[Term]
     width: int
-    in_named: Combinations
+    linear: LinearTerms = field(default_factory=LinearTerms)
+    # The remaining fields are about the features outside the `linear` block.
+    in_named: Combinations = field(default_factory=dict)
     # An entry (j, i, f) says that rounding in the inputs moves feature j by about f·ε·‖feature i‖.
-    hidden_rounding: list[tuple[int, int, float]]
-    _lower_first: list[int]
+    hidden_rounding: list[tuple[int, int, float]] = field(default_factory=list)
+    _lower_first: Sequence[int] = ()
 
     @cached_property
     def to_named(self) -> sparse.csc_array:
         """The matrix T in β = T·w, which turns shifted coefficients w into the named ones β."""
-        return _matrix(self.in_named, self.width)
+        return _matrix(self.linear.to_named(), self.in_named, self.width)
 
     @cached_property
     def from_named(self) -> sparse.csc_array:
@@ -64,17 +67,18 @@ class Basis:
                     share = own[lower] * unscale
                     for index, value in inverse.get(lower, {lower: _ONE}).items():
                         total[index] = total.get(index, 0) - share * value
-        return _matrix(inverse, self.width)
+        return _matrix(self.linear.from_named(), inverse, self.width)
 
     def named(self, shifted: Floats, remainders: Floats) -> Floats:
         """Returns T·(`shifted` + `remainders`), rounded to doubles only at the end."""
-        pairs = list(zip(shifted.tolist(), remainders.tolist(), strict=True))
-        sums: dict[int, Decimal] = {}
+        linear = self.linear
 
         def exact(feature: int) -> Decimal:
-            return Decimal(pairs[feature][0]) + Decimal(pairs[feature][1])
+            return Decimal(shifted.item(feature)) + Decimal(remainders.item(feature))
 
         with localcontext(prec=_DIGITS):
+            moved = linear.constant_part(shifted, remainders)
+            sums = {feature: exact(feature) + moved for feature in linear.constant}
             for feature, combination in self.in_named.items():
                 own = exact(feature)
                 for named, share in combination.items():
@@ -82,6 +86,7 @@ class Basis:
                         sums[named] = Decimal(0) if named in self.in_named else exact(named)
                     sums[named] += share * own
         result = shifted + remainders
+        result[linear.features] *= linear.scales
         result[list(sums)] = [*map(float, sums.values())]
         return result
 
@@ -90,7 +95,9 @@ class Basis:
 
         That can exceed the feature's own size, because a shift shrinks a value but not its error.
         """
-        noise = sizes.copy()
+        noise, linear = sizes.copy(), self.linear
+        constant = sizes[[*linear.constant]].sum()
+        noise[linear.features] += linear.rounding_sizes * linear.scales * constant
         for feature, lower, factor in self.hidden_rounding:
             noise[feature] += factor * sizes[lower]
         return noise
@@ -98,7 +105,11 @@ class Basis:
     def aliased_but_needed(self, kept: Mask) -> set[int]:
         """Returns the features that are not `kept`, although a kept feature's shift needs them."""
         left_out = set(np.flatnonzero(~kept).tolist())
-        shifts = (terms for feature, terms in self.in_named.items() if feature not in left_out)
+        shifts: list[Collection[int]] = [
+            lower for feature, lower in self.in_named.items() if feature not in left_out
+        ]
+        if self.linear.centres[kept[self.linear.features]].any():
+            shifts.append(self.linear.constant)
         return {lower for terms in shifts for lower in terms if lower in left_out}
 
 
@@ -117,14 +128,23 @@ class _Lower(NamedTuple):
 
 def shift(terms: Sequence[Term], sample: Frame, size: int, without: Collection[int] = ()) -> Basis:
     """Builds the shifted basis of the terms. No shift may rely on the features in `without`."""
-    expressions, monomials = _as_monomials(terms)
+    ends = [0, *accumulate([term.width for term in terms])]
+    in_block = linear_places(terms)
+    others = sorted({*range(len(terms))}.difference(in_block))
+    expressions, monomials = _as_monomials([(terms[at], ends[at]) for at in others])
     degrees = [sum(one.powers.values()) for one in monomials]
-    variables = locate(expressions, sample, size, max(1, *degrees))
+    block = [cast(Number, terms[at].number).of for at in in_block]
+    located = locate([*block, *expressions], sample, size, max([1, *degrees]))
+    variables = [located[len(block) + v] for v in range(len(expressions))]
     present = _present(monomials, without)
 
-    shifted_terms, in_named, hidden_rounding = [], {}, []
+    linear = LinearTerms.of(np.array(ends)[in_block], located, present.get(_CONSTANT, ()))
+    shifted_terms, in_named, hidden_rounding = list(terms), {}, []
+    numbers = map(Number, block, linear.centres.tolist(), linear.scales.tolist())
+    for at, number in zip(in_block, numbers, strict=True):
+        shifted_terms[at] = Term((number,), terms[at].labels)
     with localcontext(prec=_DIGITS):
-        for term, monomial in zip(terms, monomials, strict=True):
+        for at, monomial in zip(others, monomials, strict=True):
             shifts, lower = _shifts(monomial, variables, present)
             factors: list[Number] = []
             for v, power in monomial.powers.items():
@@ -132,13 +152,13 @@ def shift(terms: Sequence[Term], sample: Frame, size: int, without: Collection[i
                 factors += [own.shifted] * shifts[v]
                 if power > shifts[v]:
                     factors += [own.plain] * (power - shifts[v])
-            shifted_terms.append(Term((*factors, *monomial.others), term.labels))
+            shifted_terms[at] = Term((*factors, *monomial.others), terms[at].labels)
             scales = [Decimal(factor.scale) for factor in factors if factor.scale != 1]
             if not lower and not scales:
                 continue
             scale = math.prod(scales, start=_ONE)
             if scales and not (0 < float(scale) < math.inf and 0 < float(1 / scale) < math.inf):
-                raise _out_of_range(term)
+                raise _out_of_range(terms[at])
             start, offsets = monomial.features.start, range(len(monomial.features))
             combination = {start: scale}
             for drops, key in lower:
@@ -159,17 +179,19 @@ def shift(terms: Sequence[Term], sample: Frame, size: int, without: Collection[i
             for k in offsets:
                 in_named[start + k] = {first + k: share for first, share in combination.items()}
 
-    by_degree = sorted(range(len(terms)), key=degrees.__getitem__)
+    by_degree = sorted(range(len(monomials)), key=degrees.__getitem__)
     order = [j for t in by_degree for j in monomials[t].features if j in in_named]
-    return Basis(shifted_terms, monomials[-1].features.stop, in_named, hidden_rounding, order)
+    return Basis(shifted_terms, ends[-1], linear, in_named, hidden_rounding, order)
 
 
-def _as_monomials(terms: Sequence[Term]) -> tuple[list[Expression], list[_Monomial]]:
-    """Returns the distinct numeric variables, and each term as a product of their powers."""
+def _as_monomials(terms: Sequence[tuple[Term, int]]) -> tuple[list[Expression], list[_Monomial]]:
+    """Returns the distinct numeric variables, and each term as a product of their powers.
+
+    Each of the `terms` comes with its first feature.
+    """
     number_of: dict[Expression, int] = {}
     monomials = []
-    ends = [0, *accumulate(term.width for term in terms)]
-    for term, features in zip(terms, map(range, ends, ends[1:]), strict=True):
+    for term, start in terms:
         powers: _Powers = {}
         others = []
         for factor in term.factors:
@@ -178,7 +200,7 @@ def _as_monomials(terms: Sequence[Term]) -> tuple[list[Expression], list[_Monomi
                 powers[v] = powers.get(v, 0) + 1
             else:
                 others.append(factor)
-        monomials.append(_Monomial(powers, tuple(others), features))
+        monomials.append(_Monomial(powers, tuple(others), range(start, start + term.width)))
     return list(number_of), monomials
 
 
@@ -193,7 +215,7 @@ def _present(monomials: Sequence[_Monomial], without: Collection[int]) -> dict[_
                     later = (replace(category, skip_first=True, reference=None),)
                     present.setdefault((frozenset(), later), [features.start + 1])
                     # Without an intercept, all of a category's indicators add up to one.
-                    present.setdefault((frozenset(), ()), features)
+                    present.setdefault(_CONSTANT, features)
     return present
 
 
@@ -211,11 +233,6 @@ def _shifts(
             found.append(lower)
         return found
 
-    if len(monomial.powers) == 1 and 1 in monomial.powers.values():
-        # Most terms have one number, which needs only the term without it.
-        [v], key = monomial.powers, (_NO_POWERS, monomial.others)
-        is_shifted = variables[v].shifted.centre and key in present
-        return ({v: 1}, [_Lower({v: 1}, key)]) if is_shifted else ({v: 0}, [])
     most = {v: power if variables[v].shifted.centre else 0 for v, power in monomial.powers.items()}
     if (lower := needed(most)) is not None:
         return most, lower
@@ -239,12 +256,16 @@ def _lower(monomial: _Monomial, shifts: _Powers) -> Iterator[_Lower]:
         yield _Lower(drops, (frozenset(left), monomial.others))
 
 
-def _matrix(combinations: Combinations, width: int) -> sparse.csc_array:
-    columns = [combinations.get(j) or {j: _ONE} for j in range(width)]
-    values = np.array([float(x) for column in columns for x in column.values()])
-    rows = np.array([i for column in columns for i in column])
-    ends = np.array([0, *accumulate(map(len, columns))])
-    return sparse.csc_array((values, rows, ends), (width, width))
+def _matrix(block: Entries, combinations: Combinations, width: int) -> sparse.csc_array:
+    """Joins the linear block's columns with those of the other features."""
+    is_other = np.ones(width, np.bool_)
+    is_other[block[2]] = False
+    others = {j: combinations.get(j) or {j: _ONE} for j in np.flatnonzero(is_other).tolist()}
+    own = [(float(x), i, j) for j, column in others.items() for i, x in column.items()]
+    values, rows, columns = np.hstack([block, np.reshape(own, (-1, 3)).T])
+    order = columns.argsort(kind="stable")
+    ends = columns[order].searchsorted(np.arange(width + 1))
+    return sparse.csc_array((values[order], rows[order].astype(np.intp), ends), (width, width))
 
 
 def _out_of_range(term: Term) -> InvalidError:

@@ -15,10 +15,11 @@ from app.core.design.block import Block, Coded, Linear, assemble
 from app.core.design.in_place import InPlaceBlock
 from app.core.design.interpolation import Interpolation
 from app.core.design.program import Codes, Layout, PlainColumns, Product, Program, joint_codes
+from app.core.design.side_by_side import SideBySide, side_by_side
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.smooth import Smooth
-from app.core.formula.terms import Term, smooth_of
+from app.core.formula.terms import Term, multiplied_numbers, smooth_of
 from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Frame, Ints
 
@@ -67,15 +68,18 @@ class Design:
         self.reorthogonalization = (
             reorthogonalization if reorthogonalization and reorthogonalization.changes else None
         )
-        self._layout = layout = Layout()
+        self._layout = layout = Layout(multiplied_numbers(terms))
         wide: list[tuple[Term, int]] = []
         # These lists pair each dense feature with its slot.
         features: list[int] = []
         slots: list[int] = []
         # Each smooth is listed with the slice of its features.
         self.smooths: list[tuple[Smooth, slice]] = []
-        for term in terms:
-            if smooth := smooth_of(term):
+        for term in side_by_side(terms):
+            if isinstance(term, SideBySide):
+                slots += layout.place_run(term)
+                features += range(self.width, self.width + term.width)
+            elif smooth := smooth_of(term):
                 self.smooths.append((smooth, slice(self.width, self.width + term.width)))
             elif _has_many_levels(term):
                 wide.append((term, self.width))

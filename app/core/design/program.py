@@ -1,15 +1,15 @@
 """Plans the products of factors in a block, so that each factor and product is computed once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from app.core.design.side_by_side import SideBySide, side_by_side
+from app.core.design.side_by_side import SideBySide
 from app.core.formula.expressions import Expression
-from app.core.formula.factors import Category, Network
+from app.core.formula.factors import Category, Network, Number
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Factor
 from app.core.table import Floats, Frame, Ints
@@ -34,9 +34,14 @@ class PlainColumns(NamedTuple):
 class Layout:
     """Assigns each product a row of a buffer. Row 0 is the empty product, which is all ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, multiplied: Collection[Number]) -> None:
+        self._multiplied = multiplied
         self.factors: dict[Factor, int] = {}
         self.rows: dict[Product, int] = {(): 0}
+        self.height = 1
+        self.runs: list[tuple[SideBySide, slice]] = []
+        # These factors of products are written by a run.
+        self.in_runs: set[Factor] = set()
 
     def products(self, factors: Sequence[Factor]) -> list[Product]:
         """Returns a product for each way to choose one row from every factor."""
@@ -50,31 +55,40 @@ class Layout:
         return [tuple(sorted(choice)) for choice in product(*atoms)]
 
     def place(self, atoms: Product) -> int:
-        return self.rows.setdefault(atoms, len(self.rows))
+        row = self.rows.setdefault(atoms, self.height)
+        self.height += row == self.height
+        return row
+
+    def place_run(self, run: SideBySide) -> range:
+        """Gives a run its rows. Only the columns that a product needs are listed one by one."""
+        rows = self.reserve(run.width)
+        self.runs.append((run, rows))
+        for row, number in enumerate(run.numbers if self._multiplied else (), rows.start):
+            if number in self._multiplied:
+                self.rows[self.products([number])[0]] = row
+                self.in_runs.add(number)
+        return range(rows.start, rows.stop)
 
     def reserve(self, count: int) -> slice:
         """Reserves `count` rows of the buffer, which the caller fills."""
-        start = len(self.rows)
-        self.rows |= {((-1, row),): row for row in range(start, start + count)}
-        return slice(start, start + count)
+        self.height += count
+        return slice(self.height - count, self.height)
 
 
 class Program:
     """Computes the rows of a layout. It adds rows to the layout for intermediate products."""
 
     def __init__(self, layout: Layout) -> None:
-        self.writes = _writes(layout)
-        self._block_writes = side_by_side(self.writes)
+        self.runs, self.writes = layout.runs, _writes(layout)
         self.multiplications = _multiplications(layout)
-        self.height = len(layout.rows)
+        self.height = layout.height
         fan_in = sum(factor.fan_in for factor in layout.factors if isinstance(factor, Network))
         self.values_a_row = self.height + fan_in
 
     @cached_property
     def plain_columns(self) -> PlainColumns | None:
         """The columns that are only shifted, or None if there are none or there is any product."""
-        runs = [(one, rows) for one, rows in self._block_writes if isinstance(one, SideBySide)]
-        if self.multiplications or not runs:
+        if self.multiplications or not (runs := self.runs):
             return None
         rows = np.concatenate([np.arange(own.start, own.stop) for _, own in runs])
         return PlainColumns(
@@ -88,10 +102,12 @@ class Program:
         """Returns the filled buffer. If `plain` is False, the `plain_columns` are not written."""
         buffer = np.empty((self.height, size))
         buffer[0] = 1
-        for factor, rows in self._block_writes:
+        for run, rows in self.runs if plain else ():
+            run.write(frame, buffer[rows])
+        for factor, rows in self.writes:
             if isinstance(factor, Category):
                 factor.write_codes(joint_codes((factor,), frame, codes), buffer[rows])
-            elif plain or not isinstance(factor, SideBySide):
+            else:
                 factor.write(frame, buffer[rows])
         for out, left, right in self.multiplications:
             np.multiply(buffer[left], buffer[right], buffer[out])
@@ -110,7 +126,7 @@ def joint_codes(categories: Sequence[Category], frame: Frame, known: Codes) -> I
 def _writes(layout: Layout) -> list[tuple[Factor, slice]]:
     writes = []
     for factor, number in layout.factors.items():
-        if width := factor.width:
+        if (width := factor.width) and factor not in layout.in_runs:
             first = last = layout.place(((number, 0),))
             for row in range(1, width):
                 last = layout.place(((number, row),))

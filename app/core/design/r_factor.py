@@ -219,7 +219,7 @@ def factorize(
     features that makes a constant.
     """
     target = response.less_offset if response.family.quadratic else Constant(1.0)
-    [variable] = locate([target], sample.frame, sample.rows, 1)
+    variable = locate([target], sample.frame, sample.rows, 1)[0]
     y = variable.shifted if basis.terms[0] == INTERCEPT else variable.plain
     terms = [*basis.terms, single(y, "y")]
     rows_first = rows.during(rows.progress.between(0, 0.8))

@@ -1,21 +1,22 @@
-"""Centres adjacent plain columns together, which takes fewer numpy calls than one at a time."""
+"""A run of plain numeric columns, which are laid out and centred together as one block."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from typing import cast
 
 import numpy as np
 
 from app.core.data.batches import stacked
 from app.core.formula.expressions import Name
 from app.core.formula.factors import Number
-from app.core.formula.terms import Factor
+from app.core.formula.terms import Term
 from app.core.table import Floats, Frame
 
 
 class SideBySide:
-    def __init__(self, centres: Sequence[tuple[str, float]]) -> None:
-        self.names = [name for name, _ in centres]
-        self.centres = np.array([centre for _, centre in centres])[:, None]
+    def __init__(self, numbers: Sequence[Number]) -> None:
+        self.numbers, self.width = numbers, len(numbers)
+        self.names = [cast(Name, one.of).name for one in numbers]
+        self.centres = np.array([one.centre for one in numbers])[:, None]
 
     def write(self, frame: Frame, out: Floats) -> None:
         stop = 0
@@ -24,17 +25,21 @@ class SideBySide:
             np.subtract(matrix, self.centres[start:stop], out[start:stop])
 
 
-def side_by_side(writes: Sequence[tuple[Factor, slice]]) -> list[tuple[Factor | SideBySide, slice]]:
-    """Merges the writes of each run of adjacent plain columns into one write."""
-    merged: list[tuple[Factor | SideBySide, slice]] = []
-    plain: list[tuple[int, str, float]] = []
-    for factor, rows in writes:
-        if isinstance(factor, Number) and isinstance(factor.of, Name) and factor.scale == 1:
-            plain.append((rows.start, factor.of.name, factor.centre))
+def side_by_side(terms: Sequence[Term]) -> list[Term | SideBySide]:
+    """Merges each run of terms that only centre a column.
+
+    A column joins a run only once, because a block reads each stored column in one place.
+    """
+    runs: list[Term | list[Number]] = []
+    seen: set[str] = set()
+    for term in terms:
+        one = term.number
+        if one and isinstance(one.of, Name) and one.scale == 1 and one.of.name not in seen:
+            seen.add(one.of.name)
+            if runs and isinstance(runs[-1], list):
+                runs[-1].append(one)
+            else:
+                runs.append([one])
         else:
-            merged.append((factor, rows))
-    for _, entries in groupby(enumerate(plain), lambda entry: entry[1][0] - entry[0]):
-        run = [write for _, write in entries]
-        together = SideBySide([(name, centre) for _, name, centre in run])
-        merged.append((together, slice(run[0][0], run[-1][0] + 1)))
-    return merged
+            runs.append(term)
+    return [SideBySide(run) if isinstance(run, list) else run for run in runs]

@@ -36,11 +36,14 @@ class SingleRow:
         self.leveled += design.level_effects
         self._coders = [*map(scalars.coder, self.leveled)]
 
-        numbers = [(one, rows) for one, rows in program.writes if isinstance(one, Number)]
+        numbers = [(one, rows.start) for one, rows in program.writes if isinstance(one, Number)]
+        for run, rows in program.runs:
+            numbers += zip(run.numbers, range(rows.start, rows.stop), strict=True)
+        numbers.sort(key=itemgetter(1))
         self._numbers = [scalars.evaluator(one.of) for one, _ in numbers]
         self._centres = [one.centre for one, _ in numbers]
         self._scales = [one.scale for one, _ in numbers]
-        places, self._writers = [0, *(rows.start for _, rows in numbers)], []
+        places, self._writers = [0, *(row for _, row in numbers)], []
         for factor, rows in program.writes:
             if not isinstance(factor, Number | Smooth):
                 self._writers.append(scalars.writer(factor))

@@ -168,21 +168,23 @@ def bind_number(expression: Expression, columns: Columns) -> Expression:
 
 def is_indicators(term: Term, columns: Columns) -> bool:
     """Whether the term's features are always 0 or 1, apart from gaps that are filled."""
+    for one in term.factors:
+        if not (
+            _is_flag(one.of, columns) if isinstance(one, Number) else isinstance(one, Category)
+        ):
+            return False
+    return True
 
-    def is_flag(expression: Expression) -> bool:
-        match expression:
-            case Call("impute", (inner, _)):
-                return is_flag(inner)
-            case Call(function):
-                return FUNCTIONS[function].gives == "boolean"
-            case Name(name):
-                return columns[name].is_flag
-        return False
 
-    return all(
-        isinstance(one, Category) or (isinstance(one, Number) and is_flag(one.of))
-        for one in term.factors
-    )
+def _is_flag(expression: Expression, columns: Columns) -> bool:
+    if isinstance(expression, Name):
+        return columns[expression.name].is_flag
+    match expression:
+        case Call("impute", (inner, _)):
+            return _is_flag(inner, columns)
+        case Call(function):
+            return FUNCTIONS[function].gives == "boolean"
+    return False
 
 
 def _check_function(call: Call, stored: bool) -> None:

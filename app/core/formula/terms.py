@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from app.core.errors import InvalidError
-from app.core.formula.expressions import Expression, column_names, spell
+from app.core.formula.expressions import Expression, Name, column_names, spell
 from app.core.formula.factors import Category, Fourier, Network, Number, Simple, Spline
 from app.core.formula.smooth import Margin, Smooth
 from app.core.table import Ints, Mask
@@ -34,19 +34,25 @@ class Term:
     factors: tuple[Factor, ...]
     labels: TermLabels
 
+    @property
+    def number(self) -> Number | None:
+        """The term's only factor, if that is a number. Most terms of a wide model are such."""
+        factors = self.factors
+        return factors[0] if len(factors) == 1 and type(factors[0]) is Number else None
+
     @cached_property
     def width(self) -> int:
         return math.prod([factor.width for factor in self.factors])
 
     @cached_property
     def inputs(self) -> list[str]:
-        names: dict[str, None] = {}
-        for factor in simple_factors((self,)):
-            for name in column_names(factor.of):
-                names[name] = None
-        return list(names)
+        if (number := self.number) and isinstance(number.of, Name):
+            return [number.of.name]
+        return input_names((self,))
 
     def names(self) -> list[str]:
+        if len(self.labels) == 1 and not self.labels[0][1]:
+            return [self.labels[0][0]]
         wide = iter([factor for factor in self.factors if not isinstance(factor, Number)])
         pieces = [
             [label + suffix for suffix in next(wide).suffixes()] if suffixed else [label]
@@ -102,6 +108,12 @@ def simple_factors(terms: Iterable[Term]) -> Iterator[Simple]:
                 yield factor
 
 
+def multiplied_numbers(terms: Iterable[Term]) -> set[Number]:
+    """The numbers that are factors of some product."""
+    products = [term.factors for term in terms if len(term.factors) > 1]
+    return {one for factors in products for one in factors if isinstance(one, Number)}
+
+
 def smooth_of(term: Term) -> Smooth | None:
     """A smooth is never multiplied, so it is its term's only factor."""
     return term.factors[0] if term.factors and isinstance(term.factors[0], Smooth) else None
@@ -116,7 +128,7 @@ def networks_in(terms: Iterable[Term]) -> list[Network]:
 
 
 def input_names(terms: Iterable[Term]) -> list[str]:
-    return list(dict.fromkeys(name for term in terms for name in term.inputs))
+    return [*{name: None for one in simple_factors(terms) for name in column_names(one.of)}]
 
 
 def with_factors(terms: Iterable[Term], change: Callable[[Simple], Simple]) -> list[Term]:

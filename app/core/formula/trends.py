@@ -1,7 +1,7 @@
 """Finds the inputs in which a model has a trend, and the one of them that is its time."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from app.core.formula.expressions import COMPARISONS, Call, Expression, Name, column_names
 from app.core.formula.factors import Category, Fourier
@@ -17,19 +17,20 @@ _COUNTERS |= {"quarter": 4, "month": 12, "week": 53, "day": 31}
 
 
 def trends(terms: Sequence[Term], timestamps: Collection[str]) -> list[str]:
-    def within(expression: Expression) -> Iterator[str]:
+    def within(expression: Expression) -> list[str]:
+        if isinstance(expression, Name):
+            return [expression.name] if expression.name in timestamps else []
         match expression:
-            case Name(name) if name in timestamps:
-                yield name
             case Call("-", sides) if all(
                 any(name in timestamps for name in column_names(side)) for side in sides
             ):
-                return  # A duration.
+                return []  # A difference of two times is a duration.
             case Call(function, arguments) if function not in _TRENDLESS:
-                yield from (name for argument in arguments for name in within(argument))
+                return [name for argument in arguments for name in within(argument)]
+        return []
 
-    factors = (f for f in simple_factors(terms) if not isinstance(f, Category | Fourier))
-    return [*dict.fromkeys(name for factor in factors for name in within(factor.of))]
+    factors = [f for f in simple_factors(terms) if not isinstance(f, (Category, Fourier))]
+    return [*{name: None for factor in factors for name in within(factor.of)}]
 
 
 def time_of(terms: Sequence[Term], columns: Mapping[str, Column], named: str | None) -> str | None:

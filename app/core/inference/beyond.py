@@ -1,5 +1,6 @@
 """What a model does beyond its training rows: its continued curves, and its wider intervals."""
 
+import math
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +13,8 @@ from app.core.formula.expressions import Name, spell
 from app.core.formula.extrapolation import Edges, Extrapolation
 from app.core.formula.factors import Spline
 from app.core.formula.knots import Knots
-from app.core.formula.terms import simple_factors, smooth_of
+from app.core.formula.smooth import Smooth
+from app.core.formula.terms import simple_factors
 from app.core.formula.trends import trends
 from app.core.model.calibration import SCORES, Calibration
 from app.core.model.effects import groups_of
@@ -95,7 +97,8 @@ def _edges(predictor: Predictor, fit: Fit) -> Iterator[Edges]:
     curves = [
         term
         for term in predictor.terms
-        if smooth_of(term) or any(isinstance(one, Spline) for one in term.factors)
+        for one in term.factors
+        if isinstance(one, (Smooth, Spline))
     ]
     followed = dict.fromkeys(trends(curves, inputs), 0.0)
     for one in simple_factors(fit.served.smooths):
@@ -108,15 +111,17 @@ def _edges(predictor: Predictor, fit: Fit) -> Iterator[Edges]:
     )
     groups = groups_of(fit.design) if variances else []
     for group, spread in zip(groups, predictor.effects.spreads[0].tolist(), strict=False):
-        for name in variances.keys() & group.inputs:
-            variances[name] += spread * spread / len(group.inputs)
+        for name in group.inputs:
+            if name in variances:
+                variances[name] += spread * spread / len(group.inputs)
+    exponentiates = predictor.response.exponentiates
     for name, variance in variances.items():
         low, high = inputs[name].min, inputs[name].max
         if low is None or high is None or not (low < high and 0 < variance < np.inf):
             continue
         height = _GROWTH * variance**0.5
-        most = _MAX_LOG if predictor.response.exponentiates else _MAX_RANGES * height
+        most = _MAX_LOG if exponentiates else _MAX_RANGES * height
         has_forecast = fit.later and (fit.later.knots.of == Name(name) or name in fit.later.aliases)
-        if np.isfinite(rate := height / (high - low)):
+        if math.isfinite(rate := height / (high - low)):
             high = _ENDLESS if has_forecast else high
             yield Edges(name, low, high, rate, most, followed.get(name, _ENDLESS))

@@ -31,7 +31,7 @@ from app.core.model.effects import Group
 from app.core.model.predictor import Identities
 from app.core.model.ranges import is_named_as_code
 from app.core.reports import Input
-from app.core.table import Floats, Ints, Labels, gaps
+from app.core.table import Column, Floats, Ints, Labels, gaps
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 4_000, 40_000
 # The cells of a pair's grid, and the values of a code, are too many for that sample to fill.
@@ -41,14 +41,21 @@ _MAX_LEVELS, _MAX_CODES = 20, 1_000
 _PERCENTILES, _ALL_PERCENTILES, _ALL_CELLS = 400, 10_000, 100_000
 
 
-def describe_inputs(inputs: Sequence[Input], terms: Sequence[Term], rows: Rows) -> list[Input]:
+def describe_inputs(inputs: Sequence[Column], terms: Sequence[Term], rows: Rows) -> list[Input]:
     levels = {c.of.name: c.labels for c in categories(terms) if isinstance(c.of, Name)}
     measured = (f.of for f in simple_factors(terms) if not isinstance(f, Category))
     used = {name for of in measured for name in column_names(of)}
     names = [one.name for one in inputs if one.name in used and one.type != "text"]
     ranges = ranges_of(names, rows)
     return [
-        one.model_copy(update={"min": low, "max": high, "levels": levels.get(one.name)})
+        Input(
+            name=one.name,
+            type=one.type,
+            min=low,
+            max=high,
+            levels=levels.get(one.name),
+            reading=one.reading,
+        )
         for one in inputs
         for low, high in [ranges.get(one.name, (None, None))]
     ]

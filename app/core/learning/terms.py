@@ -28,15 +28,14 @@ from app.core.formula.featurizers import check_feature_count
 from app.core.formula.knots import Knots
 from app.core.formula.smooth import MAX_SMOOTH_LEVELS
 from app.core.formula.terms import Term, categories, simple_factors, single, smooth_of, with_factors
-from app.core.reports import Input
-from app.core.table import Floats, Labels
+from app.core.table import Column, Floats, Labels
 
 KNOT_SAMPLE_ROWS = 200_000
 
 
 def learn_terms(
     terms: Sequence[Term],
-    imputed: Sequence[Input],
+    imputed: Sequence[Column],
     rows: Rows,
     max_features: int,
     seed: int,

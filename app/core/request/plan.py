@@ -24,7 +24,7 @@ from app.core.formula.terms import (
     with_reference_levels,
 )
 from app.core.formula.trends import time_of, trends
-from app.core.reports import Input, Task
+from app.core.reports import Task
 from app.core.request.default_inputs import (
     DefaultInputs,
     as_levels,
@@ -59,11 +59,11 @@ class Plan:
     # These terms have not yet learned their levels or knots, and have no reference levels. They go
     # up to the highest degree that a search will try.
     terms: list[Term]
-    inputs: list[Input]
+    inputs: list[Column]
     warnings: list[Note]
     max_features: int
     # Only training reads these columns, which say which rows belong together.
-    groupings: list[Input]
+    groupings: list[Column]
     # The input along which a regression forecasts, if it has one.
     time: str | None = None
 
@@ -117,13 +117,13 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
     if isinstance(spec.solver, GradientDescent) and not categories(terms):
         check_initial(spec.solver.initial or {}, feature_names(terms))
     used = dict.fromkeys([*input_names(terms), *(spec.absorb or ()), *response.offset_inputs])
-    typed = [_input(columns[name]) for name in used]
+    typed = [columns[name] for name in used]
     if validation is not None:
         with blaming("validation.dataset"):
             match_columns(response, typed, row_filter, validation)
-    groupings = [_input(columns[name]) for name in spec.clusters]
+    groupings = [columns[name] for name in spec.clusters]
     if judging and judging.by and judging.by not in used:
-        groupings.append(_input(columns[judging.by]))
+        groupings.append(columns[judging.by])
     warnings += notes
     time = None if response.classes else time_of(terms, columns, judging.time if judging else None)
     return Plan(
@@ -156,11 +156,7 @@ def filter_of(source: str | None, columns: Columns) -> Filter | None:
             f"The filter {quoted(source)} is not a condition, such as `beds > 0`.",
         )
     used = dict.fromkeys(column_names(condition))
-    return Filter(condition, tuple(_input(columns[name]) for name in used))
-
-
-def _input(column: Column) -> Input:
-    return Input(name=column.name, type=column.type, reading=column.reading)
+    return Filter(condition, tuple(columns[name] for name in used))
 
 
 def _with_defaults(request: RunSpec, response: Response, inputs: list[str] | None) -> RunSpec:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import TypeAlias, get_args
 
 import numpy as np
 
@@ -18,16 +18,19 @@ from app.core.progress import Progress
 from app.core.reports import Input
 from app.core.table import Column, Floats, Mask, Table, gaps
 
+# A model describes its inputs, and a plan has the columns that will become them.
+Inputs: TypeAlias = Sequence[Input | Column]
+
 
 @dataclass(frozen=True)
 class Filter:
     condition: Expression
     # The condition reads these columns.
-    inputs: tuple[Input, ...]
+    inputs: tuple[Column, ...]
 
 
 def match_columns(
-    response: Response | None, inputs: Sequence[Input], row_filter: Filter | None, table: Table
+    response: Response | None, inputs: Inputs, row_filter: Filter | None, table: Table
 ) -> dict[str, Column]:
     """Finds the table's column for each name that the model uses, and checks its type."""
     columns = {column.name: column for column in table.columns}
@@ -36,7 +39,7 @@ def match_columns(
         wanted[response.target] = response.type
     if response and response.weights is not None:
         wanted.setdefault(response.weights, "number")
-    found = {name: find_column(name, columns) for name in wanted}
+    found = {name: columns.get(name) or find_column(name, columns) for name in wanted}
     for name, column in found.items():
         if column.type != wanted[name] and {column.type, wanted[name]} != {"number", "boolean"}:
             refuse_strays(column)
@@ -51,14 +54,14 @@ def match_columns(
 
 def usable_rows(
     response: Response,
-    inputs: Sequence[Input],
+    inputs: Inputs,
     table: Table,
     workers: Workers,
     progress: Progress,
     *,
     row_filter: Filter | None,
     imputes: bool,
-    groupings: Sequence[Input] = (),
+    groupings: Sequence[Column] = (),
     counts_filtered: bool = False,
 ) -> tuple[Rows, list[Note]]:
     """Returns the rows, with warnings about those that were left out.
