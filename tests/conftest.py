@@ -1,6 +1,7 @@
 """Fixtures that start the real service. `--database postgresql` runs it on PostgreSQL."""
 
 import os
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -41,6 +42,8 @@ def pytest_sessionfinish(session):
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.getoption("--database") == "postgresql" and not os.environ.get(
         "FITLINE_TEST_POSTGRES_URL"
     ):

@@ -26,6 +26,7 @@ from app.backend import Backend
 from app.cancellation import raise_if_cancelled
 from app.core.errors import InvalidError
 from app.core.model.explain import Explaining
+from app.core.model.formats import FORMAT
 from app.core.model.predictor import Predictor
 from app.core.reports import Diagnostics, ModelReport
 from app.core.request.spec import MODEL_NAME
@@ -43,7 +44,7 @@ router = api_router("models")
 class ModelExport(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
-    format: Literal[1, 2]
+    format: int = Field(ge=1, le=FORMAT)
     name: str | None = None
     """The model had this name. An import gets a name and a version of its own."""
     version: int | None = None
