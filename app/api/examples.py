@@ -71,12 +71,7 @@ PREDICTIONS = {
 PREDICTION_CSV = f"{','.join(ROW)}\n{','.join(map(str, ROW.values()))}\n"
 INFERENCE = {
     "inputs": [
-        {
-            "name": name,
-            "shape": [1],
-            "datatype": "BYTES" if isinstance(value, str) else "FP64",
-            "data": [value],
-        }
+        {"name": name, "shape": [1], "datatype": "FP64", "data": [value]}
         for name, value in ROW.items()
     ]
 }

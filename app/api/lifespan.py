@@ -21,7 +21,7 @@ from app.store.errors import surviving
 from app.training.leadership import running_if_leader
 from app.training.pool import TrainerPool
 from app.training.reaper import reaper
-from app.training.workers import hold_blas_to_one_thread, local_workers
+from app.training.threads import hold_blas_to_one_thread, local_workers
 
 # At a shutdown, a request that waits on a run gets this long to see it end.
 LAST_WAIT_SECONDS = 1
@@ -44,12 +44,13 @@ async def running_service(settings: Settings) -> AsyncIterator[Service]:
         watcher = Watcher(backend.database, backend.notifier)
         pool = TrainerPool(backend, watcher.tell_end)
         watching = asyncio.create_task(watcher.watch())
+
+        def begin_shutdown() -> None:
+            _exit_within(settings.shutdown_seconds + CLOSING_SECONDS)
+            loop.call_later(LAST_WAIT_SECONDS, watcher.close)
+
         try:
-            with (
-                running_if_leader(pool),
-                _at_exit_signal(lambda: loop.call_later(LAST_WAIT_SECONDS, watcher.close)),
-                _at_exit_signal(lambda: _exit_within(settings.shutdown_seconds + CLOSING_SECONDS)),
-            ):
+            with running_if_leader(pool), _at_exit_signal(begin_shutdown):
                 yield Service(backend, pool, watcher, workers)
         finally:
             watching.cancel()

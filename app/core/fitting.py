@@ -17,13 +17,13 @@ from app.core.fit.far_rows import check_far_separation
 from app.core.fit.penalty import Penalty
 from app.core.fit.problem import Problem, build_problem
 from app.core.fit.result import Estimate, Fit
-from app.core.forecasts.errors import drift
 from app.core.forecasts.forecast import forecast
+from app.core.forecasts.later_error import fixed_trend_error
 from app.core.forecasts.lines import with_lines_continued
 from app.core.formula.terms import Term
 from app.core.formula.trends import trends
 from app.core.history import History
-from app.core.request.limits import with_limits
+from app.core.learning.limits import with_limits
 from app.core.request.plan import Plan
 from app.core.request.spec import Auto
 from app.core.smooths.fit_smooths import fit_smooths
@@ -48,7 +48,7 @@ def fit_problem(
     plan: Plan, problem: Problem, penalty: Penalty, history: History, validation: Rows | None
 ) -> Fit:
     """Fits the problem. Each point of the `history` gets its cost on any `validation` rows."""
-    if plan.smooths:
+    if plan.has_smooths:
         return _continued(plan, fit_smooths(plan, problem, history, validation))
     with about_validation(plan):
         validation_cost = None if validation is None else _validation_cost(problem, validation)
@@ -69,17 +69,21 @@ def _continued(plan: Plan, fit: Fit) -> Fit:
         return fit
     served = with_lines_continued(fit, time) if fit.smooths else None
     has_form = time in plan.spec.signs or getattr(plan.spec.featurizer, "bands", None)
-    if time and plan.smooths and not (has_form or trends(problem.basis.terms, [time])):
+    if time and plan.has_smooths and not (has_form or trends(problem.basis.terms, [time])):
         served, later = forecast(plan, problem, served or fit)
         return replace(fit, continued=None if served is fit else served, later=later)
-    if time and plan.spec.intervals != "classical" and (error := drift(plan, problem, fit)):
+    if (
+        time
+        and plan.spec.intervals != "classical"
+        and (error := fixed_trend_error(plan, problem, fit))
+    ):
         return replace(fit, continued=served, later=error)
     return replace(fit, continued=served) if served else fit
 
 
 def fit_path(plan: Plan, problem: Problem, penalties: Sequence[Penalty]) -> list[Estimate]:
     """Returns an estimate under each of the penalties, which come strongest first."""
-    if plan.smooths:
+    if plan.has_smooths:
         history = History(progress=problem.rows.progress.still())
         return [fit_problem(plan, problem, Penalty(), history, None).served]
     return estimate_path(problem, plan.spec.solver, penalties)

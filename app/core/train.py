@@ -155,7 +155,7 @@ def _stages(plan: Plan, progress: Progress) -> list[Progress]:
     spec = plan.spec
     iterates = not plan.response.family.quadratic or spec.solver.kind == "gradient_descent"
     learning = 6 * (spec.featurizer.kind == "learned")
-    once = [learning, 1, 50 if plan.smooths else 4 if iterates else 0.1]
+    once = [learning, 1, 50 if plan.has_smooths else 4 if iterates else 0.1]
     many = 2.5 * sum(once)
     folding = bool(spec.folds) and not spec.searches
     return progress.between(0, 0.95).split([many * spec.searches, *once, many * folding])

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, bindparam, delete, insert, or_, select, update
+from sqlalchemy import Connection, Row, Select, bindparam, delete, insert, or_, select, update
 
 from app.core.errors import ConflictError, NotFoundError, quoted
 from app.core.table import clean_text
@@ -127,21 +127,24 @@ def rename(database: Database, id: str, name: str | None) -> Dataset:
 
 def remove(database: Database, id: str) -> None:
     """Deletes the dataset's row. Its files stay until `parts.delete_unused` runs."""
-    needing = select(runs.c.id).where(
-        runs.c.status.in_(UNFINISHED),
-        or_(runs.c.dataset == id, runs.c.validation_dataset == id),
-    )
     deleting = delete(datasets).where(datasets.c.id == id).returning(datasets.c.last_part)
     with database.write() as connection:
         # The deletion waits for any transaction that holds the dataset, so its run is seen below.
         if (last_part := connection.scalar(deleting)) is None:
             raise _not_found(id)
-        if run := connection.scalar(needing.limit(1)):
+        if run := connection.scalar(unfinished_runs(id).limit(1)):
             raise ConflictError(
                 "dataset_in_use",
                 f"The unfinished run {quoted(run)} needs this dataset. Wait for it, or cancel it.",
             )
         parts.release(connection, last_part)
+
+
+def unfinished_runs(id: str) -> Select[str]:
+    """Returns a query for the ids of the unfinished runs that need this dataset."""
+    return select(runs.c.id).where(
+        runs.c.status.in_(UNFINISHED), or_(runs.c.dataset == id, runs.c.validation_dataset == id)
+    )
 
 
 def holding(database: Database, keys: set[str]) -> list[str]:

@@ -49,12 +49,8 @@ def check_empty(database: Database) -> None:
 def drop_deleted_datasets(copy: Database, source: Database) -> None:
     """Deletes from a snapshot the datasets that its source has deleted since."""
     for id in _dataset_ids(copy) - _dataset_ids(source):
-        needing = select(schema.runs.c.id).where(
-            (schema.runs.c.dataset == id) | (schema.runs.c.validation_dataset == id),
-            schema.runs.c.status.in_(schema.UNFINISHED),
-        )
         with copy.read() as connection:
-            unfinished = connection.scalars(needing).all()
+            unfinished = connection.scalars(datasets.unfinished_runs(id)).all()
         for run in unfinished:
             runs.cancel(copy, run)
         datasets.remove(copy, id)

@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 from app.core.data.rows import Workers
 from app.core.table import Table
 from app.tables import count_files
-from app.training.workers import hold_blas_to_one_thread
+from app.training.threads import hold_blas_to_one_thread
 
 log = logging.getLogger("fitline")
 

@@ -27,11 +27,10 @@ from app.training.messages import (
     READY,
     STOP_SIGNAL,
     End,
-    open_tables,
-    training_table,
 )
 from app.training.recorder import Recorder, StoppedError, Unrecorded
-from app.training.workers import hold_blas_to_one_thread, local_workers
+from app.training.run_tables import open_tables, training_table
+from app.training.threads import hold_blas_to_one_thread, local_workers
 
 log = logging.getLogger("fitline")
 

@@ -13,8 +13,8 @@ from app.store.notifier import Topic
 from app.store.records import Attempt, Claim
 from app.store.runs import NewRun, Run
 from app.tables import check_meanings, readings_of
-from app.training.messages import open_tables
 from app.training.pool import TrainerPool
+from app.training.run_tables import open_tables
 
 MAX_QUEUE_DELAY_SECONDS = 600
 SHORT_SECONDS = 10

@@ -14,9 +14,9 @@ from scipy import special
 from app.core.families.quantile import Quantile
 from app.core.fit.problem import Problem
 from app.core.fit.result import Estimate
-from app.core.forecasts.errors import added_variances, later_error
 from app.core.forecasts.holidays import holidays_in
 from app.core.forecasts.lasting import lasting_effects
+from app.core.forecasts.later_error import added_variances, later_error
 from app.core.forecasts.series import Past, past_of
 from app.core.forecasts.switching import SLOW_PARTS, as_later, cancelled, read_by, until
 from app.core.forecasts.tables import FittedTerm, fitted_terms, tabulated

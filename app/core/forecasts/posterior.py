@@ -15,7 +15,7 @@ from scipy.linalg import cho_factor, cho_solve, lapack, solve_triangular
 
 from app.core.forecasts import priors
 from app.core.forecasts.priors import Bins, Prior
-from app.core.table import Floats, Ints
+from app.core.table import Floats, Ints, Mask
 
 # The prior variance of a series' mean, which is as good as flat beside steps of size 1.
 _FLAT = 1e3
@@ -107,8 +107,9 @@ class Forecaster:
 
     def _fit(self, values: Floats, weights: Floats, start: Floats | None = None) -> _Fit:
         """The series share the ratios of their variances, and each has its own mean and scale."""
-        means = _mean(values, weights > 0, axis=1)[:, None]
-        scales = _scales(values, weights > 0)[:, None]
+        seen = weights > 0
+        means = ((values * seen).sum(axis=1) / np.maximum(seen.sum(axis=1), 1))[:, None]
+        scales = _scales(values, seen)[:, None]
         if not scales.all():
             return _Fit(means, scales, [], self._prior_mean)
         groups = _groups((values - means) / scales, weights / self._widths, self._widths)
@@ -154,11 +155,7 @@ class Forecaster:
         return Forecast(means * self._has_level + scales * mean, scales**2 * variance)
 
 
-def _mean(values: Floats, seen: np.ndarray, axis: int) -> Floats:
-    return np.asarray((values * seen).sum(axis) / np.maximum(seen.sum(axis), 1))
-
-
-def _scales(values: Floats, seen: np.ndarray) -> Floats:
+def _scales(values: Floats, seen: Mask) -> Floats:
     """The root mean square of each series' steps, shrunk to the typical one as if by two steps."""
     squares = np.array(
         [(np.diff(own[kept]) ** 2).sum() for own, kept in zip(values, seen, strict=True)]

@@ -189,7 +189,7 @@ def past_of(
     timeline = replace(timeline, has_cycles=has_cycles)
     terms = [*problem.basis.terms, *problem.smooths, *found.smooths]
     # A number that is read as a category would refuse its new values, unless they are averaged.
-    takes_codes = plan.smooths and plan.spec.unknown_category == "average"
+    takes_codes = plan.has_smooths and plan.spec.unknown_category == "average"
     others, absorbed = {time, *plan.spec.signs}, plan.spec.absorb or ()
     candidates = [*_candidates(rows, recent, terms, {*others, *absorbed}, takes_codes)]
     candidates += [_category(rows, name) for name in absorbed if name not in others]

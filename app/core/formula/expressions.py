@@ -10,7 +10,11 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from app.core.numeric_dates import MICROSECONDS_PER_DAY
 from app.core.table import ColumnType, Floats, Frame, Ints, Labels, Values
+
+# The parts of a date are read from its days since 1970, rounded to a millisecond.
+MILLISECONDS_PER_DAY = 86_400_000
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,7 @@ def _calendar(unit: str, read: Callable[[Floats], Floats], since: str | None = N
 
     def apply(days: Floats) -> Floats:
         # A number of days cannot hold an hour exactly, so 08:00 could be read as 07:59:59.999999.
-        moments = np.rint(np.nan_to_num(days) * 86_400_000).astype("datetime64[ms]")
+        moments = np.rint(np.nan_to_num(days) * MILLISECONDS_PER_DAY).astype("datetime64[ms]")
         counted = moments.astype(f"datetime64[{unit}]")
         if since is not None:
             counted = counted - moments.astype(f"datetime64[{since}]")
@@ -121,7 +125,7 @@ def holiday_codes(days: Floats) -> list[Floats]:
 def _holiday(days: Floats, *listed: Floats) -> Floats:
     """The first of each date's codes that is `listed`, or 0 for an ordinary day."""
     # Rows share few dates, and reading the calendar is slow.
-    dates, places = np.unique(np.floor(days + 0.5 / 86_400_000), return_inverse=True)
+    dates, places = np.unique(np.floor(days + 0.5 / MILLISECONDS_PER_DAY), return_inverse=True)
     codes = holiday_codes(dates)
     found = np.select([np.isin(one, np.hstack(listed)) for one in codes], codes)
     return np.asarray(np.where(np.isnan(dates), np.nan, found)[places])
@@ -227,7 +231,7 @@ def days_since_1970(date: str) -> float:
     moment = datetime.fromisoformat(date)
     since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)
     # A cell is also read in one division, so a bound is exactly equal to the cell that it spells.
-    return float(since // timedelta(microseconds=1)) / 86_400e6
+    return float(since // timedelta(microseconds=1)) / MICROSECONDS_PER_DAY
 
 
 def band_names(expression: Expression) -> list[str]:

@@ -103,7 +103,6 @@ class Extrapolation:
 def cell_codes(margins: Sequence[Knots | Category], frame: Frame) -> Ints:
     """Each row's nearest node on each margin, as one number."""
     codes: Ints = np.zeros(1, np.intp)
-    for margin, nodes in zip(margins, Smooth(tuple(margins)).shape, strict=True):
-        lower, fraction = place_of(margin, frame)
-        codes = codes * nodes + lower + (fraction > 0.5)
+    for margin in margins:
+        codes = codes * margin.nodes + place_of(margin, frame).nearest
     return codes

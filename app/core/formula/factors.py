@@ -14,6 +14,7 @@ from pydantic import Field
 from scipy import sparse
 
 from app.core.formula.expressions import (
+    MILLISECONDS_PER_DAY,
     band_names,
     count_at_or_below,
     evaluate,
@@ -84,6 +85,11 @@ class Category:
     def width(self) -> int:
         return max(len(self.levels) - self.skip_first, 0)
 
+    @property
+    def nodes(self) -> int:
+        """As a margin of a smooth, it has a node for each level and one for an unknown level."""
+        return self.width + 1
+
     @cached_property
     def featured(self) -> Ints:
         """The codes of the levels that have a feature."""
@@ -148,7 +154,7 @@ class Category:
         if self._band_names:
             return self._band_names[int(level)]
         if self.type == "timestamp":
-            moment = np.datetime64(round(level * 86_400_000), "ms")
+            moment = np.datetime64(round(level * MILLISECONDS_PER_DAY), "ms")
             return str(np.datetime_as_string(moment, "auto"))
         if self.type == "boolean" and level in (0, 1):
             return str(bool(level)).lower()
@@ -222,7 +228,7 @@ class Spline:
             out += self.pieces[power].take(piece, axis=1)
 
     def suffixes(self) -> list[str]:
-        return [f"[{number + 1}]" for number in range(self.width)]
+        return numbered_suffixes(self.width)
 
 
 @dataclass(frozen=True)
@@ -288,7 +294,12 @@ class Network:
         return values
 
     def suffixes(self) -> list[str]:
-        return [f"[{number + 1}]" for number in range(self.width)]
+        return numbered_suffixes(self.width)
+
+
+def numbered_suffixes(width: int) -> list[str]:
+    """The endings of the names of a basis's features: [1], [2] and so on."""
+    return [f"[{number + 1}]" for number in range(width)]
 
 
 def affine(layer: Floats, values: Floats) -> Floats:

@@ -101,6 +101,10 @@ def spell_margin(margin: Knots | Category) -> str:
     return spell(Call("category", (written,)) if as_levels else written)
 
 
+def spell_smooth(margins: Sequence[Knots | Category]) -> str:
+    return f"smooth({', '.join(map(spell_margin, margins))})"
+
+
 def expression_of(source: str, columns: Columns) -> Expression:
     """Parses an expression. A column's name alone needs no backticks, whatever it holds."""
     typed = clean_text(source)
@@ -265,7 +269,7 @@ def _smooth(call: Call, columns: Columns, limit: int) -> list[Term]:
 
 
 def _smooth_term(margins: Sequence[Knots | Category]) -> Term:
-    return single(Smooth(tuple(margins)), f"smooth({', '.join(map(spell_margin, margins))})")
+    return single(Smooth(tuple(margins)), spell_smooth(margins))
 
 
 def _refuse_smooths(product: Expression, terms: Sequence[Term]) -> None:

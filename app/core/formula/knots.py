@@ -20,6 +20,11 @@ class Place(NamedTuple):
     lower: Ints
     fraction: Floats
 
+    @property
+    def nearest(self) -> Ints:
+        """The node that is nearest to each row."""
+        return self.lower + (self.fraction > 0.5)
+
 
 @dataclass(frozen=True)
 class Knots:
@@ -42,6 +47,10 @@ class Knots:
     @property
     def width(self) -> int:
         return len(self.knots) + 1
+
+    @property
+    def nodes(self) -> int:
+        return self.width
 
     @cached_property
     def origins(self) -> Floats:

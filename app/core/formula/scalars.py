@@ -17,6 +17,7 @@ import numpy as np
 
 from app.core.formula.expressions import (
     FUNCTIONS,
+    MILLISECONDS_PER_DAY,
     Call,
     Constant,
     Expression,
@@ -47,7 +48,7 @@ def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], flo
 def _calendar(name: str, read: Callable[[datetime], int]) -> Callable[[float], float]:
     def apply(days: float) -> float:
         try:
-            return float(read(_EPOCH + timedelta(0, 0, 1000 * round(days * 86_400_000))))
+            return float(read(_EPOCH + timedelta(0, 0, 1000 * round(days * MILLISECONDS_PER_DAY))))
         except (ValueError, OverflowError):  # A gap, or past the year 9999.
             return float(FUNCTIONS[name].apply(np.array(days)))
 
@@ -101,7 +102,7 @@ def _holiday(read: Callable[[Row], float], codes: list[float]) -> Callable[[Row]
     def of_date(date: float) -> float:
         return float(FUNCTIONS["holiday"].apply(np.array([date]), np.array(codes))[0])
 
-    return lambda row: of_date((read(row) + 0.5 / 86_400_000) // 1)
+    return lambda row: of_date((read(row) + 0.5 / MILLISECONDS_PER_DAY) // 1)
 
 
 def _is_in(read: Callable[[Row], Any], choices: list[Expression]) -> Callable[[Row], float]:

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeAlias
 import numpy as np
 from pydantic import Field
 
-from app.core.formula.factors import Category
+from app.core.formula.factors import Category, numbered_suffixes
 from app.core.formula.knots import Knots, Place
 from app.core.formula.stored import StoredMatrix
 from app.core.table import Floats, Frame, Ints
@@ -60,7 +60,7 @@ class Smooth:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return tuple(margin.width + isinstance(margin, Category) for margin in self.margins)
+        return tuple(margin.nodes for margin in self.margins)
 
     @property
     def nodes(self) -> int:
@@ -111,7 +111,7 @@ class Smooth:
     def suffixes(self) -> list[str]:
         if self.category:
             return self.category.suffixes()
-        return [f"[{number + 1}]" for number in range(self.width)]
+        return numbered_suffixes(self.width)
 
 
 def place_of(margin: Knots | Category, frame: Frame) -> Place:

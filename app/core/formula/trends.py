@@ -38,13 +38,27 @@ def time_of(terms: Sequence[Term], columns: Mapping[str, Column], named: str | N
 
     Of several timestamps it is the one that runs the latest: a date of sale, and not of birth.
     """
-    varying = {name: one for name, one in columns.items() if one.min != one.max}
-    timestamps = [name for name, one in varying.items() if one.type == "timestamp"]
-    counters = [name for name, one in varying.items() if _counts_time(one)]
-    for names in ([named] if named else [], timestamps, counters):
-        if found := names and trends(terms, names):
-            return max(found, key=lambda name: columns[name].max or 0)
-    return None
+    counters = [name for name, one in columns.items() if one.min != one.max and _counts_time(one)]
+    return (
+        _latest_trend(terms, columns, [named] if named else [])
+        or timestamp_of_trend(terms, columns)
+        or _latest_trend(terms, columns, counters)
+    )
+
+
+def timestamp_of_trend(terms: Sequence[Term], columns: Mapping[str, Column]) -> str | None:
+    """The timestamp that the model has a trend in. Of several, it is the one that ends last."""
+    names = [
+        name for name, one in columns.items() if one.type == "timestamp" and one.min != one.max
+    ]
+    return _latest_trend(terms, columns, names)
+
+
+def _latest_trend(
+    terms: Sequence[Term], columns: Mapping[str, Column], names: Collection[str]
+) -> str | None:
+    found = trends(terms, set(names)) if names else []
+    return max(found, key=lambda name: columns[name].max or 0, default=None)
 
 
 def _counts_time(column: Column) -> bool:

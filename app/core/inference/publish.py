@@ -66,7 +66,7 @@ def publish(
     metrics, uncertainty = family.metrics(fitted), None
     perfect = perfect_fit(fit, metrics)
     covariance = covariance_of(fit, spec) if fit.is_testable else None
-    if covariance and family.quadratic and fitted.residual_df and not plan.smooths:
+    if covariance and family.quadratic and fitted.residual_df and not plan.has_smooths:
         if not (perfect or fit.constraint):
             metrics = with_f_test(metrics, fit, covariance, spec.robust)
         if not fit.level_effects:
@@ -80,7 +80,7 @@ def publish(
     if absorbed:
         metrics = _with_within_r2(metrics, fit)
         warnings = [*warnings, *absorbed.warnings()]
-    if spec.robust and plan.smooths and not covariance and fit.is_testable:
+    if spec.robust and plan.has_smooths and not covariance and fit.is_testable:
         warnings = [*warnings, _NO_ROBUST_ERRORS]
     calibration = calibration_of(spec, fit, uncertainty, held_out)
 
@@ -100,7 +100,7 @@ def publish(
         level_effects=fit.level_effects,
         components=tuple(absorbed.components()) if absorbed else (),
         effects=smooth_statistics(fit, covariance, isinstance(spec.featurizer, Automatic))
-        if plan.smooths
+        if plan.has_smooths
         else effect_statistics(fit, None if perfect else covariance, classical),
         distributions=distributions_of(fit, inputs, plan.imputes),
         identities=identities_of(fit, inputs),

@@ -23,7 +23,7 @@ from app.core.formula.terms import (
     with_named_references,
     with_reference_levels,
 )
-from app.core.formula.trends import time_of, trends
+from app.core.formula.trends import time_of, timestamp_of_trend
 from app.core.reports import Task
 from app.core.request.default_inputs import (
     DefaultInputs,
@@ -72,17 +72,17 @@ class Plan:
         return self.spec.imputes
 
     @property
-    def smooths(self) -> bool:
+    def has_smooths(self) -> bool:
         return any(map(smooth_of, self.terms))
 
     @property
     def has_only_smooths(self) -> bool:
-        return self.smooths and all(smooth_of(term) or term == INTERCEPT for term in self.terms)
+        return self.has_smooths and all(smooth_of(term) or term == INTERCEPT for term in self.terms)
 
     @property
     def can_memorize(self) -> bool:
         """Whether the rows decide how flexible the model is."""
-        return self.smooths or isinstance(self.spec.featurizer, Learned)
+        return self.has_smooths or isinstance(self.spec.featurizer, Learned)
 
     def shrinks(self, strength: float | None) -> bool:
         """Whether every coefficient is penalized at this strength."""
@@ -358,11 +358,11 @@ def plan_validation(
     if asked is None:
         if not request.searches:
             return None, []
-        return Validation(folds=DEFAULT_FOLDS, time=_trend(terms, columns)), []
+        return Validation(folds=DEFAULT_FOLDS, time=timestamp_of_trend(terms, columns)), []
     if asked.by:
         way = "time" if asked.time else "group"
         return asked.model_copy(update={way: _key(asked.by, way, columns)}), []
-    if asked.dataset is not None or (trend := _trend(terms, columns)) is None:
+    if asked.dataset is not None or (trend := timestamp_of_trend(terms, columns)) is None:
         return asked, []
     detail = (
         f"The model has a trend in {quoted(trend)}, and rows chosen at random judge it on times "
@@ -370,16 +370,6 @@ def plan_validation(
         f'"time": "{trend}" to `validation`.'
     )
     return asked, [Note("random_folds_in_time", detail)]
-
-
-def _trend(terms: Sequence[Term], columns: Columns) -> str | None:
-    """The timestamp that the model has a trend in. Of several, it is the one that ends last."""
-    ends = {
-        name: column.max or 0
-        for name, column in columns.items()
-        if column.type == "timestamp" and column.min != column.max
-    }
-    return max(trends(terms, ends), key=ends.__getitem__, default=None) if ends else None
 
 
 def _key(name: str, way: str, columns: Columns) -> str:

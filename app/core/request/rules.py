@@ -71,9 +71,12 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
             "weight_kind",
             "`weight_kind` describes `weights`. Name their column, or leave it out.",
         )
-    is_classical = spec.states_errors and not spec.robust
     # The bands of `auto` allow for sampling weights through their dispersion.
-    if spec.weight_kind == "sampling" and is_classical and spec.featurizer.kind != "auto":
+    if (
+        spec.weight_kind == "sampling"
+        and spec.asks_for_classical_errors
+        and spec.featurizer.kind != "auto"
+    ):
         yield (
             "standard_errors",
             "`classical` standard errors take a heavy row to be a precise one, which is not so "

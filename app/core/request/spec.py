@@ -342,6 +342,10 @@ class RunSpec(Options):
         return "standard_errors" in self.model_fields_set or self.cluster is not None
 
     @property
+    def asks_for_classical_errors(self) -> bool:
+        return self.states_errors and not self.robust
+
+    @property
     def searches(self) -> bool:
         degree = self.featurizer.degree if isinstance(self.featurizer, Polynomial) else None
         strength = self.penalty.strength if self.penalty else None

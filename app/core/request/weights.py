@@ -93,7 +93,7 @@ def _inferred_kind(plan: Plan, usable: Rows, are_whole: bool) -> WeightKind:
     if are_whole and _is_frequency_table(plan, usable):
         return "frequency"
     # A run that asks for classical errors has ruled out sampling weights.
-    is_classical = plan.request.states_errors and not plan.request.robust
+    is_classical = plan.request.asks_for_classical_errors
     return "sampling" if is_discrete and not is_classical else "precision"
 
 
@@ -101,9 +101,11 @@ def _has_discrete_target(plan: Plan, usable: Rows) -> bool:
     """Whether each target is one class or one count, whose variance no weight can reduce."""
     response, family = plan.response, plan.response.family
     has_fixed_dispersion = isinstance(family, GeneralizedLinear) and not family.student
-    return bool(response.classes) or (
-        has_fixed_dispersion and _holds(usable, lambda rows: response.observed(rows) % 1 == 0)
-    )
+    return bool(response.classes) or (has_fixed_dispersion and _has_whole_targets(plan, usable))
+
+
+def _has_whole_targets(plan: Plan, usable: Rows) -> bool:
+    return _holds(usable, lambda rows: plan.response.observed(rows) % 1 == 0)
 
 
 def _are_trials(plan: Plan, usable: Rows) -> bool:
@@ -134,9 +136,7 @@ def _are_trials(plan: Plan, usable: Rows) -> bool:
         )
 
     weights = Name(str(response.weights))
-    if not are_shares(_SHARE_ROUNDING) or _holds(
-        usable, lambda rows: response.observed(rows) % 1 == 0
-    ):
+    if not are_shares(_SHARE_ROUNDING) or _has_whole_targets(plan, usable):
         return False
     # With a million trials any target passes as a rounded share, so chance must be ruled out.
     return are_shares(0) or sum(usable.map(log_chance)) < _MAX_LOG_CHANCE

@@ -10,6 +10,7 @@ from app.core.data.rows import Rows
 from app.core.design.model_matrix import ModelMatrix
 from app.core.errors import InvalidError
 from app.core.families.fitted import FittedValues
+from app.core.formula.expressions import MILLISECONDS_PER_DAY
 from app.core.model.predict import Predicting
 from app.core.model.predictor import Predictor
 from app.core.model.screen import Screen
@@ -75,7 +76,7 @@ def _span(rows: Rows, time: str) -> list[datetime] | list[float]:
     if rows.columns[time].type != "timestamp":
         return span
     epoch = datetime(1970, 1, 1, tzinfo=UTC)
-    return [epoch + timedelta(milliseconds=round(days * 86_400_000)) for days in span]
+    return [epoch + timedelta(milliseconds=round(days * MILLISECONDS_PER_DAY)) for days in span]
 
 
 def _coverage(predictor: Predictor, rows: Rows) -> float | None:

@@ -124,7 +124,7 @@ class CrossValidation:
         spec, folds, blank = self.plan.spec, self.plan.spec.folds, self.grid.blank_terms
         if (
             folds is None
-            or self.plan.smooths
+            or self.plan.has_smooths
             or spec.absorb
             or not self.response.family.quadratic
             or self.plan.imputes

@@ -10,8 +10,10 @@ from app.core.data.rows import Rows, remembered
 from app.core.formula.factors import Category
 from app.core.request.plan import Plan
 from app.core.selection.keyed import group_keys, horizon_parts, keyed_parts, time_keys
-from app.core.selection.shuffled import shuffled_numbers
 from app.core.table import Ints
+
+# A class's rows are shuffled in runs of this many, however the table is cut into parts.
+_RUN = 4_096
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def random_split(
 
     Every part gets its even share of each class, and of each stretch of a sorted file.
     """
-    numbers_of = shuffled_numbers(rows, classes, seed)
+    numbers_of = _shuffled_numbers(rows, classes, seed)
 
     def part_of(batch: Batch) -> Ints:
         numbers = numbers_of(batch)
@@ -83,3 +85,38 @@ def random_split(
 
     keeps = rows.can_keep(rows.size // 4)
     return Split(remembered(part_of) if keeps else part_of, folds or 2, ordered=folds is None)
+
+
+def _shuffled_numbers(rows: Rows, classes: Category | None, seed: int) -> Callable[[Batch], Ints]:
+    """Numbers the rows 0, 1, 2, … class by class, at random within runs of adjacent rows."""
+    if classes is None:
+        sizes = np.array(rows.counts)[:, None]
+    else:
+        count = len(classes.levels)
+        sizes = np.array(rows.map(lambda b: np.bincount(classes.codes(b), minlength=count)))
+    # `before[chunk, class]` counts that class's rows in earlier chunks. Its last row has the
+    # totals.
+    before = np.pad(sizes.cumsum(axis=0), ((1, 0), (0, 0)))
+    totals = before[-1]
+
+    def shuffled(own: int, start: int, stop: int) -> Ints:
+        """Returns the shuffled ranks, within the class `own`, of its rows `start` to `stop`."""
+        first = start - start % _RUN
+        runs = [
+            at + np.random.default_rng([seed, at, own]).permutation(min(_RUN, totals[own] - at))
+            for at in range(first, stop, _RUN)
+        ]
+        return np.concatenate(runs)[start - first : stop - first]
+
+    def numbers_of(batch: Batch) -> Ints:
+        starts, stops = before[batch.chunk : batch.chunk + 2]
+        by_class = [
+            shuffled(own, starts[own], stops[own]) + totals[:own].sum()
+            for own in np.flatnonzero(stops > starts).tolist()
+        ]
+        numbers = np.concatenate(by_class) if by_class else np.empty(0, np.int64)
+        if classes is not None:
+            numbers[classes.codes(batch).astype(np.int16).argsort(kind="stable")] = numbers.copy()
+        return numbers
+
+    return numbers_of

@@ -16,6 +16,7 @@ from app.core.formula.expressions import Call, Constant, Expression, Name, Text,
 from app.core.formula.knots import Knots
 from app.core.formula.smooth import Smooth
 from app.core.model.ranges import round_edge
+from app.core.numeric_dates import MICROSECONDS_PER_DAY
 from app.core.smooths.sample_fit import SampleFitter
 from app.core.smooths.terms import SmoothTerm
 from app.core.table import Floats
@@ -114,7 +115,7 @@ def _candidate(low: float, high: float, is_time: bool) -> _Edge:
     if not is_time:
         edge = round_edge(low, high, "number")
         return _Edge(Constant(edge), len(Decimal(repr(edge)).normalize().as_tuple().digits))
-    moment = np.datetime64(round(high * 86_400e6), "us")
+    moment = np.datetime64(round(high * MICROSECONDS_PER_DAY), "us")
     for digits, unit in enumerate(("Y", "M", "D", "h", "m", "s", "us"), 1):
         start = moment.astype(f"datetime64[{unit}]").astype("datetime64[us]")
         date = _Edge(Text(str(np.datetime_as_string(start, "auto"))), digits)

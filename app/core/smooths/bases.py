@@ -40,11 +40,11 @@ class MarginalBasis:
     @cached_property
     def nearest(self) -> Ints:
         """The node that is nearest to each of the sample's rows."""
-        return self.place.lower + (self.place.fraction > 0.5)
+        return self.place.nearest
 
     @cached_property
     def nodes(self) -> int:
-        return self.margin.width + isinstance(self.margin, Category)
+        return self.margin.nodes
 
 
 def level_basis(name: str, category: Category, frame: Frame, alone: bool) -> MarginalBasis:

@@ -13,7 +13,7 @@ from app.core.data.rows import Rows
 from app.core.errors import InvalidError
 from app.core.formula.expressions import Name, numbers
 from app.core.formula.factors import Category
-from app.core.formula.featurizers import spell_margin
+from app.core.formula.featurizers import spell_margin, spell_smooth
 from app.core.formula.knots import Knots
 from app.core.formula.smooth import MAX_SMOOTH_LEVELS
 from app.core.learning.terms import count_levels, with_levels
@@ -51,7 +51,7 @@ class Catalogue:
         ):
             raise InvalidError(
                 "too_many_features",
-                f"smooth({', '.join(map(spell_margin, margins))}) has too many levels: "
+                f"{spell_smooth(margins)} has too many levels: "
                 f"a category may have {MAX_JOINT_LEVELS:,} there, and "
                 f"the inputs {MAX_JOINT_NODES:,} combinations. Smooth the category alone.",
             )
@@ -130,7 +130,7 @@ class Catalogue:
 
     def _nodes(self, margins: Sequence[Knots | Category], knots: Sequence[int]) -> int:
         return math.prod(
-            min(self._basis(one).nodes, most + 1) if isinstance(one, Knots) else one.width + 1
+            min(self._basis(one).nodes, most + 1) if isinstance(one, Knots) else one.nodes
             for one, most in zip(margins, knots, strict=True)
         )
 

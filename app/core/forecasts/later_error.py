@@ -23,7 +23,7 @@ _DRIFT_SCORE = 2.0
 _LEAST_GROWTH = 0.2
 
 
-def drift(plan: Plan, problem: Problem, found: Estimate) -> LaterError | None:
+def fixed_trend_error(plan: Plan, problem: Problem, found: Estimate) -> LaterError | None:
     """The error that later rows add for a model whose trend is fixed, such as a line in time.
 
     That is a forecast's variance plus its squared distance from the trend. It is None if the
