@@ -174,7 +174,7 @@ async def create_dataset(
     options settle what a file leaves ambiguous, and are seldom needed.
     """
     options = ReadOptions(**query.model_dump(exclude={"name", "extends"}, exclude_defaults=True))
-    name = clean_text(query.name or "") or None
+    name = _clean_name(query.name)
     async with open_file(request, backend.settings.max_upload_bytes, uses_storage=True) as file:
         upload = Upload(new_id(), name, file.with_charset(options), query.extends, idempotency_key)
         # Each upload has its own limiter, so that slow senders cannot use up other routes' threads.
@@ -207,7 +207,7 @@ async def create_derived_dataset(
     source = await asyncio.to_thread(datasets.find, backend.database, id, "id")
     outline = msgspec.json.decode(source.outline, type=_Outline)
     await ticket.wait(workloads.scan(outline.rows * len(outline.columns)))
-    name = clean_text(body.name or "") or None
+    name = _clean_name(body.name)
     return _created(
         await in_storage_thread(derive_dataset, backend, id, name, body, idempotency_key)
     )
@@ -238,7 +238,7 @@ def rename_dataset(
     backend: TheBackend,
 ) -> Response:
     """The dataset's id and rows stay as they are."""
-    name = clean_text(naming.name or "") or None
+    name = _clean_name(naming.name)
     return _answer(_described(datasets.rename(backend.database, id, name)))
 
 
@@ -347,6 +347,14 @@ class _Outline(msgspec.Struct):
     columns: list[_Column]
     options: dict[str, Any] = {}
     derived_from: str | None = None
+
+
+def _clean_name(name: str | None) -> str | None:
+    """Returns a dataset's name as it is stored, or None for a blank one."""
+    # PostgreSQL refuses text that holds a NUL, and no request can look such a name up.
+    if name and "\0" in name:
+        raise InvalidError("invalid_request", "`name` holds a NUL character.", "name")
+    return clean_text(name or "") or None
 
 
 def _answer(content: object, status: int = 200) -> Response:

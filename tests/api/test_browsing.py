@@ -26,6 +26,12 @@ def test_a_dataset_is_named_and_says_how_it_was_read(api, service):
     assert problem(api.patch(path, json={"name": "x" * 256}), 422)["field"] == "name"
 
 
+def test_a_name_that_could_never_be_looked_up_is_refused(api):
+    path = f"/datasets/{upload(api, houses())['id']}"
+    for send, url in ((api.patch, path), (api.post, f"{path}/derive")):
+        assert problem(send(url, json={"name": "a\0b"}), 422, "invalid_request")["field"] == "name"
+
+
 def test_runs_are_found_by_part_of_a_name(api):
     name, table = unique("Prices"), unique("Homes")
     run = train(api, upload(api, houses(), name=table), "price", model=name)
