@@ -195,6 +195,7 @@ def test_a_smooth_that_is_held_level_has_no_effect_and_no_degrees_of_freedom():
         (custom("a", "a^2"), "can rise and fall"),
         (custom("abs(a)"), "can rise and fall"),
         (custom("a", "a*c"), "multiplies it by c"),
+        (custom("a*sqrt(-1)"), "not finite"),
         (custom("c"), "not an input"),
         (custom("c") | {"absorb": ["a"]}, "it is absorbed"),
         (custom("a") | {"offset": "-a"}, "offset"),

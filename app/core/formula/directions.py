@@ -42,7 +42,9 @@ def direction(expression: Expression, name: str) -> int | None:
         case "^", (_, Constant(power)) if power % 1:  # It has no value below zero.
             signs = [int(np.sign(power))]
         case (("*" | "/"), (_, fixed)) | ("*", (fixed, _)) if not column_names(fixed):
-            signs = [int(np.sign(numbers(fixed, {})))] * 2
+            # A factor that is NaN has no sign. Training reports its feature as not finite.
+            with np.errstate(all="ignore"):
+                signs = [int(np.sign(np.nan_to_num(numbers(fixed, {}))))] * 2
         case _:
             return None
     inner = [direction(argument, name) for argument in arguments]
