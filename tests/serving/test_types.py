@@ -231,6 +231,17 @@ def test_value_counts(api):
     problem(api.get(f"/datasets/{dataset['id']}/values?column=d"), 422, "unknown_column")
 
 
+def test_value_counts_add_up_over_an_extended_dataset(api):
+    first = upload(api, "a,b\nx,-0.0\ny,2.5\ny,7\n")
+    both = upload(api, "a,b\ny,0\nz,2.5\nx,0\n", extends=first["id"])
+    for column, expected in {
+        "a": [("y", 3), ("x", 2), ("z", 1)],
+        "b": [(0, 3), (2.5, 2), (7, 1)],
+    }.items():
+        found = body(api.get(f"/datasets/{both['id']}/values", params={"column": column}))
+        assert [(one["value"], one["rows"]) for one in found["values"]] == expected
+
+
 def test_auto_forecasts_raw_flight_fares(api, reference):
     """Fares fell steeply in March, which must not pass for an effect of the day of the month."""
     dataset = upload(api, reference / "messy/flight_fares.xlsx")

@@ -1,10 +1,11 @@
 """Counts how often each value of a stored column occurs."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.core.table import Column
-from app.tables.arrays import Array
+from app.tables.arrays import Array, to_floats
 from app.tables.storage.folder import Storage
 from app.tables.storage.parts import to_json
 from app.tables.storage.scan import scan
@@ -22,11 +23,13 @@ def count_values(
     is_exact = True
     for batch in scan(storage, stored.parts):
         cells: Array = batch.column(column.name)
-        known = (
-            cells.drop_null() if column.type == "text" else cells.filter(pc.invert(cells.is_nan()))
-        )
-        values, counts = known.value_counts().flatten()
-        values = values.cast(pa.large_string()) if column.type == "text" else values
+        if column.type == "text":
+            values, counts = cells.drop_null().value_counts().flatten()
+            values = values.cast(pa.large_string())
+        else:
+            numbers = to_floats(cells)
+            # Adding 0 turns −0 into 0, so that the two count as one value.
+            values, counts = np.unique(numbers[~np.isnan(numbers)] + 0, return_counts=True)
         tallies.append(pa.table({"value": values, "rows": counts}))
         if len(tallies) > 1 and sum(map(len, tallies)) > 2 * MOST_COUNTED:
             total = _summed(tallies)
@@ -37,8 +40,11 @@ def count_values(
 
 
 def _summed(tallies: list[pa.Table]) -> pa.Table:
-    total = pa.concat_tables(tallies).group_by("value").aggregate([("rows", "sum")])
-    return total.select(["value", "rows_sum"]).rename_columns(["value", "rows"])
+    """Adds up the tallies. Arrow's `group_by` takes many times as long on whole doubles."""
+    total = pa.concat_tables(tallies)
+    values: Array = total["value"].combine_chunks().dictionary_encode()
+    rows = np.bincount(values.indices.to_numpy(), total["rows"].to_numpy())
+    return pa.table({"value": values.dictionary, "rows": rows.astype(np.int64)})
 
 
 def _commonest(tally: pa.Table, count: int) -> pa.Table:
