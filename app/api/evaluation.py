@@ -56,7 +56,7 @@ class Evaluation(BaseModel):
     dataset: str
     """This is the dataset's id."""
     metrics: Metrics | None
-    """This is null if the dataset lacks the target, or if no row can be judged."""
+    """This is null if the dataset lacks the target, or if no row can be evaluated."""
     segments: list[Segment] | None = Field(None, exclude_if=lambda value: value is None)
     """With `by`, each level or range has its actual and predicted means, and its metrics."""
     weak_spots: list[WeakSpot] | None = Field(None, exclude_if=lambda value: value is None)
@@ -79,7 +79,7 @@ async def evaluate_model(
     serving: TheServing,
     ticket: TheTicket,
 ) -> Evaluation:
-    """Every row that the model can predict is judged, and `warnings` counts the others."""
+    """Every row that the model can predict is evaluated, and `warnings` counts the others."""
     database = service.backend.database
     size = await asyncio.to_thread(models.predictor_bytes, database, ref)
     dataset = await asyncio.to_thread(datasets.find, database, request.dataset, "dataset")
@@ -109,18 +109,19 @@ def _evaluation(
         predictor, table, service.workers, row_filter, grouping.columns if grouping else ()
     )
     found = evaluate(model.predicting, rows, request.interval, request.threshold)
+    evaluation_set, rows_used = found.evaluation_set, found.evaluation_set.rows
     segments: list[Segment] = []
     spots: list[WeakSpot] = []
-    if grouping and found.rows_used.size:
+    if grouping and rows_used.size:
         segments = segments_of(
-            model.predicting, found.rows_used, grouping, found.family, request.interval
+            model.predicting, evaluation_set, grouping, found.family, request.interval
         )
     elif found.metrics:
-        unseen = _unseen_ratio(model, request, found.rows_used.size, service)
-        spots = weak_spots(predictor, found.rows_used, unseen)
+        unseen = _unseen_ratio(model, request, rows_used.size, service)
+        spots = weak_spots(evaluation_set, unseen)
     reader = model.reader(plain)
     doubts = counted_notes(
-        found.rows_used, lambda batch: model.findings(reader.with_gaps(batch, batch.size), plain)
+        rows_used, lambda batch: model.findings(reader.with_gaps(batch, batch.size), plain)
     )
     return Evaluation(
         model=model.ref,
@@ -134,10 +135,10 @@ def _evaluation(
 
 
 def _unseen_ratio(
-    model: ServedModel, request: EvaluationRequest, judged: int, service: Service
+    model: ServedModel, request: EvaluationRequest, rows: int, service: Service
 ) -> float:
-    """Returns the number of judged rows that training did not see, per training row."""
+    """Returns the number of evaluated rows that training did not see, per training row."""
     version = models.get(service.backend.database, model.ref)
     trained = max(version.training_rows, 1)
     has_training_rows = version.dataset == request.dataset and request.filter is None
-    return max(judged - trained * has_training_rows, 0) / trained
+    return max(rows - trained * has_training_rows, 0) / trained

@@ -388,7 +388,7 @@ class Evaluation(Result, frozen=True):
     model: str
     dataset: str
     metrics: Metrics | None
-    """This is None if the dataset lacks the target, or if no row can be judged."""
+    """This is None if the dataset lacks the target, or if no row can be evaluated."""
     drift: list[Drift] | None
     warnings: list[Note]
     segments: list[Segment] | None = None

@@ -1,20 +1,20 @@
 """Evaluates a stored model on a table: which rows count, their metrics, and their inputs' drift."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 
 import numpy as np
 
 from app.core.data.batches import Batch, Sample
 from app.core.data.rows import Rows, Workers
 from app.core.design.design import block_rows_for
-from app.core.design.model_matrix import ModelMatrix
+from app.core.design.finite import non_finite
 from app.core.errors import InvalidError, Note, quoted
 from app.core.families.family import Family
 from app.core.formula.expressions import numbers, spell
 from app.core.model.drift import drift
+from app.core.model.evaluation_set import EvaluationSet
 from app.core.model.predict import Predicting
 from app.core.model.predictor import Predictor
 from app.core.model.screen import Screen
@@ -34,9 +34,9 @@ _SAMPLE_ROWS, _READ_ROWS = 50_000, 2_000_000
 class Evaluated:
     # The metrics are None without the target, or if no row can be evaluated.
     metrics: Metrics | None
-    # The warnings count the rows that were left out, and `rows_used` holds the others.
+    # The warnings count the rows that were left out, and `evaluation_set` holds the others.
     warnings: list[Note]
-    rows_used: Rows
+    evaluation_set: EvaluationSet
     # This family gave the metrics, and it has the request's threshold.
     family: Family | None = None
 
@@ -82,20 +82,19 @@ def evaluate(
     response, target = predictor.response, rows.columns.get(predictor.response.target)
     has_target = target is not None and target.missing < rows.table.rows
     screen = Screen(predicting, has_target, interval if has_target else None)
-    each = rows.map(screen.count)
-    counts = reduce(add, each)
-    kept = rows.keeping(screen, counts.kept) if counts.kept < counts.rows else rows
-    rows_used, warnings = kept.counted([one.kept for one in each]), counts.notes()
+    evaluation_set = EvaluationSet.of(rows, screen)
+    counts, warnings = evaluation_set.counts, evaluation_set.counts.notes()
     if has_target and not counts.kept:
         warnings.append(Note("no_rows", "No row can be evaluated, so there are no metrics."))
     if not has_target or not counts.kept:
-        return Evaluated(None, warnings, rows_used)
+        return Evaluated(None, warnings, evaluation_set)
     family = response.family if threshold is None else response.family.at_threshold(threshold)
-    matrix = ModelMatrix(predictor.design, response, rows_used)
-    metrics, _ = matrix.evaluate(family, predictor.shifted_coefficients)
+    metrics = family.metrics(evaluation_set.fitted_values())
+    if metrics.cost is None or not math.isfinite(metrics.cost):
+        raise non_finite([*predictor.terms, *response.terms], evaluation_set.rows)
     if interval is not None:
         metrics = metrics.model_copy(update={"coverage": counts.covered / counts.kept})
-    return Evaluated(metrics, warnings, rows_used, family)
+    return Evaluated(metrics, warnings, evaluation_set, family)
 
 
 @np.errstate(all="ignore")

@@ -44,6 +44,8 @@ class Predictions:
     upper: Floats | None = None
     # Its shape is (classes × rows).
     probabilities: Floats | None = None
+    # The linear predictor is here only if it was asked for.
+    eta: Floats | None = None
 
     def covers(self, targets: Values) -> Mask:
         """Which rows' intervals hold their targets."""
@@ -98,13 +100,20 @@ class Predicting:
 
     @np.errstate(all="ignore")
     def predict(
-        self, frame: Frame, size: int, interval: float | None = None, threshold: float | None = None
+        self,
+        frame: Frame,
+        size: int,
+        interval: float | None = None,
+        threshold: float | None = None,
+        with_eta: bool = False,
     ) -> Predictions:
         """With `interval`, `frame` holds any column of precision weights too."""
         predictor = self.predictor
         if size > predictor.design.block_rows:
             pieces = Batch(frame, slice(0, size)).split(predictor.design.block_rows)
-            return _joined([self.predict(one, one.size, interval, threshold) for one in pieces])
+            return _joined(
+                [self.predict(one, one.size, interval, threshold, with_eta) for one in pieces]
+            )
         codes: Codes = {}
         block = predictor.design.block(frame, size, codes)
         response = predictor.response
@@ -130,6 +139,7 @@ class Predicting:
             result.bad |= one.apart(*(codes[self._tables[place]] for place in one.tables))
         if self.estimability:
             result.bad |= self.estimability.first_broken(block, codes) >= 0
+        result.eta = eta if with_eta else None
         return result
 
     def with_interval(

@@ -1,4 +1,4 @@
-"""Selects the rows that a stored model can be judged on, and counts why others are left out."""
+"""Selects the rows that a stored model can be evaluated on, and counts why others are not."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from app.core.data.batches import Batch
 from app.core.errors import Note, listed, quoted
 from app.core.model.faults import Fault
 from app.core.model.predict import Predicting, Predictions
-from app.core.table import Labels, Mask, gaps
+from app.core.table import Floats, Labels, Mask, gaps
 
 
 @dataclass
@@ -74,7 +74,8 @@ class Screen:
         rows = self._with_targets(self._complete(batch, RowCounts()), RowCounts())
         return rows.where(~self._predict(rows).bad) if rows.size else rows
 
-    def count(self, batch: Batch) -> RowCounts:
+    def count(self, batch: Batch, eta: Floats | None = None) -> RowCounts:
+        """Writes each passing row's linear predictor into `eta`, at its position in the dataset."""
         counts = RowCounts(batch.size)
         rows = self._with_targets(self._complete(batch, counts), counts)
         if not rows.size:
@@ -86,18 +87,21 @@ class Screen:
         if self.interval is not None:
             target = rows[self.predicting.predictor.response.target]
             counts.covered = int(result.covers(target).sum())
+        if eta is not None:
+            eta[:, positions] = result.eta
+            eta[:, positions[bad]] = np.nan
         return counts
 
     def _predict(self, rows: Batch) -> Predictions:
-        return self.predicting.predict(rows, rows.size, self.interval)
+        return self.predicting.predict(rows, rows.size, self.interval, with_eta=True)
 
     def _complete(self, batch: Batch, counts: RowCounts) -> Batch:
         predictor, response = self.predicting.predictor, self.predicting.predictor.response
-        judged_by = (
+        outcome_columns = (
             [response.target, *filter(None, [response.weights])] if self.needs_target else []
         )
         dropped = np.zeros(batch.size, np.bool_)
-        for name in dict.fromkeys([*predictor.required, *judged_by]):
+        for name in dict.fromkeys([*predictor.required, *outcome_columns]):
             if (missing := gaps(batch[name])).any():
                 counts.gaps[name] = int(missing.sum())
                 dropped |= missing
@@ -105,7 +109,7 @@ class Screen:
             counts.zero_weights = int((weights == 0).sum())
             dropped |= weights == 0
         counts.dropped = int(dropped.sum())
-        for name in dict.fromkeys([*(one.name for one in predictor.inputs), *judged_by]):
+        for name in dict.fromkeys([*(one.name for one in predictor.inputs), *outcome_columns]):
             values = batch[name]
             if not isinstance(values, Labels) and (mistyped := np.isinf(values) & ~dropped).any():
                 fault = Fault(

@@ -7,8 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.rows import Rows
-from app.core.design.response import Response, linear_predictor
+from app.core.design.response import Response
 from app.core.errors import InvalidError, blaming, quoted
 from app.core.families.family import Family
 from app.core.families.fitted import Fitted, FittedValues, joined
@@ -17,6 +16,7 @@ from app.core.formula.expressions import Call, Expression, Name, band_names, col
 from app.core.formula.factors import Category
 from app.core.formula.parser import parse
 from app.core.formula.terms import categories
+from app.core.model.evaluation_set import EvaluationSet
 from app.core.model.predict import Predicting
 from app.core.model.predictor import Predictor
 from app.core.model.ranges import (
@@ -96,20 +96,6 @@ def has_levels(predictor: Predictor, column: Column) -> bool:
     return name is not None and not is_measure
 
 
-def fitted_rows(predictor: Predictor, batch: Batch, has_target: bool = True) -> Fitted:
-    """The rows' targets, linear predictors and weights. Without a target, y is NaN."""
-    response, design = predictor.response, predictor.design
-    offset = response.offset_of(batch, batch.size)
-    etas = [
-        linear_predictor(design.block(one, one.size), predictor.linear, None)
-        for one in batch.split(design.block_rows)
-    ]
-    eta = response.limited(np.hstack(etas) + (0.0 if offset is None else offset))
-    y = response.observed(batch) if has_target else np.full(batch.size, np.nan)
-    weights = response.weights_of(batch) if has_target else None
-    return Fitted(y, eta, weights, 0.0 if offset is None else offset, response.weight_kind)
-
-
 def actual_and_predicted(response: Response, rows: Fitted) -> tuple[Floats, Floats]:
     """Each row's target and prediction in the target's units, or for each class in turn."""
     values, probabilities = response.predict(rows.eta)
@@ -129,27 +115,27 @@ def comparable(predictions: Floats) -> Floats:
 @np.errstate(all="ignore")
 def segments_of(
     predicting: Predicting,
-    judged: Rows,
+    evaluation_set: EvaluationSet,
     grouping: Grouping,
     family: Family | None,
     interval: float | None = None,
 ) -> list[Segment]:
     """Takes one pass over the rows. `family` gives the metrics, and is None without a target."""
     predictor, response = predicting.predictor, predicting.predictor.response
-    if judged.size > (most := MAX_VALUES // len(predictor.coefficients)):
+    if evaluation_set.rows.size > (most := MAX_VALUES // len(predictor.coefficients)):
         detail = f"`by` takes at most {most:,} rows for this model. Pick fewer with `filter`."
         raise InvalidError("too_many_rows", detail, "by")
 
     def measure(batch: Batch) -> list[tuple[Fitted, Values, Mask]]:
         if not batch.size:
             return []
-        rows, covered = fitted_rows(predictor, batch, family is not None), np.zeros(0, np.bool_)
+        rows, covered = evaluation_set.fitted(batch), np.zeros(0, np.bool_)
         if family and interval is not None:
             covered = predicting.predict(batch, batch.size, interval).covers(batch[response.target])
         keys = evaluate(grouping.of, batch) if grouping.of else _predictions(response, rows)
         return [(rows, keys, covered)]
 
-    pieces, each_keys, each_covered = zip(*judged.flat_map(measure), strict=True)
+    pieces, each_keys, each_covered = zip(*evaluation_set.rows.flat_map(measure), strict=True)
     rows, covered = joined(pieces), np.concatenate(each_covered)
     names, codes = _segment_codes(join_values(each_keys), grouping)
     order, sizes = codes.argsort(kind="stable"), np.bincount(codes)
@@ -158,7 +144,7 @@ def segments_of(
         own, metrics = rows.take(places), None
         if family:
             metrics = family.metrics(
-                FittedValues.of(own, judged, predictor.intercept, response.log)
+                FittedValues.of(own, evaluation_set.rows, predictor.intercept, response.log)
             )
         if metrics and len(covered):
             metrics = metrics.model_copy(update={"coverage": float(covered[places].mean())})

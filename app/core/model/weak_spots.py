@@ -16,20 +16,18 @@ import numpy as np
 from scipy import special
 
 from app.core.data.batches import Batch
-from app.core.data.rows import Rows
 from app.core.design.response import Response
 from app.core.families.family import Family
 from app.core.families.fitted import Fitted
 from app.core.families.regression import negligible_error
 from app.core.formula.expressions import count_at_or_below
 from app.core.formula.factors import Level
-from app.core.model.predictor import Predictor
+from app.core.model.evaluation_set import EvaluationSet
 from app.core.model.ranges import Range, even_cuts, level_at, level_name
 from app.core.model.segments import (
     PREDICTION,
     actual_and_predicted,
     comparable,
-    fitted_rows,
     has_levels,
 )
 from app.core.reports import WeakSpot, finite
@@ -136,23 +134,26 @@ class _Residuals:
 
 
 @np.errstate(all="ignore")
-def weak_spots(predictor: Predictor, judged: Rows, unseen: float) -> list[WeakSpot]:
+def weak_spots(evaluation_set: EvaluationSet, unseen: float) -> list[WeakSpot]:
     """The clearest first. `unseen` is the ratio of rows that training never saw to those it did."""
+    predictor = evaluation_set.predictor
     width = len(predictor.inputs) + 8 * len(predictor.coefficients)
-    sample = judged.sample(max(_SAMPLE_VALUES // width, _LEAST_SAMPLE_ROWS), 0)
-    rows = fitted_rows(predictor, sample.batch())
-    residuals = _residuals(predictor.response, rows, unseen * sample.rows / judged.size)
+    sample = evaluation_set.rows.sample(max(_SAMPLE_VALUES // width, _LEAST_SAMPLE_ROWS), 0)
+    rows = evaluation_set.fitted(sample.batch())
+    residuals = _residuals(
+        predictor.response, rows, unseen * sample.rows / evaluation_set.rows.size
+    )
     predicted = actual_and_predicted(predictor.response, rows)[1]
     predictions = {k: _Variable(None, "number", comparable(predicted[k]), False) for k in residuals}
     alpha = _ALPHA / (len(predictor.inputs) + 2) / len(residuals)
 
     def search(name: str) -> list[_Spot]:
-        column = judged.columns[name]
+        column = evaluation_set.rows.columns[name]
         variable = _Variable(name, column.type, sample.frame[name], has_levels(predictor, column))
         return _candidates(variable, residuals, alpha)
 
     # On short columns, threads would mostly wait for each other.
-    each = judged.workers.each(4 * sample.rows)
+    each = evaluation_set.rows.workers.each(4 * sample.rows)
     found = [spot for own in each(search, [one.name for one in predictor.inputs]) for spot in own]
     for output, variable in predictions.items():
         found += _candidates(variable, {output: residuals[output]}, alpha)
@@ -162,7 +163,7 @@ def weak_spots(predictor: Predictor, judged: Rows, unseen: float) -> list[WeakSp
         z, critical = float(own.z(own.total, False, is_whole=True)), _critical(alpha, 1)
         found += [_Spot(predictions[output], _EVERY, output, z, critical)] * (abs(z) >= critical)
     spots = sorted(islice(_distinct(found, residuals), MAX_SPOTS), key=lambda spot: -abs(spot.z))
-    return _reported(predictor, judged, spots) if spots else []
+    return _reported(evaluation_set, spots) if spots else []
 
 
 def _critical(alpha: float, tests: int) -> float:
@@ -253,15 +254,15 @@ def _distinct(candidates: list[_Spot], residuals: dict[int, _Residuals]) -> Iter
                 one.correct(inside)
 
 
-def _reported(predictor: Predictor, judged: Rows, spots: list[_Spot]) -> list[WeakSpot]:
+def _reported(evaluation_set: EvaluationSet, spots: list[_Spot]) -> list[WeakSpot]:
     """Measures the spots on all of the rows, as the search may have had only a sample."""
-    response = predictor.response
+    response = evaluation_set.predictor.response
     places = [(spot.variable.name, spot.segment, spot.output) for spot in spots]
 
     def sums(batch: Batch) -> Iterator[list[Floats]]:
         totals = np.zeros((len(places), 4))
         if batch.size:
-            rows = fitted_rows(predictor, batch)
+            rows = evaluation_set.fitted(batch)
             actual, predicted = actual_and_predicted(response, rows)
             for total, (name, segment, k) in zip(totals, places, strict=True):
                 inside = _holds(segment, batch[name] if name else comparable(predicted[k]))
@@ -270,7 +271,7 @@ def _reported(predictor: Predictor, judged: Rows, spots: list[_Spot]) -> list[We
                 total[2:] = own.total(actual[k, inside]), own.total(predicted[k, inside])
         yield [totals]
 
-    [totals] = judged.total(sums)
+    [totals] = evaluation_set.rows.total(sums)
     return [
         WeakSpot(
             by=spot.variable.name or PREDICTION,
