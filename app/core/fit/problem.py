@@ -133,17 +133,21 @@ class Problem:
         return self.null.family if self.response.family.estimates else self.response.family
 
     @cached_property
-    def named_rows(self) -> Floats:
-        """The R factor, with a column for each named feature."""
-        return np.asarray(self.r_factor.kept_rows @ self.basis.from_named)
-
-    @cached_property
     def named_lengths(self) -> Floats:
         """The length of each named feature's column, centred if there is an intercept.
 
         The R factor's first row then holds the means, and its other rows hold the centred columns.
         """
-        return lengths_of(self.named_rows[self.intercept :], 0)
+        start = int(self.intercept)
+        centred = self.r_factor.kept_rows[start:, start:]
+        return product_lengths(self.basis.from_named[start:].T, centred.T)
+
+    @cached_property
+    def uncentred_lengths(self) -> Floats:
+        """The length of each named feature's column as it is."""
+        if not self.intercept:
+            return self.named_lengths
+        return np.hypot(self.r_factor.r[0] @ self.basis.from_named, self.named_lengths)
 
     @cached_property
     def varies(self) -> Mask:
@@ -158,15 +162,13 @@ class Problem:
         one, and would be shrunk the least. A product with levels takes its other factors' size.
         """
         root, start = self.r_factor.weight**0.5, 0
-        scales, sizes = self.named_lengths / root, None
+        scales, sizes = self.named_lengths / root, self.uncentred_lengths / root
         for term in self.basis.terms:
             own, start = slice(start, start + term.width), start + term.width
             axes = tuple(at for at, one in enumerate(term.factors) if isinstance(one, Category))
             if is_indicators(term, self.rows.columns):
                 scales[own] = 1
             elif axes:
-                if sizes is None:
-                    sizes = lengths_of(self.named_rows, 0) / root
                 by_level = sizes[own].reshape([one.width for one in term.factors])
                 total = np.sqrt((by_level**2).sum(axis=axes, keepdims=True))
                 scales[own] = np.broadcast_to(total, by_level.shape).ravel()

@@ -21,12 +21,12 @@ def equation(fit: Fit) -> str:
     coefficients, shifted = (one[:, : problem.basis.width] for one in (fit.named, fit.shifted))
     rows, names = problem.r_factor.kept_rows, problem.names
     spreads = lengths_of(shifted @ rows[problem.intercept :].T, 1)[:, None]
-    digits = _digits(coefficients, problem.named_rows, spreads)
+    digits = _digits(coefficients, problem.uncentred_lengths, spreads)
     # Brackets keep `2*(a + b)` and `2*(frame=steel)` from reading as something else.
     factors = [f"*({name})" if re.search(r"[-+<>=]", name) else f"*{name}" for name in names]
     if (
         digits.max() > _MOST_DIGITS
-        and (centred := _digits(shifted, rows, spreads)).max() < digits.max()
+        and (centred := _digits(shifted, lengths_of(rows, 0), spreads)).max() < digits.max()
     ):
         coefficients, digits = shifted, centred
         factors = [name for term in problem.basis.terms for name in _centred(term)]
@@ -42,9 +42,9 @@ def equation(fit: Fit) -> str:
     return "; ".join(lines)
 
 
-def _digits(coefficients: Floats, features: Floats, spreads: Floats) -> Ints:
+def _digits(coefficients: Floats, lengths: Floats, spreads: Floats) -> Ints:
     """A coefficient gains a digit for each tenfold by which its term exceeds the fit's spread."""
-    ratios = np.abs(coefficients) * lengths_of(features, 0) / np.where(spreads > 0, spreads, np.inf)
+    ratios = np.abs(coefficients) * lengths / np.where(spreads > 0, spreads, np.inf)
     return np.asarray(_DIGITS + np.log10(np.clip(np.nan_to_num(ratios), 1, 1e99)), int)
 
 

@@ -121,6 +121,9 @@ def _measured(tables: Sequence[Table], response: Response, rows: Rows) -> list[F
         placed: dict[object, list[tuple[Ints, Floats | float]]] = {}
         totals = []
         for table in tables:
+            if [axis.key.kind for axis in table.axes] == ["line"]:
+                totals.append(_line_weights(table.axes[0], batch, weights))
+                continue
             sides = []
             for axis in table.axes:
                 if (key := (axis.key, axis.source, axis.size)) not in placed:
@@ -136,6 +139,17 @@ def _measured(tables: Sequence[Table], response: Response, rows: Rows) -> list[F
         return totals
 
     return [one / one.sum() for one in rows.total(lambda batch: [sums(batch)])] if tables else []
+
+
+def _line_weights(axis: Axis, frame: Frame, weights: Floats) -> Floats:
+    """The weight at each end of a line and in any gaps, which follow from the values' mean."""
+    values, (low, high) = numbers(axis.key.of, frame), np.asarray(axis.points)
+    in_gaps = np.flatnonzero(gaps(frame[axis.gaps_of])) if axis.gaps_of else np.empty(0, np.intp)
+    above, missing = values - low, weights[in_gaps].sum()
+    above[in_gaps] = 0
+    known = weights.sum() - missing
+    upper = np.clip(above @ weights / (high - low), 0, known)
+    return np.array([known - upper, upper, missing][: axis.size])
 
 
 def _nearest_rows(axis: Axis, frame: Frame) -> list[tuple[Ints, Floats | float]]:
