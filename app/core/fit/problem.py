@@ -147,7 +147,8 @@ class Problem:
         """The length of each named feature's column as it is."""
         if not self.intercept:
             return self.named_lengths
-        return np.hypot(self.r_factor.r[0] @ self.basis.from_named, self.named_lengths)
+        of_means = self.r_factor.r[0] @ self.basis.from_named
+        return np.asarray(np.hypot(of_means, self.named_lengths))
 
     @cached_property
     def varies(self) -> Mask:
