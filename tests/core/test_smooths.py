@@ -473,3 +473,20 @@ def test_what_is_refused(spec, code, said):
         fitted(data | {"y": eta}, **spec)
     assert refusal.value.code == code
     assert said in refusal.value.detail
+
+
+def test_plain_coefficients_beside_many_shrunk_levels_are_those_of_a_mixed_model():
+    random = np.random.default_rng(0)
+    codes, effects = (random.random(100_000) ** 4 * 1_500).astype(int), random.normal(size=1_500)
+    x, z = random.normal(size=len(codes)) + effects[codes], random.normal(size=1_500)[codes]
+    y = effects[codes] + x + z + random.normal(size=len(codes))
+    data = {"x": x, "z": z, "g": [f"g{code}" for code in codes], "y": y}
+    outcome = fitted(data, featurizer=custom("x", "z", "smooth(g)"))
+
+    # This is generalized least squares at the true variances, which are both 1.
+    both = np.column_stack([np.ones(len(y)), x, z, y])
+    sums = np.array([np.bincount(codes, one) for one in both.T])
+    products = both.T @ both - sums / (1 + np.bincount(codes)) @ sums.T
+    covariance = np.linalg.inv(products[:3, :3])
+    expected, errors = covariance @ products[:3, 3], np.sqrt(covariance.diagonal())
+    assert (np.abs(column(outcome)[:3] - expected) < errors)[1:].all()

@@ -18,7 +18,7 @@ from app.core.formula.smooth import place_of
 from app.core.linalg.matrices import Matrix
 from app.core.smooths.groups import level_prior
 from app.core.smooths.reml import Posterior
-from app.core.smooths.sample_fit import SampleFit, SampleFitter
+from app.core.smooths.sample_fit import PLAIN_TOLERANCE, SampleFit, SampleFitter
 from app.core.smooths.working_rows import WorkingRows
 from app.core.table import Floats, Ints
 
@@ -38,7 +38,8 @@ def with_sample_system(fitter: SampleFitter, matrix: ModelMatrix) -> Iterator[Sa
     loss = MeanLoss(fitter.working.family, matrix.over(to_shifted(fitter, columns)), outputs)
     objective = Objective(loss, posterior.system.ridge, constraint=fitter.constraint)
     # Sampling error alone costs half the degrees of freedom in log likelihood. This is far less.
-    enough, last_gap = (0.1 + posterior.edf.sum() / 50) * posterior.scale, 0.0
+    near, last_gap = (0.1 + posterior.edf.sum() / 50) * posterior.scale, 0.0
+    enough = PLAIN_TOLERANCE * posterior.scale if fitter.has_plain_terms else near
     steps = irls(objective, fit.coefficients.ravel(), posterior.system, reweights=False)
     for step in islice(steps, _MAX_PASSES):
         theta, cost, gap = step.theta, step.cost, step.gap or 0.0
@@ -47,9 +48,7 @@ def with_sample_system(fitter: SampleFitter, matrix: ModelMatrix) -> Iterator[Sa
             assert step.direction is not None
             theta, cost, gap = theta + step.direction, cost - gap, gap * gap / last_gap
         coefficients, last_gap = theta.reshape(outputs, -1), gap
-        yield SampleFit(
-            fit.terms, fit.columns, coefficients, posterior, cost, gap, gap < 50 * enough
-        )
+        yield SampleFit(fit.terms, fit.columns, coefficients, posterior, cost, gap, gap < 50 * near)
         if gap < enough:
             return
 

@@ -31,6 +31,10 @@ from app.core.smooths.truncation import choose_features, feature_budget, split_c
 from app.core.smooths.working_rows import WorkingRows
 from app.core.table import Floats, Ints
 
+# Smooths need only come near the minimum beside their joint sampling error, but a plain coefficient
+# is read alone. This gap in log likelihood leaves it about a hundredth of a standard error off.
+PLAIN_TOLERANCE = 5e-5
+
 
 @dataclass(frozen=True)
 class SampleFit:
@@ -139,6 +143,8 @@ class SampleFitter:
             theta = theta if system.is_approximate else system.solve(cross)
             if is_last or system.is_approximate or self.constraint:
                 enough = 0.01 + total_edf / (1_000 if is_last else 100)
+                if is_last and final and self.has_plain_terms:
+                    enough = PLAIN_TOLERANCE
                 step = _minimize(
                     Objective(loss, system.ridge, constraint=self.constraint),
                     posterior,
@@ -189,6 +195,11 @@ class SampleFitter:
         converged = not gap > (5 + total_edf) * posterior.scale
         self.fit = SampleFit(terms, columns, coefficients, posterior, step.cost, gap, converged)
         return self.fit
+
+    @property
+    def has_plain_terms(self) -> bool:
+        """Whether the model has unpenalized coefficients, apart from the intercept."""
+        return len(self._parametric) > 1
 
     @property
     def loss(self) -> float:
