@@ -48,10 +48,8 @@ class StallDetector(Generic[Key]):
 @contextmanager
 def reaper(backend: Backend) -> Iterator[None]:
     closing = threading.Event()
-    attempts, transfers = (
-        StallDetector[Attempt](RUN_MISSED_BEATS),
-        StallDetector[str](UPLOAD_MISSED_BEATS),
-    )
+    attempts = StallDetector[Attempt](RUN_MISSED_BEATS)
+    transfers = StallDetector[str](UPLOAD_MISSED_BEATS)
 
     def reap() -> None:
         running, uploading = queue.pulses(backend.database), uploads.pulses(backend.database)

@@ -18,7 +18,7 @@ from app.core.forecasts.holidays import holidays_in
 from app.core.forecasts.lasting import lasting_effects
 from app.core.forecasts.later_error import added_variances, later_error
 from app.core.forecasts.series import Past, past_of
-from app.core.forecasts.switching import SLOW_PARTS, as_later, cancelled, read_by, until
+from app.core.forecasts.switching import SLOW_PARTS, as_later, cancelled, ended_at, read_by
 from app.core.forecasts.tables import FittedTerm, fitted_terms, tabulated
 from app.core.formula.expressions import Call, Name, without_imputation
 from app.core.formula.extrapolation import LaterError
@@ -33,7 +33,12 @@ _MAX_ROWS = 1_000_000
 
 
 def forecast(plan: Plan, problem: Problem, found: Estimate) -> tuple[Estimate, LaterError | None]:
-    """The estimate with its forecast, and the error that later rows add."""
+    """Returns the estimate with its forecast, and the error that later rows add.
+
+    This is a step of backfitting. With z a row's working response and η_later what the model would
+    give it as a later row, the partial residuals z − η_later are averaged by series and bin. The
+    forecast of those averages is added to η_later.
+    """
     if not (past := past_of(plan, problem, found, _MAX_ROWS, _has_cycles(plan, found))):
         return found, None
     if not (past.keys or plan.time in input_names(found.smooths) or len(plan.inputs) == 1):
@@ -46,9 +51,10 @@ def forecast(plan: Plan, problem: Problem, found: Estimate) -> tuple[Estimate, L
         for one in (timeline.season, timeline.yearday)
     )
     fitted = fitted_terms(found.design_for(problem).terms, found.shifted[0])
-    now, residuals, weights = past.working_residuals(fitted)
-    served, later = _for_later_rows(plan, problem, past, fitted, now + residuals, weights)
-    partial_residuals, levels = now + residuals - later, past.series_means(later, weights)[:, None]
+    eta, residuals, weights = past.working_residuals(fitted)
+    served, later_eta = _for_later_rows(plan, problem, past, fitted, eta + residuals, weights)
+    partial_residuals = eta + residuals - later_eta
+    levels = past.series_means(later_eta, weights)[:, None]
 
     is_linear = found.family.link == "identity" and not problem.response.log
     may_scale = is_linear and past.has_own_seasons and not yearday
@@ -56,34 +62,37 @@ def forecast(plan: Plan, problem: Problem, found: Estimate) -> tuple[Estimate, L
     table, variances, yearly = past.forecast(values, weights, may_scale)
     table -= levels[..., None]
 
-    known, within = past.noise(residuals, weights, recent=True)
-    # A forecast may be surer of a series' next value than the fitted curves were of its past ones.
-    first_step, noise = variances[:, :1] + within, known + within
-    share = float(np.fmin(first_step[past.seen].mean() / noise[past.seen].mean(), 1))
-    extra = added_variances(variances + (1 - share) * within, share * known)
-    extra += np.maximum(past.noise(partial_residuals, weights, recent=True)[1] - within, 0)
+    between, within = past.noise(residuals, weights, recent=True)
+    # The one-step forecast may have a smaller variance than the residuals of the fitted curves. The
+    # intervals of later rows then start out narrower.
+    first_step, noise = variances[:, :1] + within, between + within
+    variance_share = float(np.fmin(first_step[past.seen].mean() / noise[past.seen].mean(), 1))
+    added_variance = added_variances(
+        variances + (1 - variance_share) * within, variance_share * between
+    )
+    added_variance += np.maximum(past.noise(partial_residuals, weights, recent=True)[1] - within, 0)
     if not past.has_own_seasons:
         # The terms leave out how each series' seasons differ from the others'.
-        extra += (table - table[past.seen].mean(axis=0)).var(axis=2, keepdims=True)
+        added_variance += (table - table[past.seen].mean(axis=0)).var(axis=2, keepdims=True)
     if isinstance(found.family, Quantile):
         # A quantile moves away from the centre as the errors spread out.
-        spreading = np.sqrt(share * noise + extra) - np.sqrt(noise)
+        spreading = np.sqrt(variance_share * noise + added_variance) - np.sqrt(noise)
         table += special.ndtri(found.family.quantile) * spreading
 
     if len(past.keys) > 2:
-        # What the terms cannot hold of each series' own forecast is an error of known size.
+        # The terms hold only pairs of keys, so the rest of each series' forecast counts as error.
         own = (table - table[past.seen].mean(axis=0)).mean(axis=2).T.reshape(-1, *past.shape)
-        extra += _by_pairs(own, past)[1].reshape(len(own), -1).T[..., None] ** 2
-    served += _terms([time, *season], table, past)
-    served += _terms([step, *yearday], yearly[:, None], past) if yearday else []
+        added_variance += _by_pairs(own, past)[1].reshape(len(own), -1).T[..., None] ** 2
+    served += _forecast_terms([time, *season], table, past)
+    served += _forecast_terms([step, *yearday], yearly[:, None], past) if yearday else []
     shifted = np.concatenate([one.coefficients for one in served])[None]
     smooths = tuple(one.term for one in served[len(problem.basis.terms) :])
-    error = later_error(time, extra, past, season * may_scale, share**0.5)
+    error = later_error(time, added_variance, past, season * may_scale, variance_share**0.5)
     return Estimate(found.family, shifted, smooths, found.level_effects), error
 
 
 def _has_cycles(plan: Plan, found: Estimate) -> bool:
-    """A run that names its smooths gets seasons only if it has some of the calendar among them."""
+    """Whether the forecast may have seasons. Named smooths must include a part of the date."""
     read = (without_imputation(one.of) for one in simple_factors(found.smooths))
     parts = (of for of in read if isinstance(of, Call) and Name(str(plan.time)) in of.arguments)
     return isinstance(plan.spec.featurizer, Automatic) or any(parts)
@@ -92,14 +101,16 @@ def _has_cycles(plan: Plan, found: Estimate) -> bool:
 def _for_later_rows(
     plan: Plan, problem: Problem, past: Past, fitted: list[FittedTerm], z: Floats, weights: Floats
 ) -> tuple[list[FittedTerm], Floats]:
-    """All the model's terms but the forecast, and the η that each past row would get if it were
-    a later one. `z` is the rows' working response."""
+    """Returns all terms but the forecast, and the η that each past row would get as a later one.
+
+    `z` is the rows' working response.
+    """
     timeline, count = past.timeline, len(problem.basis.terms)
     step, is_auto = timeline.step_knots(plan.imputes), isinstance(plan.spec.featurizer, Automatic)
     parametric, smooths = fitted[:count], fitted[count:]
     replaced = np.array([past.is_forecast(read_by(one.smooth)) for one in smooths], bool)
     # If the run has named its smooths, those that the forecast does not replace stay on.
-    off = np.array([_reads_days(one, step) for one in smooths], bool) & (replaced | is_auto)
+    off = np.array([_can_identify_days(one, step) for one in smooths], bool) & (replaced | is_auto)
     kept, added = [*compress(smooths, ~off)], list[FittedTerm]()
     for one in kept:
         if len(one.smooth.margins) < 3 and not set(past.time_proxies).isdisjoint(one.term.inputs):
@@ -114,17 +125,17 @@ def _for_later_rows(
     if holidays or (off & ~replaced).any():
         added += lasting_effects(plan, problem, past, holidays, z - later, weights)
         later = later_eta()
-    ended = (until(one, step, is_off) for one, is_off in zip(smooths, off, strict=True))
+    ended = (ended_at(one, step, is_off) for one, is_off in zip(smooths, off, strict=True))
     return [*parametric, *ended, *added], later
 
 
-def _reads_days(one: FittedTerm, step: Knots) -> bool:
-    """Whether a smooth is a curve or a surface in the time, or in a part that can tell its days."""
+def _can_identify_days(one: FittedTerm, step: Knots) -> bool:
+    """Whether a smooth has a curve in the time, or in a date part that can single out days."""
     days = {step.of, *(Call(part, (step.of,)) for part in SLOW_PARTS)}
     return not days.isdisjoint(read_by(one.smooth, Knots))
 
 
-def _terms(margins: list[Knots], table: Floats, past: Past) -> list[FittedTerm]:
+def _forecast_terms(margins: list[Knots], table: Floats, past: Past) -> list[FittedTerm]:
     """A term for what all the series share, which a new one gets too, and a term for the rest.
 
     `table` is (series × later knots × seasons).

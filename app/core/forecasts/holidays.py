@@ -6,7 +6,7 @@ from scipy import ndimage
 from app.core.formula.expressions import Call, Constant, Name, holiday_codes
 from app.core.table import Floats
 
-# A day counts for at most this many standard deviations, and a date needs the second score.
+# A day's z-score is clipped at the first number, and a holiday needs a combined z of the second.
 _MOST_FOR_A_DAY, _LEAST_SCORE = 3.0, 3.1
 # Without its strongest day, a date must still pass a one-sided 5% test. So one event is no holiday.
 _LEAST_REPEAT_SCORE = 1.645
@@ -16,7 +16,12 @@ _WELL_KNOWN, _KNOWN_FACTOR = (101, 102, *range(1223, 1232)), 1.8
 
 
 def holidays_in(name: str, times: Floats, values: Floats, weights: Floats) -> Call | None:
-    """`holiday(name, codes...)` for the dates whose `values` stand out year after year."""
+    """Returns `holiday(name, codes...)` for the dates whose `values` stand out year after year.
+
+    A day's z-score is its departure from the running median of its weekday, over a robust standard
+    deviation. Stouffer's method combines the k days of a date as Σ z/√k. The strongest date is
+    taken, its days are set aside, and the search repeats.
+    """
     days, places = np.unique(np.floor(times), return_inverse=True)
     means = np.bincount(places, weights * values) / np.bincount(places, weights)
     departures = np.zeros(len(days))

@@ -27,6 +27,8 @@ from app.core.request.spec import Automatic, RunSpec
 from app.core.smooths.fit_smooths import fit_smooths
 from app.core.table import Column, Floats
 
+# The second fit's trend has this many steps, and it has at most this many pairs. Daily rows are
+# clustered in blocks of this many days.
 _TREND_STEPS, _MAX_PAIRS, _BLOCK_DAYS = 12, 16, 7
 _MAX_ROWS = 50_000
 # No column has a name that begins with a space.
@@ -82,12 +84,10 @@ def lasting_effects(
 
 
 def _margins(plan: Plan, problem: Problem, past: Past) -> Iterator[Knots | Category]:
-    """The model's own margins. One that is monotone is left out, as a change could break that."""
+    """The inputs of the second fit. A monotone one is left out, as it might lose its order."""
     yield from past.keys
-    time, taken = (
-        Name(past.timeline.name),
-        {*(key.of for key in past.keys), *map(Name, past.time_proxies)},
-    )
+    time = Name(past.timeline.name)
+    taken = {*(key.of for key in past.keys), *map(Name, past.time_proxies)}
     parts = ["month"] * (past.timeline.years > 1.5)
     if past.timeline.period <= 1:
         # Over only a few months, the day of the month mostly stands in for the trend.

@@ -1,4 +1,4 @@
-"""The error that later rows add to a model's own, at each distance from its last row."""
+"""Estimates the error that later rows add to a model's own, by their distance in time."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -50,16 +50,20 @@ def fixed_trend_error(plan: Plan, problem: Problem, found: Estimate) -> LaterErr
     if timeline.yearday:
         squares += yearly.var(axis=1, keepdims=True)
     known, _ = past.noise(residuals, weights, recent=False)
-    if (way := plan.spec.validation) and way.time == name and not found.smooths:
+    if (validation := plan.spec.validation) and validation.time == name and not found.smooths:
         # The intervals are calibrated on later rows, which lay about this far ahead.
-        share = way.holdout or 1 / ((way.folds or 0) + 1)
-        ahead = (way.horizon or share * np.ptp(past.times)) / 2
+        share = validation.holdout or 1 / ((validation.folds or 0) + 1)
+        ahead = (validation.horizon or share * np.ptp(past.times)) / 2
         knot = time.origins[2:].searchsorted(timeline.end + ahead, "right")
         known = np.maximum(known, squares[:, knot, None, None])
     return later_error(time, added_variances(squares[..., None], known), past, [])
 
 
 def _is_correlated(values: Floats, lag: int) -> bool:
+    """Whether the series' autocorrelation at this lag is significant, by a one-sided z-test.
+
+    Over the n pairs of bins that both have rows, z = Σ xₜ·xₜ₊ₗ / (mean(x²)·√n).
+    """
     products, squares = values[:, lag:] * values[:, :-lag], values[values != 0] ** 2
     if not (count := np.count_nonzero(products)):
         return False
@@ -67,9 +71,10 @@ def _is_correlated(values: Floats, lag: int) -> bool:
 
 
 def added_variances(squares: Floats, known: Floats) -> Floats:
-    """The part of a forecast's squared errors that the model's own intervals lack.
+    """The part of a forecast's mean squared errors that the model's own intervals lack.
 
-    Those already hold the `known` variance of each series. The result rises along the later knots.
+    The intervals already hold the `known` variance of each series. The result never falls from one
+    later knot to the next.
     """
     squares = np.maximum.accumulate(squares, axis=1)
     return np.maximum(squares - known, _LEAST_GROWTH * (squares - squares[:, :1]))
@@ -78,7 +83,10 @@ def added_variances(squares: Floats, known: Floats) -> Floats:
 def later_error(
     time: Knots, variances: Floats, past: Past, season: Sequence[Knots], narrowing: float = 1.0
 ) -> LaterError | None:
-    """`variances` are (series × later knots × seasons). A new series gets their mean."""
+    """Builds the stored error from `variances` of the shape (series × later knots × seasons).
+
+    A new series gets the mean of the others.
+    """
     variances[~past.seen] = variances[past.seen].mean(axis=0)
     overall = variances.mean(axis=2, keepdims=True)
     variances = np.concatenate([variances, overall], axis=2) if season else overall

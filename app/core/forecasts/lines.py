@@ -1,4 +1,4 @@
-"""Lets a curve that is straight go on for a while beyond its training rows."""
+"""Extrapolates a curve that is straight, for a limited distance beyond its training rows."""
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from app.core.learning.terms import ranges_of
 
 # A curve is straight if it departs from its line by at most this share of the line's rise.
 _STRAIGHT = 0.04
-# At these distances beyond the rows, the line has gone on by this much. Both are in units of the
-# input's range. Further out it is level, so that no input can make a prediction explode.
+# At each of these distances beyond the rows, the line has advanced by the matching amount. Both are
+# in units of the input's range. Further out it is flat, so no prediction can explode.
 _DISTANCES, _ADVANCES = np.array([0, 0.5, 1]), np.array([0, 0.5, 0.75])
-# Under a log link or a log target, it changes η by no more than this.
+# Under a log link or a log target, the extrapolation changes η by no more than this.
 _MAX_LOG_CHANGE = 0.7
-# An input's range may be this many times that of its middle knots. A longer one has outliers, which
-# often do not follow the line. The second limit holds if the line rises by many times the noise.
+# An input's range may be this many times the interquartile range of its knots. A longer one has
+# outliers, which often do not follow the line. The second limit applies if the line rises by
+# `_CLEAR_RISE` standard deviations of the noise.
 _LONG_TAILS, _CLEAR_RISE = (3, 6), 10
 
 
@@ -38,6 +39,7 @@ def with_lines_continued(found: Fit, time: str | None) -> Estimate:
 
 
 def _continued(one: FittedTerm, rows: Rows, most: float, noise: float) -> Term:
+    """Returns the term with more knots at both ends, or unchanged if it is no straight line."""
     term, smooth = one.term, one.smooth
     match smooth.margins:
         case (Knots(Name(name)) as margin,) if rows.columns[name].type == "number":
@@ -65,4 +67,4 @@ def _continued(one: FittedTerm, rows: Rows, most: float, noise: float) -> Term:
     values = np.hstack([basis[:, :1] - advances, basis, basis[:, -1:] + advances])[:, places]
     if not np.isfinite(np.ptp(wider)):
         return term
-    return one.but(with_knots(smooth, 0, wider, values)).term
+    return one.with_smooth(with_knots(smooth, 0, wider, values)).term

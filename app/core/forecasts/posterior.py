@@ -1,9 +1,10 @@
 """The posterior of some series at later times, with the variances of their parts set by REML.
 
 The parts are penalized terms like any smooth's, but each series has hundreds of coefficients of its
-own, and no two series share one. So the fit is solved in its dual form, a series at a time: with C
-the covariance of a series' bins y, and c that of a later value with them, the later value has the
-mean cᵀC⁻¹y, and its variance falls by cᵀC⁻¹c. Series that have the same bins share one factor of C.
+own, and no two series share one. So the fit is solved in its dual form, as Gaussian process
+regression (kriging), a series at a time. With C the covariance of a series' bins y, and c that of a
+later value with them, the later value has the mean cᵀC⁻¹y, and its variance falls by cᵀC⁻¹c. Series
+that have the same bins share one Cholesky factor of C.
 """
 
 from collections.abc import Sequence
@@ -17,12 +18,14 @@ from app.core.forecasts import priors
 from app.core.forecasts.priors import Bins, Prior
 from app.core.table import Floats, Ints, Mask
 
-# The prior variance of a series' mean, which is as good as flat beside steps of size 1.
+# This is the prior variance of a series' mean. It is all but flat, as steps are scaled to 1.
 _FLAT = 1e3
 # The variances are estimated from at most this many groups of series.
 _MOST_GROUPS = 12
+# REML makes at most this many steps, and ends at this squared Newton decrement. A step changes a
+# log variance by at most the third number, and none falls below the fourth.
 _MOST_UPDATES, _SETTLED, _LONGEST_UPDATE, _LEAST_LOG = 25, 0.02, 2.0, -12.0
-# A bin that its neighbours miss by more than this many standard deviations is pulled in to that.
+# A bin's standardized leave-one-out residual is winsorized at this size.
 _OUTLIER = 2.5
 
 
@@ -31,12 +34,13 @@ _BREAK, _MAX_BREAKS = 5.0, 4
 # Positive series are forecast as one of these powers of their values (Box and Cox, 1964). The first
 # is taken unless another's log likelihood is higher by the margin.
 _POWERS, _POWER_MARGIN = (0.4, 1.0), 3.0
-# The estimated variances are themselves uncertain, and series change their ways.
+# A forecast's variance is multiplied by this, as the estimated variances are uncertain and a series
+# may change.
 _INFLATION = 1.1
 
 
 class Forecast(NamedTuple):
-    """Both have a row for each series, and a column for each later bin."""
+    """The mean and the variance both have the shape (series × later bins)."""
 
     mean: Floats
     # This is the variance of a later bin's observed mean, so it includes the noise.
@@ -50,9 +54,9 @@ class _Group:
     series: Ints
     bins: Ints
     noise: Floats
-    # (bins × series)
+    # The values have the shape (bins × series).
     values: Floats
-    # The covariance of the parts whose variances are not estimated: the mean, and any breaks.
+    # This is the covariance of the parts whose variances are fixed: the mean, and any breaks.
     fixed: Floats | float = _FLAT
 
     def parts(self, covariances: Floats) -> Floats:
@@ -67,8 +71,8 @@ class _Fit(NamedTuple):
     means: Floats
     scales: Floats
     groups: list[_Group]
-    # The log variances of the noise and of the parts.
-    logs: Floats
+    # These are the log variances of the noise and of the parts.
+    log_variances: Floats
 
 
 class Forecaster:
@@ -80,10 +84,8 @@ class Forecaster:
 
     def __init__(self, prior: Prior, past: Bins, later: Bins) -> None:
         self._prior_mean, self._widths = prior.prior_mean, past.width
-        self._past_cov, self._cross_cov = (
-            prior.covariances(past, past),
-            prior.covariances(past, later),
-        )
+        self._past_cov = prior.covariances(past, past)
+        self._cross_cov = prior.covariances(past, later)
         self._later_var = prior.covariances(later, later).diagonal(0, 1, 2)
         self._has_level = later.season >= 0
         self._forecast_cov = self._cross_cov * (prior.is_yearly[:, None, None] != self._has_level)
@@ -99,14 +101,15 @@ class Forecaster:
         values = np.where(seen, values, 1)
         fit = self._fit(values ** _POWERS[0], weights)
         if (power := self._likeliest_power(fit, values)) != _POWERS[0]:
-            fit = self._fit(values**power, weights, fit.logs)
+            fit = self._fit(values**power, weights, fit.log_variances)
         mean, variance = self._forecast(fit)
         mean = np.maximum(mean, 0) ** (1 / power)
+        # The delta method takes the variance back to the scale of the values.
         slopes = np.maximum(mean, values[seen].min()) ** (1 - power) / power
         return Forecast(mean, variance * slopes**2)
 
     def _fit(self, values: Floats, weights: Floats, start: Floats | None = None) -> _Fit:
-        """The series share the ratios of their variances, and each has its own mean and scale."""
+        """Estimates the variances. Series share their ratios, and each has its mean and scale."""
         seen = weights > 0
         means = ((values * seen).sum(axis=1) / np.maximum(seen.sum(axis=1), 1))[:, None]
         scales = _scales(values, seen)[:, None]
@@ -122,10 +125,13 @@ class Forecaster:
         )
 
     def _likeliest_power(self, fit: _Fit, values: Floats) -> float:
-        """With the fit's C, the log likelihood of z = yᵖ/p is (p − 1)·Σ log y − n/2·log(zᵀC⁻¹z)."""
+        """Chooses the Box–Cox power p by its profile likelihood.
+
+        With the fit's C, the log likelihood of z = yᵖ/p is (p − 1)·Σ log y − n/2·log(zᵀC⁻¹z).
+        """
         likelihoods = _POWER_MARGIN * (np.array(_POWERS) == _POWERS[0])
         for group in fit.groups[:_MOST_GROUPS]:
-            root, _ = _factor(group, group.parts(self._past_cov), np.exp(fit.logs))
+            root, _ = _factor(group, group.parts(self._past_cov), np.exp(fit.log_variances))
             y = values[group.series[:, None], group.bins].T
             # Dividing by the geometric mean makes the first term 0.
             y = y / np.exp(np.log(y).mean(axis=0))
@@ -136,18 +142,18 @@ class Forecaster:
         return _POWERS[int(likelihoods.argmax())]
 
     def _forecast(self, fit: _Fit) -> Forecast:
-        means, scales, groups, logs = fit
+        means, scales, groups, log_variances = fit
         mean, variance = np.zeros((2, len(means), len(self._has_level)))
-        # Outliers and breaks may come again, so they count in the variance. They are no guide to
-        # how the mean should follow the other bins.
-        robust = [_robustified(group, self._past_cov, np.exp(logs)) for group in groups]
-        robust_logs = _reml(robust[:_MOST_GROUPS], self._past_cov, self._prior_mean, logs)
+        # Outliers and breaks may come again, so the variance is computed with them. The mean is
+        # computed without them, as they would distort it.
+        robust = [_robustified(group, self._past_cov, np.exp(log_variances)) for group in groups]
+        robust_logs = _reml(robust[:_MOST_GROUPS], self._past_cov, self._prior_mean, log_variances)
         for group, robustified in zip(groups, robust, strict=True):
             parts = group.parts(self._past_cov)
             dual = cho_solve(_factor(robustified, parts, np.exp(robust_logs)), robustified.values)
             cross = np.tensordot(np.exp(robust_logs[1:]), self._forecast_cov[:, group.bins], 1)
             mean[group.series] = dual.T @ (cross + _FLAT * self._has_level)
-            factor = _factor(group, parts, variances := np.exp(logs))
+            factor = _factor(group, parts, variances := np.exp(log_variances))
             cross = np.tensordot(variances[1:], self._cross_cov[:, group.bins], 1) + _FLAT
             explained = (solve_triangular(factor[0], cross, lower=True) ** 2).sum(axis=0)
             left = _FLAT + variances[0] + variances[1:] @ self._later_var - explained
@@ -156,7 +162,10 @@ class Forecaster:
 
 
 def _scales(values: Floats, seen: Mask) -> Floats:
-    """The root mean square of each series' steps, shrunk to the typical one as if by two steps."""
+    """The root mean square of each series' differences, shrunk towards the median series.
+
+    The median counts as two more differences.
+    """
     squares = np.array(
         [(np.diff(own[kept]) ** 2).sum() for own, kept in zip(values, seen, strict=True)]
     )
@@ -167,7 +176,10 @@ def _scales(values: Floats, seen: Mask) -> Floats:
 
 
 def _groups(values: Floats, rates: Floats, widths: Floats) -> list[_Group]:
-    """The largest group comes first. `rates` are the bins' weights for each period in them."""
+    """Groups the series that can share a factor of C, with the largest group first.
+
+    `rates` are the bins' weights for each period in them.
+    """
     typical = np.nanmedian(np.where(rates > 0, rates, np.nan), axis=1, keepdims=True)
     # Rounding to powers of 2 lets series with nearly the same weights share a factor.
     with np.errstate(divide="ignore"):
@@ -219,43 +231,48 @@ def _robustified(
     return replace(group, values=group.values - excess + excess.mean(axis=0))
 
 
-def _reml(groups: Sequence[_Group], past_cov: Floats, prior_mean: Floats, logs: Floats) -> Floats:
-    """The log variances that maximize the restricted likelihood, starting from `logs`.
+def _reml(
+    groups: Sequence[_Group], past_cov: Floats, prior_mean: Floats, log_variances: Floats
+) -> Floats:
+    """The log variances that maximize the restricted likelihood, from the given start.
 
-    A short series says little of them, so their differences have a normal prior about those of
-    `prior_mean`. The steps are Newton's, with the average information (Gilmour et al., 1995).
+    The cost is Σ (yᵀC⁻¹y + log|C|)/2 over the series. A short series says little about the
+    variances, so the differences of their logs have a normal prior about those of `prior_mean`. The
+    steps are Newton's, with the average information in place of the Hessian (AI-REML, Gilmour et
+    al., 1995).
     """
     each = [group.parts(past_cov) for group in groups]
     precision = (np.eye(len(prior_mean)) - 1 / len(prior_mean)) / priors.SPREAD**2
 
-    def evaluate(logs: Floats) -> tuple[float, list[tuple[tuple[Floats, bool], Floats]]]:
+    def evaluate(log_variances: Floats) -> tuple[float, list[tuple[tuple[Floats, bool], Floats]]]:
         """The negative log posterior, and each group's factor of C with its C⁻¹y."""
-        cost, solved = (logs - prior_mean) @ precision @ (logs - prior_mean) / 2, []
+        cost = (log_variances - prior_mean) @ precision @ (log_variances - prior_mean) / 2
+        solved = []
         for group, parts in zip(groups, each, strict=True):
-            factor = _factor(group, parts, np.exp(logs))
+            factor = _factor(group, parts, np.exp(log_variances))
             solved.append((factor, dual := cho_solve(factor, group.values, check_finite=False)))
             cost += np.vdot(group.values, dual) / 2
             cost += len(group.series) * np.log(factor[0].diagonal()).sum()
         return float(cost), solved
 
-    cost, solved = evaluate(logs)
+    cost, solved = evaluate(log_variances)
     for _ in range(_MOST_UPDATES):
-        gradient, information = (
-            precision @ (logs - prior_mean),
-            precision + 1e-3 * np.eye(len(logs)),
-        )
+        gradient = precision @ (log_variances - prior_mean)
+        information = precision + 1e-3 * np.eye(len(log_variances))
         for parts, (factor, dual) in zip(each, solved, strict=True):
-            inverse, images = _inverse(factor), parts @ dual * np.exp(logs)[:, None, None]
-            traces = np.exp(logs) * np.tensordot(parts, inverse) * dual.shape[1]
+            inverse, images = _inverse(factor), parts @ dual * np.exp(log_variances)[:, None, None]
+            traces = np.exp(log_variances) * np.tensordot(parts, inverse) * dual.shape[1]
             gradient = gradient + (traces - np.tensordot(images, dual)) / 2
             information = information + np.tensordot(images, inverse @ images, ((1, 2), (1, 2))) / 2
         step = -np.linalg.solve(information, gradient)
         if -gradient @ step < _SETTLED:
             break
         step /= max(np.abs(step).max() / _LONGEST_UPDATE, 1)
-        tried = (np.maximum(logs + step / 2**halvings, _LEAST_LOG) for halvings in range(6))
+        tried = (
+            np.maximum(log_variances + step / 2**halvings, _LEAST_LOG) for halvings in range(6)
+        )
         better = ((one, *found) for one in tried if (found := evaluate(one))[0] < cost)
         if (moved := next(better, None)) is None:
             break
-        logs, cost, solved = moved
-    return logs
+        log_variances, cost, solved = moved
+    return log_variances

@@ -22,6 +22,7 @@ from app.core.table import Floats, Ints, Mask
 # The constants of this file were set on the series and tables that the benchmarks do not set aside.
 # These are the time constants of the AR(1) parts, in periods, and of the seasons' drift, in cycles.
 _AR1_TIMES, _DRIFT = (2.0, 12.0, 60.0), 100.0
+# The year's low and high harmonics are two parts, each with its own variance.
 _HARMONICS = np.arange(1, 3), np.arange(3, 27)
 # These are the prior means of the log of each part's variance, relative to the noise's.
 _TRENDS, _AR1, _SEASONS, _YEAR = (0.8, 0.0, -0.3), -1.5, (0.0, 0.5), (0.0, -1.0)
@@ -34,17 +35,17 @@ class Bins(NamedTuple):
 
     centre: Floats
     width: Floats
-    # Each bin's place in the cycle of seasons, or −1 if it has none.
+    # This is each bin's place in the cycle of seasons, or −1 if it has none.
     season: Ints
 
 
 @dataclass(frozen=True)
 class Prior:
-    # The periods over which a slope decays by a factor of e.
+    # A slope decays by a factor of e over this many periods.
     unit: float
-    # The number of seasons in a cycle, or 1 if there is no cycle.
+    # This is the number of seasons in a cycle, or 1 if there is no cycle.
     seasons: int
-    # The periods in a year, or 0 if the year has no cycle beside the seasons.
+    # This is the number of periods in a year, or 0 if there is no yearly cycle beside the seasons.
     year: float = 0.0
 
     @property
@@ -74,10 +75,12 @@ class Prior:
             same *= np.outer(a.season >= 0, b.season >= 0)
             parts += [same, same * np.exp(-distance / (_DRIFT * self.seasons))]
         if self.year:
-            parts += [self._waves(a, own) @ self._waves(b, own).T for own in _HARMONICS]
+            parts += [
+                self._fourier_basis(a, own) @ self._fourier_basis(b, own).T for own in _HARMONICS
+            ]
         return np.array(parts)
 
-    def _waves(self, bins: Bins, harmonics: Ints) -> Floats:
+    def _fourier_basis(self, bins: Bins, harmonics: Ints) -> Floats:
         """The mean of each of the year's sines and cosines over each bin."""
         angles = np.outer(bins.centre, 2 * np.pi * harmonics / self.year)
         sizes = np.sinc(np.outer(bins.width, harmonics / self.year)) / harmonics
@@ -86,6 +89,7 @@ class Prior:
 
 
 def _integral(x: Floats) -> Floats:
+    """g(x) = x − 1 + exp(−x), for the covariance of an integrated Ornstein–Uhlenbeck slope."""
     return np.asarray(x + np.expm1(-x))
 
 

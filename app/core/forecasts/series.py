@@ -34,13 +34,16 @@ _LATEST_ROWS = 20_000
 
 @dataclass(frozen=True)
 class Past:
-    """A table here has a row for each series, and a column for each of the timeline's bins."""
+    """The rows that are forecast from, by series and by bin of time.
+
+    In its methods, a table is an array of the shape (series × the timeline's past bins).
+    """
 
     response: Response
     found: Estimate
     timeline: Timeline
     sample: Sample
-    # The columns that tell apart the rows of one time, such as shop and product.
+    # The keys are the columns that identify a series, such as shop and product.
     keys: tuple[Category, ...]
 
     @cached_property
@@ -50,6 +53,7 @@ class Past:
 
     @property
     def has_own_seasons(self) -> bool:
+        """Whether each series gets seasons of its own in the forecast."""
         return len(self.keys) < 2 and math.prod(self.shape) <= _MAX_SEASONAL_SERIES
 
     @property
@@ -63,7 +67,7 @@ class Past:
 
     @cached_property
     def time_proxies(self) -> tuple[str, ...]:
-        """The inputs that only tell the time again: a count of rows, or a date's year or month."""
+        """The inputs that merely repeat the time, such as a row number or the date's year."""
         time, frame = Name(self.timeline.name), self.sample.frame
         some = slice(None, None, self.sample.rows // 2_000 + 1)
         clocks = [self.times[some]]
@@ -107,7 +111,7 @@ class Past:
         return np.hstack([linear_predictor(block, linear, None)[0] for block, _ in blocks])
 
     def working_residuals(self, terms: Sequence[FittedTerm]) -> tuple[Floats, Floats, Floats]:
-        """Each row's `eta`, and its residual on that scale and its weight, as in a step of IRLS."""
+        """Each row's η, its working residual −slope/curvature, and its IRLS weight."""
         family, own = self.found.family, self.eta(terms)
         rows = self.response.fitted_at(0.0, self.sample.frame, self.sample.rows)
         eta, weights = rows.eta + own, np.ones(len(own)) if rows.weights is None else rows.weights
@@ -133,9 +137,10 @@ class Past:
         return _ratio(self.sums(weights * values).sum(axis=1), self.sums(weights).sum(axis=1))
 
     def noise(self, values: Floats, weights: Floats, recent: bool) -> tuple[Floats, Floats]:
-        """The mean square of each series' single periods, and that of its rows about those.
+        """Splits each series' mean square into that between periods and that within them.
 
-        With `recent`, only the later half of the bins are measured. Both are (series × 1 × 1).
+        Only bins of a single period count, and with `recent` only those in the later half. Both
+        results have the shape (series × 1 × 1).
         """
         widths, means = self.timeline.past.width, self.means(values, weights).ravel()[self._cells]
         used = (widths == 1) & (np.arange(len(widths)) <= len(widths) / (1 + recent))
@@ -146,8 +151,11 @@ class Past:
     def forecast(
         self, values: Floats, weights: Floats, may_scale: bool
     ) -> tuple[Floats, Floats, Floats]:
-        """From a table and the rows' weights: the means and the variances, each as (series × later
-        knots × seasons), and the year's cycle. A series without rows gets zeros."""
+        """Forecasts a table of `values`, given the rows' `weights`.
+
+        Returns the means and the variances, each as (series × later knots × seasons), and the
+        year's cycle. A series without rows gets zeros.
+        """
         timeline, seen = self.timeline, self.seen
         forecaster = Forecaster(timeline.prior, timeline.past, timeline.later)
         found = np.zeros((2, len(values), len(timeline.later.centre)))
@@ -203,6 +211,8 @@ def past_of(
 def _candidates(
     rows: Rows, recent: Sample, terms: Sequence[Term], others: Set[str], takes_codes: bool
 ) -> Iterator[Category]:
+    """The inputs that could be keys: categories and, if it `takes_codes`, repeating integers."""
+
     def repeats(name: str) -> bool:
         return len(np.unique(numbers(Name(name), recent.frame))) <= recent.rows / 4
 

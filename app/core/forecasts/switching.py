@@ -19,9 +19,12 @@ def read_by(smooth: Smooth, kind: type = object) -> set[Expression]:
     return {without_imputation(one.of) for one in smooth.margins if isinstance(one, kind)}
 
 
-def until(one: FittedTerm, step: Knots, is_off: bool) -> FittedTerm:
-    """The term as it is up to the first knot of `step`. From the second it is 0 if it `is_off`,
-    and otherwise its functions of time keep the values at which they settle."""
+def ended_at(one: FittedTerm, step: Knots, is_off: bool) -> FittedTerm:
+    """Returns the term unchanged up to the first knot of `step`, and constant in time after it.
+
+    From the second knot on, it is 0 if it `is_off`. Otherwise its functions of time keep the values
+    at which they settle.
+    """
     smooth = one.smooth
     curves = {
         without_imputation(margin.of): place
@@ -33,7 +36,7 @@ def until(one: FittedTerm, step: Knots, is_off: bool) -> FittedTerm:
         knots = np.append(old[old < step.knots[0]], step.knots)
         values = np.array([np.interp(knots, old, function) for function in basis])
         values[:, -1] = 0 if is_off else basis[:, -1]
-        return one.but(with_knots(smooth, place, knots, values))
+        return one.with_smooth(with_knots(smooth, place, knots, values))
     if not is_off:
         return one
     # The parts in `SLOW_PARTS` count from 1, so the value 0 is free to mark a later row. The part
@@ -42,13 +45,13 @@ def until(one: FittedTerm, step: Knots, is_off: bool) -> FittedTerm:
     margin, basis = cast(Knots, smooth.margins[place]), smooth.bases[place][:, :-1]
     is_past = Call("<", (cast(Call, margin.of).arguments[0], Constant(step.knots[1])))
     gated = replace(margin, of=Call("*", (margin.of, is_past)), knots=(0.0, *margin.knots))
-    return one.but(with_margin(smooth, place, gated, np.pad(basis, [(0, 0), (1, 0)])))
+    return one.with_smooth(with_margin(smooth, place, gated, np.pad(basis, [(0, 0), (1, 0)])))
 
 
 def cancelled(one: FittedTerm, step: Knots) -> list[FittedTerm]:
     """Builds a term that is 0 for past rows and the negative of this smooth for later rows.
 
-    This switches off a smooth that does not read the time, which `until` cannot do.
+    This switches off a smooth that does not read the time, which `ended_at` cannot do.
     """
     table = one.smooth.at_nodes(-one.coefficients[None]).reshape(1, *one.smooth.shape)
     return tabulated([step, *one.smooth.margins], table)
@@ -63,4 +66,4 @@ def as_later(one: FittedTerm, step: Knots) -> FittedTerm:
     for place, margin in enumerate(smooth.margins):
         if isinstance(margin, Knots) and margin.of == step.of:
             smooth = with_knots(smooth, place, step.knots, smooth.bases[place][:, [-2, -2]])
-    return one.but(smooth)
+    return one.with_smooth(smooth)

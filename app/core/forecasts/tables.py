@@ -27,7 +27,7 @@ class FittedTerm(NamedTuple):
     def smooth(self) -> Smooth:
         return cast(Smooth, self.term.factors[0])
 
-    def but(self, smooth: Smooth) -> "FittedTerm":
+    def with_smooth(self, smooth: Smooth) -> "FittedTerm":
         return self._replace(term=replace(self.term, factors=(smooth,)))
 
 

@@ -19,28 +19,31 @@ _PERIODS, _SINGLE_DAYS, _WEEKS = 400, 112, 300
 _LEAST_PERIODS = 4
 # A slope decays over this share of the periods that are looked at, and within a year.
 _SLOPE_MEMORY = 0.2
-# Later times get knots that are this many times further out each, to this many lengths of the past.
+# Each later knot is this many times further ahead than the one before, and the last is about this
+# many lengths of the past ahead.
 _KNOT_GROWTH, _REACH = 1.5, 4
 _YEARDAYS = np.linspace(1, 366, 74)
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """A grid of equal periods that ends at the last row of the time column `name`."""
+
     name: str
-    # The time of the last row, the usual step between rows, and the length of a period.
+    # These are the time of the last row, the median step between times, and the length of a period.
     end: float
     step: float
     period: float
     periods: int
     is_timestamp: bool
-    # Whether a period is a calendar day, which then may hold many times.
+    # If this is set, a period is a calendar day, which may hold many times.
     is_daily: bool
-    # Whether the forecast may have seasons and a yearly cycle.
+    # If this is set, the forecast may have seasons and a yearly cycle.
     has_cycles: bool = True
 
     @staticmethod
     def of(column: Column, end: float, times: Floats) -> "Timeline | None":
-        """`times` are those of some rows. The answer is None if they are too few to forecast."""
+        """Infers the grid from the `times` of some rows. It is None if they are too few."""
         if len(distinct := np.unique(times[~np.isnan(times)])) < _LEAST_PERIODS:
             return None
         steps = np.diff(distinct)
@@ -136,7 +139,7 @@ class Timeline:
 
     @cached_property
     def _ahead(self) -> Floats:
-        """The periods ahead that each later knot forecasts. The first two both take the next."""
+        """How many periods ahead each later knot is. The first two are both one period ahead."""
         count = math.log(_REACH * self.periods, _KNOT_GROWTH) + 2
         return np.append(1, np.unique(np.rint(_KNOT_GROWTH ** np.arange(count))))
 

@@ -31,6 +31,7 @@ Columns = Mapping[str, Column]
 Typed = tuple[Expression, ColumnType]
 
 EXPANDERS = ("category", "poly", "spline", "fourier", "smooth")
+# Users do not write these as functions, so an error does not list them.
 _UNWRITTEN = ("negative", "impute", "and", "or", "not", "in")
 
 

@@ -79,6 +79,7 @@ def cannot_hold(name: str, reason: str) -> InvalidError:
 
 
 def _is_bounded(factor: Simple, columns: Columns) -> bool:
+    """Whether a factor lies between known values, so that constraints at those hold everywhere."""
     if not isinstance(factor, Number):
         return not isinstance(factor, Fourier)
     match without_imputation(factor.of):

@@ -98,7 +98,7 @@ def _calendar(unit: str, read: Callable[[Floats], Floats], since: str | None = N
     """
 
     def apply(days: Floats) -> Floats:
-        # A number of days cannot hold an hour exactly, so 08:00 could be read as 07:59:59.999999.
+        # A number of days cannot hold an hour exactly. Unrounded, 08:00 could be read as 07:59:59.
         moments = np.rint(np.nan_to_num(days) * MILLISECONDS_PER_DAY).astype("datetime64[ms]")
         counted = moments.astype(f"datetime64[{unit}]")
         if since is not None:

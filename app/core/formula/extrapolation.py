@@ -16,6 +16,8 @@ from app.core.formula.smooth import Margin, Smooth, place_of
 from app.core.formula.stored import StoredMatrix
 from app.core.table import Floats, Frame, Ints
 
+# Where the model still follows an input beyond its range, the error grows at this share of the
+# rate.
 _FOLLOWED_RATE = 0.15
 
 
@@ -27,13 +29,13 @@ class LaterError:
     """
 
     knots: Knots
-    # A row for each combination of the nodes of `by`, and a column for each knot.
+    # There is a row for each combination of the nodes of `by`, and a column for each knot.
     sds: StoredMatrix
-    # The season and the columns that name a series, as far as the error depends on them.
+    # These are the season and the columns that name a series, as far as the error depends on them.
     by: Annotated[tuple[Margin, ...], Field(max_length=3)] = ()
-    # Other inputs that only tell the time, so that their growth adds no error of its own.
+    # These inputs merely repeat the time, so their growth adds no error of its own.
     aliases: tuple[str, ...] = ()
-    # The factor on a later row's own noise.
+    # The standard deviation of a later row's own noise is multiplied by this.
     narrowing: Annotated[float, Field(ge=0, le=1)] = 1.0
 
     def __post_init__(self) -> None:
@@ -53,8 +55,10 @@ class LaterError:
 
 @dataclass(frozen=True)
 class Edges:
-    """An input's range in training. Beyond it, η gains a standard deviation that grows by `rate`
-    for each unit of distance, up to `most`."""
+    """An input's range in training, and the error that η gains beyond it.
+
+    The standard deviation grows by `rate` for each unit of distance, up to `most`.
+    """
 
     name: str
     low: float
@@ -73,7 +77,7 @@ class Edges:
 
 @dataclass(frozen=True, eq=False)
 class Extrapolation:
-    """The errors that add to a row's own noise. They are independent, and 0 among the rows."""
+    """The errors that add to a row's noise. They are independent, and 0 in the training range."""
 
     later: LaterError | None = None
     edges: tuple[Edges, ...] = ()

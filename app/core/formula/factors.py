@@ -55,16 +55,16 @@ class Number:
 class Category:
     """An indicator for each level.
 
-    For an unknown level, each indicator takes its level's share of the rows, which gives the
-    average.
+    For an unknown level, each indicator is its level's share of the rows, which gives the mean
+    effect.
     """
 
     of: StoredExpression
     type: ColumnType
     levels: tuple[Level, ...] = ()
     shares: tuple[float, ...] = ()
-    # Whether the reference level is left out. It is the first level, unless `reference` names
-    # another.
+    # If this is set, the reference level has no feature. It is `reference`, or else the first
+    # level.
     skip_first: bool = False
     reference: str | float | None = None
     kind: Literal["category"] = "category"
@@ -121,8 +121,10 @@ class Category:
             places = map(code_of, (*values.levels, None), repeat(unknown))
             return np.fromiter(places, np.intp).take(values.codes)
         codes = count_at_or_below(self._sorted[1:], values)
-        if np.count_nonzero(strange := self._sorted.take(codes) != values):
-            codes[strange] = np.where(np.isnan(values[strange]), code_of(None, unknown), unknown)
+        if np.count_nonzero(unmatched := self._sorted.take(codes) != values):
+            codes[unmatched] = np.where(
+                np.isnan(values[unmatched]), code_of(None, unknown), unknown
+            )
         return codes
 
     @cached_property
@@ -207,8 +209,9 @@ class Spline:
 
     @cached_property
     def pieces(self) -> Floats:
-        """Entry [d, j, i] is the coefficient of ((x − origins[i]) / span)^d in feature j on piece
-        i.
+        """The coefficients of the polynomial pieces, as (powers × features × pieces).
+
+        Entry [d, j, i] multiplies ((x − origins[i]) / span)^d in feature j on piece i.
         """
         from scipy.interpolate import BSpline  # Slow to import, and few models need it.
 

@@ -139,6 +139,7 @@ def _monomials(
 
 
 def _expands(expression: Expression, columns: Columns) -> bool:
+    """Whether an expression stands for several features, as a text column or `poly` does."""
     match expression:
         case Name(name):
             found = match_name(name, columns)

@@ -35,7 +35,7 @@ class Knots:
 
     of: StoredExpression
     knots: tuple[float, ...] = ()
-    # Whether a gap lies at the last node. Otherwise it has no place, and no prediction.
+    # If this is set, a gap lies at the last node. Otherwise it has no place, and no prediction.
     takes_gaps: bool = False
 
     kind: Literal["knots"] = "knots"
@@ -54,6 +54,7 @@ class Knots:
 
     @cached_property
     def origins(self) -> Floats:
+        """The knots as an array."""
         return np.array(self.knots)
 
     @cached_property

@@ -24,34 +24,32 @@ class LevelEffects:
     The effects have a weighted mean of zero over the training rows.
     """
 
-    # The name of its contribution in `explain`.
+    # `explain` gives the table's contribution this name.
     name: str
     of: StoredExpression
     type: ColumnType
     # Text levels may be in any order. Numeric levels are in rising order.
     levels: StoredLevels
     effects: StoredVector
-    # The effect of a gap, in a model that imputes and met one.
+    # This is the effect of a gap, if the model imputes and its training rows had one.
     gap: float | None = None
-    # The effect of a level that training never saw.
+    # This is the effect of a level that training never saw.
     otherwise: float = 0.0
-    # Whether an unknown level is accepted, whatever the model's `unknown_category` is.
+    # If this is set, an unknown level is accepted, whatever the model's `unknown_category` is.
     takes_any: bool = False
-    # The effects' standard deviation over the training rows, and the codes of the commonest levels.
+    # These are the effects' standard deviation over the rows, and the commonest levels' codes.
     spread: float = 0.0
     commonest: tuple[int, ...] = ()
-    # The Fisher information of each code's effect, which is Σ weight·curvature over its rows.
+    # Each code's effect has this Fisher information, which is Σ weight·curvature over its rows.
     information: StoredVector | None = None
-    # The share of the training rows that each of `commonest` has.
+    # Each of `commonest` has this share of the training rows.
     commonest_shares: tuple[float, ...] = ()
 
     @staticmethod
     def over(
         name: str, of: Expression, kind: ColumnType, levels: Values, effects: Floats, counts: Ints
     ) -> "LevelEffects":
-        """Builds a table from `levels` as `numbered` returns them, with each one's effect and
-        weight.
-        """
+        """Builds a table from the `levels` that `numbered` gives, with their effects and rows."""
         known, most = len(levels) - int(gaps(levels)[-1]), min(_MAX_COMMONEST, len(levels))
         commonest = np.argpartition(-counts, most - 1)[:most]
         commonest = commonest[np.argsort(-counts[commonest], kind="stable")]
@@ -120,8 +118,8 @@ class LevelEffects:
         else:
             with np.errstate(invalid="ignore"):
                 codes = self._code_at.take((values - self._numbers[0]).astype(np.intp), mode="clip")
-        if np.count_nonzero(strange := self._numbers.take(codes, mode="clip") != values):
-            codes[strange] = np.where(np.isnan(values[strange]), gap, self.unknown)
+        if np.count_nonzero(unmatched := self._numbers.take(codes, mode="clip") != values):
+            codes[unmatched] = np.where(np.isnan(values[unmatched]), gap, self.unknown)
         return codes
 
     def spell_level(self, level: str | float) -> str:
@@ -166,15 +164,13 @@ class Components:
     components.
     """
 
-    # The places of the two tables among the model's `level_effects`.
+    # These are the places of the two tables among the model's `level_effects`.
     tables: tuple[int, int]
-    # For each table, the component of each code.
+    # For each table, this gives the component of each code.
     labels: tuple[StoredVector, StoredVector]
 
     def apart(self, first: Ints | int, second: Ints | int) -> Mask:
-        """Whether two codes lie in different components. An unknown level never does, as it is
-        averaged.
-        """
+        """Whether two codes lie in different components. An unknown level is in all of them."""
         own, other = self.labels
         known = (first < len(own)) & (second < len(other))
         return np.asarray(known & (own.take(first, mode="clip") != other.take(second, mode="clip")))

@@ -40,28 +40,28 @@ class _TermSteps:
     """One term's step on each interval of the input, at each point of its other factors."""
 
     features: slice
-    # For each factor, its functions' values: (points × functions). The input's factor is first, and
-    # has their steps on its intervals instead.
-    sides: list[Floats]
-    # The function of each factor that each feature uses: (factors × features).
+    # Each factor has its functions' values, as (points × functions). The input's factor is first,
+    # and has their steps on its intervals instead.
+    bases: list[Floats]
+    # Each feature uses one function of each factor. This lists them, as (factors × features).
     functions: Ints
-    # Whether it is a smooth of the input alone.
+    # This is set for a smooth of the input alone.
     is_curve: bool
 
     def steps(self, coefficients: Floats) -> Floats:
         """Returns an array of the shape (intervals × combinations of the other factors' points)."""
-        table = np.zeros([side.shape[1] for side in self.sides])
+        table = np.zeros([basis.shape[1] for basis in self.bases])
         table[*self.functions] = coefficients[self.features]
-        for side in self.sides:
-            table = np.tensordot(table, side, (0, 1))
+        for basis in self.bases:
+            table = np.tensordot(table, basis, (0, 1))
         return np.asarray(table.reshape(len(table), -1))
 
     def weights(self, intervals: Ints, combinations: Ints) -> Floats:
         """For each of these entries of `steps`, the features' weights that give it."""
-        shape = [len(side) for side in self.sides]
+        shape = [len(basis) for basis in self.bases]
         points = np.unravel_index(intervals * np.prod(shape[1:], dtype=int) + combinations, shape)
-        rows = zip(self.sides, points, self.functions, strict=True)
-        return np.asarray(np.prod([side[at][:, own] for side, at, own in rows], axis=0))
+        rows = zip(self.bases, points, self.functions, strict=True)
+        return np.asarray(np.prod([basis[at][:, own] for basis, at, own in rows], axis=0))
 
 
 class Monotone:
@@ -83,7 +83,10 @@ class Monotone:
         ]
 
     def violated(self, coefficients: Floats, tolerances: Floats) -> Floats:
-        """Rows a with a·coefficients < −|a|·tolerances: each interval's worst, if it has one."""
+        """The most violated constraint of each interval, for a cutting-plane method.
+
+        Each is a row a with a·coefficients < −|a|·tolerances.
+        """
         found = [np.empty((0, len(self.features)))]
         for group in self._groups:
             steps = [term.steps(coefficients) for term in group]
@@ -105,7 +108,7 @@ class Monotone:
             least = np.sum([term.steps(coefficients).min(axis=1) for term in group], axis=0)
             size = max(np.abs(coefficients[term.features]).max() for term in group)
             for curve in [term for term in group if term.is_curve][:1]:
-                steps = curve.sides[0][:, curve.functions[0]]
+                steps = curve.bases[0][:, curve.functions[0]]
                 # A curve has no steps beyond its knots, where only a line has.
                 inside = steps.any(axis=1)
                 steps, lacking = steps[inside], (_MARGIN * size - least[inside]).clip(0)
@@ -120,13 +123,13 @@ class Monotone:
         """Each coefficient's sign, for a lasso. No constraint may involve several coefficients."""
         signs = np.zeros(len(self.features))
         for term, *others in self._groups:
-            if others or np.size(term.sides[0]) > 1 or len(term.sides) > 1:
+            if others or np.size(term.bases[0]) > 1 or len(term.bases) > 1:
                 detail = (
                     "With `monotone`, an L1 penalty suits only inputs that have one coefficient "
                     'each. Use "l1_ratio": 0, or `smooth`, which chooses its own penalty.'
                 )
                 raise InvalidError("invalid_combination", detail, "penalty.l1_ratio")
-            signs[term.features] = np.sign(term.sides[0].item())
+            signs[term.features] = np.sign(term.bases[0].item())
         return signs
 
 
@@ -176,18 +179,18 @@ def _points(factors: Sequence[Simple]) -> Floats:
 def _term_steps(term: Term, features: slice, own: Simple, points: Floats, sign: int) -> _TermSteps:
     factors, smooth = [*simple_factors([term])], smooth_of(term)
     if smooth and smooth.bases:
-        sides, functions = [basis.T for basis in smooth.bases], np.array(smooth.functions).T
+        bases, functions = [basis.T for basis in smooth.bases], np.array(smooth.functions).T
     else:
-        sides = [*map(_at_nodes, factors)]
+        bases = [*map(_at_nodes, factors)]
         functions = np.indices([one.width for one in factors]).reshape(len(factors), -1)
     for place, factor in enumerate(factors):
         if factor is own:
-            sides[place] = sign * np.diff(_at_points(own, sides[place], points), axis=0)
+            bases[place] = sign * np.diff(_at_points(own, bases[place], points), axis=0)
         elif isinstance(factor, Knots) and not factor.takes_gaps:
-            sides[place] = sides[place][:-1]
+            bases[place] = bases[place][:-1]
     order = sorted(range(len(factors)), key=lambda place: factors[place] is not own)
     is_curve = isinstance(own, Knots) and len(factors) == 1
-    return _TermSteps(features, [sides[place] for place in order], functions[order], is_curve)
+    return _TermSteps(features, [bases[place] for place in order], functions[order], is_curve)
 
 
 def _at_nodes(factor: Simple) -> Floats:

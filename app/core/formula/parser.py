@@ -64,9 +64,7 @@ def parse(source: str, *, stored: bool = False) -> Expression:
 
 
 class _Parser:
-    """Each method returns a tree with its height, which is limited so that no walk overflows the
-    stack.
-    """
+    """Each method returns a tree and its height. A limit on that keeps walks within the stack."""
 
     def __init__(self, source: str, max_depth: int) -> None:
         self.source = source

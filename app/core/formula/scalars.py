@@ -1,8 +1,7 @@
 """Evaluates expressions and factors for a single row, on Python's own floats.
 
 A numpy call costs the same for one value as for hundreds, and would take most of a prediction's
-time. Each function here must agree with its counterpart for columns, and a test checks that it
-does.
+time. A test checks that each function here agrees with its counterpart for columns.
 """
 
 import math
@@ -30,8 +29,7 @@ from app.core.formula.factors import ZERO_WAVE, Category, Fourier, Network, Numb
 from app.core.formula.knots import Knots
 from app.core.formula.level_effects import LevelEffects
 
-# A row holds a float for each number, with NaN for a gap, and a string for text, with None for a
-# gap.
+# A row holds floats for numbers and strings for text. A gap is NaN in one, and None in the other.
 Row: TypeAlias = Mapping[str, Any]
 
 _EPOCH = datetime(1970, 1, 1)
@@ -167,7 +165,7 @@ def writer(factor: Number | Category | Spline | Fourier | Network) -> Callable[[
         case Spline():
             return _spline(factor)
         case Fourier():
-            return _waves(factor)
+            return _fourier(factor)
         case Network():
             inputs = [*map(writer, factor.inputs)]
 
@@ -190,7 +188,7 @@ def _spline(spline: Spline) -> Callable[[Row], list[float]]:
     return write
 
 
-def _waves(fourier: Fourier) -> Callable[[Row], list[float]]:
+def _fourier(fourier: Fourier) -> Callable[[Row], list[float]]:
     read, period = evaluator(fourier.of), fourier.period
 
     def write(row: Row) -> list[float]:

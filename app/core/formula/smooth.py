@@ -15,7 +15,7 @@ from app.core.formula.stored import StoredMatrix
 from app.core.table import Floats, Frame, Ints
 
 MAX_MARGINS = 3
-# The limit for a category that is smoothed alone. Its levels do not count as features.
+# A category that is smoothed alone may have this many levels, which do not count as features.
 MAX_SMOOTH_LEVELS = 200_000
 
 Margin: TypeAlias = Annotated[Knots | Category, Field(discriminator="kind")]
@@ -30,7 +30,7 @@ class Smooth:
     """
 
     margins: Annotated[tuple[Margin, ...], Field(min_length=1, max_length=MAX_MARGINS)]
-    # For each margin, a matrix of the shape (functions × nodes).
+    # Each margin has a basis of the shape (functions × nodes).
     bases: tuple[StoredMatrix, ...] = ()
     functions: tuple[tuple[int, ...], ...] = ()
     kind: Literal["smooth"] = "smooth"

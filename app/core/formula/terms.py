@@ -68,6 +68,7 @@ INTERCEPT = Term((), (("intercept", False),))
 
 
 def single(factor: Factor, label: str) -> Term:
+    """A term of one factor."""
     return Term((factor,), ((label, not isinstance(factor, Number)),))
 
 

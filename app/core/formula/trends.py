@@ -17,6 +17,8 @@ _COUNTERS |= {"quarter": 4, "month": 12, "week": 53, "day": 31}
 
 
 def trends(terms: Sequence[Term], timestamps: Collection[str]) -> list[str]:
+    """Those of the `timestamps` that the terms follow over time, and not only in cycles."""
+
     def within(expression: Expression) -> list[str]:
         if isinstance(expression, Name):
             return [expression.name] if expression.name in timestamps else []

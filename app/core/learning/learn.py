@@ -19,6 +19,7 @@ def learn(
     history: History,
     held_out: Rows | None = None,
 ) -> list[Term]:
+    """Fills in the `blank` terms from the training rows. A network's costs go to the `history`."""
     limit, seed = plan.max_features, plan.spec.seed
     terms = learn_terms(blank, plan.inputs if plan.imputes else [], training, limit, seed)
     count = feature_count(term for term in terms if not smooth_of(term)) - plan.spec.intercept

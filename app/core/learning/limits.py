@@ -1,7 +1,7 @@
-"""The limits of an automatic model's predictions.
+"""Learns the limits of an automatic model's predictions from its training targets.
 
-Its effects add up, or multiply under a log link. So a row that joins values which never met in
-training can get a prediction far outside anything that was seen, such as a negative price.
+The model's effects add up, or multiply under a log link. So a row that combines values which never
+met in training can get a prediction far outside anything that was seen, such as a negative price.
 """
 
 import math

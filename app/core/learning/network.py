@@ -107,29 +107,29 @@ def train_network(
         constant = constant if null.family.quadratic else null.constant
     start = response.fitted_at(constant, sample.frame, sample.rows)
     losses = null.family.for_rows(start).loss(start.y, start.eta.repeat(widths[-1], 0))[0]
-    units = 2 * start.mean(losses) or 1.0
-    units = 1.0 if response.classes else units
+    loss_unit = 2 * start.mean(losses) or 1.0
+    loss_unit = 1.0 if response.classes else loss_unit
 
     def loss_on(rows: Sample) -> NetworkLoss:
         inputs = network.encode(rows.frame, rows.rows)
         at_null = response.fitted_at(constant, rows.frame, rows.rows)
-        return NetworkLoss(widths, inputs, null.family, at_null, 0, eta_unit, units)
+        return NetworkLoss(widths, inputs, null.family, at_null, 0, eta_unit, loss_unit)
 
     random, whole = np.random.default_rng(seed), loss_on(sample)
-    aside, fitted = _set_aside(sample.rows, random)
-    loss = replace(whole.take(fitted), decay=_decay(len(fitted)))
-    stopping_loss = whole.take(aside) if len(aside) else loss
+    stopping_rows, fitted_rows = _set_aside(sample.rows, random)
+    loss = replace(whole.take(fitted_rows), decay=_decay(len(fitted_rows)))
+    stopping_loss = whole.take(stopping_rows) if len(stopping_rows) else loss
     held_out_loss = None if held_out is None else loss_on(held_out.sample(most, seed))
 
     def describe(step: Step) -> Point:
         point: Point = {
             "iteration": 0,
-            "cost": step.cost * units,
-            "gradient_norm": step.gradient_norm * units,
+            "cost": step.cost * loss_unit,
+            "gradient_norm": step.gradient_norm * loss_unit,
         }
         if held_out_loss is not None:
             point["validation_cost"] = (
-                held_out_loss.forward(held_out_loss.layers(step.theta))[0] * units
+                held_out_loss.forward(held_out_loss.layers(step.theta))[0] * loss_unit
             )
         return point
 

@@ -100,6 +100,7 @@ def _means(names: list[str], rows: Rows) -> dict[str, float]:
 
 
 def ranges_of(names: list[str], rows: Rows) -> Mapping[str, tuple[float | None, float | None]]:
+    """Each column's minimum and maximum in these rows. One with only gaps may be left out."""
     if not rows.selectors or not names:
         return {name: (rows.columns[name].min, rows.columns[name].max) for name in names}
 
@@ -119,6 +120,8 @@ def ranges_of(names: list[str], rows: Rows) -> Mapping[str, tuple[float | None, 
 
 
 def _imputing(factor: Simple, means: Mapping[str, float]) -> Simple:
+    """Returns the factor with its gaps filled by the `means`, unless gaps have their own effect."""
+
     def filled(expression: Expression) -> Expression:
         match expression:
             case Name(name) if name in means:
@@ -126,6 +129,7 @@ def _imputing(factor: Simple, means: Mapping[str, float]) -> Simple:
             case Call(function, arguments):
                 call = Call(function, tuple(map(filled, arguments)))
                 # A gap in text is a level of its own, which equals no other.
+                # Numeric columns are wrapped by now, so a bare name is a column of text.
                 of_text = any(isinstance(one, Name) for one in call.arguments)
                 if function in COMPARISONS and of_text:
                     return Call("impute", (call, Constant(float(function == "!="))))
@@ -175,6 +179,7 @@ def count_levels(blank: Sequence[Category], rows: Rows, most: int) -> list[Count
 
 
 def with_levels(category: Category, counts: Counter[Level]) -> Category:
+    """Returns the category with the counted levels in order, and with their shares of the rows."""
     levels = (*sorted(level for level in counts if level is not None), *[None] * (None in counts))
     if category.reference is not None and category.reference not in counts:
         known = [category.spell_level(level) for level in levels]

@@ -17,7 +17,7 @@ from app.core.table import match_name
 
 # A cycle that is shorter than this is in days, and a longer one is in seconds or less.
 _LONGEST_PERIOD_IN_DAYS = 1_800
-# These take a column on any scale.
+# These functions take a column on any scale.
 _SCALE_FREE = ("category", "smooth", "spline", "poly")
 
 

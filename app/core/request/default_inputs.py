@@ -42,7 +42,7 @@ class DefaultInputs:
     inputs: list[Column]
     skipped: dict[str, Reason]
     # These columns of numbers with stray cells became levels, or were skipped as identifiers.
-    unread: list[Column]
+    with_strays: list[Column]
 
     @property
     def warnings(self) -> list[Note]:
@@ -58,7 +58,7 @@ class DefaultInputs:
             )
             for reason, some in names.items()
             if some
-        ] + numbers_as_text(self.unread)
+        ] + numbers_as_text(self.with_strays)
 
 
 def numbers_as_text(columns: Sequence[Column]) -> list[Note]:
@@ -93,9 +93,9 @@ def default_inputs(
     kept = [column for column in kept if column.name not in skipped]
     skipped |= dict.fromkeys(_too_wide(kept, max_levels), "levels")
     inputs = [as_levels(one, rows) for one in kept if one.name not in skipped]
-    unread = [one for one in others if has_many_numbers(one, rows) and not _is_id(one.name)]
+    with_strays = [one for one in others if has_many_numbers(one, rows) and not _is_id(one.name)]
     return DefaultInputs(
-        inputs, skipped, [one for one in unread if skipped.get(one.name) != "gaps"]
+        inputs, skipped, [one for one in with_strays if skipped.get(one.name) != "gaps"]
     )
 
 
@@ -138,6 +138,7 @@ def _too_incomplete(columns: Sequence[Column], rows: int) -> list[str]:
 
 
 def _too_wide(columns: Sequence[Column], most: float) -> list[str]:
+    """The text columns with the most levels, which are skipped until `most` features remain."""
     texts = sorted((one for one in columns if one.distinct), key=lambda one: one.distinct or 0)
     count, names = len(columns) + sum((one.distinct or 0) - 2 for one in texts), []
     while texts and count > most and (texts[-1].distinct or 0) > _FEW_LEVELS:

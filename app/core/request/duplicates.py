@@ -42,8 +42,8 @@ def without_duplicates(rows: Rows, target: str) -> tuple[Rows, list[Note]]:
     return distinct, [Note("duplicate_rows", detail)]
 
 
-def counts_copies(rows: Rows, target: str, weights: str) -> list[Note]:
-    """Notes frequency weights whose cases, if written out as rows, would be taken for copies."""
+def notes_of_counted_copies(rows: Rows, target: str, weights: str) -> list[Note]:
+    """Warns if the cases that frequency weights count would, as rows, be taken for copies."""
     sample = rows.sample(_MAX_VALUES // 10 // len(rows.columns), 0)
     # Three cases of each row are enough to tell.
     counts = np.minimum(np.asarray(sample.frame[weights]), 3).astype(np.intp)
@@ -60,35 +60,47 @@ def counts_copies(rows: Rows, target: str, weights: str) -> list[Note]:
 
 
 def _copies(inputs: list[NDArray[np.uint64]], is_text: list[bool], y: NDArray[np.uint64]) -> Mask:
-    size, cells = len(y), _hashed(inputs, len(y))
-    copies, whole = np.zeros(size, np.bool_), _hashed([cells, y], size)
-    if (distinct := _count(whole)) == size:
+    """Marks the rows that repeat an earlier row, unless chance explains the repeats.
+
+    A permutation test of the targets first judges the table as a whole. Each repeat is then judged
+    by its expected count if the columns were independent.
+    """
+    size, input_keys = len(y), _hashed(inputs, len(y))
+    copies, row_keys = np.zeros(size, np.bool_), _hashed([input_keys, y], size)
+    if (distinct := _count_distinct(row_keys)) == size:
         return copies
     categories = [
-        one for one, text in zip(inputs, is_text, strict=True) if text or _count(one) <= _FEW_VALUES
+        one
+        for one, text in zip(inputs, is_text, strict=True)
+        if text or _count_distinct(one) <= _FEW_VALUES
     ]
-    cell_count, combinations = _count(cells), _count(_hashed(categories, size))
-    if _ROWS_PER_CELL * combinations <= size and cell_count <= 1.1 * combinations:
+    distinct_inputs = _count_distinct(input_keys)
+    combinations = _count_distinct(_hashed(categories, size))
+    if _ROWS_PER_CELL * combinations <= size and distinct_inputs <= 1.1 * combinations:
         return copies
-    if len(categories) == len(inputs) and _count(y) <= _FEW_TARGETS and np.ptp(_counts(whole)) > 1:
+    if (
+        len(categories) == len(inputs)
+        and _count_distinct(y) <= _FEW_TARGETS
+        and np.ptp(_multiplicities(row_keys)) > 1
+    ):
         # Every column is discrete, and the repeats are too uneven to come from copying the table.
         return copies
     # With shuffled targets, the rows that share their inputs agree only by chance. Copies agree
     # far more often than that, or disagree far less often.
-    shuffled = _count(_hashed([cells, np.random.default_rng(0).permutation(y)], size))
+    shuffled = _count_distinct(_hashed([input_keys, np.random.default_rng(0).permutation(y)], size))
     if (
         size - distinct <= 4 * (size - shuffled)
-        and 4 * (distinct - cell_count) >= shuffled - cell_count
+        and 4 * (distinct - distinct_inputs) >= shuffled - distinct_inputs
     ):
         return copies
     # A row's own copies say nothing about how common its values are, so they count as one row.
-    others = _counts(whole) - 1
+    others = _multiplicities(row_keys) - 1
     chances: Floats = np.full(size, float(distinct))
     for column in (*inputs, y):
-        chances *= (_counts(column) - others) / (size - others)
+        chances *= (_multiplicities(column) - others) / (size - others)
     # A repeat is a copy if independent columns make that likelier than a repeat by chance.
     copies[:] = chances < min(size / distinct - 1, 1) / 2
-    copies[np.unique(whole, return_index=True)[1]] = False
+    copies[np.unique(row_keys, return_index=True)[1]] = False
     return copies
 
 
@@ -110,11 +122,11 @@ def _hashed(columns: list[NDArray[np.uint64]], size: int) -> NDArray[np.uint64]:
     return keys
 
 
-def _count(keys: NDArray[np.uint64]) -> int:
+def _count_distinct(keys: NDArray[np.uint64]) -> int:
     return 1 + int(np.count_nonzero(np.diff(np.sort(keys))))
 
 
-def _counts(keys: NDArray[np.uint64]) -> Ints:
+def _multiplicities(keys: NDArray[np.uint64]) -> Ints:
     """For each row, the number of rows that have its key."""
     _, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
     return counts[places]

@@ -16,7 +16,7 @@ from app.core.request.spec import RunSpec
 def named_directions(request: RunSpec, columns: Columns) -> dict[str, Direction] | None:
     """The run's `monotone`, with the names as the table spells them."""
     found: dict[str, Direction] = {}
-    for name, way in (request.monotone or {}).items():
+    for name, wanted in (request.monotone or {}).items():
         refuse_strays(column := find_column(name, columns))
         if column.type == "text":
             detail = (
@@ -24,7 +24,7 @@ def named_directions(request: RunSpec, columns: Columns) -> dict[str, Direction]
                 "text, whose levels have no order."
             )
             raise InvalidError("wrong_type", detail)
-        if found.setdefault(column.name, way) != way:
+        if found.setdefault(column.name, wanted) != wanted:
             raise InvalidError("invalid_combination", f"{quoted(name)} is given both directions.")
     return found or None
 

@@ -51,6 +51,8 @@ DEFAULT_FOLDS = 5
 
 @dataclass(frozen=True)
 class Plan:
+    """A request that has been checked against the table's columns, with its blank terms."""
+
     # The request is what the user gave, and the spec has its defaults filled in.
     request: RunSpec
     spec: RunSpec
@@ -64,7 +66,7 @@ class Plan:
     max_features: int
     # Only training reads these columns, which say which rows belong together.
     groupings: list[Column]
-    # The input along which a regression forecasts, if it has one.
+    # A regression forecasts along this input, if it has one.
     time: str | None = None
 
     @property
@@ -81,7 +83,7 @@ class Plan:
 
     @property
     def can_memorize(self) -> bool:
-        """Whether the rows decide how flexible the model is."""
+        """Whether the model's flexibility is learned from the rows, so that copies mislead it."""
         return self.has_smooths or isinstance(self.spec.featurizer, Learned)
 
     def shrinks(self, strength: float | None) -> bool:
@@ -93,7 +95,9 @@ class Plan:
         return with_reference_levels(terms, only_named=penalized)
 
 
-def plan_run(request: RunSpec, table: Table, validation: Table | None, max_features: int) -> Plan:
+def plan_run(
+    request: RunSpec, table: Table, validation_table: Table | None, max_features: int
+) -> Plan:
     columns = {column.name: column for column in table.columns}
     request = _with_groupings(request, columns)
     request = request.model_copy(update={"monotone": named_directions(request, columns)})
@@ -109,8 +113,8 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
     if shrunk and "unknown_category" not in request.model_fields_set:
         request = request.model_copy(update={"unknown_category": "average"})
 
-    judging, notes = plan_validation(request, terms, columns)
-    spec = _with_defaults(request, response, inputs).model_copy(update={"validation": judging})
+    validation, notes = plan_validation(request, terms, columns)
+    spec = _with_defaults(request, response, inputs).model_copy(update={"validation": validation})
     check_combinations(spec, table.rows)
     check_directions(spec, terms, response, columns)
     terms = [INTERCEPT] * spec.intercept + terms
@@ -118,14 +122,15 @@ def plan_run(request: RunSpec, table: Table, validation: Table | None, max_featu
         check_initial(spec.solver.initial or {}, feature_names(terms))
     used = dict.fromkeys([*input_names(terms), *(spec.absorb or ()), *response.offset_inputs])
     typed = [columns[name] for name in used]
-    if validation is not None:
+    if validation_table is not None:
         with blaming("validation.dataset"):
-            match_columns(response, typed, row_filter, validation)
+            match_columns(response, typed, row_filter, validation_table)
     groupings = [columns[name] for name in spec.clusters]
-    if judging and judging.by and judging.by not in used:
-        groupings.append(columns[judging.by])
+    if validation and validation.by and validation.by not in used:
+        groupings.append(columns[validation.by])
     warnings += notes
-    time = None if response.classes else time_of(terms, columns, judging.time if judging else None)
+    named_time = validation.time if validation else None
+    time = None if response.classes else time_of(terms, columns, named_time)
     return Plan(
         request, spec, response, row_filter, terms, typed, warnings, max_features, groupings, time
     )
@@ -354,6 +359,7 @@ def _check_width(terms: list[Term], columns: Columns, request: RunSpec, limit: i
 def plan_validation(
     request: RunSpec, terms: Sequence[Term], columns: Columns
 ) -> tuple[Validation | None, list[Note]]:
+    """Returns the run's validation with its defaults, and any warning about a trend in time."""
     asked = request.validation
     if asked is None:
         if not request.searches:
@@ -361,7 +367,7 @@ def plan_validation(
         return Validation(folds=DEFAULT_FOLDS, time=timestamp_of_trend(terms, columns)), []
     if asked.by:
         way = "time" if asked.time else "group"
-        return asked.model_copy(update={way: _key(asked.by, way, columns)}), []
+        return asked.model_copy(update={way: _split_column(asked.by, way, columns)}), []
     if asked.dataset is not None or (trend := timestamp_of_trend(terms, columns)) is None:
         return asked, []
     detail = (
@@ -372,7 +378,7 @@ def plan_validation(
     return asked, [Note("random_folds_in_time", detail)]
 
 
-def _key(name: str, way: str, columns: Columns) -> str:
+def _split_column(name: str, way: str, columns: Columns) -> str:
     with blaming(f"validation.{way}"):
         column = find_column(name, columns)
         if way == "time" and column.type not in ("timestamp", "number"):

@@ -50,6 +50,7 @@ def check_smooths(spec: RunSpec) -> None:
 
 
 def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
+    """Yields the field and the message of each conflict. Only the first is reported."""
     if (
         spec.penalty
         and spec.penalty.l1_ratio
@@ -89,8 +90,8 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
             '"validation": {"holdout": 0.2}, or a validation `dataset`.',
         )
     if spec.absorb:
-        yield from _of_absorbing(spec)
-    if spec.intervals == "classical" and not _is_plain(spec):
+        yield from _absorb_conflicts(spec)
+    if spec.intervals == "classical" and not _is_plain_least_squares(spec):
         yield (
             "intervals",
             "`classical` intervals assume normal noise and unbiased coefficients. "
@@ -104,12 +105,12 @@ def _conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
             'Leave it out or, if the numbers are codes, set "task": "classification".',
         )
     if spec.task == "classification":
-        yield from _of_classes(spec)
+        yield from _classification_conflicts(spec)
     elif spec.family is not None:
-        yield from _of_family(spec, spec.family)
+        yield from _family_conflicts(spec, spec.family)
 
 
-def _of_absorbing(spec: RunSpec) -> Iterator[tuple[str, str]]:
+def _absorb_conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
     if spec.family is not None and not spec.family.smooth:
         yield (
             "absorb",
@@ -144,7 +145,7 @@ def _of_absorbing(spec: RunSpec) -> Iterator[tuple[str, str]]:
         )
 
 
-def _is_plain(spec: RunSpec) -> bool:
+def _is_plain_least_squares(spec: RunSpec) -> bool:
     penalized = spec.penalty is not None and spec.penalty.strength not in (0, [0])
     squares = spec.family is None or spec.family.quadratic
     return (
@@ -154,7 +155,7 @@ def _is_plain(spec: RunSpec) -> bool:
     )
 
 
-def _of_classes(spec: RunSpec) -> Iterator[tuple[str, str]]:
+def _classification_conflicts(spec: RunSpec) -> Iterator[tuple[str, str]]:
     classes = f"The target {quoted(spec.target)} is fitted as classes"
     instead = 'or, if the target is a number, set "task": "regression".'
     if spec.family is not None:
@@ -174,7 +175,7 @@ def _of_classes(spec: RunSpec) -> Iterator[tuple[str, str]]:
         )
 
 
-def _of_family(spec: RunSpec, family: Family) -> Iterator[tuple[str, str]]:
+def _family_conflicts(spec: RunSpec, family: Family) -> Iterator[tuple[str, str]]:
     name = f"The family `{family.kind}`"
     if isinstance(spec.solver, ClosedForm) and not family.quadratic:
         yield (

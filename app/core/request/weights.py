@@ -17,7 +17,7 @@ from app.core.families.glm import GeneralizedLinear
 from app.core.families.proportion import Proportion
 from app.core.formula.expressions import Name, numbers
 from app.core.reports import WeightKind
-from app.core.request.duplicates import counts_copies
+from app.core.request.duplicates import notes_of_counted_copies
 from app.core.request.plan import Plan, plan_inputs
 from app.core.request.spec import ClosedForm
 from app.core.table import Frame, Ints, Mask, numbered
@@ -65,7 +65,7 @@ def with_weight_kind(plan: Plan, usable: Rows) -> Plan:
         )
     reading, notes = None, []
     if kind == "frequency" and plan.can_memorize:
-        notes = counts_copies(usable, response.target, name)
+        notes = notes_of_counted_copies(usable, response.target, name)
         kind = "sampling" if notes else kind
     if kind in (None, "precision") and are_whole and _are_trials(plan, usable):
         response, kind, reading = replace(response, family=Proportion()), "precision", _TRIALS
@@ -149,7 +149,7 @@ def _holds(rows: Rows, condition: Callable[[Batch], Mask]) -> bool:
 
 
 def _is_frequency_table(plan: Plan, usable: Rows) -> bool:
-    """Whether rows that share their inputs always differ in their target, as in a cross-tabulation.
+    """Whether rows with the same inputs always differ in their target, as in a cross-tabulation.
 
     Individuals who share their inputs would often share their target too. The model may use only
     some of a table's dimensions, so all the default inputs are tried as well as its own.

@@ -46,6 +46,12 @@ class Trial:
 
 @dataclass
 class CrossValidation:
+    """Validates every choice of the `grid` on each fold, or on the held-out rows.
+
+    For least squares, one pass gives each fold's cross-products, and a fold's fit follows from the
+    others' sum. Every other model is refitted to each fold's rows.
+    """
+
     plan: Plan
     grid: Grid
     response: Response
@@ -121,6 +127,7 @@ class CrossValidation:
 
     @cached_property
     def _shared_terms(self) -> list[Term] | None:
+        """The terms that all folds can share, or None if each fold must be refitted from rows."""
         spec, folds, blank = self.plan.spec, self.plan.spec.folds, self.grid.blank_terms
         if (
             folds is None
@@ -178,7 +185,7 @@ class CrossValidation:
             [(_, by_all)] = problem.matrix.fitted(linear).sources
             groups.append((group, folds, by_all))
 
-        def score(batch: Batch) -> Iterator[Fitted]:
+        def fitted_blocks(batch: Batch) -> Iterator[Fitted]:
             every = part_of(batch)
             group_of = every // _FOLDS_AT_ONCE
             for group, folds, by_all in groups:
@@ -189,4 +196,4 @@ class CrossValidation:
                         alone = replace(rows, eta=rows.eta[place : place + 1])
                         yield alone.take(np.flatnonzero(own == fold))
 
-        return score
+        return fitted_blocks

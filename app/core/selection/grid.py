@@ -54,7 +54,7 @@ class Grid:
         self.separated |= dict.fromkeys(problem.separated.names(problem.basis.terms))
         fits: dict[Choice, Estimate] = {}
         for degree in self._spec.degrees:
-            path = self._path(up_to(degree, problem), penalties)
+            path = self._path(up_to_degree(degree, problem), penalties)
             fits |= {Choice(degree, s): one for s, one in zip(strengths, path, strict=True) if one}
         if not fits and self.failure:
             raise self.failure
@@ -62,6 +62,7 @@ class Grid:
         return fits
 
     def _path(self, problem: Problem, penalties: list[Penalty]) -> list[Estimate | None]:
+        """Returns each penalty's estimate, or None for one that cannot be fitted."""
         try:
             return [*fit_path(self._plan, problem, penalties)]
         except InvalidError as error:
@@ -76,7 +77,8 @@ class Grid:
         return [estimate(problem, self._spec.solver, guard)]
 
 
-def up_to(degree: int | None, problem: Problem) -> Problem:
+def up_to_degree(degree: int | None, problem: Problem) -> Problem:
+    """Returns the problem of the leading terms, which have at most this degree."""
     terms = [term for term in problem.basis.terms if not degree or len(term.factors) <= degree]
     if len(terms) == len(problem.basis.terms):
         return problem

@@ -67,7 +67,7 @@ def keyed_parts(
 
 
 def horizon_parts(rows: Rows, validation: Validation) -> tuple[Callable[[Batch], Ints], int]:
-    """Works like `keyed_parts`, and makes every part but the first a stretch of `horizon`.
+    """Like `keyed_parts`, but every part except the first is a stretch of length `horizon`.
 
     The last stretch ends at the latest time. A stretch that has no rows is left out.
     """

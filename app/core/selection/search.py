@@ -13,7 +13,7 @@ from app.core.progress import Progress
 from app.core.reports import Candidate, Metrics, finite
 from app.core.request.spec import Auto
 from app.core.selection.cross_validation import CrossValidation, Trial
-from app.core.selection.grid import Choice, up_to
+from app.core.selection.grid import Choice, up_to_degree
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,9 @@ def _has_no_minimum(validation: CrossValidation, choice: Choice) -> bool:
         return False
     try:
         estimate(
-            up_to(choice.degree, validation.problem_of(validation.training)), Auto(), Penalty()
+            up_to_degree(choice.degree, validation.problem_of(validation.training)),
+            Auto(),
+            Penalty(),
         )
     except InvalidError as error:
         validation.grid.failure = error

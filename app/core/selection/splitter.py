@@ -39,6 +39,7 @@ class Split:
         return lambda batch: batch.where(self.part_of(batch) == part)
 
     def sort(self, batch: Batch) -> Batch:
+        """Orders a batch's rows by part, and labels each with its part."""
         own = self.part_of(batch).astype(np.int16)
         order = own.argsort(kind="stable")
         by_part = batch.take(order)
@@ -94,8 +95,7 @@ def _shuffled_numbers(rows: Rows, classes: Category | None, seed: int) -> Callab
     else:
         count = len(classes.levels)
         sizes = np.array(rows.map(lambda b: np.bincount(classes.codes(b), minlength=count)))
-    # `before[chunk, class]` counts that class's rows in earlier chunks. Its last row has the
-    # totals.
+    # `before[chunk, class]` counts the class's rows in earlier chunks. The last row has the totals.
     before = np.pad(sizes.cumsum(axis=0), ((1, 0), (0, 0)))
     totals = before[-1]
 

@@ -16,6 +16,7 @@ from app.core.request.spec import Auto, Learned, RunSpec
 def penalties_for(
     spec: RunSpec, strengths: Sequence[float | None], problem: Problem
 ) -> list[Penalty]:
+    """Returns the penalty for each strength, with the run's spline priors and constraints."""
     priors = () if problem.absorption or problem.smooths else spline_priors(problem)
     monotone = constraints_of(spec, problem.basis.terms)
     return [replace(_penalty(spec, one, problem, priors), monotone=monotone) for one in strengths]

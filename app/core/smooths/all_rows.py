@@ -1,4 +1,4 @@
-"""Carries a sample's fit on to all the rows, under the penalties that the sample chose."""
+"""Continues a sample's fit on all the rows, under the penalties that the sample chose."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,30 +26,39 @@ _MAX_PASSES = 200
 
 
 def to_shifted(fitter: SampleFitter, columns: int) -> Matrix:
-    """The map from a fit's first `columns` coefficients to the model's shifted ones."""
+    """The map from a fit's first `columns` coefficients to those of the shifted basis.
+
+    The fit works on whitened parametric columns. A smooth's columns are the same in both.
+    """
     parametric = fitter.to_shifted
     return sparse.block_diag([parametric, sparse.eye_array(columns - parametric.shape[1])], "csr")
 
 
 def with_sample_system(fitter: SampleFitter, matrix: ModelMatrix) -> Iterator[SampleFit]:
-    """Yields a fit for each step of IRLS. It reuses the sample's XᵀWX, and needs only gradients."""
-    fit, posterior = fitter.fit, _scaled_up(fitter)
+    """Yields a fit for each step of IRLS on all the rows, by the subsampled Newton method.
+
+        δ = −(XᵀWX + S)⁻¹·∇J
+
+    XᵀWX is the sample's, and only ∇J comes from all the rows, so a step takes one cheap pass.
+    """
+    fit, posterior = fitter.fit, _posterior_for_all_rows(fitter)
     outputs, columns = fit.coefficients.shape
     loss = MeanLoss(fitter.working.family, matrix.over(to_shifted(fitter, columns)), outputs)
     objective = Objective(loss, posterior.system.ridge, constraint=fitter.constraint)
-    # Sampling error alone costs half the degrees of freedom in log likelihood. This is far less.
+    # Sampling error alone costs edf/2 in log likelihood, and `near` is far below that.
     near, last_gap = (0.1 + posterior.edf.sum() / 50) * posterior.scale, 0.0
-    enough = PLAIN_TOLERANCE * posterior.scale if fitter.has_plain_terms else near
+    tolerance = PLAIN_TOLERANCE * posterior.scale if fitter.has_plain_terms else near
     steps = irls(objective, fit.coefficients.ravel(), posterior.system, reweights=False)
     for step in islice(steps, _MAX_PASSES):
         theta, cost, gap = step.theta, step.cost, step.gap or 0.0
-        if enough <= gap < last_gap / 10 and gap * gap / last_gap < enough:
-            # The last step gained so much that one more like it needs no pass to check it.
+        if tolerance <= gap < last_gap / 10 and gap * gap / last_gap < tolerance:
+            # The gap falls so fast that the next step will end within the tolerance. That step is
+            # taken without a pass to check it.
             assert step.direction is not None
             theta, cost, gap = theta + step.direction, cost - gap, gap * gap / last_gap
         coefficients, last_gap = theta.reshape(outputs, -1), gap
         yield SampleFit(fit.terms, fit.columns, coefficients, posterior, cost, gap, gap < 50 * near)
-        if gap < enough:
+        if gap < tolerance:
             return
 
 
@@ -59,25 +68,25 @@ def with_group_effects(fitter: SampleFitter, fit: SampleFit, matrix: ModelMatrix
     In a joint fit these terms would take over the differences between groups. The other terms
     would then learn only from changes within groups, and predict a new group badly.
     """
-    prior, moves = fit.posterior.prior.copy(), np.zeros(fit.coefficients.shape, np.bool_)
+    prior, is_free = fit.posterior.prior.copy(), np.zeros(fit.coefficients.shape, np.bool_)
     for term in fitter.postponed:
         own = fit.columns[fit.terms.index(term)]
         prior[own] += level_prior(term, fitter.working, fitter.dispersion)
-        moves[:, own] = True
+        is_free[:, own] = True
     posterior, (outputs, columns) = replace(fit.posterior, prior=prior), fit.coefficients.shape
     loss = MeanLoss(fitter.working.family, matrix.over(to_shifted(fitter, columns)), outputs)
     ridge = np.asarray(posterior.system.ridge)
-    # A system whose other columns are all but infinitely stiff takes no step in them.
-    stiffness = 1e15 * posterior.gram.dense[0][0, 0] * ~moves.ravel()
-    stiff = System(posterior.gram, ridge + stiffness)
-    steps = irls(Objective(loss, ridge), fit.coefficients.ravel(), stiff, reweights=False)
+    # A huge ridge on the other columns, in the system alone, makes their steps zero.
+    holding_ridge = 1e15 * posterior.gram.dense[0][0, 0] * ~is_free.ravel()
+    system = System(posterior.gram, ridge + holding_ridge)
+    steps = irls(Objective(loss, ridge), fit.coefficients.ravel(), system, reweights=False)
     for step in islice(steps, _MAX_PASSES):
         if (step.gap or 0.0) < 0.1 * posterior.scale:
             break
     theta, working = step.theta.reshape(outputs, -1), fitter.working
     if not working.family.quadratic:
         # The groups' effects change the IRLS weights, and with them the leverages.
-        eta = working.rows.eta + fitter.matrix.products(fitter.matrix.linear(theta * moves))
+        eta = working.rows.eta + fitter.matrix.products(fitter.matrix.linear(theta * is_free))
         working = WorkingRows(working.family, replace(working.rows, eta=eta))
         gram = fitter.matrix.weighted_gram(working.curvatures * working.coupling)
         posterior = replace(posterior, gram=gram)
@@ -95,7 +104,7 @@ def with_absorbed_levels(fitter: SampleFitter, matrix: DenseMatrix) -> Iterator[
         posterior.system,
     )
     for step in islice(steps, _MAX_PASSES):
-        gap, enough = step.gap or 0.0, 1e-6 * posterior.scale
+        gap, tolerance = step.gap or 0.0, 1e-6 * posterior.scale
         assert step.system is not None
         posterior = replace(posterior, gram=step.system.gram)
         yield SampleFit(
@@ -107,12 +116,12 @@ def with_absorbed_levels(fitter: SampleFitter, matrix: DenseMatrix) -> Iterator[
             gap,
             gap < 0.1 * posterior.scale,
         )
-        if gap < enough:
+        if gap < tolerance:
             return
 
 
 def absorbed_matrix(fitter: SampleFitter, absorption: Absorption) -> DenseMatrix:
-    """The columns of the last fit, for all the rows that are fitted beside the absorbed levels."""
+    """The design matrix of the last fit's terms, on all the rows of a fit with absorbed levels."""
     fit, source = fitter.fit, absorption.source
     columns = fit.posterior.system.columns
     dense = [term for term, own in zip(fit.terms, fit.columns, strict=True) if own.stop <= columns]
@@ -129,11 +138,11 @@ def absorbed_matrix(fitter: SampleFitter, absorption: Absorption) -> DenseMatrix
     return DenseMatrix(panel, write, columns, [one.width for one in wide], source.names)
 
 
-def _scaled_up(fitter: SampleFitter) -> Posterior:
-    """The sample's posterior as that of all the rows.
+def _posterior_for_all_rows(fitter: SampleFitter) -> Posterior:
+    """Rescales the sample's posterior to the weight of all the rows.
 
-    The sample may barely meet a level, so a level's information is taken from its share of all
-    rows.
+    The sample may hold few rows of a level. So a level's entry on the diagonal of XᵀWX is taken
+    from its share of all the rows.
     """
     fit, working, weight = fitter.fit, fitter.working, fitter.problem.r_factor.weight
     posterior, shares = fit.posterior, np.zeros(fit.coefficients.shape[1])
@@ -145,8 +154,8 @@ def _scaled_up(fitter: SampleFitter) -> Posterior:
     expected, columns = means * shares, posterior.system.columns
     dense = [gram.copy() for gram in posterior.gram.dense]
     for matrix, own in zip(dense, expected, strict=True):
-        barely = np.flatnonzero(matrix.diagonal() < own[:columns] / 10)
-        matrix[barely, barely] = np.maximum(matrix[barely, barely], own[barely] / 2)
+        rare = np.flatnonzero(matrix.diagonal() < own[:columns] / 10)
+        matrix[rare, rare] = np.maximum(matrix[rare, rare], own[rare] / 2)
     gram = replace(posterior.gram, dense=dense, diagonals=expected[:, columns:])
     prior = posterior.prior.copy()
     if fitter.groups:

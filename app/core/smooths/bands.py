@@ -29,7 +29,7 @@ _PRICE_OF_DIGIT = 0.5
 
 class _Rows(NamedTuple):
     values: Floats
-    # For each output: the input's effect in each row, and the row's Fisher information.
+    # These are the input's effect and the Fisher information, both as (outputs × rows).
     curves: Floats
     information: Floats
 
@@ -42,9 +42,9 @@ class _Edge(NamedTuple):
 def banded(
     fitter: SampleFitter, terms: Sequence[SmoothTerm], most: int, penalizes_edges: bool
 ) -> list[Smooth]:
-    """The inputs' own smooths, with each number cut into at most `most` bands.
+    """Returns each input's main effect, with a number cut into at most `most` bands.
 
-    The fitter has fitted their curves. Unless it `penalizes_edges`, they cost almost nothing.
+    The `fitter` has fitted the inputs' curves. Without `penalizes_edges`, an edge is almost free.
     """
     fit, columns, smooths = fitter.fit, fitter.problem.rows.columns, []
     for term in terms:
@@ -97,7 +97,12 @@ def _edges(
 
 
 def _best_starts(gains: Floats, most: int) -> list[int]:
-    """The first cell of each band after the first, in the best partition into 2 to `most` bands."""
+    """The first cell of each band after the first, in the best partition into 2 to `most` bands.
+
+    Fisher's dynamic program finds the best gain of k bands that end before cell j as
+
+        bestₖ[j] = max over i of (bestₖ₋₁[i] + gains[i, j])
+    """
     best, last_starts, totals = gains[0], [], []
     for _ in range(most - 1):
         extended = best[:, None] + gains

@@ -4,8 +4,8 @@ A curve is a sum of parts, each with a variance of its own:
 
     line         a straight line
     inner line   a line that is flat over the most extreme rows, in case they are outliers
-    rough        a first-order random walk over the knots (RW1), which penalizes differences
-    bend         a second-order random walk (RW2), which penalizes changes of slope
+    rw1          a first-order random walk over the knots, which penalizes differences
+    rw2          a second-order random walk, which penalizes changes of slope
     gap          the effect of a missing value
 
 The functions are the eigenvectors of the first-order penalty (the Demmler–Reinsch basis). Every
@@ -27,14 +27,15 @@ from app.core.table import Floats, Frame, Ints
 
 @dataclass(frozen=True, eq=False)
 class MarginalBasis:
-    # The input, as a feature spells it.
+    # The name is the input as a feature spells it.
     name: str
     margin: Knots | Category
-    # Where the sample's rows lie among the nodes.
+    # This says where the sample's rows lie among the nodes.
     place: Place
-    # (functions × nodes), each with a mean of 0. A category alone has indicators, and None here.
+    # The basis is (functions × nodes), and each function has a mean of 0. It is None for a
+    # category's main effect, whose features are its indicators.
     functions: Floats | None
-    # For each part, the variance that it gives each function.
+    # Each part of the prior gives each function this relative variance.
     parts: dict[str, Floats]
 
     @cached_property
@@ -48,6 +49,7 @@ class MarginalBasis:
 
 
 def level_basis(name: str, category: Category, frame: Frame, alone: bool) -> MarginalBasis:
+    """A category's basis: indicators if it is `alone`, and centred ones in an interaction."""
     basis, width = None, category.width
     if not alone:
         basis = np.pad(np.eye(width) - np.array(category.shares)[:, None], [(0, 0), (0, 1)])
@@ -58,8 +60,11 @@ def level_basis(name: str, category: Category, frame: Frame, alone: bool) -> Mar
 def curve_basis(
     name: str, blank: Knots, frame: Frame, most: int, alone: bool, is_time: bool
 ) -> MarginalBasis:
-    """A basis with at most `most` knots, for a curve `alone` or in a pair. A constant has no
-    parts."""
+    """A number's basis with at most `most` knots, for its curve `alone` or for an interaction.
+
+    The basis of a constant has no parts. A time gets one more knot after its last row, at which the
+    curve has settled at its recent level.
+    """
     values = numbers(blank.of, frame)
     ordered = np.sort(values[~np.isnan(values)])
     knots = _knots(ordered, most) if len(ordered) else np.zeros(1)
@@ -86,7 +91,7 @@ def curve_basis(
             else:
                 groups[0] = inner[None], {"line": np.ones(1)}
         functions, roughness = _eigenbasis(shares)
-        groups.append((functions, {"rough": 1 / roughness, "bend": 1 / roughness**2}))
+        groups.append((functions, {"rw1": 1 / roughness, "rw2": 1 / roughness**2}))
     at_knots = np.vstack([np.empty((0, count)), *(functions for functions, _ in groups)])
     basis = np.pad(at_knots, [(0, 0), (0, margin.width - count)])
     if settles:
@@ -107,9 +112,10 @@ def curve_basis(
 
 
 def with_effect(marginal: MarginalBasis, alone: MarginalBasis, effect: Floats) -> MarginalBasis:
-    """Adds one more function: the input's own `effect`, which is given at the nodes of `alone`.
+    """Adds the input's main `effect`, given at the nodes of `alone`, as one more function.
 
-    Where effects multiply, as a city's size does its seasons, a pair then needs a single feature.
+    Where effects multiply, as a city's size multiplies its seasons, their interaction then needs
+    only a single feature.
     """
     if marginal.functions is None or len(marginal.functions) < 3:
         return marginal
@@ -128,7 +134,10 @@ def with_effect(marginal: MarginalBasis, alone: MarginalBasis, effect: Floats) -
 
 
 def _knots(ordered: Floats, most: int) -> Floats:
-    """Knots at quantiles, a little closer at the ends. A tied value gets less than its share."""
+    """Places knots at quantiles, a little closer together at the ends.
+
+    A value that k rows share counts as √k rows, so that ties do not use up the knots.
+    """
     firsts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
     distinct = ordered[firsts]
     if len(distinct) <= most:
@@ -147,7 +156,11 @@ def _standardized(values: Floats, shares: Floats) -> Floats:
 
 
 def _eigenbasis(shares: Floats) -> tuple[Floats, Floats]:
-    """The penalty's eigenfunctions, smoothest first, and their eigenvalues over the first one's."""
+    """The Demmler–Reinsch basis, smoothest first, and its eigenvalues relative to the first.
+
+    With D the first differences over the knots and M the diagonal of their `shares` of the rows,
+    the functions solve DᵀD·f = λ·M·f.
+    """
     differences = np.diff(np.eye(len(shares)), axis=0) / np.sqrt(shares)
     roughness, vectors = np.linalg.eigh(differences.T @ differences)
     # The first eigenvector is the constant, which the intercept covers.

@@ -1,4 +1,4 @@
-"""The smooths that a sample's inputs allow: those that a run names, and more to search among."""
+"""Builds the smooths that a run names, and the candidates that `auto` searches among."""
 
 import math
 from collections import Counter
@@ -28,15 +28,17 @@ MAX_JOINT_LEVELS, MAX_JOINT_NODES = 2_000, 100_000
 
 
 class Catalogue:
+    """Builds each term and each marginal basis once, with knots from the sample."""
+
     def __init__(self, training: Rows, sample: Sample) -> None:
         self._training, self._sample = training, sample
         self._bases: dict[tuple[Knots | Category, int, bool], MarginalBasis] = {}
         self._terms: dict[tuple[Knots | Category, ...], SmoothTerm] = {}
         self._joint: dict[tuple[str, ...], SmoothTerm | None] = {}
         self._effects: dict[str, tuple[MarginalBasis, Floats]] = {}
-        # The effective degrees of freedom of each input's own curve.
-        self._detail = Counter[Knots | Category]()
-        # Each input's margin by its name, from before it had knots.
+        # This holds the effective degrees of freedom of each input's main effect.
+        self._edf = Counter[Knots | Category]()
+        # This maps each input's name to its margin, which has no knots yet.
         self._margins: dict[str, Knots | Category] = {}
 
     def term(self, margins: tuple[Knots | Category, ...]) -> SmoothTerm:
@@ -74,8 +76,8 @@ class Catalogue:
                     found.append(self._levels(margin.of, self._training.over(sample)))
         return [term for term in found if term]
 
-    def completed(self, term: SmoothTerm) -> SmoothTerm | None:
-        """One of the `codes` with the levels of all the rows, or None if they are too many."""
+    def with_all_levels(self, term: SmoothTerm) -> SmoothTerm | None:
+        """Rebuilds one of the `codes` with the levels of all rows. It is None for too many."""
         if self._sample.rows == self._training.size:
             return term
         if whole := self._levels(cast(Name, term.bases[0].margin.of), self._training):
@@ -83,10 +85,13 @@ class Catalogue:
         return whole
 
     def learn_effects(self, fit: SampleFit, multiply: bool) -> None:
-        """Notes each input's own curve, which sets the detail and the functions of its pairs."""
+        """Records the fitted main effects, whose edf decide the knots of their interactions.
+
+        With `multiply`, each effect also joins the basis of its input's interactions.
+        """
         for term, own in zip(fit.terms, fit.columns, strict=True):
             [basis], effects = term.bases, term.smooth().at_nodes(fit.coefficients[:, own])
-            self._detail[self._margins[basis.name]] = round(fit.posterior.edf[own].sum())
+            self._edf[self._margins[basis.name]] = round(fit.posterior.edf[own].sum())
             if multiply:
                 self._effects[basis.name] = basis, effects[0]
 
@@ -102,11 +107,11 @@ class Catalogue:
         )
         return sorted(names, key=lambda name: -importance[name])
 
-    def alone(self, name: str) -> MarginalBasis:
+    def main_basis(self, name: str) -> MarginalBasis:
         return self._basis(self._margins[name])
 
-    def joint(self, groups: Iterable[Iterable[str]]) -> Iterator[SmoothTerm]:
-        """The terms of those groups of inputs that are small enough to search."""
+    def interactions(self, groups: Iterable[Iterable[str]]) -> Iterator[SmoothTerm]:
+        """Yields the interaction of each group of inputs, if it is small enough to search."""
         place = {name: place for place, name in enumerate(self._margins)}
         for names in dict.fromkeys(tuple(sorted(one, key=place.__getitem__)) for one in groups):
             if names not in self._joint:
@@ -118,9 +123,9 @@ class Catalogue:
                 yield term
 
     def _knots(self, margins: Sequence[Knots | Category]) -> list[int]:
-        """The most knots for each input. Spare room goes to the curve with the most detail."""
+        """The most knots for each input. Spare room goes to the curve with the highest edf."""
         knots = [tuning.KNOTS[len(margins) - 1]] * len(margins)
-        for k in sorted(range(len(margins)), key=lambda k: -self._detail[margins[k]]):
+        for k in sorted(range(len(margins)), key=lambda k: -self._edf[margins[k]]):
             for finer in tuning.KNOTS[: len(margins) - 1]:
                 tried = [*knots[:k], finer, *knots[k + 1 :]]
                 if self._nodes(margins, tried) <= tuning.FINE_NODES[len(margins) - 1]:

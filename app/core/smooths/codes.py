@@ -29,7 +29,8 @@ def is_code(column: Column, distinct: Floats) -> bool:
         return True
     if distinct[0] < 0 or _MEASURES.intersection(words_of(column.name)):
         return False
-    # Labels are given out in turn, or all have as many digits. Unlike amounts, they are not round.
+    # Labels are serial numbers, or all have the same number of digits. Unlike amounts, they are
+    # seldom round.
     is_serial = len(distinct) > 0.4 * (np.ptp(distinct) + 1)
     digits = np.floor(np.log10(np.maximum(distinct, 1)))
     return bool(is_serial or (digits[0] == digits[-1] >= 3 and (distinct % 10 == 0).mean() < 0.5))

@@ -16,26 +16,30 @@ _TRIED = 4.0 ** np.arange(-2, 6)
 
 
 def screen(term: SmoothTerm, fitter: SampleFitter) -> float:
-    """A score test of a term that is not in the model. It also sets the term's starting variances.
+    """The evidence for a term that is not in the model, by a score test.
 
-    A feature with the score s, the information i and the prior variance v adds the evidence
-    (v·s²/(1 + v·i) − log(1 + v·i))/2. The features are taken to be uncorrelated, so this takes only
-    a few sums by node.
+    A feature with the score s, the information i and the prior variance v adds
+
+        (v·s²/(1 + v·i) − log(1 + v·i))/2
+
+    The features are taken to be uncorrelated, so only a few sums by node are needed. The best of
+    the tried variances gives the evidence, and is also written to the term as its starting value.
     """
     working, dispersion = fitter.working, fitter.dispersion
     cells, slopes = term.cells(), working.slopes / dispersion
     squares = working.squared_slopes / dispersion / dispersion
     information = term.sums(cells, working.curvatures / dispersion, 2)
-    scores = term.sums(cells, slopes) ** 2
+    squared_scores = term.sums(cells, slopes) ** 2
     if fitter.groups:
         effects = fitter.groups.design_effects(term, fitter.out_of_fold, dispersion)
-        scores, information = scores / effects**2, information / effects
+        squared_scores, information = squared_scores / effects**2, information / effects
     elif term.category:
-        # A level may have very few rows, and only how they agree with each other is evidence.
-        scores += information - term.sums(cells, squares)
+        # A level may have very few rows. Each row's own square is replaced by its expectation, so
+        # that only the agreement between rows counts as evidence.
+        squared_scores += information - term.sums(cells, squares)
     else:
-        # Where the residuals are wider than the family expects, a score says less.
-        scores /= np.fmax(term.sums(cells, squares, 2) / information, 1)
+        # Where the residuals are wider than the family expects, the robust variance is used.
+        squared_scores /= np.fmax(term.sums(cells, squares, 2) / information, 1)
     # The axes are the tried variances, the term's parts, the outputs and the features.
     shapes = term.shapes[:, None]
     signals = shapes * information
@@ -43,8 +47,8 @@ def screen(term: SmoothTerm, fitter: SampleFitter) -> float:
     counted = (shapes > 1e-4 * shapes.max(axis=2, keepdims=True)) & (information > 0)
     parts, _, _ = np.nonzero(counted)
     tried = variances[:, parts]
-    widening = 1 + tried * signals[counted]
-    each = tried * (shapes * scores)[counted] / widening - np.log(widening)
+    variance_ratio = 1 + tried * signals[counted]
+    each = tried * (shapes * squared_scores)[counted] / variance_ratio - np.log(variance_ratio)
     evidence = np.nan_to_num(each @ (parts[:, None] == np.arange(len(shapes))) / 2)
     best, part = np.unravel_index(evidence.argmax(), evidence.shape)
     term.variances = variances[best, part] * np.where(np.arange(len(shapes)) == part, 1, 0.2)
@@ -52,9 +56,14 @@ def screen(term: SmoothTerm, fitter: SampleFitter) -> float:
 
 
 def product_pairs(bases: Sequence[MarginalBasis], working: WorkingRows) -> list[tuple[str, str]]:
-    """The pairs of curves whose product follows the residuals by more than chance would.
+    """Screens all pairs of inputs at once, by a robust score test of the product of their ranks.
 
-    One product of matrices tries them all, so it finds pairs whose inputs do nothing alone.
+    With a and b two inputs' centred ranks and r the slopes of the loss, the statistic is
+
+        (Σ r·a·b)² / Σ (r·a·b)²
+
+    Two matrix products give it for every pair, so pairs of inputs with no main effects are found
+    too.
     """
     curves = [basis for basis in bases if basis.functions is not None]
     ranks = np.array([basis.nearest for basis in curves], np.float32).reshape(
@@ -63,32 +72,37 @@ def product_pairs(bases: Sequence[MarginalBasis], working: WorkingRows) -> list[
     ranks -= ranks.mean(axis=1, keepdims=True)
     scores = np.zeros((len(curves), len(curves)))
     for slopes in working.slopes:
-        pulls = ranks * (slopes / np.abs(slopes).max()).astype(np.float32)
+        weighted = ranks * (slopes / np.abs(slopes).max()).astype(np.float32)
         scores = np.fmax(
             scores,
-            (pulls @ ranks.T) ** 2 / (pulls**2 / np.float32(working.rows.counts) @ ranks.T**2),
+            (weighted @ ranks.T) ** 2
+            / (weighted**2 / np.float32(working.rows.counts) @ ranks.T**2),
         )
     found = np.argwhere(np.triu(scores, 1) > 4 * np.log(len(curves) + 1))
     best = sorted(found, key=lambda pair: -scores[*pair])[: tuning.MAX_PRODUCT_PAIRS]
     return [(curves[a].name, curves[b].name) for a, b in best]
 
 
-def unsupported(
+def weak_terms(
     fit: SampleFit, needed: Mapping[SmoothTerm, float], robust: bool = False
 ) -> dict[SmoothTerm, float]:
     """The fitted terms that have less evidence than is `needed`, each with its evidence.
 
     A term's evidence, given all the others, is the log of the Savage–Dickey ratio: the prior's
-    density at zero over the posterior's. If `robust`, it allows for each feature's excess noise.
-    Terms are taken out one at a time, weakest first, so that of two that say the same, one stays.
+    density at zero over the posterior's. With m and V the posterior mean and covariance of its
+    coefficients, in units of their prior standard deviations, that is
+
+        (mᵀV⁻¹m + log|V|)/2
+
+    This is backward elimination: the weakest term is set to zero first, and the posterior is
+    conditioned on that. So of two redundant terms, one stays. If `robust`, m is divided by the root
+    of each feature's variance inflation.
     """
     posterior, slices = fit.posterior, dict(zip(fit.terms, fit.columns, strict=True))
-    spreads, coupling = np.sqrt(posterior.prior), posterior.coupling
+    prior_sds, coupling = np.sqrt(posterior.prior), posterior.coupling
     # Each coefficient is measured in its prior's standard deviation.
-    means, variances = (
-        fit.coefficients[:, : len(spreads)] / spreads,
-        posterior.variances / posterior.prior,
-    )
+    means = fit.coefficients[:, : len(prior_sds)] / prior_sds
+    variances = posterior.variances / posterior.prior
     for term in needed if robust else ():
         means[:, slices[term]] /= np.sqrt(term.inflation[term.used])
     weak, dense, features = {}, {}, list[int]()
@@ -102,7 +116,7 @@ def unsupported(
             if each.sum() / 2 < needed[term]:
                 weak[term] = float(each.sum()) / 2
 
-    units = posterior.scale**0.5 / spreads[features]
+    units = posterior.scale**0.5 / prior_sds[features]
     roots = (root[features] * units[:, None] for root in posterior.system.roots)
     covariances, means = np.array([root @ root.T for root in roots]), means[:, features][..., None]
 
@@ -112,8 +126,8 @@ def unsupported(
     def surplus(term: SmoothTerm) -> float:
         own = dense[term]
         distance = np.vdot(means[:, own], np.linalg.solve(block(own), means[:, own]))
-        volume = np.linalg.slogdet(block(own))[1].sum() / coupling
-        return float(distance + volume) / 2 - needed[term]
+        log_determinant = np.linalg.slogdet(block(own))[1].sum() / coupling
+        return float(distance + log_determinant) / 2 - needed[term]
 
     first = {term: surplus(term) for term in dense}
     for term in sorted((term for term in dense if first[term] < 0), key=first.__getitem__):

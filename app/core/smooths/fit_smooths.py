@@ -1,4 +1,4 @@
-"""A whole fit with smooths. A sample chooses the terms and penalties, and all rows fit them."""
+"""Fits a model with smooths. A sample chooses the terms and penalties, and all rows fit them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -50,7 +50,10 @@ _WIDEST_STEPS = {"minute": 0.04, "hour": 0.9, "weekday": 6, "day": 27, "yearday"
 
 
 def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows | None) -> Fit:
-    """Each fit on the way adds a point to the `history`, with its cost on any `validation` rows."""
+    """Fits a generalized additive model, with its smoothing parameters chosen by REML.
+
+    Each fit on the way adds a point to the `history`, with its cost on any `validation` rows.
+    """
     progress, absorption = history.progress, problem.absorption
     problem = replace(problem, rows=problem.rows.during(progress.still()))
     searches = isinstance(plan.spec.featurizer, Automatic)
@@ -62,12 +65,12 @@ def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows
     named = [smooth for smooth in map(smooth_of, problem.smooths) if smooth]
     if searches:
         named = [smooth for smooth in named if not _is_too_fine(smooth, fitter.sample)]
-    some = validation
+    validation_sample = validation
     if validation is not None and validation.size > _VALIDATION_ROWS:
-        some = validation.over(validation.sample(_VALIDATION_ROWS, problem.seed))
+        validation_sample = validation.over(validation.sample(_VALIDATION_ROWS, problem.seed))
 
     for done, fit in enumerate(sample_fits(plan.spec, fitter, catalogue, named), 1):
-        _record(history, fitter, fit, some)
+        _record(history, fitter, fit, validation_sample)
         progress(0.7 * min(done / (tuning.ROUNDS + 3), 1))
 
     design = Design([*problem.basis.terms, *(term.term() for term in fit.terms)])
@@ -80,24 +83,23 @@ def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows
         if fitter.sample.rows < problem.rows.size:
             passes = with_sample_system(fitter, matrix)
     for done, fit in enumerate(passes, 1):
-        _record(history, fitter, fit, some)
+        _record(history, fitter, fit, validation_sample)
         progress(1 - 0.3 / done)
     if fitter.postponed and isinstance(matrix, ModelMatrix):
         fit = with_group_effects(fitter, fit, matrix)
-        _record(history, fitter, fit, some)
-    if some is not validation:
+        _record(history, fitter, fit, validation_sample)
+    if validation_sample is not validation:
         _record(history, fitter, fit, validation)
     history.flush()
 
     asked = [] if searches else [catalogue.term(smooth.margins) for smooth in named]
     constant = [f"{term.label} is constant, so it is left out." for term in asked if not term.parts]
     warnings = [Note("redundant_feature", detail) for detail in constant]
-    return replace(_fit(fitter, fit, matrix), warnings=warnings)
+    return replace(_final_fit(fitter, fit, matrix), warnings=warnings)
 
 
 def _is_too_fine(smooth: Smooth, sample: Sample) -> bool:
-    """Whether it reads a date part that the rows are too far apart to show, as monthly rows are
-    for the weekday."""
+    """Whether the rows are too far apart for the smooth's date part, as months are for weekdays."""
     match without_imputation(smooth.margins[0].of):
         case Call(part, (time,)) if part in _WIDEST_STEPS:
             steps = np.diff(np.unique(numbers(time, sample.frame)))
@@ -147,6 +149,7 @@ def _record(
 
 
 def _estimate(fitter: SampleFitter, fit: SampleFit) -> Estimate:
+    """Converts a fit's coefficients to the shifted basis, and any absorbed levels to tables."""
     problem, columns = fitter.problem, len(fit.posterior.prior)
     shifted: Floats = (to_shifted(fitter, columns) @ fit.coefficients[:, :columns].T).T
     if fitter.constraint:
@@ -168,16 +171,21 @@ def _estimate(fitter: SampleFitter, fit: SampleFit) -> Estimate:
     return replace(found, shifted=shifted, level_effects=tables)
 
 
-def _fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
-    """`matrix` has all the rows. A dense one has the fit's own columns, and not the features."""
+def _final_fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
+    """Converts the last fit to the `Fit` that inference reads.
+
+    The `matrix` has all the rows. A dense one has the fit's own columns, and not the features.
+    """
     problem, found, posterior = fitter.problem, _estimate(fitter, fit), fit.posterior
     kept, (outputs, width) = problem.reduced.kept, found.shifted.shape
     named = found.shifted.copy()
     named[:, : len(kept)] = (problem.basis.to_named @ found.shifted[:, : len(kept)].T).T
     working = _working_model(fitter, fit, matrix)
-    # A smooth's own coefficients are shrunk, and say nothing one by one.
-    is_known = outputs == 1 and (working.marginal_root is not None or not working.is_approximate)
-    untested = (np.arange(width) >= len(kept)) | (not is_known)
+    # A smooth's coefficients are shrunk, so they get no tests of their own.
+    has_covariance = outputs == 1 and (
+        working.marginal_root is not None or not working.is_approximate
+    )
+    untested = (np.arange(width) >= len(kept)) | (not has_covariance)
     untested[0] |= problem.absorption is not None
     edf = posterior.edf.copy()
     if fitter.constraint and len(fitter.constraint.active):
@@ -205,6 +213,7 @@ def _fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
 
 
 def _working_model(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> WorkingModel:
+    """The weighted least-squares model at the last fit, which gives bands and leverages."""
     posterior, rows, family = fit.posterior, fitter.gram_rows, fitter.family
     system, weight, outputs = posterior.system, posterior.weight, len(fit.coefficients)
     change = to_shifted(fitter, len(posterior.prior))
@@ -234,18 +243,21 @@ def _working_model(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> W
 def _marginal_root(fitter: SampleFitter, system: System) -> Floats:
     """A root of the dense columns' covariance that allows for the levels of wide categories.
 
-    An input that is constant within levels is only as certain as the levels are many. Each category
-    is eliminated by its Schur complement, and what they each add to the covariance is summed.
+    An input that is constant within levels has only as much information as there are levels. With H
+    the system of the dense columns, Dₖ the diagonal of category k and Bₖ their cross-products, each
+    category is eliminated by its Schur complement, and what they add is summed:
+
+        V = H⁻¹ + Σₖ ((H − Bₖ·Dₖ⁻¹·Bₖᵀ)⁻¹ − H⁻¹)
     """
     [root], [gram], rows = system.roots, system.gram.dense, fitter.gram_rows
-    growth = same = np.eye(system.columns)
+    growth = identity = np.eye(system.columns)
     weights = rows.curvatures[0] / rows.rows.weight
     [block] = fitter.matrix.map(lambda block: block.features)
     weighted = block.dense * weights.astype(block.dense.dtype)
     for coded in block.coded:
         shared = coded.sums_of(weighted) * np.sqrt(system.variances[0, coded.slots])
         rounding = np.diag(gram.diagonal() * system.gram.rounding)
-        without = replace(system.gram, dense=[gram + rounding - shared @ shared.T])
-        wider = solve_triangular(root, System(without, system.ridge).roots[0])
-        growth = growth + wider @ wider.T - same
+        complement = replace(system.gram, dense=[gram + rounding - shared @ shared.T])
+        wider = solve_triangular(root, System(complement, system.ridge).roots[0])
+        growth = growth + wider @ wider.T - identity
     return np.asarray(root @ np.linalg.cholesky(growth))

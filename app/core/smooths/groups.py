@@ -33,17 +33,20 @@ _MAX_SUMS = 1_000_000
 
 
 class Groups:
+    """The groups of a sample's rows, which are assigned at random to batches and to folds."""
+
     def __init__(self, grouping: Grouping, seed: int) -> None:
         self._grouping = grouping
-        # The groups are numbered at random, so a remainder deals them into batches or folds.
+        # The groups are numbered at random, so the remainder of a number is a random batch or fold.
         self._numbers = np.random.default_rng(seed).permutation(grouping.size)[grouping.codes]
         self._batches = self._numbers % tuning.GROUP_BATCHES
 
     @staticmethod
     def of(spec: RunSpec, sample: Sample, unpenalized: Sequence[Category]) -> "Groups | None":
-        """The groups that the run names, if some share rows. Of two, the finer are taken.
+        """The groups that the run names, or None if every row is its own. Of two, it is the finer.
 
-        Groups that have `unpenalized` levels of their own cannot be predicted when left out.
+        Groups that have `unpenalized` levels of their own are ignored, as a fit that leaves such a
+        group out cannot predict it.
         """
         by = spec.validation and spec.validation.group
         named = [Grouping(*numbered(sample.frame[one])) for one in ([by] if by else spec.clusters)]
@@ -54,17 +57,19 @@ class Groups:
         shared = [one for one in shared if not any(own.is_nested_in(one) for own in levels)]
         return Groups(max(shared, key=lambda one: one.size), spec.seed) if shared else None
 
-    def nest(self, term: SmoothTerm) -> bool:
+    def is_nested(self, term: SmoothTerm) -> bool:
         """Whether the term is a category each of whose levels lies within one group."""
         if term.category is None:
             return False
         return Grouping(np.empty(term.nodes), term.cells()).is_nested_in(self._grouping)
 
-    def design_effects(self, term: SmoothTerm, left_out: WorkingRows, dispersion: float) -> Floats:
+    def design_effects(
+        self, term: SmoothTerm, out_of_fold: WorkingRows, dispersion: float
+    ) -> Floats:
         """The design effect of each of the term's features, which is at least 1.
 
-        Groups are dealt into batches, whose scores have the same variance in total and are quicker
-        to sum. The features' estimates are noisy, so they are drawn towards the term's own.
+        The scores are summed by batch and not by group, which is quicker and has the same variance
+        in total. Each feature's estimate is noisy, so it is shrunk towards that of the whole term.
         """
         cells, batches = term.cells(), self._batches
         count = min(self._grouping.size, tuning.GROUP_BATCHES)
@@ -72,14 +77,16 @@ class Groups:
             batches, count = self._numbers % most, most
         scores, information = (
             term.sums(cells, vectors, power, (batches, count)).reshape(len(vectors), count, -1)
-            for vectors, power in ((left_out.slopes, 1), (left_out.curvatures, 2))
+            for vectors, power in ((out_of_fold.slopes, 1), (out_of_fold.curvatures, 2))
         )
         # A true effect gives each batch a score in proportion to its information, and that is no
         # noise. It cannot be told from noise if nearly all the information is in one batch.
         shares = information / (information.sum(axis=1, keepdims=True) + 1e-300)
         centred = scores - shares * scores.sum(axis=1, keepdims=True)
-        left = 1 - (shares**2).sum(axis=1)
-        variances = np.where(left > 0.2, (centred**2).sum(axis=1) / left, (scores**2).sum(axis=1))
+        residual_share = 1 - (shares**2).sum(axis=1)
+        variances = np.where(
+            residual_share > 0.2, (centred**2).sum(axis=1) / residual_share, (scores**2).sum(axis=1)
+        )
         observed, expected = variances.sum(axis=0), dispersion * information.sum(axis=(0, 1))
         weights = (term.shapes / term.shapes.sum(axis=1, keepdims=True)).sum(axis=0)
         pooled = (observed @ weights) / (expected @ weights)
@@ -90,7 +97,7 @@ class Groups:
             effects[0] **= tuning.LINE_DESIGN_POWER
         return effects
 
-    def left_out(
+    def out_of_fold(
         self, matrix: DenseMatrix, system: System, gram_rows: WorkingRows, fitted: WorkingRows
     ) -> WorkingRows:
         """The `fitted` rows under fits that each leave out one fold of whole groups.
@@ -114,10 +121,15 @@ class Groups:
 
 
 def level_prior(term: SmoothTerm, working: WorkingRows, dispersion: float) -> float:
-    """The prior variance for the levels of a category that the `working` rows' fit left out.
+    """The prior variance of a random effect that the fit of the `working` rows left out.
 
-    The method of moments estimates the levels' variance τ² from the products of the slopes of two
-    rows in one level. The result is raised by the share of the noise that the levels remove.
+    With r the slopes and c the curvatures, and with sums over the pairs of different rows i and j
+    in one level, the method of moments gives
+
+        τ² = Σ rᵢ·rⱼ / Σ cᵢ·cⱼ
+
+    The dispersion still includes the levels' variance. So τ² is divided by the share of the
+    dispersion that the levels leave, which gives the penalty φ/τ² its proper size.
     """
     cells, slopes, curvatures = term.cells(), working.slopes, working.curvatures
     products = (term.sums(cells, slopes) ** 2).sum() - (slopes**2).sum()

@@ -1,7 +1,7 @@
 """Monotone constraints on a fit with smooths.
 
-The search for terms works on the free model. The final fits are constrained, and REML updates their
-penalties from the constrained coefficients.
+The search for terms works on the unconstrained model. The final fits are constrained, and REML
+updates their penalties from the constrained coefficients.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,10 @@ def constraint_on(
     dense: Sequence[SmoothTerm],
     wide: Sequence[SmoothTerm],
 ) -> Constraint | None:
-    """`to_shifted` is for the parametric columns. The `wide` categories take no constraints."""
+    """The run's monotone constraints on a fit's columns, or None if it has none.
+
+    `to_shifted` maps the parametric columns. A `wide` category cannot be constrained.
+    """
     if not spec.monotone:
         return None
     for term in wide:
@@ -34,8 +37,10 @@ def constraint_on(
             detail = f"{term.label} has too many levels to keep in order. Use `smooth` or `cut`."
             raise InvalidError("invalid_combination", detail, "monotone")
     monotone = constraints_of(spec, [*problem.basis.terms, *(term.term() for term in dense)])
-    same = sparse.eye_array(sum(len(term.used) for term in dense))
-    return Constraint(monotone, sparse.block_diag([to_shifted, same], "csr")) if monotone else None
+    identity = sparse.eye_array(sum(len(term.used) for term in dense))
+    return (
+        Constraint(monotone, sparse.block_diag([to_shifted, identity], "csr")) if monotone else None
+    )
 
 
 def edf_within(constraint: Constraint, system: System) -> Floats:

@@ -1,4 +1,4 @@
-"""How far the η of a row may be off when its level of a shrunk category is new."""
+"""Estimates the error that a new level of a shrunk category adds to a row's η."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from app.core.smooths.sample_fit import SampleFit, SampleFitter
 
 
 def level_spreads(fitter: SampleFitter, fit: SampleFit) -> dict[Category, float]:
-    """For each category, the standard deviation of its random effects, with those of its pairs."""
+    """For each category, the standard deviation of its random effects and its interactions."""
     owners: dict[Category, list[slice]] = {}
     for term, own in zip(fit.terms, fit.columns, strict=True):
         for basis in term.bases:
@@ -24,10 +24,12 @@ def level_spreads(fitter: SampleFitter, fit: SampleFit) -> dict[Category, float]
     postponed = [term.category for term in fitter.postponed]
     for category, effect in zip(owners, effects, strict=True):
         if category in postponed:
-            # The other terms have also seen the group, and a new one goes without that too.
+            # The other terms were fitted to the group's rows too, so a new group also has their
+            # out-of-fold error.
             effect = effect + fitter.working.rows.eta[0] - fitter.out_of_fold.rows.eta[0]
         variance = np.cov(effect, aweights=weights, ddof=0)
-        # Few levels show their own spread poorly. This factor is close to that of Student's t.
+        # The variance of few levels is itself uncertain. This factor widens it about as much as
+        # Student's t would.
         levels = category.width
         spreads[category] = float((variance * (levels + 2) / max(levels - 2, 1)) ** 0.5)
     return spreads

@@ -29,8 +29,8 @@ from app.core.smooths import tuning
 from app.core.smooths.terms import SmoothTerm
 from app.core.table import Floats
 
-# In units of the variance that there is to explain: the range of a part's variance, and the
-# variance of a parametric column, which is as good as unpenalized.
+# These are the range of a part's variance, and the variance of a parametric column, which leaves it
+# all but unpenalized. Their unit is `SampleFitter.unit`.
 _MIN_VARIANCE, _MAX_VARIANCE, _FLAT = 1e-18, 1e3, 1e4
 
 
@@ -61,27 +61,29 @@ class VarianceComponents:
         shapes = sparse.csr_array(sparse.block_diag(blocks))
         self._shapes = sparse.csr_array(sparse.vstack([shapes, sparse.csr_array(members) @ shapes]))
         self._variances = np.append(own, [shared[name] for name in self._names])
-        # The number of variances that the rows decide, which use up degrees of freedom too.
+        # This counts the variances that the rows determine, which use degrees of freedom too.
         self.edf = 0.0
         cost = np.clip(tuning.HYPERPRIOR_PER_TERM * len(terms) / rows, tuning.MIN_HYPERPRIOR, 1)
         self._hyperpriors = cost * (np.arange(len(self._variances)) < len(own))
-        self._noise = np.concatenate([np.ones(parametric), *(t.inflation[t.used] for t in terms)])
+        self._inflation = np.concatenate(
+            [np.ones(parametric), *(t.inflation[t.used] for t in terms)]
+        )
         self._by_column = self._column_variances()
 
     @property
     def prior(self) -> Floats:
-        """Each column's σ², which is less where its rows are noisier than the loss supposes."""
-        return self._by_column / self._noise
+        """Each column's σ², divided by its variance inflation. See `SmoothTerm.inflation`."""
+        return self._by_column / self._inflation
 
     def update(self, coefficients: Floats, edf: Floats) -> None:
-        """One Fellner–Schall update."""
+        """Makes one Fellner–Schall update, by the formula at the top of this file."""
         variances, columns = self._variances, self._by_column
         squares = variances * (self._shapes @ ((coefficients / columns) ** 2).sum(axis=0))
-        used = variances * (self._shapes @ (edf / columns))
-        self.edf = float(np.minimum(used, 1).sum())
+        part_edf = variances * (self._shapes @ (edf / columns))
+        self.edf = float(np.minimum(part_edf, 1).sum())
         # A hyperprior charges a term's own variance a little more, which favours the shared one.
-        used += self._hyperpriors * np.minimum(10 * used, 1)
-        updated = variances * np.nan_to_num(squares / used)
+        part_edf += self._hyperpriors * np.minimum(10 * part_edf, 1)
+        updated = variances * np.nan_to_num(squares / part_edf)
         self._variances = updated.clip(_MIN_VARIANCE * self._unit, _MAX_VARIANCE * self._unit)
         self._by_column = self._column_variances()
         start = 0
@@ -100,10 +102,10 @@ class Posterior:
     """The coefficients' normal posterior, whose covariance is φ·(XᵀWX + S)⁻¹."""
 
     gram: Gram
-    # Each column's prior variance, excluding absorbed levels.
+    # The prior has a variance for each column, except those of absorbed levels.
     prior: Floats
     dispersion: float
-    # The rows' total weight, as the `gram` is a mean.
+    # This is the rows' total weight, by which the `gram` has been divided.
     weight: float
     # See `WorkingRows.coupling`. The `gram` includes it.
     coupling: float

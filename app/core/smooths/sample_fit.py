@@ -38,26 +38,35 @@ PLAIN_TOLERANCE = 5e-5
 
 @dataclass(frozen=True)
 class SampleFit:
+    """The result of one fit: its terms, the columns of each, and its coefficients."""
+
     # The categories that are too wide to be dense come last.
     terms: list[SmoothTerm]
     columns: list[slice]
-    # For each output: the whitened parametric columns, each term's, and any absorbed levels.
+    # Each output has the whitened parametric columns, then each term's, then any absorbed levels.
     coefficients: Floats
     posterior: Posterior
-    # J, and about how far it is above its minimum.
+    # The cost is J, and the gap estimates how far that is above its minimum.
     cost: float
     gap: float
     converged: bool = True
 
 
 class SampleFitter:
+    """Fits one set of terms after another to a sample, and holds the state of the latest fit.
+
+    `refit` sets `fit`, `matrix`, `constraint` and `dispersion`, and three views of the rows.
+    `working` has the fit's η, `gram_rows` has the earlier η whose weights built XᵀWX, and
+    `out_of_fold` has the η of fits that left each row's group out.
+    """
+
     def __init__(
         self, problem: Problem, sample: Sample, panel: Panel, max_features: int, spec: RunSpec
     ) -> None:
         """The `panel` has the `sample`'s rows."""
         r_factor, design, family = problem.reduced, problem.design, problem.response.family
         self.problem, self.sample, self._spec = problem, sample, spec
-        # Whether no term is ever left out.
+        # If this is set, every term keeps at least one feature.
         self.keeps_all = not isinstance(spec.featurizer, Automatic)
         self.groups = Groups.of(spec, sample, categories(problem.basis.terms))
         # These terms have columns but no effect yet. See `with_group_effects`.
@@ -72,8 +81,8 @@ class SampleFitter:
         if self._absorbed:
             self._parametric[0] = 0
 
-        # A loss with a corner is fitted in a rounded form. The constant goes into the offset, so
-        # that a large mean costs no digits.
+        # A loss with a kink, such as a quantile's, is fitted in a smoothed form. The constant goes
+        # into the offset, so that a large mean costs no digits.
         rounded, self._constant = family.rounded(problem.rows.size), problem.null.constant
         if family.quadratic:
             self._constant = float(problem.r_factor.z[0] / problem.r_factor.r[0, 0])
@@ -94,7 +103,8 @@ class SampleFitter:
             self.unit = min(self.unit, 4.0)
         self._budget = feature_budget(sample.rows, self._outputs, max_features - design.width)
         self._shared: dict[str, float] = {}
-        # The last fit's features and coefficients, by term; and those of no term.
+        # These hold the last fit's features and coefficients by term, and its coefficients of the
+        # parametric columns and absorbed levels.
         self._last: dict[SmoothTerm, tuple[Ints, Floats]] = {}
         self._last_others: tuple[Floats, Floats] | None = None
         self.fit = self.refit([], 0)
@@ -106,32 +116,35 @@ class SampleFitter:
         final: bool = False,
         most: int = tuning.MAX_FEATURES,
     ) -> SampleFit:
-        """Fits with at most this many REML `updates`. A fit that is not `final` is a draft.
+        """Fits the terms, with at most this many REML `updates` of their penalties.
 
-        `most` caps the number of features in its curves and pairs.
+        Each update solves (XᵀWX + S)·θ = XᵀWz for the working response z, and then changes S. A fit
+        that is not `final` is a draft, with fewer features and no constraints. `most` caps the
+        number of features in the curves and interactions.
         """
         dense, wide = self._truncate(terms, final, most)
         terms, parametric, working = [*dense, *wide], len(self._parametric), self.working
         ends = [*accumulate((len(term.used) for term in terms), initial=parametric)]
         columns = [*map(slice, ends, ends[1:])]
-        is_single = self._allows_single_precision(ends[len(dense)])
-        # `gram_rows` keeps the weights that built XᵀWX, while `self.working` moves on.
-        self.matrix, self.gram_rows = self._matrix(dense, wide, columns, is_single), working
+        is_float32 = self._allows_single_precision(ends[len(dense)])
+        self.matrix, self.gram_rows = self._matrix(dense, wide, columns, is_float32), working
         matrix, weight = self.matrix, self._panel.weight
         loss = MeanLoss(working.family, matrix, self._outputs)
         gram = matrix.weighted_gram(working.curvatures * working.coupling)
         components = VarianceComponents(
             terms, parametric, self._shared, self.unit, self.sample.rows
         )
-        least = max(self._null_dispersion * (1e-6 if is_single else 1e-14), self._min_dispersion)
-        # XᵀWz, for the working response z = η − slope/curvature.
+        min_dispersion = max(
+            self._null_dispersion * (1e-6 if is_float32 else 1e-14), self._min_dispersion
+        )
+        # `cross` is XᵀWz, for the working response z = η − slope/curvature.
         weighted_z = working.curvatures * (working.rows.eta - self._origin) - working.slopes
         cross = matrix.transposed_times(weighted_z).ravel() / weight
 
         self.constraint = None
         if final:
             self.constraint = constraint_on(self._spec, self.problem, self.to_shifted, dense, wide)
-        theta = previous = self._carried_over(terms, columns, matrix.width)
+        theta = previous = self._warm_start(terms, columns, matrix.width)
         edf = np.full(ends[-1], np.inf)
         for update in range(updates + 1):
             self.problem.rows.progress(0)
@@ -142,15 +155,15 @@ class SampleFitter:
             # An exact system solves the working model with no pass over the rows.
             theta = theta if system.is_approximate else system.solve(cross)
             if is_last or system.is_approximate or self.constraint:
-                enough = 0.01 + total_edf / (1_000 if is_last else 100)
+                tolerance = 0.01 + total_edf / (1_000 if is_last else 100)
                 if is_last and final and self.has_plain_terms:
-                    enough = PLAIN_TOLERANCE
+                    tolerance = PLAIN_TOLERANCE
                 step = _minimize(
                     Objective(loss, system.ridge, constraint=self.constraint),
                     posterior,
                     theta,
                     previous,
-                    enough,
+                    tolerance,
                 )
                 theta = step.theta
             if is_last:
@@ -158,25 +171,21 @@ class SampleFitter:
             components.update(theta.reshape(self._outputs, -1)[:, : ends[-1]], edf)
             if working.family.quadratic:
                 residuals = self._working_at(theta)
-                self.dispersion = max(residuals.dispersion(total_edf + self._absorbed_df), least)
+                self.dispersion = max(
+                    residuals.dispersion(total_edf + self._absorbed_df), min_dispersion
+                )
 
-        self.working, constant = self._working_at(theta), self._constant
-        if (asked := self.problem.response.family).smooth:
-            self._estimate_parameter()
-        else:
-            # The fit draws rows onto the loss's corner, so its own errors show far too little
-            # noise, and too few of them lie in the tail. Leave-one-out errors are used instead.
-            loo_rows = self.working.left_out(edf.sum(), working.curvatures.mean())
-            centred = loo_rows.eta + _best_shift(working.family, loo_rows)
-            self._estimate_parameter(replace(loo_rows, eta=centred))
-            constant += _best_shift(asked, loo_rows)
-        self.dispersion = max(self.working.dispersion(total_edf + self._absorbed_df), least)
+        self.working = self._working_at(theta)
+        constant = self._update_family(edf.sum())
+        self.dispersion = max(
+            self.working.dispersion(total_edf + self._absorbed_df), min_dispersion
+        )
 
         # With groups, these rows have the η of fits that left their group out. That is skipped
         # beside absorbed levels, which have no effect to give to such a group.
         self.out_of_fold = self.working
         if self.groups and not self._absorbed:
-            self.out_of_fold = self.groups.left_out(matrix, system, self.gram_rows, self.working)
+            self.out_of_fold = self.groups.out_of_fold(matrix, system, self.gram_rows, self.working)
 
         coefficients = theta.reshape(self._outputs, -1)
         self._last_others = coefficients[:, :parametric], coefficients[:, ends[-1] :]
@@ -191,7 +200,8 @@ class SampleFitter:
         else:
             coefficients[:, 0] += constant / self.to_shifted[0, 0]
         gap = step.gap or 0.0
-        # Sampling error alone costs half the degrees of freedom in log likelihood.
+        # A gap is harmless up to about the cost of sampling error, which is edf/2 in log
+        # likelihood.
         converged = not gap > (5 + total_edf) * posterior.scale
         self.fit = SampleFit(terms, columns, coefficients, posterior, step.cost, gap, converged)
         return self.fit
@@ -203,7 +213,7 @@ class SampleFitter:
 
     @property
     def loss(self) -> float:
-        """The summed loss that is left for more terms to lower."""
+        """The summed loss that more terms could still reduce. With groups, it is out of fold."""
         return self.out_of_fold.reducible_loss(self.dispersion)
 
     @property
@@ -217,15 +227,16 @@ class SampleFitter:
     ) -> tuple[list[SmoothTerm], list[SmoothTerm]]:
         """Chooses the features, and gives the dense terms and the wide categories."""
         wide, room = split_categories(terms, self._budget)
-        # All of a longer table's rows will be fitted, and can tell more detail than the sample can.
-        rows = (
+        # The final fit of a long table uses all its rows, which support more detail than the
+        # sample.
+        signal_factor = (
             min(self.problem.rows.size / self.sample.rows, 2)
             if final
             else tuning.DRAFT_SIGNAL_FACTOR
         )
-        # A draft has less detail, but room for a line and a bend in every term.
+        # A draft has fewer features, but room for two in every term.
         room = min(room, most if final else max(int(tuning.DRAFT_SHARE * room), 2 * len(terms)))
-        precision = rows / self.dispersion
+        precision = signal_factor / self.dispersion
         self._measure_inflation(terms)
         monotone = self._spec.signs.keys() if final else set[str]()
         choose_features(
@@ -234,22 +245,29 @@ class SampleFitter:
         return [term for term in terms if len(term.used) and term not in wide], wide
 
     def _measure_inflation(self, terms: Sequence[SmoothTerm]) -> None:
-        """Sets how much noisier each feature's score is than independent, even rows make it."""
+        """Sets each term's variance inflation, from its design effects or from uneven noise."""
         working = self.working
         for term in terms:
             if self.groups:
                 term.inflation = self.groups.design_effects(term, self.out_of_fold, self.dispersion)
             elif self._last and working.family.link != "logit" and not term.category:
-                term.inflation = working.excess_noise(term)
+                term.inflation = working.variance_inflation(term)
         for term in self.postponed:
+            # Its prior variance is then all but zero, so it has no effect.
             term.inflation *= 1e12
 
     def _matrix(
-        self, dense: list[SmoothTerm], wide: list[SmoothTerm], columns: list[slice], single: bool
+        self,
+        dense: list[SmoothTerm],
+        wide: list[SmoothTerm],
+        columns: list[slice],
+        is_float32: bool,
     ) -> DenseMatrix:
         vars(self).pop("matrix", None)  # The last matrix is freed before the next is written.
         width = len(self._parametric) + sum(len(term.used) for term in dense)
-        written: Floats = np.empty((width, self.sample.rows), np.float32 if single else np.float64)
+        written: Floats = np.empty(
+            (width, self.sample.rows), np.float32 if is_float32 else np.float64
+        )
         written[: len(self._parametric)] = self._parametric
 
         def write(place: int) -> None:
@@ -265,6 +283,18 @@ class SampleFitter:
     def _working_at(self, theta: Floats) -> WorkingRows:
         eta = self.matrix.eta(self.matrix.linear(theta.reshape(self._outputs, -1)))
         return WorkingRows(self.working.family, replace(self.working.rows, eta=eta))
+
+    def _update_family(self, edf: float) -> float:
+        """Estimates any parameter of the family after a fit, and returns the model's constant."""
+        if (asked := self.problem.response.family).smooth:
+            self._estimate_parameter()
+            return self._constant
+        # The fit draws rows onto the loss's kink, so its own errors show far too little noise, and
+        # too few of them lie in the tail. Leave-one-out errors are used instead.
+        loo_rows = self.working.leave_one_out(edf, self.gram_rows.curvatures.mean())
+        centred = loo_rows.eta + _best_shift(self.gram_rows.family, loo_rows)
+        self._estimate_parameter(replace(loo_rows, eta=centred))
+        return self._constant + _best_shift(asked, loo_rows)
 
     def _estimate_parameter(self, loo_rows: Fitted | None = None) -> None:
         if self._estimates_parameter:
@@ -282,9 +312,7 @@ class SampleFitter:
             and all(1e-20 < size < 1e20 for size in (self.unit, self.dispersion))
         )
 
-    def _carried_over(
-        self, terms: Sequence[SmoothTerm], columns: list[slice], width: int
-    ) -> Floats:
+    def _warm_start(self, terms: Sequence[SmoothTerm], columns: list[slice], width: int) -> Floats:
         """The last fit's coefficients, for the columns that this fit shares with it."""
         coefficients = np.zeros((self._outputs, width))
         if self._last_others is not None:
@@ -300,12 +328,12 @@ class SampleFitter:
 
 
 def _minimize(
-    objective: Objective, posterior: Posterior, theta: Floats, previous: Floats, enough: float
+    objective: Objective, posterior: Posterior, theta: Floats, previous: Floats, tolerance: float
 ) -> Step:
-    """IRLS on the posterior's system, until the log likelihood is within `enough` of its maximum.
+    """Runs IRLS on the posterior's system, to within `tolerance` of the best log likelihood.
 
     The working model's solution θ can overshoot, and by far under a log link. So IRLS starts from
-    the best of it, the `previous` fit and the constant.
+    the best of θ, the `previous` fit and the constant.
     """
     starts = [np.zeros_like(theta), previous, theta]
     if not cast(MeanLoss, objective.loss).family.quadratic:
@@ -313,7 +341,7 @@ def _minimize(
     for done, step in enumerate(
         islice(irls(objective, theta, posterior.system, reweights=False), 30)
     ):
-        if (step.gap or 0) < (enough if done else 0.01) * posterior.scale:
+        if (step.gap or 0) < (tolerance if done else 0.01) * posterior.scale:
             break
     return step
 

@@ -10,12 +10,14 @@ from itertools import combinations
 
 from app.core.smooths import tuning
 from app.core.smooths.catalogue import Catalogue
-from app.core.smooths.evidence import product_pairs, screen, unsupported
+from app.core.smooths.evidence import product_pairs, screen, weak_terms
 from app.core.smooths.sample_fit import SampleFitter
 from app.core.smooths.terms import SmoothTerm
 
 
 class Search:
+    """Stepwise selection. The caller fits each set of terms that `rounds` yields."""
+
     def __init__(
         self,
         fitter: SampleFitter,
@@ -24,7 +26,7 @@ class Search:
         max_pairs: int | None,
         codes: list[SmoothTerm],
     ) -> None:
-        """The `fitter` has fitted the `inputs`' own terms. `codes` read numbers as categories."""
+        """The `fitter` has fitted the `inputs`' main effects. `codes` read numbers as levels."""
         self._fitter, self._catalogue, self._max_pairs = fitter, catalogue, max_pairs
         self._inputs, self._codes = inputs, codes
         self._rejected: set[SmoothTerm] = set()
@@ -43,14 +45,14 @@ class Search:
             needed = tuning.FOUND_TO_STAY + tuning.MULTIPLICITY * math.log(self._screened)
             needed *= tuning.GROUP_CAUTION if fitter.groups else 1
             found = [term for term in fitter.fit.terms if term not in self._inputs]
-            self._rejected.update(unsupported(fitter.fit, dict.fromkeys(found, needed), True))
+            self._rejected.update(weak_terms(fitter.fit, dict.fromkeys(found, needed), robust=True))
             if 0 <= 1 - fitter.loss / before < tuning.MIN_ROUND_GAIN:
                 return
 
     def chosen(self) -> list[SmoothTerm]:
-        """The final terms: the inputs' own in their order, and then those that the search found.
+        """The final terms: the main effects in their order, and then the terms that were found.
 
-        An input that is part of a pair always keeps its own term.
+        An input that is part of an interaction always keeps its main effect.
         """
         paired = {one.name for term in self._kept() if len(term.bases) > 1 for one in term.bases}
         self._drop_weak([term for term in self._inputs if term.bases[0].name not in paired])
@@ -60,18 +62,18 @@ class Search:
         return own + sorted(found, key=lambda term: (len(term.bases), -term.importance))
 
     def _drop_weak(self, inputs: Sequence[SmoothTerm]) -> None:
-        """Rejects the inputs that do nothing. A short table has a lower bar, as it proves less."""
+        """Rejects the main effects with too little evidence. A short table needs less of it."""
         fit, count = self._fitter.fit, max(len(self._inputs), 1)
         # The terms that were already rejected are taken out first, as they are still in the fit.
         gone = {term: math.inf for term in fit.terms if term in self._rejected}
         alone = [term for term in inputs if term in fit.terms]
         affordable = tuning.INPUT_LOSS_SHARE * self._log_likelihood_left / count
         needed = tuning.INPUT_TO_STAY + min(tuning.STRONG_EVIDENCE, affordable)
-        weak = unsupported(fit, gone | dict.fromkeys(alone, needed))
+        weak = weak_terms(fit, gone | dict.fromkeys(alone, needed))
         if sum(weak.get(term, 0) for term in alone) > tuning.STRONG_EVIDENCE:
             # Together the weak inputs matter, although there are too few rows to prove each one.
             needed -= tuning.ROWS_TO_PROVE * count / self._fitter.sample.rows
-            weak = unsupported(fit, gone | dict.fromkeys(alone, needed))
+            weak = weak_terms(fit, gone | dict.fromkeys(alone, needed))
         self._rejected.update(weak)
 
     @property
@@ -86,7 +88,7 @@ class Search:
         """The candidates with the most evidence in a score test, as many as a round may add."""
         pairs = sum(len(term.bases) > 1 for term in kept)
         room = math.inf if self._max_pairs is None else self._max_pairs - pairs
-        candidates = [*self._inputs, *self._codes, *(self._joint(kept) if room > 0 else ())]
+        candidates = [*self._inputs, *self._codes, *(self._interactions(kept) if room > 0 else ())]
         self._screened = max(self._screened, len(candidates))
         least = max(tuning.TO_ENTER, tuning.WORTHWHILE * self._log_likelihood_left)
         evidence, known = {}, self._rejected.union(kept)
@@ -100,20 +102,22 @@ class Search:
                 break
             if term in self._codes:
                 self._codes.remove(term)
-                added += filter(None, [self._catalogue.completed(term)])
+                added += filter(None, [self._catalogue.with_all_levels(term)])
             elif len(term.bases) == 1 or (room := room - 1) >= 0:
                 added.append(term)
         return added
 
-    def _joint(self, kept: list[SmoothTerm]) -> Iterator[SmoothTerm]:
+    def _interactions(self, kept: list[SmoothTerm]) -> Iterator[SmoothTerm]:
         """The pairs of the inputs that matter most, and the best pairs with a third input."""
         postponed = {term.bases[0].name for term in self._fitter.postponed}
         leading = [name for name in self._catalogue.leading(kept) if name not in postponed]
         groups: list[tuple[str, ...]] = [*combinations(leading[: tuning.PAIRED_INPUTS], 2)]
         if len(leading) > tuning.PAIRED_INPUTS:
-            groups += product_pairs([*map(self._catalogue.alone, leading)], self._fitter.working)
+            groups += product_pairs(
+                [*map(self._catalogue.main_basis, leading)], self._fitter.working
+            )
         pairs = sorted((t for t in kept if len(t.bases) == 2), key=lambda t: -t.importance)
         for pair in pairs[: tuning.EXTENDED_PAIRS] if self._max_pairs is None else ():
             own = [basis.name for basis in pair.bases]
             groups += [(*own, name) for name in leading[: tuning.THIRD_INPUTS] if name not in own]
-        return self._catalogue.joint(groups)
+        return self._catalogue.interactions(groups)

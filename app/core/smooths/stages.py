@@ -18,34 +18,39 @@ from app.core.smooths.terms import SmoothTerm
 def sample_fits(
     spec: RunSpec, fitter: SampleFitter, catalogue: Catalogue, named: Sequence[Smooth]
 ) -> Iterator[SampleFit]:
-    """The sample's fits in turn, from that of the parametric terms to the one that is kept."""
+    """Yields the sample's fits in turn, from the parametric terms alone to the final model."""
     yield fitter.fit
-    terms = _started(fitter, catalogue, [smooth for smooth in named if len(smooth.margins) == 1])
+    terms = _initial_terms(
+        fitter, catalogue, [smooth for smooth in named if len(smooth.margins) == 1]
+    )
     if not isinstance(spec.featurizer, Automatic):
-        if fitter.groups and any(map(fitter.groups.nest, terms)):
-            # The run has asked for a random effect of the groups, and REML allows for them so.
+        if fitter.groups and any(map(fitter.groups.is_nested, terms)):
+            # The run has a random effect of the groups, which already allows for their dependence.
             fitter.groups = None
-        yield from _first_fits(fitter, terms)
+        yield from _main_effect_fits(fitter, terms)
         catalogue.learn_effects(fitter.fit, multiply=fitter.family.link != "logit")
         if any(len(smooth.margins) > 1 for smooth in named):
-            yield fitter.refit(terms := _started(fitter, catalogue, named), tuning.REML_UPDATES)
+            yield fitter.refit(
+                terms := _initial_terms(fitter, catalogue, named), tuning.REML_UPDATES
+            )
     else:
-        terms = yield from _searched(spec, spec.featurizer, fitter, catalogue, terms)
-    last = fitter.loss
+        terms = yield from _search_fits(spec, spec.featurizer, fitter, catalogue, terms)
+    last_loss = fitter.loss
     if spec.monotone and fitter.fit.posterior.system.columns > tuning.COARSE_FEATURES:
         yield _coarse_fit(fitter, terms)
     for _ in range(tuning.MAX_FINAL_FITS):
         yield fitter.refit(terms, tuning.REML_UPDATES, final=True)
-        if fitter.loss >= (1 - tuning.FINAL_GAIN) * last:
+        if fitter.loss >= (1 - tuning.FINAL_GAIN) * last_loss:
             return
-        last = fitter.loss
+        last_loss = fitter.loss
 
 
 def _coarse_fit(fitter: SampleFitter, terms: list[SmoothTerm]) -> SampleFit:
     """A constrained fit with few features, as active constraints cost the cube of their number.
 
-    Where the rows contradict the constraints, it shrinks the terms that are held level, and those
-    then get few features. Otherwise its variances are undone, as they rest on too little detail.
+    Where the rows contradict the constraints, this fit shrinks the terms that are held flat, so
+    that they get few features in the final fit. Otherwise the earlier variances are restored,
+    because this fit has too little detail to estimate them.
     """
     before = {term: term.variances for term in terms}
     fit = fitter.refit(terms, 2 * tuning.REML_UPDATES, final=True, most=tuning.COARSE_FEATURES)
@@ -56,7 +61,7 @@ def _coarse_fit(fitter: SampleFitter, terms: list[SmoothTerm]) -> SampleFit:
     return fit
 
 
-def _started(
+def _initial_terms(
     fitter: SampleFitter, catalogue: Catalogue, smooths: Sequence[Smooth]
 ) -> list[SmoothTerm]:
     """The terms of these smooths. New ones start with equal shares of the variance."""
@@ -66,8 +71,8 @@ def _started(
     return terms
 
 
-def _first_fits(fitter: SampleFitter, terms: list[SmoothTerm]) -> Iterator[SampleFit]:
-    """Fits the inputs' own terms, and again if the IRLS weights or design effects then change."""
+def _main_effect_fits(fitter: SampleFitter, terms: list[SmoothTerm]) -> Iterator[SampleFit]:
+    """Fits the main effects, and again if that changes the IRLS weights or design effects."""
     if fitter.working.family.quadratic and not fitter.groups:
         yield fitter.refit(terms, 2 * tuning.REML_UPDATES)
     else:
@@ -75,7 +80,7 @@ def _first_fits(fitter: SampleFitter, terms: list[SmoothTerm]) -> Iterator[Sampl
         yield fitter.refit(terms if fitter.groups else fitter.fit.terms, tuning.REML_UPDATES)
 
 
-def _searched(
+def _search_fits(
     spec: RunSpec,
     auto: Automatic,
     fitter: SampleFitter,
@@ -87,19 +92,21 @@ def _searched(
     takes_codes = spec.unknown_category == "average" and not auto.bands
     codes = catalogue.codes(spec.signs) if takes_codes else []
     if fitter.groups and not spec.absorb:
-        is_nested = fitter.groups.nest
-        whole = map(catalogue.completed, filter(is_nested, codes))
+        is_nested = fitter.groups.is_nested
+        whole = map(catalogue.with_all_levels, filter(is_nested, codes))
         fitter.postponed = [*filter(is_nested, inputs), *filter(None, whole)]
         inputs, codes = [*filterfalse(is_nested, inputs)], [*filterfalse(is_nested, codes)]
         for term in fitter.postponed:
             term.variances = np.full(len(term.parts), fitter.unit)
-    yield from _first_fits(fitter, inputs)
+    yield from _main_effect_fits(fitter, inputs)
     if auto.bands:
         fitter.keeps_all = True
         yield fitter.refit(inputs, tuning.REML_UPDATES, final=True)
         bands = banded(fitter, inputs, auto.bands, penalizes_edges=not auto.pairs)
         catalogue = Catalogue(fitter.problem.rows, fitter.sample)
-        yield fitter.refit(inputs := _started(fitter, catalogue, bands), 2 * tuning.REML_UPDATES)
+        yield fitter.refit(
+            inputs := _initial_terms(fitter, catalogue, bands), 2 * tuning.REML_UPDATES
+        )
     catalogue.learn_effects(fitter.fit, multiply=fitter.family.link != "logit")
     max_pairs = (auto.pairs or 0) if auto.bands else auto.pairs
     search = Search(fitter, catalogue, inputs, max_pairs, codes)

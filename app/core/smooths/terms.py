@@ -12,12 +12,15 @@ from app.core.formula.terms import Term, single
 from app.core.smooths.bases import MarginalBasis
 from app.core.table import Floats, Ints
 
-# A category with more levels than this can scale a pattern by its own effect.
+# In an interaction, a category with more levels than this may enter through its main effect.
 _FEW_LEVELS = 10
 
 
 class SmoothTerm:
-    """Under the prior, its features are independent with the variances `variances`·`shapes`."""
+    """A tensor product of marginal bases, with a normal prior on its coefficients.
+
+    The coefficients are independent under the prior, with the variances `variances`·`shapes`.
+    """
 
     def __init__(self, bases: Sequence[MarginalBasis]) -> None:
         self.bases = bases
@@ -27,10 +30,10 @@ class SmoothTerm:
         # These are the relative variances that the parts give the features: (parts × features).
         self.shapes = np.array([*parts.values()])
         self.variances = np.zeros(len(parts))
-        # For each feature, how much noisier its score is than the family supposes. Its prior
-        # variance is divided by this.
+        # A feature's variance inflation is the variance of its score over what the family supposes.
+        # Its prior variance is divided by this.
         self.inflation = np.ones(self.shapes.shape[-1])
-        # The features that the last fit used, and the spread of their effect.
+        # These are the features that the last fit used, and the standard deviation of their effect.
         self.used: Ints = np.empty(0, np.intp)
         self.importance = 0.0
 
@@ -54,9 +57,10 @@ class SmoothTerm:
     def sums(
         self, cells: Ints, vectors: Floats, power: int = 1, batches: tuple[Ints, int] | None = None
     ) -> Floats:
-        """Σ v·feature^`power` over the rows, for each v of `vectors`, as if rows lay at nodes.
+        """Σ v·feature^`power` over the rows, for each feature and each v of `vectors`.
 
-        With each row's batch and the number of `batches`, each v gets a sum for every batch.
+        Each row is moved to its nearest node, so the sums are taken by node and then multiplied by
+        one basis at a time. `batches` gives each row's batch and their number, for sums by batch.
         """
         size = self.nodes
         if batches:
@@ -90,13 +94,13 @@ class SmoothTerm:
 
 def _joint_parts(bases: Sequence[MarginalBasis]) -> dict[str, Floats]:
     """The parts of a pair or triple, which are tensor products of its inputs' matching parts."""
-    kinds = {part: [part] * len(bases) for part in ("rough", "bend", "line", "effect")}
+    kinds = {part: [part] * len(bases) for part in ("rw1", "rw2", "line", "effect")}
     for k, one in enumerate(bases):
         # Where features would be many, an input's own effect may scale any pattern in the others.
         if "effect" in one.parts and (
             len(bases) > 2 or len(one.parts.get("level", ())) > _FEW_LEVELS
         ):
-            kinds[f"scaled {k}"] = ["effect" if marginal is one else "rough" for marginal in bases]
+            kinds[f"scaled {k}"] = ["effect" if marginal is one else "rw1" for marginal in bases]
     parts: dict[str, Floats] = {}
     for part, kind in kinds.items() if all(marginal.parts for marginal in bases) else ():
         shape = reduce(np.multiply.outer, map(_factor, bases, kind)).ravel()

@@ -17,7 +17,7 @@ from app.core.smooths.working_rows import WorkingRows
 def feature_budget(rows: int, outputs: int, limit: int) -> int:
     """The most dense features that a fit of a sample with this many rows may have."""
     budget = min(tuning.MAX_FEATURES, (tuning.MAX_MULTIPLICATIONS / rows) ** 0.5) / outputs**0.3
-    # Far more features than rows would tell no more.
+    # Far more features than rows would add no information.
     return max(
         int(min(budget, (tuning.MAX_MATRIX_VALUES / outputs) ** 0.5, 2 * rows + 300, limit)), 0
     )
@@ -47,9 +47,10 @@ def choose_features(
 ) -> None:
     """Sets each term's `used` features: at most `room` in all, of the best signal-to-noise ratio.
 
-    `precision` turns a sum of curvatures into information. The `fitted` terms were in the last fit.
-    With `keeps_all`, every term keeps a feature, however little it does. Spare room goes to weaker
-    features of the `monotone` inputs' terms, which need them to stay level without ripples.
+    A feature x with the prior variance σ² has the ratio σ²·`precision`·Σ c·x², for the rows'
+    curvatures c. The `fitted` terms were in the last fit. With `keeps_all`, every term keeps a
+    feature, however weak. Spare room goes to weaker features of the `monotone` inputs' terms, which
+    need them to stay flat without ripples.
     """
     rows, curvatures = len(working.rows.y), working.curvatures
     typical = curvatures.mean(axis=0, keepdims=True) * min(len(curvatures), 3)
@@ -64,6 +65,7 @@ def choose_features(
         spare = (signal > tuning.MIN_MONOTONE_SIGNAL) & (not monotone.isdisjoint(inputs))
         floor = spare * (tuning.MIN_SIGNAL + 1e-6 * signal)
         if len(term.bases) == 1:
+            # The first feature of a curve is its line.
             signal[0] *= max(tuning.LINE_FACTOR * len(terms) / rows, 1)
         else:
             signal[signal < rows / tuning.ROWS_PER_PAIR_SIGNAL] *= 1e-9

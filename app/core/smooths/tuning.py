@@ -16,8 +16,8 @@ SAMPLE_ROWS, SAMPLE_VALUES = 32_000, 6_000_000
 MAX_MULTIPLICATIONS, MAX_FEATURES, MAX_MATRIX_VALUES = 6e10, 1_600, 20_000_000
 # A category with more levels keeps only its diagonal of XᵀWX, and joins no searched pair.
 MAX_DENSE_LEVELS = 300
-# For a term of one, two and three inputs: the knots of each input; the most nodes if one input
-# gets more knots; and the most nodes of a term that the search tries.
+# Each tuple has an entry for terms of one, two and three inputs. They are the knots of each input,
+# the most nodes if one input gets more knots, and the most nodes that the search tries.
 KNOTS, FINE_NODES, MAX_SEARCHED_NODES = (64, 24, 8), (0, 1_000, 5_000), (0, 8_000, 5_000)
 
 # Priors
@@ -29,7 +29,7 @@ TAIL = 0.01
 # of its `RECENT` share. That serves models that get no forecast, such as classifiers.
 SETTLING, RECENT = 0.03, 0.05
 # These parts share one more variance across terms. Without it, wide tables lose up to 25%.
-SHARED_PARTS = ("line", "inner line", "rough", "bend", "gap", "level")
+SHARED_PARTS = ("line", "inner line", "rw1", "rw2", "gap", "level")
 # A term's own variance is charged this much for each term per row. Without it, wide tables lose
 # up to 16%. The least charge changes no error, and keeps straight effects a little straighter.
 HYPERPRIOR_PER_TERM, MIN_HYPERPRIOR = 3, 0.03
@@ -42,8 +42,8 @@ REML_UPDATES = 4
 SETTLED = 0.007
 # The final fit is repeated while its loss falls by this share. With one fit, `Births` loses 4%.
 MAX_FINAL_FITS, FINAL_GAIN = 6, 0.02
-# A row of classes counts at least this share of the mean curvature. Without it, an input that
-# settles the class of its rows is dropped.
+# A classifier's row has at least this share of the mean curvature. Without it, an input that
+# determines the class of its rows is dropped.
 MIN_CURVATURE = 0.02
 # Under a robust loss, a row counts at most this many dispersions in the loss that is left. Without
 # it, wild targets end the search early, and the error is seven times as large.
@@ -54,8 +54,8 @@ OUTLYING_LOSS = 25
 # A feature is computed if its prior variance is this share of its sampling variance. At 0.2 the
 # error is 0.4% higher, and 12% on one table, for 19% less CPU.
 MIN_SIGNAL = 0.08
-# A pair's feature also needs a signal of one for this many rows. That saves 7% of the CPU, and
-# changes no error.
+# An interaction's feature also needs a signal of at least the number of rows divided by this. That
+# saves 7% of the CPU, and changes no error.
 ROWS_PER_PAIR_SIGNAL = 40_000
 # A draft has this share of the features. At 0.7 it takes 10% more CPU than at 0.4, and only the
 # tables that fill the limit gain.
@@ -66,7 +66,8 @@ DRAFT_SIGNAL_FACTOR = 0.5
 NEW_TERM_FACTOR = 3
 # A line's signal is raised by this for each term per row. Without it, wide tables lose up to 20%.
 LINE_FACTOR = 10
-# A monotone term keeps features of this signal. See `_coarse_fit` for the other two.
+# A monotone term keeps features down to this signal. `stages._coarse_fit` has this many features,
+# and takes the constraints to be contradicted if this share of that number are active.
 MIN_MONOTONE_SIGNAL, COARSE_FEATURES, CONTRADICTED_SHARE = 0.003, 300, 0.2
 
 # The search
@@ -88,16 +89,16 @@ EXTENDED_PAIRS, THIRD_INPUTS = 8, 10
 MIN_CODES = 9
 # A candidate needs this evidence in the score test. At 1.5 three tables lose 3 to 4%.
 TO_ENTER = 0.2
-# It also needs this share of the log likelihood that is left, which costs under 0.1% in error. That
-# keeps a long table from getting many terms that are certain but tiny.
+# A candidate also needs this share of the log likelihood that is left, which costs under 0.1% in
+# error. That keeps a long table from getting many terms that are certain but tiny.
 WORTHWHILE = 1e-4
 # A term that the search found stays with this evidence, plus this multiple of the log of the number
 # of candidates. With 2.5 and 0.5 the error is 0.2% lower, but generated tables get false pairs.
 FOUND_TO_STAY, MULTIPLICITY = 3.5, 0.7
 # An input stays with this evidence.
 INPUT_TO_STAY = 0.5
-# It also needs its part of this share of the log likelihood that is left, up to strong evidence.
-# Without that, the error is the same, with 8% more terms.
+# The inputs also split this share of the log likelihood that is left, and each needs its part, up
+# to strong evidence. Without that, the error is the same, with 8% more terms.
 INPUT_LOSS_SHARE, STRONG_EVIDENCE = 0.04, 3.0
 # If the weak inputs matter together, the bar falls by this for each input per row. Without it,
 # `pd_speech` loses 6%.

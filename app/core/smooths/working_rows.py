@@ -1,4 +1,4 @@
-"""A sample's rows under the present model: their slopes, IRLS weights and dispersion."""
+"""A sample's rows under the current model: their slopes, IRLS weights and dispersion."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,11 +16,14 @@ from app.core.table import Floats
 
 @dataclass(frozen=True)
 class WorkingRows:
-    """The slopes and curvatures include the rows' weights, and are (outputs × rows)."""
+    """A row's slope is ∂loss/∂η, and its curvature is the expectation of ∂²loss/∂η².
+
+    Both include the row's weight, and have the shape (outputs × rows).
+    """
 
     family: Family
     rows: Fitted
-    # The same rows with their leave-one-out η, if the noise is to be measured on those.
+    # These are the same rows with their leave-one-out η, if the noise is to be measured on those.
     loo_rows: Fitted | None = None
 
     def weighted(self, values: Floats) -> Floats:
@@ -37,10 +40,13 @@ class WorkingRows:
             losses = np.minimum(losses, tuning.OUTLYING_LOSS * dispersion)
         return float(losses.sum())
 
-    def left_out(self, edf: float, curvature: float) -> Fitted:
-        """The rows after one Newton step without each, as if all had the mean leverage.
+    def leave_one_out(self, edf: float, curvature: float) -> Fitted:
+        """The rows with approximate leave-one-out η, from one Newton step without each row.
 
-        `edf` and `curvature` are the fit's. No step goes far beyond the size of the errors.
+            η₋ᵢ = ηᵢ + slopeᵢ/`curvature` · h/(1 − h)
+
+        Every row gets the mean leverage h = `edf`/n, as in generalized cross-validation. A step is
+        at most twice the mean absolute residual.
         """
         rows, leverage = self.rows, min(edf / len(self.rows.y), 0.9)
         most = 2 * np.abs(rows.y - rows.eta).mean()
@@ -63,10 +69,10 @@ class WorkingRows:
 
     @property
     def coupling(self) -> float:
-        """A correction for giving each class a Hessian of its own, which ignores their competition.
+        """A factor on each class's own Hessian, which makes up for the omitted cross-class blocks.
 
-        It is how much more the rows say about a difference between classes than those Hessians do:
-        2 when each row is torn between two classes, and 1 for a single output.
+        With W a row's matrix of curvatures and sums over the rows, it is 1 + Σ Wₖₗ²/Σ Wₖₖ² for k ≠
+        l. That is 2 when each row is torn between two classes, and 1 for a single output.
         """
         return self._curvatures[1]
 
@@ -90,7 +96,7 @@ class WorkingRows:
             curvatures = np.maximum(curvatures, least)
         return self.weighted(curvatures), 1 + between / (np.vdot(curvatures, curvatures) or 1)
 
-    def excess_noise(self, term: SmoothTerm) -> Floats:
+    def variance_inflation(self, term: SmoothTerm) -> Floats:
         """For each feature, the ratio of its score's robust variance to the model's, if above 1."""
         typical, squares = self.curvatures.mean(axis=0), self.squared_slopes[0]
         both = np.array([typical, squares * (typical.sum() / squares.sum())])
@@ -118,9 +124,9 @@ class WorkingRows:
 def _residual_share(curvatures: Floats, edf: float) -> float:
     """The share of the noise that a fit leaves: the mean of 1 − leverage, weighted by curvature.
 
-    A fit follows its heavy rows first. So each row's leverage is taken to have odds in proportion
-    to its curvature, and Newton's method scales the odds until the leverages add up to `edf`.
-    With equal leverages instead, a few heavy rows hide the noise and the curves interpolate.
+    A fit follows its heavy rows first. So a row of curvature c is given the leverage h with h/(1 −
+    h) = k·c, and Newton's method finds the k at which the leverages add up to `edf`. With equal
+    leverages instead, a few heavy rows hide the noise and the curves interpolate.
     """
     shares, odds = curvatures / curvatures.sum(), 0.0
     residual_df = max(len(shares) - edf, float((shares < 1e-12).sum()) + 1)
