@@ -1,4 +1,4 @@
-"""This route draws a model's effects. Other routes get them through `with_effects`."""
+"""This route draws a model's effects. Other routes prepare them through `with_effects`."""
 
 from contextlib import suppress
 from functools import partial
@@ -108,14 +108,14 @@ def as_read_by(table: Table, readings: dict[str, Reading], expressions: list[str
 
 
 async def with_effects(
-    model: ServedModel, serving: Serving, ticket: Ticket, *, has_body: bool = True
+    model: ServedModel, serving: Serving, ticket: Ticket, *, has_read_body: bool = True
 ) -> ServedModel:
     """Returns the model with its effects, which are prepared on first use and then kept."""
     if model.explaining is None:
         service: Service = ticket.scope["state"]["service"]
         explain = partial(model.prepare_effects, lambda: _restated(model, service))
         if model.predictor.effects is None:
-            if has_body:  # Waiting would discard a body that is still to be read.
+            if has_read_body:  # Waiting would discard a body that is still to be read.
                 await ticket.wait(workloads.STREAM)
             await in_storage_thread(explain)
         else:
@@ -124,6 +124,7 @@ async def with_effects(
 
 
 def _restated(model: ServedModel, service: Service) -> Predictor:
+    """Returns a model of fitline 0.1 with the statistics of its rows, from its dataset."""
     backend, spec = service.backend, None
     version = models.get(backend.database, model.ref)
     with suppress(NotFoundError):

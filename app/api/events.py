@@ -13,7 +13,7 @@ from app.api.problems import problems
 from app.api.routing import TheService, api_router, look_up
 from app.api.runs import RunId
 from app.api.validation import EVENT_ID
-from app.api.watcher import History, Watcher
+from app.api.watcher import EncodedHistory, Watcher
 from app.store import runs
 from app.store.runs import Run
 
@@ -81,7 +81,7 @@ class _Cursor:
     status: str | None = None
     progress: float | None = None
 
-    def catch_up(self, run: Run, history: History) -> list[bytes]:
+    def catch_up(self, run: Run, history: EncodedHistory) -> list[bytes]:
         """Returns the events for the next write, or none if the subscriber is up to date."""
         events = []
         if run.attempt != self.attempt:
@@ -101,20 +101,20 @@ class _Cursor:
 
 
 async def _events(watcher: Watcher, id: str, cursor: _Cursor) -> AsyncIterator[bytes]:
-    with watcher.follow(id) as feed:
-        watcher.load_history(id, feed)
+    with watcher.follow(id) as followed:
+        watcher.load_history(id, followed)
         while not watcher.is_closed:
-            run, history = feed.run, feed.history
+            run, history = followed.run, followed.history
             if run and history and (events := cursor.catch_up(run, history)):
                 yield b"".join(events)
                 await asyncio.sleep(0)  # A long history must not keep other requests waiting.
             elif run and run.has_ended:
                 yield _event("end", run.model_dump_json(), f"{run.attempt}:{END_ITERATION}")
                 return
-            elif feed.is_deleted:
+            elif followed.is_deleted:
                 return
             else:
-                await feed.changed.wait()
+                await followed.changed.wait()
 
 
 def _event(name: str, data: str, id: str = "") -> bytes:

@@ -26,6 +26,7 @@ from app.tables import ReadOptions
 BUFFER_BYTES = 16 * 2**20
 # The reader takes this much at a time, so a smaller file gains nothing by being streamed.
 SMALL_BYTES = 2**20
+# This much of a file's start is enough to tell whether it is binary.
 HEAD_BYTES = 2**12
 # This allows for a form's or an archive's own bytes around the file.
 WRAPPING_BYTES = 2**20

@@ -27,6 +27,7 @@ from app.serving.service import QUICK_BYTES, Serving, is_quick_to_predict
 
 router = api_router("predictions")
 
+# Skimming saves nothing on a body of up to this size. See `_skim`.
 SKIM_BYTES = 2**12
 FEWER_ROWS = " Send fewer rows at a time, or send a file to /predict/file."
 

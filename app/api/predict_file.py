@@ -90,7 +90,7 @@ async def predict_file(
         raise InvalidError("no_probabilities", detail, "probabilities")
     options = Options(query.interval, query.threshold, query.explain or False, query.reasons)
     if options.needs_effects:
-        await with_effects(model, serving, ticket, has_body=False)
+        await with_effects(model, serving, ticket, has_read_body=False)
     job = FileJob(
         model,
         options,

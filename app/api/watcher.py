@@ -24,7 +24,7 @@ POLL_SECONDS = 0.2
 
 
 @dataclass
-class History:
+class EncodedHistory:
     """The points of one attempt so far, with each point encoded as a server-sent event."""
 
     attempt: int = 0
@@ -33,17 +33,16 @@ class History:
 
 
 @dataclass
-class Feed:
+class FollowedRun:
     """The latest known state of one run."""
 
     run: Run | None = None
     is_awaited: bool = False
-    """A request has seen that the run exists. Before that it may be uncommitted, and is not polled.
-    """
+    """A request has seen the run. Until then it may be uncommitted, and is not polled."""
     is_deleted: bool = False
     pulse: int | None = None
     followers: int = 0
-    history: History | None = None
+    history: EncodedHistory | None = None
     """The history is kept only once a client streams the run, and is then never behind `run`."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     """This event is set at the next change, and then replaced."""
@@ -55,20 +54,20 @@ class Feed:
 
 @dataclass(frozen=True)
 class _Update:
-    """A run as it was just read, with the points that its feed lacks."""
+    """A run as it was just read, with the points that its `FollowedRun` lacks."""
 
     run: Run
     pulse: int
-    points: History | None
+    points: EncodedHistory | None
 
 
 class Watcher:
-    """Keeps a `Feed` up to date for each run that a request follows."""
+    """Keeps a `FollowedRun` up to date for each run that a request follows."""
 
     def __init__(self, database: Database, notifier: Notifier) -> None:
         self.is_closed = False
         self._database = database
-        self._feeds: dict[str, Feed] = {}
+        self._followed: dict[str, FollowedRun] = {}
         self._stale: set[str] = set()
         self._woken = asyncio.Event()
         self._loop = asyncio.get_running_loop()
@@ -76,54 +75,54 @@ class Watcher:
         notifier.listen(Topic.RUN_ENDED, self._on_end)
 
     @contextmanager
-    def follow(self, id: str) -> Iterator[Feed]:
+    def follow(self, id: str) -> Iterator[FollowedRun]:
         """Enter this before reading or queueing the run, so that no notification is missed."""
-        feed = self._feeds.setdefault(id, Feed())
-        feed.followers += 1
+        followed = self._followed.setdefault(id, FollowedRun())
+        followed.followers += 1
         try:
-            yield feed
+            yield followed
         finally:
-            feed.followers -= 1
-            if not feed.followers:
-                del self._feeds[id]
+            followed.followers -= 1
+            if not followed.followers:
+                del self._followed[id]
 
-    def load_history(self, id: str, feed: Feed) -> None:
-        """Starts keeping the feed's `history`. Its `run` is None until that has been read."""
-        feed.is_awaited = True
-        if feed.history is None:
-            feed.history, feed.run, feed.pulse = History(), None, None
+    def load_history(self, id: str, followed: FollowedRun) -> None:
+        """Starts keeping the run's `history`. Its `run` is None until that has been read."""
+        followed.is_awaited = True
+        if followed.history is None:
+            followed.history, followed.run, followed.pulse = EncodedHistory(), None, None
             self._mark_stale(id)
 
     async def wait_for_end(self, run: Run, seconds: float) -> Run:
         """Returns the run when it has ended, the time is up, or the service is shutting down."""
         if run.has_ended or not seconds:
             return run
-        with self.follow(run.id) as feed, suppress(TimeoutError):
-            feed.is_awaited = True
+        with self.follow(run.id) as followed, suppress(TimeoutError):
+            followed.is_awaited = True
             async with asyncio.timeout(seconds):
                 while True:
                     # The end counts even if the next run's `keep_versions` has deleted the run.
-                    if feed.run and feed.run.has_ended:
-                        return feed.run
-                    if self.is_closed or feed.is_deleted:
+                    if followed.run and followed.run.has_ended:
+                        return followed.run
+                    if self.is_closed or followed.is_deleted:
                         break
-                    await feed.changed.wait()
+                    await followed.changed.wait()
         with suppress(NotFoundError, UnavailableError):
             return await asyncio.to_thread(runs.get, self._database, run.id)
         return run  # An error here would deny a run that was accepted.
 
     def tell_end(self, run: Run) -> None:
         """Passes on a run that just ended here, which saves a read. It is safe on any thread."""
-        if run.id in self._feeds:
+        if run.id in self._followed:
             self._loop.call_soon_threadsafe(self._show_end, run)
 
     def close(self) -> None:
         self.is_closed = True
-        for feed in self._feeds.values():
-            feed.announce()
+        for followed in self._followed.values():
+            followed.announce()
 
     async def watch(self) -> None:
-        """Updates the feeds until it is cancelled."""
+        """Updates the followed runs until it is cancelled."""
         poll_at = 0.0
         while True:
             with suppress(TimeoutError):
@@ -137,35 +136,38 @@ class Watcher:
                 await self._refresh()
 
     async def _poll(self) -> None:
-        if feeds := {id: feed for id, feed in self._feeds.items() if feed.is_awaited}:
-            pulses = await asyncio.to_thread(runs.pulses, self._database, list(feeds))
-            self._stale.update(id for id, feed in feeds.items() if pulses.get(id, -1) != feed.pulse)
+        if by_id := {
+            id: followed for id, followed in self._followed.items() if followed.is_awaited
+        }:
+            pulses = await asyncio.to_thread(runs.pulses, self._database, list(by_id))
+            self._stale.update(
+                id for id, followed in by_id.items() if pulses.get(id, -1) != followed.pulse
+            )
 
     async def _refresh(self) -> None:
-        feeds = {id: self._feeds[id] for id in self._stale if id in self._feeds}
+        by_id = {id: self._followed[id] for id in self._stale if id in self._followed}
         self._stale.clear()
-        if not feeds:
+        if not by_id:
             return
-        histories = {id: feed.history for id, feed in feeds.items()}
+        histories = {id: followed.history for id, followed in by_id.items()}
         updates = await asyncio.to_thread(_read, self._database, histories)
-        for id, feed in feeds.items():
-            # If the history was replaced, a first subscriber came meanwhile and the feed is stale
-            # again.
-            if feed.history is histories[id]:
-                _apply(feed, updates.get(id))
+        for id, followed in by_id.items():
+            # A new history means that a first subscriber came meanwhile, and needs another read.
+            if followed.history is histories[id]:
+                _apply(followed, updates.get(id))
 
     def _show_end(self, run: Run) -> None:
         # A stream must get its last points before the end, so it waits for the next read.
-        if (feed := self._feeds.get(run.id)) and feed.history is None:
-            feed.run = run
-            feed.announce()
+        if (followed := self._followed.get(run.id)) and followed.history is None:
+            followed.run = run
+            followed.announce()
 
     def _on_advance(self, id: str) -> None:
-        if (feed := self._feeds.get(id)) and feed.history:
+        if (followed := self._followed.get(id)) and followed.history:
             self._loop.call_soon_threadsafe(self._mark_stale, id)
 
     def _on_end(self, id: str) -> None:
-        if id in self._feeds:
+        if id in self._followed:
             self._loop.call_soon_threadsafe(self._mark_stale, id)
 
     def _mark_stale(self, id: str) -> None:
@@ -173,20 +175,20 @@ class Watcher:
         self._woken.set()
 
 
-def _apply(feed: Feed, update: _Update | None) -> None:
-    feed.is_deleted = update is None
+def _apply(followed: FollowedRun, update: _Update | None) -> None:
+    followed.is_deleted = update is None
     if update:
-        feed.run, feed.pulse = update.run, update.pulse
-    if update and update.points and feed.history:
-        if update.points.attempt == feed.history.attempt:
-            feed.history.iterations += update.points.iterations
-            feed.history.events += update.points.events
+        followed.run, followed.pulse = update.run, update.pulse
+    if update and update.points and followed.history:
+        if update.points.attempt == followed.history.attempt:
+            followed.history.iterations += update.points.iterations
+            followed.history.events += update.points.events
         else:
-            feed.history = update.points
-    feed.announce()
+            followed.history = update.points
+    followed.announce()
 
 
-def _read(database: Database, histories: dict[str, History | None]) -> dict[str, _Update]:
+def _read(database: Database, histories: dict[str, EncodedHistory | None]) -> dict[str, _Update]:
     # Runs are read before their points, so that a run that has ended has all of its points.
     return {
         id: _Update(run, pulse, _points_after(database, run, known) if known else None)
@@ -201,7 +203,7 @@ class _Numbered(msgspec.Struct):
     iteration: int
 
 
-def _points_after(database: Database, run: Run, known: History) -> History:
+def _points_after(database: Database, run: Run, known: EncodedHistory) -> EncodedHistory:
     last = known.iterations[-1] if known.iterations and known.attempt == run.attempt else -1
     points = costs.joined(costs.read(database, run.id, run.attempt, last))
     iterations = [point.iteration for point in msgspec.json.decode(points, type=list[_Numbered])]
@@ -210,4 +212,4 @@ def _points_after(database: Database, run: Run, known: History) -> History:
         b"event: cost\nid: %d:%d\ndata: %b\n\n" % (run.attempt, iteration, text)
         for iteration, text in zip(iterations, texts, strict=True)
     ]
-    return History(run.attempt, iterations, events)
+    return EncodedHistory(run.attempt, iterations, events)

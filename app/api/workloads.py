@@ -28,6 +28,7 @@ STREAM = Work(STREAMED_MEMORY, 60, uses_storage=True)
 
 
 def batch(body_bytes: int) -> Work:
+    """Estimates parsing a prediction request's body of this size."""
     return Work(3 * body_bytes, body_bytes / (100 * MB), is_prediction=True)
 
 

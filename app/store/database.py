@@ -30,11 +30,11 @@ class Database(ABC):
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """Yields a connection in autocommit mode, where each statement sees the latest commits."""
-        with self.naming_outages(), self._connect() as connection:
+        with self.translating_errors(), self._connect() as connection:
             yield connection
 
     @contextmanager
-    def naming_outages(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         """Turns the driver's errors into UnavailableError, unless the statement is at fault."""
         try:
             yield
@@ -53,13 +53,11 @@ class Database(ABC):
     ) -> AbstractContextManager[Connection]:
         """Yields a transaction, which is on disk when the block ends.
 
-        `sync=False` is for notes about work under way. SQLite then skips the flush, as a power cut
-        that loses the note also ends the work. PostgreSQL still flushes, as its clients may outlive
-        it.
-
-        `bulky=True` leaves SQLite's checkpoint to the next write.
-
-        `slow=True` lifts PostgreSQL's timeouts, for a transaction that may take minutes.
+        - `sync=False` is for notes about work under way. SQLite then skips the flush, as a power
+          cut that loses the note also ends the work. PostgreSQL still flushes, as its clients may
+          outlive it.
+        - `bulky=True` leaves SQLite's checkpoint to the next write.
+        - `slow=True` lifts PostgreSQL's timeouts, for a transaction that may take minutes.
         """
 
     @abstractmethod

@@ -35,8 +35,7 @@ class NewDataset:
     name: str | None
     extends: str | None
     stored: str
-    """This is the JSON of `app.tables.Stored`. It may begin with some of the base's parts.
-    """
+    """This is the JSON of `app.tables.Stored`. It may begin with some of the base's parts."""
     succeeds: str | None = None
     """This dataset takes over the name of the one with that id, which must still be the newest."""
 

@@ -76,10 +76,10 @@ _ALL = select(*versions.c["name", "version", "live", "run", "dataset", "created_
 _IS_LIVE = (versions.c.name == bindparam("of")) & versions.c.live
 _LIVE = select(versions.c.version).where(_IS_LIVE).correlate(None)
 # This condition matches the version that a reference means, given its `_parameters`.
-_MEANT = (versions.c.name == bindparam("of")) & (
+_IS_REFERENCED = (versions.c.name == bindparam("of")) & (
     versions.c.version == func.coalesce(bindparam("number", type_=Integer), _LIVE.scalar_subquery())
 )
-_ONE = _ALL.where(_MEANT)
+_ONE = _ALL.where(_IS_REFERENCED)
 _NEXT_VERSION = text(
     "INSERT INTO model_names (name, last_version) VALUES (:name, 1) ON CONFLICT (name)"
     " DO UPDATE SET last_version = model_names.last_version + 1 RETURNING last_version"
@@ -88,7 +88,7 @@ _INSERT = insert(versions)
 _REVISION = select(registry.c.revision)
 _IDENTITY = select(
     *versions.c["name", "version", "created_at"], _REVISION.scalar_subquery().label("revision")
-).where(_MEANT)
+).where(_IS_REFERENCED)
 _REVISE = update(registry)
 _IDENTITIES = select(*versions.c["name", "version", "created_at", "live"])
 _ALL_LIVE = _IDENTITIES.where(versions.c.live).order_by(versions.c.position.desc())
@@ -158,11 +158,13 @@ def get_with_predictor(database: Database, ref: str) -> tuple[Version, bytes]:
 
 def predictor_bytes(database: Database, ref: str) -> int:
     """Returns the size of the stored predictor without loading it."""
-    return int(_read(database, ref, select(func.length(versions.c.predictor)).where(_MEANT))[0])
+    return int(
+        _read(database, ref, select(func.length(versions.c.predictor)).where(_IS_REFERENCED))[0]
+    )
 
 
 def get_diagnostics(database: Database, ref: str) -> bytes | None:
-    row = _read(database, ref, select(versions.c.diagnostics).where(_MEANT))
+    row = _read(database, ref, select(versions.c.diagnostics).where(_IS_REFERENCED))
     diagnostics: bytes | None = row.diagnostics
     return diagnostics
 
@@ -239,11 +241,14 @@ def promote(database: Database, name: str, version: int, dry_run: bool = False) 
         return replace(candidate, warnings=changes_for_callers(live.ref, predecessor, successor))
     with database.write() as connection:
         _lock(connection, ref)
-        predictor = select(versions.c.predictor).where(_MEANT)
+        predictor = select(versions.c.predictor).where(_IS_REFERENCED)
         successor = connection.execute(predictor, _parameters(ref)).scalar_one()
         warnings = _retire_live(connection, name, successor)
         going_live = (
-            update(versions).where(_MEANT).values(live=True).returning(*_ALL.selected_columns)
+            update(versions)
+            .where(_IS_REFERENCED)
+            .values(live=True)
+            .returning(*_ALL.selected_columns)
         )
         promoted = connection.execute(going_live, _parameters(ref)).one()
         revise(connection)
@@ -261,7 +266,7 @@ def remove(database: Database, ref: str) -> None:
                 f"{quoted(ref)} is the live version. Make another one live first, or delete"
                 f" {quoted(name)} with all of its versions.",
             )
-        doomed = versions.c.name == name if version is None else _MEANT
+        doomed = versions.c.name == name if version is None else _IS_REFERENCED
         connection.execute(delete(versions).where(doomed), _parameters(ref))
         revise(connection)
 
@@ -290,7 +295,7 @@ def _lock(connection: Connection, ref: str) -> bool:
     name = model_names.c.name
     connection.execute(select(name).where(name == split_ref(ref)[0]).with_for_update())
     is_live: bool | None = connection.scalar(
-        select(versions.c.live).where(_MEANT), _parameters(ref)
+        select(versions.c.live).where(_IS_REFERENCED), _parameters(ref)
     )
     if is_live is None:
         raise _not_found(connection, ref)

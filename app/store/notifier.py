@@ -18,9 +18,7 @@ from app.store.schema import new_id
 
 
 class Topic(StrEnum):
-    """The kind of a notification. Its subject is a model's name for MODELS, and otherwise a run's
-    id.
-    """
+    """The kind of a notification. Its subject is a run's id, or a model's name for MODELS."""
 
     RUN_QUEUED = "queued"
     RUN_ADVANCED = "advanced"

@@ -58,6 +58,7 @@ class Waiting(NamedTuple):
     """This counts the short runs that were never preempted."""
 
 
+# The column `recalls` counts a run's preemptions.
 _IS_SHORT = runs.c.short_seconds.is_not(None) & (runs.c.recalls < MAX_PREEMPTIONS)
 
 

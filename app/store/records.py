@@ -116,5 +116,5 @@ class Success:
     candidates: list[Candidate] | None
     warnings: list[Note]
     verdict: Verdict | None = None
-    # The run's spec, if the rows settled defaults that the columns alone could not.
     spec: RunSpec | None = None
+    """This is the run's spec with the defaults that depend on the rows."""

@@ -263,8 +263,7 @@ Index(
     postgresql_where=model_versions.c.live,
 )
 
-# The one row's revision is drawn at random at each change, as a counter would repeat after a
-# restore.
+# The one row gets a random revision at each change, as a counter would repeat after a restore.
 registry = Table(
     "registry",
     metadata,

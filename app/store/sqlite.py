@@ -23,6 +23,7 @@ LOG_BYTES = 16 * 2**20
 # Up to SPARE_PAGES free pages are kept for new rows. More are released, SHRINK_PAGES at a time.
 SPARE_PAGES = 64
 SHRINK_PAGES = 2_000
+# This is SQLite's code for incremental `auto_vacuum`.
 INCREMENTAL = 2
 # A file up to this size is checked at start. Damage in a larger one is found when it is read.
 CHECKED_BYTES = 64 * 2**20
@@ -85,8 +86,7 @@ class Sqlite(Database):
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.write() as connection:
                 yield connection
-            # An older file must be rewritten before it can shrink. If that fails, the next start
-            # retries.
+            # An older file must be rewritten before it can shrink. Each start tries that.
             with suppress(UnavailableError), self.read() as connection:
                 if _pragma(connection, "auto_vacuum") != INCREMENTAL:
                     connection.exec_driver_sql(f"PRAGMA auto_vacuum = {INCREMENTAL}")

@@ -86,9 +86,8 @@ def _copy_tables(source: Database, reading: Connection, writing: Connection) -> 
 
     def batches(name: str) -> Generator[list[dict[str, object]], None, None]:
         size = 1 if name == "model_versions" else BATCH_ROWS  # A single model may be huge.
-        # Otherwise a failure of the source would be blamed on the target, whose transaction is
-        # innermost.
-        with source.naming_outages():
+        # Without this, the target's transaction would report a failure of the source as its own.
+        with source.translating_errors():
             table = Table(name, MetaData(), autoload_with=reading)
             with reading.execute(select(table), execution_options={"yield_per": size}) as rows:
                 yield from ([*map(_in_utc, batch)] for batch in rows.mappings().partitions())

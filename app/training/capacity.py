@@ -40,7 +40,7 @@ class Capacity:
         self._lock = threading.Lock()
 
     def take(self) -> Permit | None:
-        """Returns a free regular permit. A long run in the extra one has first claim to it."""
+        """Returns a free regular permit, or None. A long run in the extra permit gets it first."""
         with self._lock:
             extra, is_free = self._extra, len(self._regular) < self.size
             if (
@@ -57,6 +57,7 @@ class Capacity:
             return self._regular[-1]
 
     def take_extra(self) -> Permit | None:
+        """Returns the extra permit if it is free, and a long run holds a regular one."""
         with self._lock:
             if self._extra or all(permit.seconds < LONG_SECONDS for permit in self._regular):
                 return None
@@ -64,7 +65,9 @@ class Capacity:
             return self._extra
 
     def preempt_extra(self, *, for_untried: bool) -> None:
-        """Preempts the extra run after its slice. If an untried run waits, the shortest slice
+        """Preempts the run in the extra permit once its time slice is over.
+
+        `for_untried` says that a run which was never preempted waits. The shortest slice then
         applies.
         """
         with self._lock:

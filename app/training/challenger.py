@@ -22,7 +22,7 @@ _TIE = 1e-7
 _SURGE_RATIO, _RECOVERY_RATIO = 5, 0.8
 # A refit can replace a live version that it does not beat, if it has at least this share of that
 # version's rows, and at most this multiple of its cost.
-_LEAST_ROWS, _MOST_COST = 0.9, 1.02
+_MIN_ROW_SHARE, _MAX_COST_RATIO = 0.9, 1.02
 # These options choose a run's rows or the fate of its version, and say nothing about the model.
 _NOT_OF_THE_MODEL = {"dataset", "filter", "validation", "seed", "model", "keep_versions"}
 
@@ -51,26 +51,26 @@ class Challenger:
         live, ref = Predictor.from_json(champion.predictor), champion.identity.ref
         report = ModelReport.model_validate_json(champion.report)
         final, before_refit = self.outcome.model.predictor, self.outcome.before_refit
-        judged = refitted = self._compare(before_refit or final, live)
-        wins = _is_better(judged)
-        reason = f"It is {'' if wins else 'no '}better than {ref}. {_figures(judged, ref)}"
+        on_holdout = after_refit = self._compare(before_refit or final, live)
+        wins = _is_better(on_holdout)
+        reason = f"It is {'' if wins else 'no '}better than {ref}. {_figures(on_holdout, ref)}"
         doubts = []
         if before_refit:
-            refitted = self._compare(final, live)
-            doubts += self._doubts_about_feeds(champion, live, judged)
-            if _is_tie(refitted):
-                wins, reason = False, f"It is no better than {ref}. {_figures(refitted, ref)}"
-            elif not wins and self.outcome.usable.size >= _LEAST_ROWS * report.metrics.rows:
-                wins, reason = self._rematch(champion, live, before_refit, refitted)
+            after_refit = self._compare(final, live)
+            doubts += self._doubts_about_feeds(champion, live, on_holdout)
+            if _is_tie(after_refit):
+                wins, reason = False, f"It is no better than {ref}. {_figures(after_refit, ref)}"
+            elif not wins and self.outcome.usable.size >= _MIN_ROW_SHARE * report.metrics.rows:
+                wins, reason = self._compare_on_same_rows(champion, live, before_refit, after_refit)
         if wins:
-            doubts += _doubts_about_a_win(judged, refitted, ref, report)
+            doubts += _doubts_about_a_win(on_holdout, after_refit, ref, report)
         if doubts:
             advice = "The data may be corrupt. If they are right, promote this version by hand."
-            return RunPromotion(False, " ".join([*doubts, advice, _figures(judged, ref)]), True)
+            return RunPromotion(False, " ".join([*doubts, advice, _figures(on_holdout, ref)]), True)
         return RunPromotion(wins, reason)
 
-    def _rematch(
-        self, champion: Champion, live: Predictor, before_refit: Predictor, refitted: Comparison
+    def _compare_on_same_rows(
+        self, champion: Champion, live: Predictor, before_refit: Predictor, after_refit: Comparison
     ) -> tuple[bool, str]:
         """Compares again on equal terms, as the live version may have been fitted to the holdout.
 
@@ -89,16 +89,18 @@ class Challenger:
             wins, terms = _is_better(found), ", with both fitted to the same rows"
             verdict = f"It is {'' if wins else 'no '}better than {ref}{terms * (rival is not live)}"
             return wins, f"{verdict}. {_figures(found, ref)}"
-        wins = refitted.new <= _MOST_COST * refitted.live
+        wins = after_refit.new <= _MAX_COST_RATIO * after_refit.live
         verdict = f"It brings {ref} up to date" if wins else f"It is no better than {ref}"
-        return wins, f"{verdict}, after the refit. {_figures(refitted, ref)}"
+        return wins, f"{verdict}, after the refit. {_figures(after_refit, ref)}"
 
     def _doubts_about_feeds(
-        self, champion: Champion, live: Predictor, judged: Comparison
+        self, champion: Champion, live: Predictor, on_holdout: Comparison
     ) -> list[str]:
         starts, usable = champion.feed_starts, self.outcome.usable
         # Without appends, new rows cannot be told from a lasting change, so a clear win stands.
-        if not starts or (not champion.is_appended and judged.new <= _RECOVERY_RATIO * judged.live):
+        if not starts or (
+            not champion.is_appended and on_holdout.new <= _RECOVERY_RATIO * on_holdout.live
+        ):
             return []
         edges = [reference_start(starts[0]), *starts, self.table.rows]
         reference, *feeds = losses_by_stretch(
@@ -120,6 +122,7 @@ class Challenger:
 
 
 def _on_rows_of(ours: RunSpec, theirs: RunSpec) -> RunSpec:
+    """Returns their model's options with our choice of rows, for a fit that is not promoted."""
     rows = {name: getattr(ours, name) for name in _NOT_OF_THE_MODEL}
     return theirs.model_copy(update=rows | {"promote": False, "refit": False})
 
@@ -149,20 +152,20 @@ def _figures(found: Comparison, ref: str) -> str:
 
 
 def _doubts_about_a_win(
-    judged: Comparison, refitted: Comparison, ref: str, report: ModelReport
+    on_holdout: Comparison, after_refit: Comparison, ref: str, report: ModelReport
 ) -> list[str]:
     """Says why a win looks due to corrupt targets, which reach the holdout too."""
-    if (share := max(judged.far_worse, refitted.far_worse)) > 0.5:
+    if (share := max(on_holdout.far_worse, after_refit.far_worse)) > 0.5:
         return [f"It is far worse than {ref} on {share:.0%} of the rows."]
     usual = report.validation_metrics or report.metrics
     if (
         isinstance(usual, RegressionMetrics)
         and usual.rmse
-        and judged.live_rmse > _SURGE_RATIO * usual.rmse
-        and judged.new > _RECOVERY_RATIO * judged.live
+        and on_holdout.live_rmse > _SURGE_RATIO * usual.rmse
+        and on_holdout.new > _RECOVERY_RATIO * on_holdout.live
     ):
         return [
             f"Neither version fits the rows: the RMSE of {ref} has gone from {usual.rmse:,.7g} to "
-            f"{judged.live_rmse:,.7g}, and this one does little better."
+            f"{on_holdout.live_rmse:,.7g}, and this one does little better."
         ]
     return []

@@ -27,7 +27,11 @@ def reference_start(seen: int) -> int:
 
 
 def suspect_feed(reference: Stretch, feeds: Sequence[Stretch], rows: int) -> Stretch | None:
-    """Returns the first feed that looks corrupt. The model is fitted to `rows` rows in all."""
+    """Returns the first feed that looks corrupt. The model is fitted to `rows` rows in all.
+
+    A feed is unusual if its mean log loss is too high, by a two-sample z-test at three standard
+    errors and by `_TYPICAL_RATIO`. It is also unusual if outliers raise its mean loss.
+    """
     feeds = [feed for feed in feeds if feed.rows]
     if not reference.rows:
         return None

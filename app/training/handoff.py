@@ -20,8 +20,7 @@ class Assignment:
     claim: Claim
     permit: Permit
     committed: threading.Event | None = None
-    """If the claim is not committed yet, the supervisor must wait for this event before it writes.
-    """
+    """If the claim is not committed yet, the supervisor waits for this before it writes."""
 
 
 Offer = Future[Assignment | None]

@@ -55,6 +55,5 @@ def _holding(path: str, *, blocking: bool) -> Iterator[None]:
         try:
             yield
         finally:
-            # Deleting a held lock file is safe, as FileLock retries if the file that it locked is
-            # gone.
+            # Deleting a held lock file is safe, as FileLock retries if its file is gone.
             Path(path).unlink(missing_ok=True)

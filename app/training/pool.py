@@ -76,15 +76,14 @@ class TrainerPool:
 
     @contextmanager
     def immediate_start(self) -> Iterator[Callable[[Claim], str | None]]:
-        """Yields a function that gives a new run to an idle supervisor, and returns this worker's
-        id.
+        """Yields a function that gives a new run to an idle supervisor, if there is one.
 
-        Enter this around the transaction that adds the run, so that the fit overlaps the commit. If
-        the commit fails, the supervisor's first write is fenced off.
+        The function returns this worker's id if the run has started. Enter this around the
+        transaction that adds the run, so that the fit overlaps the commit. If the commit fails, the
+        supervisor's first write is fenced off.
         """
         committed = threading.Event()
-        # If no worker can read the storage, failing the run at once is better than leaving it to
-        # wait.
+        # If no worker can read the storage, the run should fail at once and not wait.
         is_willing = self._heartbeat.was_able or self._heartbeat.is_alone()
 
         def start(claim: Claim) -> str | None:

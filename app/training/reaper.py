@@ -49,16 +49,15 @@ class StallDetector(Generic[Key]):
 def reaper(backend: Backend) -> Iterator[None]:
     closing = threading.Event()
     attempts = StallDetector[Attempt](RUN_MISSED_BEATS)
-    transfers = StallDetector[str](UPLOAD_MISSED_BEATS)
+    upload_leases = StallDetector[str](UPLOAD_MISSED_BEATS)
 
     def reap() -> None:
         running, uploading = queue.pulses(backend.database), uploads.pulses(backend.database)
         if running or uploading:
-            # No heartbeat can be written to a read-only or full database, so such a poll must not
-            # count.
+            # A read-only or full database takes no heartbeats, so such a poll must not count.
             backend.database.check()
         _requeue(backend, attempts.poll(running))
-        for upload, pulse in transfers.poll(uploading):
+        for upload, pulse in upload_leases.poll(uploading):
             uploads.abandon(backend.database, upload, pulse)
 
     def sweep() -> None:

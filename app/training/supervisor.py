@@ -207,10 +207,10 @@ class Supervisor(threading.Thread):
             self._requeue(claim, lambda: queue.release(self._database, claim.attempt))
 
     def _has_lost_storage(self, work: Assignment, result: Success | Note) -> bool:
-        """Says whether the run should be requeued because only this worker has lost the storage.
+        """Says whether the run should be requeued because this worker has lost the storage.
 
-        If the run started at submission and no other worker is ready, it fails so that its caller
-        knows.
+        A run that started at submission fails instead if no other worker is ready, so that its
+        caller learns of the fault.
         """
         if isinstance(result, Success) or result.code != "storage_unavailable":
             return False
