@@ -7,12 +7,14 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 from glum import GeneralizedLinearRegressor
+from scipy.special import expit
 from sklearn import linear_model
 
 from benchmarks.harness import Server, coefficients, columns, estimates, train, upload
@@ -33,7 +35,21 @@ def logistic(server: Server) -> Iterator[Job]:
         for title, x, laid_out in layouts(rows, width):
             scores = (x - x.mean(axis=0)) @ random.normal(0, width**-0.5, width)
             y = (scores + random.logistic(size=rows) > 0) * 1.0
-            yield Job(f"logistic, {title}", laid_out(server, y), logistic_peers(x, y), 1e-3)
+            ours, peers = laid_out(server, y), logistic_peers(x, y)
+            yield Job(f"logistic, {title}", ours, peers, 1e-3)
+            if width == 200 and "well scaled" in title:
+                peers = {name: partial(with_errors, x, fit) for name, fit in peers.items()}
+                yield Job("the same, if the peers add standard errors in numpy", ours, peers, 1e-3)
+
+
+def with_errors(x: Any, fit: Callable[[], Any]) -> Any:
+    """Returns a peer's coefficients, after also computing their standard errors."""
+    found = fit()
+    chances = expit(found[0] + x @ found[1:])
+    roots = np.sqrt(chances * (1 - chances))[:, None]
+    weighted = np.hstack([roots, x * roots])
+    np.sqrt(np.linalg.inv(weighted.T @ weighted).diagonal())
+    return found
 
 
 def logistic_peers(x: Any, y: Any) -> dict[str, Callable[[], Any]]:
