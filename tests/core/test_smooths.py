@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 
 from app.core.design.gram import Gram
 from app.core.errors import InvalidError
@@ -490,3 +491,16 @@ def test_plain_coefficients_beside_many_shrunk_levels_are_those_of_a_mixed_model
     covariance = np.linalg.inv(products[:3, :3])
     expected, errors = covariance @ products[:3, 3], np.sqrt(covariance.diagonal())
     assert (np.abs(column(outcome)[:3] - expected) < errors)[1:].all()
+
+
+@pytest.mark.parametrize("errors", ["classical", "hc1"])
+def test_a_rare_indicator_beside_a_smooth_has_the_error_of_all_the_rows(errors):
+    random = np.random.default_rng(1)
+    a, rare = random.random(120_000), (random.random(120_000) < 2e-4) * 1.0
+    y = (rare + np.sin(5 * a) + random.logistic(size=len(a)) > 0) * 1.0
+    spec = {"featurizer": custom("rare", "smooth(a)"), "standard_errors": errors}
+    outcome = fitted({"a": a, "rare": rare, "y": y}, **spec)
+    features = np.column_stack([rare, np.polynomial.legendre.legvander(2 * a - 1, 9)])
+    expected = sm.Logit(y, features).fit(disp=0, cov_type="HC1" if errors == "hc1" else "nonrobust")
+    assert column(outcome)[1] == pytest.approx(expected.params[0], abs=0.02 * expected.bse[0])
+    assert column(outcome, "std_error")[1] == pytest.approx(expected.bse[0], rel=0.01)

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import chain, combinations_with_replacement
 from typing import TypeVar
 
 import numpy as np
 
-from app.core.data.batches import Batch
-from app.core.data.rows import KEPT_VALUES, Rows
+from app.core.data.batches import Batch, even_slices
+from app.core.data.rows import KEPT_VALUES, Rows, add_up
 from app.core.design.block import Block, Linear
 from app.core.design.design import Design, block_rows_for
 from app.core.design.finite import non_finite
@@ -246,7 +246,12 @@ class ModelMatrix:
             grams = x.each_cross_products(map(block.weighted, weigh(block)))
             return [np.array(block.weight, float), *grams]
 
-        weight, *grams = self.total(measure)
+        def in_pieces(block: ModelBlock) -> list[Floats]:
+            # A smooth takes a few values a row in a block, and hundreds once it is written out.
+            pieces = even_slices(max(len(block.y), 1), block_rows_for(coordinates.shape[1]))
+            return reduce(add_up, (measure(block.take(piece)) for piece in pieces))
+
+        weight, *grams = self.total(in_pieces if design.smooths else measure)
         if columns is None:
             grams = [coordinates.T @ (gram.T @ coordinates) for gram in design.grams(grams)]
         return _by_output([gram / weight for gram in grams], outputs)

@@ -93,6 +93,19 @@ def with_group_effects(fitter: SampleFitter, fit: SampleFit, matrix: ModelMatrix
     return replace(fit, coefficients=theta, posterior=posterior, cost=step.cost)
 
 
+def with_exact_covariance(fitter: SampleFitter, fit: SampleFit, matrix: ModelMatrix) -> SampleFit:
+    """Computes XᵀWX on all the rows, if the model has plain coefficients with standard errors.
+
+    The sample's XᵀWX is not enough for those, as it may have only a few rows of a rare indicator.
+    """
+    if not fitter.has_plain_terms or fit.posterior.system.is_approximate:
+        return fit
+    columns = matrix.over(to_shifted(fitter, fit.coefficients.shape[1]))
+    linear, information = columns.linear(fit.coefficients), fitter.row_information
+    gram = columns.gram(lambda block: information(block.fitted(linear)))
+    return replace(fit, posterior=replace(fit.posterior, gram=gram))
+
+
 def with_absorbed_levels(fitter: SampleFitter, matrix: DenseMatrix) -> Iterator[SampleFit]:
     """Yields a fit for each step of IRLS. A sample lacks most levels, so XᵀWX is computed anew."""
     fit, family = fitter.fit, fitter.working.family

@@ -33,6 +33,7 @@ from app.core.smooths.all_rows import (
     absorbed_matrix,
     to_shifted,
     with_absorbed_levels,
+    with_exact_covariance,
     with_group_effects,
     with_sample_system,
 )
@@ -88,6 +89,8 @@ def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows
     if fitter.postponed and isinstance(matrix, ModelMatrix):
         fit = with_group_effects(fitter, fit, matrix)
         _record(history, fitter, fit, validation_sample)
+    if isinstance(matrix, ModelMatrix) and fitter.sample.rows < problem.rows.size:
+        fit = with_exact_covariance(fitter, fit, matrix)
     if validation_sample is not validation:
         _record(history, fitter, fit, validation)
     history.flush()
@@ -214,11 +217,9 @@ def _final_fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
 
 def _working_model(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> WorkingModel:
     """The weighted least-squares model at the last fit, which gives bands and leverages."""
-    posterior, rows, family = fit.posterior, fitter.gram_rows, fitter.family
+    posterior, curvature = fit.posterior, fitter.row_information
     system, weight, outputs = posterior.system, posterior.weight, len(fit.coefficients)
     change = to_shifted(fitter, len(posterior.prior))
-    mean = float(rows.curvatures.sum() / rows.rows.weight)
-    curvature = family.row_information() or (lambda rows: [np.full(len(rows.y), mean)])
     dense = matrix if isinstance(matrix, DenseMatrix) else matrix.over(change[:, : system.columns])
     found = WorkingModel.of(system, dense, curvature, weight, outputs)
     assert system.ridge is not None

@@ -14,7 +14,7 @@ import numpy as np
 from app.core.data.batches import Sample
 from app.core.design.dense_matrix import DenseMatrix
 from app.core.design.panel import Panel
-from app.core.families.family import Family
+from app.core.families.family import Family, RowCurvature
 from app.core.families.fitted import Fitted, FittedValues
 from app.core.fit.irls import irls
 from app.core.fit.objective import MeanLoss, Objective
@@ -221,6 +221,12 @@ class SampleFitter:
         """The run's own family, with any parameter as it is now estimated."""
         asked = self.problem.response.family
         return self.working.family if asked.smooth else asked
+
+    @property
+    def row_information(self) -> RowCurvature:
+        """The W of the covariance. If the family has none for each row, it is the sample's mean."""
+        mean = float(self.gram_rows.curvatures.sum() / self.gram_rows.rows.weight)
+        return self.family.row_information() or (lambda rows: [np.full(len(rows.y), mean)])
 
     def _truncate(
         self, terms: Sequence[SmoothTerm], final: bool, most: int
