@@ -22,7 +22,7 @@ from uvicorn.protocols.http.httptools_impl import (
 
 from app.api.problems import problem_response
 
-# The limit on a request's line and headers together. Its trailers have the same limit.
+# This is the limit on a request's line and headers together. Its trailers have the same limit.
 MAX_HEAD_BYTES = 2**16
 # A longer write goes out at once, so that a slow reader still holds back a stream.
 MAX_BUFFERED_BYTES = 2**15
@@ -52,11 +52,12 @@ class GatheringProtocol(HttpToolsProtocol):
         # With pipelining, `self.cycle` is the last request parsed, and this is the one being run.
         self._running: RequestResponseCycle | None = None
         self._is_in_body = False
-        # The size of the finished lines of the current head, or of the current trailers.
+        # This is the size of the finished lines of the current head, or of the current trailers.
         self._head_bytes = 0
-        # The size of the reads in which the parser reached neither a head's end nor any body.
+        # This is the size of the reads in which the parser reached neither a head's end nor any
+        # body.
         self._unfinished_bytes = 0
-        # The error answer that ends this connection, once there is one.
+        # This is the error answer that ends this connection, once there is one.
         self._refusal: bytes | None = None
         self._close_if_idle()
 

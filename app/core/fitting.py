@@ -35,11 +35,11 @@ def problem_of(
     plan: Plan, terms: Sequence[Term], response: Response, training: Rows, shrinks: bool
 ) -> Problem:
     """Builds the problem from learned `terms`. `shrinks` says that every fit will be penalized."""
-    levels, still = None, training.during(training.progress.still())
+    levels, paused = None, training.without_progress()
     if plan.has_only_smooths:
-        response = with_limits(response, still)
+        response = with_limits(response, paused)
     if plan.spec.absorb:
-        levels = AbsorbedLevels(plan, terms, response, still)
+        levels = AbsorbedLevels(plan, terms, response, paused)
         terms = levels.terms
     return build_problem(terms, response, training, plan.spec.seed, shrinks, levels)[0]
 
@@ -84,7 +84,7 @@ def _continued(plan: Plan, fit: Fit) -> Fit:
 def fit_path(plan: Plan, problem: Problem, penalties: Sequence[Penalty]) -> list[Estimate]:
     """Returns an estimate under each of the penalties, which come strongest first."""
     if plan.has_smooths:
-        history = History(progress=problem.rows.progress.still())
+        history = History(progress=problem.rows.progress.paused())
         return [fit_problem(plan, problem, Penalty(), history, None).served]
     return estimate_path(problem, plan.spec.solver, penalties)
 

@@ -24,7 +24,7 @@ class Progress:
         ends = [end / sum(shares) for end in accumulate(shares, initial=0)]
         return [*map(self.between, ends, ends[1:])]
 
-    def still(self) -> "Progress":
+    def paused(self) -> "Progress":
         """Returns a progress that never advances, for work that must still be cancellable."""
         return self.between(0, 0)
 

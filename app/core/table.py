@@ -1,5 +1,6 @@
 """A table as the core sees it: profiled columns, and parts that load as numpy arrays."""
 
+import re
 import unicodedata
 from abc import abstractmethod
 from collections import defaultdict
@@ -241,3 +242,8 @@ def match_name(wanted: str, names: Collection[str]) -> str | None:
         return wanted
     matches = [name for name in names if clean_text(name).casefold() == wanted.casefold()]
     return matches[0] if len(matches) == 1 else None
+
+
+def words_of(name: str) -> list[str]:
+    """Splits a column's name into lower-case words, as `zipCode` into `zip` and `code`."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name[-100:])]

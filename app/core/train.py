@@ -80,7 +80,7 @@ def fit(
     first, refitting = rising(observer.progress).split([1, spec.refits])
     searching, learning, factoring, solving, folding = _stages(plan, first)
     plan, response, usable, training, held_out, warnings = _split(
-        plan, table, validation, workers, searching.still()
+        plan, table, validation, workers, searching.paused()
     )
 
     folds = CrossValidation(plan, Grid(plan), response, training, held_out)
@@ -132,7 +132,7 @@ def fit(
 def _refit(folds: CrossValidation, choice: Choice, progress: Progress) -> tuple[Fit, Penalty]:
     """Fits the chosen degree and strength again. The cost history stays that of the first fit."""
     history = History(progress=progress.between(0, 0.9))
-    problem, penalty = _prepare(folds, choice, history, progress.still())
+    problem, penalty = _prepare(folds, choice, history, progress.paused())
     return fit_problem(folds.plan, problem, penalty, history, None), penalty
 
 

@@ -32,7 +32,7 @@ class InputReader:
     def __init__(self, wanted: Input) -> None:
         self.input = wanted
         self._reading = wanted.reading or meaning.plain_reading(wanted.type)
-        # The numbers that stand for a gap.
+        # These numbers stand for a gap.
         self.codes = missing_numbers(self._reading.missing) if wanted.type == "number" else []
 
     def read(self, values: Sequence[Any], first_row: int) -> Values:

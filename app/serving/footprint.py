@@ -27,7 +27,7 @@ class Footprint:
     row_time: int
     interval_row_time: int
     row_bytes: int
-    # The cost of explaining one row by feature.
+    # This is the cost of explaining one row by feature.
     by_feature: Cost
 
 

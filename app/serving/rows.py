@@ -25,7 +25,7 @@ from app.serving.json_text import array_pieces, decode, is_array
 MAX_ROWS = 1_000_000
 MAX_CELLS = 32_000_000
 
-# A column's values, in consecutive pieces.
+# A column's values come in consecutive pieces.
 Pieces: TypeAlias = Iterable[Sequence[Any]]
 
 

@@ -120,6 +120,10 @@ class Rows:
     def during(self, progress: Progress) -> "Rows":
         return replace(self, progress=progress)
 
+    def without_progress(self) -> "Rows":
+        """Returns the same rows for passes that can be cancelled but do not advance the run."""
+        return self.during(self.progress.paused())
+
     def reduce(
         self, measure: Callable[[Batch], Result], combine: Callable[[Result, Result], Result]
     ) -> Result:

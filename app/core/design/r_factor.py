@@ -258,7 +258,7 @@ def factorize(
     limit = STRICT_AMPLIFICATION if is_strict else 1e6
     orthogonalized = orthogonalize(grams, another_pass, noise, count, limit)
     if uses_aliased and loses_residuals(orthogonalized, noise):
-        return by_householder(rows.during(rows.progress.still()))
+        return by_householder(rows.without_progress())
     return FoldProducts(orthogonalized, y, sizes, weights)
 
 

@@ -144,9 +144,10 @@ class FittedValues:
     parameters: int | None = None
     # The R factor gives these more exactly than a pass would.
     squares: Squares | None = None
-    # Whether `y` and η are logs of the target and of its prediction.
+    # `log_target` says whether `y` and η are logs of the target and of its prediction.
     log_target: bool = False
-    # Whether metrics that sort the rows take all of them, even where a sample would be quicker.
+    # `sorts_all` says whether metrics that sort the rows take all of them, even where a sample
+    # would be quicker.
     sorts_all: bool = False
     # If every row is in this one block, no pass is needed.
     block: Fitted | None = None

@@ -48,7 +48,7 @@ class AbsorbedLevels:
             outcomes, count = response.family.outcomes(self._panel.y)
             needed = [np.isin(outcomes, (outcome, EVERY_OUTCOME)) for outcome in range(1, count)]
         self._singletons = Singletons(self._groupings, needed)
-        # The rows that the fit uses.
+        # The fit uses only these rows.
         self.fitted = self._panel.where(self._singletons.kept)
         self._spanned = {name: term for name, term in categories.items() if self.spans(name)}
         self.terms = [term for term in terms if term not in self._spanned.values()]

@@ -44,14 +44,15 @@ _SPANNED = 1e-9
 class Absorption:
     source: AbsorbedLevels
     design: Design
-    # The demeaned features on the shifted basis, followed by the levels.
+    # `matrix` holds the demeaned features on the shifted basis, followed by the levels.
     matrix: DenseMatrix
     # What was taken out of the features.
     demeaning: Demeaning
     r_factor: RFactor
-    # The features that the levels span without the help of other features.
+    # `spanned` marks the features that the levels span without the help of other features.
     spanned: Mask
-    # The levels' effects on the target or, under another link, on a first guess at η.
+    # `levels` holds the levels' effects on the target or, under another link, on a first guess at
+    # η.
     levels: Floats
 
     def level_effects(

@@ -31,11 +31,11 @@ class Constraint:
         self.monotone = monotone
         # This matrix M gives the constrained features' coefficients from θ's dense columns.
         self.selection: Matrix = to_shifted[monotone.features]
-        # The rows of A that hold as equalities, over those features.
+        # These rows of A hold as equalities, over those features.
         self.active: Floats = np.empty((0, len(monotone.features)))
-        # Aᵀμ, which equals the gradient at the constrained minimum.
+        # This is Aᵀμ, which equals the gradient at the constrained minimum.
         self.active_gradient: Floats | float = 0.0
-        # The most that rounding may have moved each of their coefficients.
+        # `rounding` is the most that rounding may have moved each of their coefficients.
         self.rounding: Floats = np.zeros(len(monotone.features))
         self._factored: tuple[System | None, Floats, Ints] | None = None
 
@@ -106,6 +106,15 @@ class Constraint:
         If the active constraints are taken as equalities, the root is R − R·N·Nᵀ.
         """
         return _span(np.nan_to_num(self.active @ root))
+
+    def edf(self, system: System) -> Floats:
+        """The dense columns' effective degrees of freedom, with active constraints as equalities.
+
+        With R·Rᵀ = H⁻¹ and the fixed directions N, they lose the diagonal of R·N·Nᵀ·Rᵀ·XᵀWX.
+        """
+        [root], [gram] = system.roots, system.gram.dense
+        fixed = root @ self.fixed_directions(self.selection @ root)
+        return np.asarray(system.edf[0, : len(root)] - np.einsum("ij,ij->i", fixed, gram @ fixed))
 
 
 def _span(rows: Floats) -> Floats:

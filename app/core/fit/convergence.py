@@ -32,7 +32,7 @@ class Descent:
     last: Step
     iterations: int
     met_tolerance: bool
-    # Whether the cost rose in the last few steps, and whether it ran away.
+    # These say whether the cost rose in the last few steps, and whether it ran away.
     rising: bool = False
     exploded: bool = False
 

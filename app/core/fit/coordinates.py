@@ -23,7 +23,7 @@ from app.core.table import Floats, Mask
 class Coordinates:
     """Linear maps from one output's θ."""
 
-    # The features that get a coefficient.
+    # `used` marks the features that get a coefficient.
     used: Mask
     # These give the coefficients on the shifted basis, and those of the named features.
     to_shifted: Matrix

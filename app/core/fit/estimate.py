@@ -28,7 +28,7 @@ from app.core.request.spec import Auto, GradientDescent, Solver
 from app.core.table import Floats, Mask
 
 MAX_TRACED_COEFFICIENTS = 3
-# An estimate's cost on the validation rows.
+# This function gives an estimate's cost on the validation rows.
 ValidationCost: TypeAlias = Callable[[Estimate], float]
 
 
@@ -164,7 +164,7 @@ def _by_descent(
         return Minimum(fit.cost, fit.shifted)
 
     if problem.response.family.estimates:
-        form = form.but(family=exact().form.family)
+        form = form.replaced(family=exact().form.family)
     if form.family.separable and not penalty.shrinks:
         # Descent would chase separated rows for ever, so IRLS first makes sure of a minimum.
         minimum()

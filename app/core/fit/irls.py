@@ -24,7 +24,7 @@ from app.core.fit.system import Secant, System, solve_with_secants, updated_by_s
 from app.core.table import Floats
 
 _MAX_SECANTS = 20
-# From θ, the step δ and the system: whether J is now sure to have a minimum.
+# From θ, the step δ and the system, this function says whether J is now sure to have a minimum.
 MinimumProof: TypeAlias = Callable[[Floats, Floats, System], bool]
 
 

@@ -33,11 +33,11 @@ class Pinballs(NamedTuple):
 class LinearProgram:
     """X is the rows of `features`, then `extra`, and then the L1 penalty's."""
 
-    # The matrix that the `features` are rows of.
+    # The `features` are rows of this matrix.
     matrix: ModelMatrix
     features: Block
     extra: Floats
-    # The losses at the `start`, for all rows but the penalty's.
+    # `pinballs` holds the losses at the `start`, for all rows but the penalty's.
     pinballs: Pinballs
     # Only its penalties are used.
     objective: Objective
@@ -86,7 +86,7 @@ class _Point(NamedTuple):
     theta: Floats
     # How far each row's slope is above its low, and below its high: (2 × rows).
     room: Floats
-    # Each residual's negative and positive parts: (2 × rows).
+    # `parts` holds each residual's negative and positive parts, as (2 × rows).
     parts: Floats
 
 

@@ -14,7 +14,7 @@ from app.core.families.fitted import Fitted, FittedValues
 @dataclass(frozen=True)
 class NullModel:
     response: Response
-    # The same rows as the `sample`, in the form that passes run over.
+    # `sampled` holds the same rows as the `sample`, in the form that passes run over.
     sampled: Rows
     sample: Sample
 

@@ -121,7 +121,7 @@ class Objective:
     # S, in either form that `penalty_gradient` takes.
     ridge: Matrix | None = None
     lasso: Floats | None = None
-    # The rank of the loss's Hessian, which is the most coefficients that a lasso can keep.
+    # This is the rank of the loss's Hessian, which is the most coefficients that a lasso can keep.
     rank: float = math.inf
     # A difference in cost below this is rounding. It matters when a model fits every row.
     rounding: float = 0.0

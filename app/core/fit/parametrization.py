@@ -90,7 +90,7 @@ class Parametrization:
         signs[monotone.features] = monotone.bounds()
         return np.append(signs[self.coordinates.used], 0 * self._levels)
 
-    def but(self, **changes: Any) -> "Parametrization":
+    def replaced(self, **changes: Any) -> "Parametrization":
         """A copy with another `penalty` or `family`, which shares whatever those do not affect."""
         other = replace(self, **changes)
         shared = {"matrix", "squared_error"} | (set() if "family" in changes else {"mean_loss"})

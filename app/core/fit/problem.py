@@ -51,7 +51,8 @@ class Problem:
     r_factor: RFactor
     seed: int
     separated: Separated
-    # The smooths that the run names, or that `auto` may choose from. They have no knots yet.
+    # `smooths` holds the smooths that the run names, or that `auto` may choose from. They have no
+    # knots yet.
     smooths: tuple[Term, ...] = ()
     absorption: Absorption | None = None
 
@@ -199,13 +200,13 @@ def build_problem(
     terms = [term for term in terms if not smooth_of(term)]
     # A search that tries a penalty keeps every level, even if it tries a strength of 0 too.
     keeps_levels = shrinks or terms != with_reference_levels(terms)
-    still = rows.during(rows.progress.still())
-    sample = still.sample(SAMPLE_ROWS if feature_count(terms) <= 500 else SAMPLE_ROWS // 4, seed)
+    paused = rows.without_progress()
+    sample = paused.sample(SAMPLE_ROWS if feature_count(terms) <= 500 else SAMPLE_ROWS // 4, seed)
     if not response.family.quadratic:  # The R factor of least squares includes the response.
-        check_finite(response.terms, still)
+        check_finite(response.terms, paused)
     separated = Separated()
     if response.family.separable and not levels:
-        terms, separated = find_separated(terms, response, still, sample, shrinks)
+        terms, separated = find_separated(terms, response, paused, sample, shrinks)
     count, by_fold = (1, rows) if folds is None else (folds[0], rows.where(folds[1]))
     rounded: dict[str, float] = {}
     # A redundant feature gets no coefficient, so no feature that is kept may be shifted by one.

@@ -23,7 +23,7 @@ from app.core.table import Floats
 _FEWEST_SAMPLED = 5_000
 # A solution counts once it is proved to be this share or less above the minimum.
 _PROVED = 1e-10
-# The slope of a broken constraint's loss. The mean loss has a slope of at most 1 in each θ.
+# This is the slope of a broken constraint's loss. The mean loss has a slope of at most 1 in each θ.
 _STEEP = 100.0
 
 

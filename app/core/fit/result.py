@@ -41,7 +41,8 @@ class Estimate:
     """All that is needed, beside the problem's own terms, to predict a row."""
 
     family: Family
-    # The coefficients on the shifted basis, and then those of the smooths: a row for each output.
+    # Each output has a row with the coefficients on the shifted basis, and then those of the
+    # smooths.
     shifted: Floats
     smooths: tuple[Term, ...] = ()
     level_effects: tuple[LevelEffects, ...] = ()
@@ -56,36 +57,38 @@ class Estimate:
 class Fit(Estimate):
     problem: Problem
     penalty: Penalty
-    # The same coefficients for the named features, and the features that have a coefficient.
+    # `named` holds the named features' coefficients, and `used` marks the features that have one.
     named: Floats
     used: Mask
-    # J at the end, with the penalty.
+    # This is J at the end, with the penalty.
     cost: float
-    # The rows that were fitted, and the model as a function of their blocks.
+    # `matrix` holds the rows that were fitted, and `linear` gives η from one of their blocks.
     matrix: AnyMatrix
     linear: Linear
-    # The features whose coefficients have no standard error, such as those that a prior decides.
+    # `untested` marks the features whose coefficients have no standard error, such as those that a
+    # prior decides.
     untested: Mask
-    # The exact solver's parametrization, and its last system if that was computed at the minimum.
+    # The exact solver keeps its parametrization, and its last system if that was at the minimum.
     form: Parametrization | None = None
     system: System | None = None
-    # The monotone constraints, if some of them hold a fit without smooths back.
+    # `constraint` holds the monotone constraints, if some of them hold a fit without smooths back.
     constraint: Constraint | None = None
-    # What REML leaves: the working model, each feature's effective degrees of freedom, and φ.
+    # REML leaves its working model, each feature's effective degrees of freedom, and φ.
     posterior: WorkingModel | None = None
     edf: Floats | None = None
     dispersion: float | None = None
-    # For each shrunk category: the standard deviation that a new level adds to η.
+    # For each shrunk category, this is the standard deviation that a new level adds to η.
     level_spreads: Mapping[Category, float] = field(default_factory=dict)
-    # Whether the run's groups have effects of their own, beside a model for new groups.
+    # This says whether the run's groups have effects of their own, beside a model for new groups.
     has_group_effects: bool = False
-    # A sample of the rows, each with the η of a fit that left its group out.
+    # `groups_left_out` is a sample of the rows, each with the η of a fit that left its group out.
     groups_left_out: Fitted | None = None
-    # The sums of squares, where the R factor holds them more exactly than a pass would give them.
+    # The sums of squares are kept if the R factor holds them more exactly than a pass would.
     squares: Squares | None = None
     not_converged: Note | None = None
     warnings: Sequence[Note] = ()
-    # The estimate with its curves continued beyond the rows, and the error that time adds there.
+    # `continued` has the curves carried on beyond the rows, and `later` is the error that time
+    # adds.
     continued: Estimate | None = None
     later: LaterError | None = None
 
@@ -171,7 +174,9 @@ class Fit(Estimate):
 
     @cached_property
     def _exact_form(self) -> Parametrization:
-        return self.form or parametrize(self.problem, Auto(), self.penalty).but(family=self.family)
+        return self.form or parametrize(self.problem, Auto(), self.penalty).replaced(
+            family=self.family
+        )
 
     @property
     def _active(self) -> Mask:

@@ -22,8 +22,8 @@ from app.core.formula.factors import Category, Number, Simple
 from app.core.formula.terms import INTERCEPT, Term, TermLabels, categories, with_factors
 from app.core.table import Floats, Ints, Mask
 
-# The prior's standard deviation, on the scale of η. A level of one row then moves the odds about
-# threefold.
+# This is the prior's standard deviation, on the scale of η. A level of one row then moves the odds
+# about threefold.
 PRIOR_SD = 2.5
 
 
@@ -33,15 +33,17 @@ class Prior(NamedTuple):
     term: int
     features: slice
     contrasts: Floats
-    # The features whose coefficients the prior decides, and which therefore have no tests.
+    # `held` marks the features whose coefficients the prior decides, and which therefore have no
+    # tests.
     held: Mask
 
 
 @dataclass(frozen=True)
 class Separated:
-    # The separated levels of each category.
+    # `levels` marks the separated levels of each category.
     levels: dict[Expression, Mask] = field(default_factory=dict)
-    # The labels of other terms with a separated cell: flags, rare amounts, products, the intercept.
+    # `terms` holds the labels of other terms with a separated cell, such as flags, rare amounts,
+    # products and the intercept.
     terms: frozenset[TermLabels] = frozenset()
 
     def __bool__(self) -> bool:

@@ -20,11 +20,12 @@ class Singletons:
         """A level is separated unless it has a row in each of the `needed` masks."""
         self._groupings = groupings
         self.kept = np.ones(len(groupings[0].codes), np.bool_)
-        # The number of kept rows in each level.
+        # `counts` holds the number of kept rows in each level.
         self.counts = [one.counts.copy() for one in groupings]
         self.single_rows, self.separated_levels = [0] * len(groupings), [0] * len(groupings)
         self.separated_rows = 0
-        # Each removal in turn: a grouping, and the rows that its levels fit exactly.
+        # `_removals` lists each removal in turn, as a grouping and the rows that its levels fit
+        # exactly.
         self._removals: list[tuple[int, Ints]] = []
         self._drop_separated(needed)
         while self._drop_singletons() and self._drop_separated(needed):

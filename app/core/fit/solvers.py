@@ -33,7 +33,7 @@ class ExactSolver:
     form: Parametrization
     options: Auto
     theta: Floats
-    # Where IRLS starts, on a table that is large enough to need that.
+    # IRLS starts here, on a table that is large enough to need a warm start.
     start: WarmStart | None = None
     systems: Subsystems = field(default_factory=Subsystems)
 
@@ -63,7 +63,7 @@ class ExactSolver:
 
     def continued(self, last: Step, penalty: Penalty) -> "ExactSolver":
         """The solver for the next penalty of a path, which starts where the `last` step ended."""
-        form = self.form.but(penalty=penalty)
+        form = self.form.replaced(penalty=penalty)
         start = WarmStart.at(last).under(form.objective) if self.start and last.system else None
         return replace(self, form=form, theta=last.theta, start=start).with_family_parameter()
 
@@ -86,7 +86,7 @@ class ExactSolver:
             start = WarmStart.at(last)
             fitted = form.matrix.fitted(form.mean_loss.linear(last.theta)).kept()
             previous, value = value, form.family.estimate(fitted, value)
-            form = form.but(family=form.family.with_parameter(value))
+            form = form.replaced(family=form.family.with_parameter(value))
             change = abs(value - (previous or 0))
             is_settled = last.is_within(precision**2) and change <= precision * value
             if is_settled or stalled(0, change or value):

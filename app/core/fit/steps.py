@@ -12,13 +12,14 @@ class Step(NamedTuple):
     theta: Floats
     cost: float
     gradient_norm: float
-    # The estimated distance of the cost above its minimum, from a solver that has an estimate.
+    # The gap is the estimated distance of the cost above its minimum, if the solver has an
+    # estimate.
     gap: float | None = None
     # IRLS also gives the move that it would try next, and the system and secants behind that move.
     direction: Floats | None = None
     system: System | None = None
     secants: Sequence[Secant] = ()
-    # Whether the `system` was computed so near the minimum that it can give standard errors.
+    # This says whether the `system` is from so near the minimum that it can give standard errors.
     has_final_system: bool = False
 
     def is_within(self, share: float) -> bool:
@@ -31,7 +32,8 @@ class Step(NamedTuple):
         return self.has_final_system and self.is_within(1e-15)
 
 
-# The start, and then the point after each update. A solver that can get no further stops.
+# A solver yields its start, and then the point after each update. It stops if it can get no
+# further.
 Steps: TypeAlias = Iterator[Step]
 
 

@@ -31,7 +31,7 @@ _RUN = 8
 # With this many coefficients, one XᵀWX costs as much as a dozen gradients.
 _WIDE = 300
 
-# The mean loss of some rows, in the coordinates of a parametrization.
+# This function gives the mean loss of some rows, in the coordinates of a parametrization.
 _LossOf: TypeAlias = Callable[[Parametrization], MeanLoss]
 
 

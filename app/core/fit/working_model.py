@@ -26,22 +26,24 @@ class WorkingModel:
     matrix: AnyMatrix
     # W is each row's weight times this curvature. None stands for 1 in every row.
     curvature: RowCurvature | None
-    # root·rootᵀ = (XᵀWX + S)⁻¹ for the dense columns, summed over the rows and not averaged:
-    # (outputs × columns × anything).
+    # The root satisfies root·rootᵀ = (XᵀWX + S)⁻¹ for the dense columns, summed over the rows and
+    # not averaged. Its shape is (outputs × columns × anything).
     root: Floats
-    # From the matrix's dense columns to the fit's `shifted` coefficients, if they differ.
+    # This maps the matrix's dense columns to the fit's `shifted` coefficients, if they differ.
     to_shifted: Matrix | None = None
-    # What takes the absorbed levels out of the dense columns, if they are not demeaned already.
+    # This takes the absorbed levels out of the dense columns, if they are not demeaned already.
     demeaning: Demeaning | None = None
-    # For each absorbed or shrunk grouping: the variance over φ of the effect of a row's level.
+    # For each absorbed or shrunk grouping, this gives the variance over φ of a row's level's
+    # effect.
     level_variances: Linear | None = None
-    # The same for each level of the wide shrunk categories, with a row for each output.
+    # This holds those variances for each level of the wide shrunk categories, with a row for each
+    # output.
     shrunk_variances: Floats = field(default_factory=lambda: np.empty((1, 0)))
-    # √S·root for the penalties that REML chose, whose bias a sandwich covariance includes.
+    # This is √S·root for the penalties that REML chose, whose bias a sandwich covariance includes.
     penalty_root: Floats | None = None
-    # Whether `root` treats the other classes, or the levels of wide categories, as known.
+    # This says whether `root` treats the other classes, or the levels of wide categories, as known.
     is_approximate: bool = False
-    # If so, a root that allows for those levels, where one could be computed.
+    # If it does, this root allows for those levels, where one could be computed.
     marginal_root: Floats | None = None
     is_singular: bool = False
 

@@ -53,7 +53,7 @@ def lasting_effects(
     )
     columns = {**problem.rows.columns, **{name: Column(name, "number") for name in names}}
     rows = replace(problem.rows, columns=columns).over(sample)
-    rows = rows.over(rows.sample(_MAX_ROWS, problem.seed)).during(rows.progress.still())
+    rows = rows.over(rows.sample(_MAX_ROWS, problem.seed)).without_progress()
 
     age = Call("-", (Constant(timeline.end), time))
     trend = Knots(

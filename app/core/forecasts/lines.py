@@ -29,7 +29,7 @@ def with_lines_continued(found: Fit, time: str | None) -> Estimate:
     A smooth of the `time` is left as it is, because the forecast continues it.
     """
     problem, noise = found.problem, found.root_dispersion()
-    rows = problem.rows.during(problem.rows.progress.still())
+    rows = problem.rows.without_progress()
     most = _MAX_LOG_CHANGE if problem.response.exponentiates else np.inf
     smooths = (
         one.term if one.term.inputs == [time] else _continued(one, rows, most, noise)

@@ -176,7 +176,7 @@ def past_of(
 
     Returns None if the rows have too few distinct times to forecast.
     """
-    time, rows = str(plan.time), problem.rows.during(problem.rows.progress.still())
+    time, rows = str(plan.time), problem.rows.without_progress()
 
     def times_of(frame: Frame) -> Floats:
         return numbers(Name(time), frame)

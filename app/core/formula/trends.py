@@ -1,12 +1,11 @@
 """Finds the inputs in which a model has a trend, and the one of them that is its time."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 
 from app.core.formula.expressions import COMPARISONS, Call, Expression, Name, column_names
 from app.core.formula.factors import Category, Fourier
 from app.core.formula.terms import Term, simple_factors
-from app.core.table import Column
+from app.core.table import Column, words_of
 
 # These functions are periodic, or have one value for all later times.
 _CYCLES = ("month", "day", "yearday", "weekday", "hour", "minute", "holiday", "sin", "cos")
@@ -68,7 +67,7 @@ def _counts_time(column: Column) -> bool:
         return False
     if not (column.whole or 1800 <= column.min <= 2200):
         return False
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", column.name[-100:])]
+    words = words_of(column.name)
     if {"year", "yr", "time"}.intersection(words) and 1800 <= column.min <= column.max <= 2200:
         return True
     return column.whole and len(words) == 1 and column.max > _COUNTERS.get(words[0], column.max)

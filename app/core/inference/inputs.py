@@ -107,7 +107,7 @@ def _sample(problem: Problem, inputs: int, dense: bool) -> Sample:
         size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // inputs)
     if min(size, rows.size) <= problem.sample.rows:
         return problem.sample
-    return rows.during(rows.progress.still()).sample(size, problem.seed)
+    return rows.without_progress().sample(size, problem.seed)
 
 
 def _codes(name: str, sample: Sample) -> Category | None:

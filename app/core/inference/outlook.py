@@ -32,7 +32,7 @@ def outlook(predictor: Predictor, later: LaterError, rows: Rows) -> TimeForecast
     step = months * _MONTH or step
     since = end - _MAX_STEPS * step
     recent = rows.where(lambda batch: batch.where(numbers(time, batch) >= since))
-    sample = recent.during(rows.progress.still()).sample(_MAX_ROWS, 0)
+    sample = recent.without_progress().sample(_MAX_ROWS, 0)
     times, y = numbers(time, sample.frame), numbers(Name(predictor.response.target), sample.frame)
     ages = np.rint((end - times) / step)
     ahead = np.arange(1, max(ages.max() // 4, 4) + 1)

@@ -37,7 +37,8 @@ class Distributions:
     # greatest value, and the other holds the share of its values in each bin between them.
     quantiles: StoredMatrix
     shares: StoredMatrix
-    # The commonest levels of each text input that is only compared, and so is no category.
+    # `texts` holds the commonest levels of each text input that is only compared, and so is no
+    # category.
     texts: tuple[Category, ...]
     # One row, with each input's share of gaps.
     gaps: StoredMatrix
@@ -46,7 +47,7 @@ class Distributions:
     # A model from fitline 0.2 lacks the next three.
     # Each input that is not text has a row of evenly spaced quantiles.
     percentiles: StoredMatrix | None = None
-    # The values of each number that is a label, such as a zip code.
+    # `codes` holds the values of each number that is a label, such as a zip code.
     codes: tuple[Category, ...] = ()
     pairs: tuple[PairShares, ...] = ()
 

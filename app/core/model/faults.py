@@ -18,7 +18,7 @@ MAX_SEARCHED = 1_000
 class Fault:
     code: str
     detail: str
-    # The input that is at fault, or None if the cause is a feature of several inputs.
+    # `column` is the input that is at fault, or None if the cause is a feature of several inputs.
     column: str | None = None
 
 

@@ -57,7 +57,7 @@ class Axis:
     key: Key
     type: ColumnType
     points: Floats | tuple[str, ...]
-    # The input whose gaps have a row, if the model imputes them.
+    # `gaps_of` names the input whose gaps have a row, if the model imputes them.
     gaps_of: str | None
     takes_new: bool
     # One of the factors that it was made from.
@@ -93,7 +93,7 @@ class Table:
 
     effect: int
     keys: list[Key]
-    # The places of its terms among the model's.
+    # `terms` holds the places of its terms among the model's.
     terms: list[int] = field(default_factory=list)
     level_effects: list[LevelEffects] = field(default_factory=list)
     axes: list[Axis] = field(default_factory=list)

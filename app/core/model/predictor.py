@@ -76,7 +76,7 @@ class Identities:
     """
 
     combinations: StoredMatrix
-    # For each identity, the feature that was left out as collinear because of it.
+    # For each identity, this is the feature that it made collinear, and that was left out.
     features: tuple[Annotated[int, Field(ge=0)], ...]
 
 
@@ -108,9 +108,9 @@ class Predictor:
     calibration: Calibration | None = None
     # One row: the shares of the training weight that `lookup_shares` measures for the table export.
     table_shares: StoredMatrix | None = None
-    # For each shrunk category, by its name: the standard deviation that a new level adds to η.
+    # For each shrunk category's name, this is the standard deviation that a new level adds to η.
     level_spreads: dict[str, Annotated[float, Field(ge=0)]] = field(default_factory=dict)
-    # What widens the intervals of rows that lie beyond the training rows.
+    # This widens the intervals of rows that lie beyond the training rows.
     extrapolation: Extrapolation | None = None
     format: Literal[2, 3] = 3
 

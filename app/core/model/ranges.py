@@ -1,7 +1,6 @@
 """Cuts a column into levels or ranges, and names them."""
 
 import math
-import re
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
@@ -11,21 +10,17 @@ import numpy as np
 from app.core.formula.expressions import Name
 from app.core.formula.factors import Category, Level
 from app.core.reports import Label
-from app.core.table import ColumnType, Floats, Ints, Labels, Values
+from app.core.table import ColumnType, Floats, Ints, Labels, Values, words_of
 
 MISSING = "(missing)"
 _CODE_WORDS = {"zip", "zipcode", "postcode", "postalcode", "code", "id", "fips", "sku"}
-# A day, an hour, a minute and a second, in days.
+# These are a day, an hour, a minute and a second, in days.
 _TIME_STEPS = (1, 1 / 24, 1 / 1_440, 1 / 86_400)
 
 
 def is_named_as_code(name: str) -> bool:
     """Whether the name says that the column's numbers are labels, as `zip` and `storeId` do."""
     return not _CODE_WORDS.isdisjoint(words_of(name)[-1:])
-
-
-def words_of(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name[-100:])]
 
 
 @cache

@@ -56,7 +56,7 @@ class Grouping:
 
     of: Expression | None = None
     type: ColumnType = "number"
-    # Whether each value is a segment, however many there are.
+    # `has_levels` says whether each value is a segment, however many there are.
     has_levels: bool = False
 
     @property

@@ -34,7 +34,7 @@ from app.core.reports import WeakSpot, finite
 from app.core.table import ColumnType, Floats, Ints, Labels, Mask, Values, gaps, numbered
 
 MAX_SPOTS = 10
-# The chance of any false alarm that the correction allows.
+# The correction allows this chance of any false alarm.
 _ALPHA = 0.02
 _LEAST_ROWS = 10
 _BINS, _WIDTHS = 100, (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
@@ -58,7 +58,7 @@ class _Spot:
 
     variable: _Variable
     segment: Range | Level
-    # The place of the class, past two classes.
+    # With more than two classes, this is the place of the class.
     output: int
     z: float
     critical: float

@@ -7,8 +7,8 @@ prediction would jump with one more dollar of income.
 
 import numpy as np
 
-from app.core.model.ranges import is_named_as_code, words_of
-from app.core.table import Column, Floats
+from app.core.model.ranges import is_named_as_code
+from app.core.table import Column, Floats, words_of
 
 _MEASURES = frozenset(
     "acres age altitude amount amt area assets avg balance budget capacity cost count days debt "  # noqa: SIM905

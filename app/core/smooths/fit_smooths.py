@@ -38,7 +38,6 @@ from app.core.smooths.all_rows import (
     with_sample_system,
 )
 from app.core.smooths.catalogue import Catalogue
-from app.core.smooths.monotone import edf_within
 from app.core.smooths.new_levels import level_spreads
 from app.core.smooths.sample_fit import SampleFit, SampleFitter
 from app.core.smooths.stages import sample_fits
@@ -56,7 +55,7 @@ def fit_smooths(plan: Plan, problem: Problem, history: History, validation: Rows
     Each fit on the way adds a point to the `history`, with its cost on any `validation` rows.
     """
     progress, absorption = history.progress, problem.absorption
-    problem = replace(problem, rows=problem.rows.during(progress.still()))
+    problem = replace(problem, rows=problem.rows.during(progress.paused()))
     searches = isinstance(plan.spec.featurizer, Automatic)
     if not searches:
         _check_defined(problem)
@@ -193,7 +192,7 @@ def _final_fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
     edf = posterior.edf.copy()
     if fitter.constraint and len(fitter.constraint.active):
         untested[: len(kept)] |= fitter.constraint.held(problem.basis.from_named)
-        edf[: posterior.system.columns] = edf_within(fitter.constraint, posterior.system)
+        edf[: posterior.system.columns] = fitter.constraint.edf(posterior.system)
     unfinished = Note("not_converged", "The cost was still falling after the last pass.")
     return Fit(
         **vars(found),

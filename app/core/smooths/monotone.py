@@ -6,13 +6,11 @@ updates their penalties from the constrained coefficients.
 
 from collections.abc import Sequence
 
-import numpy as np
 from scipy import sparse
 
 from app.core.errors import InvalidError
 from app.core.fit.constraint import Constraint
 from app.core.fit.problem import Problem
-from app.core.fit.system import System
 from app.core.request.monotone import constraints_of
 from app.core.request.spec import RunSpec
 from app.core.smooths.terms import SmoothTerm
@@ -41,13 +39,3 @@ def constraint_on(
     return (
         Constraint(monotone, sparse.block_diag([to_shifted, identity], "csr")) if monotone else None
     )
-
-
-def edf_within(constraint: Constraint, system: System) -> Floats:
-    """Each dense column's effective degrees of freedom, with the active constraints as equalities.
-
-    With R·Rᵀ = H⁻¹ and the fixed directions N, they lose the diagonal of R·N·Nᵀ·Rᵀ·XᵀWX.
-    """
-    [root], [gram] = system.roots, system.gram.dense
-    fixed = root @ constraint.fixed_directions(constraint.selection @ root)
-    return np.asarray(system.edf[0, : len(root)] - np.einsum("ij,ij->i", fixed, gram @ fixed))

@@ -30,7 +30,7 @@ class Dialect:
     greatest: str
     # This keeps the planner from copying a subquery's expressions to each place that uses them.
     fence: str
-    # Whether an overflow, or a function outside its domain, fails the whole query.
+    # This says whether an overflow, or a function outside its domain, fails the whole query.
     raises: bool
 
     def like(self, text: str, glob: str) -> str:

@@ -61,9 +61,9 @@ class Hints:
     name: str = ""
     decimal: str | None = None
     missing: Sequence[str] = ()
-    # The notation to read the cells in. If this is None, they vote for one.
+    # The cells are read in this notation. If it is None, they vote for one.
     notation: Notation | None = PLAIN
-    # The type that the user has asked for.
+    # The user has asked for this type.
     stated: ColumnType | None = None
 
     def choose(self, counts: Mapping[Notation, int], filled: int) -> Notation:
