@@ -58,6 +58,45 @@ def test_uneven_copies_give_the_model_of_the_distinct_rows(classes, most):
     assert ours.coefficients == pytest.approx(right.coefficients)
 
 
+def measured(rows, seed):
+    rng = np.random.default_rng(seed)
+    data = dict(zip("abcde", rng.normal(size=(5, rows)).round(3), strict=True))
+    truth = np.sin(2 * data["a"]) + data["b"]
+    return data | {"truth": truth, "y": truth + rng.normal(size=rows)}
+
+
+@pytest.mark.parametrize("tags", [["source"], ["batch"], ["stamp"], ["source", "batch"]])
+def test_copies_that_differ_in_a_tag_are_fitted_once(tags):
+    def tagged(data):
+        row = np.arange(len(data["y"]))
+        source = np.array(["crm", "erp", "web"])[row % 3]
+        stamp = np.random.default_rng(0).random(len(row))
+        return data | {"source": source, "batch": 1.0 * (row % 3), "stamp": stamp}
+
+    copied = tagged(rows_of(measured(400, 0), np.arange(400).repeat(3)))
+    outcome, new = fitted(copied, inputs=[*"abcde", *tags], featurizer=AUTO), measured(2_000, 1)
+    assert outcome.model.report.metrics.rows == 400
+    assert all(f"`{tag}`" in outcome.model.report.warnings[0].detail for tag in tags)
+    assert error(outcome, tagged(new)) < 0.3
+    assert 0.85 < coverage(outcome, tagged(new)) < 0.95
+
+
+@pytest.mark.parametrize("target", ["rare claim", "lasting state", "sticky price"])
+def test_a_panel_whose_target_seldom_changes_keeps_every_row(target):
+    rng = np.random.default_rng(0)
+    data, period = rows_of(measured(300, 0), np.arange(300).repeat(6)), np.tile(np.arange(6.0), 300)
+    has_changed = period >= rng.integers(-6, 12, 300).repeat(6)
+    y = {
+        "rare claim": rng.exponential(size=1_800) * (rng.random(1_800) < 0.03),
+        "lasting state": 1.0 * has_changed,
+        "sticky price": data["y"] + has_changed,
+    }[target]
+    outcome = fitted(
+        data | {"period": period, "y": y}, inputs=[*"abcde", "period"], featurizer=AUTO
+    )
+    assert outcome.model.report.metrics.rows == 1_800
+
+
 @pytest.mark.parametrize("target", ["class", "count", "price list"])
 def test_natural_repeats_all_count(target):
     rng = np.random.default_rng(0)

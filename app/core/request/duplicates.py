@@ -4,6 +4,8 @@ A flexible model takes a copy for proof that its row has no noise, and memorizes
 be equal by chance, as in a table of a few categories, and those are real cases that must count.
 """
 
+from itertools import combinations, compress
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,22 +21,39 @@ _FEW_VALUES = 20
 _FEW_TARGETS = 50
 # A table with this many rows for each combination of its categories repeats them naturally.
 _ROWS_PER_CELL = 5
+# The most varied inputs are picked from about this many rows.
+_RANKED_ROWS = 5_000
+# Rows that differ in more inputs than this are separate cases, such as the pupils of one class.
+_MAX_TAGS = 2
+# An input was copied if this share of the candidate pairs agree in it.
+_AGREEING_SHARE = 0.9
+# A count is ignored below this share of the rows, or of the count that chance would give.
+_NEGLIGIBLE_SHARE = 0.02
 
 
 def without_duplicates(rows: Rows, target: str) -> tuple[Rows, list[Note]]:
-    """Keeps the first of each set of equal rows, unless chance explains them."""
+    """Keeps one of each set of copies. Copies may differ in a few columns, such as their source."""
     if rows.size * len(rows.columns) > _MAX_VALUES:
         return rows, []
     sample = rows.sample(rows.size, 0)
-    columns = {name: _as_bits(sample.frame[name]) for name in rows.columns}
-    y = columns.pop(target)
-    copies = _copies([*columns.values()], [name in sample.texts for name in columns], y)
-    if not (count := np.count_nonzero(copies)):
+    names = [name for name in rows.columns if name != target]
+    y, *inputs = (_as_bits(sample.frame[name]) for name in (target, *names))
+    is_copied = _copied_columns(inputs, y)
+    compared = [*compress(inputs, is_copied)]
+    copies = _copies(compared, [name in sample.texts for name in compress(names, is_copied)], y)
+    if not copies.any():
         return rows, []
+    # The copy with the lowest hash is kept, so that no source or load date is favoured or lost.
+    order = _hashed(inputs, rows.size).argsort(kind="stable")
+    copies[order[np.unique(_hashed([*compared, y], rows.size)[order], return_index=True)[1]]] = (
+        False
+    )
     is_kept = np.ones(rows.table.rows, np.bool_)
     is_kept[sample.positions[copies]] = False
+    differing = ", ".join(f"`{name}`" for name in compress(names, ~is_copied))
     detail = (
-        f"{count:,} of {rows.size:,} rows are exact copies of others, and too alike for chance. "
+        f"{np.count_nonzero(copies):,} of {rows.size:,} rows are copies of others"
+        f"{f', apart from {differing}' if differing else ''}, and too alike for chance. "
         "Each set of copies was fitted as one row. If they are separate cases, add a column of "
         'ones as `weights`, with "weight_kind": "frequency".'
     )
@@ -50,7 +69,8 @@ def notes_of_counted_copies(rows: Rows, target: str, weights: str) -> list[Note]
     names = [name for name in rows.columns if name not in (target, weights)]
     y, *inputs = (_as_bits(sample.frame[name]).repeat(counts) for name in (target, *names))
     copies = _copies(inputs, [name in sample.texts for name in names], y)
-    if not 0 < len(y) - sample.rows < 2 * np.count_nonzero(copies):
+    extra_copies = np.count_nonzero(copies) - len(np.unique(_hashed([*inputs, y], len(y))[copies]))
+    if not 0 < len(y) - sample.rows < 2 * extra_copies:
         return []
     detail = (
         "The cases that the weights count are too alike to be separate observations, and a "
@@ -59,8 +79,44 @@ def notes_of_counted_copies(rows: Rows, target: str, weights: str) -> list[Note]
     return [Note("duplicate_rows", detail)]
 
 
+def _copied_columns(inputs: list[NDArray[np.uint64]], y: NDArray[np.uint64]) -> Mask:
+    """Marks the inputs in which copies agree. These are all of them, unless a few only tag a row.
+
+    The method is blocking, as in record linkage. Rows that share the target and two of the three
+    most varied inputs are candidate pairs, and an input in which they often differ may be a tag.
+    The target must then be a function of the other inputs, which a panel's target is not.
+    """
+    size, every = len(y), np.ones(len(inputs), np.bool_)
+    if len(inputs) < 3 or _count_distinct(y) == size:
+        return every
+    variety = np.array([_count_distinct(one[:: 1 + size // _RANKED_ROWS]) for one in inputs])
+    most_varied = [inputs[k] for k in np.argsort(-variety)[:3] if variety[k] > _FEW_VALUES]
+    for blocking in combinations(most_varied, 2):
+        keys = _hashed([*blocking, y], size)
+        order = keys.argsort()
+        pairs = np.flatnonzero(np.diff(keys[order]) == 0)
+        first, second = order[pairs], order[pairs + 1]
+        if len(np.unique(keys[first])) < _NEGLIGIBLE_SHARE * size:
+            continue
+        agrees = np.array([np.mean(one[first] == one[second]) > _AGREEING_SHARE for one in inputs])
+        if not 0 < np.count_nonzero(~agrees) <= min(_MAX_TAGS, len(inputs) // 3):
+            continue
+        keys = _hashed([*compress(inputs, agrees)], size)
+        conflicts, by_chance = _conflicts(keys, y)
+        if conflicts < _NEGLIGIBLE_SHARE * by_chance:
+            return agrees
+    return every
+
+
+def _conflicts(input_keys: NDArray[np.uint64], y: NDArray[np.uint64]) -> tuple[int, int]:
+    """Counts the further targets among rows with equal inputs, and again with targets shuffled."""
+    distinct, shuffled = _count_distinct(input_keys), np.random.default_rng(0).permutation(y)
+    seen, by_chance = (_count_distinct(_hashed([input_keys, one], len(y))) for one in (y, shuffled))
+    return seen - distinct, by_chance - distinct
+
+
 def _copies(inputs: list[NDArray[np.uint64]], is_text: list[bool], y: NDArray[np.uint64]) -> Mask:
-    """Marks the rows that repeat an earlier row, unless chance explains the repeats.
+    """Marks every row that is equal to another, unless chance explains the repeats.
 
     A permutation test of the targets first judges the table as a whole. Each repeat is then judged
     by its expected count if the columns were independent.
@@ -75,8 +131,8 @@ def _copies(inputs: list[NDArray[np.uint64]], is_text: list[bool], y: NDArray[np
         if text or _count_distinct(one) <= _FEW_VALUES
     ]
     distinct_inputs = _count_distinct(input_keys)
-    combinations = _count_distinct(_hashed(categories, size))
-    if _ROWS_PER_CELL * combinations <= size and distinct_inputs <= 1.1 * combinations:
+    cells = _count_distinct(_hashed(categories, size))
+    if _ROWS_PER_CELL * cells <= size and distinct_inputs <= 1.1 * cells:
         return copies
     if (
         len(categories) == len(inputs)
@@ -87,11 +143,8 @@ def _copies(inputs: list[NDArray[np.uint64]], is_text: list[bool], y: NDArray[np
         return copies
     # With shuffled targets, the rows that share their inputs agree only by chance. Copies agree
     # far more often than that, or disagree far less often.
-    shuffled = _count_distinct(_hashed([input_keys, np.random.default_rng(0).permutation(y)], size))
-    if (
-        size - distinct <= 4 * (size - shuffled)
-        and 4 * (distinct - distinct_inputs) >= shuffled - distinct_inputs
-    ):
+    conflicts, by_chance = _conflicts(input_keys, y)
+    if size - distinct <= 4 * (size - distinct_inputs - by_chance) and 4 * conflicts >= by_chance:
         return copies
     # A row's own copies say nothing about how common its values are, so they count as one row.
     others = _multiplicities(row_keys) - 1
@@ -99,8 +152,7 @@ def _copies(inputs: list[NDArray[np.uint64]], is_text: list[bool], y: NDArray[np
     for column in (*inputs, y):
         chances *= (_multiplicities(column) - others) / (size - others)
     # A repeat is a copy if independent columns make that likelier than a repeat by chance.
-    copies[:] = chances < min(size / distinct - 1, 1) / 2
-    copies[np.unique(row_keys, return_index=True)[1]] = False
+    copies[:] = (others > 0) & (chances < min(size / distinct - 1, 1) / 2)
     return copies
 
 
