@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from app.core.model.ranges import (
     level_at,
     level_name,
 )
-from app.core.reports import Segment, finite
+from app.core.reports import Metrics, Segment, finite
 from app.core.table import (
     Column,
     ColumnType,
@@ -139,26 +139,35 @@ def segments_of(
     rows, covered = joined(pieces), np.concatenate(each_covered)
     names, codes = _segment_codes(join_values(each_keys), grouping)
     order, sizes = codes.argsort(kind="stable"), np.bincount(codes)
+    # Once the rows are sorted, each segment is a slice, and one sum gives every segment's means.
+    rows, covered = rows.take(order), covered[order] if len(covered) else covered
+    names, sizes = [*compress(names, sizes)], sizes[sizes > 0]
+    starts = sizes.cumsum() - sizes
+    weights = np.add.reduceat(rows.weighted(np.ones(len(order))), starts)
+    actual, predicted = (
+        (np.add.reduceat(rows.weighted(values), starts, axis=1) / weights).T.tolist()
+        for values in actual_and_predicted(response, rows)
+    )
 
-    def segment(name: str, places: Ints) -> Segment:
-        own, metrics = rows.take(places), None
-        if family:
-            metrics = family.metrics(
-                FittedValues.of(own, evaluation_set.rows, predictor.intercept, response.log)
-            )
-        if metrics and len(covered):
-            metrics = metrics.model_copy(update={"coverage": float(covered[places].mean())})
-        actual, predicted = (_means(response, own, x) for x in actual_and_predicted(response, own))
-        return Segment(
-            segment=name,
-            rows=len(places),
-            actual=actual if family else None,
-            predicted=predicted,
-            metrics=metrics,
+    def metrics_of(places: slice, family: Family) -> Metrics:
+        own = rows.take(places)
+        metrics = family.metrics(
+            FittedValues.of(own, evaluation_set.rows, predictor.intercept, response.log)
         )
+        if len(covered):
+            metrics = metrics.model_copy(update={"coverage": float(covered[places].mean())})
+        return metrics
 
-    each = zip(names, np.split(order, sizes.cumsum()[:-1]), strict=False)
-    return [segment(name, places) for name, places in each if len(places)]
+    return [
+        Segment(
+            segment=names[k],
+            rows=size,
+            actual=_reported(response, actual[k]) if family else None,
+            predicted=_reported(response, predicted[k]),
+            metrics=metrics_of(slice(start, start + size), family) if family else None,
+        )
+        for k, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True))
+    ]
 
 
 def _predictions(response: Response, rows: Fitted) -> Values:
@@ -168,8 +177,7 @@ def _predictions(response: Response, rows: Fitted) -> Values:
     return comparable(actual_and_predicted(response, rows)[1][0])
 
 
-def _means(response: Response, rows: Fitted, values: Floats) -> float | dict[str, float] | None:
-    means = [*map(rows.mean, values)]
+def _reported(response: Response, means: list[float]) -> float | dict[str, float] | None:
     return dict(zip(response.label_names, means, strict=True)) if means[1:] else finite(means[0])
 
 
