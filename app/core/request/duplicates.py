@@ -45,9 +45,8 @@ def without_duplicates(rows: Rows, target: str) -> tuple[Rows, list[Note]]:
         return rows, []
     # The copy with the lowest hash is kept, so that no source or load date is favoured or lost.
     order = _hashed(inputs, rows.size).argsort(kind="stable")
-    copies[order[np.unique(_hashed([*compared, y], rows.size)[order], return_index=True)[1]]] = (
-        False
-    )
+    _, firsts = np.unique(_hashed([*compared, y], rows.size)[order], return_index=True)
+    copies[order[firsts]] = False
     is_kept = np.ones(rows.table.rows, np.bool_)
     is_kept[sample.positions[copies]] = False
     differing = ", ".join(f"`{name}`" for name in compress(names, ~is_copied))
@@ -93,11 +92,11 @@ def _copied_columns(inputs: list[NDArray[np.uint64]], y: NDArray[np.uint64]) -> 
     most_varied = [inputs[k] for k in np.argsort(-variety)[:3] if variety[k] > _FEW_VALUES]
     for blocking in combinations(most_varied, 2):
         keys = _hashed([*blocking, y], size)
-        order = keys.argsort()
-        pairs = np.flatnonzero(np.diff(keys[order]) == 0)
-        first, second = order[pairs], order[pairs + 1]
-        if len(np.unique(keys[first])) < _NEGLIGIBLE_SHARE * size:
+        ordered = np.sort(keys)
+        pairs = np.flatnonzero(np.diff(ordered) == 0)
+        if len(np.unique(ordered[pairs])) < _NEGLIGIBLE_SHARE * size:
             continue
+        first, second = keys.argsort()[np.stack([pairs, pairs + 1])]
         agrees = np.array([np.mean(one[first] == one[second]) > _AGREEING_SHARE for one in inputs])
         if not 0 < np.count_nonzero(~agrees) <= min(_MAX_TAGS, len(inputs) // 3):
             continue
