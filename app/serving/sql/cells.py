@@ -138,7 +138,7 @@ def _level(column: str, reading: Reading, dialect: Dialect) -> str:
         is_mark = _among(f"lower({text})", sorted(MARKS), dialect)
         is_gap += f" OR ({is_mark} AND NOT {_among(text, ['', *reading.kept], dialect)})"
     if not reading.parsed_as:
-        return f"CASE WHEN {is_gap} THEN NULL ELSE {_padded(text, reading, dialect)} END"
+        return f"CASE WHEN {is_gap} THEN NULL ELSE {_padded(text, reading)} END"
     parsed_as = reading.parsed_as.model_copy(update={"coerced": False})
     is_code = f"ltrim({text}, '0123456789') = ''" if parsed_as.type == "number" else "FALSE"
     level = (
@@ -149,12 +149,12 @@ def _level(column: str, reading: Reading, dialect: Dialect) -> str:
     return steps(
         [{"parsed": read_cell(column, parsed_as, dialect)}, {"spelled": level}],
         f"CASE WHEN {_among('spelled', ['', *reading.missing], dialect)} THEN NULL"
-        f" ELSE {_padded('spelled', reading, dialect)} END",
+        f" ELSE {_padded('spelled', reading)} END",
         dialect,
     )
 
 
-def _padded(text: str, reading: Reading, dialect: Dialect) -> str:
+def _padded(text: str, reading: Reading) -> str:
     if not reading.digits:
         return text
     code = f"replace({text} || '$', '.0$', '$')"
