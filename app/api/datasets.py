@@ -111,7 +111,7 @@ class ValueCounts(BaseModel):
     values: list[ValueCount]
     """The commonest values come first. Gaps are not listed."""
     exact: bool
-    """This is false if the column has so many values that the counts may be too low."""
+    """`exact` is false if the column has too many values to count fully. Counts may then be low."""
 
 
 class Naming(Body):
@@ -129,7 +129,7 @@ class DefaultInputs(BaseModel):
 
     inputs: list[str]
     skipped: dict[str, Reason]
-    """These columns are left out, each for the reason given."""
+    """`skipped` gives the reason for each column that is left out of the inputs."""
     warnings: list[Note]
     task: Task | None
     """A run that names no `task` or `family` gets this task, from its target's type."""

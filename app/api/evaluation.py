@@ -64,7 +64,7 @@ class Evaluation(BaseModel):
     drift: list[Drift] | None
     """This lists each input's drift, the largest first. It is null if the model has no effects."""
     warnings: list[Note]
-    """These count the rows that were left out, out of range, imputed or averaged."""
+    """The warnings count the rows that were left out, out of range, imputed or averaged."""
 
 
 @router.post(

@@ -41,7 +41,7 @@ class Health(BaseModel):
     status: Literal["ok", "degraded"]
     version: str
     problems: list[Note]
-    """These are problems that do not affect a service that only predicts."""
+    """The listed problems do not affect a service that only predicts."""
 
 
 @router.get(

@@ -70,7 +70,7 @@ class Dataset(Result, frozen=True, omit_defaults=False):
 class DefaultInputs(Result, frozen=True):
     inputs: list[str]
     skipped: dict[str, str]
-    """These columns are left out, each for the reason given."""
+    """`skipped` gives the reason for each column that is left out of the inputs."""
     warnings: list[Note]
     task: str | None
 

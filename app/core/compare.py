@@ -38,7 +38,7 @@ class Comparison:
     # Rounding alone may separate two perfect fits by this much.
     rounding: float
     rows: int
-    # These count the rows that the new model, and the live one, cannot predict.
+    # The new model and the live one each have a count of the rows that they cannot predict.
     unanswered: tuple[int, int]
     # For a regression, this is the share of the rows where the new model is far worse.
     far_worse: float
