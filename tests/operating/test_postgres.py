@@ -123,7 +123,8 @@ def test_replicas_that_nobody_asks_follow_every_change(
     api, (rolled_back, deleted, new) = direct.api, (unique() for _ in range(3))
     for name, target in ((rolled_back, "y1"), (rolled_back, "y2"), (deleted, "y2")):
         train(api, lines, target, inputs=["x"], model=name, promote=True)
-    assert [slope(pooled.api, name) for name in (rolled_back, deleted)] == [2, 2]
+    # The other host may have loaded version 1 unasked, and has a second to follow the promotion.
+    eventually(lambda: [slope(pooled.api, name) for name in (rolled_back, deleted)] == [2, 2])
     body(api.put(f"/models/{rolled_back}/live", json={"version": 1}))
     api.delete(f"/models/{deleted}")
     train(api, lines, "y1000", inputs=["x"], model=new)
