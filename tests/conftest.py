@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from tests.services import Service, fresh_postgres_database
 
@@ -81,6 +82,13 @@ def _temporary_folder():
     """Takes what killed services leave. Its path is short, as that of a socket must be."""
     with TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("TMPDIR", folder)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_blas_thread():
+    """A trainer has one BLAS thread too. More would only spin against the other tests."""
+    with threadpool_limits(1):
         yield
 
 

@@ -114,10 +114,12 @@ def events(response):
 
 def eventually(condition, seconds=30):
     """The first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still not so after {seconds} s"
+        # A long wait polls less often, as each poll takes CPU time from the low-priority trainers.
+        time.sleep(min(0.02 + waited / 30, 0.2))
     return value
 
 
