@@ -21,7 +21,8 @@ class Binomial(Classifier):
     most_curvature: ClassVar = 0.25
 
     kind: Literal["binomial"] = "binomial"
-    # This is the least probability that picks the second class, if the run stated one.
+    # The second class is predicted from the probability `threshold` up. It is stored only if the
+    # run stated one.
     threshold: float | None = Field(
         default=None, ge=0, le=1, exclude_if=lambda given: given is None
     )
@@ -70,19 +71,19 @@ class Binomial(Classifier):
 
     def metrics(self, fitted: FittedValues) -> Metrics:
         """A metric that is undefined is NaN, which JSON shows as null."""
-        counted, brier, bias = self.counted_metrics(fitted)
-        (_, false_positives), (false_negatives, found) = np.array(counted.confusion, float)
+        metrics, brier, bias = self.confusion_metrics(fitted)
+        (_, false_positives), (false_negatives, true_positives) = np.array(metrics.confusion, float)
         auc, average_precision = fitted.ranking.areas(fitted.each)
-        own = {
+        two_class_metrics = {
             "auc": finite(auc),
             "gini": finite(2 * auc - 1),
             "bias": bias,
             "brier": brier,
             "average_precision": average_precision,
-            "precision": float(found / (found + false_positives)),
-            "recall": float(found / (found + false_negatives)),
+            "precision": float(true_positives / (true_positives + false_positives)),
+            "recall": float(true_positives / (true_positives + false_negatives)),
         }
-        return counted.model_copy(update=own)
+        return metrics.model_copy(update=two_class_metrics)
 
     def residuals(self, rows: Fitted) -> Residuals:
         return pearson_residuals(rows, rows.y, self.probabilities(rows.eta)[1])
@@ -95,12 +96,12 @@ def _odds_against(y: Floats, eta: Floats) -> tuple[Floats, Floats | None, Floats
     """
     signs = y * (-2 * _LOG2_E)
     signs += _LOG2_E
-    against, excess = eta[0] * signs, None
-    if not against.max(initial=0) <= _MAX_EXPONENT:
-        against, excess = (
-            np.minimum(against, _MAX_EXPONENT),
-            np.maximum(against - _MAX_EXPONENT, 0) / _LOG2_E,
+    exponents, excess = eta[0] * signs, None
+    if not exponents.max(initial=0) <= _MAX_EXPONENT:
+        exponents, excess = (
+            np.minimum(exponents, _MAX_EXPONENT),
+            np.maximum(exponents - _MAX_EXPONENT, 0) / _LOG2_E,
         )
-    odds = np.exp2(against, against)
+    odds = np.exp2(exponents, exponents)
     totals = odds + 1
     return totals, excess, np.copysign(np.divide(odds, totals, odds), signs, odds)[None]

@@ -26,10 +26,10 @@ class Classifier(Family):
 
     def logits(self, eta: Floats) -> Floats:
         """Every class's logit, less the row's largest. A reference class starts at 0."""
-        every = np.zeros((self.count, eta.shape[1]))
-        every[self.count - len(eta) :] = eta
-        every -= every.max(axis=0)
-        return every
+        logits = np.zeros((self.count, eta.shape[1]))
+        logits[self.count - len(eta) :] = eta
+        logits -= logits.max(axis=0)
+        return logits
 
     def probabilities(self, eta: Floats) -> Floats:
         """The softmax of the logits, as (classes × rows). For two classes it is the sigmoid."""
@@ -44,10 +44,11 @@ class Classifier(Family):
     def outcomes(self, y: Floats) -> tuple[Ints, int]:
         return y.astype(np.intp) + 1, self.count + 1
 
-    def counted_metrics(self, fitted: FittedValues) -> tuple[ClassificationMetrics, float, float]:
-        """The metrics, and the mean squared error and mean error of the last class's probability.
+    def confusion_metrics(self, fitted: FittedValues) -> tuple[ClassificationMetrics, float, float]:
+        """Returns the metrics that any classifier has, the Brier score and the bias.
 
-        That probability's error equals the loss's slope in the last output.
+        The last two are the means of (P − y)² and of P − y for the last class. P − y is the loss's
+        slope in the last output, so they need no further pass.
         """
 
         def sums(rows: Fitted) -> Floats:
@@ -58,10 +59,8 @@ class Classifier(Family):
             return np.append([*first, rows.weights is not None], confusion)
 
         totals = np.sum(fitted.map(sums), axis=0)
-        (loss, squares, errors, weighted), confusion = (
-            totals[:4],
-            totals[4:].reshape(self.count, -1),
-        )
+        loss, squares, errors, weighted = totals[:4]
+        confusion = totals[4:].reshape(self.count, -1)
         weight = confusion.sum()
         metrics = ClassificationMetrics(
             rows=fitted.rows,
@@ -74,5 +73,6 @@ class Classifier(Family):
 
 
 def pearson_residuals(rows: Fitted, actual: Floats, fitted: Floats) -> Residuals:
+    """Pearson's residuals of an outcome of 0 or 1, (y − P)/√(P·(1 − P))."""
     spreads = np.sqrt(fitted * (1 - fitted))
     return Residuals(actual, fitted, (actual - fitted) * rows.root_precisions / spreads)

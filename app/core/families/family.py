@@ -14,7 +14,7 @@ from app.core.table import Floats, Ints, Mask
 
 # A curvature takes y and η. It gives a vector over the rows for each pair of outputs k ≤ l.
 Curvature: TypeAlias = Callable[[Floats, Floats], Iterable[Floats]]
-# This curvature takes whole rows, so it can depend on their weights too.
+# A `RowCurvature` takes whole rows, so that it can depend on their weights too, as Huber's does.
 RowCurvature: TypeAlias = Callable[[Fitted], Iterable[Floats]]
 # A prediction is either numbers, or class indices with their probabilities (classes × rows).
 Predicted: TypeAlias = tuple[Floats | Ints, Floats | None]
@@ -25,7 +25,8 @@ EVERY_OUTCOME = -1
 class Residuals(NamedTuple):
     actual: Floats
     fitted: Floats
-    # These have a standard deviation of about 1 in every row, if the family is right.
+    # Standardized residuals have a standard deviation of about 1 in every row if the family is
+    # right, so they can be plotted against normal quantiles.
     standardized: Floats
 
 
@@ -42,16 +43,17 @@ class Family(Options):
     quadratic: ClassVar[bool] = False
     # A smooth loss is differentiable everywhere.
     smooth: ClassVar[bool] = True
-    # This bounds the curvature in every row and for every η.
+    # An upper bound on the curvature, over all rows and all η, gives a learning rate that is sure
+    # to be stable.
     most_curvature: ClassVar[float] = math.inf
-    # Messages use this word for the rows that features can separate. Such a row's loss falls for
-    # ever as η moves, so the cost may have no minimum. See `margins`.
+    # `separated` is the word that messages use for the rows that features can separate. Such a
+    # row's loss falls for ever as η moves, so the cost may have no minimum. See `margins`.
     separated: ClassVar[str | None] = None
-    # This is set if the dispersion is estimated, so that tests use Student's t.
+    # `student` says that the dispersion is estimated, so that tests use Student's t and not z.
     student: ClassVar[bool] = False
-    # This names the field that is estimated from the rows if the run leaves it out.
+    # `parameter` names the field, such as `theta`, that is estimated if the run leaves it out.
     parameter: ClassVar[str | None] = None
-    # Messages describe the valid targets in these words. See `takes`.
+    # `support` describes the valid targets in messages, and must agree with `takes`.
     support: ClassVar[str] = "any number"
 
     kind: str
@@ -86,6 +88,7 @@ class Family(Options):
         return np.ones(len(y), np.bool_)
 
     def outputs(self, penalized: bool = False) -> int:
+        """The number of linear predictors in each row. Only a multinomial has more than one."""
         return 1
 
     def linked(self, mean: Floats) -> Floats:
@@ -125,8 +128,11 @@ class Family(Options):
         return self
 
     def margins(self, y: Floats, direction: Floats) -> tuple[float, float]:
-        """The largest rate at which a row's fit worsens, and at which one improves, far along a
-        `direction` of η. The direction separates the rows if only the second is positive."""
+        """How fast the fit worsens and improves as η moves far along a `direction`.
+
+        Returns the largest rate at which any row's loss rises, and the largest at which any row's
+        fit improves. The direction separates the rows if only the second is positive.
+        """
         raise NotImplementedError
 
     def outcomes(self, y: Floats) -> tuple[Ints, int]:

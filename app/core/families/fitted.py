@@ -102,7 +102,7 @@ class Fitted(WeightedRows):
         return Fitted(self.y[rows], self.eta[:, rows], weights, offset, self.weight_kind)
 
 
-# This function gives the fitted values of a batch, a block at a time.
+# `FittedBlocks` yields a batch's fitted values a block at a time, which bounds their memory.
 FittedBlocks: TypeAlias = Callable[[Batch], Iterable[Fitted]]
 
 
@@ -140,18 +140,19 @@ class FittedValues:
     sources: Sequence[tuple[Rows, FittedBlocks]]
     rows: int
     intercept: bool
-    # This many coefficients were fitted to these rows. It is None for rows that were held out.
+    # `parameters` counts the coefficients that were fitted to these rows, and is None for rows that
+    # were held out.
     parameters: int | None = None
-    # The R factor gives these more exactly than a pass would.
+    # Least squares takes its sums of squares from the R factor, which is more exact than a pass.
     squares: Squares | None = None
     # `log_target` says whether `y` and η are logs of the target and of its prediction.
     log_target: bool = False
     # `sorts_all` says whether metrics that sort the rows take all of them, even where a sample
     # would be quicker.
     sorts_all: bool = False
-    # If every row is in this one block, no pass is needed.
+    # If all the rows are in memory as one `block`, no pass is needed.
     block: Fitted | None = None
-    # Training rows set these two, which their degrees of freedom depend on.
+    # The degrees of freedom of training rows depend on the kind of weights and on their total.
     weight_kind: WeightKind = "precision"
     total_weight: float = math.nan
 
@@ -204,11 +205,11 @@ class FittedValues:
     @cached_property
     def ranking(self) -> Ranking:
         """The rows of two classes in order of η. Their metrics and tables share this one sort."""
-        every = self._every
+        thinning = self._thinning
 
         def split(rows: Fitted) -> list[Piece]:
-            weights = None if rows.weights is None else rows.weights[every]
-            return by_class(rows.eta[0, every], rows.y[every], weights)
+            weights = None if rows.weights is None else rows.weights[thinning]
+            return by_class(rows.eta[0, thinning], rows.y[thinning], weights)
 
         return Ranking.of(self.map(split), self.each)
 
@@ -217,7 +218,8 @@ class FittedValues:
         return self.sources[0][0].workers.each(self.rows)
 
     @property
-    def _every(self) -> slice:
+    def _thinning(self) -> slice:
+        """The slice of every k-th row that leaves at most about `MAX_RANKED_ROWS` rows."""
         return slice(None, None, 1 + self.rows // MAX_RANKED_ROWS)
 
     def kept(self, outputs: int = 1) -> "FittedValues":
@@ -237,9 +239,9 @@ class FittedValues:
                 return [measure(self.block)]
 
         def measures(blocks: FittedBlocks) -> Callable[[Batch], list[Result]]:
-            return lambda batch: [measure(one) for one in blocks(batch) if len(one.y)]
+            return lambda batch: [measure(block) for block in blocks(batch) if len(block.y)]
 
-        return [one for rows, blocks in self.sources for one in rows.flat_map(measures(blocks))]
+        return [block for rows, blocks in self.sources for block in rows.flat_map(measures(blocks))]
 
     def totals(self, measure: Callable[[Fitted], Sequence[Floats | float]]) -> list[float]:
         """The total weight, followed by the weighted sum of each value that `measure` gives."""
@@ -253,12 +255,12 @@ class FittedValues:
 
         `by_case` ignores precision weights, for values that those have standardized already.
         """
-        every = self._every
+        thinning = self._thinning
 
         def thinned(rows: Fitted) -> tuple[Floats, Floats | None]:
             weights = None if by_case and rows.precisions is not None else rows.weights
-            weights = None if weights is None else weights[every].copy()
-            return np.ascontiguousarray(measure(rows)[..., every]), weights
+            weights = None if weights is None else weights[thinning].copy()
+            return np.ascontiguousarray(measure(rows)[..., thinning]), weights
 
         values, weights = zip(*self.map(thinned), strict=True)
         return np.hstack(values), None if weights[0] is None else np.hstack(weights)
@@ -270,9 +272,11 @@ def quantile_of(values: Floats, weights: Floats | None, share: float) -> float:
         rank = share * len(values)
         low, high = max(math.ceil(rank) - 1, 0), min(int(rank), len(values) - 1)
         # With one place to find, numpy's partition is several times quicker than with two.
-        parted = np.partition(values, high)
-        return float(parted[high] if low == high else (parted[:high].max() + parted[high]) / 2)
+        partitioned = np.partition(values, high)
+        return float(
+            partitioned[high] if low == high else (partitioned[:high].max() + partitioned[high]) / 2
+        )
     order = values.argsort()
-    reached = weights[order].cumsum()
-    ends = reached.searchsorted(share * reached[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
+    cumulative = weights[order].cumsum()
+    ends = cumulative.searchsorted(share * cumulative[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
     return float(values[order.take(ends, mode="clip")].mean())

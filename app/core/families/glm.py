@@ -37,23 +37,26 @@ class GeneralizedLinear(Family):
         return np.asarray((rows.y - self.mean(rows.eta)) / self.spread(rows.eta))
 
     def pearson_dispersion(self, fitted: FittedValues) -> float:
+        """Pearson's estimate of φ: Σ w·(y − μ)²/V(μ) over the residual degrees of freedom."""
         return fitted.totals(lambda rows: [self.pearson(rows) ** 2])[1] / fitted.residual_weight
 
     def root_dispersion(self, fitted: FittedValues) -> float:
         return float(self.pearson_dispersion(fitted) ** 0.5) if self.student else 1.0
 
     def metrics(self, fitted: FittedValues) -> Metrics:
-        own = {self.parameter: getattr(self, self.parameter)} if self.parameter else {}
-        metrics = regression_metrics(self, fitted, **own)
-        weight, null = self._null_deviance(fitted)
+        parameter = {self.parameter: getattr(self, self.parameter)} if self.parameter else {}
+        metrics = regression_metrics(self, fitted, **parameter)
+        weight, null_deviance = self._null_deviance(fitted)
         deviance = 2 * weight * (math.nan if metrics.cost is None else metrics.cost)
-        more = {
+        deviance_metrics = {
             "deviance": deviance,
-            "null_deviance": null,
-            "d2": 1 - deviance / null,
+            "null_deviance": null_deviance,
+            "d2": 1 - deviance / null_deviance,
             "dispersion": self.root_dispersion(fitted) ** 2,
         }
-        return metrics.model_copy(update={name: finite(value) for name, value in more.items()})
+        return metrics.model_copy(
+            update={name: finite(value) for name, value in deviance_metrics.items()}
+        )
 
     def _null_deviance(self, fitted: FittedValues) -> tuple[float, float]:
         """The rows' total weight, and the deviance of the offset and any intercept alone."""
@@ -73,7 +76,7 @@ class GeneralizedLinear(Family):
         return weight, 2 * loss
 
     def residuals(self, rows: Fitted) -> Residuals:
-        """Deviance residuals, which are nearer to normal than Pearson's."""
+        """Deviance residuals, sign(y − μ)·√(2w·loss/φ), which are nearer normal than Pearson's."""
         mean, losses = self.mean(rows.eta), np.maximum(self.loss(rows.y, rows.eta)[0], 0)
         dispersion = rows.noise_variance(self.pearson(rows)) if self.student else 1
         sizes = np.sqrt(2 * losses / dispersion) * rows.root_precisions
@@ -89,7 +92,11 @@ class Counts(GeneralizedLinear):
 
     @abstractmethod
     def expected_square(self, rows: Fitted) -> Floats:
-        """An estimate of each squared Pearson residual at unit precision, whose mean is 1."""
+        """The term that the score test subtracts from each squared Pearson residual.
+
+        Its mean is 1 if the family is right. For Poisson it is y/μ, so that the score is Σ
+        ((y − μ)² − y)/μ.
+        """
 
     def excess_variance(self, rows: Fitted) -> float:
         """The score for overdispersion (Dean and Lawless, 1989), summed over the cases.

@@ -1,7 +1,10 @@
 """Huber's M-estimator, whose loss is squared for small errors and absolute for large ones.
 
+With the residual r and the cutoff k = 1.345·scale, the loss is r²/2 for |r| ≤ k, and k·(|r| − k/2)
+beyond that.
+
 Under precision weights, the loss is that of the standardized residual √w·(y − η), as in R's `rlm`.
-That equals w times the loss whose corner is 1/√w as far out, which is how it is computed.
+That equals w times the loss with the cutoff k/√w, which is how it is computed.
 """
 
 import math
@@ -18,8 +21,8 @@ from app.core.families.regression import negligible_error, regression_metrics
 from app.core.reports import Metrics, NoiseTest
 from app.core.table import Floats
 
-# The corner lies this many scales out, which keeps 95% efficiency under normal noise.
-CORNER = 1.345
+# Huber's usual cutoff of 1.345 scales keeps 95% efficiency under normal noise.
+_TUNING_CONSTANT = 1.345
 
 
 class Huber(Family):
@@ -33,9 +36,9 @@ class Huber(Family):
     """Default: the median absolute residual, over 0.6745."""
 
     @property
-    def _corner(self) -> float:
+    def _cutoff(self) -> float:
         assert self.scale is not None
-        return CORNER * self.scale
+        return _TUNING_CONSTANT * self.scale
 
     def for_rows(self, rows: WeightedRows) -> Self:
         if rows.precisions is None or self.scale is None:
@@ -44,16 +47,16 @@ class Huber(Family):
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         errors = eta - y
-        slopes = errors.clip(-self._corner, self._corner)
+        slopes = errors.clip(-self._cutoff, self._cutoff)
         return slopes[0] * (errors[0] - slopes[0] / 2), slopes
 
     def curvature(self, y: Floats, eta: Floats) -> list[Floats]:
-        return [(np.abs(eta[0] - y) <= self._corner) * 1.0]
+        return [(np.abs(eta[0] - y) <= self._cutoff) * 1.0]
 
     def step_curvature(self, y: Floats, eta: Floats) -> list[Floats]:
         """Outliers get some curvature, or a level that has only outliers would step to infinity."""
         sizes = np.abs(eta[0] - y)
-        return [np.where(sizes <= self._corner, 1, 0.1 * self._corner / sizes)]
+        return [np.where(sizes <= self._cutoff, 1, 0.1 * self._cutoff / sizes)]
 
     def start(self, rows: Fitted) -> float:
         return quantile_of(rows.y - rows.offset, rows.weights, 0.5)
@@ -63,13 +66,13 @@ class Huber(Family):
 
         def measure(rows: Fitted) -> Floats:
             sizes = abs(rows.y - rows.eta[0]) * rows.root_precisions
-            return np.vstack([sizes, _targets_and_roots(rows)])
+            return np.vstack([sizes, _targets_and_root_precisions(rows)])
 
-        (sizes, y, roots), weights = fitted.gather(measure, by_case=True)
+        (sizes, y, root_precisions), weights = fitted.gather(measure, by_case=True)
         scale = quantile_of(sizes, weights, 0.5) / NORMAL_MEDIAN
         if last is None and not scale:
             scale = float(sizes.mean())
-        least = negligible_error(y) * float(np.median(roots))
+        least = negligible_error(y) * float(np.median(root_precisions))
         # Once an error is 1e14 times the targets' spread, its rounding hides every step's gain.
         if sizes.mean() > 1e24 * least:
             raise InvalidError(
@@ -87,21 +90,21 @@ class Huber(Family):
         """Huber's (1981) estimate, or NaN if most rows are fitted exactly.
 
         It is κ·√(Σψ²/(n − p)) / m. Here ψ is the clipped standardized residual, m is the share of
-        cases inside the corner, and κ = 1 + p/n·(1 − m)/m corrects for a small sample.
+        cases inside the cutoff, and κ = 1 + p/n·(1 − m)/m corrects for a small sample.
         """
-        corner, (y, roots) = self._corner, fitted.gather(_targets_and_roots)[0]
-        if corner < 10 * negligible_error(y) * np.median(roots):
+        cutoff, (y, root_precisions) = self._cutoff, fitted.gather(_targets_and_root_precisions)[0]
+        if cutoff < 10 * negligible_error(y) * np.median(root_precisions):
             return math.nan
 
         def sums(rows: Fitted) -> list[float]:
-            sizes = np.abs(rows.y - rows.eta[0]) * rows.root_precisions / corner
-            each = np.minimum(sizes, 1) ** 2, sizes <= 1, np.ones(len(sizes))
-            return [rows.total(one / rows.root_precisions**2) for one in each]
+            sizes = np.abs(rows.y - rows.eta[0]) * rows.root_precisions / cutoff
+            summands = np.minimum(sizes, 1) ** 2, sizes <= 1, np.ones(len(sizes))
+            return [rows.total(summand / rows.root_precisions**2) for summand in summands]
 
         squares, inside, cases = np.sum(fitted.map(sums), axis=0)
         share = inside / cases
         correction = 1 + (fitted.parameters or 0) / fitted.cases * (1 - share) / share
-        return float(corner * correction * (squares / fitted.residual_weight) ** 0.5 / share)
+        return float(cutoff * correction * (squares / fitted.residual_weight) ** 0.5 / share)
 
     def information(self) -> None:
         return None
@@ -112,11 +115,11 @@ class Huber(Family):
 
     def residuals(self, rows: Fitted) -> Residuals:
         errors = (rows.y - rows.eta[0]) * rows.root_precisions
-        return Residuals(rows.y, rows.eta[0], errors * CORNER / self._corner)
+        return Residuals(rows.y, rows.eta[0], errors * _TUNING_CONSTANT / self._cutoff)
 
     def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
         return [rank_spread((rows.y - rows.eta[0]) * rows.root_precisions, regressors)]
 
 
-def _targets_and_roots(rows: Fitted) -> Floats:
+def _targets_and_root_precisions(rows: Fitted) -> Floats:
     return np.array(np.broadcast_arrays(rows.y, rows.root_precisions))

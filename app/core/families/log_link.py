@@ -29,15 +29,19 @@ class LogLink(GeneralizedLinear):
         return np.asarray(np.exp(eta[0]))
 
     def spread(self, eta: Floats) -> Floats:
-        # The mean of a far-out zero can underflow, and residuals are divided by this.
+        # Residuals are divided by the spread, so a mean that underflows must not make it 0.
         return np.sqrt(self.variance(np.maximum(self.mean(eta), 1e-150)))
 
     def start(self, rows: Fitted) -> float:
+        """The Poisson estimate of the intercept alone, log(Σ w·y / Σ w·exp(offset))."""
         _check_offset(rows.offset)
-        top = float(np.max(rows.offset))
-        exposure = rows.total(np.exp(rows.offset - top) * np.ones(len(rows.y)))
+        largest_offset = float(np.max(rows.offset))
+        exposure = rows.total(np.exp(rows.offset - largest_offset) * np.ones(len(rows.y)))
         # A sample of a table that is mostly zeros may hold only zeros.
-        return math.log((rows.total(rows.y) or rows.weight / len(rows.y) / 2) / exposure) - top
+        return (
+            math.log((rows.total(rows.y) or rows.weight / len(rows.y) / 2) / exposure)
+            - largest_offset
+        )
 
     def null_constant(self, fitted: FittedValues) -> tuple[float, bool]:
         _, total, exposure, offsets = fitted.totals(
@@ -96,7 +100,7 @@ def log_ratio(y: Floats, eta: Floats) -> Floats:
 
 
 def refine_expm1(rough: Floats, ratio: Floats, y: Floats | None = None) -> Floats:
-    """Recomputes `rough` = y·(exp(`ratio`) − 1) by the slower expm1, wherever it cancels."""
+    """Recomputes `rough` = y·(exp(`ratio`) − 1) by the slower expm1, where it has lost digits."""
     near = np.flatnonzero(np.abs(ratio) < 1 / 32)
     if y is None:
         rough[near] = np.expm1(ratio[near])

@@ -30,14 +30,14 @@ class Multinomial(Classifier):
 
     def loss(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """The loss is −log P(the row's class). Its slopes are Pₖ, less 1 for that class."""
-        every = self.logits(eta)
-        own = y.astype(np.intp) * len(y) + np.arange(len(y))
-        losses = -every.take(own)
-        slopes = np.exp(every, every)
+        logits = self.logits(eta)
+        observed_cells = y.astype(np.intp) * len(y) + np.arange(len(y))
+        losses = -logits.take(observed_cells)
+        slopes = np.exp(logits, logits)
         totals = slopes.sum(axis=0)
         losses += np.log(totals)
         slopes /= totals
-        slopes.reshape(-1)[own] -= 1
+        slopes.reshape(-1)[observed_cells] -= 1
         return losses, slopes[self.classes - len(eta) :]
 
     def curvature(self, y: Floats, eta: Floats) -> Iterator[Floats]:
@@ -54,8 +54,9 @@ class Multinomial(Classifier):
         return probabilities.argmax(axis=0), probabilities
 
     def metrics(self, fitted: FittedValues) -> Metrics:
-        return self.counted_metrics(fitted)[0]
+        return self.confusion_metrics(fitted)[0]
 
     def residuals(self, rows: Fitted) -> Residuals:
-        own = self.probabilities(rows.eta)[rows.y.astype(np.intp), np.arange(len(rows.y))]
-        return pearson_residuals(rows, np.ones(len(own)), own)
+        # Each row is treated as a success of its own class, so that it has just one residual.
+        probabilities = self.probabilities(rows.eta)[rows.y.astype(np.intp), np.arange(len(rows.y))]
+        return pearson_residuals(rows, np.ones(len(probabilities)), probabilities)

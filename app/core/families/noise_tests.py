@@ -15,35 +15,36 @@ CONSTANT_VARIANCE = "the noise has constant variance"
 
 def jarque_bera(residuals: Floats) -> NoiseTest:
     """Jarque and Bera's test of normality: n/6·(skewness² + (kurtosis − 3)²/4) follows χ²(2)."""
-    unit = (residuals - residuals.mean()) / residuals.std()
-    squares = unit * unit
-    skew, kurtosis = (squares * unit).mean(), (squares * squares).mean()
-    statistic = len(unit) / 6 * (skew**2 + (kurtosis - 3) ** 2 / 4)
+    standardized = (residuals - residuals.mean()) / residuals.std()
+    squares = standardized * standardized
+    skew, kurtosis = (squares * standardized).mean(), (squares * squares).mean()
+    statistic = len(standardized) / 6 * (skew**2 + (kurtosis - 3) ** 2 / 4)
     return _chi_squared("jarque_bera", "the noise is normal", statistic, 2)
 
 
 def breusch_pagan(residuals: Floats, regressors: Floats, assumption: str) -> NoiseTest:
     """Koenker's form of the test, which is n·R² of the squared residuals on the regressors."""
-    return _chi_squared("breusch_pagan", assumption, *_explained(residuals**2, regressors))
+    return _chi_squared("breusch_pagan", assumption, *_n_r_squared(residuals**2, regressors))
 
 
 def rank_spread(residuals: Floats, regressors: Floats) -> NoiseTest:
     """The Breusch–Pagan test on the ranks of the absolute residuals, which resist outliers."""
     sizes = np.abs(residuals - np.median(residuals))
     ranks = np.sort(sizes).searchsorted(sizes).astype(float)
-    return _chi_squared("rank_spread", "the noise has one spread", *_explained(ranks, regressors))
+    return _chi_squared("rank_spread", "the noise has one spread", *_n_r_squared(ranks, regressors))
 
 
-def _explained(values: Floats, regressors: Floats) -> tuple[float, int]:
+def _n_r_squared(values: Floats, regressors: Floats) -> tuple[float, int]:
     """Regresses the values on the regressors, and returns n·R² with its degrees of freedom."""
     centred = regressors - regressors.mean(axis=1, keepdims=True)
     sizes = lengths_of(centred, 1)
     if not sizes.any():
         return 0.0, 0
     unit, values = centred[sizes > 0] / sizes[sizes > 0, None], values - values.mean()
+    # A pivoted Cholesky factorization drops collinear regressors, and gives the degrees of freedom.
     factor, order, rank, _ = lapack.dpstrf(unit @ unit.T, tol=1e-12)
-    along = lapack.dtrtrs(factor[:rank, :rank], (unit @ values)[order[:rank] - 1], trans=1)[0]
-    return len(values) * (along @ along) / (values @ values), rank
+    projection = lapack.dtrtrs(factor[:rank, :rank], (unit @ values)[order[:rank] - 1], trans=1)[0]
+    return len(values) * (projection @ projection) / (values @ values), rank
 
 
 def _chi_squared(name: str, assumption: str, statistic: float, degrees: int) -> NoiseTest:

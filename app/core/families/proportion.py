@@ -31,7 +31,8 @@ class Proportion(Counts):
         """The loss is y·log(y/μ) + (1 − y)·log((1 − y)/(1 − μ)), and its slope is μ − y."""
         losses = y * np.logaddexp(0, -eta[0]) + (1 - y) * np.logaddexp(0, eta[0])
         losses -= special.entr(y) + special.entr(1 - y)
-        # Those terms cancel near a good fit. There the loss is written in the error of η.
+        # The logs above cancel near a good fit. With d = η − logit(y), the same loss is
+        # log(1 + y·(exp(d) − 1)) − y·d, which keeps its digits for a small d.
         errors = eta[0] - special.logit(y)
         near = np.flatnonzero(np.abs(errors) < 1 / 32)
         losses[near] = np.log1p(y[near] * np.expm1(errors[near])) - y[near] * errors[near]

@@ -1,4 +1,7 @@
-"""Quantile regression (Koenker and Bassett, 1978), which minimizes the weighted pinball loss."""
+"""Quantile regression (Koenker and Bassett, 1978), which minimizes the weighted pinball loss.
+
+With the residual r = y − η and the quantile q, the loss is q·r for r ≥ 0, and (q − 1)·r for r < 0.
+"""
 
 import math
 from typing import Annotated, ClassVar, Literal
@@ -40,16 +43,16 @@ class Quantile(Family):
         return quantile_of(rows.y - rows.offset, rows.weights, self.quantile)
 
     def typical_curvature(self, rows: Fitted) -> float:
-        """The mean loss's curvature is the noise's density, about 1 over its mean size."""
+        """The expected curvature is the noise's density, which is roughly 1 / mean |y − η|."""
         return 1 / (rows.mean(np.abs(rows.y - rows.eta[0])) or 1)
 
     def rough_dispersion(self, null_cost: float, fitted: FittedValues) -> float:
-        """This is about the noise's density, as the loss is only linear in the noise's size."""
+        """Roughly the noise's density, because the loss is linear in the noise and not squared."""
         return 2 * self.quantile * (1 - self.quantile) / (null_cost or 1)
 
     def rounded(self, rows: int) -> Family:
         tail = min(_TAIL_ROWS / rows, 0.5)
-        return _RoundedQuantile(quantile=min(max(self.quantile, tail), 1 - tail))
+        return _SmoothedQuantile(quantile=min(max(self.quantile, tail), 1 - tail))
 
     def metrics(self, fitted: FittedValues) -> Metrics:
         y, weights = fitted.gather(lambda rows: rows.y - rows.offset)
@@ -97,15 +100,17 @@ class Quantile(Family):
         return [rank_spread(_standardized(rows), regressors)]
 
     def _bandwidth(self, fitted: FittedValues) -> float:
-        """Hall and Sheather's (1988) bandwidth for the standardized residuals.
+        """Hall and Sheather's (1988) bandwidth, or NaN if most rows are fitted exactly.
 
-        It is NaN if most rows are fitted exactly.
+        With z = Φ⁻¹(q), the bandwidth in probability is
+        h = (1.96²·1.5·φ(z)² / ((2z² + 1)·n))^(1/3). In the units of the standardized residuals it
+        is s·(Φ⁻¹(q + h) − Φ⁻¹(q − h)), where s is a robust estimate of their standard deviation.
         """
         q, z = self.quantile, np.asarray(special.ndtri(self.quantile))
         shape = 1.5 * _normal_density(z) ** 2 / (2 * z**2 + 1)
-        share = (special.ndtri(0.975) ** 2 * shape / fitted.cases) ** (1 / 3)
-        while share >= min(q, 1 - q):
-            share /= 2
+        h = (special.ndtri(0.975) ** 2 * shape / fitted.cases) ** (1 / 3)
+        while h >= min(q, 1 - q):
+            h /= 2
         (errors, y), weights = fitted.gather(
             lambda rows: np.array([_standardized(rows), rows.y * rows.root_precisions]), True
         )
@@ -114,12 +119,16 @@ class Quantile(Family):
         else:
             lower, upper = (quantile_of(errors, weights, one) for one in (0.25, 0.75))
         spread = min(y.std(), (upper - lower) / 1.34)
-        width = spread * (special.ndtri(q + share) - special.ndtri(q - share))
+        width = spread * (special.ndtri(q + h) - special.ndtri(q - h))
         return float(width) if spread > negligible_error(y) else math.nan
 
 
-class _RoundedQuantile(Quantile):
-    """The pinball loss, smoothed by convolution with a logistic kernel of this `width`."""
+class _SmoothedQuantile(Quantile):
+    """The pinball loss, smoothed by convolution with a logistic kernel of this `width`.
+
+    With e = (η − y)/width, the loss is width·(log(1 + exp(e)) − q·e). It has the curvature that
+    IRLS needs, which the pinball loss lacks.
+    """
 
     smooth: ClassVar = True
     parameter: ClassVar = "width"
@@ -139,13 +148,16 @@ class _RoundedQuantile(Quantile):
     def estimate(self, fitted: FittedValues, last: float | None) -> float:
         """A tenth of the range of the errors around the quantile, which keeps the bias small."""
         errors, weights = fitted.gather(lambda rows: rows.y - rows.eta[0])
-        q, reach = self.quantile, min(self.quantile, 1 - self.quantile) / 2
-        lower, upper = (quantile_of(errors, weights, q + side * reach) for side in (-1, 1))
+        q, half_window = self.quantile, min(self.quantile, 1 - self.quantile) / 2
+        lower, upper = (quantile_of(errors, weights, q + side * half_window) for side in (-1, 1))
         # Tied errors have no range. Their mean size is then used, capped in case of outliers.
         y = fitted.gather(lambda rows: rows.y - rows.offset)[0]
-        away = np.abs(y - quantile_of(y, weights, q))
-        usual = np.median(away[away > 0]) if away.any() else 0
-        return max((upper - lower) / 10, float(min(np.abs(errors).mean(), usual)) / 100) or 1.0
+        deviations = np.abs(y - quantile_of(y, weights, q))
+        median_deviation = np.median(deviations[deviations > 0]) if deviations.any() else 0
+        return (
+            max((upper - lower) / 10, float(min(np.abs(errors).mean(), median_deviation)) / 100)
+            or 1.0
+        )
 
 
 def _standardized(rows: Fitted) -> Floats:

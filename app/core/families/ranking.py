@@ -25,7 +25,9 @@ class Ranked:
     @staticmethod
     def of(pieces: Sequence[Piece]) -> "Ranked":
         eta = np.concatenate([eta for eta, _ in pieces])
-        if not (weights := [own for _, own in pieces if own is not None]):
+        if not (
+            weights := [piece_weights for _, piece_weights in pieces if piece_weights is not None]
+        ):
             eta.sort()
             return Ranked(eta, None)
         order = eta.argsort()
@@ -62,29 +64,45 @@ class Ranking:
     def areas(self, each: Each = map) -> tuple[float, float]:
         """Returns the AUC and the average precision.
 
-        The AUC is the chance that a positive row ranks above a negative one, with ties as half.
+        The AUC is the chance that a positive row ranks above a negative one, with ties as half
+        (the Mann–Whitney statistic).
         The average precision is the mean over the positive rows, each at its own threshold.
         """
-        low, high = self.negatives, self.positives
-        lost, precision = sum(each(self._sums, even_slices(len(high.eta), 65_536)), np.zeros(2))
-        weight = high.weight_from(0)
-        return float(1 - lost / weight / low.weight_from(0)), float(precision / weight)
+        negatives, positives = self.negatives, self.positives
+        discordant, precision = sum(
+            each(self._area_sums, even_slices(len(positives.eta), 65_536)), np.zeros(2)
+        )
+        weight = positives.weight_from(0)
+        return float(1 - discordant / weight / negatives.weight_from(0)), float(precision / weight)
 
-    def _sums(self, own: slice) -> Floats:
-        """For some positive rows, sums the negative weight above them and their precisions."""
-        low, high = self.negatives, self.positives
-        least, most = high.eta[own] - self.slack, high.eta[own] + self.slack
-        beaten = _places(low.eta, least)
-        tied = low.eta.take(beaten, mode="clip") <= most if len(low.eta) else beaten < 0
-        false = low.weight_from(beaten)
-        lost = false.copy()
-        lost[tied] = (false[tied] + low.weight_from(low.eta.searchsorted(most[tied], "right"))) / 2
-        firsts = np.arange(own.start, own.stop)
-        firsts[0] = high.eta.searchsorted(least[0])
-        firsts[1:] *= least[1:] > high.eta[own][:-1]
-        found = high.weight_from(np.maximum.accumulate(firsts))
-        both = np.array([lost, found / (found + false)])
-        return np.asarray(both.sum(axis=1) if high.weights is None else both @ high.weights[own])
+    def _area_sums(self, rows: slice) -> Floats:
+        """Sums two terms over these positive `rows`, each with its own η as the threshold.
+
+        The first is the weight of the negative rows that rank above it, with ties as half. The
+        second is the precision, TP/(TP + FP).
+        """
+        negatives, positives = self.negatives, self.positives
+        lower, upper = (
+            positives.eta[rows] - self.slack,
+            positives.eta[rows] + self.slack,
+        )
+        below = _search_sorted_keys(negatives.eta, lower)
+        tied = negatives.eta.take(below, mode="clip") <= upper if len(negatives.eta) else below < 0
+        false_positives = negatives.weight_from(below)
+        discordant = false_positives.copy()
+        discordant[tied] = (
+            false_positives[tied]
+            + negatives.weight_from(negatives.eta.searchsorted(upper[tied], "right"))
+        ) / 2
+        # Tied positive rows share a threshold, so each counts from the first row of its tie.
+        first_tied = np.arange(rows.start, rows.stop)
+        first_tied[0] = positives.eta.searchsorted(lower[0])
+        first_tied[1:] *= lower[1:] > positives.eta[rows][:-1]
+        true_positives = positives.weight_from(np.maximum.accumulate(first_tied))
+        both = np.array([discordant, true_positives / (true_positives + false_positives)])
+        return np.asarray(
+            both.sum(axis=1) if positives.weights is None else both @ positives.weights[rows]
+        )
 
 
 def normalized_gini(y: Floats, eta: Floats, weights: Floats | None) -> float:
@@ -108,19 +126,21 @@ def normalized_gini(y: Floats, eta: Floats, weights: Floats | None) -> float:
     slack = 1e-11 * max(-ordered[len(y) // 10], ordered[-1 - len(y) // 10])
     if not (rises := ordered[1:] - ordered[:-1] > slack).all():
         ties = np.append(0, rises.cumsum())
-        own = np.ones(len(y)) if weights is None else weights[order]
-        ranks = (np.bincount(ties, own * ranks) / np.bincount(ties, own))[ties]
+        ordered_weights = np.ones(len(y)) if weights is None else weights[order]
+        ranks = (np.bincount(ties, ordered_weights * ranks) / np.bincount(ties, ordered_weights))[
+            ties
+        ]
     return float(centred.take(order) @ ranks / best)
 
 
 def by_class(eta: Floats, y: Floats, weights: Floats | None) -> list[Piece]:
     masks = y == 0, y == 1
     return [
-        (eta.compress(own), None if weights is None else weights.compress(own)) for own in masks
+        (eta.compress(mask), None if weights is None else weights.compress(mask)) for mask in masks
     ]
 
 
-def _places(ordered: Floats, keys: Floats) -> Ints:
+def _search_sorted_keys(ordered: Floats, keys: Floats) -> Ints:
     """A quicker `searchsorted` for sorted keys, as a stable sort merges the two in one pass."""
     start, stop = ordered.searchsorted(keys[[0, -1]])
     merged = np.concatenate([keys, ordered[start:stop]]).argsort(kind="stable")

@@ -38,21 +38,20 @@ def regression_metrics(family: Family, fitted: FittedValues, **more: Any) -> Reg
     if squares is None:
         weights, sizes, biases, losses, rss, means, spreads = np.array(fitted.map(sums)).T
         weight, absolute, signed = weights.sum(), sizes.sum(), biases.sum()
+        # The total sum of squares is that within the blocks plus that between their means.
         means -= means[0]
         spread = spreads.sum() + weights @ (means - weights @ means / weight) ** 2
         squares, cost = Squares(rss.sum() ** 0.5, spread**0.5), losses.sum() / weight
     else:
         weight, absolute, _, signed = fitted.survey
         cost = np.float64(squares.error) ** 2 / weight / 2
-    error, unexplained = (
-        np.float64(squares.error),
-        (np.float64(squares.error) / squares.spread) ** 2,
-    )
-    # Only least squares has a residual standard deviation with these degrees of freedom.
+    error = np.float64(squares.error)
+    unexplained_share = (error / squares.spread) ** 2
+    # Only least squares reports a residual standard deviation and an adjusted R².
     residual_df = (family.quadratic and fitted.residual_df) or np.nan
-    ranked, restored, bias = _rows_to_sort(fitted), None, signed / weight
+    ranked, target_unit_metrics, bias = _rows_to_sort(fitted), None, signed / weight
     if fitted.log_target:
-        restored, bias = _in_target_units(fitted, ranked)
+        target_unit_metrics, bias = _in_target_units(fitted, ranked)
     actual = np.exp(ranked.y) if fitted.log_target else ranked.y
     return RegressionMetrics(
         rows=fitted.rows,
@@ -62,10 +61,10 @@ def regression_metrics(family: Family, fitted: FittedValues, **more: Any) -> Reg
         mae=finite(absolute / weight),
         bias=finite(bias),
         gini=finite(normalized_gini(actual, ranked.eta[0], ranked.weights)),
-        in_target_units=restored,
+        in_target_units=target_unit_metrics,
         residual_sd=finite(error / fitted.residual_weight**0.5) if residual_df > 0 else None,
-        r2=finite(1 - unexplained),
-        adjusted_r2=finite(1 - unexplained * (fitted.cases - centred) / residual_df),
+        r2=finite(1 - unexplained_share),
+        adjusted_r2=finite(1 - unexplained_share * (fitted.cases - centred) / residual_df),
         residual_df=fitted.residual_df,
         **{name: finite(value) for name, value in more.items()},
     )
