@@ -71,6 +71,11 @@ class Fitted(WeightedRows):
     offset: Floats | float = 0.0
     weight_kind: WeightKind = "precision"
 
+    @property
+    def weighted_residuals(self) -> Floats:
+        """√w·(y − η), which has one variance in all rows under an identity link."""
+        return np.asarray((self.y - self.eta[0]) * self.root_precisions)
+
     def total(self, values: Floats | float) -> float:
         if not isinstance(values, np.ndarray):
             return values * self.weight
@@ -133,6 +138,15 @@ class Squares(NamedTuple):
     spread: float
 
 
+class ErrorTotals(NamedTuple):
+    """The weighted sums of 1, |η − y| and η − y, and a sample that the same pass has drawn."""
+
+    weight: float
+    absolute: float
+    signed: float
+    sample: list[Fitted]
+
+
 @dataclass(frozen=True)
 class FittedValues:
     """The fitted values of a table, computed in passes. Each fold may have its own model."""
@@ -184,23 +198,23 @@ class FittedValues:
         return degrees * (self.total_weight / self.rows if self.weight_kind == "sampling" else 1)
 
     @cached_property
-    def survey(self) -> tuple[float, float, list[Fitted], float]:
-        """The total weight, the sum of |η − y|, the `sample` and the sum of η − y."""
+    def error_totals(self) -> ErrorTotals:
+        """What the R factor cannot give a least-squares fit. One pass finds all of it."""
         share = SAMPLED_ROWS / self.rows
 
-        def measure(rows: Fitted) -> tuple[float, float, Fitted, float]:
+        def measure(rows: Fitted) -> tuple[float, float, float, Fitted]:
             some = rows.take(spread_places(len(rows.y), share))
             errors = rows.eta[0] - rows.y
             signed = rows.total(errors)
-            return rows.weight, rows.total(np.abs(errors, errors)), some, signed
+            return rows.weight, rows.total(np.abs(errors, errors)), signed, some
 
-        weights, absolute, sample, signed = zip(*self.map(measure), strict=True)
-        return np.sum(weights), np.sum(absolute), [*sample], np.sum(signed)
+        weights, absolute, signed, sample = zip(*self.map(measure), strict=True)
+        return ErrorTotals(np.sum(weights), np.sum(absolute), np.sum(signed), [*sample])
 
     @property
     def sample(self) -> list[Fitted]:
         """A sample of the rows of each block. No block has rows of two folds."""
-        return self.survey[2]
+        return self.error_totals.sample
 
     @cached_property
     def ranking(self) -> Ranking:

@@ -46,7 +46,7 @@ class Gaussian(Family):
         return None
 
     def residuals(self, rows: Fitted) -> Residuals:
-        errors = (rows.y - rows.eta[0]) * rows.root_precisions
+        errors = rows.weighted_residuals
         return Residuals(rows.y, rows.eta[0], errors / (length(errors) / len(errors) ** 0.5))
 
     def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:

@@ -65,7 +65,7 @@ class Huber(Family):
         """The median absolute standardized residual, as a normal standard deviation."""
 
         def measure(rows: Fitted) -> Floats:
-            sizes = abs(rows.y - rows.eta[0]) * rows.root_precisions
+            sizes = np.abs(rows.weighted_residuals)
             return np.vstack([sizes, _targets_and_root_precisions(rows)])
 
         (sizes, y, root_precisions), weights = fitted.gather(measure, by_case=True)
@@ -97,7 +97,7 @@ class Huber(Family):
             return math.nan
 
         def sums(rows: Fitted) -> list[float]:
-            sizes = np.abs(rows.y - rows.eta[0]) * rows.root_precisions / cutoff
+            sizes = np.abs(rows.weighted_residuals) / cutoff
             summands = np.minimum(sizes, 1) ** 2, sizes <= 1, np.ones(len(sizes))
             return [rows.total(summand / rows.root_precisions**2) for summand in summands]
 
@@ -114,11 +114,11 @@ class Huber(Family):
         return lambda rows: [np.maximum(one, 1e-12) for one in self.row_curvature(rows)]
 
     def residuals(self, rows: Fitted) -> Residuals:
-        errors = (rows.y - rows.eta[0]) * rows.root_precisions
+        errors = rows.weighted_residuals
         return Residuals(rows.y, rows.eta[0], errors * _TUNING_CONSTANT / self._cutoff)
 
     def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
-        return [rank_spread((rows.y - rows.eta[0]) * rows.root_precisions, regressors)]
+        return [rank_spread(rows.weighted_residuals, regressors)]
 
 
 def _targets_and_root_precisions(rows: Fitted) -> Floats:

@@ -70,7 +70,7 @@ class Quantile(Family):
         width = self._bandwidth(fitted)
 
         def sums(rows: Fitted) -> list[float]:
-            kernel = 0.75 * np.maximum(1 - (_standardized(rows) / width) ** 2, 0) / width
+            kernel = 0.75 * np.maximum(1 - (rows.weighted_residuals / width) ** 2, 0) / width
             return [rows.total(one / rows.root_precisions**2) for one in (kernel, 1.0)]
 
         densities, cases = np.sum(fitted.map(sums), axis=0)
@@ -88,16 +88,16 @@ class Quantile(Family):
         """
         width = self._bandwidth(fitted) / 2
         return lambda rows: [
-            _normal_density(_standardized(rows) / width) / width * rows.root_precisions
+            _normal_density(rows.weighted_residuals / width) / width * rows.root_precisions
         ]
 
     def residuals(self, rows: Fitted) -> Residuals:
-        errors = _standardized(rows)
+        errors = rows.weighted_residuals
         spread = np.median(np.abs(errors - np.median(errors))) / NORMAL_MEDIAN
         return Residuals(rows.y, rows.eta[0], errors / spread)
 
     def tests(self, rows: Fitted, regressors: Floats) -> list[NoiseTest]:
-        return [rank_spread(_standardized(rows), regressors)]
+        return [rank_spread(rows.weighted_residuals, regressors)]
 
     def _bandwidth(self, fitted: FittedValues) -> float:
         """Hall and Sheather's (1988) bandwidth, or NaN if most rows are fitted exactly.
@@ -112,7 +112,7 @@ class Quantile(Family):
         while h >= min(q, 1 - q):
             h /= 2
         (errors, y), weights = fitted.gather(
-            lambda rows: np.array([_standardized(rows), rows.y * rows.root_precisions]), True
+            lambda rows: np.array([rows.weighted_residuals, rows.y * rows.root_precisions]), True
         )
         if weights is None:
             lower, upper = np.quantile(errors, [0.25, 0.75])
@@ -158,10 +158,6 @@ class _SmoothedQuantile(Quantile):
             max((upper - lower) / 10, float(min(np.abs(errors).mean(), median_deviation)) / 100)
             or 1.0
         )
-
-
-def _standardized(rows: Fitted) -> Floats:
-    return np.asarray((rows.y - rows.eta[0]) * rows.root_precisions)
 
 
 def _normal_density(z: Floats) -> Floats:

@@ -58,8 +58,7 @@ class Ranking:
     @cached_property
     def slack(self) -> float:
         """Values of η this close count as tied, because equal rows can be rounded differently."""
-        eta = max(self.negatives.eta, self.positives.eta, key=len)
-        return 1e-11 * float(max(-eta[len(eta) // 10], eta[-1 - len(eta) // 10]))
+        return _tie_tolerance(max(self.negatives.eta, self.positives.eta, key=len))
 
     def areas(self, each: Each = map) -> tuple[float, float]:
         """Returns the AUC and the average precision.
@@ -123,14 +122,19 @@ def normalized_gini(y: Floats, eta: Floats, weights: Floats | None) -> float:
         centred *= weights
         best = centred[by_y] @ (weights[by_y].cumsum() - weights[by_y] / 2)
     ordered = eta.take(order)
-    slack = 1e-11 * max(-ordered[len(y) // 10], ordered[-1 - len(y) // 10])
-    if not (rises := ordered[1:] - ordered[:-1] > slack).all():
+    if not (rises := ordered[1:] - ordered[:-1] > _tie_tolerance(ordered)).all():
         ties = np.append(0, rises.cumsum())
         ordered_weights = np.ones(len(y)) if weights is None else weights[order]
         ranks = (np.bincount(ties, ordered_weights * ranks) / np.bincount(ties, ordered_weights))[
             ties
         ]
     return float(centred.take(order) @ ranks / best)
+
+
+def _tie_tolerance(ordered: Floats) -> float:
+    """The rounding error of sorted values of η. Their outer deciles set it, and not outliers."""
+    tenth = len(ordered) // 10
+    return 1e-11 * float(max(-ordered[tenth], ordered[-1 - tenth]))
 
 
 def by_class(eta: Floats, y: Floats, weights: Floats | None) -> list[Piece]:

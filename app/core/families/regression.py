@@ -43,7 +43,7 @@ def regression_metrics(family: Family, fitted: FittedValues, **more: Any) -> Reg
         spread = spreads.sum() + weights @ (means - weights @ means / weight) ** 2
         squares, cost = Squares(rss.sum() ** 0.5, spread**0.5), losses.sum() / weight
     else:
-        weight, absolute, _, signed = fitted.survey
+        weight, absolute, signed, _ = fitted.error_totals
         cost = np.float64(squares.error) ** 2 / weight / 2
     error = np.float64(squares.error)
     unexplained_share = (error / squares.spread) ** 2
