@@ -6,12 +6,15 @@ from scipy import ndimage
 from app.core.formula.expressions import Call, Constant, Name, holiday_codes
 from app.core.table import Floats
 
-# A day's z-score is clipped at the first number, and a holiday needs a combined z of the second.
-_MOST_FOR_A_DAY, _LEAST_SCORE = 3.0, 3.1
+# A day's z-score is clipped, so that one extreme day cannot dominate its date.
+_MAX_DAY_SCORE = 3.0
+# A holiday needs this combined z-score, which is high because every date is tried.
+_LEAST_SCORE = 3.1
 # Without its strongest day, a date must still pass a one-sided 5% test. So one event is no holiday.
 _LEAST_REPEAT_SCORE = 1.645
 _MAX_HOLIDAYS = 40
-# These days are special in most of the world, so their scores are raised.
+# January 1 and 2 and December 23 to 31 are special in most of the world, so they need less
+# evidence, and their scores are multiplied by `_KNOWN_FACTOR`.
 _WELL_KNOWN, _KNOWN_FACTOR = (101, 102, *range(1223, 1232)), 1.8
 
 
@@ -26,27 +29,29 @@ def holidays_in(name: str, times: Floats, values: Floats, weights: Floats) -> Ca
     means = np.bincount(places, weights * values) / np.bincount(places, weights)
     departures = np.zeros(len(days))
     for weekday in range(7):
-        own = days % 7 == weekday
-        departures[own] = means[own] - ndimage.median_filter(means[own], 7, mode="mirror")
+        on_weekday = days % 7 == weekday
+        departures[on_weekday] = means[on_weekday] - ndimage.median_filter(
+            means[on_weekday], 7, mode="mirror"
+        )
     # In a normal distribution, 80% lie within 1.28 standard deviations, and 95% within 1.96.
     if not (
         sd := max(np.quantile(np.abs(departures), [0.8, 0.95]) / [1.28, 1.96]) or departures.std()
     ):
         return None
-    scores = (departures / sd).clip(-_MOST_FOR_A_DAY, _MOST_FOR_A_DAY)
-    codes, members = np.unique(holiday_codes(days), return_inverse=True)
-    members, found = members.reshape(3, -1), list[float]()
-    counts = np.bincount(members.ravel())
-    while len(found) < _MAX_HOLIDAYS:
-        sums = np.bincount(members.ravel(), np.tile(scores, 3)) * (codes > 0)
+    scores = (departures / sd).clip(-_MAX_DAY_SCORE, _MAX_DAY_SCORE)
+    codes, code_of_day = np.unique(holiday_codes(days), return_inverse=True)
+    code_of_day, holidays = code_of_day.reshape(3, -1), list[float]()
+    counts = np.bincount(code_of_day.ravel())
+    while len(holidays) < _MAX_HOLIDAYS:
+        sums = np.bincount(code_of_day.ravel(), np.tile(scores, 3)) * (codes > 0)
         strongest = np.zeros(len(codes))
-        np.maximum.at(strongest, members, scores * np.sign(sums)[members])
-        repeats = (np.abs(sums) - strongest) / np.maximum(counts - 1, 1) ** 0.5
-        strengths = np.abs(sums) / counts**0.5 * (repeats >= _LEAST_REPEAT_SCORE)
+        np.maximum.at(strongest, code_of_day, scores * np.sign(sums)[code_of_day])
+        without_strongest = (np.abs(sums) - strongest) / np.maximum(counts - 1, 1) ** 0.5
+        strengths = np.abs(sums) / counts**0.5 * (without_strongest >= _LEAST_REPEAT_SCORE)
         strengths[np.isin(codes, _WELL_KNOWN)] *= _KNOWN_FACTOR
         if strengths[best := strengths.argmax()] < _LEAST_SCORE:
             break
-        found.append(float(codes[best]))
+        holidays.append(float(codes[best]))
         # A date has three codes, and is evidence for only one of them.
-        scores[(members == best).any(axis=0)] = 0
-    return Call("holiday", (Name(name), *map(Constant, sorted(found)))) if found else None
+        scores[(code_of_day == best).any(axis=0)] = 0
+    return Call("holiday", (Name(name), *map(Constant, sorted(holidays)))) if holidays else None

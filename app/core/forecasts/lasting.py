@@ -27,11 +27,13 @@ from app.core.request.spec import Automatic, RunSpec
 from app.core.smooths.fit_smooths import fit_smooths
 from app.core.table import Column, Floats
 
-# The second fit's trend has this many steps, and it has at most this many pairs. Daily rows are
-# clustered in blocks of this many days.
-_TREND_STEPS, _MAX_PAIRS, _BLOCK_DAYS = 12, 16, 7
+# The second fit's trend is a step function, with too few steps to describe single days.
+_TREND_STEPS = 12
+_MAX_PAIRS = 16
+# Neighbouring days are not independent evidence, so daily rows are clustered by week.
+_BLOCK_DAYS = 7
 _MAX_ROWS = 50_000
-# No column has a name that begins with a space.
+# The second fit's extra columns begin with a space, so that no column of the user's can clash.
 _TARGET, _WEIGHT, _BLOCK = " target", " weight", " block"
 
 
@@ -47,9 +49,12 @@ def lasting_effects(
     timeline, sample = past.timeline, past.sample
     time, step = Name(timeline.name), timeline.step_knots(plan.imputes)
     blocks = (past.times - timeline.first) // (timeline.period * _BLOCK_DAYS**timeline.is_daily)
-    names, more = (_TARGET, _WEIGHT, _BLOCK), [partial_residuals, weights / weights.mean(), blocks]
+    names, extra_columns = (
+        (_TARGET, _WEIGHT, _BLOCK),
+        [partial_residuals, weights / weights.mean(), blocks],
+    )
     sample = replace(
-        sample, names=[*sample.names, *names], numbers=np.vstack([sample.numbers, more])
+        sample, names=[*sample.names, *names], numbers=np.vstack([sample.numbers, extra_columns])
     )
     columns = {**problem.rows.columns, **{name: Column(name, "number") for name in names}}
     rows = replace(problem.rows, columns=columns).over(sample)
@@ -68,19 +73,27 @@ def lasting_effects(
         update={"featurizer": Automatic(pairs=_MAX_PAIRS), "cluster": _BLOCK}
     )
     response = Response(_TARGET, "number", weights=_WEIGHT)
-    second, _ = build_problem([INTERCEPT, *terms], response, rows, problem.seed, shrinks=False)
-    fit = fit_smooths(replace(plan, spec=spec), second, History(progress=rows.progress), None)
+    second_problem, _ = build_problem(
+        [INTERCEPT, *terms], response, rows, problem.seed, shrinks=False
+    )
+    fit = fit_smooths(
+        replace(plan, spec=spec), second_problem, History(progress=rows.progress), None
+    )
 
-    found: dict[tuple[Knots | Category, ...], Floats] = {}
+    tables: dict[tuple[Knots | Category, ...], Floats] = {}
     for one in fitted_terms(fit.smooths, fit.shifted[0, 1:]):
         margins = one.smooth.margins
         table = one.smooth.at_nodes(one.coefficients[None]).reshape(one.smooth.shape)
         if margins[0].of == trend.of:
             # An effect that changed over time goes on as it was in the latest step.
             margins, table = margins[1:], table[0]
-        if not past.is_forecast({without_imputation(margin.of) for margin in margins}):
-            found[margins] = found.get(margins, 0) + table
-    return [one for own, table in found.items() for one in tabulated([step, *own], table[None])]
+        if not past.forecast_replaces({without_imputation(margin.of) for margin in margins}):
+            tables[margins] = tables.get(margins, 0) + table
+    return [
+        one
+        for table_margins, table in tables.items()
+        for one in tabulated([step, *table_margins], table[None])
+    ]
 
 
 def _margins(plan: Plan, problem: Problem, past: Past) -> Iterator[Knots | Category]:

@@ -19,20 +19,21 @@ from app.core.table import Floats
 _MAX_ROWS = 30_000
 # Neighbouring bins' residuals must correlate by this many standard errors to show a drift.
 _DRIFT_SCORE = 2.0
-# An interval that is wide enough already still takes this share of the growth in the variance.
+# An interval that is already wider than the forecast needs must still widen with the horizon, so it
+# takes at least this share of the growth in the forecast's variance.
 _LEAST_GROWTH = 0.2
 
 
-def fixed_trend_error(plan: Plan, problem: Problem, found: Estimate) -> LaterError | None:
+def fixed_trend_error(plan: Plan, problem: Problem, estimate: Estimate) -> LaterError | None:
     """The error that later rows add for a model whose trend is fixed, such as a line in time.
 
     That is a forecast's variance plus its squared distance from the trend. It is None if the
     residuals do not drift, as the usual intervals then hold.
     """
-    if not (past := past_of(plan, problem, found, _MAX_ROWS, has_cycles=True)):
+    if not (past := past_of(plan, problem, estimate, _MAX_ROWS, has_cycles=True)):
         return None
     timeline = past.timeline
-    fitted = fitted_terms(found.design_for(problem).terms, found.shifted[0])
+    fitted = fitted_terms(estimate.design_for(problem).terms, estimate.shifted[0])
     _, residuals, weights = past.working_residuals(fitted)
     scores = past.means(residuals, weights) * past.sums(weights) ** 0.5
     if not any(_is_correlated(scores, lag) for lag in {1, timeline.seasons}):
@@ -41,22 +42,29 @@ def fixed_trend_error(plan: Plan, problem: Problem, found: Estimate) -> LaterErr
     trend = [one for one in fitted if one.term.inputs == [name] and trends([one.term], [name])]
 
     def trend_at(times: Floats) -> Floats:
-        each = (own @ Design([term]).matrix({name: times}, len(times)) for term, own in trend)
-        return sum(each, np.zeros(len(times)))
+        contributions = (
+            coefficients @ Design([term]).matrix({name: times}, len(times))
+            for term, coefficients in trend
+        )
+        return sum(contributions, np.zeros(len(times)))
 
     values = past.means(residuals + trend_at(past.times), weights)
     table, variances, yearly = past.forecast(values, weights, may_scale=False)
-    squares = ((table - trend_at(time.origins[1:])[:, None]) ** 2 + variances).mean(axis=2)
+    mean_squared_errors = ((table - trend_at(time.origins[1:])[:, None]) ** 2 + variances).mean(
+        axis=2
+    )
     if timeline.yearday:
-        squares += yearly.var(axis=1, keepdims=True)
-    known, _ = past.noise(residuals, weights, recent=False)
-    if (validation := plan.spec.validation) and validation.time == name and not found.smooths:
+        mean_squared_errors += yearly.var(axis=1, keepdims=True)
+    known_variance, _ = past.noise(residuals, weights, recent=False)
+    if (validation := plan.spec.validation) and validation.time == name and not estimate.smooths:
         # The intervals are calibrated on later rows, which lay about this far ahead.
         share = validation.holdout or 1 / ((validation.folds or 0) + 1)
         ahead = (validation.horizon or share * np.ptp(past.times)) / 2
         knot = time.origins[2:].searchsorted(timeline.end + ahead, "right")
-        known = np.maximum(known, squares[:, knot, None, None])
-    return later_error(time, added_variances(squares[..., None], known), past, [])
+        known_variance = np.maximum(known_variance, mean_squared_errors[:, knot, None, None])
+    return later_error(
+        time, added_variances(mean_squared_errors[..., None], known_variance), past, []
+    )
 
 
 def _is_correlated(values: Floats, lag: int) -> bool:

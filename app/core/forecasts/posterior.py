@@ -18,19 +18,21 @@ from app.core.forecasts import priors
 from app.core.forecasts.priors import Bins, Prior
 from app.core.table import Floats, Ints, Mask
 
-# This is the prior variance of a series' mean. It is all but flat, as steps are scaled to 1.
-_FLAT = 1e3
-# The variances are estimated from at most this many groups of series.
+# A series' mean and its breaks get a nearly flat prior, which makes the likelihood the restricted
+# one. The variance is large because each series is scaled so that its differences are about 1.
+_DIFFUSE_VARIANCE = 1e3
+# Each group costs a Cholesky factorization in each step of REML, so only the largest are used.
 _MOST_GROUPS = 12
-# REML makes at most this many steps, and ends at this squared Newton decrement. A step changes a
-# log variance by at most the third number, and none falls below the fourth.
-_MOST_UPDATES, _SETTLED, _LONGEST_UPDATE, _LEAST_LOG = 25, 0.02, 2.0, -12.0
+# REML stops once the squared Newton decrement, −gradient·step, is below the tolerance.
+_MAX_REML_STEPS, _DECREMENT_TOLERANCE = 25, 0.02
+# Where the likelihood is flat, a Newton step in a log variance can be huge, so it is bounded.
+_MAX_LOG_STEP, _MIN_LOG_VARIANCE = 2.0, -12.0
 # A bin's standardized leave-one-out residual is winsorized at this size.
-_OUTLIER = 2.5
+_OUTLIER_SCORE = 2.5
 
 
 # A break in the level needs this score, which is high because every bin is tried.
-_BREAK, _MAX_BREAKS = 5.0, 4
+_BREAK_SCORE, _MAX_BREAKS = 5.0, 4
 # Positive series are forecast as one of these powers of their values (Box and Cox, 1964). The first
 # is taken unless another's log likelihood is higher by the margin.
 _POWERS, _POWER_MARGIN = (0.4, 1.0), 3.0
@@ -43,7 +45,7 @@ class Forecast(NamedTuple):
     """The mean and the variance both have the shape (series × later bins)."""
 
     mean: Floats
-    # This is the variance of a later bin's observed mean, so it includes the noise.
+    # The variance is that of a later bin's observed mean, so it includes the noise.
     variance: Floats
 
 
@@ -53,11 +55,12 @@ class _Group:
 
     series: Ints
     bins: Ints
+    # Each bin's noise has this relative variance, which is 1 over its weight.
     noise: Floats
     # The values have the shape (bins × series).
     values: Floats
-    # This is the covariance of the parts whose variances are fixed: the mean, and any breaks.
-    fixed: Floats | float = _FLAT
+    # `fixed` is the covariance of the mean and of any breaks, whose variances REML leaves alone.
+    fixed: Floats | float = _DIFFUSE_VARIANCE
 
     def parts(self, covariances: Floats) -> Floats:
         """The covariance of the noise, and then of each part, among this group's bins."""
@@ -71,7 +74,7 @@ class _Fit(NamedTuple):
     means: Floats
     scales: Floats
     groups: list[_Group]
-    # These are the log variances of the noise and of the parts.
+    # The noise's log variance comes first, and then each part's, as in `Prior.prior_mean`.
     log_variances: Floats
 
 
@@ -152,12 +155,16 @@ class Forecaster:
             parts = group.parts(self._past_cov)
             dual = cho_solve(_factor(robustified, parts, np.exp(robust_logs)), robustified.values)
             cross = np.tensordot(np.exp(robust_logs[1:]), self._forecast_cov[:, group.bins], 1)
-            mean[group.series] = dual.T @ (cross + _FLAT * self._has_level)
+            mean[group.series] = dual.T @ (cross + _DIFFUSE_VARIANCE * self._has_level)
             factor = _factor(group, parts, variances := np.exp(log_variances))
-            cross = np.tensordot(variances[1:], self._cross_cov[:, group.bins], 1) + _FLAT
+            cross = (
+                np.tensordot(variances[1:], self._cross_cov[:, group.bins], 1) + _DIFFUSE_VARIANCE
+            )
             explained = (solve_triangular(factor[0], cross, lower=True) ** 2).sum(axis=0)
-            left = _FLAT + variances[0] + variances[1:] @ self._later_var - explained
-            variance[group.series] = np.maximum(left, 0) * _INFLATION
+            posterior_variance = (
+                _DIFFUSE_VARIANCE + variances[0] + variances[1:] @ self._later_var - explained
+            )
+            variance[group.series] = np.maximum(posterior_variance, 0) * _INFLATION
         return Forecast(means * self._has_level + scales * mean, scales**2 * variance)
 
 
@@ -167,12 +174,15 @@ def _scales(values: Floats, seen: Mask) -> Floats:
     The median counts as two more differences.
     """
     squares = np.array(
-        [(np.diff(own[kept]) ** 2).sum() for own, kept in zip(values, seen, strict=True)]
+        [
+            (np.diff(series[observed]) ** 2).sum()
+            for series, observed in zip(values, seen, strict=True)
+        ]
     )
-    steps = seen.sum(axis=1) - 1
-    moving = squares > 0
-    typical = np.median(squares[moving] / steps[moving]) if moving.any() else 0.0
-    return np.asarray(np.sqrt((squares + 2 * typical) / (steps + 2)))
+    counts = seen.sum(axis=1) - 1
+    varies = squares > 0
+    typical = np.median(squares[varies] / counts[varies]) if varies.any() else 0.0
+    return np.asarray(np.sqrt((squares + 2 * typical) / (counts + 2)))
 
 
 def _groups(values: Floats, rates: Floats, widths: Floats) -> list[_Group]:
@@ -185,13 +195,13 @@ def _groups(values: Floats, rates: Floats, widths: Floats) -> list[_Group]:
     with np.errstate(divide="ignore"):
         rounded = np.exp2(np.rint(np.log2(rates / typical))) * widths
     members: dict[bytes, list[int]] = {}
-    for series, own in enumerate(rounded):
-        members.setdefault(own.tobytes(), []).append(series)
+    for series, of_series in enumerate(rounded):
+        members.setdefault(of_series.tobytes(), []).append(series)
     groups = []
     for series_of_group in map(np.array, members.values()):
         bins = np.flatnonzero(weights := rounded[series_of_group[0]])
-        own = values[series_of_group[:, None], bins].T
-        groups.append(_Group(series_of_group, bins, 1 / weights[bins], own))
+        of_series = values[series_of_group[:, None], bins].T
+        groups.append(_Group(series_of_group, bins, 1 / weights[bins], of_series))
     return sorted(groups, key=lambda group: -group.values.size)
 
 
@@ -213,20 +223,28 @@ def _robustified(
     """Winsorizes the outliers, and gives each clear break in the level a parameter of its own.
 
     A shock with the pattern a has the score aᵀC⁻¹y / √(aᵀC⁻¹a) (de Jong and Penzer, 1998).
+
+    An outlier's pattern is 1 in a single bin, and its score is then the standardized leave-one-out
+    residual. A break's pattern is 1 in all the bins before it.
     """
     inverse = _inverse(_factor(group, group.parts(past_cov), variances))
     dual, sds = inverse @ group.values, inverse.diagonal()[:, None] ** -0.5
     scores = dual * sds
     if len(group.series) == 1 and len(dual) > 8 and breaks:
         # A break is written as a shock to all the earlier bins, so it is 0 at later times.
-        sizes = inverse[::-1, ::-1].cumsum(0).cumsum(1).diagonal()[::-1]
-        steps = np.abs(dual[::-1, 0].cumsum()[::-1] / np.sqrt(np.maximum(sizes, 1 / _FLAT)))
-        place = 2 + int(steps[2:-1].argmax())
-        if steps[place] > max(_BREAK, *np.abs(scores[place - 1 : place + 1, 0])):
+        break_variances = inverse[::-1, ::-1].cumsum(0).cumsum(1).diagonal()[::-1]
+        break_scores = np.abs(
+            dual[::-1, 0].cumsum()[::-1]
+            / np.sqrt(np.maximum(break_variances, 1 / _DIFFUSE_VARIANCE))
+        )
+        place = 2 + int(break_scores[2:-1].argmax())
+        if break_scores[place] > max(_BREAK_SCORE, *np.abs(scores[place - 1 : place + 1, 0])):
             earlier = np.arange(len(dual)) >= place
-            broken = replace(group, fixed=group.fixed + _FLAT * np.outer(earlier, earlier))
+            broken = replace(
+                group, fixed=group.fixed + _DIFFUSE_VARIANCE * np.outer(earlier, earlier)
+            )
             return _robustified(broken, past_cov, variances, breaks - 1)
-    excess = (scores - scores.clip(-_OUTLIER, _OUTLIER)) * sds
+    excess = (scores - scores.clip(-_OUTLIER_SCORE, _OUTLIER_SCORE)) * sds
     # The excess is spread over all the bins, or a series of rare large values would lose its mean.
     return replace(group, values=group.values - excess + excess.mean(axis=0))
 
@@ -240,15 +258,22 @@ def _reml(
     variances, so the differences of their logs have a normal prior about those of `prior_mean`. The
     steps are Newton's, with the average information in place of the Hessian (AI-REML, Gilmour et
     al., 1995).
+
+    With α = C⁻¹y, and Cₖ the share of C that part k makes up, the derivatives in the log variances
+    are
+
+        gradient[k] = (tr(C⁻¹Cₖ) − αᵀCₖα)/2,   information[j, k] = (Cⱼα)ᵀC⁻¹(Cₖα)/2.
+
+    A step is halved until it lowers the cost.
     """
-    each = [group.parts(past_cov) for group in groups]
-    precision = (np.eye(len(prior_mean)) - 1 / len(prior_mean)) / priors.SPREAD**2
+    parts_by_group = [group.parts(past_cov) for group in groups]
+    precision = (np.eye(len(prior_mean)) - 1 / len(prior_mean)) / priors.LOG_VARIANCE_SD**2
 
     def evaluate(log_variances: Floats) -> tuple[float, list[tuple[tuple[Floats, bool], Floats]]]:
         """The negative log posterior, and each group's factor of C with its C⁻¹y."""
         cost = (log_variances - prior_mean) @ precision @ (log_variances - prior_mean) / 2
         solved = []
-        for group, parts in zip(groups, each, strict=True):
+        for group, parts in zip(groups, parts_by_group, strict=True):
             factor = _factor(group, parts, np.exp(log_variances))
             solved.append((factor, dual := cho_solve(factor, group.values, check_finite=False)))
             cost += np.vdot(group.values, dual) / 2
@@ -256,22 +281,27 @@ def _reml(
         return float(cost), solved
 
     cost, solved = evaluate(log_variances)
-    for _ in range(_MOST_UPDATES):
+    for _ in range(_MAX_REML_STEPS):
         gradient = precision @ (log_variances - prior_mean)
         information = precision + 1e-3 * np.eye(len(log_variances))
-        for parts, (factor, dual) in zip(each, solved, strict=True):
+        for parts, (factor, dual) in zip(parts_by_group, solved, strict=True):
             inverse, images = _inverse(factor), parts @ dual * np.exp(log_variances)[:, None, None]
             traces = np.exp(log_variances) * np.tensordot(parts, inverse) * dual.shape[1]
             gradient = gradient + (traces - np.tensordot(images, dual)) / 2
             information = information + np.tensordot(images, inverse @ images, ((1, 2), (1, 2))) / 2
         step = -np.linalg.solve(information, gradient)
-        if -gradient @ step < _SETTLED:
+        if -gradient @ step < _DECREMENT_TOLERANCE:
             break
-        step /= max(np.abs(step).max() / _LONGEST_UPDATE, 1)
+        step /= max(np.abs(step).max() / _MAX_LOG_STEP, 1)
         tried = (
-            np.maximum(log_variances + step / 2**halvings, _LEAST_LOG) for halvings in range(6)
+            np.maximum(log_variances + step / 2**halvings, _MIN_LOG_VARIANCE)
+            for halvings in range(6)
         )
-        better = ((one, *found) for one in tried if (found := evaluate(one))[0] < cost)
+        better = (
+            (candidate, *evaluated)
+            for candidate in tried
+            if (evaluated := evaluate(candidate))[0] < cost
+        )
         if (moved := next(better, None)) is None:
             break
         log_variances, cost, solved = moved

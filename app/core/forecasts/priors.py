@@ -19,15 +19,20 @@ import numpy as np
 
 from app.core.table import Floats, Ints, Mask
 
-# The constants of this file were set on the series and tables that the benchmarks do not set aside.
-# These are the time constants of the AR(1) parts, in periods, and of the seasons' drift, in cycles.
-_AR1_TIMES, _DRIFT = (2.0, 12.0, 60.0), 100.0
+# The constants below were tuned on the benchmarks' series, apart from those set aside for testing.
+
+# Each AR(1) part has its own time constant τ, in periods, so that REML can mix short and long
+# memory.
+_AR1_TIMES = (2.0, 12.0, 60.0)
+# The seasonal pattern drifts with a time constant τ of this many cycles.
+_DRIFT_CYCLES = 100.0
 # The year's low and high harmonics are two parts, each with its own variance.
 _HARMONICS = np.arange(1, 3), np.arange(3, 27)
-# These are the prior means of the log of each part's variance, relative to the noise's.
-_TRENDS, _AR1, _SEASONS, _YEAR = (0.8, 0.0, -0.3), -1.5, (0.0, 0.5), (0.0, -1.0)
-# This is the standard deviation of the logs about those values.
-SPREAD = 1.5
+# Each part's log variance, relative to the noise's, has a normal prior. Its means are in the order
+# of the table above.
+_TREND_LOGS, _AR1_LOG, _SEASON_LOGS, _YEAR_LOGS = (0.8, 0.0, -0.3), -1.5, (0.0, 0.5), (0.0, -1.0)
+# The prior's standard deviation is wide enough for a long series to overrule those means.
+LOG_VARIANCE_SD = 1.5
 
 
 class Bins(NamedTuple):
@@ -35,7 +40,7 @@ class Bins(NamedTuple):
 
     centre: Floats
     width: Floats
-    # This is each bin's place in the cycle of seasons, or −1 if it has none.
+    # `season` is each bin's place in the cycle, such as its weekday. A bin that has none gets −1.
     season: Ints
 
 
@@ -43,22 +48,22 @@ class Bins(NamedTuple):
 class Prior:
     # A slope decays by a factor of e over this many periods.
     unit: float
-    # This is the number of seasons in a cycle, or 1 if there is no cycle.
+    # A cycle has this many seasons, such as 7 for days. A series with no cycle has 1.
     seasons: int
-    # This is the number of periods in a year, or 0 if there is no yearly cycle beside the seasons.
+    # `year` counts the periods in a year, or is 0 if there is no yearly cycle beside the seasons.
     year: float = 0.0
 
     @property
     def prior_mean(self) -> Floats:
         """The prior mean of the noise's log variance, and then of each part's."""
-        cycles = _SEASONS * (self.seasons > 1) + _YEAR * bool(self.year)
-        return np.array([0.0, *_TRENDS, *[_AR1] * len(_AR1_TIMES), *cycles])
+        cycles = _SEASON_LOGS * (self.seasons > 1) + _YEAR_LOGS * bool(self.year)
+        return np.array([0.0, *_TREND_LOGS, *[_AR1_LOG] * len(_AR1_TIMES), *cycles])
 
     @property
     def is_yearly(self) -> Mask:
         """Which of the parts belong to the year's cycle."""
         parts = len(self.prior_mean) - 1
-        return np.arange(parts) >= parts - len(_YEAR) * bool(self.year)
+        return np.arange(parts) >= parts - len(_YEAR_LOGS) * bool(self.year)
 
     def covariances(self, a: Bins, b: Bins) -> Floats:
         """The covariances of the bins' means, for each part at a variance of 1: (parts × a × b)."""
@@ -66,17 +71,15 @@ class Prior:
         s, t = a.centre[:, None] / self.unit, b.centre / self.unit
         slope = _integral(s) + _integral(t) - _integral(distance / self.unit)
         parts = [np.minimum(s, t), s * t, slope]
-        parts += [
-            _ar1_covariance(distance, a.width[:, None], b.width, constant)
-            for constant in _AR1_TIMES
-        ]
+        parts += [_ar1_covariance(distance, a.width[:, None], b.width, tau) for tau in _AR1_TIMES]
         if self.seasons > 1:
             same = (a.season[:, None] == b.season) - 1 / self.seasons
             same *= np.outer(a.season >= 0, b.season >= 0)
-            parts += [same, same * np.exp(-distance / (_DRIFT * self.seasons))]
+            parts += [same, same * np.exp(-distance / (_DRIFT_CYCLES * self.seasons))]
         if self.year:
             parts += [
-                self._fourier_basis(a, own) @ self._fourier_basis(b, own).T for own in _HARMONICS
+                self._fourier_basis(a, harmonics) @ self._fourier_basis(b, harmonics).T
+                for harmonics in _HARMONICS
             ]
         return np.array(parts)
 
@@ -93,12 +96,17 @@ def _integral(x: Floats) -> Floats:
     return np.asarray(x + np.expm1(-x))
 
 
-def _ar1_covariance(distance: Floats, a: Floats, b: Floats, constant: float) -> Floats:
-    """The covariance of an AR(1) process's means over two bins, `a` and `b` whole periods wide."""
+def _ar1_covariance(distance: Floats, a: Floats, b: Floats, tau: float) -> Floats:
+    """The covariance of an AR(1) process's means over two bins, `a` and `b` whole periods wide.
+
+    With ρ = exp(−1/τ), two separate bins have the covariance G(a)·G(b)·ρ^distance, where G(w) is
+    the mean of ρᵗ over a bin's w periods, with t measured from its centre. A bin's own variance is
+    the mean of ρ^|s − t| over all pairs of its periods.
+    """
 
     def gain(width: Floats) -> Floats:
-        return np.asarray(np.sinh(width / 2 / constant) / (width * np.sinh(0.5 / constant)))
+        return np.asarray(np.sinh(width / 2 / tau) / (width * np.sinh(0.5 / tau)))
 
-    rho = np.exp(-1 / constant)
-    own = ((1 + rho) * a - 2 * rho * (1 - rho**a) / (1 - rho)) / ((1 - rho) * a**2)
-    return np.where(distance == 0, own, gain(a) * gain(b) * np.exp(-distance / constant))
+    rho = np.exp(-1 / tau)
+    variance = ((1 + rho) * a - 2 * rho * (1 - rho**a) / (1 - rho)) / ((1 - rho) * a**2)
+    return np.where(distance == 0, variance, gain(a) * gain(b) * np.exp(-distance / tau))

@@ -26,8 +26,9 @@ from app.core.learning.terms import count_levels, ranges_of, with_levels
 from app.core.request.plan import Plan
 from app.core.table import Floats, Frame, Ints, Mask
 
-# With more series than the second number, they all share one change in their seasons.
-_MAX_SERIES, _MAX_SEASONAL_SERIES = 10_000, 1_000
+# Seasons for each series take many coefficients, so more series than this share their seasons.
+_MAX_SEASONAL_SERIES = 1_000
+_MAX_SERIES = 10_000
 # The series are found among about this many of the latest rows.
 _LATEST_ROWS = 20_000
 
@@ -40,7 +41,7 @@ class Past:
     """
 
     response: Response
-    found: Estimate
+    estimate: Estimate
     timeline: Timeline
     sample: Sample
     # The keys are the columns that identify a series, such as shop and product.
@@ -79,7 +80,7 @@ class Past:
             correlations = np.abs(np.asarray(np.corrcoef([values, *clocks]))[0, 1:])
             return len(np.unique(values)) > 2 and bool((correlations > 0.999).any())
 
-        names = (one for one in input_names(self.found.smooths) if one in self.sample.names)
+        names = (one for one in input_names(self.estimate.smooths) if one in self.sample.names)
         return tuple(
             one for one in names if one != time.name and is_proxy(numbers(Name(one), frame)[some])
         )
@@ -93,7 +94,7 @@ class Past:
         bins = self.timeline.bins_of(self.sample.frame)
         return self._series * len(self.timeline.past.centre) + bins
 
-    def is_forecast(self, read: Set[Expression]) -> bool:
+    def forecast_replaces(self, read: Set[Expression]) -> bool:
         """Whether the forecast takes the place of a term that reads these expressions."""
         timeline, time = self.timeline, Name(self.timeline.name)
         keys, cycles = {key.of for key in self.keys}, set[Expression]()
@@ -105,25 +106,28 @@ class Past:
 
     def eta(self, terms: Sequence[FittedTerm]) -> Floats:
         """Each row's linear predictor under these terms, without its offset."""
-        design = Design([one.term for one in terms], level_effects=self.found.level_effects)
+        design = Design([one.term for one in terms], level_effects=self.estimate.level_effects)
         linear = design.linear(np.concatenate([one.coefficients for one in terms])[None])
         blocks = design.blocks(self.sample.batch())
         return np.hstack([linear_predictor(block, linear, None)[0] for block, _ in blocks])
 
     def working_residuals(self, terms: Sequence[FittedTerm]) -> tuple[Floats, Floats, Floats]:
         """Each row's η, its working residual −slope/curvature, and its IRLS weight."""
-        family, own = self.found.family, self.eta(terms)
+        family, terms_eta = self.estimate.family, self.eta(terms)
         rows = self.response.fitted_at(0.0, self.sample.frame, self.sample.rows)
-        eta, weights = rows.eta + own, np.ones(len(own)) if rows.weights is None else rows.weights
+        eta, weights = (
+            rows.eta + terms_eta,
+            np.ones(len(terms_eta)) if rows.weights is None else rows.weights,
+        )
         if family.link != "identity":
             [curvatures] = (family.information() or family.curvature)(rows.y, eta)
             curvatures = np.maximum(curvatures, 1e-6 * curvatures.mean())
-            return own, -family.slopes(rows.y, eta)[0] / curvatures, weights * curvatures
+            return terms_eta, -family.slopes(rows.y, eta)[0] / curvatures, weights * curvatures
         residuals = rows.y - eta[0]
         if not family.quadratic:
             # The residuals about a quantile or a robust centre do not average 0.
             residuals -= self.series_means(residuals, weights)[self._series]
-        return own, residuals, weights
+        return terms_eta, residuals, weights
 
     def sums(self, values: Floats) -> Floats:
         """The table of the sums of a value of each row."""
@@ -139,8 +143,8 @@ class Past:
     def noise(self, values: Floats, weights: Floats, recent: bool) -> tuple[Floats, Floats]:
         """Splits each series' mean square into that between periods and that within them.
 
-        Only bins of a single period count, and with `recent` only those in the later half. Both
-        results have the shape (series × 1 × 1).
+        The split is that of a one-way analysis of variance. Only bins of a single period count, and
+        with `recent` only those in the later half. Both results have the shape (series × 1 × 1).
         """
         widths, means = self.timeline.past.width, self.means(values, weights).ravel()[self._cells]
         used = (widths == 1) & (np.arange(len(widths)) <= len(widths) / (1 + recent))
@@ -158,11 +162,11 @@ class Past:
         """
         timeline, seen = self.timeline, self.seen
         forecaster = Forecaster(timeline.prior, timeline.past, timeline.later)
-        found = np.zeros((2, len(values), len(timeline.later.centre)))
-        found[:, seen] = forecaster.forecast(values[seen], self.sums(weights)[seen], may_scale)
+        moments = np.zeros((2, len(values), len(timeline.later.centre)))
+        moments[:, seen] = forecaster.forecast(values[seen], self.sums(weights)[seen], may_scale)
         at_knots = timeline.later.season >= 0
-        means, variances = found[..., at_knots].reshape(2, len(values), -1, timeline.seasons)
-        return means, variances, found[0][:, ~at_knots]
+        means, variances = moments[..., at_knots].reshape(2, len(values), -1, timeline.seasons)
+        return means, variances, moments[0][:, ~at_knots]
 
 
 def _ratio(sums: Floats, weights: Floats) -> Floats:
@@ -170,9 +174,9 @@ def _ratio(sums: Floats, weights: Floats) -> Floats:
 
 
 def past_of(
-    plan: Plan, problem: Problem, found: Estimate, most: int, has_cycles: bool
+    plan: Plan, problem: Problem, estimate: Estimate, max_rows: int, has_cycles: bool
 ) -> Past | None:
-    """Gathers the latest training rows, at most `most` of them, and finds their series.
+    """Gathers the latest training rows, at most `max_rows` of them, and finds their series.
 
     Returns None if the rows have too few distinct times to forecast.
     """
@@ -195,21 +199,21 @@ def past_of(
     ):
         return None
     timeline = replace(timeline, has_cycles=has_cycles)
-    terms = [*problem.basis.terms, *problem.smooths, *found.smooths]
+    terms = [*problem.basis.terms, *problem.smooths, *estimate.smooths]
     # A number that is read as a category would refuse its new values, unless they are averaged.
     takes_codes = plan.has_smooths and plan.spec.unknown_category == "average"
-    others, absorbed = {time, *plan.spec.signs}, plan.spec.absorb or ()
-    candidates = [*_candidates(rows, recent, terms, {*others, *absorbed}, takes_codes)]
-    candidates += [_category(rows, name) for name in absorbed if name not in others]
+    excluded, absorbed = {time, *plan.spec.signs}, plan.spec.absorb or ()
+    candidates = [*_candidates(rows, recent, terms, {*excluded, *absorbed}, takes_codes)]
+    candidates += [_category(rows, name) for name in absorbed if name not in excluded]
     keys, start = _keys(candidates, recent, time), timeline.first
-    if keys and rows.size > most:
+    if keys and rows.size > max_rows:
         # A series is better known by all of its latest rows than by some of all its rows.
-        start = max(start, np.nanquantile(times, 1 - 0.95 * most / rows.size, method="lower"))
-    return Past(problem.response, found, timeline, since(start).sample(most, 0), keys)
+        start = max(start, np.nanquantile(times, 1 - 0.95 * max_rows / rows.size, method="lower"))
+    return Past(problem.response, estimate, timeline, since(start).sample(max_rows, 0), keys)
 
 
 def _candidates(
-    rows: Rows, recent: Sample, terms: Sequence[Term], others: Set[str], takes_codes: bool
+    rows: Rows, recent: Sample, terms: Sequence[Term], excluded: Set[str], takes_codes: bool
 ) -> Iterator[Category]:
     """The inputs that could be keys: categories and, if it `takes_codes`, repeating integers."""
 
@@ -219,7 +223,7 @@ def _candidates(
     known = {one.of: one for one in categories(terms)}
     for name in input_names(terms):
         column = rows.columns[name]
-        if name in others:
+        if name in excluded:
             continue
         if Name(name) in known:
             yield replace(known[Name(name)], skip_first=False, reference=None)
@@ -237,20 +241,21 @@ def _keys(candidates: Sequence[Category], sample: Sample, time: str) -> tuple[Ca
 
     A table of events, such as sales of houses, has none: few of its combinations keep recurring.
     """
-    distinct, moments = np.unique(numbers(Name(time), sample.frame), return_inverse=True)
+    distinct, time_codes = np.unique(numbers(Name(time), sample.frame), return_inverse=True)
     if sample.rows < 1.5 * len(distinct):
         return ()
 
     def cells(keys: Sequence[Category]) -> tuple[int, int]:
         """The number of distinct pairs of a time and a series, and the number of series."""
         codes = cell_codes(keys, sample.frame)
-        return len(np.unique(codes * len(distinct) + moments)), len(np.unique(codes))
+        return len(np.unique(codes * len(distinct) + time_codes)), len(np.unique(codes))
 
     best = sorted(candidates, key=lambda one: -cells([one])[0])[:5]
     for size, least_filled in ((1, 0.2), (2, 0.5), (3, 0.5)):
         for keys in combinations(best, size):
             filled, series = cells(keys)
             if (
+                # Nearly every row must be alone in its cell, and the panel must not be too sparse.
                 filled >= 0.9 * sample.rows
                 and filled >= least_filled * series * len(distinct)
                 and Smooth(keys).nodes <= _MAX_SERIES

@@ -46,16 +46,24 @@ def tabulated(margins: Sequence[Knots | Category], table: Floats) -> list[Fitted
     """
     if not table.any():
         return []
-    in_time, sizes, patterns = np.linalg.svd(table.reshape(len(table), -1), full_matrices=False)
-    least, features = _NEGLIGIBLE * sizes[0], []
-    for place in np.flatnonzero(sizes > least).tolist():
-        pattern = sizes[place] * patterns[place].reshape([*table.shape, 1][1], -1)
-        first, own, second = np.linalg.svd(pattern, full_matrices=False)
-        features += [(own[k], place, first[:, k], second[k]) for k in np.flatnonzero(own > least)]
+    # The first SVD separates time from the other margins. A second one then splits each of its
+    # patterns between those margins, of which there are at most two.
+    time_functions, singular_values, patterns = np.linalg.svd(
+        table.reshape(len(table), -1), full_matrices=False
+    )
+    threshold, features = _NEGLIGIBLE * singular_values[0], []
+    for place in np.flatnonzero(singular_values > threshold).tolist():
+        pattern = singular_values[place] * patterns[place].reshape([*table.shape, 1][1], -1)
+        left, inner_values, right = np.linalg.svd(pattern, full_matrices=False)
+        features += [
+            (inner_values[k], place, left[:, k], right[k])
+            for k in np.flatnonzero(inner_values > threshold)
+        ]
     coefficients, places, *others = map(np.array, zip(*features, strict=True))
+    # An absent margin has singular vectors of ±1, whose signs go into the coefficients.
     for unused in others[len(margins) - 1 :]:
         coefficients *= unused[:, 0]
-    bases = [np.pad(in_time.T[: places[-1] + 1], [(0, 0), (1, 0)]), *others]
+    bases = [np.pad(time_functions.T[: places[-1] + 1], [(0, 0), (1, 0)]), *others]
     padded = (
         np.pad(basis, [(0, 0), (0, nodes - basis.shape[1])])
         for nodes, basis in zip(Smooth(tuple(margins)).shape, bases, strict=False)

@@ -14,7 +14,8 @@ from app.core.formula.parser import parse
 from app.core.table import Column, Floats, Frame, Ints
 
 _YEAR, _MONTH = 365.25, 365.25 / 12
-# A forecast looks back over this many periods. For days, all but the latest are joined into weeks.
+# A forecast looks back over at most `_PERIODS` bins, as its cost grows with their cube. Daily rows
+# reach further back, with `_SINGLE_DAYS` bins of a day and then `_WEEKS` bins of a week.
 _PERIODS, _SINGLE_DAYS, _WEEKS = 400, 112, 300
 _LEAST_PERIODS = 4
 # A slope decays over this share of the periods that are looked at, and within a year.
@@ -30,15 +31,16 @@ class Timeline:
     """A grid of equal periods that ends at the last row of the time column `name`."""
 
     name: str
-    # These are the time of the last row, the median step between times, and the length of a period.
+    # `end` is the time of the last row, and `step` is the median gap between distinct times. A
+    # `period` is longer than the step if several times share one, as the hours of a day do.
     end: float
     step: float
     period: float
     periods: int
     is_timestamp: bool
-    # If this is set, a period is a calendar day, which may hold many times.
+    # With `is_daily`, a period is a calendar day, which may hold many times.
     is_daily: bool
-    # If this is set, the forecast may have seasons and a yearly cycle.
+    # Without `has_cycles`, the forecast has neither seasons nor a yearly cycle.
     has_cycles: bool = True
 
     @staticmethod
