@@ -60,15 +60,15 @@ class Batch(Mapping[str, Values]):
         return origin + (np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows)
 
     def take(self, rows: slice | Ints | Mask) -> "Batch":
-        own = self._rows
+        held = self._rows
         indices: slice | Ints
-        if not isinstance(own, slice):
-            indices = own[rows]
+        if not isinstance(held, slice):
+            indices = held[rows]
         elif isinstance(rows, slice):
             start, stop, _ = rows.indices(self.size)
-            indices = slice(own.start + start, own.start + stop)
+            indices = slice(held.start + start, held.start + stop)
         else:
-            indices = own.start + (np.flatnonzero(rows) if rows.dtype == np.bool_ else rows)
+            indices = held.start + (np.flatnonzero(rows) if rows.dtype == np.bool_ else rows)
         taken = Batch(self._columns, indices, self.chunk, self._origin)
         taken.folds = None if self.folds is None else self.folds[rows]
         return taken

@@ -8,8 +8,8 @@ from itertools import groupby
 from app.core.data.batches import Batch, Sample, Selector, even_slices, join
 from app.core.table import Column, Part, Table
 
-# These are the least and the most rows of a chunk. Long chunks are the quickest to pass over, but a
-# short table is cut finer so that every worker has work.
+# A chunk's length lies between these two numbers of rows. Long chunks are the quickest to pass
+# over, but a short table is cut finer so that every worker has work.
 CHUNK_ROWS = 24_576, 131_072
 
 
@@ -58,10 +58,10 @@ def joined_tasks_of(chunks: list[Chunk], slots: int, most: int) -> list[list[Chu
 
     There are none if the chunks are too long or too few to share a task.
     """
-    fitting = most // max(1, *(chunk.rows.stop - chunk.rows.start for chunk in chunks))
-    rounds = math.ceil(len(chunks) / slots / max(fitting, 1))
-    each = math.ceil(len(chunks) / slots / rounds)
-    return [chunks[own] for own in even_slices(len(chunks), each)] if each > 1 else []
+    chunks_that_fit = most // max(1, *(chunk.rows.stop - chunk.rows.start for chunk in chunks))
+    rounds = math.ceil(len(chunks) / slots / max(chunks_that_fit, 1))
+    per_task = math.ceil(len(chunks) / slots / rounds)
+    return [chunks[task] for task in even_slices(len(chunks), per_task)] if per_task > 1 else []
 
 
 class Loader:

@@ -42,14 +42,15 @@ class Rows:
     """
 
     table: Table
-    # These columns are loaded. The keys are the names that the model uses for them.
+    # Only `columns` are loaded. Their keys are the model's names, which the table may spell in
+    # another case.
     columns: Mapping[str, Column]
     workers: Workers
     progress: Progress = field(default_factory=Progress)
     selectors: tuple[Selector, ...] = ()
-    # If this is set, a pass reads only the chunks with these numbers.
+    # `only` lists the chunks that a pass reads, or is None for all of them.
     only: Sequence[int] | None = None
-    # This holds each chunk's number of rows, if an earlier pass has counted them.
+    # Counting selected rows takes a pass, so each chunk's count is kept once it is known.
     known_counts: list[int] | None = None
     # A pass joins short chunks into batches of up to this many rows.
     joined_rows: int = 0
@@ -66,16 +67,16 @@ class Rows:
     def where(self, selector: Selector) -> "Rows":
         return replace(self, selectors=(*self.selectors, selector), known_counts=None)
 
-    def keeping(self, selector: Selector, most: int) -> "Rows":
+    def where_cached(self, selector: Selector, most: int) -> "Rows":
         """Works like `where`, and caches the selected rows if `most`, their bound, is small."""
         if not self.can_keep(most * len(self.columns)):
             return self.where(selector)
         copy = self.loader.copy
-        return self.where(remembered(lambda batch: copy(selector(batch)).batch(batch.chunk)))
+        return self.where(cached_by_chunk(lambda batch: copy(selector(batch)).batch(batch.chunk)))
 
     def subset(self, selector: Selector) -> "Rows":
         """Returns the rows that `selector` passes. They are counted, and cached if they are few."""
-        rows = self.keeping(selector, self.size)
+        rows = self.where_cached(selector, self.size)
         return rows.counted(rows.counts)
 
     def counted(self, counts: list[int]) -> "Rows":
@@ -95,8 +96,8 @@ class Rows:
         copy = Loader({name: self.columns[name] for name in names or self.columns}, ()).copy
 
         def pick(batch: Batch) -> Sample:
-            own = chosen[cuts[batch.chunk] : cuts[batch.chunk + 1]] - bounds[batch.chunk]
-            return copy(batch.take(own))
+            in_chunk = chosen[cuts[batch.chunk] : cuts[batch.chunk + 1]] - bounds[batch.chunk]
+            return copy(batch.take(in_chunk))
 
         # On a large table most parts hold none of the sample, and need not be fetched.
         return join(replace(self, only=np.flatnonzero(np.diff(cuts)).tolist()).map(pick))
@@ -186,14 +187,14 @@ class Rows:
                 future.cancel()
 
 
-def remembered(make: Callable[[Batch], Result]) -> Callable[[Batch], Result]:
+def cached_by_chunk(make: Callable[[Batch], Result]) -> Callable[[Batch], Result]:
     """Caches `make` by chunk, so that it runs once for each chunk however many passes follow."""
-    kept: dict[int, Result] = {}
+    cache: dict[int, Result] = {}
 
     def made(batch: Batch) -> Result:
-        if batch.chunk not in kept:
-            kept[batch.chunk] = make(batch)
-        return kept[batch.chunk]
+        if batch.chunk not in cache:
+            cache[batch.chunk] = make(batch)
+        return cache[batch.chunk]
 
     return made
 

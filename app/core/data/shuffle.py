@@ -22,7 +22,7 @@ _Job: TypeAlias = tuple[Callable[[], Sample], float]
 
 
 class _Piece(NamedTuple):
-    """A chunk's selected rows are cut into `among` equal pieces, and this is number `place`."""
+    """Piece number `place` of the `among` equal pieces that a chunk's selected rows make."""
 
     chunk: Chunk
     place: int
@@ -51,8 +51,11 @@ def _jobs(rows: Rows, random: np.random.Generator) -> Iterator[_Job]:
     while True:
         order = random.permutation(len(pieces))
         for group in even_slices(len(pieces), at_once):
-            own = [pieces[number] for number in np.sort(order[group])]
-            yield partial(_mixed, rows.loader, own, *random.spawn(1)), group.stop / len(pieces)
+            in_window = [pieces[number] for number in np.sort(order[group])]
+            yield (
+                partial(_shuffled_window, rows.loader, in_window, *random.spawn(1)),
+                group.stop / len(pieces),
+            )
 
 
 def _pieces(chunk: Chunk) -> list[_Piece]:
@@ -60,7 +63,7 @@ def _pieces(chunk: Chunk) -> list[_Piece]:
     return [_Piece(chunk, place, count) for place in range(count)]
 
 
-def _mixed(loader: Loader, pieces: list[_Piece], random: np.random.Generator) -> Sample:
+def _shuffled_window(loader: Loader, pieces: list[_Piece], random: np.random.Generator) -> Sample:
     chunks = {piece.chunk.number: piece.chunk for piece in pieces}
     with np.errstate(all="ignore"):
         batches = dict(zip(chunks, loader.batches([*chunks.values()]), strict=True))

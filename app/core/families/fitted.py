@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.rows import Each, Rows, remembered
+from app.core.data.rows import Each, Rows, cached_by_chunk
 from app.core.families.ranking import Piece, Ranking, by_class
 from app.core.reports import WeightKind
 from app.core.table import Floats, Ints, Mask
@@ -242,7 +242,7 @@ class FittedValues:
             return self
 
         def once(blocks: FittedBlocks) -> FittedBlocks:
-            return remembered(lambda batch: [*blocks(batch)])
+            return cached_by_chunk(lambda batch: [*blocks(batch)])
 
         return replace(self, sources=[(rows, once(blocks)) for rows, blocks in self.sources])
 

@@ -26,13 +26,13 @@ def learn_classes(
         return response
     [counts] = count_levels([response.classes], rows, MAX_CLASSES)
     if not 2 <= len(counts) <= MAX_CLASSES:
-        found = f"more than {MAX_CLASSES:,} classes" if len(counts) > 1 else "only one class"
+        how_many = f"more than {MAX_CLASSES:,} classes" if len(counts) > 1 else "only one class"
         advice = 'For a numeric target, use "task": "regression".'
         if len(counts) == 1 and left_out:
             advice = " ".join(note.detail for note in left_out)
         raise InvalidError(
             "invalid_target",
-            f"The target {quoted(response.target)} has {found} in the rows used; classification "
+            f"The target {quoted(response.target)} has {how_many} in the rows used; classification "
             f"needs 2 to {MAX_CLASSES:,}. {advice}",
             "target",
         )

@@ -158,6 +158,7 @@ def _most_rows(network: Network) -> int:
 
 
 def _set_aside(rows: int, random: np.random.Generator) -> list[Ints]:
+    """Splits the row numbers at random into a fifth for early stopping, and the rest."""
     return np.split(random.permutation(rows), [rows // 5])
 
 
@@ -183,9 +184,9 @@ def _initial(widths: Sequence[int], random: np.random.Generator) -> Floats:
     """Draws LeCun's normal weights, biases that spread the units out, and a zero output layer."""
     layers = [
         np.column_stack(
-            [random.normal(0, before**-0.5, (after, before)), random.uniform(-1.5, 1.5, after)]
+            [random.normal(0, fan_in**-0.5, (fan_out, fan_in)), random.uniform(-1.5, 1.5, fan_out)]
         )
-        for before, after in pairwise(widths)
+        for fan_in, fan_out in pairwise(widths)
     ]
     layers[-1][:] = 0
     return np.concatenate([layer.ravel() for layer in layers])

@@ -45,13 +45,15 @@ def learn_terms(
         means = _means([one.name for one in imputed if one.type != "text"], rows)
         terms = with_factors(terms, lambda factor: _imputing(factor, means))
     blank = categories(terms)
-    plain = {one.of for one in categories(term for term in terms if not smooth_of(term))}
+    unsmoothed = {one.of for one in categories(term for term in terms if not smooth_of(term))}
     most = (
-        max_features + 1 if len(plain) == len(blank) else max(max_features + 1, MAX_SMOOTH_LEVELS)
+        max_features + 1
+        if len(unsmoothed) == len(blank)
+        else max(max_features + 1, MAX_SMOOTH_LEVELS)
     )
     levels = dict(zip((c.of for c in blank), count_levels(blank, rows, most), strict=True))
     for of, counts in levels.items():
-        if of in plain:
+        if of in unsmoothed:
             check_feature_count(len(counts) - 1, max_features, f", from the levels of {spell(of)}")
         elif len(counts) > MAX_SMOOTH_LEVELS:
             raise InvalidError(
@@ -84,10 +86,10 @@ def _means(names: list[str], rows: Rows) -> dict[str, float]:
         totals = np.zeros((len(names), 2))
         for total, name in zip(totals, names, strict=True):
             values = numbers(Name(name), batch)
-            if np.isnan(whole := values.sum()):
+            if np.isnan(column_sum := values.sum()):
                 values = values[~np.isnan(values)]
-                whole = values.sum()
-            total[:] = whole / size, len(values) / size
+                column_sum = values.sum()
+            total[:] = column_sum / size, len(values) / size
         return totals
 
     # Clipping to the column's range makes the mean of a constant column exactly that constant.
@@ -113,10 +115,8 @@ def ranges_of(names: list[str], rows: Rows) -> Mapping[str, tuple[float | None, 
             ]
         )
 
-    found = np.fmin.reduce(rows.map(extremes)).T.tolist()
-    return {
-        name: (low, -high) for name, (low, high) in zip(names, found, strict=True) if low == low
-    }
+    ends = np.fmin.reduce(rows.map(extremes)).T.tolist()
+    return {name: (low, -high) for name, (low, high) in zip(names, ends, strict=True) if low == low}
 
 
 def _imputing(factor: Simple, means: Mapping[str, float]) -> Simple:
@@ -157,10 +157,10 @@ def count_levels(blank: Sequence[Category], rows: Rows, most: int) -> list[Count
             return +Counter[Level]({0.0: int(zeros), 1.0: int(ones)})
         finite = np.isfinite(values)
         distinct, counts = np.unique(values[finite] + 0.0, return_counts=True)
-        found: Counter[Level] = Counter(
+        by_level: Counter[Level] = Counter(
             dict(zip(distinct[: most + 1].tolist(), counts.tolist(), strict=False))
         )
-        return found if finite.all() else found + Counter({None: np.count_nonzero(~finite)})
+        return by_level if finite.all() else by_level + Counter({None: np.count_nonzero(~finite)})
 
     def merge(totals: list[Counter[Level]], more: list[Counter[Level]]) -> list[Counter[Level]]:
         for total, counts in zip(totals, more, strict=True):
@@ -199,6 +199,7 @@ def with_levels(category: Category, counts: Counter[Level]) -> Category:
 
 
 def _with_knots(spline: Spline, values: Floats) -> Spline:
+    """Places a spline's knots at evenly spaced quantiles of the `values`."""
     values = np.sort(values[np.isfinite(values)])
     knots = _quantiles(values if len(values) else np.zeros(1), spline.width - 1)
     # Ties can make quantiles coincide. Those of two or more distinct values never do.

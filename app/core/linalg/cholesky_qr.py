@@ -20,13 +20,15 @@ from app.core.table import Floats, Mask
 
 # Spreadsheets write 15 digits, so their values have a relative error below this.
 ROUNDING = 1e-14
-# A column's amplification is its pivot's relative error, in units of the machine epsilon. A column
-# with more amplification than this is not used as a pivot.
+# A column's amplification is the relative error of its pivot, in units of the machine epsilon. If
+# its residual on the earlier columns is Σ cᵢ·hᵢ, that is Σ (cᵢ·‖hᵢ‖)² / ‖Σ cᵢ·hᵢ‖², which grows
+# with collinearity as a variance inflation factor does. Above this limit the pivot has too few
+# correct digits to be used.
 _MAX_AMPLIFICATION = 1e11
 # Up to this amplification, another pass would change nothing in the first 13 digits.
 STRICT_AMPLIFICATION = 1e3
 _MAX_PASSES = 12
-# This many columns stay in the processor's cache.
+# Columns are processed in panels of this width, so that a panel stays in the processor's cache.
 PANEL_COLUMNS = 64
 
 
@@ -38,7 +40,7 @@ class Elimination:
     kept: Mask
     redundant: Mask
     amplification: Floats
-    # This is the length of each skipped column's residual, which `r` lacks.
+    # `lost` has the length of each skipped column's residual, because `r` has no entry for it.
     lost: Floats
     # H times column j of this matrix is the residual of H's column j on the earlier kept columns.
     # The residual of a kept column is scaled to unit length, so those columns are R⁻¹.
@@ -54,11 +56,12 @@ class Elimination:
 class Orthogonalized:
     """Each fold's cross-products of H·M, where the `reorthogonalization` M conditions H well."""
 
-    # This is empty if `householder` found the factor.
+    # `grams` is empty if `householder` found the factor, as that forms no cross-products.
     grams: Floats
     reorthogonalization: Reorthogonalization
-    # This bounds each column's rounding error. Row 0 is used to test the features for redundancy,
-    # and row 1 to test the last column, which is the target.
+    # `noise` bounds each column's rounding error, so that a smaller residual counts as zero. Its
+    # row 0 is used to test the features for redundancy, and row 1 to test the last column, which is
+    # the target.
     noise: Floats
     whole: Elimination
 
@@ -75,19 +78,22 @@ def orthogonalize(
     `grams` holds each fold's HᵀH. `measure` makes another pass, and returns those of H·M for a
     given M.
     """
-    reorthogonalization, redundant = (
-        Reorthogonalization.identity(grams.shape[1]),
-        np.zeros(grams.shape[1], np.bool_),
-    )
+    reorthogonalization = Reorthogonalization.identity(grams.shape[1])
+    redundant = np.zeros(grams.shape[1], np.bool_)
     for passes in range(1, _MAX_PASSES + 1):
         gram = grams[0] if len(grams) == 1 else grams.sum(axis=0)
         whole = eliminate(gram, reorthogonalization.propagate(noise), redundant, rows)
         redundant = whole.redundant
-        weak = np.flatnonzero(~redundant & (whole.amplification > limit))
-        if not len(weak) or passes == _MAX_PASSES:
+        ill_conditioned = np.flatnonzero(~redundant & (whole.amplification > limit))
+        if not len(ill_conditioned) or passes == _MAX_PASSES:
             break
-        residuals = whole.combinations[:, weak] / whole.combinations[weak, weak]
-        reorthogonalization = reorthogonalization.then(Reorthogonalization(weak, residuals))
+        residuals = (
+            whole.combinations[:, ill_conditioned]
+            / whole.combinations[ill_conditioned, ill_conditioned]
+        )
+        reorthogonalization = reorthogonalization.then(
+            Reorthogonalization(ill_conditioned, residuals)
+        )
         grams = measure(reorthogonalization)
     return Orthogonalized(grams, reorthogonalization, noise, whole)
 
@@ -109,32 +115,34 @@ def eliminate(gram: Floats, noise: Floats, redundant: Mask, rows: int) -> Elimin
     while pending and (room := rows - np.count_nonzero(kept)):
         since, start, schur = pending.pop()
         count, stop = len(schur), start + len(schur)
-        own = slice(start, stop)
+        block = slice(start, stop)
         if since < start:
-            above = r[since:start, own]
+            above = r[since:start, block]
             schur = schur - above.T @ r[since:start, start:]
-            combinations[:start, own] -= combinations[:start, since:start] @ above
-        is_open = count <= room and not redundant[own].any()
-        if is_open and (
-            found := _pivot(schur[:, :count], combinations[:start, own], lengths, noise)
+            combinations[:start, block] -= combinations[:start, since:start] @ above
+        may_factor = count <= room and not redundant[block].any()
+        if may_factor and (
+            factored := _factor_block(schur[:, :count], combinations[:start, block], lengths, noise)
         ):
-            triangle, inverse, amplification[own] = found
-            kept[own] = True
+            triangle, inverse, amplification[block] = factored
+            kept[block] = True
             if count == len(gram):
                 return Elimination(triangle, kept, redundant, amplification, lost, inverse)
-            r[own, own], combinations[:stop, own] = triangle, inverse
-            r[own, stop:] = blas.dtrsm(1, triangle, schur[:, count:], trans_a=1)
+            r[block, block], combinations[:stop, block] = triangle, inverse
+            r[block, stop:] = blas.dtrsm(1, triangle, schur[:, count:], trans_a=1)
         elif half := count // 2:
             pending += [(start, start + half, schur[half:, half:]), (start, start, schur[:half])]
         else:
             combinations[start, start], squared = 1, max(schur[0, 0], 0)
-            [terms], [is_noise] = _judge(combinations[:stop, own], squared, lengths, noise)
-            amplification[start] = terms / squared if squared else np.inf
+            [squared_terms], [is_noise] = _residual_errors(
+                combinations[:stop, block], squared, lengths, noise
+            )
+            amplification[start] = squared_terms / squared if squared else np.inf
             redundant[start], lost[start] = redundant[start] or is_noise, squared**0.5
     return Elimination(r, kept, redundant, amplification, lost, combinations)
 
 
-def _pivot(
+def _factor_block(
     corner: Floats, earlier: Floats, lengths: Floats, noise: Floats
 ) -> tuple[Floats, Floats, Floats] | None:
     """Returns a block's triangle, columns of R⁻¹ and amplifications, or None if a pivot is unfit.
@@ -147,27 +155,29 @@ def _pivot(
     inverse = lapack.dtrtri(triangle)[0]
     if len(earlier):
         inverse = np.vstack([blas.dtrsm(1, triangle, earlier, side=1), inverse])
-    amplification, is_noise = _judge(inverse, 1, lengths, noise)
-    is_fit = amplification.max() < _MAX_AMPLIFICATION and not is_noise.any()
-    return (triangle, inverse, amplification) if is_fit else None
+    amplification, is_noise = _residual_errors(inverse, 1, lengths, noise)
+    is_usable = amplification.max() < _MAX_AMPLIFICATION and not is_noise.any()
+    return (triangle, inverse, amplification) if is_usable else None
 
 
-def _judge(
+def _residual_errors(
     combinations: Floats, squared: float, lengths: Floats, noise: Floats
 ) -> tuple[Floats, Mask]:
-    """Judges the residuals H·c, of squared length `squared`, for these last columns of a triangle.
+    """Measures the rounding error of some residuals H·c, whose squared length is `squared`.
 
-    Returns Σ (cᵢ·‖hᵢ‖)², which is the amplification times `squared`, and whether the residual is
-    only rounding error. It must be so even if `squared` is off by all its own rounding.
+    Each c is a column of `combinations`, which holds the last columns of an upper triangle. Returns
+    Σ (cᵢ·‖hᵢ‖)², which is the amplification times `squared`, and whether the residual is within the
+    `noise` of its columns, Σ |cᵢ|·noiseᵢ. That test first adds to `squared` its own largest error,
+    so that a real residual is never taken for noise.
     """
     height, count = combinations.shape
     terms, rounding = np.empty(count), np.empty(count)
     for start in range(0, count, PANEL_COLUMNS):
-        own = slice(start, start + PANEL_COLUMNS)
-        sizes = np.abs(combinations[: height - count + own.stop, own])
-        rounding[own] = noise[0, : len(sizes)] @ sizes
+        panel = slice(start, start + PANEL_COLUMNS)
+        sizes = np.abs(combinations[: height - count + panel.stop, panel])
+        rounding[panel] = noise[0, : len(sizes)] @ sizes
         sizes *= lengths[: len(sizes), None]
-        terms[own] = np.einsum("ij,ij->j", sizes, sizes)
+        terms[panel] = np.einsum("ij,ij->j", sizes, sizes)
     if height == len(lengths):
         rounding[-1] = noise[1] @ np.abs(combinations[:, -1])
     return terms, np.sqrt(squared + 1e-15 * terms) <= rounding
@@ -177,7 +187,7 @@ def thin_qr(tall: Floats) -> tuple[Floats, Floats]:
     """Returns Q and R for a matrix in memory. Cholesky QR is the quicker, where it is as exact."""
     gram, size = tall.T @ tall, tall.shape[1]
     lengths = np.sqrt(gram.diagonal())
-    found = _pivot(gram, gram[:0], lengths, np.zeros((2, size))) if size else None
-    if found is None or found[2].max() > STRICT_AMPLIFICATION:
+    factored = _factor_block(gram, gram[:0], lengths, np.zeros((2, size))) if size else None
+    if factored is None or factored[2].max() > STRICT_AMPLIFICATION:
         return np.linalg.qr(tall)
-    return times_triangle(tall, found[1]), found[0]
+    return times_triangle(tall, factored[1]), factored[0]

@@ -38,7 +38,7 @@ def conjugate_gradients(
     """
     inverse_sizes = np.divide(1, sizes, np.zeros(len(sizes)), where=sizes > 0)
     x, residual = guess.copy(), right_side - times(guess) if guess.any() else right_side.copy()
-    direction, last = np.zeros_like(x), np.ones(x.shape[1])
+    direction, previous_inner = np.zeros_like(x), np.ones(x.shape[1])
     active = np.ones(x.shape[1], np.bool_)
     for _ in range(max_iterations):
         active &= inverse_sizes @ residual**2 > tolerances**2
@@ -47,9 +47,9 @@ def conjugate_gradients(
         progress(0)
         preconditioned = preconditioner(residual)
         inner = np.einsum("ij,ij->j", preconditioned, residual)
-        direction = preconditioned + direction * np.where(active, inner / last, 0)
+        direction = preconditioned + direction * np.where(active, inner / previous_inner, 0)
         image = times(direction)
-        curvature, last = np.einsum("ij,ij->j", direction, image), inner
+        curvature, previous_inner = np.einsum("ij,ij->j", direction, image), inner
         # If A is singular, the residual may be rounding error that no step can remove.
         active &= curvature > 1e-14 * (sizes @ direction**2)
         step_sizes = np.where(active, inner / curvature, 0)

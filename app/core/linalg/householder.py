@@ -15,13 +15,13 @@ from app.core.table import Floats
 _MOST_LOST = 100
 
 
-def loses_residuals(found: Orthogonalized, noise: Floats) -> bool:
+def loses_residuals(orthogonalized: Orthogonalized, noise: Floats) -> bool:
     """Whether Cholesky QR has skipped a feature whose residual a penalized fit would use.
 
     Where features vary smoothly, as in a spectrum, the earlier ones explain a later one only with
     huge coefficients, and the rounding of those hides a real residual.
     """
-    return bool((found.whole.lost[:-1] > _MOST_LOST * noise[0, :-1]).any())
+    return bool((orthogonalized.whole.lost[:-1] > _MOST_LOST * noise[0, :-1]).any())
 
 
 def compressed(*pieces: Floats) -> Floats:
@@ -48,12 +48,15 @@ def householder(columns: Floats, noise: Floats) -> Orthogonalized:
         if not len(new):
             start = panel.stop
             continue
-        reflectors, mixing, _ = lapack.dgeqrt(len(new), work[new, rank:].T)
+        # LAPACK returns a panel's reflections in the compact WY form, Q = I − V·T·Vᵀ.
+        reflectors, t_factor, _ = lapack.dgeqrt(len(new), work[new, rank:].T)
         # A column may also depend on others of its panel. The next panel then starts with it.
-        is_clear = np.abs(reflectors.diagonal()) > bounds[new]
-        count = 1 + int(np.append(is_clear[1:], False).argmin())
-        own = reflectors[:, :count], mixing[:count, :count]
-        work[:, rank:] = lapack.dgemqrt(*own, work[:, rank:], side="R", overwrite_c=True)[0]
+        is_independent = np.abs(reflectors.diagonal()) > bounds[new]
+        count = 1 + int(np.append(is_independent[1:], False).argmin())
+        block_reflector = reflectors[:, :count], t_factor[:count, :count]
+        work[:, rank:] = lapack.dgemqrt(
+            *block_reflector, work[:, rank:], side="R", overwrite_c=True
+        )[0]
         kept[new[:count]], start = True, new[count - 1] + 1
 
     r = np.zeros((size, size))

@@ -9,9 +9,9 @@ from app.core.linalg.matrices import length, lengths_of
 from app.core.table import Floats
 
 # A unit normal that is this close to the span of the active normals is taken to lie in it.
-_DEPENDENT = 1e-10
-# A constraint that is broken by less than this share of the worst one is slight.
-_SLIGHT = 0.1
+_DEPENDENCE_TOLERANCE = 1e-10
+# A constraint waits for a later round if it is broken by less than this share of the worst one.
+_DEFERRED_SHARE = 0.1
 _MAX_IDLE_ROUNDS = 30
 
 
@@ -33,11 +33,14 @@ def least_distance(
         distance = length(active.x)
         farthest, idle = max(distance, farthest), (idle + 1) * (distance <= farthest * (1 + 1e-15))
         rows = violated(centre + root @ active.x, distance)
-        (normals, bounds), added = _over_x(rows, root, centre), False
+        (normals, bounds), added = _unit_constraints(rows, root, centre), False
         # Adding one constraint often mends its neighbours, so the worst is looked for each time.
         # Slight ones are left to a later round, as most of them would soon be dropped again.
-        enough = _SLIGHT * (bounds - normals @ active.x).max(initial=0)
-        while len(rows) and (shortfalls := bounds - normals @ active.x).max() > enough * added:
+        least_shortfall = _DEFERRED_SHARE * (bounds - normals @ active.x).max(initial=0)
+        while (
+            len(rows)
+            and (shortfalls := bounds - normals @ active.x).max() > least_shortfall * added
+        ):
             worst = int(shortfalls.argmax())
             added |= active.add(normals[worst], float(bounds[worst]), rows[worst].copy())
             bounds[worst] = -np.inf
@@ -46,7 +49,7 @@ def least_distance(
     return active.x, np.reshape(active.rows, (len(active.rows), len(centre)))
 
 
-def _over_x(rows: Floats, root: Floats, centre: Floats) -> tuple[Floats, Floats]:
+def _unit_constraints(rows: Floats, root: Floats, centre: Floats) -> tuple[Floats, Floats]:
     """The constraints as normals·x ≥ bounds, with normals of unit length."""
     normals = rows @ root
     lengths = lengths_of(normals, 1).clip(1e-300)
@@ -59,21 +62,21 @@ class _ActiveSet:
     def __init__(self, rows: Floats, root: Floats, centre: Floats) -> None:
         """Starts with those of the `rows` that are independent and have positive multipliers."""
         size = root.shape[1]
-        normals, bounds = _over_x(rows[:size], root, centre)
+        normals, bounds = _unit_constraints(rows[:size], root, centre)
         q, self.r = qr(normals.T, mode="economic", check_finite=False)
         self.rows, self._multipliers = [*rows[:size]], np.zeros(len(bounds))
         self._columns = np.empty((size, size), order="F")
         self._columns[:, : len(bounds)] = q
         while True:
-            if not (unsound := np.abs(self.r.diagonal()) < _DEPENDENT).any():
-                inside = solve_triangular(self.r, bounds, trans="T", check_finite=False)
-                self._multipliers = solve_triangular(self.r, inside, check_finite=False)
-                if not (unsound := self._multipliers < 0).any():
+            if not (must_drop := np.abs(self.r.diagonal()) < _DEPENDENCE_TOLERANCE).any():
+                in_span = solve_triangular(self.r, bounds, trans="T", check_finite=False)
+                self._multipliers = solve_triangular(self.r, in_span, check_finite=False)
+                if not (must_drop := self._multipliers < 0).any():
                     break
-            place = int(np.where(unsound, self._multipliers, np.inf).argmin())
+            place = int(np.where(must_drop, self._multipliers, np.inf).argmin())
             self._drop(place)
             bounds = np.delete(bounds, place)
-        self.x: Floats = self.q @ inside
+        self.x: Floats = self.q @ in_span
 
     @property
     def q(self) -> Floats:
@@ -86,37 +89,45 @@ class _ActiveSet:
         """
         multiplier = 0.0
         while True:
-            inside, outside = self._split(normal)
-            size = length(outside)
-            # The new multiplier grows by t as the others fall by t·rates and x moves by t·outside.
-            rates = solve_triangular(self.r, inside, check_finite=False) if len(inside) else inside
-            falling = np.flatnonzero(rates > _DEPENDENT)
+            in_span, orthogonal = self._split(normal)
+            size = length(orthogonal)
+            # A step t raises the new multiplier by t, lowers the others by t·rates, and moves x by
+            # t·orthogonal. A full step meets the constraint, and a partial one ends where a
+            # multiplier reaches 0.
+            rates = (
+                solve_triangular(self.r, in_span, check_finite=False) if len(in_span) else in_span
+            )
+            falling = np.flatnonzero(rates > _DEPENDENCE_TOLERANCE)
             limits = self._multipliers[falling] / rates[falling]
-            to_drop = float(limits.min(initial=np.inf))
-            to_reach = (bound - float(normal @ self.x)) / size**2 if size > _DEPENDENT else np.inf
-            if (step := min(to_reach, to_drop)) == np.inf:
+            partial_step = float(limits.min(initial=np.inf))
+            full_step = (
+                (bound - float(normal @ self.x)) / size**2
+                if size > _DEPENDENCE_TOLERANCE
+                else np.inf
+            )
+            if (step := min(full_step, partial_step)) == np.inf:
                 return False
-            self.x = self.x + step * outside * (size > _DEPENDENT)
+            self.x = self.x + step * orthogonal * (size > _DEPENDENCE_TOLERANCE)
             self._multipliers = np.maximum(self._multipliers - step * rates, 0)
             multiplier += step
-            if to_reach <= to_drop:
-                self._append(inside, outside, size, multiplier)
+            if full_step <= partial_step:
+                self._append(in_span, orthogonal, size, multiplier)
                 self.rows.append(row)
                 return True
             self._drop(int(falling[limits.argmin()]))
 
     def _split(self, normal: Floats) -> tuple[Floats, Floats]:
         """The normal's coordinates in Q, and its part outside Q, by Gram–Schmidt done twice."""
-        inside = normal @ self.q
-        outside = normal - self.q @ inside
-        again = outside @ self.q
-        return inside + again, outside - self.q @ again
+        in_span = normal @ self.q
+        orthogonal = normal - self.q @ in_span
+        correction = orthogonal @ self.q
+        return in_span + correction, orthogonal - self.q @ correction
 
-    def _append(self, inside: Floats, outside: Floats, size: float, multiplier: float) -> None:
+    def _append(self, in_span: Floats, orthogonal: Floats, size: float, multiplier: float) -> None:
         count = len(self.r)
-        self._columns[:, count] = outside / size
+        self._columns[:, count] = orthogonal / size
         r = np.zeros((count + 1, count + 1), order="F")
-        r[:count, :count], r[:count, count], r[count, count] = self.r, inside, size
+        r[:count, :count], r[:count, count], r[count, count] = self.r, in_span, size
         self.r, self._multipliers = r, np.append(self._multipliers, multiplier)
 
     def _drop(self, place: int) -> None:

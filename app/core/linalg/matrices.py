@@ -112,10 +112,12 @@ def product_lengths(left: Matrix, right: Floats) -> Floats:
     if len(right) < _LARGE:
         return lengths_of(left @ right, 1)
     rows = sparse.csr_array(left)
-    lone = np.diff(rows.indptr) == 1
-    entries, lengths = rows.indptr[:-1][lone], np.empty(len(lone))
-    lengths[lone] = lengths_of(right, 1)[rows.indices[entries]] * np.abs(rows.data[entries])
-    if (others := np.flatnonzero(~lone)).size:
+    has_one_entry = np.diff(rows.indptr) == 1
+    entries, lengths = rows.indptr[:-1][has_one_entry], np.empty(len(has_one_entry))
+    lengths[has_one_entry] = lengths_of(right, 1)[rows.indices[entries]] * np.abs(
+        rows.data[entries]
+    )
+    if (others := np.flatnonzero(~has_one_entry)).size:
         # A sparse product would first copy `right`, which takes longer than a few dense rows do.
         few = len(others) <= 8
         lengths[others] = lengths_of((dense(rows[others]) if few else rows[others]) @ right, 1)
@@ -123,6 +125,7 @@ def product_lengths(left: Matrix, right: Floats) -> Floats:
 
 
 def length(vector: Floats) -> float:
+    """Returns a vector's Euclidean norm, even if its squares would overflow or underflow."""
     size = math.sqrt(np.einsum("i,i", vector, vector))
     return size if 1e-140 < size < 1e140 else float(lengths_of(vector[None], 1)[0])
 

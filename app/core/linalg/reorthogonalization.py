@@ -31,6 +31,7 @@ class Reorthogonalization(NamedTuple):
         return Reorthogonalization(places, np.hstack([transformed, self.columns])[:, firsts])
 
     def leading(self, size: int) -> "Reorthogonalization":
+        """Returns M for the first `size` columns alone, which no later column affects."""
         inside = self.places < size
         return Reorthogonalization(self.places[inside], self.columns[:size, inside])
 
@@ -38,9 +39,11 @@ class Reorthogonalization(NamedTuple):
         """Returns M⁻¹·`matrix`, which turns coefficients of H into those of H·M."""
         if not self.changes:
             return matrix
-        own = solve_triangular(self.columns[self.places], matrix[self.places], unit_diagonal=True)
-        result = matrix - self.columns @ own
-        result[self.places] = own
+        changed_rows = solve_triangular(
+            self.columns[self.places], matrix[self.places], unit_diagonal=True
+        )
+        result = matrix - self.columns @ changed_rows
+        result[self.places] = changed_rows
         return result
 
     def undo(self, transformed: Floats) -> Floats:
@@ -49,9 +52,11 @@ class Reorthogonalization(NamedTuple):
             return transformed
         result = transformed.copy()
         result[:, self.places] = 0
-        own = transformed[:, self.places] - result @ self.columns
+        changed_columns = transformed[:, self.places] - result @ self.columns
         corner = self.columns[self.places]
-        result[:, self.places] = solve_triangular(corner, own.T, trans="T", unit_diagonal=True).T
+        result[:, self.places] = solve_triangular(
+            corner, changed_columns.T, trans="T", unit_diagonal=True
+        ).T
         return result
 
     def propagate(self, noise: Floats) -> Floats:

@@ -25,33 +25,35 @@ class Subsystems:
 
     def solve(self, matrix: Floats, kept: Mask, vector: Floats) -> Floats:
         """Solves the system in the `kept` rows and columns. The solution is zero elsewhere."""
-        found = np.zeros(len(vector))
+        solution = np.zeros(len(vector))
         if np.count_nonzero(kept) >= _MIN_SIZE_TO_UPDATE and self._refactor(matrix, kept):
-            found[self._order] = lapack.dpotrs(self._factor, vector[self._order])[0]
+            solution[self._order] = lapack.dpotrs(self._factor, vector[self._order])[0]
         else:
-            found[kept] = solve_damped(corner_of(matrix, kept), vector[kept])
-        return found
+            solution[kept] = solve_damped(corner_of(matrix, kept), vector[kept])
+        return solution
 
     def _refactor(self, matrix: Floats, kept: Mask) -> bool:
         """Updates the factor, and returns False if the system is singular."""
         old = self._order if matrix is self._matrix else self._order[:0]
         stays = kept[old]
-        same = int(np.append(stays, False).argmin())
+        unchanged = int(np.append(stays, False).argmin())
         enters = kept.copy()
         enters[old] = False
         order = np.append(old[stays], np.flatnonzero(enters))
         if np.array_equal(order, old):
             return True
         factor = np.empty((len(order), len(order)), order="F")
-        factor[:same, :same] = leading = np.asfortranarray(self._factor[:same, :same])
-        if same < len(order):
-            rows = matrix[order[same:]]
-            schur = rows.take(order[same:], axis=1)
-            if same:
-                shared = rows.take(order[:same], axis=1).T
-                factor[:same, same:] = along = blas.dtrsm(1, leading, shared, trans_a=1)
-                schur -= along.T @ along
-            factor[same:, same:], failed = lapack.dpotrf(schur)
+        factor[:unchanged, :unchanged] = r11 = np.asfortranarray(
+            self._factor[:unchanged, :unchanged]
+        )
+        if unchanged < len(order):
+            rows = matrix[order[unchanged:]]
+            schur = rows.take(order[unchanged:], axis=1)
+            if unchanged:
+                a12 = rows.take(order[:unchanged], axis=1).T
+                factor[:unchanged, unchanged:] = r12 = blas.dtrsm(1, r11, a12, trans_a=1)
+                schur -= r12.T @ r12
+            factor[unchanged:, unchanged:], failed = lapack.dpotrf(schur)
             # A pivot at the level of rounding error also means that the system is singular.
             if failed or (factor.diagonal() ** 2 < 1e-12 * matrix.diagonal()[order]).any():
                 return False

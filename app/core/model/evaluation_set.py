@@ -38,7 +38,7 @@ class EvaluationSet:
 
         counts = reduce(add, each)
         if counts.kept < counts.rows:
-            rows = rows.keeping(passing, counts.kept)
+            rows = rows.where_cached(passing, counts.kept)
         rows = rows.counted([one.kept for one in each])
         return EvaluationSet(predictor, rows, counts, screen.needs_target, eta)
 

@@ -111,7 +111,7 @@ def usable_rows(
         if not imputes and gapped & fillable:
             detail += ' "missing": "impute" keeps rows with gaps in their inputs.'
         warnings.append(Note("rows_dropped", detail))
-    rows = rows.keeping(selector, kept) if kept < table.rows else rows
+    rows = rows.where_cached(selector, kept) if kept < table.rows else rows
     check_support(response, rows)
     return rows.counted(counts[:, 0].tolist()), warnings
 

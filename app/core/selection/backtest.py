@@ -26,7 +26,7 @@ COVERAGE_LEVEL = 0.9
 class Backtest:
     # The earliest fold comes first.
     folds: list[BacktestFold]
-    # These are the out-of-sample fitted values of all the folds' rows.
+    # The out-of-sample fitted values of all folds are pooled, for the run's validation metrics.
     fitted: FittedValues
 
 
@@ -47,9 +47,9 @@ def backtest(
         held_out = rows.subset(split.only(part))
         first, last = _span(held_out, time)
         try:
-            predictor = fit(rows.subset(split.fitted_for(part)), stage)
+            predictor = fit(rows.subset(split.training_for(part)), stage)
             matrix = ModelMatrix(predictor.design, predictor.response, held_out)
-            metrics, own = matrix.evaluate(
+            metrics, of_fold = matrix.evaluate(
                 predictor.response.family, predictor.shifted_coefficients
             )
         except InvalidError as error:
@@ -62,9 +62,9 @@ def backtest(
                 first=first, last=last, rows=held_out.size, metrics=metrics, coverage=coverage
             )
         )
-        fitted.append(own)
-    sources = [source for own in fitted for source in own.sources]
-    pooled = replace(fitted[0], sources=sources, rows=sum(own.rows for own in fitted))
+        fitted.append(of_fold)
+    sources = [source for of_fold in fitted for source in of_fold.sources]
+    pooled = replace(fitted[0], sources=sources, rows=sum(of_fold.rows for of_fold in fitted))
     return Backtest(folds, pooled)
 
 

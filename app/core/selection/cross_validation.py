@@ -33,14 +33,15 @@ _FOLDS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
-class Trial:
+class FoldResult:
     """One fold's coefficients and summed validation loss, for each choice that was fitted."""
 
     fits: dict[Choice, Floats]
     losses: dict[Choice, float]
     rows: int
     weight: float
-    # This is each choice's validation matrix, or the fold's number if cross-products sufficed.
+    # `held_out` lets the winning choice predict the fold's rows later. It has each choice's
+    # validation matrix, or only the fold's number if cross-products gave the losses.
     held_out: dict[Choice, ModelMatrix] | int
 
 
@@ -56,7 +57,7 @@ class CrossValidation:
     grid: Grid
     response: Response
     training: Rows
-    # These rows are never fitted. If there are none, the training rows are cut into folds.
+    # The `held_out` rows are never fitted. If there are none, the training rows are cut into folds.
     held_out: Rows | None
     _factorized: tuple[Problem, FoldProducts] | None = None
 
@@ -65,7 +66,7 @@ class CrossValidation:
         spec = self.plan.spec.model_copy(update={"validation": Validation(folds=DEFAULT_FOLDS)})
         return replace(self, plan=replace(self.plan, spec=spec))
 
-    def trials(self, progress: Progress) -> list[Trial]:
+    def trials(self, progress: Progress) -> list[FoldResult]:
         if self.held_out is not None:
             return [self._refit(self.training, self.held_out)]
         split, shared = self._split, self.factorized(progress.between(0, 0.5))
@@ -74,13 +75,13 @@ class CrossValidation:
         for fold in split.validation_parts:
             trial = self._from_fold_products(*shared, fold) if shared else None
             if trial is None:
-                sides = split.fitted_for(fold), split.only(fold)
+                sides = split.training_for(fold), split.only(fold)
                 trial = self._refit(*map(self.training.subset, sides))
             trials.append(trial)
             progress(len(trials) / len(split.validation_parts))
         return trials
 
-    def fitted(self, trials: list[Trial], choice: Choice) -> FittedValues:
+    def fitted(self, trials: list[FoldResult], choice: Choice) -> FittedValues:
         """Returns the out-of-sample fitted values of all validation rows under this choice."""
         sources = [
             source
@@ -144,27 +145,28 @@ class CrossValidation:
         fitted = self.training.size * (1 - 1 / parts)
         return terms if width <= fitted and parts * width**2 <= _MAX_FOLD_PRODUCT_VALUES else None
 
-    def _refit(self, training: Rows, held_out: Rows) -> Trial:
+    def _refit(self, training: Rows, held_out: Rows) -> FoldResult:
         problem = self.problem_of(training)
         self.grid.prepare(problem)
         estimates = self.grid.fit(problem)
         family = self.grid.family or problem.family
         # Choices share one design, and so one pass, unless each has its own absorbed effects.
         by_design: dict[Design, list[Choice]] = defaultdict(list)
-        for choice, found in estimates.items():
-            by_design[found.design_for(problem)].append(choice)
-        fits = {choice: found.shifted for choice, found in estimates.items()}
+        for choice, estimate in estimates.items():
+            by_design[estimate.design_for(problem)].append(choice)
+        fits = {choice: estimate.shifted for choice, estimate in estimates.items()}
         matrices, losses = dict[Choice, ModelMatrix](), dict[Choice, float]()
         for design, choices in by_design.items():
             matrix = ModelMatrix(design, problem.response, held_out)
             summed, weight = matrix.losses(family, [fits[choice] for choice in choices])
             matrices |= dict.fromkeys(choices, matrix)
             losses |= zip(choices, summed, strict=True)
-        return Trial(fits, losses, held_out.size, weight, matrices)
+        return FoldResult(fits, losses, held_out.size, weight, matrices)
 
     def _from_fold_products(
         self, whole: Problem, products: FoldProducts, fold: int
-    ) -> Trial | None:
+    ) -> FoldResult | None:
+        """Fits and validates a fold from cross-products alone, or returns None if it cannot."""
         r_factor = products.without(fold, or_later=self._split.ordered)
         if r_factor is None or r_factor.rows < whole.basis.width:
             return None
@@ -172,7 +174,7 @@ class CrossValidation:
         fits = {choice: one.shifted for choice, one in estimates.items()}
         losses = products.losses(fold, np.vstack([*fits.values()]))
         rows, weight = int(products.rows[fold]), products.weights[fold]
-        return Trial(fits, dict(zip(fits, losses, strict=True)), rows, weight, fold)
+        return FoldResult(fits, dict(zip(fits, losses, strict=True)), rows, weight, fold)
 
     def _fitted_by_fold(self, fits: dict[int, Floats]) -> FittedBlocks:
         """Predicts all rows under several folds' fits, which is quicker than gathering folds."""
@@ -182,18 +184,18 @@ class CrossValidation:
         for group, members in groupby(sorted(fits), lambda fold: fold // _FOLDS_AT_ONCE):
             folds = [*members]
             linear = problem.matrix.linear(np.vstack([fits[fold] for fold in folds]))
-            [(_, by_all)] = problem.matrix.fitted(linear).sources
-            groups.append((group, folds, by_all))
+            [(_, under_all_fits)] = problem.matrix.fitted(linear).sources
+            groups.append((group, folds, under_all_fits))
 
         def fitted_blocks(batch: Batch) -> Iterator[Fitted]:
-            every = part_of(batch)
-            group_of = every // _FOLDS_AT_ONCE
-            for group, folds, by_all in groups:
-                parts = every[wanted := group_of == group]
-                for rows in by_all(batch.where(wanted)):
-                    own, parts = parts[: len(rows.y)], parts[len(rows.y) :]
+            fold_of_row = part_of(batch)
+            group_of = fold_of_row // _FOLDS_AT_ONCE
+            for group, folds, under_all_fits in groups:
+                parts = fold_of_row[wanted := group_of == group]
+                for rows in under_all_fits(batch.where(wanted)):
+                    block_folds, parts = parts[: len(rows.y)], parts[len(rows.y) :]
                     for place, fold in enumerate(folds):
-                        alone = replace(rows, eta=rows.eta[place : place + 1])
-                        yield alone.take(np.flatnonzero(own == fold))
+                        under_one_fit = replace(rows, eta=rows.eta[place : place + 1])
+                        yield under_one_fit.take(np.flatnonzero(block_folds == fold))
 
         return fitted_blocks

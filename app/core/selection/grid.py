@@ -28,15 +28,17 @@ class Grid:
         self._strengths: list[float | None] = []
         if not isinstance(given, str):
             self._strengths = [*dict.fromkeys(given)] if isinstance(given, list) else [given]
-        # These terms have the highest degree, so they contain those of every choice.
+        # The blank terms have the highest degree, so that each choice's terms are a prefix of them.
         self.blank_terms = plan.blank_terms(None, penalized=given == "auto" or any(self._strengths))
         self.shrinks = given == "auto" or all(map(plan.shrinks, self._strengths))
-        # These are the names of the features that separated the rows of some fold.
+        # `separated` names the features that separated the rows of some fold, for a warning.
         self.separated: dict[str, None] = {}
         self.failure: InvalidError | None = None
-        # This approximates the null model's cost, which sets the scale of a tie between choices.
+        # `baseline` is roughly the null model's cost, which sets the scale of a tie between
+        # choices.
         self.baseline = 0.0
-        # Costs are comparable only under one value of a family's parameter, so all use this family.
+        # Costs are comparable only under one value of a family's parameter, such as θ. So every
+        # choice is validated under one `family`, which is that of the first fold's middle choice.
         self.family: Family | None = None
 
     def choices(self) -> list[Choice]:

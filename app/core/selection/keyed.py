@@ -35,7 +35,8 @@ def group_keys(name: str, seed: int) -> Keys:
             bits = np.frombuffer(b"".join([*digests, bytes(8)]), "<u8")[used.codes]
         else:
             bits = (np.fmax(values, -np.inf) + 0.0).view(np.uint64)
-        # These steps are the finalizer of SplitMix64, which mixes all the bits.
+        # The finalizer of SplitMix64 mixes all the bits, so that neighbouring ids get unrelated
+        # keys.
         bits = bits ^ salt
         bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
         bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)

@@ -12,7 +12,7 @@ from app.core.fit.penalty import Penalty
 from app.core.progress import Progress
 from app.core.reports import Candidate, Metrics, finite
 from app.core.request.spec import Auto
-from app.core.selection.cross_validation import CrossValidation, Trial
+from app.core.selection.cross_validation import CrossValidation, FoldResult
 from app.core.selection.grid import Choice, up_to_degree
 
 
@@ -20,7 +20,7 @@ from app.core.selection.grid import Choice, up_to_degree
 class Selection:
     best: Choice
     candidates: list[Candidate]
-    # These are the best choice's out-of-sample fitted values, and their cost under `family`.
+    # `fitted` has the best choice's out-of-sample values, and `cost` is their cost under `family`.
     fitted: FittedValues
     cost: float
     family: Family | None
@@ -53,7 +53,7 @@ def select(validation: CrossValidation, progress: Progress) -> Selection:
     return Selection(best, candidates, validation.fitted(trials, best), costs[best], grid.family)
 
 
-def _cost(trials: list[Trial], choice: Choice) -> float:
+def _cost(trials: list[FoldResult], choice: Choice) -> float:
     losses = [one.losses.get(choice, math.nan) for one in trials]
     return float(sum(losses) / sum(one.weight for one in trials))
 
@@ -61,8 +61,8 @@ def _cost(trials: list[Trial], choice: Choice) -> float:
 def _best(costs: dict[Choice, float], baseline: float) -> Choice | None:
     """Returns the choice of lowest cost. The simplest wins a tie within rounding error."""
     usable = {choice: cost for choice, cost in costs.items() if math.isfinite(cost)}
-    good = min(usable.values(), default=0) * (1 + 1e-10) + 1e-24 * baseline
-    tied = [choice for choice, cost in usable.items() if cost <= good]
+    tie_limit = min(usable.values(), default=0) * (1 + 1e-10) + 1e-24 * baseline
+    tied = [choice for choice, cost in usable.items() if cost <= tie_limit]
     return min(tied, key=lambda one: (one.degree or 0, -(one.strength or 0)), default=None)
 
 

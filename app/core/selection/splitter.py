@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from app.core.data.batches import Batch, Selector
-from app.core.data.rows import Rows, remembered
+from app.core.data.rows import Rows, cached_by_chunk
 from app.core.formula.factors import Category
 from app.core.request.plan import Plan
 from app.core.selection.keyed import group_keys, horizon_parts, keyed_parts, time_keys
@@ -22,8 +22,8 @@ class Split:
 
     part_of: Callable[[Batch], Ints]
     parts: int
-    # If this is set, a part validates a fit on the earlier parts only, and not on all the others. A
-    # holdout is the second of two ordered parts.
+    # In an `ordered` split, a part validates a fit on the earlier parts only, so that no fit sees
+    # the future. A holdout is the second of two ordered parts.
     ordered: bool
 
     @property
@@ -31,7 +31,7 @@ class Split:
         """The parts that validate a fit. If they are ordered, the largest fit comes first."""
         return range(self.parts - 1, 0, -1) if self.ordered else range(self.parts)
 
-    def fitted_for(self, part: int) -> Selector:
+    def training_for(self, part: int) -> Selector:
         fits = np.less if self.ordered else np.not_equal
         return lambda batch: batch.where(fits(self.part_of(batch), part))
 
@@ -40,10 +40,10 @@ class Split:
 
     def sort(self, batch: Batch) -> Batch:
         """Orders a batch's rows by part, and labels each with its part."""
-        own = self.part_of(batch).astype(np.int16)
-        order = own.argsort(kind="stable")
+        parts = self.part_of(batch).astype(np.int16)
+        order = parts.argsort(kind="stable")
         by_part = batch.take(order)
-        by_part.folds = own[order]
+        by_part.folds = parts[order]
         return by_part
 
 
@@ -81,11 +81,12 @@ def random_split(
         if folds is not None:
             return (numbers % folds).astype(np.int16)
         assert holdout is not None
+        # Row k is held out if round(k·holdout) rises at k + 1, which spaces such rows evenly.
         crosses = np.floor((numbers + 1) * holdout + 0.5) > np.floor(numbers * holdout + 0.5)
         return crosses.view(np.int8)
 
     keeps = rows.can_keep(rows.size // 4)
-    return Split(remembered(part_of) if keeps else part_of, folds or 2, ordered=folds is None)
+    return Split(cached_by_chunk(part_of) if keeps else part_of, folds or 2, ordered=folds is None)
 
 
 def _shuffled_numbers(rows: Rows, classes: Category | None, seed: int) -> Callable[[Batch], Ints]:
@@ -99,11 +100,11 @@ def _shuffled_numbers(rows: Rows, classes: Category | None, seed: int) -> Callab
     before = np.pad(sizes.cumsum(axis=0), ((1, 0), (0, 0)))
     totals = before[-1]
 
-    def shuffled(own: int, start: int, stop: int) -> Ints:
-        """Returns the shuffled ranks, within the class `own`, of its rows `start` to `stop`."""
+    def shuffled(code: int, start: int, stop: int) -> Ints:
+        """Returns the shuffled ranks, within the class `code`, of its rows `start` to `stop`."""
         first = start - start % _RUN
         runs = [
-            at + np.random.default_rng([seed, at, own]).permutation(min(_RUN, totals[own] - at))
+            at + np.random.default_rng([seed, at, code]).permutation(min(_RUN, totals[code] - at))
             for at in range(first, stop, _RUN)
         ]
         return np.concatenate(runs)[start - first : stop - first]
@@ -111,8 +112,8 @@ def _shuffled_numbers(rows: Rows, classes: Category | None, seed: int) -> Callab
     def numbers_of(batch: Batch) -> Ints:
         starts, stops = before[batch.chunk : batch.chunk + 2]
         by_class = [
-            shuffled(own, starts[own], stops[own]) + totals[:own].sum()
-            for own in np.flatnonzero(stops > starts).tolist()
+            shuffled(code, starts[code], stops[code]) + totals[:code].sum()
+            for code in np.flatnonzero(stops > starts).tolist()
         ]
         numbers = np.concatenate(by_class) if by_class else np.empty(0, np.int64)
         if classes is not None:

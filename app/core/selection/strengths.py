@@ -49,7 +49,8 @@ def automatic_strengths(spec: RunSpec, problem: Problem) -> list[float]:
         # With centred features, an L1 penalty as strong as the steepest slope zeroes them all.
         slopes = np.abs(gradient.reshape(form.outputs, -1)[:, problem.intercept : form.columns])
         steepest = float(slopes.max(initial=0)) or 1.0
-        # That strength is in the target's units, whereas the L2 part's strength has no units.
+        # The L1 strength is in the target's units and the L2 strength is not, so the grid reaches
+        # down until both are weak.
         strongest = 1.01 * steepest / l1_share
         weakest = min(1e-4 * steepest, 1e-4 * unit if l2_share else np.inf)
     if not problem.family.quadratic:
@@ -79,11 +80,13 @@ def _marginal_likelihood_ridge(problem: Problem) -> float:
     r_factor, strengths = problem.r_factor, np.geomspace(1e2, 1e-10, 49)[:, None]
     unit = r_factor.spread(problem.intercept) / r_factor.weight**0.5 or 1.0
     left, singular, _ = np.linalg.svd(loss.a[start:, start:], full_matrices=False)
-    along = loss.b[start:] @ left
+    projections = loss.b[start:] @ left
     residual_norm = length(
-        np.append(loss.b[start:] - left @ along, r_factor.residual_norm / r_factor.weight**0.5)
+        np.append(
+            loss.b[start:] - left @ projections, r_factor.residual_norm / r_factor.weight**0.5
+        )
     )
     inflation = 1 + singular**2 / strengths
-    misfit = ((along / unit) ** 2 / inflation).sum(axis=1) + (residual_norm / unit) ** 2
+    misfit = ((projections / unit) ** 2 / inflation).sum(axis=1) + (residual_norm / unit) ** 2
     criterion = (r_factor.rows - start) * np.log(misfit) + np.log(inflation).sum(axis=1)
     return float(strengths[np.nan_to_num(criterion).argmin(), 0])
