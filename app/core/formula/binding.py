@@ -31,8 +31,8 @@ Columns = Mapping[str, Column]
 Typed = tuple[Expression, ColumnType]
 
 EXPANDERS = ("category", "poly", "spline", "fourier", "smooth")
-# Users do not write these as functions, so an error does not list them.
-_UNWRITTEN = ("negative", "impute", "and", "or", "not", "in")
+# An error's list of functions leaves out the operators, and `impute`, which only training writes.
+_UNLISTED = ("negative", "impute", "and", "or", "not", "in")
 
 
 def find_column(wanted: str, columns: Columns) -> Column:
@@ -47,7 +47,7 @@ def find_column(wanted: str, columns: Columns) -> Column:
     return columns[name]
 
 
-def refuse_strays(column: Column, as_levels: str | None = None) -> None:
+def refuse_non_numeric_cells(column: Column, as_levels: str | None = None) -> None:
     """Refuses a column of numbers that has some other cells.
 
     `as_levels` is the option that would treat the column as levels, if that is not `category`.
@@ -70,7 +70,7 @@ def bind(expression: Expression, columns: Columns, *, stored: bool = False) -> T
             if name.lower() in ("true", "false") and match_name(name, columns) is None:
                 return Constant(float(name.lower() == "true")), "boolean"
             column = find_column(name, columns)
-            refuse_strays(column)
+            refuse_non_numeric_cells(column)
             return Name(column.name), column.type
         case Constant():
             return expression, "number"
@@ -196,7 +196,7 @@ def _check_function(call: Call, stored: bool) -> None:
             "a product, as a feature."
         )
     if name not in FUNCTIONS or (name == "impute" and not stored):
-        known = [word for word in FUNCTIONS if word.isalnum() and word not in _UNWRITTEN]
+        known = [word for word in FUNCTIONS if word.isalnum() and word not in _UNLISTED]
         known += EXPANDERS
         raise _invalid(
             f"There is no function {quoted(name)}.{suggestion(name, known)} "

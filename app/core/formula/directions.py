@@ -20,7 +20,19 @@ from app.core.formula.expressions import (
 from app.core.formula.factors import Fourier, Number, Simple
 from app.core.formula.terms import Term, networks_in, simple_factors
 
-_RISING = ("log", "log1p", "log2", "log10", "exp", "sqrt", "tanh", "floor", "year", "cut", "impute")
+_NON_DECREASING = (
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "exp",
+    "sqrt",
+    "tanh",
+    "floor",
+    "year",
+    "cut",
+    "impute",
+)
 
 
 def direction(expression: Expression, name: str) -> int | None:
@@ -33,7 +45,7 @@ def direction(expression: Expression, name: str) -> int | None:
     function, arguments = expression.function, expression.arguments
     signs: Sequence[int]
     match function, arguments:
-        case _ if function in (*_RISING, "+", "min", "max"):
+        case _ if function in (*_NON_DECREASING, "+", "min", "max"):
             signs = [1] * len(arguments)
         case (("-" | ">" | ">="), _):
             signs = [1, -1]
@@ -48,21 +60,25 @@ def direction(expression: Expression, name: str) -> int | None:
         case _:
             return None
     inner = [direction(argument, name) for argument in arguments]
-    found = {one and one * sign for one, sign in zip(inner, signs, strict=False)} - {0}
-    return None if len(found) > 1 else next(iter(found), 0)
+    directions = {one and one * sign for one, sign in zip(inner, signs, strict=False)} - {0}
+    return None if len(directions) > 1 else next(iter(directions), 0)
 
 
 def check_monotone(terms: Sequence[Term], name: str, columns: Columns) -> None:
     """Refuses a term that no linear constraint can keep monotone in this input."""
     for term in (term for term in terms if name in term.inputs):
         factors = [*simple_factors([term])]
-        own, *again = [one for one in factors if name in column_names(one.of)]
+        input_factor, *repeats = [one for one in factors if name in column_names(one.of)]
         if networks_in([term]):
             why = "is learned by a network"
-        elif again or isinstance(own, Fourier) or direction(own.of, name) is None:
+        elif (
+            repeats or isinstance(input_factor, Fourier) or direction(input_factor.of, name) is None
+        ):
             why = "can rise and fall"
-        elif free := [one for one in factors if one is not own and not _is_bounded(one, columns)]:
-            why = f"multiplies it by {spell(free[0].of)}, which can reverse its slope"
+        elif unbounded := [
+            one for one in factors if one is not input_factor and not _is_bounded(one, columns)
+        ]:
+            why = f"multiplies it by {spell(unbounded[0].of)}, which can reverse its slope"
         else:
             continue
         label = "*".join(label for label, _ in term.labels)

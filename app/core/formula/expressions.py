@@ -174,7 +174,7 @@ FUNCTIONS: dict[str, Function] = {
     "hour": _calendar("h", lambda hours: hours % 24),
     "minute": _calendar("m", lambda minutes: minutes % 60),
     "holiday": Function(_holiday, _SEVERAL),
-    # Training wraps the inputs in this function if the model imputes. Users cannot write it.
+    # Training wraps the inputs in `impute` if the model imputes. Users cannot write it.
     "impute": Function(_impute, _TWO),
 }
 
@@ -296,19 +296,19 @@ def spell(expression: Expression, binding: int = 0) -> str:
         case Text(value):
             return "'" + value.replace("'", "''") + "'"
         case Call("in", (left, *choices)):
-            own = BINARY["in"]
-            text = f"{spell(left, own + 1)} in ({', '.join(map(spell, choices))})"
+            precedence = BINARY["in"]
+            text = f"{spell(left, precedence + 1)} in ({', '.join(map(spell, choices))})"
         case Call(operator, (left, right)) if operator in BINARY:
-            own = BINARY[operator]
-            sign = operator if own > BINARY["+"] else f" {operator} "
+            precedence = BINARY[operator]
+            sign = operator if precedence > BINARY["+"] else f" {operator} "
             groups_left = operator != "^" and operator not in COMPARISONS
-            text = spell(left, own + (not groups_left)) + sign + spell(right, own + 1)
+            text = spell(left, precedence + (not groups_left)) + sign + spell(right, precedence + 1)
         case Call(operator, (operand,)) if operator in UNARY:
-            own = UNARY[operator]
-            text = ("not " if operator == "not" else "-") + spell(operand, own)
+            precedence = UNARY[operator]
+            text = ("not " if operator == "not" else "-") + spell(operand, precedence)
         case Call(function, arguments):
             return f"{function}({', '.join(map(spell, arguments))})"
-    return f"({text})" if own < binding else text
+    return f"({text})" if precedence < binding else text
 
 
 def spell_number(value: float) -> str:

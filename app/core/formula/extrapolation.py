@@ -16,8 +16,7 @@ from app.core.formula.smooth import Margin, Smooth, place_of
 from app.core.formula.stored import StoredMatrix
 from app.core.table import Floats, Frame, Ints
 
-# Where the model still follows an input beyond its range, the error grows at this share of the
-# rate.
+# While the model still extrapolates an input, its error grows at only this share of `Edges.rate`.
 _FOLLOWED_RATE = 0.15
 
 
@@ -31,11 +30,12 @@ class LaterError:
     knots: Knots
     # There is a row for each combination of the nodes of `by`, and a column for each knot.
     sds: StoredMatrix
-    # These are the season and the columns that name a series, as far as the error depends on them.
+    # `by` has the margins that the error varies over: the keys of the series, and the season.
     by: Annotated[tuple[Margin, ...], Field(max_length=3)] = ()
-    # These inputs merely repeat the time, so their growth adds no error of its own.
+    # `aliases` are inputs that merely repeat the time, such as a row number. Their growth is
+    # already counted here, so their `Edges` must not add it again.
     aliases: tuple[str, ...] = ()
-    # The standard deviation of a later row's own noise is multiplied by this.
+    # `narrowing` scales a later row's own noise, as a one-step forecast can beat the fitted curves.
     narrowing: Annotated[float, Field(ge=0, le=1)] = 1.0
 
     def __post_init__(self) -> None:
@@ -65,7 +65,7 @@ class Edges:
     high: float
     rate: Annotated[float, Field(ge=0)]
     most: Annotated[float, Field(ge=0)]
-    # The model follows the input for this distance, over which the error grows at a lower rate.
+    # The model extrapolates the input for the distance `followed`, and is level beyond that.
     followed: Annotated[float, Field(ge=0)]
 
     def sd(self, frame: Frame) -> Floats:

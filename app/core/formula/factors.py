@@ -63,8 +63,8 @@ class Category:
     type: ColumnType
     levels: tuple[Level, ...] = ()
     shares: tuple[float, ...] = ()
-    # If this is set, the reference level has no feature. It is `reference`, or else the first
-    # level.
+    # With `skip_first`, the reference level has no feature (treatment coding). That level is
+    # `reference`, or else the first one.
     skip_first: bool = False
     reference: str | float | None = None
     kind: Literal["category"] = "category"
@@ -189,7 +189,7 @@ class Spline:
     of: StoredExpression
     width: Annotated[int, Field(ge=3, le=MAX_SPLINE_FEATURES)]
     knots: tuple[float, ...] = ()
-    # Models of fitline 0.1 have this as false.
+    # `flat` is false by default, because the stored models of fitline 0.1 extrapolate linearly.
     flat: bool = False
     kind: Literal["spline"] = "spline"
 

@@ -59,13 +59,13 @@ def check_feature_count(count: int, limit: int, cause: str = "") -> None:
         )
 
 
-def _as_it_is(column: Column) -> Number | Category:
+def _plain_factor(column: Column) -> Number | Category:
     name = Name(column.name)
     return Category(name, "text") if column.type == "text" else Number(name)
 
 
 def linear(inputs: Sequence[Column]) -> list[Term]:
-    return [single(_as_it_is(column), column.name) for column in inputs]
+    return [single(_plain_factor(column), column.name) for column in inputs]
 
 
 def polynomial(inputs: Sequence[Column], degree: int, interactions: str, limit: int) -> list[Term]:
@@ -76,7 +76,7 @@ def polynomial(inputs: Sequence[Column], degree: int, interactions: str, limit: 
 
 
 def learned(inputs: Sequence[Column], hidden: Sequence[int]) -> list[Term]:
-    return [single(Network(tuple(map(_as_it_is, inputs)), tuple(hidden)), "hidden")]
+    return [single(Network(tuple(map(_plain_factor, inputs)), tuple(hidden)), "hidden")]
 
 
 def automatic(inputs: Sequence[Column], monotone: Collection[str] = ()) -> list[Term]:

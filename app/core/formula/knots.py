@@ -35,7 +35,7 @@ class Knots:
 
     of: StoredExpression
     knots: tuple[float, ...] = ()
-    # If this is set, a gap lies at the last node. Otherwise it has no place, and no prediction.
+    # With `takes_gaps`, a gap lies at the last node. Otherwise a row with a gap has no prediction.
     takes_gaps: bool = False
 
     kind: Literal["knots"] = "knots"

@@ -31,18 +31,19 @@ class LevelEffects:
     # Text levels may be in any order. Numeric levels are in rising order.
     levels: StoredLevels
     effects: StoredVector
-    # This is the effect of a gap, if the model imputes and its training rows had one.
+    # A gap has an effect of its own only if the model imputes and its training rows had gaps.
     gap: float | None = None
-    # This is the effect of a level that training never saw.
+    # A level that training never saw gets the effect `otherwise`. Its default is the mean effect.
     otherwise: float = 0.0
-    # If this is set, an unknown level is accepted, whatever the model's `unknown_category` is.
+    # With `takes_any`, an unknown level is accepted, whatever the model's `unknown_category` is.
     takes_any: bool = False
-    # These are the effects' standard deviation over the rows, and the commonest levels' codes.
+    # `spread` is the effects' standard deviation over the rows, which widens a new level's
+    # interval. `commonest` has the codes of the levels with the most rows.
     spread: float = 0.0
     commonest: tuple[int, ...] = ()
-    # Each code's effect has this Fisher information, which is Σ weight·curvature over its rows.
+    # An effect's Fisher information is Σ weight·curvature over its rows, and gives its variance.
     information: StoredVector | None = None
-    # Each of `commonest` has this share of the training rows.
+    # `commonest_shares` has the share of the training rows for each of `commonest`.
     commonest_shares: tuple[float, ...] = ()
 
     @staticmethod
@@ -164,13 +165,16 @@ class Components:
     components.
     """
 
-    # These are the places of the two tables among the model's `level_effects`.
+    # `tables` has the places of the two tables among the model's `level_effects`.
     tables: tuple[int, int]
-    # For each table, this gives the component of each code.
+    # `labels` numbers the component of each code, for each of the two tables.
     labels: tuple[StoredVector, StoredVector]
 
     def apart(self, first: Ints | int, second: Ints | int) -> Mask:
         """Whether two codes lie in different components. An unknown level is in all of them."""
-        own, other = self.labels
-        known = (first < len(own)) & (second < len(other))
-        return np.asarray(known & (own.take(first, mode="clip") != other.take(second, mode="clip")))
+        first_labels, second_labels = self.labels
+        known = (first < len(first_labels)) & (second < len(second_labels))
+        return np.asarray(
+            known
+            & (first_labels.take(first, mode="clip") != second_labels.take(second, mode="clip"))
+        )

@@ -43,9 +43,10 @@ class _TermSteps:
     # Each factor has its functions' values, as (points × functions). The input's factor is first,
     # and has their steps on its intervals instead.
     bases: list[Floats]
-    # Each feature uses one function of each factor. This lists them, as (factors × features).
+    # Each feature uses one function of each factor, and `functions` is (factors × features).
     functions: Ints
-    # This is set for a smooth of the input alone.
+    # A curve is a smooth of the input alone. `with_margin` tilts only curves, as tilting one moves
+    # every row in the same way.
     is_curve: bool
 
     def steps(self, coefficients: Floats) -> Floats:
@@ -61,7 +62,9 @@ class _TermSteps:
         shape = [len(basis) for basis in self.bases]
         points = np.unravel_index(intervals * np.prod(shape[1:], dtype=int) + combinations, shape)
         rows = zip(self.bases, points, self.functions, strict=True)
-        return np.asarray(np.prod([basis[at][:, own] for basis, at, own in rows], axis=0))
+        return np.asarray(
+            np.prod([basis[at][:, functions] for basis, at, functions in rows], axis=0)
+        )
 
 
 class Monotone:
@@ -87,16 +90,18 @@ class Monotone:
 
         Each is a row a with a·coefficients < −|a|·tolerances.
         """
-        found = [np.empty((0, len(self.features)))]
+        constraints = [np.empty((0, len(self.features)))]
         for group in self._groups:
             steps = [term.steps(coefficients) for term in group]
-            least = np.sum([own.min(axis=1) for own in steps], axis=0)
+            least = np.sum([term_steps.min(axis=1) for term_steps in steps], axis=0)
             intervals = np.flatnonzero(least < 0)
             rows = np.zeros((len(intervals), len(self.features)))
-            for term, own in zip(group, steps, strict=True):
-                rows[:, term.features] = term.weights(intervals, own[intervals].argmin(axis=1))
-            found.append(rows[least[intervals] < -np.abs(rows) @ tolerances])
-        return np.vstack(found)
+            for term, term_steps in zip(group, steps, strict=True):
+                rows[:, term.features] = term.weights(
+                    intervals, term_steps[intervals].argmin(axis=1)
+                )
+            constraints.append(rows[least[intervals] < -np.abs(rows) @ tolerances])
+        return np.vstack(constraints)
 
     def holds(self, coefficients: Floats) -> bool:
         return not len(self.violated(coefficients, np.zeros(len(coefficients))))
@@ -111,11 +116,13 @@ class Monotone:
                 steps = curve.bases[0][:, curve.functions[0]]
                 # A curve has no steps beyond its knots, where only a line has.
                 inside = steps.any(axis=1)
-                steps, lacking = steps[inside], (_MARGIN * size - least[inside]).clip(0)
-                one_way = np.flatnonzero((steps > 0).all(axis=0) | (steps < 0).all(axis=0))
-                if len(one_way) and lacking.any():
-                    amounts = (lacking[:, None] / np.abs(steps[:, one_way])).max(axis=0)
-                    best = one_way[amounts.argmin()]
+                steps, shortfall = steps[inside], (_MARGIN * size - least[inside]).clip(0)
+                strictly_monotone = np.flatnonzero(
+                    (steps > 0).all(axis=0) | (steps < 0).all(axis=0)
+                )
+                if len(strictly_monotone) and shortfall.any():
+                    amounts = (shortfall[:, None] / np.abs(steps[:, strictly_monotone])).max(axis=0)
+                    best = strictly_monotone[amounts.argmin()]
                     coefficients[curve.features][best] += np.copysign(amounts.min(), steps[0, best])
         return coefficients
 
@@ -139,17 +146,17 @@ def _groups(
     grouped: dict[object, list[tuple[Term, slice, Simple]]] = {}
     for term, stop in zip(terms, accumulate(term.width for term in terms), strict=True):
         if name in term.inputs and term.width:
-            own = next(one for one in simple_factors([term]) if name in column_names(one.of))
-            if averages and isinstance(own, Category) and not _has_every_level(own):
+            factor = next(one for one in simple_factors([term]) if name in column_names(one.of))
+            if averages and isinstance(factor, Category) and not _has_every_level(factor):
                 raise cannot_hold(
                     name,
-                    f"{spell(without_imputation(own.of))} has levels that training did not see, "
+                    f"{spell(without_imputation(factor.of))} has levels that training did not see, "
                     'and "unknown_category": "average" would put those out of order',
                 )
-            key = own if isinstance(own, Spline) else without_imputation(own.of)
-            grouped.setdefault(key, []).append((term, slice(stop - term.width, stop), own))
+            key = factor if isinstance(factor, Spline) else without_imputation(factor.of)
+            grouped.setdefault(key, []).append((term, slice(stop - term.width, stop), factor))
     for members in grouped.values():
-        points = _points([own for _, _, own in members])
+        points = _points([factor for _, _, factor in members])
         rising = sign * (direction(members[0][2].of, name) or 0)
         if len(points) > 1:
             yield [_term_steps(*member, points, rising) for member in members]
@@ -164,9 +171,9 @@ def _points(factors: Sequence[Simple]) -> Floats:
     """The values between which all these factors are linear."""
     if isinstance(first := factors[0], Spline):
         return np.arange(first.width + 1.0)
-    bends = [one.knots for one in factors if isinstance(one, Knots)]
+    knots = [one.knots for one in factors if isinstance(one, Knots)]
     points = np.unique(
-        np.hstack([[], *bends, *(f.known for f in factors if isinstance(f, Category))])
+        np.hstack([[], *knots, *(f.known for f in factors if isinstance(f, Category))])
     )
     if lines := [one for one in factors if isinstance(one, Number)]:
         # A line goes on beyond the knots, where it must rise by itself.
@@ -176,7 +183,9 @@ def _points(factors: Sequence[Simple]) -> Floats:
     return np.asarray(points)
 
 
-def _term_steps(term: Term, features: slice, own: Simple, points: Floats, sign: int) -> _TermSteps:
+def _term_steps(
+    term: Term, features: slice, input_factor: Simple, points: Floats, sign: int
+) -> _TermSteps:
     factors, smooth = [*simple_factors([term])], smooth_of(term)
     if smooth and smooth.bases:
         bases, functions = [basis.T for basis in smooth.bases], np.array(smooth.functions).T
@@ -184,12 +193,12 @@ def _term_steps(term: Term, features: slice, own: Simple, points: Floats, sign: 
         bases = [*map(_at_nodes, factors)]
         functions = np.indices([one.width for one in factors]).reshape(len(factors), -1)
     for place, factor in enumerate(factors):
-        if factor is own:
-            bases[place] = sign * np.diff(_at_points(own, bases[place], points), axis=0)
+        if factor is input_factor:
+            bases[place] = sign * np.diff(_at_points(input_factor, bases[place], points), axis=0)
         elif isinstance(factor, Knots) and not factor.takes_gaps:
             bases[place] = bases[place][:-1]
-    order = sorted(range(len(factors)), key=lambda place: factors[place] is not own)
-    is_curve = isinstance(own, Knots) and len(factors) == 1
+    order = sorted(range(len(factors)), key=lambda place: factors[place] is not input_factor)
+    is_curve = isinstance(input_factor, Knots) and len(factors) == 1
     return _TermSteps(features, [bases[place] for place in order], functions[order], is_curve)
 
 

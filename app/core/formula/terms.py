@@ -173,10 +173,12 @@ def with_reference_levels(terms: Sequence[Term], only_named: bool = False) -> li
         factors = list(term.factors)
         for place, factor in enumerate(term.factors):
             if isinstance(factor, Category):
-                rest = key(term.factors[:place] + term.factors[place + 1 :])
+                other_factors = key(term.factors[:place] + term.factors[place + 1 :])
                 has_reference = factor.reference is not None or not only_named
-                factors[place] = replace(factor, skip_first=has_reference and rest in spanned)
-                spanned.add(rest)
+                factors[place] = replace(
+                    factor, skip_first=has_reference and other_factors in spanned
+                )
+                spanned.add(other_factors)
         result.append(Term(tuple(factors), term.labels))
     return result
 

@@ -7,16 +7,17 @@ from app.core.formula.factors import Category, Fourier
 from app.core.formula.terms import Term, simple_factors
 from app.core.table import Column, words_of
 
-# These functions are periodic, or have one value for all later times.
+# A periodic function of a time has no trend, and nor has one that is constant for all later times.
 _CYCLES = ("month", "day", "yearday", "weekday", "hour", "minute", "holiday", "sin", "cos")
 _TRENDLESS = (*_CYCLES, "cut", *COMPARISONS)
-# A number with one of these names counts time, if it goes past the length of the name's cycle.
+# A column named `month` counts time only if it goes past 12, as it is otherwise a season. Each name
+# here has the length of its cycle, or 0 if it has none.
 _COUNTERS = {"year": 0, "yr": 0, "t": 0, "time": 0, "period": 0, "date": 0}
 _COUNTERS |= {"quarter": 4, "month": 12, "week": 53, "day": 31}
 
 
 def trends(terms: Sequence[Term], timestamps: Collection[str]) -> list[str]:
-    """Those of the `timestamps` that the terms follow over time, and not only in cycles."""
+    """The `timestamps` that the terms follow over time, and not only in cycles."""
 
     def within(expression: Expression) -> list[str]:
         if isinstance(expression, Name):

@@ -15,9 +15,9 @@ from app.core.numeric_dates import COUNTS
 from app.core.request.spec import Automatic, Custom, RunSpec
 from app.core.table import match_name
 
-# A cycle that is shorter than this is in days, and a longer one is in seconds or less.
+# A `fourier` period below this limit is taken to be in days, and a longer one in the file's ticks.
 _LONGEST_PERIOD_IN_DAYS = 1_800
-# These functions take a column on any scale.
+# The functions below work on any scale, so they do not show whether dates or numbers are meant.
 _SCALE_FREE = ("category", "smooth", "spline", "poly")
 
 

@@ -16,7 +16,8 @@ _WHY: dict[Reason, str] = {
     "gaps": 'because their gaps would cost too many rows ("missing": "impute" keeps the rows)',
     "levels": "because they have more levels than a model may have features",
 }
-# These patterns are matched against a name's words, in lower case and joined by spaces.
+# `_ID` and `_COUNTER` are matched against a name's words, in lower case and joined by spaces, so
+# that `orderNo` and `order_no` are alike.
 _NUMBERED = (
     "account|acct|application|booking|claim|client|contract|cust|customer|emp|employee|invoice|item"
     "|loan|member|order|patient|phone|policy|product|receipt|record|ref|reference|row|serial"
@@ -26,7 +27,8 @@ _ID = re.compile(
     r"(.* )?(id|uid|uuid|guid|pid|sku)|id .*|unnamed \d+|row ?names?|index level \d+"
     rf"|(.* )?({_NUMBERED}) ?(id|no|nr|nbr|num|number|key)"
 )
-# These names can also belong to a measurement, so the values must look like row numbers too.
+# A name such as `index` can also belong to a measurement, so a column that matches `_COUNTER` is
+# skipped only if its values look like row numbers too.
 _COUNTER = re.compile(
     r"(.* )?(no|nr|num|number|index|idx|key|row|order|obs|observation|case|serial|record|entry"
     r"|subject|patient|participant|respondent|sample|instant|seq|[a-z]+id|)|level 0|1"
@@ -34,31 +36,32 @@ _COUNTER = re.compile(
 # A column of numbers with some text, such as 0, 1, 2 and 3+, is a category up to this many levels.
 _FEW_LEVELS = 20
 # A profile keeps this many of a column's non-numeric cells, so a shorter list is complete.
-_FEW_STRAYS = 5
+_MAX_LISTED_CELLS = 5
 
 
 @dataclass(frozen=True)
 class DefaultInputs:
     inputs: list[Column]
     skipped: dict[str, Reason]
-    # These columns of numbers with stray cells became levels, or were skipped as identifiers.
-    with_strays: list[Column]
+    # `mostly_numeric` columns became levels or were skipped because of a few non-numeric cells. The
+    # user is warned, as they were probably meant as numbers.
+    mostly_numeric: list[Column]
 
     @property
     def warnings(self) -> list[Note]:
         names = {
-            reason: [quoted(name) for name, own in self.skipped.items() if own == reason]
+            reason: [quoted(name) for name, why in self.skipped.items() if why == reason]
             for reason in _WHY
         }
         return [
             Note(
                 "input_skipped",
-                f"Left out {_WHY[reason]}: {listed(some, 100)}. List a column in "
+                f"Left out {_WHY[reason]}: {listed(skipped, 100)}. List a column in "
                 f"`{'absorb' if reason == 'levels' else 'inputs'}` to use it.",
             )
-            for reason, some in names.items()
-            if some
-        ] + numbers_as_text(self.with_strays)
+            for reason, skipped in names.items()
+            if skipped
+        ] + numbers_as_text(self.mostly_numeric)
 
 
 def numbers_as_text(columns: Sequence[Column]) -> list[Note]:
@@ -93,9 +96,9 @@ def default_inputs(
     kept = [column for column in kept if column.name not in skipped]
     skipped |= dict.fromkeys(_too_wide(kept, max_levels), "levels")
     inputs = [as_levels(one, rows) for one in kept if one.name not in skipped]
-    with_strays = [one for one in others if has_many_numbers(one, rows) and not _is_id(one.name)]
+    mostly_numeric = [one for one in others if has_many_numbers(one, rows) and not _is_id(one.name)]
     return DefaultInputs(
-        inputs, skipped, [one for one in with_strays if skipped.get(one.name) != "gaps"]
+        inputs, skipped, [one for one in mostly_numeric if skipped.get(one.name) != "gaps"]
     )
 
 
@@ -103,7 +106,9 @@ def _is_identifier(column: Column, cells: int) -> bool:
     """Text is an identifier if its cells mostly differ, unless it is numbers with a few typos."""
     levels = column.distinct or 0
     mostly_distinct = 2 * levels > cells and (levels > 10 or 2 < levels == cells)
-    return mostly_distinct and (not 0 < len(column.strays) < _FEW_STRAYS or _is_id(column.name))
+    return mostly_distinct and (
+        not 0 < len(column.strays) < _MAX_LISTED_CELLS or _is_id(column.name)
+    )
 
 
 def _words(name: str) -> str:
@@ -121,9 +126,11 @@ def _is_row_number(column: Column, cells: int, unnamed: bool) -> bool:
     if unnamed or _is_id(column.name):
         # In a narrower range the values must repeat, so they are groups and not row numbers.
         return 2 * span > cells
-    evenly = abs((column.mean or 0) - (column.min + column.max) / 2) < 0.1 * span
-    counts = cells <= span <= 2 * cells and evenly and (span == cells or column.min < 0.1 * span)
-    return counts and _COUNTER.fullmatch(_words(column.name)) is not None
+    is_uniform = abs((column.mean or 0) - (column.min + column.max) / 2) < 0.1 * span
+    counts_up = (
+        cells <= span <= 2 * cells and is_uniform and (span == cells or column.min < 0.1 * span)
+    )
+    return counts_up and _COUNTER.fullmatch(_words(column.name)) is not None
 
 
 def _too_incomplete(columns: Sequence[Column], rows: int) -> list[str]:
@@ -154,6 +161,10 @@ def has_many_numbers(column: Column, rows: int) -> bool:
 
 
 def as_levels(column: Column, rows: int) -> Column:
-    """Clears a column's stray cells, unless they are so few that the user should correct them."""
-    is_text = len(column.strays) >= _FEW_STRAYS or not has_many_numbers(column, rows)
+    """Lets a text column of mostly numbers be a category, by clearing its `strays`.
+
+    A column of many numbers and only a few other cells keeps them. It is then refused, so that the
+    user corrects those cells.
+    """
+    is_text = len(column.strays) >= _MAX_LISTED_CELLS or not has_many_numbers(column, rows)
     return replace(column, strays=()) if is_text and column.strays else column

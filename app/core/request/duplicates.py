@@ -23,7 +23,8 @@ _FEW_TARGETS = 50
 _ROWS_PER_CELL = 5
 # The most varied inputs are picked from about this many rows.
 _RANKED_ROWS = 5_000
-# Rows that differ in more inputs than this are separate cases, such as the pupils of one class.
+# A tag is an input in which copies differ, such as their source or load date. Rows that differ in
+# more inputs than this are separate cases, such as the pupils of one class.
 _MAX_TAGS = 2
 # An input was copied if this share of the candidate pairs agree in it.
 _AGREEING_SHARE = 0.9
@@ -108,7 +109,11 @@ def _copied_columns(inputs: list[NDArray[np.uint64]], y: NDArray[np.uint64]) -> 
 
 
 def _conflicts(input_keys: NDArray[np.uint64], y: NDArray[np.uint64]) -> tuple[int, int]:
-    """Counts the further targets among rows with equal inputs, and again with targets shuffled."""
+    """Counts the targets that disagree among rows with equal inputs, as seen and by chance.
+
+    A set of equal inputs with k distinct targets has k − 1 conflicts. The count by chance comes
+    from one random permutation of the targets.
+    """
     distinct, shuffled = _count_distinct(input_keys), np.random.default_rng(0).permutation(y)
     seen, by_chance = (_count_distinct(_hashed([input_keys, one], len(y))) for one in (y, shuffled))
     return seen - distinct, by_chance - distinct
@@ -146,12 +151,12 @@ def _copies(inputs: list[NDArray[np.uint64]], is_text: list[bool], y: NDArray[np
     if size - distinct <= 4 * (size - distinct_inputs - by_chance) and 4 * conflicts >= by_chance:
         return copies
     # A row's own copies say nothing about how common its values are, so they count as one row.
-    others = _multiplicities(row_keys) - 1
-    chances: Floats = np.full(size, float(distinct))
+    other_copies = _multiplicities(row_keys) - 1
+    expected_counts: Floats = np.full(size, float(distinct))
     for column in (*inputs, y):
-        chances *= (_multiplicities(column) - others) / (size - others)
+        expected_counts *= (_multiplicities(column) - other_copies) / (size - other_copies)
     # A repeat is a copy if independent columns make that likelier than a repeat by chance.
-    copies[:] = (others > 0) & (chances < min(size / distinct - 1, 1) / 2)
+    copies[:] = (other_copies > 0) & (expected_counts < min(size / distinct - 1, 1) / 2)
     return copies
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from app.core.design.response import Response
 from app.core.errors import InvalidError, blaming, quoted
-from app.core.formula.binding import Columns, find_column, refuse_strays
+from app.core.formula.binding import Columns, find_column, refuse_non_numeric_cells
 from app.core.formula.directions import cannot_hold, check_monotone, direction
 from app.core.formula.monotone import Monotone
 from app.core.formula.terms import Term, input_names
@@ -15,18 +15,18 @@ from app.core.request.spec import RunSpec
 @blaming("monotone")
 def named_directions(request: RunSpec, columns: Columns) -> dict[str, Direction] | None:
     """The run's `monotone`, with the names as the table spells them."""
-    found: dict[str, Direction] = {}
+    directions: dict[str, Direction] = {}
     for name, wanted in (request.monotone or {}).items():
-        refuse_strays(column := find_column(name, columns))
+        refuse_non_numeric_cells(column := find_column(name, columns))
         if column.type == "text":
             detail = (
                 f"`monotone` takes numbers, booleans and timestamps, but {quoted(column.name)} is "
                 "text, whose levels have no order."
             )
             raise InvalidError("wrong_type", detail)
-        if found.setdefault(column.name, wanted) != wanted:
+        if directions.setdefault(column.name, wanted) != wanted:
             raise InvalidError("invalid_combination", f"{quoted(name)} is given both directions.")
-    return found or None
+    return directions or None
 
 
 def check_directions(
@@ -53,5 +53,5 @@ def constraints_of(spec: RunSpec, terms: Sequence[Term]) -> Monotone | None:
     """The run's constraints on these terms, which have learned their levels and knots."""
     if not spec.monotone:
         return None
-    found = Monotone(terms, spec.signs, spec.unknown_category == "average")
-    return found if len(found.features) else None
+    constraints = Monotone(terms, spec.signs, spec.unknown_category == "average")
+    return constraints if len(constraints.features) else None

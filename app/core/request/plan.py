@@ -9,7 +9,13 @@ from app.core.errors import InvalidError, Note, blaming, quoted
 from app.core.families.binomial import Binomial
 from app.core.families.gaussian import Gaussian
 from app.core.formula import featurizers
-from app.core.formula.binding import Columns, bind, bind_number, find_column, refuse_strays
+from app.core.formula.binding import (
+    Columns,
+    bind,
+    bind_number,
+    find_column,
+    refuse_non_numeric_cells,
+)
 from app.core.formula.expressions import Name, column_names, spell
 from app.core.formula.factors import Category
 from app.core.formula.parser import parse
@@ -58,15 +64,15 @@ class Plan:
     spec: RunSpec
     response: Response
     filter: Filter | None
-    # These terms have not yet learned their levels or knots, and have no reference levels. They go
-    # up to the highest degree that a search will try.
+    # The terms are blank: their levels, knots and reference levels are set later, from the rows of
+    # each fit. They go up to the highest degree that a search will try.
     terms: list[Term]
     inputs: list[Column]
     warnings: list[Note]
     max_features: int
-    # Only training reads these columns, which say which rows belong together.
+    # `groupings` are the columns of clusters and of validation splits, which only training reads.
     groupings: list[Column]
-    # A regression forecasts along this input, if it has one.
+    # `time` is the input along which a regression forecasts, if it has one.
     time: str | None = None
 
     @property
@@ -182,7 +188,7 @@ def plan_response(request: RunSpec, columns: Columns) -> Response:
     with blaming("target"):
         target = find_column(request.target, columns)
         if request.task != "classification":
-            refuse_strays(target, '"task": "classification"')
+            refuse_non_numeric_cells(target, '"task": "classification"')
     discrete = default_task(target) == "classification"
     if request.positive_class is not None:
         discrete |= label_number(request.positive_class) in (target.min, target.max)
@@ -235,7 +241,7 @@ def target_as_input(target: str, field: str | None = None) -> InvalidError:
 
 
 def _weights(column: Column) -> str:
-    refuse_strays(column)
+    refuse_non_numeric_cells(column)
     if column.type not in ("number", "boolean"):
         raise InvalidError(
             "invalid_weights",
@@ -296,7 +302,7 @@ def _inputs(request: RunSpec, table: Table, max_features: int) -> tuple[list[Col
             chosen = [as_levels(column, table.rows) for column in chosen]
     seen: set[str] = set()
     for column in chosen:
-        refuse_strays(column)
+        refuse_non_numeric_cells(column)
         if column.name in seen:
             raise InvalidError(
                 "repeated_input", f"The input {quoted(column.name)} is listed twice."
@@ -382,7 +388,7 @@ def _split_column(name: str, way: str, columns: Columns) -> str:
     with blaming(f"validation.{way}"):
         column = find_column(name, columns)
         if way == "time" and column.type not in ("timestamp", "number"):
-            refuse_strays(column)
+            refuse_non_numeric_cells(column)
             raise InvalidError(
                 "wrong_type",
                 f"`time` needs a timestamp or a number, but {quoted(column.name)} is "

@@ -218,7 +218,7 @@ def check_enough_rows(spec: RunSpec, rows: int) -> None:
 def check_initial(initial: Mapping[str, float], names: Sequence[str]) -> list[int]:
     """Returns the index of the feature that each starting value is for."""
     places = {name: place for place, name in enumerate(names)}
-    found = []
+    indices = []
     for wanted in initial:
         name = match_name(wanted, places)
         if name is None:
@@ -228,5 +228,5 @@ def check_initial(initial: Mapping[str, float], names: Sequence[str]) -> list[in
                 f"{suggestion(wanted, names)} The features are {listed(names)}.",
                 "solver.initial",
             )
-        found.append(places[name])
-    return found
+        indices.append(places[name])
+    return indices

@@ -12,7 +12,7 @@ from app.core.design.response import Response
 from app.core.errors import InvalidError, Note, listed, quoted
 from app.core.families import NamedFamily
 from app.core.families.family import Family
-from app.core.formula.binding import find_column, refuse_strays
+from app.core.formula.binding import find_column, refuse_non_numeric_cells
 from app.core.formula.expressions import Expression, numbers, spell
 from app.core.progress import Progress
 from app.core.reports import Input
@@ -25,7 +25,7 @@ Inputs: TypeAlias = Sequence[Input | Column]
 @dataclass(frozen=True)
 class Filter:
     condition: Expression
-    # The condition reads these columns.
+    # `inputs` are the columns that the condition reads, which must be loaded beside the model's.
     inputs: tuple[Column, ...]
 
 
@@ -39,17 +39,17 @@ def match_columns(
         wanted[response.target] = response.type
     if response and response.weights is not None:
         wanted.setdefault(response.weights, "number")
-    found = {name: columns.get(name) or find_column(name, columns) for name in wanted}
-    for name, column in found.items():
+    matched = {name: columns.get(name) or find_column(name, columns) for name in wanted}
+    for name, column in matched.items():
         if column.type != wanted[name] and {column.type, wanted[name]} != {"number", "boolean"}:
-            refuse_strays(column)
+            refuse_non_numeric_cells(column)
             advice = f" Upload it with `text={column.name}`." if wanted[name] == "text" else ""
             raise InvalidError(
                 "wrong_type",
                 f"Column {quoted(column.name)} is {column.type} in this dataset, but the model "
                 f"takes {wanted[name]}.{advice}",
             )
-    return found
+    return matched
 
 
 def usable_rows(
@@ -203,8 +203,8 @@ def check_support(response: Response, rows: Rows) -> None:
         y = response.observed(batch)
         return [(y[at], batch.positions[at]) for at in (y.argmin(), y.argmax())] if len(y) else []
 
-    found = rows.flat_map(extremes)
-    for value, row in (min(found), max(found)):
+    ends = rows.flat_map(extremes)
+    for value, row in (min(ends), max(ends)):
         if not _takes(family, value):
             raise _unsuited(response, value, f" in row {row:,} (from 0)")
 

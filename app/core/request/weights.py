@@ -120,11 +120,11 @@ def _are_trials(plan: Plan, usable: Rows) -> bool:
 
         def is_share(rows: Batch) -> Mask:
             y, trials = response.observed(rows), numbers(weights, rows)
-            misses = abs(y * trials - (y * trials).round())
+            distances = abs(y * trials - (y * trials).round())
             # A file may also cut the decimals off, which doubles the error.
             cut_off = np.minimum(1e-6 * trials, 0.01)
             slack = np.maximum(cut_off, rounding * trials)
-            return np.asarray(Proportion().takes(y) & (misses <= slack))
+            return np.asarray(Proportion().takes(y) & (distances <= slack))
 
         return _holds(usable, is_share)
 
@@ -155,20 +155,25 @@ def _is_frequency_table(plan: Plan, usable: Rows) -> bool:
     some of a table's dimensions, so all the default inputs are tried as well as its own.
     """
     table, target = usable.table, plan.response.target
-    own = [one.name for one in (*plan.inputs, *plan.groupings)]
-    others = [one.name for one in plan_inputs(plan.request, table, plan.max_features).inputs]
-    columns = {one.name: one for one in table.columns if one.name in {*own, *others, target}}
+    model_inputs = [one.name for one in (*plan.inputs, *plan.groupings)]
+    default_names = [one.name for one in plan_inputs(plan.request, table, plan.max_features).inputs]
+    columns = {
+        one.name: one
+        for one in table.columns
+        if one.name in {*model_inputs, *default_names, target}
+    }
     rows = Rows(table, columns, usable.workers, usable.progress)
     frame = rows.sample(max(_SAMPLED_CELLS // len(columns), 1_000), plan.spec.seed).frame
     outcomes = numbered(frame[target])[1].astype(np.int64)
-    chance = _pairs(outcomes) / max(len(outcomes) * (len(outcomes) - 1) / 2, 1)
-    for names in (own, own + others):
+    # Two individuals share their target with this probability, if it is independent of the inputs.
+    match_probability = _pairs(outcomes) / max(len(outcomes) * (len(outcomes) - 1) / 2, 1)
+    for names in (model_inputs, model_inputs + default_names):
         patterns = _patterns(frame, {*names} - {plan.response.weights}, len(outcomes))
         if _pairs(patterns * len(outcomes) + outcomes):
             continue
         # A table of classes that has only a few rows cannot reach the expected number of pairs.
         is_mostly_paired = (np.bincount(patterns)[patterns] > 1).mean() > 0.5
-        if chance * _pairs(patterns) >= _EXPECTED_PAIRS or (
+        if match_probability * _pairs(patterns) >= _EXPECTED_PAIRS or (
             plan.response.classes and is_mostly_paired
         ):
             return True
