@@ -25,7 +25,8 @@ from app.core.model.predictor import Predictor
 from app.core.request.usable_rows import match_columns
 from app.core.table import Floats, Table, match_name
 
-# A row is far worse at this many times the loss, which is ten times a least-squares error.
+# A row is far worse under the new model at 100 times the loss, which is 10 times the error of least
+# squares.
 _FAR_WORSE = 100
 _LEAST_PROBABILITY = 1e-15
 
@@ -40,9 +41,10 @@ class Comparison:
     rows: int
     # The new model and the live one each have a count of the rows that they cannot predict.
     unanswered: tuple[int, int]
-    # For a regression, this is the share of the rows where the new model is far worse.
+    # `far_worse` is the share of a regression's rows where the new model is far worse.
     far_worse: float
-    # For a regression, this is the live model's RMSE on its own scale, as in its metrics.
+    # `live_rmse` is on the live regression's own scale, so that it compares with its stored
+    # metrics.
     live_rmse: float
 
 
@@ -54,7 +56,7 @@ class Stretch:
     stop: int
     rows: int
     mean: float
-    # This is the mean of the losses' logs, which a few huge ones hardly move.
+    # The mean of the losses' logs is kept too, because a few huge losses hardly move it.
     log_mean: float
     largest: float
 
@@ -66,42 +68,47 @@ def compare(new: Predictor, live: Predictor, held_out: Rows, table: Table) -> Co
     `held_out` has the rows as the new model reads them. `table` is the same data as the live model
     reads it.
     """
-    ours, theirs = new.response, live.response
-    if match_name(theirs.target, [ours.target]) is None or theirs.task != ours.task:
-        detail = f"That version is a {theirs.task} of {quoted(theirs.target)}."
+    new_response, live_response = new.response, live.response
+    if (
+        match_name(live_response.target, [new_response.target]) is None
+        or live_response.task != new_response.task
+    ):
+        detail = f"That version is a {live_response.task} of {quoted(live_response.target)}."
         raise InvalidError("not_comparable", detail)
     predicting, predict_live = Predicting(new), _predictor_on(live, table)
 
     def predict(rows: Batch) -> list[Predictions]:
         return [predicting.predict(rows, rows.size), predict_live(rows)]
 
-    found = _measured(ours, theirs, predict, held_out)
-    if not (np.isfinite(found.new + found.live) or ours.classes):
+    comparison = _measured(new_response, live_response, predict, held_out)
+    if not (np.isfinite(comparison.new + comparison.live) or new_response.classes):
         # A prediction of 0 or less has no loss on a log scale.
-        found = _measured(replace(ours, family=Gaussian(), log=False), theirs, predict, held_out)
-    if found.unanswered[1] == found.rows:
+        comparison = _measured(
+            replace(new_response, family=Gaussian(), log=False), live_response, predict, held_out
+        )
+    if comparison.unanswered[1] == comparison.rows:
         raise InvalidError("not_comparable", "That version can predict none of the rows.")
-    return found
+    return comparison
 
 
 @np.errstate(all="ignore")
 def losses_by_stretch(
-    ours: Response, live: Predictor, usable: Rows, table: Table, edges: Sequence[int]
+    response: Response, live: Predictor, usable: Rows, table: Table, edges: Sequence[int]
 ) -> list[Stretch]:
-    """Returns the live model's losses, by the measure of `ours`, between each two `edges`.
+    """Returns the live model's losses, by the measure of `response`, between each two `edges`.
 
     Rows that it cannot predict are left out. `usable` and `table` are as in `compare`.
     """
     rows = usable.where(lambda batch: batch.where(batch.positions >= edges[0]))
-    predict, mean, count = _predictor_on(live, table), _mean(ours, rows), len(edges) - 1
-    floor = _rounding(ours, mean) ** 2 + np.finfo(float).tiny
+    predict, mean, count = _predictor_on(live, table), _mean(response, rows), len(edges) - 1
+    floor = _rounding(response, mean) ** 2 + np.finfo(float).tiny
 
     def sums(batch: Batch) -> Floats:
-        fitted, answers = ours.fitted_at(0, batch, batch.size), predict(batch)
-        if ours.classes:
-            losses = _class_losses(ours, live.response, answers, fitted, mean)
+        fitted, answers = response.fitted_at(0, batch, batch.size), predict(batch)
+        if response.classes:
+            losses = _class_losses(response, live.response, answers, fitted, mean)
         else:
-            losses = _losses(ours, answers, fitted, mean[0])
+            losses = _losses(response, answers, fitted, mean[0])
         known = np.isfinite(losses) & ~answers.bad
         losses = np.maximum(losses[known], floor)
         weights = np.ones(len(losses)) if fitted.weights is None else fitted.weights[known]
@@ -138,38 +145,47 @@ def _rounding(response: Response, mean: Floats) -> float:
 
 
 def _measured(
-    ours: Response,
-    theirs: Response,
+    new_response: Response,
+    live_response: Response,
     predict: Callable[[Batch], list[Predictions]],
     held_out: Rows,
 ) -> Comparison:
-    mean = _mean(ours, held_out)
+    mean = _mean(new_response, held_out)
 
     def sums(batch: Batch) -> list[float]:
-        rows, (first, second) = ours.fitted_at(0, batch, batch.size), predict(batch)
-        if ours.classes:
-            new = _class_losses(ours, ours, first, rows, mean)
-            live = _class_losses(ours, theirs, second, rows, mean)
+        rows, (new_answers, live_answers) = (
+            new_response.fitted_at(0, batch, batch.size),
+            predict(batch),
+        )
+        if new_response.classes:
+            new = _class_losses(new_response, new_response, new_answers, rows, mean)
+            live = _class_losses(new_response, live_response, live_answers, rows, mean)
             far_worse = squares = 0.0
         else:
-            new, live = (_losses(ours, one, rows, mean[0]) for one in (first, second))
+            new, live = (
+                _losses(new_response, one, rows, mean[0]) for one in (new_answers, live_answers)
+            )
             far_worse = rows.total((new > _FAR_WORSE * live).astype(float))
-            actual = numbers(Name(ours.target), batch)
-            errors = np.log(actual / second.values) if theirs.log else actual - second.values
-            squares = rows.total(np.where(np.isfinite(errors) & ~second.bad, errors**2, 0))
+            actual = numbers(Name(new_response.target), batch)
+            errors = (
+                np.log(actual / live_answers.values)
+                if live_response.log
+                else actual - live_answers.values
+            )
+            squares = rows.total(np.where(np.isfinite(errors) & ~live_answers.bad, errors**2, 0))
         totals = [rows.weight, rows.total(new), rows.total(live), far_worse, squares]
-        return [*totals, first.bad.sum(), second.bad.sum()]
+        return [*totals, new_answers.bad.sum(), live_answers.bad.sum()]
 
-    most = block_rows_for(max(ours.family.outputs(), theirs.family.outputs()))
+    most = block_rows_for(max(new_response.family.outputs(), live_response.family.outputs()))
     each = held_out.flat_map(lambda batch: [sums(one) for one in batch.split(most) if one.size])
-    weight, *totals, ours_bad, theirs_bad = np.sum(each, axis=0)
+    weight, *totals, new_unanswered, live_unanswered = np.sum(each, axis=0)
     new, live, far_worse, squares = np.divide(totals, weight).tolist()
-    measure = "log loss" if ours.classes else f"cost ({ours.family.kind})"
-    if ours.family.quadratic:
+    measure = "log loss" if new_response.classes else f"cost ({new_response.family.kind})"
+    if new_response.family.quadratic:
         measure, new, live = "RMSE", (2 * new) ** 0.5, (2 * live) ** 0.5
-    measure += " on the log scale" * ours.log
-    unanswered = int(ours_bad), int(theirs_bad)
-    rounding = _rounding(ours, mean)
+    measure += " on the log scale" * new_response.log
+    unanswered = int(new_unanswered), int(live_unanswered)
+    rounding = _rounding(new_response, mean)
     return Comparison(
         measure, new, live, rounding, held_out.size, unanswered, far_worse, squares**0.5
     )
@@ -196,12 +212,12 @@ def _losses(response: Response, answers: Predictions, rows: Fitted, mean: float)
 
 
 def _class_losses(
-    response: Response, of: Response, answers: Predictions, rows: Fitted, shares: Floats
+    response: Response, model_response: Response, answers: Predictions, rows: Fitted, shares: Floats
 ) -> Floats:
     """Returns −log P(the row's class). A class that the model lacks gets its share of the rows."""
     assert answers.probabilities is not None
-    own = {label: place for place, label in enumerate(of.labels)}
-    places = np.array([own.get(label, -1) for label in response.labels])
+    place_of = {label: place for place, label in enumerate(model_response.labels)}
+    places = np.array([place_of.get(label, -1) for label in response.labels])
     if (places < 0).all():
         raise InvalidError("not_comparable", "That version has none of these classes.")
     y = rows.y.astype(np.intp)

@@ -24,9 +24,11 @@ from app.core.request.plan import filter_of
 from app.core.request.usable_rows import Filter, match_columns, usable_rows
 from app.core.table import Table, match_name
 
-# Drift is measured on a sample of a table that has more values than this.
+# Drift is measured on a sample of about `_DRIFT_VALUES` cells, but never on fewer rows than
+# `_LEAST_DRIFT_ROWS`.
 _DRIFT_VALUES, _LEAST_DRIFT_ROWS = 1_000_000, 5_000
-# A sum of effects is measured on this many training rows, from parts with about this many.
+# `training_sample` draws `_SAMPLE_ROWS` rows. To bound its reading, it draws them from evenly
+# spaced parts that hold about `_READ_ROWS` rows in all.
 _SAMPLE_ROWS, _READ_ROWS = 50_000, 2_000_000
 
 
@@ -37,7 +39,7 @@ class Evaluated:
     # The warnings count the rows that were left out, and `evaluation_set` holds the others.
     warnings: list[Note]
     evaluation_set: EvaluationSet
-    # This family gave the metrics, and it has the request's threshold.
+    # `family` has the request's threshold, so that segments are measured as the metrics were.
     family: Family | None = None
 
 

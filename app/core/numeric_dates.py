@@ -17,9 +17,10 @@ class Count(NamedTuple):
     """A format that counts ticks from an origin."""
 
     ticks_per_day: float
-    # This is the count at the start of 1970.
+    # `epoch` is the count at the start of 1970, which timestamps are measured from.
     epoch: int
-    # A column that the user calls a timestamp is in this format if its values are of this size.
+    # A column that the user calls a timestamp is taken to be in the format whose `sizes` hold its
+    # values.
     sizes: tuple[float, float]
 
 
@@ -32,7 +33,8 @@ COUNTS = {
 }
 # A count in too coarse a unit, such as seconds among milliseconds, lands in these days of 1970.
 WRONG_UNIT_DAYS = 30
-# The formats of digits are completed to yyyymmddhhmmss with the end of this text.
+# A short format such as yyyymm is completed to yyyymmddhhmmss with the last of these digits, which
+# stand for midnight on January 1.
 DIGIT_DEFAULTS = "00000101000000"
 
 

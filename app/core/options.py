@@ -4,7 +4,7 @@ from typing import Annotated, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
-# These formats tell the command line and the dashboard what to ask for.
+# The schema's `format` tells the command line and the dashboard to ask for a column or a dataset.
 ColumnName: TypeAlias = Annotated[str, Field(json_schema_extra={"format": "column"})]
 DatasetRef: TypeAlias = Annotated[str, Field(json_schema_extra={"format": "dataset"})]
 

@@ -88,10 +88,8 @@ def _not_held_out(rows: Rows, classes: Category | None, seed: int, share: float)
     offsets = sizes.T.cumsum().reshape(sizes.T.shape).T - sizes.cumsum(axis=1)
 
     def fitted(batch: Batch) -> Batch:
-        codes, order = (
-            codes_of(batch),
-            np.random.default_rng([seed, batch.chunk]).permutation(batch.size),
-        )
+        codes = codes_of(batch)
+        order = np.random.default_rng([seed, batch.chunk]).permutation(batch.size)
         places = order[codes[order].argsort(kind="stable")].argsort() if classes else order
         numbers = places + offsets[batch.chunk, codes]
         return batch.where(np.floor((numbers + 1) * share + 0.5) == np.floor(numbers * share + 0.5))

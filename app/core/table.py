@@ -126,7 +126,7 @@ class Sheet(Frame):
 
     rows: int
     numbers: Floats
-    # This gives the index in `numbers` where each numeric column begins.
+    # `starts` has the index in `numbers` at which each numeric column begins.
     starts: Mapping[str, int]
     texts: Mapping[str, Labels]
 
@@ -177,8 +177,16 @@ class Sheet(Frame):
 
     def renamed(self, spellings: Mapping[str, str]) -> "Sheet":
         """Renames the columns. `spellings` maps each new name to the column's present name."""
-        starts = {name: self.starts[own] for name, own in spellings.items() if own in self.starts}
-        texts = {name: self.texts[own] for name, own in spellings.items() if own in self.texts}
+        starts = {
+            name: self.starts[present]
+            for name, present in spellings.items()
+            if present in self.starts
+        }
+        texts = {
+            name: self.texts[present]
+            for name, present in spellings.items()
+            if present in self.texts
+        }
         return Sheet(self.rows, self.numbers, starts, texts)
 
 
@@ -192,11 +200,11 @@ class Column:
     min: float | None = None
     max: float | None = None
     mean: float | None = None
-    # This is set for a numeric column in which no value has a fractional part.
+    # A numeric column is `whole` if no value has a fractional part, as with counts and codes.
     whole: bool = False
-    # For text, this is the number of levels. It is an estimate when there are very many.
+    # `distinct` counts the levels of text. It is an estimate when there are very many.
     distinct: int | None = None
-    # For text that is mostly numbers, these are a few of its non-numeric cells.
+    # `strays` are a few non-numeric cells of text that is mostly numbers, for messages to quote.
     strays: tuple[str, ...] = ()
     reading: Reading | None = None
 
@@ -219,7 +227,7 @@ class Part(Protocol):
 class Table:
     columns: Sequence[Column]
     parts: Sequence[Part]
-    # This limits a chunk's rows, for work on which the usual chunks would take too much memory.
+    # `chunk_rows` shortens the chunks, for work on which the usual ones would take too much memory.
     chunk_rows: int | None = None
 
     @property

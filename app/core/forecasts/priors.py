@@ -19,7 +19,7 @@ import numpy as np
 
 from app.core.table import Floats, Ints, Mask
 
-# The constants below were tuned on the benchmarks' series, apart from those set aside for testing.
+# The constants below were tuned on the benchmarks' data, apart from those set aside for testing.
 
 # Each AR(1) part has its own time constant τ, in periods, so that REML can mix short and long
 # memory.

@@ -14,8 +14,8 @@ from app.core.formula.stored import StoredMatrix
 from app.core.table import Floats
 
 MAX_KNOTS = 48
-# These are the levels of the stored quantiles, as normal scores. They are close together in the
-# middle, and reach past the highest level that a double can hold.
+# Quantiles are stored at the probabilities Φ(`SCORES`). The scores are close together in the
+# middle, and reach past the highest probability below 1 that a double can hold.
 SCORES = 8.5 * np.sinh(np.linspace(-2.5, 2.5, 65)) / np.sinh(2.5)
 _PLACES = np.arange(len(SCORES), dtype=float)
 # An interval includes a count that it misses by less than this, as the bound is only an estimate.
@@ -33,9 +33,9 @@ class Calibration:
     knots: Annotated[tuple[float, ...], Field(min_length=1, max_length=MAX_KNOTS)]
     quantiles: StoredMatrix
     weight_power: Annotated[float, Field(ge=0, le=0.5)] = 0.5
-    # This is true if the target is a count, whose bounds are whole numbers.
+    # `counts` says that the target is a count, so that its bounds are rounded to whole numbers.
     counts: bool = False
-    # Negative errors use this power of the weight. If it is None, they use `weight_power` too.
+    # Negative errors use `lower_weight_power`, or `weight_power` if that is None.
     lower_weight_power: Annotated[float, Field(ge=0, le=0.5)] | None = None
 
     def __post_init__(self) -> None:
@@ -61,7 +61,9 @@ class Calibration:
         def placed(*ends: Floats) -> list[Floats]:
             """Turns the two quantiles at each knot into two bounds for each row."""
             sides = zip(units, ends, strict=True)
-            return [centre + own * np.interp(eta[0], self._knots, end) for own, end in sides]
+            return [
+                centre + side_unit * np.interp(eta[0], self._knots, end) for side_unit, end in sides
+            ]
 
         ends, least = self._ends(level), _COUNT_SLACK * self.counts
         lower, upper = placed(*ends)
@@ -69,9 +71,13 @@ class Calibration:
             # No row falls below 0, so an interval that reaches below 0 has no misses on that side.
             # The upper bound is lowered to use them, at most to the one-sided bound at this level.
             score = np.full(len(self.knots), special.ndtri(level))
-            floor, roof = placed(self._at(-score), self._at(score).clip(ends[1] / 100, ends[1]))
-            spared = ((least - lower) / np.maximum(floor - lower, 1e-300)).clip(0, 1)
-            upper += spared * (roof - upper)
+            one_sided_lower, one_sided_upper = placed(
+                self._at(-score), self._at(score).clip(ends[1] / 100, ends[1])
+            )
+            unused_share = ((least - lower) / np.maximum(one_sided_lower - lower, 1e-300)).clip(
+                0, 1
+            )
+            upper += unused_share * (one_sided_upper - upper)
         if self.counts:
             lower = np.minimum(np.ceil(lower - _COUNT_SLACK), centre)
             upper = np.maximum(np.floor(upper + _COUNT_SLACK), centre)
@@ -87,10 +93,10 @@ class Calibration:
 
         The two tails are equal, unless the prediction would then lie outside the interval.
         """
-        over, under = self._sides
-        below = np.clip((1 - level) / 2, (1 - level) - over, under)
-        lower = self._at(special.ndtri(below.clip(0, 1)))
-        upper = self._at(-special.ndtri(((1 - level) - below).clip(0, 1)))
+        share_above, share_below = self._sides
+        lower_tail = np.clip((1 - level) / 2, (1 - level) - share_above, share_below)
+        lower = self._at(special.ndtri(lower_tail.clip(0, 1)))
+        upper = self._at(-special.ndtri(((1 - level) - lower_tail).clip(0, 1)))
         margin = np.abs(upper - lower) / 100
         return np.minimum(lower, -margin), np.maximum(upper, margin)
 

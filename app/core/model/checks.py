@@ -64,9 +64,9 @@ def _check_shapes(predictor: Predictor) -> None:
         or {shape, predictor.coefficients.shape} != {(shape[0], width)}
     ):
         raise ValueError("the coefficients do not fit the terms and the classes")
-    if (found := predictor.identities) and (
-        found.combinations.shape != (len(found.features), width)
-        or max(found.features, default=width) >= width
+    if (identities := predictor.identities) and (
+        identities.combinations.shape != (len(identities.features), width)
+        or max(identities.features, default=width) >= width
     ):
         raise ValueError("the identities do not fit the terms")
     if predictor.calibration and predictor.response.classes:
@@ -124,7 +124,7 @@ def _summaries_fit(trained: Distributions, inputs: Sequence[Input]) -> bool:
 
 
 def _check_factors(predictor: Predictor) -> None:
-    columns = {one.name: Column(one.name, one.type) for one in predictor.inputs}
+    columns = _columns_of(predictor.inputs)
     if len(columns) != len(predictor.inputs):
         raise ValueError("two inputs share a name")
     levels: dict[Expression, object] = {}
@@ -149,7 +149,7 @@ def _check_factors(predictor: Predictor) -> None:
 
 
 def _check_level_effects(predictor: Predictor) -> None:
-    columns = {one.name: Column(one.name, one.type) for one in predictor.inputs}
+    columns = _columns_of(predictor.inputs)
     for table in predictor.level_effects:
         table.check()
         bound, kind = bind(table.of, columns, stored=True)
@@ -189,5 +189,9 @@ def _check_response(predictor: Predictor) -> None:
 
 
 def _is_number(expression: Expression, inputs: Sequence[Input]) -> bool:
-    bound, kind = bind(expression, {one.name: Column(one.name, one.type) for one in inputs})
+    bound, kind = bind(expression, _columns_of(inputs))
     return bound == expression and kind != "text"
+
+
+def _columns_of(inputs: Sequence[Input]) -> dict[str, Column]:
+    return {one.name: Column(one.name, one.type) for one in inputs}

@@ -31,21 +31,22 @@ class PairShares:
 
 @dataclass(frozen=True, eq=False)
 class Distributions:
-    """These come from a sample of the training rows. A model's category has its exact shares."""
+    """Summaries of a sample of the training rows. A model's own categories have exact shares."""
 
-    # Each input that is not text has a row in both. One holds its least value, its deciles and its
-    # greatest value, and the other holds the share of its values in each bin between them.
+    # Each input that is not text has a row of `quantiles`, with its least value, its deciles and
+    # its greatest value. Its row of `shares` has the share of its values in each bin between those.
     quantiles: StoredMatrix
     shares: StoredMatrix
     # `texts` holds the commonest levels of each text input that is only compared, and so is no
     # category.
     texts: tuple[Category, ...]
-    # One row, with each input's share of gaps.
+    # `gaps` has one row, with each input's share of gaps.
     gaps: StoredMatrix
-    # Sampling gave a share s the variance s·(1 − s)·`sampling`. It is 0 if every row was taken.
+    # A share s that comes from the sample has the variance s·(1 − s)·`sampling`. The factor is 0 if
+    # every row was taken.
     sampling: Annotated[float, Field(ge=0, le=1)]
-    # A model from fitline 0.2 lacks the next three.
-    # Each input that is not text has a row of evenly spaced quantiles.
+    # A model from fitline 0.2 has no `percentiles`, `codes` or `pairs`. In `percentiles`, each
+    # input that is not text has a row of evenly spaced quantiles.
     percentiles: StoredMatrix | None = None
     # `codes` holds the values of each number that is a label, such as a zip code.
     codes: tuple[Category, ...] = ()

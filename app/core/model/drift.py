@@ -26,17 +26,23 @@ class _Bins(NamedTuple):
     """Each bin's name, its share of the training rows, and its share of the rows now."""
 
     names: list[str]
-    then: Floats
+    training: Floats
     now: Floats
 
-    def plus(self, name: str, then: float, now: float) -> "_Bins":
+    def plus(self, name: str, training: float, now: float) -> "_Bins":
         """Adds a bin, and shrinks the others to make room for it."""
-        shares = np.append(self.then * (1 - then), then), np.append(self.now * (1 - now), now)
+        shares = (
+            np.append(self.training * (1 - training), training),
+            np.append(self.now * (1 - now), now),
+        )
         return _Bins([*self.names, name], *shares)
 
 
 def drift(predictor: Predictor, sample: Sample) -> list[Drift]:
-    """The population stability index of each input, Σ (q − p)·log(q/p) over its bins."""
+    """The population stability index of each input, Σ (q − p)·log(q/p) over its bins.
+
+    Here p is a bin's share of the training rows, and q is its share of the `sample`.
+    """
     trained, frame = predictor.distributions, sample.frame
     assert trained is not None
     places = {name: place for place, name in enumerate(numeric_names(predictor.inputs))}
@@ -44,22 +50,22 @@ def drift(predictor: Predictor, sample: Sample) -> list[Drift]:
     tables = {table.of: table for table in predictor.level_effects}
 
     def indices() -> Iterator[Drift]:
-        for one, gaps_then in zip(predictor.inputs, trained.gaps[0], strict=True):
-            holes = gaps(frame[one.name])
+        for one, training_gaps in zip(predictor.inputs, trained.gaps[0], strict=True):
+            is_gap = gaps(frame[one.name])
             if category := by_input.get(Name(one.name)):
                 bins = _level_bins(category, frame, one.name)
             else:
                 bins = _number_bins(trained, places[one.name], one, np.asarray(frame[one.name]))
             # Sampling the training rows adds this much to the index on average.
-            filled = int(np.count_nonzero(bins.then > 1e-6))
+            filled = int(np.count_nonzero(bins.training > 1e-6))
             bias = 0 if one.levels else max(filled - 1, 0) * trained.sampling
             if table := tables.get(Name(one.name)):
                 bins = bins.plus(
-                    "(new)", 0, ((table.codes(frame) == table.unknown) & ~holes).mean()
+                    "(new)", 0, ((table.codes(frame) == table.unknown) & ~is_gap).mean()
                 )
-            bins = bins.plus(MISSING, gaps_then, holes.mean())
-            p, q = bins.then.clip(_LEAST_SHARE), bins.now.clip(_LEAST_SHARE)
-            each = zip(bins.names, bins.then.tolist(), bins.now.tolist(), strict=True)
+            bins = bins.plus(MISSING, training_gaps, is_gap.mean())
+            p, q = bins.training.clip(_LEAST_SHARE), bins.now.clip(_LEAST_SHARE)
+            each = zip(bins.names, bins.training.tolist(), bins.now.tolist(), strict=True)
             yield Drift(
                 input=one.name,
                 psi=max(float((q - p) @ np.log(q / p) - bias), 0.0),
@@ -90,7 +96,7 @@ def _number_bins(trained: Distributions, place: int, one: Input, values: Floats)
     parents = coarse.searchsorted(edges)
     is_near = (far[0] < edges) & (edges <= far[1])
     parts = (np.bincount(edges.searchsorted(typical), minlength=len(edges)) + 1e-9) * is_near
-    then = np.nan_to_num(
+    training = np.nan_to_num(
         trained.shares[place, parents] * parts / np.bincount(parents, parts)[parents]
     )
     known = np.sort(values[~np.isnan(values)])
@@ -104,7 +110,7 @@ def _number_bins(trained: Distributions, place: int, one: Input, values: Floats)
     distinct = len({f"{edge:.11e}" for edge in shown})
     digits = next(n for n in range(4, 13) if len({f"{x:.{n}g}" for x in shown}) >= distinct)
     names = [_bin_name(*ends, one.type, digits) for ends in pairwise(shown)]
-    return _Bins(names, then, now)
+    return _Bins(names, training, now)
 
 
 def _bin_name(above: float, up_to: float, kind: ColumnType, digits: int) -> str:
@@ -133,15 +139,15 @@ def _bin_name(above: float, up_to: float, kind: ColumnType, digits: int) -> str:
 def _level_bins(category: Category, frame: Frame, name: str) -> _Bins:
     """A bin for each common level, one for all unlisted levels, and then pools of rare levels."""
     known = len(category.known)
-    then = np.append(category.shares[:known], max(1 - sum(category.shares), 0))
+    training = np.append(category.shares[:known], max(1 - sum(category.shares), 0))
     codes = np.minimum(category.codes(frame), known)[~gaps(frame[name])]
     now = np.bincount(codes, minlength=known + 1)
-    rare = np.append(then[:-1] < _RARE, False)
-    pools = known + 1 + (np.cumsum(then * rare) / (5 * _RARE)).astype(np.intp)
+    rare = np.append(training[:-1] < _RARE, False)
+    pools = known + 1 + (np.cumsum(training * rare) / (5 * _RARE)).astype(np.intp)
     _, firsts, bins, sizes = np.unique(
         np.where(rare, pools, np.arange(known + 1)), True, True, True
     )
-    unlisted = "(other)" if then[-1] > 1e-9 else "(new)"
+    unlisted = "(other)" if training[-1] > 1e-9 else "(new)"
     names = [
         f"({size:,} rare levels)"
         if size > 1
@@ -150,5 +156,5 @@ def _level_bins(category: Category, frame: Frame, name: str) -> _Bins:
         else category.spell_level(category.known[first])
         for first, size in zip(firsts.tolist(), sizes.tolist(), strict=True)
     ]
-    shares = (np.bincount(bins, one) / (one.sum() or 1) for one in (then, now))
+    shares = (np.bincount(bins, one) / (one.sum() or 1) for one in (training, now))
     return _Bins(names, *shares)

@@ -3,6 +3,8 @@
 In a product, each input's part is measured from its mean, as in (a − ā)·(b − b̄), and what that
 takes out goes to the effects of a and of b. So no effect depends on an origin or a reference level,
 and an input's own effect is the prediction averaged over the other inputs.
+
+Centring a product in this way gives its functional ANOVA decomposition for independent inputs.
 """
 
 import math
@@ -33,19 +35,19 @@ _Parts: TypeAlias = tuple[tuple[tuple[int, int], ...], ...]
 class EffectStatistics:
     """The effects' statistics that need the training rows. The rest is computed on request."""
 
-    # This has one row, with each shifted feature's weighted mean.
+    # `means` has one row, with each shifted feature's weighted mean. Effects are centred on it.
     means: StoredMatrix
-    # This has each effect's standard deviation, as (outputs × effects).
+    # `spreads` has each effect's standard deviation, its importance, as (outputs × effects).
     spreads: StoredMatrix
-    # If this is set, the covariance is the predictor's `uncertainty`, and is not stored again.
+    # A `classical` covariance is in the predictor's `uncertainty`, so it is not stored again.
     classical: bool = False
     # Each output's row has a square root of each effect's covariance in turn, or zeros for none.
     roots: StoredMatrix | None = None
     # Bands use Student's t with these degrees of freedom, or the normal distribution for None.
     degrees_of_freedom: Annotated[float, Field(gt=0)] | None = None
-    # A model with smooths has the next two. The first has the standard errors of the last features,
-    # which the roots leave out. The second has each effect's effective degrees of freedom, or 0 if
-    # the effect has no valid test.
+    # Only a model with smooths has `level_errors` and `freedoms`. `level_errors` has the standard
+    # errors of the last features, which `roots` leaves out. `freedoms` has each effect's effective
+    # degrees of freedom, or 0 if the effect has no valid test.
     level_errors: StoredMatrix | None = None
     freedoms: StoredMatrix | None = None
     # A cluster-robust covariance has the number of clusters, and one row with each effect's own
@@ -55,8 +57,10 @@ class EffectStatistics:
 
     def degrees_of(self, place: int) -> float:
         """The degrees of freedom of an effect's band and test."""
-        own = self.effect_degrees
-        return (self.degrees_of_freedom if own is None else float(own[0, place])) or np.inf
+        by_effect = self.effect_degrees
+        return (
+            self.degrees_of_freedom if by_effect is None else float(by_effect[0, place])
+        ) or np.inf
 
     def rooted(self, group: "Group") -> list[int]:
         """The group's features that its root covers."""
@@ -87,14 +91,17 @@ def groups_of(design: Design) -> list[Group]:
 
 
 class Decomposition:
-    """Effect g is Σ `coefficients`[j]·(centred feature j − its mean), over its features j,
-    plus the effects of its tables, whose means are zero."""
+    """The coefficients of a model's effects, on centred features.
+
+    Effect g is Σ `coefficients`[j]·(centred feature j − its mean) over its features j, plus the
+    effects of its tables, whose means are zero.
+    """
 
     def __init__(self, design: Design, shifted: Floats, means: Floats) -> None:
         self.groups, self.means = groups_of(design), means
         self.baselines: Floats = shifted @ means
         has_products = any(len(group.inputs) > 1 for group in self.groups)
-        entries = [*_margins(design.terms, means)] if has_products else []
+        entries = [*_lower_order_terms(design.terms, means)] if has_products else []
         # `centring` has each centred feature as a column over the shifted ones, and `_uncentring`
         # converts coefficients the other way.
         self.centring = self._uncentring = None
@@ -125,15 +132,19 @@ class Decomposition:
         return matrix if self.centring is None else sparse.csc_array(self.centring @ matrix)
 
 
-def _margins(terms: Sequence[Term], means: Floats) -> Iterator[tuple[int, int, float, int]]:
+def _lower_order_terms(
+    terms: Sequence[Term], means: Floats
+) -> Iterator[tuple[int, int, float, int]]:
     """Multiplies out each centred product, and yields (lower feature, product, share, sign).
 
-    A product is left as it is unless the model has all of its lower features.
+    For example, (a − ā)·(b − b̄) = a·b − b̄·a − ā·b + a constant, so the lower feature a has the
+    share b̄ and the sign −1. A product is left as it is unless the model has all of its lower
+    features.
     """
     features = [*_as_parts(terms)]
     place_of = {parts: place for place, parts in reversed([*enumerate(features)])}
     for place, parts in enumerate(features):
-        found = []
+        entries = []
         # The first choice keeps no part, and is a constant. The last is the product itself.
         for keeps in islice(product((False, True), repeat=len(parts)), 1, 2 ** len(parts) - 1):
             lower = place_of.get(tuple(compress(parts, keeps)))
@@ -141,9 +152,9 @@ def _margins(terms: Sequence[Term], means: Floats) -> Iterator[tuple[int, int, f
             if lower is None or -1 in dropped:
                 break
             share = math.prod([means[one] for one in dropped])
-            found.append((lower, place, share, (-1) ** len(dropped)))
+            entries.append((lower, place, share, (-1) ** len(dropped)))
         else:
-            yield from found
+            yield from entries
 
 
 def _as_parts(terms: Sequence[Term]) -> Iterator[_Parts]:
@@ -155,9 +166,9 @@ def _as_parts(terms: Sequence[Term]) -> Iterator[_Parts]:
         rows: Iterable[int] = range(factor.width)
         if isinstance(factor, Category):
             key, rows = factor.of, factor.featured.tolist()
-        if (found := known.get(key)) is None:
-            found = known[key] = len(known), frozenset(input_names([Term((factor,), ())]))
-        return found[1], [(found[0], row) for row in rows]
+        if (identity := known.get(key)) is None:
+            identity = known[key] = len(known), frozenset(input_names([Term((factor,), ())]))
+        return identity[1], [(identity[0], row) for row in rows]
 
     for term in terms:
         factors = [*map(rows_of, term.factors)]
@@ -202,6 +213,8 @@ class RowEffects:
             for table in self._groups[place].tables:
                 effects[place :: len(self._groups)] += table.by_code.take(codes[table])
         if (corners := block.corners) is not None:
-            for own, table in zip(np.split(effects, len(self._tables)), self._tables, strict=True):
-                own += self._adding @ (table.take(corners.places) * corners.values)
+            for of_output, table in zip(
+                np.split(effects, len(self._tables)), self._tables, strict=True
+            ):
+                of_output += self._adding @ (table.take(corners.places) * corners.values)
         return effects

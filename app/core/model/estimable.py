@@ -19,8 +19,8 @@ class Estimability:
         self._combinations = predictor.design.linear(identities.combinations)
         terms, widths = predictor.terms, [term.width for term in predictor.terms]
         read = [{one.of for one in categories([term])} for term in terms]
-        # This lists the identities that involve each category. They are not checked for a row with
-        # a new level, which is averaged.
+        # A row with a new level gets the average effect, which may break an identity harmlessly. So
+        # each category is listed with the identities that such a row is excused from.
         self._involving = [
             (one, identities.combinations[:, np.repeat([one.of in r for r in read], widths)].any(1))
             for one in categories(terms)
@@ -32,16 +32,18 @@ class Estimability:
 
     def first_broken(self, block: Block, codes: Mapping[Any, Ints]) -> Ints:
         """The first identity that each row breaks, or −1. `codes` are the rows' codes."""
-        found, most = np.full(block.size, -1), 1_000_000 // len(self._combinations) + 1
+        first, most = np.full(block.size, -1), 1_000_000 // len(self._combinations) + 1
         for start in range(0, block.size, most):
             rows = slice(start, start + most)
             broken = self.broken(block.take(rows) if block.size > most else block)
             if np.count_nonzero(broken):
-                for category, own in self._involving:
+                for category, excused in self._involving:
                     if category.of in codes:
-                        broken[np.ix_(own, codes[category.of][rows] == category.unknown)] = False
-                found[rows] = np.where(broken.any(axis=0), broken.argmax(axis=0), -1)
-        return found
+                        broken[np.ix_(excused, codes[category.of][rows] == category.unknown)] = (
+                            False
+                        )
+                first[rows] = np.where(broken.any(axis=0), broken.argmax(axis=0), -1)
+        return first
 
     def fault(self, identity: int) -> Fault:
         predictor, identities = self._predictor, self._identities

@@ -21,8 +21,8 @@ class EvaluationSet:
     rows: Rows
     counts: RowCounts
     has_target: bool
-    # This holds the linear predictor of each row of the dataset, and NaN for the rows that are left
-    # out. It is None if that would take too much memory, and each pass then predicts again.
+    # `eta` caches the linear predictor of each row of the dataset, with NaN for the rows that are
+    # left out. It is None if that would take too much memory, and each pass then predicts again.
     eta: Floats | None
 
     @staticmethod

@@ -76,6 +76,6 @@ def unknown_levels(category: Category | LevelEffects, rows: Frame) -> list[Fault
     else:
         levels = values.tolist()
     distinct = enumerate(dict.fromkeys(levels))
-    searches = MAX_SUGGESTIONS * (len(known) == count)
-    notes = {level: note(level, place < searches) for place, level in distinct}
+    suggestions = MAX_SUGGESTIONS * (len(known) == count)
+    notes = {level: note(level, place < suggestions) for place, level in distinct}
     return [notes[level] for level in levels]

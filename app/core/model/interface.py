@@ -44,18 +44,22 @@ def changes_for_callers(ref: str, live: bytes, successor: bytes) -> list[Note]:
     """`ref` and `live` are the name and the stored predictor of the version that is replaced."""
     old, new = (msgspec.json.decode(upgraded(one), type=_Interface) for one in (live, successor))
     types, notes = {one.name: one.type for one in old.inputs}, []
-    had = {one.name: types.get(match_name(one.name, types) or "") for one in new.inputs}
-    fate = "get them imputed" if new.imputes else "are now refused"
-    if added := [quoted(name) for name, kind in had.items() if kind is None]:
+    old_types = {one.name: types.get(match_name(one.name, types) or "") for one in new.inputs}
+    consequence = "get them imputed" if new.imputes else "are now refused"
+    if added := [quoted(name) for name, kind in old_types.items() if kind is None]:
         detail = f"This version needs inputs that {ref} did not: {listed(added)}."
-        notes.append(Note("new_inputs", f"{detail} Callers that do not send them {fate}."))
-    if old.imputes and not new.imputes and (kept := [quoted(name) for name in had if had[name]]):
+        notes.append(Note("new_inputs", f"{detail} Callers that do not send them {consequence}."))
+    if (
+        old.imputes
+        and not new.imputes
+        and (kept := [quoted(name) for name in old_types if old_types[name]])
+    ):
         detail = f"This version needs inputs that {ref} imputed: {listed(kept)}."
-        notes.append(Note("new_inputs", f"{detail} Callers that leave gaps in them {fate}."))
+        notes.append(Note("new_inputs", f"{detail} Callers that leave gaps in them {consequence}."))
     if retyped := [
-        f"{quoted(one.name)} as {one.type} and not {had[one.name]}"
+        f"{quoted(one.name)} as {one.type} and not {old_types[one.name]}"
         for one in new.inputs
-        if had[one.name] not in (None, one.type)
+        if old_types[one.name] not in (None, one.type)
     ]:
         notes.append(Note("retyped_inputs", f"Unlike {ref}, it reads {listed(retyped)}."))
     if old.classes != new.classes:
@@ -71,7 +75,7 @@ def changes_for_callers(ref: str, live: bytes, successor: bytes) -> list[Note]:
     if match_name(new.response.target, [old.response.target]) is None:
         targets = f"{quoted(new.response.target)}, and {ref} {quoted(old.response.target)}"
         notes.append(Note("new_target", f"It predicts {targets}."))
-    reads_text = any(one.type == "text" and had[one.name] for one in new.inputs)
+    reads_text = any(one.type == "text" and old_types[one.name] for one in new.inputs)
     if reads_text and (old.unknown_category, new.unknown_category) == ("average", "error"):
         detail = f"It refuses levels that its training never saw, which {ref} answered."
         notes.append(Note("new_levels_refused", detail))

@@ -60,7 +60,7 @@ class Axis:
     # `gaps_of` names the input whose gaps have a row, if the model imputes them.
     gaps_of: str | None
     takes_new: bool
-    # One of the factors that it was made from.
+    # `source` is one of the factors that the axis was made from.
     source: Source
 
     @property
@@ -165,9 +165,9 @@ class Layout:
         """Every combination of the axes' rows, with a column for each axis."""
         rows = np.indices([axis.size for axis in table.axes]).reshape(len(table.axes), -1)
         frame, names = {}, {}
-        for place, (axis, own) in enumerate(zip(table.axes, rows, strict=True)):
+        for place, (axis, axis_rows) in enumerate(zip(table.axes, rows, strict=True)):
             gap_frame = {name: self._gap(name) for name in column_names(axis.key.of)}
-            frame[str(place)], names[axis.key] = axis.values(gap_frame)[own], Name(str(place))
+            frame[str(place)], names[axis.key] = axis.values(gap_frame)[axis_rows], Name(str(place))
         return frame, names
 
     def _gap(self, name: str) -> Values:

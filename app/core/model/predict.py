@@ -42,7 +42,7 @@ class Predictions:
     bad: Mask
     lower: Floats | None = None
     upper: Floats | None = None
-    # Its shape is (classes × rows).
+    # `probabilities` has the shape (classes × rows).
     probabilities: Floats | None = None
     # The linear predictor is here only if it was asked for.
     eta: Floats | None = None
@@ -63,13 +63,13 @@ class Predicting:
         self._categories = categories(predictor.terms)
         self._tables = predictor.level_effects
         names = [one.name for one in self._tables] + ["offset"] * bool(predictor.response.offset)
-        more = [Term((), ((name, False),)) for name in names]
+        other_terms = [Term((), ((name, False),)) for name in names]
         self.contribution_names = (
-            feature_names([*predictor.terms, *more]) if more else predictor.names
+            feature_names([*predictor.terms, *other_terms]) if other_terms else predictor.names
         )
         self._exponentiates = predictor.response.exponentiates
-        found = predictor.identities
-        self.estimability = Estimability(predictor, found) if found else None
+        identities = predictor.identities
+        self.estimability = Estimability(predictor, identities) if identities else None
         # A gap usually makes the linear predictor NaN. Categories and a few functions can hide a
         # gap, so their inputs are checked separately.
         factors = list(simple_factors(predictor.terms))
@@ -192,18 +192,21 @@ class Predicting:
         return spreads + [spread * (codes[one.of] == one.unknown) for one, spread in shrunk]
 
     def _widen(self, bounds: Floats, eta: Floats, spread: Floats, level: float) -> None:
-        """Widens each row's interval for a normal error in its η with this standard deviation."""
-        if not len(new := np.flatnonzero(spread)):
+        """Widens each row's interval for a normal error in its η with this standard deviation.
+
+        That error is independent of the row's noise, so the two half-widths add in quadrature.
+        """
+        if not len(rows := np.flatnonzero(spread)):
             return
-        family, centre = self.predictor.response.family, bounds[0, new]
-        reach = -special.ndtri((1 - level) / 2) * spread[new]
+        family, centre = self.predictor.response.family, bounds[0, rows]
+        eta_shift = -special.ndtri((1 - level) / 2) * spread[rows]
         for end, side in ((bounds[1], -1), (bounds[2], 1)):
-            own = family.predict(eta[:, new] + side * reach)[0] - centre
-            wider = centre + side * np.hypot(end[new] - centre, own)
+            shift = family.predict(eta[:, rows] + side * eta_shift)[0] - centre
+            wider = centre + side * np.hypot(end[rows] - centre, shift)
             if self.predictor.calibration and self.predictor.calibration.counts:
                 # A bound that is a whole number stays one.
-                wider = np.where(end[new] % 1 == 0, np.rint(wider), wider)
-            end[new] = wider
+                wider = np.where(end[rows] % 1 == 0, np.rint(wider), wider)
+            end[rows] = wider
         if family.link != "identity":
             bounds.clip(0, 1 if family.link == "logit" else None, out=bounds)
 
@@ -236,12 +239,12 @@ class Predicting:
     def faults(self, frame: Frame, rows: Ints, interval: bool = False) -> dict[int, Fault]:
         """Says why each of these rows has no answer. A row with several faults gets the first."""
         predictor, weights = self.predictor, self.predictor.response.precision_column
-        found: dict[int, Fault] = {}
+        by_row: dict[int, Fault] = {}
         rest = Batch(frame, rows)
 
-        def blame(fitting: Mask, notes: Iterable[Fault]) -> Batch:
-            found.update(zip(rest.positions[fitting].tolist(), notes, strict=False))
-            return rest.take(~fitting)
+        def blame(at_fault: Mask, notes: Iterable[Fault]) -> Batch:
+            by_row.update(zip(rest.positions[at_fault].tolist(), notes, strict=False))
+            return rest.take(~at_fault)
 
         with np.errstate(all="ignore"):
             for name in predictor.required:
@@ -263,9 +266,9 @@ class Predicting:
                 unweighted = ~(numbers(Name(weights), rest) > 0)
                 rest = blame(unweighted, repeat(faults.missing_weight(weights)))
             for some in rest.split(BLOCK_VALUES // predictor.named_design.slots + 1):
-                found.update(zip(some.positions.tolist(), self._feature_faults(some), strict=True))
-                found.update(self._identity_faults(some))
-        return found
+                by_row.update(zip(some.positions.tolist(), self._feature_faults(some), strict=True))
+                by_row.update(self._identity_faults(some))
+        return by_row
 
     def _identity_faults(self, rows: Batch) -> dict[int, Fault]:
         if not self.estimability:

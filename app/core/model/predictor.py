@@ -76,7 +76,7 @@ class Identities:
     """
 
     combinations: StoredMatrix
-    # For each identity, this is the feature that it made collinear, and that was left out.
+    # Each identity made one feature collinear. `features` lists those, which the fit left out.
     features: tuple[Annotated[int, Field(ge=0)], ...]
 
 
@@ -100,17 +100,19 @@ class Predictor:
     imputes: bool = False
     level_effects: tuple[LevelEffects, ...] = ()
     components: tuple[Components, ...] = ()
-    # A model of format 1 has neither of the next two.
+    # A model of format 1 has no `effects` and no `distributions`.
     effects: EffectStatistics | None = None
     distributions: Distributions | None = None
     identities: Identities | None = None
     # If there is a calibration, it gives the intervals, and `uncertainty` only widens them.
     calibration: Calibration | None = None
-    # One row: the shares of the training weight that `lookup_shares` measures for the table export.
+    # `table_shares` has one row, with the shares of the training weight that `lookup_shares`
+    # measures for the table export.
     table_shares: StoredMatrix | None = None
-    # For each shrunk category's name, this is the standard deviation that a new level adds to η.
+    # `level_spreads` has the standard deviation that a new level adds to η, by the name of each
+    # shrunk category.
     level_spreads: dict[str, Annotated[float, Field(ge=0)]] = field(default_factory=dict)
-    # This widens the intervals of rows that lie beyond the training rows.
+    # `extrapolation` widens the intervals of rows that lie beyond the training rows.
     extrapolation: Extrapolation | None = None
     format: Literal[2, 3] = 3
 

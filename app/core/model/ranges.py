@@ -14,7 +14,7 @@ from app.core.table import ColumnType, Floats, Ints, Labels, Values, words_of
 
 MISSING = "(missing)"
 _CODE_WORDS = {"zip", "zipcode", "postcode", "postalcode", "code", "id", "fips", "sku"}
-# These are a day, an hour, a minute and a second, in days.
+# A range of times ends on a whole day if it can, or else on an hour, a minute or a second.
 _TIME_STEPS = (1, 1 / 24, 1 / 1_440, 1 / 86_400)
 
 

@@ -24,7 +24,7 @@ class RowCounts:
     # Every other cause has a count and a first row, under its code and its column.
     faults: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     firsts: dict[tuple[str, str | None], tuple[int, Fault]] = field(default_factory=dict)
-    # This many targets lie within their intervals.
+    # `covered` counts the targets that lie within their intervals, which gives the coverage.
     covered: int = 0
 
     @property

@@ -106,7 +106,7 @@ def actual_and_predicted(response: Response, rows: Fitted) -> tuple[Floats, Floa
     return (actual[1:], probabilities[1:]) if len(actual) == 2 else (actual, probabilities)
 
 
-def comparable(predictions: Floats) -> Floats:
+def rounded_for_ties(predictions: Floats) -> Floats:
     """Rounds to 40 bits, as the predictions of equal rows may differ in their last digits."""
     fractions, exponents = np.frexp(predictions)
     return np.asarray(np.ldexp(np.rint(fractions * 2.0**40), exponents - 40))
@@ -150,9 +150,9 @@ def segments_of(
     )
 
     def metrics_of(places: slice, family: Family) -> Metrics:
-        own = rows.take(places)
+        segment_rows = rows.take(places)
         metrics = family.metrics(
-            FittedValues.of(own, evaluation_set.rows, predictor.intercept, response.log)
+            FittedValues.of(segment_rows, evaluation_set.rows, predictor.intercept, response.log)
         )
         if len(covered):
             metrics = metrics.model_copy(update={"coverage": float(covered[places].mean())})
@@ -174,7 +174,7 @@ def _predictions(response: Response, rows: Fitted) -> Values:
     """Past two classes there is no one number to order the rows by, so the class stands in."""
     if len(response.labels) > 2:
         return Labels(np.asarray(response.predict(rows.eta)[0], np.intp), response.label_names)
-    return comparable(actual_and_predicted(response, rows)[1][0])
+    return rounded_for_ties(actual_and_predicted(response, rows)[1][0])
 
 
 def _reported(response: Response, means: list[float]) -> float | dict[str, float] | None:

@@ -27,20 +27,22 @@ from app.core.model.ranges import Range, even_cuts, level_at, level_name
 from app.core.model.segments import (
     PREDICTION,
     actual_and_predicted,
-    comparable,
     has_levels,
+    rounded_for_ties,
 )
 from app.core.reports import WeakSpot, finite
 from app.core.table import ColumnType, Floats, Ints, Labels, Mask, Values, gaps, numbered
 
 MAX_SPOTS = 10
-# The correction allows this chance of any false alarm.
+# `_ALPHA` is the family-wise error rate: the chance of any false alarm for a model that is right.
 _ALPHA = 0.02
 _LEAST_ROWS = 10
+# A number is cut into percentiles, and runs of each of these widths are tested (a scan statistic).
 _BINS, _WIDTHS = 100, (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
-# A table with more values than this is searched on a sample. Only the commonest classes are tested.
+# A table of more than `_SAMPLE_VALUES` cells is searched on a sample, and only its commonest
+# classes are tested.
 _SAMPLE_VALUES, _LEAST_SAMPLE_ROWS, _MAX_CLASSES = 6_000_000, 10_000, 10
-_EVERY = Range(-np.inf, np.inf)
+_ALL_ROWS = Range(-np.inf, np.inf)
 
 
 class _Variable(NamedTuple):
@@ -58,13 +60,13 @@ class _Spot:
 
     variable: _Variable
     segment: Range | Level
-    # With more than two classes, this is the place of the class.
+    # With more than two classes, `output` is the place of the class whose probability is biased.
     output: int
     z: float
     critical: float
 
 
-def _holds(segment: Range | Level, values: Values) -> Mask:
+def _in_segment(segment: Range | Level, values: Values) -> Mask:
     if segment is None:
         return gaps(values)
     if isinstance(values, Labels):
@@ -76,16 +78,25 @@ def _holds(segment: Range | Level, values: Values) -> Mask:
 
 
 class _Residuals:
-    """The residuals of one output, as `terms` that can be summed over any segment."""
+    """The residuals of one output, as `terms` that can be summed over any segment.
+
+    `terms` has five rows: 1, the weighted score, its square, its expected variance under the
+    family, and the weighted information.
+    """
 
     def __init__(
-        self, slopes: Floats, information: Floats, rows: Fitted, family: Family, unseen: float
+        self,
+        slopes: Floats,
+        information: Floats,
+        rows: Fitted,
+        family: Family,
+        new_to_training: float,
     ) -> None:
-        """`unseen` is the ratio of new rows to training rows."""
-        self._is_skewed, self._unseen = family.link != "identity", unseen
+        """`new_to_training` is the ratio of new rows to training rows."""
+        self._is_skewed, self._unseen = family.link != "identity", new_to_training
         # Counts and classes have at least their family's noise, even in a table with no events.
         is_counted = self._is_skewed and not family.student and rows.weights is None
-        noise = 1.0 if is_counted else 1e-16 * self._is_skewed
+        least_dispersion = 1.0 if is_counted else 1e-16 * self._is_skewed
         weights = (
             np.ones(len(slopes)) if rows.weights is None else rows.weights / rows.weights.max()
         )
@@ -93,7 +104,9 @@ class _Residuals:
         squares = scores**2
         # Weights may be precisions or sampling weights, so the larger of the two variances counts.
         each = (information * weights**power for power in (1, 2))
-        expected = np.maximum(*(one * max(squares.sum() / one.sum(), noise) for one in each))
+        expected = np.maximum(
+            *(one * max(squares.sum() / one.sum(), least_dispersion) for one in each)
+        )
         self.terms = np.array(
             [np.ones(len(scores)), scores, squares, expected, weights * information]
         )
@@ -111,40 +124,50 @@ class _Residuals:
 
         A bias counts only as far as it exceeds that of the whole table. Its variance is at least
         what the family expects, and more if the segment's own is more.
+
+        The score test is z = Σ score / √variance. The variance is that of these rows, plus that of
+        the coefficients which were estimated from the training rows.
         """
         rows, total, squares, expected, information = sums
         relative = total if is_whole else total - information * self.total[1] / self.total[4]
         bias = np.where(total * relative > 0, np.minimum(abs(total), abs(relative)), 0)
         # A level has its own coefficient, and a range shares about one with each tenth of the rows.
         leverage = 1 if has_levels else np.minimum(10 * rows / self.total[0], 1)
-        own = np.maximum(squares - total**2 / rows, 0)
+        observed = np.maximum(squares - total**2 / rows, 0)
         # A level that had few events in training by chance is expected to vary too little.
-        usual = np.minimum(own, rows * self.total[3] / self.total[0])
-        inherited = leverage * self._unseen * np.maximum(expected, usual)
+        typical = np.minimum(observed, rows * self.total[3] / self.total[0])
+        from_training = leverage * self._unseen * np.maximum(expected, typical)
         if self._is_skewed:
             # The variance moves with the mean here, and a third of that move approximates the
             # likelihood-ratio test, whose tails are nearly normal.
-            squared = bias**2 / (inherited + expected + np.maximum(own - expected, 0) / 3)
+            z_squared = bias**2 / (
+                from_training + expected + np.maximum(observed - expected, 0) / 3
+            )
         else:
             # Wallace's approximation, z² = ν·log(1 + t²/ν), makes Student's t normal.
-            student = (rows - 1) * np.log1p(bias**2 / (inherited + own) / rows)
-            squared = np.fmin(bias**2 / (inherited + expected), student)
-        z = np.sign(total) * np.sqrt(squared)
+            student = (rows - 1) * np.log1p(bias**2 / (from_training + observed) / rows)
+            z_squared = np.fmin(bias**2 / (from_training + expected), student)
+        z = np.sign(total) * np.sqrt(z_squared)
         return np.where(rows >= _LEAST_ROWS, np.nan_to_num(z), 0)
 
 
 @np.errstate(all="ignore")
-def weak_spots(evaluation_set: EvaluationSet, unseen: float) -> list[WeakSpot]:
-    """The clearest first. `unseen` is the ratio of rows that training never saw to those it did."""
+def weak_spots(evaluation_set: EvaluationSet, new_to_training: float) -> list[WeakSpot]:
+    """Returns the weak spots, with the clearest first.
+
+    `new_to_training` is the ratio of rows that training never saw to those that it did.
+    """
     predictor = evaluation_set.predictor
     width = len(predictor.inputs) + 8 * len(predictor.coefficients)
     sample = evaluation_set.rows.sample(max(_SAMPLE_VALUES // width, _LEAST_SAMPLE_ROWS), 0)
     rows = evaluation_set.fitted(sample.batch())
     residuals = _residuals(
-        predictor.response, rows, unseen * sample.rows / evaluation_set.rows.size
+        predictor.response, rows, new_to_training * sample.rows / evaluation_set.rows.size
     )
     predicted = actual_and_predicted(predictor.response, rows)[1]
-    predictions = {k: _Variable(None, "number", comparable(predicted[k]), False) for k in residuals}
+    predictions = {
+        k: _Variable(None, "number", rounded_for_ties(predicted[k]), False) for k in residuals
+    }
     alpha = _ALPHA / (len(predictor.inputs) + 2) / len(residuals)
 
     def search(name: str) -> list[_Spot]:
@@ -154,15 +177,23 @@ def weak_spots(evaluation_set: EvaluationSet, unseen: float) -> list[WeakSpot]:
 
     # On short columns, threads would mostly wait for each other.
     each = evaluation_set.rows.workers.each(4 * sample.rows)
-    found = [spot for own in each(search, [one.name for one in predictor.inputs]) for spot in own]
+    candidates = [
+        spot
+        for of_input in each(search, [one.name for one in predictor.inputs])
+        for spot in of_input
+    ]
     for output, variable in predictions.items():
-        found += _candidates(variable, {output: residuals[output]}, alpha)
-    found.sort(key=lambda spot: -abs(spot.z))
+        candidates += _candidates(variable, {output: residuals[output]}, alpha)
+    candidates.sort(key=lambda spot: -abs(spot.z))
     # An overall bias comes last, as it may be no more than the sum of the spots before it.
-    for output, own in residuals.items():
-        z, critical = float(own.z(own.total, False, is_whole=True)), _critical(alpha, 1)
-        found += [_Spot(predictions[output], _EVERY, output, z, critical)] * (abs(z) >= critical)
-    spots = sorted(islice(_distinct(found, residuals), MAX_SPOTS), key=lambda spot: -abs(spot.z))
+    for output, of_output in residuals.items():
+        z, critical = float(of_output.z(of_output.total, False, is_whole=True)), _critical(alpha, 1)
+        candidates += [_Spot(predictions[output], _ALL_ROWS, output, z, critical)] * (
+            abs(z) >= critical
+        )
+    spots = sorted(
+        islice(_distinct(candidates, residuals), MAX_SPOTS), key=lambda spot: -abs(spot.z)
+    )
     return _reported(evaluation_set, spots) if spots else []
 
 
@@ -170,7 +201,7 @@ def _critical(alpha: float, tests: int) -> float:
     return float(-special.ndtri(alpha / 2 / max(tests, 1)))
 
 
-def _residuals(response: Response, rows: Fitted, unseen: float) -> dict[int, _Residuals]:
+def _residuals(response: Response, rows: Fitted, new_to_training: float) -> dict[int, _Residuals]:
     family = response.family
     if response.classes:
         actual, chances = actual_and_predicted(response, rows)
@@ -184,7 +215,7 @@ def _residuals(response: Response, rows: Fitted, unseen: float) -> dict[int, _Re
             # An exact fit leaves rounding, whose sign means nothing.
             slopes = slopes * (abs(rows.eta[0] - rows.y) > negligible_error(rows.y))
         each = {0: (slopes, information)}
-    return {k: _Residuals(*own, rows, family, unseen) for k, own in each.items()}
+    return {k: _Residuals(*pair, rows, family, new_to_training) for k, pair in each.items()}
 
 
 @lru_cache(_BINS)
@@ -210,11 +241,11 @@ def _candidates(variable: _Variable, residuals: dict[int, _Residuals], alpha: fl
         def segment(start: int, stop: int) -> Range | Level:
             return level_at(distinct, start)
     else:
-        holes = np.isnan(values)
-        ordered = np.sort(values)[: len(values) - holes.sum()]
+        is_gap = np.isnan(values)
+        ordered = np.sort(values)[: len(values) - is_gap.sum()]
         cuts = np.array([0, *even_cuts(ordered, _BINS), len(ordered)])
         codes = count_at_or_below(ordered[cuts[1:-1]], values)
-        codes[holes] = len(cuts) - 1
+        codes[is_gap] = len(cuts) - 1
         starts, stops = _runs(len(cuts) - 1)
 
         def segment(start: int, stop: int) -> Range | Level:
@@ -225,17 +256,17 @@ def _candidates(variable: _Variable, residuals: dict[int, _Residuals], alpha: fl
             return Range.of(ordered, cuts[start], cuts[stop], kind)
 
     spots = []
-    for output, own in residuals.items():
-        running = np.array([np.bincount(codes + 1, one, stops[-1] + 1) for one in own.terms])
+    for output, of_output in residuals.items():
+        running = np.array([np.bincount(codes + 1, one, stops[-1] + 1) for one in of_output.terms])
         running = running.cumsum(axis=1)
         sums = running[:, stops] - running[:, starts]
-        z = own.z(sums, variable.has_levels)
+        z = of_output.z(sums, variable.has_levels)
         critical = _critical(alpha, int(np.count_nonzero(sums[0] >= _LEAST_ROWS)))
         for _ in range(MAX_SPOTS):
             if abs(z[best := abs(z).argmax()]) < critical:
                 break
-            found = segment(starts[best], stops[best])
-            spots.append(_Spot(variable, found, output, float(z[best]), critical))
+            clearest = segment(starts[best], stops[best])
+            spots.append(_Spot(variable, clearest, output, float(z[best]), critical))
             z[(starts < stops[best]) & (stops > starts[best])] = 0
     return spots
 
@@ -246,10 +277,14 @@ def _distinct(candidates: list[_Spot], residuals: dict[int, _Residuals]) -> Iter
     A fault would otherwise be reported again for every segment that shares its rows.
     """
     for spot in candidates:
-        own, inside = residuals[spot.output], _holds(spot.segment, spot.variable.values)
-        z = float(own.z(own.terms @ inside, spot.variable.has_levels, spot.segment == _EVERY))
+        of_output, inside = residuals[spot.output], _in_segment(spot.segment, spot.variable.values)
+        z = float(
+            of_output.z(
+                of_output.terms @ inside, spot.variable.has_levels, spot.segment == _ALL_ROWS
+            )
+        )
         if abs(z) >= spot.critical and z * spot.z >= 0:
-            yield replace(spot, z=z) if spot.segment == _EVERY else spot
+            yield replace(spot, z=z) if spot.segment == _ALL_ROWS else spot
             for one in residuals.values() if spot.variable.name else ():
                 one.correct(inside)
 
@@ -265,10 +300,15 @@ def _reported(evaluation_set: EvaluationSet, spots: list[_Spot]) -> list[WeakSpo
             rows = evaluation_set.fitted(batch)
             actual, predicted = actual_and_predicted(response, rows)
             for total, (name, segment, k) in zip(totals, places, strict=True):
-                inside = _holds(segment, batch[name] if name else comparable(predicted[k]))
-                own = rows.take(inside)
-                total[:2] = len(own.y), own.weight
-                total[2:] = own.total(actual[k, inside]), own.total(predicted[k, inside])
+                inside = _in_segment(
+                    segment, batch[name] if name else rounded_for_ties(predicted[k])
+                )
+                segment_rows = rows.take(inside)
+                total[:2] = len(segment_rows.y), segment_rows.weight
+                total[2:] = (
+                    segment_rows.total(actual[k, inside]),
+                    segment_rows.total(predicted[k, inside]),
+                )
         yield [totals]
 
     [totals] = evaluation_set.rows.total(sums)
