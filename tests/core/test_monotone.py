@@ -132,6 +132,17 @@ def test_constraints_that_the_fit_keeps_anyway_change_nothing():
     assert held.model.report.coefficients == free.model.report.coefficients
 
 
+@pytest.mark.parametrize("factor", ["2", "-2"])
+@pytest.mark.parametrize("way", ["increasing", "decreasing"])
+def test_a_constant_factor_may_stand_on_either_side(factor, way):
+    before, after = (
+        fitted(rows(), monotone={"a": way}, **custom(feature))
+        for feature in (f"{factor}*a", f"a*{factor}")
+    )
+    assert column(before) == pytest.approx(column(after))
+    assert column(before)[1] * float(factor) * (1 if way == "increasing" else -1) >= 0
+
+
 def correlated():
     generator = np.random.default_rng(2)
     x = generator.normal(size=(300, 6)) + generator.normal(size=(300, 1))
@@ -194,6 +205,8 @@ def test_a_smooth_that_is_held_level_has_no_effect_and_no_degrees_of_freedom():
     [
         (custom("a", "a^2"), "can rise and fall"),
         (custom("abs(a)"), "can rise and fall"),
+        (custom("2/a"), "can rise and fall"),
+        (custom("exp(c*a)"), "can rise and fall"),
         (custom("a", "a*c"), "multiplies it by c"),
         (custom("a*sqrt(-1)"), "not finite"),
         (custom("c"), "not an input"),

@@ -53,7 +53,11 @@ def direction(expression: Expression, name: str) -> int | None:
             signs = [-1, 1]
         case "^", (_, Constant(power)) if power % 1:  # It has no value below zero.
             signs = [int(np.sign(power))]
-        case (("*" | "/"), (_, fixed)) | ("*", (fixed, _)) if not column_names(fixed):
+        case (("*" | "/"), (left, right)):
+            # One factor of a product must be fixed, and a quotient needs a fixed divisor.
+            fixed = left if function == "*" and column_names(right) else right
+            if column_names(fixed):
+                return None
             # A factor that is NaN has no sign. Training reports its feature as not finite.
             with np.errstate(all="ignore"):
                 signs = [int(np.sign(np.nan_to_num(numbers(fixed, {}))))] * 2
