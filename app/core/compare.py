@@ -83,9 +83,8 @@ def compare(new: Predictor, live: Predictor, held_out: Rows, table: Table) -> Co
     comparison = _measured(new_response, live_response, predict, held_out)
     if not (np.isfinite(comparison.new + comparison.live) or new_response.classes):
         # A prediction of 0 or less has no loss on a log scale.
-        comparison = _measured(
-            replace(new_response, family=Gaussian(), log=False), live_response, predict, held_out
-        )
+        least_squares = replace(new_response, family=Gaussian(), log=False)
+        comparison = _measured(least_squares, live_response, predict, held_out)
     if comparison.unanswered[1] == comparison.rows:
         raise InvalidError("not_comparable", "That version can predict none of the rows.")
     return comparison
@@ -153,25 +152,19 @@ def _measured(
     mean = _mean(new_response, held_out)
 
     def sums(batch: Batch) -> list[float]:
-        rows, (new_answers, live_answers) = (
-            new_response.fitted_at(0, batch, batch.size),
-            predict(batch),
-        )
+        rows = new_response.fitted_at(0, batch, batch.size)
+        new_answers, live_answers = predict(batch)
         if new_response.classes:
             new = _class_losses(new_response, new_response, new_answers, rows, mean)
             live = _class_losses(new_response, live_response, live_answers, rows, mean)
             far_worse = squares = 0.0
         else:
-            new, live = (
-                _losses(new_response, one, rows, mean[0]) for one in (new_answers, live_answers)
-            )
+            new = _losses(new_response, new_answers, rows, mean[0])
+            live = _losses(new_response, live_answers, rows, mean[0])
             far_worse = rows.total((new > _FAR_WORSE * live).astype(float))
             actual = numbers(Name(new_response.target), batch)
-            errors = (
-                np.log(actual / live_answers.values)
-                if live_response.log
-                else actual - live_answers.values
-            )
+            predicted = live_answers.values
+            errors = np.log(actual / predicted) if live_response.log else actual - predicted
             squares = rows.total(np.where(np.isfinite(errors) & ~live_answers.bad, errors**2, 0))
         totals = [rows.weight, rows.total(new), rows.total(live), far_worse, squares]
         return [*totals, new_answers.bad.sum(), live_answers.bad.sum()]

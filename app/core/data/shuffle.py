@@ -52,10 +52,8 @@ def _jobs(rows: Rows, random: np.random.Generator) -> Iterator[_Job]:
         order = random.permutation(len(pieces))
         for group in even_slices(len(pieces), at_once):
             in_window = [pieces[number] for number in np.sort(order[group])]
-            yield (
-                partial(_shuffled_window, rows.loader, in_window, *random.spawn(1)),
-                group.stop / len(pieces),
-            )
+            job = partial(_shuffled_window, rows.loader, in_window, *random.spawn(1))
+            yield job, group.stop / len(pieces)
 
 
 def _pieces(chunk: Chunk) -> list[_Piece]:

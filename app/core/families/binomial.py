@@ -98,10 +98,8 @@ def _odds_against(y: Floats, eta: Floats) -> tuple[Floats, Floats | None, Floats
     signs += _LOG2_E
     exponents, excess = eta[0] * signs, None
     if not exponents.max(initial=0) <= _MAX_EXPONENT:
-        exponents, excess = (
-            np.minimum(exponents, _MAX_EXPONENT),
-            np.maximum(exponents - _MAX_EXPONENT, 0) / _LOG2_E,
-        )
+        excess = np.maximum(exponents - _MAX_EXPONENT, 0) / _LOG2_E
+        exponents = np.minimum(exponents, _MAX_EXPONENT)
     odds = np.exp2(exponents, exponents)
     totals = odds + 1
     return totals, excess, np.copysign(np.divide(odds, totals, odds), signs, odds)[None]

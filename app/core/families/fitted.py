@@ -286,10 +286,8 @@ def quantile_of(values: Floats, weights: Floats | None, share: float) -> float:
         rank = share * len(values)
         low, high = max(math.ceil(rank) - 1, 0), min(int(rank), len(values) - 1)
         # With one place to find, numpy's partition is several times quicker than with two.
-        partitioned = np.partition(values, high)
-        return float(
-            partitioned[high] if low == high else (partitioned[:high].max() + partitioned[high]) / 2
-        )
+        parted = np.partition(values, high)
+        return float(parted[high] if low == high else (parted[:high].max() + parted[high]) / 2)
     order = values.argsort()
     cumulative = weights[order].cumsum()
     ends = cumulative.searchsorted(share * cumulative[-1] * np.array([1 - 1e-12, 1 + 1e-12]))

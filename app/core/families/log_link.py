@@ -38,10 +38,8 @@ class LogLink(GeneralizedLinear):
         largest_offset = float(np.max(rows.offset))
         exposure = rows.total(np.exp(rows.offset - largest_offset) * np.ones(len(rows.y)))
         # A sample of a table that is mostly zeros may hold only zeros.
-        return (
-            math.log((rows.total(rows.y) or rows.weight / len(rows.y) / 2) / exposure)
-            - largest_offset
-        )
+        total = rows.total(rows.y) or rows.weight / len(rows.y) / 2
+        return math.log(total / exposure) - largest_offset
 
     def null_constant(self, fitted: FittedValues) -> tuple[float, bool]:
         _, total, exposure, offsets = fitted.totals(

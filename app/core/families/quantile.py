@@ -154,10 +154,8 @@ class _SmoothedQuantile(Quantile):
         y = fitted.gather(lambda rows: rows.y - rows.offset)[0]
         deviations = np.abs(y - quantile_of(y, weights, q))
         median_deviation = np.median(deviations[deviations > 0]) if deviations.any() else 0
-        return (
-            max((upper - lower) / 10, float(min(np.abs(errors).mean(), median_deviation)) / 100)
-            or 1.0
-        )
+        mean_size = float(min(np.abs(errors).mean(), median_deviation))
+        return max((upper - lower) / 10, mean_size / 100) or 1.0
 
 
 def _normal_density(z: Floats) -> Floats:

@@ -25,9 +25,7 @@ class Ranked:
     @staticmethod
     def of(pieces: Sequence[Piece]) -> "Ranked":
         eta = np.concatenate([eta for eta, _ in pieces])
-        if not (
-            weights := [piece_weights for _, piece_weights in pieces if piece_weights is not None]
-        ):
+        if not (weights := [of_piece for _, of_piece in pieces if of_piece is not None]):
             eta.sort()
             return Ranked(eta, None)
         order = eta.argsort()
@@ -81,18 +79,14 @@ class Ranking:
         second is the precision, TP/(TP + FP).
         """
         negatives, positives = self.negatives, self.positives
-        lower, upper = (
-            positives.eta[rows] - self.slack,
-            positives.eta[rows] + self.slack,
-        )
+        lower = positives.eta[rows] - self.slack
+        upper = positives.eta[rows] + self.slack
         below = _search_sorted_keys(negatives.eta, lower)
         tied = negatives.eta.take(below, mode="clip") <= upper if len(negatives.eta) else below < 0
         false_positives = negatives.weight_from(below)
         discordant = false_positives.copy()
-        discordant[tied] = (
-            false_positives[tied]
-            + negatives.weight_from(negatives.eta.searchsorted(upper[tied], "right"))
-        ) / 2
+        strictly_above = negatives.weight_from(negatives.eta.searchsorted(upper[tied], "right"))
+        discordant[tied] = (false_positives[tied] + strictly_above) / 2
         # Tied positive rows share a threshold, so each counts from the first row of its tie.
         first_tied = np.arange(rows.start, rows.stop)
         first_tied[0] = positives.eta.searchsorted(lower[0])
@@ -125,9 +119,8 @@ def normalized_gini(y: Floats, eta: Floats, weights: Floats | None) -> float:
     if not (rises := ordered[1:] - ordered[:-1] > _tie_tolerance(ordered)).all():
         ties = np.append(0, rises.cumsum())
         ordered_weights = np.ones(len(y)) if weights is None else weights[order]
-        ranks = (np.bincount(ties, ordered_weights * ranks) / np.bincount(ties, ordered_weights))[
-            ties
-        ]
+        mid_ranks = np.bincount(ties, ordered_weights * ranks) / np.bincount(ties, ordered_weights)
+        ranks = mid_ranks[ties]
     return float(centred.take(order) @ ranks / best)
 
 

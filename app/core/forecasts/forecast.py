@@ -91,12 +91,9 @@ def forecast(
 
     if len(past.keys) > 2:
         # The terms hold only pairs of keys, so the rest of each series' forecast counts as error.
-        departures = (
-            (forecasts - forecasts[past.seen].mean(axis=0)).mean(axis=2).T.reshape(-1, *past.shape)
-        )
-        added_variance += (
-            _by_pairs(departures, past)[1].reshape(len(departures), -1).T[..., None] ** 2
-        )
+        departures = (forecasts - forecasts[past.seen].mean(axis=0)).mean(axis=2)
+        _, remainder = _by_pairs(departures.T.reshape(-1, *past.shape), past)
+        added_variance += remainder.reshape(len(remainder), -1).T[..., None] ** 2
     terms += _forecast_terms([time, *season], forecasts, past)
     terms += _forecast_terms([step, *yearday], yearly[:, None], past) if yearday else []
     shifted = np.concatenate([one.coefficients for one in terms])[None]
@@ -128,9 +125,8 @@ def _for_later_rows(
         [past.forecast_replaces(margin_expressions(one.smooth)) for one in smooths], bool
     )
     # If the run has named its smooths, those that the forecast does not replace stay on.
-    switched_off = np.array([_can_identify_days(one, step) for one in smooths], bool) & (
-        replaced | is_auto
-    )
+    identifies_days = np.array([_can_identify_days(one, step) for one in smooths], bool)
+    switched_off = identifies_days & (replaced | is_auto)
     kept, added = [*compress(smooths, ~switched_off)], list[FittedTerm]()
     for one in kept:
         if len(one.smooth.margins) < 3 and not set(past.time_proxies).isdisjoint(one.term.inputs):
@@ -163,15 +159,11 @@ def _forecast_terms(margins: list[Knots], table: Floats, past: Past) -> list[Fit
     common = table[past.seen].mean(axis=0)
     if not past.keys:
         return tabulated(margins, common)
-    departures, departure_margins = (
-        np.moveaxis((table - common) * past.seen[:, None, None], 0, 2),
-        margins,
-    )
+    departures = np.moveaxis((table - common) * past.seen[:, None, None], 0, 2)
+    departure_margins = margins
     if not past.has_own_seasons or len(margins) == 1:
-        departures, departure_margins = (
-            departures.mean(axis=1).reshape(len(departures), *past.shape),
-            margins[:1],
-        )
+        departures = departures.mean(axis=1).reshape(len(departures), *past.shape)
+        departure_margins = margins[:1]
     parts = _by_pairs(departures, past)[0] if len(past.keys) > 2 else {past.keys: departures}
     terms = (
         one for keys, part in parts.items() for one in tabulated([*departure_margins, *keys], part)

@@ -30,22 +30,20 @@ def holidays_in(name: str, times: Floats, values: Floats, weights: Floats) -> Ca
     departures = np.zeros(len(days))
     for weekday in range(7):
         on_weekday = days % 7 == weekday
-        departures[on_weekday] = means[on_weekday] - ndimage.median_filter(
-            means[on_weekday], 7, mode="mirror"
-        )
+        running_median = ndimage.median_filter(means[on_weekday], 7, mode="mirror")
+        departures[on_weekday] = means[on_weekday] - running_median
     # In a normal distribution, 80% lie within 1.28 standard deviations, and 95% within 1.96.
-    if not (
-        sd := max(np.quantile(np.abs(departures), [0.8, 0.95]) / [1.28, 1.96]) or departures.std()
-    ):
+    sd = max(np.quantile(np.abs(departures), [0.8, 0.95]) / [1.28, 1.96]) or departures.std()
+    if not sd:
         return None
     scores = (departures / sd).clip(-_MAX_DAY_SCORE, _MAX_DAY_SCORE)
-    codes, code_of_day = np.unique(holiday_codes(days), return_inverse=True)
-    code_of_day, holidays = code_of_day.reshape(3, -1), list[float]()
-    counts = np.bincount(code_of_day.ravel())
+    codes, day_codes = np.unique(holiday_codes(days), return_inverse=True)
+    day_codes, holidays = day_codes.reshape(3, -1), list[float]()
+    counts = np.bincount(day_codes.ravel())
     while len(holidays) < _MAX_HOLIDAYS:
-        sums = np.bincount(code_of_day.ravel(), np.tile(scores, 3)) * (codes > 0)
+        sums = np.bincount(day_codes.ravel(), np.tile(scores, 3)) * (codes > 0)
         strongest = np.zeros(len(codes))
-        np.maximum.at(strongest, code_of_day, scores * np.sign(sums)[code_of_day])
+        np.maximum.at(strongest, day_codes, scores * np.sign(sums)[day_codes])
         without_strongest = (np.abs(sums) - strongest) / np.maximum(counts - 1, 1) ** 0.5
         strengths = np.abs(sums) / counts**0.5 * (without_strongest >= _LEAST_REPEAT_SCORE)
         strengths[np.isin(codes, _WELL_KNOWN)] *= _KNOWN_FACTOR
@@ -53,5 +51,5 @@ def holidays_in(name: str, times: Floats, values: Floats, weights: Floats) -> Ca
             break
         holidays.append(float(codes[best]))
         # A date has three codes, and is evidence for only one of them.
-        scores[(code_of_day == best).any(axis=0)] = 0
+        scores[(day_codes == best).any(axis=0)] = 0
     return Call("holiday", (Name(name), *map(Constant, sorted(holidays)))) if holidays else None

@@ -49,10 +49,8 @@ def lasting_effects(
     timeline, sample = past.timeline, past.sample
     time, step = Name(timeline.name), timeline.step_knots(plan.imputes)
     blocks = (past.times - timeline.first) // (timeline.period * _BLOCK_DAYS**timeline.is_daily)
-    names, extra_columns = (
-        (_TARGET, _WEIGHT, _BLOCK),
-        [partial_residuals, weights / weights.mean(), blocks],
-    )
+    names = (_TARGET, _WEIGHT, _BLOCK)
+    extra_columns = [partial_residuals, weights / weights.mean(), blocks]
     sample = replace(
         sample, names=[*sample.names, *names], numbers=np.vstack([sample.numbers, extra_columns])
     )

@@ -50,21 +50,17 @@ def fixed_trend_error(plan: Plan, problem: Problem, estimate: Estimate) -> Later
 
     values = past.means(residuals + trend_at(past.times), weights)
     table, variances, yearly = past.forecast(values, weights, may_scale=False)
-    mean_squared_errors = ((table - trend_at(time.origins[1:])[:, None]) ** 2 + variances).mean(
-        axis=2
-    )
+    mse = ((table - trend_at(time.origins[1:])[:, None]) ** 2 + variances).mean(axis=2)
     if timeline.yearday:
-        mean_squared_errors += yearly.var(axis=1, keepdims=True)
+        mse += yearly.var(axis=1, keepdims=True)
     known_variance, _ = past.noise(residuals, weights, recent=False)
     if (validation := plan.spec.validation) and validation.time == name and not estimate.smooths:
         # The intervals are calibrated on later rows, which lay about this far ahead.
         share = validation.holdout or 1 / ((validation.folds or 0) + 1)
         ahead = (validation.horizon or share * np.ptp(past.times)) / 2
         knot = time.origins[2:].searchsorted(timeline.end + ahead, "right")
-        known_variance = np.maximum(known_variance, mean_squared_errors[:, knot, None, None])
-    return later_error(
-        time, added_variances(mean_squared_errors[..., None], known_variance), past, []
-    )
+        known_variance = np.maximum(known_variance, mse[:, knot, None, None])
+    return later_error(time, added_variances(mse[..., None], known_variance), past, [])
 
 
 def _is_correlated(values: Floats, lag: int) -> bool:

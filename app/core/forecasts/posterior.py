@@ -18,9 +18,9 @@ from app.core.forecasts import priors
 from app.core.forecasts.priors import Bins, Prior
 from app.core.table import Floats, Ints, Mask
 
-# A series' mean and its breaks get a nearly flat prior, which makes the likelihood the restricted
-# one. The variance is large because each series is scaled so that its differences are about 1.
-_DIFFUSE_VARIANCE = 1e3
+# A series' mean and its breaks get a diffuse prior, which makes the likelihood the restricted one.
+# This variance is large enough, as each series is scaled to have differences of about 1.
+_DIFFUSE = 1e3
 # Each group costs a Cholesky factorization in each step of REML, so only the largest are used.
 _MOST_GROUPS = 12
 # REML stops once the squared Newton decrement, −gradient·step, is below the tolerance.
@@ -60,7 +60,7 @@ class _Group:
     # The values have the shape (bins × series).
     values: Floats
     # `fixed` is the covariance of the mean and of any breaks, whose variances REML leaves alone.
-    fixed: Floats | float = _DIFFUSE_VARIANCE
+    fixed: Floats | float = _DIFFUSE
 
     def parts(self, covariances: Floats) -> Floats:
         """The covariance of the noise, and then of each part, among this group's bins."""
@@ -155,14 +155,12 @@ class Forecaster:
             parts = group.parts(self._past_cov)
             dual = cho_solve(_factor(robustified, parts, np.exp(robust_logs)), robustified.values)
             cross = np.tensordot(np.exp(robust_logs[1:]), self._forecast_cov[:, group.bins], 1)
-            mean[group.series] = dual.T @ (cross + _DIFFUSE_VARIANCE * self._has_level)
+            mean[group.series] = dual.T @ (cross + _DIFFUSE * self._has_level)
             factor = _factor(group, parts, variances := np.exp(log_variances))
-            cross = (
-                np.tensordot(variances[1:], self._cross_cov[:, group.bins], 1) + _DIFFUSE_VARIANCE
-            )
+            cross = np.tensordot(variances[1:], self._cross_cov[:, group.bins], 1) + _DIFFUSE
             explained = (solve_triangular(factor[0], cross, lower=True) ** 2).sum(axis=0)
             posterior_variance = (
-                _DIFFUSE_VARIANCE + variances[0] + variances[1:] @ self._later_var - explained
+                _DIFFUSE + variances[0] + variances[1:] @ self._later_var - explained
             )
             variance[group.series] = np.maximum(posterior_variance, 0) * _INFLATION
         return Forecast(means * self._has_level + scales * mean, scales**2 * variance)
@@ -234,15 +232,12 @@ def _robustified(
         # A break is written as a shock to all the earlier bins, so it is 0 at later times.
         break_variances = inverse[::-1, ::-1].cumsum(0).cumsum(1).diagonal()[::-1]
         break_scores = np.abs(
-            dual[::-1, 0].cumsum()[::-1]
-            / np.sqrt(np.maximum(break_variances, 1 / _DIFFUSE_VARIANCE))
+            dual[::-1, 0].cumsum()[::-1] / np.sqrt(np.maximum(break_variances, 1 / _DIFFUSE))
         )
         place = 2 + int(break_scores[2:-1].argmax())
         if break_scores[place] > max(_BREAK_SCORE, *np.abs(scores[place - 1 : place + 1, 0])):
             earlier = np.arange(len(dual)) >= place
-            broken = replace(
-                group, fixed=group.fixed + _DIFFUSE_VARIANCE * np.outer(earlier, earlier)
-            )
+            broken = replace(group, fixed=group.fixed + _DIFFUSE * np.outer(earlier, earlier))
             return _robustified(broken, past_cov, variances, breaks - 1)
     excess = (scores - scores.clip(-_OUTLIER_SCORE, _OUTLIER_SCORE)) * sds
     # The excess is spread over all the bins, or a series of rare large values would lose its mean.

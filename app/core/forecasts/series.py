@@ -115,10 +115,8 @@ class Past:
         """Each row's η, its working residual −slope/curvature, and its IRLS weight."""
         family, terms_eta = self.estimate.family, self.eta(terms)
         rows = self.response.fitted_at(0.0, self.sample.frame, self.sample.rows)
-        eta, weights = (
-            rows.eta + terms_eta,
-            np.ones(len(terms_eta)) if rows.weights is None else rows.weights,
-        )
+        eta = rows.eta + terms_eta
+        weights = np.ones(len(terms_eta)) if rows.weights is None else rows.weights
         if family.link != "identity":
             [curvatures] = (family.information() or family.curvature)(rows.y, eta)
             curvatures = np.maximum(curvatures, 1e-6 * curvatures.mean())

@@ -20,19 +20,7 @@ from app.core.formula.expressions import (
 from app.core.formula.factors import Fourier, Number, Simple
 from app.core.formula.terms import Term, networks_in, simple_factors
 
-_NON_DECREASING = (
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "exp",
-    "sqrt",
-    "tanh",
-    "floor",
-    "year",
-    "cut",
-    "impute",
-)
+_RISING = ("log", "log1p", "log2", "log10", "exp", "sqrt", "tanh", "floor", "year", "cut", "impute")
 
 
 def direction(expression: Expression, name: str) -> int | None:
@@ -45,7 +33,7 @@ def direction(expression: Expression, name: str) -> int | None:
     function, arguments = expression.function, expression.arguments
     signs: Sequence[int]
     match function, arguments:
-        case _ if function in (*_NON_DECREASING, "+", "min", "max"):
+        case _ if function in (*_RISING, "+", "min", "max"):
             signs = [1] * len(arguments)
         case (("-" | ">" | ">="), _):
             signs = [1, -1]
@@ -72,15 +60,13 @@ def check_monotone(terms: Sequence[Term], name: str, columns: Columns) -> None:
     """Refuses a term that no linear constraint can keep monotone in this input."""
     for term in (term for term in terms if name in term.inputs):
         factors = [*simple_factors([term])]
-        input_factor, *repeats = [one for one in factors if name in column_names(one.of)]
+        factor, *repeats = [one for one in factors if name in column_names(one.of)]
         if networks_in([term]):
             why = "is learned by a network"
-        elif (
-            repeats or isinstance(input_factor, Fourier) or direction(input_factor.of, name) is None
-        ):
+        elif repeats or isinstance(factor, Fourier) or direction(factor.of, name) is None:
             why = "can rise and fall"
         elif unbounded := [
-            one for one in factors if one is not input_factor and not _is_bounded(one, columns)
+            one for one in factors if one is not factor and not _is_bounded(one, columns)
         ]:
             why = f"multiplies it by {spell(unbounded[0].of)}, which can reverse its slope"
         else:

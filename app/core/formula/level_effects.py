@@ -174,7 +174,5 @@ class Components:
         """Whether two codes lie in different components. An unknown level is in all of them."""
         first_labels, second_labels = self.labels
         known = (first < len(first_labels)) & (second < len(second_labels))
-        return np.asarray(
-            known
-            & (first_labels.take(first, mode="clip") != second_labels.take(second, mode="clip"))
-        )
+        differ = first_labels.take(first, mode="clip") != second_labels.take(second, mode="clip")
+        return np.asarray(known & differ)

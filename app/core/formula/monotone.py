@@ -97,9 +97,8 @@ class Monotone:
             intervals = np.flatnonzero(least < 0)
             rows = np.zeros((len(intervals), len(self.features)))
             for term, term_steps in zip(group, steps, strict=True):
-                rows[:, term.features] = term.weights(
-                    intervals, term_steps[intervals].argmin(axis=1)
-                )
+                worst = term_steps[intervals].argmin(axis=1)
+                rows[:, term.features] = term.weights(intervals, worst)
             constraints.append(rows[least[intervals] < -np.abs(rows) @ tolerances])
         return np.vstack(constraints)
 

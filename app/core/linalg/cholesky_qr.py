@@ -84,16 +84,11 @@ def orthogonalize(
         gram = grams[0] if len(grams) == 1 else grams.sum(axis=0)
         whole = eliminate(gram, reorthogonalization.propagate(noise), redundant, rows)
         redundant = whole.redundant
-        ill_conditioned = np.flatnonzero(~redundant & (whole.amplification > limit))
-        if not len(ill_conditioned) or passes == _MAX_PASSES:
+        unstable = np.flatnonzero(~redundant & (whole.amplification > limit))
+        if not len(unstable) or passes == _MAX_PASSES:
             break
-        residuals = (
-            whole.combinations[:, ill_conditioned]
-            / whole.combinations[ill_conditioned, ill_conditioned]
-        )
-        reorthogonalization = reorthogonalization.then(
-            Reorthogonalization(ill_conditioned, residuals)
-        )
+        residuals = whole.combinations[:, unstable] / whole.combinations[unstable, unstable]
+        reorthogonalization = reorthogonalization.then(Reorthogonalization(unstable, residuals))
         grams = measure(reorthogonalization)
     return Orthogonalized(grams, reorthogonalization, noise, whole)
 

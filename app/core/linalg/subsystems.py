@@ -43,9 +43,8 @@ class Subsystems:
         if np.array_equal(order, old):
             return True
         factor = np.empty((len(order), len(order)), order="F")
-        factor[:unchanged, :unchanged] = r11 = np.asfortranarray(
-            self._factor[:unchanged, :unchanged]
-        )
+        r11 = np.asfortranarray(self._factor[:unchanged, :unchanged])
+        factor[:unchanged, :unchanged] = r11
         if unchanged < len(order):
             rows = matrix[order[unchanged:]]
             schur = rows.take(order[unchanged:], axis=1)

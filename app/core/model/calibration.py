@@ -74,9 +74,8 @@ class Calibration:
             one_sided_lower, one_sided_upper = placed(
                 self._at(-score), self._at(score).clip(ends[1] / 100, ends[1])
             )
-            unused_share = ((least - lower) / np.maximum(one_sided_lower - lower, 1e-300)).clip(
-                0, 1
-            )
+            span = np.maximum(one_sided_lower - lower, 1e-300)
+            unused_share = ((least - lower) / span).clip(0, 1)
             upper += unused_share * (one_sided_upper - upper)
         if self.counts:
             lower = np.minimum(np.ceil(lower - _COUNT_SLACK), centre)

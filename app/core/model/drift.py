@@ -31,11 +31,11 @@ class _Bins(NamedTuple):
 
     def plus(self, name: str, training: float, now: float) -> "_Bins":
         """Adds a bin, and shrinks the others to make room for it."""
-        shares = (
+        return _Bins(
+            [*self.names, name],
             np.append(self.training * (1 - training), training),
             np.append(self.now * (1 - now), now),
         )
-        return _Bins([*self.names, name], *shares)
 
 
 def drift(predictor: Predictor, sample: Sample) -> list[Drift]:

@@ -58,9 +58,8 @@ class EffectStatistics:
     def degrees_of(self, place: int) -> float:
         """The degrees of freedom of an effect's band and test."""
         by_effect = self.effect_degrees
-        return (
-            self.degrees_of_freedom if by_effect is None else float(by_effect[0, place])
-        ) or np.inf
+        degrees = self.degrees_of_freedom if by_effect is None else float(by_effect[0, place])
+        return degrees or np.inf
 
     def rooted(self, group: "Group") -> list[int]:
         """The group's features that its root covers."""

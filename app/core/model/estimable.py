@@ -39,9 +39,8 @@ class Estimability:
             if np.count_nonzero(broken):
                 for category, excused in self._involving:
                     if category.of in codes:
-                        broken[np.ix_(excused, codes[category.of][rows] == category.unknown)] = (
-                            False
-                        )
+                        is_new = codes[category.of][rows] == category.unknown
+                        broken[np.ix_(excused, is_new)] = False
                 first[rows] = np.where(broken.any(axis=0), broken.argmax(axis=0), -1)
         return first
 

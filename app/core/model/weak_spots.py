@@ -140,9 +140,8 @@ class _Residuals:
         if self._is_skewed:
             # The variance moves with the mean here, and a third of that move approximates the
             # likelihood-ratio test, whose tails are nearly normal.
-            z_squared = bias**2 / (
-                from_training + expected + np.maximum(observed - expected, 0) / 3
-            )
+            variance = from_training + expected + np.maximum(observed - expected, 0) / 3
+            z_squared = bias**2 / variance
         else:
             # Wallace's approximation, z² = ν·log(1 + t²/ν), makes Student's t normal.
             student = (rows - 1) * np.log1p(bias**2 / (from_training + observed) / rows)
@@ -188,9 +187,8 @@ def weak_spots(evaluation_set: EvaluationSet, new_to_training: float) -> list[We
     # An overall bias comes last, as it may be no more than the sum of the spots before it.
     for output, of_output in residuals.items():
         z, critical = float(of_output.z(of_output.total, False, is_whole=True)), _critical(alpha, 1)
-        candidates += [_Spot(predictions[output], _ALL_ROWS, output, z, critical)] * (
-            abs(z) >= critical
-        )
+        if abs(z) >= critical:
+            candidates.append(_Spot(predictions[output], _ALL_ROWS, output, z, critical))
     spots = sorted(
         islice(_distinct(candidates, residuals), MAX_SPOTS), key=lambda spot: -abs(spot.z)
     )
@@ -278,13 +276,10 @@ def _distinct(candidates: list[_Spot], residuals: dict[int, _Residuals]) -> Iter
     """
     for spot in candidates:
         of_output, inside = residuals[spot.output], _in_segment(spot.segment, spot.variable.values)
-        z = float(
-            of_output.z(
-                of_output.terms @ inside, spot.variable.has_levels, spot.segment == _ALL_ROWS
-            )
-        )
+        is_whole = spot.segment == _ALL_ROWS
+        z = float(of_output.z(of_output.terms @ inside, spot.variable.has_levels, is_whole))
         if abs(z) >= spot.critical and z * spot.z >= 0:
-            yield replace(spot, z=z) if spot.segment == _ALL_ROWS else spot
+            yield replace(spot, z=z) if is_whole else spot
             for one in residuals.values() if spot.variable.name else ():
                 one.correct(inside)
 
@@ -305,10 +300,8 @@ def _reported(evaluation_set: EvaluationSet, spots: list[_Spot]) -> list[WeakSpo
                 )
                 segment_rows = rows.take(inside)
                 total[:2] = len(segment_rows.y), segment_rows.weight
-                total[2:] = (
-                    segment_rows.total(actual[k, inside]),
-                    segment_rows.total(predicted[k, inside]),
-                )
+                total[2] = segment_rows.total(actual[k, inside])
+                total[3] = segment_rows.total(predicted[k, inside])
         yield [totals]
 
     [totals] = evaluation_set.rows.total(sums)
