@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from app.core.data.batches import Batch
-from app.core.data.rows import Each, Rows, remembered
+from app.core.data.rows import Each, Rows, cached_by_chunk
 from app.core.families.ranking import Piece, Ranking, by_class
 from app.core.reports import WeightKind
 from app.core.table import Floats, Ints, Mask
@@ -71,6 +71,11 @@ class Fitted(WeightedRows):
     offset: Floats | float = 0.0
     weight_kind: WeightKind = "precision"
 
+    @property
+    def weighted_residuals(self) -> Floats:
+        """√w·(y − η), which has one variance in all rows under an identity link."""
+        return np.asarray((self.y - self.eta[0]) * self.root_precisions)
+
     def total(self, values: Floats | float) -> float:
         if not isinstance(values, np.ndarray):
             return values * self.weight
@@ -102,7 +107,7 @@ class Fitted(WeightedRows):
         return Fitted(self.y[rows], self.eta[:, rows], weights, offset, self.weight_kind)
 
 
-# This function gives the fitted values of a batch, a block at a time.
+# `FittedBlocks` yields a batch's fitted values a block at a time, which bounds their memory.
 FittedBlocks: TypeAlias = Callable[[Batch], Iterable[Fitted]]
 
 
@@ -133,6 +138,15 @@ class Squares(NamedTuple):
     spread: float
 
 
+class ErrorTotals(NamedTuple):
+    """The weighted sums of 1, |η − y| and η − y, and a sample that the same pass has drawn."""
+
+    weight: float
+    absolute: float
+    signed: float
+    sample: list[Fitted]
+
+
 @dataclass(frozen=True)
 class FittedValues:
     """The fitted values of a table, computed in passes. Each fold may have its own model."""
@@ -140,18 +154,19 @@ class FittedValues:
     sources: Sequence[tuple[Rows, FittedBlocks]]
     rows: int
     intercept: bool
-    # This many coefficients were fitted to these rows. It is None for rows that were held out.
+    # `parameters` counts the coefficients that were fitted to these rows, and is None for rows that
+    # were held out.
     parameters: int | None = None
-    # The R factor gives these more exactly than a pass would.
+    # Least squares takes its sums of squares from the R factor, which is more exact than a pass.
     squares: Squares | None = None
     # `log_target` says whether `y` and η are logs of the target and of its prediction.
     log_target: bool = False
     # `sorts_all` says whether metrics that sort the rows take all of them, even where a sample
     # would be quicker.
     sorts_all: bool = False
-    # If every row is in this one block, no pass is needed.
+    # If all the rows are in memory as one `block`, no pass is needed.
     block: Fitted | None = None
-    # Training rows set these two, which their degrees of freedom depend on.
+    # The degrees of freedom of training rows depend on the kind of weights and on their total.
     weight_kind: WeightKind = "precision"
     total_weight: float = math.nan
 
@@ -183,32 +198,32 @@ class FittedValues:
         return degrees * (self.total_weight / self.rows if self.weight_kind == "sampling" else 1)
 
     @cached_property
-    def survey(self) -> tuple[float, float, list[Fitted], float]:
-        """The total weight, the sum of |η − y|, the `sample` and the sum of η − y."""
+    def error_totals(self) -> ErrorTotals:
+        """What the R factor cannot give a least-squares fit. One pass finds all of it."""
         share = SAMPLED_ROWS / self.rows
 
-        def measure(rows: Fitted) -> tuple[float, float, Fitted, float]:
+        def measure(rows: Fitted) -> tuple[float, float, float, Fitted]:
             some = rows.take(spread_places(len(rows.y), share))
             errors = rows.eta[0] - rows.y
             signed = rows.total(errors)
-            return rows.weight, rows.total(np.abs(errors, errors)), some, signed
+            return rows.weight, rows.total(np.abs(errors, errors)), signed, some
 
-        weights, absolute, sample, signed = zip(*self.map(measure), strict=True)
-        return np.sum(weights), np.sum(absolute), [*sample], np.sum(signed)
+        weights, absolute, signed, sample = zip(*self.map(measure), strict=True)
+        return ErrorTotals(np.sum(weights), np.sum(absolute), np.sum(signed), [*sample])
 
     @property
     def sample(self) -> list[Fitted]:
         """A sample of the rows of each block. No block has rows of two folds."""
-        return self.survey[2]
+        return self.error_totals.sample
 
     @cached_property
     def ranking(self) -> Ranking:
         """The rows of two classes in order of η. Their metrics and tables share this one sort."""
-        every = self._every
+        thinning = self._thinning
 
         def split(rows: Fitted) -> list[Piece]:
-            weights = None if rows.weights is None else rows.weights[every]
-            return by_class(rows.eta[0, every], rows.y[every], weights)
+            weights = None if rows.weights is None else rows.weights[thinning]
+            return by_class(rows.eta[0, thinning], rows.y[thinning], weights)
 
         return Ranking.of(self.map(split), self.each)
 
@@ -217,7 +232,8 @@ class FittedValues:
         return self.sources[0][0].workers.each(self.rows)
 
     @property
-    def _every(self) -> slice:
+    def _thinning(self) -> slice:
+        """The slice of every k-th row that leaves at most about `MAX_RANKED_ROWS` rows."""
         return slice(None, None, 1 + self.rows // MAX_RANKED_ROWS)
 
     def kept(self, outputs: int = 1) -> "FittedValues":
@@ -226,7 +242,7 @@ class FittedValues:
             return self
 
         def once(blocks: FittedBlocks) -> FittedBlocks:
-            return remembered(lambda batch: [*blocks(batch)])
+            return cached_by_chunk(lambda batch: [*blocks(batch)])
 
         return replace(self, sources=[(rows, once(blocks)) for rows, blocks in self.sources])
 
@@ -237,9 +253,9 @@ class FittedValues:
                 return [measure(self.block)]
 
         def measures(blocks: FittedBlocks) -> Callable[[Batch], list[Result]]:
-            return lambda batch: [measure(one) for one in blocks(batch) if len(one.y)]
+            return lambda batch: [measure(block) for block in blocks(batch) if len(block.y)]
 
-        return [one for rows, blocks in self.sources for one in rows.flat_map(measures(blocks))]
+        return [block for rows, blocks in self.sources for block in rows.flat_map(measures(blocks))]
 
     def totals(self, measure: Callable[[Fitted], Sequence[Floats | float]]) -> list[float]:
         """The total weight, followed by the weighted sum of each value that `measure` gives."""
@@ -253,12 +269,12 @@ class FittedValues:
 
         `by_case` ignores precision weights, for values that those have standardized already.
         """
-        every = self._every
+        thinning = self._thinning
 
         def thinned(rows: Fitted) -> tuple[Floats, Floats | None]:
             weights = None if by_case and rows.precisions is not None else rows.weights
-            weights = None if weights is None else weights[every].copy()
-            return np.ascontiguousarray(measure(rows)[..., every]), weights
+            weights = None if weights is None else weights[thinning].copy()
+            return np.ascontiguousarray(measure(rows)[..., thinning]), weights
 
         values, weights = zip(*self.map(thinned), strict=True)
         return np.hstack(values), None if weights[0] is None else np.hstack(weights)
@@ -273,6 +289,6 @@ def quantile_of(values: Floats, weights: Floats | None, share: float) -> float:
         parted = np.partition(values, high)
         return float(parted[high] if low == high else (parted[:high].max() + parted[high]) / 2)
     order = values.argsort()
-    reached = weights[order].cumsum()
-    ends = reached.searchsorted(share * reached[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
+    cumulative = weights[order].cumsum()
+    ends = cumulative.searchsorted(share * cumulative[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
     return float(values[order.take(ends, mode="clip")].mean())

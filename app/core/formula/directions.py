@@ -41,28 +41,34 @@ def direction(expression: Expression, name: str) -> int | None:
             signs = [-1, 1]
         case "^", (_, Constant(power)) if power % 1:  # It has no value below zero.
             signs = [int(np.sign(power))]
-        case (("*" | "/"), (_, fixed)) | ("*", (fixed, _)) if not column_names(fixed):
+        case (("*" | "/"), (left, right)):
+            # One factor of a product must be fixed, and a quotient needs a fixed divisor.
+            fixed = left if function == "*" and column_names(right) else right
+            if column_names(fixed):
+                return None
             # A factor that is NaN has no sign. Training reports its feature as not finite.
             with np.errstate(all="ignore"):
                 signs = [int(np.sign(np.nan_to_num(numbers(fixed, {}))))] * 2
         case _:
             return None
     inner = [direction(argument, name) for argument in arguments]
-    found = {one and one * sign for one, sign in zip(inner, signs, strict=False)} - {0}
-    return None if len(found) > 1 else next(iter(found), 0)
+    directions = {one and one * sign for one, sign in zip(inner, signs, strict=False)} - {0}
+    return None if len(directions) > 1 else next(iter(directions), 0)
 
 
 def check_monotone(terms: Sequence[Term], name: str, columns: Columns) -> None:
     """Refuses a term that no linear constraint can keep monotone in this input."""
     for term in (term for term in terms if name in term.inputs):
         factors = [*simple_factors([term])]
-        own, *again = [one for one in factors if name in column_names(one.of)]
+        factor, *repeats = [one for one in factors if name in column_names(one.of)]
         if networks_in([term]):
             why = "is learned by a network"
-        elif again or isinstance(own, Fourier) or direction(own.of, name) is None:
+        elif repeats or isinstance(factor, Fourier) or direction(factor.of, name) is None:
             why = "can rise and fall"
-        elif free := [one for one in factors if one is not own and not _is_bounded(one, columns)]:
-            why = f"multiplies it by {spell(free[0].of)}, which can reverse its slope"
+        elif unbounded := [
+            one for one in factors if one is not factor and not _is_bounded(one, columns)
+        ]:
+            why = f"multiplies it by {spell(unbounded[0].of)}, which can reverse its slope"
         else:
             continue
         label = "*".join(label for label, _ in term.labels)

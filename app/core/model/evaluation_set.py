@@ -21,8 +21,8 @@ class EvaluationSet:
     rows: Rows
     counts: RowCounts
     has_target: bool
-    # This holds the linear predictor of each row of the dataset, and NaN for the rows that are left
-    # out. It is None if that would take too much memory, and each pass then predicts again.
+    # `eta` caches the linear predictor of each row of the dataset, with NaN for the rows that are
+    # left out. It is None if that would take too much memory, and each pass then predicts again.
     eta: Floats | None
 
     @staticmethod
@@ -38,7 +38,7 @@ class EvaluationSet:
 
         counts = reduce(add, each)
         if counts.kept < counts.rows:
-            rows = rows.keeping(passing, counts.kept)
+            rows = rows.where_cached(passing, counts.kept)
         rows = rows.counted([one.kept for one in each])
         return EvaluationSet(predictor, rows, counts, screen.needs_target, eta)
 
