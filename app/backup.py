@@ -27,7 +27,7 @@ from app.store.parts import Part
 from app.store.sqlite import Sqlite
 from app.tables import Storage, is_whole_part
 
-# The file has the format that `sha256sum --check` reads.
+# The file of checksums has the format that `sha256sum --check` reads.
 CHECKSUMS_FILE = "SHA256SUMS"
 THREADS = 4
 
@@ -180,7 +180,7 @@ def _checksum(content: pa.Buffer) -> str:
 
 
 def _read_checksums(folder: Path) -> dict[str, str]:
-    """Returns nothing for a data folder that is not a backup."""
+    """Returns each file's checksum by its key. A data folder that is not a backup has none."""
     file = folder / CHECKSUMS_FILE
     lines = file.read_text(errors="replace").splitlines() if file.exists() else []
     return {line.rpartition("/")[2]: line.partition(" ")[0] for line in lines}

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-# This is more than the smallest upload or transaction writes.
+# The probe is larger than the smallest upload or transaction, so it fails whenever they would.
 PROBE_BYTES = 2**17
 
 
@@ -26,7 +26,10 @@ def flush(path: str | Path) -> None:
 
 
 def check_writable(folder: str | Path) -> None:
-    """Raises the OSError that a write would meet. It writes, as free space ignores quotas."""
+    """Raises the OSError that a write would meet.
+
+    The check makes a real write, because a count of free space ignores quotas.
+    """
     folder = os.path.abspath(folder)
     while not os.path.exists(folder):  # The first write creates a missing folder.
         folder = os.path.dirname(folder)

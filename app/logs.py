@@ -36,7 +36,7 @@ def configure_logs(level: str) -> None:
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [handler], False
         logger.setLevel(threshold)
-    # This handler takes the warnings of libraries that have none, such as asyncio.
+    # Libraries without a handler, such as asyncio, log through `lastResort`, so it writes JSON too.
     logging.lastResort = logging.StreamHandler(sys.stderr)
     logging.lastResort.setFormatter(handler.formatter)
     logging.lastResort.setLevel(logging.WARNING)

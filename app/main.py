@@ -56,7 +56,7 @@ def create_app(settings: Settings) -> ASGIApp:
     serving = (effects, evaluation, predict, predict_file, exports, inference_protocol, metrics)
     for resource in (datasets, runs, events, models, *serving, workers, health, dashboard):
         routes.include_router(resource.router)
-    # These layers wrap FastAPI, so that /predict passes through none of its middleware.
+    # The log, access and admission layers wrap FastAPI, so that /predict skips its middleware.
     access = Access(Admission(predict.PredictShortcut(routes), settings), settings)
     log = RequestLog(access, partial(metrics.count_request, counts))
     return log

@@ -96,7 +96,8 @@ def _run_uvicorn(listener: socket.socket, workers: int, settings: Settings) -> N
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        # This is longer than proxies and clients keep an idle connection, so they close it first.
+        # The keep-alive outlasts that of proxies and clients, so they close an idle connection
+        # first.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=settings.shutdown_seconds + CLEANUP_SECONDS,
         timeout_worker_healthcheck=60,

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-# A data folder holds these two entries.
+# A data folder holds the SQLite file and the folder of dataset files.
 DATABASE_FILE = "fitline.db"
 DATASETS_FOLDER = "datasets"
 

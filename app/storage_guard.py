@@ -94,7 +94,10 @@ class StorageGuard:
             self._storage.delete([new.file_name])
 
     def delete(self, keys: Iterable[str]) -> None:
-        """Deletes files. On the wrong storage that would seem to work, and strand the real ones."""
+        """Verifies the storage and deletes the files.
+
+        On the wrong storage, a deletion would seem to work and would leave the real files behind.
+        """
         self.verify()
         self._storage.delete(keys)
 
@@ -114,7 +117,11 @@ class StorageGuard:
         return True
 
     def _mark_if_unused(self, expected: Marker, for_upload: bool) -> bool:
-        """Returns True if there is no marker yet and none can be written, which harms no reader."""
+        """Marks a storage that holds no dataset, if the cases in the module's docstring allow it.
+
+        Returns True only if the marker could not be written outside an upload. The storage is then
+        accepted without one, as a process that only reads can do no harm.
+        """
         found = self._storage.names_starting_with(marker.PREFIX)
         if found and not any(expected.store_id in name for name in found):
             raise WrongStorageError(
@@ -146,7 +153,10 @@ class StorageGuard:
         return None
 
     def _writing_problem(self) -> Note | None:
-        """Tests a bucket only until a write succeeds, as a versioned one keeps every write."""
+        """Tests that the storage takes a write.
+
+        A bucket is tested only until one write succeeds, as a versioned bucket keeps every write.
+        """
         try:
             if self._storage.is_local:
                 disk.check_writable(self._storage.root)

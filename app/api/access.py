@@ -20,7 +20,7 @@ _HOST_AND_PORT = re.compile(rb"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]*)?")
 
 
 class Access:
-    """Refuses callers who lack access. This is plain ASGI middleware, to keep /predict fast."""
+    """Plain ASGI middleware that refuses callers who lack access. FastAPI's would slow /predict."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app

@@ -19,7 +19,7 @@ from app.settings import Settings
 
 
 class Admission:
-    """Gives each request a `Ticket`. This is plain ASGI middleware, to keep /predict fast."""
+    """Plain ASGI middleware that gives each request a `Ticket`. FastAPI's would slow /predict."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
@@ -34,7 +34,8 @@ class Admission:
             if ticket.answer:
                 await ticket.answer.deliver(ticket)
         finally:
-            del scope["ticket"]  # This breaks the reference cycle between the two.
+            # The scope and the ticket refer to each other, and the cycle would keep both in memory.
+            del scope["ticket"]
             ticket.close()
 
 

@@ -93,7 +93,7 @@ class Lane:
 
 @dataclass
 class Allowance:
-    """Memory that has no queue: a request that finds too little left uses the disk instead."""
+    """Memory for bodies and answers in transit. A request that finds too little uses the disk."""
 
     free: int
 

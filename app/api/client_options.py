@@ -17,7 +17,8 @@ from app.tables import ReadOptions
 Schema: TypeAlias = dict[str, Any]
 
 FOLDER = Path(__file__).parents[1] / "client"
-# Each set of options has an operation, and a list of fields that the client sends in another way.
+# Each set of options is made from one operation, less the fields that the client sends in another
+# way.
 SETS = {
     "ReadOptions": ("create_dataset", ["name", "extends"]),
     "DeriveOptions": ("create_derived_dataset", ["types", "missing"]),
@@ -28,13 +29,13 @@ SETS = {
     "ExportOptions": ("export_model", []),
     "FileOptions": ("predict_file", ["model", *ReadOptions.model_fields]),
 }
-# The client's methods have named parameters for these fields.
+# The client's methods take some fields as named parameters, so the keyword types leave those out.
 PARAMETERS = {
     "RunOptions": ["dataset", "target"],
     "RunFilters": ["dataset"],
     "ExportOptions": ["format"],
 }
-# These options are text in a query, but a program may also give them as numbers.
+# A sheet and a missing mark are text in a query, but a program may also give them as numbers.
 WIDER_TYPES = {"ReadOptions": {"sheet": "str | int | None", "missing": "Sequence[str | float]"}}
 PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 HEADING = '''\

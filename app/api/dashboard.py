@@ -1,4 +1,4 @@
-"""These routes serve the dashboard's static files, which hold no data and so need no key."""
+"""Serves the dashboard's static files, which hold no data and so need no key."""
 
 from pathlib import Path, PurePosixPath
 
@@ -29,8 +29,8 @@ HEADERS = {
     # Browsers always revalidate, so that an upgrade never mixes old modules with new ones.
     "Cache-Control": "no-cache",
 }
-# Only these kinds of file are served. They are listed here because the host's own table of media
-# types may be wrong, and browsers refuse a module of the wrong type.
+# Only the listed kinds of file are served. The host's own table of media types may be wrong, and
+# browsers refuse a module of the wrong type.
 MEDIA_TYPES = {
     ".html": "text/html; charset=utf-8",
     ".js": "text/javascript; charset=utf-8",

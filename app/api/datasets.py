@@ -1,4 +1,4 @@
-"""These routes manage datasets, which are typed tables that never change."""
+"""The routes for datasets, which are typed tables that never change."""
 
 import asyncio
 from contextlib import suppress
@@ -69,13 +69,13 @@ class ColumnProfile(BaseModel):
     type: ColumnType
     missing: int
     min: float | str | None
-    """This is ISO 8601 text for a timestamp, 0 or 1 for a boolean, and null for text."""
+    """`min` is ISO 8601 text for a timestamp, 0 or 1 for a boolean, and null for text."""
     max: float | str | None
     mean: float | str | None
     distinct: int | None
-    """For text, this is the number of levels. It is an estimate if there are very many."""
+    """`distinct` counts the levels of a text column. It is an estimate if there are very many."""
     reading: Reading | None = None
-    """This says how the cells were read. It is null in a dataset that fitline 0.1 made."""
+    """`reading` says how the cells were read. It is null in a dataset that fitline 0.1 made."""
 
 
 class Dataset(BaseModel):
@@ -84,15 +84,15 @@ class Dataset(BaseModel):
     id: str
     name: str | None
     extends: str | None
-    """This dataset adds rows to the one with this id."""
+    """`extends` is the id of the dataset that this one adds rows to."""
     derived_from: str | None = None
-    """This dataset was derived from the one with this id."""
+    """`derived_from` is the id of the dataset that this one was derived from."""
     rows: int
     created_at: datetime
     notes: list[DatasetNote]
     columns: list[ColumnProfile]
     options: ReadOptions
-    """The dataset was uploaded with these reading options."""
+    """`options` holds the reading options that the upload gave."""
 
 
 class DeriveRequest(Derivation, Body):
@@ -136,7 +136,7 @@ class DefaultInputs(BaseModel):
 
 
 class InputsQuery(Body):
-    """These options of a run affect its default inputs."""
+    """The options of a run that affect its default inputs."""
 
     target: ColumnName | None = None
     """The target is never an input, and its type gives the `task`."""

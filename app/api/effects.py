@@ -1,4 +1,4 @@
-"""This route draws a model's effects. Other routes prepare them through `with_effects`."""
+"""The route for a model's effects, and `with_effects`, which prepares them for other routes."""
 
 from contextlib import suppress
 from functools import partial
@@ -100,7 +100,10 @@ def _dataset_sample(model: ServedModel, service: Service, names: list[str]) -> S
 
 
 def as_read_by(table: Table, readings: dict[str, Reading], expressions: list[str | None]) -> Table:
-    """Returns a dataset as a model with these readings, and these expressions, read it."""
+    """Returns the dataset as a model with these `readings` would have read it.
+
+    A column of inferred dates turns back into numbers if `expressions` do arithmetic on it.
+    """
     columns = {column.name: column for column in table.columns}
     table = with_stored_numbers(table, calculated_with(expressions, columns))
     table = reconciled(cancellable_table(table), readings, "dataset", takes_strays=True)
@@ -124,7 +127,7 @@ async def with_effects(
 
 
 def _restated(model: ServedModel, service: Service) -> Predictor:
-    """Returns a model of fitline 0.1 with the statistics of its rows, from its dataset."""
+    """Adds the training statistics that a model of fitline 0.1 lacks, by reading its dataset."""
     backend, spec = service.backend, None
     version = models.get(backend.database, model.ref)
     with suppress(NotFoundError):

@@ -1,4 +1,4 @@
-"""This route measures a model on a dataset."""
+"""The route that measures a model on a dataset."""
 
 import asyncio
 from typing import Annotated
@@ -54,15 +54,15 @@ class Evaluation(BaseModel):
 
     model: str
     dataset: str
-    """This is the dataset's id."""
+    """`dataset` is the dataset's id, even if the request gave its name."""
     metrics: Metrics | None
-    """This is null if the dataset lacks the target, or if no row can be evaluated."""
+    """`metrics` is null if the dataset lacks the target, or if no row can be evaluated."""
     segments: list[Segment] | None = Field(None, exclude_if=lambda value: value is None)
     """With `by`, each level or range has its actual and predicted means, and its metrics."""
     weak_spots: list[WeakSpot] | None = Field(None, exclude_if=lambda value: value is None)
-    """Without `by`, this lists up to ten clearly biased segments, the clearest first."""
+    """Without `by`, `weak_spots` lists up to ten clearly biased segments, the clearest first."""
     drift: list[Drift] | None
-    """This lists each input's drift, the largest first. It is null if the model has no effects."""
+    """`drift` lists the inputs, the largest drift first. It is null if the model has no effects."""
     warnings: list[Note]
     """The warnings count the rows that were left out, out of range, imputed or averaged."""
 
@@ -99,7 +99,8 @@ def _evaluation(
     model: ServedModel, table: Table, request: EvaluationRequest, service: Service, more: list[Note]
 ) -> Evaluation:
     predictor, plain = model.predictor, Options()
-    model.reader(Options(request.interval, request.threshold))  # This checks the options.
+    # `reader` refuses options that do not suit the model.
+    model.reader(Options(request.interval, request.threshold))
     readings = readings_of(predictor.response, predictor.inputs, None)
     table = as_read_by(table, readings, [request.filter, request.by])
     columns = {column.name: column for column in table.columns}

@@ -1,4 +1,4 @@
-"""This route streams a run as server-sent events."""
+"""The route that streams a run as server-sent events."""
 
 import asyncio
 from bisect import bisect_right
@@ -19,10 +19,10 @@ from app.store.runs import Run
 
 router = api_router("runs")
 
-# This bounds what is buffered for a slow subscriber.
+# A long history is written in pieces, so that little is buffered for a slow subscriber.
 POINTS_PER_WRITE = 1_000
-# The id of `end` has this iteration. It follows every point, so a subscriber that resumes after the
-# last point still gets `end`.
+# The `end` event's id sorts after every point, so a subscriber that resumes after the last point
+# still gets `end`.
 END_ITERATION = 999_999_999
 EXAMPLE = 'event: cost\nid: 1:0\ndata: {"iteration":0,"cost":6.5e10,"gradient_norm":3.5e5}\n\n'
 EVENT = {

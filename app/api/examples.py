@@ -1,4 +1,4 @@
-"""These examples appear in /docs. They work unchanged on a service started with `--example`."""
+"""The examples in /docs, which work unchanged on a service started with `--example`."""
 
 from typing import Any
 
@@ -75,7 +75,7 @@ INFERENCE = {
         for name, value in ROW.items()
     ]
 }
-# This is the smallest export that can be imported.
+# The example for `POST /models` is the smallest export that can be imported.
 EXPORT = {
     "format": 1,
     "report": {

@@ -50,9 +50,9 @@ class ModelExport(BaseModel):
     version: int | None = None
     report: ModelReport
     predictor: dict[str, Any]
-    """This holds the terms and their coefficients. It is data, and never code."""
+    """`predictor` holds the terms and their coefficients. It is data, and never code."""
     diagnostics: Diagnostics | None = None
-    """This is null unless it was asked for, as it holds a sample of the training rows."""
+    """`diagnostics` is null unless it was asked for, as it holds a sample of the training rows."""
 
 
 _EXPORT_BODY = {"schema": {"$ref": "#/components/schemas/ModelExport"}}
@@ -82,7 +82,7 @@ class ExportOptions(BaseModel):
     """For a scorecard: the odds against the positive class at `base_points`. Default: 50."""
 
 
-# Each of these options belongs to one format.
+# The options for SQL and for a table are refused with any other format.
 _FORMATS = {
     **dict.fromkeys(["dialect", "table", "probabilities", "explain"], "sql"),
     **dict.fromkeys(["points", "base_points", "base_odds"], "table"),

@@ -22,15 +22,16 @@ from app.api.request_body import body_chunks
 from app.core.errors import InvalidError, TooLargeError, quoted
 from app.tables import ReadOptions
 
-# The network may run this far ahead of the reader.
+# The upload pauses when it is this far ahead of the thread that parses it.
 BUFFER_BYTES = 16 * 2**20
-# The reader takes this much at a time, so a smaller file gains nothing by being streamed.
+# The parser takes a MiB at a time, so a smaller file gains nothing by being streamed.
 SMALL_BYTES = 2**20
-# This much of a file's start is enough to tell whether it is binary.
+# A file's first bytes show whether it is binary, which changes the estimate of its work.
 HEAD_BYTES = 2**12
-# This allows for a form's or an archive's own bytes around the file.
+# A body may exceed the limit on files by the bytes that a form or an archive adds.
 WRAPPING_BYTES = 2**20
-# HTTP libraries label any text with one of these, whatever its bytes are.
+# HTTP libraries declare one of the common charsets for any text, so detection is more reliable than
+# such a label.
 _FOUND_FROM_BYTES = {"ascii", "utf-8", "iso8859-1", "cp1252"}
 
 

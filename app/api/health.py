@@ -1,4 +1,4 @@
-"""These routes report whether the service can do its work, and what is wrong if it cannot."""
+"""The routes that report whether the service can do its work, and what is wrong if it cannot."""
 
 import asyncio
 from typing import Literal
@@ -51,7 +51,7 @@ class Health(BaseModel):
     openapi_extra=NO_KEY,
 )
 async def get_health(request: Request, backend: TheBackend) -> Health | Response:
-    """This route is for monitoring, and needs no key. It answers a 503 that names the cause while
+    """Use this route for monitoring. It needs no key, and answers a 503 that names the cause while
     the database or the storage is lost, read-only or full, or while runs wait and no worker is
     ready. Cached models still predict then, so give a load balancer `/health/ready`.
     """
@@ -72,8 +72,8 @@ async def get_liveness() -> Probe:
 
 @router.get("/health/ready", summary="Check that this process can predict", openapi_extra=NO_KEY)
 async def get_readiness() -> Probe:
-    """This route is for a load balancer, and needs no key. It answers from the time the live models
-    are loaded until the port closes, even if the database is lost.
+    """Use this route for a load balancer. It needs no key, and answers from the time the live
+    models are loaded until the port closes, even if the database is lost.
     """
     return Probe(status="ok")
 

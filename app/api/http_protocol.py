@@ -22,7 +22,7 @@ from uvicorn.protocols.http.httptools_impl import (
 
 from app.api.problems import problem_response
 
-# This is the limit on a request's line and headers together. Its trailers have the same limit.
+# A request's line and headers share one limit, which also applies to its trailers.
 MAX_HEAD_BYTES = 2**16
 # A longer write goes out at once, so that a slow reader still holds back a stream.
 MAX_BUFFERED_BYTES = 2**15
@@ -47,17 +47,19 @@ class GatheringProtocol(HttpToolsProtocol):
         self.url = b""
         self._idle_since = self.loop.time()
         self._unread_bytes = 0
-        # The body received so far, while a request may take the fast path and has no cycle yet.
+        # `_fast_body` holds the body so far while a request may still take the fast path, and is
+        # None once the request belongs to the ASGI application.
         self._fast_body: bytes | None = None
-        # With pipelining, `self.cycle` is the last request parsed, and this is the one being run.
+        # With pipelining, `cycle` is the last request parsed, and `_running` is the one being
+        # answered.
         self._running: RequestResponseCycle | None = None
         self._is_in_body = False
-        # This is the size of the finished lines of the current head, or of the current trailers.
+        # `_head_bytes` counts the complete lines of the current head or trailers.
         self._head_bytes = 0
-        # This is the size of the reads in which the parser reached neither a head's end nor any
-        # body.
+        # `_unfinished_bytes` counts what has arrived since the parser last reached a head's end or
+        # some body, which bounds a header line that never ends.
         self._unfinished_bytes = 0
-        # This is the error answer that ends this connection, once there is one.
+        # A refusal ends the connection, so it is kept until earlier requests have their answers.
         self._refusal: bytes | None = None
         self._close_if_idle()
 

@@ -1,4 +1,4 @@
-"""These are the REST routes of the Open Inference Protocol, for KServe's and Triton's clients."""
+"""The REST routes of the Open Inference Protocol, for KServe's and Triton's clients."""
 
 from functools import partial
 from typing import Annotated, Any
@@ -105,7 +105,7 @@ def _add_model_routes(path: str, find: Any, noun: str) -> None:
         responses=_errors(404, 503),
     )
     async def get_readiness(model: Annotated[ServedModel, found]) -> ModelReadiness:
-        """This route loads the model, so that the first prediction need not wait."""
+        """The check loads the model, so that the first prediction need not wait."""
         return ModelReadiness(name=model.ref.split(":")[0], ready=True)
 
     binary = {"content": {"application/octet-stream": {"schema": {"type": "string"}}}}

@@ -1,4 +1,4 @@
-"""These schemas describe the Open Inference Protocol's documents in OpenAPI."""
+"""The OpenAPI schemas of the Open Inference Protocol's documents."""
 
 from typing import Any
 

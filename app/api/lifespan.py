@@ -40,7 +40,8 @@ async def running_service(settings: Settings) -> AsyncIterator[Service]:
     workers = local_workers()
     with workers.executor, open_backend(settings) as backend, reaper(backend):
         with surviving("Checking the storage"):
-            backend.guard.reading.problem()  # This marks the storage of a new or upgraded store.
+            # The first check writes the marker file into the storage of a new or upgraded store.
+            backend.guard.reading.problem()
         watcher = Watcher(backend.database, backend.notifier)
         pool = TrainerPool(backend, watcher.tell_end)
         watching = asyncio.create_task(watcher.watch())

@@ -1,4 +1,4 @@
-"""This route serves Prometheus metrics, including the counts of requests."""
+"""The route for Prometheus, and the labels under which requests are counted."""
 
 from contextlib import suppress
 

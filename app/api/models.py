@@ -1,4 +1,4 @@
-"""These routes manage models: their names, their immutable versions and their live version."""
+"""The routes for models: their names, their immutable versions and their live version."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -46,7 +46,7 @@ class ModelInput(Input):
     """An input of a model, with a timestamp's range as dates."""
 
     earliest: str | None = None
-    """For a timestamp, this is `min` in ISO 8601."""
+    """For a timestamp, `earliest` and `latest` are `min` and `max` in ISO 8601."""
     latest: str | None = None
 
 
@@ -58,9 +58,9 @@ class Model(ModelReport):
     version: int
     live: bool
     run: str | None
-    """This run made the version. It is null for an imported version."""
+    """`run` is the id of the run that made the version, or null if the version was imported."""
     dataset: str | None
-    """The version was trained on this dataset, which may have been deleted since."""
+    """`dataset` is the id of the training dataset, which may have been deleted since."""
     created_at: datetime
 
 

@@ -1,4 +1,4 @@
-"""This route predicts from JSON. For speed, it bypasses FastAPI's router and pydantic."""
+"""The route that predicts from JSON. For speed, it bypasses FastAPI's router and pydantic."""
 
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -27,7 +27,7 @@ from app.serving.service import QUICK_BYTES, Serving, is_quick_to_predict
 
 router = api_router("predictions")
 
-# Skimming saves nothing on a body of up to this size. See `_skim`.
+# `_skim` saves a pass over the body, which is worth nothing on a small one.
 SKIM_BYTES = 2**12
 FEWER_ROWS = " Send fewer rows at a time, or send a file to /predict/file."
 
@@ -71,7 +71,7 @@ async def predict(request: Request, serving: TheServing) -> Response:
 
 
 class PredictShortcut:
-    """This middleware answers `POST /predict` as the route does, at under half of the cost."""
+    """Middleware that answers `POST /predict` as the route does, at under half of the cost."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -174,9 +174,11 @@ def _read_envelope(body: bytes) -> _Envelope:
 
 
 def _skim(body: bytes) -> _Envelope | None:
-    """Saves a pass over a batch, by guessing that its outermost square brackets are `rows`.
+    """Decodes a request's options without scanning its rows, or returns None if it cannot.
 
-    The guess was right if what lies between them then decodes as one list.
+    The text between the body's outermost square brackets is taken to be `rows`. That is only a
+    guess until the text decodes as one list, so a caller that fails to decode it must read the body
+    again with `_read_envelope`.
     """
     if len(body) <= SKIM_BYTES:
         return None

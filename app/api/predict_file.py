@@ -1,4 +1,4 @@
-"""This route predicts each row of a file, and streams the answer."""
+"""The route that predicts each row of a file, and streams the answer."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, closing, suppress
@@ -61,6 +61,7 @@ class FileOptions(ReadOptions):
 
 
 def _until_answered() -> Iterator[ExitStack]:
+    """A dependency whose stack FastAPI closes only after the streamed answer has ended."""
     with ExitStack() as stack:
         yield stack
 
@@ -80,9 +81,9 @@ async def predict_file(
     query: Annotated[FileOptions, Query()],
     resources: Annotated[ExitStack, Depends(_until_answered)],
 ) -> StreamingResponse:
-    """This route takes any file that `POST /datasets` takes. It answers CSV, unless `Accept` asks
-    for Parquet or Arrow. A row without a prediction has the cause in `error`, and a doubtful one
-    has it in `warning`.
+    """Send any file that `POST /datasets` takes. The answer is CSV, unless `Accept` asks for
+    Parquet or Arrow. A row without a prediction has the cause in `error`, and a doubtful one has it
+    in `warning`.
     """
     model = await serving.models.get(query.model)
     if query.probabilities and not model.labels:

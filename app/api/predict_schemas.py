@@ -1,4 +1,4 @@
-"""These schemas describe the request and the answer of `/predict` in OpenAPI."""
+"""The OpenAPI schemas of the request and the answer of `/predict`."""
 
 from typing import Annotated, Any, Literal
 
@@ -44,17 +44,17 @@ class PredictionAnswer(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     model: str
-    """This version answered. It is given as `name:version`."""
+    """`model` is the version that answered, as `name:version`."""
     predictions: list[Label]
-    """These are numbers, or the labels of classes."""
+    """The predictions are numbers, or the labels of classes."""
     lower: list[float] = []
     upper: list[float] = []
     classes: list[Label] = []
     probabilities: list[list[float]] = []
     """Each row's probabilities are in the order of `classes`."""
     contributions: list[dict[str, float] | dict[str, dict[str, float]]] = []
-    """These parts add up to the linear predictor. With over two classes, each class has its own."""
+    """A row's contributions add up to its linear predictor, class by class past two classes."""
     reasons: list[list[str]] = []
-    """These effects raise the prediction above the baseline. The largest comes first."""
+    """The reasons are the effects that raise a prediction above the baseline, the largest first."""
     warnings: list[Note] = []
-    """These say if an input is `out_of_range`, was `imputed`, or has a new level (`averaged`)."""
+    """A warning says that an input is `out_of_range`, `imputed`, or a new level (`averaged`)."""

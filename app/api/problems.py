@@ -35,7 +35,7 @@ class UnknownEncodingError(FitlineError):
     """The request's body has a compression that the service does not support."""
 
 
-# An error gets the status of the first class here that it is an instance of.
+# An error gets the status of the first class that it is an instance of, so subclasses come first.
 STATUSES: dict[type[FitlineError], int] = {
     NotFoundError: 404,
     StalledError: 408,
@@ -73,9 +73,9 @@ class WrongField(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     field: str
-    """This is a field, a query option or a header. Within the body, it is a dotted path."""
+    """`field` names a field, a query option or a header. Within the body, it is a dotted path."""
     detail: str
-    """This says what is wrong with the field."""
+    """`detail` says what is wrong with the field."""
 
 
 class WrongFieldsError(InvalidError):
@@ -95,13 +95,13 @@ class Problem(BaseModel):
     title: str
     status: int
     code: str
-    """This code is stable, so programs can act on it."""
+    """`code` is stable, so programs can act on it."""
     detail: str
-    """This text gives the cause and the remedy."""
+    """`detail` gives the cause and the remedy, for people."""
     field: str | None = None
-    """If a field or a query option is at fault, this is its dotted path."""
+    """If a field or a query option is at fault, `field` is its dotted path."""
     errors: list[WrongField] = []
-    """This lists every field that is at fault, beginning with `field`."""
+    """`errors` lists every field that is at fault, beginning with `field`."""
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:

@@ -16,7 +16,7 @@ from app.api.workloads import Work
 from app.core.errors import InvalidError, TooLargeError, quoted
 
 ENCODINGS = {"gzip", "x-gzip", "deflate"}
-# Decompressing this much takes about a millisecond.
+# A step of decompression takes about a millisecond, so it may run on the event loop.
 STEP_BYTES = 2**18
 
 
@@ -61,7 +61,7 @@ async def body_chunks(
             if (inflated := inflated + len(piece)) > limit:
                 raise too_large()
             yield piece
-            await asyncio.sleep(0)  # This lets other requests run between the steps.
+            await asyncio.sleep(0)  # Other requests must be able to run between the steps.
     if inflater:
         inflater.finish()
 
@@ -96,7 +96,7 @@ def _inflater(headers: Headers) -> "_Inflater | None":
 
 
 class _Inflater:
-    # This setting accepts a gzip header and a zlib header, which HTTP calls deflate.
+    # Adding 32 makes zlib accept both a gzip header and a zlib header, which HTTP calls deflate.
     _WINDOW_BITS = 32 + zlib.MAX_WBITS
 
     def __init__(self, encoding: str) -> None:

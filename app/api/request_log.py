@@ -17,14 +17,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.api.problems import error_response, route_path
 
 FLUSH_SECONDS = 0.05
-# Machines call these every few seconds. Only their failures are logged.
+# Monitors call the health and metrics routes every few seconds, so only failures are logged.
 QUIET_PATHS = {"/health", "/health/live", "/health/ready", "/metrics"}
 
 _USABLE_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 
 
 class RequestLog:
-    """This is plain ASGI middleware, to keep /predict fast.
+    """Plain ASGI middleware that logs and counts each request. FastAPI's would slow /predict.
 
     Lines are written in batches and without `logging`, which would cost as much as a prediction.
     """

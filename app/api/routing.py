@@ -24,7 +24,7 @@ Found = TypeVar("Found")
 
 @dataclass(frozen=True)
 class Service:
-    """The lifespan sets this up. Plain ASGI code finds it at `scope["state"]["service"]`."""
+    """What the lifespan sets up. Plain ASGI code finds it at `scope["state"]["service"]`."""
 
     backend: Backend
     pool: TrainerPool
@@ -74,13 +74,13 @@ IdempotencyKey = Annotated[
 
 
 class Body(BaseModel):
-    """This is the base class of every JSON request body."""
+    """The base class of every JSON request body."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
 async def look_up(read: Callable[[Database, str], Found], database: Database, key: str) -> Found:
-    """Reads one row. SQLite needs no thread, as it reads sooner than a thread would wake."""
+    """Reads one row. SQLite is read on the event loop, as it answers before a thread could wake."""
     return read(database, key) if database.file else await asyncio.to_thread(read, database, key)
 
 

@@ -1,4 +1,4 @@
-"""These routes manage runs, each of which trains one model version."""
+"""The routes for runs, each of which trains one model version."""
 
 import asyncio
 from typing import Annotated

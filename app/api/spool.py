@@ -9,10 +9,11 @@ from typing import IO, TypeVar
 
 from app.api.budget import Allowance
 
-# This much is not counted against the allowance, as a connection's own buffers hold as much.
+# A spool's first bytes do not count against the allowance, as a connection's own buffers hold as
+# much.
 FREE_BYTES = 2**18
 PIECE_BYTES = 2**20
-# Copying more than this would hold up the event loop.
+# A longer body is joined in a thread, as the copy would hold up the event loop.
 LONG_BYTES = 2**22
 
 Result = TypeVar("Result")

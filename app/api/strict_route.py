@@ -15,7 +15,7 @@ from app.api.validation import invalid_request, unknown_options
 from app.core.errors import InvalidError, NotFoundError, quoted
 
 MAX_JSON_BODY_BYTES = 2**20
-# These query options hold names, so they are trimmed. In the others, a space may be meant.
+# Only options that hold names are trimmed, as a space may be meant in another, such as `delimiter`.
 NAME_OPTIONS = {"dataset", "extends", "model", "name"}
 
 

@@ -11,7 +11,7 @@ from app.api.problems import WrongFieldsError
 from app.core.errors import InvalidError, listed, quoted, suggestion
 from app.core.request.spec import MODEL_NAME
 
-# These limits keep the answer small, and keep one long wrong list from hiding other fields.
+# Capping the errors keeps the answer small, and keeps one long wrong list from hiding other fields.
 MAX_ERRORS = 200
 MAX_ERRORS_A_FIELD = 50
 

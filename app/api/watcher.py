@@ -19,7 +19,7 @@ from app.store.errors import UnavailableError, surviving
 from app.store.notifier import Notifier, Topic
 from app.store.runs import Run
 
-# A change that was made on another host is seen within this time.
+# Notifications do not cross hosts, so a change on another host is found by polling.
 POLL_SECONDS = 0.2
 
 
@@ -38,14 +38,14 @@ class FollowedRun:
 
     run: Run | None = None
     is_awaited: bool = False
-    """A request has seen the run. Until then it may be uncommitted, and is not polled."""
+    """A run is polled only once a request has seen it, as it may be uncommitted until then."""
     is_deleted: bool = False
     pulse: int | None = None
     followers: int = 0
     history: EncodedHistory | None = None
     """The history is kept only once a client streams the run, and is then never behind `run`."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
-    """This event is set at the next change, and then replaced."""
+    """`changed` is set at the next change, and then replaced with a new event."""
 
     def announce(self) -> None:
         self.changed.set()
@@ -101,7 +101,8 @@ class Watcher:
             followed.is_awaited = True
             async with asyncio.timeout(seconds):
                 while True:
-                    # The end counts even if the next run's `keep_versions` has deleted the run.
+                    # The ended run is returned even if the next run's `keep_versions` has deleted
+                    # it since.
                     if followed.run and followed.run.has_ended:
                         return followed.run
                     if self.is_closed or followed.is_deleted:
@@ -109,10 +110,11 @@ class Watcher:
                     await followed.changed.wait()
         with suppress(NotFoundError, UnavailableError):
             return await asyncio.to_thread(runs.get, self._database, run.id)
-        return run  # An error here would deny a run that was accepted.
+        return run  # The run was accepted, so its last known state is better than an error.
 
     def tell_end(self, run: Run) -> None:
-        """Passes on a run that just ended here, which saves a read. It is safe on any thread."""
+        """Announces the end of a run that was fitted here, to save a read. Any thread may call it.
+        """
         if run.id in self._followed:
             self._loop.call_soon_threadsafe(self._show_end, run)
 

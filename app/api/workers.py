@@ -1,4 +1,4 @@
-"""This route lists the workers, which are the processes that train."""
+"""The route that lists the workers, which are the processes that train."""
 
 from pydantic import BaseModel
 

@@ -8,7 +8,7 @@ from app.serving.model import Options, ServedModel
 from app.serving.service import prediction_nanoseconds
 
 MB = 10**6
-# Tables are read in pieces, so past some size they take no more than this.
+# Tables are read in pieces, so their memory stops growing with their size.
 STREAMED_MEMORY = 128 * MB
 # A table is taken to be this many times larger than its compressed or columnar file.
 COMPRESSION_RATIO = 10
@@ -23,7 +23,7 @@ class Work:
     uses_storage: bool = False
 
 
-# This is the work for a table whose size is not yet known.
+# A table of unknown size is assumed to take the most memory, and to be a long job.
 STREAM = Work(STREAMED_MEMORY, 60, uses_storage=True)
 
 
@@ -73,12 +73,12 @@ def effects(model: ServedModel, limit: int | None) -> Work:
 
 
 def combined_effect(model: ServedModel) -> Work:
-    """A sum of effects is also computed on a sample of the model's dataset."""
+    """Estimates a sum of effects, which is also computed on a sample of the model's dataset."""
     memory = 64 * MB + 32 * min(8_192 * model.predictor.coefficients.shape[1], MAX_VALUES)
     return Work(memory, 0.2, uses_storage=True)
 
 
 def evaluation(model_bytes: int, cells: int, rows: int) -> Work:
-    """Segments and weak spots hold about a dozen numbers for each row."""
+    """Estimates an evaluation, whose segments and weak spots hold about a dozen numbers a row."""
     memory = 50 * model_bytes + min(16 * cells + 100 * rows, STREAMED_MEMORY)
     return Work(memory, model_bytes / (15 * MB) + cells / 2e7, uses_storage=True)
