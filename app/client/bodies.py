@@ -12,7 +12,8 @@ from .errors import UsageError
 
 # httpx copies what is left of a chunk after each write to the socket, so a huge one is slow.
 CHUNK_BYTES = 2**20
-# These attributes identify a table of Arrow, pandas, Polars, ADBC or pyarrow.
+# Tables of Arrow, pandas, Polars, ADBC and pyarrow are known by an attribute, so that none of those
+# libraries need be imported.
 _TABLE_ATTRIBUTES = (
     "__arrow_c_stream__",
     "iloc",
@@ -23,7 +24,7 @@ _TABLE_ATTRIBUTES = (
 
 
 class ArrowTable(Protocol):
-    """This is a pandas or Polars DataFrame, a pyarrow Table, a DuckDB relation or the like."""
+    """A pandas or Polars DataFrame, a pyarrow Table, a DuckDB relation or the like."""
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
@@ -46,7 +47,7 @@ class Readable(Protocol):
 
 Table: TypeAlias = ArrowTable | AdbcCursor | ArrowDataset | PolarsQuery
 Data: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Readable | Table
-# This callback gets the bytes sent so far, and the total if it is known.
+# A progress callback gets the bytes sent so far, and the total if it is known.
 OnProgress: TypeAlias = Callable[[int, int | None], object]
 
 

@@ -159,7 +159,7 @@ class Connection:
         try:
             problem = msgspec.json.decode(response.content, type=_Problem)
         except msgspec.DecodeError:
-            # This answer came from a proxy, or from something other than fitline.
+            # An answer that is no problem document came from a proxy, or from another service.
             detail = f"{self.url} answered {status} {response.reason_phrase}. Check FITLINE_URL."
             problem = _Problem("unexpected_answer", detail)
         kind = ERRORS_BY_STATUS.get(status, ApiError)

@@ -32,8 +32,8 @@ def prediction_json(inputs: Any, options: Mapping[str, Any]) -> bytes:
     except (TypeError, RecursionError):
         detail = "Inputs must be plain values, and their names must be text."
         raise UsageError("unsupported_data", detail) from None
-    # msgspec writes an infinity as null too, and a model that imputes would take it for a gap.
-    # It writes a duration as "P1D", where an upload holds seconds.
+    # msgspec writes an infinity as null too, which a model that imputes would take for a gap, and a
+    # duration as "P1D", where an upload holds seconds.
     if b"null" in text or b'"P' in text or b'"-P' in text:
         text = _encode(_respelled(values))
     return b'%b, "%b": %b}' % (request_json(options)[:-1], shape, text)

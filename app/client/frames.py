@@ -53,8 +53,7 @@ def _array(values: Any) -> Any:
     if str(kind).startswith("period"):
         values = values.astype(kind).array.to_timestamp()
     elif str(kind).startswith("interval"):
-        # The levels are renamed first, as a gap among the values would respell (0, 5] as (0.0,
-        # 5.0].
+        # The levels are renamed first, as a gap among the values would turn their ends into floats.
         values = values.astype("category").array.rename_categories(str).astype("string")
     with suppress(pa.ArrowException, TypeError, OverflowError):
         array = pa.array(values, from_pandas=True)

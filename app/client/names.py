@@ -17,7 +17,8 @@ def id_of(thing: Dataset | Run | Model | str) -> str:
 
 def path_of(kind: str, thing: Dataset | Run | Model | str) -> str:
     name = id_of(thing)
-    # These names would reach another route even when quoted, and nothing has such a name.
+    # An empty name, a dot or a slash would reach another route even when quoted, and nothing has
+    # such a name.
     if name in ("", ".", "..") or "/" in name:
         raise NotFoundError("not_found", f"Nothing has the name or id {name!r}.", 404)
     return f"/{kind}/{quote(name, safe=':', errors='replace')}"

@@ -1,7 +1,7 @@
-"""These classes hold the service's answers. Fields that a newer service adds are ignored.
+"""The service's answers. Fields that a newer service adds are ignored.
 
-These are frozen msgspec structs, which are checked as they are decoded and can rename a field.
-Only a field that the service may leave out has a default.
+The classes are frozen msgspec structs, which are checked as they are decoded and can rename a
+field. Only a field that the service may leave out has a default.
 """
 
 from datetime import datetime
@@ -42,7 +42,7 @@ class Column(Result, frozen=True):
 class DatasetNote(Note, frozen=True):
     columns: dict[str, str] = {}
     remedy: dict[str, Any] | None = None
-    """These keywords of `derive` make the other choice."""
+    """`remedy` holds the keywords of `derive` that make the other choice."""
 
 
 class ValueCount(Result, frozen=True):
@@ -102,7 +102,7 @@ class Run(Result, frozen=True):
     cost: float | None
     candidates: list[Candidate] | None
     promotion: Promotion | None
-    """This is set once a run that asked for promotion has succeeded."""
+    """`promotion` is set once a run that asked for promotion has succeeded."""
     warnings: list[Note]
     error: Note | None
     created_at: datetime
@@ -119,7 +119,7 @@ class Worker(Result, frozen=True):
     host: str
     version: str
     status: str
-    """This is `ready`, `unable` or `lost`."""
+    """`status` is `ready`, `unable` or `lost`."""
     problem: Note | None
     trainers: int
     runs: list[str]
@@ -140,7 +140,7 @@ class Point(Result, frozen=True):
 
 class Progress(Result, frozen=True):
     progress: float
-    """This runs from 0 to 1."""
+    """`progress` runs from 0 to 1."""
 
 
 Event: TypeAlias = Run | Point | Progress
@@ -153,10 +153,10 @@ class Input(Result, frozen=True):
     max: float | None = None
     levels: list[Label] | None = None
     earliest: str | None = None
-    """This is a timestamp's `min` as a date. `min` and `max` count days since 1970."""
+    """`earliest` is a timestamp's `min` as a date. `min` and `max` count days since 1970."""
     latest: str | None = None
     reading: dict[str, Any] | None = None
-    """Training read the column's cells with these gap marks, decimal mark, zone and so on."""
+    """`reading` has the gap marks, decimal mark, zone and so on that training read the cells by."""
 
 
 class Coefficient(Result, frozen=True):
@@ -168,9 +168,9 @@ class Coefficient(Result, frozen=True):
     ci_lower: float | None
     ci_upper: float | None
     ratio: float | None = None
-    """This is exp(`estimate`). It is given for classes and under a log link."""
+    """`ratio` is exp(`estimate`). It is given for classes and under a log link."""
     label: Label | None = field(default=None, name="class")
-    """With more than two classes, it belongs to this one."""
+    """With more than two classes, `label` is the class that it belongs to."""
 
 
 class TargetUnitMetrics(TypedDict):
@@ -241,7 +241,7 @@ class BacktestFold(Result, frozen=True):
     rows: int
     metrics: Metrics
     coverage: float | None
-    """This share of its rows lies within their 90% intervals."""
+    """`coverage` is the share of the fold's rows that lie within their 90% intervals."""
 
 
 class Model(Result, frozen=True):
@@ -258,7 +258,7 @@ class Model(Result, frozen=True):
     target_transform: str | None
     weights: str | None
     penalty: Penalty | None
-    """This is the penalty as fitted. After a search, it has the strength that won."""
+    """`penalty` is the penalty as fitted. After a search, it has the strength that won."""
     intervals: Literal["classical", "calibrated"] | None
     inputs: list[Input]
     equation: str
@@ -270,9 +270,9 @@ class Model(Result, frozen=True):
     positive_class: Label | None = None
     threshold: float | None = None
     family: dict[str, Any] | None = None
-    """This holds the family's `kind` and its options, as they were fitted."""
+    """`family` holds the family's `kind` and its options, as they were fitted."""
     features: list[str] | None = None
-    """`auto` chose these expressions, or `custom` was given them."""
+    """`features` lists the expressions that `auto` chose, or that `custom` was given."""
     weight_kind: str | None = None
     monotone: dict[str, str] | None = None
     smooths: list[Smooth] | None = None
@@ -280,9 +280,9 @@ class Model(Result, frozen=True):
     absorb: list[AbsorbedColumn] | None = None
     cluster: str | list[str] | None = None
     clusters: int | None = None
-    """The standard errors rest on this many clusters."""
+    """`clusters` counts the clusters that the standard errors rest on."""
     backtest: list[BacktestFold] | None = None
-    """With `validation.horizon`, this lists the folds, the earliest first."""
+    """With `validation.horizon`, `backtest` lists the folds, the earliest first."""
 
     @property
     def ref(self) -> str:
@@ -293,16 +293,16 @@ class Predictions(Result, frozen=True):
     """Each list has one entry for each row, except `classes` and `warnings`."""
 
     model: str
-    """This version answered."""
+    """`model` is the version that answered, as `name:version`."""
     predictions: list[Any]
-    """These are numbers, or the labels of classes."""
+    """The predictions are numbers, or the labels of classes."""
     lower: list[float] | None = None
     upper: list[float] | None = None
     classes: list[Label] | None = None
     probabilities: list[list[float]] | None = None
     contributions: list[dict[str, Any]] | None = None
     reasons: list[list[str]] | None = None
-    """These effects raise each row's prediction most. The largest comes first."""
+    """The reasons are the effects that raise each row's prediction most, the largest first."""
     warnings: list[Note] = field(default_factory=list)
 
 
@@ -334,10 +334,10 @@ class Effect(Result, frozen=True):
     lower: list[float | None] | None
     upper: list[float | None] | None
     label: Label | None = field(default=None, name="class")
-    """With more than two classes, it belongs to this one."""
+    """With more than two classes, `label` is the class that it belongs to."""
     axes: list[Literal["levels", "numbers"]] = field(default_factory=list)
     share: list[float] | None = None
-    """This share of the training rows is nearest to each point of the grid."""
+    """`share` has, for each point of the grid, the share of the training rows nearest to it."""
     missing: MissingEffect | None = None
     sample: EffectSample | None = None
 
@@ -358,7 +358,7 @@ class DriftBin(Result, frozen=True):
 class Drift(Result, frozen=True):
     input: str
     psi: float
-    """This is the population stability index against the training rows."""
+    """`psi` is the population stability index against the training rows."""
     bins: list[DriftBin] = field(default_factory=list)
 
 
@@ -381,14 +381,14 @@ class WeakSpot(Result, frozen=True):
     actual: float | None
     predicted: float | None
     label: Label | None = field(default=None, name="class")
-    """With more than two classes, the shares are of this one."""
+    """With more than two classes, `label` is the class that the shares are of."""
 
 
 class Evaluation(Result, frozen=True):
     model: str
     dataset: str
     metrics: Metrics | None
-    """This is None if the dataset lacks the target, or if no row can be evaluated."""
+    """`metrics` is None if the dataset lacks the target, or if no row can be evaluated."""
     drift: list[Drift] | None
     warnings: list[Note]
     segments: list[Segment] | None = None

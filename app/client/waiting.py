@@ -12,7 +12,7 @@ from .events import follow
 from .names import path_of
 from .results import Event, Run
 
-# This is short enough that a proxy does not give up on the request.
+# Each wait is short enough that a proxy does not give up on the request.
 POLL_SECONDS = 25
 
 

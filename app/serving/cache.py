@@ -24,7 +24,7 @@ from app.store.errors import UnavailableError, surviving
 from app.store.notifier import Notifier, Topic
 from app.store.records import Identity
 
-# A change that was made on another host is seen within this time.
+# Notifications do not cross hosts, so a change on another host is found by polling.
 POLL_SECONDS = 0.25
 # A request waits this long for a silent database, and then takes the last known version.
 LOOKUP_SECONDS = 1
@@ -41,15 +41,18 @@ Arguments = TypeVarTuple("Arguments")
 
 @dataclass
 class _Resolved:
-    """The references that were resolved since the last change. Each change replaces this object,
-    so a lookup that began before the change stores its result where no request will read it."""
+    """The references that were resolved since the registry last changed.
+
+    Each change replaces this object, so a lookup that began before the change stores its result
+    where no request will read it.
+    """
 
     versions: dict[str, Identity] = field(default_factory=dict)
     lookups: dict[str, asyncio.Task[Identity]] = field(default_factory=dict)
 
 
 class ModelCache:
-    """Keeps the most recently used versions within `max_bytes`, and always the very last."""
+    """An LRU cache of versions within `max_bytes`. The latest stays even if it is larger."""
 
     def __init__(
         self, database: Database, notifier: Notifier, max_bytes: int, metrics: Metrics
@@ -63,9 +66,10 @@ class ModelCache:
         self._models: OrderedDict[Identity, ServedModel] = OrderedDict()
         self._loads: dict[Identity, asyncio.Task[ServedModel]] = {}
         self._resolved = _Resolved()
-        # Requests fall back on these versions while the database is silent.
+        # Requests fall back on the last known versions while the database is silent.
         self._last_known: dict[str, Identity] = {}
-        # The cache is up to date if this holds the registry's present revision and no other.
+        # `_revisions` has each revision of the registry at which a cached reference was resolved.
+        # The cache is up to date if the present revision is the only one.
         self._revisions = {UNKNOWN_REVISION}
         self._live: set[Identity] = set()
         self._newly_live: asyncio.Queue[Identity] = asyncio.Queue()
@@ -84,7 +88,8 @@ class ModelCache:
             try:
                 return await _shared(self._loads, version, self._load)
             except NotFoundError:
-                self._invalidate()  # It was deleted just now, so the name may mean another.
+                # The version was deleted just now, so the name may mean another.
+                self._invalidate()
 
     async def preload(self) -> None:
         """Loads the live models, named and new ones first, until the cache is full."""
@@ -182,13 +187,13 @@ class ModelCache:
         if known := self._last_known.get(ref):
             self._revisions.add(UNKNOWN_REVISION)
             return resolved.versions.setdefault(ref, known)
-        return await self._look_up(ref)  # A refresh has found meanwhile that it was deleted.
+        return await self._look_up(ref)  # A refresh has found that the version is deleted.
 
     async def _load(self, version: Identity) -> ServedModel:
         resolved = self._resolved
         model = await self._query(_read_model, version)
         self._add(version, model)
-        if resolved is not self._resolved:  # A change during the load may have deleted it.
+        if resolved is not self._resolved:  # A change during the load may have deleted the version.
             self._revisions.add(UNKNOWN_REVISION)
         while self._bytes > self._max_bytes and len(self._models) > 1:
             self._evict(next(iter(self._models)))
@@ -240,7 +245,7 @@ async def _shared(
     def forget(task: asyncio.Task[Result]) -> None:
         del tasks[key]
         if not task.cancelled():
-            task.exception()  # If nobody waits any longer, asyncio would log it as lost.
+            task.exception()  # Asyncio logs an exception that nobody has retrieved.
 
     if key not in tasks:
         tasks[key] = asyncio.create_task(work(key))

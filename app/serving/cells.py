@@ -32,7 +32,7 @@ class InputReader:
     def __init__(self, wanted: Input) -> None:
         self.input = wanted
         self._reading = wanted.reading or meaning.plain_reading(wanted.type)
-        # These numbers stand for a gap.
+        # A missing code is a number that stands for a gap, such as -999.
         self.codes = missing_numbers(self._reading.missing) if wanted.type == "number" else []
 
     def read(self, values: Sequence[Any], first_row: int) -> Values:

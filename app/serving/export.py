@@ -24,7 +24,7 @@ Part = TypeVar("Part", bound=BaseModel)
 
 class Export(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     format: int
-    # These say where the model came from. An import gets a name and a version of its own.
+    # The name and version are only for information, as an import gets its own.
     name: str | None = None
     version: int | None = None
     report: msgspec.Raw
@@ -49,8 +49,10 @@ def export_json(version: Version, predictor: bytes, diagnostics: bytes | None) -
 
 
 def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]:
-    """Nothing in the body is trusted. Its sizes are bounded, and it is checked, tried and
-    rewritten.
+    """Returns the documents to store for an export, and its report.
+
+    Nothing in the body is trusted. Its sizes are bounded, its parts are checked and tried on a
+    prediction, and they are encoded anew.
     """
     try:
         number = decode_body(msgspec.json.Decoder(_Numbered), body).format
@@ -69,7 +71,7 @@ def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]
         check_predictor(predictor)
         report_json, report = _rewritten(ModelReport, upgraded_report(bytes(export.report)))
         _check_agreement(report, predictor)
-        ServedModel("imported:0", predictor)  # It makes a trial prediction.
+        ServedModel("imported:0", predictor)  # Building a served model makes a trial prediction.
         has_diagnostics = export.diagnostics != NULL
         diagnostics = _rewritten(Diagnostics, export.diagnostics)[0] if has_diagnostics else None
         return Documents(report_json, diagnostics, predictor.to_json()), report
@@ -83,7 +85,10 @@ def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]
 
 
 def _rewritten(kind: type[Part], text: bytes | msgspec.Raw) -> tuple[bytes, Part]:
-    """Validates the rewritten text too, as an infinity becomes a null that a field may refuse."""
+    """Returns the document encoded anew, and its parsed form.
+
+    The new text is validated too, as an infinity becomes a null that a field may refuse.
+    """
     written = kind.model_validate_json(bytes(text)).model_dump_json().encode()
     return written, kind.model_validate_json(written)
 

@@ -11,7 +11,7 @@ from app.core.formula.featurizers import check_feature_count
 from app.core.formula.terms import Term, feature_count, simple_factors, smooth_of
 from app.core.model.predictor import Predictor
 
-# The bounds grow with FITLINE_MAX_FEATURES, but are never less than for this many.
+# The bounds grow with FITLINE_MAX_FEATURES, but a setting below the default does not shrink them.
 USUAL_FEATURES = 5_000
 
 

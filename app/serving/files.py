@@ -144,9 +144,7 @@ def _label_array(labels: Sequence[Any]) -> Any:
 
 
 def _made_distinct(names: list[str], ours: list[str]) -> Iterator[str]:
-    """Renames the input's columns that clash with added ones, as `prediction` to
-    `input_prediction`.
-    """
+    """Renames an input column that clashes with an added one, as to `input_prediction`."""
     taken = {*names, *ours}
     for name in names:
         if name in ours:

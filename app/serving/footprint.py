@@ -20,14 +20,14 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class Footprint:
-    """Times are in nanoseconds, and need only be right within a few times."""
+    """A model's memory and costs. Times are in nanoseconds, and need only be roughly right."""
 
     memory_bytes: int
     call_time: int
     row_time: int
     interval_row_time: int
     row_bytes: int
-    # This is the cost of explaining one row by feature.
+    # `by_feature` is the cost of explaining one row by feature.
     by_feature: Cost
 
 

@@ -8,10 +8,11 @@ from app.core.reports import Input
 
 
 def served_inputs(predictor: Predictor) -> list[Input]:
-    """Lets a timestamp have an offset even if training's had no zone, by taking those as UTC.
+    """Returns the model's inputs, with a more lenient rule for time zones.
 
-    Training's times may have been local, though. That hardly affects a trend, but it shifts every
-    hour. So an input whose time of day matters still refuses offsets.
+    If the training times had no zone, they are taken as UTC, and a request may give an offset. They
+    may have been local times, which hardly affects a trend but shifts every hour. So an input whose
+    time of day matters still refuses offsets.
     """
     clocks = _clock_inputs(predictor)
 

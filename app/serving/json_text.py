@@ -29,7 +29,7 @@ _TEXT_OR_CONSTANT = re.compile(
 
 
 def decode_body(decoder: msgspec.json.Decoder[Decoded], body: bytes) -> Decoded:
-    """Raises msgspec's ValidationError for JSON of the wrong shape."""
+    """Decodes a request's body. JSON of the wrong shape raises msgspec's ValidationError."""
     try:
         try:
             return decoder.decode(body)

@@ -18,11 +18,11 @@ from prometheus_client.registry import Collector
 
 from app.serving.row_warnings import CODES, Tally
 
-# A process counts this many models by name, and all others under a name that no model can have.
+# Past MAX_MODELS names, models share a label that no model can have, which bounds the series.
 MAX_MODELS, OTHER_MODELS = 500, "(other)"
 SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300)
-# Prometheus sees no increase in a series that starts above 0, so the series for these codes start
-# at 0.
+# Prometheus sees no increase in a series that starts above 0, so the series of the service's own
+# faults start at 0.
 FAULTS = ("internal_error", "out_of_memory", "storage_unavailable", "timed_out", "worker_lost")
 
 
@@ -84,11 +84,11 @@ class Metrics:
         self._pending[method, route, status].append(seconds)
 
     def count_rows(self, model: str, tally: Tally) -> None:
-        """Call it on the event loop, before `count_request` for the same request."""
+        """Queues a request's rows. Call it on the event loop, before the request is counted."""
         self._pending_rows[model].append(tally)
 
     def count_rows_now(self, model: str, counts: Iterable[int]) -> None:
-        """Any thread may call it. `counts` are the fields of a `Tally`."""
+        """Counts rows at once, from any thread. `counts` are the fields of a `Tally`."""
         rows, *warned = counts
         own, *by_code = self._model_series.get(model) or self._add_model(model)
         self._predictions.inc(rows)

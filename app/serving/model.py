@@ -21,7 +21,8 @@ from app.serving.inputs import served_inputs
 from app.serving.row_warnings import Checks, Finding
 from app.serving.rows import Reader, Rows
 
-# Intervals need a copy of the covariance's root. A larger one is made only if they are asked for.
+# Intervals need a copy of the covariance's root. A large one is copied only when a request first
+# asks for them.
 MAX_WARM_ROOT_VALUES = 2**22
 
 
@@ -38,7 +39,7 @@ class Options:
 
 
 class ServedModel:
-    """Does its slow preparation when it is built, so that requests need not."""
+    """A model version that does its slow preparation when built, so that requests need not."""
 
     def __init__(self, ref: str, predictor: Predictor) -> None:
         self.ref = ref
@@ -53,7 +54,7 @@ class ServedModel:
         names = self.predicting.contribution_names
         names = names if "intercept" in names else ["intercept", *names]
         self._by_feature = Explanation(self.predicting, names, self.footprint.by_feature)
-        # `prepare_effects` sets these two when a request first needs them.
+        # `prepare_effects` sets `explaining` and `_by_effect` when a request first needs them.
         self.explaining: Explaining | None = None
         self._by_effect: Explanation | None = None
         self._preparing = threading.Lock()

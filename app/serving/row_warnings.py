@@ -34,7 +34,8 @@ from app.tables import format_timestamp
 CODES = ("out_of_range", "imputed", "averaged")
 MAX_NOTES_A_CODE = 20
 MAX_SENTENCES_A_ROW = 10
-# A date may lie this share of the training rows' span after the last of them, with no warning.
+# New rows are always later than the training rows, so a date gets no warning until it is past their
+# end by a share of their span.
 _LATER_SHARE = 0.25
 
 _HAVE = {
@@ -117,9 +118,7 @@ class Checks:
                 yield Finding("imputed", one, rows.frame[one.name], where)
 
     def _of_one(self, row: Row) -> list[Finding]:
-        """The single-row version of `_of_many`. It makes arrays only for the values that get a
-        warning.
-        """
+        """Does what `_of_many` does for one row, and makes arrays only if there is a warning."""
         # A gap is not within any range.
         suspects = [one for one, least, most in self._ranges if not least <= row[one.name] <= most]
         suspects += [one for one in self._texts if row[one.name] is None]
@@ -132,7 +131,7 @@ class Checks:
 
 
 def _upper_limit(one: Input) -> float:
-    """Every new row is later than the training rows, so a date is in range for a while longer."""
+    """Returns the largest value that gets no warning. A date may be somewhat past its maximum."""
     if one.min is None or one.max is None:
         return np.inf if one.max is None else one.max
     return one.max + (_LATER_SHARE * (one.max - one.min) if one.type == "timestamp" else 0)
@@ -193,7 +192,8 @@ def counted_notes(rows: TableRows, find: Callable[[Batch], list[Finding]]) -> li
 def column(findings: Sequence[Finding], answered: Mask) -> Any:
     """Each answered row's warnings as one text, or null."""
     counts = np.zeros(len(answered), np.intp)
-    # `places` has each row's sentences as places in the list, whose first sentence is blank.
+    # Each column of `places` holds one row's indices into `sentences`, where 0 is the blank
+    # sentence.
     sentences, places = [""], np.zeros((MAX_SENTENCES_A_ROW, len(answered)), np.int32)
     for finding in findings:
         rows = np.flatnonzero(finding.where & answered & (counts < MAX_SENTENCES_A_ROW))
@@ -214,7 +214,7 @@ def column(findings: Sequence[Finding], answered: Mask) -> Any:
 
 
 def _sentence(finding: Finding, row: int | None) -> str:
-    """Without a `row` it leaves out the value, which a scored file has in the same row."""
+    """Words a finding. Without a `row` the value is left out, as a scored file shows it already."""
     one, values = finding.input, finding.values
     if finding.code == "imputed":
         return f"{quoted(one.name)} is missing, so it is imputed."

@@ -61,7 +61,7 @@ def prediction_nanoseconds(model: ServedModel, size: int, options: Options) -> i
 async def running_serving(backend: Backend, metrics: Metrics) -> AsyncIterator[Serving]:
     settings = backend.settings
     collect_seldom()
-    # This limits how long a busy thread can keep the event loop waiting.
+    # A short switch interval limits how long a busy thread can keep the event loop waiting.
     sys.setswitchinterval(0.001)
     reuse_freed_memory()
     cache = ModelCache(backend.database, backend.notifier, settings.model_cache_bytes, metrics)

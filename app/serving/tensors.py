@@ -56,7 +56,7 @@ class _Request(msgspec.Struct, forbid_unknown_fields=True):
     id: str | None = None
     parameters: _Parameters | None = None
     outputs: list[_Output] | None = None
-    # This field is not in the protocol, but KServe's client sends it.
+    # `model_name` is not in the protocol, but KServe's client sends it.
     model_name: str | None = None
 
 

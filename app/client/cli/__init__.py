@@ -1,1 +1,1 @@
-"""This package holds the commands of `fitline` that call a service."""
+"""The commands of `fitline` that call a service."""

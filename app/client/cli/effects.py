@@ -9,7 +9,7 @@ from .text import cell, filled_columns, p_value, rounded
 
 MAX_EFFECTS = 20
 MAX_COEFFICIENTS = 24
-# These suffixes tell one term's features apart, as in `zip=98002` and `spline(lat, 8)[4]`.
+# A suffix tells one term's features apart, as in `zip=98002` and `spline(lat, 8)[4]`.
 _SUFFIX = re.compile(r"\[\w+\]|(?<=[^=<>!]=)(?!=)[^*]*")
 _SMOOTH = re.compile(r"((?:smooth|forecast)\(.*?\))(?:\[\d+\]$|=)", re.DOTALL)
 

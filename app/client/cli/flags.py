@@ -13,7 +13,7 @@ Option: TypeAlias = dict[str, Any]
 OPTIONS: dict[str, list[Option]] = json.loads(
     (Path(__file__).parents[1] / "options.json").read_bytes()
 )
-# These flags are not named after their fields.
+# A flag is named after its field, unless `RENAMED` gives it another name.
 RENAMED = {
     "ReadOptions:missing": "missing-value",
     "RunOptions:featurizer.features": "feature",

@@ -8,7 +8,7 @@ from argparse import Namespace
 from ..errors import AuthError, FitlineError, UsageError
 from .text import one_line
 
-# A shell reports this exit code for a process that SIGPIPE has ended.
+# A shell reports 128 + 13 for a process that SIGPIPE has ended.
 CLOSED_PIPE = 141
 
 

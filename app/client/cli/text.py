@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 DIGITS = 7
-# A terminal would obey these control characters, line breaks and changes of direction.
+# Control characters, line breaks and changes of direction are escaped, as a terminal obeys them.
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
 _IN_LINES = re.compile(f"[{_CONTROLS}]")
 _IN_ONE_LINE = re.compile(rf"[\t\n{_CONTROLS}]")

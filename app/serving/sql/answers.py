@@ -55,7 +55,7 @@ def answer_stages(
         values = [f"CAST({value} AS {DOUBLE})", *carried]
     else:
         every = ["0.0"] * (len(response.labels) - len(scores)) + scores
-        # Each rank rises with its class's probability.
+        # A score orders the classes as its probability does, so the softmax is often not needed.
         ranks, bar = every, every[0]
         if probabilities or response.threshold not in (None, 0.5):
             stages, ranks = _softmax(every, finite, dialect)

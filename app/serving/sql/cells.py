@@ -12,7 +12,7 @@ from app.tables.parsing.missing import MARKS, missing_numbers
 from app.tables.parsing.numbers import FULL_WIDTH, SIGNS, TYPOGRAPHY
 
 _INFINITIES = [sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")]
-# A thousands separator, written _, cannot stand in these places. In India, 12,34,567 is right.
+# Each glob matches a misplaced thousands separator, written as _. India's 12,34,567 is allowed.
 _MISGROUPED = (
     *("_*", "0*_*", "*.*_*", "*####_*", "*_####*"),
     *("*_[^0-9]*", "*_#[^0-9]*", "*_##[^0-9_]*", "*_*[eE]*"),

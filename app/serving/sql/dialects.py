@@ -13,24 +13,25 @@ _AS_REGEX = {".": "[.]", "*": ".*"}
 
 @dataclass(frozen=True)
 class Dialect:
-    """The strings are templates, with {0} for their operand."""
+    """One database's spelling of what the export needs. In a template, {0} is the operand."""
 
-    # This gives a column as text, without its outer spaces.
+    # `trimmed` gives a column as text, without its outer spaces.
     trimmed: str
-    # This reads text as a double, and gives NULL unless it is a plain number.
+    # `plain_number` reads text as a double, and gives NULL unless it is a plain number.
     plain_number: str
     infinity: str
-    # This is true for a double that is safe to compute with.
+    # `is_finite` is true for a double that is safe to compute with.
     is_finite: str
-    # These give the parts of a date, from its days since 1970.
+    # `calendar` has a template for each part of a date, given as days since 1970.
     calendar: Mapping[str, str]
-    # This spells days since 1970 in ISO 8601, to the second.
+    # `iso_time` spells days since 1970 in ISO 8601, to the second.
     iso_time: str
     least: str
     greatest: str
-    # This keeps the planner from copying a subquery's expressions to each place that uses them.
+    # An optimization fence keeps the planner from copying a subquery's expressions to each place
+    # that uses them.
     fence: str
-    # This says whether an overflow, or a function outside its domain, fails the whole query.
+    # `raises` says whether an overflow, or a function outside its domain, fails the whole query.
     raises: bool
 
     def like(self, text: str, glob: str) -> str:
@@ -111,7 +112,7 @@ def identifier(name: str) -> str:
 
 def text_literal(text: str, dialect: Dialect) -> str:
     literal = "'" + _without_nul(text).replace("'", "''") + "'"
-    # This form means the same whatever `standard_conforming_strings` is.
+    # An E'…' string means the same whatever `standard_conforming_strings` is.
     is_escaped = dialect is POSTGRESQL and "\\" in text
     return "E" + literal.replace("\\", "\\\\") if is_escaped else literal
 

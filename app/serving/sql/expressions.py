@@ -90,8 +90,8 @@ _TEMPLATES = {
     **{name: name + "({0})" for name in ("exp", "sqrt", "abs", "sin", "cos", "tanh", "floor")},
     "impute": "COALESCE({0}, {1})",
 }
-# These replace the templates in a dialect where an overflow fails the query. They keep values under
-# about 1e300, so that no sum overflows.
+# Where an overflow fails the query, guarded templates keep values under about 1e300, so that no sum
+# overflows.
 _GUARDED = {
     "*": _within_range(f"{_LOG_LEFT} + {_LOG_RIGHT}", "{0} * {1}"),
     "/": _within_range(f"{_LOG_LEFT} - {_LOG_RIGHT}", "{0} / NULLIF({1}, 0)"),

@@ -109,10 +109,10 @@ def _search(name: str, effects: Sequence[tuple[str | float, float]]) -> str:
 
 
 def _look_up(name: str, effects: Mapping[Any, float], is_text: bool) -> str:
-    """Looks the level up in one JSON constant, as PostgreSQL takes minutes to compile so many
-    CASEs.
+    """Looks the level up in one JSON constant.
 
-    A number's key is its bytes, since its text depends on the session's settings.
+    PostgreSQL would take minutes to compile so many CASEs. A number's key is its bytes, since its
+    text depends on the session's settings.
     """
     if not is_text:
         effects = {struct.pack(">d", level + 0.0).hex(): one for level, one in effects.items()}

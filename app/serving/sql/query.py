@@ -152,7 +152,7 @@ def _linear(weights: Floats, values: list[str]) -> str:
 def _cells(predictor: Predictor, expressions: ExpressionWriter) -> str:
     dialect, columns, float32 = expressions.dialect, [], _float32_inputs(predictor)
     for one in served_inputs(predictor):
-        # With its table: SQLite would read a quoted name that no column has as text.
+        # The column is qualified, as SQLite would read a quoted name that no column has as text.
         column, reading = f"input.{identifier(one.name)}", one.reading or plain_reading(one.type)
         cell = read_cell(column, reading, dialect, as_float32=one.name in float32)
         columns.append(f"{cell} AS {expressions.columns[one.name]}")

@@ -17,7 +17,7 @@ from app.serving.sql.dialects import number_literal as literal
 from app.serving.sql.expressions import ExpressionWriter, chain
 from app.serving.sql.levels import level_literal, spellings
 
-# Past this many periods, a phase has lost too many digits.
+# Far from zero, a value has too few digits left to give its phase.
 MAX_PERIODS = 1e10
 
 
@@ -41,8 +41,8 @@ class TermWriter:
             unbounded = sum(isinstance(factor, Number | Spline) for factor in term.factors)
             for factor in simple_factors([term]):
                 degrees[factor] = max(degrees.get(factor, 1), unbounded)
-        # A product of factors may span this many powers of ten either way, before its weight
-        # overflows it.
+        # `room` is how many powers of ten a product of factors may span either way before
+        # multiplying it by a weight could overflow or underflow.
         room = max(290 - np.abs(np.log10(np.abs(weights[weights != 0]))).max(initial=0), 30)
         self._names = {factor: f"factor_{place}" for place, factor in enumerate(degrees)}
         self.columns = [
@@ -193,8 +193,9 @@ def _position(knots: Knots) -> str:
 
 
 def _spline(spline: Spline, name: str, weights: Floats) -> str:
-    """The weighted sum of a spline's features. The column `name` is 0 at the first knot and 1 at
-    the last.
+    """The weighted sum of a spline's features.
+
+    The column `name` is 0 at the first knot and 1 at the last.
     """
     origins = ((spline.origins - spline.knots[0]) / spline.span).tolist()
     curves = []

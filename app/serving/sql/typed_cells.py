@@ -21,7 +21,7 @@ def number_branches(column: str, dialect: Dialect, *, as_float32: bool = False) 
         return f"WHEN typeof({column}) IN ('integer', 'real') THEN CAST({column} AS REAL)"
     text = f"CAST({column} AS text)"
     printed = f"CAST({text} AS {DOUBLE})"
-    # If this setting is below 1, PostgreSQL drops digits when it prints a float.
+    # If `extra_float_digits` is below 1, PostgreSQL drops digits when it prints a float.
     prints_exactly = "(SELECT CAST(current_setting('extra_float_digits') AS integer) > 0)"
     is_exact = f"abs({printed} - binary_value) * {2**24} <= abs(binary_value)"
     decimal = f"CASE WHEN {is_exact} THEN {printed} ELSE binary_value END"
@@ -72,7 +72,7 @@ def time_branches(column: str, dialect: Dialect, *, needs_zone: bool) -> str:
 
 
 def _has_type(column: str, *types: str) -> str:
-    """COALESCE turns a domain into its base type."""
+    """The condition that a column has one of the types. COALESCE turns a domain into its base."""
     listed = ", ".join(f"CAST('{one}' AS regtype)" for one in types)
     return f"pg_typeof(COALESCE({column}, NULL)) IN ({listed})"
 
