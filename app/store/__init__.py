@@ -1,1 +1,1 @@
-"""This package holds the database's tables and queries, which run on SQLite and PostgreSQL."""
+"""The database's tables and queries, which run on SQLite and PostgreSQL."""

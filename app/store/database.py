@@ -16,7 +16,7 @@ log = logging.getLogger("fitline")
 log.addHandler(logging.NullHandler())
 
 LOCK_WAIT_SECONDS = 30
-# This is well under each database's limit on the parameters of a statement.
+# Long lists of keys are split, as each database limits the parameters of a statement.
 KEYS_PER_QUERY = 1_000
 
 

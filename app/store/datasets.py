@@ -23,7 +23,7 @@ class Dataset:
     name: str | None
     extends: str | None
     outline: str
-    """This is the JSON of `app.tables.Outline`."""
+    """`outline` is the JSON of `app.tables.Outline`."""
     created_at: datetime
 
 
@@ -35,9 +35,9 @@ class NewDataset:
     name: str | None
     extends: str | None
     stored: str
-    """This is the JSON of `app.tables.Stored`. It may begin with some of the base's parts."""
+    """`stored` is the JSON of `app.tables.Stored`. It may begin with some of the base's parts."""
     succeeds: str | None = None
-    """This dataset takes over the name of the one with that id, which must still be the newest."""
+    """The name is taken over from the dataset `succeeds`, which must still be its newest holder."""
 
 
 _ALL = select(*datasets.c["id", "name", "extends", "stored", "created_at"])
@@ -68,7 +68,7 @@ def add(
                 connection.execute(_ONE.with_for_update(), {"id": new.succeeds})
             base_last = hold(connection, new.extends, "extends") if new.extends else None
             connection.execute(insert(datasets), row | more | idempotency.columns(once))
-            # This check follows the insert, so that a retry is recognized by its key first.
+            # The base is checked after the insert, so that a retry is first recognized by its key.
             if new.succeeds:
                 _check_base_was_newest(connection, new)
             parts.link(connection, chain, base_last)

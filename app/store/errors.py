@@ -1,4 +1,4 @@
-"""These errors are temporary and no fault of the request, which may succeed later."""
+"""Errors that are temporary and no fault of the request, which may succeed later."""
 
 import logging
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ log = logging.getLogger("fitline")
 class UnavailableError(FitlineError):
     """The database or the file storage cannot be reached."""
 
-    # This is SQLite's file, for an operator. The detail, which callers see, names no path.
+    # SQLite's path is kept for the operator, and out of the detail, which callers see.
     file: Path | None = None
 
 

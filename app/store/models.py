@@ -51,7 +51,7 @@ class Version:
     created_at: datetime
     report: bytes
     warnings: Sequence[Note] = ()
-    """The promotion that just made the version live gave these warnings. They are not stored."""
+    """`warnings` come from the promotion that just made the version live, and are not stored."""
 
     @property
     def ref(self) -> str:
@@ -75,7 +75,7 @@ _REF = re.compile(rf"({MODEL_NAME.strip('^$')})(?::([0-9]{{1,9}}))?")
 _ALL = select(*versions.c["name", "version", "live", "run", "dataset", "created_at", "report"])
 _IS_LIVE = (versions.c.name == bindparam("of")) & versions.c.live
 _LIVE = select(versions.c.version).where(_IS_LIVE).correlate(None)
-# This condition matches the version that a reference means, given its `_parameters`.
+# `_IS_REFERENCED` matches the version that a reference means, when run with its `_parameters`.
 _IS_REFERENCED = (versions.c.name == bindparam("of")) & (
     versions.c.version == func.coalesce(bindparam("number", type_=Integer), _LIVE.scalar_subquery())
 )

@@ -29,7 +29,8 @@ _CHAIN = text("""
     )
     SELECT key, "rows" FROM chain ORDER BY depth DESC
 """)
-# This query walks back from a released part, until a dataset ends at a part or a list forks there.
+# Parts are unused from a released one backwards, until a dataset ends at a part or a list forks
+# there.
 _UNUSED = text("""
     WITH RECURSIVE unused (key, previous, depth) AS (
         SELECT CAST('' AS text), CAST(:key AS text), 0

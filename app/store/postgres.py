@@ -32,7 +32,7 @@ MIGRATION_LOCK = 0x6669746C696E65  # The bytes spell "fitline".
 # A server counts as frozen if a ping or a new connection takes longer than this.
 PING_SECONDS = 2
 POLL_SECONDS = 0.1
-# These options detect a host that has vanished. Options in the URL take precedence.
+# Timeouts and keepalives detect a host that has vanished. Options in the URL take precedence.
 OPTIONS = {"connect_timeout": "3", "keepalives_idle": "5", "tcp_user_timeout": "10000"}
 READ_ONLY = "The database is read-only, as a standby is after a failover."
 FORBIDDEN = (

@@ -28,7 +28,7 @@ from app.store.runs import SHOWN, Run, to_run
 from app.store.schema import model_versions, now, runs
 
 MAX_DEATHS = 3
-# A run that was preempted this often counts as long.
+# A run that keeps being preempted was misjudged, and then counts as long.
 MAX_PREEMPTIONS = 3
 BULKY_BYTES = 2**20
 
@@ -55,7 +55,7 @@ class Waiting(NamedTuple):
     runs: int
     short: int
     untried: int
-    """This counts the short runs that were never preempted."""
+    """`untried` counts the short runs that were never preempted."""
 
 
 # The column `recalls` counts a run's preemptions.
@@ -205,7 +205,11 @@ def preempt(database: Database, claim: Claim) -> None:
 
 
 def report_death(database: Database, attempt: Attempt, how: str, pulse: int | None = None) -> None:
-    """Queues the run again, or fails it at the last death. A given `pulse` must be unchanged."""
+    """Queues the run again, or fails it after MAX_DEATHS.
+
+    If `pulse` is given and the run's heartbeat counter has moved on from it, the worker is alive
+    after all, and this raises FencedError.
+    """
     held = select(runs.c.deaths, runs.c.pulse).where(_HELD).with_for_update()
     with database.write() as connection:
         row = connection.execute(held, vars(attempt)).first()

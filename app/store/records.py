@@ -1,4 +1,4 @@
-"""These records pass between the store and a fit. Trainers import them without SQLAlchemy."""
+"""The records that pass between the store and a fit. Trainers import them without SQLAlchemy."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -24,7 +24,7 @@ class Claim:
     attempt: Attempt
     request: RunSpec
     stored: list[str]
-    """These are the JSON of the dataset's `Stored`, and then of any validation dataset's."""
+    """`stored` has the JSON of the dataset's `Stored`, and then that of any validation dataset."""
     preemptions: int = 0
 
     @property
@@ -46,7 +46,7 @@ class Chunk:
     """Consecutive points of a cost history."""
 
     points: bytes
-    """This is a JSON array of one or more points."""
+    """`points` is a JSON array of one or more points."""
     last_iteration: int
 
 
@@ -57,7 +57,7 @@ class Progress:
     fraction: float
     chunk: Chunk | None
     cost: float | None
-    """This is the cost at the chunk's last point."""
+    """`cost` is the cost at the chunk's last point."""
     bowl: Bowl | None
 
 
@@ -90,11 +90,11 @@ class Champion:
     report: bytes
     predictor: bytes
     request: RunSpec | None
-    """This request made the version. It is None if that was imported, or its run is deleted."""
+    """`request` made the version. It is None after an import, or once the run is deleted."""
     feed_starts: list[int]
-    """In the new run's dataset, each append that the version has not seen begins at such a row."""
+    """`feed_starts` has the first row of each append that the live version has not seen."""
     is_appended: bool
-    """The new run's dataset extends another. If not, its extra rows count as one append."""
+    """If the new run's dataset extends no other, its extra rows count as one append."""
 
 
 @dataclass(frozen=True)
@@ -117,4 +117,4 @@ class Success:
     warnings: list[Note]
     verdict: Verdict | None = None
     spec: RunSpec | None = None
-    """This is the run's spec with the defaults that depend on the rows."""
+    """`spec` is the run's spec, completed with the defaults that depend on the rows."""

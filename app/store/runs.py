@@ -32,24 +32,24 @@ class Run(BaseModel):
     id: str
     status: Status
     spec: RunSpec
-    """This is the request with every default filled in."""
+    """`spec` is the request with every default filled in."""
     request: RunSpec
-    """These are the fields that were given. To train again with a change, start from them."""
+    """`request` has only the fields that were given. Start from it to train again with a change."""
     attempt: int
     """Attempts count from 1. The number goes up when the run starts over, as after a crash."""
     worker: str | None
-    """This worker had the latest attempt. `GET /workers` lists it."""
+    """`worker` is the id of the worker that had the latest attempt. `GET /workers` lists it."""
     progress: float
     model: str | None
-    """Once the run has succeeded, this is the version that it made, as `name:version`."""
+    """Once the run has succeeded, `model` is the version that it made, as `name:version`."""
     iterations: int | None
     converged: bool | None
     cost: float | None
-    """This is the latest cost so far."""
+    """`cost` is the latest cost so far."""
     candidates: list[Candidate] | None
-    """A search over `degree` or `strength` tried these candidates."""
+    """`candidates` lists what a search over `degree` or `strength` tried."""
     promotion: RunPromotion | None
-    """This is null unless the run asked for promotion and has succeeded."""
+    """`promotion` is null unless the run asked for promotion and has succeeded."""
     warnings: list[Note]
     error: Note | None
     created_at: datetime
@@ -75,11 +75,11 @@ class NewRun:
     spec: RunSpec
     warnings: list[Note]
     queue_delay: timedelta
-    """Runs that are submitted within this time after this one may go ahead of it."""
+    """A run that is submitted up to `queue_delay` later may go ahead of this one."""
     short_seconds: float | None
-    """This is the run's expected duration, or None if it is expected to be long."""
+    """`short_seconds` is the expected duration, or None if the run is expected to be long."""
     start: Callable[[], str | None]
-    """This is called if no other run waits. It returns the worker that started the run, if any."""
+    """`start` is called if no other run waits, and returns the worker that took the run, if any."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Backlog:
     counts: dict[str, int]
     """The counts are keyed by status."""
     queued_since: datetime | None
-    """The oldest queued run was submitted at this time."""
+    """`queued_since` is when the oldest queued run was submitted."""
 
 
 _FIELDS = [name for name in Run.model_fields if name != "model"]

@@ -28,7 +28,6 @@ from app.core.reports import Bowl, Candidate
 from app.core.request.spec import RunSpec
 from app.store.records import RunPromotion
 
-# A run that has not ended has one of these statuses.
 UNFINISHED = ("queued", "running")
 
 
@@ -108,7 +107,7 @@ datasets = Table(
     Column("id", Text, nullable=False, unique=True),
     Column("name", Text),
     Column("extends", Text),
-    # This is the JSON of `app.tables.Stored`, without its parts.
+    # `stored` is the JSON of `app.tables.Stored`, less its parts, which have a table of their own.
     Column("stored", Text, nullable=False),
     Column("created_at", Instant, nullable=False),
     *_idempotency(),
@@ -118,7 +117,7 @@ datasets = Table(
     Index(None, "name", "position"),
 )
 
-# This table has one row, which `app.store.marker` explains.
+# `storage_marker` has one row, which `app.storage_guard` explains.
 storage_marker = Table(
     "storage_marker",
     metadata,
@@ -135,7 +134,8 @@ parts = Table(
     Column("previous", Text, index=True),
 )
 
-# These parts have lost a dataset, and may be unused now. No position is used twice.
+# A part is released when a dataset that held it is deleted, and may be unused from then on. No
+# position is used twice.
 released_parts = Table(
     "released_parts",
     metadata,
@@ -144,7 +144,7 @@ released_parts = Table(
     sqlite_autoincrement=True,
 )
 
-# These uploads may have written files that no dataset refers to yet.
+# An upload has a row while it may have written files that no dataset refers to.
 uploads = Table(
     "uploads",
     metadata,
@@ -159,7 +159,7 @@ runs = Table(
     metadata,
     _position(),
     Column("id", Text, nullable=False, unique=True),
-    # These are not foreign keys, because a finished run outlives its datasets and its model.
+    # The datasets and the model are not foreign keys, because a finished run outlives them.
     Column("dataset", Text, nullable=False),
     Column("validation_dataset", Text),
     Column("model_name", Text, nullable=False),
@@ -167,12 +167,12 @@ runs = Table(
     Column("request", Request(RunSpec), nullable=False),
     Column("spec", Json(RunSpec), nullable=False),
     Column("status", Text, nullable=False),
-    # Queued runs start in the order of this time.
+    # Queued runs start in the order of `due_at`, which lets short runs overtake long ones.
     Column("due_at", Instant, nullable=False),
     Column("attempt", Integer, nullable=False, default=1),
-    # This lists the cause of each attempt's death.
+    # `deaths` keeps the cause of each attempt's death, for the `worker_lost` error.
     Column("deaths", Json(list[str]), nullable=False),
-    # This counter goes up with every write, and is the worker's heartbeat while the run is running.
+    # `pulse` goes up with every write, so it is the worker's heartbeat while the run is running.
     Column("pulse", BigInteger, nullable=False, default=0),
     Column("progress", Double, nullable=False, default=0),
     Column("iterations", Integer),
@@ -186,11 +186,11 @@ runs = Table(
     Column("started_at", Instant),
     Column("finished_at", Instant),
     *_idempotency(),
-    # This worker had the latest attempt.
+    # `worker` is the id of the worker that had the latest attempt.
     Column("worker", Text),
-    # This is the expected duration, or null if the run is expected to be long.
+    # `short_seconds` is the expected duration, or null if the run is expected to be long.
     Column("short_seconds", Double),
-    # This counts how often the run was preempted to let other short runs in.
+    # `recalls` counts how often the run was preempted to let other short runs in.
     Column("recalls", Integer, nullable=False, server_default="0"),
     Column("promotion", Json(RunPromotion)),
     Index(None, "status", "position"),
@@ -212,7 +212,7 @@ workers = Table(
     Column("last_seen_at", Instant, nullable=False),
 )
 
-# This counts the runs that have ever failed with each code, including deleted runs.
+# Failures are counted by code apart from `runs`, so that deleting a run never lowers a metric.
 failures = Table(
     "failures",
     metadata,
@@ -220,7 +220,7 @@ failures = Table(
     Column("runs", BigInteger, nullable=False),
 )
 
-# This holds the runs' cost histories. Each chunk is a JSON array of consecutive points.
+# A cost history is stored in chunks, each a JSON array of consecutive points, to save rows.
 cost_chunks = Table(
     "cost_chunks",
     metadata,
@@ -249,7 +249,7 @@ model_versions = Table(
     Column("dataset", Text),
     Column("created_at", Instant, nullable=False),
     *_idempotency(),
-    # These are JSON documents. The large ones come last, where SQLite can leave them unread.
+    # The large JSON documents come last, where SQLite can leave them unread.
     Column("report", LargeBinary, nullable=False),
     Column("diagnostics", LargeBinary),
     Column("predictor", LargeBinary, nullable=False),

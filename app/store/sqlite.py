@@ -18,14 +18,15 @@ from app.store.schema import now
 # Pages are twice the usual size, which halves the time to write a large model.
 PAGE_BYTES = 8_192
 CHECKPOINT_PAGES = 1_000
-# The log is cut back to this size after a large write. It usually stays under CHECKPOINT_PAGES.
+# The write-ahead log usually stays under CHECKPOINT_PAGES, and is cut back after a large write.
 LOG_BYTES = 16 * 2**20
 # Up to SPARE_PAGES free pages are kept for new rows. More are released, SHRINK_PAGES at a time.
 SPARE_PAGES = 64
 SHRINK_PAGES = 2_000
-# This is SQLite's code for incremental `auto_vacuum`.
+# SQLite reports the incremental mode of `auto_vacuum` as a number.
 INCREMENTAL = 2
-# A file up to this size is checked at start. Damage in a larger one is found when it is read.
+# Only a small file is checked at start, to keep that quick. Damage in a larger one is found when it
+# is read.
 CHECKED_BYTES = 64 * 2**20
 
 

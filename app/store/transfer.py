@@ -11,7 +11,7 @@ from app.store import datasets, models, runs, schema
 from app.store.database import Database
 from app.store.migrate import current_revision, migrate
 
-# These tables describe one database's processes and storage, so a copy starts with its own.
+# A copy starts with its own rows in the tables that describe a database's processes and storage.
 LEFT_OUT = {"registry", "storage_marker", "uploads", "workers"}
 BATCH_ROWS = 500
 

@@ -28,11 +28,11 @@ class Worker(BaseModel):
     status: Literal["ready", "unable", "lost"]
     """An `unable` worker takes no runs. A `lost` one has been silent for ten seconds."""
     problem: Note | None
-    """This says why the worker is unable."""
+    """`problem` says why the worker is unable."""
     trainers: int
-    """This counts the worker's trainer processes that are alive."""
+    """`trainers` counts the worker's trainer processes that are alive."""
     runs: list[str]
-    """These are the ids of the runs that the worker is training."""
+    """`runs` lists the ids of the runs that the worker is training."""
     started_at: datetime
     last_seen_at: datetime
 

@@ -1,4 +1,4 @@
-"""This package takes a queued run to a saved model.
+"""Takes a queued run to a saved model.
 
 A worker is a process with a `TrainerPool`, which has one `Supervisor` thread for each run that it
 may train at once. A supervisor gets a claimed run, hands it to its trainer process, and stores what

@@ -40,7 +40,11 @@ class Capacity:
         self._lock = threading.Lock()
 
     def take(self) -> Permit | None:
-        """Returns a free regular permit, or None. A long run in the extra permit gets it first."""
+        """Returns a free regular permit, or None.
+
+        A run that has outlasted its first time slice in the extra permit moves to a free regular
+        one first, where it can no longer be preempted.
+        """
         with self._lock:
             extra, is_free = self._extra, len(self._regular) < self.size
             if (

@@ -15,15 +15,15 @@ from app.store.records import Champion, Claim, RunPromotion, Verdict
 from app.tables import readings_of, reconciled
 from app.training.feeds import reference_start, suspect_feed
 
-# Costs within this relative difference tie, which allows for rounding and a solver's tolerance.
+# Nearly equal costs tie, which allows for rounding and a solver's tolerance.
 _TIE = 1e-7
 # If the live version's error has grown by _SURGE_RATIO, a new version wins only with a cost of at
 # most _RECOVERY_RATIO times the live one's.
 _SURGE_RATIO, _RECOVERY_RATIO = 5, 0.8
-# A refit can replace a live version that it does not beat, if it has at least this share of that
-# version's rows, and at most this multiple of its cost.
+# A refit may replace a live version that it does not beat, if it has nearly as many rows and nearly
+# as low a cost.
 _MIN_ROW_SHARE, _MAX_COST_RATIO = 0.9, 1.02
-# These options choose a run's rows or the fate of its version, and say nothing about the model.
+# Options that choose a run's rows or the fate of its version say nothing about the model.
 _NOT_OF_THE_MODEL = {"dataset", "filter", "validation", "seed", "model", "keep_versions"}
 
 
@@ -33,9 +33,9 @@ class Challenger:
 
     claim: Claim
     outcome: Outcome
-    # This table holds those rows as they were uploaded, as each version reads them in its own way.
+    # `table` has the validation data as uploaded, because each version reads them in its own way.
     table: Table
-    # This fits another request to the run's dataset.
+    # `fit` trains another request on the run's dataset, for a comparison on equal terms.
     fit: Callable[[RunSpec], Predictor]
 
     def compare_with(self, champion: Champion) -> Verdict:
@@ -81,7 +81,7 @@ class Challenger:
         if champion.request:
             ours = self.claim.request
             theirs = _on_rows_of(ours, champion.request)
-            with suppress(InvalidError):  # Those options may not suit these rows.
+            with suppress(InvalidError):  # The live version's options may not suit these rows.
                 rival = before_refit if _is_same_model(theirs, ours) else self.fit(theirs)
         elif live.names == before_refit.names:
             rival = before_refit

@@ -12,12 +12,12 @@ from app.core.compare import Stretch
 # A feed is unusual if its geometric mean loss, or its mean loss, is this many times the usual one.
 # For least squares, these are 2.5 times the typical error and 5 times the RMSE.
 _TYPICAL_RATIO, _MEAN_RATIO = 6.25, 25
-# This is the standard deviation of log(e²) for a normal error e.
+# For a normal error e, log(e²) has the standard deviation π/√2.
 _LOG_LOSS_SD = math.pi / math.sqrt(2)
-# An unusual feed that later feeds have followed counts only if it adds this share to the loss of
-# all the rows. So a holiday in a long history holds the model back for one night only.
+# An unusual feed other than the latest counts only if it adds a tenth to the loss of all the rows.
+# So a holiday in a long history holds the model back for one night only.
 _HARMFUL_SHARE = 0.1
-# A loss that this many feeds in a row have reached is the new usual one.
+# A high loss that lasts for several feeds in a row is a real change, and becomes the usual loss.
 _LASTING_FEEDS = 3
 
 
@@ -38,7 +38,8 @@ def suspect_feed(reference: Stretch, feeds: Sequence[Stretch], rows: int) -> Str
     for place, feed in enumerate(feeds):
         mean, log_mean = reference.mean, reference.log_mean
         if len(feeds) >= _LASTING_FEEDS:
-            # These are the feed and those after it, or the latest ones if too few have followed.
+            # The window is the feed and those after it, or the latest feeds if too few have
+            # followed.
             nearby = feeds[: place + _LASTING_FEEDS][-_LASTING_FEEDS:]
             mean = max(mean, min(one.mean for one in nearby))
             log_mean = max(log_mean, min(one.log_mean for one in nearby))

@@ -57,7 +57,7 @@ class Trainer:
         self._workers = self._threads
         self._recorder = Recorder()
         self._challenger: Challenger | None = None
-        # The next report is due at this time, which is infinite between runs.
+        # `_report_at` is when the next report is due, and is infinite between runs.
         self._report_at = math.inf
         self._sending = threading.Lock()
 

@@ -20,7 +20,8 @@ class Assignment:
     claim: Claim
     permit: Permit
     committed: threading.Event | None = None
-    """If the claim is not committed yet, the supervisor waits for this before it writes."""
+    """`committed` is set once the claim is in the database. The supervisor waits for it to write.
+    """
 
 
 Offer = Future[Assignment | None]

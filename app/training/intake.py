@@ -56,7 +56,8 @@ def derive_dataset(
         try:
             stored = derive(base, changes, backend.storage)
         except FileNotFoundError:
-            datasets.get(backend.database, found.id)  # This raises if it was deleted meanwhile.
+            # A source that was deleted meanwhile is a 404, which `get` raises.
+            datasets.get(backend.database, found.id)
             raise
         stored = stored.model_copy(update={"derived_from": found.id})
         once = idempotency(key, repr((name, source)), changes.model_dump_json())
@@ -64,7 +65,11 @@ def derive_dataset(
 
 
 def _named_after(base: Dataset, asked_as: str, new: NewDataset) -> NewDataset:
-    """Gives a dataset its base's name by default. The request named the base with `asked_as`."""
+    """Gives a new dataset its base's name by default.
+
+    `asked_as` is the id or name by which the request gave the base. If it is the name, the new
+    dataset succeeds the base, and is refused if another has taken that name meanwhile.
+    """
     name = new.name or base.name
     takes_over = asked_as != base.id and name == base.name
     return replace(new, name=name, succeeds=base.id if takes_over else None)

@@ -12,7 +12,7 @@ from app.store.records import Progress, Success, Verdict
 
 READY = "ready"
 FORGET = "forget"
-# This signal asks the trainer to stop its job.
+# A trainer does not read its pipe during a job, so it is stopped by a signal.
 STOP_SIGNAL = signal.SIGUSR1
 CLUSTER_LOST_EXIT_CODE = 75
 

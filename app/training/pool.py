@@ -19,11 +19,11 @@ from app.training.handoff import Assignment, Handoff
 from app.training.heartbeat import Heartbeat
 from app.training.supervisor import Supervisor
 
-# A run that was queued on another host is found within this time.
+# Notifications do not cross hosts, so a run that was queued on another host is found by polling.
 POLL_SECONDS = 0.5
-# Preemption waits this long, as an idle worker elsewhere may be about to take the waiting run.
+# Preemption waits for two polls, as an idle worker elsewhere may be about to take the waiting run.
 PREEMPT_AFTER_SECONDS = 2 * POLL_SECONDS
-# The extra trainer stays alive for this long after it was last needed.
+# The extra trainer is kept for a while after its last run, as starting one is slow.
 SPARE_SECONDS = 60
 
 

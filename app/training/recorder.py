@@ -9,7 +9,7 @@ from app.store.records import Chunk, Progress
 
 
 class StoppedError(Exception):
-    """This error unwinds a fit whose result is no longer wanted."""
+    """Unwinds a fit whose result is no longer wanted."""
 
 
 class Recorder:

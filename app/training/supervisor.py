@@ -36,7 +36,7 @@ Written = TypeVar("Written")
 
 
 class Supervisor(threading.Thread):
-    """The thread that owns a trainer, which lives no longer than the thread that started it."""
+    """The thread that owns a trainer process. On Linux, the trainer is killed when it ends."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Supervisor(threading.Thread):
         self._has_tried = threading.Event()
         # An assignment is kept for the next trainer if the last one died before reading it.
         self._work: Assignment | None = None
-        # The current run has waited this long for the database, which its time limit leaves out.
+        # Time spent waiting for the database does not count against the run's time limit.
         self._waited = 0.0
         self._database = backend.database
         self._notifier = backend.notifier

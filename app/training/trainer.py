@@ -1,4 +1,4 @@
-"""This is the entry point of a trainer process, which runs at low priority and stays warm."""
+"""The entry point of a trainer process, which runs at low priority and stays warm."""
 
 import ctypes
 import os
