@@ -41,11 +41,11 @@ _STYLES = {
 
 @dataclass(frozen=True)
 class Batch:
-    # These are all the file's columns as they were sent, with the same schema in every batch.
+    # `cells` has all the file's columns as they were sent, with the same schema in every batch.
     cells: pa.RecordBatch
     # The frame has the inputs under the model's names, with NaN or -1 for gaps.
     frame: Frame
-    # A row that cannot be predicted has a message here, under its position in this batch.
+    # `unreadable` says why a row cannot be predicted, under the row's position in this batch.
     unreadable: dict[int, str]
 
 
@@ -53,7 +53,7 @@ class Batch:
 class _Loaded:
     table: pa.Table
     columns: Mapping[str, Cells]
-    # A row with the wrong number of cells has a message here.
+    # `ragged` has a message for each row with the wrong number of cells.
     ragged: Mapping[int, str]
 
 
@@ -61,9 +61,10 @@ class _Loaded:
 class _Surveyed:
     surveys: dict[str, Survey] = field(default_factory=dict)
     types: dict[str, set[pa.DataType]] = field(default_factory=lambda: defaultdict(set))
-    # For columns that had per cent signs, this lists each piece's largest value in each style.
+    # For an input in per cent, `sizes` lists each piece's largest magnitude by column and style,
+    # which shows whether the file holds fractions instead.
     sizes: dict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
-    # A file of one piece keeps it here, so that it is not read twice.
+    # If the file is one piece, `only` keeps it, so that it is not read twice.
     only: _Loaded | None = None
 
 
@@ -74,7 +75,8 @@ class _Wanted:
     input: Input
     column: str
     reading: Reading
-    # If numbers with no per cent sign are not on the input's scale, this says why.
+    # `unsigned` says why numbers without a per cent sign are not on the input's scale, if they are
+    # not.
     unsigned: str | None
 
 

@@ -10,7 +10,8 @@ MAX_CELL_BYTES = MIB
 MAX_ROW_BYTES = 16 * MIB
 MAX_JSON_DEPTH = 64
 
-# These two formats cannot be streamed. Both sizes are counted after decompression.
+# A JSON document and a workbook cannot be streamed, so each has a limit of its own, which counts
+# bytes after decompression.
 MAX_JSON_BYTES = 256 * MIB
 MAX_WORKBOOK_BYTES = 512 * MIB
 WORKBOOK_MEMORY_BYTES = 2048 * MIB

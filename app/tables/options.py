@@ -130,7 +130,8 @@ class ReadOptions(BaseModel):
     def _known_encoding(cls, value: str | None) -> str | None:
         if value is not None:
             try:
-                # Unlike `codecs.lookup`, this refuses codecs that are not for text, such as zlib.
+                # Unlike `codecs.lookup`, decoding refuses codecs that are not for text, such as
+                # zlib.
                 b"\0\0\0\0".decode(value, "replace")
             except (LookupError, ValueError):
                 raise ValueError("give a text encoding, such as utf-8, utf-16 or cp1252") from None

@@ -184,7 +184,7 @@ def _may_change(column: Column, trained: Reading) -> bool:
 @dataclass(frozen=True)
 class _ReconciledPart:
     part: Part
-    # For each column to convert, this holds its own reading and then the model's.
+    # `readings` gives each column to convert its own reading and then the model's.
     readings: Mapping[str, tuple[Reading, Reading]]
 
     @property

@@ -29,11 +29,12 @@ class Distinct:
 class Cells:
     array: Array
     survey: Survey
-    # Each style has its values here, with NaN for a cell that it cannot read. There is a value for
-    # each level if `distinct` is set, and otherwise for each row.
+    # `values` has an array for each style, with NaN for a cell that the style cannot read. There is
+    # a value for each level if `distinct` is set, and otherwise for each row.
     values: Mapping[str, Floats]
     distinct: Distinct | None = None
-    # This marks the levels of `distinct` that are dates with two-digit years.
+    # `has_short_year` marks the levels that are dates with two-digit years, as their century is
+    # settled later.
     has_short_year: Mask | None = None
 
     def floats(self, style: str, latest_year: int | None = None) -> Floats:

@@ -22,11 +22,12 @@ from app.tables.parsing.numbers import DECIMALS, have_leading_zeros
 
 _PLAIN = re.compile(r"-?[0-9]*\.?[0-9]*(?:[eE][-+]?[0-9]+)?")
 _AMBIGUOUS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
-# This matches a point that must be a decimal mark, unlike the one in 1.400.
+# A point is surely a decimal mark unless it could separate thousands, as in 1.400.
 _SURE_POINT = r"\.(\d{1,2}|\d{4,}|.*[eE].*)$|^-?(0?|\d{4,})\."
 _PROBE = 16
 _POWERS_OF_TEN = 10.0 ** np.arange(1, 16)
-# These list the styles that do and do not read a column, by whether it has decimal points.
+# A column with decimal points fits only that style, and one of whole numbers fits both decimal
+# marks. The key says whether the column has points.
 _FITTING = {True: (".",), False: DECIMALS}
 _MISFITTING = {key: [s for s in ALL_STYLES if s not in fit] for key, fit in _FITTING.items()}
 

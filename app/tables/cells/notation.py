@@ -25,7 +25,7 @@ from app.tables.parsing.names import name_hints
 from app.tables.parsing.numeric_dates import NUMERIC_DATE_FORMATS
 from app.tables.parsing.times import TIME_FORMATS
 
-# Text is searched for a notation only if a quarter of this many sampled cells have one.
+# Text is searched for a notation only if a quarter of a sample of its cells have one.
 _SAMPLE = 32
 _SAMPLE_SHARES = np.linspace(0, 1, _SAMPLE)
 _MOST_UNITS = 50
@@ -35,7 +35,7 @@ _starts_like_amount = re.compile(r"(?i)\W*p?t?\d").match
 
 class Notation(NamedTuple):
     format: CellFormat | None = None
-    # This is the unit's key, which is the same for all of its spellings.
+    # `unit` is the unit's key, which is the same for all of its spellings.
     unit: str | None = None
 
     @classmethod
@@ -61,9 +61,9 @@ class Hints:
     name: str = ""
     decimal: str | None = None
     missing: Sequence[str] = ()
-    # The cells are read in this notation. If it is None, they vote for one.
+    # If `notation` is None, the cells vote for one.
     notation: Notation | None = PLAIN
-    # The user has asked for this type.
+    # `stated` is the type that the user has asked for.
     stated: ColumnType | None = None
 
     def choose(self, counts: Mapping[Notation, int], filled: int) -> Notation:

@@ -18,16 +18,17 @@ STYLES: Mapping[ColumnType, tuple[str, ...]] = {
     "boolean": ("boolean",),
 }
 ALL_STYLES = tuple(style for styles in STYLES.values() for style in styles)
-# These traits make whole numbers text, and each has its note.
+# Three traits make whole numbers text, and each maps to the code of the note that says so.
 CODE_NOTES = {"leading_zero": "leading_zeros", "long_integer": "long_ids", "address": "addresses"}
 
 
 # A frozen dataclass would triple the cost of making a survey for each column of a wide table.
 @dataclass(slots=True)
 class Survey:
-    # This counts the cells that are neither blank nor a missing mark.
+    # A cell is filled if it is neither blank nor a missing mark.
     filled: int = 0
-    # For each style, these count the cells that it reads, and list a few that it does not.
+    # For each style, `fits` counts the cells that it reads, and `misfits` lists a few that it does
+    # not.
     fits: Mapping[str, int] = field(default_factory=dict)
     misfits: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     marks: frozenset[str] = frozenset()
@@ -37,27 +38,27 @@ class Survey:
     # cell whose value depends on the style.
     traits: Mapping[str, str] = field(default_factory=dict)
     infinities: int = 0
-    # For each style, this counts the ambiguous dates, or the ambiguous numbers that the style reads
-    # as thousands.
+    # For each style, `ambiguous` counts the ambiguous dates, or the ambiguous numbers that the
+    # style reads as thousands.
     ambiguous: Mapping[str, int] = field(default_factory=dict)
     # Each kind of time zone maps to a cell that has it.
     zones: Mapping[str, str] = field(default_factory=dict)
-    # The cells were read in this notation. It is None if the pieces were read in several.
+    # `notation` is the one that the cells were read in, or None if the pieces were read in several.
     notation: Notation | None = PLAIN
-    # These count the cells in each notation, and give a spelling for the key of each unit.
+    # `notations` counts the cells in each notation, and `unit_spellings` spells each unit's key.
     notations: Mapping[Notation, int] = field(default_factory=dict)
     unit_spellings: Mapping[str, str] = field(default_factory=dict)
-    # This counts the cells that are ranges, such as `1120 - 1145`.
+    # `ranges` counts the cells such as `1120 - 1145`.
     ranges: int = 0
-    # These years were written with two digits, and are held as if from 1969 to 2068.
+    # `short_years` has the years that were written with two digits, read as 1969 to 2068.
     short_years: frozenset[int] = frozenset()
-    # Surveys of plain numbers share this key if they differ only in their counts and sample cells.
-    # Their `Cells` hold the doubles themselves.
+    # Surveys of plain numbers share the key `plain` if they differ only in their counts and sample
+    # cells. The `Cells.array` of such a column holds doubles, and not text.
     plain: Hashable = None
 
     def __add__(self, other: "Survey") -> "Survey":
         if self.plain and self.plain == other.plain:
-            # This shortcut matters in a wide table, which has thousands of such columns.
+            # Plain columns take a shortcut, as a wide table has thousands of them.
             filled = self.filled + other.filled
             fits, facts = dict.fromkeys(self.fits, filled), (self.marks, self.signs, self.traits)
             return Survey(filled, fits, self.misfits, *facts, plain=self.plain)

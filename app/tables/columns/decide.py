@@ -24,7 +24,7 @@ class Plan:
     readings: Mapping[str, Reading]
     # A column with an error still has a reading, so that work can go on until more is known.
     errors: Mapping[str, InvalidError]
-    # These are the surveys that were given, less the evidence of any cell that was overruled.
+    # `surveys` are those that were given, less the evidence of any cell that was overruled.
     surveys: Mapping[str, Survey]
 
     def settled(self, needed: Collection[str]) -> Mapping[str, Reading]:
@@ -237,7 +237,7 @@ def _typed_reading(
 
 @lru_cache(maxsize=256)
 def _shared(reading: Reading) -> Reading:
-    """Returns one object for all equal readings, so that a wide table's compare by identity."""
+    """Interns a reading, so that a wide table's many equal readings compare by identity."""
     return reading
 
 

@@ -107,7 +107,7 @@ _DETAILS = {
         "Derive a dataset with these as `missing` to make gaps of them too."
     ),
 }
-# The remedy of these notes is another type.
+# Some notes have a remedy that gives the column another type.
 _TYPE_REMEDIES: dict[str, ColumnType] = {
     "stray_cells": "number",
     "stray_dates": "timestamp",
@@ -118,7 +118,7 @@ _TYPE_REMEDIES: dict[str, ColumnType] = {
     "zeros_displayed": "text",
     "long_ids": "number",
 }
-# The remedy of these notes is to make gaps of the cells that they show.
+# Other notes have a remedy that makes gaps of the cells that they show.
 _MISSING_REMEDIES = ("marks_as_levels", "possible_missing_code", "missing_in_new_rows")
 _STYLE_CODES = {",": "decimal_comma", "dmy": "day_first", "mdy": "month_first"}
 
@@ -129,7 +129,7 @@ class Finding(NamedTuple):
     code: str
     column: str
     cells: Sequence[str] = ()
-    # The note shows this in brackets after the column's name. By default it shows the cells.
+    # The note shows `summary` in brackets after the column's name, or else the cells.
     summary: str | None = None
 
 

@@ -15,7 +15,7 @@ from app.tables.options import ReadOptions
 from app.tables.parsing.meaning import points_group_thousands
 
 # A cell that only one style reads is probably a typing error, if that style would change the value
-# of this many others. The limit is above 12, as the first 12 days of a month are all ambiguous.
+# of many others. The limit is above 12, as the first 12 days of a month are all ambiguous.
 _OUTNUMBERED = 20
 _OUTNUMBERED_AGAINST_KNOWN = 4
 

@@ -23,7 +23,7 @@ from app.tables.storage.profile import Profile, profile_from, profile_of
 from app.tables.storage.scan import scan
 from app.tables.storage.stored import DatasetNote, Stored, StoredPart
 
-# Of the earlier notes that have one code, an append keeps the first and this many of the latest.
+# Notes would pile up with every append, so each code keeps only its first and its latest few.
 _LATEST_NOTES = 4
 
 

@@ -20,7 +20,8 @@ class Codes:
     def __init__(self, base: Stored, storage: Storage) -> None:
         self._readings = {name: one for name, one in base.readings.items() if one.digits}
         self._levels: dict[str, set[str]] = defaultdict(set)
-        # This holds one short code for each column and outcome. Several threads add to it.
+        # `_short` keeps one example for the notes, by column and by whether it was padded. Several
+        # threads add to it.
         self._short: dict[tuple[bool, str], str] = {}
         for batch in scan(storage, base.parts if self._readings else ()):
             for name in self._readings:

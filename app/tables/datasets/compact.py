@@ -12,7 +12,8 @@ from app.tables.storage.writer import PartWriter
 
 _TINY_ROWS = 2_048
 _FEWEST_FILES = 8
-# A merge must multiply the size of each file by this, so that a row is seldom copied.
+# A merged file must be several times larger than any of its sources, so that a row is seldom
+# copied.
 _LEAST_GROWTH = 6
 
 

@@ -56,6 +56,7 @@ def repeats_note(count: int, rows: int) -> DatasetNote:
 
 
 def _variety(column: Column) -> float:
+    """Estimates how many values a column can take, from its range. Text has none, and gets 0."""
     if column.type == "text" or column.min is None or column.max is None:
         return 0
     return column.max - column.min if column.whole or column.type == "boolean" else np.inf

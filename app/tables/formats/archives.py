@@ -28,24 +28,25 @@ Body: TypeAlias = Iterable[bytes]
 _MAX_LAYERS = 3
 _MAX_TAR_MEMBERS = 1_000
 _MAX_DIRECTORY_BYTES = 4 * MIB
-# This is twice the memory that xz's strongest preset needs.
+# An xz file may ask for any amount of memory, so it gets twice what the strongest preset needs.
 _XZ_MEMORY_BYTES = 130 * MIB
 _WORKBOOK_MEMBER = re.compile(r"(?i)xl/(workbook\.|worksheets/).*|content\.xml")
-# Systems and publishers put these files beside a table, and none of them can be one.
+# Systems and publishers put metadata, documents and scripts beside a table, and those are skipped.
 _NEVER_A_TABLE = re.compile(
     r"(?i)(.*/)?(__MACOSX/.*|\.[^/]*|_SUCCESS|thumbs\.db|desktop\.ini"
     r"|(read_?me|licen[cs]e|copying)(\.txt)?"
     r"|[^/]*\.(md|markdown|rst|adoc|pdf|docx?|odt|rtf|html?|names|bib|cff|png|jpe?g|svg"
     r"|md5|sha1|sha256|sha512|py|r|ipynb))"
 )
-# These names are usual for documents, but a table could have one, as `NOTICE_PERIODS.txt` has.
+# A name that is usual for a document is skipped only if another file remains, as a table could be
+# called `NOTICE_PERIODS.txt`.
 _LIKELY_A_DOCUMENT = re.compile(
     r"(.*/)?((?i:read[-_ ]?me[^/]*|licen[cs]e[-.][^/]*|(data)?package\.json|dataset-metadata\.json)"
     r"|([A-Z]+[-_])?(UN)?LICEN[CS]E[^/]*|LICEN[CS]ES/[^/]*|(MD5|SHA\d+)SUMS(\.txt)?"
     r"|(COPYING|COPYRIGHT|NOTICE|AUTHORS|CITATION|CHANGELOG|CHANGES|MANIFEST|VERSION)([-.][^/]*)?)"
 )
 _TABLE_SUFFIX = re.compile(r"(?i)\.([cpt]sv|xls[xbm]?|ods|parquet|arrow|feather|jsonl)(\.\w+)?$")
-# The decompressors raise these errors for a damaged file.
+# The decompressors have no common error for a damaged file.
 DAMAGE = (
     *(OSError, EOFError, ValueError, NotImplementedError, OverflowError),
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),

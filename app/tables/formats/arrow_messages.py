@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-# These are the positions of fields in their FlatBuffers tables.
+# A FlatBuffers field is found by its position in its table, as Arrow's schemas declare it.
 _FOOTER_DICTIONARIES, _FOOTER_BATCHES = 2, 3
 _MESSAGE_HEADER = 2
 _DICTIONARY_DATA = 1

@@ -12,7 +12,7 @@ from app.tables.arrays import Array, to_floats, to_mask
 from app.tables.formats.pandas_types import interval_labels, period_starts
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-# Databases write an infinite time as this or its negative, and numpy writes NaT as one less.
+# Databases write an infinite time as ±(2⁶³ − 1), and numpy writes NaT as −2⁶³.
 _INFINITE = 2**63 - 1
 
 # A converter takes the stored values and the type's parameters. Other extensions stay as stored.

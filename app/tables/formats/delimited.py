@@ -25,9 +25,9 @@ from app.tables.parsing.strings import PADDING, clean
 
 # Each pair is a number of bytes and of lines that suffices to show a table's layout.
 _ENOUGH_HEAD = ((0, 2 * HEAD_ROWS), (MIB // 4, 12), (2 * MIB, 10), (MAX_ROW_BYTES + 1, 2))
-# The last piece has at least this many bytes, so that a footer stays with its table.
+# The end of the file is never cut into a short piece, so that a footer stays with its table.
 _TAIL_BYTES = 1 << 16
-# Where cells are longer than this, a piece has fewer rows than would fill a part.
+# Long cells would make a full part's rows too large to hold, so such a piece has fewer rows.
 _MOST_BYTES_A_CELL = 12
 
 

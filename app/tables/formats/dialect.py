@@ -12,13 +12,15 @@ from app.tables.limits import MAX_ROW_BYTES
 from app.tables.parsing.numbers import looks_like_number
 from app.tables.parsing.strings import clean
 
-# Among delimiters that split a file equally well, the first of these is chosen.
+# If several delimiters split a file equally well, the earliest in `_DELIMITERS` wins.
 _DELIMITERS = "\t;|,"
-# A single column with commas in its cells gets this delimiter, which text does not hold.
+# A single column with commas in its cells is split at a control character, which text does not
+# hold.
 NO_DELIMITER = "\x1f"
 _PADDED = re.compile(r"\S[ \t]{2,}\S")
 
-# This limit applies to the whole process. The reader enforces stricter ones of its own.
+# The `csv` module's limit applies to the whole process, so it is set high. The reader enforces
+# stricter ones of its own.
 csv.field_size_limit(4 * MAX_ROW_BYTES)
 
 

@@ -22,7 +22,7 @@ _AVERAGE = re.compile(r"(?i)(average|avg|mean|median|overall):?")
 _REMARK = re.compile(r"(?i)(sources?|notes?|quelle|fuente) ?:|[*©]+ ?\w+ |\(\d+ rows?\b.*\)$|```$")
 _SENTENCE = re.compile(r"[*#©]|.*: |(\S+ +){3}")
 _FOOTNOTE_ROWS = 10
-# A total may miss the sum by this share, as it is often taken before the values are rounded.
+# A total may miss the sum slightly, as it is often taken before the values are rounded.
 _ROUNDING = 0.01
 
 

@@ -46,7 +46,7 @@ class _Wrapped(msgspec.Struct, forbid_unknown_fields=True):
     rows: list[msgspec.Raw]
 
 
-# This decoder finds each row's text without decoding it.
+# Rows are split without being decoded, so that each piece can decode its own.
 _split_rows = msgspec.json.Decoder(list[msgspec.Raw] | _Wrapped).decode
 
 
@@ -94,7 +94,7 @@ def _decoded_pieces(source: Source, document: Any) -> Iterator[Piece]:
                 "The JSON object has neither `rows` nor `columns` in the right form."
             )
         else:
-            document = [document]  # This is JSON Lines with a single line.
+            document = [document]  # A flat object is JSON Lines with a single line.
     rows = [_as_object(row, "Row", number) for number, row in enumerate(document)]
     step = rows_per_part(max(map(len, rows), default=1))
     return (partial(_from_rows, source, rows[at : at + step]) for at in range(0, len(rows), step))

@@ -17,7 +17,7 @@ from app.tables.parsing.strings import clean
 HEAD_ROWS = 100
 _JUDGED_COLUMNS = 120
 _VALUES = ("number", "date", "boolean")
-# This matches a rule under the header, as SQL shells and Markdown draw it, or "-" for no unit.
+# SQL shells and Markdown draw a rule under the header, and a row of units may have "-" for none.
 _RULE = re.compile(r"[-–—=+: ]+")
 _UNIT = re.compile(
     r"(?i)[(\[].*[)\]]|.*[%°²³µ$€£¥].*|[a-z]+[23]?/[a-z]+[23]?|[kcm]?(m[23]?|[glsvw]|wh|pa|hz)"
@@ -31,9 +31,9 @@ Row: TypeAlias = Sequence[str]
 class Layout:
     # The header has the names as written, and is None if the table has none.
     header: Row | None
-    # The data start at the row with this index.
+    # `start` is the index of the first row of data.
     start: int
-    # The header is the row with this index.
+    # `top` is the index of the header's row.
     top: int = 0
 
 
@@ -53,12 +53,12 @@ class _Grid:
     """The first rows of a file, with the kinds of column that the later ones among them show."""
 
     rows: Sequence[Row]
-    # Each row was written with this many cells, including blank ones.
+    # `lengths` counts the cells that each row was written with, including blank ones.
     lengths: Sequence[int]
     missing: Collection[str]
     filled_rows: Sequence[int]
     used_columns: Collection[int]
-    # This maps each column of numbers, dates or booleans to its kind.
+    # `typed` maps each column of numbers, dates or booleans to its kind.
     typed: Mapping[int, str]
 
     @classmethod

@@ -26,7 +26,7 @@ _FREQUENCY = re.compile(r"\d*([A-Za-z]+)(?:-([A-Z]{3}))?")
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _MONTHS_IN = {"Y": 12, "A": 12, "Q": 3, "M": 1}
-# These map each frequency to numpy's unit, under its present name and that before pandas 2.2.
+# Each frequency maps to numpy's unit under two names, as pandas 2.2 renamed them.
 _UNITS = {"D": "D", "h": "h", "min": "m", "s": "s", "ms": "ms", "us": "us", "ns": "ns"}
 _UNITS |= {"H": "h", "T": "m", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 

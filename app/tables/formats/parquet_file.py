@@ -27,8 +27,8 @@ from app.tables.limits import (
     rows_per_part,
 )
 
-# pyarrow cannot read strings in these two encodings as a dictionary. In the second, a string shares
-# a prefix with the one before, so each may be as long as its page.
+# pyarrow cannot read delta-encoded strings as a dictionary. With delta prefixes, a string shares
+# its start with the one before, so each may be as long as its page.
 _DELTA_LENGTHS, _DELTA_PREFIXES = 6, 7
 
 

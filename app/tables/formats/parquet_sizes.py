@@ -11,7 +11,7 @@ from typing import IO
 
 from app.tables.formats.thrift import Struct, read_struct
 
-# These field numbers come from parquet.thrift.
+# The field numbers come from parquet.thrift.
 _ROW_GROUPS = 4
 _COLUMNS, _ROWS = 1, 3
 _COLUMN_METADATA = 3

@@ -28,25 +28,27 @@ ROW_FAULT = "\0fault"
 class Source:
     upload: Upload
     options: ReadOptions
-    # This keeps the rows that a dataset leaves out: totals, units, and blank rows between others.
+    # Scoring needs one answer for each row, so `every_row` keeps those that a dataset leaves out:
+    # totals, units, and blank rows between others.
     every_row: bool = False
-    # Text that is not Unicode is read in this encoding, which an earlier upload named.
+    # Text that is not Unicode is read in `usual_encoding`, which an earlier upload named.
     usual_encoding: str | None = None
-    # For an append, this holds the readings of all the dataset's columns.
+    # For an append, `dataset_columns` has the readings of all the dataset's columns.
     dataset_columns: Mapping[str, Reading] | None = None
-    # For a derived dataset, this holds the values that are missing in single columns.
+    # For a derived dataset, `column_missing` has the values that stand for a gap in each column.
     column_missing: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     # The format fills in the remaining fields as it reads.
     notes: list[Note] = field(default_factory=list)
     delimiter: str | None = None
-    # This is true for formats in which a spreadsheet may have written 1400 as 1.400.
+    # A format is localised if a spreadsheet may have written 1400 in it as 1.400.
     is_localised: bool = False
     sheets: list[str] = field(default_factory=list)
     unnamed: frozenset[str] = frozenset()
-    # The file itself declares these columns to be categories.
+    # A column is categorical if the file itself declares it so, and then stays text.
     categorical: frozenset[str] = frozenset()
-    # This holds the number of digits in each column that a workbook shows with leading zeros.
+    # `zero_padded` has the number of digits of each column that a workbook shows with leading
+    # zeros.
     zero_padded: Mapping[str, int] = field(default_factory=dict)
 
     def note(self, code: str, detail: str) -> None:

@@ -12,7 +12,7 @@ from app.tables.limits import MIB, check_size
 __all__ = ["Body", "Upload"]
 
 
-# This many chunks stay in memory, as writing them to disk would add a tenth to an upload's time.
+# The first chunks stay in memory, as writing them to disk would add a tenth to an upload's time.
 HELD_CHUNKS = 16
 
 

@@ -87,7 +87,7 @@ def _inspect(file: IO[bytes], limit: int) -> tuple[bool, bool]:
     Reading either would add half to the time of an ordinary workbook, which has neither.
     """
     if file.read(2) != b"PK":
-        return True, False  # This is the older binary format, which is not compressed.
+        return True, False  # The older binary format, xls, is not a zip file.
     try:
         with zipfile.ZipFile(file) as archive:
             check_size(sum(m.file_size for m in archive.infolist()), limit, "The workbook", _ADVICE)

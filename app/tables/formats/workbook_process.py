@@ -1,4 +1,4 @@
-"""This script reads a request on standard input, and writes one sheet's rows as pickles.
+"""A script that reads a request on standard input, and writes one sheet's rows as pickles.
 
 calamine allocates a sheet's whole rectangle, and aborts the process if it cannot. A small workbook
 with one cell far from the rest would so end the service, but here it ends only this script. To

@@ -63,22 +63,22 @@ def _unnamed(pattern: str) -> str:
     return re.sub(r"\?P<\w+>", "?:", pattern)
 
 
-# Python's `re` and Arrow's RE2 both read this pattern.
+# `_CELL` is matched by both Python's `re` and Arrow's RE2, so it uses only what they share.
 _CELL = (
     rf"(?i)^{_WEEKDAY}(?P<day>{_unnamed('|'.join(_DAY_FORMATS))})"
     rf"(?:(?:t|,? +)(?P<time>{_unnamed(_TIME_FORMAT)}))?$"
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.+Z-]*)?")
 NO_YEAR = r"(?i)(?:^| )\d\d?-[a-z]+\.?$"
-# A day with no year is put in this leap year, so that 29 February is valid.
+# A day with no year is put in a leap year, so that 29 February is valid.
 SOME_YEAR = 2000
 _DIGITS_THEN_CLOCK = r"^[\d/.-]+ \d\d?:"
 _STRICT_ISO = re.compile(
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d:[0-5]\d)?)?", re.ASCII
 )
-# A date with no match for this pattern has a year of two digits, or none.
+# A date that does not match `FULL_YEAR` has a year of two digits, or none.
 FULL_YEAR = r"^[^:]*\d{4}"
-# Two digits stand for the hundred years up to this one, as in POSIX, unless a reading sets another.
+# Two digits stand for the years 1969 to 2068, as in POSIX, unless a reading sets another end.
 LATEST_YEAR = 2068
 _DAYS_IN_CENTURY = 36_525
 

@@ -59,13 +59,13 @@ ADDRESS = "^" + r"\.".join([r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"] * 4) + "$"
 
 @dataclass(frozen=True)
 class Numbers:
-    # Each decimal mark has its values here, with NaN for a cell that it cannot read.
+    # `values` has an array for each decimal mark, with NaN for a cell that the mark cannot read.
     values: Mapping[str, Floats]
     # Each currency or per cent sign maps to a cell that has it. The key "" means no sign.
     signs: Mapping[str, str] = field(default_factory=dict)
-    # This is a cell with an accountant's minus, such as (12) or 12-, if there is one.
+    # `accounting` is a cell with an accountant's minus, such as (12) or 12-, if there is one.
     accounting: str | None = None
-    # This says whether any cell has separators, signs or typography, given a decimal point.
+    # Numbers are formatted if, read with a decimal point, any has separators, signs or typography.
     is_formatted: bool = False
 
 

@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 
 from app.tables.arrays import Array, is_ascii
 
-# This has the characters that `str.strip` removes, and the padding of fixed-width and DOS exports.
+# Padding is what `str.strip` removes, and the NUL, Ctrl-Z and byte order mark that fixed-width and
+# DOS exports leave.
 PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\x1a\ufeff"
 
 _ASCII_PADDING = "".join(filter(str.isascii, PADDING))

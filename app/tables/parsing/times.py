@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 from app.core.table import Floats
 from app.tables.arrays import Array, to_floats, to_mask
 
-# These words name the parts of a duration, with the seconds in each. The longest words are first.
+# Each part of a duration has its seconds and its words. Longer words come first, so that `h` does
+# not match the start of `hours`.
 DURATION_PARTS = {
     "w": (604_800, ("weeks", "week")),
     "d": (86_400, ("days", "day", "d")),
@@ -35,8 +36,8 @@ _PARTS = [
 ]
 _GROUPS_OF_TEXT = ("am", "pm", "minus", "iso", "t")
 
-# This gives a group of the match as a number, which is NaN if the group is empty. A group that
-# holds text gives 1 instead of a number.
+# A `Groups` function gives a named group of the match as a number: NaN if the group is empty, and 1
+# for a group of text such as `pm`.
 Groups: TypeAlias = Callable[[str], Any]
 
 

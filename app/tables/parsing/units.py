@@ -10,16 +10,16 @@ from app.tables.arrays import Array
 from app.tables.parsing.dates import MONTHS
 from app.tables.parsing.numbers import FULL_WIDTH, TYPOGRAPHY, sign_of
 
-# A cell's unit is whatever is left once these characters are trimmed from its start.
+# A cell's unit is whatever is left once the characters of a number are trimmed from its start.
 NUMBER_CHARACTERS = "0123456789.,' +-" + "".join([*TYPOGRAPHY, *FULL_WIDTH][:-3])
 SPACES = " \xa0\u202f\u2009"
-# These scale the number, so a cell without one is on another scale.
+# A multiplier scales its number, so a cell without one is on another scale.
 MULTIPLIERS = {"k", "M", "B", "bn", "mn", "million", "billion", "lakh", "lac", "cr", "crore"}
 
 _UNIT = re.compile(r'(?:[^\W\d_]|[°"″℃℉㎡/])(?:[^\W\d_]|[°/·. -]){0,15}[23]?')
 _NOT_UNITS = {"st", "nd", "rd", "th", "am", "pm", "a.m", "p.m", "sept"}
 _NOT_UNITS |= {*MONTHS, *(month[:3] for month in MONTHS)}
-# In these units, case tells milli from mega or bits from bytes.
+# Case matters where it tells milli from mega, or bits from bytes.
 _CASE_MATTERS = re.compile(r"m(|w|wh|v|pa|hz|j)|[kmgt]?b(ps|/s)?")
 _SHORT_WORDS = {"lb", "hr", "yr", "kg", "km", "mo", "wk", "yd", "pc"}
 # SQLite's `lower` changes only ASCII letters, and the SQL export must agree with this module.

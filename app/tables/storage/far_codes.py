@@ -13,10 +13,10 @@ _NINES = [int("9" * digits) for digits in range(1, 13)]
 _SIZES = {
     *_NINES,
     *(float(f"{whole}.{part}") for whole in _NINES for part in _NINES[:4]),
-    # Surveys use these for "refused" and "don't know".
+    # Surveys write "refused" and "don't know" as 96 to 98, or as 66, 77 and 88, at any length.
     *(nines - less for nines in _NINES[1:] for less in (1, 2, 3)),
     *(nines // 9 * digit for nines in _NINES[1:] for digit in (6, 7, 8)),
-    # These are the limits of the integer types.
+    # Programs fill gaps with the limits of the integer types.
     *(2**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)),
 }
 _ROUND = {1, *(digit * 10**zeros for digit in range(1, 10) for zeros in range(2, 7))}

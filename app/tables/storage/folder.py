@@ -19,7 +19,7 @@ from app import disk
 from app.tables.limits import MIB
 
 PARTIAL = ".partial"
-# An `s3://` URL takes these options, under Arrow's names for them.
+# The options of an `s3://` URL have Arrow's names.
 S3_OPTIONS = ("region", "endpoint_override", "scheme")
 _DOWNLOADS = 8
 
@@ -33,14 +33,13 @@ def new_key() -> str:
 
 
 class Storage:
-    """A folder of files that are each written once. It holds only its address, so it can be
-    pickled.
+    """A folder of files that are each written once.
+
+    The object holds only the folder's address, so it can be pickled.
     """
 
     def __init__(self, url: str) -> None:
-        """Raises ValueError if the URL is malformed. The message completes a sentence about the
-        URL.
-        """
+        """Raises ValueError for a malformed URL, with a message that follows the URL's name."""
         self.is_local = not url.startswith("s3://")
         self._options: dict[str, str] = {}
         # Release 0.1 took the URL's options for part of the prefix, and its files are still there.
@@ -185,9 +184,7 @@ class Storage:
 def _s3(
     endpoint: str | None, region: str | None, scheme: Literal["http", "https"]
 ) -> fs.FileSystem:
-    """Returns the process's one client, which finds its keys in the standard AWS variables and
-    files.
-    """
+    """Returns the process's one client, which finds its keys where AWS's own tools do."""
     return fs.S3FileSystem(
         endpoint_override=endpoint, region=region, scheme=scheme, connect_timeout=5
     )

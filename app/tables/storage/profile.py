@@ -32,7 +32,8 @@ class Profile:
     total: float | Fraction = 0.0
     whole: bool = True
     hashes: NDArray[np.uint64] = field(default_factory=lambda: _NO_HASHES)
-    # These are the lengths of the shortest level of digits, and of the longest with a leading zero.
+    # Codes have a fixed width if the shortest level of digits is as long as the longest with a
+    # leading zero, so both lengths are kept.
     shortest_code: float = inf
     longest_padded: int = 0
     far_codes: FarCodes | None = None

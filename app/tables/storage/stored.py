@@ -49,12 +49,12 @@ class Outline(BaseModel):
 
 class Stored(Outline):
     parts: list[StoredPart]
-    # A file that is appended falls back on these options.
+    # An appended file falls back on the options of the earlier uploads.
     options: ReadOptions = ReadOptions()
-    # These two describe the file, for a column of `1,400` that is later derived as numbers.
+    # The file's delimiter and locale settle a column of `1,400` that is later derived as numbers.
     delimiter: str | None = None
     is_localised: bool = False
-    # This is the id of the dataset that `derive` made this one from.
+    # `derived_from` is the id of the dataset that `derive` made this one from.
     derived_from: str | None = None
 
     @property
