@@ -99,9 +99,9 @@ def answer_at_once(serving: Serving, body: bytes) -> bytes | None:
     if model is None or (options.needs_effects and model.explaining is None):
         return None
     reader = model.reader(options)
-    rows = _tidy(reader, request)
+    rows = _read_strict(reader, request)
     if rows is None and not skimmed and _is_quick_to_read(body, reader):
-        rows = _read(reader, request)
+        rows = _read_lenient(reader, request)
     if rows is None or not is_quick_to_predict(model, rows.size, options):
         return None
     answer, tally = json_answer(model, rows, options)
@@ -123,16 +123,16 @@ async def _answer(serving: Serving, ticket: Ticket, body: bytes, *, may_skim: bo
     rows = None
     try:
         if is_short:
-            rows = _tidy(reader, request)
+            rows = _read_strict(reader, request)
         elif skimmed:
-            rows = await serving.in_thread(reader.tidy_batch, request.rows)
+            rows = await serving.in_thread(reader.strict_rows_in_pieces, request.rows)
         if rows is None and skimmed:
             return await _answer(serving, ticket, body, may_skim=False)
         if rows is None and _is_quick_to_read(body, reader):
-            rows = _read(reader, request)
+            rows = _read_lenient(reader, request)
         elif rows is None:
             await ticket.wait(workloads.rows_with_gaps(body, len(reader.inputs)))
-            rows = await serving.in_thread(_read, reader, request)
+            rows = await serving.in_thread(_read_lenient, reader, request)
         if is_quick_to_predict(model, rows.size, options):
             answer, tally = json_answer(model, rows, options)
         else:
@@ -147,12 +147,12 @@ async def _answer(serving: Serving, ticket: Ticket, body: bytes, *, may_skim: bo
     return answer
 
 
-def _tidy(reader: Reader, request: _Envelope) -> Rows | None:
+def _read_strict(reader: Reader, request: _Envelope) -> Rows | None:
     by_row = request.columns == NULL
-    return reader.tidy_rows(request.rows) if by_row else reader.tidy_columns(request.columns)
+    return reader.strict_rows(request.rows) if by_row else reader.strict_columns(request.columns)
 
 
-def _read(reader: Reader, request: _Envelope) -> Rows:
+def _read_lenient(reader: Reader, request: _Envelope) -> Rows:
     by_row = request.columns == NULL
     return reader.json_rows(request.rows) if by_row else reader.json_columns(request.columns)
 

@@ -113,8 +113,7 @@ class Watcher:
         return run  # The run was accepted, so its last known state is better than an error.
 
     def tell_end(self, run: Run) -> None:
-        """Announces the end of a run that was fitted here, to save a read. Any thread may call it.
-        """
+        """Announces the end of a run that was fitted here, to save a read. Any thread may call it."""
         if run.id in self._followed:
             self._loop.call_soon_threadsafe(self._show_end, run)
 

@@ -1,7 +1,8 @@
 """A request's `rows` or `columns`, read as a model's inputs.
 
-Tidy JSON is decoded straight into the inputs' types. Whatever that refuses is read again value by
-value, which forgives more and can say what is wrong.
+The `strict_` methods are the fast path. They decode well-typed JSON straight into the inputs'
+types, and return None for anything else. `json_rows` and `json_columns` are lenient: they convert
+value by value, match names loosely, and say what is wrong with a request that they refuse.
 """
 
 import struct
@@ -30,6 +31,8 @@ Pieces: TypeAlias = Iterable[Sequence[Any]]
 
 
 class Rows:
+    """A request's inputs as columns. `first` is the first row, for the single-row path."""
+
     def __init__(self, frame: Frame, size: int) -> None:
         self.frame = frame
         self.size = size
@@ -65,13 +68,15 @@ def as_column(value: float | str | None) -> Values:
 
 
 class Reader:
+    """Reads requests for one list of inputs. Numbers are sorted first, to form one matrix."""
+
     def __init__(self, inputs: Sequence[Input], *, allows_gaps: bool) -> None:
         self.inputs = sorted(inputs, key=lambda one: one.type != "number")
         self.readers = [*map(InputReader, self.inputs)]
         self._names = [one.name for one in self.inputs]
         self._numbers = sum(one.type == "number" for one in inputs)
-        # Each array has one number for each input that stands for a gap, or NaN if the input has no
-        # more such numbers.
+        # Array k of `_codes` has each numeric input's k-th missing code, or NaN if it has fewer, so
+        # that one comparison covers all the inputs.
         codes = zip_longest(*(one.codes for one in self.readers[: self._numbers]), fillvalue=np.nan)
         self._codes = [np.array(some)[:, None] for some in codes]
         self._by_name = [*zip(self._names, self.readers, strict=True)]
@@ -85,10 +90,11 @@ class Reader:
         self._max_rows = min(MAX_ROWS, MAX_CELLS // max(len(inputs), 1))
         self._rows_decoder, self._columns_decoder = _decoders(self.inputs, allows_gaps)
 
-    def tidy_rows(self, rows: bytes | msgspec.Raw, first_row: int = 0) -> Rows | None:
-        """The quick way to read rows. Returns None unless they are tidy.
+    def strict_rows(self, rows: bytes | msgspec.Raw, first_row: int = 0) -> Rows | None:
+        """Reads well-typed rows quickly, or returns None.
 
-        Rows are tidy if each has every input under its exact name, and numbers are JSON numbers.
+        Each row must have every input under its exact name, and each numeric input as a JSON
+        number. Errors count rows from `first_row`.
         """
         try:
             decoded = self._rows_decoder.decode(rows)
@@ -104,24 +110,27 @@ class Reader:
             return _OneRow(row)
         size, values = len(decoded), map(astuple, decoded)
         if self._numbers < len(self.inputs):
-            return self._tidy([*zip(*values, strict=True)], size, first_row)
+            return self._from_decoded_columns([*zip(*values, strict=True)], size, first_row)
         floats = self._matrix(values, size, self._numbers).T
         floats = self._without_codes(np.ascontiguousarray(floats))
         return Rows(dict(zip(self._names, floats, strict=False)), size)
 
-    def tidy_batch(self, rows: msgspec.Raw) -> Rows | None:
-        """Does what `tidy_rows` does, a piece at a time."""
-        return self._stacked(array_pieces(rows, checked=False), self.tidy_rows)
+    def strict_rows_in_pieces(self, rows: msgspec.Raw) -> Rows | None:
+        """Does what `strict_rows` does, a piece at a time."""
+        return self._concatenated(array_pieces(rows, checked=False), self.strict_rows)
 
-    def tidy_columns(self, columns: msgspec.Raw) -> Rows | None:
+    def strict_columns(self, columns: msgspec.Raw) -> Rows | None:
+        """Does for `columns` what `strict_rows` does. Any column that is no input gives None."""
         try:
             decoded = astuple(self._columns_decoder.decode(columns))
         except (ValueError, RecursionError):
             return None
         sizes = set(map(len, decoded))
-        return self._tidy(decoded, sizes.pop(), 0) if len(sizes) == 1 else None
+        return self._from_decoded_columns(decoded, sizes.pop(), 0) if len(sizes) == 1 else None
 
-    def _tidy(self, columns: Sequence[Sequence[Any]], size: int, first_row: int) -> Rows:
+    def _from_decoded_columns(
+        self, columns: Sequence[Sequence[Any]], size: int, first_row: int
+    ) -> Rows:
         count = self._numbers
         floats = self._without_codes(self._matrix(columns[:count], count, size))
         frame: dict[str, Values] = dict(zip(self._names, floats, strict=False))
@@ -134,7 +143,7 @@ class Reader:
         try:
             # Packing is several times quicker than `np.array`, which looks at each value twice.
             packed = b"".join(starmap(struct.Struct(f"{width}d").pack, rows))
-        except struct.error:  # A null.
+        except struct.error:  # A null cannot be packed, but numpy reads it as NaN.
             return np.array(rows, np.float64)
         return np.ndarray((height, width), np.float64, packed)
 
@@ -144,16 +153,17 @@ class Reader:
         return floats
 
     def json_rows(self, rows: msgspec.Raw) -> Rows:
+        """Reads any rows, and raises an error that names the first fault."""
         if not is_array(rows):
             raise _wrong_shape("rows", 'a list of objects, such as [{"sqft": 1650}]')
-        stacked = self._stacked(array_pieces(rows), self._any_rows)
+        stacked = self._concatenated(array_pieces(rows), self._strict_or_lenient_rows)
         assert stacked is not None
         return stacked
 
-    def _any_rows(self, rows: bytes, first_row: int) -> Rows:
-        return self.tidy_rows(rows, first_row) or self._untidy_rows(decode(rows), first_row)
+    def _strict_or_lenient_rows(self, rows: bytes, first_row: int) -> Rows:
+        return self.strict_rows(rows, first_row) or self._lenient_rows(decode(rows), first_row)
 
-    def _untidy_rows(self, rows: list[Any], first_row: int) -> Rows:
+    def _lenient_rows(self, rows: list[Any], first_row: int) -> Rows:
         self._check_size(first_row + len(rows))
         keys_by_spelling: dict[tuple[str, ...], list[str | None]] = {}
         cells = []
@@ -175,6 +185,7 @@ class Reader:
         return Rows(frame, len(rows))
 
     def json_columns(self, columns: msgspec.Raw) -> Rows:
+        """Reads any columns, and raises an error that names the first fault."""
         shape = 'an object of lists, such as {"sqft": [1650, 2100]}'
         try:
             arrays = msgspec.json.decode(columns, type=dict[str, msgspec.Raw])
@@ -216,32 +227,31 @@ class Reader:
         return Rows(whole, size)
 
     def _keys(self, sent: Collection[str], row: int) -> list[str | None]:
-        """The key that holds each input: its exact name, or else the only key that matches it
-        loosely.
-        """
-        spare = set(sent).difference(self._names)
+        """Returns each input's key: its exact name, or else the only key that matches it loosely."""
+        unclaimed = set(sent).difference(self._names)
         by_spelling: dict[str, list[str]] = {}
-        for key in sorted(spare):
+        for key in sorted(unclaimed):
             by_spelling.setdefault(clean_text(key).casefold(), []).append(key)
         keys: list[str | None] = []
         for name in self._names:
-            alike = [key for key in by_spelling.get(name.casefold(), ()) if key in spare]
+            alike = [key for key in by_spelling.get(name.casefold(), ()) if key in unclaimed]
             fitting = [name] if name in sent else [k for k in alike if clean_text(k) == name]
             fitting = fitting or alike
             if len(fitting) > 1:
                 detail = f"{listed([*map(quoted, fitting)])} could each be the input {quoted(name)}"
                 raise CellError("ambiguous_input", f"{detail}. Send just one.", row, name)
             if not fitting and not self._allows_gaps:
-                raise _missing(name, spare, row)
+                raise _missing(name, unclaimed, row)
             keys.append(fitting[0] if fitting else None)
-            spare.difference_update(fitting)
+            unclaimed.difference_update(fitting)
         if self._needs_an_input and all(key is None for key in keys):
             raise _no_input(self._names, sent, row)
         return keys
 
-    def _stacked(
+    def _concatenated(
         self, texts: Iterable[bytes], read: Callable[[bytes, int], Rows | None]
     ) -> Rows | None:
+        """Reads each piece of an array and joins the rows, or returns None if `read` does."""
         pieces, size = [], 0
         for text in texts:
             if (piece := read(text, size)) is None:
@@ -266,6 +276,7 @@ class Reader:
 def _decoders(
     inputs: Sequence[Input], allows_gaps: bool
 ) -> tuple[msgspec.json.Decoder[Any], msgspec.json.Decoder[Any]]:
+    """Returns the strict decoders of `rows` and of `columns`."""
     number = float | None if allows_gaps else float
     kinds: list[Any] = [number if one.type == "number" else Any for one in inputs]
     names = {f"input_{place}": one.name for place, one in enumerate(inputs)}
@@ -276,8 +287,7 @@ def _decoders(
             "Columns", zip(names, lists, strict=True), rename=names, forbid_unknown_fields=True
         )
     except ValueError:
-        # msgspec takes no name with a quote or a backslash, so such a model always reads rows the
-        # slow way.
+        # msgspec takes no name with a quote or a backslash, so such a model always reads leniently.
         refusing = msgspec.json.Decoder(type(None))
         return refusing, refusing
     return msgspec.json.Decoder(list[row]), msgspec.json.Decoder(columns)

@@ -27,7 +27,9 @@ def answered(served, rows, options):
     """The first row's numbers; and its label, its warnings and their counts, or its error."""
     reader, text = served.reader(options), msgspec.Raw(json.dumps(rows))
     try:
-        text, tally = json_answer(served, reader.tidy_rows(text) or reader.json_rows(text), options)
+        text, tally = json_answer(
+            served, reader.strict_rows(text) or reader.json_rows(text), options
+        )
     except InvalidError as error:
         return [], [error.code, error.field, error.detail.split(" 2 of the 2 rows")[0]]
     answer = json.loads(text)
@@ -50,5 +52,5 @@ def test_a_row_alone_gets_what_it_gets_in_a_batch(api, model, kind):
             )
             assert (alone, said) == (pytest.approx(among, rel=1e-11), expected), row
         # A usual row must not be left to the batch's way.
-        usual = served.reader(options).tidy_rows(json.dumps([ROW]).encode())
+        usual = served.reader(options).strict_rows(json.dumps([ROW]).encode())
         assert served.predicting_one.predict(usual.first, options.interval, options.threshold)
