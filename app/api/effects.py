@@ -106,7 +106,7 @@ def as_read_by(table: Table, readings: dict[str, Reading], expressions: list[str
     """
     columns = {column.name: column for column in table.columns}
     table = with_stored_numbers(table, calculated_with(expressions, columns))
-    table = reconciled(cancellable_table(table), readings, "dataset", takes_strays=True)
+    table = reconciled(cancellable_table(table), readings, "dataset", allows_misfits=True)
     return cancellable_table(table)  # Reconciling may have copied the columns.
 
 

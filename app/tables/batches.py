@@ -58,7 +58,7 @@ class _Loaded:
 
 
 @dataclass
-class _Surveyed:
+class _FileSurvey:
     surveys: dict[str, Survey] = field(default_factory=dict)
     types: dict[str, set[pa.DataType]] = field(default_factory=lambda: defaultdict(set))
     # For an input in per cent, `sizes` lists each piece's largest magnitude by column and style,
@@ -69,7 +69,7 @@ class _Surveyed:
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _InputColumn:
     """One of a model's inputs, with its column in the file and the reading of that column."""
 
     input: Input
@@ -136,12 +136,12 @@ def _load(
     return _Loaded(table, read_columns(sound, options, known), ragged)
 
 
-def _survey(source: Source, inputs: Sequence[Input]) -> _Surveyed:
+def _survey(source: Source, inputs: Sequence[Input]) -> _FileSurvey:
     def load(piece: Piece) -> _Loaded:
         return _load(piece(), source.options, inputs)
 
     percents = [one for one in inputs if one.reading and one.reading.sign == "%"]
-    found, rows = _Surveyed(), 0
+    found, rows = _FileSurvey(), 0
     with closing(read_pieces(source)) as pieces, closing(map_in_order(load, pieces)) as results:
         for index, loaded in enumerate(results):
             add_surveys(found.surveys, {name: one.survey for name, one in loaded.columns.items()})
@@ -171,7 +171,7 @@ def _conform(table: pa.Table, names: Collection[str]) -> pa.Table:
     )
 
 
-def _plan(found: _Surveyed, source: Source, inputs: Sequence[Input]) -> list[_Wanted]:
+def _plan(found: _FileSurvey, source: Source, inputs: Sequence[Input]) -> list[_InputColumn]:
     columns = [_column_of(one, found.surveys, source) for one in inputs]
     known = _known(inputs, found.surveys)
     readings = decide(found.surveys, source, known).settled(known)
@@ -188,7 +188,7 @@ def _plan(found: _Surveyed, source: Source, inputs: Sequence[Input]) -> list[_Wa
             else:
                 sizes = found.sizes[column, reading.decimal or "."]
                 unsigned = meaning.scale_conflict(sizes, one.reading)
-        wanted.append(_Wanted(one, column, reading, unsigned))
+        wanted.append(_InputColumn(one, column, reading, unsigned))
     return wanted
 
 
@@ -208,7 +208,7 @@ def _column_of(wanted: Input, surveys: Mapping[str, Survey], source: Source) -> 
 
 
 def _batch(
-    loaded: _Loaded, schema: pa.Schema, inputs: Sequence[_Wanted], options: ReadOptions
+    loaded: _Loaded, schema: pa.Schema, inputs: Sequence[_InputColumn], options: ReadOptions
 ) -> Batch:
     frame: dict[str, Values] = {}
     unreadable = dict(loaded.ragged)
@@ -225,7 +225,7 @@ def _batch(
     return Batch(pa.record_batch(echo, schema=schema), frame, unreadable)
 
 
-def _read_levels(cells: Cells, wanted: _Wanted) -> Labels:
+def _read_levels(cells: Cells, wanted: _InputColumn) -> Labels:
     labels = as_labels(to_labels(cells, wanted.reading.gaps))
     return meaning.read_levels(labels, wanted.input.reading) if wanted.input.reading else labels
 
@@ -239,7 +239,7 @@ def _read_values(cells: Cells, reading: Reading) -> Floats:
 
 
 def _unread_cells(
-    cells: Cells, values: Floats, wanted: _Wanted, options: ReadOptions
+    cells: Cells, values: Floats, wanted: _InputColumn, options: ReadOptions
 ) -> dict[int, str]:
     """Describes, by row, the cells that gave no value though they are not blank or missing."""
     rows = np.flatnonzero(np.isnan(values))
@@ -273,7 +273,7 @@ def _unread_cells(
     return {row: one for row, one in zip(rows[unread].tolist(), faults, strict=True) if one}
 
 
-def _conflicting_cells(cells: Cells, values: Floats, wanted: _Wanted) -> dict[int, str]:
+def _conflicting_cells(cells: Cells, values: Floats, wanted: _InputColumn) -> dict[int, str]:
     """Describes, by row, the cells whose sign, scale or time zone differs from training."""
     trained, survey = wanted.input.reading, cells.survey
     if not trained and "no_year" in survey.zones:

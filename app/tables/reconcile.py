@@ -1,4 +1,4 @@
-"""Converts a dataset to a model's readings, so that the model can be judged on it.
+"""Converts a dataset to a model's readings, so that the model can be evaluated on it.
 
 The dataset may differ from the model's own in its missing marks, its missing codes or its types.
 Those are converted as its parts load. A column on another scale is refused.
@@ -23,7 +23,7 @@ from app.tables.parsing.missing import missing_numbers, missing_values
 def readings_of(
     response: Response, inputs: Inputs, row_filter: Filter | None
 ) -> dict[str, Reading]:
-    """Returns the reading of every column that is needed to judge a model."""
+    """Returns the reading of every column that is needed to evaluate a model."""
     readings = {
         one.name: one.reading for one in (*inputs, *(row_filter.inputs if row_filter else ()))
     }
@@ -46,13 +46,13 @@ def check_meanings(table: Table, readings: Mapping[str, Reading], field: str) ->
 
 
 def reconciled(
-    table: Table, readings: Mapping[str, Reading], field: str, takes_strays: bool = False
+    table: Table, readings: Mapping[str, Reading], field: str, allows_misfits: bool = False
 ) -> Table:
     """Returns the table as the model's `readings` would have read it.
 
-    With `takes_strays`, a cell that does not fit its column's type in training becomes infinite.
+    With `allows_misfits`, a cell that does not fit its column's type in training becomes infinite.
     """
-    table = retyped(table, readings, takes_strays)
+    table = retyped(table, readings, allows_misfits)
     check_meanings(table, readings, field)
     changed = {
         c.name: (_own(c), one) for c, one in _matched(table, readings) if _may_change(c, one)
@@ -66,7 +66,7 @@ def reconciled(
     return Table(list(columns.values()), parts)
 
 
-def retyped(table: Table, readings: Mapping[str, Reading], takes_strays: bool = False) -> Table:
+def retyped(table: Table, readings: Mapping[str, Reading], allows_misfits: bool = False) -> Table:
     """Gives columns the types that they had in training, where their values allow it.
 
     A type depends on the cells that a file happens to have. A column of gaps is read as numbers, as
@@ -83,12 +83,12 @@ def retyped(table: Table, readings: Mapping[str, Reading], takes_strays: bool = 
         is_blank = column.type != "text" and column.missing == table.rows
         found = Column(column.name, trained.type, column.missing, reading=trained)
         if not is_blank:
-            if not (_converts(column, trained) or (column.type == "text" and takes_strays)):
+            if not (_converts(column, trained) or (column.type == "text" and allows_misfits)):
                 continue
             parts = [_ReconciledPart(part, change) for part in table.parts]
             if trained.type != "text":
-                allowed = (table.rows - column.missing - 1) // 2 if takes_strays else 0
-                if _strays(column.name, parts) > allowed:
+                allowed = (table.rows - column.missing - 1) // 2 if allows_misfits else 0
+                if _count_misfits(column.name, parts) > allowed:
                     continue
             found = _profiled(found, parts)
         columns[column.name] = found
@@ -138,7 +138,7 @@ def _converts(column: Column, trained: Reading) -> bool:
     )
 
 
-def _strays(name: str, parts: Sequence[Part]) -> int:
+def _count_misfits(name: str, parts: Sequence[Part]) -> int:
     return sum(int(np.isinf(np.asarray(part.load([name])[name])).sum()) for part in parts)
 
 

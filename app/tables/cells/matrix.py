@@ -28,8 +28,10 @@ _PROBE = 16
 _POWERS_OF_TEN = 10.0 ** np.arange(1, 16)
 # A column with decimal points fits only that style, and one of whole numbers fits both decimal
 # marks. The key says whether the column has points.
-_FITTING = {True: (".",), False: DECIMALS}
-_MISFITTING = {key: [s for s in ALL_STYLES if s not in fit] for key, fit in _FITTING.items()}
+_FITTING_STYLES = {True: (".",), False: DECIMALS}
+_OTHER_STYLES = {
+    key: [s for s in ALL_STYLES if s not in fit] for key, fit in _FITTING_STYLES.items()
+}
 
 
 def read_matrix(grid: Grid, missing: Sequence[str]) -> Iterator[tuple[int, Cells]]:
@@ -67,14 +69,14 @@ def read_matrix(grid: Grid, missing: Sequence[str]) -> Iterator[tuple[int, Cells
             sample = str(text[start:end], "ascii")[:100]
             survey = Survey(
                 filled[index],
-                dict.fromkeys(_FITTING[points], filled[index]),
-                dict.fromkeys(_MISFITTING[points], (sample,)),
+                dict.fromkeys(_FITTING_STYLES[points], filled[index]),
+                dict.fromkeys(_OTHER_STYLES[points], (sample,)),
                 own_marks,
                 {"": sample},
                 {"fraction": ""} if fraction else {},
                 plain=(points, fraction, own_marks),
             )
-            found = dict.fromkeys(_FITTING[points], values[index])
+            found = dict.fromkeys(_FITTING_STYLES[points], values[index])
             yield index, Cells(typed.slice(index * rows, rows), survey, found)
 
 

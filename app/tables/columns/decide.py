@@ -146,7 +146,7 @@ def find_column(wanted: str, names: Collection[str], field: str | None = None) -
     return found
 
 
-def strays(kind: ColumnType, survey: Survey, options: ReadOptions) -> tuple[str, ...]:
+def misfit_cells(kind: ColumnType, survey: Survey, options: ReadOptions) -> tuple[str, ...]:
     """Returns a few of the cells that keep a column from being of this type."""
     best = max(allowed_styles(kind, options), key=survey.fit)
     return survey.unfit(best) or _clashing_cells(kind, survey)
@@ -232,11 +232,11 @@ def _typed_reading(
         found["infinities"] = survey.infinities > 0
     elif kind == "timestamp":
         found |= {"date_order": style, "zone": survey.zone}
-    return _shared(Reading.model_validate(found))
+    return _interned(Reading.model_validate(found))
 
 
 @lru_cache(maxsize=256)
-def _shared(reading: Reading) -> Reading:
+def _interned(reading: Reading) -> Reading:
     """Interns a reading, so that a wide table's many equal readings compare by identity."""
     return reading
 

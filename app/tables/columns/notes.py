@@ -12,7 +12,7 @@ from app.core.reading import Reading
 from app.core.table import Column, ColumnType
 from app.tables.cells.notation import PLAIN
 from app.tables.cells.survey import CODE_NOTES, STYLES, Survey
-from app.tables.columns.decide import strays
+from app.tables.columns.decide import misfit_cells
 from app.tables.columns.styles import style_of
 from app.tables.formats.source import Source
 from app.tables.options import ColumnChanges, ReadOptions
@@ -216,8 +216,8 @@ def about_numbers(
     """Yields the findings about numbers that may stand for something else."""
     numbers = [column for column in columns if column.type == "number"]
     for column in numbers:
-        far_codes = profiles[column.name].far_codes
-        if codes := far_codes and [*map(spell_number, far_codes.suspects())]:
+        sentinels = profiles[column.name].sentinels
+        if codes := sentinels and [*map(spell_number, sentinels.suspects())]:
             yield Finding("possible_missing_code", column.name, codes, ", ".join(codes))
     large = [one for one in numbers if (one.max or 0) > 10_000 and one.name not in stated]
     large = [one for one in large if one.reading and not (one.reading.sign or one.reading.unit)]
@@ -240,14 +240,14 @@ def _in_words(format: str) -> str:
     return format.replace("_", " ").replace("unix", "Unix")
 
 
-def stray_numbers(survey: Survey, options: ReadOptions) -> tuple[str, ...]:
+def non_numeric_cells(survey: Survey, options: ReadOptions) -> tuple[str, ...]:
     """Returns the cells that kept a text column from being numbers, if it mostly is numbers."""
     if survey.plain or survey.is_codes:
         return ()
     # A few values with a unit, such as `1 stop` and `2 stops`, are as likely to be categories.
     is_plain = survey.notation in (PLAIN, None)
     is_numbers = survey.is_mostly("number") if is_plain else survey.is_nearly_all_numbers
-    return strays("number", survey, options) if is_numbers else ()
+    return misfit_cells("number", survey, options) if is_numbers else ()
 
 
 def _about_text(
@@ -265,9 +265,9 @@ def _about_text(
         for trait, code in CODE_NOTES.items():
             if trait in survey.traits:
                 yield Finding(code, name, [survey.traits[trait]])
-    elif stray_numbers(survey, options) or (has_many and survey.is_mostly("number")):
-        yield Finding("stray_cells", name, strays("number", survey, options))
-    elif survey.is_mostly("timestamp") and (cells := strays("timestamp", survey, options)):
+    elif non_numeric_cells(survey, options) or (has_many and survey.is_mostly("number")):
+        yield Finding("stray_cells", name, misfit_cells("number", survey, options))
+    elif survey.is_mostly("timestamp") and (cells := misfit_cells("timestamp", survey, options)):
         yield Finding("stray_dates", name, cells)
 
 

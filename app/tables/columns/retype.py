@@ -1,4 +1,4 @@
-"""Converts stored values to another type, for a derived dataset or for a model that is judged."""
+"""Converts stored values to another type, for a derived dataset or for a model that is evaluated."""
 
 import numpy as np
 

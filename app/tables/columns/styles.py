@@ -16,8 +16,8 @@ from app.tables.parsing.meaning import points_group_thousands
 
 # A cell that only one style reads is probably a typing error, if that style would change the value
 # of many others. The limit is above 12, as the first 12 days of a month are all ambiguous.
-_OUTNUMBERED = 20
-_OUTNUMBERED_AGAINST_KNOWN = 4
+_TYPO_RATIO = 20
+_TYPO_RATIO_AGAINST_KNOWN = 4
 
 Styles = tuple[str, ...]
 
@@ -42,11 +42,11 @@ def own_styles(
     lead = survey.fit(best) - survey.fit(other)
     if style_of(known) == other:
         ambiguous = max(survey.ambiguous.get(style, 0) for style in styles)
-        return (other,) if ambiguous >= _OUTNUMBERED_AGAINST_KNOWN * lead else (best,)
+        return (other,) if ambiguous >= _TYPO_RATIO_AGAINST_KNOWN * lead else (best,)
     # A cell such as 1.234,5 proves that points separate thousands, but 99,5 does not.
     is_confirmed = kind == "number" and all(other in cell for cell in survey.unfit(other))
-    is_lone = survey.ambiguous.get(best, 0) >= _OUTNUMBERED * lead
-    return styles if is_lone and not is_confirmed and style_of(known) != best else (best,)
+    is_typo = survey.ambiguous.get(best, 0) >= _TYPO_RATIO * lead
+    return styles if is_typo and not is_confirmed and style_of(known) != best else (best,)
 
 
 def settle_styles(

@@ -14,7 +14,7 @@ from app.tables.storage.scan import scan
 from app.tables.storage.stored import Stored
 
 
-class Codes:
+class ZeroPadder:
     """Pads a short code if the dataset already has its padded form."""
 
     def __init__(self, base: Stored, storage: Storage) -> None:

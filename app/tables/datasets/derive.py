@@ -118,7 +118,7 @@ class _Changes:
         }
         for name in self._reread:
             is_text = self.readings[name].type == "text"
-            found = notes.stray_numbers(self._plan.surveys[name], self._source.options)
+            found = notes.non_numeric_cells(self._plan.surveys[name], self._source.options)
             self.strays[name] = found if is_text else ()
 
     def _source_of(self, derivation: Derivation) -> Source:

@@ -28,7 +28,7 @@ from app.tables.columns.convert import convert
 from app.tables.columns.decide import Plan, decide, find_column, settle_notations
 from app.tables.columns.styles import style_of
 from app.tables.datasets import append, layouts
-from app.tables.datasets.codes import Codes
+from app.tables.datasets.codes import ZeroPadder
 from app.tables.datasets.compact import compacted
 from app.tables.datasets.derive import derive_with
 from app.tables.datasets.repeats import count_repeats, repeats_note
@@ -119,7 +119,7 @@ class _Ingestion:
     def __init__(self, source: Source, writer: PartWriter, base: Stored | None) -> None:
         self.source, self.writer, self.base = source, writer, base
         self._known = append.known_readings(base) if base else {}
-        self._codes = Codes(base, writer.storage) if base else None
+        self._padder = ZeroPadder(base, writer.storage) if base else None
         self._notations: Mapping[str, Notation] | None = None
         self._reading_wide = threading.Lock()
 
@@ -219,8 +219,8 @@ class _Ingestion:
         if not rows or not readings:
             return _Written(rows, None, {}, {})
         arrays = convert(columns, rows, readings)
-        if self._codes:
-            arrays = {name: self._codes.restored(name, one) for name, one in arrays.items()}
+        if self._padder:
+            arrays = {name: self._padder.restored(name, one) for name, one in arrays.items()}
         with ThreadPoolExecutor(1, "write-part") as thread:
             part = thread.submit(self.writer.write, pa.record_batch(arrays))
             profiles = profiles_of(arrays, rows)
@@ -247,7 +247,7 @@ class _Ingestion:
             raise layouts.which_sheet(has, self.source.sheets)
         findings = [
             *append.earlier_codes(base, options),
-            *(self._codes.findings() if self._codes else ()),
+            *(self._padder.findings() if self._padder else ()),
         ]
         options = append.all_options(options, base)
         found = [repeats_note(repeats, rows)] if repeats else []
@@ -265,7 +265,7 @@ class _Ingestion:
         earlier_strays: Mapping[str, tuple[str, ...]],
     ) -> list[Column]:
         options, rows = self.source.options, sum(part.rows for part in parts)
-        strays = {name: notes.stray_numbers(plan.surveys[name], options) for name in readings}
+        strays = {name: notes.non_numeric_cells(plan.surveys[name], options) for name in readings}
         strays |= earlier_strays
         strays |= dict.fromkeys({*options.stated_types(readings), *self.source.categorical}, ())
         return [

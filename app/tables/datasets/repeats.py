@@ -15,7 +15,7 @@ from app.tables.storage.stored import DatasetNote, Stored, StoredPart
 
 Hashes = NDArray[np.uint64]
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_FILTER_BITS = 24
 
 
@@ -25,7 +25,9 @@ def count_repeats(
     """Compares hashes of the `new` rows with those of `old`, the base's parts as now stored."""
     names = [column.name for column in base.columns]
     # Bloom filters on one and then three varied columns rule out nearly all rows cheaply.
-    key_columns = [column.name for column in sorted(base.columns, key=_variety, reverse=True)[:3]]
+    key_columns = [
+        column.name for column in sorted(base.columns, key=_cardinality, reverse=True)[:3]
+    ]
     bits = min((64 * sum(part.rows for part in new)).bit_length(), _MOST_FILTER_BITS)
 
     def slots(batch: pa.RecordBatch, columns: Sequence[str] = key_columns) -> Ints:
@@ -55,7 +57,7 @@ def repeats_note(count: int, rows: int) -> DatasetNote:
     )
 
 
-def _variety(column: Column) -> float:
+def _cardinality(column: Column) -> float:
     """Estimates how many values a column can take, from its range. Text has none, and gets 0."""
     if column.type == "text" or column.min is None or column.max is None:
         return 0
@@ -69,7 +71,7 @@ def _hashes(batch: pa.RecordBatch, names: Sequence[str]) -> Hashes:
     for name in names[1:]:
         _mix(hashes)
         hashes ^= hashes >> np.uint64(29)
-        hashes *= _ODD
+        hashes *= _HASH_MULTIPLIER
         hashes ^= _bits(batch.column(name))
     _mix(hashes)
     return hashes
@@ -78,7 +80,7 @@ def _hashes(batch: pa.RecordBatch, names: Sequence[str]) -> Hashes:
 def _mix(hashes: Hashes) -> None:
     """Mixes the hashes in place, so that every bit affects the highest ones."""
     hashes ^= hashes >> np.uint64(32)
-    hashes *= _ODD
+    hashes *= _HASH_MULTIPLIER
 
 
 def _bits(array: Array) -> Hashes:

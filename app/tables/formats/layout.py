@@ -15,7 +15,7 @@ from app.tables.parsing.numbers import looks_like_number
 from app.tables.parsing.strings import clean
 
 HEAD_ROWS = 100
-_JUDGED_COLUMNS = 120
+_SAMPLED_COLUMNS = 120
 _VALUES = ("number", "date", "boolean")
 # SQL shells and Markdown draw a rule under the header, and a row of units may have "-" for none.
 _RULE = re.compile(r"[-–—=+: ]+")
@@ -63,7 +63,7 @@ class _Grid:
 
     @classmethod
     def of(cls, written: Sequence[Row], missing: Collection[str]) -> "_Grid":
-        width = min(max(map(len, written), default=0), _JUDGED_COLUMNS)
+        width = min(max(map(len, written), default=0), _SAMPLED_COLUMNS)
         rows = [[*map(clean, row[:width]), *[""] * (width - len(row))] for row in written]
         filled = [index for index, row in enumerate(rows) if any(row)]
         body = [rows[index] for index in filled[len(filled) // 2 :][:20]]
@@ -77,7 +77,13 @@ class _Grid:
                 typed[column] = best
         return cls(rows, [*map(len, written)], missing, filled, used, typed)
 
-    def cells(self, index: int, fitting: bool) -> list[str]:
+    def fitting_cells(self, index: int) -> list[str]:
+        return self._typed_cells(index, fitting=True)
+
+    def misfit_cells(self, index: int) -> list[str]:
+        return self._typed_cells(index, fitting=False)
+
+    def _typed_cells(self, index: int, *, fitting: bool) -> list[str]:
         """Returns a row's cells in the typed columns that do, or do not, fit their column."""
         row = self.rows[index]
         return [
@@ -99,14 +105,14 @@ class _Grid:
         return sum(map(bool, row)) + corner > len(self.used_columns) / 2
 
     def is_data(self, index: int) -> bool:
-        fits = self.cells(index, True) and not self.cells(index, False)
+        fits = self.fitting_cells(index) and not self.misfit_cells(index)
         return bool(fits) and not self.has_numbered_names(index)
 
     def is_labels(self, index: int) -> bool:
         """Tells whether a row has words where the columns hold values. `1187 sqft` is no word."""
-        if self.cells(index, True):
+        if self.fitting_cells(index):
             return self.has_numbered_names(index)
-        words = self.cells(index, False)
+        words = self.misfit_cells(index)
         return bool(words) and not all(re.search(r"\b\d", word) for word in words)
 
     def recurring(self, index: int) -> int:
@@ -124,13 +130,13 @@ class _Grid:
 
     def has_numbered_names(self, index: int) -> bool:
         """Tells whether a row's numbers are names: years above other values, or pandas' 0, 1, 2."""
-        cells = self.cells(index, True)
+        cells = self.fitting_cells(index)
         if len(cells) > 1 and cells == [str(number) for number in range(len(cells))]:
             return index == self.filled_rows[0]
         if not cells or not all(map(_is_year, cells)) or not _is_monotonic(cells):
             return False
         later = [row for row in self.filled_rows if row > index][:20]
-        below = [cell for row in later for cell in self.cells(row, True)]
+        below = [cell for row in later for cell in self.fitting_cells(row)]
         return bool(below) and sum(map(_is_year, below)) < len(below) * (len(cells) > 1) / 2 + 0.5
 
 
@@ -174,7 +180,7 @@ def _find_top(grid: _Grid, header: bool | None) -> int:
     def score(index: int) -> tuple[bool, int, bool, bool]:
         is_comment = grid.rows[index][0].startswith(("#", "```"))
         after_blank = index > wide[0] and index - 1 not in grid.filled_rows
-        return not is_comment, grid.name_count(index), after_blank, not grid.cells(index, True)
+        return not is_comment, grid.name_count(index), after_blank, not grid.fitting_cells(index)
 
     # An export's details, such as "Rows, 47", look like data. A fuller row may still be the header.
     names = grid.name_count(wide[0])
@@ -205,7 +211,7 @@ def _is_sparse_header(grid: _Grid, index: int) -> bool:
 
 
 def _is_header(grid: _Grid, top: int, source: Source) -> bool:
-    row, values = grid.rows[top], grid.cells(top, True)
+    row, values = grid.rows[top], grid.fitting_cells(top)
     if not grid.is_data(top) and not grid.is_gaps(top):
         if values:
             source.note(
@@ -239,10 +245,10 @@ def _is_units(grid: _Grid, index: int) -> bool:
 
     A doubtful row is data, as a lost row is easily overlooked.
     """
-    row, words = grid.rows[index], grid.cells(index, False)
+    row, words = grid.rows[index], grid.misfit_cells(index)
     if len(grid.used_columns) > 1 and all(_RULE.fullmatch(cell) for cell in row if cell):
         return True
-    if grid.cells(index, True) or not grid.is_labels(index):
+    if grid.fitting_cells(index) or not grid.is_labels(index):
         return False
     others = [row[column] for column in grid.used_columns if column not in grid.typed]
     has_label = any(kind_of(cell) != "gap" and not _UNIT.fullmatch(cell) for cell in others)

@@ -21,7 +21,7 @@ from app.tables.formats.source import Piece, Source
 from app.tables.parsing.names import name_hints
 
 FEWEST_COLUMNS = 100
-_JUDGED_COLUMNS = 16
+_SAMPLED_COLUMNS = 16
 
 
 def _may_be_dates(name: str, cells: Cells) -> bool:
@@ -73,7 +73,7 @@ class WidePiece:
         A few columns suffice to check.
         """
         is_gap = (index for index, cells in plain.items() if math.isnan(cells.values["."][-1]))
-        some = {*islice(plain, _JUDGED_COLUMNS), *islice(is_gap, 1)}
+        some = {*islice(plain, _SAMPLED_COLUMNS), *islice(is_gap, 1)}
         columns = others | {i: pa.array(plain[i].values["."], from_pandas=True) for i in some}
         table = pa.table({self.names[index]: columns[index] for index in sorted(columns)})
         source = replace(self.source, notes=[])

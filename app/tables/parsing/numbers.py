@@ -28,7 +28,7 @@ SIGNS = (
     *("USD", "EUR", "GBP", "CHF", "JPY", "CAD", "AUD", "INR", "zł", "Kč", "kr"),
 )
 _SIGN = f"(?:{'|'.join(map(re.escape, SIGNS))})"
-_NOT_OF_A_SIGN = b"0123456789., '()+-"
+_NON_SIGN_BYTES = b"0123456789., '()+-"
 
 
 def _bare(decimal: str) -> str:
@@ -162,7 +162,7 @@ def _parse_decorated(cells: Array, decimal: str) -> Floats:
 
 
 def _signs_and_accounting(cells: Array) -> tuple[dict[str, str], str | None]:
-    signs = keep_bytes(cells, bytes(set(range(256)) - set(_NOT_OF_A_SIGN)))
+    signs = keep_bytes(cells, bytes(set(range(256)) - set(_NON_SIGN_BYTES)))
     found = {
         sign.as_py(): cells[pc.index(signs, sign).as_py()].as_py()[:100] for sign in signs.unique()
     }

@@ -15,7 +15,7 @@ from app.core.table import Column, Floats
 from app.tables.arrays import BLOCK_CELLS, Array, matches, string_bytes, to_floats, to_mask
 from app.tables.parsing.meaning import CODE, largest_of
 from app.tables.parsing.numbers import have_leading_zeros
-from app.tables.storage.far_codes import FarCodes, find_far_codes
+from app.tables.storage.sentinels import Sentinels, find_sentinels
 
 # Levels are counted by a k-minimum-values sketch, which keeps their smallest hashes. The count is
 # exact below this many levels, and within about 0.5% above it.
@@ -36,7 +36,7 @@ class Profile:
     # leading zero, so both lengths are kept.
     shortest_code: float = inf
     longest_padded: int = 0
-    far_codes: FarCodes | None = None
+    sentinels: Sentinels | None = None
 
     def __add__(self, other: "Profile") -> "Profile":
         return Profile(
@@ -48,12 +48,14 @@ class Profile:
             _smallest(np.r_[self.hashes, other.hashes]) if len(other.hashes) else self.hashes,
             min(self.shortest_code, other.shortest_code),
             max(self.longest_padded, other.longest_padded),
-            self._ends + other._ends if self.far_codes or other.far_codes else None,
+            self._sentinels_or_range + other._sentinels_or_range
+            if self.sentinels or other.sentinels
+            else None,
         )
 
     @property
-    def _ends(self) -> FarCodes:
-        return self.far_codes or FarCodes({}, self.low, self.high)
+    def _sentinels_or_range(self) -> Sentinels:
+        return self.sentinels or Sentinels({}, self.low, self.high)
 
     def column(self, name: str, reading: Reading, rows: int, strays: tuple[str, ...]) -> Column:
         """Returns the column, and adds to its reading what only all of its values can tell."""
@@ -123,8 +125,8 @@ def _number_profiles(columns: Floats) -> Iterator[Profile]:
         ]
     facts = zip(known.tolist(), lows.tolist(), highs.tolist(), totals, whole.tolist(), strict=True)
     for values, (count, low, high, total, is_whole) in zip(columns, facts, strict=True):
-        codes = find_far_codes(values, low, high)
-        yield Profile(count, low, high, total, is_whole, far_codes=codes) if count else Profile()
+        codes = find_sentinels(values, low, high)
+        yield Profile(count, low, high, total, is_whole, sentinels=codes) if count else Profile()
 
 
 def _with_codes(profile: Profile, levels: Array) -> Profile:

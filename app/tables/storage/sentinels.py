@@ -10,7 +10,7 @@ import numpy as np
 from app.core.table import Floats
 
 _NINES = [int("9" * digits) for digits in range(1, 13)]
-_SIZES = {
+_MAGNITUDES = {
     *_NINES,
     *(float(f"{whole}.{part}") for whole in _NINES for part in _NINES[:4]),
     # Surveys write "refused" and "don't know" as 96 to 98, or as 66, 77 and 88, at any length.
@@ -20,7 +20,7 @@ _SIZES = {
     *(2**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)),
 }
 _ROUND = {1, *(digit * 10**zeros for digit in range(1, 10) for zeros in range(2, 7))}
-_CODES = _SIZES | {-size for size in _SIZES | _ROUND}
+_CODES = _MAGNITUDES | {-size for size in _MAGNITUDES | _ROUND}
 # Scientific formats fill gaps with 1e20 or 9.97e36.
 _HUGE = 1e20
 _MOST_CODES = 4
@@ -28,16 +28,16 @@ _PROBE = 64
 
 
 @dataclass(frozen=True)
-class FarCodes:
+class Sentinels:
     """The count of each sentinel at the ends of a column, and the range of its other values."""
 
     counts: Mapping[float, int]
     low: float
     high: float
 
-    def __add__(self, other: "FarCodes") -> "FarCodes":
+    def __add__(self, other: "Sentinels") -> "Sentinels":
         counts = Counter(self.counts) + Counter(other.counts)
-        return FarCodes(counts, min(self.low, other.low), max(self.high, other.high))
+        return Sentinels(counts, min(self.low, other.low), max(self.high, other.high))
 
     def suspects(self) -> list[float]:
         """Returns the repeated outlying codes. A column with only one other value has none."""
@@ -46,7 +46,7 @@ class FarCodes:
         return sorted(far) if self.low < self.high else []
 
 
-def find_far_codes(values: Floats, low: float, high: float) -> FarCodes | None:
+def find_sentinels(values: Floats, low: float, high: float) -> Sentinels | None:
     """Finds sentinels among values from `low` to `high`. Those two ends rule out most columns."""
     if not _is_code(low) and not _is_code(high):
         return None
@@ -61,7 +61,7 @@ def find_far_codes(values: Floats, low: float, high: float) -> FarCodes | None:
         counts[code], values = len(values) - len(rest), rest
         low = float(np.fmin.reduce(rest, initial=inf))
         high = float(np.fmax.reduce(rest, initial=-inf))
-    return FarCodes(counts, low, high) if counts else None
+    return Sentinels(counts, low, high) if counts else None
 
 
 def _is_code(value: float) -> bool:
