@@ -121,7 +121,7 @@ def _evaluation(
         unseen = _unseen_ratio(model, request, rows_used.size, service)
         spots = weak_spots(evaluation_set, unseen)
     reader = model.reader(plain)
-    doubts = counted_notes(
+    row_notes = counted_notes(
         rows_used, lambda batch: model.findings(reader.with_gaps(batch, batch.size), plain)
     )
     return Evaluation(
@@ -131,7 +131,7 @@ def _evaluation(
         segments=segments if grouping else None,
         weak_spots=None if grouping else spots,
         drift=drift_of(predictor, rows) if predictor.distributions else None,
-        warnings=[*found.warnings, *doubts, *more],
+        warnings=[*found.warnings, *row_notes, *more],
     )
 
 

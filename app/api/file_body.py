@@ -32,7 +32,7 @@ HEAD_BYTES = 2**12
 WRAPPING_BYTES = 2**20
 # HTTP libraries declare one of the common charsets for any text, so detection is more reliable than
 # such a label.
-_FOUND_FROM_BYTES = {"ascii", "utf-8", "iso8859-1", "cp1252"}
+_UNTRUSTED_CHARSETS = {"ascii", "utf-8", "iso8859-1", "cp1252"}
 
 
 def file_request_body(example: str) -> dict[str, Any]:
@@ -56,7 +56,7 @@ class File:
         """Takes `encoding` from the content type's `charset`, unless detection is more reliable."""
         charset = parse_options_header(self.content_type)[1].get(b"charset", b"").decode("latin-1")
         with suppress(LookupError, ValueError):  # A charset may be no encoding, as "binary" is.
-            if not options.encoding and codecs.lookup(charset).name not in _FOUND_FROM_BYTES:
+            if not options.encoding and codecs.lookup(charset).name not in _UNTRUSTED_CHARSETS:
                 ReadOptions(encoding=charset)
                 return options.model_copy(update={"encoding": charset})
         return options

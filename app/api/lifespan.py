@@ -43,7 +43,7 @@ async def running_service(settings: Settings) -> AsyncIterator[Service]:
             # The first check writes the marker file into the storage of a new or upgraded store.
             backend.guard.reading.problem()
         watcher = Watcher(backend.database, backend.notifier)
-        pool = TrainerPool(backend, watcher.tell_end)
+        pool = TrainerPool(backend, watcher.announce_end)
         watching = asyncio.create_task(watcher.watch())
 
         def begin_shutdown() -> None:

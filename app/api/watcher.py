@@ -112,8 +112,8 @@ class Watcher:
             return await asyncio.to_thread(runs.get, self._database, run.id)
         return run  # The run was accepted, so its last known state is better than an error.
 
-    def tell_end(self, run: Run) -> None:
-        """Announces the end of a run that was fitted here, to save a read. Any thread may call it."""
+    def announce_end(self, run: Run) -> None:
+        """Announces a run that ended in this process, to save a read. Any thread may call it."""
         if run.id in self._followed:
             self._loop.call_soon_threadsafe(self._show_end, run)
 
@@ -198,7 +198,7 @@ def _read(database: Database, histories: dict[str, EncodedHistory | None]) -> di
     }
 
 
-class _Numbered(msgspec.Struct):
+class _IterationOnly(msgspec.Struct):
     """Decodes only the iteration of a point."""
 
     iteration: int
@@ -207,7 +207,9 @@ class _Numbered(msgspec.Struct):
 def _points_after(database: Database, run: Run, known: EncodedHistory) -> EncodedHistory:
     last = known.iterations[-1] if known.iterations and known.attempt == run.attempt else -1
     points = costs.joined(costs.read(database, run.id, run.attempt, last))
-    iterations = [point.iteration for point in msgspec.json.decode(points, type=list[_Numbered])]
+    iterations = [
+        point.iteration for point in msgspec.json.decode(points, type=list[_IterationOnly])
+    ]
     texts = msgspec.json.decode(points, type=list[msgspec.Raw])
     events = [
         b"event: cost\nid: %d:%d\ndata: %b\n\n" % (run.attempt, iteration, text)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from .bodies import Data, OnProgress, open_body
-from .connection import Call, Connection, once
+from .connection import Call, Connection, idempotency_header
 from .encoding import Inputs, prediction_json, request_json
 from .errors import UsageError, run_error
 from .events import follow
@@ -103,7 +103,7 @@ class Client:
             name = Path(data).stem.encode(errors="replace").decode()
         query = {"name": name, "extends": extends and id_of(extends), **options}
         with open_body(data) as body:
-            call = Call("POST", "/datasets", query, body, once(), on_progress)
+            call = Call("POST", "/datasets", query, body, idempotency_header(), on_progress)
             return self._service.ask(call, Dataset)
 
     def derive(
@@ -120,7 +120,7 @@ class Client:
         """
         path = f"{path_of('datasets', dataset)}/derive"
         body = request_json({"types": types or {}, "missing": missing or {}, **options})
-        return self._service.ask(Call("POST", path, {}, body, once()), Dataset)
+        return self._service.ask(Call("POST", path, {}, body, idempotency_header()), Dataset)
 
     def dataset(self, dataset: Dataset | str) -> Dataset:
         return self._service.ask(Call("GET", path_of("datasets", dataset)), Dataset)
@@ -280,7 +280,9 @@ class Client:
     def import_model(self, document: str | bytes, name: str, *, promote: bool = False) -> Model:
         """Adds the text that `export` gave as a new version of `name`."""
         body = document.encode() if isinstance(document, str) else document
-        call = Call("POST", "/models", {"name": name, "promote": promote}, body, once())
+        call = Call(
+            "POST", "/models", {"name": name, "promote": promote}, body, idempotency_header()
+        )
         return self._service.ask(call, Model)
 
     def delete_model(self, model: Model | str) -> None:
@@ -346,4 +348,4 @@ class Client:
 
 def _submission(dataset: Dataset | str, target: str, options: RunOptions) -> Call:
     body = request_json({"dataset": id_of(dataset), "target": target, **options})
-    return Call("POST", "/runs", body=body, headers=once())
+    return Call("POST", "/runs", body=body, headers=idempotency_header())

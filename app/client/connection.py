@@ -44,7 +44,7 @@ class _Problem(msgspec.Struct):
     errors: tuple[WrongField, ...] = ()
 
 
-def once() -> dict[str, str]:
+def idempotency_header() -> dict[str, str]:
     return {"Idempotency-Key": uuid.uuid4().hex}
 
 

@@ -86,7 +86,7 @@ class ModelCache:
             if model := self._use(version):
                 return model
             try:
-                return await _shared(self._loads, version, self._load)
+                return await _single_flight(self._loads, version, self._load)
             except NotFoundError:
                 # The version was deleted just now, so the name may mean another.
                 self._invalidate()
@@ -154,7 +154,7 @@ class ModelCache:
             if version in self._live and not self._use(version):
                 with surviving(f"Loading {version.ref}"), suppress(NotFoundError):
                     try:
-                        await _shared(self._loads, version, self._load)
+                        await _single_flight(self._loads, version, self._load)
                     except UnavailableError:
                         self._live.discard(version)  # The next refresh then queues it again.
                         self._revisions.add(UNKNOWN_REVISION)
@@ -180,10 +180,10 @@ class ModelCache:
             return version
 
         if self._last_known.get(ref) not in self._models:
-            return await _shared(resolved.lookups, ref, resolve)
+            return await _single_flight(resolved.lookups, ref, resolve)
         with suppress(UnavailableError, TimeoutError):
             async with asyncio.timeout(LOOKUP_SECONDS):
-                return await _shared(resolved.lookups, ref, resolve)
+                return await _single_flight(resolved.lookups, ref, resolve)
         if known := self._last_known.get(ref):
             self._revisions.add(UNKNOWN_REVISION)
             return resolved.versions.setdefault(ref, known)
@@ -235,7 +235,7 @@ def _read_model(database: Database, version: Identity) -> ServedModel:
     return ServedModel(version.ref, Predictor.from_json(document))
 
 
-async def _shared(
+async def _single_flight(
     tasks: dict[Key, asyncio.Task[Result]],
     key: Key,
     work: Callable[[Key], Coroutine[Any, Any, Result]],

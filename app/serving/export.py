@@ -32,7 +32,7 @@ class Export(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     diagnostics: msgspec.Raw = NULL
 
 
-class _Numbered(msgspec.Struct):
+class _FormatOnly(msgspec.Struct):
     format: int
 
 
@@ -55,7 +55,7 @@ def read_export(body: bytes, max_features: int) -> tuple[Documents, ModelReport]
     prediction, and they are encoded anew.
     """
     try:
-        number = decode_body(msgspec.json.Decoder(_Numbered), body).format
+        number = decode_body(msgspec.json.Decoder(_FormatOnly), body).format
         if not 1 <= number <= FORMAT:
             raise InvalidError(
                 "unknown_format",

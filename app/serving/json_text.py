@@ -36,14 +36,14 @@ def decode_body(decoder: msgspec.json.Decoder[Decoded], body: bytes) -> Decoded:
         except msgspec.ValidationError:
             raise
         except msgspec.DecodeError:
-            return decoder.decode(_mended(body))
+            return decoder.decode(_repaired(body))
     except msgspec.ValidationError:
         raise
     except (ValueError, RecursionError) as error:
         raise _invalid(error if body else "it is empty") from None
 
 
-def _mended(body: bytes) -> bytes:
+def _repaired(body: bytes) -> bytes:
     """Removes a byte order mark, and replaces the NaN and Infinity that Python writes with 1e999.
 
     That number parses, so it can be refused with its row and column.

@@ -122,11 +122,11 @@ class Metrics:
         counts: Collector = self._registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
             counts = MultiProcessCollector(None)  # type: ignore[no-untyped-call]
-        return generate_latest(counts) + generate_latest(_Shared(training))
+        return generate_latest(counts) + generate_latest(_TrainingCollector(training))
 
 
 @dataclass(frozen=True)
-class _Shared:
+class _TrainingCollector:
     training: Training | None
 
     def collect(self) -> Iterator[Metric]:

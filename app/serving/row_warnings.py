@@ -38,12 +38,12 @@ MAX_SENTENCES_A_ROW = 10
 # end by a share of their span.
 _LATER_SHARE = 0.25
 
-_HAVE = {
+_PHRASES = {
     "out_of_range": "lie outside the range seen in training",
     "imputed": "have gaps that were imputed",
     "averaged": "have new levels, for which the known ones were averaged",
 }
-_THE_ROW = np.broadcast_to(True, 1)
+_ONE_ROW_MASK = np.broadcast_to(True, 1)
 
 
 class Tally(NamedTuple):
@@ -126,7 +126,7 @@ class Checks:
         for one in suspects:
             code = "imputed" if is_gap(row[one.name]) else "out_of_range"
             if self._imputes or code != "imputed":
-                found.append(Finding(code, one, as_column(row[one.name]), _THE_ROW))
+                found.append(Finding(code, one, as_column(row[one.name]), _ONE_ROW_MASK))
         return found
 
 
@@ -184,7 +184,9 @@ def counted_notes(rows: TableRows, find: Callable[[Batch], list[Finding]]) -> li
     def note(code: str) -> Note:
         own = [(name, n) for (kind, name), n in counts.most_common() if kind == code and name]
         inputs = listed([f"{quoted(name)} ({n:,})" for name, n in own], MAX_NOTES_A_CODE)
-        return Note(code, f"{counts[code, None]:,} of {rows.size:,} rows {_HAVE[code]}: {inputs}.")
+        return Note(
+            code, f"{counts[code, None]:,} of {rows.size:,} rows {_PHRASES[code]}: {inputs}."
+        )
 
     return [note(code) for code in CODES if counts[code, None]]
 

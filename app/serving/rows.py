@@ -227,7 +227,7 @@ class Reader:
         return Rows(whole, size)
 
     def _keys(self, sent: Collection[str], row: int) -> list[str | None]:
-        """Returns each input's key: its exact name, or else the only key that matches it loosely."""
+        """Returns each input's key: its exact name, or else the only key that loosely matches."""
         unclaimed = set(sent).difference(self._names)
         by_spelling: dict[str, list[str]] = {}
         for key in sorted(unclaimed):

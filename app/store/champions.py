@@ -13,7 +13,7 @@ from app.store.records import Champion, Claim, Identity
 from app.store.schema import datasets
 
 
-class _Counted(msgspec.Struct):
+class _RowCountOnly(msgspec.Struct):
     """Decodes only a dataset's number of rows."""
 
     rows: int
@@ -48,4 +48,4 @@ def _dataset(connection: Connection, id: str | None) -> _Dataset | None:
     row = connection.execute(query).first()
     if row is None:
         return None
-    return _Dataset(msgspec.json.decode(row.stored, type=_Counted).rows, row.extends)
+    return _Dataset(msgspec.json.decode(row.stored, type=_RowCountOnly).rows, row.extends)

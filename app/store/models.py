@@ -266,8 +266,8 @@ def remove(database: Database, ref: str) -> None:
                 f"{quoted(ref)} is the live version. Make another one live first, or delete"
                 f" {quoted(name)} with all of its versions.",
             )
-        doomed = versions.c.name == name if version is None else _IS_REFERENCED
-        connection.execute(delete(versions).where(doomed), _parameters(ref))
+        to_delete = versions.c.name == name if version is None else _IS_REFERENCED
+        connection.execute(delete(versions).where(to_delete), _parameters(ref))
         revise(connection)
 
 

@@ -34,8 +34,8 @@ def beat(database: Database, upload: str) -> None:
 
 def complete(connection: Connection, upload: str) -> None:
     """Ends the upload in its dataset's transaction, and fails if the reaper may have its files."""
-    shielded = delete(uploads).where(uploads.c.id == upload, ~uploads.c.abandoned)
-    if not connection.execute(shielded).rowcount:
+    unless_abandoned = delete(uploads).where(uploads.c.id == upload, ~uploads.c.abandoned)
+    if not connection.execute(unless_abandoned).rowcount:
         raise UnavailableError(
             "upload_interrupted", "The service stalled during the upload. Send the file again."
         )

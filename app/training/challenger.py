@@ -24,7 +24,7 @@ _SURGE_RATIO, _RECOVERY_RATIO = 5, 0.8
 # as low a cost.
 _MIN_ROW_SHARE, _MAX_COST_RATIO = 0.9, 1.02
 # Options that choose a run's rows or the fate of its version say nothing about the model.
-_NOT_OF_THE_MODEL = {"dataset", "filter", "validation", "seed", "model", "keep_versions"}
+_NON_MODEL_OPTIONS = {"dataset", "filter", "validation", "seed", "model", "keep_versions"}
 
 
 @dataclass(frozen=True)
@@ -54,19 +54,19 @@ class Challenger:
         on_holdout = after_refit = self._compare(before_refit or final, live)
         wins = _is_better(on_holdout)
         reason = f"It is {'' if wins else 'no '}better than {ref}. {_figures(on_holdout, ref)}"
-        doubts = []
+        signs = []
         if before_refit:
             after_refit = self._compare(final, live)
-            doubts += self._doubts_about_feeds(champion, live, on_holdout)
+            signs += self._signs_of_corrupt_feed(champion, live, on_holdout)
             if _is_tie(after_refit):
                 wins, reason = False, f"It is no better than {ref}. {_figures(after_refit, ref)}"
             elif not wins and self.outcome.usable.size >= _MIN_ROW_SHARE * report.metrics.rows:
                 wins, reason = self._compare_on_same_rows(champion, live, before_refit, after_refit)
         if wins:
-            doubts += _doubts_about_a_win(on_holdout, after_refit, ref, report)
-        if doubts:
+            signs += _signs_of_corrupt_targets(on_holdout, after_refit, ref, report)
+        if signs:
             advice = "The data may be corrupt. If they are right, promote this version by hand."
-            return RunPromotion(False, " ".join([*doubts, advice, _figures(on_holdout, ref)]), True)
+            return RunPromotion(False, " ".join([*signs, advice, _figures(on_holdout, ref)]), True)
         return RunPromotion(wins, reason)
 
     def _compare_on_same_rows(
@@ -93,7 +93,7 @@ class Challenger:
         verdict = f"It brings {ref} up to date" if wins else f"It is no better than {ref}"
         return wins, f"{verdict}, after the refit. {_figures(after_refit, ref)}"
 
-    def _doubts_about_feeds(
+    def _signs_of_corrupt_feed(
         self, champion: Champion, live: Predictor, on_holdout: Comparison
     ) -> list[str]:
         starts, usable = champion.feed_starts, self.outcome.usable
@@ -123,7 +123,7 @@ class Challenger:
 
 def _on_rows_of(ours: RunSpec, theirs: RunSpec) -> RunSpec:
     """Returns their model's options with our choice of rows, for a fit that is not promoted."""
-    rows = {name: getattr(ours, name) for name in _NOT_OF_THE_MODEL}
+    rows = {name: getattr(ours, name) for name in _NON_MODEL_OPTIONS}
     return theirs.model_copy(update=rows | {"promote": False, "refit": False})
 
 
@@ -151,7 +151,7 @@ def _figures(found: Comparison, ref: str) -> str:
     return figures
 
 
-def _doubts_about_a_win(
+def _signs_of_corrupt_targets(
     on_holdout: Comparison, after_refit: Comparison, ref: str, report: ModelReport
 ) -> list[str]:
     """Says why a win looks due to corrupt targets, which reach the holdout too."""

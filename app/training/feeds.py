@@ -43,8 +43,8 @@ def suspect_feed(reference: Stretch, feeds: Sequence[Stretch], rows: int) -> Str
             nearby = feeds[: place + _LASTING_FEEDS][-_LASTING_FEEDS:]
             mean = max(mean, min(one.mean for one in nearby))
             log_mean = max(log_mean, min(one.log_mean for one in nearby))
-        chance = 3 * _LOG_LOSS_SD * math.sqrt(1 / feed.rows + 1 / reference.rows)
-        is_mostly_off = feed.log_mean - log_mean > max(math.log(_TYPICAL_RATIO), chance)
+        margin = 3 * _LOG_LOSS_SD * math.sqrt(1 / feed.rows + 1 / reference.rows)
+        is_mostly_off = feed.log_mean - log_mean > max(math.log(_TYPICAL_RATIO), margin)
         excess = feed.rows * (feed.mean - mean)
         # The second condition spares heavy tails, such as the sizes of insurance claims.
         has_outliers = feed.mean > _MEAN_RATIO * mean and excess > _MEAN_RATIO * reference.largest

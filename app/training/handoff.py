@@ -20,8 +20,7 @@ class Assignment:
     claim: Claim
     permit: Permit
     committed: threading.Event | None = None
-    """`committed` is set once the claim is in the database. The supervisor waits for it to write.
-    """
+    """The supervisor writes nothing until `committed` says that the claim is in the database."""
 
 
 Offer = Future[Assignment | None]

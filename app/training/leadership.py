@@ -24,14 +24,14 @@ def running_if_leader(pool: TrainerPool) -> Iterator[None]:
     locks = Path(tempfile.gettempdir(), f"fitline-{os.getuid()}-{server.pid}")
     closing = threading.Event()
     with ExitStack() as stack:
-        led = stack.enter_context(ExitStack())
+        leadership = stack.enter_context(ExitStack())
 
         def try_to_lead() -> bool:
             try:
-                led.enter_context(_holding(f"{locks}-trainers.lock", blocking=False))
+                leadership.enter_context(_holding(f"{locks}-trainers.lock", blocking=False))
             except Timeout:
                 return False
-            led.enter_context(pool.running(size))
+            leadership.enter_context(pool.running(size))
             return True
 
         def stand_by() -> None:

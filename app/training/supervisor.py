@@ -51,7 +51,7 @@ class Supervisor(threading.Thread):
         """Setting `closing` requeues the current run, while `is_wanted` lets it finish."""
         super().__init__(name="supervisor", daemon=True)
         self.has_trainer = False
-        self._has_tried = threading.Event()
+        self._first_start_ended = threading.Event()
         # An assignment is kept for the next trainer if the last one died before reading it.
         self._work: Assignment | None = None
         # Time spent waiting for the database does not count against the run's time limit.
@@ -68,7 +68,7 @@ class Supervisor(threading.Thread):
 
     def wait_until_ready(self) -> bool:
         """Waits for the first trainer, and says whether it started."""
-        self._has_tried.wait()
+        self._first_start_ended.wait()
         return self.has_trainer
 
     def run(self) -> None:
@@ -79,7 +79,7 @@ class Supervisor(threading.Thread):
             except Exception:
                 log.exception("A trainer failed, and will be replaced")
                 self.has_trainer = False
-                self._has_tried.set()
+                self._first_start_ended.set()
                 self._closing.wait(1)
             self.has_trainer = False
 
@@ -92,7 +92,7 @@ class Supervisor(threading.Thread):
                 with suppress(FencedError):
                     self._record(self._work.claim, None)
         self.has_trainer = True
-        self._has_tried.set()
+        self._first_start_ended.set()
 
         def is_able() -> bool:
             return not self._closing.is_set() and self._is_wanted() and trainer.is_alive()

@@ -19,7 +19,7 @@ from . import reports
 from .effects import MAX_EFFECTS, effects_table
 from .progress import training_bar, upload_bar
 from .spec import given, run_options
-from .text import harmless
+from .text import escape_controls
 
 
 def train(client: Client, flags: Namespace) -> None:
@@ -202,4 +202,4 @@ class _Screen:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def write(self, chunk: bytes) -> None:
-        sys.stdout.write(harmless(self._decoder.decode(chunk)))
+        sys.stdout.write(escape_controls(self._decoder.decode(chunk)))

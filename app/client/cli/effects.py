@@ -68,7 +68,7 @@ def smooths_table(model: Model, whole: bool) -> str:
     return filled_columns(columns) + footnote * (shown != names) if names else ""
 
 
-def folded(coefficients: list[Coefficient]) -> tuple[list[Coefficient], str]:
+def shortened(coefficients: list[Coefficient]) -> tuple[list[Coefficient], str]:
     """Returns the coefficients to print, and a footnote about the hidden ones."""
     if len(coefficients) <= MAX_COEFFICIENTS:
         return coefficients, ""

@@ -19,7 +19,7 @@ from ..results import (
     WeakSpot,
     Worker,
 )
-from .effects import effects_table, folded, smooth_name, smooths_table
+from .effects import effects_table, shortened, smooth_name, smooths_table
 from .text import cell, filled_columns, one_line, p_value, rounded, table
 
 # `--penalty auto` tries a hundred candidates, which would push the coefficients off the screen.
@@ -69,7 +69,7 @@ def model_report(
         heading.append(f"run {run.id} on dataset {model.dataset}{steps}")
         heading += filter(None, [_promotion(run)])
     plain = [one for one in model.coefficients if not smooth_name(one)]
-    coefficients, footnote = (plain, "") if whole else folded(plain)
+    coefficients, footnote = (plain, "") if whole else shortened(plain)
     metrics = {"training": model.metrics, "validation": model.validation_metrics}
     return _sections(
         "\n".join(heading),
@@ -137,8 +137,8 @@ def evaluation_report(evaluation: Evaluation) -> str:
     metrics, drift = evaluation.metrics, evaluation.drift or []
     rows = [[each.input, f"{each.psi:.3f}", _largest_move(each)] for each in drift[:MAX_DRIFT]]
     footnote = f"\nthe {MAX_DRIFT} largest of {len(drift):,}" * (len(drift) > MAX_DRIFT)
-    is_unjudged = any(note.code == "no_rows" for note in evaluation.warnings)
-    no_metrics = "" if is_unjudged else "no metrics: the dataset has no target"
+    has_no_rows = any(note.code == "no_rows" for note in evaluation.warnings)
+    no_metrics = "" if has_no_rows else "no metrics: the dataset has no target"
     return _sections(
         _metrics_table({"value": metrics}) if metrics else no_metrics,
         _segments_table(evaluation.segments) if evaluation.segments else "",

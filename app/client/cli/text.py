@@ -16,7 +16,7 @@ def one_line(text: str) -> str:
     return _IN_ONE_LINE.sub(_escape, text)
 
 
-def harmless(lines: str) -> str:
+def escape_controls(lines: str) -> str:
     return _IN_LINES.sub(_escape, lines)
 
 

@@ -56,16 +56,16 @@ def answer_stages(
     else:
         every = ["0.0"] * (len(response.labels) - len(scores)) + scores
         # A score orders the classes as its probability does, so the softmax is often not needed.
-        ranks, bar = every, every[0]
+        ranks, cutoff = every, every[0]
         if probabilities or response.threshold not in (None, 0.5):
             stages, ranks = _softmax(every, finite, dialect)
-            finite, bar = "total IS NOT NULL", number_literal(response.threshold or 0)
+            finite, cutoff = "total IS NOT NULL", number_literal(response.threshold or 0)
         choices = [_label(label, dialect) for label in response.labels]
         if probabilities or contributions:
             # An array holds only numbers, so `select_answer` turns the place into a label.
             choices = [str(place) for place in range(len(choices))]
         if len(choices) == 2:
-            value = f"CASE WHEN {ranks[1]} >= {bar} THEN {choices[1]} ELSE {choices[0]} END"
+            value = f"CASE WHEN {ranks[1]} >= {cutoff} THEN {choices[1]} ELSE {choices[0]} END"
         else:
             value = _case(chain(ranks, ", ", dialect.greatest), ranks, choices)
         values = [value, *ranks * probabilities, *carried]

@@ -1,4 +1,4 @@
-"""Converts stored values to another type, for a derived dataset or for a model that is evaluated."""
+"""Converts stored values to another type, to derive a dataset or to evaluate a model."""
 
 import numpy as np
 
