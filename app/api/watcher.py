@@ -191,11 +191,11 @@ def _apply(followed: FollowedRun, update: _Update | None) -> None:
 
 def _read(database: Database, histories: dict[str, EncodedHistory | None]) -> dict[str, _Update]:
     # Runs are read before their points, so that a run that has ended has all of its points.
-    return {
-        id: _Update(run, pulse, _points_after(database, run, known) if known else None)
-        for id, (run, pulse) in runs.get_with_pulses(database, histories).items()
-        for known in [histories[id]]
-    }
+    updates = {}
+    for id, (run, pulse) in runs.get_with_pulses(database, histories).items():
+        known = histories[id]
+        updates[id] = _Update(run, pulse, _points_after(database, run, known) if known else None)
+    return updates
 
 
 class _IterationOnly(msgspec.Struct):

@@ -221,10 +221,11 @@ def _sentence(finding: Finding, row: int | None) -> str:
     if finding.code == "imputed":
         return f"{quoted(one.name)} is missing, so it is imputed."
     write = format_timestamp if one.type == "timestamp" else spell_number
-    shown = ""
-    if row is not None and isinstance(values, Labels):
+    if row is None:
+        shown = ""
+    elif isinstance(values, Labels):
         shown = quoted(values.levels[values.codes[row]])
-    elif row is not None and not isinstance(values, Labels):
+    else:
         shown = write(values[row])
     if finding.code == "averaged":
         return f"{quoted(one.name)} has the new level {shown}, so the known levels are averaged."

@@ -1,10 +1,9 @@
 """Reads files into typed columns, and stores them on disk or S3. Everything here is synchronous."""
 
-from app.tables.batches import Batch, read_as
+from app.tables.batches import read_as
 from app.tables.datasets.derive import derive
 from app.tables.datasets.ingest import ingest
 from app.tables.formats.upload import Body
-from app.tables.limits import MAX_COLUMNS
 from app.tables.options import Derivation, ReadOptions
 from app.tables.parsing.dates import format_timestamp, parse_timestamp
 from app.tables.reconcile import (
@@ -20,8 +19,6 @@ from app.tables.storage.stored import DatasetNote, Outline, Stored
 from app.tables.storage.values import count_values
 
 __all__ = [
-    "MAX_COLUMNS",
-    "Batch",
     "Body",
     "DatasetNote",
     "Derivation",

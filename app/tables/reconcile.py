@@ -151,7 +151,8 @@ def _matched(table: Table, readings: Mapping[str, Reading]) -> list[tuple[Column
 
 def _conflict(column: Column, trained: Reading) -> str | None:
     own = _own(column)
-    for mark in sorted({*own.gaps} & {*trained.kept}):
+    if lost_levels := {*own.gaps} & {*trained.kept}:
+        mark = min(lost_levels)
         return (
             f"has gaps for {quoted(mark)}, which was a level. Upload it with `text={column.name}`"
         )

@@ -1,7 +1,7 @@
 """Writes expressions as SQL. Each function has a template, and an undefined result is NULL."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from app.core.formula.expressions import (
     edge_value,
     numbers,
 )
-from app.core.table import ColumnType
 from app.serving.sql.dialects import (
     DOUBLE,
     Dialect,
@@ -114,10 +113,10 @@ def chain(parts: Sequence[str], separator: str, function: str = "") -> str:
 
 
 class ExpressionWriter:
-    def __init__(self, dialect: Dialect, types: Mapping[str, ColumnType]) -> None:
+    def __init__(self, dialect: Dialect, inputs: Sequence[str]) -> None:
         self.dialect = dialect
         # Each input is read once, into a column of the subquery `cells`.
-        self.columns = {name: f"input_{place}" for place, name in enumerate(types)}
+        self.columns = {name: f"input_{place}" for place, name in enumerate(inputs)}
         self._aliases = itertools.count(1)
 
     def write(self, expression: Expression) -> str:

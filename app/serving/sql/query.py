@@ -58,7 +58,7 @@ def export_sql(
         contributions = contribution_columns(
             explaining.contribution_names, predictor.response.label_names
         )
-    expressions = ExpressionWriter(dialect, {one.name: one.type for one in predictor.inputs})
+    expressions = ExpressionWriter(dialect, [one.name for one in predictor.inputs])
     with np.errstate(all="ignore"):
         stages = _stages(predictor, expressions, explaining)
     stages += answer_stages(predictor, dialect, probabilities, len(contributions))

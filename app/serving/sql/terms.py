@@ -54,21 +54,21 @@ class TermWriter:
         """`sparse` leaves out the terms whose weights are all 0."""
         parts, start = [], 0
         for term in self._terms:
-            if sparse and not weights[start : start + term.width].any():
-                start += term.width
-            elif smooth := smooth_of(term):
-                table = smooth.at_nodes(weights[None, start : start + term.width])
+            own = weights[start : start + term.width]
+            start += term.width
+            if sparse and not own.any():
+                continue
+            if smooth := smooth_of(term):
+                table = smooth.at_nodes(own[None])
                 # Levels are the longest to write, and the first margin is written only once.
                 order = sorted(range(len(smooth.shape)), key=lambda at: smooth.margins[at].kind)
                 margins = [smooth.margins[at] for at in order]
                 parts.append(self._look_up(margins, table.reshape(smooth.shape).transpose(order)))
-                start += term.width
             elif term.width:
                 factors = list(simple_factors([term]))
-                own = weights[start : start + term.width].reshape([f.width for f in factors])
+                own = own.reshape([f.width for f in factors])
                 order = sorted(range(len(factors)), key=lambda place: _RANK[factors[place].kind])
                 parts.append(self._product([factors[at] for at in order], own.transpose(order)))
-                start += term.width
             else:
                 # A category of one level has no feature, but still refuses any other level.
                 lone = [factor for factor in term.factors if isinstance(factor, Category)]

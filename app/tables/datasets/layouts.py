@@ -6,7 +6,7 @@ are tried only when it does not give those columns.
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import combinations, islice
+from itertools import combinations
 
 from app.core.errors import InvalidError, listed, quoted
 from app.tables.datasets.append import base_names
@@ -34,11 +34,10 @@ def fitting_source(source: Source, base: Stored) -> Source:
     fitting = {}
     choices: Sequence[str | None] = [*sheets] or [source.options.sheet]
     for sheet in choices:
-        layouts = _layouts(source.options.model_copy(update={"sheet": sheet}), base)
-        for options in islice(
-            (one for one in layouts if _fits(_with_options(source, one), base)), 1
-        ):
-            fitting[sheet or ""] = options
+        for options in _layouts(source.options.model_copy(update={"sheet": sheet}), base):
+            if _fits(_with_options(source, options), base):
+                fitting[sheet or ""] = options
+                break
     if len(fitting) > 1:
         raise which_sheet("has the dataset's columns in the sheets", list(fitting))
     chosen = _with_options(source, next(iter(fitting.values()), source.options))

@@ -102,7 +102,7 @@ def _without_total(table: pa.Table, source: Source, is_whole: bool) -> int:
     if rows < 3:
         return rows
     label = next(filter(None, _row(table, rows - 1)))
-    is_named = bool(_TOTAL.fullmatch(label) or _AVERAGE.fullmatch(label))
+    is_named = is_total_label(label) or bool(_AVERAGE.fullmatch(label))
     if not is_named and not _is_bare_total(table):
         return rows
     row = [*_row(table, rows - 1)]
