@@ -117,6 +117,7 @@ class Ticket:
         return self.answer.add(message)
 
     def leave(self) -> None:
+        """Gives the request's memory back to its lane, if it is in one."""
         if lane := self.lane:
             self.lane = None
             lane.leave(self._work)

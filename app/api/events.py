@@ -101,6 +101,7 @@ class _Cursor:
 
 
 async def _events(watcher: Watcher, id: str, cursor: _Cursor) -> AsyncIterator[bytes]:
+    """Yields a subscriber's events until the run ends or is deleted, or the service closes."""
     with watcher.follow(id) as followed:
         watcher.load_history(id, followed)
         while not watcher.is_closed:

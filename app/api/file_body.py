@@ -57,6 +57,7 @@ class File:
         charset = parse_options_header(self.content_type)[1].get(b"charset", b"").decode("latin-1")
         with suppress(LookupError, ValueError):  # A charset may be no encoding, as "binary" is.
             if not options.encoding and codecs.lookup(charset).name not in _UNTRUSTED_CHARSETS:
+                # Building the options refuses a codec that is not for text.
                 ReadOptions(encoding=charset)
                 return options.model_copy(update={"encoding": charset})
         return options

@@ -110,6 +110,7 @@ def answer_at_once(serving: Serving, body: bytes) -> bytes | None:
 
 
 async def _answer(serving: Serving, ticket: Ticket, body: bytes, *, may_skim: bool = True) -> bytes:
+    """Answers any request. If `_skim` guessed wrong, it starts again without skimming."""
     is_short = len(body) <= QUICK_BYTES
     skimmed = _skim(body) if may_skim else None
     request = skimmed or (
@@ -163,6 +164,7 @@ def _is_quick_to_read(body: bytes, reader: Reader) -> bool:
 
 
 def _read_envelope(body: bytes) -> _Envelope:
+    """Decodes the options and checks them, but leaves the rows or columns as raw JSON."""
     try:
         request = decode_body(_ENVELOPE, body)
     except msgspec.ValidationError as error:

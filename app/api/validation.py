@@ -55,6 +55,7 @@ def unknown_options(names: Sequence[str], known: Sequence[str]) -> InvalidError:
 
 
 def _capped(errors: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """Keeps the first errors of each top-level field, up to a limit for all fields together."""
     counts, kept = Counter[object](), []
     for error in errors:
         outermost = tuple(error["loc"][:2])

@@ -137,6 +137,7 @@ class Watcher:
                 await self._refresh()
 
     async def _poll(self) -> None:
+        """Marks as stale each awaited run whose `pulse` has changed, or that is gone."""
         if by_id := {
             id: followed for id, followed in self._followed.items() if followed.is_awaited
         }:
@@ -146,6 +147,7 @@ class Watcher:
             )
 
     async def _refresh(self) -> None:
+        """Reads the stale runs again, and wakes their followers."""
         by_id = {id: self._followed[id] for id in self._stale if id in self._followed}
         self._stale.clear()
         if not by_id:

@@ -124,6 +124,7 @@ class ModelCache:
             self._threads.shutdown(wait=False)
 
     async def _refresh_if_changed(self) -> None:
+        """Resolves every reference again if the registry changed, and evicts deleted versions."""
         revision = await self._query(models.revision)
         if revision is None or self._revisions == {revision}:
             return
@@ -165,6 +166,7 @@ class ModelCache:
         return resolved
 
     async def _look_up(self, ref: str) -> Identity:
+        """Resolves a reference, or gives its last known version if the database is silent."""
         resolved = self._resolved
 
         async def resolve(ref: str) -> Identity:
@@ -240,7 +242,7 @@ async def _single_flight(
     key: Key,
     work: Callable[[Key], Coroutine[Any, Any, Result]],
 ) -> Result:
-    """Requests that need the same thing at once wait on one task, which outlives any of them."""
+    """Runs `work(key)` once for all concurrent callers, in a task that outlives any of them."""
 
     def forget(task: asyncio.Task[Result]) -> None:
         del tasks[key]

@@ -78,6 +78,8 @@ class _Extrapolation(msgspec.Struct):
 
 
 class _Outline(msgspec.Struct):
+    """The parts of a stored `Predictor` that state a size. Decoding skips all the others."""
+
     terms: list[_Term]
     shifted_coefficients: _Matrix
     coefficients: _Matrix
@@ -172,6 +174,7 @@ def _check_smooths(terms: list[Term], rows: int, scale: int) -> None:
 
 
 def _slots(term: Term) -> int:
+    """Counts a term's weights. Wide categories have one for every combination of their codes."""
     categories = [factor for factor in term.factors if isinstance(factor, Category)]
     width = math.prod(category.width for category in categories)
     if width <= MAX_DENSE_LEVELS:

@@ -57,6 +57,8 @@ class Tally(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
+    """One input's warning. `where` marks the rows that it applies to."""
+
     code: str
     input: Input
     values: Values
@@ -72,6 +74,8 @@ class _Levels(NamedTuple):
 
 
 class Checks:
+    """Finds the inputs that are out of range, imputed or at a new level."""
+
     def __init__(self, inputs: Sequence[Input], predictor: Predictor) -> None:
         self._imputes = predictor.imputes
         self._floats = [one for one in inputs if one.type != "text"]

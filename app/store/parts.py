@@ -49,6 +49,7 @@ _OLDEST = select(datasets.c.last_part).order_by(datasets.c.position).limit(1)
 
 
 def chain(connection: Connection, last: str) -> list[Part]:
+    """Returns the parts of the list that ends at `last`, the first one first."""
     return [Part(*row) for row in connection.execute(_CHAIN, {"last": last})]
 
 
@@ -93,6 +94,7 @@ def delete_unused(database: Database, delete_files: Callable[[list[str]], None])
 
 
 def unlisted(database: Database, keys: Collection[str]) -> list[str]:
+    """Returns the keys that belong to no part in the database."""
     keys = list(keys)
     listed: set[str] = set()
     with database.read() as connection:

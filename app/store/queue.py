@@ -63,6 +63,7 @@ _IS_SHORT = runs.c.short_seconds.is_not(None) & (runs.c.recalls < MAX_PREEMPTION
 
 
 def _claiming(*order: ColumnElement[Any], only_short: bool) -> Update:
+    """Returns the statement that claims the first queued run in this order."""
     queued = select(runs.c.position).where(runs.c.status == "queued")
     if only_short:
         queued = queued.where(_IS_SHORT).order_by(runs.c.recalls)
@@ -229,6 +230,7 @@ def pulses(database: Database) -> dict[Attempt, int]:
 def _write(
     connection: Connection, attempt: Attempt, progress: Progress | None, /, **changes: Any
 ) -> Run:
+    """Applies progress and `changes` to the run, or raises FencedError if the attempt lost it."""
     reported: dict[str, Any] = {"progress": progress.fraction} if progress else {}
     if progress and progress.chunk:
         reported |= {"iterations": progress.chunk.last_iteration, "cost": progress.cost}

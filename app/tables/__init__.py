@@ -1,4 +1,17 @@
-"""Reads files into typed columns, and stores them on disk or S3. Everything here is synchronous."""
+"""Reads files into typed columns, and stores them on disk or S3. Everything here is synchronous.
+
+An upload passes through four packages. `formats` cuts the file into *pieces*, which are batches of
+consecutive rows. `cells` parses each column of a piece and makes a *survey*, which counts what its
+cells show. `columns` adds the evidence up into each column's *reading*, the rules by which its
+cells become values. `storage` writes the values as *parts*, one file each.
+
+A *style* is one of the two ways to read a type: a decimal mark, or an order of day and month. A
+*misfit* is a cell that a style cannot read. A *notation* is a column's unit or special format, such
+as a time of day. A *mark* is text that stands for a gap, such as `NA`, and a *missing code* is a
+number that does, such as -999.
+
+Read `datasets/ingest.py` first. `batches.py` reads a file for scoring by the same steps.
+"""
 
 from app.tables.batches import read_as
 from app.tables.datasets.derive import derive

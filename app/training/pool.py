@@ -122,6 +122,7 @@ class TrainerPool:
             self._woken.clear()
 
     def _start_one(self) -> bool:
+        """Tries to start a queued run, and says whether it did."""
         waiting = queue.waiting(self.backend.database)
         self._has_backlog = waiting.runs > 0
         self._short_since = (self._short_since or time.monotonic()) if waiting.short else None
@@ -132,6 +133,7 @@ class TrainerPool:
         return waiting.short > 0 and self._start_short(waiting)
 
     def _start_short(self, waiting: Waiting) -> bool:
+        """Starts a short run in the extra permit, or preempts the run that holds that permit."""
         if permit := self._capacity.take_extra():
             self._keep_spare()
             return self._fill(permit, lambda: self._claim(next(self._short_picks)))
@@ -140,6 +142,7 @@ class TrainerPool:
         return False
 
     def _keep_spare(self) -> None:
+        """Makes sure that there is a supervisor for the extra permit."""
         self._spare_until = time.monotonic() + SPARE_SECONDS
         self._supervisors = [
             supervisor for supervisor in self._supervisors if supervisor.is_alive()

@@ -41,6 +41,7 @@ class StallDetector(Generic[Key]):
         self._polls: dict[tuple[Key, int], int] = {}
 
     def poll(self, pulses: Mapping[Key, int]) -> list[tuple[Key, int]]:
+        """Returns the keys whose counters have stood still for too long, each with its counter."""
         self._polls = {beat: self._polls.get(beat, -1) + 1 for beat in pulses.items()}
         return [beat for beat, polls in self._polls.items() if polls >= self._missed_beats]
 

@@ -191,6 +191,7 @@ class Supervisor(threading.Thread):
         return work.permit.seconds - self._waited >= (self._settings.max_run_seconds or math.inf)
 
     def _interrupt(self, work: Assignment) -> None:
+        """Fails a run that is overdue, and requeues one that was preempted or is shutting down."""
         claim = work.claim
         if self._is_overdue(work):
             error = Note(

@@ -63,6 +63,7 @@ def _holiday(dialect: Dialect, listed: list[str]) -> str:
 
 
 def _within_range(log_size: str, value: str, undefined: str = "") -> str:
+    """Guards `value` by its natural log: an overflow gives NULL, and an underflow gives 0."""
     return (
         f"CASE {undefined}WHEN {log_size} > 690 THEN NULL WHEN {log_size} < -740 THEN 0.0"
         f" ELSE {value} END"
@@ -106,6 +107,7 @@ _GUARDED = {
 
 
 def chain(parts: Sequence[str], separator: str, function: str = "") -> str:
+    """Joins the parts, as the arguments of `function` if one is given, in nested groups."""
     while len(parts) > GROUP:
         groups = (parts[start : start + GROUP] for start in range(0, len(parts), GROUP))
         parts = [chain(group, separator, function) for group in groups]

@@ -150,6 +150,7 @@ def _linear(weights: Floats, values: list[str]) -> str:
 
 
 def _cells(predictor: Predictor, expressions: ExpressionWriter) -> str:
+    """The subquery `cells`, which reads each input once."""
     dialect, columns, float32 = expressions.dialect, [], _float32_inputs(predictor)
     for one in served_inputs(predictor):
         # The column is qualified, as SQLite would read a quoted name that no column has as text.

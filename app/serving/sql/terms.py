@@ -84,6 +84,7 @@ class TermWriter:
         return f"COALESCE(abs({total}) <= 1, TRUE)"
 
     def _value(self, factor: Simple, largest: float) -> str:
+        """A factor's value. Where overflows raise, it is NULL past `largest` and 0 near zero."""
         value, apply = self._expressions.write(factor.of), self._expressions.apply
         if isinstance(factor, Category):
             return value
@@ -154,11 +155,13 @@ class TermWriter:
         return f"({' + '.join(sides)})"
 
     def _choice(self, category: Category, rest: list[Simple], weights: Floats) -> str:
+        """Multiplies a category by the `rest` of the factors, with one branch for each level."""
         flat = weights.reshape(category.width, -1 if rest else 1)
         by_code = (category.coding @ flat).reshape(category.unknown + 1, *weights.shape[1:])
         return self._cases(category, [self._product(rest, own) for own in by_code])
 
     def _cases(self, category: Category, by_code: list[str]) -> str:
+        """Picks a value by the row's level. The last of `by_code` is for a new level."""
         name, (*values, average) = self._names[category], by_code
         cases = [
             f"WHEN {level_literal(spelling, self._dialect)} THEN {value}"

@@ -25,6 +25,8 @@ CODE_NOTES = {"leading_zero": "leading_zeros", "long_integer": "long_ids", "addr
 # A frozen dataclass would triple the cost of making a survey for each column of a wide table.
 @dataclass(slots=True)
 class Survey:
+    """What a column's cells show about its type. `app.tables` defines the terms."""
+
     # A cell is filled if it is neither blank nor a missing mark.
     filled: int = 0
     # For each style, `fits` counts the cells that it reads, and `misfits` lists a few that it does

@@ -72,6 +72,7 @@ def settle_styles(
 def _narrow(
     styles: Styles, shown: Collection[str], survey: Survey, source: Source, known: Reading | None
 ) -> Styles:
+    """Chooses between two styles that both fit, by `shown`, the styles of other columns."""
     before = style_of(known)
     cell = survey.traits.get("number" if "." in styles else "timestamp")
     if cell is None:

@@ -67,6 +67,7 @@ def ingest(
 def _opened(
     upload: Upload, options: ReadOptions, base: Stored | None
 ) -> Iterator[tuple[Source, Iterator[Piece]]]:
+    """Starts reading the file. For an append, it looks for the sheet and layout that fit."""
     source = Source(upload, options)
     if base:
         options = append.inherit_values(options, base)
@@ -116,6 +117,8 @@ def _gives_same_values(guess: Reading, final: Reading) -> bool:
 
 
 class _Ingestion:
+    """Stores one file's pieces, as a new dataset or as rows that are appended to `base`."""
+
     def __init__(self, source: Source, writer: PartWriter, base: Stored | None) -> None:
         self.source, self.writer, self.base = source, writer, base
         self._known = append.known_readings(base) if base else {}
@@ -146,6 +149,8 @@ class _Ingestion:
         return self._stored(columns, parts, options, found)
 
     def _first_pass(self, unread: Iterator[Piece]) -> tuple[dict[str, Survey], list[_Written]]:
+        """Surveys each piece, and stores it with the readings that its own cells suggest."""
+
         def guess(piece: Piece) -> tuple[dict[str, Survey], _Written]:
             rows, columns = self._load_wide(piece) or self._load(piece)
             surveys = {name: cells.survey for name, cells in columns.items()}
@@ -167,6 +172,7 @@ class _Ingestion:
         return surveys, pieces
 
     def _settle(self, surveys: Mapping[str, Survey]) -> Plan:
+        """Decides the readings of the whole file, or refuses it."""
         for kind in TYPE_OPTIONS:
             for name in getattr(self.source.options, kind):
                 find_column(name, surveys, kind)
@@ -187,6 +193,8 @@ class _Ingestion:
     def _second_pass(
         self, pieces: list[_Written], readings: Mapping[str, Reading]
     ) -> list[_Written]:
+        """Reads and stores again the pieces whose guessed readings gave other values."""
+
         def correct(pair: tuple[_Written, Piece]) -> _Written:
             written, piece = pair
             return (

@@ -15,6 +15,7 @@ from app.tables.storage.stored import DatasetNote, Stored, StoredPart
 
 Hashes = NDArray[np.uint64]
 
+# Multiplying by 2⁶⁴ over the golden ratio spreads a value's bits (Fibonacci hashing).
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_FILTER_BITS = 24
 

@@ -115,6 +115,7 @@ def _holds_delimiter(row: Sequence[str]) -> bool:
 
 
 def _holds_several(cell: str) -> bool:
+    """Tells whether a cell looks like several cells that spaces separate."""
     words = cell.split()
     is_several = len(words) > 1 and kind_of(clean(cell)) == "text"
     return is_several and (_value_share([words]) > 0.5 or _PADDED.search(cell) is not None)
@@ -150,6 +151,7 @@ def _score(rows: Sequence[Sequence[str]]) -> tuple[float, bool, float]:
 
 
 def _value_share(rows: Sequence[Sequence[str]]) -> float:
+    """Returns the share of cells that are not text: numbers, dates, booleans and gaps."""
     kinds = [kind_of(clean(cell)) for row in rows for cell in row[:50]]
     return sum(kind != "text" for kind in kinds) / max(1, len(kinds))
 

@@ -100,11 +100,13 @@ class _Grid:
         return len(names) + (not row[0] and 0 in self.used_columns)
 
     def is_wide(self, index: int) -> bool:
+        """Tells whether a row fills more than half of the table's columns, unlike a title."""
         row = self.rows[index]
         corner = not row[0] and 0 in self.used_columns
         return sum(map(bool, row)) + corner > len(self.used_columns) / 2
 
     def is_data(self, index: int) -> bool:
+        """Tells whether all of a row's values fit their columns, and are not numbered names."""
         fits = self.fitting_cells(index) and not self.misfit_cells(index)
         return bool(fits) and not self.has_numbered_names(index)
 

@@ -114,6 +114,7 @@ def _read_timestamp(cell: str, reading: Reading) -> float | None:
 
 
 def _read_number(cell: str, reading: Reading) -> float | None:
+    """Reads a number as programs write it, or with separators and signs if the column had them."""
     value = None
     if _plain(cell) and not points_group_thousands(reading):
         return None if reading.decimal == "," and ambiguity(cell, reading) else float(cell)
