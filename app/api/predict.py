@@ -1,4 +1,4 @@
-"""This route predicts from JSON. For speed, it bypasses FastAPI's router and pydantic."""
+"""The route that predicts from JSON. For speed, it bypasses FastAPI's router and pydantic."""
 
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -27,7 +27,7 @@ from app.serving.service import QUICK_BYTES, Serving, is_quick_to_predict
 
 router = api_router("predictions")
 
-# Skimming saves nothing on a body of up to this size. See `_skim`.
+# `_skim` saves a pass over the body, which is worth nothing on a small one.
 SKIM_BYTES = 2**12
 FEWER_ROWS = " Send fewer rows at a time, or send a file to /predict/file."
 
@@ -71,7 +71,7 @@ async def predict(request: Request, serving: TheServing) -> Response:
 
 
 class PredictShortcut:
-    """This middleware answers `POST /predict` as the route does, at under half of the cost."""
+    """Middleware that answers `POST /predict` as the route does, at under half of the cost."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -99,9 +99,9 @@ def answer_at_once(serving: Serving, body: bytes) -> bytes | None:
     if model is None or (options.needs_effects and model.explaining is None):
         return None
     reader = model.reader(options)
-    rows = _tidy(reader, request)
+    rows = _read_strict(reader, request)
     if rows is None and not skimmed and _is_quick_to_read(body, reader):
-        rows = _read(reader, request)
+        rows = _read_lenient(reader, request)
     if rows is None or not is_quick_to_predict(model, rows.size, options):
         return None
     answer, tally = json_answer(model, rows, options)
@@ -110,6 +110,7 @@ def answer_at_once(serving: Serving, body: bytes) -> bytes | None:
 
 
 async def _answer(serving: Serving, ticket: Ticket, body: bytes, *, may_skim: bool = True) -> bytes:
+    """Answers any request. If `_skim` guessed wrong, it starts again without skimming."""
     is_short = len(body) <= QUICK_BYTES
     skimmed = _skim(body) if may_skim else None
     request = skimmed or (
@@ -123,16 +124,16 @@ async def _answer(serving: Serving, ticket: Ticket, body: bytes, *, may_skim: bo
     rows = None
     try:
         if is_short:
-            rows = _tidy(reader, request)
+            rows = _read_strict(reader, request)
         elif skimmed:
-            rows = await serving.in_thread(reader.tidy_batch, request.rows)
+            rows = await serving.in_thread(reader.strict_rows_in_pieces, request.rows)
         if rows is None and skimmed:
             return await _answer(serving, ticket, body, may_skim=False)
         if rows is None and _is_quick_to_read(body, reader):
-            rows = _read(reader, request)
+            rows = _read_lenient(reader, request)
         elif rows is None:
             await ticket.wait(workloads.rows_with_gaps(body, len(reader.inputs)))
-            rows = await serving.in_thread(_read, reader, request)
+            rows = await serving.in_thread(_read_lenient, reader, request)
         if is_quick_to_predict(model, rows.size, options):
             answer, tally = json_answer(model, rows, options)
         else:
@@ -147,12 +148,12 @@ async def _answer(serving: Serving, ticket: Ticket, body: bytes, *, may_skim: bo
     return answer
 
 
-def _tidy(reader: Reader, request: _Envelope) -> Rows | None:
+def _read_strict(reader: Reader, request: _Envelope) -> Rows | None:
     by_row = request.columns == NULL
-    return reader.tidy_rows(request.rows) if by_row else reader.tidy_columns(request.columns)
+    return reader.strict_rows(request.rows) if by_row else reader.strict_columns(request.columns)
 
 
-def _read(reader: Reader, request: _Envelope) -> Rows:
+def _read_lenient(reader: Reader, request: _Envelope) -> Rows:
     by_row = request.columns == NULL
     return reader.json_rows(request.rows) if by_row else reader.json_columns(request.columns)
 
@@ -163,6 +164,7 @@ def _is_quick_to_read(body: bytes, reader: Reader) -> bool:
 
 
 def _read_envelope(body: bytes) -> _Envelope:
+    """Decodes the options and checks them, but leaves the rows or columns as raw JSON."""
     try:
         request = decode_body(_ENVELOPE, body)
     except msgspec.ValidationError as error:
@@ -174,9 +176,11 @@ def _read_envelope(body: bytes) -> _Envelope:
 
 
 def _skim(body: bytes) -> _Envelope | None:
-    """Saves a pass over a batch, by guessing that its outermost square brackets are `rows`.
+    """Decodes a request's options without scanning its rows, or returns None if it cannot.
 
-    The guess was right if what lies between them then decodes as one list.
+    The text between the body's outermost square brackets is taken to be `rows`. That is only a
+    guess until the text decodes as one list, so a caller that fails to decode it must read the body
+    again with `_read_envelope`.
     """
     if len(body) <= SKIM_BYTES:
         return None

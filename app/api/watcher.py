@@ -19,7 +19,7 @@ from app.store.errors import UnavailableError, surviving
 from app.store.notifier import Notifier, Topic
 from app.store.runs import Run
 
-# A change that was made on another host is seen within this time.
+# Notifications do not cross hosts, so a change on another host is found by polling.
 POLL_SECONDS = 0.2
 
 
@@ -38,14 +38,14 @@ class FollowedRun:
 
     run: Run | None = None
     is_awaited: bool = False
-    """A request has seen the run. Until then it may be uncommitted, and is not polled."""
+    """A run is polled only once a request has seen it, as it may be uncommitted until then."""
     is_deleted: bool = False
     pulse: int | None = None
     followers: int = 0
     history: EncodedHistory | None = None
     """The history is kept only once a client streams the run, and is then never behind `run`."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
-    """This event is set at the next change, and then replaced."""
+    """`changed` is set at the next change, and then replaced with a new event."""
 
     def announce(self) -> None:
         self.changed.set()
@@ -101,7 +101,8 @@ class Watcher:
             followed.is_awaited = True
             async with asyncio.timeout(seconds):
                 while True:
-                    # The end counts even if the next run's `keep_versions` has deleted the run.
+                    # The ended run is returned even if the next run's `keep_versions` has deleted
+                    # it since.
                     if followed.run and followed.run.has_ended:
                         return followed.run
                     if self.is_closed or followed.is_deleted:
@@ -109,10 +110,10 @@ class Watcher:
                     await followed.changed.wait()
         with suppress(NotFoundError, UnavailableError):
             return await asyncio.to_thread(runs.get, self._database, run.id)
-        return run  # An error here would deny a run that was accepted.
+        return run  # The run was accepted, so its last known state is better than an error.
 
-    def tell_end(self, run: Run) -> None:
-        """Passes on a run that just ended here, which saves a read. It is safe on any thread."""
+    def announce_end(self, run: Run) -> None:
+        """Announces a run that ended in this process, to save a read. Any thread may call it."""
         if run.id in self._followed:
             self._loop.call_soon_threadsafe(self._show_end, run)
 
@@ -136,6 +137,7 @@ class Watcher:
                 await self._refresh()
 
     async def _poll(self) -> None:
+        """Marks as stale each awaited run whose `pulse` has changed, or that is gone."""
         if by_id := {
             id: followed for id, followed in self._followed.items() if followed.is_awaited
         }:
@@ -145,6 +147,7 @@ class Watcher:
             )
 
     async def _refresh(self) -> None:
+        """Reads the stale runs again, and wakes their followers."""
         by_id = {id: self._followed[id] for id in self._stale if id in self._followed}
         self._stale.clear()
         if not by_id:
@@ -190,14 +193,14 @@ def _apply(followed: FollowedRun, update: _Update | None) -> None:
 
 def _read(database: Database, histories: dict[str, EncodedHistory | None]) -> dict[str, _Update]:
     # Runs are read before their points, so that a run that has ended has all of its points.
-    return {
-        id: _Update(run, pulse, _points_after(database, run, known) if known else None)
-        for id, (run, pulse) in runs.get_with_pulses(database, histories).items()
-        for known in [histories[id]]
-    }
+    updates = {}
+    for id, (run, pulse) in runs.get_with_pulses(database, histories).items():
+        known = histories[id]
+        updates[id] = _Update(run, pulse, _points_after(database, run, known) if known else None)
+    return updates
 
 
-class _Numbered(msgspec.Struct):
+class _IterationOnly(msgspec.Struct):
     """Decodes only the iteration of a point."""
 
     iteration: int
@@ -206,7 +209,9 @@ class _Numbered(msgspec.Struct):
 def _points_after(database: Database, run: Run, known: EncodedHistory) -> EncodedHistory:
     last = known.iterations[-1] if known.iterations and known.attempt == run.attempt else -1
     points = costs.joined(costs.read(database, run.id, run.attempt, last))
-    iterations = [point.iteration for point in msgspec.json.decode(points, type=list[_Numbered])]
+    iterations = [
+        point.iteration for point in msgspec.json.decode(points, type=list[_IterationOnly])
+    ]
     texts = msgspec.json.decode(points, type=list[msgspec.Raw])
     events = [
         b"event: cost\nid: %d:%d\ndata: %b\n\n" % (run.attempt, iteration, text)

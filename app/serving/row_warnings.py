@@ -34,15 +34,16 @@ from app.tables import format_timestamp
 CODES = ("out_of_range", "imputed", "averaged")
 MAX_NOTES_A_CODE = 20
 MAX_SENTENCES_A_ROW = 10
-# A date may lie this share of the training rows' span after the last of them, with no warning.
+# New rows are always later than the training rows, so a date gets no warning until it is past their
+# end by a share of their span.
 _LATER_SHARE = 0.25
 
-_HAVE = {
+_PHRASES = {
     "out_of_range": "lie outside the range seen in training",
     "imputed": "have gaps that were imputed",
     "averaged": "have new levels, for which the known ones were averaged",
 }
-_THE_ROW = np.broadcast_to(True, 1)
+_ONE_ROW_MASK = np.broadcast_to(True, 1)
 
 
 class Tally(NamedTuple):
@@ -56,6 +57,8 @@ class Tally(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
+    """One input's warning. `where` marks the rows that it applies to."""
+
     code: str
     input: Input
     values: Values
@@ -71,6 +74,8 @@ class _Levels(NamedTuple):
 
 
 class Checks:
+    """Finds the inputs that are out of range, imputed or at a new level."""
+
     def __init__(self, inputs: Sequence[Input], predictor: Predictor) -> None:
         self._imputes = predictor.imputes
         self._floats = [one for one in inputs if one.type != "text"]
@@ -117,9 +122,7 @@ class Checks:
                 yield Finding("imputed", one, rows.frame[one.name], where)
 
     def _of_one(self, row: Row) -> list[Finding]:
-        """The single-row version of `_of_many`. It makes arrays only for the values that get a
-        warning.
-        """
+        """Does what `_of_many` does for one row, and makes arrays only if there is a warning."""
         # A gap is not within any range.
         suspects = [one for one, least, most in self._ranges if not least <= row[one.name] <= most]
         suspects += [one for one in self._texts if row[one.name] is None]
@@ -127,12 +130,12 @@ class Checks:
         for one in suspects:
             code = "imputed" if is_gap(row[one.name]) else "out_of_range"
             if self._imputes or code != "imputed":
-                found.append(Finding(code, one, as_column(row[one.name]), _THE_ROW))
+                found.append(Finding(code, one, as_column(row[one.name]), _ONE_ROW_MASK))
         return found
 
 
 def _upper_limit(one: Input) -> float:
-    """Every new row is later than the training rows, so a date is in range for a while longer."""
+    """Returns the largest value that gets no warning. A date may be somewhat past its maximum."""
     if one.min is None or one.max is None:
         return np.inf if one.max is None else one.max
     return one.max + (_LATER_SHARE * (one.max - one.min) if one.type == "timestamp" else 0)
@@ -185,7 +188,9 @@ def counted_notes(rows: TableRows, find: Callable[[Batch], list[Finding]]) -> li
     def note(code: str) -> Note:
         own = [(name, n) for (kind, name), n in counts.most_common() if kind == code and name]
         inputs = listed([f"{quoted(name)} ({n:,})" for name, n in own], MAX_NOTES_A_CODE)
-        return Note(code, f"{counts[code, None]:,} of {rows.size:,} rows {_HAVE[code]}: {inputs}.")
+        return Note(
+            code, f"{counts[code, None]:,} of {rows.size:,} rows {_PHRASES[code]}: {inputs}."
+        )
 
     return [note(code) for code in CODES if counts[code, None]]
 
@@ -193,7 +198,8 @@ def counted_notes(rows: TableRows, find: Callable[[Batch], list[Finding]]) -> li
 def column(findings: Sequence[Finding], answered: Mask) -> Any:
     """Each answered row's warnings as one text, or null."""
     counts = np.zeros(len(answered), np.intp)
-    # `places` has each row's sentences as places in the list, whose first sentence is blank.
+    # Each column of `places` holds one row's indices into `sentences`, where 0 is the blank
+    # sentence.
     sentences, places = [""], np.zeros((MAX_SENTENCES_A_ROW, len(answered)), np.int32)
     for finding in findings:
         rows = np.flatnonzero(finding.where & answered & (counts < MAX_SENTENCES_A_ROW))
@@ -214,15 +220,16 @@ def column(findings: Sequence[Finding], answered: Mask) -> Any:
 
 
 def _sentence(finding: Finding, row: int | None) -> str:
-    """Without a `row` it leaves out the value, which a scored file has in the same row."""
+    """Words a finding. Without a `row` the value is left out, as a scored file shows it already."""
     one, values = finding.input, finding.values
     if finding.code == "imputed":
         return f"{quoted(one.name)} is missing, so it is imputed."
     write = format_timestamp if one.type == "timestamp" else spell_number
-    shown = ""
-    if row is not None and isinstance(values, Labels):
+    if row is None:
+        shown = ""
+    elif isinstance(values, Labels):
         shown = quoted(values.levels[values.codes[row]])
-    elif row is not None and not isinstance(values, Labels):
+    else:
         shown = write(values[row])
     if finding.code == "averaged":
         return f"{quoted(one.name)} has the new level {shown}, so the known levels are averaged."

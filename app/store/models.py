@@ -51,7 +51,7 @@ class Version:
     created_at: datetime
     report: bytes
     warnings: Sequence[Note] = ()
-    """The promotion that just made the version live gave these warnings. They are not stored."""
+    """`warnings` come from the promotion that just made the version live, and are not stored."""
 
     @property
     def ref(self) -> str:
@@ -75,7 +75,7 @@ _REF = re.compile(rf"({MODEL_NAME.strip('^$')})(?::([0-9]{{1,9}}))?")
 _ALL = select(*versions.c["name", "version", "live", "run", "dataset", "created_at", "report"])
 _IS_LIVE = (versions.c.name == bindparam("of")) & versions.c.live
 _LIVE = select(versions.c.version).where(_IS_LIVE).correlate(None)
-# This condition matches the version that a reference means, given its `_parameters`.
+# `_IS_REFERENCED` matches the version that a reference means, when run with its `_parameters`.
 _IS_REFERENCED = (versions.c.name == bindparam("of")) & (
     versions.c.version == func.coalesce(bindparam("number", type_=Integer), _LIVE.scalar_subquery())
 )
@@ -266,8 +266,8 @@ def remove(database: Database, ref: str) -> None:
                 f"{quoted(ref)} is the live version. Make another one live first, or delete"
                 f" {quoted(name)} with all of its versions.",
             )
-        doomed = versions.c.name == name if version is None else _IS_REFERENCED
-        connection.execute(delete(versions).where(doomed), _parameters(ref))
+        to_delete = versions.c.name == name if version is None else _IS_REFERENCED
+        connection.execute(delete(versions).where(to_delete), _parameters(ref))
         revise(connection)
 
 

@@ -29,7 +29,8 @@ _CHAIN = text("""
     )
     SELECT key, "rows" FROM chain ORDER BY depth DESC
 """)
-# This query walks back from a released part, until a dataset ends at a part or a list forks there.
+# Parts are unused from a released one backwards, until a dataset ends at a part or a list forks
+# there.
 _UNUSED = text("""
     WITH RECURSIVE unused (key, previous, depth) AS (
         SELECT CAST('' AS text), CAST(:key AS text), 0
@@ -48,6 +49,7 @@ _OLDEST = select(datasets.c.last_part).order_by(datasets.c.position).limit(1)
 
 
 def chain(connection: Connection, last: str) -> list[Part]:
+    """Returns the parts of the list that ends at `last`, the first one first."""
     return [Part(*row) for row in connection.execute(_CHAIN, {"last": last})]
 
 
@@ -92,6 +94,7 @@ def delete_unused(database: Database, delete_files: Callable[[list[str]], None])
 
 
 def unlisted(database: Database, keys: Collection[str]) -> list[str]:
+    """Returns the keys that belong to no part in the database."""
     keys = list(keys)
     listed: set[str] = set()
     with database.read() as connection:

@@ -28,7 +28,7 @@ from app.store.runs import SHOWN, Run, to_run
 from app.store.schema import model_versions, now, runs
 
 MAX_DEATHS = 3
-# A run that was preempted this often counts as long.
+# A run that keeps being preempted was misjudged, and then counts as long.
 MAX_PREEMPTIONS = 3
 BULKY_BYTES = 2**20
 
@@ -55,7 +55,7 @@ class Waiting(NamedTuple):
     runs: int
     short: int
     untried: int
-    """This counts the short runs that were never preempted."""
+    """`untried` counts the short runs that were never preempted."""
 
 
 # The column `recalls` counts a run's preemptions.
@@ -63,6 +63,7 @@ _IS_SHORT = runs.c.short_seconds.is_not(None) & (runs.c.recalls < MAX_PREEMPTION
 
 
 def _claiming(*order: ColumnElement[Any], only_short: bool) -> Update:
+    """Returns the statement that claims the first queued run in this order."""
     queued = select(runs.c.position).where(runs.c.status == "queued")
     if only_short:
         queued = queued.where(_IS_SHORT).order_by(runs.c.recalls)
@@ -205,7 +206,11 @@ def preempt(database: Database, claim: Claim) -> None:
 
 
 def report_death(database: Database, attempt: Attempt, how: str, pulse: int | None = None) -> None:
-    """Queues the run again, or fails it at the last death. A given `pulse` must be unchanged."""
+    """Queues the run again, or fails it after MAX_DEATHS.
+
+    If `pulse` is given and the run's heartbeat counter has moved on from it, the worker is alive
+    after all, and this raises FencedError.
+    """
     held = select(runs.c.deaths, runs.c.pulse).where(_HELD).with_for_update()
     with database.write() as connection:
         row = connection.execute(held, vars(attempt)).first()
@@ -225,6 +230,7 @@ def pulses(database: Database) -> dict[Attempt, int]:
 def _write(
     connection: Connection, attempt: Attempt, progress: Progress | None, /, **changes: Any
 ) -> Run:
+    """Applies progress and `changes` to the run, or raises FencedError if the attempt lost it."""
     reported: dict[str, Any] = {"progress": progress.fraction} if progress else {}
     if progress and progress.chunk:
         reported |= {"iterations": progress.chunk.last_iteration, "cost": progress.cost}

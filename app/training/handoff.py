@@ -20,7 +20,7 @@ class Assignment:
     claim: Claim
     permit: Permit
     committed: threading.Event | None = None
-    """If the claim is not committed yet, the supervisor waits for this before it writes."""
+    """The supervisor writes nothing until `committed` says that the claim is in the database."""
 
 
 Offer = Future[Assignment | None]

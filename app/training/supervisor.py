@@ -36,7 +36,7 @@ Written = TypeVar("Written")
 
 
 class Supervisor(threading.Thread):
-    """The thread that owns a trainer, which lives no longer than the thread that started it."""
+    """The thread that owns a trainer process. On Linux, the trainer is killed when it ends."""
 
     def __init__(
         self,
@@ -51,10 +51,10 @@ class Supervisor(threading.Thread):
         """Setting `closing` requeues the current run, while `is_wanted` lets it finish."""
         super().__init__(name="supervisor", daemon=True)
         self.has_trainer = False
-        self._has_tried = threading.Event()
+        self._first_start_ended = threading.Event()
         # An assignment is kept for the next trainer if the last one died before reading it.
         self._work: Assignment | None = None
-        # The current run has waited this long for the database, which its time limit leaves out.
+        # Time spent waiting for the database does not count against the run's time limit.
         self._waited = 0.0
         self._database = backend.database
         self._notifier = backend.notifier
@@ -68,7 +68,7 @@ class Supervisor(threading.Thread):
 
     def wait_until_ready(self) -> bool:
         """Waits for the first trainer, and says whether it started."""
-        self._has_tried.wait()
+        self._first_start_ended.wait()
         return self.has_trainer
 
     def run(self) -> None:
@@ -79,7 +79,7 @@ class Supervisor(threading.Thread):
             except Exception:
                 log.exception("A trainer failed, and will be replaced")
                 self.has_trainer = False
-                self._has_tried.set()
+                self._first_start_ended.set()
                 self._closing.wait(1)
             self.has_trainer = False
 
@@ -92,7 +92,7 @@ class Supervisor(threading.Thread):
                 with suppress(FencedError):
                     self._record(self._work.claim, None)
         self.has_trainer = True
-        self._has_tried.set()
+        self._first_start_ended.set()
 
         def is_able() -> bool:
             return not self._closing.is_set() and self._is_wanted() and trainer.is_alive()
@@ -191,6 +191,7 @@ class Supervisor(threading.Thread):
         return work.permit.seconds - self._waited >= (self._settings.max_run_seconds or math.inf)
 
     def _interrupt(self, work: Assignment) -> None:
+        """Fails a run that is overdue, and requeues one that was preempted or is shutting down."""
         claim = work.claim
         if self._is_overdue(work):
             error = Note(

@@ -1,7 +1,7 @@
 """Writes expressions as SQL. Each function has a template, and an undefined result is NULL."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from app.core.formula.expressions import (
     edge_value,
     numbers,
 )
-from app.core.table import ColumnType
 from app.serving.sql.dialects import (
     DOUBLE,
     Dialect,
@@ -64,6 +63,7 @@ def _holiday(dialect: Dialect, listed: list[str]) -> str:
 
 
 def _within_range(log_size: str, value: str, undefined: str = "") -> str:
+    """Guards `value` by its natural log: an overflow gives NULL, and an underflow gives 0."""
     return (
         f"CASE {undefined}WHEN {log_size} > 690 THEN NULL WHEN {log_size} < -740 THEN 0.0"
         f" ELSE {value} END"
@@ -90,8 +90,8 @@ _TEMPLATES = {
     **{name: name + "({0})" for name in ("exp", "sqrt", "abs", "sin", "cos", "tanh", "floor")},
     "impute": "COALESCE({0}, {1})",
 }
-# These replace the templates in a dialect where an overflow fails the query. They keep values under
-# about 1e300, so that no sum overflows.
+# Where an overflow fails the query, guarded templates keep values under about 1e300, so that no sum
+# overflows.
 _GUARDED = {
     "*": _within_range(f"{_LOG_LEFT} + {_LOG_RIGHT}", "{0} * {1}"),
     "/": _within_range(f"{_LOG_LEFT} - {_LOG_RIGHT}", "{0} / NULLIF({1}, 0)"),
@@ -107,6 +107,7 @@ _GUARDED = {
 
 
 def chain(parts: Sequence[str], separator: str, function: str = "") -> str:
+    """Joins the parts, as the arguments of `function` if one is given, in nested groups."""
     while len(parts) > GROUP:
         groups = (parts[start : start + GROUP] for start in range(0, len(parts), GROUP))
         parts = [chain(group, separator, function) for group in groups]
@@ -114,10 +115,10 @@ def chain(parts: Sequence[str], separator: str, function: str = "") -> str:
 
 
 class ExpressionWriter:
-    def __init__(self, dialect: Dialect, types: Mapping[str, ColumnType]) -> None:
+    def __init__(self, dialect: Dialect, inputs: Sequence[str]) -> None:
         self.dialect = dialect
         # Each input is read once, into a column of the subquery `cells`.
-        self.columns = {name: f"input_{place}" for place, name in enumerate(types)}
+        self.columns = {name: f"input_{place}" for place, name in enumerate(inputs)}
         self._aliases = itertools.count(1)
 
     def write(self, expression: Expression) -> str:

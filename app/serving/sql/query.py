@@ -58,7 +58,7 @@ def export_sql(
         contributions = contribution_columns(
             explaining.contribution_names, predictor.response.label_names
         )
-    expressions = ExpressionWriter(dialect, {one.name: one.type for one in predictor.inputs})
+    expressions = ExpressionWriter(dialect, [one.name for one in predictor.inputs])
     with np.errstate(all="ignore"):
         stages = _stages(predictor, expressions, explaining)
     stages += answer_stages(predictor, dialect, probabilities, len(contributions))
@@ -150,9 +150,10 @@ def _linear(weights: Floats, values: list[str]) -> str:
 
 
 def _cells(predictor: Predictor, expressions: ExpressionWriter) -> str:
+    """The subquery `cells`, which reads each input once."""
     dialect, columns, float32 = expressions.dialect, [], _float32_inputs(predictor)
     for one in served_inputs(predictor):
-        # With its table: SQLite would read a quoted name that no column has as text.
+        # The column is qualified, as SQLite would read a quoted name that no column has as text.
         column, reading = f"input.{identifier(one.name)}", one.reading or plain_reading(one.type)
         cell = read_cell(column, reading, dialect, as_float32=one.name in float32)
         columns.append(f"{cell} AS {expressions.columns[one.name]}")

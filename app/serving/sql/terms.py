@@ -17,7 +17,7 @@ from app.serving.sql.dialects import number_literal as literal
 from app.serving.sql.expressions import ExpressionWriter, chain
 from app.serving.sql.levels import level_literal, spellings
 
-# Past this many periods, a phase has lost too many digits.
+# Far from zero, a value has too few digits left to give its phase.
 MAX_PERIODS = 1e10
 
 
@@ -41,8 +41,8 @@ class TermWriter:
             unbounded = sum(isinstance(factor, Number | Spline) for factor in term.factors)
             for factor in simple_factors([term]):
                 degrees[factor] = max(degrees.get(factor, 1), unbounded)
-        # A product of factors may span this many powers of ten either way, before its weight
-        # overflows it.
+        # `room` is how many powers of ten a product of factors may span either way before
+        # multiplying it by a weight could overflow or underflow.
         room = max(290 - np.abs(np.log10(np.abs(weights[weights != 0]))).max(initial=0), 30)
         self._names = {factor: f"factor_{place}" for place, factor in enumerate(degrees)}
         self.columns = [
@@ -54,21 +54,21 @@ class TermWriter:
         """`sparse` leaves out the terms whose weights are all 0."""
         parts, start = [], 0
         for term in self._terms:
-            if sparse and not weights[start : start + term.width].any():
-                start += term.width
-            elif smooth := smooth_of(term):
-                table = smooth.at_nodes(weights[None, start : start + term.width])
+            own = weights[start : start + term.width]
+            start += term.width
+            if sparse and not own.any():
+                continue
+            if smooth := smooth_of(term):
+                table = smooth.at_nodes(own[None])
                 # Levels are the longest to write, and the first margin is written only once.
                 order = sorted(range(len(smooth.shape)), key=lambda at: smooth.margins[at].kind)
                 margins = [smooth.margins[at] for at in order]
                 parts.append(self._look_up(margins, table.reshape(smooth.shape).transpose(order)))
-                start += term.width
             elif term.width:
                 factors = list(simple_factors([term]))
-                own = weights[start : start + term.width].reshape([f.width for f in factors])
+                own = own.reshape([f.width for f in factors])
                 order = sorted(range(len(factors)), key=lambda place: _RANK[factors[place].kind])
                 parts.append(self._product([factors[at] for at in order], own.transpose(order)))
-                start += term.width
             else:
                 # A category of one level has no feature, but still refuses any other level.
                 lone = [factor for factor in term.factors if isinstance(factor, Category)]
@@ -84,6 +84,7 @@ class TermWriter:
         return f"COALESCE(abs({total}) <= 1, TRUE)"
 
     def _value(self, factor: Simple, largest: float) -> str:
+        """A factor's value. Where overflows raise, it is NULL past `largest` and 0 near zero."""
         value, apply = self._expressions.write(factor.of), self._expressions.apply
         if isinstance(factor, Category):
             return value
@@ -154,11 +155,13 @@ class TermWriter:
         return f"({' + '.join(sides)})"
 
     def _choice(self, category: Category, rest: list[Simple], weights: Floats) -> str:
+        """Multiplies a category by the `rest` of the factors, with one branch for each level."""
         flat = weights.reshape(category.width, -1 if rest else 1)
         by_code = (category.coding @ flat).reshape(category.unknown + 1, *weights.shape[1:])
         return self._cases(category, [self._product(rest, own) for own in by_code])
 
     def _cases(self, category: Category, by_code: list[str]) -> str:
+        """Picks a value by the row's level. The last of `by_code` is for a new level."""
         name, (*values, average) = self._names[category], by_code
         cases = [
             f"WHEN {level_literal(spelling, self._dialect)} THEN {value}"
@@ -193,8 +196,9 @@ def _position(knots: Knots) -> str:
 
 
 def _spline(spline: Spline, name: str, weights: Floats) -> str:
-    """The weighted sum of a spline's features. The column `name` is 0 at the first knot and 1 at
-    the last.
+    """The weighted sum of a spline's features.
+
+    The column `name` is 0 at the first knot and 1 at the last.
     """
     origins = ((spline.origins - spline.knots[0]) / spline.span).tolist()
     curves = []

@@ -28,7 +28,7 @@ from app.tables.columns.convert import convert
 from app.tables.columns.decide import Plan, decide, find_column, settle_notations
 from app.tables.columns.styles import style_of
 from app.tables.datasets import append, layouts
-from app.tables.datasets.codes import Codes
+from app.tables.datasets.codes import ZeroPadder
 from app.tables.datasets.compact import compacted
 from app.tables.datasets.derive import derive_with
 from app.tables.datasets.repeats import count_repeats, repeats_note
@@ -67,6 +67,7 @@ def ingest(
 def _opened(
     upload: Upload, options: ReadOptions, base: Stored | None
 ) -> Iterator[tuple[Source, Iterator[Piece]]]:
+    """Starts reading the file. For an append, it looks for the sheet and layout that fit."""
     source = Source(upload, options)
     if base:
         options = append.inherit_values(options, base)
@@ -116,10 +117,12 @@ def _gives_same_values(guess: Reading, final: Reading) -> bool:
 
 
 class _Ingestion:
+    """Stores one file's pieces, as a new dataset or as rows that are appended to `base`."""
+
     def __init__(self, source: Source, writer: PartWriter, base: Stored | None) -> None:
         self.source, self.writer, self.base = source, writer, base
         self._known = append.known_readings(base) if base else {}
-        self._codes = Codes(base, writer.storage) if base else None
+        self._padder = ZeroPadder(base, writer.storage) if base else None
         self._notations: Mapping[str, Notation] | None = None
         self._reading_wide = threading.Lock()
 
@@ -146,6 +149,8 @@ class _Ingestion:
         return self._stored(columns, parts, options, found)
 
     def _first_pass(self, unread: Iterator[Piece]) -> tuple[dict[str, Survey], list[_Written]]:
+        """Surveys each piece, and stores it with the readings that its own cells suggest."""
+
         def guess(piece: Piece) -> tuple[dict[str, Survey], _Written]:
             rows, columns = self._load_wide(piece) or self._load(piece)
             surveys = {name: cells.survey for name, cells in columns.items()}
@@ -167,6 +172,7 @@ class _Ingestion:
         return surveys, pieces
 
     def _settle(self, surveys: Mapping[str, Survey]) -> Plan:
+        """Decides the readings of the whole file, or refuses it."""
         for kind in TYPE_OPTIONS:
             for name in getattr(self.source.options, kind):
                 find_column(name, surveys, kind)
@@ -187,6 +193,8 @@ class _Ingestion:
     def _second_pass(
         self, pieces: list[_Written], readings: Mapping[str, Reading]
     ) -> list[_Written]:
+        """Reads and stores again the pieces whose guessed readings gave other values."""
+
         def correct(pair: tuple[_Written, Piece]) -> _Written:
             written, piece = pair
             return (
@@ -219,8 +227,8 @@ class _Ingestion:
         if not rows or not readings:
             return _Written(rows, None, {}, {})
         arrays = convert(columns, rows, readings)
-        if self._codes:
-            arrays = {name: self._codes.restored(name, one) for name, one in arrays.items()}
+        if self._padder:
+            arrays = {name: self._padder.restored(name, one) for name, one in arrays.items()}
         with ThreadPoolExecutor(1, "write-part") as thread:
             part = thread.submit(self.writer.write, pa.record_batch(arrays))
             profiles = profiles_of(arrays, rows)
@@ -247,7 +255,7 @@ class _Ingestion:
             raise layouts.which_sheet(has, self.source.sheets)
         findings = [
             *append.earlier_codes(base, options),
-            *(self._codes.findings() if self._codes else ()),
+            *(self._padder.findings() if self._padder else ()),
         ]
         options = append.all_options(options, base)
         found = [repeats_note(repeats, rows)] if repeats else []
@@ -265,7 +273,7 @@ class _Ingestion:
         earlier_strays: Mapping[str, tuple[str, ...]],
     ) -> list[Column]:
         options, rows = self.source.options, sum(part.rows for part in parts)
-        strays = {name: notes.stray_numbers(plan.surveys[name], options) for name in readings}
+        strays = {name: notes.non_numeric_cells(plan.surveys[name], options) for name in readings}
         strays |= earlier_strays
         strays |= dict.fromkeys({*options.stated_types(readings), *self.source.categorical}, ())
         return [

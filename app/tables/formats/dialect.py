@@ -12,13 +12,15 @@ from app.tables.limits import MAX_ROW_BYTES
 from app.tables.parsing.numbers import looks_like_number
 from app.tables.parsing.strings import clean
 
-# Among delimiters that split a file equally well, the first of these is chosen.
+# If several delimiters split a file equally well, the earliest in `_DELIMITERS` wins.
 _DELIMITERS = "\t;|,"
-# A single column with commas in its cells gets this delimiter, which text does not hold.
+# A single column with commas in its cells is split at a control character, which text does not
+# hold.
 NO_DELIMITER = "\x1f"
 _PADDED = re.compile(r"\S[ \t]{2,}\S")
 
-# This limit applies to the whole process. The reader enforces stricter ones of its own.
+# The `csv` module's limit applies to the whole process, so it is set high. The reader enforces
+# stricter ones of its own.
 csv.field_size_limit(4 * MAX_ROW_BYTES)
 
 
@@ -113,6 +115,7 @@ def _holds_delimiter(row: Sequence[str]) -> bool:
 
 
 def _holds_several(cell: str) -> bool:
+    """Tells whether a cell looks like several cells that spaces separate."""
     words = cell.split()
     is_several = len(words) > 1 and kind_of(clean(cell)) == "text"
     return is_several and (_value_share([words]) > 0.5 or _PADDED.search(cell) is not None)
@@ -148,6 +151,7 @@ def _score(rows: Sequence[Sequence[str]]) -> tuple[float, bool, float]:
 
 
 def _value_share(rows: Sequence[Sequence[str]]) -> float:
+    """Returns the share of cells that are not text: numbers, dates, booleans and gaps."""
     kinds = [kind_of(clean(cell)) for row in rows for cell in row[:50]]
     return sum(kind != "text" for kind in kinds) / max(1, len(kinds))
 

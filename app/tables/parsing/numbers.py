@@ -28,7 +28,7 @@ SIGNS = (
     *("USD", "EUR", "GBP", "CHF", "JPY", "CAD", "AUD", "INR", "zł", "Kč", "kr"),
 )
 _SIGN = f"(?:{'|'.join(map(re.escape, SIGNS))})"
-_NOT_OF_A_SIGN = b"0123456789., '()+-"
+_NON_SIGN_BYTES = b"0123456789., '()+-"
 
 
 def _bare(decimal: str) -> str:
@@ -59,13 +59,13 @@ ADDRESS = "^" + r"\.".join([r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"] * 4) + "$"
 
 @dataclass(frozen=True)
 class Numbers:
-    # Each decimal mark has its values here, with NaN for a cell that it cannot read.
+    # `values` has an array for each decimal mark, with NaN for a cell that the mark cannot read.
     values: Mapping[str, Floats]
     # Each currency or per cent sign maps to a cell that has it. The key "" means no sign.
     signs: Mapping[str, str] = field(default_factory=dict)
-    # This is a cell with an accountant's minus, such as (12) or 12-, if there is one.
+    # `accounting` is a cell with an accountant's minus, such as (12) or 12-, if there is one.
     accounting: str | None = None
-    # This says whether any cell has separators, signs or typography, given a decimal point.
+    # Numbers are formatted if, read with a decimal point, any has separators, signs or typography.
     is_formatted: bool = False
 
 
@@ -162,7 +162,7 @@ def _parse_decorated(cells: Array, decimal: str) -> Floats:
 
 
 def _signs_and_accounting(cells: Array) -> tuple[dict[str, str], str | None]:
-    signs = keep_bytes(cells, bytes(set(range(256)) - set(_NOT_OF_A_SIGN)))
+    signs = keep_bytes(cells, bytes(set(range(256)) - set(_NON_SIGN_BYTES)))
     found = {
         sign.as_py(): cells[pc.index(signs, sign).as_py()].as_py()[:100] for sign in signs.unique()
     }
