@@ -69,21 +69,21 @@ def replay(
     options |= {"inputs": inputs, "model": name, "promote": "if_better"}
     options |= {"validation": {"holdout": 0.25, "time": "day"}}
     clean, errors, promoted, false_alarms = [], [], 0, 0
-    has_corrupt_rows = went_live = False
+    went_live = False
     for night, (feed, following) in enumerate(pairwise(feeds)):
         is_corrupt = corrupt is not None and night == CORRUPT_NIGHT
         sent = corrupt(feed) if corrupt and is_corrupt else feed
         path = f"/datasets?{'extends' if night else 'name'}={name}"
         dataset = harness.post_file(server, path, sent.to_csv(index=False).encode()).json()
         promotion = harness.run(server, name, **options)["promotion"]
-        has_corrupt_rows |= is_corrupt
-        went_live |= has_corrupt_rows and promotion["promoted"]
         promoted += bool(night and promotion["promoted"])
-        false_alarms += promotion["suspect_data"] and not has_corrupt_rows
+        false_alarms += promotion["suspect_data"] and not is_corrupt
         if is_corrupt and attended and promotion["suspect_data"]:
             client.delete(f"/datasets/{dataset['id']}").raise_for_status()
-            has_corrupt_rows = False
         clean += [] if is_corrupt else [feed]
+        # Once the live version has taken in a corrupt feed, it has more rows than are clean.
+        fitted = client.get(f"/models/{name}").json()["metrics"]["rows"]
+        went_live |= fitted > sum(map(len, clean))
         request = {"model": name, "columns": following[inputs].to_dict("list")}
         live = client.post("/predict", json=request).json()["predictions"]
         refit = _least_squares(pd.concat(clean), following, inputs)

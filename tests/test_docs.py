@@ -109,8 +109,9 @@ def test_evaluating_and_effects(service, tmp_path):
 
 def test_retraining(service, tmp_path):
     runs = [one for one in run_examples("docs/retraining.md", service, tmp_path) if "spec" in one]
-    assert [run["promotion"]["promoted"] for run in runs] == [True, True, False]
-    assert body(service.api.get("/models/orders"))["run"] == runs[1]["id"]
+    assert [run["promotion"]["promoted"] for run in runs] == [True, True, False, True]
+    live = body(service.api.get("/models/orders"))
+    assert (live["run"], live["suspect_rows"]) == (runs[3]["id"], [{"start": 14, "stop": 20}])
 
 
 def test_recipes(start_service, tmp_path):

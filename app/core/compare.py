@@ -69,12 +69,7 @@ def compare(new: Predictor, live: Predictor, held_out: Rows, table: Table) -> Co
     reads it.
     """
     new_response, live_response = new.response, live.response
-    if (
-        match_name(live_response.target, [new_response.target]) is None
-        or live_response.task != new_response.task
-    ):
-        detail = f"That version is a {live_response.task} of {quoted(live_response.target)}."
-        raise InvalidError("not_comparable", detail)
+    _check_same_target(new_response, live_response)
     predicting, predict_live = Predicting(new), _predictor_on(live, table)
 
     def predict(rows: Batch) -> list[Predictions]:
@@ -94,11 +89,17 @@ def compare(new: Predictor, live: Predictor, held_out: Rows, table: Table) -> Co
 def losses_by_stretch(
     response: Response, live: Predictor, usable: Rows, table: Table, edges: Sequence[int]
 ) -> list[Stretch]:
-    """Returns the live model's losses, by the measure of `response`, between each two `edges`.
+    """Returns the live model's losses, by its own measure, between each two `edges`.
 
-    Rows that it cannot predict are left out. `usable` and `table` are as in `compare`.
+    `response` reads the targets of the `usable` rows, and `table` is as in `compare`. Rows that the
+    model cannot predict are left out.
     """
-    rows = usable.where(lambda batch: batch.where(batch.positions >= edges[0]))
+    _check_same_target(response, live.response)
+    if not response.classes:
+        response = replace(response, family=live.response.family, log=live.response.log)
+    rows = usable.where(
+        lambda batch: batch.where((edges[0] <= batch.positions) & (batch.positions < edges[-1]))
+    )
     predict, mean, count = _predictor_on(live, table), _mean(response, rows), len(edges) - 1
     floor = _rounding(response, mean) ** 2 + np.finfo(float).tiny
 
@@ -123,6 +124,12 @@ def losses_by_stretch(
     _, sizes, weights, totals, logs = blocks.sum(axis=0)
     columns = sizes.astype(int), totals / weights, logs / weights, blocks[:, 0].max(axis=0)
     return [*map(Stretch, edges, edges[1:], *(column.tolist() for column in columns))]
+
+
+def _check_same_target(new: Response, live: Response) -> None:
+    if match_name(live.target, [new.target]) is None or live.task != new.task:
+        detail = f"That version is a {live.task} of {quoted(live.target)}."
+        raise InvalidError("not_comparable", detail)
 
 
 def _predictor_on(model: Predictor, table: Table) -> Callable[[Batch], Predictions]:

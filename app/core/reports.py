@@ -195,6 +195,13 @@ class AbsorbedColumn(Report):
     """The number of levels that have an effect. The JSON export lists them."""
 
 
+class RowRange(Report):
+    """Consecutive rows of a dataset, counted from 0. The row `stop` is not one of them."""
+
+    start: int
+    stop: int
+
+
 class ModelReport(Report):
     task: Task
     family: dict[str, str | int | float] | None = _only_if_set()
@@ -231,6 +238,8 @@ class ModelReport(Report):
     validation_metrics: Metrics | None
     backtest: list[BacktestFold] | None = _only_if_set()
     """With `validation.horizon`: each fold, the earliest first."""
+    suspect_rows: list[RowRange] | None = _only_if_set()
+    """The appends that `"promote": "if_better"` left out because they look corrupt."""
     warnings: list[Note]
 
 

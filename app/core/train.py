@@ -46,16 +46,16 @@ class Outcome:
     model: FittedModel
     iterations: int
     converged: bool
-    # This is the final cost J, with the penalty.
+    # The final cost J includes the penalty.
     cost: float | None
     candidates: list[Candidate] | None
-    # These are the rows of the holdout, or of the validation dataset.
+    # The `held_out` rows are those of the holdout, or of the validation dataset.
     held_out: Rows | None
-    # These are all the rows that the run could use, including those of a holdout.
+    # The `usable` rows are all that the run could use, including those of a holdout.
     usable: Rows
-    # With `refit` and `if_better`, this is the fit that did not see the holdout.
+    # `if_better` compares the fit from before the refit, because that did not see the holdout.
     before_refit: Predictor | None
-    # This has the defaults that depend on the rows too, such as the kind of weights.
+    # The `spec` now has the defaults that depend on the rows, such as the kind of weights.
     spec: RunSpec
 
 
@@ -66,7 +66,7 @@ class _Split(NamedTuple):
     response: Response
     usable: Rows
     training: Rows
-    # These rows are never fitted. They are a holdout, or a validation dataset.
+    # The `held_out` rows, of a holdout or a validation dataset, are not in the first fit.
     held_out: Rows | None
     warnings: list[Note]
 
@@ -168,6 +168,7 @@ def _split(
     usable, warnings = rows_of(
         plan.response, plan.inputs, table, workers, progress, groupings=plan.groupings
     )
+    usable = usable.without(plan.suspect_rows)
     plan = with_weight_kind(plan, usable)
     if plan.can_memorize and "frequency" not in (spec.weight_kind, plan.spec.weight_kind):
         usable, duplicates = without_duplicates(usable, plan.response.target)

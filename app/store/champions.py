@@ -19,6 +19,12 @@ class _RowCountOnly(msgspec.Struct):
     rows: int
 
 
+class _SuspectRowsOnly(msgspec.Struct):
+    """Decodes only the ranges of rows that a model's run left out."""
+
+    suspect_rows: list[dict[str, int]] = []
+
+
 class _Dataset(NamedTuple):
     rows: int
     extends: str | None
@@ -32,7 +38,7 @@ def read(database: Database, claim: Claim) -> Champion:
         request = runs.get(database, live.run).request if live.run else None
     with database.read() as connection:
         fitted_to = _dataset(connection, live.dataset)
-        seen = fitted_to.rows if fitted_to else live.training_rows
+        seen = fitted_to.rows if fitted_to else live.training_rows + _left_out(live.report)
         dataset = _dataset(connection, claim.request.dataset)
         is_appended = bool(dataset and dataset.extends)
         starts: list[int] = []
@@ -41,6 +47,11 @@ def read(database: Database, claim: Claim) -> Champion:
             starts.insert(0, max(dataset.rows, seen) if dataset else seen)
     identity = Identity(live.ref, live.created_at)
     return Champion(identity, live.report, predictor, request, starts, is_appended)
+
+
+def _left_out(report: bytes) -> int:
+    ranges = msgspec.json.decode(report, type=_SuspectRowsOnly).suspect_rows
+    return sum(one["stop"] - one["start"] for one in ranges)
 
 
 def _dataset(connection: Connection, id: str | None) -> _Dataset | None:

@@ -26,6 +26,8 @@ class Claim:
     stored: list[str]
     """`stored` has the JSON of the dataset's `Stored`, and then that of any validation dataset."""
     preemptions: int = 0
+    champion: "Champion | None" = None
+    """A run with `if_better` gets the live version, which finds corrupt appends."""
 
     @property
     def model_name(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from app.core.compare import Comparison, compare, losses_by_stretch
+from app.core.compare import Comparison, compare
 from app.core.errors import InvalidError
 from app.core.model.predictor import Predictor
 from app.core.reports import ModelReport, RegressionMetrics
@@ -12,8 +12,7 @@ from app.core.request.spec import RunSpec
 from app.core.table import Table
 from app.core.train import Outcome
 from app.store.records import Champion, Claim, RunPromotion, Verdict
-from app.tables import readings_of, reconciled
-from app.training.feeds import reference_start, suspect_feed
+from app.training.feeds import as_read_by, find_suspects
 
 # Nearly equal costs tie, which allows for rounding and a solver's tolerance.
 _TIE = 1e-7
@@ -57,7 +56,7 @@ class Challenger:
         signs = []
         if before_refit:
             after_refit = self._compare(final, live)
-            signs += self._signs_of_corrupt_feed(champion, live, on_holdout)
+            signs += self._signs_of_corrupt_feed(champion, on_holdout)
             if _is_tie(after_refit):
                 wins, reason = False, f"It is no better than {ref}. {_figures(after_refit, ref)}"
             elif not wins and self.outcome.usable.size >= _MIN_ROW_SHARE * report.metrics.rows:
@@ -93,32 +92,22 @@ class Challenger:
         verdict = f"It brings {ref} up to date" if wins else f"It is no better than {ref}"
         return wins, f"{verdict}, after the refit. {_figures(after_refit, ref)}"
 
-    def _signs_of_corrupt_feed(
-        self, champion: Champion, live: Predictor, on_holdout: Comparison
-    ) -> list[str]:
-        starts, usable = champion.feed_starts, self.outcome.usable
+    def _signs_of_corrupt_feed(self, champion: Champion, on_holdout: Comparison) -> list[str]:
+        """Names a suspect feed that is among the rows that the new model was fitted to."""
+        found = find_suspects(champion, self.outcome.model.predictor.response, self.outcome.usable)
         # Without appends, new rows cannot be told from a lasting change, so a clear win stands.
-        if not starts or (
-            not champion.is_appended and on_holdout.new <= _RECOVERY_RATIO * on_holdout.live
-        ):
+        stands = not champion.is_appended and on_holdout.new <= _RECOVERY_RATIO * on_holdout.live
+        if not (feeds := found.known + ([] if stands else found.new)):
             return []
-        edges = [reference_start(starts[0]), *starts, self.table.rows]
-        reference, *feeds = losses_by_stretch(
-            self.outcome.model.predictor.response, live, usable, self._as_read_by(live), edges
-        )
-        if (feed := suspect_feed(reference, feeds, usable.size)) is None:
-            return []
+        feed = feeds[0]
         return [
             f"The loss of {champion.identity.ref} on rows {feed.start:,} to {feed.stop - 1:,} "
-            f"(from 0) is {feed.mean / reference.mean:,.1f} times that on the last rows it saw."
+            f"(from 0) is {feed.mean / found.usual_loss:,.1f} times that on the last rows it saw."
         ]
 
     def _compare(self, new: Predictor, old: Predictor) -> Comparison:
         assert self.outcome.held_out is not None
-        return compare(new, old, self.outcome.held_out, self._as_read_by(old))
-
-    def _as_read_by(self, model: Predictor) -> Table:
-        return reconciled(self.table, readings_of(model.response, model.inputs, None), "dataset")
+        return compare(new, old, self.outcome.held_out, as_read_by(old, self.table))
 
 
 def _on_rows_of(ours: RunSpec, theirs: RunSpec) -> RunSpec:

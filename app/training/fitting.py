@@ -13,6 +13,8 @@ from multiprocessing.connection import Connection
 
 from app.core.errors import FitlineError, Note
 from app.core.model.predictor import Predictor
+from app.core.progress import Progress
+from app.core.reports import RowRange
 from app.core.request.plan import plan_run
 from app.core.request.spec import RunSpec
 from app.core.train import Outcome, fit
@@ -22,6 +24,7 @@ from app.store.records import Champion, Claim, Documents, Success, Verdict
 from app.tables import Storage, readings_of, reconciled
 from app.training.challenger import Challenger
 from app.training.cluster import Cluster, DaskExecutor, is_worth_distributing
+from app.training.feeds import without_corrupt_feeds
 from app.training.messages import (
     CLUSTER_LOST_EXIT_CODE,
     READY,
@@ -132,15 +135,22 @@ class Trainer:
                 self._workers = distributed
             else:
                 plan = replace(plan, warnings=[*plan.warnings, NO_CLUSTER])
+        if claim.champion and plan.spec.refits:
+            cancellable = Progress(self._recorder.progress).paused()
+            plan = without_corrupt_feeds(plan, claim.champion, table, self._workers, cancellable)
         outcome = fit(plan, table, validation, self._workers, self._recorder)
         if claim.request.promote == "if_better":
-            fit_rival = partial(self._fit_rival, claim)
+            fit_rival = partial(self._fit_rival, claim, plan.suspect_rows)
             self._challenger = Challenger(claim, outcome, as_uploaded, fit_rival)
         return _success(outcome)
 
-    def _fit_rival(self, claim: Claim, request: RunSpec) -> Predictor:
+    def _fit_rival(
+        self, claim: Claim, suspect_rows: tuple[RowRange, ...], request: RunSpec
+    ) -> Predictor:
         table = training_table(claim, request, self._storage)
-        plan = plan_run(request, table, None, self._max_features)
+        plan = replace(
+            plan_run(request, table, None, self._max_features), suspect_rows=suspect_rows
+        )
         workers = self._threads if request.absorb else self._workers
         return fit(plan, table, None, workers, Unrecorded(self._recorder)).model.predictor
 

@@ -110,7 +110,7 @@ class Supervisor(threading.Thread):
         """Follows the attempt to its end, and says whether the trainer can take another."""
         claim, run = work.claim, work.claim.attempt.run
         self._waited = 0
-        trainer.send(claim)
+        trainer.send(self._with_champion(claim))
         if work.committed:
             work.committed.wait()
         self._notifier.notify(Topic.RUN_ADVANCED, run)
@@ -132,6 +132,13 @@ class Supervisor(threading.Thread):
         if claim.request.promote == "if_better":
             trainer.send(FORGET)
         return True
+
+    def _with_champion(self, claim: Claim) -> Claim:
+        """Adds any live version. If it cannot be read, the final comparison still guards it."""
+        if claim.request.promote == "if_better":
+            with suppress(NotFoundError, UnavailableError):
+                return replace(claim, champion=champions.read(self._database, claim))
+        return claim
 
     def _run_to_end(self, trainer: TrainerProcess, work: Assignment) -> bool:
         """Follows the run and stores its result. Returns False if the run must be interrupted.

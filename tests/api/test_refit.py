@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 
-from tests.support import body, costs, estimates, predict, train, train_model, unique, upload
+from tests.support import (
+    body,
+    costs,
+    estimates,
+    everything,
+    predict,
+    train,
+    train_model,
+    unique,
+    upload,
+)
 
 BY_TIME = {"holdout": 0.25, "time": "day"}
 NIGHT = 60
@@ -43,6 +53,12 @@ class Job:
     @property
     def live(self):
         return body(self.api.get(f"/models/{self.name}"))
+
+    def check_is_fitted_without(self, *days):
+        others = " and ".join(f"day != {day}" for day in (-1, *days))
+        clean = train_model(self.api, self.name, self.target, inputs=["a", "b"], filter=others)
+        assert self.live["metrics"]["rows"] == self.dataset["rows"] - NIGHT * len(days)
+        assert estimates(self.live) == pytest.approx(estimates(clean), rel=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -114,20 +130,64 @@ def test_a_remnant_of_the_rows_does_not_replace_the_live_version(api):
     ],
     ids=["cents", "zeros", "misaligned", "one code", "input's unit", "flipped classes"],
 )
-def test_a_corrupt_feed_stays_out_until_it_is_filtered(api, target, corrupt):
-    job = Job(api, target)
+def test_a_corrupt_feed_stays_out_while_the_live_version_keeps_up(api, target, corrupt):
+    job = Job(api, target, keep_versions=1)
     row = [{"a": 1, "b": 0}]
     before = predict(api, job.name, row)
     promotion = job.night(corrupt)
     assert (promotion["promoted"], promotion["suspect_data"]) == (False, True)
     assert "rows 1,200 to 1,259" in promotion["reason"]
-    for _ in range(3):
-        assert job.night()["suspect_data"]
-    # The feed now leaves the holdout, and is among the training rows.
-    job.send(feed(job.day, 10), extends=job.name)
     assert job.train()["suspect_data"]
     assert predict(api, job.name, row) == before
-    assert job.train(filter="day != 20")["promoted"]
+    for _ in range(3):
+        assert job.night(keep_versions=1)["promoted"]
+        job.check_is_fitted_without(20)
+    # The feed now leaves the holdout, and would be among the training rows.
+    job.send(feed(job.day, 10), extends=job.name)
+    assert job.train()["promoted"]
+    job.check_is_fitted_without(20)
+    assert job.live["suspect_rows"] == [{"start": 1200, "stop": 1260}]
+    [warning] = [one for one in job.run["warnings"] if one["code"] == "suspect_rows"]
+    assert "1,200 to 1,259" in warning["detail"]
+
+
+def in_cents(rows):
+    return {"y": 100 * rows["y"]}
+
+
+def test_several_corrupt_feeds_stay_out_under_other_options_and_without_old_datasets(api):
+    job = Job(api)
+    nights = [in_cents, in_cents, None, in_cents, None]
+    promoted = [(job.night(one) if one else job.night())["promoted"] for one in nights]
+    assert promoted == [False, False, True, False, True]
+    for dataset in [one for one in everything(api, "/datasets") if one["name"] == job.name][1:]:
+        api.delete(f"/datasets/{dataset['id']}").raise_for_status()
+    worse = job.night(inputs=["a"])
+    assert (worse["promoted"], worse["suspect_data"]) == (False, False)
+    assert job.night()["promoted"]
+    job.check_is_fitted_without(20, 21, 23)
+    fitted_to, last = job.dataset, feed(job.day)
+    job.send(last | {"y": last["y"][::-1]}, extends=job.name)
+    api.delete(f"/datasets/{fitted_to['id']}").raise_for_status()
+    assert "rows 1,620 to 1,679" in job.train()["reason"]
+
+
+def test_rows_that_were_left_out_come_back_when_corrected_or_vouched_for(api):
+    job = Job(api)
+    job.night(lambda rows: {"y": rows["y"] + 6})
+    assert job.night()["promoted"]
+    job.check_is_fitted_without(20)
+    job.send(feed(0, 23), name=job.name)
+    assert job.train()["promoted"]
+    job.check_is_fitted_without()
+
+    job.day = 23
+    job.night(lambda rows: {"y": rows["y"] + 6})
+    job.night()
+    job.check_is_fitted_without(23)
+    job.train(promote=True)
+    assert job.night()["promoted"]
+    job.check_is_fitted_without()
 
 
 def test_a_heavy_tail_is_not_taken_for_corruption(api):

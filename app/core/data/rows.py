@@ -12,6 +12,7 @@ import numpy as np
 from app.core.data.batches import Batch, Sample, Selector, join
 from app.core.data.chunks import Chunk, Loader, chunks_of, joined_tasks_of, tasks_of
 from app.core.progress import Progress
+from app.core.reports import RowRange
 from app.core.table import Column, Floats, Table
 
 # A pass may cache this many values for the next pass, such as the rows that pass a filter.
@@ -78,6 +79,18 @@ class Rows:
         """Returns the rows that `selector` passes. They are counted, and cached if they are few."""
         rows = self.where_cached(selector, self.size)
         return rows.counted(rows.counts)
+
+    def without(self, ranges: Sequence[RowRange]) -> "Rows":
+        """Returns the rows whose positions in the table are in none of the `ranges`."""
+        if not ranges:
+            return self
+
+        def outside(batch: Batch) -> Batch:
+            positions = batch.positions
+            inside = [(one.start <= positions) & (positions < one.stop) for one in ranges]
+            return batch.where(~np.logical_or.reduce(inside))
+
+        return self.subset(outside)
 
     def counted(self, counts: list[int]) -> "Rows":
         return replace(self, known_counts=counts)

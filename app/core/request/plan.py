@@ -30,7 +30,7 @@ from app.core.formula.terms import (
     with_reference_levels,
 )
 from app.core.formula.trends import time_of, timestamp_of_trend
-from app.core.reports import Task
+from app.core.reports import RowRange, Task
 from app.core.request.default_inputs import (
     DefaultInputs,
     as_levels,
@@ -74,6 +74,8 @@ class Plan:
     groupings: list[Column]
     # `time` is the input along which a regression forecasts, if it has one.
     time: str | None = None
+    # A nightly run leaves out the `suspect_rows`, which the live version has found to be corrupt.
+    suspect_rows: tuple[RowRange, ...] = ()
 
     @property
     def imputes(self) -> bool:
