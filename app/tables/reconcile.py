@@ -210,15 +210,15 @@ class _ReconciledPart:
 
 def _profiled(column: Column, parts: Sequence[Part]) -> Column:
     """Returns the column with its gaps, range and mean measured on the converted parts."""
-    missing, low, high, total = 0, np.inf, -np.inf, 0.0
+    missing, finite, low, high, total = 0, 0, np.inf, -np.inf, 0.0
     for part in parts:
         values = part.load([column.name])[column.name]
         missing += int(np.count_nonzero(gaps(values)))
         if not isinstance(values, Labels):
             values = values[np.isfinite(values)]
             low, high = values.min(initial=low), values.max(initial=high)
-            total += values.sum()
+            total, finite = total + values.sum(), finite + len(values)
     if low > high:
         return replace(column, missing=missing, min=None, max=None, mean=None)
-    mean = float(total / (sum(part.rows for part in parts) - missing))
+    mean = float(total / finite)
     return replace(column, missing=missing, min=float(low), max=float(high), mean=mean)
