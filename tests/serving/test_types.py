@@ -70,6 +70,14 @@ def test_every_route_takes_the_raw_values(api, typed, raw, database):
     assert (evaluation["metrics"]["rows"], evaluation["metrics"]["rmse"] < 1e-6) == (60, True)
 
 
+def test_an_open_ended_number_is_a_gap_in_sql_too(api, database):
+    dataset = upload(api, {"area": ["100", "200", "600", "900+"], "y": [1, 2, 6, 3]})
+    dataset = derive(api, dataset["id"], types={"area": "number"})
+    name, rows = train(api, dataset, "y", missing="impute")["model"], [{"area": "1573+"}]
+    assert predict(api, name, rows)["predictions"] == pytest.approx([3])
+    assert database.predict(api, name, rows) == pytest.approx([3])
+
+
 def test_an_exported_model_keeps_its_readings(api, typed):
     document = api.get(f"/models/{typed}/export", params={"format": "json"}).content
     name = unique()

@@ -186,12 +186,14 @@ def _number(text: str, reading: Reading, dialect: Dialect) -> str:
     separators = {" ", "'", {".": ",", ",": "."}.get(reading.decimal or "", " ")}
     marks = dict.fromkeys(sorted(separators), "_") | {reading.decimal or ".": "."}
     unsigned = replaced("cell", {reading.sign: ""} if reading.sign else {}, dialect)
+    # A space may stand beside a currency sign, but not between a number and its minus or brackets.
+    padding = "CASE WHEN bare = cell THEN '' ELSE ' ' END"
     misgrouped = " OR ".join(dialect.like("body || '$'", one) for one in _MISGROUPED)
     size = dialect.plain_number.format("replace(body, '_', '')")
     formatted = (
         f"CASE WHEN trim(bare) = '-' AND bare <> cell THEN 0.0"
         f" WHEN {misgrouped} OR {dialect.like('cell', '*_*')} THEN NULL"
-        f" WHEN minus IN ('', '+') THEN {size} WHEN minus IN ('-', '()') THEN -{size} END"
+        f" WHEN shape IN ('n', '+n') THEN {size} WHEN shape IN ('-n', 'n-', '(n)') THEN -{size} END"
     )
     either = [dialect.plain_number.format("cell"), formatted]
     value = (
@@ -209,7 +211,7 @@ def _number(text: str, reading: Reading, dialect: Dialect) -> str:
             {"inside": "trim(bare, ' ()+-')"},
             {
                 "body": replaced("inside", marks, dialect),
-                "minus": "replace(replace(bare, inside, ''), ' ', '')",
+                "shape": f"replace(replace(bare, inside, 'n'), {padding}, '')",
             },
         ],
         value,
