@@ -70,6 +70,14 @@ def test_every_route_takes_the_raw_values(api, typed, raw, database):
     assert (evaluation["metrics"]["rows"], evaluation["metrics"]["rmse"] < 1e-6) == (60, True)
 
 
+@pytest.mark.parametrize("unit", ['"', "℃", " L/100km"])
+def test_a_unit_may_have_symbols_and_digits(api, database, unit):
+    dataset = upload(api, {"x": [f"{n}.5{unit}" for n in range(9)], "y": list(range(9))})
+    name, rows = train(api, dataset, "y")["model"], [{"x": f"4{unit}"}]
+    assert predict(api, name, rows)["predictions"] == pytest.approx([3.5])
+    assert database.predict(api, name, rows) == pytest.approx([3.5])
+
+
 def test_an_open_ended_number_is_a_gap_in_sql_too(api, database):
     dataset = upload(api, {"area": ["100", "200", "600", "900+"], "y": [1, 2, 6, 3]})
     dataset = derive(api, dataset["id"], types={"area": "number"})

@@ -29,6 +29,7 @@ from app.tables.parsing.times import TIME_FORMATS
 _SAMPLE = 32
 _SAMPLE_SHARES = np.linspace(0, 1, _SAMPLE)
 _MOST_UNITS = 50
+_IN_PLAIN = rf"[^\pL:{units.SYMBOLS}]"
 # A duration in ISO 8601 starts with P or PT, and every other notation with its number.
 _starts_like_amount = re.compile(r"(?i)\W*p?t?\d").match
 
@@ -98,7 +99,7 @@ def count_text_notations(
     counts, spellings = Counter[Notation](), dict[str, str]()
     if stated == "timestamp" or not (stated or _has_notations(levels, weights)):
         return counts, spellings
-    counts[PLAIN] = int(weights @ matches(levels, r"^[^\pL:]*[1-9][^\pL:]*$"))
+    counts[PLAIN] = int(weights @ matches(levels, rf"^{_IN_PLAIN}*[1-9]{_IN_PLAIN}*$"))
     if stated:
         counts[_YES_NO] = int(weights @ (~np.isnan(parse_yes_no(levels)) & matches(levels, r"\pL")))
     suffixes = units.suffixes(levels).dictionary_encode()

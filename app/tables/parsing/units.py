@@ -15,8 +15,15 @@ NUMBER_CHARACTERS = "0123456789.,' +-" + "".join([*TYPOGRAPHY, *FULL_WIDTH][:-3]
 SPACES = " \xa0\u202f\u2009"
 # A multiplier scales its number, so a cell without one is on another scale.
 MULTIPLIERS = {"k", "M", "B", "bn", "mn", "million", "billion", "lakh", "lac", "cr", "crore"}
+# A unit may start with one of these symbols in place of a letter.
+SYMBOLS = '°"″℃℉㎡‰/'
 
-_UNIT = re.compile(r'(?:[^\W\d_]|[°"″℃℉㎡/])(?:[^\W\d_]|[°/·. -]){0,15}[23]?')
+# The only digits in a unit are powers, as in `m3/h`, and round divisors, as in `L/100km`. So
+# `1h 25m` and `12B7` have none.
+_UNIT = re.compile(
+    rf"(?!.{{21}})(?:[^\W\d_]|[{SYMBOLS}])"
+    r"(?:[^\W\d_]|[°/·. -]|\^?[23](?=/)|/10{1,3}(?!\d)){0,15}(?:\^?[23])?"
+)
 _NOT_UNITS = {"st", "nd", "rd", "th", "am", "pm", "a.m", "p.m", "sept"}
 _NOT_UNITS |= {*MONTHS, *(month[:3] for month in MONTHS)}
 # Case matters where it tells milli from mega, or bits from bytes.
