@@ -220,6 +220,13 @@ def test_numbers_are_never_levels_in_silence(api, inputs):
     assert "numbers_as_text" in [warning["code"] for warning in run["warnings"]]
 
 
+def test_numbers_with_a_unit_are_never_levels_in_silence(api):
+    cells = [f"{n % 30} kg" for n in range(200)] + [f"{n}-{n + 5} kg" for n in range(40)]
+    dataset = upload(api, {"x": cells, "y": list(range(240))})
+    run = finish(api, dataset, "y", featurizer={"kind": "auto"})
+    assert "numbers_as_text" in [warning["code"] for warning in run["warnings"]]
+
+
 def test_a_nightly_job_drops_old_rows_by_name(api):
     name, key = unique("sales"), {"Idempotency-Key": unique()}
     first = upload(api, "day,y\n2024-12-31,1\n2025-01-01,2\n", name=name)

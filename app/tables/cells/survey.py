@@ -124,15 +124,11 @@ class Survey:
         return 0 < self.filled <= 2 * self.best_fit(kind)
 
     @property
-    def is_nearly_all_numbers(self) -> bool:
-        """Tells whether nine cells in ten are numbers, with too many values to be categories."""
-        return "many_numbers" in self.traits and 10 * self.best_fit("number") >= 9 * self.filled
-
-    @property
     def is_numbers_and_ranges(self) -> bool:
         """Ranges show that a column holds measurements. Other odd cells could be codes."""
         odd_cells = self.filled - self.best_fit("number")
-        return self.is_nearly_all_numbers and 0 < odd_cells <= 2 * self.ranges
+        is_nearly_all_numbers = "many_numbers" in self.traits and 10 * odd_cells <= self.filled
+        return is_nearly_all_numbers and 0 < odd_cells <= 2 * self.ranges
 
     @property
     def is_codes(self) -> bool:

@@ -245,8 +245,8 @@ def non_numeric_cells(survey: Survey, options: ReadOptions) -> tuple[str, ...]:
     if survey.plain or survey.is_codes:
         return ()
     # A few values with a unit, such as `1 stop` and `2 stops`, are as likely to be categories.
-    is_plain = survey.notation in (PLAIN, None)
-    is_numbers = survey.is_mostly("number") if is_plain else survey.is_nearly_all_numbers
+    is_measured = survey.notation in (PLAIN, None) or "many_numbers" in survey.traits
+    is_numbers = is_measured and survey.is_mostly("number")
     return misfit_cells("number", survey, options) if is_numbers else ()
 
 
@@ -257,7 +257,6 @@ def _about_text(
         yield Finding("marks_as_missing", name, reading.gaps)
     if reading.kept:
         yield Finding("marks_as_levels", name, reading.kept)
-    has_many = "many_numbers" in survey.traits
     in_units = sum(count for notation, count in survey.notations.items() if notation.unit)
     if len(survey.unit_spellings) > 1 and 10 * in_units >= 9 * survey.filled:
         yield Finding("mixed_units", name, [*survey.unit_spellings.values()][:5])
@@ -265,8 +264,8 @@ def _about_text(
         for trait, code in CODE_NOTES.items():
             if trait in survey.traits:
                 yield Finding(code, name, [survey.traits[trait]])
-    elif non_numeric_cells(survey, options) or (has_many and survey.is_mostly("number")):
-        yield Finding("stray_cells", name, misfit_cells("number", survey, options))
+    elif cells := non_numeric_cells(survey, options):
+        yield Finding("stray_cells", name, cells)
     elif survey.is_mostly("timestamp") and (cells := misfit_cells("timestamp", survey, options)):
         yield Finding("stray_dates", name, cells)
 
