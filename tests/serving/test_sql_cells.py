@@ -112,6 +112,7 @@ NOTATIONS = {
     "duration": [
         *("1h 25m", "19h", "5m", "1.5 hours", "2 days, 3 hrs", "1 week 2d", "45 Secs", "1h25m10s"),
         *("1:25", "100:00:30.5", "1 day 02:00:00", "-1 days +23:00:00", "-0:30", "-2h", "PT1H30M"),
+        *("2 hours and 5 minutes", "1 hr. 5 min.", "1 day, and 2 hrs.", "2 hours and"),
         *("P3M", "P2DT3M", "85", "h", "25m 1h", "5ms", "1..5h", "1h later", "-", "p", "1:5"),
     ],
     "unit": [

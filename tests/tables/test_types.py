@@ -42,6 +42,7 @@ def derived(storage):
         ("x", ["120 m3/h", "85 m3/h"], [120, 85], "unit_dropped"),
         ("x", ["08:30", "23:15:00", "1:45 PM", "12 am"], [8.5, 23.25, 13.75, 0], "times_of_day"),
         ("x", ["1h 25m", "19h", "5m", "PT30S"], [5100, 68400, 300, 30], "durations"),
+        ("x", ["1 hour and 5 minutes", "2 hrs. 1 min."], [3900, 7260], "durations"),
         ("x", ["1:25", "36:00"], [5100, 129600], "durations"),
         ("duration", ["1:25", "2:00"], [5100, 7200], "durations"),
         ("x", [*AREAS, "1120 - 1145"], [*map(int, AREAS), None], "cells_as_gaps"),

@@ -3,6 +3,8 @@
 SQLite has no regular expressions, so each part is cut from the front of the text by trimming.
 """
 
+from functools import reduce
+
 from app.core.numeric_dates import (
     COUNTS,
     DIGIT_DEFAULTS,
@@ -59,7 +61,7 @@ def time_of_day(text: str, dialect: Dialect) -> str:
 def duration(text: str, dialect: Dialect) -> str:
     """Returns the seconds, or NULL."""
     columns: Steps = [
-        {"cell": f"lower({text})"},
+        {"cell": f"replace(lower({text}), ' and ', ' ')"},
         {"unsigned": _without("cell", "-")},
         {"from_w": _without("unsigned", "p")},
     ]
@@ -73,7 +75,7 @@ def duration(text: str, dialect: Dialect) -> str:
         )
         rest = f"ltrim({start}, '0123456789.')"
         number = dialect.plain_number.format(f"digits_{part}")
-        after = _without(_without(f"substr(unit_{part}, length_{part} + 1)", ","), " ")
+        after = reduce(_without, "., ", f"substr(unit_{part}, length_{part} + 1)")
         columns += [
             {f"digits_{part}": before(start, rest), f"unit_{part}": _without(rest, " ")},
             {f"length_{part}": f"CASE WHEN digits_{part} = '' THEN NULL {cases} END"},

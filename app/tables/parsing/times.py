@@ -31,7 +31,7 @@ DURATION_PARTS = {
 _NUMBER = r"\d{1,9}(?:\.\d{1,9})?"
 _MINUTES_AND_SECONDS = r":(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d{1,9})?))?"
 _PARTS = [
-    rf"(?:(?P<{part}>{_NUMBER}) ?(?:{'|'.join(words)}),? ?)?"
+    rf"(?:(?P<{part}>{_NUMBER}) ?(?:{'|'.join(words)})\.?,?(?: and | )?)?"
     for part, (_, words) in DURATION_PARTS.items()
 ]
 _GROUPS_OF_TEXT = ("am", "pm", "minus", "iso", "t")
