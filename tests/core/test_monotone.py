@@ -205,6 +205,9 @@ def test_a_smooth_that_is_held_level_has_no_effect_and_no_degrees_of_freedom():
     [
         (custom("a", "a^2"), "can rise and fall"),
         (custom("abs(a)"), "can rise and fall"),
+        (custom("a^-1"), "can rise and fall"),
+        (custom("not a"), "can rise and fall"),
+        (custom("a > 0 and a < 1"), "can rise and fall"),
         (custom("2/a"), "can rise and fall"),
         (custom("exp(c*a)"), "can rise and fall"),
         (custom("a", "a*c"), "multiplies it by c"),

@@ -53,6 +53,17 @@ def test_the_promise_holds_in_predictions_sql_and_the_table(api, database, sales
         assert [*map(Lookup(table).total, moved)] == pytest.approx(served)
 
 
+@pytest.mark.parametrize(
+    "feature", ["2^size", "0.5^size", "not size > 5", "size > 5 and shelf > 1"]
+)
+def test_a_feature_that_cannot_turn_is_kept_monotone(api, sales, feature):
+    custom, rows = {"kind": "custom", "features": [feature]}, [{"size": 1}, {"size": 9}]
+    for way, rises in (("increasing", True), ("decreasing", False)):
+        ref = train(api, sales[0], "sold", featurizer=custom, monotone={"size": way})["model"]
+        low, high = predict(api, ref, [row | {"shelf": 2} for row in rows])["predictions"]
+        assert high > low + 1 if rises else high == pytest.approx(low)
+
+
 def test_auto_lists_its_bands_as_cuts_that_a_custom_run_takes(api, sales):
     dataset, rows = sales
     spec = {"monotone": {"size": "increasing"}, "inputs": ["size", "shelf", "promoted", "day"]}

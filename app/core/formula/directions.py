@@ -39,8 +39,12 @@ def direction(expression: Expression, name: str) -> int | None:
             signs = [1, -1]
         case (("negative" | "<" | "<="), _):
             signs = [-1, 1]
+        case (("and" | "or" | "not"), _) if all(map(_is_condition, arguments)):
+            signs = [-1 if function == "not" else 1] * len(arguments)
         case "^", (_, Constant(power)) if power % 1:  # It has no value below zero.
             signs = [int(np.sign(power))]
+        case "^", (Constant(base), _) if base > 0:
+            signs = [0, int(np.sign(base - 1))]
         case (("*" | "/"), (left, right)):
             # One factor of a product must be fixed, and a quotient needs a fixed divisor.
             fixed = left if function == "*" and column_names(right) else right
@@ -54,6 +58,11 @@ def direction(expression: Expression, name: str) -> int | None:
     inner = [direction(argument, name) for argument in arguments]
     directions = {one and one * sign for one, sign in zip(inner, signs, strict=False)} - {0}
     return None if len(directions) > 1 else next(iter(directions), 0)
+
+
+def _is_condition(expression: Expression) -> bool:
+    """A bare number is not a condition, as it counts as true on both sides of zero."""
+    return isinstance(expression, Call) and FUNCTIONS[expression.function].gives == "boolean"
 
 
 def check_monotone(terms: Sequence[Term], name: str, columns: Columns) -> None:
