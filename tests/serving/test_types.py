@@ -1,7 +1,9 @@
 """A model takes the values as the file wrote them, on every route and whatever their type."""
 
+import io
 import json
 
+import openpyxl
 import pytest
 
 from tests.serving.test_predict_file import scored
@@ -225,6 +227,18 @@ def test_numbers_with_a_unit_are_never_levels_in_silence(api):
     dataset = upload(api, {"x": cells, "y": list(range(240))})
     run = finish(api, dataset, "y", featurizer={"kind": "auto"})
     assert "numbers_as_text" in [warning["code"] for warning in run["warnings"]]
+
+
+@pytest.mark.parametrize("format", ["00000;@", "00000_)", "[$-409]00000"])
+def test_a_workbook_code_keeps_its_zeros_in_a_longer_format(api, format):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in [("zip", "rent"), (2134, 900), (98010, 700)]:
+        book.active.append(row)
+    book.active["A2"].number_format = book.active["A3"].number_format = format
+    book.save(file)
+    dataset = body(api.post("/datasets?text=zip", content=file.getvalue()), 201)
+    rows = body(api.get(f"/datasets/{dataset['id']}/rows"))["rows"]
+    assert [row["zip"] for row in rows] == ["02134", "98010"]
 
 
 def test_a_nightly_job_drops_old_rows_by_name(api):

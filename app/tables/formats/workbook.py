@@ -44,7 +44,9 @@ from app.tables.parsing.strings import clean
 _ADVICE = "Save the sheet as CSV, which is streamed."
 _SHEET = re.compile(r"(?i)content\.xml|xl/.*sheets/[^/]*")
 _STYLES = re.compile(r"(?i)content\.xml|(xl/)?styles\.xml")
-_PADDING = re.compile(rb'formatCode="00+"|min-integer-digits="(?:[2-9]|\d\d)"')
+_PADDING = re.compile(
+    rb'formatCode="(?:\[[^]"]{0,40}])?00+["_;]|min-integer-digits="(?:[2-9]|\d\d)"'
+)
 
 
 def read_workbook(source: Source) -> Iterator[Piece]:

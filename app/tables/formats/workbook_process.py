@@ -7,6 +7,7 @@ start quickly, the script imports nothing of the application.
 
 import os
 import pickle
+import re
 import resource
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +21,8 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 CPU_SECONDS = 120
 # A column's number format is judged by this many of the sheet's first cells.
 SAMPLED_CELLS = 20_000
+# A locale, a margin such as `_)` and the sections after `;` leave the zeros as they are.
+ZEROS = r"(?:\[\$-[^]]*])?(0+)(?:_.)?(?:;.*)?"
 OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
@@ -122,7 +125,7 @@ def xlsx_widths(file: BufferedReader, sheet: str) -> Iterator[tuple[int, int]]:
         one.get("numFmtId"): one.get("formatCode", "") for one in styles.iterfind(".//{*}numFmt")
     }
     used = [codes.get(one.get("numFmtId"), "") for one in styles.iterfind("{*}cellXfs/{*}xf")]
-    widths = [0 if code.strip("0") else len(code) for code in used]
+    widths = [len(found[1]) if (found := re.fullmatch(ZEROS, code)) else 0 for code in used]
     entry = next(one for one in book.iterfind(".//{*}sheet") if one.get("name") == sheet)
     link = next(value for key, value in entry.items() if key.endswith("}id"))
     target = next(one.get("Target", "") for one in links.getroot() if one.get("Id") == link)
