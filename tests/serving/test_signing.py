@@ -64,6 +64,18 @@ def test_a_feature_that_cannot_turn_is_kept_monotone(api, sales, feature):
         assert high > low + 1 if rises else high == pytest.approx(low)
 
 
+def test_values_that_differ_only_by_rounding_share_a_knot(api):
+    generator = np.random.default_rng(0)
+    before, tenths = generator.uniform(3, 200, 500).round(1), generator.integers(-5, 6, 500) / 10
+    change = (before + tenths).round(1) - before
+    target = np.sin(4 * tenths) + generator.normal(0, 0.3, 500)
+    dataset = upload(api, {"x": change.tolist(), "y": target.tolist()})
+    ref = train(api, dataset, "y", featurizer={"kind": "auto"})["model"]
+    raw, rounded = (predict(api, ref, rows_of({"x": x.tolist()})) for x in (change, tenths))
+    assert raw["predictions"] == pytest.approx(rounded["predictions"], abs=1e-9)
+    assert [row["kind"] for row in exported_table(api, ref)].count("knot") == 11
+
+
 def test_auto_lists_its_bands_as_cuts_that_a_custom_run_takes(api, sales):
     dataset, rows = sales
     spec = {"monotone": {"size": "increasing"}, "inputs": ["size", "shelf", "promoted", "day"]}

@@ -24,6 +24,9 @@ from app.core.formula.smooth import place_of
 from app.core.smooths import tuning
 from app.core.table import Floats, Frame, Ints
 
+# A difference of two decimals, such as 10000.3 − 10000.2, can be wrong by this share of its size.
+_ROUNDING = 1e-10
+
 
 @dataclass(frozen=True, eq=False)
 class MarginalBasis:
@@ -136,9 +139,13 @@ def with_effect(marginal: MarginalBasis, alone: MarginalBasis, effect: Floats) -
 def _knots(ordered: Floats, most: int) -> Floats:
     """Places knots at quantiles, a little closer together at the ends.
 
-    A value that k rows share counts as √k rows, so that ties do not use up the knots.
+    A value that k rows share counts as √k rows, so that ties do not use up the knots. Values that
+    differ only by rounding, as 0.3 and 0.1 + 0.2 do, are ties, or a curve would jump between them.
     """
-    firsts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    # The spread keeps apart large values that truly are close, such as times in milliseconds.
+    spread = ordered[3 * len(ordered) // 4] - ordered[len(ordered) // 4]
+    rounding = _ROUNDING * np.minimum(np.abs(ordered[1:]), spread)
+    firsts = np.flatnonzero(np.append(True, np.diff(ordered) > rounding))
     distinct = ordered[firsts]
     if len(distinct) <= most:
         return distinct
