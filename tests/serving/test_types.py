@@ -1,7 +1,9 @@
 """A model takes the values as the file wrote them, on every route and whatever their type."""
 
+import io
 import json
 
+import openpyxl
 import pytest
 
 from tests.serving.test_predict_file import scored
@@ -68,6 +70,22 @@ def test_every_route_takes_the_raw_values(api, typed, raw, database):
     )
     evaluation = body(api.post(f"/models/{typed}/evaluate", json={"dataset": raw["id"]}))
     assert (evaluation["metrics"]["rows"], evaluation["metrics"]["rmse"] < 1e-6) == (60, True)
+
+
+@pytest.mark.parametrize("unit", ['"', "℃", " L/100km"])
+def test_a_unit_may_have_symbols_and_digits(api, database, unit):
+    dataset = upload(api, {"x": [f"{n}.5{unit}" for n in range(9)], "y": list(range(9))})
+    name, rows = train(api, dataset, "y")["model"], [{"x": f"4{unit}"}]
+    assert predict(api, name, rows)["predictions"] == pytest.approx([3.5])
+    assert database.predict(api, name, rows) == pytest.approx([3.5])
+
+
+def test_an_open_ended_number_is_a_gap_in_sql_too(api, database):
+    dataset = upload(api, {"area": ["100", "200", "600", "900+"], "y": [1, 2, 6, 3]})
+    dataset = derive(api, dataset["id"], types={"area": "number"})
+    name, rows = train(api, dataset, "y", missing="impute")["model"], [{"area": "1573+"}]
+    assert predict(api, name, rows)["predictions"] == pytest.approx([3])
+    assert database.predict(api, name, rows) == pytest.approx([3])
 
 
 def test_an_exported_model_keeps_its_readings(api, typed):
@@ -202,6 +220,25 @@ def test_numbers_are_never_levels_in_silence(api, inputs):
     dataset = upload(api, {"x": cells, "y": list(range(206))})
     run = finish(api, dataset, "y", featurizer={"kind": "auto"}, inputs=inputs)
     assert "numbers_as_text" in [warning["code"] for warning in run["warnings"]]
+
+
+def test_numbers_with_a_unit_are_never_levels_in_silence(api):
+    cells = [f"{n % 30} kg" for n in range(200)] + [f"{n}-{n + 5} kg" for n in range(40)]
+    dataset = upload(api, {"x": cells, "y": list(range(240))})
+    run = finish(api, dataset, "y", featurizer={"kind": "auto"})
+    assert "numbers_as_text" in [warning["code"] for warning in run["warnings"]]
+
+
+@pytest.mark.parametrize("format", ["00000;@", "00000_)", "[$-409]00000"])
+def test_a_workbook_code_keeps_its_zeros_in_a_longer_format(api, format):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in [("zip", "rent"), (2134, 900), (98010, 700)]:
+        book.active.append(row)
+    book.active["A2"].number_format = book.active["A3"].number_format = format
+    book.save(file)
+    dataset = body(api.post("/datasets?text=zip", content=file.getvalue()), 201)
+    rows = body(api.get(f"/datasets/{dataset['id']}/rows"))["rows"]
+    assert [row["zip"] for row in rows] == ["02134", "98010"]
 
 
 def test_a_nightly_job_drops_old_rows_by_name(api):
