@@ -203,7 +203,7 @@ def test_a_smooth_that_is_held_level_has_no_effect_and_no_degrees_of_freedom():
 @pytest.mark.parametrize(
     ("spec", "words"),
     [
-        (custom("a", "a^2"), "can rise and fall"),
+        (custom("a", "a^2"), "more than one factor"),
         (custom("abs(a)"), "can rise and fall"),
         (custom("a^-1"), "can rise and fall"),
         (custom("not a"), "can rise and fall"),

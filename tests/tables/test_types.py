@@ -42,6 +42,7 @@ def derived(storage):
         ("x", ["120 m3/h", "85 m3/h"], [120, 85], "unit_dropped"),
         ("x", ["08:30", "23:15:00", "1:45 PM", "12 am"], [8.5, 23.25, 13.75, 0], "times_of_day"),
         ("x", ["1h 25m", "19h", "5m", "PT30S"], [5100, 68400, 300, 30], "durations"),
+        ("x", ["1\xa0hour\xa0and\xa05\xa0min", "2\u2009h"], [3900, 7200], "durations"),
         ("x", ["1 hour and 5 minutes", "2 hrs. 1 min."], [3900, 7260], "durations"),
         ("x", ["1:25", "36:00"], [5100, 129600], "durations"),
         ("duration", ["1:25", "2:00"], [5100, 7200], "durations"),
@@ -52,6 +53,16 @@ def test_numbers_in_other_notations(read, name, cells, values, note):
     dataset = read(column(name, cells))
     assert dataset[name] == values
     assert f"'{name}'" in dataset.notes[note]
+
+
+@pytest.mark.parametrize("space", "\xa0\u202f\u2009")
+@pytest.mark.parametrize(
+    "cell", ["2024-03-15 10:30", "Fri, 15 Mar 2024", "March 15, 2024 9:30 PM +0100", "9:30 pm"]
+)
+def test_a_no_break_space_in_a_date_or_time_is_a_space(read, cell, space):
+    plain, typeset = (read(column("x", [one] * 2)) for one in (cell, cell.replace(" ", space)))
+    assert typeset["x"] == plain["x"] != [cell] * 2
+    assert typeset.notes.keys() == plain.notes.keys()
 
 
 @pytest.mark.parametrize(

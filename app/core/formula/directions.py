@@ -72,7 +72,9 @@ def check_monotone(terms: Sequence[Term], name: str, columns: Columns) -> None:
         factor, *repeats = [one for one in factors if name in column_names(one.of)]
         if networks_in([term]):
             why = "is learned by a network"
-        elif repeats or isinstance(factor, Fourier) or direction(factor.of, name) is None:
+        elif repeats:
+            why = "has it in more than one factor"
+        elif isinstance(factor, Fourier) or direction(factor.of, name) is None:
             why = "can rise and fall"
         elif unbounded := [
             one for one in factors if one is not factor and not _is_bounded(one, columns)

@@ -10,6 +10,7 @@ from app.serving.sql.typed_cells import number_branches, time_branches
 from app.tables.parsing import meaning, units
 from app.tables.parsing.missing import MARKS, missing_numbers
 from app.tables.parsing.numbers import FULL_WIDTH, SIGNS, TYPOGRAPHY
+from app.tables.parsing.spaces import SPACES
 
 _INFINITIES = [sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")]
 # Each glob matches a misplaced thousands separator, written as _. India's 12,34,567 is allowed.
@@ -102,7 +103,7 @@ def _has_unit(text: str, unit: str, dialect: Dialect) -> str:
 
 
 def _without_unit(text: str, unit: str, dialect: Dialect) -> str:
-    number = f"rtrim({before(text, _suffix(text, dialect))}, {text_literal(units.SPACES, dialect)})"
+    number = f"rtrim({before(text, _suffix(text, dialect))}, {text_literal(SPACES, dialect)})"
     return f"CASE WHEN {_has_unit(text, unit, dialect)} THEN {number} ELSE {text} END"
 
 

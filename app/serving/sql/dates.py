@@ -8,6 +8,7 @@ from app.core.reading import Reading
 from app.serving.sql.dialects import DOUBLE, Dialect
 from app.serving.sql.steps import DIGITS, Steps, before, replaced, steps, whole
 from app.tables.parsing.dates import LATEST_YEAR, MONTHS, SOME_YEAR
+from app.tables.parsing.spaces import OTHER_SPACES
 
 LETTERS = "'abcdefghijklmnopqrstuvwxyz'"
 _WEEKDAYS = "('mon', 'tue', 'wed', 'thu', 'fri', 'sat', 'sun')"
@@ -49,7 +50,11 @@ def _words(text: str, dialect: Dialect) -> Steps:
     """Steps that cut a date into the words `a`, `b` and `c`, and the rest into `after_c`."""
     dashed = "substr(dated, 1, 4) || '-' || substr(dated, 5, 2) || '-' || substr(dated, 7)"
     columns = [
-        {"cell": replaced(f"lower({text})", _EAST_ASIAN, dialect)},
+        {
+            "cell": replaced(
+                f"lower({text})", _EAST_ASIAN | dict.fromkeys(OTHER_SPACES, " "), dialect
+            )
+        },
         {
             "dated": f"CASE WHEN substr(cell, 1, 3) IN {_WEEKDAYS}"
             f" THEN ltrim(ltrim(cell, {LETTERS}), '., ') ELSE cell END"
@@ -67,8 +72,11 @@ def _words(text: str, dialect: Dialect) -> Steps:
                 f"from_{following}": f"ltrim(substr({rest}, {ordinal}), '-/., ')",
             },
         ]
-    rest = f"ltrim(from_c, {DIGITS})"
-    return [*columns, {"c": before("from_c", rest), "after_c": rest}]
+    # In `2024-01 10:30`, what follows the month is a time, and there is no third word.
+    is_month = dialect.like("from_a", "####-## *")
+    rest = f"CASE WHEN {is_month} THEN after_b ELSE ltrim(from_c, {DIGITS}) END"
+    third = f"CASE WHEN {is_month} THEN '' ELSE {before('from_c', 'after_c')} END"
+    return [*columns, {"after_c": rest}, {"c": third}]
 
 
 def _day(reading: Reading, dialect: Dialect) -> Steps:
@@ -80,7 +88,16 @@ def _day(reading: Reading, dialect: Dialect) -> Steps:
         return f"CASE WHEN {is_name} THEN CASE substr({word}, 1, 3) {cases} END END"
 
     is_year_first = "length(a) = 4 AND n_a IS NOT NULL"
-    months = ("####-##", "####-#-", "####-##-", "####- *-", "*#/####", "[a-z]*####", "[a-z]*-##")
+    months = (
+        "####-##",
+        "####-## *",
+        "####-#-",
+        "####-##-",
+        "####- *-",
+        "*#/####",
+        "[a-z]*####",
+        "[a-z]*-##",
+    )
     is_month = " OR ".join(dialect.like("from_a", one) for one in months)
     by_order = {"dmy": "1", "mdy": "0", None: "NULL"}[reading.date_order]
     return [
@@ -113,7 +130,7 @@ def _time(dialect: Dialect) -> Steps:
     is_clock = " OR ".join(like("clock", one) for one in _CLOCKS)
     has_fraction = f"{like('after_clock', '[.,]#*')} AND length(clock) > 5"
     fraction = f"substr({before('after_clock', 'tail')}, 2)"
-    bare = replaced("tail", dict.fromkeys(" \u202f.:", ""), dialect)
+    bare = replaced("tail", dict.fromkeys(" .:", ""), dialect)
     hour, minutes = whole("substr(hms, 1, 2)"), whole("substr(shift || '00', 4, 2)")
     size = f"({whole('substr(shift, 2, 2)')} * 60 + {minutes})"
     return [

@@ -15,6 +15,7 @@ from app.core.numeric_dates import (
 )
 from app.serving.sql.dialects import DOUBLE, Dialect, number_literal
 from app.serving.sql.steps import DIGITS, Steps, before, replaced, steps, whole
+from app.tables.parsing.spaces import OTHER_SPACES, SPACES
 from app.tables.parsing.times import DURATION_PARTS
 
 _MINUTES_AND_SECONDS = (":[0-5]#", ":[0-5]#:[0-5]#", ":[0-5]#:[0-5]#.#*")
@@ -38,7 +39,7 @@ def _clock(text: str, dialect: Dialect) -> Steps:
 
 def time_of_day(text: str, dialect: Dialect) -> str:
     """Returns the hours since midnight, or NULL."""
-    half = replaced("suffix", dict.fromkeys(" \u202f.", ""), dialect)
+    half = replaced("suffix", dict.fromkeys(f"{SPACES}.", ""), dialect)
     hour = (
         "CASE WHEN half = '' OR hour > 12 THEN hour ELSE hour - hour / 12 * 12"
         " + CASE half WHEN 'pm' THEN 12 ELSE 0 END END"
@@ -61,7 +62,8 @@ def time_of_day(text: str, dialect: Dialect) -> str:
 def duration(text: str, dialect: Dialect) -> str:
     """Returns the seconds, or NULL."""
     columns: Steps = [
-        {"cell": f"replace(lower({text}), ' and ', ' ')"},
+        {"spaced": replaced(f"lower({text})", dict.fromkeys(OTHER_SPACES, " "), dialect)},
+        {"cell": "replace(spaced, ' and ', ' ')"},
         {"unsigned": _without("cell", "-")},
         {"from_w": _without("unsigned", "p")},
     ]

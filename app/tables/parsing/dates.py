@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from app.core.numeric_dates import END_DAY, FIRST_DAY, MICROSECONDS_PER_DAY
 from app.core.table import Floats, Ints
 from app.tables.arrays import Array, from_mask, matches, to_floats
+from app.tables.parsing.spaces import with_any_space
 
 ORDERS = ("dmy", "mdy")
 
@@ -53,8 +54,7 @@ _DAY_FORMATS = (
 )
 _TIME_FORMAT = (
     r"(?P<hour>\d\d?)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
-    "(?:[ \u202f]?"
-    r"(?P<half>[ap])\.?m\.?)?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?"
     r" ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d)(?::?(?P<minutes>\d\d))?)?"
 )
 
@@ -64,7 +64,7 @@ def _unnamed(pattern: str) -> str:
 
 
 # `_CELL` is matched by both Python's `re` and Arrow's RE2, so it uses only what they share.
-_CELL = (
+_CELL = with_any_space(
     rf"(?i)^{_WEEKDAY}(?P<day>{_unnamed('|'.join(_DAY_FORMATS))})"
     rf"(?:(?:t|,? +)(?P<time>{_unnamed(_TIME_FORMAT)}))?$"
 )
@@ -83,8 +83,8 @@ LATEST_YEAR = 2068
 _DAYS_IN_CENTURY = 36_525
 
 _cell = re.compile(_CELL, re.ASCII)
-_days = [re.compile(pattern, re.ASCII | re.IGNORECASE) for pattern in _DAY_FORMATS]
-_time = re.compile(_TIME_FORMAT, re.ASCII | re.IGNORECASE)
+_days = [re.compile(with_any_space(day), re.ASCII | re.IGNORECASE) for day in _DAY_FORMATS]
+_time = re.compile(with_any_space(_TIME_FORMAT), re.ASCII | re.IGNORECASE)
 
 
 def looks_like_date(text: str) -> bool:

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from app.core.table import Floats
 from app.tables.arrays import Array, to_floats, to_mask
+from app.tables.parsing.spaces import with_any_space
 
 # Each part of a duration has its seconds and its words. Longer words come first, so that `h` does
 # not match the start of `hours`.
@@ -104,18 +105,16 @@ class TimeFormat:
         return np.asarray(self.formula(groups.__getitem__))
 
 
+_TIME_OF_DAY = (
+    rf"(?i)^(?P<hour>\d\d?)(?:{_MINUTES_AND_SECONDS})?(?: ?(?:(?P<am>a)|(?P<pm>p))\.?m\.?)?$"
+)
+_DURATION = (
+    rf"(?i)^(?P<minus>-)?(?P<iso>p)?{''.join(_PARTS[:2])}(?P<t>t)?{''.join(_PARTS[2:])}"
+    rf"(?:\+?(?P<hour>\d{{1,6}}){_MINUTES_AND_SECONDS})?$"
+)
 TIME_FORMATS = {
-    "time_of_day": TimeFormat(
-        rf"(?i)^(?P<hour>\d\d?)(?:{_MINUTES_AND_SECONDS})?"
-        "(?:[ \u202f]?"
-        r"(?:(?P<am>a)|(?P<pm>p))\.?m\.?)?$",
-        _hours_since_midnight,
-    ),
-    "duration": TimeFormat(
-        rf"(?i)^(?P<minus>-)?(?P<iso>p)?{''.join(_PARTS[:2])}(?P<t>t)?{''.join(_PARTS[2:])}"
-        rf"(?:\+?(?P<hour>\d{{1,6}}){_MINUTES_AND_SECONDS})?$",
-        _duration_seconds,
-    ),
+    "time_of_day": TimeFormat(with_any_space(_TIME_OF_DAY), _hours_since_midnight),
+    "duration": TimeFormat(with_any_space(_DURATION), _duration_seconds),
 }
 
 

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from app.tables.arrays import Array
 from app.tables.parsing.dates import MONTHS
 from app.tables.parsing.numbers import FULL_WIDTH, TYPOGRAPHY, sign_of
+from app.tables.parsing.spaces import SPACES
 
 # A cell's unit is whatever is left once the characters of a number are trimmed from its start.
 NUMBER_CHARACTERS = "0123456789.,' +-" + "".join([*TYPOGRAPHY, *FULL_WIDTH][:-3])
-SPACES = " \xa0\u202f\u2009"
 # A multiplier scales its number, so a cell without one is on another scale.
 MULTIPLIERS = {"k", "M", "B", "bn", "mn", "million", "billion", "lakh", "lac", "cr", "crore"}
 # A unit may start with one of these symbols in place of a letter.

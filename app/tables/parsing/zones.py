@@ -5,10 +5,11 @@ import re
 from app.core.reading import Zone
 from app.tables.arrays import Array, among, examples, matches, string_bytes
 from app.tables.parsing.dates import NO_YEAR
+from app.tables.parsing.spaces import with_any_space
 
 ZONES: tuple[Zone, ...] = ("offset", "utc", "none", "no_year")
 
-_CLOCK = "(?i)\\d(?:t|,? +)\\d[\\d:.,]*(?:[ \u202f]?[ap]\\.?m\\.?)? ?"
+_CLOCK = with_any_space(r"(?i)\d(?:t|,? +)\d[\d:.,]*(?: ?[ap]\.?m\.?)? ?")
 _ZONED = _CLOCK + r"(?:z|utc|gmt|(?:z|utc|gmt)?[+-]\d\d(?::?\d\d)?)$"
 _UTC = r"(?i)(?:z|utc|gmt|[+-]00(?::?00)?)$"
 _zoned, _utc = re.compile(_ZONED).search, re.compile(_UTC).search
