@@ -283,6 +283,8 @@ class Model(Result, frozen=True):
     """`clusters` counts the clusters that the standard errors rest on."""
     backtest: list[BacktestFold] | None = None
     """With `validation.horizon`, `backtest` lists the folds, the earliest first."""
+    dataset_rows: int | None = None
+    """`dataset_rows` counts the dataset's rows, before any were filtered, dropped or held out."""
     suspect_rows: list[dict[str, int]] | None = None
     """`suspect_rows` has the `start` and `stop` of each append that was left out as corrupt."""
 

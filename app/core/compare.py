@@ -6,7 +6,7 @@ that one cannot predict counts as if it had predicted the rows' mean, so that ne
 passing over hard rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,12 +23,14 @@ from app.core.formula.expressions import Name, numbers
 from app.core.model.predict import Predicting, Predictions
 from app.core.model.predictor import Predictor
 from app.core.request.usable_rows import match_columns
-from app.core.table import Floats, Table, match_name
+from app.core.table import Floats, Ints, Table, match_name
 
 # A row is far worse under the new model at 100 times the loss, which is 10 times the error of least
 # squares.
 _FAR_WORSE = 100
 _LEAST_PROBABILITY = 1e-15
+# A row's loss is capped, so that sums of losses stay finite.
+_MAX_LOSS = 1e100
 
 
 @dataclass(frozen=True)
@@ -46,19 +48,6 @@ class Comparison:
     # `live_rmse` is on the live regression's own scale, so that it compares with its stored
     # metrics.
     live_rmse: float
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """A model's losses on the rows from `start` up to `stop`, of which it predicted `rows`."""
-
-    start: int
-    stop: int
-    rows: int
-    mean: float
-    # The mean of the losses' logs is kept too, because a few huge losses hardly move it.
-    log_mean: float
-    largest: float
 
 
 @np.errstate(all="ignore")
@@ -86,44 +75,46 @@ def compare(new: Predictor, live: Predictor, held_out: Rows, table: Table) -> Co
 
 
 @np.errstate(all="ignore")
-def losses_by_stretch(
-    response: Response, live: Predictor, usable: Rows, table: Table, edges: Sequence[int]
-) -> list[Stretch]:
-    """Returns the live model's losses, by its own measure, between each two `edges`.
+def row_losses(
+    response: Response, live: Predictor, rows: Rows, reference: Rows, table: Table
+) -> tuple[Ints, Floats]:
+    """Returns the positions of the `rows`, and the live model's weighted loss on each.
 
-    `response` reads the targets of the `usable` rows, and `table` is as in `compare`. Rows that the
-    model cannot predict are left out.
+    `response` reads their targets, and `table` is as in `compare`. The `reference` rows are among
+    them, and are known to be sound.
+
+    A row that the model cannot predict, as one with a new level, gets the loss of the reference
+    rows' mean. That loss is scaled to the model's on those rows, so only a wild target stands out.
     """
     _check_same_target(response, live.response)
     if not response.classes:
         response = replace(response, family=live.response.family, log=live.response.log)
-    rows = usable.where(
-        lambda batch: batch.where((edges[0] <= batch.positions) & (batch.positions < edges[-1]))
-    )
-    predict, mean, count = _predictor_on(live, table), _mean(response, rows), len(edges) - 1
-    floor = _rounding(response, mean) ** 2 + np.finfo(float).tiny
+    predict, mean = _predictor_on(live, table), _mean(response, reference)
+    # A class that no reference row has is taken to be as rare as one row of them.
+    shares = np.maximum(mean, 1 / reference.size)
+    floor = np.square(_rounding(response, mean)) + np.finfo(float).tiny
 
-    def sums(batch: Batch) -> Floats:
+    def measure(batch: Batch) -> Floats:
         fitted, answers = response.fitted_at(0, batch, batch.size), predict(batch)
+        # A prediction that overflows is a wrong answer, and not a missing one.
+        unanswered = answers.bad & ~np.isinf(answers.values)
+        both = (replace(answers, bad=bad) for bad in (unanswered, np.ones(batch.size, np.bool_)))
         if response.classes:
-            losses = _class_losses(response, live.response, answers, fitted, mean)
+            losses = [
+                _class_losses(response, live.response, one, fitted, shares, 0) for one in both
+            ]
         else:
-            losses = _losses(response, answers, fitted, mean[0])
-        known = np.isfinite(losses) & ~answers.bad
-        losses = np.maximum(losses[known], floor)
-        weights = np.ones(len(losses)) if fitted.weights is None else fitted.weights[known]
-        places = np.searchsorted(edges, batch.positions[known], "right") - 1
-        summed = (None, weights, weights * losses, weights * np.log(losses))
-        largest = np.zeros(count)
-        np.maximum.at(largest, places, losses)
-        return np.array([largest, *(np.bincount(places, values, count) for values in summed)])
+            losses = [_losses(response, one, fitted, mean[0]) for one in both]
+        bounded = np.nan_to_num(losses, nan=_MAX_LOSS).clip(floor, _MAX_LOSS)
+        columns = np.array([batch.positions, unanswered, *fitted.weighted(bounded)])
+        return np.asarray(columns[:, np.isfinite(fitted.y)])
 
     most = block_rows_for(live.response.family.outputs())
-    each = rows.flat_map(lambda batch: [sums(one) for one in batch.split(most) if one.size])
-    blocks = np.array([np.zeros((5, count)), *each])
-    _, sizes, weights, totals, logs = blocks.sum(axis=0)
-    columns = sizes.astype(int), totals / weights, logs / weights, blocks[:, 0].max(axis=0)
-    return [*map(Stretch, edges, edges[1:], *(column.tolist() for column in columns))]
+    each = rows.flat_map(lambda batch: [measure(one) for one in batch.split(most) if one.size])
+    positions, unanswered, of_model, of_mean = np.hstack(each)
+    is_sound = np.isin(positions, np.hstack(reference.map(lambda batch: batch.positions)))
+    scale = of_model[is_sound].sum() / of_mean[is_sound].sum()
+    return positions.astype(np.intp), np.where(unanswered, scale * of_mean, of_model)
 
 
 def _check_same_target(new: Response, live: Response) -> None:
@@ -212,7 +203,12 @@ def _losses(response: Response, answers: Predictions, rows: Fitted, mean: float)
 
 
 def _class_losses(
-    response: Response, model_response: Response, answers: Predictions, rows: Fitted, shares: Floats
+    response: Response,
+    model_response: Response,
+    answers: Predictions,
+    rows: Fitted,
+    shares: Floats,
+    least: float = _LEAST_PROBABILITY,
 ) -> Floats:
     """Returns −log P(the row's class). A class that the model lacks gets its share of the rows."""
     assert answers.probabilities is not None
@@ -223,4 +219,4 @@ def _class_losses(
     y = rows.y.astype(np.intp)
     given = answers.probabilities[places[y], np.arange(len(y))] * shares[places >= 0].sum()
     probabilities = np.where(answers.bad | (places[y] < 0), shares[y], given)
-    return np.asarray(-np.log(np.maximum(probabilities, _LEAST_PROBABILITY)))
+    return np.asarray(-np.log(np.maximum(probabilities, least)))

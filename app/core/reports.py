@@ -238,6 +238,8 @@ class ModelReport(Report):
     validation_metrics: Metrics | None
     backtest: list[BacktestFold] | None = _only_if_set()
     """With `validation.horizon`: each fold, the earliest first."""
+    dataset_rows: int | None = _only_if_set()
+    """How many rows the dataset had, before any were filtered, dropped or held out."""
     suspect_rows: list[RowRange] | None = _only_if_set()
     """The appends that `"promote": "if_better"` left out because they look corrupt."""
     warnings: list[Note]

@@ -1,6 +1,7 @@
 """Reads all that `"promote": "if_better"` needs to know about the live version."""
 
 from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
@@ -19,15 +20,10 @@ class _RowCountOnly(msgspec.Struct):
     rows: int
 
 
-class _SuspectRowsOnly(msgspec.Struct):
-    """Decodes only the ranges of rows that a model's run left out."""
-
-    suspect_rows: list[dict[str, int]] = []
-
-
 class _Dataset(NamedTuple):
     rows: int
     extends: str | None
+    created_at: datetime
 
 
 def read(database: Database, claim: Claim) -> Champion:
@@ -38,25 +34,26 @@ def read(database: Database, claim: Claim) -> Champion:
         request = runs.get(database, live.run).request if live.run else None
     with database.read() as connection:
         fitted_to = _dataset(connection, live.dataset)
-        seen = fitted_to.rows if fitted_to else live.training_rows + _left_out(live.report)
+        seen = fitted_to.rows if fitted_to else live.dataset_rows
         dataset = _dataset(connection, claim.request.dataset)
         is_appended = bool(dataset and dataset.extends)
         starts: list[int] = []
-        while dataset and dataset.rows > seen:
-            dataset = _dataset(connection, dataset.extends)
-            starts.insert(0, max(dataset.rows, seen) if dataset else seen)
+        # An append that is newer than the live version is unseen even if it has fewer rows, as it
+        # may extend a shorter history that was uploaded again.
+        while dataset and (
+            dataset.rows > seen or (dataset.extends and dataset.created_at > live.created_at)
+        ):
+            earlier = _dataset(connection, dataset.extends)
+            starts.insert(0, earlier.rows if earlier else min(seen, dataset.rows))
+            dataset = earlier
     identity = Identity(live.ref, live.created_at)
     return Champion(identity, live.report, predictor, request, starts, is_appended)
 
 
-def _left_out(report: bytes) -> int:
-    ranges = msgspec.json.decode(report, type=_SuspectRowsOnly).suspect_rows
-    return sum(one["stop"] - one["start"] for one in ranges)
-
-
 def _dataset(connection: Connection, id: str | None) -> _Dataset | None:
-    query = select(datasets.c.stored, datasets.c.extends).where(datasets.c.id == id)
+    query = select(*datasets.c["stored", "extends", "created_at"]).where(datasets.c.id == id)
     row = connection.execute(query).first()
     if row is None:
         return None
-    return _Dataset(msgspec.json.decode(row.stored, type=_RowCountOnly).rows, row.extends)
+    rows = msgspec.json.decode(row.stored, type=_RowCountOnly).rows
+    return _Dataset(rows, row.extends, row.created_at)

@@ -59,8 +59,17 @@ class Version:
 
     @property
     def training_rows(self) -> int:
-        fields = msgspec.json.decode(self.report, type=dict[str, msgspec.Raw])
-        return int(msgspec.json.decode(fields["metrics"])["rows"])
+        return int(msgspec.json.decode(self._fields["metrics"])["rows"])
+
+    @property
+    def dataset_rows(self) -> int:
+        """The rows of its dataset. A model of an earlier release knows only those it fitted."""
+        stored = self._fields.get("dataset_rows")
+        return self.training_rows if stored is None else msgspec.json.decode(stored, type=int)
+
+    @property
+    def _fields(self) -> dict[str, msgspec.Raw]:
+        return msgspec.json.decode(self.report, type=dict[str, msgspec.Raw])
 
 
 class Reservation(NamedTuple):

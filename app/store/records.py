@@ -96,7 +96,8 @@ class Champion:
     feed_starts: list[int]
     """`feed_starts` has the first row of each append that the live version has not seen."""
     is_appended: bool
-    """If the new run's dataset extends no other, its extra rows count as one append."""
+    """`is_appended` says that the new run's dataset extends another. If it does not, its rows past
+    those that the live version saw count as one append."""
 
 
 @dataclass(frozen=True)

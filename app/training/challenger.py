@@ -12,7 +12,7 @@ from app.core.request.spec import RunSpec
 from app.core.table import Table
 from app.core.train import Outcome
 from app.store.records import Champion, Claim, RunPromotion, Verdict
-from app.training.feeds import as_read_by, find_suspects
+from app.training.feeds import as_read_by, find_suspects, spell_rows
 
 # Nearly equal costs tie, which allows for rounding and a solver's tolerance.
 _TIE = 1e-7
@@ -95,13 +95,14 @@ class Challenger:
     def _signs_of_corrupt_feed(self, champion: Champion, on_holdout: Comparison) -> list[str]:
         """Names a suspect feed that is among the rows that the new model was fitted to."""
         found = find_suspects(champion, self.outcome.model.predictor.response, self.outcome.usable)
-        # Without appends, new rows cannot be told from a lasting change, so a clear win stands.
-        stands = not champion.is_appended and on_holdout.new <= _RECOVERY_RATIO * on_holdout.live
-        if not (feeds := found.known + ([] if stands else found.new)):
+        # A history that was uploaded again has no later feeds to tell corruption from a lasting
+        # change. Its new rows are trusted if they make the model clearly better.
+        trusts = not champion.is_appended and on_holdout.new <= _RECOVERY_RATIO * on_holdout.live
+        if not (feeds := found.known + ([] if trusts else found.new)):
             return []
         feed = feeds[0]
         return [
-            f"The loss of {champion.identity.ref} on rows {feed.start:,} to {feed.stop - 1:,} "
+            f"The loss of {champion.identity.ref} on rows {spell_rows(feed.rows)} "
             f"(from 0) is {feed.mean / found.usual_loss:,.1f} times that on the last rows it saw."
         ]
 

@@ -12,9 +12,12 @@ lists the rows that it left out, and the next run takes them over.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from app.core.compare import Stretch, losses_by_stretch
-from app.core.data.rows import Rows, Workers
+import numpy as np
+
+from app.core.compare import row_losses
+from app.core.data.rows import Rows, Workers, is_within
 from app.core.design.response import Response
 from app.core.errors import InvalidError, Note, listed
 from app.core.learning.classes import learn_classes
@@ -23,23 +26,47 @@ from app.core.progress import Progress
 from app.core.reports import ModelReport, RowRange
 from app.core.request.plan import Plan
 from app.core.request.usable_rows import usable_rows
-from app.core.table import Table
+from app.core.table import Floats, Mask, Table
 from app.store.records import Champion
 from app.tables import readings_of, reconciled
 
-# A feed is unusual if its geometric mean loss, or its mean loss, is this many times the usual one.
-# For least squares, these are 2.5 times the typical error and 5 times the RMSE.
-_TYPICAL_RATIO, _MEAN_RATIO = 6.25, 25
+# An unusual feed has this many times the usual loss, or, in least squares, 2.5 times the error.
+_UNUSUAL_RATIO = 6.25
+# An unusual feed also has this many times the loss of the worst run of as many recent rows. So a
+# kind of day that the model has met before, such as a weekend that it has no input for, is sound.
+_PRECEDENT_RATIO = 3
+# Outliers must add this many times the largest recent loss, as insurance claims often have a few.
+_OUTLIER_RATIO = 25
 # For a normal error e, log(e²) has the standard deviation π/√2.
 _LOG_LOSS_SD = math.pi / math.sqrt(2)
 # An unusual feed other than the latest counts only if it adds a tenth to the loss of all the rows.
 # So a holiday in a long history holds the model back for one night only.
 _HARMFUL_SHARE = 0.1
-# A high loss that lasts for several feeds in a row is a real change, and becomes the usual loss.
+# A high loss in this many of the latest feeds is a real change, and becomes the usual loss.
 _LASTING_FEEDS = 3
-# Rows that were left out come back once their mean loss is under this many times the usual one, as
-# it is if they were corrected. The ratio is low, so that chance does not let a corrupt feed in.
+# Rows that were left out come back once their loss is under this many times the usual one, as it is
+# after a correction. At `_UNUSUAL_RATIO`, a borderline feed would come back by chance.
 _CORRECTED_RATIO = 2
+# The usual loss is that of the last quarter of the rows that the live version has seen, as drift
+# makes older ones a poor guide. The number of rows is kept within these limits.
+_REFERENCE_ROWS = 200, 1_000_000
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Consecutive rows of a dataset, with the live version's loss on each usable one."""
+
+    rows: RowRange
+    losses: Floats
+
+    @property
+    def mean(self) -> float:
+        return float(self.losses.mean())
+
+    @property
+    def log_mean(self) -> float:
+        """The mean of the losses' logs, which a few huge losses hardly move."""
+        return float(np.log(self.losses).mean())
 
 
 @dataclass(frozen=True)
@@ -47,8 +74,8 @@ class Suspects:
     """The feeds that look corrupt to the live version."""
 
     # The `known` feeds are those that the live version left out, and the `new` ones came after it.
-    known: list[Stretch]
-    new: list[Stretch]
+    known: list[Feed]
+    new: list[Feed]
     includes_latest: bool
     usual_loss: float
 
@@ -72,64 +99,83 @@ def without_corrupt_feeds(
     except InvalidError:
         return plan  # The fit or the comparison meets the same fault, and reports it.
     feeds = suspects.known + ([] if suspects.includes_latest else suspects.new)
-    if not (ranges := tuple(RowRange(start=feed.start, stop=feed.stop) for feed in feeds)):
+    if not (ranges := tuple(feed.rows for feed in feeds)):
         return plan
-    spans = [f"{one.start:,} to {one.stop - 1:,}" for one in ranges]
     warning = Note(
         "suspect_rows",
-        f"Rows {listed(spans)} (from 0) were left out, as {champion.identity.ref} "
-        "predicts them far worse than the rows around them. If they are right, train once with "
-        '"promote": true.',
+        f"Rows {listed([*map(spell_rows, ranges)])} (from 0) were left out, as "
+        f"{champion.identity.ref} predicts them far worse than the rows around them. If they are "
+        "right, promote the version that they held back.",
     )
     return replace(plan, suspect_rows=ranges, warnings=[*plan.warnings, warning])
 
 
 def find_suspects(champion: Champion, response: Response, usable: Rows) -> Suspects:
     """Judges the `usable` rows that the live version left out, and those that it has not seen."""
-    live, rows = Predictor.from_json(champion.predictor), usable.table.rows
+    live, (least, most) = Predictor.from_json(champion.predictor), _REFERENCE_ROWS
     left_out = ModelReport.model_validate_json(champion.report).suspect_rows or []
-    table, starts = as_read_by(live, usable.table), champion.feed_starts
-    edges = [_reference_start(starts[0] if starts else rows), *starts, rows]
-    reference, *feeds = losses_by_stretch(response, live, usable.without(left_out), table, edges)
-    known = [
-        feed
-        for one in left_out
-        for feed in losses_by_stretch(response, live, usable, table, [one.start, one.stop])
-        if feed.mean > _CORRECTED_RATIO * reference.mean
-    ]
-    feeds = [feed for feed in feeds if feed.rows]
-    new = [*_suspect_feeds(reference, feeds, usable.size)] if reference.rows else []
+    seen, *_ = edges = [*champion.feed_starts, usable.table.rows]
+    recent = RowRange(start=max(seen - min(max(seen // 4, least), most), 0), stop=seen)
+    unseen = [RowRange(start=start, stop=stop) for start, stop in pairwise(edges)]
+    sound = usable.within([recent]).without(left_out)
+    if not (sound.size and (unseen or left_out)):
+        return Suspects([], [], False, math.nan)
+    judged = usable.within([*left_out, recent, *unseen])
+    positions, losses = row_losses(response, live, judged, sound, as_read_by(live, usable.table))
+    is_left_out = is_within(positions, left_out)
+
+    def feeds_in(ranges: Sequence[RowRange], among: Mask) -> list[Feed]:
+        feeds = (Feed(one, losses[among & is_within(positions, [one])]) for one in ranges)
+        return [feed for feed in feeds if len(feed.losses)]
+
+    reference = Feed(recent, losses[is_within(positions, [recent]) & ~is_left_out])
+    known = feeds_in(left_out, is_left_out)
+    known = [feed for feed in known if feed.mean > _CORRECTED_RATIO * reference.mean]
+    feeds = feeds_in(unseen, ~is_left_out)
+    new = [*_suspect_feeds(reference, feeds, usable.size)]
     return Suspects(known, new, bool(new) and new[-1] is feeds[-1], reference.mean)
+
+
+def spell_rows(rows: RowRange) -> str:
+    return f"{rows.start:,} to {rows.stop - 1:,}"
 
 
 def as_read_by(model: Predictor, table: Table) -> Table:
     return reconciled(table, readings_of(model.response, model.inputs, None), "dataset")
 
 
-def _reference_start(seen: int) -> int:
-    """Returns the first of the latest rows that set the usual loss. Drift makes older ones poor."""
-    return max(seen - max(seen // 4, 200), 0)
-
-
-def _suspect_feeds(reference: Stretch, feeds: Sequence[Stretch], rows: int) -> Iterator[Stretch]:
+def _suspect_feeds(reference: Feed, feeds: Sequence[Feed], rows: int) -> Iterator[Feed]:
     """Yields the feeds that look corrupt. The model is fitted to `rows` rows in all.
 
-    A feed is unusual if its mean log loss is too high, by a two-sample z-test at three standard
-    errors and by `_TYPICAL_RATIO`. It is also unusual if outliers raise its mean loss.
+    Either most of such a feed's rows are far off, by a two-sample z-test of the log losses at three
+    standard errors, or else outliers raise its mean loss.
     """
-    for place, feed in enumerate(feeds):
-        mean, log_mean = reference.mean, reference.log_mean
-        if len(feeds) >= _LASTING_FEEDS:
-            # The window is the feed and those after it, or the latest feeds if too few have
-            # followed.
-            nearby = feeds[: place + _LASTING_FEEDS][-_LASTING_FEEDS:]
-            mean = max(mean, min(one.mean for one in nearby))
-            log_mean = max(log_mean, min(one.log_mean for one in nearby))
-        margin = 3 * _LOG_LOSS_SD * math.sqrt(1 / feed.rows + 1 / reference.rows)
-        is_mostly_off = feed.log_mean - log_mean > max(math.log(_TYPICAL_RATIO), margin)
-        excess = feed.rows * (feed.mean - mean)
-        # The second condition spares heavy tails, such as the sizes of insurance claims.
-        has_outliers = feed.mean > _MEAN_RATIO * mean and excess > _MEAN_RATIO * reference.largest
-        is_harmful = excess > _HARMFUL_SHARE * rows * mean
-        if (is_mostly_off or has_outliers) and (is_harmful or feed is feeds[-1]):
+    mean, log_mean = reference.mean, reference.log_mean
+    if len(latest := feeds[-_LASTING_FEEDS:]) == _LASTING_FEEDS:
+        # One sound feed among the latest shows that the change has not lasted, so the best counts.
+        mean = max(mean, min(feed.mean for feed in latest))
+        log_mean = max(log_mean, min(feed.log_mean for feed in latest))
+    for feed in feeds:
+        size = len(feed.losses)
+        margin = 3 * _LOG_LOSS_SD * math.sqrt(1 / size + 1 / len(reference.losses))
+        is_mostly_off = feed.log_mean - log_mean > max(math.log(_UNUSUAL_RATIO), margin)
+        excess = size * (feed.mean - mean)
+        has_outliers = (
+            feed.mean > _UNUSUAL_RATIO * mean and excess > _OUTLIER_RATIO * reference.losses.max()
+        )
+        matters = feed is feeds[-1] or excess > _HARMFUL_SHARE * rows * mean
+        if (is_mostly_off or has_outliers) and matters and not _has_precedent(feed, reference):
             yield feed
+
+
+def _has_precedent(feed: Feed, reference: Feed) -> bool:
+    """Whether some run of as many reference rows has nearly the feed's geometric and plain mean."""
+    size = min(len(feed.losses), len(reference.losses))
+
+    def moving_means(values: Floats) -> Floats:
+        sums = np.append(0, values.cumsum())
+        return np.asarray((sums[size:] - sums[:-size]) / size)
+
+    is_alike = moving_means(reference.losses) > feed.mean / _PRECEDENT_RATIO
+    is_alike &= moving_means(np.log(reference.losses)) > feed.log_mean - math.log(_PRECEDENT_RATIO)
+    return bool(is_alike.any())

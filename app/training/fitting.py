@@ -135,7 +135,7 @@ class Trainer:
                 self._workers = distributed
             else:
                 plan = replace(plan, warnings=[*plan.warnings, NO_CLUSTER])
-        if claim.champion and plan.spec.refits:
+        if claim.champion and plan.spec.refit:
             cancellable = Progress(self._recorder.progress).paused()
             plan = without_corrupt_feeds(plan, claim.champion, table, self._workers, cancellable)
         outcome = fit(plan, table, validation, self._workers, self._recorder)

@@ -126,9 +126,11 @@ def test_a_remnant_of_the_rows_does_not_replace_the_live_version(api):
         ("y", lambda rows: {"y": rows["y"][::-1]}),
         ("y", lambda rows: {"y": np.append(999, rows["y"][1:])}),
         ("y", lambda rows: {"a": 1000 * rows["a"]}),
+        ("y", lambda rows: {"y": np.append(1e20, rows["y"][1:])}),
         ("large", lambda rows: {"large": ~rows["large"]}),
+        ("large", lambda rows: {"a": -1000 * rows["b"]}),
     ],
-    ids=["cents", "zeros", "misaligned", "one code", "input's unit", "flipped classes"],
+    ids=["cents", "zeros", "misaligned", "one code", "unit", "huge", "flipped", "classes' input"],
 )
 def test_a_corrupt_feed_stays_out_while_the_live_version_keeps_up(api, target, corrupt):
     job = Job(api, target, keep_versions=1)
@@ -183,9 +185,68 @@ def test_rows_that_were_left_out_come_back_when_corrected_or_vouched_for(api):
 
     job.day = 23
     job.night(lambda rows: {"y": rows["y"] + 6})
+    held_back = int(job.run["model"].partition(":")[2])
     job.night()
     job.check_is_fitted_without(23)
-    job.train(promote=True)
+    body(api.put(f"/models/{job.name}/live", json={"version": held_back}))
+    assert job.night()["promoted"]
+    job.check_is_fitted_without()
+
+
+def labelled(rows):
+    kinds = np.array(["p", "q", "r"])[np.arange(len(rows["y"])) % 3]
+    return rows | {
+        "kind": kinds,
+        "w": np.ones(len(kinds)),
+        "class": np.where(rows["large"], "yes", "no"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "corrupt"),
+    [
+        (
+            "y",
+            {"inputs": ["a", "kind"]},
+            lambda rows: in_cents(rows) | {"kind": np.full(NIGHT, "z")},
+        ),
+        ("y", {"target_transform": "log"}, lambda rows: {"a": 1e6 * rows["a"]}),
+        ("y", {"family": {"kind": "gamma"}}, lambda rows: {"a": np.append(1e5, rows["a"][1:])}),
+        ("y", {"weights": "w"}, lambda rows: {"w": 1000 * rows["w"]}),
+        ("y", {}, lambda rows: {"y": np.append(1e200, rows["y"][1:])}),
+        ("class", {}, lambda rows: {"class": np.char.upper(rows["class"])}),
+    ],
+    ids=["new level", "log overflows", "link overflows", "weights", "overflow", "new classes"],
+)
+def test_a_feed_that_the_live_version_cannot_score_as_usual_is_left_out(
+    api, target, options, corrupt
+):
+    name, options = unique(), {"inputs": ["a", "b"], "validation": BY_TIME} | options
+    options |= {"model": name, "promote": "if_better"}
+    history, bad, sound = (labelled(one) for one in (feed(0, 20), feed(20), feed(21)))
+    for place, rows in enumerate([history, bad | corrupt(bad), sound]):
+        upload(
+            api, {k: v.tolist() for k, v in rows.items()}, **{"extends" if place else "name": name}
+        )
+        run = finish(api, name, target, **options)
+        assert bool(run["promotion"] and run["promotion"]["promoted"]) is (place != 1)
+    live = body(api.get(f"/models/{name}"))
+    assert (live["dataset_rows"], live["metrics"]["rows"]) == (22 * NIGHT, 21 * NIGHT)
+    assert live["suspect_rows"] == [{"start": 1200, "stop": 1260}]
+
+
+def test_three_corrupt_nights_are_left_out_once_a_sound_one_follows(api):
+    job = Job(api)
+    assert [job.night(in_cents)["promoted"] for _ in range(3)] == [False] * 3
+    assert job.night()["promoted"]
+    job.check_is_fitted_without(20, 21, 22)
+
+
+def test_a_kind_of_day_that_the_history_has_too_is_sound(api):
+    job, history = Job(api), feed(0, 20)
+    job.send(history | {"y": history["y"] + 8 * (history["day"] % 7 == 3)}, name=job.name)
+    job.train(promote=True, refit=True)
+    assert job.night(shift=8)["suspect_data"] is False
     assert job.night()["promoted"]
     job.check_is_fitted_without()
 

@@ -13,7 +13,7 @@ from app.core.data.batches import Batch, Sample, Selector, join
 from app.core.data.chunks import Chunk, Loader, chunks_of, joined_tasks_of, tasks_of
 from app.core.progress import Progress
 from app.core.reports import RowRange
-from app.core.table import Column, Floats, Table
+from app.core.table import Column, Floats, Ints, Mask, Table
 
 # A pass may cache this many values for the next pass, such as the rows that pass a filter.
 KEPT_VALUES = 8_000_000
@@ -80,17 +80,13 @@ class Rows:
         rows = self.where_cached(selector, self.size)
         return rows.counted(rows.counts)
 
+    def within(self, ranges: Sequence[RowRange]) -> "Rows":
+        return self.where(lambda batch: batch.where(is_within(batch.positions, ranges)))
+
     def without(self, ranges: Sequence[RowRange]) -> "Rows":
-        """Returns the rows whose positions in the table are in none of the `ranges`."""
         if not ranges:
             return self
-
-        def outside(batch: Batch) -> Batch:
-            positions = batch.positions
-            inside = [(one.start <= positions) & (positions < one.stop) for one in ranges]
-            return batch.where(~np.logical_or.reduce(inside))
-
-        return self.subset(outside)
+        return self.subset(lambda batch: batch.where(~is_within(batch.positions, ranges)))
 
     def counted(self, counts: list[int]) -> "Rows":
         return replace(self, known_counts=counts)
@@ -198,6 +194,14 @@ class Rows:
         finally:
             for future in running:
                 future.cancel()
+
+
+def is_within(positions: Ints, ranges: Sequence[RowRange]) -> Mask:
+    """Which of these positions in a table lie in one of the `ranges`."""
+    inside = np.zeros(len(positions), np.bool_)
+    for rows in ranges:
+        inside |= (rows.start <= positions) & (positions < rows.stop)
+    return inside
 
 
 def cached_by_chunk(make: Callable[[Batch], Result]) -> Callable[[Batch], Result]:

@@ -148,6 +148,7 @@ def publish(
         + untested_coefficients(predictor, len(fit.used)),
         metrics=metrics,
         validation_metrics=validation_metrics,
+        dataset_rows=problem.rows.table.rows,
         suspect_rows=[*plan.suspect_rows] or None,
         warnings=warnings,
     )
