@@ -62,8 +62,10 @@ def fit_problem(
 
 
 def _continued(plan: Plan, fit: Fit) -> Fit:
-    """Adds what a regression does beyond its rows. A smooth in time goes on as a forecast, unless
-    the run has given the trend a form of its own."""
+    """Adds what a regression predicts beyond its training rows.
+
+    A smooth in time goes on as a forecast, unless the run has given the trend a form of its own.
+    """
     problem, time = fit.problem, plan.time
     if problem.response.classes:
         return fit

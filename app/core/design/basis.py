@@ -29,9 +29,10 @@ from app.core.table import Floats, Frame, Mask
 _DIGITS = 34
 _ONE = Decimal(1)
 
-# This writes features as combinations of those of the other basis. An absent feature is unchanged.
+# `Combinations` write each feature as a weighted sum of the other basis's features. A feature that
+# is the same in both bases has no entry.
 Combinations: TypeAlias = dict[int, dict[int, Decimal]]
-# This maps a variable's number to its power.
+# The powers of a monomial are keyed by the number of each variable.
 _Powers: TypeAlias = dict[int, int]
 # A key identifies a term by its powers and its other factors, whatever its name is.
 _Key: TypeAlias = tuple[frozenset[tuple[int, int]], tuple[Factor, ...]]
@@ -43,7 +44,8 @@ class Basis:
     terms: list[Term]
     width: int
     linear: LinearTerms = field(default_factory=LinearTerms)
-    # The remaining fields are about the features outside the `linear` block.
+    # The remaining fields cover only the features outside the `linear` block. `in_named` writes
+    # each shifted feature in terms of the named ones.
     in_named: Combinations = field(default_factory=dict)
     # An entry (j, i, f) says that rounding in the inputs moves feature j by about f·ε·‖feature i‖.
     hidden_rounding: list[tuple[int, int, float]] = field(default_factory=list)

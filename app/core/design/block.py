@@ -81,7 +81,7 @@ class Corners:
 class Block:
     dense: Floats
     coded: list[Coded]
-    # This is the sum of each row's `LevelEffects`, which is part of η but not of H.
+    # Absorbed effects are part of η but have no column in H, so each row carries their sum.
     level_effects: Floats | None = None
     # The smooths take the last slots, and `cross_products` leaves them out.
     corners: Corners | None = None

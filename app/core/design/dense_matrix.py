@@ -26,8 +26,8 @@ from app.core.families.fitted import Fitted, FittedValues, spread_places
 from app.core.linalg.matrices import Matrix
 from app.core.table import Floats, Frame, Ints
 
-# These are the least and most values in a block. A block's sums take an entry for every level, so a
-# block should have more rows than there are levels.
+# A block holds between these numbers of values. Its sums take an entry for every level, so a block
+# should have more rows than there are levels.
 _BLOCK_VALUES = (1_000_000, 16_000_000)
 # A matrix of up to this many values stays in memory. A larger one is written anew in each pass.
 KEPT_VALUES = 32_000_000
@@ -298,7 +298,7 @@ def written_features(design: Design, panel: Panel, span: slice) -> Floats:
 
 
 def cross_products(columns: Floats, weights: Floats, executor: Executor | None = None) -> Floats:
-    """Returns X·diag(`weights`)·Xᵀ. It multiplies in X's precision, and sums in double."""
+    """Returns XᵀWX from Xᵀ, the `columns`. It multiplies in their precision, and sums in double."""
     # Weights are scaled to at most 1, which keeps them within the range of single precision.
     most = weights.max() or 1.0
     roots = None if weights.min() == most else np.sqrt(weights / most).astype(columns.dtype)

@@ -70,7 +70,7 @@ class Design:
         )
         self._layout = layout = Layout(multiplied_numbers(terms))
         wide: list[tuple[Term, int]] = []
-        # These lists pair each dense feature with its slot.
+        # Each dense feature is listed in `features`, and its slot at the same place in `slots`.
         features: list[int] = []
         slots: list[int] = []
         # Each smooth is listed with the slice of its features.

@@ -13,7 +13,8 @@ from app.core.table import Floats
 class Demeaning:
     """The weighted regression of each dense column X on the absorbed levels' indicators D."""
 
-    # This is T = (DᵀWD)⁻¹DᵀWX, stored as (columns × levels). The demeaned columns are X − D·T.
+    # The tables are the regression coefficients T = (DᵀWD)⁻¹DᵀWX, stored as (columns × levels). The
+    # demeaned columns are X − D·T.
     tables: Floats
     equations: LevelEquations
     converged: bool
@@ -34,8 +35,8 @@ class Gram:
 
     # Either one matrix covers all outputs, or each output has its own and they are uncoupled.
     dense: list[Floats]
-    # This holds the shrunk levels' diagonal, with a row for each dense matrix. Their other entries
-    # are ignored, as an iterative solver needs only an approximation.
+    # The shrunk levels keep only their diagonal, as an iterative solver needs no more than an
+    # approximation. There is a row for each dense matrix.
     diagonals: Floats = field(default_factory=lambda: np.empty((1, 0)))
     # With absorbed levels, `dense` is the Gram matrix of the demeaned columns. That is the Schur
     # complement XᵀWX − XᵀWD·(DᵀWD)⁻¹·DᵀWX.

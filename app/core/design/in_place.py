@@ -18,7 +18,7 @@ from app.core.table import Floats, Ints, Span
 
 @dataclass(slots=True, kw_only=True)
 class InPlaceBlock(Block):
-    """Its dense slots are the ones, then the columns in the `views`, and then those in `dense`.
+    """A block whose dense slots are the ones, the columns in `views`, and then those in `dense`.
 
     A product with a vector is computed as X·w − (cᵀw) for the centres c. So it loses digits if a
     centre is large beside its column's spread.
@@ -26,9 +26,9 @@ class InPlaceBlock(Block):
 
     # Each view comes with the slice of the dense slots that it holds, in stored order.
     views: list[tuple[slice, Floats]]
-    # These are the centres of the ones (0) and of the columns in the views.
+    # The centres begin with 0 for the column of ones, and go on with the columns in the views.
     centres: Floats
-    # This maps the stored order to the design's slots.
+    # The stored order need not be the design's, so `slots` gives each dense column's slot.
     slots: Ints
     # One view that spans all the others needs fewer numpy calls, so the threads wait less.
     span: Span | None

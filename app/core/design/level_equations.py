@@ -99,8 +99,7 @@ class _SchurComplement:
         if converged:
             return found, True
         if self._work <= 30:
-            # Levels that are linked only to their neighbours converge slowly, but their S is
-            # banded.
+            # Levels linked only to their neighbours converge slowly, but they make S banded.
             times, preconditioner = self._formed.dot, self._banded or preconditioner
         return iterate(times, preconditioner, guess=found, max_iterations=_MAX_ITERATIONS)
 

@@ -16,7 +16,7 @@ from app.core.design.variables import Variables
 from app.core.formula.terms import Term, multiplied_numbers
 from app.core.table import Floats, Ints
 
-# These are some entries of a sparse matrix, as their values, rows and columns.
+# Entries of a sparse matrix are given as their values, rows and columns.
 Entries: TypeAlias = tuple[Floats, Ints, Ints]
 
 
@@ -36,7 +36,7 @@ class LinearTerms:
     centres: Floats = field(default_factory=lambda: np.empty(0))
     scales: Floats = field(default_factory=lambda: np.empty(0))
     rounding_sizes: Floats = field(default_factory=lambda: np.empty(0))
-    # These features add up to one: the intercept, or else all the levels of a category.
+    # Centring needs features that add up to one: the intercept, or else all levels of a category.
     constant: Sequence[int] = ()
 
     @staticmethod

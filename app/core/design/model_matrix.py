@@ -100,11 +100,11 @@ class ModelMatrix:
     design: Design
     response: Response
     rows: Rows
-    # If this is set, blocks stay in memory from one pass to the next, as far as there is room.
+    # A matrix that `keeps` its blocks caches them between passes, as far as there is room.
     keeps: bool = False
-    # If this is set, products read the columns where they are stored. See `InPlaceBlock`.
+    # An `in_place` matrix reads columns where they are stored, to save a copy. See `InPlaceBlock`.
     in_place: bool = False
-    # This writes each column as a combination of the design's re-orthogonalized features.
+    # The coordinates write each column as a combination of the re-orthogonalized features.
     coordinates: Matrix | None = None
 
     @property

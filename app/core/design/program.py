@@ -17,7 +17,8 @@ from app.core.table import Floats, Frame, Ints
 # An atom is one row of a factor, as (the factor's number, the row). A product is sorted atoms.
 Atom: TypeAlias = tuple[int, int]
 Product: TypeAlias = tuple[Atom, ...]
-# This caches a block's level codes, keyed by a category's expression or by a table of effects.
+# A block's level codes are cached so that they are looked up only once. The key is a category's
+# expression, or a table of effects.
 Codes: TypeAlias = dict[Expression | LevelEffects, Ints]
 
 
@@ -27,7 +28,7 @@ class PlainColumns(NamedTuple):
     names: list[str]
     centres: Floats
     rows: Ints
-    # These are the buffer's other rows, apart from the row of ones.
+    # The buffer's other rows, apart from the row of ones, must still be computed.
     other_rows: Ints
 
 
@@ -40,7 +41,7 @@ class Layout:
         self.rows: dict[Product, int] = {(): 0}
         self.height = 1
         self.runs: list[tuple[SideBySide, slice]] = []
-        # These factors of products are written by a run.
+        # A factor that a run already writes is noted in `in_runs`, so it is not written twice.
         self.in_runs: set[Factor] = set()
 
     def products(self, factors: Sequence[Factor]) -> list[Product]:

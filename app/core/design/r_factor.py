@@ -50,13 +50,14 @@ class RFactor:
     r: Floats
     z: Floats
     residual_norm: float
-    # This is the `inverse`, if the factorization has given it already.
+    # The factorization sometimes yields R⁻¹ on the way, which saves `inverse` the work.
     known_inverse: Floats | None
     # A feature is kept if earlier ones do not explain it. The others have a row of zeros in `r`.
     kept: Mask
-    # A feature with a norm below this is rounding error. It is infinite for an excluded feature.
+    # A feature whose norm is below its `noise` is only rounding error. The noise is infinite for
+    # the features that `leading` has excluded.
     noise: Floats
-    # With this M, the kept features of H·M are well conditioned.
+    # The re-orthogonalization is a matrix M such that H·M is well conditioned in the kept features.
     reorthogonalization: Reorthogonalization
     rows: int
     weight: float
@@ -125,7 +126,7 @@ class FoldProducts:
     """The cross-products of [H y] in each fold. Without cross-validation there is one fold."""
 
     orthogonalized: Orthogonalized
-    # This is the target, with the centre and scale that the pass gave it.
+    # The pass centred and scaled the target, and `y` records how, so that both can be undone.
     y: Number
     rows: Floats
     weights: Floats

@@ -125,7 +125,8 @@ def rounded_inputs(basis: Basis, r_factor: RFactor, sample: Sample) -> dict[str,
         share = _COMPOSITIONAL_ROUNDING_SHARE if is_compositional and is_linear else _ROUNDING_SHARE
         if residual_norms[j] >= 10 * share * spreads[j]:
             continue
-        # These are the norms of columns that hold one unit of each input's last digit in every row.
+        # Each input's last digit is measured as the norm of a column with that unit in every row,
+        # so that it can be compared with the residual norms.
         digits = {
             i: last_digit(i) * one.scale * r_factor.weight**0.5 for i, one in involved.items()
         }

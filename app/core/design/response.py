@@ -30,7 +30,7 @@ from app.core.reading import Reading
 from app.core.reports import Label, Task, WeightKind
 from app.core.table import ColumnType, Floats, Frame, Labels
 
-# The exponential of this is exactly 0, yet it is finite, so that JSON and SQL can hold it.
+# A finite stand-in for log 0 lets JSON and SQL hold it, and its exponential is still exactly 0.
 _LOG_OF_ZERO = -1000.0
 
 
@@ -39,16 +39,16 @@ class Response:
     target: str
     type: ColumnType
     family: AnyFamily = field(default_factory=Gaussian)
-    # If this is set, the log of the target is fitted, and predictions are taken back to its units.
+    # With `log`, the log of the target is fitted, and predictions are taken back to its units.
     log: bool = False
     # In a classification, this category's levels are the classes, in sorted order.
     classes: Category | None = None
     weights: str | None = None
     offset: StoredExpression | None = None
-    # These record how training read the cells of the target and of the weights.
+    # The readings record how training parsed the cells of the target and of the weights.
     target_reading: Reading | None = None
     weights_reading: Reading | None = None
-    # This is set if the positive one of two classes sorts first, and was moved to second place.
+    # The positive class must be the second of two, so they are `swapped` if it sorts first.
     swapped: bool = False
     weight_kind: WeightKind = "precision"
     # A prediction's η is held within these limits.

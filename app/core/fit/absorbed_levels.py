@@ -48,7 +48,7 @@ class AbsorbedLevels:
             outcomes, count = response.family.outcomes(self._panel.y)
             needed = [np.isin(outcomes, (outcome, EVERY_OUTCOME)) for outcome in range(1, count)]
         self._singletons = Singletons(self._groupings, needed)
-        # The fit uses only these rows.
+        # The fit leaves out singletons and separated levels, which say nothing about the features.
         self.fitted = self._panel.where(self._singletons.kept)
         self._spanned = {name: term for name, term in categories.items() if self.spans(name)}
         self.terms = [term for term in terms if term not in self._spanned.values()]
@@ -217,9 +217,11 @@ class AbsorbedLevels:
 
 
 def _posterior_modes(family: Family, y: Floats, eta: Floats, level: Ints) -> Floats:
-    """The effect of each level that has one class, under the prior of any other separated level.
+    """The posterior mode of each one-class level's effect a, by Newton's method.
 
-    Its likeliest effect is infinite, which would predict its next row with certainty.
+    The maximum-likelihood effect is infinite, and would predict the level's next row with
+    certainty. So a minimizes Σ loss(y, η + a) + a²/(2·PRIOR_SD²), under the prior of any other
+    separated level.
     """
     effects = np.zeros(level.max() + 1)
     for _ in range(15):
@@ -233,7 +235,8 @@ def _posterior_modes(family: Family, y: Floats, eta: Floats, level: Ints) -> Flo
 def _large_categories(terms: Sequence[Term]) -> dict[str, Term]:
     """The categories that the levels may span, such as a store's name beside its number.
 
-    The rank would find a plain one out too, but only after a pass with a feature for each level.
+    The rank check would also find that a plain category is spanned, but only after a pass with a
+    feature for each level.
     """
     found = {}
     for term in terms:

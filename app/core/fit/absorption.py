@@ -32,9 +32,9 @@ from app.core.linalg.matrices import length
 from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Ints, Mask
 
-# These are all shares of a column's length. The columns are demeaned to the first tolerance, and
-# again to the second if less than _WEAK of any column is left. Less than _SPANNED counts as
-# nothing.
+# The three limits below are shares of a column's length. The columns are demeaned to the first
+# tolerance, and again to the second if less than _WEAK of any column is left. A column with less
+# than _SPANNED left is taken to be spanned by the levels.
 _TOLERANCES = (1e-10, 1e-13)
 _WEAK = 1e-3
 _SPANNED = 1e-9
@@ -46,13 +46,12 @@ class Absorption:
     design: Design
     # `matrix` holds the demeaned features on the shifted basis, followed by the levels.
     matrix: DenseMatrix
-    # What was taken out of the features.
+    # The demeaning is kept because the levels' effects are recovered from its tables.
     demeaning: Demeaning
     r_factor: RFactor
     # `spanned` marks the features that the levels span without the help of other features.
     spanned: Mask
-    # `levels` holds the levels' effects on the target or, under another link, on a first guess at
-    # η.
+    # `levels` holds the levels' effects on y or, under another link, on a first guess at η.
     levels: Floats
 
     def level_effects(
@@ -132,7 +131,7 @@ def _within_r_factor(
     The `matrix` has the target first, and `lengths` are its columns' before they were demeaned.
     """
     panel, width = matrix.panel, basis.width
-    # These are the places of the matrix's columns among those of the R factor.
+    # The matrix has the target first and the R factor has it last, so `places` maps the columns.
     places = np.array([width, *range(1, width)])
 
     def gram_of(change: Reorthogonalization | None = None) -> Floats:

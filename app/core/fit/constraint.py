@@ -25,17 +25,18 @@ _TOLERANCE = 1e-11
 
 
 class Constraint:
-    """The constraints on some coordinates θ. It remembers which of them held the last step."""
+    """The constraints on some coordinates θ, with the active set of the last step."""
 
     def __init__(self, monotone: Monotone, to_shifted: Matrix) -> None:
         self.monotone = monotone
-        # This matrix M gives the constrained features' coefficients from θ's dense columns.
+        # The selection M gives the constrained features' coefficients from θ's dense columns.
         self.selection: Matrix = to_shifted[monotone.features]
-        # These rows of A hold as equalities, over those features.
+        # The active set is the rows of A that hold as equalities, written over those features.
         self.active: Floats = np.empty((0, len(monotone.features)))
-        # This is Aᵀμ, which equals the gradient at the constrained minimum.
+        # The active gradient Aᵀμ equals ∇J at the constrained minimum, so convergence is judged by
+        # their difference.
         self.active_gradient: Floats | float = 0.0
-        # `rounding` is the most that rounding may have moved each of their coefficients.
+        # `rounding` is the most that rounding may have moved each constrained coefficient.
         self.rounding: Floats = np.zeros(len(monotone.features))
         self._factored: tuple[System | None, Floats, Ints] | None = None
 

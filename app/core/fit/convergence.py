@@ -32,7 +32,8 @@ class Descent:
     last: Step
     iterations: int
     met_tolerance: bool
-    # These say whether the cost rose in the last few steps, and whether it ran away.
+    # A cost is `rising` if it rose in the last ten steps, and has `exploded` if it is not finite or
+    # has passed _EXPLODED times its first value. Both are signs of too high a learning rate.
     rising: bool = False
     exploded: bool = False
 

@@ -25,13 +25,13 @@ class Coordinates:
 
     # `used` marks the features that get a coefficient.
     used: Mask
-    # These give the coefficients on the shifted basis, and those of the named features.
+    # The two maps give the coefficients on the shifted basis, and those of the named features.
     to_shifted: Matrix
     to_named: Matrix
-    # This gives the scaled coefficients that a penalty acts on, with 0 for the intercept. It is
-    # empty in coordinates that serve no penalty.
+    # A penalty acts on the scaled coefficients `to_penalized`·θ, with 0 for the intercept. The map
+    # is empty in coordinates that serve no penalty.
     to_penalized: Matrix = field(default_factory=lambda: np.empty((0, 0)))
-    # This is the R factor in these coordinates, if choosing them has given it already.
+    # `for_ridge` finds the R factor in its coordinates on the way, and keeps it to save a product.
     rows: Floats | None = None
 
     def locate(self, shifted: Floats) -> Floats:

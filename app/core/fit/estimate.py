@@ -28,7 +28,7 @@ from app.core.request.spec import Auto, GradientDescent, Solver
 from app.core.table import Floats, Mask
 
 MAX_TRACED_COEFFICIENTS = 3
-# This function gives an estimate's cost on the validation rows.
+# The history shows each step's cost on the validation rows, which a `ValidationCost` computes.
 ValidationCost: TypeAlias = Callable[[Estimate], float]
 
 
@@ -39,6 +39,7 @@ def estimate(
     history: History | None = None,
     validation_cost: ValidationCost | None = None,
 ) -> Fit:
+    """Fits the problem. If its rows are separated, it tries again with a prior on every level."""
     history = history or History()
     try:
         return _solve(problem, solver, penalty.for_problem(problem), history, validation_cost)

@@ -24,7 +24,8 @@ from app.core.fit.system import Secant, System, solve_with_secants, updated_by_s
 from app.core.table import Floats
 
 _MAX_SECANTS = 20
-# From θ, the step δ and the system, this function says whether J is now sure to have a minimum.
+# Separated rows leave J with no minimum. A `MinimumProof` takes θ, the step δ and the system, and
+# says whether a minimum is now sure to exist.
 MinimumProof: TypeAlias = Callable[[Floats, Floats, System], bool]
 
 
@@ -38,14 +39,18 @@ def irls(
     has_minimum: MinimumProof | None = None,
     precision: float = 0.0,
 ) -> Steps:
-    """Yields each iterate, with the gap −∇Jᵀδ/2 that estimates its cost above the minimum.
+    """Yields each iterate θ, with its Newton step δ and its gap.
+
+    The gap −∇Jᵀδ/2 is half the squared Newton decrement, and estimates how far the cost is above
+    its minimum. The caller stops when the gap is small enough.
 
     By default, every step computes XᵀWX anew. That is expensive on a large table, so the caller may
     give a `system` to start with. It is then reused, with BFGS corrections from the `secants`,
     until progress slows. If `reweights` is false, it is reused to the end.
 
-    The gap is reported as infinite until `has_minimum` is sure. That proof needs a new system,
-    which is computed at the latest when the gap falls to `precision` times the cost.
+    The gap is reported as infinite until `has_minimum` has proved that a minimum exists. That proof
+    needs a new system, which is computed at the latest when the gap falls to `precision` times the
+    cost.
     """
     reuses, is_sure, is_final = system is not None, has_minimum is None, False
     if objective.constraint and len(objective.constraint.violated(theta)):
@@ -84,7 +89,11 @@ def irls(
 def _step(
     objective: Objective, theta: Floats, gradient: Floats, system: System, secants: Sequence[Secant]
 ) -> tuple[Floats, float]:
-    """The move to the minimum of J's quadratic model, and how far that model falls."""
+    """The step δ = −(XᵀWX + S)⁻¹·∇J, and the fall in J that its quadratic model predicts.
+
+    A monotone constraint projects the step back on to the feasible set. Under an L1 penalty, the
+    step is that of the proximal Newton method.
+    """
     if objective.lasso is None:
         step = -solve_with_secants(system.solve, secants, gradient)
         if constraint := objective.constraint:

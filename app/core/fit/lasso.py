@@ -54,7 +54,10 @@ def _predicted_fall(
 
 
 def _fall(start: Floats, before: Floats, end: Floats, after: Floats, l1: Floats) -> float:
-    """How far the cost falls over a move, from the gradients `before` and `after` it."""
+    """How far the cost falls over a move, from the gradients `before` and `after` it.
+
+    The smooth part is quadratic, so the trapezoid rule gives its change exactly.
+    """
     corners = l1 * (np.abs(end) - np.abs(start))
     return -float(((end - start) * (before + after) / 2 + corners).sum())
 

@@ -3,6 +3,9 @@
 Row i has the residual rᵢ = yᵢ − xᵢ·θ and the loss max(lowᵢ·rᵢ, highᵢ·rᵢ). An L1 penalty is one more
 such row for each coefficient. At the minimum each row has a slope d between its low and its high
 such that Xᵀd is the gradient of the ridge, and only a row with no residual has it strictly between.
+
+The slopes are the dual variables. With their slacks d − low and high − d, and the residuals'
+negative and positive parts, the duality gap is Σ slack·part, and the method drives it to zero.
 """
 
 from collections.abc import Callable, Iterator
@@ -33,13 +36,13 @@ class Pinballs(NamedTuple):
 class LinearProgram:
     """X is the rows of `features`, then `extra`, and then the L1 penalty's."""
 
-    # The `features` are rows of this matrix.
+    # The `features` are some rows of the `matrix`, which maps them to the coordinates θ.
     matrix: ModelMatrix
     features: Block
     extra: Floats
     # `pinballs` holds the losses at the `start`, for all rows but the penalty's.
     pinballs: Pinballs
-    # Only its penalties are used.
+    # The objective supplies only the penalties, as the `pinballs` take the place of its loss.
     objective: Objective
     start: Floats
 
@@ -84,7 +87,7 @@ class LinearProgram:
 
 class _Point(NamedTuple):
     theta: Floats
-    # How far each row's slope is above its low, and below its high: (2 × rows).
+    # The slacks say how far each row's slope is above its low and below its high, as (2 × rows).
     room: Floats
     # `parts` holds each residual's negative and positive parts, as (2 × rows).
     parts: Floats

@@ -118,16 +118,17 @@ class Objective:
     """A loss with its penalty: J(θ) = loss(θ) + θᵀ·`ridge`·θ/2 + Σ `lasso`·|θ|."""
 
     loss: Loss
-    # S, in either form that `penalty_gradient` takes.
+    # The ridge is the matrix S, or only its diagonal. See `penalty_gradient`.
     ridge: Matrix | None = None
     lasso: Floats | None = None
-    # This is the rank of the loss's Hessian, which is the most coefficients that a lasso can keep.
+    # A lasso keeps at most as many coefficients as the `rank` of the loss's Hessian.
     rank: float = math.inf
-    # A difference in cost below this is rounding. It matters when a model fits every row.
+    # A difference in cost below `rounding` means nothing, which matters when a model fits every
+    # row.
     rounding: float = 0.0
-    # These constraints keep effects monotone.
+    # Monotone effects are enforced by the `constraint` or, beside an L1 part, by the sign that each
+    # θ may take. A free θ has the sign 0.
     constraint: Constraint | None = None
-    # Beside an L1 part, each θ's allowed sign does that instead. A free θ has 0.
     signs: Floats | float = 0.0
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:

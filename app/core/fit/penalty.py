@@ -90,7 +90,7 @@ def spline_priors(problem: Problem) -> tuple[TermPenalty, ...]:
     for term, stop in zip(terms, accumulate(term.width for term in terms), strict=True):
         if (splines := sum(isinstance(one, Spline) for one in term.factors)) and term.width:
             own = slice(stop - term.width, stop)
-            # This is about the size of the term's other factors.
+            # B-splines add up to 1, so the term's norm gives about the size of its other factors.
             size = length(r_factor.r[:, own].ravel()) / r_factor.weight**0.5
             errors = lengths_of(r_factor.inverse[own], 1) * (r_factor.weight / r_factor.rows) ** 0.5
             limit = _MAX_CURVE_ERROR if splines == 1 else _MAX_SURFACE_ERROR

@@ -35,8 +35,8 @@ from app.core.formula.terms import (
 from app.core.linalg.matrices import lengths_of, product_lengths
 from app.core.table import Floats, Mask
 
-# This sample centres the features, and the diagnostics show it. A very wide model gets a quarter of
-# it, as each row's leverage takes p² steps.
+# A sample of the rows centres the features, and is shown in the diagnostics. A very wide model
+# samples a quarter as many, as each row's leverage takes p² steps.
 SAMPLE_ROWS = 1_000
 
 
@@ -160,8 +160,9 @@ class Problem:
     def penalty_scales(self) -> Floats:
         """What each named coefficient is multiplied by before it is penalized.
 
-        That is its feature's standard deviation, except for an indicator. A rare level has a small
-        one, and would be shrunk the least. A product with levels takes its other factors' size.
+        The scale is the feature's standard deviation, but 1 for an indicator: a rare level has a
+        small standard deviation, and would be shrunk the least. A product with levels takes the
+        size of its other factors.
         """
         root, start = self.r_factor.weight**0.5, 0
         scales, sizes = self.named_lengths / root, self.uncentred_lengths / root

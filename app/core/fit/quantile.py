@@ -1,9 +1,10 @@
 """Quantile regression, to its exact minimum.
 
 The pinball loss makes a linear program, which has a variable for each row. On a long table only
-the rows near the fitted plane need one, as Portnoy and Koenker saw: the residuals of all the rows
-above it may be summed into one, and so may those below. That never raises the cost, so a minimum
-at which it has not lowered the cost either is the true one.
+the rows near the fitted plane need one (Portnoy and Koenker, 1997): all the rows far above it may
+be summed into one row, and so may those far below. The loss of a sum is at most the sum of the
+losses, so the smaller program's minimum is a lower bound. A point whose full cost meets that bound
+is the true minimum.
 """
 
 import math
@@ -23,7 +24,7 @@ from app.core.table import Floats
 _FEWEST_SAMPLED = 5_000
 # A solution counts once it is proved to be this share or less above the minimum.
 _PROVED = 1e-10
-# This is the slope of a broken constraint's loss. The mean loss has a slope of at most 1 in each θ.
+# A broken constraint's loss must outweigh the mean loss, whose slope is at most 1 in each θ.
 _STEEP = 100.0
 
 

@@ -60,7 +60,7 @@ class Fit(Estimate):
     # `named` holds the named features' coefficients, and `used` marks the features that have one.
     named: Floats
     used: Mask
-    # This is J at the end, with the penalty.
+    # The cost is the final J, which includes the penalty.
     cost: float
     # `matrix` holds the rows that were fitted, and `linear` gives η from one of their blocks.
     matrix: AnyMatrix
@@ -77,9 +77,9 @@ class Fit(Estimate):
     posterior: WorkingModel | None = None
     edf: Floats | None = None
     dispersion: float | None = None
-    # For each shrunk category, this is the standard deviation that a new level adds to η.
+    # A new level of a shrunk category adds an error to η, whose standard deviation is its spread.
     level_spreads: Mapping[Category, float] = field(default_factory=dict)
-    # This says whether the run's groups have effects of their own, beside a model for new groups.
+    # If the run's groups have effects of their own, the other terms are the model for a new group.
     has_group_effects: bool = False
     # `groups_left_out` is a sample of the rows, each with the η of a fit that left its group out.
     groups_left_out: Fitted | None = None

@@ -22,8 +22,8 @@ from app.core.formula.factors import Category, Number, Simple
 from app.core.formula.terms import INTERCEPT, Term, TermLabels, categories, with_factors
 from app.core.table import Floats, Ints, Mask
 
-# This is the prior's standard deviation, on the scale of η. A level of one row then moves the odds
-# about threefold.
+# The prior's standard deviation is on the scale of η. At this size, a level of one row moves the
+# odds about threefold.
 PRIOR_SD = 2.5
 
 

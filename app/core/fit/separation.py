@@ -167,7 +167,8 @@ def _culprits(problem: Problem, direction: Floats) -> list[str]:
             [both[:, :, actual == c].max(axis=2, initial=-np.inf) for c in range(classes)]
         )
 
-    # For each class and feature, these are the largest value and the largest of its negative.
+    # A feature separates a class alone if its range there does not overlap its range in the other
+    # classes. `maxima` has the largest x and the largest −x, for each class and feature.
     tops = np.max(replace(problem.matrix, design=design).map(extremes), axis=0)
     alone = np.zeros(len(ranked), np.bool_)
     for own in range(classes):

@@ -12,14 +12,13 @@ class Step(NamedTuple):
     theta: Floats
     cost: float
     gradient_norm: float
-    # The gap is the estimated distance of the cost above its minimum, if the solver has an
-    # estimate.
+    # The gap estimates how far the cost is above its minimum. Not every solver has one.
     gap: float | None = None
     # IRLS also gives the move that it would try next, and the system and secants behind that move.
     direction: Floats | None = None
     system: System | None = None
     secants: Sequence[Secant] = ()
-    # This says whether the `system` is from so near the minimum that it can give standard errors.
+    # A final system was computed so near the minimum that it can also give the standard errors.
     has_final_system: bool = False
 
     def is_within(self, share: float) -> bool:
@@ -32,8 +31,7 @@ class Step(NamedTuple):
         return self.has_final_system and self.is_within(1e-15)
 
 
-# A solver yields its start, and then the point after each update. It stops if it can get no
-# further.
+# A solver yields its start and then each update, and stops when it can get no further.
 Steps: TypeAlias = Iterator[Step]
 
 

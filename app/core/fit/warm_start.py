@@ -31,7 +31,7 @@ _RUN = 8
 # With this many coefficients, one XᵀWX costs as much as a dozen gradients.
 _WIDE = 300
 
-# This function gives the mean loss of some rows, in the coordinates of a parametrization.
+# A warm start may change coordinates, so it takes the loss as a function of the parametrization.
 _LossOf: TypeAlias = Callable[[Parametrization], MeanLoss]
 
 
@@ -40,7 +40,7 @@ class WarmStart:
     theta: Floats
     system: System
     secants: Sequence[Secant] = ()
-    # If the cost at θ is above this, the start may be worse than the null model, which is tried.
+    # A start that costs more than expected may be worse than the null model, so both are compared.
     expected_cost: float = math.inf
 
     @staticmethod

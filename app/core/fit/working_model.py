@@ -29,21 +29,20 @@ class WorkingModel:
     # The root satisfies root·rootᵀ = (XᵀWX + S)⁻¹ for the dense columns, summed over the rows and
     # not averaged. Its shape is (outputs × columns × anything).
     root: Floats
-    # This maps the matrix's dense columns to the fit's `shifted` coefficients, if they differ.
+    # Where the matrix has its own coordinates, `to_shifted` maps them to the shifted basis.
     to_shifted: Matrix | None = None
-    # This takes the absorbed levels out of the dense columns, if they are not demeaned already.
+    # The demeaning takes the absorbed levels out of dense columns that are not yet demeaned.
     demeaning: Demeaning | None = None
-    # For each absorbed or shrunk grouping, this gives the variance over φ of a row's level's
-    # effect.
+    # A row's leverage also needs the variance of its level's effect, in each absorbed or shrunk
+    # grouping. `level_variances` looks those up, in units of φ.
     level_variances: Linear | None = None
-    # This holds those variances for each level of the wide shrunk categories, with a row for each
-    # output.
+    # The bands of wide shrunk categories need the same variances by level, as (outputs × levels).
     shrunk_variances: Floats = field(default_factory=lambda: np.empty((1, 0)))
-    # This is √S·root for the penalties that REML chose, whose bias a sandwich covariance includes.
+    # A sandwich covariance allows for the bias of the penalties that REML chose, through √S·root.
     penalty_root: Floats | None = None
-    # This says whether `root` treats the other classes, or the levels of wide categories, as known.
+    # An approximate `root` treats the other classes, or the levels of wide categories, as known.
     is_approximate: bool = False
-    # If it does, this root allows for those levels, where one could be computed.
+    # The marginal root allows for the uncertainty of those levels, where it could be computed.
     marginal_root: Floats | None = None
     is_singular: bool = False
 
@@ -74,7 +73,8 @@ class WorkingModel:
             is_singular=system.is_singular,
         )
 
-    # A pass may be sent to a cluster, so these two give functions that do not hold the matrix.
+    # A pass may be sent to remote workers, so `columns` and `curvatures` return plain functions. A
+    # method would take a `ModelMatrix` and its rows along.
 
     @property
     def columns(self) -> Callable[[ModelBlock], Block]:

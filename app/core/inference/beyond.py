@@ -24,7 +24,7 @@ from app.core.request.spec import RunSpec
 # Beyond the rows, the error grows by this many of the effect's standard deviations for each of the
 # input's ranges. A line over evenly spread rows rises by 3.5, and a curve may end more steeply.
 _GROWTH = 5.0
-# It stops growing after this many of the input's ranges, or at this much on a log scale.
+# The error stops growing after this many of the input's ranges, or at this size on a log scale.
 _MAX_RANGES, _MAX_LOG = 100, 2.0
 _ENDLESS = sys.float_info.max
 

@@ -25,7 +25,7 @@ _WINDOW_ROWS = 400
 _TAIL_ROWS = 10
 # Beyond the largest error, the tail is that of Student's t with these degrees of freedom.
 _TAIL_DEGREES = 5
-# An error may shrink as any of these powers of its row's weight. Precision weights have 0.5.
+# An error may shrink as any of these powers of its row's weight. For a precision, the power is 0.5.
 _POWERS = (0.5, 0.375, 0.25, 0.125, 0.0)
 _TAILS = special.ndtr(-np.abs(SCORES))
 
@@ -137,7 +137,8 @@ def _quantiles(
     sizes = np.array([_size(errors[one]) for one in members])
     sizes = np.maximum(sizes, 1e-3 * (np.median(sizes) or np.abs(errors).mean()) or 1e-300)
     sizes = np.maximum(extended(sizes), np.pad(sizes, 1, "edge") * 0.7)
-    # These rows lie a little nearer to their own centres and sizes than new ones will.
+    # The centres and sizes were fitted to these very rows, so the errors are inflated a little to
+    # match those of new rows.
     errors *= (1 + 2 * len(means) / len(errors)) / np.interp(eta, knots, sizes)
     shapes = np.pad(_shapes(errors, members), ((1, 1), (0, 0)), "edge")
     knots, distinct = np.unique(knots, return_index=True)

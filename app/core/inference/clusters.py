@@ -28,11 +28,11 @@ class Clustering:
 
     name: str
     meat: Floats
-    # Each cluster has this many cases.
+    # The size of a cluster is its number of cases.
     sizes: Floats
-    # These are cᵀu for each contrast c, as (clusters × contrasts).
+    # The scores are kept only along each contrast c, as cᵀu in (clusters × contrasts).
     scores: Floats
-    # These are Σ weight·curvature·(cᵀz)², which is the cluster's part of the variance of cᵀθ.
+    # A cluster's information Σ weight·curvature·(cᵀz)² is its part of the variance of cᵀθ.
     information: Floats
 
     @property

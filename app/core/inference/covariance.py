@@ -6,7 +6,8 @@ gradients of the loss. It holds even if the family is wrong about the noise. `ro
 score for each row, and `clusters` takes one for each cluster.
 
 Beside smooths, M also gets φ·S, which allows for the penalty's bias as the posterior does. Every
-covariance is kept as a square root, which loses half as many digits.
+covariance is kept as a square root, which loses half as many digits. With B = R·Rᵀ for the working
+model's root R, the meat is computed as RᵀMR, and `_sandwich` returns R·(RᵀMR)^½.
 """
 
 import math
@@ -36,17 +37,18 @@ _MAX_CHECKED_VALUES, _WIDE_TERM = 30_000_000, 50
 class Covariance:
     """The shifted coefficients' covariance is `scale`²·root·rootᵀ."""
 
-    # Its shape is (outputs × features × any). It leaves out the levels of wide shrunk categories.
+    # The root is (outputs × features × any). It leaves out the levels of wide shrunk categories.
     root: Floats
     scale: float
-    # These are the named coefficients' standard errors, as (outputs × features). NaN means none.
+    # The standard errors are the named coefficients', as (outputs × features). NaN means none.
     errors: Floats
-    # Student's t has these degrees of freedom, which are infinite for the normal distribution.
+    # The degrees of freedom are those of Student's t, and are infinite for the normal distribution.
     degrees_of_freedom: float
-    # A cluster-robust covariance has the number of clusters.
+    # Only a cluster-robust covariance has a number of clusters.
     clusters: int | None = None
-    # Where `few_clusters` corrected a coefficient, these hold its own degrees of freedom, and the
-    # factor by which its error grew. They are NaN elsewhere, and have the shape of `errors`.
+    # A coefficient that `few_clusters` corrected has degrees of freedom of its own, and an error
+    # that grew by its `inflation`. Both have the shape of `errors`, and the degrees of freedom are
+    # NaN where nothing was corrected.
     own_degrees: Floats | None = None
     inflation: Floats | None = None
 
@@ -109,9 +111,10 @@ def _root_precisions(rows: Fitted) -> list[Floats]:
 def _clustered(
     fit: Fit, working: WorkingModel, names: Sequence[str], unit: float, dispersion: float
 ) -> Covariance | None:
-    """The meat is scaled by fixest's and Stata's factor, G/(G − 1)·(n − 1)/(n − K).
+    """The cluster-robust covariance CR1, corrected for the coefficients that rest on few clusters.
 
-    There are G clusters, n cases, and K coefficients and absorbed effects.
+    As in fixest and Stata, the meat is multiplied by G/(G − 1)·(n − 1)/(n − K). There are G
+    clusters, n cases, and K coefficients and absorbed effects.
     """
     checked = _checked_coefficients(fit)
     contrasts = _named(fit, working.on_shifted(working.root))[np.nonzero(checked)]
@@ -163,9 +166,12 @@ def _sandwich(
     rank: int | None = None,
     two_way: Fit | None = None,
 ) -> Floats:
-    """A root of B·M·B on the shifted basis, without the directions in which it is only rounding.
+    """A root of the sandwich B·M·B, on the shifted basis.
 
-    The meat has at most this `rank`. That of a `two_way` fit can have negative eigenvalues.
+    The `meat` is RᵀMR, where B = R·Rᵀ. With its eigendecomposition U·Λ·Uᵀ, the root is R·U·√Λ.
+    Eigenvalues that are only rounding are dropped, as are any beyond the meat's known `rank`. A
+    meat that is clustered two ways can have negative ones, and mending those needs its fit,
+    `two_way`.
     """
     bread = working.on_shifted(working.root)
     if working.penalty_root is not None:

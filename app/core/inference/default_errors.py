@@ -11,8 +11,9 @@ from app.core.fit.result import Fit
 from app.core.request.plan import Plan
 from app.core.request.spec import Automatic
 
-# Weights are not precisions if they make the classical variance too small by this factor, at which
-# a 5% test rejects 9% of true nulls, and if the test of that has a z above the second number.
+# Weights are not precisions if the classical variance is too small by the factor _DESIGN_EFFECT, at
+# which a 5% test rejects 9% of true nulls. Their rank correlation with the squared residuals must
+# also have a z score above _DESIGN_Z.
 _DESIGN_EFFECT, _DESIGN_Z = 1.35, 3
 
 

@@ -33,24 +33,24 @@ from app.core.table import Floats, Frame, Mask, Values, join_values, numbered
 
 # The usual figures stand as long as their 5% test is expected to reject at most this often.
 MAX_SIZE = 0.07
-# Under this many clusters the limit is lower by this much, as tests then rejected up to 7.3%.
+# With fewer than _FEW_CLUSTERS, the limit is lower by _MARGIN, as tests then rejected up to 7.3%.
 _FEW_CLUSTERS, _MARGIN = 20, 0.02
-# With this many clusters, a usual variance stands if its mean is this share of the true one.
+# From _MANY_CLUSTERS on, the usual variance stands if its mean is above this share of the true one.
 _MANY_CLUSTERS, _LEAST_VARIANCE_RATIO = 30, 0.92
-# There is no test if one cluster has more than this share of a coefficient's variance, or if the
-# residuals cannot reveal more than the second share.
+# There is no test if one cluster has more than _MAX_SHARE of a coefficient's variance, or if more
+# than _MAX_HIDDEN of it lies where no residual can reveal it.
 _MAX_SHARE, _MAX_HIDDEN = 0.9, 0.05
 # The full hat matrix is used up to this many columns, values in memory, and multiplications.
 _MAX_COLUMNS, _MAX_VALUES, _MAX_WORK = 400, 10_000_000, 1e10
-# The effective number of clusters is 1/Σ share². The hat matrix is not needed if that is this many
-# for each column, or this share of many clusters.
+# The effective number of clusters is 1/Σ share². The hat matrix is not needed if that number is
+# above _AMPLE_CLUSTERS for each column, or above the share _EVEN of many clusters.
 _AMPLE_CLUSTERS, _EVEN = 50, 0.9
 # No coefficient needs correcting if each cluster has less than this share of its variance.
 _NEGLIGIBLE_SHARE = 0.005
 
 
 class _Moments(NamedTuple):
-    """Each contrast's estimate of variance, its mean over the true variance, and its degrees."""
+    """For each contrast: a variance estimate, its mean over the true variance, and its degrees."""
 
     variance: Floats
     variance_ratio: Floats

@@ -37,7 +37,8 @@ _SAMPLE_ROWS, _SAMPLE_VALUES = 4_000, 40_000
 # The cells of a pair's grid, and the values of a code, are too many for that sample to fill.
 _DENSE_SAMPLE_ROWS, _DENSE_SAMPLE_VALUES = 25_000, 500_000
 _MAX_LEVELS, _MAX_CODES = 20, 1_000
-# These bound the size of the stored model: for each input, for all of them, and for all pairs.
+# The stored model is kept small by limits on the percentiles of each input, on those of all inputs
+# together, and on the cells of all pairs.
 _PERCENTILES, _ALL_PERCENTILES, _ALL_CELLS = 400, 10_000, 100_000
 
 

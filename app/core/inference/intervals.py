@@ -18,7 +18,8 @@ from app.core.table import Floats, Ints
 # With fewer residual degrees of freedom, the errors say too little about their tails to overrule
 # the classical intervals.
 SMALL_TABLE = 500
-# Held-out rows are used from the first number on, and can overrule a small table from the second.
+# Held-out rows are used if there are _FEWEST_HELD_OUT of them, or half as many as were fitted.
+# Overruling the classical intervals of a small table takes _FEWEST_TO_OVERRULE.
 _FEWEST_HELD_OUT, _FEWEST_TO_OVERRULE = 20, 100
 # Classical intervals are checked at these levels, each with this chance of a false alarm.
 _CHECKED_LEVELS = (0.95, 0.9, 0.8)
@@ -81,8 +82,8 @@ def calibration_of(
     if checked and not _misses(checked, out_of_sample):
         return None
     if not (classical or fit.level_effects):
-        # This model stores no leverages to widen a new row's interval, so the errors must keep the
-        # coefficients' own error.
+        # A model without classical intervals or absorbed levels stores no leverages to widen a new
+        # row's interval, so its errors must keep the coefficients' own error.
         out_of_sample = replace(out_of_sample, widening=1.0)
     # Under least squares, a lower bound just above 0 would miss every zero of a sparse count.
     y = out_of_sample.rows.y

@@ -16,7 +16,8 @@ _COLLINEAR = 1e-12
 
 
 class JointTest(NamedTuple):
-    # This is F. With infinite degrees of freedom, it is χ² over the number of coefficients.
+    # The statistic is F. With infinite degrees of freedom, it is χ² over the number of
+    # coefficients.
     statistic: float
     p_value: float
 

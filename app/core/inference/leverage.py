@@ -18,7 +18,7 @@ from app.core.table import Floats
 class Leverage:
     """Computes leverages. It holds no rows, so a pass can take it to remote workers."""
 
-    # These are the working model's root, with one function for each output.
+    # Each output has a function x ↦ rootᵀ·x, whose squared length is xᵀ(XᵀWX + S)⁻¹x.
     roots: list[Linear]
     level_variances: Linear | None
 

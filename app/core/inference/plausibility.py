@@ -85,7 +85,7 @@ def _largest_contributors(fit: Fit) -> list[str]:
         return eta.max(), features(block.features.take(row))[:, 0]
 
     _, values = max(matrix.map(highest), key=lambda found: found[0])
-    # The numbers are centred, so these are measured from a typical row.
+    # The numbers are centred, so each term's contribution is measured from a typical row.
     by_term = np.bincount(owners(design.terms), fit.shifted[0] * values)[fit.problem.intercept :]
     if not by_term.max(initial=0) > 1:
         return []

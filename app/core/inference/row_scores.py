@@ -25,14 +25,15 @@ class RowMeat(NamedTuple):
     """Both matrices are in the coordinates of the working model's root, as rootᵀ·M·root."""
 
     matrix: Floats
-    # This is the part of XᵀWX that comes from rows of leverage 1, whose residuals are always 0.
+    # A row of leverage 1 always has a residual of 0, so the meat misses its noise. The part of XᵀWX
+    # that comes from such rows shows which coefficients have no valid standard error.
     pinned: Floats
 
 
 def row_meat(
     fit: Fit, working: WorkingModel, unit: float, kind: Literal["hc1", "hc3", "constant"]
 ) -> RowMeat:
-    """The slopes are measured in this `unit`."""
+    """Computes the meat of this `kind`. The slopes are divided by `unit`, to avoid overflow."""
     family, linear, outputs = fit.family, fit.linear, len(working.root)
     leverage, curvatures = Leverage.of(working) if kind == "hc3" else None, working.curvatures
     pairs, matrix = [*combinations_with_replacement(range(outputs), 2)], working.matrix

@@ -17,7 +17,7 @@ from app.core.formula.terms import input_names, terms_with
 from app.core.inference.covariance import Covariance
 from app.core.reports import Metrics, RegressionMetrics
 
-# This many redundant features get a warning each, and the rest share one.
+# Only the first redundant features get a warning each, and the rest share one.
 _MAX_REDUNDANCY_WARNINGS = 50
 
 

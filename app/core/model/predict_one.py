@@ -28,8 +28,8 @@ class PredictingOne:
         spreading = {one.of for one, _ in predictor.spreading}
         self._spreading = [(k, one.unknown) for k, one in enumerate(leveled) if one.of in spreading]
         self._first_table = len(leveled) - len(predictor.level_effects)
-        # These are the places in a row's codes where an unknown level may be refused, with the
-        # unknown code.
+        # A row with an unknown level may have to be refused, unless its category averages new
+        # levels. Each such category is listed by its place in a row's codes, with its unknown code.
         self._refusable = [
             (place, one.unknown)
             for place, one in enumerate(leveled)
@@ -40,8 +40,11 @@ class PredictingOne:
     def predict(
         self, row: Row, interval: float | None, threshold: float | None
     ) -> Predictions | None:
-        """Returns None for a row that `Predicting` must answer: it may have no prediction, or its
-        interval lies beyond the training rows."""
+        """Predicts the row, or returns None to leave it to `Predicting`.
+
+        That happens if the row may have no prediction, if its η is outside the model's limits, or
+        if its interval must allow for a new level or for extrapolation.
+        """
         codes = self._design.codes(row)
         if self._may_be_refused(row, codes):
             return None

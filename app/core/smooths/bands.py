@@ -29,7 +29,7 @@ _PRICE_OF_DIGIT = 0.5
 
 class _Rows(NamedTuple):
     values: Floats
-    # These are the input's effect and the Fisher information, both as (outputs × rows).
+    # The input's effect and the Fisher information both have the shape (outputs × rows).
     curves: Floats
     information: Floats
 

@@ -30,7 +30,7 @@ class MarginalBasis:
     # The name is the input as a feature spells it.
     name: str
     margin: Knots | Category
-    # This says where the sample's rows lie among the nodes.
+    # The sample's rows are placed among the nodes once, as every fit and screen needs their places.
     place: Place
     # The basis is (functions × nodes), and each function has a mean of 0. It is None for a
     # category's main effect, whose features are its indicators.

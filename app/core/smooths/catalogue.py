@@ -36,9 +36,10 @@ class Catalogue:
         self._terms: dict[tuple[Knots | Category, ...], SmoothTerm] = {}
         self._joint: dict[tuple[str, ...], SmoothTerm | None] = {}
         self._effects: dict[str, tuple[MarginalBasis, Floats]] = {}
-        # This holds the effective degrees of freedom of each input's main effect.
+        # The edf of each input's main effect decides which input of an interaction gets more knots.
         self._edf = Counter[Knots | Category]()
-        # This maps each input's name to its margin, which has no knots yet.
+        # The search knows inputs by name, so each name is mapped to its margin, as yet without
+        # knots.
         self._margins: dict[str, Knots | Category] = {}
 
     def term(self, margins: tuple[Knots | Category, ...]) -> SmoothTerm:

@@ -11,7 +11,7 @@ from app.core.smooths.terms import SmoothTerm
 from app.core.smooths.working_rows import WorkingRows
 from app.core.table import Floats
 
-# These prior variances are tried, in units of the least sampling variance of any feature.
+# `screen` tries a grid of prior variances, in units of the least sampling variance of any feature.
 _TRIED = 4.0 ** np.arange(-2, 6)
 
 

@@ -140,8 +140,7 @@ def _sample(problem: Problem) -> tuple[Sample, Panel]:
 def _record(
     history: History, fitter: SampleFitter, fit: SampleFit, validation: Rows | None
 ) -> None:
-    # In coordinates where the cost curves alike in every direction, the gradient's norm is
-    # √(2·gap).
+    # In whitened coordinates, where the Hessian is the identity, the gradient's norm is √(2·gap).
     point: Point = {"iteration": 0, "cost": fit.cost, "gradient_norm": (2 * max(fit.gap, 0)) ** 0.5}
     if validation is not None:
         estimate, problem = _estimate(fitter, fit), fitter.problem

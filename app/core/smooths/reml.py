@@ -29,8 +29,8 @@ from app.core.smooths import tuning
 from app.core.smooths.terms import SmoothTerm
 from app.core.table import Floats
 
-# These are the range of a part's variance, and the variance of a parametric column, which leaves it
-# all but unpenalized. Their unit is `SampleFitter.unit`.
+# A part's variance is kept between the first two limits. A parametric column has the variance
+# _FLAT, which leaves it all but unpenalized. All three are in units of `SampleFitter.unit`.
 _MIN_VARIANCE, _MAX_VARIANCE, _FLAT = 1e-18, 1e3, 1e4
 
 
@@ -61,7 +61,8 @@ class VarianceComponents:
         shapes = sparse.csr_array(sparse.block_diag(blocks))
         self._shapes = sparse.csr_array(sparse.vstack([shapes, sparse.csr_array(members) @ shapes]))
         self._variances = np.append(own, [shared[name] for name in self._names])
-        # This counts the variances that the rows determine, which use degrees of freedom too.
+        # A variance that the rows determine uses up to one degree of freedom too, which `edf`
+        # counts.
         self.edf = 0.0
         cost = np.clip(tuning.HYPERPRIOR_PER_TERM * len(terms) / rows, tuning.MIN_HYPERPRIOR, 1)
         self._hyperpriors = cost * (np.arange(len(self._variances)) < len(own))
@@ -105,9 +106,9 @@ class Posterior:
     # The prior has a variance for each column, except those of absorbed levels.
     prior: Floats
     dispersion: float
-    # This is the rows' total weight, by which the `gram` has been divided.
+    # The `gram` has been divided by the rows' total weight, so the penalty must be as well.
     weight: float
-    # See `WorkingRows.coupling`. The `gram` includes it.
+    # The `gram` includes the coupling of the classes. See `WorkingRows.coupling`.
     coupling: float
 
     @property

@@ -31,8 +31,9 @@ from app.core.smooths.truncation import choose_features, feature_budget, split_c
 from app.core.smooths.working_rows import WorkingRows
 from app.core.table import Floats, Ints
 
-# Smooths need only come near the minimum beside their joint sampling error, but a plain coefficient
-# is read alone. This gap in log likelihood leaves it about a hundredth of a standard error off.
+# A smooth need only be near its minimum compared with its joint sampling error, but a plain
+# coefficient is read by itself. This gap in log likelihood leaves such a coefficient about a
+# hundredth of a standard error off.
 PLAIN_TOLERANCE = 5e-5
 
 
@@ -66,10 +67,10 @@ class SampleFitter:
         """The `panel` has the `sample`'s rows."""
         r_factor, design, family = problem.reduced, problem.design, problem.response.family
         self.problem, self.sample, self._spec = problem, sample, spec
-        # If this is set, every term keeps at least one feature.
+        # A term that the run names keeps at least one feature, while the search may drop a term.
         self.keeps_all = not isinstance(spec.featurizer, Automatic)
         self.groups = Groups.of(spec, sample, categories(problem.basis.terms))
-        # These terms have columns but no effect yet. See `with_group_effects`.
+        # A postponed term has columns, but no effect until `with_group_effects` fits it.
         self.postponed: list[SmoothTerm] = []
         self.to_shifted = r_factor.inverse[:, r_factor.kept] * r_factor.weight**0.5
         whitened = design.linear(self.to_shifted.T)
@@ -97,14 +98,15 @@ class SampleFitter:
 
         self.dispersion = self._null_dispersion = self.working.dispersion(0) or 1.0
         self._min_dispersion = self.working.family.least_dispersion(rows, self.dispersion)
-        # This is about the variance of η that there is to explain.
+        # Prior variances are measured in a `unit` of about the variance of η that there is to
+        # explain.
         self.unit = float(self.dispersion / self.working.curvatures.mean())
         if family.link != "identity":
             self.unit = min(self.unit, 4.0)
         self._budget = feature_budget(sample.rows, self._outputs, max_features - design.width)
         self._shared: dict[str, float] = {}
-        # These hold the last fit's features and coefficients by term, and its coefficients of the
-        # parametric columns and absorbed levels.
+        # The next fit starts from the last one's coefficients. `_last` has each term's features and
+        # coefficients, and `_last_others` has the parametric columns' and absorbed levels'.
         self._last: dict[SmoothTerm, tuple[Ints, Floats]] = {}
         self._last_others: tuple[Floats, Floats] | None = None
         self.fit = self.refit([], 0)
@@ -181,8 +183,8 @@ class SampleFitter:
             self.working.dispersion(total_edf + self._absorbed_df), min_dispersion
         )
 
-        # With groups, these rows have the η of fits that left their group out. That is skipped
-        # beside absorbed levels, which have no effect to give to such a group.
+        # With groups, `out_of_fold` has the η of fits that left each row's group out. Those fits
+        # are skipped beside absorbed levels, which have no effect to give to such a group.
         self.out_of_fold = self.working
         if self.groups and not self._absorbed:
             self.out_of_fold = self.groups.out_of_fold(matrix, system, self.gram_rows, self.working)
@@ -200,8 +202,7 @@ class SampleFitter:
         else:
             coefficients[:, 0] += constant / self.to_shifted[0, 0]
         gap = step.gap or 0.0
-        # A gap is harmless up to about the cost of sampling error, which is edf/2 in log
-        # likelihood.
+        # A gap is harmless up to about the cost of sampling error, edf/2 in log likelihood.
         converged = not gap > (5 + total_edf) * posterior.scale
         self.fit = SampleFit(terms, columns, coefficients, posterior, step.cost, gap, converged)
         return self.fit
@@ -259,7 +260,8 @@ class SampleFitter:
             elif self._last and working.family.link != "logit" and not term.category:
                 term.inflation = working.variance_inflation(term)
         for term in self.postponed:
-            # Its prior variance is then all but zero, so it has no effect.
+            # A huge inflation makes a postponed term's prior variance all but zero, and so its
+            # effect.
             term.inflation *= 1e12
 
     def _matrix(

@@ -30,7 +30,8 @@ class Search:
         self._fitter, self._catalogue, self._max_pairs = fitter, catalogue, max_pairs
         self._inputs, self._codes = inputs, codes
         self._rejected: set[SmoothTerm] = set()
-        # This counts the candidates. It starts with all pairs, as `product_pairs` tries them all.
+        # The number of candidates sets the multiplicity correction. It starts at the number of all
+        # pairs, as `product_pairs` tries them all.
         self._screened = math.comb(len(inputs), 2)
 
     def rounds(self) -> Iterator[list[SmoothTerm]]:

@@ -27,13 +27,14 @@ class SmoothTerm:
         self.label = f"smooth({', '.join(marginal.name for marginal in bases)})"
         parts = bases[0].parts if len(bases) == 1 else _joint_parts(bases)
         self.parts = [*parts]
-        # These are the relative variances that the parts give the features: (parts × features).
+        # A shape is the relative variance that one part gives each feature: (parts × features).
         self.shapes = np.array([*parts.values()])
         self.variances = np.zeros(len(parts))
         # A feature's variance inflation is the variance of its score over what the family supposes.
-        # Its prior variance is divided by this.
+        # Dividing its prior variance by that factor shrinks a noisier feature more.
         self.inflation = np.ones(self.shapes.shape[-1])
-        # These are the features that the last fit used, and the standard deviation of their effect.
+        # The last fit `used` some of the features, and the standard deviation of their effect is
+        # the `importance` by which the search ranks terms.
         self.used: Ints = np.empty(0, np.intp)
         self.importance = 0.0
 

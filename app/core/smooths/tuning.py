@@ -2,10 +2,11 @@
 
 "Error" and "CPU" are geometric means over 34 real tables of `benchmarks.automatic`, with one
 constant changed. "Wide tables" are `pd_speech` and six generated ones with about as many inputs as
-rows. "Evidence" is the log of a Bayes factor.
+rows. "Evidence" is the log of a Bayes factor. A feature's "signal" is its prior variance over its
+sampling variance, and a "draft" is any fit before the final ones.
 """
 
-# Sizes. These bound a fit's time and memory.
+# Sizes, which bound a fit's time and memory
 
 # A table of up to this many rows is its own sample.
 WHOLE_ROWS = 50_000
@@ -28,10 +29,12 @@ TAIL = 0.01
 # After the last row, a curve in time takes the share `SETTLING` of its range to settle at the mean
 # of its `RECENT` share. That serves models that get no forecast, such as classifiers.
 SETTLING, RECENT = 0.03, 0.05
-# These parts share one more variance across terms. Without it, wide tables lose up to 25%.
+# Parts of each kind below share one more variance across terms. Without that shared variance, wide
+# tables lose up to 25%.
 SHARED_PARTS = ("line", "inner line", "rw1", "rw2", "gap", "level")
-# A term's own variance is charged this much for each term per row. Without it, wide tables lose
-# up to 16%. The least charge changes no error, and keeps straight effects a little straighter.
+# The hyperprior on a term's own variance grows with the number of terms per row. Without it, wide
+# tables lose up to 16%. Its minimum changes no error, and keeps straight effects a little
+# straighter.
 HYPERPRIOR_PER_TERM, MIN_HYPERPRIOR = 3, 0.03
 
 # REML
@@ -54,33 +57,37 @@ OUTLYING_LOSS = 25
 # A feature is computed if its prior variance is this share of its sampling variance. At 0.2 the
 # error is 0.4% higher, and 12% on one table, for 19% less CPU.
 MIN_SIGNAL = 0.08
-# An interaction's feature also needs a signal of at least the number of rows divided by this. That
-# saves 7% of the CPU, and changes no error.
+# An interaction's feature also needs a signal of at least 1 for each ROWS_PER_PAIR_SIGNAL rows.
+# That rule saves 7% of the CPU, and changes no error.
 ROWS_PER_PAIR_SIGNAL = 40_000
 # A draft has this share of the features. At 0.7 it takes 10% more CPU than at 0.4, and only the
 # tables that fill the limit gain.
 DRAFT_SHARE = 0.55
-# A draft's signals are multiplied by this. At 0.2 the error is 0.3% higher, and 12% on one table.
+# A draft discounts its signals, and so has fewer features. At 0.2 the error is 0.3% higher, and 12%
+# on one table.
 DRAFT_SIGNAL_FACTOR = 0.5
-# A new term's signals are multiplied by this. At 1 the error is 0.5% higher, and 12% on one table.
+# A new term's signals are raised, as REML has not yet fitted its variances. At 1 the error is 0.5%
+# higher, and 12% on one table.
 NEW_TERM_FACTOR = 3
-# A line's signal is raised by this for each term per row. Without it, wide tables lose up to 20%.
+# A line's signal is multiplied by LINE_FACTOR·terms/rows, if that is above 1. Without that boost,
+# wide tables lose up to 20%.
 LINE_FACTOR = 10
-# A monotone term keeps features down to this signal. `stages._coarse_fit` has this many features,
-# and takes the constraints to be contradicted if this share of that number are active.
+# A monotone term keeps features down to MIN_MONOTONE_SIGNAL. `stages._coarse_fit` has
+# COARSE_FEATURES features, and takes the rows to contradict the constraints if the active ones are
+# at least CONTRADICTED_SHARE of that number.
 MIN_MONOTONE_SIGNAL, COARSE_FEATURES, CONTRADICTED_SHARE = 0.003, 300, 0.2
 
 # The search
 
-# With 2 rounds, one table loses 12%.
+# The search adds terms in a few rounds. With 2 rounds, one table loses 12%.
 ROUNDS, TERMS_PER_ROUND = 4, 12
 # A round that lowers the loss by less than this share is the last. At 0.06, Ames loses 4%.
 MIN_ROUND_GAIN = 0.025
 # All pairs of this many leading inputs are screened. With 12, one table loses 6%. With 25, the
 # error is the same for about a tenth more CPU.
 PAIRED_INPUTS = 16
-# This many pairs of other inputs are screened. Without them, a pair of inputs that do nothing
-# alone is not found.
+# The best pairs from `product_pairs` are screened too. Without them, a pair of inputs that do
+# nothing alone is not found.
 MAX_PRODUCT_PAIRS = 25
 # Each of the 8 best pairs is tried with each of the 10 leading inputs as a third. Without triples
 # the error is 0.9% higher, and 19% on one table, for 18% less CPU.
@@ -92,19 +99,20 @@ TO_ENTER = 0.2
 # A candidate also needs this share of the log likelihood that is left, which costs under 0.1% in
 # error. That keeps a long table from getting many terms that are certain but tiny.
 WORTHWHILE = 1e-4
-# A term that the search found stays with this evidence, plus this multiple of the log of the number
-# of candidates. With 2.5 and 0.5 the error is 0.2% lower, but generated tables get false pairs.
+# A term that the search found stays if its evidence is at least FOUND_TO_STAY +
+# MULTIPLICITY·log(candidates). With 2.5 and 0.5 the error is 0.2% lower, but generated tables get
+# false pairs.
 FOUND_TO_STAY, MULTIPLICITY = 3.5, 0.7
 # An input stays with this evidence.
 INPUT_TO_STAY = 0.5
-# The inputs also split this share of the log likelihood that is left, and each needs its part, up
-# to strong evidence. Without that, the error is the same, with 8% more terms.
+# An input also needs INPUT_LOSS_SHARE/inputs of the log likelihood that is left, up to
+# STRONG_EVIDENCE. Without that rule, the error is the same, with 8% more terms.
 INPUT_LOSS_SHARE, STRONG_EVIDENCE = 0.04, 3.0
-# If the weak inputs matter together, the bar falls by this for each input per row. Without it,
-# `pd_speech` loses 6%.
+# If the weak inputs matter together, the bar falls by ROWS_TO_PROVE·inputs/rows. Without that
+# allowance, `pd_speech` loses 6%.
 ROWS_TO_PROVE = 20
 
-# Groups. These were measured on 25 tables that were split by group.
+# Groups, measured on 25 tables that were split by group
 
 # Groups are dealt into this many batches and folds. With 32 and 5 the error is no lower.
 GROUP_BATCHES, GROUP_FOLDS = 16, 3

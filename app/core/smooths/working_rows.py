@@ -23,7 +23,7 @@ class WorkingRows:
 
     family: Family
     rows: Fitted
-    # These are the same rows with their leave-one-out η, if the noise is to be measured on those.
+    # A quantile's own residuals are too small, so its noise is measured at the leave-one-out η.
     loo_rows: Fitted | None = None
 
     def weighted(self, values: Floats) -> Floats:
@@ -71,8 +71,11 @@ class WorkingRows:
     def coupling(self) -> float:
         """A factor on each class's own Hessian, which makes up for the omitted cross-class blocks.
 
-        With W a row's matrix of curvatures and sums over the rows, it is 1 + Σ Wₖₗ²/Σ Wₖₖ² for k ≠
-        l. That is 2 when each row is torn between two classes, and 1 for a single output.
+        With W a row's matrix of curvatures and sums over the rows, the factor is
+
+            1 + Σ Wₖₗ² / Σ Wₖₖ²,   for k ≠ l
+
+        That is 2 when each row is torn between two classes, and 1 for a single output.
         """
         return self._curvatures[1]
 
@@ -124,9 +127,12 @@ class WorkingRows:
 def _residual_share(curvatures: Floats, edf: float) -> float:
     """The share of the noise that a fit leaves: the mean of 1 − leverage, weighted by curvature.
 
-    A fit follows its heavy rows first. So a row of curvature c is given the leverage h with h/(1 −
-    h) = k·c, and Newton's method finds the k at which the leverages add up to `edf`. With equal
-    leverages instead, a few heavy rows hide the noise and the curves interpolate.
+    A fit follows its heavy rows first. So a row of curvature c is given the leverage h with
+
+        h/(1 − h) = k·c
+
+    and Newton's method finds the k at which the leverages add up to `edf`. With equal leverages
+    instead, a few heavy rows hide the noise and the curves interpolate.
     """
     shares, odds = curvatures / curvatures.sum(), 0.0
     residual_df = max(len(shares) - edf, float((shares < 1e-12).sum()) + 1)
