@@ -53,12 +53,12 @@ def fit_problem(
     with about_validation(plan):
         validation_cost = None if validation is None else _validation_cost(problem, validation)
     try:
-        found = estimate(problem, plan.spec.solver, penalty, history, validation_cost)
+        fit = estimate(problem, plan.spec.solver, penalty, history, validation_cost)
     except InvalidError as error:
         if error.code == "separation" and not problem.absorption:
             check_far_separation(problem, lambda near: estimate(near, Auto(), Penalty()))
         raise
-    return _continued(plan, found)
+    return _continued(plan, fit)
 
 
 def _continued(plan: Plan, fit: Fit) -> Fit:
@@ -104,16 +104,16 @@ def about_validation(plan: Plan) -> Iterator[None]:
 def _validation_cost(problem: Problem, validation: Rows) -> ValidationCost:
     response = problem.response
     if problem.absorption:
-        return lambda found: ModelMatrix(found.design_for(problem), response, validation).cost(
-            found.family, found.shifted
-        )
+        return lambda estimated: ModelMatrix(
+            estimated.design_for(problem), response, validation
+        ).cost(estimated.family, estimated.shifted)
     if problem.family.quadratic:
         # With an R factor of the validation rows, a point's cost needs no pass over them.
         r_factor = factorize(
             problem.basis, response, validation, problem.sample, uses_aliased=True
         ).whole
-        return lambda found: r_factor.cost(r_factor.error(found.shifted[0]))
+        return lambda estimated: r_factor.cost(r_factor.error(estimated.shifted[0]))
     matrix = problem.matrix_of(problem.design, validation)
     # Rows with no finite loss fail the run now, and not after the first step.
     matrix.losses(problem.family, [np.zeros((problem.family.outputs(), problem.basis.width))])
-    return lambda found: matrix.cost(found.family, found.shifted)
+    return lambda estimated: matrix.cost(estimated.family, estimated.shifted)

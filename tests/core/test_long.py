@@ -15,7 +15,7 @@ from app.core.design.response import Response
 from app.core.evaluate import rows_for
 from app.core.families.multinomial import Multinomial
 from app.core.fit import problem
-from app.core.fit.convergence import settle
+from app.core.fit.convergence import run_to_minimum
 from app.core.fit.irls import irls
 from app.core.fit.objective import Objective, SquaredError
 from app.core.fit.system import System
@@ -111,7 +111,7 @@ def test_a_weak_penalty_is_fitted_in_full_after_a_far_stronger_one(l1_ratio):
 
 def test_irls_does_not_stop_on_a_given_system_that_gives_no_step():
     objective, start = Objective(SquaredError(np.eye(2), np.ones(2), 1.0)), np.zeros(2)
-    last = settle(irls(objective, start, System(Gram([np.diag([1.0, -1.0])]))), Auto())
+    last = run_to_minimum(irls(objective, start, System(Gram([np.diag([1.0, -1.0])]))), Auto())
     assert last.theta == pytest.approx([1, 1])
 
 

@@ -62,11 +62,11 @@ class Basis:
         inverse: Combinations = {}
         with localcontext(prec=_DIGITS):
             for feature in self._lower_first:
-                own = self.in_named[feature]
-                unscale = 1 / own[feature]
+                combination = self.in_named[feature]
+                unscale = 1 / combination[feature]
                 inverse[feature] = total = {feature: unscale}
-                for lower in own.keys() - {feature}:
-                    share = own[lower] * unscale
+                for lower in combination.keys() - {feature}:
+                    share = combination[lower] * unscale
                     for index, value in inverse.get(lower, {lower: _ONE}).items():
                         total[index] = total.get(index, 0) - share * value
         return _matrix(self.linear.from_named(), inverse, self.width)
@@ -82,11 +82,11 @@ class Basis:
             moved = linear.constant_part(shifted, remainders)
             sums = {feature: exact(feature) + moved for feature in linear.constant}
             for feature, combination in self.in_named.items():
-                own = exact(feature)
+                coefficient = exact(feature)
                 for named, share in combination.items():
                     if named not in sums:
                         sums[named] = Decimal(0) if named in self.in_named else exact(named)
-                    sums[named] += share * own
+                    sums[named] += share * coefficient
         result = shifted + remainders
         result[linear.features] *= linear.scales
         result[list(sums)] = [*map(float, sums.values())]
@@ -150,10 +150,10 @@ def shift(terms: Sequence[Term], sample: Frame, size: int, without: Collection[i
             shifts, lower = _shifts(monomial, variables, present)
             factors: list[Number] = []
             for v, power in monomial.powers.items():
-                own = variables[v]
-                factors += [own.shifted] * shifts[v]
+                variable = variables[v]
+                factors += [variable.shifted] * shifts[v]
                 if power > shifts[v]:
-                    factors += [own.plain] * (power - shifts[v])
+                    factors += [variable.plain] * (power - shifts[v])
             shifted_terms[at] = Term((*factors, *monomial.others), terms[at].labels)
             scales = [Decimal(factor.scale) for factor in factors if factor.scale != 1]
             if not lower and not scales:
@@ -228,12 +228,12 @@ def _shifts(
 
     def needed(shifts: _Powers) -> list[_Lower] | None:
         """Returns the lower terms of these shifts, or None if the model lacks one of them."""
-        found = []
+        lower_terms = []
         for lower in _lower(monomial, shifts):
             if lower.key not in present:
                 return None
-            found.append(lower)
-        return found
+            lower_terms.append(lower)
+        return lower_terms
 
     most = {v: power if variables[v].shifted.centre else 0 for v, power in monomial.powers.items()}
     if (lower := needed(most)) is not None:
@@ -263,8 +263,8 @@ def _matrix(block: Entries, combinations: Combinations, width: int) -> sparse.cs
     is_other = np.ones(width, np.bool_)
     is_other[block[2]] = False
     others = {j: combinations.get(j) or {j: _ONE} for j in np.flatnonzero(is_other).tolist()}
-    own = [(float(x), i, j) for j, column in others.items() for i, x in column.items()]
-    values, rows, columns = np.hstack([block, np.reshape(own, (-1, 3)).T])
+    entries = [(float(x), i, j) for j, column in others.items() for i, x in column.items()]
+    values, rows, columns = np.hstack([block, np.reshape(entries, (-1, 3)).T])
     order = columns.argsort(kind="stable")
     ends = columns[order].searchsorted(np.arange(width + 1))
     return sparse.csc_array((values[order], rows[order].astype(np.intp), ends), (width, width))

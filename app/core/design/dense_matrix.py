@@ -46,12 +46,12 @@ class _WrittenBlock(Block):
     """A block whose dense columns may be in single precision. Its products are doubles."""
 
     def dense_times(self, coefficients: Floats) -> Floats:
-        own = coefficients[:, : len(self.dense)].astype(self.dense.dtype, copy=False)
-        return matrix_product(own, self.dense).astype(float, copy=False)
+        converted = coefficients[:, : len(self.dense)].astype(self.dense.dtype, copy=False)
+        return matrix_product(converted, self.dense).astype(float, copy=False)
 
     def dense_sums(self, vectors: Floats) -> Floats:
-        own = vectors.astype(self.dense.dtype, copy=False)
-        return matrix_product(own, self.dense.T).astype(float, copy=False)
+        converted = vectors.astype(self.dense.dtype, copy=False)
+        return matrix_product(converted, self.dense.T).astype(float, copy=False)
 
 
 class DenseMatrix:
@@ -127,8 +127,8 @@ class DenseMatrix:
     def by_grouping(self, values: Floats) -> Linear:
         """Returns a function for each grouping that looks up a row's level among `values`."""
         functions = np.zeros((len(self._level_columns), self.width))
-        for function, own in zip(functions, self._level_columns, strict=True):
-            function[own] = values[own.start - self.columns : own.stop - self.columns]
+        for function, levels in zip(functions, self._level_columns, strict=True):
+            function[levels] = values[levels.start - self.columns : levels.stop - self.columns]
         return Linear(functions)
 
     # Passes
@@ -200,10 +200,15 @@ class DenseMatrix:
         executor = workers.executor if len(self._spans) == 1 and not workers.remote else None
 
         def measure(block: ModelBlock, span: slice) -> list[Floats]:
-            columns, own = self.demeaned(block.features, demeaning).dense, weights[:, span]
-            shrunk = [one.sums_of(own) for one in block.features.coded[: len(self._shrunk)]]
-            grams = [cross_products(columns, each, executor) for each in own]
-            return [np.hstack([np.empty((len(own), 0)), *shrunk]), *grams]
+            columns, block_weights = (
+                self.demeaned(block.features, demeaning).dense,
+                weights[:, span],
+            )
+            shrunk = [
+                coded.sums_of(block_weights) for coded in block.features.coded[: len(self._shrunk)]
+            ]
+            grams = [cross_products(columns, each, executor) for each in block_weights]
+            return [np.hstack([np.empty((len(block_weights), 0)), *shrunk]), *grams]
 
         diagonals, *dense = reduce(add_up, self._each(measure))
         if demeaning:
@@ -239,12 +244,12 @@ class DenseMatrix:
         sums, squares = reduce(add_up, self._each(measure))
         if not np.isfinite(squares).all():
             raise out_of_range()
-        equations, own_lengths = pending.result(), np.sqrt(squares)
-        tolerances = tolerance * (own_lengths if lengths is None else lengths)
+        equations, column_lengths = pending.result(), np.sqrt(squares)
+        tolerances = tolerance * (column_lengths if lengths is None else lengths)
         progress = self.panel.rows.progress
         tables, converged = equations.solve(sums, tolerances, self._last_tables, progress)
         self._last_tables = tables
-        return Demeaning(tables, equations, converged), own_lengths
+        return Demeaning(tables, equations, converged), column_lengths
 
     def demeaned(self, features: Block, demeaning: Demeaning | None) -> Block:
         """Returns a block's dense columns X − D·T, without what the absorbed levels explain."""
@@ -300,8 +305,10 @@ def written_features(design: Design, panel: Panel, span: slice) -> Floats:
 def cross_products(columns: Floats, weights: Floats, executor: Executor | None = None) -> Floats:
     """Returns XᵀWX from Xᵀ, the `columns`. It multiplies in their precision, and sums in double."""
     # Weights are scaled to at most 1, which keeps them within the range of single precision.
-    most = weights.max() or 1.0
-    roots = None if weights.min() == most else np.sqrt(weights / most).astype(columns.dtype)
+    max_weight = weights.max() or 1.0
+    roots = (
+        None if weights.min() == max_weight else np.sqrt(weights / max_weight).astype(columns.dtype)
+    )
 
     def of_rows(rows: slice) -> Floats:
         scaled = columns[:, rows]
@@ -314,4 +321,4 @@ def cross_products(columns: Floats, weights: Floats, executor: Executor | None =
     pieces, total = even_slices(len(weights), _GRAM_ROWS), np.zeros((len(columns),) * 2)
     for piece in (executor.map if executor and len(pieces) > 1 else map)(of_rows, pieces):
         total += piece
-    return np.asarray(total * most)
+    return np.asarray(total * max_weight)

@@ -182,8 +182,8 @@ class Design:
             block.corners = self.interpolation.run(frame, size, codes)
         for table in self.level_effects:
             codes[table] = table.codes(frame)
-            own, others = table.by_code.take(codes[table]), block.level_effects
-            block.level_effects = own if others is None else own + others
+            effect, others = table.by_code.take(codes[table]), block.level_effects
+            block.level_effects = effect if others is None else effect + others
         return block
 
     def blocks(self, batch: Batch) -> Iterator[tuple[Block, Batch]]:
@@ -209,7 +209,7 @@ class Design:
         if self._slots_are_features:
             return np.ascontiguousarray(coefficients)
         by_slot = np.ascontiguousarray((self.expansion @ coefficients.T).T)
-        tables = [smooth.at_nodes(coefficients[:, own]) for smooth, own in self.smooths]
+        tables = [smooth.at_nodes(coefficients[:, features]) for smooth, features in self.smooths]
         return np.hstack([by_slot, *tables]) if tables else by_slot
 
     def to_features(self, sums: Floats) -> Floats:
@@ -217,8 +217,8 @@ class Design:
         if self.interpolation is None:
             return sums if self._slots_are_features else np.asarray(sums @ self.expansion)
         by_feature = np.asarray(sums[:, : self._expanded] @ self.expansion)
-        for (smooth, own), table in zip(self.smooths, self.interpolation.tables, strict=True):
-            by_feature[:, own] = smooth.by_feature(sums[:, table])
+        for (smooth, features), table in zip(self.smooths, self.interpolation.tables, strict=True):
+            by_feature[:, features] = smooth.by_feature(sums[:, table])
         return by_feature
 
     def grams(self, pieces: list[Floats]) -> list[Floats]:
@@ -242,8 +242,8 @@ class Design:
             values = 1 if coded.values is None else coded.values
             by_slot[coded.slots.start + coded.codes, np.arange(size)] = values
         features = np.asarray(self.expansion.T @ by_slot)
-        for smooth, own in self.smooths:
-            smooth.write(frame, features[own])
+        for smooth, columns in self.smooths:
+            smooth.write(frame, features[columns])
         return features
 
     def _code(self, term: Term, start: int) -> list[_Entries]:

@@ -30,14 +30,14 @@ def non_finite(terms: Sequence[Term], rows: Rows) -> InvalidError:
     def faults(block: Block, batch: Batch) -> Floats:
         """Returns each feature's number of non-finite rows, and the position of its first one."""
         values = [*block.dense, *(one.values for one in block.coded if one.values is not None)]
-        found = np.array([np.zeros(design.width), np.full(design.width, np.inf)])
+        tally = np.array([np.zeros(design.width), np.full(design.width, np.inf)])
         for suspects in batch.take(np.flatnonzero(~np.isfinite(values).all(axis=0))).split(500):
             bad = ~np.isfinite(design.matrix(suspects, suspects.size))
-            found[0] += bad.sum(axis=1)
-            found[1] = np.fmin(
-                found[1], np.where(bad, suspects.positions, np.inf).min(axis=1, initial=np.inf)
+            tally[0] += bad.sum(axis=1)
+            tally[1] = np.fmin(
+                tally[1], np.where(bad, suspects.positions, np.inf).min(axis=1, initial=np.inf)
             )
-        return found
+        return tally
 
     by_block = np.array(rows.flat_map(lambda batch: [*starmap(faults, design.blocks(batch))]))
     counts, firsts = by_block[:, 0].sum(axis=0), by_block[:, 1].min(axis=0)

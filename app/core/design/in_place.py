@@ -38,21 +38,21 @@ class InPlaceBlock(Block):
         return Block.values_held(self) + len(self.centres) * self.size // 32
 
     def dense_times(self, coefficients: Floats) -> Floats:
-        own, plain = coefficients[:, self.slots], len(self.centres)
-        total = self._plain_times(own)
-        total += own[:, :1] - own[:, :plain] @ self.centres[:, None]
+        stored_order, plain = coefficients[:, self.slots], len(self.centres)
+        total = self._plain_times(stored_order)
+        total += stored_order[:, :1] - stored_order[:, :plain] @ self.centres[:, None]
         if len(self.dense):
-            total += _times(own[:, plain:], self.dense)
+            total += _times(stored_order[:, plain:], self.dense)
         return total
 
-    def _plain_times(self, own: Floats) -> Floats:
+    def _plain_times(self, stored_order: Floats) -> Floats:
         if self.span is not None:
-            spread = np.zeros((len(own), len(self.span.view)))
-            spread[:, self.span.places] = own[:, 1 : len(self.centres)]
+            spread = np.zeros((len(stored_order), len(self.span.view)))
+            spread[:, self.span.places] = stored_order[:, 1 : len(self.centres)]
             if math.isfinite((total := _times(spread, self.span.view)).sum()):
                 return total
             self.span = None  # An unused column in the span has gaps, and 0·NaN is NaN.
-        return reduce(iadd, (_times(own[:, rows], view) for rows, view in self.views))
+        return reduce(iadd, (_times(stored_order[:, rows], view) for rows, view in self.views))
 
     def dense_sums(self, vectors: Floats) -> Floats:
         totals = vectors.sum(axis=1, keepdims=True)
@@ -61,9 +61,9 @@ class InPlaceBlock(Block):
         else:
             plain = [matrix_product(vectors, span.view.T)[:, span.places]]
         others = [matrix_product(vectors, self.dense.T)] if len(self.dense) else []
-        own = np.concatenate([totals, *plain, *others], axis=1)
-        own[:, : len(self.centres)] -= totals * self.centres
-        return self.by_slot(own.T).T
+        sums = np.concatenate([totals, *plain, *others], axis=1)
+        sums[:, : len(self.centres)] -= totals * self.centres
+        return self.by_slot(sums.T).T
 
     def scaled(self, factors: Floats | None) -> Floats:
         written = np.empty((len(self.slots), self.size))

@@ -31,11 +31,13 @@ class Interpolation:
         # and the row of `shares` that holds its interpolation weight.
         corners: list[tuple[int, list[tuple[int, int, int]]]] = []
         for smooth, start in zip(smooths, ends, strict=False):
-            own = [number[margin] for margin in smooth.margins]
-            strides = [int(np.prod(smooth.shape[k + 1 :])) for k in range(len(own))]
+            margin_numbers = [number[margin] for margin in smooth.margins]
+            strides = [int(np.prod(smooth.shape[k + 1 :])) for k in range(len(margin_numbers))]
             for sides in product(*[range(1 + isinstance(one, Knots)) for one in smooth.margins]):
-                shares = [side * len(number) + at for side, at in zip(sides, own, strict=True)]
-                steps = [*zip(own, strides, shares, strict=True)]
+                shares = [
+                    side * len(number) + at for side, at in zip(sides, margin_numbers, strict=True)
+                ]
+                steps = [*zip(margin_numbers, strides, shares, strict=True)]
                 corners.append((start + int(np.dot(sides, strides)), steps))
         corners.sort(key=lambda corner: -len(corner[1]))
         self._starts = np.array([slot for slot, _ in corners])[:, None]

@@ -79,7 +79,7 @@ class _SchurComplement:
         # `_work` is the cost of forming S, counted in products with the unformed S.
         widths = np.diff(links.indptr).astype(float)
         self._work = widths @ widths / links.nnz
-        self._times = self._formed.dot if self._work <= 4 else self._through_first()
+        self._times = self._formed.dot if self._work <= 4 else self._matrix_free_product()
 
     def solve(
         self, right_side: Floats, guess: Floats, tolerances: Floats, progress: Progress
@@ -93,15 +93,15 @@ class _SchurComplement:
         )
         times = self._times
         preconditioner: Operator = partial(np.multiply, self._jacobi)
-        found, converged = iterate(
+        effects, converged = iterate(
             times, preconditioner, guess=guess, max_iterations=_FIRST_ITERATIONS
         )
         if converged:
-            return found, True
+            return effects, True
         if self._work <= 30:
             # Levels linked only to their neighbours converge slowly, but they make S banded.
             times, preconditioner = self._formed.dot, self._banded or preconditioner
-        return iterate(times, preconditioner, guess=found, max_iterations=_MAX_ITERATIONS)
+        return iterate(times, preconditioner, guess=effects, max_iterations=_MAX_ITERATIONS)
 
     @cached_property
     def _formed(self) -> sparse.csr_array:
@@ -112,13 +112,13 @@ class _SchurComplement:
     def _banded(self) -> Operator | None:
         return banded_inverse(self._formed, self.totals)
 
-    def _through_first(self) -> Operator:
+    def _matrix_free_product(self) -> Operator:
         """Returns a function that multiplies by S on several threads, without forming it."""
         links, among, size = self.links, self._among, len(self.inverse_totals)
-        max_iterations = size * max(_PAIRS_A_TASK, 8 * links.shape[1]) // links.nnz + 1
+        levels_per_task = size * max(_PAIRS_A_TASK, 8 * links.shape[1]) // links.nnz + 1
         pieces = [
-            (links[some], self.inverse_totals[some, None])
-            for some in even_slices(size, max_iterations)
+            (links[levels], self.inverse_totals[levels, None])
+            for levels in even_slices(size, levels_per_task)
         ]
         each = map if len(pieces) == 1 else self._executor.map
 
@@ -136,10 +136,10 @@ def _pairs(rows: Grouping, columns: Grouping, weights: Floats) -> sparse.csr_arr
     entries = by_level.data, columns.codes.take(by_level.indices), by_level.indptr
     pairs = sparse.csr_array(entries, (rows.size, columns.size))
     # Adding up a pair's entries takes a sort, which pays only if many are repeated.
-    some = pairs[np.arange(0, rows.size, rows.size // 300 + 1)]
-    count = some.nnz
-    some.sum_duplicates()
-    if some.nnz < 0.8 * count:
+    sampled = pairs[np.arange(0, rows.size, rows.size // 300 + 1)]
+    count = sampled.nnz
+    sampled.sum_duplicates()
+    if sampled.nnz < 0.8 * count:
         pairs.sum_duplicates()
     return pairs
 

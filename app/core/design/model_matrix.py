@@ -182,8 +182,12 @@ class ModelMatrix:
 
         def fitted(batch: Batch) -> Iterator[Fitted]:
             for block in blocks(batch):
-                own = block.fitted(linear)
-                yield replace(own, eta=response.limited(own.eta)) if response.has_limits else own
+                values = block.fitted(linear)
+                yield (
+                    replace(values, eta=response.limited(values.eta))
+                    if response.has_limits
+                    else values
+                )
 
         return FittedValues([(rows, fitted)], rows.size, self.intercept, log_target=response.log)
 
@@ -205,8 +209,11 @@ class ModelMatrix:
         linears = [*map(self.linear, models)]
 
         def measure(block: ModelBlock) -> list[Floats]:
-            own = family.for_rows(block)
-            each = [own.summed_loss(block.y, block.eta(one), block.weights) for one in linears]
+            block_family = family.for_rows(block)
+            each = [
+                block_family.summed_loss(block.y, block.eta(linear), block.weights)
+                for linear in linears
+            ]
             return [np.array([*(loss for loss, _ in each), block.weight])]
 
         [totals] = self.total(measure)
@@ -264,6 +271,6 @@ def _by_output(grams: list[Floats], outputs: int) -> list[Floats]:
     size, pairs = len(grams[0]), [*combinations_with_replacement(range(outputs), 2)]
     joined = np.empty((len(grams) // len(pairs), outputs, size, outputs, size))
     for place, gram in enumerate(grams):
-        own, (k, other) = joined[place // len(pairs)], pairs[place % len(pairs)]
-        own[k, :, other] = own[other, :, k] = gram
+        matrix, (k, other) = joined[place // len(pairs)], pairs[place % len(pairs)]
+        matrix[k, :, other] = matrix[other, :, k] = gram
     return list(joined.reshape(len(joined), outputs * size, -1))

@@ -156,17 +156,22 @@ class FoldProducts:
 
         Returns None if some feature then loses its rank, as a level that only this fold has does.
         """
-        own, places = self.orthogonalized, np.arange(len(self.rows))
-        if not len(own.grams):
+        orthogonalized, places = self.orthogonalized, np.arange(len(self.rows))
+        if not len(orthogonalized.grams):
             return None
         others = places < fold if or_later else places != fold
         gram = self._earlier[fold] if or_later else self._earlier[fold] + self._later[fold]
-        rows, noise = int(self.rows[others].sum()), own.reorthogonalization.propagate(own.noise)
-        found = eliminate(gram, noise, own.whole.redundant, rows)
-        kept = own.whole.kept[:-1]
-        if (found.kept[:-1] != kept).any() or (found.amplification[:-1][kept] > 2e6).any():
+        rows, noise = (
+            int(self.rows[others].sum()),
+            orthogonalized.reorthogonalization.propagate(orthogonalized.noise),
+        )
+        elimination = eliminate(gram, noise, orthogonalized.whole.redundant, rows)
+        kept = orthogonalized.whole.kept[:-1]
+        if (elimination.kept[:-1] != kept).any() or (
+            elimination.amplification[:-1][kept] > 2e6
+        ).any():
             return None
-        return self._r_factor(found, rows, self.weights[others].sum())
+        return self._r_factor(elimination, rows, self.weights[others].sum())
 
     def losses(self, fold: int, shifted: Floats) -> Floats:
         """Returns half the sum of squared errors on one fold, for each row of coefficients."""
@@ -178,22 +183,25 @@ class FoldProducts:
         squares = np.einsum("ij,ij->j", errors, self.orthogonalized.grams[fold] @ errors)
         return np.asarray(np.maximum(squares, 0) / scale / scale / 2)
 
-    def _r_factor(self, found: Elimination, rows: float, weight: float) -> RFactor:
-        own = self.orthogonalized
-        r = own.reorthogonalization.undo(found.r)
+    def _r_factor(self, elimination: Elimination, rows: float, weight: float) -> RFactor:
+        orthogonalized = self.orthogonalized
+        r = orthogonalized.reorthogonalization.undo(elimination.r)
         z = r[:, -1] / self.y.scale
         z[0] += self.y.centre * r[0, 0]
-        reorthogonalization, kept = own.reorthogonalization.leading(len(r) - 1), found.kept[:-1]
+        reorthogonalization, kept = (
+            orthogonalized.reorthogonalization.leading(len(r) - 1),
+            elimination.kept[:-1],
+        )
         if not kept[reorthogonalization.places].any():
             reorthogonalization = Reorthogonalization.identity(len(kept))
-        has_inverse = len(found.combinations) and not reorthogonalization.changes
+        has_inverse = len(elimination.combinations) and not reorthogonalization.changes
         return RFactor(
             r[:-1, :-1],
             z[:-1],
             float(z[-1]),
-            found.inverse()[:-1, :-1] if has_inverse else None,
+            elimination.inverse()[:-1, :-1] if has_inverse else None,
             kept,
-            own.noise[0, :-1],
+            orthogonalized.noise[0, :-1],
             reorthogonalization,
             int(rows),
             float(weight),
@@ -241,8 +249,8 @@ def factorize(
 
     def by_householder(rows: Rows) -> FoldProducts:
         columns, weight = _compressed_columns(design, response, rows)
-        found = householder(columns, noise_of(np.sqrt(np.einsum("ij,ij->i", columns, columns))))
-        return FoldProducts(found, y, np.array([rows.size]), np.array([weight]))
+        factored = householder(columns, noise_of(np.sqrt(np.einsum("ij,ij->i", columns, columns))))
+        return FoldProducts(factored, y, np.array([rows.size]), np.array([weight]))
 
     if uses_aliased and 0 < rows.size <= basis.width:
         return by_householder(rows_first)

@@ -27,11 +27,11 @@ _COMPOSITIONAL_ROUNDING_SHARE = 0.03
 def linear_dependencies(r_factor: RFactor) -> Floats:
     """Returns a null vector c for each aliased feature, so that c·h = 0 in every training row."""
     left_out = np.flatnonzero(~r_factor.kept & np.isfinite(r_factor.noise))
-    found = -(r_factor.inverse @ r_factor.r[:, left_out]).T
-    found[np.arange(len(left_out)), left_out] = 1
-    sizes = np.abs(found) * lengths_of(r_factor.r, 0)
-    found[sizes < 1e-7 * sizes.max(axis=1, initial=0, keepdims=True)] = 0
-    return found
+    null_vectors = -(r_factor.inverse @ r_factor.r[:, left_out]).T
+    null_vectors[np.arange(len(left_out)), left_out] = 1
+    sizes = np.abs(null_vectors) * lengths_of(r_factor.r, 0)
+    null_vectors[sizes < 1e-7 * sizes.max(axis=1, initial=0, keepdims=True)] = 0
+    return null_vectors
 
 
 def categories_first(terms: Sequence[Term], r_factor: RFactor) -> list[Term]:
@@ -109,7 +109,7 @@ def rounded_inputs(basis: Basis, r_factor: RFactor, sample: Sample) -> dict[str,
         r_factor.rows - r_factor.kept.cumsum(),
     )
     spreads = lengths_of(r_factor.r[basis.terms[0] == INTERCEPT :], 0)
-    found: dict[str, float] = {}
+    precisions: dict[str, float] = {}
     # With powers and products, the loose tolerance would also alias features that are sound.
     is_linear = all(len(term.factors) < 2 for term in basis.terms)
     last_digit = cache(lambda i: _last_digit(plain[i].of, sample))
@@ -135,8 +135,8 @@ def rounded_inputs(basis: Basis, r_factor: RFactor, sample: Sample) -> dict[str,
         # allowed.
         rounding = np.hypot.reduce([0, *(combination[i] * digit for i, digit in digits.items())])
         if residual_norms[j] <= 0.6 * rounding * (residual_df[j] / r_factor.rows) ** 0.5:
-            found |= {column_names(plain[i].of)[0]: d / spreads[i] for i, d in digits.items()}
-    return found
+            precisions |= {column_names(plain[i].of)[0]: d / spreads[i] for i, d in digits.items()}
+    return precisions
 
 
 def _last_digit(of: Expression, sample: Sample) -> float:

@@ -97,22 +97,28 @@ class AbsorbedLevels:
         `effects` has the fitted levels of each grouping in turn. Each table is centred, and its
         average is moved into the intercept.
         """
-        by_column = np.split(effects.copy(), np.cumsum([one.size for one in self._groupings])[:-1])
+        by_column = np.split(
+            effects.copy(), np.cumsum([grouping.size for grouping in self._groupings])[:-1]
+        )
         if self.fitted is not self._panel:
             self._complete(by_column, design, shifted)
         panel, family, shifted = self._panel, self._response.family, shifted.copy()
         has_zero_levels = family.link == "log" and self._singletons.separated_rows > 0
         tables = {}
-        for place, (name, one) in enumerate(zip(self.names, self._groupings, strict=True)):
-            counts = weights = self._singletons.counts[place] if has_zero_levels else one.counts
+        for place, (name, grouping) in enumerate(zip(self.names, self._groupings, strict=True)):
+            counts = weights = (
+                self._singletons.counts[place] if has_zero_levels else grouping.counts
+            )
             if panel.weights is not None:
-                weights = np.bincount(one.indices, panel.weights, one.size) * (counts > 0)
+                weights = np.bincount(grouping.indices, panel.weights, grouping.size) * (counts > 0)
             average = by_column[place] @ weights / weights.sum()
-            own = by_column[place] - average
+            centred = by_column[place] - average
             shifted[0, 0] += average
-            table = LevelEffects.over(name, Name(name), self._types[name], one.levels, own, weights)
+            table = LevelEffects.over(
+                name, Name(name), self._types[name], grouping.levels, centred, weights
+            )
             # As in any category, a new level gets the others' average by their numbers of rows.
-            otherwise = float(own @ counts / counts.sum())
+            otherwise = float(centred @ counts / counts.sum())
             tables[name] = replace(table, otherwise=otherwise, information=self._information[place])
         return tuple(tables[name] for name in self._asked), shifted
 
@@ -125,8 +131,8 @@ class AbsorbedLevels:
         groupings = [self._panel.groupings[name] for name in self._asked]
         for (i, first), (j, second) in combinations(enumerate(groupings), 2):
             fine, coarse = (first, second) if first.size >= second.size else (second, first)
-            if (found := _connected_components(fine, coarse)) is not None:
-                labels = found if fine is first else found[::-1]
+            if (components := _connected_components(fine, coarse)) is not None:
+                labels = components if fine is first else components[::-1]
                 yield Components((i, j), (labels[0].astype(float), labels[1].astype(float)))
 
     def warnings(self) -> Iterator[Note]:
@@ -134,15 +140,15 @@ class AbsorbedLevels:
             pairs = zip(self.names, counts, strict=True)
             return listed([f"{quoted(name)} ({count:,})" for name, count in pairs if count])
 
-        found, total = self._singletons, len(self._panel.y)
+        singletons, total = self._singletons, len(self._panel.y)
         tail = "so `metrics` and the standard errors do not count them"
-        if any(singles := found.single_rows):
+        if any(singles := singletons.single_rows):
             yield Note(
                 "singletons",
                 f"{sum(singles):,} of {total:,} rows are alone in their level of "
                 f"{by_column(singles)}. Their levels' effects fit them exactly, {tail}.",
             )
-        if found.separated_rows:
+        if singletons.separated_rows:
             kind, fate = "are all zero", "predict next to 0 whatever the features"
             if self._response.family.link == "logit":
                 kind, fate = (
@@ -151,8 +157,8 @@ class AbsorbedLevels:
                 )
             yield Note(
                 "separation",
-                f"{found.separated_rows:,} of {total:,} rows are in levels that {kind}, of "
-                f"{by_column(found.separated_levels)}. Those levels {fate}, {tail}.",
+                f"{singletons.separated_rows:,} of {total:,} rows are in levels that {kind}, of "
+                f"{by_column(singletons.separated_levels)}. Those levels {fate}, {tail}.",
             )
         for name in self._spanned:
             detail = (
@@ -164,17 +170,22 @@ class AbsorbedLevels:
     def _information(self) -> list[Floats]:
         """Each level's summed weight·curvature, taking each row's mean to be its own target."""
         panel, family = self._panel, self._response.family
-        curved = panel.weights
+        row_information = panel.weights
         if (
             isinstance(family, GeneralizedLinear)
             and not family.estimates
             and (expected := family.information())
         ):
-            [own] = expected(panel.y, family.linked(panel.y)[None])
-            curved = np.nan_to_num(own) * (1 if curved is None else curved)
+            [curvature] = expected(panel.y, family.linked(panel.y)[None])
+            row_information = np.nan_to_num(curvature) * (
+                1 if row_information is None else row_information
+            )
         return [
             np.asarray(
-                one.counts if curved is None else np.bincount(one.indices, curved, one.size), float
+                one.counts
+                if row_information is None
+                else np.bincount(one.indices, row_information, one.size),
+                float,
             )
             for one in self._groupings
         ]
@@ -189,14 +200,16 @@ class AbsorbedLevels:
         linear, family, y = matrix.linear(shifted), self._response.family, self._panel.y
         eta = np.zeros(len(y))
         eta[~self._singletons.kept] = np.hstack(matrix.map(lambda block: block.eta(linear)[0]))
-        least = NEXT_TO_ZERO * y.mean()
+        least_mean = NEXT_TO_ZERO * y.mean()
 
         def fit(rows: Ints, levels: Ints, effects_so_far: Floats) -> Floats:
             distinct, level = np.unique(levels, return_inverse=True)
-            own, start = y[rows], eta[rows] + effects_so_far
+            targets, start = y[rows], eta[rows] + effects_so_far
             if family.link == "logit":
-                return _posterior_modes(family, own, start, level)[level]
-            wanted = family.linked(np.where(own > 0, own, least) if family.link == "log" else own)
+                return _posterior_modes(family, targets, start, level)[level]
+            wanted = family.linked(
+                np.where(targets > 0, targets, least_mean) if family.link == "log" else targets
+            )
             changes = np.full(len(distinct), np.inf)
             np.minimum.at(changes, level, wanted - start)
             return changes[level]
@@ -225,9 +238,9 @@ def _posterior_modes(family: Family, y: Floats, eta: Floats, level: Ints) -> Flo
     """
     effects = np.zeros(level.max() + 1)
     for _ in range(15):
-        moved = (eta + effects[level])[None]
-        [curvature] = family.curvature(y, moved)
-        slope = np.bincount(level, family.slopes(y, moved)[0]) + effects / PRIOR_SD**2
+        eta_with_effects = (eta + effects[level])[None]
+        [curvature] = family.curvature(y, eta_with_effects)
+        slope = np.bincount(level, family.slopes(y, eta_with_effects)[0]) + effects / PRIOR_SD**2
         effects -= (slope / (np.bincount(level, curvature) + 1 / PRIOR_SD**2)).clip(-1, 1)
     return effects
 
@@ -238,14 +251,14 @@ def _large_categories(terms: Sequence[Term]) -> dict[str, Term]:
     The rank check would also find that a plain category is spanned, but only after a pass with a
     feature for each level.
     """
-    found = {}
+    categories = {}
     for term in terms:
         match term.factors:
             case (Category(of=Name(name)),) if term.width > _MAX_LISTED:
-                found[name] = term
+                categories[name] = term
             case (Smooth(margins=(Category(of=Name(name)),)),):
-                found[name] = term
-    return found
+                categories[name] = term
+    return categories
 
 
 def _connected_components(fine: Grouping, coarse: Grouping) -> tuple[Ints, Ints] | None:
@@ -256,11 +269,11 @@ def _connected_components(fine: Grouping, coarse: Grouping) -> tuple[Ints, Ints]
     # The first rows usually show that all the levels are connected.
     for rows in (slice(20 * coarse.size + 1_000), slice(None)):
         # Each fine level links every coarse level that it meets to one of them, its anchor.
-        own, theirs = fine.codes[rows], coarse.codes[rows]
-        anchors[own] = theirs
-        tied = anchors.take(own)
-        links = np.flatnonzero(tied != theirs)
-        edges = np.ones(len(links), np.bool_), (tied[links], theirs[links])
+        fine_codes, coarse_codes = fine.codes[rows], coarse.codes[rows]
+        anchors[fine_codes] = coarse_codes
+        tied = anchors.take(fine_codes)
+        links = np.flatnonzero(tied != coarse_codes)
+        edges = np.ones(len(links), np.bool_), (tied[links], coarse_codes[links])
         count, labels = connected_components(sparse.coo_array(edges, (coarse.size,) * 2), False)
         if count == 1:
             return None

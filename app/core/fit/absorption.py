@@ -109,12 +109,12 @@ def absorb(
     demeaning, lengths = matrix.demeaning(weights, _TOLERANCES[0])
     matrix = matrix.less(demeaning)
     r_factor, spanned = _within_r_factor(matrix, basis, y, lengths, offered, shrinks)
-    left = np.abs(np.append(r_factor.residual_norm * y.scale, r_factor.r.diagonal()[1:]))
-    if (left < _WEAK * lengths)[offered].any():
-        more = matrix.demeaning(weights, _TOLERANCES[1], lengths)[0]
+    residual_norms = np.abs(np.append(r_factor.residual_norm * y.scale, r_factor.r.diagonal()[1:]))
+    if (residual_norms < _WEAK * lengths)[offered].any():
+        refinement = matrix.demeaning(weights, _TOLERANCES[1], lengths)[0]
         matrix, demeaning = (
-            matrix.less(more),
-            replace(demeaning, tables=demeaning.tables + more.tables),
+            matrix.less(refinement),
+            replace(demeaning, tables=demeaning.tables + refinement.tables),
         )
         r_factor, spanned = _within_r_factor(matrix, basis, y, lengths, offered, shrinks)
     levels = demeaning.tables[0] / y.scale
@@ -156,10 +156,14 @@ def _within_r_factor(
     grams = gram_of()
     spanned = np.sqrt(grams[0].diagonal()[:-1]) <= noise[0, :-1]
     # A feature whose noise exceeds its size is passed over as rounding.
-    passing = noise.copy()
-    passing[0, :-1][~offered] = 2 * sizes[:-1][~offered]
-    found = orthogonalize(grams, gram_of, passing, len(panel.y), 1e4)
-    if shrinks and loses_residuals(found, noise):
+    noise_of_offered = noise.copy()
+    noise_of_offered[0, :-1][~offered] = 2 * sizes[:-1][~offered]
+    orthogonalized = orthogonalize(grams, gram_of, noise_of_offered, len(panel.y), 1e4)
+    if shrinks and loses_residuals(orthogonalized, noise):
         within = compressed(*matrix.map(weighted_columns))
-        found = householder(block_diag(sizes[:1, None], np.roll(within, -1, axis=0)), noise)
-    return FoldProducts(found, y, np.array([len(panel.y)]), np.array([panel.weight])).whole, spanned
+        orthogonalized = householder(
+            block_diag(sizes[:1, None], np.roll(within, -1, axis=0)), noise
+        )
+    return FoldProducts(
+        orthogonalized, y, np.array([len(panel.y)]), np.array([panel.weight])
+    ).whole, spanned

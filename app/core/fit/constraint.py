@@ -41,13 +41,13 @@ class Constraint:
         self._factored: tuple[System | None, Floats, Ints] | None = None
 
     def violated(self, theta: Floats) -> Floats:
-        own = self.selection @ theta[: self.selection.shape[1]]
-        return self.monotone.violated(own, 100 * _TOLERANCE * np.abs(own))
+        coefficients = self.selection @ theta[: self.selection.shape[1]]
+        return self.monotone.violated(coefficients, 100 * _TOLERANCE * np.abs(coefficients))
 
     def correction(self, theta: Floats, system: System, secants: Sequence[Secant] = ()) -> Floats:
         """The move from θ to the nearest point that satisfies the constraints."""
         columns = self.selection.shape[1]
-        centre, self.active_gradient = self.selection @ theta[:columns], 0.0
+        unconstrained, self.active_gradient = self.selection @ theta[:columns], 0.0
         if not len(self.violated(theta)):
             self.active = self.active[:0]
             return np.zeros(len(theta))
@@ -55,15 +55,17 @@ class Constraint:
             factors = _pivoted_root(self._covariance(system, secants))
             self._factored = None if secants else system, *factors
         _, root, pivots = self._factored
-        spreads = lengths_of(root, 1)
+        sds = lengths_of(root, 1)
 
-        def violated(own: Floats, distance: float) -> Floats:
-            self.rounding = _TOLERANCE * (np.abs(centre) + distance * spreads)
-            return self.monotone.violated(own, self.rounding)
+        def violated(coefficients: Floats, distance: float) -> Floats:
+            self.rounding = _TOLERANCE * (np.abs(unconstrained) + distance * sds)
+            return self.monotone.violated(coefficients, self.rounding)
 
-        x, self.active = least_distance(centre, root, violated, self.active)
-        force = solve_triangular(root[pivots], x, trans="T", lower=True) @ self.selection[pivots]
-        self.active_gradient = np.pad(force, (0, len(theta) - columns))
+        x, self.active = least_distance(unconstrained, root, violated, self.active)
+        active_gradient = (
+            solve_triangular(root[pivots], x, trans="T", lower=True) @ self.selection[pivots]
+        )
+        self.active_gradient = np.pad(active_gradient, (0, len(theta) - columns))
         return solve_with_secants(system.solve, secants, self.active_gradient)
 
     def _covariance(self, system: System, secants: Sequence[Secant]) -> Floats:
@@ -83,22 +85,26 @@ class Constraint:
 
         Those that the constraints hold at zero, or equal to each other, become exactly so.
         """
-        own, normals = shifted[0, self.monotone.features], _span(self.active)
+        values, normals = shifted[0, self.monotone.features], _span(self.active)
         # Coefficients that can only move together have equal rows in this projection.
-        free = (np.eye(len(own)) - normals @ normals.T).round(12) + 0.0
-        _, first, same = np.unique(free, axis=0, return_index=True, return_inverse=True)
+        projection = (np.eye(len(values)) - normals @ normals.T).round(12) + 0.0
+        _, first, same = np.unique(projection, axis=0, return_index=True, return_inverse=True)
         result = shifted.copy()
-        own = np.where(free.any(axis=1) & (np.abs(own) > self.rounding), own[first[same]], 0)
-        result[0, self.monotone.features] = own = self.monotone.with_margin(own)
-        if len(self.monotone.violated(own, 1e3 * (self.rounding + _TOLERANCE * np.abs(own)))):
+        values = np.where(
+            projection.any(axis=1) & (np.abs(values) > self.rounding), values[first[same]], 0
+        )
+        result[0, self.monotone.features] = values = self.monotone.with_margin(values)
+        if len(self.monotone.violated(values, 1e3 * (self.rounding + _TOLERANCE * np.abs(values)))):
             detail = "Rounding kept the fit from meeting `monotone`. Use fewer or simpler features."
             raise InvalidError("invalid_combination", detail, "monotone")
         return result
 
     def held(self, from_named: Matrix) -> Mask:
         """Which named coefficients take part in an active constraint."""
-        own = self.monotone.features < from_named.shape[0]
-        sizes = np.abs(self.active[:, own] @ from_named[self.monotone.features[own]])
+        is_parametric = self.monotone.features < from_named.shape[0]
+        sizes = np.abs(
+            self.active[:, is_parametric] @ from_named[self.monotone.features[is_parametric]]
+        )
         return np.asarray((sizes > 1e-12 * sizes.max(axis=1, keepdims=True)).any(axis=0))
 
     def fixed_directions(self, root: Floats) -> Floats:

@@ -45,8 +45,8 @@ def descend(
     first = last = next(steps)
     if not math.isfinite(first.cost + first.gradient_norm):
         raise out_of_range()
-    tolerance, most = solver.precision, solver.max_iterations
-    flat, ceiling = tolerance * first.gradient_norm, _EXPLODED * max(first.cost, 1e-300)
+    tolerance, max_iterations = solver.precision, solver.max_iterations
+    gradient_limit, ceiling = tolerance * first.gradient_norm, _EXPLODED * max(first.cost, 1e-300)
     rose_at = -math.inf
     if not solver.tolerance:
         steps = _endless(first, steps)
@@ -58,22 +58,22 @@ def descend(
             rose_at = iteration
         last = step
         history.add(partial(describe, step))
-        met = step.gradient_norm <= flat
+        met = step.gradient_norm <= gradient_limit
         if step.gap is not None:
             # A solver that starts near the minimum has little gradient to lose.
             met = step.is_within(tolerance**2) and (met or step.is_final or step.is_within(1e-22))
-        if (met and solver.tolerance) or iteration == most or step.cost > ceiling:
+        if (met and solver.tolerance) or iteration == max_iterations or step.cost > ceiling:
             break
         if iteration < 64 or iteration % 64 == 0:
-            fallen = math.log(
+            share_done = math.log(
                 max(step.gradient_norm / (first.gradient_norm or 1), tolerance), tolerance
             )
-            history.progress(max(iteration / most, fallen if solver.tolerance else 0))
+            history.progress(max(iteration / max_iterations, share_done if solver.tolerance else 0))
     history.flush()
     return Descent(first, last, iteration, met, iteration - rose_at < 10, last.cost > ceiling)
 
 
-def settle(steps: Steps, solver: Iterative) -> Step:
+def run_to_minimum(steps: Steps, solver: Iterative) -> Step:
     """Runs a self-tuning solver to its end, and records nothing."""
     for step in islice(steps, solver.max_iterations + 1):
         if step.is_within(solver.precision**2):
@@ -99,7 +99,7 @@ def check_divergence(
     if solver.batch_size is not None:
         diverged = last > 2 * first and (too_high or family.quadratic)
     else:
-        # Other losses are flatter in places, so they may settle at a rate above the bound.
+        # Other losses are flatter in places, so they may run_to_minimum at a rate above the bound.
         diverged = too_high and (family.quadratic or descent.rising or last > first)
     if not diverged and not descent.exploded:
         return
@@ -132,7 +132,7 @@ def _stable_rate(form: Parametrization, minimum: Callable[[], Minimum]) -> float
     return largest_stable_rate(hessian if rows is None else hessian + rows.T @ rows)
 
 
-def shortfall(
+def convergence_warning(
     form: Parametrization, solver: Iterative, descent: Descent, minimum: Callable[[], Minimum]
 ) -> Note | None:
     """The `not_converged` warning, unless the cost is as good as at its minimum."""

@@ -11,7 +11,7 @@ from app.core.design.finite import out_of_range
 from app.core.errors import InvalidError, Note
 from app.core.families.family import Family
 from app.core.families.fitted import Squares
-from app.core.fit.convergence import Minimum, check_divergence, descend, shortfall
+from app.core.fit.convergence import Minimum, check_divergence, convergence_warning, descend
 from app.core.fit.least_squares import least_squares, ridge, ridge_factor, ridge_path
 from app.core.fit.parametrization import Parametrization, parametrize
 from app.core.fit.penalty import Penalty
@@ -126,7 +126,7 @@ def _by_exact_solver(
     # Separated classes can drive the cost to exactly 0, where no tolerance is ever met.
     if not descent.met_tolerance and not (form.problem.absorption and last.cost == 0):
         minimum = cache(partial(_minimum, replace(solver, options=Auto())))
-        note = shortfall(form, solver.options, descent, minimum)
+        note = convergence_warning(form, solver.options, descent, minimum)
         return replace(_fit_at(form, theta, last.cost), form=form, not_converged=note)
 
     system, step = last.system if last.has_final_system else None, last.direction
@@ -134,8 +134,8 @@ def _by_exact_solver(
     unbounded, notes = np.zeros(form.problem.basis.width, np.bool_), list[Note]()
     if form.problem.absorption and is_separable:
         system = system or form.objective.system(theta)
-        held = form.constraint.active_gradient if form.constraint else 0
-        step = system.solve(held - form.objective.evaluate(theta)[1])
+        active_gradient = form.constraint.active_gradient if form.constraint else 0
+        step = system.solve(active_gradient - form.objective.evaluate(theta)[1])
         unbounded, notes = unbounded_features(form, last, step)
     # One more step costs no pass. It does not show in the cost, but it gives coefficients near zero
     # their last digits.
@@ -177,7 +177,7 @@ def _by_descent(
     # A solver that estimates its gap has met the tolerance on that too. The others are checked.
     if descent.met_tolerance and last.gap is not None:
         return _fit_at(form, form.balanced(last.theta), last.cost)
-    note = shortfall(form, solver, descent, minimum)
+    note = convergence_warning(form, solver, descent, minimum)
     return replace(_fit_at(form, last.theta, last.cost), not_converged=note)
 
 
@@ -194,7 +194,9 @@ def _shared_path(problem: Problem, solver: Solver, penalties: Sequence[Penalty])
     if _has_closed_form(problem, solver, form.penalty):
         if form.penalty.terms:
             rows = (one.ridge_rows(form.coordinates) for one in penalties)
-            thetas = [ridge(ridge_factor(form.squared_error, own)) for own in rows]
+            thetas = [
+                ridge(ridge_factor(form.squared_error, penalty_rows)) for penalty_rows in rows
+            ]
         else:
             thetas = [*ridge_path(form.squared_error, problem.intercept, [p.l2 for p in penalties])]
         return [_estimate_at(form, theta) for theta in thetas]
@@ -246,13 +248,13 @@ def fit_of(
     levels: Floats | None = None,
 ) -> Fit:
     """The `Fit` of these coefficients. `levels` are any absorbed effects that IRLS fitted."""
-    found, absorption = _estimate_of(problem, family, shifted, levels), problem.absorption
+    estimated, absorption = _estimate_of(problem, family, shifted, levels), problem.absorption
     untested, coefficients, squares = np.zeros(len(used), np.bool_), shifted, None
     for prior in problem.separated.priors(problem.basis.terms) if problem.separated else ():
         untested[prior.features] |= prior.held
     if absorption:
         # The intercept is the average level, which is as uncertain as the levels' effects are.
-        named[0, 0] += found.shifted[0, 0] - shifted[0, 0]
+        named[0, 0] += estimated.shifted[0, 0] - shifted[0, 0]
         untested[0] = True
         coefficients = np.append(shifted, absorption.levels if levels is None else levels)[None]
     if family.quadratic:
@@ -260,8 +262,8 @@ def fit_of(
         squares = Squares(problem.reduced.error(shifted[0]), spread)
     return Fit(
         family,
-        found.shifted,
-        level_effects=found.level_effects,
+        estimated.shifted,
+        level_effects=estimated.level_effects,
         problem=problem,
         penalty=penalty,
         named=named,
@@ -296,8 +298,8 @@ def _point(cost: float, gradient_norm: float, named: Floats | None, used: Mask) 
     point: Point = {"iteration": 0, "cost": cost, "gradient_norm": gradient_norm}
     if named is not None and named.size <= MAX_TRACED_COEFFICIENTS:
         point["coefficients"] = [
-            value if own else None
+            value if is_used else None
             for row in named.tolist()
-            for value, own in zip(row, used, strict=True)
+            for value, is_used in zip(row, used, strict=True)
         ]
     return point

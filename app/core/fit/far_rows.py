@@ -21,9 +21,9 @@ def check_far_rows(problem: Problem) -> None:
     r_factor = problem.r_factor
     if r_factor.kept.all() or r_factor.kept.sum() >= r_factor.rows:
         return
-    if not (found := _far_rows(problem, np.flatnonzero(~r_factor.kept)[:100])):
+    if not (far := _far_rows(problem, np.flatnonzero(~r_factor.kept)[:100])):
         return
-    is_far = found[0]
+    is_far = far[0]
     near = problem.rows.where(lambda batch: batch.where(~is_far(batch)))
     kept = factorize(problem.basis, problem.response, near, problem.sample).whole.kept
     if len(regained := np.flatnonzero(kept & ~r_factor.kept)):
@@ -32,9 +32,9 @@ def check_far_rows(problem: Problem) -> None:
 
 def check_far_separation(problem: Problem, fit: Callable[[Problem], object]) -> None:
     """Raises if a problem that seems separated can be `fit` once its far rows are left out."""
-    if not (found := _far_rows(problem, np.flatnonzero(problem.r_factor.kept))):
+    if not (far := _far_rows(problem, np.flatnonzero(problem.r_factor.kept))):
         return
-    is_far, feature = found
+    is_far, feature = far
     near = problem.rows.subset(lambda batch: batch.where(~is_far(batch)))
     try:
         fit(

@@ -58,8 +58,8 @@ def _fall(start: Floats, before: Floats, end: Floats, after: Floats, l1: Floats)
 
     The smooth part is quadratic, so the trapezoid rule gives its change exactly.
     """
-    corners = l1 * (np.abs(end) - np.abs(start))
-    return -float(((end - start) * (before + after) / 2 + corners).sum())
+    l1_change = l1 * (np.abs(end) - np.abs(start))
+    return -float(((end - start) * (before + after) / 2 + l1_change).sum())
 
 
 def _times(hessian: Floats, move: Floats) -> Floats:
@@ -75,17 +75,21 @@ def _improve(
     theta, gradient, l1 = theta.copy(), gradient.copy(), objective.lasso
     assert l1 is not None
     signs = np.broadcast_to(objective.signs, len(theta))
-    excess = np.where((theta == 0) & (signs * gradient <= 0), np.abs(gradient) - l1, 0)
-    room = _room(int(np.count_nonzero(theta)), objective.rank)
-    for j in np.argsort(-excess)[: min(np.count_nonzero(excess > 0), room)].tolist():
+    violations = np.where((theta == 0) & (signs * gradient <= 0), np.abs(gradient) - l1, 0)
+    max_entering = _max_entering(int(np.count_nonzero(theta)), objective.rank)
+    for j in np.argsort(-violations)[
+        : min(np.count_nonzero(violations > 0), max_entering)
+    ].tolist():
         # Soft thresholding gives the exact minimum along this one coordinate.
-        if (pull := abs(gradient[j]) - l1[j]) > 0 and hessian[j, j] > 0 >= signs[j] * gradient[j]:
-            theta[j] = -np.copysign(pull, gradient[j]) / hessian[j, j]
+        if (excess_slope := abs(gradient[j]) - l1[j]) > 0 and hessian[j, j] > 0 >= signs[
+            j
+        ] * gradient[j]:
+            theta[j] = -np.copysign(excess_slope, gradient[j]) / hessian[j, j]
             gradient += hessian[j] * theta[j]
     return _with_signs(hessian, gradient, theta, l1, systems)
 
 
-def _room(active: int, rank: float) -> int:
+def _max_entering(active: int, rank: float) -> int:
     """How many coefficients may leave zero at once. Each that has to return costs a solve."""
     # A lasso keeps at most `rank` coefficients, so near that most would return. An elastic net can
     # keep more, and does so more easily the further it is past the rank.
@@ -107,8 +111,8 @@ def _with_signs(
         # Two points are compared: the target with every crossed coefficient set to zero, and the
         # point on the way there at which the first one reaches zero.
         shares = theta[crossed] / (theta - target)[crossed]
-        cautious = theta + shares.min() * (target - theta)
+        first_zero = theta + shares.min() * (target - theta)
         change, undone = _times(hessian, target - theta), target[crossed] @ hessian[crossed]
-        cautious[np.flatnonzero(crossed)[shares == shares.min()]] = target[crossed] = 0
-        ends = (target, gradient + change - undone), (cautious, gradient + shares.min() * change)
+        first_zero[np.flatnonzero(crossed)[shares == shares.min()]] = target[crossed] = 0
+        ends = (target, gradient + change - undone), (first_zero, gradient + shares.min() * change)
         theta, gradient = max(ends, key=lambda end: _fall(theta, gradient, end[0], end[1], l1))

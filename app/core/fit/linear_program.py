@@ -53,11 +53,11 @@ class LinearProgram:
     def all_pinballs(self) -> Pinballs:
         if self.objective.lasso is None:
             return self.pinballs
-        pulls = self.objective.lasso[self.penalized]
-        own = -self.start[self.penalized], -pulls, pulls
-        return Pinballs(*map(np.append, self.pinballs, own))
+        strengths = self.objective.lasso[self.penalized]
+        l1_rows = -self.start[self.penalized], -strengths, strengths
+        return Pinballs(*map(np.append, self.pinballs, l1_rows))
 
-    def pull(self, theta: Floats) -> Floats:
+    def ridge_gradient(self, theta: Floats) -> Floats:
         ridge = self.objective.ridge
         return np.zeros(len(theta)) if ridge is None else ridge @ theta
 
@@ -88,7 +88,7 @@ class LinearProgram:
 class _Point(NamedTuple):
     theta: Floats
     # The slacks say how far each row's slope is above its low and below its high, as (2 × rows).
-    room: Floats
+    slacks: Floats
     # `parts` holds each residual's negative and positive parts, as (2 × rows).
     parts: Floats
 
@@ -101,16 +101,16 @@ def solve_program(program: LinearProgram) -> list[tuple[Floats, float]]:
     """
     residuals, low, high = program.pinballs
     sizes = np.abs(residuals[residuals != 0])
-    reach = _FAR * np.quantile(sizes, 0.9, method="lower") if len(sizes) else 0.0
+    limit = _FAR * np.quantile(sizes, 0.9, method="lower") if len(sizes) else 0.0
     while True:
-        near = residuals.clip(-reach, reach)
-        found = [*_iterates(replace(program, pinballs=Pinballs(near, low, high)))]
+        near = residuals.clip(-limit, limit)
+        iterates = [*_iterates(replace(program, pinballs=Pinballs(near, low, high)))]
         cut = residuals - near
-        change = program.times(found[-1][0] - program.start)[: len(near)]
-        if not (np.sign(cut) * change > reach / 2).any():
+        change = program.times(iterates[-1][0] - program.start)[: len(near)]
+        if not (np.sign(cut) * change > limit / 2).any():
             rest = np.maximum(low * cut, high * cut).sum()
-            return [(theta, lower + rest) for theta, lower in found]
-        reach *= _FAR
+            return [(theta, lower + rest) for theta, lower in iterates]
+        limit *= _FAR
 
 
 def _iterates(program: LinearProgram) -> Iterator[tuple[Floats, float]]:
@@ -124,9 +124,12 @@ def _iterates(program: LinearProgram) -> Iterator[tuple[Floats, float]]:
     parts[1] *= np.where(low < 0, 1, 1e-4)
     point, floor = _Point(program.start, np.array([slopes - low, high - slopes]), parts), None
     for _ in range(_MAX_ITERATIONS):
-        theta, room, parts = point
-        cost = np.maximum(low * residuals, high * residuals).sum() + theta @ program.pull(theta) / 2
-        gap = float(np.vdot(room, parts))
+        theta, slacks, parts = point
+        cost = (
+            np.maximum(low * residuals, high * residuals).sum()
+            + theta @ program.ridge_gradient(theta) / 2
+        )
+        gap = float(np.vdot(slacks, parts))
         floor = 1e-16 * cost if floor is None else floor
         if not gap > 1e-12 * cost + floor:
             break
@@ -134,39 +137,52 @@ def _iterates(program: LinearProgram) -> Iterator[tuple[Floats, float]]:
         move, change = _step(program, point, residuals, low, widths)
         point, residuals = _Point(*map(np.add, point, move)), residuals - change
     # A coefficient whose slope is well inside its range is at its corner, which is zero.
-    own = slice(len(widths) - len(program.penalized), None)
-    inside = room[:, own].min(axis=0) / widths[own] * size > 100 * np.abs(residuals[own])
+    l1_rows = slice(len(widths) - len(program.penalized), None)
+    inside = slacks[:, l1_rows].min(axis=0) / widths[l1_rows] * size > 100 * np.abs(
+        residuals[l1_rows]
+    )
     theta = theta.copy()
-    theta[program.penalized[inside & (np.abs(residuals[own]) < 1e-7 * size)]] = 0
+    theta[program.penalized[inside & (np.abs(residuals[l1_rows]) < 1e-7 * size)]] = 0
     yield theta, cost - gap
 
 
 def _step(
     program: LinearProgram, point: _Point, residuals: Floats, low: Floats, widths: Floats
 ) -> tuple[_Point, Floats]:
-    """Newton's move towards room·parts = target, and the change that it makes in X·θ."""
-    theta, room, parts = point
-    ratios = parts / room
+    """Newton's move towards slacks·parts = target, and the change that it makes in X·θ."""
+    theta, slacks, parts = point
+    ratios = parts / slacks
     weights = 1 / (ratios[0] + ratios[1])
-    solve, slopes, pull = program.solver(weights), low + room[0], program.pull(theta)
+    solve, slopes, ridge_gradient = (
+        program.solver(weights),
+        low + slacks[0],
+        program.ridge_gradient(theta),
+    )
 
     def direction(targets: Floats | None) -> tuple[_Point, Floats, float, float]:
         aims = residuals if targets is None else residuals + targets[0] - targets[1]
-        move = solve(program.transposed_times(weights * aims + slopes) - pull)
+        move = solve(program.transposed_times(weights * aims + slopes) - ridge_gradient)
         change = program.times(move)
-        rooms = np.multiply.outer([1, -1], weights * (aims - change))
-        pieces = -parts - ratios * rooms
+        slack_moves = np.multiply.outer([1, -1], weights * (aims - change))
+        part_moves = -parts - ratios * slack_moves
         if targets is not None:
-            pieces += targets
-        dual, primal = (1 / max(-(a / b).min(), 1e-9) for a, b in ((rooms, room), (pieces, parts)))
+            part_moves += targets
+        dual, primal = (
+            1 / max(-(a / b).min(), 1e-9) for a, b in ((slack_moves, slacks), (part_moves, parts))
+        )
         if program.objective.ridge is not None:
             dual = primal = min(dual, primal)
-        return _Point(move, rooms, pieces), change, min(0.9995 * dual, 1), min(0.9995 * primal, 1)
+        return (
+            _Point(move, slack_moves, part_moves),
+            change,
+            min(0.9995 * dual, 1),
+            min(0.9995 * primal, 1),
+        )
 
     # Mehrotra's predictor step aims at a gap of zero, and its success sets the corrector's target.
-    trial, _, dual, primal = direction(None)
-    gap = np.vdot(room, parts)
-    left = np.vdot(room + dual * trial.room, parts + primal * trial.parts) / gap
-    target = left**3 * gap / (2 * widths.sum()) * widths
-    move, change, dual, primal = direction((target - trial.room * trial.parts) / room)
-    return _Point(primal * move.theta, dual * move.room, primal * move.parts), primal * change
+    affine, _, dual, primal = direction(None)
+    gap = np.vdot(slacks, parts)
+    gap_ratio = np.vdot(slacks + dual * affine.slacks, parts + primal * affine.parts) / gap
+    target = gap_ratio**3 * gap / (2 * widths.sum()) * widths
+    move, change, dual, primal = direction((target - affine.slacks * affine.parts) / slacks)
+    return _Point(primal * move.theta, dual * move.slacks, primal * move.parts), primal * change

@@ -28,9 +28,9 @@ class MiniBatches:
         for block in self._blocks():
             start = 0
             while start < len(block.y):
-                own = slice(start, min(start + room, len(block.y)))
-                batch.append(block.take(own))
-                room, start = room - (own.stop - start), own.stop
+                piece = slice(start, min(start + room, len(block.y)))
+                batch.append(block.take(piece))
+                room, start = room - (piece.stop - start), piece.stop
                 if not room:
                     yield batch
                     batch, room = [], self._size

@@ -44,8 +44,8 @@ class Parametrization:
 
     @cached_property
     def squared_error(self) -> SquaredError:
-        r_factor, own = self.problem.reduced, self.coordinates
-        rows = r_factor.rows_in(own.to_shifted) if own.rows is None else own.rows
+        r_factor, chosen = self.problem.reduced, self.coordinates
+        rows = r_factor.rows_in(chosen.to_shifted) if chosen.rows is None else chosen.rows
         root = r_factor.weight**0.5
         return SquaredError(rows / root, r_factor.z[r_factor.kept] / root, r_factor.least_cost)
 

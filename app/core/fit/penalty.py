@@ -89,13 +89,15 @@ def spline_priors(problem: Problem) -> tuple[TermPenalty, ...]:
     terms, r_factor, sizes, is_loose = problem.basis.terms, problem.r_factor, [], False
     for term, stop in zip(terms, accumulate(term.width for term in terms), strict=True):
         if (splines := sum(isinstance(one, Spline) for one in term.factors)) and term.width:
-            own = slice(stop - term.width, stop)
+            features = slice(stop - term.width, stop)
             # B-splines add up to 1, so the term's norm gives about the size of its other factors.
-            size = length(r_factor.r[:, own].ravel()) / r_factor.weight**0.5
-            errors = lengths_of(r_factor.inverse[own], 1) * (r_factor.weight / r_factor.rows) ** 0.5
+            size = length(r_factor.r[:, features].ravel()) / r_factor.weight**0.5
+            errors = (
+                lengths_of(r_factor.inverse[features], 1) * (r_factor.weight / r_factor.rows) ** 0.5
+            )
             limit = _MAX_CURVE_ERROR if splines == 1 else _MAX_SURFACE_ERROR
             is_loose |= bool(size * errors.max() > limit)
-            sizes.append((own, size))
+            sizes.append((features, size))
     if not is_loose:
         return ()
     strength, family = prior_strength(problem), problem.family
@@ -103,7 +105,8 @@ def spline_priors(problem: Problem) -> tuple[TermPenalty, ...]:
         # Counts may vary far more or less than a dispersion of 1 says, so their deviance is used.
         strength *= max(2 * problem.null.cost, 0) or 1
     return tuple(
-        TermPenalty(own, strength**0.5 * size * np.eye(own.stop - own.start)) for own, size in sizes
+        TermPenalty(features, strength**0.5 * size * np.eye(features.stop - features.start))
+        for features, size in sizes
     )
 
 

@@ -167,14 +167,14 @@ class Problem:
         root, start = self.r_factor.weight**0.5, 0
         scales, sizes = self.named_lengths / root, self.uncentred_lengths / root
         for term in self.basis.terms:
-            own, start = slice(start, start + term.width), start + term.width
+            features, start = slice(start, start + term.width), start + term.width
             axes = tuple(at for at, one in enumerate(term.factors) if isinstance(one, Category))
             if is_indicators(term, self.rows.columns):
-                scales[own] = 1
+                scales[features] = 1
             elif axes:
-                by_level = sizes[own].reshape([one.width for one in term.factors])
+                by_level = sizes[features].reshape([one.width for one in term.factors])
                 total = np.sqrt((by_level**2).sum(axis=axes, keepdims=True))
-                scales[own] = np.broadcast_to(total, by_level.shape).ravel()
+                scales[features] = np.broadcast_to(total, by_level.shape).ravel()
         return np.asarray(scales)
 
     @cached_property
@@ -216,8 +216,8 @@ def build_problem(
         basis = shift(terms, sample.frame, sample.rows, redundant)
         products = factorize(basis, response, by_fold, sample, count, rounded, shrinks)
         whole = products.whole
-        if not shrinks and (found := rounded_inputs(basis, whole, sample)).keys() - rounded:
-            rounded |= found
+        if not shrinks and (newly_rounded := rounded_inputs(basis, whole, sample)).keys() - rounded:
+            rounded |= newly_rounded
         elif not shrinks and (moved := categories_first(terms, whole)) != list(terms):
             terms, redundant = moved, set()
         else:

@@ -42,12 +42,12 @@ def monotone_interior_point(form: Parametrization, theta: Floats) -> Steps:
         constraint.active = np.unique(np.vstack([known, constraint.violated(last.theta)]), axis=0)
         if len(constraint.active) == len(known):
             break
-    constraint.active = known[_walls(form) @ last.theta < 1e-8 * start.cost]
+    constraint.active = known[_constraint_rows(form) @ last.theta < 1e-8 * start.cost]
     constraint.rounding = 1e-10 * start.cost * lengths_of(dense(constraint.selection), 1)
     yield last
 
 
-def _walls(form: Parametrization) -> Floats:
+def _constraint_rows(form: Parametrization) -> Floats:
     """The constraints that are in the program, as rows of unit length over θ."""
     if form.constraint is None:
         return np.empty((0, form.columns))
@@ -61,9 +61,9 @@ def interior_point(form: Parametrization, theta: Floats) -> Steps:
     size = max(int(width**0.5 * rows ** (2 / 3)), _FEWEST_SAMPLED)
     best = _step(form, theta)
     yield best
-    found = _whole(form, theta) if rows < 4 * size else _reduced(form, theta, size)
+    steps = _solve_all_rows(form, theta) if rows < 4 * size else _solve_near_rows(form, theta, size)
     slack = 1e-15 * best.cost
-    for step in found:
+    for step in steps:
         best = step if step.cost < best.cost + slack else best._replace(gap=step.gap)
         if step.gap is not None and step.gap <= _PROVED * step.cost + slack:
             # At a minimum, the smallest subgradient is zero.
@@ -74,11 +74,11 @@ def interior_point(form: Parametrization, theta: Floats) -> Steps:
 
 def _step(form: Parametrization, theta: Floats, lower: float = -math.inf) -> Step:
     cost, gradient = form.objective.evaluate(theta)
-    cost -= _STEEP * float((_walls(form) @ theta).clip(max=0).sum())
+    cost -= _STEEP * float((_constraint_rows(form) @ theta).clip(max=0).sum())
     return Step(theta, cost, form.objective.gradient_norm(theta, gradient), cost - lower)
 
 
-def _whole(form: Parametrization, theta: Floats) -> Steps:
+def _solve_all_rows(form: Parametrization, theta: Floats) -> Steps:
     program = _program(form, form.problem.matrix.map(lambda block: block), theta)
     *early, (theta, lower) = solve_program(program)
     for point, _ in early[1:]:
@@ -86,7 +86,7 @@ def _whole(form: Parametrization, theta: Floats) -> Steps:
     yield _step(form, theta, lower)
 
 
-def _reduced(form: Parametrization, theta: Floats, size: int) -> Iterator[Step]:
+def _solve_near_rows(form: Parametrization, theta: Floats, size: int) -> Iterator[Step]:
     """Solves a sample, and then the rows near its plane, more of them until that is the minimum."""
     problem, loss = form.problem, form.mean_loss
     sample = problem.rows.over(problem.rows.sample(size, problem.seed))
@@ -101,15 +101,15 @@ def _reduced(form: Parametrization, theta: Floats, size: int) -> Iterator[Step]:
     linear, (_, high) = loss.linear(theta), _slopes(form)
     distances = np.hstack([np.abs(_distances(one, linear, leverage)) for one in blocks])
     share = min(7 * (high * (1 - high) * len(theta) / size) ** 0.5 + 10 * len(theta) / size, 1)
-    reach = max(np.quantile(distances, share), 1e-6 * distances.mean()) or 1.0
+    half_width = max(np.quantile(distances, share), 1e-6 * distances.mean()) or 1.0
     for _ in range(60):
-        near, far = _split(problem.matrix, loss.linear(best.theta), leverage, reach)
+        near, far = _split(problem.matrix, loss.linear(best.theta), leverage, half_width)
         *_, (theta, lower) = solve_program(_program(form, near, best.theta, far))
         step = _step(form, theta, lower)
         yield step
         if not far[:, -1].any():
             return
-        best, reach = min(best, step, key=lambda one: one.cost), 2 * reach
+        best, half_width = min(best, step, key=lambda one: one.cost), 2 * half_width
 
 
 def _slopes(form: Parametrization) -> tuple[float, float]:
@@ -124,13 +124,13 @@ def _distances(block: ModelBlock, linear: Linear, leverage: Linear) -> Floats:
 
 
 def _split(
-    matrix: ModelMatrix, linear: Linear, leverage: Linear, reach: float
+    matrix: ModelMatrix, linear: Linear, leverage: Linear, half_width: float
 ) -> tuple[list[ModelBlock], Floats]:
     """The near rows, and the weighted sums of [x, residual, 1] over those above and those below."""
 
     def measure(block: ModelBlock) -> tuple[ModelBlock, Floats]:
         distances = _distances(block, linear, leverage)
-        sides = np.array([distances > reach, distances < -reach])
+        sides = np.array([distances > half_width, distances < -half_width])
         weights, residuals = block.weighted(sides * 1.0), block.y - block.eta(linear)[0]
         sums = [block.features.transposed_times(weights), weights @ residuals, weights.sum(axis=1)]
         return block.take(np.flatnonzero(~sides.any(axis=0))), np.column_stack(sums)
@@ -156,8 +156,12 @@ def _program(
         weights.append(far[:, -1])
     shares = np.hstack(weights) / sum(one.sum() for one in weights)
     pinballs = Pinballs(np.hstack(residuals), below * shares, above * shares)
-    extra.append(walls := _walls(form))
-    own = -walls @ theta, np.zeros(len(walls)), np.full(len(walls), _STEEP)
-    pinballs = Pinballs(*map(np.append, pinballs, own))
+    extra.append(constraints := _constraint_rows(form))
+    constraint_losses = (
+        -constraints @ theta,
+        np.zeros(len(constraints)),
+        np.full(len(constraints), _STEEP),
+    )
+    pinballs = Pinballs(*map(np.append, pinballs, constraint_losses))
     features = Block.joined([block.features for block in blocks])
     return LinearProgram(matrix, features, np.vstack(extra), pinballs, form.objective, theta)

@@ -144,12 +144,12 @@ class Fit(Estimate):
 
     def working_model(self, curvature: RowCurvature | None) -> WorkingModel:
         """The weighted least-squares problem at the minimum, with this curvature in its W."""
-        found = self.posterior or self._free_working_model(curvature)
+        working = self.posterior or self._free_working_model(curvature)
         if self.constraint is None:
-            return found
-        root = found.on_shifted(found.root)[0, self.constraint.monotone.features]
+            return working
+        root = working.on_shifted(working.root)[0, self.constraint.monotone.features]
         fixed = self.constraint.fixed_directions(root)
-        return replace(found, root=found.root - found.root @ fixed @ fixed.T)
+        return replace(working, root=working.root - working.root @ fixed @ fixed.T)
 
     def _free_working_model(self, curvature: RowCurvature | None) -> WorkingModel:
         problem, absorption = self.problem, self.problem.absorption
@@ -166,11 +166,11 @@ class Fit(Estimate):
         form, linear, weight = self._exact_form, self.linear, problem.reduced.weight
         system = self.system if curvature == self.family.row_curvature else None
         system = system or System(form.matrix.gram(weigh, form.outputs), form.objective.ridge)
-        found = WorkingModel.of(system, form.matrix, curvature, weight, form.outputs)
+        working = WorkingModel.of(system, form.matrix, curvature, weight, form.outputs)
         if not (active := self._active).all():
             [root] = System(Gram([corner_of(system.matrix, active)])).roots
-            found = replace(found, root=padded(root, active)[None] / weight**0.5)
-        return replace(found, to_shifted=form.coordinates.to_shifted)
+            working = replace(working, root=padded(root, active)[None] / weight**0.5)
+        return replace(working, to_shifted=form.coordinates.to_shifted)
 
     @cached_property
     def _exact_form(self) -> Parametrization:

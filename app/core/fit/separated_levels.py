@@ -66,11 +66,11 @@ class Separated:
                 continue
             for axis, factor in enumerate(term.factors):
                 if isinstance(factor, Category) and factor.of in self.levels:
-                    own, held = _contrasts(factor, self.levels[factor.of])
+                    level_contrasts, held = _contrasts(factor, self.levels[factor.of])
                     widths = [one.width for one in term.factors]
                     before, after = math.prod(widths[:axis]), math.prod(widths[axis + 1 :])
                     contrasts = np.asarray(
-                        np.kron(np.eye(before), np.kron(own, np.eye(after))), float
+                        np.kron(np.eye(before), np.kron(level_contrasts, np.eye(after))), float
                     )
                     yield Prior(place, features, contrasts, np.tile(held.repeat(after), before))
 

@@ -21,9 +21,9 @@ from app.core.table import Floats, Mask
 _PATIENCE = 6
 _MAX_STEPS = 300
 # A relative curvature this small comes only from rows that are fitted almost with certainty.
-_FADED = 1e-9
+_FLAT_CURVATURE = 1e-9
 # Below this curvature, a step along the direction is mostly rounding.
-_LOST = 1e-13
+_ROUNDING_CURVATURE = 1e-13
 
 
 class SeparationCheck:
@@ -42,25 +42,28 @@ class SeparationCheck:
 
     def __call__(self, theta: Floats, step: Floats, system: System) -> bool:
         """Whether a minimum is sure to exist; raises once it is sure that none does."""
-        model, hessian = self._form.shifted, system.matrix
-        self._direction = direction = model(step)
+        to_shifted, hessian = self._form.shifted, system.matrix
+        self._direction = direction = to_shifted(step)
         size, last = length((direction @ self._problem.r_factor.r.T).ravel()), self._last
         self._steps, self._last = self._steps + 1, size
-        if (faded := hessian.diagonal() < _FADED * min(4 * self._problem.null.curvature, 1)).any():
-            self._try([model(theta * faded)], 1e-14)
-        least, along = _flat_part(hessian, np.array([theta, step]))
-        if least < _FADED:
+        if (
+            is_flat := hessian.diagonal()
+            < _FLAT_CURVATURE * min(4 * self._problem.null.curvature, 1)
+        ).any():
+            self._raise_if_separating([to_shifted(theta * is_flat)], 1e-14)
+        least_curvature, flat_parts = _flat_part(hessian, np.array([theta, step]))
+        if least_curvature < _FLAT_CURVATURE:
             # A lone far-out row cannot make features cancel, so a looser test is safe here.
-            self._try([*map(model, along)], 1e-9)
-        if least < _LOST:
-            self._direction = model(along[0])
+            self._raise_if_separating([*map(to_shifted, flat_parts)], 1e-9)
+        if least_curvature < _ROUNDING_CURVATURE:
+            self._direction = to_shifted(flat_parts[0])
             return False
         # A step that moves no row's η by a half proves that there is a minimum nearby.
         if self._is_short(direction, size):
             self._direction = None
             return True
         if self._steps > _PATIENCE and size > last / 2:
-            self._try([direction, model(theta)], 1e-14)
+            self._raise_if_separating([direction, to_shifted(theta)], 1e-14)
         return False
 
     def over(self, steps: Steps) -> Steps:
@@ -83,8 +86,8 @@ class SeparationCheck:
         move = problem.matrix.linear(direction)
         return bool(max(problem.matrix.map(lambda block: np.abs(move(block.features)).max())) < 0.5)
 
-    def _try(self, directions: list[Floats], slack: float) -> None:
-        """Raises if along one of them no row loses more than `slack` times what some row gains."""
+    def _raise_if_separating(self, directions: list[Floats], slack: float) -> None:
+        """Raises if, along some direction, no row loses more than `slack` times another's gain."""
         problem, family = self._problem, self._form.family
         moves = [*map(problem.design.linear, directions)]
 
@@ -141,13 +144,13 @@ def _separated(problem: Problem, culprits: list[str]) -> InvalidError:
 
 
 def _flat_part(hessian: Floats, vectors: Floats) -> tuple[float, Floats]:
-    """The least curvature if it has faded, and each vector's part along the faded directions."""
+    """The least curvature, capped at _FLAT_CURVATURE, and each vector's part in flat directions."""
     sizes = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1))
     unit = hessian / sizes / sizes[:, None]
-    if not lapack.dpotrf(unit - _FADED * np.eye(len(unit)))[1]:
-        return _FADED, np.zeros_like(vectors)
+    if not lapack.dpotrf(unit - _FLAT_CURVATURE * np.eye(len(unit)))[1]:
+        return _FLAT_CURVATURE, np.zeros_like(vectors)
     curvatures, directions = np.linalg.eigh(unit)
-    flat = directions[:, curvatures < _FADED]
+    flat = directions[:, curvatures < _FLAT_CURVATURE]
     return float(curvatures[0]), (vectors * sizes) @ flat @ flat.T / sizes
 
 
@@ -169,9 +172,9 @@ def _culprits(problem: Problem, direction: Floats) -> list[str]:
 
     # A feature separates a class alone if its range there does not overlap its range in the other
     # classes. `maxima` has the largest x and the largest −x, for each class and feature.
-    tops = np.max(replace(problem.matrix, design=design).map(extremes), axis=0)
+    maxima = np.max(replace(problem.matrix, design=design).map(extremes), axis=0)
     alone = np.zeros(len(ranked), np.bool_)
-    for own in range(classes):
-        alone |= (tops[own] <= -np.delete(tops, own, axis=0).max(axis=0)[::-1]).any(axis=0)
+    for label in range(classes):
+        alone |= (maxima[label] <= -np.delete(maxima, label, axis=0).max(axis=0)[::-1]).any(axis=0)
     named = alone if alone.any() else shares[ranked] > 0.15 * shares.max()
     return [problem.names[j] for j in np.compress(named, ranked)]

@@ -39,11 +39,13 @@ class Singletons:
         Each starts at its grouping's average. `fit` takes some rows, their levels, and the sum of
         their effects so far. It gives the change that fits each row's level.
         """
-        for own, counts in zip(effects, self.counts, strict=True):
-            own[counts == 0] = own @ counts / counts.sum()
+        for level_effects, counts in zip(effects, self.counts, strict=True):
+            level_effects[counts == 0] = level_effects @ counts / counts.sum()
         for place, rows in reversed(self._removals):
             pairs = zip(effects, self._groupings, strict=True)
-            so_far = np.sum([own[one.codes[rows]] for own, one in pairs], axis=0)
+            so_far = np.sum(
+                [level_effects[grouping.codes[rows]] for level_effects, grouping in pairs], axis=0
+            )
             levels = self._groupings[place].codes[rows]
             effects[place][levels] += fit(rows, levels, so_far)
 
@@ -58,14 +60,14 @@ class Singletons:
         """Whether it found any. With two classes, one removal can separate another level."""
         first = before = self.separated_rows
         while needed:
-            for place, one in enumerate(self._groupings):
-                complete = np.ones(one.size, np.bool_)
+            for place, grouping in enumerate(self._groupings):
+                complete = np.ones(grouping.size, np.bool_)
                 for mask in needed:
-                    has_one = np.zeros(one.size, np.bool_)
-                    has_one[one.indices[mask & self.kept]] = True
-                    complete &= has_one
+                    has_outcome = np.zeros(grouping.size, np.bool_)
+                    has_outcome[grouping.indices[mask & self.kept]] = True
+                    complete &= has_outcome
                 if (lacking := ~complete & (self.counts[place] > 0)).any():
-                    rows = np.flatnonzero(lacking[one.indices] & self.kept)
+                    rows = np.flatnonzero(lacking[grouping.indices] & self.kept)
                     self._drop(place, rows)
                     self.separated_levels[place] += int(np.count_nonzero(lacking))
                     self.separated_rows += len(rows)
@@ -91,8 +93,8 @@ class Singletons:
             rows = sums[place][levels]
             self._drop(place, rows)
             self.single_rows[place] += len(rows)
-            for other, one in enumerate(self._groupings):
-                touched = one.codes[rows]
+            for other, grouping in enumerate(self._groupings):
+                touched = grouping.codes[rows]
                 if other in sums:
                     np.subtract.at(sums[other], touched, rows)
                 alone = touched[self.counts[other][touched] == 1]

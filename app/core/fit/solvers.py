@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from app.core.errors import InvalidError
-from app.core.fit.convergence import settle
+from app.core.fit.convergence import run_to_minimum
 from app.core.fit.descent import conjugate_descent, gradient_descent, lbfgs
 from app.core.fit.irls import irls
 from app.core.fit.lasso import lasso
@@ -59,7 +59,7 @@ class ExactSolver:
         return check.over(irls_from(form, self.start, self.theta, check, precision))
 
     def minimum(self) -> Step:
-        return settle(self.steps(), self.options)
+        return run_to_minimum(self.steps(), self.options)
 
     def continued(self, last: Step, penalty: Penalty) -> "ExactSolver":
         """The solver for the next penalty of a path, which starts where the `last` step ended."""

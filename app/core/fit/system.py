@@ -42,7 +42,7 @@ class System:
         if demeaning:
             dense = dense - levels @ demeaning.tables.T
         pairs = zip(self._factors, dense, strict=True)
-        dense = np.array([solve_factored(factor, own) for (factor, _), own in pairs])
+        dense = np.array([solve_factored(factor, right_side) for (factor, _), right_side in pairs])
         if demeaning:
             levels = demeaning.solve(levels[0]) - dense @ demeaning.tables
         return np.hstack([dense, shrunk * self.shrunk_variances, levels]).ravel()
@@ -59,7 +59,9 @@ class System:
 
     @property
     def is_singular(self) -> bool:
-        return any(factor is None or by > self.gram.rounding for factor, by in self._factors)
+        return any(
+            factor is None or damping > self.gram.rounding for factor, damping in self._factors
+        )
 
     @cached_property
     def matrix(self) -> Floats:
@@ -110,7 +112,7 @@ class System:
         if self.ridge is not None and self.ridge.ndim > 1:
             return [damped_cholesky(self.matrix, self.gram.rounding)]
         pairs = zip(self.gram.dense, self._strengths[:, : self.columns], strict=True)
-        return [damped_cholesky(gram, self.gram.rounding, own) for gram, own in pairs]
+        return [damped_cholesky(gram, self.gram.rounding, strengths) for gram, strengths in pairs]
 
 
 class Secant(NamedTuple):

@@ -90,27 +90,29 @@ def warm_start(form: Parametrization, theta: Floats) -> WarmStart | None:
         on_sample = _over_rows(form, problem.matrix_of(problem.matrix.design, sample))
         # The sample's own minimum is off by far more than this share of the cost.
         share = 0.004 * len(theta) / size
-        guess, cost = _near_minimum(form, on_sample, theta, _guard(form, size), share)
+        guess, cost = _near_minimum(form, on_sample, theta, _slight_ridge(form, size), share)
         gram = _sampled_gram(form, on_sample(form), guess, size)
         return WarmStart(guess, System(gram, form.objective.ridge), expected_cost=1.1 * cost)
     if len(theta) >= _WIDE and not form.penalty.l1:
-        guard = 0 if form.penalty.l2 else _guard(form, problem.r_factor.rows)
-        guess, _ = _near_minimum(form, lambda own: own.mean_loss, theta, guard, 2e-10)
+        ridge = 0 if form.penalty.l2 else _slight_ridge(form, problem.r_factor.rows)
+        guess, _ = _near_minimum(form, lambda other: other.mean_loss, theta, ridge, 2e-10)
         return WarmStart(guess, form.objective.system(guess))
     return None
 
 
 def _over_rows(form: Parametrization, matrix: ModelMatrix) -> _LossOf:
-    return lambda own: MeanLoss(form.family, matrix.over(own.coordinates.to_shifted), form.outputs)
+    return lambda other: MeanLoss(
+        form.family, matrix.over(other.coordinates.to_shifted), form.outputs
+    )
 
 
-def _guard(form: Parametrization, rows: int) -> float:
+def _slight_ridge(form: Parametrization, rows: int) -> float:
     """A slight ridge, as a sample can be separated, or lack a level, where the table is not."""
     return 0.1 / rows * form.problem.null.ridge_unit
 
 
 @dataclass(frozen=True)
-class _Guarded:
+class _RidgedLoss:
     """A loss with a ridge that pulls towards the point where the solver started."""
 
     loss: MeanLoss
@@ -126,20 +128,22 @@ class _Guarded:
 
 
 def _near_minimum(
-    form: Parametrization, loss_of: _LossOf, theta: Floats, guard: float, share: float
+    form: Parametrization, loss_of: _LossOf, theta: Floats, ridge: float, share: float
 ) -> tuple[Floats, float]:
-    """A point whose cost is about this `share` above the guarded minimum, and that cost."""
-    easy, start = form, theta
+    """A point whose ridged cost is about this `share` above its minimum, and that cost."""
+    stepping, start = form, theta
     if not form.penalty.shrinks:
         # No penalty is tied to the coordinates, so the steps are taken in whitened ones.
-        easy = replace(form, coordinates=whitened(form.problem))
-        start = easy.coordinates.locate(form.shifted(theta))
-    objective = replace(easy.objective, loss=_Guarded(loss_of(easy), start, guard))
+        stepping = replace(form, coordinates=whitened(form.problem))
+        start = stepping.coordinates.locate(form.shifted(theta))
+    objective = replace(stepping.objective, loss=_RidgedLoss(loss_of(stepping), start, ridge))
     for step in islice((irls if form.penalty.l1 else lbfgs)(objective, start), 50):
         if step.is_within(share):
             break
-    found = step.theta if easy is form else form.coordinates.locate(easy.shifted(step.theta))
-    return found, step.cost
+    point = (
+        step.theta if stepping is form else form.coordinates.locate(stepping.shifted(step.theta))
+    )
+    return point, step.cost
 
 
 def _sampled_gram(form: Parametrization, sampled: MeanLoss, theta: Floats, rows: int) -> Gram:
@@ -147,10 +151,10 @@ def _sampled_gram(form: Parametrization, sampled: MeanLoss, theta: Floats, rows:
 
     With A and B the Cholesky factors of the sample's and the table's XᵀX, it is CᵀGC for C = A⁻¹B.
     """
-    [seen] = sampled.matrix.gram(lambda block: [np.ones(len(block.y))]).dense
-    known = form.squared_error.hessian
-    unit = np.eye(len(known)) if form.penalty.shrinks else known
-    of_sample, of_table = (cholesky(gram + 0.5 / rows * unit) for gram in (seen, known))
+    [sample_gram] = sampled.matrix.gram(lambda block: [np.ones(len(block.y))]).dense
+    table_gram = form.squared_error.hessian
+    unit = np.eye(len(table_gram)) if form.penalty.shrinks else table_gram
+    of_sample, of_table = (cholesky(gram + 0.5 / rows * unit) for gram in (sample_gram, table_gram))
     change = repeated(solve_triangular(of_sample, of_table), form.outputs)
-    guarded = sampled.gram(theta).dense[0] + repeated(_guard(form, rows) * unit, form.outputs)
-    return Gram([np.asarray(change.T @ guarded @ change)])
+    ridged = sampled.gram(theta).dense[0] + repeated(_slight_ridge(form, rows) * unit, form.outputs)
+    return Gram([np.asarray(change.T @ ridged @ change)])

@@ -62,9 +62,9 @@ def continued(predictor: Predictor, fit: Fit, spec: RunSpec) -> Predictor:
         level_errors=np.hstack([effects.level_errors, zeros]),
         freedoms=np.append(effects.freedoms, 0)[None, order],
     )
-    if (found := predictor.identities) is not None:
-        combinations = np.pad(found.combinations, [(0, 0), (0, added.size)])
-        predictor = replace(predictor, identities=replace(found, combinations=combinations))
+    if (identities := predictor.identities) is not None:
+        combinations = np.pad(identities.combinations, [(0, 0), (0, added.size)])
+        predictor = replace(predictor, identities=replace(identities, combinations=combinations))
     response = predictor.response
     if fit.later and response.maximum is not None:
         response = replace(response, maximum=response.maximum + _forecast_rise(fit))

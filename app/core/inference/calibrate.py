@@ -107,8 +107,10 @@ def _bins(
     for row in (shares * size).astype(int):
         if not knots or eta[row] > knots[-1] + distances[row]:
             knots.append(eta[row])
-    own = (np.interp(eta, knots, np.arange(len(knots))) + random.random(size)).astype(np.int8)
-    members = np.split(own.argsort(kind="stable"), np.bincount(own).cumsum()[:-1])
+    bin_of_row = (np.interp(eta, knots, np.arange(len(knots))) + random.random(size)).astype(
+        np.int8
+    )
+    members = np.split(bin_of_row.argsort(kind="stable"), np.bincount(bin_of_row).cumsum()[:-1])
     members = [one for one in members if len(one)]
     means, order = np.unique([eta[one].mean() for one in members], return_index=True)
     return means, [members[place] for place in order]
@@ -129,12 +131,12 @@ def _quantiles(
         return np.array([first, *values, last])
 
     knots = extended(means)
-    centres = extended(np.array([np.sort(errors[one])[len(one) // 2] for one in members]))
+    centres = extended(np.array([np.sort(errors[rows])[len(rows) // 2] for rows in members]))
     errors = errors - np.interp(eta, knots, centres)
     # In a bin that is fitted almost exactly, an ordinary error is a huge multiple of the bin's
     # size. Other bins share that shape, so their quantiles are capped near the largest real error.
-    most = 2 * np.maximum(np.abs(_shape(errors)), np.abs(errors).max())
-    sizes = np.array([_size(errors[one]) for one in members])
+    cap = 2 * np.maximum(np.abs(_shape(errors)), np.abs(errors).max())
+    sizes = np.array([_size(errors[rows]) for rows in members])
     sizes = np.maximum(sizes, 1e-3 * (np.median(sizes) or np.abs(errors).mean()) or 1e-300)
     sizes = np.maximum(extended(sizes), np.pad(sizes, 1, "edge") * 0.7)
     # The centres and sizes were fitted to these very rows, so the errors are inflated a little to
@@ -142,7 +144,7 @@ def _quantiles(
     errors *= (1 + 2 * len(means) / len(errors)) / np.interp(eta, knots, sizes)
     shapes = np.pad(_shapes(errors, members), ((1, 1), (0, 0)), "edge")
     knots, distinct = np.unique(knots, return_index=True)
-    return knots, (centres[:, None] + (sizes[:, None] * shapes).clip(-most, most))[distinct]
+    return knots, (centres[:, None] + (sizes[:, None] * shapes).clip(-cap, cap))[distinct]
 
 
 def _shapes(errors: Floats, members: Sequence[Ints]) -> Floats:
@@ -152,9 +154,9 @@ def _shapes(errors: Floats, members: Sequence[Ints]) -> Floats:
     """
     errors = errors[np.concatenate(members)]
     overall, shapes = _shape(errors), []
-    for one, stop in zip(members, np.cumsum([*map(len, members)]), strict=True):
-        width = min(max(len(one), _WINDOW_ROWS), len(errors))
-        start = min(max(stop - (len(one) + width) // 2, 0), len(errors) - width)
+    for rows, stop in zip(members, np.cumsum([*map(len, members)]), strict=True):
+        width = min(max(len(rows), _WINDOW_ROWS), len(errors))
+        start = min(max(stop - (len(rows) + width) // 2, 0), len(errors) - width)
         shrinkage_weight = np.minimum(_TAILS * width / _TAIL_ROWS, 1)
         shapes.append(
             overall + shrinkage_weight * (_shape(errors[start : start + width]) - overall)

@@ -64,11 +64,15 @@ class _Sums:
     def scores(self, roots: list[Linear]) -> Iterator[Floats]:
         """The whitened scores u, for some of the cells at a time."""
         pieces = [one if isinstance(one, np.ndarray) else one.tocsr() for one in self.pieces[:-2]]
-        each, most = len(pieces) // len(roots), BLOCK_VALUES // max(len(roots[0]), 1)
-        for some in even_slices(len(self.cells[0]), max(most, 1_000)):
-            own = [piece[some] for piece in pieces]
+        per_output, max_cells = len(pieces) // len(roots), BLOCK_VALUES // max(len(roots[0]), 1)
+        for some in even_slices(len(self.cells[0]), max(max_cells, 1_000)):
+            chunk = [piece[some] for piece in pieces]
             yield reduce(
-                np.add, (root.of_rows(own[k * each :][:each]) for k, root in enumerate(roots))
+                np.add,
+                (
+                    root.of_rows(chunk[k * per_output :][:per_output])
+                    for k, root in enumerate(roots)
+                ),
             )
 
     def clustering(self, name: str, roots: list[Linear], contrasts: Floats) -> Clustering:
@@ -94,7 +98,7 @@ def cluster_sums(
     def measure(block: ModelBlock, frame: Frame) -> list[_Sums]:
         rows, x = block.fitted(linear), columns(block)
         slopes = rows.weighted(family.for_rows(rows).slopes(rows.y, rows.eta) / unit)
-        pieces = [piece for own in slopes for piece in x.scaled_rows(own)]
+        pieces = [piece for output_slopes in slopes for piece in x.scaled_rows(output_slopes)]
         whitened = whiten(x, rows)
         information = np.square(whitened[0].T, order="C")
         for other in whitened[1:]:
@@ -110,8 +114,8 @@ def cluster_sums(
         only = cells.clustering(names[0], roots, contrasts)
         return only.meat, [only]
     first, second = (
-        _Sums([own], cells.pieces).merged().clustering(name, roots, contrasts)
-        for name, own in zip(names, cells.cells, strict=True)
+        _Sums([values], cells.pieces).merged().clustering(name, roots, contrasts)
+        for name, values in zip(names, cells.cells, strict=True)
     )
     return first.meat + second.meat - sum(u.T @ u for u in cells.scores(roots)), [first, second]
 
@@ -127,14 +131,14 @@ def whitening(working: WorkingModel, contrasts: Floats) -> Callable[[Block, Fitt
     def whiten(x: Block, rows: Fitted) -> Floats:
         if not contrasts.size:
             return np.empty((outputs, 0, len(rows.y)))
-        curves = rows.weighted(np.array(curvatures(rows)))
+        weights = rows.weighted(np.array(curvatures(rows)))
         if outputs == 1:
             whitened = linears[0](x)
-            return np.multiply(whitened, np.sqrt(curves), whitened)[None]
+            return np.multiply(whitened, np.sqrt(weights), whitened)[None]
         upper, lower = np.triu_indices(outputs)
         matrices = np.empty((len(rows.y), outputs, outputs))
-        matrices[:, upper, lower] = matrices[:, lower, upper] = curves.T
-        factors = np.linalg.cholesky(matrices + 1e-12 * curves.max() * np.eye(outputs))
+        matrices[:, upper, lower] = matrices[:, lower, upper] = weights.T
+        factors = np.linalg.cholesky(matrices + 1e-12 * weights.max() * np.eye(outputs))
         return np.asarray((np.array([one(x) for one in linears]).T @ factors).T)
 
     return whiten

@@ -23,8 +23,8 @@ def coefficient_table(fit: Fit, covariance: Covariance | None, tests: bool) -> l
     estimates = np.where(fit.used, fit.named + 0.0, np.nan)
     errors = np.where(fit.used, covariance.errors if covariance else np.nan, np.nan)
     degrees_of_freedom = np.array(covariance.degrees_of_freedom if covariance else math.inf)
-    if covariance and (own := covariance.own_degrees) is not None:
-        degrees_of_freedom = np.where(np.isnan(own), degrees_of_freedom, own)
+    if covariance and (corrected := covariance.own_degrees) is not None:
+        degrees_of_freedom = np.where(np.isnan(corrected), degrees_of_freedom, corrected)
     is_log = fit.family.link != "identity"
     ratios = np.where(_is_basis_weight(fit), np.nan, np.exp(estimates)) if is_log else np.nan
     statistics = estimates / errors if tests else np.full_like(errors, np.nan)

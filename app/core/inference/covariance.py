@@ -93,7 +93,7 @@ def covariance_of(fit: Fit, spec: RunSpec) -> Covariance | None:
         root = _sandwich(working, meat.matrix, (scale / unit) ** 2)
         scale, untested = (
             unit if spec.robust else scale,
-            untested | _rests_on(fit, working, meat.pinned),
+            untested | _depends_on_unit_leverage(fit, working, meat.unit_leverage),
         )
     else:
         root = working.on_shifted(
@@ -142,11 +142,11 @@ def _clustered(
     own_degrees, inflation = np.full((2, *errors.shape), np.nan)
     if checked.any():
         usual = (errors[checked] / unit / lengths) ** 2
-        found = correction(fit, working, clusterings, contrasts, usual, factor, unit)
-        own_degrees[checked] = np.where(found.is_needed, found.degrees, np.nan)
-        inflation[checked] = np.sqrt(found.variance / usual)
-        corrected = unit * lengths * np.sqrt(found.variance)
-        errors[checked] = np.where(found.is_needed, corrected, errors[checked])
+        cr2 = correction(fit, working, clusterings, contrasts, usual, factor, unit)
+        own_degrees[checked] = np.where(cr2.is_needed, cr2.degrees, np.nan)
+        inflation[checked] = np.sqrt(cr2.variance / usual)
+        corrected_errors = unit * lengths * np.sqrt(cr2.variance)
+        errors[checked] = np.where(cr2.is_needed, corrected_errors, errors[checked])
     return Covariance(root, unit, errors, degrees, count, own_degrees, inflation)
 
 
@@ -173,38 +173,40 @@ def _sandwich(
     meat that is clustered two ways can have negative ones, and mending those needs its fit,
     `two_way`.
     """
-    bread = working.on_shifted(working.root)
+    bread_root = working.on_shifted(working.root)
     if working.penalty_root is not None:
         meat, rank = meat + dispersion * working.penalty_root.T @ working.penalty_root, None
-    sizes, directions = np.linalg.eigh(meat)
-    if two_way and sizes[0] < -1e-12 * sizes[-1]:
-        return _nearest_semidefinite(two_way, bread, meat)
-    real = sizes > 1e-15 * sizes.max(initial=0)
-    real[: max(len(sizes) - (rank or len(sizes)), 0)] = False
-    return np.asarray(bread @ (directions[:, real] * np.sqrt(sizes[real])))
+    eigenvalues, eigenvectors = np.linalg.eigh(meat)
+    if two_way and eigenvalues[0] < -1e-12 * eigenvalues[-1]:
+        return _nearest_semidefinite(two_way, bread_root, meat)
+    kept = eigenvalues > 1e-15 * eigenvalues.max(initial=0)
+    kept[: max(len(eigenvalues) - (rank or len(eigenvalues)), 0)] = False
+    return np.asarray(bread_root @ (eigenvectors[:, kept] * np.sqrt(eigenvalues[kept])))
 
 
-def _nearest_semidefinite(fit: Fit, bread: Floats, meat: Floats) -> Floats:
+def _nearest_semidefinite(fit: Fit, bread_root: Floats, meat: Floats) -> Floats:
     """A root of a two-way covariance whose negative eigenvalues are set to zero, as fixest does.
 
     The result depends on the basis, and fixest's is that of the named coefficients.
     """
-    named, width = _named(fit, bread), fit.problem.basis.width
+    named, width = _named(fit, bread_root), fit.problem.basis.width
     if fit.level_effects:
         named[:, 0] = 0  # fixest has no intercept beside absorbed effects.
     stacked = np.vstack([*named])
-    sizes, directions = np.linalg.eigh(stacked @ meat @ stacked.T)
-    root = (directions[:, sizes > 0] * np.sqrt(sizes[sizes > 0])).reshape(*named.shape[:2], -1)
-    for own in root:
-        own[:width] = fit.problem.basis.from_named @ own[:width]
+    eigenvalues, eigenvectors = np.linalg.eigh(stacked @ meat @ stacked.T)
+    root = (eigenvectors[:, eigenvalues > 0] * np.sqrt(eigenvalues[eigenvalues > 0])).reshape(
+        *named.shape[:2], -1
+    )
+    for output_root in root:
+        output_root[:width] = fit.problem.basis.from_named @ output_root[:width]
     return np.asarray(root)
 
 
-def _rests_on(fit: Fit, working: WorkingModel, pinned: Floats) -> Mask:
+def _depends_on_unit_leverage(fit: Fit, working: WorkingModel, unit_leverage: Floats) -> Mask:
     """The coefficients that depend on a row of leverage 1, such as a level's only row."""
     named = _named(fit, working.on_shifted(working.root))
     named /= np.array([lengths_of(one, 1) for one in named])[..., None]
-    return np.asarray(np.einsum("kij,kij->ki", named @ pinned, named) > 1e-9)
+    return np.asarray(np.einsum("kij,kij->ki", named @ unit_leverage, named) > 1e-9)
 
 
 def _named(fit: Fit, root: Floats) -> Floats:
@@ -218,8 +220,8 @@ def _named(fit: Fit, root: Floats) -> Floats:
 def _standard_errors(fit: Fit, root: Floats) -> Floats:
     """The lengths of the parametric coefficients' rows of a root. A smooth's are left as NaN."""
     basis, errors = fit.problem.basis, np.full_like(fit.shifted, np.nan)
-    for own, rows in zip(errors, root, strict=True):
-        own[: basis.width] = product_lengths(basis.to_named, rows[: basis.width])
+    for output_errors, rows in zip(errors, root, strict=True):
+        output_errors[: basis.width] = product_lengths(basis.to_named, rows[: basis.width])
     return errors
 
 

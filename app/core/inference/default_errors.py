@@ -23,8 +23,10 @@ def with_default_errors(plan: Plan, fit: Fit) -> Plan:
     if spec.robust or fit.not_converged:
         return plan
     if spec.weight_kind == "sampling":
-        doubt = None
-    elif (doubt := _overdispersion(fit) or _missing_trials(fit) or _imprecise(plan, fit)) is None:
+        reason = None
+    elif (
+        reason := _overdispersion(fit) or _missing_trials(fit) or _weights_not_precisions(plan, fit)
+    ) is None:
         return plan
     # `auto` tests no coefficient, and the bands of smooths use a dispersion that allows for this.
     keeps_posterior = fit.posterior is not None and (
@@ -43,7 +45,7 @@ def with_default_errors(plan: Plan, fit: Fit) -> Plan:
         kind = "hc1" if spec.absorb else "hc3"
         spec = spec.model_copy(update={"standard_errors": kind})
         consequence = f" The standard errors are therefore the robust ones, `{kind}`."
-    notes = [Note(doubt.code, doubt.detail + consequence)] if doubt else []
+    notes = [Note(reason.code, reason.detail + consequence)] if reason else []
     return replace(plan, spec=spec, warnings=[*plan.warnings, *notes])
 
 
@@ -67,7 +69,7 @@ def _missing_trials(fit: Fit) -> Note | None:
     return Note("unknown_trials", detail)
 
 
-def _imprecise(plan: Plan, fit: Fit) -> Note | None:
+def _weights_not_precisions(plan: Plan, fit: Fit) -> Note | None:
     """Notes weights that were taken as precisions, though heavy rows are no less noisy."""
     family, name = fit.family, fit.problem.response.precision_column
     if not name or plan.request.weight_kind or not (family.student or family.link == "identity"):

@@ -38,8 +38,10 @@ def diagnose(fit: Fit, predictor: Predictor, validated: FittedValues | None) -> 
     if (uncertainty := predictor.uncertainty) is not None:
         variances = design.linear(uncertainty.root).squared_norms(block.features)
         leverages = variances * rows.root_precisions**2
-        left = np.where(leverages < 1 - 1e-9, 1 - leverages, np.nan)
-        standardized = (actual - fitted) * rows.root_precisions / uncertainty.sd / np.sqrt(left)
+        one_minus_leverage = np.where(leverages < 1 - 1e-9, 1 - leverages, np.nan)
+        standardized = (
+            (actual - fitted) * rows.root_precisions / uncertainty.sd / np.sqrt(one_minus_leverage)
+        )
     ordered = np.where(np.isfinite(standardized), standardized, 0).argsort(kind="stable")
     shown_inputs = predictor.inputs if len(predictor.inputs) <= MAX_SHOWN_INPUTS else ()
     tables = {}

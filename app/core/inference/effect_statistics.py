@@ -35,7 +35,7 @@ def effect_statistics(fit: Fit, covariance: Covariance | None, classical: bool) 
     if covariance and not classical:
         roots = np.array(
             [
-                _own_roots(decomposition, root, fit.used & np.isnan(errors)) * covariance.scale
+                _effect_roots(decomposition, root, fit.used & np.isnan(errors)) * covariance.scale
                 for root, errors in zip(covariance.root, covariance.errors, strict=True)
             ]
         )
@@ -68,12 +68,14 @@ def smooth_statistics(fit: Fit, covariance: Covariance | None, searched: bool) -
     dense = [[j for j in one.features if j < width - level_errors.shape[1]] for one in groups]
     for root in covariance.root * covariance.scale if covariance else ():
         centred = decomposition.centred(root)
-        roots.append(np.concatenate([[], *(square_root(centred[own]).ravel() for own in dense)]))
+        roots.append(
+            np.concatenate([[], *(square_root(centred[features]).ravel() for features in dense)])
+        )
     edfs = [
         fit.edf[group.features].sum()
-        if outputs == 1 and group.features == own and not (searched and len(group.inputs) > 1)
+        if outputs == 1 and group.features == features and not (searched and len(group.inputs) > 1)
         else 0.0
-        for group, own in zip(groups, dense, strict=True)
+        for group, features in zip(groups, dense, strict=True)
     ]
     statistics = EffectStatistics(
         decomposition.means[None],
@@ -129,10 +131,14 @@ def _spreads_from_r_factor(fit: Fit, decomposition: Decomposition) -> Floats | N
         sizes += [sum(table.spread for table in group.tables) for group in groups]
     if problem.intercept:
         return np.asarray(sizes)
-    left: Floats = (
+    centred_share: Floats = (
         1 - np.divide(decomposition.means @ decomposition.matrix, np.where(sizes, sizes, 1)) ** 2
     )
-    return np.asarray(sizes * np.sqrt(left)) if (left > _MOST_CANCELLED**-2).all() else None
+    return (
+        np.asarray(sizes * np.sqrt(centred_share))
+        if (centred_share > _MOST_CANCELLED**-2).all()
+        else None
+    )
 
 
 def _measured_spreads(matrix: ModelMatrix, decomposition: Decomposition) -> Floats:
@@ -148,7 +154,7 @@ def _measured_spreads(matrix: ModelMatrix, decomposition: Decomposition) -> Floa
     return np.sqrt(total / weight)
 
 
-def _own_roots(decomposition: Decomposition, root: Floats, undefined: Mask) -> Floats:
+def _effect_roots(decomposition: Decomposition, root: Floats, undefined: Mask) -> Floats:
     """Returns a square root of each effect's covariance, or zeros where that is undefined."""
     root = decomposition.centred(root)
     is_undefined = np.isnan(decomposition.centred(np.where(undefined, np.nan, 0)))

@@ -17,7 +17,7 @@ from app.core.formula.terms import Term, categories
 from app.core.inference.coefficients import CONFIDENCE
 from app.core.inference.effect_statistics import square_root
 from app.core.inference.grids import Axis, Grids, frame_of, shares_at
-from app.core.inference.joint_test import joint_test, shrunk_test
+from app.core.inference.joint_test import joint_test, smooth_p_value
 from app.core.linalg.matrices import lengths_of
 from app.core.model.effects import Group
 from app.core.model.explain import Explaining
@@ -62,7 +62,7 @@ def combined_effect(explaining: Explaining, inputs: list[str], rows: Sample | No
     )
 
 
-class _OwnTerms(NamedTuple):
+class _EffectTerms(NamedTuple):
     """The terms that an effect needs, and their features."""
 
     terms: list[Term]
@@ -95,18 +95,18 @@ class _EffectBuilder:
         labels, spreads = self._predictor.response.labels, self.statistics.spreads
         coefficients = self._decomposition.coefficients[output, group.features]
         root = self._root(output, group, places)
-        own = self._own_terms(group)
+        needed = self._terms_of(group)
         degrees = min(map(self.statistics.degrees_of, places), default=math.inf)
 
         def values_at(frame: Frame, size: int, root: Floats | None = None) -> Floats:
-            return self._values(output, group, own, root, degrees, frame, size)
+            return self._values(output, group, needed, root, degrees, frame, size)
 
         importance = float(spreads[output, places].sum()) if len(places) <= 1 else None
         fields: dict[str, Any] = {"grid": [], "axes": [], "effect": [], "share": []}
         fields |= {"lower": None, "upper": None}
-        most_rows = MAX_VALUES // (len(own.features) + 1)
+        most_rows = MAX_VALUES // (len(needed.features) + 1)
         if len(group.inputs) <= 2:
-            axes = self._grids.axes(group, own.terms, min(most, most_rows))
+            axes = self._grids.axes(group, needed.terms, min(most, most_rows))
             fields |= self._on_grid(axes, partial(values_at, root=root), rows)
         if rows and (importance is None or len(group.inputs) > 2):
             pieces = rows.batch().split(min(most_rows, 8_192))
@@ -198,8 +198,8 @@ class _EffectBuilder:
 
     def _p_value(self, place: int, coefficients: Floats, root: Floats) -> float | None:
         clusters = self.statistics.clusters
-        if (freedoms := self.statistics.freedoms) is not None:
-            return shrunk_test(coefficients[: len(root)], root, freedoms[0, place], clusters)
+        if (edfs := self.statistics.freedoms) is not None:
+            return smooth_p_value(coefficients[: len(root)], root, edfs[0, place], clusters)
         tested, degrees = lengths_of(root, 1) > 0, self.statistics.degrees_of(place)
         test = joint_test(coefficients[tested], root[tested], degrees, clusters)
         return test.p_value if test else None
@@ -208,20 +208,20 @@ class _EffectBuilder:
         self,
         output: int,
         group: Group,
-        own: _OwnTerms,
+        needed: _EffectTerms,
         root: Floats | None,
         degrees: float,
         frame: Frame,
         size: int,
     ) -> Floats:
         """A row with the effect at each point, and with a `root` two more with its band's ends."""
-        features = _features(own.terms, frame, size)
-        features[:, self._undetermined(own.features, features)] = np.nan
-        features -= self._decomposition.means[own.features, None]
-        if own.centring is None:
-            features = features[np.searchsorted(own.features, group.features)]
+        features = _features(needed.terms, frame, size)
+        features[:, self._undetermined(needed.features, features)] = np.nan
+        features -= self._decomposition.means[needed.features, None]
+        if needed.centring is None:
+            features = features[np.searchsorted(needed.features, group.features)]
         else:
-            features = own.centring.T @ features
+            features = needed.centring.T @ features
         coefficients = self._decomposition.coefficients[output, group.features]
         curves = [coefficients @ features + sum(table.values(frame) for table in group.tables)]
         if root is not None:
@@ -229,29 +229,31 @@ class _EffectBuilder:
             if (level_errors := self.statistics.level_errors) is not None:
                 # The levels are counted from the end, as they are the model's last features.
                 levels = np.array(group.features[len(root) :], np.intp) - self.statistics.means.size
-                own = level_errors[output, levels] ** 2 @ features[len(root) :] ** 2
-                errors = np.hypot(errors, np.sqrt(own))
+                level_variance = level_errors[output, levels] ** 2 @ features[len(root) :] ** 2
+                errors = np.hypot(errors, np.sqrt(level_variance))
             half_width = special.stdtrit(degrees, (1 + CONFIDENCE) / 2) * errors
             curves += [curves[0] - half_width, curves[0] + half_width]
         return np.array(curves)
 
-    def _own_terms(self, group: Group) -> _OwnTerms:
+    def _terms_of(self, group: Group) -> _EffectTerms:
         centring = self._decomposition.centring
         columns = None if centring is None or len(group.inputs) < 2 else centring[:, group.features]
         needed = np.array(group.features, np.intp) if columns is None else columns.indices
         places = np.unique(self._ends.searchsorted(needed, "right") - 1).tolist()
         features = [j for t in places for j in range(self._ends[t], self._ends[t + 1])]
         terms = [self._predictor.terms[place] for place in places]
-        return _OwnTerms(terms, features, None if columns is None else columns[features])
+        return _EffectTerms(terms, features, None if columns is None else columns[features])
 
     def _undetermined(self, places: list[int], features: Floats) -> Mask:
         """The points that break a dependency among the features, as levels that never met do."""
         if (identities := self._predictor.identities) is None:
             return np.zeros(features.shape[1], np.bool_)
         intercept = int(self._predictor.intercept)
-        own = identities.combinations[:, [0] * intercept + places]
-        own = own[np.count_nonzero(own, axis=1) == self._identity_sizes]
-        values = own[:, intercept:] @ features + own[:, :intercept].sum(axis=1, keepdims=True)
+        dependencies = identities.combinations[:, [0] * intercept + places]
+        dependencies = dependencies[np.count_nonzero(dependencies, axis=1) == self._identity_sizes]
+        values = dependencies[:, intercept:] @ features + dependencies[:, :intercept].sum(
+            axis=1, keepdims=True
+        )
         return np.asarray((np.abs(values) > 1).any(axis=0))
 
     @cached_property

@@ -35,8 +35,10 @@ def equation(fit: Fit) -> str:
     more = [f"effect({one.name})" for one in fit.level_effects]
     more += [spell(problem.response.offset, BINARY["*"])] if problem.response.offset else []
     lines = []
-    for side, row, own in zip(_left_sides(fit), coefficients, digits, strict=True):
-        parts = zip(row.tolist(), np.minimum(own, _MOST_DIGITS).tolist(), factors, strict=True)
+    for side, row, row_digits in zip(_left_sides(fit), coefficients, digits, strict=True):
+        parts = zip(
+            row.tolist(), np.minimum(row_digits, _MOST_DIGITS).tolist(), factors, strict=True
+        )
         terms = " + ".join([f"{b:.{n}g}{factor}" for b, n, factor in parts if b] + smooths + more)
         lines.append(f"{side} = {terms.replace(' + -', ' - ') or 0}")
     return "; ".join(lines)

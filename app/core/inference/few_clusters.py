@@ -83,11 +83,11 @@ def correction(
     least as large as either part (MacKinnon, Nielsen and Webb, 2024).
     """
     count = min(one.count for one in clusterings)
-    worst = (one.information * one.sizes[:, None] for one in clusterings)
-    if all((one < _NEGLIGIBLE_SHARE * one.sum(axis=0)).all() for one in worst):
+    worst_case = (one.information * one.sizes[:, None] for one in clusterings)
+    if all((one < _NEGLIGIBLE_SHARE * one.sum(axis=0)).all() for one in worst_case):
         return Correction(np.zeros(len(usual), np.bool_), usual, np.full(len(usual), np.inf))
     cr1, cr2 = zip(
-        *(_estimates(fit, working, one, contrasts, unit) for one in clusterings), strict=True
+        *(_cr1_and_cr2(fit, working, one, contrasts, unit) for one in clusterings), strict=True
     )
     critical = special.stdtrit(count - 1 if fit.family.student else np.inf, 0.975)
     degrees = _combined_degrees(cr2)
@@ -99,17 +99,17 @@ def correction(
     parts = np.array([one.variance / one.variance_ratio for one in cr2])
     growth = parts.sum(axis=0) / (factor * sum(one.variance for one in cr1))
     variance = np.maximum(usual * growth, parts.max(axis=0))
-    most = max(one.count for one in clusterings)
-    is_needed = ~(size <= MAX_SIZE - _MARGIN * (most < _FEW_CLUSTERS)) | np.isnan(variance)
+    most_clusters = max(one.count for one in clusterings)
+    is_needed = ~(size <= MAX_SIZE - _MARGIN * (most_clusters < _FEW_CLUSTERS)) | np.isnan(variance)
     # With many clusters, a usual variance that is nearly unbiased needs only the right degrees.
-    stands = (
-        (most >= _MANY_CLUSTERS)
+    keeps_usual = (
+        (most_clusters >= _MANY_CLUSTERS)
         & (variance_ratio > _LEAST_VARIANCE_RATIO)
         & ~np.isnan(variance)
         & (usual > 0)
     )
-    degrees = np.where(stands, degrees, np.min([one.degrees for one in cr2], axis=0))
-    return Correction(is_needed, np.where(stands, usual, variance), degrees)
+    degrees = np.where(keeps_usual, degrees, np.min([one.degrees for one in cr2], axis=0))
+    return Correction(is_needed, np.where(keeps_usual, usual, variance), degrees)
 
 
 def _combined_degrees(parts: Sequence[_Moments]) -> Floats:
@@ -117,7 +117,7 @@ def _combined_degrees(parts: Sequence[_Moments]) -> Floats:
     return np.asarray(1 / np.sum([1 / one.degrees for one in parts], axis=0))
 
 
-def _estimates(
+def _cr1_and_cr2(
     fit: Fit, working: WorkingModel, clustering: Clustering, contrasts: Floats, unit: float
 ) -> tuple[_Moments, _Moments]:
     """CR1 without its factor, and CR2.
@@ -180,16 +180,16 @@ def _from_hat_matrix(
     def moments(v: Floats, noise: Floats) -> _Moments:
         """`noise` has the covariance of each cluster's score, which the formulas take to be Q."""
         total, count = noise.sum(axis=0), len(hats)
-        true = np.einsum("ij,ij->j", contrasts, total @ contrasts)
-        fitted, own, means, squares = hats @ v, noise @ v, [], []
+        true_variance = np.einsum("ij,ij->j", contrasts, total @ contrasts)
+        q_v, noise_v, means, squares = hats @ v, noise @ v, [], []
         for j in range(v.shape[2]):
-            p = fitted[..., j] @ (fitted[..., j] @ total / 2 - own[..., j]).T
+            p = q_v[..., j] @ (q_v[..., j] @ total / 2 - noise_v[..., j]).T
             p += p.T
-            p.flat[:: count + 1] += np.einsum("gi,gi->g", v[..., j], own[..., j])
+            p.flat[:: count + 1] += np.einsum("gi,gi->g", v[..., j], noise_v[..., j])
             means.append(p.trace())
             squares.append(np.vdot(p, p))
         variance = (np.einsum("gij,gi->gj", v, scores) ** 2).sum(axis=0)
-        return _Moments(variance, means / true, np.square(means) / squares)
+        return _Moments(variance, means / true_variance, np.square(means) / squares)
 
     cr1 = moments(np.broadcast_to(contrasts, along.shape), noise * sizes[:, None, None])
     cr2 = moments(directions @ (gains[..., None] * along), noise)
@@ -217,7 +217,9 @@ def _cluster_blocks(
     def measure(block: ModelBlock, frame: Frame) -> list[tuple[Values, Floats, Floats, Floats]]:
         rows, x = block.fitted(linear), columns(block)
         slopes = rows.weighted(family.for_rows(rows).slopes(rows.y, rows.eta) / unit)
-        scores = np.sum([root(x) * own for root, own in zip(roots, slopes, strict=True)], axis=0)
+        scores = np.sum(
+            [root(x) * slope for root, slope in zip(roots, slopes, strict=True)], axis=0
+        )
         ones = np.ones(len(rows.y))
         spreads = np.sqrt(rows.weighted(ones)) if rows.weight_kind == "sampling" else ones
         by_row = np.array(
@@ -236,10 +238,12 @@ def _cluster_blocks(
     distinct, codes = numbered(join_values(values))
     hats, noise = [], []
     for rows in np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1]):
-        own = z[..., rows]
-        hats.append(sum(one @ one.T for one in own))
+        cluster_z = z[..., rows]
+        hats.append(sum(one @ one.T for one in cluster_z))
         is_sampled = fit.fitted.weight_kind == "sampling"
-        noise.append(sum(one @ one.T for one in own * spreads[rows]) if is_sampled else hats[-1])
+        noise.append(
+            sum(one @ one.T for one in cluster_z * spreads[rows]) if is_sampled else hats[-1]
+        )
     members = indicators(codes, len(distinct)).T
     return np.array(hats), np.array(noise), members @ scores.T, members @ counts
 

@@ -68,7 +68,7 @@ class Grids:
         """The axes for the effect of these terms, with at most about `most` points in all."""
         tables = {table.of: table for table in group.tables}
         # A number may be a category in one effect, and still a measure in another.
-        own = {one.of for one in categories(terms)} | self._codes.keys()
+        as_levels = {one.of for one in categories(terms)} | self._codes.keys()
         side = max(int(most ** (1 / len(group.inputs))), 5)
 
         def axis(one: Input) -> Axis:
@@ -76,7 +76,7 @@ class Grids:
             category = self._categories.get(of) or self._codes.get(of)
             if table := tables.get(of):
                 return _axis(one, _table_levels(table, max(side, _CURVE)))
-            if category and (of in own or one.type == "text"):
+            if category and (of in as_levels or one.type == "text"):
                 return _axis(one, _levels(category, terms, max(side, _CURVE)))
             key = one.name, min(side, _points(terms, len(group.inputs))), tuple(_edges(terms, of))
             if key not in self._measured:
@@ -127,8 +127,8 @@ class Grids:
 
 def _edges(terms: Sequence[Term], of: Name) -> Floats:
     cuts = (one.of for one in simple_factors(terms) if band_names(one.of))
-    own = (one.arguments for one in cuts if isinstance(one, Call) and one.arguments[0] == of)
-    return np.array([edge_value(edge) for _, *edges in own for edge in edges])
+    arguments = (one.arguments for one in cuts if isinstance(one, Call) and one.arguments[0] == of)
+    return np.array([edge_value(edge) for _, *edges in arguments for edge in edges])
 
 
 def _axis(one: Input, shares: dict[Level, float]) -> Axis:
@@ -181,13 +181,13 @@ def frame_of(axes: Sequence[Category]) -> tuple[Frame, int]:
     """Every combination of the axes' values, with the last axis changing fastest."""
     places = np.indices([len(axis.levels) for axis in axes]).reshape(len(axes), -1)
     frame: dict[str, Values] = {}
-    for axis, own in zip(axes, places, strict=True):
+    for axis, indices in zip(axes, places, strict=True):
         assert isinstance(axis.of, Name)
         if axis.type == "text":
-            codes = np.where(own < len(axis.known), own, -1)
+            codes = np.where(indices < len(axis.known), indices, -1)
             frame[axis.of.name] = Labels(codes, [*map(str, axis.known)])
         else:
-            frame[axis.of.name] = np.array(axis.levels, float)[own]
+            frame[axis.of.name] = np.array(axis.levels, float)[indices]
     return frame, places.shape[1]
 
 

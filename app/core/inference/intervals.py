@@ -71,7 +71,7 @@ def calibration_of(
         out_of_sample = OutOfSample(rows, 1.0 if by and by.group else one_minus_leverage**-0.5)
     elif fit.groups_left_out and not fit.has_group_effects:
         out_of_sample = OutOfSample(fit.groups_left_out)
-    elif checked and not _misses(
+    elif checked and not _fails_coverage(
         checked, OutOfSample(joined(fitted.sample), one_minus_leverage**0.5).as_cases()
     ):
         # The training residuals confirm most classical intervals, which saves finding leverages.
@@ -79,7 +79,7 @@ def calibration_of(
     else:
         out_of_sample = left_out(fit)
     out_of_sample = out_of_sample.as_cases()
-    if checked and not _misses(checked, out_of_sample):
+    if checked and not _fails_coverage(checked, out_of_sample):
         return None
     if not (classical or fit.level_effects):
         # A model without classical intervals or absorbed levels stores no leverages to widen a new
@@ -109,22 +109,22 @@ def _takes_held_out(spec: RunSpec, fit: Fit) -> bool:
     return isinstance(spec.featurizer, Learned | Automatic) or needs_refits(fit)
 
 
-def _misses(classical: Uncertainty, out_of_sample: OutOfSample) -> bool:
+def _fails_coverage(classical: Uncertainty, out_of_sample: OutOfSample) -> bool:
     """Whether the classical intervals fail to cover these rows at their stated levels.
 
-    A G-test counts the rows below, in and above their intervals, by fifths of η and of weight.
+    A G-test counts the rows below, in and above their intervals, by quintiles of η and of weight.
     """
     rows = out_of_sample.rows
     errors = rows.y - rows.eta[0]
     # Rows that share a fitted value stay together, though leaving each out has moved its η.
-    groupings = [_fifths(rows.eta[0], np.median(np.abs(errors[:1_000])) / 8)]
-    groupings += [] if rows.weights is None else [_fifths(rows.weights)]
+    groupings = [_quintiles(rows.eta[0], np.median(np.abs(errors[:1_000])) / 8)]
+    groupings += [] if rows.weights is None else [_quintiles(rows.weights)]
     errors *= rows.root_precisions / (out_of_sample.widening * classical.sd)
     # Each row falls in a band, from 0 below the widest interval to 6 above it.
-    reaches = np.array([classical.multiplier(level) for level in _CHECKED_LEVELS])
-    bands = _passed(errors, np.append(-reaches, reaches))
-    for fifths in groupings:
-        counts = np.bincount(7 * fifths + bands, minlength=35).reshape(5, 7)
+    half_widths = np.array([classical.multiplier(level) for level in _CHECKED_LEVELS])
+    bands = _cuts_exceeded(errors, np.append(-half_widths, half_widths))
+    for quintiles in groupings:
+        counts = np.bincount(7 * quintiles + bands, minlength=35).reshape(5, 7)
         sizes = counts.sum(axis=1)
         for outer, level in enumerate(_CHECKED_LEVELS, 1):
             below, above = counts[:, :outer].sum(axis=1), counts[:, -outer:].sum(axis=1)
@@ -135,12 +135,12 @@ def _misses(classical: Uncertainty, out_of_sample: OutOfSample) -> bool:
     return False
 
 
-def _fifths(values: Floats, margin: float = 0) -> Ints:
-    """Numbers each value's fifth from 0 to 4, with the cuts raised by `margin`."""
+def _quintiles(values: Floats, margin: float = 0) -> Ints:
+    """Numbers each value's quintile from 0 to 4, with the cuts raised by `margin`."""
     some = np.sort(values[:: len(values) // 2_000 + 1])
-    return _passed(values, some[np.arange(1, 5) * len(some) // 5] + margin)
+    return _cuts_exceeded(values, some[np.arange(1, 5) * len(some) // 5] + margin)
 
 
-def _passed(values: Floats, cuts: Floats) -> Ints:
+def _cuts_exceeded(values: Floats, cuts: Floats) -> Ints:
     """Counts the cuts that each value exceeds."""
     return np.asarray((values > cuts[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8))

@@ -39,7 +39,7 @@ def joint_test(
     return f_test(np.float64(length(whitened)) ** 2, len(values), degrees, clusters)
 
 
-def shrunk_test(
+def smooth_p_value(
     coefficients: Floats, root: Floats, edf: float, clusters: int | None
 ) -> float | None:
     """The p-value of an effect with smooths, from a `root` of its posterior covariance.
@@ -73,9 +73,9 @@ def f_test(
         p_value = special.fdtrc(count, degrees, statistic)
         critical = special.fdtri(count, degrees, 0.95)
     if clusters and count > 1:
-        wishart = min(degrees, clusters - 1)
-        if (left := wishart - count + 1) <= 0:
+        wishart_df = min(degrees, clusters - 1)
+        if (denominator_df := wishart_df - count + 1) <= 0:
             return None
-        if special.fdtrc(count, left, critical * left / wishart) > MAX_SIZE:
-            p_value = special.fdtrc(count, left, statistic * left / wishart)
+        if special.fdtrc(count, denominator_df, critical * denominator_df / wishart_df) > MAX_SIZE:
+            p_value = special.fdtrc(count, denominator_df, statistic * denominator_df / wishart_df)
     return JointTest(float(statistic), float(p_value))

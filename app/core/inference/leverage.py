@@ -36,11 +36,11 @@ class Leverage:
         """
         total = block.case_weighted(self.roots[0].squared_norms(columns))
         if self.level_variances is not None:
-            for own in block.case_weighted(self.level_variances(block.features)):
-                total = total + own * (1 - curvature * total)
+            for level_variance in block.case_weighted(self.level_variances(block.features)):
+                total = total + level_variance * (1 - curvature * total)
         return total
 
-    def left_out_slopes(
+    def leave_one_out_slopes(
         self, block: ModelBlock, slopes: Floats, curvatures: list[Floats]
     ) -> tuple[Floats, Floats]:
         """(I − H)⁻¹·slopes for each row, and 1 in the rows that have a leverage of 1.
@@ -49,19 +49,23 @@ class Leverage:
         """
         outputs = len(self.roots)
         if outputs == 1:
-            left = 1 - curvatures[0] * self.variances(block, block.features, curvatures[0])
-            return np.where(left < 1e-9, 0, slopes / left), (left < 1e-9).astype(float)
+            complement = 1 - curvatures[0] * self.variances(block, block.features, curvatures[0])
+            return np.where(complement < 1e-9, 0, slopes / complement), (complement < 1e-9).astype(
+                float
+            )
         upper, lower = np.triu_indices(outputs)
-        curved = np.empty((len(block.y), outputs, outputs))
-        curved[:, upper, lower] = curved[:, lower, upper] = block.case_weighted(
+        weights = np.empty((len(block.y), outputs, outputs))
+        weights[:, upper, lower] = weights[:, lower, upper] = block.case_weighted(
             np.array(curvatures)
         ).T
-        most, pieces = 1_000_000 // (outputs * len(self.roots[0])) + 1, []
-        for start in range(0, max(len(block.y), 1), most):
-            some = block.features.take(slice(start, start + most))
+        max_rows, pieces = 1_000_000 // (outputs * len(self.roots[0])) + 1, []
+        for start in range(0, max(len(block.y), 1), max_rows):
+            some = block.features.take(slice(start, start + max_rows))
             images = np.array([root(some) for root in self.roots]).transpose(2, 0, 1)
             pieces.append(images @ images.transpose(0, 2, 1))
-        left = np.eye(outputs) - curved @ np.concatenate(pieces)
-        pinned = np.linalg.det(left) < 1e-9
-        left[pinned] = np.eye(outputs)
-        return np.linalg.solve(left, slopes.T[..., None])[..., 0].T * ~pinned, pinned * 1.0
+        complement = np.eye(outputs) - weights @ np.concatenate(pieces)
+        has_unit_leverage = np.linalg.det(complement) < 1e-9
+        complement[has_unit_leverage] = np.eye(outputs)
+        return np.linalg.solve(complement, slopes.T[..., None])[
+            ..., 0
+        ].T * ~has_unit_leverage, has_unit_leverage * 1.0

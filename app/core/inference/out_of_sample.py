@@ -41,38 +41,38 @@ class OutOfSample:
 
 
 def held_out_sample(
-    family: Family, held_out: FittedValues, own: FittedValues | None = None
+    family: Family, held_out: FittedValues, training: FittedValues | None = None
 ) -> Fitted:
     """Returns a sample of the held-out rows whose errors are finite.
 
-    Give the fit's `own` rows if the held-out rows are later in time. A period whose errors are
-    shifted from those of the `own` rows is then made symmetric.
+    Give the fit's `training` rows if the held-out rows are later in time. A period whose errors are
+    shifted from those of the `training` rows is then made symmetric.
     """
     pieces = [one.take(_is_finite(family, one)) for one in held_out.sample]
-    if own is None:
+    if training is None:
         return joined(pieces)
-    usual = float(np.median(_errors(family, joined(own.sample))))
+    usual = float(np.median(_errors(family, joined(training.sample))))
     return joined([_symmetrized(family, one, usual) for one in pieces])
 
 
-def _symmetrized(family: Family, stretch: Fitted, usual: float) -> Fitted:
+def _symmetrized(family: Family, period: Fitted, usual: float) -> Fitted:
     """Mirrors the shift of a period's errors in half of its rows, if that shift is clear.
 
     The shift is the median error less the `usual` one. A period that ran high shows how far off
     the next may be, but not to which side.
     """
-    errors = _errors(family, stretch)
+    errors = _errors(family, period)
     if len(errors) < 2:
-        return stretch
+        return period
     low, middle, high = np.quantile(errors, [0.25, 0.5, 0.75])
     if abs(middle - usual) <= 3 * (high - low) / len(errors) ** 0.5:
-        return stretch
-    turned = spread_places(len(errors), 0.5)
+        return period
+    mirrored = spread_places(len(errors), 0.5)
     # The prediction is kept, and y moves by twice the shift.
-    y = stretch.y.copy()
-    y[turned] -= (2 * (middle - usual) * family.spread(stretch.eta) * np.ones(len(y)))[turned]
+    y = period.y.copy()
+    y[mirrored] -= (2 * (middle - usual) * family.spread(period.eta) * np.ones(len(y)))[mirrored]
     return replace(
-        stretch,
+        period,
         y=y if family.link == "identity" else y.clip(0, 1 if family.link == "logit" else None),
     )
 
@@ -95,12 +95,12 @@ def left_out(fit: Fit) -> OutOfSample:
     family, problem, linear, size = fit.family, fit.problem, fit.linear, fit.fitted.rows
     width = fit.shifted.shape[1] + sum(table.unknown for table in fit.level_effects)
     as_fitted = OutOfSample(joined(fit.fitted.sample), leverages=width / fit.fitted.cases)
-    seen: Ints = np.empty(0, np.intp)
+    network_rows: Ints = np.empty(0, np.intp)
     for network in networks_in(problem.basis.terms):
-        seen = fitted_positions(network, problem.rows, problem.seed)
-    if size == len(seen):
+        network_rows = fitted_positions(network, problem.rows, problem.seed)
+    if size == len(network_rows):
         return as_fitted.take(np.arange(0))
-    if size > max(SAMPLED_ROWS, _LONG * width) and not len(seen):
+    if size > max(SAMPLED_ROWS, _LONG * width) and not len(network_rows):
         return as_fitted
     working = fit.working_model(family.sensitivity(fit.fitted))
     columns, curvatures, matrix = working.columns, working.curvatures, working.matrix
@@ -109,14 +109,14 @@ def left_out(fit: Fit) -> OutOfSample:
         return as_fitted if size > 2 * width else as_fitted.take(np.arange(0))
     directions = _directions(working.root.shape[2], size, problem.seed)
     leverage, has_levels = Leverage.of(working, directions), bool(fit.level_effects)
-    most = 0.999 if working.is_approximate else np.inf
+    max_leverage = 0.999 if working.is_approximate else np.inf
 
     def without(block: ModelBlock) -> tuple[Fitted, Floats]:
         """Returns the block's rows with their leave-one-out η, and 1 − h for each."""
         rows = block.fitted(linear)
         [curvature] = curvatures(rows)
         variances = np.minimum(
-            leverage.variances(block, columns(block), curvature), most / curvature
+            leverage.variances(block, columns(block), curvature), max_leverage / curvature
         )
         one_minus_leverage = 1 - variances * curvature
         moves = variances / one_minus_leverage
@@ -127,11 +127,13 @@ def left_out(fit: Fit) -> OutOfSample:
         slopes = family.for_rows(rows).slopes(rows.y, rows.eta)
         return replace(rows, eta=rows.eta + slopes * moves), one_minus_leverage
 
-    if len(seen) and isinstance(matrix, ModelMatrix):
-        others = matrix.rows.where(lambda batch: batch.take(~np.isin(batch.positions, seen)))
+    if len(network_rows) and isinstance(matrix, ModelMatrix):
+        others = matrix.rows.where(
+            lambda batch: batch.take(~np.isin(batch.positions, network_rows))
+        )
         matrix = replace(matrix, rows=others)
     work = len(leverage.roots[0]) * working.root.shape[1]
-    share = min(SAMPLED_ROWS, max(8e9 // work, 2_000)) / (size - len(seen))
+    share = min(SAMPLED_ROWS, max(8e9 // work, 2_000)) / (size - len(network_rows))
     pieces, complements = zip(*matrix.sample(share, without), strict=True)
     rows, one_minus_leverage = joined(pieces), np.concatenate(complements)
     # No other row determines a row of leverage 1, such as a level's only one.

@@ -25,9 +25,9 @@ from app.core.inference.covariance import covariance_of, variance_root
 from app.core.inference.diagnostics import diagnose
 from app.core.inference.effect_statistics import effect_statistics, smooth_statistics
 from app.core.inference.equation import equation
+from app.core.inference.forecast_chart import forecast_chart
 from app.core.inference.inputs import describe_inputs, distributions_of, identities_of
 from app.core.inference.intervals import calibration_of
-from app.core.inference.outlook import outlook
 from app.core.inference.plausibility import exposure_not_logged, implausible_fit
 from app.core.inference.warnings import (
     few_clusters,
@@ -109,7 +109,7 @@ def publish(
     diagnostics = diagnose(fit, predictor, held_out)
     predictor = continued(predictor, fit, spec)
     if fit.later and predictor.intervals:
-        forecast = outlook(predictor, fit.later, problem.rows)
+        forecast = forecast_chart(predictor, fit.later, problem.rows)
         diagnostics = diagnostics.model_copy(update={"forecast": forecast})
     shares = measure_shares(predictor, problem.rows, spec.seed)
     predictor = predictor if shares is None else replace(predictor, table_shares=shares)

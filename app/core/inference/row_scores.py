@@ -27,7 +27,7 @@ class RowMeat(NamedTuple):
     matrix: Floats
     # A row of leverage 1 always has a residual of 0, so the meat misses its noise. The part of XᵀWX
     # that comes from such rows shows which coefficients have no valid standard error.
-    pinned: Floats
+    unit_leverage: Floats
 
 
 def row_meat(
@@ -40,15 +40,18 @@ def row_meat(
 
     def products(block: ModelBlock) -> Iterator[Floats]:
         rows = block.fitted(linear)
-        curves, slopes = curvatures(rows), family.for_rows(rows).slopes(rows.y, rows.eta) / unit
-        own = slopes = np.ones_like(slopes) if kind == "constant" else slopes
-        pinned = np.zeros(len(rows.y))
+        row_curvatures, slopes = (
+            curvatures(rows),
+            family.for_rows(rows).slopes(rows.y, rows.eta) / unit,
+        )
+        raw_slopes = slopes = np.ones_like(slopes) if kind == "constant" else slopes
+        has_unit_leverage = np.zeros(len(rows.y))
         if leverage:
-            slopes, pinned = leverage.left_out_slopes(block, slopes, curves)
+            slopes, has_unit_leverage = leverage.leave_one_out_slopes(block, slopes, row_curvatures)
         # A quantile's slopes do not shrink as the fit nears a row, so HC3 would overcorrect them.
-        others = slopes if family.smooth else own
-        yield from (block.case_weighted(slopes[k] * others[other]) for k, other in pairs)
-        yield from (pinned * curve for curve in curves)
+        second_factor = slopes if family.smooth else raw_slopes
+        yield from (block.case_weighted(slopes[k] * second_factor[other]) for k, other in pairs)
+        yield from (has_unit_leverage * curvature for curvature in row_curvatures)
 
     weight, cases = fit.fitted.total_weight, fit.fitted.cases
     if isinstance(matrix, DenseMatrix):
@@ -58,13 +61,15 @@ def row_meat(
             whitened = whiten(columns(block))
             return [cross_products(whitened, block.weighted(u) / weight) for u in products(block)]
 
-        meat, pinned = matrix.total(measure)
+        meat, unit_leverage = matrix.total(measure)
     elif outputs == 1:
         # The root whitens the columns, so that nearly collinear ones lose no digits.
-        meat, pinned = matrix.over(working.root[0]).cross_products(products)
+        meat, unit_leverage = matrix.over(working.root[0]).cross_products(products)
     else:
         root = np.vstack([*working.root])
-        meat, pinned = (root.T @ one @ root for one in matrix.cross_products(products, outputs))
+        meat, unit_leverage = (
+            root.T @ one @ root for one in matrix.cross_products(products, outputs)
+        )
     if kind == "hc1":
         meat = meat * cases / (max(cases - outputs * fit.parameters(), 0) or np.nan)
-    return RowMeat(meat * weight, pinned * weight)
+    return RowMeat(meat * weight, unit_leverage * weight)

@@ -80,11 +80,13 @@ def _cost(bowl: Bowl, theta: Floats) -> Floats:
 def _minimum(bowl: Bowl) -> Floats:
     """Minimizes the cost. It is quadratic for each choice of signs, so all nine are tried."""
     centre, slopes = np.array(bowl.centre), np.array(bowl.slopes)
-    found = [centre]
+    candidates = [centre]
     if any(bowl.l1) or any(bowl.l2):
         rows = np.vstack([slopes, np.diag(np.sqrt(bowl.l2))])
         lengths = lengths_of(rows, 0)
         for signs in map(np.array, product([-1, 0, 1], repeat=2)):
             inverse = np.linalg.pinv(rows / lengths * abs(signs)) * (abs(signs) / lengths)[:, None]
-            found.append(inverse @ (np.r_[slopes @ centre, 0, 0] - inverse.T @ (signs * bowl.l1)))
-    return min(found, key=lambda theta: float(_cost(bowl, theta)))
+            candidates.append(
+                inverse @ (np.r_[slopes @ centre, 0, 0] - inverse.T @ (signs * bowl.l1))
+            )
+    return min(candidates, key=lambda theta: float(_cost(bowl, theta)))

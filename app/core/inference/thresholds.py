@@ -15,22 +15,22 @@ CALIBRATION_BINS = 10
 _STEPS = 100
 
 
-def class_tables(family: Binomial, scores: FittedValues) -> dict[str, Any]:
+def class_tables(family: Binomial, fitted: FittedValues) -> dict[str, Any]:
     """Returns `thresholds` and `calibration`, from the ranking that the metrics have made."""
-    ranking = scores.ranking
+    ranking = fitted.ranking
     thresholds, edges = _thresholds(family, ranking), _bin_edges(family, ranking)
     cuts = np.concatenate([thresholds, edges])
 
     def sums(ranking: Ranking, each: Each = map) -> Floats:
         classes = [ranking.negatives, ranking.positives]
-        return np.array([*each(lambda own: _sums(family, own, cuts), classes)])
+        return np.array([*each(lambda ranked: _sums(family, ranked, cuts), classes)])
 
     def of_block(rows: Fitted) -> Floats:
         return sums(Ranking.of([by_class(rows.eta[0], rows.y, rows.weights)]))
 
     # The ranking of a very long table is that of a sample, and these tables count every row.
-    whole = scores.rows < MAX_RANKED_ROWS
-    totals = sums(ranking, scores.each) if whole else np.sum(scores.map(of_block), 0)
+    whole = fitted.rows < MAX_RANKED_ROWS
+    totals = sums(ranking, fitted.each) if whole else np.sum(fitted.map(of_block), 0)
     picked = totals[:, 1, : len(thresholds)]
     counts = picked.astype(int) if ranking.positives.weights is None else picked
     return {

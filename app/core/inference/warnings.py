@@ -50,14 +50,14 @@ def two_values(problem: Problem) -> list[Note]:
     values = np.unique(numbers(target, problem.sample.frame))
     if len(values) > 2 or problem.r_factor.rows < 5:
         return []
-    found = np.unique(
+    codes = np.unique(
         np.hstack(problem.rows.map(lambda rows: np.unique(numbers(target, rows))[:3]))
     )
-    if len(found) != 2:
+    if len(codes) != 2:
         return []
     detail = (
-        f"The target {quoted(target.name)} has only the values {spell_number(found[0])} and "
-        f"{spell_number(found[1])}, and is fitted as a number. If they are codes of classes, set "
+        f"The target {quoted(target.name)} has only the values {spell_number(codes[0])} and "
+        f"{spell_number(codes[1])}, and is fitted as a number. If they are codes of classes, set "
         '"task": "classification".'
     )
     return [Note("two_values", detail)]

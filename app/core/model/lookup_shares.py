@@ -41,10 +41,12 @@ def measure_shares(predictor: Predictor, rows: Rows, seed: int) -> Floats | None
         if cells * rows.size > MAX_JOINT_CELLS:
             sample = rows.over(rows.sample(max(MAX_JOINT_CELLS // cells, 1_000), seed))
             passes = [([one for one in tables if len(one.axes) == 1], rows), (joint, sample)]
-        found: dict[Table, Floats] = {}
-        for some, own_rows in passes:
-            found.update(zip(some, _measured(some, predictor.response, own_rows), strict=True))
-        return np.nan_to_num(np.hstack([found[one] for one in tables]))[None] if tables else None
+        shares: dict[Table, Floats] = {}
+        for some, measured_rows in passes:
+            shares.update(
+                zip(some, _measured(some, predictor.response, measured_rows), strict=True)
+            )
+        return np.nan_to_num(np.hstack([shares[one] for one in tables]))[None] if tables else None
     return None
 
 
@@ -132,8 +134,8 @@ def _measured(tables: Sequence[Table], response: Response, rows: Rows) -> list[F
             totals.append(np.zeros(table.size))
             for corner in product(*sides):
                 cells = corner[0][0]
-                for axis, (own, _) in zip(table.axes[1:], corner[1:], strict=True):
-                    cells = cells * axis.size + own
+                for axis, (nodes, _) in zip(table.axes[1:], corner[1:], strict=True):
+                    cells = cells * axis.size + nodes
                 parts = math.prod([part for _, part in corner], start=weights)
                 totals[-1] += np.bincount(cells, parts, table.size)
         return totals

@@ -19,7 +19,7 @@ class PredictingOne:
         self._predicting, self._predictor = predicting, predicting.predictor
         predictor = predicting.predictor
         self._design = SingleRow(predictor.design)
-        self._scores = self._design.times(predictor.linear)
+        self._linear_predictor = self._design.times(predictor.linear)
         self._offset = evaluator(predictor.response.predicted_offset or Constant(0.0))
         low, high = predictor.response.minimum, predictor.response.maximum
         self._minimum = -math.inf if low is None else low
@@ -48,18 +48,19 @@ class PredictingOne:
         codes = self._design.codes(row)
         if self._may_be_refused(row, codes):
             return None
-        rest = self._design.level_effect(codes) + self._offset(row)
+        # Absorbed effects are added to η just as the offset is.
+        offset = self._design.level_effect(codes) + self._offset(row)
         if interval is not None:
             if any(codes[place] == unknown for place, unknown in self._spreading):
                 return None
             if (beyond := self._predictor.extrapolation) and beyond.applies_to(row):
                 return None
-            return self._with_interval(row, codes, rest, interval)
-        scores = [[score + rest] for score in self._scores(row, codes)]
-        if scores[0][0] < self._minimum or scores[0][0] > self._maximum:
+            return self._with_interval(row, codes, offset, interval)
+        etas = [[eta + offset] for eta in self._linear_predictor(row, codes)]
+        if etas[0][0] < self._minimum or etas[0][0] > self._maximum:
             return None
-        values, probabilities = self._predictor.response.predict(np.array(scores), threshold)
-        if not math.isfinite(sum(map(sum, scores), values.item())):
+        values, probabilities = self._predictor.response.predict(np.array(etas), threshold)
+        if not math.isfinite(sum(map(sum, etas), values.item())):
             return None
         return Predictions(values, _NOT_BAD, probabilities=probabilities)
 
@@ -77,34 +78,32 @@ class PredictingOne:
         return bool(estimability and estimability.broken(self._design.block(row, codes)).any())
 
     def _with_interval(
-        self, row: Row, codes: list[int], rest: float, level: float
+        self, row: Row, codes: list[int], offset: float, level: float
     ) -> Predictions | None:
         predictor, block = self._predictor, self._design.block(row, codes)
         eta, name = predictor.linear(block), predictor.response.precision_column
         weight = 1.0 if name is None else row[name]
         if predictor.intervals and not predictor.level_effects and weight > 0:
-            return self._bounded(block, eta.item() + rest, weight, level)
+            return self._bounded(block, eta.item() + offset, weight, level)
         by_table = zip(predictor.level_effects, codes[self._first_table :], strict=True)
         coded: Codes = {table: np.array([code]) for table, code in by_table}
         weights = None if name is None else np.array([weight])
-        result = self._predicting.with_interval(eta + rest, block, weights, coded, level)
+        result = self._predicting.with_interval(eta + offset, block, weights, coded, level)
         return None if result.bad[0] else result
 
-    def _bounded(
-        self, block: Block, score: float, weight: float, level: float
-    ) -> Predictions | None:
+    def _bounded(self, block: Block, eta: float, weight: float, level: float) -> Predictions | None:
         """The scalar version of `Predicting.with_interval`, for a model with no absorbed levels."""
-        predictor, widening, reach = self._predictor, 1.0, 0.0
+        predictor, widening, half_width = self._predictor, 1.0, 0.0
         if predictor.uncertainty:
             images = predictor.uncertainty_root(block).ravel()
             widening = math.sqrt(1 + weight * float(images.dot(images)))
-            reach = predictor.uncertainty.reach(level, weight, widening)
-        values = [score, score - reach, score + reach]
+            half_width = predictor.uncertainty.reach(level, weight, widening)
+        values = [eta, eta - half_width, eta + half_width]
         if predictor.calibration:
-            eta, family = np.array([[score]]), predictor.response.family
-            ends = predictor.calibration.bounds(family, eta, level, weight, widening)
-            values = [one.item() for one in (family.predict(eta)[0], *ends)]
-        if not (math.isfinite(sum(values, score)) and self._minimum <= score <= self._maximum):
+            as_array, family = np.array([[eta]]), predictor.response.family
+            ends = predictor.calibration.bounds(family, as_array, level, weight, widening)
+            values = [one.item() for one in (family.predict(as_array)[0], *ends)]
+        if not (math.isfinite(sum(values, eta)) and self._minimum <= eta <= self._maximum):
             return None
         bounds = np.maximum(values, self._minimum)[:, None]
         if predictor.response.log and np.isinf(np.exp(bounds, bounds)).any():

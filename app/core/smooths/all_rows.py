@@ -45,9 +45,9 @@ def with_sample_system(fitter: SampleFitter, matrix: ModelMatrix) -> Iterator[Sa
     outputs, columns = fit.coefficients.shape
     loss = MeanLoss(fitter.working.family, matrix.over(to_shifted(fitter, columns)), outputs)
     objective = Objective(loss, posterior.system.ridge, constraint=fitter.constraint)
-    # Sampling error alone costs edf/2 in log likelihood, and `near` is far below that.
-    near, last_gap = (0.1 + posterior.edf.sum() / 50) * posterior.scale, 0.0
-    tolerance = PLAIN_TOLERANCE * posterior.scale if fitter.has_plain_terms else near
+    # Sampling error alone costs edf/2 in log likelihood, and `negligible` is far below that.
+    negligible, last_gap = (0.1 + posterior.edf.sum() / 50) * posterior.scale, 0.0
+    tolerance = PLAIN_TOLERANCE * posterior.scale if fitter.has_plain_terms else negligible
     steps = irls(objective, fit.coefficients.ravel(), posterior.system, reweights=False)
     for step in islice(steps, _MAX_PASSES):
         theta, cost, gap = step.theta, step.cost, step.gap or 0.0
@@ -57,7 +57,9 @@ def with_sample_system(fitter: SampleFitter, matrix: ModelMatrix) -> Iterator[Sa
             assert step.direction is not None
             theta, cost, gap = theta + step.direction, cost - gap, gap * gap / last_gap
         coefficients, last_gap = theta.reshape(outputs, -1), gap
-        yield SampleFit(fit.terms, fit.columns, coefficients, posterior, cost, gap, gap < 50 * near)
+        yield SampleFit(
+            fit.terms, fit.columns, coefficients, posterior, cost, gap, gap < 50 * negligible
+        )
         if gap < tolerance:
             return
 
@@ -70,9 +72,9 @@ def with_group_effects(fitter: SampleFitter, fit: SampleFit, matrix: ModelMatrix
     """
     prior, is_free = fit.posterior.prior.copy(), np.zeros(fit.coefficients.shape, np.bool_)
     for term in fitter.postponed:
-        own = fit.columns[fit.terms.index(term)]
-        prior[own] += level_prior(term, fitter.working, fitter.dispersion)
-        is_free[:, own] = True
+        term_columns = fit.columns[fit.terms.index(term)]
+        prior[term_columns] += level_prior(term, fitter.working, fitter.dispersion)
+        is_free[:, term_columns] = True
     posterior, (outputs, columns) = replace(fit.posterior, prior=prior), fit.coefficients.shape
     loss = MeanLoss(fitter.working.family, matrix.over(to_shifted(fitter, columns)), outputs)
     ridge = np.asarray(posterior.system.ridge)
@@ -137,7 +139,11 @@ def absorbed_matrix(fitter: SampleFitter, absorption: Absorption) -> DenseMatrix
     """The design matrix of the last fit's terms, on all the rows of a fit with absorbed levels."""
     fit, source = fitter.fit, absorption.source
     columns = fit.posterior.system.columns
-    dense = [term for term, own in zip(fit.terms, fit.columns, strict=True) if own.stop <= columns]
+    dense = [
+        term
+        for term, term_columns in zip(fit.terms, fit.columns, strict=True)
+        if term_columns.stop <= columns
+    ]
     wide = [term.bases[0].margin for term in fit.terms[len(dense) :]]
     design = Design([*fitter.problem.basis.terms, *(term.term() for term in dense)])
     change, panel = to_shifted(fitter, columns).T, source.fitted
@@ -160,21 +166,21 @@ def _posterior_for_all_rows(fitter: SampleFitter) -> Posterior:
     fit, working, weight = fitter.fit, fitter.working, fitter.problem.r_factor.weight
     posterior, shares = fit.posterior, np.zeros(fit.coefficients.shape[1])
     shares[: fitter.to_shifted.shape[1]] = 1
-    for term, own in zip(fit.terms, fit.columns, strict=True):
+    for term, term_columns in zip(fit.terms, fit.columns, strict=True):
         if term.category:
-            shares[own] = term.category.shares
+            shares[term_columns] = term.category.shares
     means = working.curvatures.sum(axis=1, keepdims=True) / working.rows.weight * posterior.coupling
     expected, columns = means * shares, posterior.system.columns
     dense = [gram.copy() for gram in posterior.gram.dense]
-    for matrix, own in zip(dense, expected, strict=True):
-        rare = np.flatnonzero(matrix.diagonal() < own[:columns] / 10)
-        matrix[rare, rare] = np.maximum(matrix[rare, rare], own[rare] / 2)
+    for matrix, diagonal in zip(dense, expected, strict=True):
+        rare = np.flatnonzero(matrix.diagonal() < diagonal[:columns] / 10)
+        matrix[rare, rare] = np.maximum(matrix[rare, rare], diagonal[rare] / 2)
     gram = replace(posterior.gram, dense=dense, diagonals=expected[:, columns:])
     prior = posterior.prior.copy()
     if fitter.groups:
         # More rows of the same groups raise a design effect d to 1 + (d − 1)·growth.
         growth = fitter.problem.rows.size / fitter.sample.rows
-        for term, own in zip(fit.terms, fit.columns, strict=True):
-            effects = term.inflation[term.used]
-            prior[own] *= effects / (1 + (effects - 1) * growth)
+        for term, term_columns in zip(fit.terms, fit.columns, strict=True):
+            design_effects = term.inflation[term.used]
+            prior[term_columns] *= design_effects / (1 + (design_effects - 1) * growth)
     return replace(posterior, gram=gram, prior=prior, dispersion=fitter.dispersion, weight=weight)

@@ -51,8 +51,8 @@ def banded(
         margin = term.bases[0].margin
         kind = columns[margin.of.name].type if isinstance(margin.of, Name) else "number"
         if isinstance(margin, Knots) and kind != "boolean":
-            own = fit.coefficients[:, fit.columns[fit.terms.index(term)]]
-            curves = term.smooth().at_nodes(own)[:, :-1]
+            coefficients = fit.coefficients[:, fit.columns[fit.terms.index(term)]]
+            curves = term.smooth().at_nodes(coefficients)[:, :-1]
             values = numbers(margin.of, fitter.sample.frame)
             known, knots = ~np.isnan(values), margin.origins
             at_rows = np.array([np.interp(values[known], knots, curve) for curve in curves])
@@ -86,8 +86,8 @@ def _edges(
     for curve, information in zip(rows.curves, rows.information, strict=True):
         centred = curve - np.average(curve, weights=information)
         weight, total = (
-            np.append(0, np.bincount(cells, own, size).cumsum())
-            for own in (information, information * centred)
+            np.append(0, np.bincount(cells, summand, size).cumsum())
+            for summand in (information, information * centred)
         )
         weights, totals = weight - weight[:, None], total - total[:, None]
         gains += np.where(weights > 0, totals**2 / 2 / np.where(weights > 0, weights, 1), -np.inf)
@@ -110,8 +110,8 @@ def _best_starts(gains: Floats, most: int) -> list[int]:
         last_starts.append(extended.argmax(axis=0))
         totals.append(best[-1])
     starts = [len(gains) - 1]
-    for own in last_starts[int(np.argmax(totals)) :: -1]:
-        starts.append(int(own[starts[-1]]))
+    for best_start in last_starts[int(np.argmax(totals)) :: -1]:
+        starts.append(int(best_start[starts[-1]]))
     return [start for start in starts[:0:-1] if start]
 
 

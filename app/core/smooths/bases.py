@@ -90,8 +90,8 @@ def curve_basis(
                 groups.append((inner[None], {"inner line": np.ones(1)}))
             else:
                 groups[0] = inner[None], {"line": np.ones(1)}
-        functions, roughness = _eigenbasis(shares)
-        groups.append((functions, {"rw1": 1 / roughness, "rw2": 1 / roughness**2}))
+        functions, eigenvalues = _eigenbasis(shares)
+        groups.append((functions, {"rw1": 1 / eigenvalues, "rw2": 1 / eigenvalues**2}))
     at_knots = np.vstack([np.empty((0, count)), *(functions for functions, _ in groups)])
     basis = np.pad(at_knots, [(0, 0), (0, margin.width - count)])
     if settles:
@@ -105,8 +105,8 @@ def curve_basis(
 
     parts, start = {}, 0
     for functions, variances in groups:
-        for part, own in variances.items():
-            parts[part] = np.pad(own, (start, len(basis) - start - len(own)))
+        for part, variance in variances.items():
+            parts[part] = np.pad(variance, (start, len(basis) - start - len(variance)))
         start += len(functions)
     return MarginalBasis(name, margin, place, basis, parts)
 
@@ -128,7 +128,7 @@ def with_effect(marginal: MarginalBasis, alone: MarginalBasis, effect: Floats) -
     )
     if not effect.any():
         return marginal
-    parts = {part: np.append(own, 0) for part, own in marginal.parts.items()}
+    parts = {part: np.append(variances, 0) for part, variances in marginal.parts.items()}
     parts["effect"] = np.append(np.zeros(len(marginal.functions)), 1)
     return replace(marginal, functions=np.vstack([marginal.functions, effect]), parts=parts)
 
@@ -162,6 +162,6 @@ def _eigenbasis(shares: Floats) -> tuple[Floats, Floats]:
     the functions solve DᵀD·f = λ·M·f.
     """
     differences = np.diff(np.eye(len(shares)), axis=0) / np.sqrt(shares)
-    roughness, vectors = np.linalg.eigh(differences.T @ differences)
+    eigenvalues, vectors = np.linalg.eigh(differences.T @ differences)
     # The first eigenvector is the constant, which the intercept covers.
-    return vectors[:, 1:].T / np.sqrt(shares), roughness[1:] / roughness[1]
+    return vectors[:, 1:].T / np.sqrt(shares), eigenvalues[1:] / eigenvalues[1]

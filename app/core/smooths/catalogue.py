@@ -63,7 +63,7 @@ class Catalogue:
 
     def codes(self, ordered: Collection[str]) -> list[SmoothTerm]:
         """Terms that read repeating numbers, such as zip codes, as categories, unless `ordered`."""
-        sample, found = self._sample, []
+        sample, terms = self._sample, []
         most = sample.rows * min(self._training.size / sample.rows / 2, 0.9)
         for margin in [*self._margins.values()]:
             if isinstance(margin, Knots) and isinstance(margin.of, Name):
@@ -74,8 +74,8 @@ class Catalogue:
                     and name not in ordered
                     and is_code(self._training.columns[name], distinct)
                 ):
-                    found.append(self._levels(margin.of, self._training.over(sample)))
-        return [term for term in found if term]
+                    terms.append(self._levels(margin.of, self._training.over(sample)))
+        return [term for term in terms if term]
 
     def with_all_levels(self, term: SmoothTerm) -> SmoothTerm | None:
         """Rebuilds one of the `codes` with the levels of all rows. It is None for too many."""
@@ -90,9 +90,9 @@ class Catalogue:
 
         With `multiply`, each effect also joins the basis of its input's interactions.
         """
-        for term, own in zip(fit.terms, fit.columns, strict=True):
-            [basis], effects = term.bases, term.smooth().at_nodes(fit.coefficients[:, own])
-            self._edf[self._margins[basis.name]] = round(fit.posterior.edf[own].sum())
+        for term, columns in zip(fit.terms, fit.columns, strict=True):
+            [basis], effects = term.bases, term.smooth().at_nodes(fit.coefficients[:, columns])
+            self._edf[self._margins[basis.name]] = round(fit.posterior.edf[columns].sum())
             if multiply:
                 self._effects[basis.name] = basis, effects[0]
 

@@ -31,8 +31,11 @@ def screen(term: SmoothTerm, fitter: SampleFitter) -> float:
     information = term.sums(cells, working.curvatures / dispersion, 2)
     squared_scores = term.sums(cells, slopes) ** 2
     if fitter.groups:
-        effects = fitter.groups.design_effects(term, fitter.out_of_fold, dispersion)
-        squared_scores, information = squared_scores / effects**2, information / effects
+        design_effects = fitter.groups.design_effects(term, fitter.out_of_fold, dispersion)
+        squared_scores, information = (
+            squared_scores / design_effects**2,
+            information / design_effects,
+        )
     elif term.category:
         # A level may have very few rows. Each row's own square is replaced by its expectation, so
         # that only the agreement between rows counts as evidence.
@@ -48,8 +51,10 @@ def screen(term: SmoothTerm, fitter: SampleFitter) -> float:
     parts, _, _ = np.nonzero(counted)
     tried = variances[:, parts]
     variance_ratio = 1 + tried * signals[counted]
-    each = tried * (shapes * squared_scores)[counted] / variance_ratio - np.log(variance_ratio)
-    evidence = np.nan_to_num(each @ (parts[:, None] == np.arange(len(shapes))) / 2)
+    by_feature = tried * (shapes * squared_scores)[counted] / variance_ratio - np.log(
+        variance_ratio
+    )
+    evidence = np.nan_to_num(by_feature @ (parts[:, None] == np.arange(len(shapes))) / 2)
     best, part = np.unravel_index(evidence.argmax(), evidence.shape)
     term.variances = variances[best, part] * np.where(np.arange(len(shapes)) == part, 1, 0.2)
     return float(evidence[best, part])
@@ -78,8 +83,8 @@ def product_pairs(bases: Sequence[MarginalBasis], working: WorkingRows) -> list[
             (weighted @ ranks.T) ** 2
             / (weighted**2 / np.float32(working.rows.counts) @ ranks.T**2),
         )
-    found = np.argwhere(np.triu(scores, 1) > 4 * np.log(len(curves) + 1))
-    best = sorted(found, key=lambda pair: -scores[*pair])[: tuning.MAX_PRODUCT_PAIRS]
+    significant = np.argwhere(np.triu(scores, 1) > 4 * np.log(len(curves) + 1))
+    best = sorted(significant, key=lambda pair: -scores[*pair])[: tuning.MAX_PRODUCT_PAIRS]
     return [(curves[a].name, curves[b].name) for a, b in best]
 
 
@@ -107,34 +112,41 @@ def weak_terms(
         means[:, slices[term]] /= np.sqrt(term.inflation[term.used])
     weak, dense, features = {}, {}, list[int]()
     for term in needed:
-        own = slices[term]
-        if own.stop <= posterior.system.columns:
+        columns = slices[term]
+        if columns.stop <= posterior.system.columns:
             dense[term] = slice(len(features), len(features) + len(term.used))
-            features += range(own.start, own.stop)
+            features += range(columns.start, columns.stop)
         else:
-            each = means[:, own] ** 2 / variances[:, own] + np.log(variances[:, own]) / coupling
-            if each.sum() / 2 < needed[term]:
-                weak[term] = float(each.sum()) / 2
+            by_level = (
+                means[:, columns] ** 2 / variances[:, columns]
+                + np.log(variances[:, columns]) / coupling
+            )
+            if by_level.sum() / 2 < needed[term]:
+                weak[term] = float(by_level.sum()) / 2
 
     units = posterior.scale**0.5 / prior_sds[features]
     roots = (root[features] * units[:, None] for root in posterior.system.roots)
     covariances, means = np.array([root @ root.T for root in roots]), means[:, features][..., None]
 
-    def block(own: slice) -> Floats:
-        return np.asarray(covariances[:, own, own] + 1e-12 * np.eye(own.stop - own.start))
+    def block(columns: slice) -> Floats:
+        return np.asarray(
+            covariances[:, columns, columns] + 1e-12 * np.eye(columns.stop - columns.start)
+        )
 
     def surplus(term: SmoothTerm) -> float:
-        own = dense[term]
-        distance = np.vdot(means[:, own], np.linalg.solve(block(own), means[:, own]))
-        log_determinant = np.linalg.slogdet(block(own))[1].sum() / coupling
+        columns = dense[term]
+        distance = np.vdot(means[:, columns], np.linalg.solve(block(columns), means[:, columns]))
+        log_determinant = np.linalg.slogdet(block(columns))[1].sum() / coupling
         return float(distance + log_determinant) / 2 - needed[term]
 
-    first = {term: surplus(term) for term in dense}
-    for term in sorted((term for term in dense if first[term] < 0), key=first.__getitem__):
-        if (left := surplus(term)) < 0:
-            weak[term] = left + needed[term]
-            own = dense[term]
-            gain = np.linalg.solve(block(own), covariances[:, own]).transpose(0, 2, 1)
-            means -= gain @ means[:, own]
-            covariances -= gain @ covariances[:, own]
+    initial_surplus = {term: surplus(term) for term in dense}
+    for term in sorted(
+        (term for term in dense if initial_surplus[term] < 0), key=initial_surplus.__getitem__
+    ):
+        if (margin := surplus(term)) < 0:
+            weak[term] = margin + needed[term]
+            columns = dense[term]
+            gain = np.linalg.solve(block(columns), covariances[:, columns]).transpose(0, 2, 1)
+            means -= gain @ means[:, columns]
+            covariances -= gain @ covariances[:, columns]
     return weak

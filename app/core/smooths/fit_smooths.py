@@ -156,20 +156,20 @@ def _estimate(fitter: SampleFitter, fit: SampleFit) -> Estimate:
     if fitter.constraint:
         shifted = fitter.constraint.exactly(shifted)
     skipped = shifted.shape[1] - columns
-    for term, own in zip(fit.terms, fit.columns, strict=True):
+    for term, term_columns in zip(fit.terms, fit.columns, strict=True):
         if term.category and term not in fitter.postponed:
             # The levels are centred, because an unknown level gets an effect of 0. Beside a
             # postponed term, the other terms are already the model of an unknown level.
-            levels = shifted[:, skipped:][:, own]
+            levels = shifted[:, skipped:][:, term_columns]
             mean = levels @ np.array(term.category.shares)
             levels -= mean[:, None]
             shifted[:, 0] += mean
-    found = Estimate(fitter.family, shifted, tuple(term.term() for term in fit.terms))
+    estimate = Estimate(fitter.family, shifted, tuple(term.term() for term in fit.terms))
     if problem.absorption is None:
-        return found
-    effects, design = fit.coefficients[0, columns:], found.design_for(problem)
+        return estimate
+    effects, design = fit.coefficients[0, columns:], estimate.design_for(problem)
     tables, shifted = problem.absorption.source.tables(effects, design, shifted)
-    return replace(found, shifted=shifted, level_effects=tables)
+    return replace(estimate, shifted=shifted, level_effects=tables)
 
 
 def _final_fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
@@ -177,10 +177,10 @@ def _final_fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
 
     The `matrix` has all the rows. A dense one has the fit's own columns, and not the features.
     """
-    problem, found, posterior = fitter.problem, _estimate(fitter, fit), fit.posterior
-    kept, (outputs, width) = problem.reduced.kept, found.shifted.shape
-    named = found.shifted.copy()
-    named[:, : len(kept)] = (problem.basis.to_named @ found.shifted[:, : len(kept)].T).T
+    problem, estimate, posterior = fitter.problem, _estimate(fitter, fit), fit.posterior
+    kept, (outputs, width) = problem.reduced.kept, estimate.shifted.shape
+    named = estimate.shifted.copy()
+    named[:, : len(kept)] = (problem.basis.to_named @ estimate.shifted[:, : len(kept)].T).T
     working = _working_model(fitter, fit, matrix)
     # A smooth's coefficients are shrunk, so they get no tests of their own.
     has_covariance = outputs == 1 and (
@@ -194,14 +194,14 @@ def _final_fit(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> Fit:
         edf[: posterior.system.columns] = fitter.constraint.edf(posterior.system)
     unfinished = Note("not_converged", "The cost was still falling after the last pass.")
     return Fit(
-        **vars(found),
+        **vars(estimate),
         problem=problem,
         penalty=Penalty(),
         named=named,
         used=np.pad(kept, (0, width - len(kept)), constant_values=True),
         cost=fit.cost,
         matrix=matrix,
-        linear=matrix.linear(fit.coefficients if problem.absorption else found.shifted),
+        linear=matrix.linear(fit.coefficients if problem.absorption else estimate.shifted),
         untested=untested,
         posterior=working,
         edf=np.append(kept * float(outputs), edf[np.count_nonzero(kept) :]),
@@ -219,24 +219,24 @@ def _working_model(fitter: SampleFitter, fit: SampleFit, matrix: AnyMatrix) -> W
     system, weight, outputs = posterior.system, posterior.weight, len(fit.coefficients)
     change = to_shifted(fitter, len(posterior.prior))
     dense = matrix if isinstance(matrix, DenseMatrix) else matrix.over(change[:, : system.columns])
-    found = WorkingModel.of(system, dense, curvature, weight, outputs)
+    working = WorkingModel.of(system, dense, curvature, weight, outputs)
     assert system.ridge is not None
-    found = replace(
-        found,
+    working = replace(
+        working,
         to_shifted=to_shifted(fitter, system.columns),
-        penalty_root=np.sqrt(weight * system.ridge[: system.columns, None]) * found.root[0],
+        penalty_root=np.sqrt(weight * system.ridge[: system.columns, None]) * working.root[0],
         is_singular=False,
     )
-    wide = [own for own in fit.columns if own.start >= system.columns]
+    wide = [columns for columns in fit.columns if columns.start >= system.columns]
     if not wide or outputs > 1 or isinstance(matrix, DenseMatrix):
-        return found
+        return working
     by_category = np.zeros((len(wide), len(posterior.prior)))
-    for variances, own in zip(by_category, wide, strict=True):
-        variances[own] = system.variances[0, own] / weight
-    found = replace(found, level_variances=matrix.linear((change @ by_category.T).T))
+    for variances, columns in zip(by_category, wide, strict=True):
+        variances[columns] = system.variances[0, columns] / weight
+    working = replace(working, level_variances=matrix.linear((change @ by_category.T).T))
     if fitter.sample.rows < fitter.problem.rows.size:
-        return found
-    return replace(found, marginal_root=_marginal_root(fitter, system)[None] / weight**0.5)
+        return working
+    return replace(working, marginal_root=_marginal_root(fitter, system)[None] / weight**0.5)
 
 
 def _marginal_root(fitter: SampleFitter, system: System) -> Floats:

@@ -54,7 +54,7 @@ class Groups:
         levels = [
             Grouping(np.empty(one.unknown + 1), one.codes(sample.frame)) for one in unpenalized
         ]
-        shared = [one for one in shared if not any(own.is_nested_in(one) for own in levels)]
+        shared = [one for one in shared if not any(level.is_nested_in(one) for level in levels)]
         return Groups(max(shared, key=lambda one: one.size), spec.seed) if shared else None
 
     def is_nested(self, term: SmoothTerm) -> bool:
@@ -90,9 +90,9 @@ class Groups:
         observed, expected = variances.sum(axis=0), dispersion * information.sum(axis=(0, 1))
         weights = (term.shapes / term.shapes.sum(axis=1, keepdims=True)).sum(axis=0)
         pooled = (observed @ weights) / (expected @ weights)
-        own = np.nan_to_num(observed / expected, nan=pooled, posinf=pooled)
-        own_weight = 0.0 if term.category else (count - 1) / (count - 1 + tuning.GROUP_BATCHES)
-        effects: Floats = np.fmax(pooled + own_weight * (own - pooled), 1)
+        by_feature = np.nan_to_num(observed / expected, nan=pooled, posinf=pooled)
+        feature_weight = 0.0 if term.category else (count - 1) / (count - 1 + tuning.GROUP_BATCHES)
+        effects: Floats = np.fmax(pooled + feature_weight * (by_feature - pooled), 1)
         if term.parts[0] == "line":
             effects[0] **= tuning.LINE_DESIGN_POWER
         return effects
@@ -108,11 +108,11 @@ class Groups:
         eta, folds, whole = fitted.rows.eta.copy(), self._numbers % tuning.GROUP_FOLDS, system.gram
         for fold in range(min(self._grouping.size, tuning.GROUP_FOLDS)):
             inside = folds == fold
-            own = matrix.weighted_gram(gram_rows.curvatures * gram_rows.coupling * inside)
+            fold_gram = matrix.weighted_gram(gram_rows.curvatures * gram_rows.coupling * inside)
             others = replace(
                 whole,
-                dense=[*map(np.subtract, whole.dense, own.dense)],
-                diagonals=whole.diagonals - own.diagonals,
+                dense=[*map(np.subtract, whole.dense, fold_gram.dense)],
+                diagonals=whole.diagonals - fold_gram.diagonals,
             )
             gradient = matrix.transposed_times(fitted.slopes * inside) / matrix.panel.weight
             step = System(others, system.ridge).solve(gradient.ravel()).reshape(gradient.shape)

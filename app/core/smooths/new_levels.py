@@ -9,16 +9,16 @@ from app.core.smooths.sample_fit import SampleFit, SampleFitter
 def level_spreads(fitter: SampleFitter, fit: SampleFit) -> dict[Category, float]:
     """For each category, the standard deviation of its random effects and its interactions."""
     owners: dict[Category, list[slice]] = {}
-    for term, own in zip(fit.terms, fit.columns, strict=True):
+    for term, term_columns in zip(fit.terms, fit.columns, strict=True):
         for basis in term.bases:
             if isinstance(basis.margin, Category):
-                owners.setdefault(basis.margin, []).append(own)
+                owners.setdefault(basis.margin, []).append(term_columns)
     if not owners or fitter.problem.response.classes:
         return {}
     coefficients = np.zeros((len(owners), fitter.matrix.width))
     for row, columns in zip(coefficients, owners.values(), strict=True):
-        for own in columns:
-            row[own] = fit.coefficients[0, own]
+        for term_columns in columns:
+            row[term_columns] = fit.coefficients[0, term_columns]
     effects = fitter.matrix.products(fitter.matrix.linear(coefficients))
     weights, spreads = fitter.working.curvatures[0], {}
     postponed = [term.category for term in fitter.postponed]

@@ -51,21 +51,23 @@ class VarianceComponents:
         """The `parametric` columns come first. Updates are written to `shared` and to the terms."""
         self._terms, self._shared, self._parametric, self._unit = terms, shared, parametric, unit
         parts = [part for term in terms for part in term.parts]
-        own = np.concatenate([[], *(term.variances for term in terms)])
+        term_variances = np.concatenate([[], *(term.variances for term in terms)])
         self._names = [name for name in tuning.SHARED_PARTS if name in parts]
         members = np.array([[part == name for part in parts] for name in self._names], float)
         members = members.reshape(len(self._names), len(parts))
-        for name, among in zip(self._names, members, strict=True):
-            shared.setdefault(name, float(np.median(own[among > 0])) / 2)
+        for name, is_member in zip(self._names, members, strict=True):
+            shared.setdefault(name, float(np.median(term_variances[is_member > 0])) / 2)
         blocks = [np.empty((0, parametric)), *(term.shapes[:, term.used] for term in terms)]
         shapes = sparse.csr_array(sparse.block_diag(blocks))
         self._shapes = sparse.csr_array(sparse.vstack([shapes, sparse.csr_array(members) @ shapes]))
-        self._variances = np.append(own, [shared[name] for name in self._names])
+        self._variances = np.append(term_variances, [shared[name] for name in self._names])
         # A variance that the rows determine uses up to one degree of freedom too, which `edf`
         # counts.
         self.edf = 0.0
-        cost = np.clip(tuning.HYPERPRIOR_PER_TERM * len(terms) / rows, tuning.MIN_HYPERPRIOR, 1)
-        self._hyperpriors = cost * (np.arange(len(self._variances)) < len(own))
+        hyperprior = np.clip(
+            tuning.HYPERPRIOR_PER_TERM * len(terms) / rows, tuning.MIN_HYPERPRIOR, 1
+        )
+        self._hyperpriors = hyperprior * (np.arange(len(self._variances)) < len(term_variances))
         self._inflation = np.concatenate(
             [np.ones(parametric), *(t.inflation[t.used] for t in terms)]
         )

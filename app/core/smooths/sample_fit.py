@@ -116,15 +116,15 @@ class SampleFitter:
         terms: Sequence[SmoothTerm],
         updates: int,
         final: bool = False,
-        most: int = tuning.MAX_FEATURES,
+        max_features: int = tuning.MAX_FEATURES,
     ) -> SampleFit:
         """Fits the terms, with at most this many REML `updates` of their penalties.
 
-        Each update solves (XᵀWX + S)·θ = XᵀWz for the working response z, and then changes S. A fit
-        that is not `final` is a draft, with fewer features and no constraints. `most` caps the
-        number of features in the curves and interactions.
+        Each update solves (XᵀWX + S)·θ = XᵀWz for the working response z, and then changes S by
+        `VarianceComponents.update`. A fit that is not `final` is a draft, with fewer features and
+        no constraints. `max_features` caps the number of features in the curves and interactions.
         """
-        dense, wide = self._truncate(terms, final, most)
+        dense, wide = self._truncate(terms, final, max_features)
         terms, parametric, working = [*dense, *wide], len(self._parametric), self.working
         ends = [*accumulate((len(term.used) for term in terms), initial=parametric)]
         columns = [*map(slice, ends, ends[1:])]
@@ -192,10 +192,11 @@ class SampleFitter:
         coefficients = theta.reshape(self._outputs, -1)
         self._last_others = coefficients[:, :parametric], coefficients[:, ends[-1] :]
         self._last = {
-            t: (t.used, coefficients[:, own]) for t, own in zip(terms, columns, strict=True)
+            t: (t.used, coefficients[:, term_columns])
+            for t, term_columns in zip(terms, columns, strict=True)
         }
-        for term, own in zip(dense, columns, strict=False):
-            term.importance = posterior.spread(own, coefficients[:, own])
+        for term, term_columns in zip(dense, columns, strict=False):
+            term.importance = posterior.spread(term_columns, coefficients[:, term_columns])
         coefficients = coefficients.copy()
         if self._absorbed:
             coefficients[:, ends[-1] :][:, : matrix.groupings[0].size] += constant
@@ -230,7 +231,7 @@ class SampleFitter:
         return self.family.row_information() or (lambda rows: [np.full(len(rows.y), mean)])
 
     def _truncate(
-        self, terms: Sequence[SmoothTerm], final: bool, most: int
+        self, terms: Sequence[SmoothTerm], final: bool, max_features: int
     ) -> tuple[list[SmoothTerm], list[SmoothTerm]]:
         """Chooses the features, and gives the dense terms and the wide categories."""
         wide, room = split_categories(terms, self._budget)
@@ -242,7 +243,9 @@ class SampleFitter:
             else tuning.DRAFT_SIGNAL_FACTOR
         )
         # A draft has fewer features, but room for two in every term.
-        room = min(room, most if final else max(int(tuning.DRAFT_SHARE * room), 2 * len(terms)))
+        room = min(
+            room, max_features if final else max(int(tuning.DRAFT_SHARE * room), 2 * len(terms))
+        )
         precision = signal_factor / self.dispersion
         self._measure_inflation(terms)
         monotone = self._spec.signs.keys() if final else set[str]()
@@ -327,11 +330,11 @@ class SampleFitter:
             parametric, levels = self._last_others
             coefficients[:, : parametric.shape[1]] = parametric
             coefficients[:, width - levels.shape[1] :] = levels
-        for term, own in zip(terms, columns, strict=True):
+        for term, term_columns in zip(terms, columns, strict=True):
             if term in self._last:
                 used, values = self._last[term]
                 _, before, now = np.intersect1d(used, term.used, True, return_indices=True)
-                coefficients[:, own.start + now] = values[:, before]
+                coefficients[:, term_columns.start + now] = values[:, before]
         return coefficients.ravel()
 
 

@@ -45,8 +45,10 @@ class Search:
             # The best of k candidates gains about log k by chance, so the bar rises with log k.
             needed = tuning.FOUND_TO_STAY + tuning.MULTIPLICITY * math.log(self._screened)
             needed *= tuning.GROUP_CAUTION if fitter.groups else 1
-            found = [term for term in fitter.fit.terms if term not in self._inputs]
-            self._rejected.update(weak_terms(fitter.fit, dict.fromkeys(found, needed), robust=True))
+            searched = [term for term in fitter.fit.terms if term not in self._inputs]
+            self._rejected.update(
+                weak_terms(fitter.fit, dict.fromkeys(searched, needed), robust=True)
+            )
             if 0 <= 1 - fitter.loss / before < tuning.MIN_ROUND_GAIN:
                 return
 
@@ -58,9 +60,11 @@ class Search:
         paired = {one.name for term in self._kept() if len(term.bases) > 1 for one in term.bases}
         self._drop_weak([term for term in self._inputs if term.bases[0].name not in paired])
         kept = self._kept()
-        own = [term for term in self._inputs if term in kept or term.bases[0].name in paired]
-        found = [term for term in kept if term not in self._inputs]
-        return own + sorted(found, key=lambda term: (len(term.bases), -term.importance))
+        main_effects = [
+            term for term in self._inputs if term in kept or term.bases[0].name in paired
+        ]
+        added = [term for term in kept if term not in self._inputs]
+        return main_effects + sorted(added, key=lambda term: (len(term.bases), -term.importance))
 
     def _drop_weak(self, inputs: Sequence[SmoothTerm]) -> None:
         """Rejects the main effects with too little evidence. A short table needs less of it."""
@@ -95,8 +99,8 @@ class Search:
         evidence, known = {}, self._rejected.union(kept)
         for term in candidates:
             self._fitter.problem.rows.progress(0)
-            if term not in known and (found := screen(term, self._fitter)) > least:
-                evidence[term] = found
+            if term not in known and (log_bayes_factor := screen(term, self._fitter)) > least:
+                evidence[term] = log_bayes_factor
         added: list[SmoothTerm] = []
         for term in sorted(evidence, key=lambda term: -evidence[term]):
             if len(added) == tuning.TERMS_PER_ROUND:
@@ -119,6 +123,8 @@ class Search:
             )
         pairs = sorted((t for t in kept if len(t.bases) == 2), key=lambda t: -t.importance)
         for pair in pairs[: tuning.EXTENDED_PAIRS] if self._max_pairs is None else ():
-            own = [basis.name for basis in pair.bases]
-            groups += [(*own, name) for name in leading[: tuning.THIRD_INPUTS] if name not in own]
+            names = [basis.name for basis in pair.bases]
+            groups += [
+                (*names, name) for name in leading[: tuning.THIRD_INPUTS] if name not in names
+            ]
         return self._catalogue.interactions(groups)

@@ -53,7 +53,9 @@ def _coarse_fit(fitter: SampleFitter, terms: list[SmoothTerm]) -> SampleFit:
     because this fit has too little detail to estimate them.
     """
     before = {term: term.variances for term in terms}
-    fit = fitter.refit(terms, 2 * tuning.REML_UPDATES, final=True, most=tuning.COARSE_FEATURES)
+    fit = fitter.refit(
+        terms, 2 * tuning.REML_UPDATES, final=True, max_features=tuning.COARSE_FEATURES
+    )
     active = len(fitter.constraint.active) if fitter.constraint else 0
     if active < tuning.CONTRADICTED_SHARE * tuning.COARSE_FEATURES:
         for term, variances in before.items():

@@ -83,8 +83,8 @@ class SmoothTerm:
             return Smooth(margins)
         used, functions = [], []
         rows = np.unravel_index(self.used, [*map(len, offered)])
-        for basis, own in zip(offered, rows, strict=True):
-            needed, renumbered = np.unique(own, return_inverse=True)
+        for basis, indices in zip(offered, rows, strict=True):
+            needed, renumbered = np.unique(indices, return_inverse=True)
             used.append(basis[needed])
             functions.append(renumbered.tolist())
         return Smooth(margins, tuple(used), tuple(zip(*functions, strict=True)))
@@ -115,4 +115,6 @@ def _factor(marginal: MarginalBasis, part: str) -> Floats:
     if part == "effect" and part in marginal.parts:
         return marginal.parts[part]
     names = {part if part in marginal.parts else "line", "level", "gap"}
-    return np.asarray(np.sum([own for name, own in marginal.parts.items() if name in names], 0))
+    return np.asarray(
+        np.sum([variances for name, variances in marginal.parts.items() if name in names], 0)
+    )

@@ -86,25 +86,25 @@ class WorkingRows:
         if information is None:
             [curvature] = self.family.for_rows(self.rows).curvature(y, eta)
             return self.weighted(np.full(eta.shape, self.rows.mean(curvature))), 1.0
-        own, between = [], 0.0
+        diagonal, off_diagonal = [], 0.0
         pairs = combinations_with_replacement(range(len(eta)), 2)
         for (k, other), curvature in zip(pairs, information(y, eta), strict=True):
             if k == other:
-                own.append(curvature)
+                diagonal.append(curvature)
             else:
-                between += 2 * float(curvature @ curvature)
-        curvatures = np.array(own)
+                off_diagonal += 2 * float(curvature @ curvature)
+        curvatures = np.array(diagonal)
         if self.family.link == "logit":
             least = tuning.MIN_CURVATURE * curvatures.mean(axis=1, keepdims=True)
             curvatures = np.maximum(curvatures, least)
-        return self.weighted(curvatures), 1 + between / (np.vdot(curvatures, curvatures) or 1)
+        return self.weighted(curvatures), 1 + off_diagonal / (np.vdot(curvatures, curvatures) or 1)
 
     def variance_inflation(self, term: SmoothTerm) -> Floats:
         """For each feature, the ratio of its score's robust variance to the model's, if above 1."""
         typical, squares = self.curvatures.mean(axis=0), self.squared_slopes[0]
         both = np.array([typical, squares * (typical.sum() / squares.sum())])
-        expected, seen = term.sums(term.cells(), both, 2)
-        return np.asarray(np.fmax(seen / expected, 1))
+        expected, observed = term.sums(term.cells(), both, 2)
+        return np.asarray(np.fmax(observed / expected, 1))
 
     def dispersion(self, edf: float) -> float:
         """φ = Σ slope² / Σ curvature, corrected for the fit's `edf`. Loss/φ is a log likelihood.
@@ -134,13 +134,13 @@ def _residual_share(curvatures: Floats, edf: float) -> float:
     and Newton's method finds the k at which the leverages add up to `edf`. With equal leverages
     instead, a few heavy rows hide the noise and the curves interpolate.
     """
-    shares, odds = curvatures / curvatures.sum(), 0.0
+    shares, k = curvatures / curvatures.sum(), 0.0
     residual_df = max(len(shares) - edf, float((shares < 1e-12).sum()) + 1)
     if shares.min() == shares.max():
         return residual_df / len(shares)
     for _ in range(100):
-        left = 1 / (1 + odds * shares)
-        if not (excess := left.sum() - residual_df) > 0.01:
+        one_minus_leverage = 1 / (1 + k * shares)
+        if not (excess := one_minus_leverage.sum() - residual_df) > 0.01:
             break
-        odds += excess / (shares @ left**2)
-    return float(shares @ left)
+        k += excess / (shares @ one_minus_leverage**2)
+    return float(shares @ one_minus_leverage)

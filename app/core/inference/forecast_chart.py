@@ -22,7 +22,13 @@ _TEMPLATE_ROWS = 12
 _MONTH = 365.25 / 12
 
 
-def outlook(predictor: Predictor, later: LaterError, rows: Rows) -> TimeForecast | None:
+def forecast_chart(predictor: Predictor, later: LaterError, rows: Rows) -> TimeForecast | None:
+    """The recent history and the forecast of the series with the largest total |y|.
+
+    The forecast reaches a quarter as far ahead as the history goes back, and at least four steps.
+    Each later time is predicted for copies of a series' latest rows, and the answers are averaged.
+    Returns None if no series can be predicted.
+    """
     time, (end, start, second, *_) = cast(Name, later.knots.of), later.knots.knots
     is_timestamp, step = rows.columns[time.name].type == "timestamp", 2 * (start - end)
     if is_timestamp and step < 1 / 300:
@@ -35,38 +41,40 @@ def outlook(predictor: Predictor, later: LaterError, rows: Rows) -> TimeForecast
     sample = recent.without_progress().sample(_MAX_ROWS, 0)
     times, y = numbers(time, sample.frame), numbers(Name(predictor.response.target), sample.frame)
     ages = np.rint((end - times) / step)
-    ahead = np.arange(1, max(ages.max() // 4, 4) + 1)
-    future = _months_after(end, months * ahead) if months else end + step * ahead
+    steps_ahead = np.arange(1, max(ages.max() // 4, 4) + 1)
+    future = _months_after(end, months * steps_ahead) if months else end + step * steps_ahead
 
     keys = [one for one in later.by if isinstance(one, Category)]
     codes = np.broadcast_to(cell_codes(keys, sample.frame), sample.rows)
     largest = np.argsort(-np.bincount(codes, np.abs(y) + 1e-300), kind="stable")[:_MAX_SERIES]
     predicting, series = Predicting(predictor), []
-    for own in filter(len, (np.flatnonzero(codes == code) for code in largest)):
-        own = own[times[own].argsort(kind="stable")]
-        latest = own[-(_TEMPLATE_ROWS if len(predictor.inputs) > 1 + len(keys) else 1) :]
-        copies = Batch(sample.frame, latest.repeat(len(future)))
-        frame = {**copies, time.name: np.tile(future, len(latest))}
-        found = predicting.predict(frame, copies.size, LEVEL)
-        answers = np.reshape([found.values, found.lower, found.upper], (3, len(latest), -1))
-        answered = ~found.bad.reshape(len(latest), -1).any(axis=1)
+    for members in filter(len, (np.flatnonzero(codes == code) for code in largest)):
+        members = members[times[members].argsort(kind="stable")]
+        templates = members[-(_TEMPLATE_ROWS if len(predictor.inputs) > 1 + len(keys) else 1) :]
+        copies = Batch(sample.frame, templates.repeat(len(future)))
+        frame = {**copies, time.name: np.tile(future, len(templates))}
+        predicted = predicting.predict(frame, copies.size, LEVEL)
+        answers = np.reshape(
+            [predicted.values, predicted.lower, predicted.upper], (3, len(templates), -1)
+        )
+        answered = ~predicted.bad.reshape(len(templates), -1).any(axis=1)
         if not answered.any():
             continue
-        _, bins, counts = np.unique(-ages[own], return_inverse=True, return_counts=True)
+        _, bins, counts = np.unique(-ages[members], return_inverse=True, return_counts=True)
         mean, lower, upper = answers[:, answered].mean(axis=1).tolist()
         names = (cast(Name, key.of).name for key in keys)
         series.append(
             SeriesForecast(
                 key={one: labels_of(copies[one][:1], rows.columns[one].type)[0] for one in names},
-                times=(np.bincount(bins, times[own]) / counts).tolist(),
-                actual=(np.bincount(bins, y[own]) / counts).tolist(),
+                times=(np.bincount(bins, times[members]) / counts).tolist(),
+                actual=(np.bincount(bins, y[members]) / counts).tolist(),
                 predictions=mean,
                 lower=lower,
                 upper=upper,
             )
         )
-    found_any = TimeForecast(time=time.name, interval=LEVEL, times=future.tolist(), series=series)
-    return found_any if series else None
+    chart = TimeForecast(time=time.name, interval=LEVEL, times=future.tolist(), series=series)
+    return chart if series else None
 
 
 def _months_after(day: float, months: Floats) -> Floats:
