@@ -167,10 +167,8 @@ class DenseMatrix:
     def fitted(self, linear: Linear) -> FittedValues:
         panel = self.panel
         offset = 0.0 if panel.offset is None else panel.offset
-        fitted, starts = (
-            Fitted(panel.y, self.eta(linear), panel.weights, offset, panel.weight_kind),
-            panel.chunk_starts,
-        )
+        fitted = Fitted(panel.y, self.eta(linear), panel.weights, offset, panel.weight_kind)
+        starts = panel.chunk_starts
 
         def of_chunk(batch: Batch) -> list[Fitted]:
             return [fitted.take(slice(*starts[batch.chunk : batch.chunk + 2]))]

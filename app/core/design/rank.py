@@ -104,10 +104,8 @@ def rounded_inputs(basis: Basis, r_factor: RFactor, sample: Sample) -> dict[str,
             case (Number() as number,) if len(names) == 1 and names[0] not in seen:
                 plain[start] = number
         seen.update(names)
-    residual_norms, residual_df = (
-        np.abs(r_factor.r.diagonal()),
-        r_factor.rows - r_factor.kept.cumsum(),
-    )
+    residual_norms = np.abs(r_factor.r.diagonal())
+    residual_df = r_factor.rows - r_factor.kept.cumsum()
     spreads = lengths_of(r_factor.r[basis.terms[0] == INTERCEPT :], 0)
     precisions: dict[str, float] = {}
     # With powers and products, the loose tolerance would also alias features that are sound.

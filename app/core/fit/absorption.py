@@ -112,10 +112,8 @@ def absorb(
     residual_norms = np.abs(np.append(r_factor.residual_norm * y.scale, r_factor.r.diagonal()[1:]))
     if (residual_norms < _WEAK * lengths)[offered].any():
         refinement = matrix.demeaning(weights, _TOLERANCES[1], lengths)[0]
-        matrix, demeaning = (
-            matrix.less(refinement),
-            replace(demeaning, tables=demeaning.tables + refinement.tables),
-        )
+        matrix = matrix.less(refinement)
+        demeaning = replace(demeaning, tables=demeaning.tables + refinement.tables)
         r_factor, spanned = _within_r_factor(matrix, basis, y, lengths, offered, shrinks)
     levels = demeaning.tables[0] / y.scale
     levels[: matrix.groupings[0].size] += y.centre

@@ -42,7 +42,7 @@ def lbfgs(objective: Objective, theta: Floats) -> Steps:
         )
         if moved is None:
             return
-        secant = Secant(moved[0] - theta, moved[2] - gradient)
+        secant = Secant(moved.theta - theta, moved.gradient - gradient)
         if secant.curvature > 1e-10 * (squares := float(secant.change @ secant.change)):
             secants.append(secant)
             scale = secant.curvature / squares

@@ -37,11 +37,9 @@ def check_far_separation(problem: Problem, fit: Callable[[Problem], object]) -> 
     is_far, feature = far
     near = problem.rows.subset(lambda batch: batch.where(~is_far(batch)))
     try:
-        fit(
-            build_problem(problem.basis.terms, problem.response, near, problem.seed, shrinks=False)[
-                0
-            ]
-        )
+        terms, response = problem.basis.terms, problem.response
+        without_far_rows, _ = build_problem(terms, response, near, problem.seed, shrinks=False)
+        fit(without_far_rows)
     except InvalidError:
         return
     raise _extreme_row(problem, is_far, feature)

@@ -52,7 +52,8 @@ def irls(
     needs a new system, which is computed at the latest when the gap falls to `precision` times the
     cost.
     """
-    reuses, is_sure, is_final = system is not None, has_minimum is None, False
+    reuses_system = system is not None
+    minimum_exists, has_final_system = has_minimum is None, False
     if objective.constraint and len(objective.constraint.violated(theta)):
         theta = theta + objective.constraint.correction(theta, system or objective.system(theta))
     cost, gradient = objective.evaluate(theta)
@@ -60,38 +61,42 @@ def irls(
     while True:
         negligible = max(precision * cost, objective.rounding)
         if system is not None:
-            step, gap = _step(objective, theta, gradient, system, secants)
-            if reweights and (
-                _is_slow(gap, last_gap, system) or (not is_sure and gap <= negligible)
-            ):
+            # The earlier system is tried first, as that takes no pass over the rows.
+            step, gap = _newton_step(objective, theta, gradient, system, secants)
+            needs_proof = not minimum_exists and gap <= negligible
+            if reweights and (needs_proof or _is_slow(gap, last_gap, system)):
                 system = None
         if system is None:
+            # The rows are reweighted: W, and with it XᵀWX + S, is computed at the present θ.
             system, secants = objective.system(theta), ()
-            step, gap = _step(objective, theta, gradient, system, secants)
-            is_sure = is_sure or (has_minimum is not None and has_minimum(theta, step, system))
-            is_final = gap <= negligible
+            step, gap = _newton_step(objective, theta, gradient, system, secants)
+            if has_minimum is not None and not minimum_exists:
+                minimum_exists = has_minimum(theta, step, system)
+            has_final_system = gap <= negligible
 
         norm, last_gap = objective.gradient_norm(theta, gradient), gap
-        known_gap = math.inf if not is_sure else gap if gap > objective.rounding else 0.0
-        yield Step(theta, cost, norm, known_gap, step, system, secants, is_final)
+        reported_gap = math.inf
+        if minimum_exists:
+            reported_gap = gap if gap > objective.rounding else 0.0
+        yield Step(theta, cost, norm, reported_gap, step, system, secants, has_final_system)
 
         moved = None if stalled(cost, gap) else line_search(objective, theta, cost, step, -gap)
         if moved is None:
             return
-        secant = Secant(moved[0] - theta, moved[2] - gradient)
+        secant = Secant(moved.theta - theta, moved.gradient - gradient)
         theta, cost, gradient = moved
-        if not reuses:
+        if not reuses_system:
             system = None
-        elif secant.curvature > 0 and not is_final:
+        elif secant.curvature > 0 and not has_final_system:
             secants = (*secants, secant)[-_MAX_SECANTS:]
 
 
-def _step(
+def _newton_step(
     objective: Objective, theta: Floats, gradient: Floats, system: System, secants: Sequence[Secant]
 ) -> tuple[Floats, float]:
     """The step δ = −(XᵀWX + S)⁻¹·∇J, and the fall in J that its quadratic model predicts.
 
-    A monotone constraint projects the step back on to the feasible set. Under an L1 penalty, the
+    A monotone constraint projects the step back onto the feasible set. Under an L1 penalty, the
     step is that of the proximal Newton method.
     """
     if objective.lasso is None:
@@ -104,12 +109,14 @@ def _step(
         hessian = updated_by_secants(system.matrix, secants)
         return proximal_newton_step(objective, theta, gradient, hessian)
     # The L1 penalty is on the dense columns alone, so absorbed levels are eliminated around it.
-    dense, levels = slice(system.columns), gradient[system.columns :]
-    reduced = gradient[dense] - demeaning.tables @ levels
-    own = replace(objective, lasso=objective.lasso[dense])
-    step, gap = proximal_newton_step(own, theta[dense], reduced, system.matrix)
-    moves = -demeaning.solve(levels)
-    return np.append(step, moves - step @ demeaning.tables), gap - float(levels @ moves) / 2
+    dense, level_gradient = slice(system.columns), gradient[system.columns :]
+    reduced_gradient = gradient[dense] - demeaning.tables @ level_gradient
+    dense_objective = replace(objective, lasso=objective.lasso[dense])
+    step, gap = proximal_newton_step(dense_objective, theta[dense], reduced_gradient, system.matrix)
+    level_step = -demeaning.solve(level_gradient)
+    return np.append(step, level_step - step @ demeaning.tables), gap - float(
+        level_gradient @ level_step
+    ) / 2
 
 
 def _is_slow(gap: float, last_gap: float, system: System) -> bool:

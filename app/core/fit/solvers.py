@@ -50,9 +50,8 @@ class ExactSolver:
         if form.family.quadratic:
             return lasso(form.objective, self.theta, self.systems)
         if not form.family.smooth:
-            return (monotone_interior_point if form.constraint else interior_point)(
-                form, self.theta
-            )
+            solve = monotone_interior_point if form.constraint else interior_point
+            return solve(form, self.theta)
         if form.penalty.shrinks or not form.family.separable or form.problem.absorption:
             return irls_from(form, self.start, self.theta, precision=precision)
         check = SeparationCheck(form)

@@ -35,9 +35,15 @@ class Step(NamedTuple):
 Steps: TypeAlias = Iterator[Step]
 
 
+class Iterate(NamedTuple):
+    theta: Floats
+    cost: float
+    gradient: Floats
+
+
 def line_search(
     objective: Objective, theta: Floats, cost: float, direction: Floats, slope: float
-) -> tuple[Floats, float, Floats] | None:
+) -> Iterate | None:
     """Backtracking: halves a step t until J(θ + t·direction) ≤ J(θ) + 10⁻⁴·t·slope (Armijo's rule).
 
     It gives the new θ with its cost and gradient, or None if no step lowers the cost.
@@ -45,16 +51,18 @@ def line_search(
     # No cost falls below zero, so a step that promises far more than that is cut short at once.
     longest = min(1.0, 100 * cost / -slope) if slope < 0 < cost else 1.0
     for halvings in range(50):
-        share = longest * 0.5**halvings
-        trial = theta + share * direction
+        step_size = longest * 0.5**halvings
+        trial = theta + step_size * direction
         trial_cost, gradient = objective.evaluate(trial)
         # Near the minimum the cost moves by less than its rounding, but the gradient still falls.
-        if trial_cost <= cost + 1e-4 * share * slope + 1e-15 * cost:
-            return trial, trial_cost, gradient
+        if trial_cost <= cost + 1e-4 * step_size * slope + 1e-15 * cost:
+            return Iterate(trial, trial_cost, gradient)
         # Large counts or targets round worse. The slope then tells whether the step overshot.
-        blurred = max(-slope, trial_cost - cost) <= 1e-10 * cost and objective.lasso is None
-        if blurred and gradient @ direction <= -slope / 2:
-            return trial, trial_cost, gradient
+        is_within_rounding = (
+            max(-slope, trial_cost - cost) <= 1e-10 * cost and objective.lasso is None
+        )
+        if is_within_rounding and gradient @ direction <= -slope / 2:
+            return Iterate(trial, trial_cost, gradient)
     return None
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from app.core.families.family import Family
-from app.core.inference.out_of_sample import OutOfSample
+from app.core.inference.out_of_sample import OutOfSample, pearson_residuals
 from app.core.model.calibration import MAX_KNOTS, SCORES, Calibration
 from app.core.table import Floats, Ints
 
@@ -42,9 +42,7 @@ def calibrate(family: Family, out_of_sample: OutOfSample, counts: bool) -> Calib
     out_of_sample = out_of_sample.take(out_of_sample.rows.eta[0].argsort())
     rows = out_of_sample.rows
     random = np.random.default_rng(0)
-    errors = (
-        (rows.y - family.predict(rows.eta)[0]) / family.spread(rows.eta) / out_of_sample.widening
-    )
+    errors = pearson_residuals(family, rows) / out_of_sample.widening
     knots, members = _bins(family, out_of_sample, _bin_count(rows.eta[0], errors), random)
     # Under a log link the target is censored at 0, so each zero's error is lowered at random.
     # Otherwise the lower bound would lie among those errors, and exclude 0 where 0 is common.

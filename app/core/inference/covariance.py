@@ -71,37 +71,39 @@ def covariance_of(fit: Fit, spec: RunSpec) -> Covariance | None:
     if not math.isfinite(scale):
         return None
     # The pinball loss weighs a row by w, while the density of its noise grows only as √w.
-    is_weighted_quantile = not (family.smooth or fit.smooths) and bool(
-        fit.problem.response.precision_column
-    )
+    has_precisions = bool(fit.problem.response.precision_column)
+    is_weighted_quantile = has_precisions and not (family.smooth or fit.smooths)
     curvature = family.sensitivity(fit.fitted) if spec.robust else family.row_information()
     if is_weighted_quantile and not spec.robust:
         curvature = _root_precisions
     working = fit.working_model(curvature)
     if working.is_singular or (spec.robust and working.is_approximate):
         return None
-    # Scores are measured in this unit, so that their squares do not overflow.
-    unit = (family.quadratic and scale) or 1.0
+
+    # The scores of least squares are divided by √φ, so that their squares do not overflow.
+    unit = scale if family.quadratic and scale else 1.0
+    dispersion, untested = (scale / unit) ** 2, fit.untested
     if spec.clusters:
-        return _clustered(fit, working, spec.clusters, unit, (scale / unit) ** 2)
-    untested = fit.untested
+        return _clustered(fit, working, spec.clusters, unit, dispersion)
     if spec.robust or is_weighted_quantile:
+        # The covariance is the sandwich B·M·B, with a score for each row.
         kind = "constant" if spec.standard_errors == "classical" else spec.standard_errors
         meat = row_meat(fit, working, unit, kind)
         if not np.isfinite(meat.matrix).all():
             return None
-        root = _sandwich(working, meat.matrix, (scale / unit) ** 2)
-        scale, untested = (
-            unit if spec.robust else scale,
-            untested | _depends_on_unit_leverage(fit, working, meat.unit_leverage),
-        )
+        root = _sandwich(working, meat.matrix, dispersion)
+        untested = untested | _depends_on_unit_leverage(fit, working, meat.unit_leverage)
+        if spec.robust:
+            scale = unit  # The meat has measured the noise, so φ is not needed.
     else:
-        root = working.on_shifted(
-            working.root if working.marginal_root is None else working.marginal_root
-        )
+        # The covariance is the model-based φ·B.
+        bread_root = working.root if working.marginal_root is None else working.marginal_root
+        root = working.on_shifted(bread_root)
+
     errors = np.where(untested, np.nan, scale * _standard_errors(fit, root))
-    degrees = (fit.fitted.residual_df or bool(fit.smooths)) if family.student else math.inf
-    return Covariance(root, scale, errors, float(degrees))
+    # Smooths keep at least one residual degree of freedom.
+    residual_df = fit.fitted.residual_df or (1 if fit.smooths else 0)
+    return Covariance(root, scale, errors, float(residual_df if family.student else math.inf))
 
 
 def _root_precisions(rows: Fitted) -> list[Floats]:

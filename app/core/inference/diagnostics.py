@@ -43,6 +43,8 @@ def diagnose(fit: Fit, predictor: Predictor, validated: FittedValues | None) -> 
             (actual - fitted) * rows.root_precisions / uncertainty.sd / np.sqrt(one_minus_leverage)
         )
     ordered = np.where(np.isfinite(standardized), standardized, 0).argsort(kind="stable")
+    # The normal quantiles are at Blom's plotting positions, (i − 3/8)/(n + 1/4) for the rank i.
+    plotting_positions = (ordered.argsort() + 0.625) / (sample.rows + 0.25)
     shown_inputs = predictor.inputs if len(predictor.inputs) <= MAX_SHOWN_INPUTS else ()
     tables = {}
     if isinstance(family, Binomial):
@@ -54,7 +56,7 @@ def diagnose(fit: Fit, predictor: Predictor, validated: FittedValues | None) -> 
         fitted=_listed(fitted),
         residuals=_listed(actual - fitted),
         standardized_residuals=_listed(standardized),
-        normal_quantiles=special.ndtri((ordered.argsort() + 0.625) / (sample.rows + 0.25)).tolist(),
+        normal_quantiles=special.ndtri(plotting_positions).tolist(),
         inputs={one.name: _cells(sample.frame[one.name]) for one in shown_inputs},
         tests=tests,
         **tables,

@@ -56,10 +56,8 @@ def smooth_statistics(fit: Fit, covariance: Covariance | None, searched: bool) -
     """
     assert fit.edf is not None
     assert fit.posterior is not None
-    rows, level_errors = (
-        fit.problem.rows,
-        fit.root_dispersion() * np.sqrt(fit.posterior.shrunk_variances),
-    )
+    rows = fit.problem.rows
+    level_errors = fit.root_dispersion() * np.sqrt(fit.posterior.shrunk_variances)
     if rows.size > _MEASURED_ROWS:
         rows = rows.over(rows.sample(_MEASURED_ROWS // 2, fit.problem.seed))
     matrix = ModelMatrix(fit.design, fit.problem.response, rows)
@@ -122,10 +120,8 @@ def _spreads_from_r_factor(fit: Fit, decomposition: Decomposition) -> Floats | N
     problem, groups = fit.problem, decomposition.groups
     if any(group.tables and (group.features or group.tables[1:]) for group in groups):
         return None
-    rows, root_weight = (
-        problem.r_factor.kept_rows[problem.intercept :],
-        problem.r_factor.weight**0.5,
-    )
+    rows = problem.r_factor.kept_rows[problem.intercept :]
+    root_weight = problem.r_factor.weight**0.5
     sizes = product_lengths(decomposition.matrix.T, rows.T) / root_weight
     if fit.level_effects:
         sizes += [sum(table.spread for table in group.tables) for group in groups]

@@ -155,11 +155,9 @@ def _from_shares(scores: Floats, shares: Floats, gains: Floats | float, noise: F
     noise, roots = noise / noise.sum(axis=0), np.sqrt(gains)
     d, a, b = gains * noise, roots * shares, roots * (shares / 2 - noise)
     ab, aa, bb = (np.einsum("gj,gj->j", *pair) for pair in ((a, b), (a, a), (b, b)))
-    mean, squares = (
-        d.sum(axis=0) + 2 * ab,
-        (d * (d + 4 * a * b)).sum(axis=0) + 2 * (aa * bb + ab**2),
-    )
-    return _Moments((gains * scores**2).sum(axis=0), mean, mean**2 / squares)
+    trace = d.sum(axis=0) + 2 * ab
+    squared_norm = (d * (d + 4 * a * b)).sum(axis=0) + 2 * (aa * bb + ab**2)
+    return _Moments((gains * scores**2).sum(axis=0), trace, trace**2 / squared_norm)
 
 
 def _from_hat_matrix(
@@ -205,12 +203,8 @@ def _cluster_blocks(
     unit: float,
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Each cluster's Q, its score's covariance under the working model, its score and its size."""
-    family, linear, columns, curvatures = (
-        fit.family,
-        fit.linear,
-        working.columns,
-        working.curvatures,
-    )
+    family, linear = fit.family, fit.linear
+    columns, curvatures = working.columns, working.curvatures
     roots = [working.matrix.linear(one.T) for one in working.root]
     whiten = whitening(working, np.eye(working.root.shape[2]))
 

@@ -29,11 +29,14 @@ def forecast_chart(predictor: Predictor, later: LaterError, rows: Rows) -> TimeF
     Each later time is predicted for copies of a series' latest rows, and the answers are averaged.
     Returns None if no series can be predicted.
     """
-    time, (end, start, second, *_) = cast(Name, later.knots.of), later.knots.knots
-    is_timestamp, step = rows.columns[time.name].type == "timestamp", 2 * (start - end)
+    time = cast(Name, later.knots.of)
+    is_timestamp = rows.columns[time.name].type == "timestamp"
+    # The knots begin at the last training time, and the next one is half a step after it.
+    end, first_knot, second_knot, *_ = later.knots.knots
+    step = 2 * (first_knot - end)
     if is_timestamp and step < 1 / 300:
         # Events that are seconds apart are drawn by the forecast's own period.
-        step = (second - end) / 2
+        step = (second_knot - end) / 2
     months = round(step / _MONTH) if is_timestamp and step >= 28 else 0
     step = months * _MONTH or step
     since = end - _MAX_STEPS * step

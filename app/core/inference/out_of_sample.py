@@ -51,7 +51,7 @@ def held_out_sample(
     pieces = [one.take(_is_finite(family, one)) for one in held_out.sample]
     if training is None:
         return joined(pieces)
-    usual = float(np.median(_errors(family, joined(training.sample))))
+    usual = float(np.median(pearson_residuals(family, joined(training.sample))))
     return joined([_symmetrized(family, one, usual) for one in pieces])
 
 
@@ -61,7 +61,7 @@ def _symmetrized(family: Family, period: Fitted, usual: float) -> Fitted:
     The shift is the median error less the `usual` one. A period that ran high shows how far off
     the next may be, but not to which side.
     """
-    errors = _errors(family, period)
+    errors = pearson_residuals(family, period)
     if len(errors) < 2:
         return period
     low, middle, high = np.quantile(errors, [0.25, 0.5, 0.75])
@@ -77,20 +77,24 @@ def _symmetrized(family: Family, period: Fitted, usual: float) -> Fitted:
     )
 
 
-def _errors(family: Family, rows: Fitted) -> Floats:
-    """Each row's error, in units of the family's spread."""
+def pearson_residuals(family: Family, rows: Fitted) -> Floats:
+    """Each row's (y − μ)/√V(μ), where V is the family's variance function."""
     return np.asarray((rows.y - family.predict(rows.eta)[0]) / family.spread(rows.eta))
 
 
 def _is_finite(family: Family, rows: Fitted) -> Mask:
-    return np.asarray(np.isfinite(_errors(family, rows)))
+    return np.asarray(np.isfinite(pearson_residuals(family, rows)))
 
 
 def left_out(fit: Fit) -> OutOfSample:
     """A sample of the training rows, each with its approximate leave-one-out η.
 
-    The approximation is one Newton step from the fit. It cannot undo what a network's hidden layers
-    learned from a row, so the rows that trained a network are skipped.
+    The approximation is one Newton step from the fit. For a row with the leverage h,
+
+        η₋ᵢ = ηᵢ + slopeᵢ/curvatureᵢ · h/(1 − h)
+
+    That step cannot undo what a network's hidden layers learned from a row, so the rows that
+    trained a network are skipped.
     """
     family, problem, linear, size = fit.family, fit.problem, fit.linear, fit.fitted.rows
     width = fit.shifted.shape[1] + sum(table.unknown for table in fit.level_effects)
@@ -115,9 +119,8 @@ def left_out(fit: Fit) -> OutOfSample:
         """Returns the block's rows with their leave-one-out η, and 1 − h for each."""
         rows = block.fitted(linear)
         [curvature] = curvatures(rows)
-        variances = np.minimum(
-            leverage.variances(block, columns(block), curvature), max_leverage / curvature
-        )
+        variances = leverage.variances(block, columns(block), curvature)
+        variances = np.minimum(variances, max_leverage / curvature)
         one_minus_leverage = 1 - variances * curvature
         moves = variances / one_minus_leverage
         if has_levels:

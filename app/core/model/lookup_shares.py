@@ -53,10 +53,9 @@ def measure_shares(predictor: Predictor, rows: Rows, seed: int) -> Floats | None
 def table_shares(predictor: Predictor, tables: Sequence[Table]) -> Iterator[Floats]:
     """Each table's shares. They are NaN if the model has none, as older models may not."""
     stored, start = predictor.table_shares, 0
-    if stored is not None and stored.size != sum(
-        t.size for t in tables if _is_stored(predictor, t)
-    ):
-        stored = None
+    if stored is not None:
+        expected_size = sum(table.size for table in tables if _is_stored(predictor, table))
+        stored = stored if stored.size == expected_size else None
     ends = np.cumsum([0, *(term.width for term in predictor.terms)])
     for table in tables:
         if stored is not None and _is_stored(predictor, table):

@@ -75,16 +75,13 @@ def product_pairs(bases: Sequence[MarginalBasis], working: WorkingRows) -> list[
         -1, len(working.rows.y)
     )
     ranks -= ranks.mean(axis=1, keepdims=True)
-    scores = np.zeros((len(curves), len(curves)))
+    statistics = np.zeros((len(curves), len(curves)))
     for slopes in working.slopes:
         weighted = ranks * (slopes / np.abs(slopes).max()).astype(np.float32)
-        scores = np.fmax(
-            scores,
-            (weighted @ ranks.T) ** 2
-            / (weighted**2 / np.float32(working.rows.counts) @ ranks.T**2),
-        )
-    significant = np.argwhere(np.triu(scores, 1) > 4 * np.log(len(curves) + 1))
-    best = sorted(significant, key=lambda pair: -scores[*pair])[: tuning.MAX_PRODUCT_PAIRS]
+        variances = weighted**2 / np.float32(working.rows.counts) @ ranks.T**2
+        statistics = np.fmax(statistics, (weighted @ ranks.T) ** 2 / variances)
+    significant = np.argwhere(np.triu(statistics, 1) > 4 * np.log(len(curves) + 1))
+    best = sorted(significant, key=lambda pair: -statistics[*pair])[: tuning.MAX_PRODUCT_PAIRS]
     return [(curves[a].name, curves[b].name) for a, b in best]
 
 

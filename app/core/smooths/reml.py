@@ -59,6 +59,7 @@ class VarianceComponents:
             shared.setdefault(name, float(np.median(term_variances[is_member > 0])) / 2)
         blocks = [np.empty((0, parametric)), *(term.shapes[:, term.used] for term in terms)]
         shapes = sparse.csr_array(sparse.block_diag(blocks))
+        # The shapes have a row for each term's own part, and then one for each shared variance.
         self._shapes = sparse.csr_array(sparse.vstack([shapes, sparse.csr_array(members) @ shapes]))
         self._variances = np.append(term_variances, [shared[name] for name in self._names])
         # A variance that the rows determine uses up to one degree of freedom too, which `edf`
@@ -79,10 +80,19 @@ class VarianceComponents:
         return self._by_column / self._inflation
 
     def update(self, coefficients: Floats, edf: Floats) -> None:
-        """Makes one Fellner–Schall update, by the formula at the top of this file."""
-        variances, columns = self._variances, self._by_column
-        squares = variances * (self._shapes @ ((coefficients / columns) ** 2).sum(axis=0))
-        part_edf = variances * (self._shapes @ (edf / columns))
+        """Makes one Fellner–Schall update of every part's variance τₖ.
+
+            τₖ ← τₖ · squaresₖ / edfₖ
+            squaresₖ = τₖ · Σⱼ shapeₖⱼ·θⱼ²/σⱼ⁴
+            edfₖ     = τₖ · Σⱼ shapeₖⱼ·edfⱼ/σⱼ²
+
+        Part k makes up the share τₖ·shapeₖⱼ/σⱼ² of column j's variance, so edfₖ is its share of the
+        degrees of freedom. The `coefficients` θ are (outputs × columns), and `edf` is by column.
+        """
+        variances, column_variances = self._variances, self._by_column
+        scaled_squares = ((coefficients / column_variances) ** 2).sum(axis=0)
+        squares = variances * (self._shapes @ scaled_squares)
+        part_edf = variances * (self._shapes @ (edf / column_variances))
         self.edf = float(np.minimum(part_edf, 1).sum())
         # A hyperprior charges a term's own variance a little more, which favours the shared one.
         part_edf += self._hyperpriors * np.minimum(10 * part_edf, 1)
@@ -91,10 +101,12 @@ class VarianceComponents:
         self._by_column = self._column_variances()
         start = 0
         for term in self._terms:
-            term.variances = self._variances[start : (start := start + len(term.parts))]
+            stop = start + len(term.parts)
+            term.variances, start = self._variances[start:stop], stop
         self._shared.update(zip(self._names, self._variances[start:].tolist(), strict=True))
 
     def _column_variances(self) -> Floats:
+        """Each column's prior variance σⱼ² = Σₖ τₖ·shapeₖⱼ."""
         columns: Floats = self._variances @ self._shapes + _MIN_VARIANCE * self._unit
         columns[: self._parametric] = _FLAT * self._unit
         return columns

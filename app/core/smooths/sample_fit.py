@@ -139,23 +139,24 @@ class SampleFitter:
         min_dispersion = max(
             self._null_dispersion * (1e-6 if is_float32 else 1e-14), self._min_dispersion
         )
-        # `cross` is XᵀWz, for the working response z = η − slope/curvature.
+        # The right side is XᵀWz, for the working response z = η − slope/curvature.
         weighted_z = working.curvatures * (working.rows.eta - self._origin) - working.slopes
-        cross = matrix.transposed_times(weighted_z).ravel() / weight
+        right_side = matrix.transposed_times(weighted_z).ravel() / weight
 
         self.constraint = None
         if final:
             self.constraint = constraint_on(self._spec, self.problem, self.to_shifted, dense, wide)
         theta = previous = self._warm_start(terms, columns, matrix.width)
         edf = np.full(ends[-1], np.inf)
+        # Each round solves for θ under the present penalties, and REML then updates those.
         for update in range(updates + 1):
             self.problem.rows.progress(0)
             posterior = Posterior(gram, components.prior, self.dispersion, weight, working.coupling)
             system, total_edf = posterior.system, posterior.edf.sum() + components.edf
-            change, edf = np.abs(posterior.edf - edf).sum(), posterior.edf
-            is_last = update == updates or change < tuning.SETTLED * total_edf
+            edf_change, edf = np.abs(posterior.edf - edf).sum(), posterior.edf
+            is_last = update == updates or edf_change < tuning.SETTLED * total_edf
             # An exact system solves the working model with no pass over the rows.
-            theta = theta if system.is_approximate else system.solve(cross)
+            theta = theta if system.is_approximate else system.solve(right_side)
             if is_last or system.is_approximate or self.constraint:
                 tolerance = 0.01 + total_edf / (1_000 if is_last else 100)
                 if is_last and final and self.has_plain_terms:
@@ -172,9 +173,9 @@ class SampleFitter:
                 break
             components.update(theta.reshape(self._outputs, -1)[:, : ends[-1]], edf)
             if working.family.quadratic:
-                residuals = self._working_at(theta)
+                at_theta = self._working_at(theta)
                 self.dispersion = max(
-                    residuals.dispersion(total_edf + self._absorbed_df), min_dispersion
+                    at_theta.dispersion(total_edf + self._absorbed_df), min_dispersion
                 )
 
         self.working = self._working_at(theta)
@@ -192,11 +193,13 @@ class SampleFitter:
         coefficients = theta.reshape(self._outputs, -1)
         self._last_others = coefficients[:, :parametric], coefficients[:, ends[-1] :]
         self._last = {
-            t: (t.used, coefficients[:, term_columns])
-            for t, term_columns in zip(terms, columns, strict=True)
+            term: (term.used, coefficients[:, term_columns])
+            for term, term_columns in zip(terms, columns, strict=True)
         }
         for term, term_columns in zip(dense, columns, strict=False):
             term.importance = posterior.spread(term_columns, coefficients[:, term_columns])
+
+        # The constant was fitted as an offset, and now joins the intercept or the absorbed levels.
         coefficients = coefficients.copy()
         if self._absorbed:
             coefficients[:, ends[-1] :][:, : matrix.groupings[0].size] += constant

@@ -26,16 +26,13 @@ class WorkingRows:
     # A quantile's own residuals are too small, so its noise is measured at the leave-one-out η.
     loo_rows: Fitted | None = None
 
-    def weighted(self, values: Floats) -> Floats:
-        return values if self.rows.weights is None else values * self.rows.weights
-
     @cached_property
     def _loss(self) -> tuple[Floats, Floats]:
         return self.family.for_rows(self.rows).loss(self.rows.y, self.rows.eta)
 
     def reducible_loss(self, dispersion: float) -> float:
         """The summed loss, less what outliers add to a robust loss, which no term can lower."""
-        losses = self.weighted(self._loss[0])
+        losses = self.rows.weighted(self._loss[0])
         if self.family.link == "identity" and not self.family.quadratic:
             losses = np.minimum(losses, tuning.OUTLYING_LOSS * dispersion)
         return float(losses.sum())
@@ -55,7 +52,7 @@ class WorkingRows:
 
     @cached_property
     def slopes(self) -> Floats:
-        return self.weighted(self._loss[1])
+        return self.rows.weighted(self._loss[1])
 
     @property
     def squared_slopes(self) -> Floats:
@@ -85,7 +82,7 @@ class WorkingRows:
         information = self.family.information()
         if information is None:
             [curvature] = self.family.for_rows(self.rows).curvature(y, eta)
-            return self.weighted(np.full(eta.shape, self.rows.mean(curvature))), 1.0
+            return self.rows.weighted(np.full(eta.shape, self.rows.mean(curvature))), 1.0
         diagonal, off_diagonal = [], 0.0
         pairs = combinations_with_replacement(range(len(eta)), 2)
         for (k, other), curvature in zip(pairs, information(y, eta), strict=True):
@@ -97,7 +94,9 @@ class WorkingRows:
         if self.family.link == "logit":
             least = tuning.MIN_CURVATURE * curvatures.mean(axis=1, keepdims=True)
             curvatures = np.maximum(curvatures, least)
-        return self.weighted(curvatures), 1 + off_diagonal / (np.vdot(curvatures, curvatures) or 1)
+        return self.rows.weighted(curvatures), 1 + off_diagonal / (
+            np.vdot(curvatures, curvatures) or 1
+        )
 
     def variance_inflation(self, term: SmoothTerm) -> Floats:
         """For each feature, the ratio of its score's robust variance to the model's, if above 1."""
