@@ -19,7 +19,7 @@ from app.core.forecasts.priors import Bins, Prior
 from app.core.table import Floats, Ints, Mask
 
 # A series' mean and its breaks get a diffuse prior, which makes the likelihood the restricted one.
-# A variance of 1,000 is diffuse enough, as each series is scaled to have differences of about 1.
+# This variance is large enough, as each series is scaled to have differences of about 1.
 _DIFFUSE = 1e3
 # Each group costs a Cholesky factorization in each step of REML, so only the largest are used.
 _MOST_GROUPS = 12
@@ -36,8 +36,8 @@ _BREAK_SCORE, _MAX_BREAKS = 5.0, 4
 # Positive series are forecast as one of these powers of their values (Box and Cox, 1964). The first
 # is taken unless another's log likelihood is higher by the margin.
 _POWERS, _POWER_MARGIN = (0.4, 1.0), 3.0
-# A forecast's variance is inflated, as the estimated variances are uncertain and a series may
-# change.
+# A forecast's variance is multiplied by this, as the estimated variances are uncertain and a series
+# may change.
 _INFLATION = 1.1
 
 
