@@ -198,10 +198,8 @@ class DenseMatrix:
         executor = workers.executor if len(self._spans) == 1 and not workers.remote else None
 
         def measure(block: ModelBlock, span: slice) -> list[Floats]:
-            columns, block_weights = (
-                self.demeaned(block.features, demeaning).dense,
-                weights[:, span],
-            )
+            columns = self.demeaned(block.features, demeaning).dense
+            block_weights = weights[:, span]
             shrunk = [
                 coded.sums_of(block_weights) for coded in block.features.coded[: len(self._shrunk)]
             ]
@@ -304,9 +302,8 @@ def cross_products(columns: Floats, weights: Floats, executor: Executor | None =
     """Returns XᵀWX from Xᵀ, the `columns`. It multiplies in their precision, and sums in double."""
     # Weights are scaled to at most 1, which keeps them within the range of single precision.
     max_weight = weights.max() or 1.0
-    roots = (
-        None if weights.min() == max_weight else np.sqrt(weights / max_weight).astype(columns.dtype)
-    )
+    is_uniform = weights.min() == max_weight
+    roots = None if is_uniform else np.sqrt(weights / max_weight).astype(columns.dtype)
 
     def of_rows(rows: slice) -> Floats:
         scaled = columns[:, rows]

@@ -183,11 +183,9 @@ class ModelMatrix:
         def fitted(batch: Batch) -> Iterator[Fitted]:
             for block in blocks(batch):
                 values = block.fitted(linear)
-                yield (
-                    replace(values, eta=response.limited(values.eta))
-                    if response.has_limits
-                    else values
-                )
+                if response.has_limits:
+                    values = replace(values, eta=response.limited(values.eta))
+                yield values
 
         return FittedValues([(rows, fitted)], rows.size, self.intercept, log_target=response.log)
 

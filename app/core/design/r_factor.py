@@ -161,15 +161,12 @@ class FoldProducts:
             return None
         others = places < fold if or_later else places != fold
         gram = self._earlier[fold] if or_later else self._earlier[fold] + self._later[fold]
-        rows, noise = (
-            int(self.rows[others].sum()),
-            orthogonalized.reorthogonalization.propagate(orthogonalized.noise),
-        )
+        rows = int(self.rows[others].sum())
+        noise = orthogonalized.reorthogonalization.propagate(orthogonalized.noise)
         elimination = eliminate(gram, noise, orthogonalized.whole.redundant, rows)
         kept = orthogonalized.whole.kept[:-1]
-        if (elimination.kept[:-1] != kept).any() or (
-            elimination.amplification[:-1][kept] > 2e6
-        ).any():
+        changes_rank = (elimination.kept[:-1] != kept).any()
+        if changes_rank or (elimination.amplification[:-1][kept] > 2e6).any():
             return None
         return self._r_factor(elimination, rows, self.weights[others].sum())
 
@@ -188,10 +185,8 @@ class FoldProducts:
         r = orthogonalized.reorthogonalization.undo(elimination.r)
         z = r[:, -1] / self.y.scale
         z[0] += self.y.centre * r[0, 0]
-        reorthogonalization, kept = (
-            orthogonalized.reorthogonalization.leading(len(r) - 1),
-            elimination.kept[:-1],
-        )
+        reorthogonalization = orthogonalized.reorthogonalization.leading(len(r) - 1)
+        kept = elimination.kept[:-1]
         if not kept[reorthogonalization.places].any():
             reorthogonalization = Reorthogonalization.identity(len(kept))
         has_inverse = len(elimination.combinations) and not reorthogonalization.changes

@@ -97,18 +97,16 @@ class AbsorbedLevels:
         `effects` has the fitted levels of each grouping in turn. Each table is centred, and its
         average is moved into the intercept.
         """
-        by_column = np.split(
-            effects.copy(), np.cumsum([grouping.size for grouping in self._groupings])[:-1]
-        )
+        ends = np.cumsum([grouping.size for grouping in self._groupings])
+        by_column = np.split(effects.copy(), ends[:-1])
         if self.fitted is not self._panel:
             self._complete(by_column, design, shifted)
         panel, family, shifted = self._panel, self._response.family, shifted.copy()
         has_zero_levels = family.link == "log" and self._singletons.separated_rows > 0
         tables = {}
         for place, (name, grouping) in enumerate(zip(self.names, self._groupings, strict=True)):
-            counts = weights = (
-                self._singletons.counts[place] if has_zero_levels else grouping.counts
-            )
+            counts = self._singletons.counts[place] if has_zero_levels else grouping.counts
+            weights = counts
             if panel.weights is not None:
                 weights = np.bincount(grouping.indices, panel.weights, grouping.size) * (counts > 0)
             average = by_column[place] @ weights / weights.sum()
@@ -170,21 +168,17 @@ class AbsorbedLevels:
     def _information(self) -> list[Floats]:
         """Each level's summed weight·curvature, taking each row's mean to be its own target."""
         panel, family = self._panel, self._response.family
-        row_information = panel.weights
+        weights = panel.weights
         if (
             isinstance(family, GeneralizedLinear)
             and not family.estimates
             and (expected := family.information())
         ):
             [curvature] = expected(panel.y, family.linked(panel.y)[None])
-            row_information = np.nan_to_num(curvature) * (
-                1 if row_information is None else row_information
-            )
+            weights = np.nan_to_num(curvature) * (1 if weights is None else weights)
         return [
             np.asarray(
-                one.counts
-                if row_information is None
-                else np.bincount(one.indices, row_information, one.size),
+                one.counts if weights is None else np.bincount(one.indices, weights, one.size),
                 float,
             )
             for one in self._groupings
@@ -207,9 +201,9 @@ class AbsorbedLevels:
             targets, start = y[rows], eta[rows] + effects_so_far
             if family.link == "logit":
                 return _posterior_modes(family, targets, start, level)[level]
-            wanted = family.linked(
-                np.where(targets > 0, targets, least_mean) if family.link == "log" else targets
-            )
+            if family.link == "log":
+                targets = np.where(targets > 0, targets, least_mean)
+            wanted = family.linked(targets)
             changes = np.full(len(distinct), np.inf)
             np.minimum.at(changes, level, wanted - start)
             return changes[level]

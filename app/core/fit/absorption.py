@@ -162,6 +162,5 @@ def _within_r_factor(
         orthogonalized = householder(
             block_diag(sizes[:1, None], np.roll(within, -1, axis=0)), noise
         )
-    return FoldProducts(
-        orthogonalized, y, np.array([len(panel.y)]), np.array([panel.weight])
-    ).whole, spanned
+    products = FoldProducts(orthogonalized, y, np.array([len(panel.y)]), np.array([panel.weight]))
+    return products.whole, spanned

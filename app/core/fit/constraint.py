@@ -62,9 +62,8 @@ class Constraint:
             return self.monotone.violated(coefficients, self.rounding)
 
         x, self.active = least_distance(unconstrained, root, violated, self.active)
-        active_gradient = (
-            solve_triangular(root[pivots], x, trans="T", lower=True) @ self.selection[pivots]
-        )
+        at_pivots = solve_triangular(root[pivots], x, trans="T", lower=True)
+        active_gradient = at_pivots @ self.selection[pivots]
         self.active_gradient = np.pad(active_gradient, (0, len(theta) - columns))
         return solve_with_secants(system.solve, secants, self.active_gradient)
 
@@ -90,9 +89,8 @@ class Constraint:
         projection = (np.eye(len(values)) - normals @ normals.T).round(12) + 0.0
         _, first, same = np.unique(projection, axis=0, return_index=True, return_inverse=True)
         result = shifted.copy()
-        values = np.where(
-            projection.any(axis=1) & (np.abs(values) > self.rounding), values[first[same]], 0
-        )
+        is_nonzero = projection.any(axis=1) & (np.abs(values) > self.rounding)
+        values = np.where(is_nonzero, values[first[same]], 0)
         result[0, self.monotone.features] = values = self.monotone.with_margin(values)
         if len(self.monotone.violated(values, 1e3 * (self.rounding + _TOLERANCE * np.abs(values)))):
             detail = "Rounding kept the fit from meeting `monotone`. Use fewer or simpler features."

@@ -99,7 +99,7 @@ def check_divergence(
     if solver.batch_size is not None:
         diverged = last > 2 * first and (too_high or family.quadratic)
     else:
-        # Other losses are flatter in places, so they may run_to_minimum at a rate above the bound.
+        # Other losses are flatter in places, so they may settle at a rate above the bound.
         diverged = too_high and (family.quadratic or descent.rising or last > first)
     if not diverged and not descent.exploded:
         return

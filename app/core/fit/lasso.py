@@ -75,15 +75,14 @@ def _improve(
     theta, gradient, l1 = theta.copy(), gradient.copy(), objective.lasso
     assert l1 is not None
     signs = np.broadcast_to(objective.signs, len(theta))
+    # A zero coefficient violates the optimality (KKT) conditions if |∂loss/∂θⱼ| exceeds λⱼ.
     violations = np.where((theta == 0) & (signs * gradient <= 0), np.abs(gradient) - l1, 0)
     max_entering = _max_entering(int(np.count_nonzero(theta)), objective.rank)
-    for j in np.argsort(-violations)[
-        : min(np.count_nonzero(violations > 0), max_entering)
-    ].tolist():
+    count = min(np.count_nonzero(violations > 0), max_entering)
+    for j in np.argsort(-violations)[:count].tolist():
         # Soft thresholding gives the exact minimum along this one coordinate.
-        if (excess_slope := abs(gradient[j]) - l1[j]) > 0 and hessian[j, j] > 0 >= signs[
-            j
-        ] * gradient[j]:
+        excess_slope = abs(gradient[j]) - l1[j]
+        if excess_slope > 0 and hessian[j, j] > 0 and signs[j] * gradient[j] <= 0:
             theta[j] = -np.copysign(excess_slope, gradient[j]) / hessian[j, j]
             gradient += hessian[j] * theta[j]
     return _with_signs(hessian, gradient, theta, l1, systems)

@@ -125,10 +125,8 @@ def _iterates(program: LinearProgram) -> Iterator[tuple[Floats, float]]:
     point, floor = _Point(program.start, np.array([slopes - low, high - slopes]), parts), None
     for _ in range(_MAX_ITERATIONS):
         theta, slacks, parts = point
-        cost = (
-            np.maximum(low * residuals, high * residuals).sum()
-            + theta @ program.ridge_gradient(theta) / 2
-        )
+        loss = np.maximum(low * residuals, high * residuals).sum()
+        cost = loss + theta @ program.ridge_gradient(theta) / 2
         gap = float(np.vdot(slacks, parts))
         floor = 1e-16 * cost if floor is None else floor
         if not gap > 1e-12 * cost + floor:
@@ -138,9 +136,8 @@ def _iterates(program: LinearProgram) -> Iterator[tuple[Floats, float]]:
         point, residuals = _Point(*map(np.add, point, move)), residuals - change
     # A coefficient whose slope is well inside its range is at its corner, which is zero.
     l1_rows = slice(len(widths) - len(program.penalized), None)
-    inside = slacks[:, l1_rows].min(axis=0) / widths[l1_rows] * size > 100 * np.abs(
-        residuals[l1_rows]
-    )
+    least_slack = slacks[:, l1_rows].min(axis=0) / widths[l1_rows]
+    inside = least_slack * size > 100 * np.abs(residuals[l1_rows])
     theta = theta.copy()
     theta[program.penalized[inside & (np.abs(residuals[l1_rows]) < 1e-7 * size)]] = 0
     yield theta, cost - gap
@@ -153,11 +150,8 @@ def _step(
     theta, slacks, parts = point
     ratios = parts / slacks
     weights = 1 / (ratios[0] + ratios[1])
-    solve, slopes, ridge_gradient = (
-        program.solver(weights),
-        low + slacks[0],
-        program.ridge_gradient(theta),
-    )
+    solve, slopes = program.solver(weights), low + slacks[0]
+    ridge_gradient = program.ridge_gradient(theta)
 
     def direction(targets: Floats | None) -> tuple[_Point, Floats, float, float]:
         aims = residuals if targets is None else residuals + targets[0] - targets[1]
@@ -167,17 +161,13 @@ def _step(
         part_moves = -parts - ratios * slack_moves
         if targets is not None:
             part_moves += targets
-        dual, primal = (
-            1 / max(-(a / b).min(), 1e-9) for a, b in ((slack_moves, slacks), (part_moves, parts))
-        )
+        # Each step length is the longest that keeps its variables positive.
+        dual = 1 / max(-(slack_moves / slacks).min(), 1e-9)
+        primal = 1 / max(-(part_moves / parts).min(), 1e-9)
         if program.objective.ridge is not None:
             dual = primal = min(dual, primal)
-        return (
-            _Point(move, slack_moves, part_moves),
-            change,
-            min(0.9995 * dual, 1),
-            min(0.9995 * primal, 1),
-        )
+        moves = _Point(move, slack_moves, part_moves)
+        return moves, change, min(0.9995 * dual, 1), min(0.9995 * primal, 1)
 
     # Mehrotra's predictor step aims at a gap of zero, and its success sets the corrector's target.
     affine, _, dual, primal = direction(None)

@@ -46,10 +46,8 @@ class SeparationCheck:
         self._direction = direction = to_shifted(step)
         size, last = length((direction @ self._problem.r_factor.r.T).ravel()), self._last
         self._steps, self._last = self._steps + 1, size
-        if (
-            is_flat := hessian.diagonal()
-            < _FLAT_CURVATURE * min(4 * self._problem.null.curvature, 1)
-        ).any():
+        is_flat = hessian.diagonal() < _FLAT_CURVATURE * min(4 * self._problem.null.curvature, 1)
+        if is_flat.any():
             self._raise_if_separating([to_shifted(theta * is_flat)], 1e-14)
         least_curvature, flat_parts = _flat_part(hessian, np.array([theta, step]))
         if least_curvature < _FLAT_CURVATURE:

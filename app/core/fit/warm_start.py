@@ -140,10 +140,9 @@ def _near_minimum(
     for step in islice((irls if form.penalty.l1 else lbfgs)(objective, start), 50):
         if step.is_within(share):
             break
-    point = (
-        step.theta if stepping is form else form.coordinates.locate(stepping.shifted(step.theta))
-    )
-    return point, step.cost
+    if stepping is form:
+        return step.theta, step.cost
+    return form.coordinates.locate(stepping.shifted(step.theta)), step.cost
 
 
 def _sampled_gram(form: Parametrization, sampled: MeanLoss, theta: Floats, rows: int) -> Gram:

@@ -105,9 +105,8 @@ def _bins(
     for row in (shares * size).astype(int):
         if not knots or eta[row] > knots[-1] + distances[row]:
             knots.append(eta[row])
-    bin_of_row = (np.interp(eta, knots, np.arange(len(knots))) + random.random(size)).astype(
-        np.int8
-    )
+    position = np.interp(eta, knots, np.arange(len(knots)))
+    bin_of_row = (position + random.random(size)).astype(np.int8)
     members = np.split(bin_of_row.argsort(kind="stable"), np.bincount(bin_of_row).cumsum()[:-1])
     members = [one for one in members if len(one)]
     means, order = np.unique([eta[one].mean() for one in members], return_index=True)

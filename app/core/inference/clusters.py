@@ -67,13 +67,8 @@ class _Sums:
         per_output, max_cells = len(pieces) // len(roots), BLOCK_VALUES // max(len(roots[0]), 1)
         for some in even_slices(len(self.cells[0]), max(max_cells, 1_000)):
             chunk = [piece[some] for piece in pieces]
-            yield reduce(
-                np.add,
-                (
-                    root.of_rows(chunk[k * per_output :][:per_output])
-                    for k, root in enumerate(roots)
-                ),
-            )
+            by_output = (chunk[k * per_output :][:per_output] for k in range(len(roots)))
+            yield reduce(np.add, map(Linear.of_rows, roots, by_output))
 
     def clustering(self, name: str, roots: list[Linear], contrasts: Floats) -> Clustering:
         meat, along = np.zeros((len(contrasts),) * 2), []

@@ -196,9 +196,9 @@ def _nearest_semidefinite(fit: Fit, bread_root: Floats, meat: Floats) -> Floats:
         named[:, 0] = 0  # fixest has no intercept beside absorbed effects.
     stacked = np.vstack([*named])
     eigenvalues, eigenvectors = np.linalg.eigh(stacked @ meat @ stacked.T)
-    root = (eigenvectors[:, eigenvalues > 0] * np.sqrt(eigenvalues[eigenvalues > 0])).reshape(
-        *named.shape[:2], -1
-    )
+    positive = eigenvalues > 0
+    root = eigenvectors[:, positive] * np.sqrt(eigenvalues[positive])
+    root = root.reshape(*named.shape[:2], -1)
     for output_root in root:
         output_root[:width] = fit.problem.basis.from_named @ output_root[:width]
     return np.asarray(root)

@@ -22,12 +22,11 @@ def with_default_errors(plan: Plan, fit: Fit) -> Plan:
     spec = plan.spec
     if spec.robust or fit.not_converged:
         return plan
-    if spec.weight_kind == "sampling":
-        reason = None
-    elif (
-        reason := _overdispersion(fit) or _missing_trials(fit) or _weights_not_precisions(plan, fit)
-    ) is None:
-        return plan
+    reason = None
+    if spec.weight_kind != "sampling":
+        reason = _overdispersion(fit) or _missing_trials(fit) or _weights_not_precisions(plan, fit)
+        if reason is None:
+            return plan
     # `auto` tests no coefficient, and the bands of smooths use a dispersion that allows for this.
     keeps_posterior = fit.posterior is not None and (
         isinstance(spec.featurizer, Automatic) or fit.posterior.is_approximate

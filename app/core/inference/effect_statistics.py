@@ -130,11 +130,8 @@ def _spreads_from_r_factor(fit: Fit, decomposition: Decomposition) -> Floats | N
     centred_share: Floats = (
         1 - np.divide(decomposition.means @ decomposition.matrix, np.where(sizes, sizes, 1)) ** 2
     )
-    return (
-        np.asarray(sizes * np.sqrt(centred_share))
-        if (centred_share > _MOST_CANCELLED**-2).all()
-        else None
-    )
+    keeps_digits = (centred_share > _MOST_CANCELLED**-2).all()
+    return np.asarray(sizes * np.sqrt(centred_share)) if keeps_digits else None
 
 
 def _measured_spreads(matrix: ModelMatrix, decomposition: Decomposition) -> Floats:

@@ -251,9 +251,8 @@ class _EffectBuilder:
         intercept = int(self._predictor.intercept)
         dependencies = identities.combinations[:, [0] * intercept + places]
         dependencies = dependencies[np.count_nonzero(dependencies, axis=1) == self._identity_sizes]
-        values = dependencies[:, intercept:] @ features + dependencies[:, :intercept].sum(
-            axis=1, keepdims=True
-        )
+        constants = dependencies[:, :intercept].sum(axis=1, keepdims=True)
+        values = dependencies[:, intercept:] @ features + constants
         return np.asarray((np.abs(values) > 1).any(axis=0))
 
     @cached_property

@@ -50,9 +50,9 @@ class Leverage:
         outputs = len(self.roots)
         if outputs == 1:
             complement = 1 - curvatures[0] * self.variances(block, block.features, curvatures[0])
-            return np.where(complement < 1e-9, 0, slopes / complement), (complement < 1e-9).astype(
-                float
-            )
+            has_unit_leverage = complement < 1e-9
+            adjusted = np.where(has_unit_leverage, 0, slopes / complement)
+            return adjusted, has_unit_leverage.astype(float)
         upper, lower = np.triu_indices(outputs)
         weights = np.empty((len(block.y), outputs, outputs))
         weights[:, upper, lower] = weights[:, lower, upper] = block.case_weighted(
@@ -66,6 +66,5 @@ class Leverage:
         complement = np.eye(outputs) - weights @ np.concatenate(pieces)
         has_unit_leverage = np.linalg.det(complement) < 1e-9
         complement[has_unit_leverage] = np.eye(outputs)
-        return np.linalg.solve(complement, slopes.T[..., None])[
-            ..., 0
-        ].T * ~has_unit_leverage, has_unit_leverage * 1.0
+        adjusted = np.linalg.solve(complement, slopes.T[..., None])[..., 0].T
+        return adjusted * ~has_unit_leverage, has_unit_leverage * 1.0

@@ -39,11 +39,10 @@ def row_meat(
     pairs, matrix = [*combinations_with_replacement(range(outputs), 2)], working.matrix
 
     def products(block: ModelBlock) -> Iterator[Floats]:
+        """Yields each row's factor u in Σ weight·u·x·xᵀ, for both matrices of `RowMeat` in turn."""
         rows = block.fitted(linear)
-        row_curvatures, slopes = (
-            curvatures(rows),
-            family.for_rows(rows).slopes(rows.y, rows.eta) / unit,
-        )
+        row_curvatures = curvatures(rows)
+        slopes = family.for_rows(rows).slopes(rows.y, rows.eta) / unit
         raw_slopes = slopes = np.ones_like(slopes) if kind == "constant" else slopes
         has_unit_leverage = np.zeros(len(rows.y))
         if leverage:

@@ -32,10 +32,8 @@ def screen(term: SmoothTerm, fitter: SampleFitter) -> float:
     squared_scores = term.sums(cells, slopes) ** 2
     if fitter.groups:
         design_effects = fitter.groups.design_effects(term, fitter.out_of_fold, dispersion)
-        squared_scores, information = (
-            squared_scores / design_effects**2,
-            information / design_effects,
-        )
+        squared_scores = squared_scores / design_effects**2
+        information = information / design_effects
     elif term.category:
         # A level may have very few rows. Each row's own square is replaced by its expectation, so
         # that only the agreement between rows counts as evidence.
@@ -51,9 +49,8 @@ def screen(term: SmoothTerm, fitter: SampleFitter) -> float:
     parts, _, _ = np.nonzero(counted)
     tried = variances[:, parts]
     variance_ratio = 1 + tried * signals[counted]
-    by_feature = tried * (shapes * squared_scores)[counted] / variance_ratio - np.log(
-        variance_ratio
-    )
+    gains = tried * (shapes * squared_scores)[counted] / variance_ratio
+    by_feature = gains - np.log(variance_ratio)
     evidence = np.nan_to_num(by_feature @ (parts[:, None] == np.arange(len(shapes))) / 2)
     best, part = np.unravel_index(evidence.argmax(), evidence.shape)
     term.variances = variances[best, part] * np.where(np.arange(len(shapes)) == part, 1, 0.2)
@@ -137,9 +134,8 @@ def weak_terms(
         return float(distance + log_determinant) / 2 - needed[term]
 
     initial_surplus = {term: surplus(term) for term in dense}
-    for term in sorted(
-        (term for term in dense if initial_surplus[term] < 0), key=initial_surplus.__getitem__
-    ):
+    lacking = [term for term in dense if initial_surplus[term] < 0]
+    for term in sorted(lacking, key=initial_surplus.__getitem__):
         if (margin := surplus(term)) < 0:
             weak[term] = margin + needed[term]
             columns = dense[term]

@@ -57,8 +57,8 @@ OUTLYING_LOSS = 25
 # A feature is computed if its prior variance is this share of its sampling variance. At 0.2 the
 # error is 0.4% higher, and 12% on one table, for 19% less CPU.
 MIN_SIGNAL = 0.08
-# An interaction's feature also needs a signal of at least 1 for each ROWS_PER_PAIR_SIGNAL rows.
-# That rule saves 7% of the CPU, and changes no error.
+# An interaction's feature also needs a signal of at least rows/ROWS_PER_PAIR_SIGNAL, which saves 7%
+# of the CPU and changes no error.
 ROWS_PER_PAIR_SIGNAL = 40_000
 # A draft has this share of the features. At 0.7 it takes 10% more CPU than at 0.4, and only the
 # tables that fill the limit gain.
