@@ -32,9 +32,9 @@ from app.core.linalg.matrices import length
 from app.core.linalg.reorthogonalization import Reorthogonalization
 from app.core.table import Floats, Ints, Mask
 
-# These are all shares of a column's length. The columns are demeaned to the first tolerance, and
-# again to the second if less than _WEAK of any column is left. Less than _SPANNED counts as
-# nothing.
+# The three limits below are shares of a column's length. The columns are demeaned to the first
+# tolerance, and again to the second if less than _WEAK of any column is left. A column with less
+# than _SPANNED left is taken to be spanned by the levels.
 _TOLERANCES = (1e-10, 1e-13)
 _WEAK = 1e-3
 _SPANNED = 1e-9
@@ -46,13 +46,12 @@ class Absorption:
     design: Design
     # `matrix` holds the demeaned features on the shifted basis, followed by the levels.
     matrix: DenseMatrix
-    # What was taken out of the features.
+    # The demeaning is kept because the levels' effects are recovered from its tables.
     demeaning: Demeaning
     r_factor: RFactor
     # `spanned` marks the features that the levels span without the help of other features.
     spanned: Mask
-    # `levels` holds the levels' effects on the target or, under another link, on a first guess at
-    # η.
+    # `levels` holds the levels' effects on y or, under another link, on a first guess at η.
     levels: Floats
 
     def level_effects(
@@ -110,13 +109,11 @@ def absorb(
     demeaning, lengths = matrix.demeaning(weights, _TOLERANCES[0])
     matrix = matrix.less(demeaning)
     r_factor, spanned = _within_r_factor(matrix, basis, y, lengths, offered, shrinks)
-    left = np.abs(np.append(r_factor.residual_norm * y.scale, r_factor.r.diagonal()[1:]))
-    if (left < _WEAK * lengths)[offered].any():
-        more = matrix.demeaning(weights, _TOLERANCES[1], lengths)[0]
-        matrix, demeaning = (
-            matrix.less(more),
-            replace(demeaning, tables=demeaning.tables + more.tables),
-        )
+    residual_norms = np.abs(np.append(r_factor.residual_norm * y.scale, r_factor.r.diagonal()[1:]))
+    if (residual_norms < _WEAK * lengths)[offered].any():
+        refinement = matrix.demeaning(weights, _TOLERANCES[1], lengths)[0]
+        matrix = matrix.less(refinement)
+        demeaning = replace(demeaning, tables=demeaning.tables + refinement.tables)
         r_factor, spanned = _within_r_factor(matrix, basis, y, lengths, offered, shrinks)
     levels = demeaning.tables[0] / y.scale
     levels[: matrix.groupings[0].size] += y.centre
@@ -132,7 +129,7 @@ def _within_r_factor(
     The `matrix` has the target first, and `lengths` are its columns' before they were demeaned.
     """
     panel, width = matrix.panel, basis.width
-    # These are the places of the matrix's columns among those of the R factor.
+    # The matrix has the target first and the R factor has it last, so `places` maps the columns.
     places = np.array([width, *range(1, width)])
 
     def gram_of(change: Reorthogonalization | None = None) -> Floats:
@@ -157,10 +154,13 @@ def _within_r_factor(
     grams = gram_of()
     spanned = np.sqrt(grams[0].diagonal()[:-1]) <= noise[0, :-1]
     # A feature whose noise exceeds its size is passed over as rounding.
-    passing = noise.copy()
-    passing[0, :-1][~offered] = 2 * sizes[:-1][~offered]
-    found = orthogonalize(grams, gram_of, passing, len(panel.y), 1e4)
-    if shrinks and loses_residuals(found, noise):
+    noise_of_offered = noise.copy()
+    noise_of_offered[0, :-1][~offered] = 2 * sizes[:-1][~offered]
+    orthogonalized = orthogonalize(grams, gram_of, noise_of_offered, len(panel.y), 1e4)
+    if shrinks and loses_residuals(orthogonalized, noise):
         within = compressed(*matrix.map(weighted_columns))
-        found = householder(block_diag(sizes[:1, None], np.roll(within, -1, axis=0)), noise)
-    return FoldProducts(found, y, np.array([len(panel.y)]), np.array([panel.weight])).whole, spanned
+        orthogonalized = householder(
+            block_diag(sizes[:1, None], np.roll(within, -1, axis=0)), noise
+        )
+    products = FoldProducts(orthogonalized, y, np.array([len(panel.y)]), np.array([panel.weight]))
+    return products.whole, spanned

@@ -35,8 +35,8 @@ from app.core.formula.terms import (
 from app.core.linalg.matrices import lengths_of, product_lengths
 from app.core.table import Floats, Mask
 
-# This sample centres the features, and the diagnostics show it. A very wide model gets a quarter of
-# it, as each row's leverage takes p² steps.
+# A sample of the rows centres the features, and is shown in the diagnostics. A very wide model
+# samples a quarter as many, as each row's leverage takes p² steps.
 SAMPLE_ROWS = 1_000
 
 
@@ -160,20 +160,21 @@ class Problem:
     def penalty_scales(self) -> Floats:
         """What each named coefficient is multiplied by before it is penalized.
 
-        That is its feature's standard deviation, except for an indicator. A rare level has a small
-        one, and would be shrunk the least. A product with levels takes its other factors' size.
+        The scale is the feature's standard deviation, but 1 for an indicator: a rare level has a
+        small standard deviation, and would be shrunk the least. A product with levels takes the
+        size of its other factors.
         """
         root, start = self.r_factor.weight**0.5, 0
         scales, sizes = self.named_lengths / root, self.uncentred_lengths / root
         for term in self.basis.terms:
-            own, start = slice(start, start + term.width), start + term.width
+            features, start = slice(start, start + term.width), start + term.width
             axes = tuple(at for at, one in enumerate(term.factors) if isinstance(one, Category))
             if is_indicators(term, self.rows.columns):
-                scales[own] = 1
+                scales[features] = 1
             elif axes:
-                by_level = sizes[own].reshape([one.width for one in term.factors])
+                by_level = sizes[features].reshape([one.width for one in term.factors])
                 total = np.sqrt((by_level**2).sum(axis=axes, keepdims=True))
-                scales[own] = np.broadcast_to(total, by_level.shape).ravel()
+                scales[features] = np.broadcast_to(total, by_level.shape).ravel()
         return np.asarray(scales)
 
     @cached_property
@@ -215,8 +216,8 @@ def build_problem(
         basis = shift(terms, sample.frame, sample.rows, redundant)
         products = factorize(basis, response, by_fold, sample, count, rounded, shrinks)
         whole = products.whole
-        if not shrinks and (found := rounded_inputs(basis, whole, sample)).keys() - rounded:
-            rounded |= found
+        if not shrinks and (newly_rounded := rounded_inputs(basis, whole, sample)).keys() - rounded:
+            rounded |= newly_rounded
         elif not shrinks and (moved := categories_first(terms, whole)) != list(terms):
             terms, redundant = moved, set()
         else:

@@ -60,7 +60,7 @@ class Fit(Estimate):
     # `named` holds the named features' coefficients, and `used` marks the features that have one.
     named: Floats
     used: Mask
-    # This is J at the end, with the penalty.
+    # The cost is the final J, which includes the penalty.
     cost: float
     # `matrix` holds the rows that were fitted, and `linear` gives η from one of their blocks.
     matrix: AnyMatrix
@@ -77,9 +77,9 @@ class Fit(Estimate):
     posterior: WorkingModel | None = None
     edf: Floats | None = None
     dispersion: float | None = None
-    # For each shrunk category, this is the standard deviation that a new level adds to η.
+    # A new level of a shrunk category adds an error to η, whose standard deviation is its spread.
     level_spreads: Mapping[Category, float] = field(default_factory=dict)
-    # This says whether the run's groups have effects of their own, beside a model for new groups.
+    # If the run's groups have effects of their own, the other terms are the model for a new group.
     has_group_effects: bool = False
     # `groups_left_out` is a sample of the rows, each with the η of a fit that left its group out.
     groups_left_out: Fitted | None = None
@@ -144,12 +144,12 @@ class Fit(Estimate):
 
     def working_model(self, curvature: RowCurvature | None) -> WorkingModel:
         """The weighted least-squares problem at the minimum, with this curvature in its W."""
-        found = self.posterior or self._free_working_model(curvature)
+        working = self.posterior or self._free_working_model(curvature)
         if self.constraint is None:
-            return found
-        root = found.on_shifted(found.root)[0, self.constraint.monotone.features]
+            return working
+        root = working.on_shifted(working.root)[0, self.constraint.monotone.features]
         fixed = self.constraint.fixed_directions(root)
-        return replace(found, root=found.root - found.root @ fixed @ fixed.T)
+        return replace(working, root=working.root - working.root @ fixed @ fixed.T)
 
     def _free_working_model(self, curvature: RowCurvature | None) -> WorkingModel:
         problem, absorption = self.problem, self.problem.absorption
@@ -166,11 +166,11 @@ class Fit(Estimate):
         form, linear, weight = self._exact_form, self.linear, problem.reduced.weight
         system = self.system if curvature == self.family.row_curvature else None
         system = system or System(form.matrix.gram(weigh, form.outputs), form.objective.ridge)
-        found = WorkingModel.of(system, form.matrix, curvature, weight, form.outputs)
+        working = WorkingModel.of(system, form.matrix, curvature, weight, form.outputs)
         if not (active := self._active).all():
             [root] = System(Gram([corner_of(system.matrix, active)])).roots
-            found = replace(found, root=padded(root, active)[None] / weight**0.5)
-        return replace(found, to_shifted=form.coordinates.to_shifted)
+            working = replace(working, root=padded(root, active)[None] / weight**0.5)
+        return replace(working, to_shifted=form.coordinates.to_shifted)
 
     @cached_property
     def _exact_form(self) -> Parametrization:

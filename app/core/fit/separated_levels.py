@@ -22,8 +22,8 @@ from app.core.formula.factors import Category, Number, Simple
 from app.core.formula.terms import INTERCEPT, Term, TermLabels, categories, with_factors
 from app.core.table import Floats, Ints, Mask
 
-# This is the prior's standard deviation, on the scale of η. A level of one row then moves the odds
-# about threefold.
+# The prior's standard deviation is on the scale of η. At this size, a level of one row moves the
+# odds about threefold.
 PRIOR_SD = 2.5
 
 
@@ -66,11 +66,11 @@ class Separated:
                 continue
             for axis, factor in enumerate(term.factors):
                 if isinstance(factor, Category) and factor.of in self.levels:
-                    own, held = _contrasts(factor, self.levels[factor.of])
+                    level_contrasts, held = _contrasts(factor, self.levels[factor.of])
                     widths = [one.width for one in term.factors]
                     before, after = math.prod(widths[:axis]), math.prod(widths[axis + 1 :])
                     contrasts = np.asarray(
-                        np.kron(np.eye(before), np.kron(own, np.eye(after))), float
+                        np.kron(np.eye(before), np.kron(level_contrasts, np.eye(after))), float
                     )
                     yield Prior(place, features, contrasts, np.tile(held.repeat(after), before))
 

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from app.core.errors import InvalidError
-from app.core.fit.convergence import settle
+from app.core.fit.convergence import run_to_minimum
 from app.core.fit.descent import conjugate_descent, gradient_descent, lbfgs
 from app.core.fit.irls import irls
 from app.core.fit.lasso import lasso
@@ -50,16 +50,15 @@ class ExactSolver:
         if form.family.quadratic:
             return lasso(form.objective, self.theta, self.systems)
         if not form.family.smooth:
-            return (monotone_interior_point if form.constraint else interior_point)(
-                form, self.theta
-            )
+            solve = monotone_interior_point if form.constraint else interior_point
+            return solve(form, self.theta)
         if form.penalty.shrinks or not form.family.separable or form.problem.absorption:
             return irls_from(form, self.start, self.theta, precision=precision)
         check = SeparationCheck(form)
         return check.over(irls_from(form, self.start, self.theta, check, precision))
 
     def minimum(self) -> Step:
-        return settle(self.steps(), self.options)
+        return run_to_minimum(self.steps(), self.options)
 
     def continued(self, last: Step, penalty: Penalty) -> "ExactSolver":
         """The solver for the next penalty of a path, which starts where the `last` step ended."""

@@ -12,14 +12,13 @@ class Step(NamedTuple):
     theta: Floats
     cost: float
     gradient_norm: float
-    # The gap is the estimated distance of the cost above its minimum, if the solver has an
-    # estimate.
+    # The gap estimates how far the cost is above its minimum. Not every solver has one.
     gap: float | None = None
     # IRLS also gives the move that it would try next, and the system and secants behind that move.
     direction: Floats | None = None
     system: System | None = None
     secants: Sequence[Secant] = ()
-    # This says whether the `system` is from so near the minimum that it can give standard errors.
+    # A final system was computed so near the minimum that it can also give the standard errors.
     has_final_system: bool = False
 
     def is_within(self, share: float) -> bool:
@@ -32,14 +31,19 @@ class Step(NamedTuple):
         return self.has_final_system and self.is_within(1e-15)
 
 
-# A solver yields its start, and then the point after each update. It stops if it can get no
-# further.
+# A solver yields its start and then each update, and stops when it can get no further.
 Steps: TypeAlias = Iterator[Step]
+
+
+class Iterate(NamedTuple):
+    theta: Floats
+    cost: float
+    gradient: Floats
 
 
 def line_search(
     objective: Objective, theta: Floats, cost: float, direction: Floats, slope: float
-) -> tuple[Floats, float, Floats] | None:
+) -> Iterate | None:
     """Backtracking: halves a step t until J(θ + t·direction) ≤ J(θ) + 10⁻⁴·t·slope (Armijo's rule).
 
     It gives the new θ with its cost and gradient, or None if no step lowers the cost.
@@ -47,16 +51,18 @@ def line_search(
     # No cost falls below zero, so a step that promises far more than that is cut short at once.
     longest = min(1.0, 100 * cost / -slope) if slope < 0 < cost else 1.0
     for halvings in range(50):
-        share = longest * 0.5**halvings
-        trial = theta + share * direction
+        step_size = longest * 0.5**halvings
+        trial = theta + step_size * direction
         trial_cost, gradient = objective.evaluate(trial)
         # Near the minimum the cost moves by less than its rounding, but the gradient still falls.
-        if trial_cost <= cost + 1e-4 * share * slope + 1e-15 * cost:
-            return trial, trial_cost, gradient
+        if trial_cost <= cost + 1e-4 * step_size * slope + 1e-15 * cost:
+            return Iterate(trial, trial_cost, gradient)
         # Large counts or targets round worse. The slope then tells whether the step overshot.
-        blurred = max(-slope, trial_cost - cost) <= 1e-10 * cost and objective.lasso is None
-        if blurred and gradient @ direction <= -slope / 2:
-            return trial, trial_cost, gradient
+        is_within_rounding = (
+            max(-slope, trial_cost - cost) <= 1e-10 * cost and objective.lasso is None
+        )
+        if is_within_rounding and gradient @ direction <= -slope / 2:
+            return Iterate(trial, trial_cost, gradient)
     return None
 
 

@@ -24,7 +24,7 @@ from app.core.request.spec import RunSpec
 # Beyond the rows, the error grows by this many of the effect's standard deviations for each of the
 # input's ranges. A line over evenly spread rows rises by 3.5, and a curve may end more steeply.
 _GROWTH = 5.0
-# It stops growing after this many of the input's ranges, or at this much on a log scale.
+# The error stops growing after this many of the input's ranges, or at this size on a log scale.
 _MAX_RANGES, _MAX_LOG = 100, 2.0
 _ENDLESS = sys.float_info.max
 
@@ -62,9 +62,9 @@ def continued(predictor: Predictor, fit: Fit, spec: RunSpec) -> Predictor:
         level_errors=np.hstack([effects.level_errors, zeros]),
         freedoms=np.append(effects.freedoms, 0)[None, order],
     )
-    if (found := predictor.identities) is not None:
-        combinations = np.pad(found.combinations, [(0, 0), (0, added.size)])
-        predictor = replace(predictor, identities=replace(found, combinations=combinations))
+    if (identities := predictor.identities) is not None:
+        combinations = np.pad(identities.combinations, [(0, 0), (0, added.size)])
+        predictor = replace(predictor, identities=replace(identities, combinations=combinations))
     response = predictor.response
     if fit.later and response.maximum is not None:
         response = replace(response, maximum=response.maximum + _forecast_rise(fit))

@@ -6,7 +6,8 @@ gradients of the loss. It holds even if the family is wrong about the noise. `ro
 score for each row, and `clusters` takes one for each cluster.
 
 Beside smooths, M also gets φ·S, which allows for the penalty's bias as the posterior does. Every
-covariance is kept as a square root, which loses half as many digits.
+covariance is kept as a square root, which loses half as many digits. With B = R·Rᵀ for the working
+model's root R, the meat is computed as RᵀMR, and `_sandwich` returns R·(RᵀMR)^½.
 """
 
 import math
@@ -36,17 +37,18 @@ _MAX_CHECKED_VALUES, _WIDE_TERM = 30_000_000, 50
 class Covariance:
     """The shifted coefficients' covariance is `scale`²·root·rootᵀ."""
 
-    # Its shape is (outputs × features × any). It leaves out the levels of wide shrunk categories.
+    # The root is (outputs × features × any). It leaves out the levels of wide shrunk categories.
     root: Floats
     scale: float
-    # These are the named coefficients' standard errors, as (outputs × features). NaN means none.
+    # The standard errors are the named coefficients', as (outputs × features). NaN means none.
     errors: Floats
-    # Student's t has these degrees of freedom, which are infinite for the normal distribution.
+    # The degrees of freedom are those of Student's t, and are infinite for the normal distribution.
     degrees_of_freedom: float
-    # A cluster-robust covariance has the number of clusters.
+    # Only a cluster-robust covariance has a number of clusters.
     clusters: int | None = None
-    # Where `few_clusters` corrected a coefficient, these hold its own degrees of freedom, and the
-    # factor by which its error grew. They are NaN elsewhere, and have the shape of `errors`.
+    # A coefficient that `few_clusters` corrected has degrees of freedom of its own, and an error
+    # that grew by its `inflation`. Both have the shape of `errors`, and the degrees of freedom are
+    # NaN where nothing was corrected.
     own_degrees: Floats | None = None
     inflation: Floats | None = None
 
@@ -69,37 +71,39 @@ def covariance_of(fit: Fit, spec: RunSpec) -> Covariance | None:
     if not math.isfinite(scale):
         return None
     # The pinball loss weighs a row by w, while the density of its noise grows only as √w.
-    is_weighted_quantile = not (family.smooth or fit.smooths) and bool(
-        fit.problem.response.precision_column
-    )
+    has_precisions = bool(fit.problem.response.precision_column)
+    is_weighted_quantile = has_precisions and not (family.smooth or fit.smooths)
     curvature = family.sensitivity(fit.fitted) if spec.robust else family.row_information()
     if is_weighted_quantile and not spec.robust:
         curvature = _root_precisions
     working = fit.working_model(curvature)
     if working.is_singular or (spec.robust and working.is_approximate):
         return None
-    # Scores are measured in this unit, so that their squares do not overflow.
-    unit = (family.quadratic and scale) or 1.0
+
+    # The scores of least squares are divided by √φ, so that their squares do not overflow.
+    unit = scale if family.quadratic and scale else 1.0
+    dispersion, untested = (scale / unit) ** 2, fit.untested
     if spec.clusters:
-        return _clustered(fit, working, spec.clusters, unit, (scale / unit) ** 2)
-    untested = fit.untested
+        return _clustered(fit, working, spec.clusters, unit, dispersion)
     if spec.robust or is_weighted_quantile:
+        # The covariance is the sandwich B·M·B, with a score for each row.
         kind = "constant" if spec.standard_errors == "classical" else spec.standard_errors
         meat = row_meat(fit, working, unit, kind)
         if not np.isfinite(meat.matrix).all():
             return None
-        root = _sandwich(working, meat.matrix, (scale / unit) ** 2)
-        scale, untested = (
-            unit if spec.robust else scale,
-            untested | _rests_on(fit, working, meat.pinned),
-        )
+        root = _sandwich(working, meat.matrix, dispersion)
+        untested = untested | _depends_on_unit_leverage(fit, working, meat.unit_leverage)
+        if spec.robust:
+            scale = unit  # The meat has measured the noise, so φ is not needed.
     else:
-        root = working.on_shifted(
-            working.root if working.marginal_root is None else working.marginal_root
-        )
+        # The covariance is the model-based φ·B.
+        bread_root = working.root if working.marginal_root is None else working.marginal_root
+        root = working.on_shifted(bread_root)
+
     errors = np.where(untested, np.nan, scale * _standard_errors(fit, root))
-    degrees = (fit.fitted.residual_df or bool(fit.smooths)) if family.student else math.inf
-    return Covariance(root, scale, errors, float(degrees))
+    # Smooths keep at least one residual degree of freedom.
+    residual_df = fit.fitted.residual_df or (1 if fit.smooths else 0)
+    return Covariance(root, scale, errors, float(residual_df if family.student else math.inf))
 
 
 def _root_precisions(rows: Fitted) -> list[Floats]:
@@ -109,9 +113,10 @@ def _root_precisions(rows: Fitted) -> list[Floats]:
 def _clustered(
     fit: Fit, working: WorkingModel, names: Sequence[str], unit: float, dispersion: float
 ) -> Covariance | None:
-    """The meat is scaled by fixest's and Stata's factor, G/(G − 1)·(n − 1)/(n − K).
+    """The cluster-robust covariance CR1, corrected for the coefficients that rest on few clusters.
 
-    There are G clusters, n cases, and K coefficients and absorbed effects.
+    As in fixest and Stata, the meat is multiplied by G/(G − 1)·(n − 1)/(n − K). There are G
+    clusters, n cases, and K coefficients and absorbed effects.
     """
     checked = _checked_coefficients(fit)
     contrasts = _named(fit, working.on_shifted(working.root))[np.nonzero(checked)]
@@ -139,11 +144,11 @@ def _clustered(
     own_degrees, inflation = np.full((2, *errors.shape), np.nan)
     if checked.any():
         usual = (errors[checked] / unit / lengths) ** 2
-        found = correction(fit, working, clusterings, contrasts, usual, factor, unit)
-        own_degrees[checked] = np.where(found.is_needed, found.degrees, np.nan)
-        inflation[checked] = np.sqrt(found.variance / usual)
-        corrected = unit * lengths * np.sqrt(found.variance)
-        errors[checked] = np.where(found.is_needed, corrected, errors[checked])
+        cr2 = correction(fit, working, clusterings, contrasts, usual, factor, unit)
+        own_degrees[checked] = np.where(cr2.is_needed, cr2.degrees, np.nan)
+        inflation[checked] = np.sqrt(cr2.variance / usual)
+        corrected_errors = unit * lengths * np.sqrt(cr2.variance)
+        errors[checked] = np.where(cr2.is_needed, corrected_errors, errors[checked])
     return Covariance(root, unit, errors, degrees, count, own_degrees, inflation)
 
 
@@ -163,42 +168,47 @@ def _sandwich(
     rank: int | None = None,
     two_way: Fit | None = None,
 ) -> Floats:
-    """A root of B·M·B on the shifted basis, without the directions in which it is only rounding.
+    """A root of the sandwich B·M·B, on the shifted basis.
 
-    The meat has at most this `rank`. That of a `two_way` fit can have negative eigenvalues.
+    The `meat` is RᵀMR, where B = R·Rᵀ. With its eigendecomposition U·Λ·Uᵀ, the root is R·U·√Λ.
+    Eigenvalues that are only rounding are dropped, as are any beyond the meat's known `rank`. A
+    meat that is clustered two ways can have negative ones, and mending those needs its fit,
+    `two_way`.
     """
-    bread = working.on_shifted(working.root)
+    bread_root = working.on_shifted(working.root)
     if working.penalty_root is not None:
         meat, rank = meat + dispersion * working.penalty_root.T @ working.penalty_root, None
-    sizes, directions = np.linalg.eigh(meat)
-    if two_way and sizes[0] < -1e-12 * sizes[-1]:
-        return _nearest_semidefinite(two_way, bread, meat)
-    real = sizes > 1e-15 * sizes.max(initial=0)
-    real[: max(len(sizes) - (rank or len(sizes)), 0)] = False
-    return np.asarray(bread @ (directions[:, real] * np.sqrt(sizes[real])))
+    eigenvalues, eigenvectors = np.linalg.eigh(meat)
+    if two_way and eigenvalues[0] < -1e-12 * eigenvalues[-1]:
+        return _nearest_semidefinite(two_way, bread_root, meat)
+    kept = eigenvalues > 1e-15 * eigenvalues.max(initial=0)
+    kept[: max(len(eigenvalues) - (rank or len(eigenvalues)), 0)] = False
+    return np.asarray(bread_root @ (eigenvectors[:, kept] * np.sqrt(eigenvalues[kept])))
 
 
-def _nearest_semidefinite(fit: Fit, bread: Floats, meat: Floats) -> Floats:
+def _nearest_semidefinite(fit: Fit, bread_root: Floats, meat: Floats) -> Floats:
     """A root of a two-way covariance whose negative eigenvalues are set to zero, as fixest does.
 
     The result depends on the basis, and fixest's is that of the named coefficients.
     """
-    named, width = _named(fit, bread), fit.problem.basis.width
+    named, width = _named(fit, bread_root), fit.problem.basis.width
     if fit.level_effects:
         named[:, 0] = 0  # fixest has no intercept beside absorbed effects.
     stacked = np.vstack([*named])
-    sizes, directions = np.linalg.eigh(stacked @ meat @ stacked.T)
-    root = (directions[:, sizes > 0] * np.sqrt(sizes[sizes > 0])).reshape(*named.shape[:2], -1)
-    for own in root:
-        own[:width] = fit.problem.basis.from_named @ own[:width]
+    eigenvalues, eigenvectors = np.linalg.eigh(stacked @ meat @ stacked.T)
+    positive = eigenvalues > 0
+    root = eigenvectors[:, positive] * np.sqrt(eigenvalues[positive])
+    root = root.reshape(*named.shape[:2], -1)
+    for output_root in root:
+        output_root[:width] = fit.problem.basis.from_named @ output_root[:width]
     return np.asarray(root)
 
 
-def _rests_on(fit: Fit, working: WorkingModel, pinned: Floats) -> Mask:
+def _depends_on_unit_leverage(fit: Fit, working: WorkingModel, unit_leverage: Floats) -> Mask:
     """The coefficients that depend on a row of leverage 1, such as a level's only row."""
     named = _named(fit, working.on_shifted(working.root))
     named /= np.array([lengths_of(one, 1) for one in named])[..., None]
-    return np.asarray(np.einsum("kij,kij->ki", named @ pinned, named) > 1e-9)
+    return np.asarray(np.einsum("kij,kij->ki", named @ unit_leverage, named) > 1e-9)
 
 
 def _named(fit: Fit, root: Floats) -> Floats:
@@ -212,8 +222,8 @@ def _named(fit: Fit, root: Floats) -> Floats:
 def _standard_errors(fit: Fit, root: Floats) -> Floats:
     """The lengths of the parametric coefficients' rows of a root. A smooth's are left as NaN."""
     basis, errors = fit.problem.basis, np.full_like(fit.shifted, np.nan)
-    for own, rows in zip(errors, root, strict=True):
-        own[: basis.width] = product_lengths(basis.to_named, rows[: basis.width])
+    for output_errors, rows in zip(errors, root, strict=True):
+        output_errors[: basis.width] = product_lengths(basis.to_named, rows[: basis.width])
     return errors
 
 

@@ -11,8 +11,9 @@ from app.core.fit.result import Fit
 from app.core.request.plan import Plan
 from app.core.request.spec import Automatic
 
-# Weights are not precisions if they make the classical variance too small by this factor, at which
-# a 5% test rejects 9% of true nulls, and if the test of that has a z above the second number.
+# Weights are not precisions if the classical variance is too small by the factor _DESIGN_EFFECT, at
+# which a 5% test rejects 9% of true nulls. Their rank correlation with the squared residuals must
+# also have a z score above _DESIGN_Z.
 _DESIGN_EFFECT, _DESIGN_Z = 1.35, 3
 
 
@@ -21,10 +22,11 @@ def with_default_errors(plan: Plan, fit: Fit) -> Plan:
     spec = plan.spec
     if spec.robust or fit.not_converged:
         return plan
-    if spec.weight_kind == "sampling":
-        doubt = None
-    elif (doubt := _overdispersion(fit) or _missing_trials(fit) or _imprecise(plan, fit)) is None:
-        return plan
+    reason = None
+    if spec.weight_kind != "sampling":
+        reason = _overdispersion(fit) or _missing_trials(fit) or _weights_not_precisions(plan, fit)
+        if reason is None:
+            return plan
     # `auto` tests no coefficient, and the bands of smooths use a dispersion that allows for this.
     keeps_posterior = fit.posterior is not None and (
         isinstance(spec.featurizer, Automatic) or fit.posterior.is_approximate
@@ -42,7 +44,7 @@ def with_default_errors(plan: Plan, fit: Fit) -> Plan:
         kind = "hc1" if spec.absorb else "hc3"
         spec = spec.model_copy(update={"standard_errors": kind})
         consequence = f" The standard errors are therefore the robust ones, `{kind}`."
-    notes = [Note(doubt.code, doubt.detail + consequence)] if doubt else []
+    notes = [Note(reason.code, reason.detail + consequence)] if reason else []
     return replace(plan, spec=spec, warnings=[*plan.warnings, *notes])
 
 
@@ -66,7 +68,7 @@ def _missing_trials(fit: Fit) -> Note | None:
     return Note("unknown_trials", detail)
 
 
-def _imprecise(plan: Plan, fit: Fit) -> Note | None:
+def _weights_not_precisions(plan: Plan, fit: Fit) -> Note | None:
     """Notes weights that were taken as precisions, though heavy rows are no less noisy."""
     family, name = fit.family, fit.problem.response.precision_column
     if not name or plan.request.weight_kind or not (family.student or family.link == "identity"):

@@ -33,24 +33,24 @@ from app.core.table import Floats, Frame, Mask, Values, join_values, numbered
 
 # The usual figures stand as long as their 5% test is expected to reject at most this often.
 MAX_SIZE = 0.07
-# Under this many clusters the limit is lower by this much, as tests then rejected up to 7.3%.
+# With fewer than _FEW_CLUSTERS, the limit is lower by _MARGIN, as tests then rejected up to 7.3%.
 _FEW_CLUSTERS, _MARGIN = 20, 0.02
-# With this many clusters, a usual variance stands if its mean is this share of the true one.
+# From _MANY_CLUSTERS on, the usual variance stands if its mean is above this share of the true one.
 _MANY_CLUSTERS, _LEAST_VARIANCE_RATIO = 30, 0.92
-# There is no test if one cluster has more than this share of a coefficient's variance, or if the
-# residuals cannot reveal more than the second share.
+# There is no test if one cluster has more than _MAX_SHARE of a coefficient's variance, or if more
+# than _MAX_HIDDEN of it lies where no residual can reveal it.
 _MAX_SHARE, _MAX_HIDDEN = 0.9, 0.05
 # The full hat matrix is used up to this many columns, values in memory, and multiplications.
 _MAX_COLUMNS, _MAX_VALUES, _MAX_WORK = 400, 10_000_000, 1e10
-# The effective number of clusters is 1/Σ share². The hat matrix is not needed if that is this many
-# for each column, or this share of many clusters.
+# The effective number of clusters is 1/Σ share². The hat matrix is not needed if that number is
+# above _AMPLE_CLUSTERS for each column, or above the share _EVEN of many clusters.
 _AMPLE_CLUSTERS, _EVEN = 50, 0.9
 # No coefficient needs correcting if each cluster has less than this share of its variance.
 _NEGLIGIBLE_SHARE = 0.005
 
 
 class _Moments(NamedTuple):
-    """Each contrast's estimate of variance, its mean over the true variance, and its degrees."""
+    """For each contrast: a variance estimate, its mean over the true variance, and its degrees."""
 
     variance: Floats
     variance_ratio: Floats
@@ -83,11 +83,11 @@ def correction(
     least as large as either part (MacKinnon, Nielsen and Webb, 2024).
     """
     count = min(one.count for one in clusterings)
-    worst = (one.information * one.sizes[:, None] for one in clusterings)
-    if all((one < _NEGLIGIBLE_SHARE * one.sum(axis=0)).all() for one in worst):
+    worst_case = (one.information * one.sizes[:, None] for one in clusterings)
+    if all((one < _NEGLIGIBLE_SHARE * one.sum(axis=0)).all() for one in worst_case):
         return Correction(np.zeros(len(usual), np.bool_), usual, np.full(len(usual), np.inf))
     cr1, cr2 = zip(
-        *(_estimates(fit, working, one, contrasts, unit) for one in clusterings), strict=True
+        *(_cr1_and_cr2(fit, working, one, contrasts, unit) for one in clusterings), strict=True
     )
     critical = special.stdtrit(count - 1 if fit.family.student else np.inf, 0.975)
     degrees = _combined_degrees(cr2)
@@ -99,17 +99,17 @@ def correction(
     parts = np.array([one.variance / one.variance_ratio for one in cr2])
     growth = parts.sum(axis=0) / (factor * sum(one.variance for one in cr1))
     variance = np.maximum(usual * growth, parts.max(axis=0))
-    most = max(one.count for one in clusterings)
-    is_needed = ~(size <= MAX_SIZE - _MARGIN * (most < _FEW_CLUSTERS)) | np.isnan(variance)
+    most_clusters = max(one.count for one in clusterings)
+    is_needed = ~(size <= MAX_SIZE - _MARGIN * (most_clusters < _FEW_CLUSTERS)) | np.isnan(variance)
     # With many clusters, a usual variance that is nearly unbiased needs only the right degrees.
-    stands = (
-        (most >= _MANY_CLUSTERS)
+    keeps_usual = (
+        (most_clusters >= _MANY_CLUSTERS)
         & (variance_ratio > _LEAST_VARIANCE_RATIO)
         & ~np.isnan(variance)
         & (usual > 0)
     )
-    degrees = np.where(stands, degrees, np.min([one.degrees for one in cr2], axis=0))
-    return Correction(is_needed, np.where(stands, usual, variance), degrees)
+    degrees = np.where(keeps_usual, degrees, np.min([one.degrees for one in cr2], axis=0))
+    return Correction(is_needed, np.where(keeps_usual, usual, variance), degrees)
 
 
 def _combined_degrees(parts: Sequence[_Moments]) -> Floats:
@@ -117,7 +117,7 @@ def _combined_degrees(parts: Sequence[_Moments]) -> Floats:
     return np.asarray(1 / np.sum([1 / one.degrees for one in parts], axis=0))
 
 
-def _estimates(
+def _cr1_and_cr2(
     fit: Fit, working: WorkingModel, clustering: Clustering, contrasts: Floats, unit: float
 ) -> tuple[_Moments, _Moments]:
     """CR1 without its factor, and CR2.
@@ -155,11 +155,9 @@ def _from_shares(scores: Floats, shares: Floats, gains: Floats | float, noise: F
     noise, roots = noise / noise.sum(axis=0), np.sqrt(gains)
     d, a, b = gains * noise, roots * shares, roots * (shares / 2 - noise)
     ab, aa, bb = (np.einsum("gj,gj->j", *pair) for pair in ((a, b), (a, a), (b, b)))
-    mean, squares = (
-        d.sum(axis=0) + 2 * ab,
-        (d * (d + 4 * a * b)).sum(axis=0) + 2 * (aa * bb + ab**2),
-    )
-    return _Moments((gains * scores**2).sum(axis=0), mean, mean**2 / squares)
+    trace = d.sum(axis=0) + 2 * ab
+    squared_norm = (d * (d + 4 * a * b)).sum(axis=0) + 2 * (aa * bb + ab**2)
+    return _Moments((gains * scores**2).sum(axis=0), trace, trace**2 / squared_norm)
 
 
 def _from_hat_matrix(
@@ -180,16 +178,16 @@ def _from_hat_matrix(
     def moments(v: Floats, noise: Floats) -> _Moments:
         """`noise` has the covariance of each cluster's score, which the formulas take to be Q."""
         total, count = noise.sum(axis=0), len(hats)
-        true = np.einsum("ij,ij->j", contrasts, total @ contrasts)
-        fitted, own, means, squares = hats @ v, noise @ v, [], []
+        true_variance = np.einsum("ij,ij->j", contrasts, total @ contrasts)
+        q_v, noise_v, means, squares = hats @ v, noise @ v, [], []
         for j in range(v.shape[2]):
-            p = fitted[..., j] @ (fitted[..., j] @ total / 2 - own[..., j]).T
+            p = q_v[..., j] @ (q_v[..., j] @ total / 2 - noise_v[..., j]).T
             p += p.T
-            p.flat[:: count + 1] += np.einsum("gi,gi->g", v[..., j], own[..., j])
+            p.flat[:: count + 1] += np.einsum("gi,gi->g", v[..., j], noise_v[..., j])
             means.append(p.trace())
             squares.append(np.vdot(p, p))
         variance = (np.einsum("gij,gi->gj", v, scores) ** 2).sum(axis=0)
-        return _Moments(variance, means / true, np.square(means) / squares)
+        return _Moments(variance, means / true_variance, np.square(means) / squares)
 
     cr1 = moments(np.broadcast_to(contrasts, along.shape), noise * sizes[:, None, None])
     cr2 = moments(directions @ (gains[..., None] * along), noise)
@@ -205,19 +203,17 @@ def _cluster_blocks(
     unit: float,
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Each cluster's Q, its score's covariance under the working model, its score and its size."""
-    family, linear, columns, curvatures = (
-        fit.family,
-        fit.linear,
-        working.columns,
-        working.curvatures,
-    )
+    family, linear = fit.family, fit.linear
+    columns, curvatures = working.columns, working.curvatures
     roots = [working.matrix.linear(one.T) for one in working.root]
     whiten = whitening(working, np.eye(working.root.shape[2]))
 
     def measure(block: ModelBlock, frame: Frame) -> list[tuple[Values, Floats, Floats, Floats]]:
         rows, x = block.fitted(linear), columns(block)
         slopes = rows.weighted(family.for_rows(rows).slopes(rows.y, rows.eta) / unit)
-        scores = np.sum([root(x) * own for root, own in zip(roots, slopes, strict=True)], axis=0)
+        scores = np.sum(
+            [root(x) * slope for root, slope in zip(roots, slopes, strict=True)], axis=0
+        )
         ones = np.ones(len(rows.y))
         spreads = np.sqrt(rows.weighted(ones)) if rows.weight_kind == "sampling" else ones
         by_row = np.array(
@@ -236,10 +232,12 @@ def _cluster_blocks(
     distinct, codes = numbered(join_values(values))
     hats, noise = [], []
     for rows in np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1]):
-        own = z[..., rows]
-        hats.append(sum(one @ one.T for one in own))
+        cluster_z = z[..., rows]
+        hats.append(sum(one @ one.T for one in cluster_z))
         is_sampled = fit.fitted.weight_kind == "sampling"
-        noise.append(sum(one @ one.T for one in own * spreads[rows]) if is_sampled else hats[-1])
+        noise.append(
+            sum(one @ one.T for one in cluster_z * spreads[rows]) if is_sampled else hats[-1]
+        )
     members = indicators(codes, len(distinct)).T
     return np.array(hats), np.array(noise), members @ scores.T, members @ counts
 

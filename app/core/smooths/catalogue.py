@@ -36,9 +36,10 @@ class Catalogue:
         self._terms: dict[tuple[Knots | Category, ...], SmoothTerm] = {}
         self._joint: dict[tuple[str, ...], SmoothTerm | None] = {}
         self._effects: dict[str, tuple[MarginalBasis, Floats]] = {}
-        # This holds the effective degrees of freedom of each input's main effect.
+        # The edf of each input's main effect decides which input of an interaction gets more knots.
         self._edf = Counter[Knots | Category]()
-        # This maps each input's name to its margin, which has no knots yet.
+        # The search knows inputs by name, so each name is mapped to its margin, as yet without
+        # knots.
         self._margins: dict[str, Knots | Category] = {}
 
     def term(self, margins: tuple[Knots | Category, ...]) -> SmoothTerm:
@@ -62,7 +63,7 @@ class Catalogue:
 
     def codes(self, ordered: Collection[str]) -> list[SmoothTerm]:
         """Terms that read repeating numbers, such as zip codes, as categories, unless `ordered`."""
-        sample, found = self._sample, []
+        sample, terms = self._sample, []
         most = sample.rows * min(self._training.size / sample.rows / 2, 0.9)
         for margin in [*self._margins.values()]:
             if isinstance(margin, Knots) and isinstance(margin.of, Name):
@@ -73,8 +74,8 @@ class Catalogue:
                     and name not in ordered
                     and is_code(self._training.columns[name], distinct)
                 ):
-                    found.append(self._levels(margin.of, self._training.over(sample)))
-        return [term for term in found if term]
+                    terms.append(self._levels(margin.of, self._training.over(sample)))
+        return [term for term in terms if term]
 
     def with_all_levels(self, term: SmoothTerm) -> SmoothTerm | None:
         """Rebuilds one of the `codes` with the levels of all rows. It is None for too many."""
@@ -89,9 +90,9 @@ class Catalogue:
 
         With `multiply`, each effect also joins the basis of its input's interactions.
         """
-        for term, own in zip(fit.terms, fit.columns, strict=True):
-            [basis], effects = term.bases, term.smooth().at_nodes(fit.coefficients[:, own])
-            self._edf[self._margins[basis.name]] = round(fit.posterior.edf[own].sum())
+        for term, columns in zip(fit.terms, fit.columns, strict=True):
+            [basis], effects = term.bases, term.smooth().at_nodes(fit.coefficients[:, columns])
+            self._edf[self._margins[basis.name]] = round(fit.posterior.edf[columns].sum())
             if multiply:
                 self._effects[basis.name] = basis, effects[0]
 

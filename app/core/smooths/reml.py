@@ -29,8 +29,8 @@ from app.core.smooths import tuning
 from app.core.smooths.terms import SmoothTerm
 from app.core.table import Floats
 
-# These are the range of a part's variance, and the variance of a parametric column, which leaves it
-# all but unpenalized. Their unit is `SampleFitter.unit`.
+# A part's variance is kept between the first two limits. A parametric column has the variance
+# _FLAT, which leaves it all but unpenalized. All three are in units of `SampleFitter.unit`.
 _MIN_VARIANCE, _MAX_VARIANCE, _FLAT = 1e-18, 1e3, 1e4
 
 
@@ -51,20 +51,24 @@ class VarianceComponents:
         """The `parametric` columns come first. Updates are written to `shared` and to the terms."""
         self._terms, self._shared, self._parametric, self._unit = terms, shared, parametric, unit
         parts = [part for term in terms for part in term.parts]
-        own = np.concatenate([[], *(term.variances for term in terms)])
+        term_variances = np.concatenate([[], *(term.variances for term in terms)])
         self._names = [name for name in tuning.SHARED_PARTS if name in parts]
         members = np.array([[part == name for part in parts] for name in self._names], float)
         members = members.reshape(len(self._names), len(parts))
-        for name, among in zip(self._names, members, strict=True):
-            shared.setdefault(name, float(np.median(own[among > 0])) / 2)
+        for name, is_member in zip(self._names, members, strict=True):
+            shared.setdefault(name, float(np.median(term_variances[is_member > 0])) / 2)
         blocks = [np.empty((0, parametric)), *(term.shapes[:, term.used] for term in terms)]
         shapes = sparse.csr_array(sparse.block_diag(blocks))
+        # The shapes have a row for each term's own part, and then one for each shared variance.
         self._shapes = sparse.csr_array(sparse.vstack([shapes, sparse.csr_array(members) @ shapes]))
-        self._variances = np.append(own, [shared[name] for name in self._names])
-        # This counts the variances that the rows determine, which use degrees of freedom too.
+        self._variances = np.append(term_variances, [shared[name] for name in self._names])
+        # A variance that the rows determine uses up to one degree of freedom too, which `edf`
+        # counts.
         self.edf = 0.0
-        cost = np.clip(tuning.HYPERPRIOR_PER_TERM * len(terms) / rows, tuning.MIN_HYPERPRIOR, 1)
-        self._hyperpriors = cost * (np.arange(len(self._variances)) < len(own))
+        hyperprior = np.clip(
+            tuning.HYPERPRIOR_PER_TERM * len(terms) / rows, tuning.MIN_HYPERPRIOR, 1
+        )
+        self._hyperpriors = hyperprior * (np.arange(len(self._variances)) < len(term_variances))
         self._inflation = np.concatenate(
             [np.ones(parametric), *(t.inflation[t.used] for t in terms)]
         )
@@ -76,10 +80,19 @@ class VarianceComponents:
         return self._by_column / self._inflation
 
     def update(self, coefficients: Floats, edf: Floats) -> None:
-        """Makes one Fellner–Schall update, by the formula at the top of this file."""
-        variances, columns = self._variances, self._by_column
-        squares = variances * (self._shapes @ ((coefficients / columns) ** 2).sum(axis=0))
-        part_edf = variances * (self._shapes @ (edf / columns))
+        """Makes one Fellner–Schall update of every part's variance τₖ.
+
+            τₖ ← τₖ · squaresₖ / edfₖ
+            squaresₖ = τₖ · Σⱼ shapeₖⱼ·θⱼ²/σⱼ⁴
+            edfₖ     = τₖ · Σⱼ shapeₖⱼ·edfⱼ/σⱼ²
+
+        Part k makes up the share τₖ·shapeₖⱼ/σⱼ² of column j's variance, so edfₖ is its share of the
+        degrees of freedom. The `coefficients` θ are (outputs × columns), and `edf` is by column.
+        """
+        variances, column_variances = self._variances, self._by_column
+        scaled_squares = ((coefficients / column_variances) ** 2).sum(axis=0)
+        squares = variances * (self._shapes @ scaled_squares)
+        part_edf = variances * (self._shapes @ (edf / column_variances))
         self.edf = float(np.minimum(part_edf, 1).sum())
         # A hyperprior charges a term's own variance a little more, which favours the shared one.
         part_edf += self._hyperpriors * np.minimum(10 * part_edf, 1)
@@ -88,10 +101,12 @@ class VarianceComponents:
         self._by_column = self._column_variances()
         start = 0
         for term in self._terms:
-            term.variances = self._variances[start : (start := start + len(term.parts))]
+            stop = start + len(term.parts)
+            term.variances, start = self._variances[start:stop], stop
         self._shared.update(zip(self._names, self._variances[start:].tolist(), strict=True))
 
     def _column_variances(self) -> Floats:
+        """Each column's prior variance σⱼ² = Σₖ τₖ·shapeₖⱼ."""
         columns: Floats = self._variances @ self._shapes + _MIN_VARIANCE * self._unit
         columns[: self._parametric] = _FLAT * self._unit
         return columns
@@ -105,9 +120,9 @@ class Posterior:
     # The prior has a variance for each column, except those of absorbed levels.
     prior: Floats
     dispersion: float
-    # This is the rows' total weight, by which the `gram` has been divided.
+    # The `gram` has been divided by the rows' total weight, so the penalty must be as well.
     weight: float
-    # See `WorkingRows.coupling`. The `gram` includes it.
+    # The `gram` includes the coupling of the classes. See `WorkingRows.coupling`.
     coupling: float
 
     @property

@@ -31,8 +31,9 @@ from app.core.smooths.truncation import choose_features, feature_budget, split_c
 from app.core.smooths.working_rows import WorkingRows
 from app.core.table import Floats, Ints
 
-# Smooths need only come near the minimum beside their joint sampling error, but a plain coefficient
-# is read alone. This gap in log likelihood leaves it about a hundredth of a standard error off.
+# A smooth need only be near its minimum compared with its joint sampling error, but a plain
+# coefficient is read by itself. This gap in log likelihood leaves such a coefficient about a
+# hundredth of a standard error off.
 PLAIN_TOLERANCE = 5e-5
 
 
@@ -66,10 +67,10 @@ class SampleFitter:
         """The `panel` has the `sample`'s rows."""
         r_factor, design, family = problem.reduced, problem.design, problem.response.family
         self.problem, self.sample, self._spec = problem, sample, spec
-        # If this is set, every term keeps at least one feature.
+        # A term that the run names keeps at least one feature, while the search may drop a term.
         self.keeps_all = not isinstance(spec.featurizer, Automatic)
         self.groups = Groups.of(spec, sample, categories(problem.basis.terms))
-        # These terms have columns but no effect yet. See `with_group_effects`.
+        # A postponed term has columns, but no effect until `with_group_effects` fits it.
         self.postponed: list[SmoothTerm] = []
         self.to_shifted = r_factor.inverse[:, r_factor.kept] * r_factor.weight**0.5
         whitened = design.linear(self.to_shifted.T)
@@ -97,14 +98,15 @@ class SampleFitter:
 
         self.dispersion = self._null_dispersion = self.working.dispersion(0) or 1.0
         self._min_dispersion = self.working.family.least_dispersion(rows, self.dispersion)
-        # This is about the variance of η that there is to explain.
+        # Prior variances are measured in a `unit` of about the variance of η that there is to
+        # explain.
         self.unit = float(self.dispersion / self.working.curvatures.mean())
         if family.link != "identity":
             self.unit = min(self.unit, 4.0)
         self._budget = feature_budget(sample.rows, self._outputs, max_features - design.width)
         self._shared: dict[str, float] = {}
-        # These hold the last fit's features and coefficients by term, and its coefficients of the
-        # parametric columns and absorbed levels.
+        # The next fit starts from the last one's coefficients. `_last` has each term's features and
+        # coefficients, and `_last_others` has the parametric columns' and absorbed levels'.
         self._last: dict[SmoothTerm, tuple[Ints, Floats]] = {}
         self._last_others: tuple[Floats, Floats] | None = None
         self.fit = self.refit([], 0)
@@ -114,15 +116,15 @@ class SampleFitter:
         terms: Sequence[SmoothTerm],
         updates: int,
         final: bool = False,
-        most: int = tuning.MAX_FEATURES,
+        max_features: int = tuning.MAX_FEATURES,
     ) -> SampleFit:
         """Fits the terms, with at most this many REML `updates` of their penalties.
 
-        Each update solves (XᵀWX + S)·θ = XᵀWz for the working response z, and then changes S. A fit
-        that is not `final` is a draft, with fewer features and no constraints. `most` caps the
-        number of features in the curves and interactions.
+        Each update solves (XᵀWX + S)·θ = XᵀWz for the working response z, and then changes S by
+        `VarianceComponents.update`. A fit that is not `final` is a draft, with fewer features and
+        no constraints. `max_features` caps the number of features in the curves and interactions.
         """
-        dense, wide = self._truncate(terms, final, most)
+        dense, wide = self._truncate(terms, final, max_features)
         terms, parametric, working = [*dense, *wide], len(self._parametric), self.working
         ends = [*accumulate((len(term.used) for term in terms), initial=parametric)]
         columns = [*map(slice, ends, ends[1:])]
@@ -137,23 +139,24 @@ class SampleFitter:
         min_dispersion = max(
             self._null_dispersion * (1e-6 if is_float32 else 1e-14), self._min_dispersion
         )
-        # `cross` is XᵀWz, for the working response z = η − slope/curvature.
+        # The right side is XᵀWz, for the working response z = η − slope/curvature.
         weighted_z = working.curvatures * (working.rows.eta - self._origin) - working.slopes
-        cross = matrix.transposed_times(weighted_z).ravel() / weight
+        right_side = matrix.transposed_times(weighted_z).ravel() / weight
 
         self.constraint = None
         if final:
             self.constraint = constraint_on(self._spec, self.problem, self.to_shifted, dense, wide)
         theta = previous = self._warm_start(terms, columns, matrix.width)
         edf = np.full(ends[-1], np.inf)
+        # Each round solves for θ under the present penalties, and REML then updates those.
         for update in range(updates + 1):
             self.problem.rows.progress(0)
             posterior = Posterior(gram, components.prior, self.dispersion, weight, working.coupling)
             system, total_edf = posterior.system, posterior.edf.sum() + components.edf
-            change, edf = np.abs(posterior.edf - edf).sum(), posterior.edf
-            is_last = update == updates or change < tuning.SETTLED * total_edf
+            edf_change, edf = np.abs(posterior.edf - edf).sum(), posterior.edf
+            is_last = update == updates or edf_change < tuning.SETTLED * total_edf
             # An exact system solves the working model with no pass over the rows.
-            theta = theta if system.is_approximate else system.solve(cross)
+            theta = theta if system.is_approximate else system.solve(right_side)
             if is_last or system.is_approximate or self.constraint:
                 tolerance = 0.01 + total_edf / (1_000 if is_last else 100)
                 if is_last and final and self.has_plain_terms:
@@ -170,9 +173,9 @@ class SampleFitter:
                 break
             components.update(theta.reshape(self._outputs, -1)[:, : ends[-1]], edf)
             if working.family.quadratic:
-                residuals = self._working_at(theta)
+                at_theta = self._working_at(theta)
                 self.dispersion = max(
-                    residuals.dispersion(total_edf + self._absorbed_df), min_dispersion
+                    at_theta.dispersion(total_edf + self._absorbed_df), min_dispersion
                 )
 
         self.working = self._working_at(theta)
@@ -181,8 +184,8 @@ class SampleFitter:
             self.working.dispersion(total_edf + self._absorbed_df), min_dispersion
         )
 
-        # With groups, these rows have the η of fits that left their group out. That is skipped
-        # beside absorbed levels, which have no effect to give to such a group.
+        # With groups, `out_of_fold` has the η of fits that left each row's group out. Those fits
+        # are skipped beside absorbed levels, which have no effect to give to such a group.
         self.out_of_fold = self.working
         if self.groups and not self._absorbed:
             self.out_of_fold = self.groups.out_of_fold(matrix, system, self.gram_rows, self.working)
@@ -190,18 +193,20 @@ class SampleFitter:
         coefficients = theta.reshape(self._outputs, -1)
         self._last_others = coefficients[:, :parametric], coefficients[:, ends[-1] :]
         self._last = {
-            t: (t.used, coefficients[:, own]) for t, own in zip(terms, columns, strict=True)
+            term: (term.used, coefficients[:, term_columns])
+            for term, term_columns in zip(terms, columns, strict=True)
         }
-        for term, own in zip(dense, columns, strict=False):
-            term.importance = posterior.spread(own, coefficients[:, own])
+        for term, term_columns in zip(dense, columns, strict=False):
+            term.importance = posterior.spread(term_columns, coefficients[:, term_columns])
+
+        # The constant was fitted as an offset, and now joins the intercept or the absorbed levels.
         coefficients = coefficients.copy()
         if self._absorbed:
             coefficients[:, ends[-1] :][:, : matrix.groupings[0].size] += constant
         else:
             coefficients[:, 0] += constant / self.to_shifted[0, 0]
         gap = step.gap or 0.0
-        # A gap is harmless up to about the cost of sampling error, which is edf/2 in log
-        # likelihood.
+        # A gap is harmless up to about the cost of sampling error, edf/2 in log likelihood.
         converged = not gap > (5 + total_edf) * posterior.scale
         self.fit = SampleFit(terms, columns, coefficients, posterior, step.cost, gap, converged)
         return self.fit
@@ -229,7 +234,7 @@ class SampleFitter:
         return self.family.row_information() or (lambda rows: [np.full(len(rows.y), mean)])
 
     def _truncate(
-        self, terms: Sequence[SmoothTerm], final: bool, most: int
+        self, terms: Sequence[SmoothTerm], final: bool, max_features: int
     ) -> tuple[list[SmoothTerm], list[SmoothTerm]]:
         """Chooses the features, and gives the dense terms and the wide categories."""
         wide, room = split_categories(terms, self._budget)
@@ -241,7 +246,9 @@ class SampleFitter:
             else tuning.DRAFT_SIGNAL_FACTOR
         )
         # A draft has fewer features, but room for two in every term.
-        room = min(room, most if final else max(int(tuning.DRAFT_SHARE * room), 2 * len(terms)))
+        room = min(
+            room, max_features if final else max(int(tuning.DRAFT_SHARE * room), 2 * len(terms))
+        )
         precision = signal_factor / self.dispersion
         self._measure_inflation(terms)
         monotone = self._spec.signs.keys() if final else set[str]()
@@ -259,7 +266,8 @@ class SampleFitter:
             elif self._last and working.family.link != "logit" and not term.category:
                 term.inflation = working.variance_inflation(term)
         for term in self.postponed:
-            # Its prior variance is then all but zero, so it has no effect.
+            # A huge inflation makes a postponed term's prior variance all but zero, and so its
+            # effect.
             term.inflation *= 1e12
 
     def _matrix(
@@ -325,11 +333,11 @@ class SampleFitter:
             parametric, levels = self._last_others
             coefficients[:, : parametric.shape[1]] = parametric
             coefficients[:, width - levels.shape[1] :] = levels
-        for term, own in zip(terms, columns, strict=True):
+        for term, term_columns in zip(terms, columns, strict=True):
             if term in self._last:
                 used, values = self._last[term]
                 _, before, now = np.intersect1d(used, term.used, True, return_indices=True)
-                coefficients[:, own.start + now] = values[:, before]
+                coefficients[:, term_columns.start + now] = values[:, before]
         return coefficients.ravel()
 
 

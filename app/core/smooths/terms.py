@@ -27,13 +27,14 @@ class SmoothTerm:
         self.label = f"smooth({', '.join(marginal.name for marginal in bases)})"
         parts = bases[0].parts if len(bases) == 1 else _joint_parts(bases)
         self.parts = [*parts]
-        # These are the relative variances that the parts give the features: (parts × features).
+        # A shape is the relative variance that one part gives each feature: (parts × features).
         self.shapes = np.array([*parts.values()])
         self.variances = np.zeros(len(parts))
         # A feature's variance inflation is the variance of its score over what the family supposes.
-        # Its prior variance is divided by this.
+        # Dividing its prior variance by that factor shrinks a noisier feature more.
         self.inflation = np.ones(self.shapes.shape[-1])
-        # These are the features that the last fit used, and the standard deviation of their effect.
+        # The last fit `used` some of the features, and the standard deviation of their effect is
+        # the `importance` by which the search ranks terms.
         self.used: Ints = np.empty(0, np.intp)
         self.importance = 0.0
 
@@ -82,8 +83,8 @@ class SmoothTerm:
             return Smooth(margins)
         used, functions = [], []
         rows = np.unravel_index(self.used, [*map(len, offered)])
-        for basis, own in zip(offered, rows, strict=True):
-            needed, renumbered = np.unique(own, return_inverse=True)
+        for basis, indices in zip(offered, rows, strict=True):
+            needed, renumbered = np.unique(indices, return_inverse=True)
             used.append(basis[needed])
             functions.append(renumbered.tolist())
         return Smooth(margins, tuple(used), tuple(zip(*functions, strict=True)))
@@ -114,4 +115,6 @@ def _factor(marginal: MarginalBasis, part: str) -> Floats:
     if part == "effect" and part in marginal.parts:
         return marginal.parts[part]
     names = {part if part in marginal.parts else "line", "level", "gap"}
-    return np.asarray(np.sum([own for name, own in marginal.parts.items() if name in names], 0))
+    return np.asarray(
+        np.sum([variances for name, variances in marginal.parts.items() if name in names], 0)
+    )

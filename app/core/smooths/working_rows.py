@@ -23,11 +23,8 @@ class WorkingRows:
 
     family: Family
     rows: Fitted
-    # These are the same rows with their leave-one-out η, if the noise is to be measured on those.
+    # A quantile's own residuals are too small, so its noise is measured at the leave-one-out η.
     loo_rows: Fitted | None = None
-
-    def weighted(self, values: Floats) -> Floats:
-        return values if self.rows.weights is None else values * self.rows.weights
 
     @cached_property
     def _loss(self) -> tuple[Floats, Floats]:
@@ -35,7 +32,7 @@ class WorkingRows:
 
     def reducible_loss(self, dispersion: float) -> float:
         """The summed loss, less what outliers add to a robust loss, which no term can lower."""
-        losses = self.weighted(self._loss[0])
+        losses = self.rows.weighted(self._loss[0])
         if self.family.link == "identity" and not self.family.quadratic:
             losses = np.minimum(losses, tuning.OUTLYING_LOSS * dispersion)
         return float(losses.sum())
@@ -55,7 +52,7 @@ class WorkingRows:
 
     @cached_property
     def slopes(self) -> Floats:
-        return self.weighted(self._loss[1])
+        return self.rows.weighted(self._loss[1])
 
     @property
     def squared_slopes(self) -> Floats:
@@ -71,8 +68,11 @@ class WorkingRows:
     def coupling(self) -> float:
         """A factor on each class's own Hessian, which makes up for the omitted cross-class blocks.
 
-        With W a row's matrix of curvatures and sums over the rows, it is 1 + Σ Wₖₗ²/Σ Wₖₖ² for k ≠
-        l. That is 2 when each row is torn between two classes, and 1 for a single output.
+        With W a row's matrix of curvatures and sums over the rows, the factor is
+
+            1 + Σ Wₖₗ² / Σ Wₖₖ²,   for k ≠ l
+
+        That is 2 when each row is torn between two classes, and 1 for a single output.
         """
         return self._curvatures[1]
 
@@ -82,26 +82,28 @@ class WorkingRows:
         information = self.family.information()
         if information is None:
             [curvature] = self.family.for_rows(self.rows).curvature(y, eta)
-            return self.weighted(np.full(eta.shape, self.rows.mean(curvature))), 1.0
-        own, between = [], 0.0
+            return self.rows.weighted(np.full(eta.shape, self.rows.mean(curvature))), 1.0
+        diagonal, off_diagonal = [], 0.0
         pairs = combinations_with_replacement(range(len(eta)), 2)
         for (k, other), curvature in zip(pairs, information(y, eta), strict=True):
             if k == other:
-                own.append(curvature)
+                diagonal.append(curvature)
             else:
-                between += 2 * float(curvature @ curvature)
-        curvatures = np.array(own)
+                off_diagonal += 2 * float(curvature @ curvature)
+        curvatures = np.array(diagonal)
         if self.family.link == "logit":
             least = tuning.MIN_CURVATURE * curvatures.mean(axis=1, keepdims=True)
             curvatures = np.maximum(curvatures, least)
-        return self.weighted(curvatures), 1 + between / (np.vdot(curvatures, curvatures) or 1)
+        return self.rows.weighted(curvatures), 1 + off_diagonal / (
+            np.vdot(curvatures, curvatures) or 1
+        )
 
     def variance_inflation(self, term: SmoothTerm) -> Floats:
         """For each feature, the ratio of its score's robust variance to the model's, if above 1."""
         typical, squares = self.curvatures.mean(axis=0), self.squared_slopes[0]
         both = np.array([typical, squares * (typical.sum() / squares.sum())])
-        expected, seen = term.sums(term.cells(), both, 2)
-        return np.asarray(np.fmax(seen / expected, 1))
+        expected, observed = term.sums(term.cells(), both, 2)
+        return np.asarray(np.fmax(observed / expected, 1))
 
     def dispersion(self, edf: float) -> float:
         """φ = Σ slope² / Σ curvature, corrected for the fit's `edf`. Loss/φ is a log likelihood.
@@ -124,17 +126,20 @@ class WorkingRows:
 def _residual_share(curvatures: Floats, edf: float) -> float:
     """The share of the noise that a fit leaves: the mean of 1 − leverage, weighted by curvature.
 
-    A fit follows its heavy rows first. So a row of curvature c is given the leverage h with h/(1 −
-    h) = k·c, and Newton's method finds the k at which the leverages add up to `edf`. With equal
-    leverages instead, a few heavy rows hide the noise and the curves interpolate.
+    A fit follows its heavy rows first. So a row of curvature c is given the leverage h with
+
+        h/(1 − h) = k·c
+
+    and Newton's method finds the k at which the leverages add up to `edf`. With equal leverages
+    instead, a few heavy rows hide the noise and the curves interpolate.
     """
-    shares, odds = curvatures / curvatures.sum(), 0.0
+    shares, k = curvatures / curvatures.sum(), 0.0
     residual_df = max(len(shares) - edf, float((shares < 1e-12).sum()) + 1)
     if shares.min() == shares.max():
         return residual_df / len(shares)
     for _ in range(100):
-        left = 1 / (1 + odds * shares)
-        if not (excess := left.sum() - residual_df) > 0.01:
+        one_minus_leverage = 1 / (1 + k * shares)
+        if not (excess := one_minus_leverage.sum() - residual_df) > 0.01:
             break
-        odds += excess / (shares @ left**2)
-    return float(shares @ left)
+        k += excess / (shares @ one_minus_leverage**2)
+    return float(shares @ one_minus_leverage)
