@@ -1,4 +1,4 @@
-"""Selects the rows that pass the filter, have the values that are needed, and weigh above 0."""
+"""Selects the rows that pass the filter and have the needed values, a weight and an exposure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from app.core.errors import InvalidError, Note, listed, quoted
 from app.core.families import NamedFamily
 from app.core.families.family import Family
 from app.core.formula.binding import find_column, refuse_non_numeric_cells
-from app.core.formula.expressions import Expression, numbers, spell
+from app.core.formula.expressions import Expression, Name, numbers, spell
 from app.core.progress import Progress
 from app.core.reports import Input
 from app.core.table import Column, Floats, Mask, Table, gaps
@@ -81,17 +81,19 @@ def usable_rows(
     if not table.rows:
         raise InvalidError("no_rows", "The dataset has no rows.")
     all_positive = response.weights is None or (columns[response.weights].min or 0) > 0
-    if not selector.required and row_filter is None and all_positive:
+    if not (selector.required or row_filter or selector.exposure) and all_positive:
         check_support(response, rows)
         return rows, []
 
     counts = np.array(rows.map(selector.count))
-    kept, considered, zero_weights, *by_column = counts.sum(axis=0).tolist()
+    kept, considered, zero_weights, unexposed, *by_column = counts.sum(axis=0).tolist()
     causes = [
         f"{quoted(name)} ({count:,})"
         for name, count in zip(with_gaps, by_column, strict=True)
         if count
     ]
+    if not kept and unexposed:
+        raise InvalidError("no_rows", "No row is left after those with an exposure of 0.")
     if not kept:
         raise InvalidError("no_rows", _why_none(response, row_filter, causes, considered))
     warnings = []
@@ -105,6 +107,8 @@ def usable_rows(
         reasons = [f"gaps in {listed(causes, 100)}"] if causes else []
         if zero_weights:
             reasons.append(f"a weight of 0 in {quoted(response.weights or '')} ({zero_weights:,})")
+        if unexposed:
+            reasons.append(f"an exposure of 0 ({unexposed:,})")
         why = " and ".join(reasons)
         detail = f"{considered - kept:,} of {considered:,} rows were left out for {why}."
         gapped = {name for name, count in zip(with_gaps, by_column, strict=True) if count}
@@ -125,8 +129,14 @@ class _RowSelector:
     required: list[str]
     with_gaps: list[str]
 
+    @property
+    def exposure(self) -> Expression | None:
+        """The offset, if it is the log of an exposure."""
+        return self.response.offset if self.response.exponentiates else None
+
     def __call__(self, batch: Batch) -> Batch:
-        return batch.where(self._keeps(batch, self._conditions(batch) == 1))
+        kept = self._keeps(batch, self._conditions(batch) == 1)
+        return batch.where(kept & ~self._unexposed(batch, kept))
 
     def _conditions(self, batch: Batch) -> Floats:
         """The filter's value in each row. It is 1 or 0, or NaN where a gap leaves it undecided."""
@@ -140,8 +150,24 @@ class _RowSelector:
         weights = self.response.weights_of(batch)
         return passes if weights is None else passes & (weights > 0)
 
+    def _unexposed(self, batch: Batch, kept: Mask) -> Mask:
+        """Marks the `kept` rows with no exposure. Every model predicts 0 for them."""
+        if self.exposure is None:
+            return np.zeros_like(kept)
+        unexposed: Mask = kept & (numbers(self.exposure, batch) == -np.inf)
+        y = numbers(Name(self.response.target), batch)
+        if (impossible := unexposed & (y != 0)).any():
+            raise InvalidError(
+                "invalid_offset",
+                f"Row {batch.positions[impossible][0]:,} (from 0) has an exposure of 0 in "
+                f"{quoted(spell(self.exposure))}, so {quoted(self.response.target)} must be 0, but "
+                f"it is {y[impossible][0]:g}. Correct it, or leave such rows out with `filter`.",
+                "offset",
+            )
+        return unexposed
+
     def count(self, batch: Batch) -> list[int]:
-        """Counts the rows kept, those not filtered out, zero weights, and each column's gaps."""
+        """Counts the rows kept, those not filtered out, zero weights and exposures, and gaps."""
         conditions = self._conditions(batch)
         passes = conditions == 1
         filtering = {one.name for one in self.row_filter.inputs} if self.row_filter else ()
@@ -161,7 +187,9 @@ class _RowSelector:
                 "or leave such rows out with `filter`.",
                 "weights",
             )
-        masks = [self._keeps(batch, passes), considered, zero_weights, *blamed]
+        kept = self._keeps(batch, passes)
+        unexposed = self._unexposed(batch, kept)
+        masks = [kept & ~unexposed, considered, zero_weights, unexposed, *blamed]
         return [int(np.count_nonzero(mask)) for mask in masks]
 
 
