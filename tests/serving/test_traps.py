@@ -168,3 +168,17 @@ def test_clustered_proportions_survive_an_export_and_a_challenge(api):
     # The same rows and options give the same model, so the two costs are equal and finite.
     assert not run["promotion"]["promoted"]
     assert "cost (binomial) is 0.0665254, against 0.0665254" in run["promotion"]["reason"]
+
+
+def as_lists(columns):
+    return {name: values.tolist() for name, values in columns.items()}
+
+
+@pytest.mark.parametrize("decimals", [2, 3, 4])
+def test_shares_with_few_decimals_are_binomial(api, decimals):
+    rng = np.random.default_rng(decimals)
+    x, sent = rng.normal(size=400), rng.integers(1, 300, 400)
+    mean = 1 / (1 + np.exp(2 - x))
+    for y, kind in ((rng.binomial(sent, mean) / sent, "binomial"), (mean, "gaussian")):
+        data = upload(api, as_lists({"x": x, "sent": sent, "y": y.round(decimals)}))
+        assert train(api, data, "y", weights="sent")["spec"]["family"]["kind"] == kind

@@ -27,8 +27,8 @@ _SAMPLED_CELLS = 2_000_000
 # A table with no identical rows is read as a frequency table if a table of individuals would be
 # expected to have this many identical pairs. It would then have none only once in 20,000 times.
 _EXPECTED_PAIRS = 10
-# A share that a file has rounded to six decimals is off by at most this much.
-_SHARE_ROUNDING = 5.1e-7
+# A file may have rounded its shares to one of these numbers of decimals.
+_SHARE_DECIMALS = range(2, 7)
 # Rounded shares count as evidence of trials if other targets would pass once in 20,000 tables.
 _MAX_LOG_CHANCE = -10
 
@@ -130,13 +130,17 @@ def _are_trials(plan: Plan, usable: Rows) -> bool:
 
     def log_chance(rows: Batch) -> float:
         """The log of the chance that arbitrary targets would all pass as rounded shares."""
-        chances = 2 * _SHARE_ROUNDING * numbers(weights, rows)
+        chances = 2 * rounding * numbers(weights, rows)
         return float(
             np.log(chances[(response.observed(rows) % 1 != 0) & (chances > 0)].clip(0, 1)).sum()
         )
 
+    def are_rounded(decimals: int) -> bool:
+        return _holds(usable, lambda rows: (y := response.observed(rows)).round(decimals) == y)
+
     weights = Name(str(response.weights))
-    if not are_shares(_SHARE_ROUNDING) or _has_whole_targets(plan, usable):
+    rounding = 0.51 / 10 ** next(filter(are_rounded, _SHARE_DECIMALS), _SHARE_DECIMALS[-1])
+    if not are_shares(rounding) or _has_whole_targets(plan, usable):
         return False
     # With a million trials any target passes as a rounded share, so chance must be ruled out.
     return are_shares(0) or sum(usable.map(log_chance)) < _MAX_LOG_CHANCE
