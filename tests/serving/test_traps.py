@@ -182,3 +182,22 @@ def test_shares_with_few_decimals_are_binomial(api, decimals):
     for y, kind in ((rng.binomial(sent, mean) / sent, "binomial"), (mean, "gaussian")):
         data = upload(api, as_lists({"x": x, "sent": sent, "y": y.round(decimals)}))
         assert train(api, data, "y", weights="sent")["spec"]["family"]["kind"] == kind
+
+
+def test_the_numbers_of_new_groups_are_not_extrapolated(api):
+    rng = np.random.default_rng(0)
+
+    def clinics(first, count, rows):
+        clinic = np.arange(count).repeat(rows)
+        size, own = rng.normal(size=(2, count))[:, clinic]
+        y = size + own + 0.4 * rng.normal(size=len(clinic))
+        return as_lists({"clinic": first + clinic, "size": size, "y": y})
+
+    spec = {"featurizer": {"kind": "auto"}, "validation": {"folds": 4, "group": "clinic"}}
+    model, new = train_model(api, upload(api, clinics(1, 40, 20)), "y", **spec), clinics(41, 400, 1)
+    assert set(model["features"]) == {"smooth(size)", "smooth(category(clinic))"}
+    request = {"model": f"{model['name']}:1", "columns": new, "interval": 0.9}
+    answer = body(api.post("/predict", json=request))
+    lower, upper = np.array([answer["lower"], answer["upper"]])
+    assert 0.82 < np.mean((lower <= new["y"]) & (new["y"] <= upper)) < 0.96
+    assert np.max(upper - lower) < 6

@@ -79,15 +79,19 @@ def learned(inputs: Sequence[Column], hidden: Sequence[int]) -> list[Term]:
     return [single(Network(tuple(map(_plain_factor, inputs)), tuple(hidden)), "hidden")]
 
 
-def automatic(inputs: Sequence[Column], monotone: Collection[str] = ()) -> list[Term]:
+def automatic(
+    inputs: Sequence[Column], monotone: Collection[str], labels: Collection[str]
+) -> list[Term]:
     """A smooth for each input and each part of a date. Training selects some, and adds pairs.
 
-    The parts of a date rise and fall, so a `monotone` timestamp gets none.
+    The parts of a date rise and fall, so a `monotone` timestamp gets none. The numbers that are
+    `labels` get levels instead of a curve.
     """
     margins: list[Knots | Category] = []
     for column in inputs:
         name, days = Name(column.name), (column.max or 0) - (column.min or 0)
-        margins.append(Category(name, "text") if column.type == "text" else Knots(name))
+        is_label = column.type == "text" or column.name in labels
+        margins.append(Category(name, column.type) if is_label else Knots(name))
         if column.type == "timestamp" and column.name not in monotone:
             parts = (part for part, least in _CALENDAR.items() if days > least)
             margins += [Knots(Call(part, (name,))) for part in parts]

@@ -40,7 +40,7 @@ def time_of(terms: Sequence[Term], columns: Mapping[str, Column], named: str | N
 
     Of several timestamps it is the one that runs the latest: a date of sale, and not of birth.
     """
-    counters = [name for name, one in columns.items() if one.min != one.max and _counts_time(one)]
+    counters = [name for name, one in columns.items() if one.min != one.max and counts_time(one)]
     return (
         _latest_trend(terms, columns, [named] if named else [])
         or timestamp_of_trend(terms, columns)
@@ -63,7 +63,8 @@ def _latest_trend(
     return max(found, key=lambda name: columns[name].max or 0, default=None)
 
 
-def _counts_time(column: Column) -> bool:
+def counts_time(column: Column) -> bool:
+    """Whether a number's name and range are those of a time, such as a year."""
     if column.type != "number" or column.min is None or column.max is None:
         return False
     if not (column.whole or 1800 <= column.min <= 2200):

@@ -50,6 +50,7 @@ from app.core.request.spec import (
     Validation,
 )
 from app.core.request.usable_rows import Filter, check_column, match_columns
+from app.core.smooths.codes import numbers_its_groups
 from app.core.table import Column, Table, match_name
 
 DEFAULT_FOLDS = 5
@@ -264,7 +265,7 @@ def plan_terms(
             chosen, warnings = _inputs(request, table, max_features)
         inputs = [column.name for column in chosen]
         with blaming("featurizer"):
-            terms = _generated_terms(request, chosen, max_features)
+            terms = _generated_terms(request, chosen, table.rows, max_features)
     if target in input_names(terms):
         raise target_as_input(target, "featurizer.features" if inputs is None else "inputs")
     if not terms and not request.intercept:
@@ -329,7 +330,9 @@ def _custom_terms(request: RunSpec, featurizer: Custom, columns: Columns, limit:
     return with_named_references(list(terms.values()))
 
 
-def _generated_terms(request: RunSpec, inputs: Sequence[Column], limit: int) -> list[Term]:
+def _generated_terms(
+    request: RunSpec, inputs: Sequence[Column], rows: int, limit: int
+) -> list[Term]:
     match request.featurizer:
         case Polynomial(degree=degree, interactions=interactions):
             highest = max(degree) if isinstance(degree, list) else degree
@@ -337,8 +340,23 @@ def _generated_terms(request: RunSpec, inputs: Sequence[Column], limit: int) -> 
         case Learned(hidden=hidden) if inputs:
             return featurizers.learned(inputs, hidden)
         case Automatic():
-            return featurizers.automatic(inputs, request.signs)
+            return featurizers.automatic(
+                inputs, request.signs, _group_labels(request, inputs, rows)
+            )
     return featurizers.linear(inputs)
+
+
+def _group_labels(request: RunSpec, inputs: Sequence[Column], rows: int) -> list[str]:
+    """The inputs that number the run's groups. A curve in one would be extended to new groups."""
+    if request.unknown_category == "error" and "unknown_category" in request.model_fields_set:
+        return []
+    group = request.validation.group if request.validation else None
+    groups = {*request.clusters, group and match_name(group, [one.name for one in inputs])}
+    return [
+        one.name
+        for one in inputs
+        if one.name in groups - {*request.signs} and numbers_its_groups(one, rows)
+    ]
 
 
 def _check_width(terms: list[Term], columns: Columns, request: RunSpec, limit: int) -> None:

@@ -7,6 +7,8 @@ prediction would jump with one more dollar of income.
 
 import numpy as np
 
+from app.core.formula.smooth import MAX_SMOOTH_LEVELS
+from app.core.formula.trends import counts_time
 from app.core.model.ranges import is_named_as_code
 from app.core.table import Column, Floats, words_of
 
@@ -17,6 +19,15 @@ _MEASURES = frozenset(
     "price qty quantity rate rent revenue salary sales score seconds size speed spend sqft sqm sum "
     "temp temperature tenure total turnover value volume wage wealth weight width years".split()
 )
+
+
+def numbers_its_groups(column: Column, rows: int) -> bool:
+    """Whether the numbers of a column that names groups are arbitrary, unlike years or ages."""
+    if column.type != "number" or not column.whole or counts_time(column):
+        return False
+    if min(rows, (column.max or 0) - (column.min or 0) + 1) > MAX_SMOOTH_LEVELS:
+        return False
+    return is_named_as_code(column.name) or _MEASURES.isdisjoint(words_of(column.name))
 
 
 def is_code(column: Column, distinct: Floats) -> bool:
