@@ -99,7 +99,7 @@ def test_training_leaves_out_rows_with_no_exposure(api):
     spec = {"family": {"kind": "poisson"}, "offset": "log(years)"}
     run = train(api, upload(api, data), "y", **spec)
     assert f"an exposure of 0 ({(years == 0).sum()})" in warnings(run)["rows_dropped"]
-    filtered = train_model(api, run["dataset"], "y", filter="years > 0", **spec)
+    filtered = train_model(api, run["spec"]["dataset"], "y", filter="years > 0", **spec)
     assert estimates(body(api.get(f"/models/{run['model']}"))) == estimates(filtered)
     data["y"][years.argmin()] = 2
     fault = finish(api, upload(api, data), "y", **spec)["error"]
@@ -200,4 +200,26 @@ def test_the_numbers_of_new_groups_are_not_extrapolated(api):
     answer = body(api.post("/predict", json=request))
     lower, upper = np.array([answer["lower"], answer["upper"]])
     assert 0.82 < np.mean((lower <= new["y"]) & (new["y"] <= upper)) < 0.96
-    assert np.max(upper - lower) < 6
+    assert np.median(upper - lower) < 5
+
+
+def rows_fitted(api, table):
+    data = upload(api, as_lists(dict(zip([*"abcd", "y"], table.T, strict=True))))
+    return train_model(api, data, "y", featurizer={"kind": "auto"})["metrics"]["rows"]
+
+
+@pytest.mark.parametrize("export", [np.float32, lambda table: table.round(2)])
+def test_copies_that_differ_by_rounding_are_fitted_once(api, export):
+    table = np.random.default_rng(0).normal(size=(300, 5))
+    table[:, 4] += table[:, 0]
+    assert rows_fitted(api, np.vstack([table, export(table)])) == pytest.approx(300, abs=5)
+
+
+@pytest.mark.parametrize(("levels", "fewest", "most"), [(3, 2, 2), (10, 3, 3), (10, 1, 4)])
+def test_copies_of_ratings_are_fitted_once(api, levels, fewest, most):
+    rng = np.random.default_rng(0)
+    table = rng.integers(0, levels, (400, 5))
+    table[:, 4] = np.rint(3 * table[:, 0] / levels + rng.normal(size=400))
+    assert rows_fitted(api, table) == 400
+    copied = table.repeat(rng.integers(fewest, most + 1, 400), axis=0)
+    assert rows_fitted(api, copied) == pytest.approx(400, abs=10)

@@ -8,6 +8,7 @@ from itertools import combinations, compress
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from app.core.data.rows import Rows
 from app.core.errors import Note
@@ -30,6 +31,18 @@ _MAX_TAGS = 2
 _AGREEING_SHARE = 0.9
 # A count is ignored below this share of the rows, or of the count that chance would give.
 _NEGLIGIBLE_SHARE = 0.02
+# Chance gives this many distinct rows all an even count about once in a million tables.
+_MIN_COPIED_ROWS = 20
+# For each row that repeats naturally, at least this many rows differ from another in one column.
+_NEIGHBOURS_PER_REPEAT = 0.25
+# Near copies differ by at most this share of each column's distinct values.
+_NEAR_SHARE = 0.01
+# The next row must be this many times as far from a row as its near copies are.
+_ISOLATION = 10
+# Up to this share of the rows of a real table look like near copies without being any.
+_MIN_NEAR_COPIES = 0.08
+# Near copies are sought in this many columns, among this many neighbours, in this many rows.
+_NEAR_COLUMNS, _NEIGHBOURS, _MAX_NEAR_ROWS = 5, 8, 50_000
 
 
 def without_duplicates(rows: Rows, target: str) -> tuple[Rows, list[Note]]:
@@ -38,16 +51,9 @@ def without_duplicates(rows: Rows, target: str) -> tuple[Rows, list[Note]]:
         return rows, []
     sample = rows.sample(rows.size, 0)
     names = [name for name in rows.columns if name != target]
-    y, *inputs = (_as_bits(sample.frame[name]) for name in (target, *names))
-    is_copied = _copied_columns(inputs, y)
-    compared = [*compress(inputs, is_copied)]
-    copies = _copies(compared, [name in sample.texts for name in compress(names, is_copied)], y)
+    copies, is_copied = _spare_copies([sample.frame[name] for name in (target, *names)])
     if not copies.any():
         return rows, []
-    # The copy with the lowest hash is kept, so that no source or load date is favoured or lost.
-    order = _hashed(inputs, rows.size).argsort(kind="stable")
-    _, firsts = np.unique(_hashed([*compared, y], rows.size)[order], return_index=True)
-    copies[order[firsts]] = False
     is_kept = np.ones(rows.table.rows, np.bool_)
     is_kept[sample.positions[copies]] = False
     differing = ", ".join(f"`{name}`" for name in compress(names, ~is_copied))
@@ -77,6 +83,76 @@ def notes_of_counted_copies(rows: Rows, target: str, weights: str) -> list[Note]
         "flexible model would memorize them. So the weights were read as `sampling` weights."
     )
     return [Note("duplicate_rows", detail)]
+
+
+def _spare_copies(columns: list[Values]) -> tuple[Mask, Mask]:
+    """Marks the rows to leave out, and the inputs in which copies agree. The target comes first."""
+    y, *inputs = _without_rounding(columns)
+    size, is_copied = len(y), _copied_columns(inputs, y)
+    compared = [*compress(inputs, is_copied)]
+    keys = _hashed([*compared, y], size)
+    if _count_distinct(keys) == size:
+        return np.zeros(size, np.bool_), is_copied
+    # The copy with the lowest hash comes first, so that no source or load date is favoured or lost.
+    order = np.lexsort([_hashed(inputs, size), keys])
+    _, firsts, counts = np.unique(keys[order], return_index=True, return_counts=True)
+    # Each row's place among its equals counts from 0.
+    places = np.empty(size, np.intp)
+    places[order] = np.arange(size) - firsts.repeat(counts)
+    # A common factor of the counts shows that the whole table was copied, natural repeats and all.
+    times = np.gcd.reduce(counts) if len(counts) >= _MIN_COPIED_ROWS else 1
+    spare = places % times > 0
+    is_text = [isinstance(one, Labels) for one in compress(columns[1:], is_copied)]
+    once = ~spare
+    spare[once] = _copies([one[once] for one in compared], is_text, y[once]) & (places[once] > 0)
+    return spare, is_copied
+
+
+def _without_rounding(columns: list[Values]) -> list[NDArray[np.uint64]]:
+    """The columns' bits, made equal in near copies, such as a row exported with fewer decimals.
+
+    Near copies are close in every column's ranks, and far closer than any other row is to them.
+    """
+    bits = [*map(_as_bits, columns)]
+    size = len(bits[0])
+    if not _NEIGHBOURS < size <= _MAX_NEAR_ROWS:
+        return bits
+    variety = {
+        k: _count_distinct(bits[k]) for k, one in enumerate(columns) if not isinstance(one, Labels)
+    }
+    varied = [k for k in sorted(variety, key=lambda k: -variety[k]) if variety[k] * _NEAR_SHARE > 1]
+    if len(varied) < 3:
+        # In fewer dimensions, rows are often close by chance.
+        return bits
+
+    def ranks(k: int) -> Floats:
+        return np.unique(np.asarray(columns[k]), return_inverse=True)[1] / variety[k]
+
+    points = np.column_stack([*map(ranks, varied[:_NEAR_COLUMNS])])
+    tree = KDTree(points, balanced_tree=False)
+
+    def originals(rows: Ints) -> Ints:
+        """The first of each row's near copies, which may be the row itself."""
+        distances, others = tree.query(points[rows], _NEIGHBOURS, p=np.inf)
+        inner, outer = distances[:, :-1], distances[:, 1:]
+        ends = (inner > 0) & (inner < _NEAR_SHARE) & (outer > _ISOLATION * inner)
+        reach = (inner * ends).max(axis=1, keepdims=True)
+        return np.where((distances <= reach) & (reach > 0), others, rows[:, None]).min(axis=1)
+
+    # Most tables have no near copies, and a few hundred rows are enough to show that.
+    probed = np.arange(0, size, 1 + size // 300)
+    if np.mean(originals(probed) != probed) < _MIN_NEAR_COPIES / 2:
+        return bits
+    rows = np.arange(size)
+    firsts = originals(rows)
+    for k, one in enumerate(bits):
+        is_near = (
+            abs((own := ranks(k)) - own[firsts]) < _NEAR_SHARE
+            if k in varied
+            else one == one[firsts]
+        )
+        firsts = np.where(is_near, firsts, rows)
+    return [one[firsts] for one in bits] if np.mean(firsts != rows) > _MIN_NEAR_COPIES else bits
 
 
 def _copied_columns(inputs: list[NDArray[np.uint64]], y: NDArray[np.uint64]) -> Mask:
@@ -142,6 +218,7 @@ def _copies(inputs: list[NDArray[np.uint64]], is_text: list[bool], y: NDArray[np
         len(categories) == len(inputs)
         and _count_distinct(y) <= _FEW_TARGETS
         and np.ptp(_multiplicities(row_keys)) > 1
+        and _have_neighbours([*inputs, y], row_keys)
     ):
         # Every column is discrete, and the repeats are too uneven to come from copying the table.
         return copies
@@ -158,6 +235,19 @@ def _copies(inputs: list[NDArray[np.uint64]], is_text: list[bool], y: NDArray[np
     # A repeat is a copy if independent columns make that likelier than a repeat by chance.
     copies[:] = (other_copies > 0) & (expected_counts < min(size / distinct - 1, 1) / 2)
     return copies
+
+
+def _have_neighbours(columns: list[NDArray[np.uint64]], row_keys: NDArray[np.uint64]) -> bool:
+    """Whether rows often differ in just one column, as they do wherever chance makes rows equal."""
+    _, firsts, counts = np.unique(row_keys, return_index=True, return_counts=True)
+    # The keys are sums over the columns, so a subtraction leaves one column out.
+    parts = [
+        _hashed([one[firsts], np.full_like(one[firsts], k)], len(firsts))
+        for k, one in enumerate(columns)
+    ]
+    keys = np.sum(parts, axis=0)
+    neighbours = len(firsts) - min(_count_distinct(keys - part) for part in parts)
+    return bool(neighbours >= _NEIGHBOURS_PER_REPEAT * np.count_nonzero(counts > 1))
 
 
 def _as_bits(values: Values) -> NDArray[np.uint64]:
