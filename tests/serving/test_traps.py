@@ -223,3 +223,16 @@ def test_copies_of_ratings_are_fitted_once(api, levels, fewest, most):
     assert rows_fitted(api, table) == 400
     copied = table.repeat(rng.integers(fewest, most + 1, 400), axis=0)
     assert rows_fitted(api, copied) == pytest.approx(400, abs=10)
+
+
+@pytest.mark.parametrize("kind", ["doses", "orders"])
+def test_trials_that_mostly_end_alike_all_count(api, kind):
+    rng = np.random.default_rng(0)
+    if kind == "doses":
+        x = np.linspace(-4, 2, 30).repeat(10)
+        y = 1 * (3 * x + rng.logistic(size=300) > 0)
+    else:
+        x = rng.lognormal(5, 1, 300).round()[rng.zipf(1.4, 1_500) % 300]
+        y = x * np.where(rng.random(1_500) < 0.05, 0.7, 1)
+    run = train(api, upload(api, as_lists({"x": x, "y": y})), "y", featurizer={"kind": "auto"})
+    assert "duplicate_rows" not in warnings(run)

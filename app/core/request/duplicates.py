@@ -35,6 +35,10 @@ _NEGLIGIBLE_SHARE = 0.02
 _MIN_COPIED_ROWS = 20
 # For each row that repeats naturally, at least this many rows differ from another in one column.
 _NEIGHBOURS_PER_REPEAT = 0.25
+# Repeats may be trials if this share of them have inputs that also occur with another target.
+_SPLIT_SHARE = 0.05
+# The mean log counts of those rows and the rest must differ by this many errors, and by this much.
+_TRIALS_SCORE, _TRIALS_LOG_RATIO = 3.0, 0.3
 # Near copies differ by at most this share of each column's distinct values.
 _NEAR_SHARE = 0.01
 # The next row must be this many times as far from a row as its near copies are.
@@ -227,6 +231,8 @@ def _copies(inputs: list[NDArray[np.uint64]], is_text: list[bool], y: NDArray[np
     conflicts, by_chance = _conflicts(input_keys, y)
     if size - distinct <= 4 * (size - distinct_inputs - by_chance) and 4 * conflicts >= by_chance:
         return copies
+    if _are_repeated_trials(input_keys, row_keys):
+        return copies
     # A row's own copies say nothing about how common its values are, so they count as one row.
     other_copies = _multiplicities(row_keys) - 1
     expected_counts: Floats = np.full(size, float(distinct))
@@ -235,6 +241,23 @@ def _copies(inputs: list[NDArray[np.uint64]], is_text: list[bool], y: NDArray[np
     # A repeat is a copy if independent columns make that likelier than a repeat by chance.
     copies[:] = (other_copies > 0) & (expected_counts < min(size / distinct - 1, 1) / 2)
     return copies
+
+
+def _are_repeated_trials(input_keys: NDArray[np.uint64], row_keys: NDArray[np.uint64]) -> bool:
+    """Whether equal inputs are separate trials that mostly end alike, such as sales at list price.
+
+    Copying is blind to whether a row's inputs also occur with another target. Trials are not: a
+    second target splits their count, and is likelier where they are many. Welch's test tells which.
+    """
+    _, firsts = np.unique(row_keys, return_index=True)
+    _, rows = np.unique(input_keys, return_counts=True)
+    _, targets = np.unique(input_keys[firsts], return_counts=True)
+    is_split, repeats = targets > 1, rows - targets
+    if is_split.all() or repeats[is_split].sum() < _SPLIT_SHARE * repeats.sum():
+        return False
+    split, whole = (np.log(rows / targets)[one] for one in (is_split, ~is_split))
+    error = np.sqrt(split.var() / len(split) + whole.var() / len(whole))
+    return bool(abs(split.mean() - whole.mean()) > max(_TRIALS_SCORE * error, _TRIALS_LOG_RATIO))
 
 
 def _have_neighbours(columns: list[NDArray[np.uint64]], row_keys: NDArray[np.uint64]) -> bool:
