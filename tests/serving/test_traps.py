@@ -236,3 +236,16 @@ def test_trials_that_mostly_end_alike_all_count(api, kind):
         y = x * np.where(rng.random(1_500) < 0.05, 0.7, 1)
     run = train(api, upload(api, as_lists({"x": x, "y": y})), "y", featurizer={"kind": "auto"})
     assert "duplicate_rows" not in warnings(run)
+
+
+@pytest.mark.parametrize("factor", [0.3, 3])
+def test_a_stray_last_month_does_not_set_the_forecast(api, factor):
+    months, steps = np.arange("2011-01", "2020-01", dtype="datetime64[M]"), np.arange(108)
+    dates = months.astype("datetime64[D]").astype(str)
+    truth = 200 + 3 * steps + 20 * np.sin(steps * np.pi / 6)
+    y = truth[:96] + 4 * np.random.default_rng(0).normal(size=96)
+    y[-1] *= factor
+    data = upload(api, as_lists({"date": dates[:96], "y": y}))
+    run = train(api, data, "y", featurizer={"kind": "auto"})
+    answer = predict(api, run["model"], [{"date": date} for date in dates[96:]])
+    assert answer["predictions"] == pytest.approx(truth[96:], rel=0.1)

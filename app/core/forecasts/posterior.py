@@ -29,8 +29,8 @@ _MAX_REML_STEPS, _DECREMENT_TOLERANCE = 25, 0.02
 _MAX_LOG_STEP, _MIN_LOG_VARIANCE = 2.0, -12.0
 # A bin's standardized leave-one-out residual is winsorized at this size.
 _OUTLIER_SCORE = 2.5
-
-
+# The latest bin is ignored if its score is the series' largest, and above this.
+_STRAY_SCORE = 4.0
 # A break in the level needs this score, which is high because every bin is tried.
 _BREAK_SCORE, _MAX_BREAKS = 5.0, 4
 # Positive series are forecast as one of these powers of their values (Box and Cox, 1964). The first
@@ -228,6 +228,14 @@ def _robustified(
     inverse = _inverse(_factor(group, group.parts(past_cov), variances))
     dual, sds = inverse @ group.values, inverse.diagonal()[:, None] ** -0.5
     scores = dual * sds
+    # A stray latest bin, such as a month that is not over, would set the level of the forecast. It
+    # is replaced first, because it also makes the bin before it look like an outlier.
+    is_stray = (np.abs(scores).argmax(axis=0) == 0) & (np.abs(scores[0]) > _STRAY_SCORE)
+    if is_stray.any():
+        values = group.values.copy()
+        values[0] -= is_stray * scores[0] * sds[0]
+        group, dual = replace(group, values=values), inverse @ values
+        scores = dual * sds
     if len(group.series) == 1 and len(dual) > 8 and breaks:
         # A break is written as a shock to all the earlier bins, so it is 0 at later times.
         break_variances = inverse[::-1, ::-1].cumsum(0).cumsum(1).diagonal()[::-1]
