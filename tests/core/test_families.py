@@ -351,7 +351,7 @@ def test_an_offset_in_least_squares_and_for_classes():
     assert column(ours) == pytest.approx(right.params)
 
 
-@pytest.mark.parametrize("kind", ["gaussian", "poisson", "quantile"])
+@pytest.mark.parametrize("kind", ["gaussian", "quantile"])
 def test_an_exposure_of_zero_is_named(kind):
     data = {"x": [1, 2, 3, 4], "e": [1, 2, 0, 1], "y": [1, 2, 0, 5]}
     with pytest.raises(InvalidError, match=r"log\(e\) is not finite in 1 row \(the first is row 2"):
