@@ -50,7 +50,7 @@ from app.core.request.spec import (
     Validation,
 )
 from app.core.request.usable_rows import Filter, check_column, match_columns
-from app.core.smooths.codes import numbers_its_groups
+from app.core.smooths.codes import numbers_groups
 from app.core.table import Column, Table, match_name
 
 DEFAULT_FOLDS = 5
@@ -347,16 +347,13 @@ def _generated_terms(
 
 
 def _group_labels(request: RunSpec, inputs: Sequence[Column], rows: int) -> list[str]:
-    """The inputs that number the run's groups. A curve in one would be extended to new groups."""
+    """The inputs that only number groups. A curve in one would be extended to new groups."""
     if request.unknown_category == "error" and "unknown_category" in request.model_fields_set:
         return []
     group = request.validation.group if request.validation else None
     groups = {*request.clusters, group and match_name(group, [one.name for one in inputs])}
-    return [
-        one.name
-        for one in inputs
-        if one.name in groups - {*request.signs} and numbers_its_groups(one, rows)
-    ]
+    free = (one for one in inputs if one.name not in request.signs)
+    return [one.name for one in free if numbers_groups(one, rows, one.name in groups)]
 
 
 def _check_width(terms: list[Term], columns: Columns, request: RunSpec, limit: int) -> None:

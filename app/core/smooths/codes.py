@@ -21,13 +21,19 @@ _MEASURES = frozenset(
 )
 
 
-def numbers_its_groups(column: Column, rows: int) -> bool:
-    """Whether the numbers of a column that names groups are arbitrary, unlike years or ages."""
+def numbers_groups(column: Column, rows: int, is_group: bool) -> bool:
+    """Whether a column holds arbitrary numbers of groups, unlike years or ages.
+
+    Unless the run says that it `is_group`, it must be named as an id, and its values must repeat.
+    """
     if column.type != "number" or not column.whole or counts_time(column):
         return False
-    if min(rows, (column.max or 0) - (column.min or 0) + 1) > MAX_SMOOTH_LEVELS:
+    words, span = words_of(column.name), (column.max or 0) - (column.min or 0) + 1
+    if min(rows, span) > MAX_SMOOTH_LEVELS:
         return False
-    return is_named_as_code(column.name) or _MEASURES.isdisjoint(words_of(column.name))
+    if not is_group:
+        return words[-1:] == ["id"] and 2 * span <= rows
+    return is_named_as_code(column.name) or _MEASURES.isdisjoint(words)
 
 
 def is_code(column: Column, distinct: Floats) -> bool:
