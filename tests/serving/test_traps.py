@@ -203,8 +203,18 @@ def test_the_numbers_of_new_groups_are_not_extrapolated(api):
     assert np.median(upper - lower) < 5
 
 
+def test_a_repeating_id_has_levels_and_no_curve(api):
+    rng, store = np.random.default_rng(0), np.arange(60).repeat(10)
+    y = rng.normal(size=60)[store] + 0.4 * rng.normal(size=600)
+    data = upload(api, as_lists({"store_id": store, "y": y}))
+    run = train(api, data, "y", featurizer={"kind": "auto"})
+    answer = predict(api, run["model"], [{"store_id": 60}, {"store_id": 900}], interval=0.9)
+    assert answer["predictions"] == pytest.approx([y.mean()] * 2, abs=0.05)
+    assert np.subtract(answer["upper"], answer["lower"]) == pytest.approx(3.3 * y.std(), rel=0.2)
+
+
 def rows_fitted(api, table):
-    data = upload(api, as_lists(dict(zip([*"abcd", "y"], table.T, strict=True))))
+    data = upload(api, as_lists(dict(zip([*"abcd", "y", "source"], table.T, strict=False))))
     return train_model(api, data, "y", featurizer={"kind": "auto"})["metrics"]["rows"]
 
 
@@ -221,6 +231,8 @@ def test_copies_of_ratings_are_fitted_once(api, levels, fewest, most):
     table = rng.integers(0, levels, (400, 5))
     table[:, 4] = np.rint(3 * table[:, 0] / levels + rng.normal(size=400))
     assert rows_fitted(api, table) == 400
+    stacked = np.column_stack([np.tile(table, (most, 1)), np.arange(most).repeat(400)])
+    assert rows_fitted(api, stacked) == pytest.approx(400, abs=10)
     copied = table.repeat(rng.integers(fewest, most + 1, 400), axis=0)
     assert rows_fitted(api, copied) == pytest.approx(400, abs=10)
 

@@ -137,11 +137,12 @@ def _without_rounding(columns: list[Values]) -> list[NDArray[np.uint64]]:
 
     def originals(rows: Ints) -> Ints:
         """The first of each row's near copies, which may be the row itself."""
-        distances, others = tree.query(points[rows], _NEIGHBOURS, p=np.inf)
+        distances, others = map(np.asarray, tree.query(points[rows], _NEIGHBOURS, p=np.inf))
         inner, outer = distances[:, :-1], distances[:, 1:]
         ends = (inner > 0) & (inner < _NEAR_SHARE) & (outer > _ISOLATION * inner)
         reach = (inner * ends).max(axis=1, keepdims=True)
-        return np.where((distances <= reach) & (reach > 0), others, rows[:, None]).min(axis=1)
+        is_copy = (distances <= reach) & (reach > 0)
+        return np.asarray(np.where(is_copy, others, rows[:, None]).min(axis=1))
 
     # Most tables have no near copies, and a few hundred rows are enough to show that.
     probed = np.arange(0, size, 1 + size // 300)
@@ -170,6 +171,9 @@ def _copied_columns(inputs: list[NDArray[np.uint64]], y: NDArray[np.uint64]) -> 
     if len(inputs) < 3 or _count_distinct(y) == size:
         return every
     variety = np.array([_count_distinct(one[:: 1 + size // _RANKED_ROWS]) for one in inputs])
+    for k in np.flatnonzero((variety > 1) & (variety <= _FEW_VALUES)):
+        if _stacks_copies(inputs[k], [*inputs[:k], *inputs[k + 1 :], y]):
+            return np.asarray(np.arange(len(inputs)) != k)
     most_varied = [inputs[k] for k in np.argsort(-variety)[:3] if variety[k] > _FEW_VALUES]
     for blocking in combinations(most_varied, 2):
         keys = _hashed([*blocking, y], size)
@@ -186,6 +190,16 @@ def _copied_columns(inputs: list[NDArray[np.uint64]], y: NDArray[np.uint64]) -> 
         if conflicts < _NEGLIGIBLE_SHARE * by_chance:
             return agrees
     return every
+
+
+def _stacks_copies(tag: NDArray[np.uint64], others: list[NDArray[np.uint64]]) -> bool:
+    """Whether every value of the `tag` has just the same rows, as when one file is loaded twice."""
+    values, counts = np.unique(tag, return_counts=True)
+    if np.ptp(counts):
+        return False
+    keys = _hashed(others, len(tag))
+    # Sums of hashes are equal only if the rows are, in whatever order.
+    return len({keys[tag == one].sum() for one in values}) == 1
 
 
 def _conflicts(input_keys: NDArray[np.uint64], y: NDArray[np.uint64]) -> tuple[int, int]:
@@ -247,7 +261,7 @@ def _are_repeated_trials(input_keys: NDArray[np.uint64], row_keys: NDArray[np.ui
     """Whether equal inputs are separate trials that mostly end alike, such as sales at list price.
 
     Copying is blind to whether a row's inputs also occur with another target. Trials are not: a
-    second target splits their count, and is likelier where they are many. Welch's test tells which.
+    second target splits their count, and is likelier where they are many. A z-test tells which.
     """
     _, firsts = np.unique(row_keys, return_index=True)
     _, rows = np.unique(input_keys, return_counts=True)
@@ -255,8 +269,9 @@ def _are_repeated_trials(input_keys: NDArray[np.uint64], row_keys: NDArray[np.ui
     is_split, repeats = targets > 1, rows - targets
     if is_split.all() or repeats[is_split].sum() < _SPLIT_SHARE * repeats.sum():
         return False
-    split, whole = (np.log(rows / targets)[one] for one in (is_split, ~is_split))
-    error = np.sqrt(split.var() / len(split) + whole.var() / len(whole))
+    logs = np.log(rows / targets)
+    split, whole = logs[is_split], logs[~is_split]
+    error = np.sqrt(logs.var() * (1 / len(split) + 1 / len(whole)))
     return bool(abs(split.mean() - whole.mean()) > max(_TRIALS_SCORE * error, _TRIALS_LOG_RATIO))
 
 
