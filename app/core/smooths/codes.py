@@ -7,6 +7,8 @@ prediction would jump with one more dollar of income.
 
 import numpy as np
 
+from app.core.formula.smooth import MAX_SMOOTH_LEVELS
+from app.core.formula.trends import counts_time
 from app.core.model.ranges import is_named_as_code
 from app.core.table import Column, Floats, words_of
 
@@ -17,6 +19,21 @@ _MEASURES = frozenset(
     "price qty quantity rate rent revenue salary sales score seconds size speed spend sqft sqm sum "
     "temp temperature tenure total turnover value volume wage wealth weight width years".split()
 )
+
+
+def numbers_groups(column: Column, rows: int, is_group: bool) -> bool:
+    """Whether a column holds arbitrary numbers of groups, unlike years or ages.
+
+    Unless the run says that it `is_group`, it must be named as an id, and its values must repeat.
+    """
+    if column.type != "number" or not column.whole or counts_time(column):
+        return False
+    words, span = words_of(column.name), (column.max or 0) - (column.min or 0) + 1
+    if min(rows, span) > MAX_SMOOTH_LEVELS:
+        return False
+    if not is_group:
+        return words[-1:] == ["id"] and 2 * span <= rows
+    return is_named_as_code(column.name) or _MEASURES.isdisjoint(words)
 
 
 def is_code(column: Column, distinct: Floats) -> bool:
