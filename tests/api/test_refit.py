@@ -8,6 +8,7 @@ from tests.support import (
     costs,
     estimates,
     everything,
+    finish,
     predict,
     train,
     train_model,
