@@ -22,6 +22,7 @@ from app.core.formula.expressions import (
     spell_number,
     without_imputation,
 )
+from app.core.formula.extrapolation import LaterError
 from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.scalars import Row, coder, is_gap
@@ -80,7 +81,8 @@ class Checks:
         self._imputes = predictor.imputes
         self._floats = [one for one in inputs if one.type != "text"]
         self._least = [-np.inf if one.min is None else one.min for one in self._floats]
-        self._most = [*map(_upper_limit, self._floats)]
+        later = predictor.extrapolation.later if predictor.extrapolation else None
+        self._most = [_upper_limit(one, later) for one in self._floats]
         self._ranges = [*zip(self._floats, self._least, self._most, strict=True)]
         self._texts = [one for one in inputs if one.type == "text" and predictor.imputes]
         by_name = {Name(one.name): one for one in inputs}
@@ -134,11 +136,12 @@ class Checks:
         return found
 
 
-def _upper_limit(one: Input) -> float:
-    """Returns the largest value that gets no warning. A date may be somewhat past its maximum."""
+def _upper_limit(one: Input, later: LaterError | None) -> float:
+    """Returns the largest value that gets no warning. A time may be somewhat past its maximum."""
     if one.min is None or one.max is None:
         return np.inf if one.max is None else one.max
-    return one.max + (_LATER_SHARE * (one.max - one.min) if one.type == "timestamp" else 0)
+    is_time = one.type == "timestamp" or (later and later.knots.of == Name(one.name))
+    return one.max + (_LATER_SHARE * (one.max - one.min) if is_time else 0)
 
 
 def _as_input(computed: Category | LevelEffects) -> Input:

@@ -261,3 +261,13 @@ def test_a_stray_last_month_does_not_set_the_forecast(api, factor):
     run = train(api, data, "y", featurizer={"kind": "auto"})
     answer = predict(api, run["model"], [{"date": date} for date in dates[96:]])
     assert answer["predictions"] == pytest.approx(truth[96:], rel=0.1)
+
+
+def test_a_forecast_in_years_is_not_out_of_range_until_it_is_far_ahead(api):
+    sales = 100 + 2 * np.arange(48) + np.random.default_rng(0).normal(size=48)
+    dataset = upload(api, {"year": [*range(1970, 2018)], "sales": sales.tolist()})
+    model = train_model(api, dataset, "sales", inputs=["year"], featurizer={"kind": "auto"})
+    soon, far = (predict(api, model["name"], [{"year": year}]) for year in (2020, 2060))
+    assert soon["predictions"] == pytest.approx([200], abs=3)
+    assert not soon.get("warnings")
+    assert [one["code"] for one in far["warnings"]] == ["out_of_range"]

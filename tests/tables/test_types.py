@@ -68,6 +68,7 @@ def test_a_no_break_space_in_a_date_or_time_is_a_space(read, cell, space):
 @pytest.mark.parametrize(
     "cells",
     [
+        ["2023Q3", "2024Q3"],
         ["3 kg", "5 lb", "4 kg"],
         ["3 mW", "5 MW", "4 MW"],
         ["10k", "20k", "500"],

@@ -19,7 +19,7 @@ from app.core.forecasts.priors import Bins, Prior
 from app.core.table import Floats, Ints, Mask
 
 # A series' mean and its breaks get a diffuse prior, which makes the likelihood the restricted one.
-# This variance is large enough, as each series is scaled to have differences of about 1.
+# A diffuse prior needs no larger variance, as each series is scaled to have differences of about 1.
 _DIFFUSE = 1e3
 # Each group costs a Cholesky factorization in each step of REML, so only the largest are used.
 _MOST_GROUPS = 12

@@ -24,7 +24,7 @@ _UNIT = re.compile(
     rf"(?!.{{21}})(?:[^\W\d_]|[{SYMBOLS}])"
     r"(?:[^\W\d_]|[°/·. -]|\^?[23](?=/)|/10{1,3}(?!\d)){0,15}(?:\^?[23])?"
 )
-_NOT_UNITS = {"st", "nd", "rd", "th", "am", "pm", "a.m", "p.m", "sept"}
+_NOT_UNITS = {"st", "nd", "rd", "th", "am", "pm", "a.m", "p.m", "sept", "q2", "q3", "h2"}
 _NOT_UNITS |= {*MONTHS, *(month[:3] for month in MONTHS)}
 # Case matters where it tells milli from mega, or bits from bytes.
 _CASE_MATTERS = re.compile(r"m(|w|wh|v|pa|hz|j)|[kmgt]?b(ps|/s)?")
