@@ -198,7 +198,7 @@ def _mean(response: Response, held_out: Rows) -> Floats:
 
 def _losses(response: Response, answers: Predictions, rows: Fitted, mean: float) -> Floats:
     fitted = np.where(answers.bad, mean, np.log(answers.values) if response.log else answers.values)
-    eta = response.family.linked(fitted).clip(-np.finfo(float).max, np.finfo(float).max)
+    eta = response.family.apply_link(fitted).clip(-np.finfo(float).max, np.finfo(float).max)
     return response.family.for_rows(rows).loss(rows.y, eta[None])[0]
 
 

@@ -67,7 +67,7 @@ def test_derivatives_match_finite_differences(one):
     pairs = combinations_with_replacement(range(len(eta)), 2)
     curves = [(up[k][1][other] - down[k][1][other]) / 2e-6 for k, other in pairs]
     np.testing.assert_allclose([*one.curvature(y, eta)], curves, atol=1e-7, rtol=1e-7)
-    assert np.max(curves) <= one.most_curvature + 1e-7
+    assert np.max(curves) <= one.max_curvature + 1e-7
 
 
 @pytest.mark.parametrize("kind", PEERS)

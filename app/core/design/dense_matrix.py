@@ -22,7 +22,7 @@ from app.core.design.gram import Demeaning, Gram
 from app.core.design.level_equations import LevelEquations
 from app.core.design.model_matrix import ModelBlock, ModelMatrix
 from app.core.design.panel import Panel
-from app.core.families.fitted import Fitted, FittedValues, spread_places
+from app.core.families.fitted import Fitted, FittedValues, stratified_indices
 from app.core.linalg.matrices import Matrix
 from app.core.table import Floats, Frame, Ints
 
@@ -154,7 +154,7 @@ class DenseMatrix:
         return reduce(combine, self._each(with_codes))
 
     def sample(self, share: float, measure: Callable[[ModelBlock], Result]) -> list[Result]:
-        return self.map(lambda block: measure(block.take(spread_places(len(block.y), share))))
+        return self.map(lambda block: measure(block.take(stratified_indices(len(block.y), share))))
 
     def eta(self, linear: Linear) -> Floats:
         """Returns the linear predictor of every row: (outputs × rows)."""

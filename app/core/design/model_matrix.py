@@ -18,7 +18,7 @@ from app.core.design.gram import Gram
 from app.core.design.response import Response, linear_predictor
 from app.core.errors import InvalidError
 from app.core.families.family import Family
-from app.core.families.fitted import Fitted, FittedValues, WeightedRows, spread_places
+from app.core.families.fitted import Fitted, FittedValues, WeightedRows, stratified_indices
 from app.core.formula.terms import INTERCEPT
 from app.core.linalg.matrices import Matrix, compact, dense
 from app.core.reports import Metrics, WeightKind
@@ -174,7 +174,7 @@ class ModelMatrix:
 
     def sample(self, share: float, measure: Callable[[ModelBlock], Result]) -> list[Result]:
         """Works like `map` on this share of the rows, spread evenly through the table."""
-        some = self.rows.where(lambda batch: batch.take(spread_places(batch.size, share)))
+        some = self.rows.where(lambda batch: batch.take(stratified_indices(batch.size, share)))
         return replace(self, rows=some, keeps=False).map(measure)
 
     def fitted(self, linear: Linear) -> FittedValues:

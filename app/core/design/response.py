@@ -75,7 +75,7 @@ class Response:
 
     @property
     def threshold(self) -> float | None:
-        return self.family.own_threshold if isinstance(self.family, Binomial) else None
+        return self.family.effective_threshold if isinstance(self.family, Binomial) else None
 
     @cached_property
     def label_names(self) -> list[str]:

@@ -18,7 +18,7 @@ _LOG2_E, _MAX_EXPONENT = math.log2(math.e), 1000
 
 
 class Binomial(Classifier):
-    most_curvature: ClassVar = 0.25
+    max_curvature: ClassVar = 0.25
 
     kind: Literal["binomial"] = "binomial"
     # The second class is predicted from the probability `threshold` up. It is stored only if the
@@ -52,7 +52,7 @@ class Binomial(Classifier):
         return [odds / (1 + odds) ** 2]
 
     @property
-    def own_threshold(self) -> float:
+    def effective_threshold(self) -> float:
         return 0.5 if self.threshold is None else self.threshold
 
     def positive(self, log_odds: Floats) -> Floats:
@@ -66,7 +66,7 @@ class Binomial(Classifier):
 
     def predict(self, eta: Floats, threshold: float | None = None) -> tuple[Ints, Floats]:
         probabilities = self.probabilities(eta)
-        chosen = probabilities[1] >= (self.own_threshold if threshold is None else threshold)
+        chosen = probabilities[1] >= (self.effective_threshold if threshold is None else threshold)
         return chosen.astype(np.intp), probabilities
 
     def metrics(self, fitted: FittedValues) -> Metrics:

@@ -45,12 +45,12 @@ class Family(Options):
     smooth: ClassVar[bool] = True
     # An upper bound on the curvature, over all rows and all η, gives a learning rate that is sure
     # to be stable.
-    most_curvature: ClassVar[float] = math.inf
+    max_curvature: ClassVar[float] = math.inf
     # `separated` is the word that messages use for the rows that features can separate. Such a
     # row's loss falls for ever as η moves, so the cost may have no minimum. See `margins`.
     separated: ClassVar[str | None] = None
-    # `student` says that the dispersion is estimated, so that tests use Student's t and not z.
-    student: ClassVar[bool] = False
+    # A family that estimates its dispersion tests by Student's t, and not by z.
+    estimates_dispersion: ClassVar[bool] = False
     # `parameter` names the field, such as `theta`, that is estimated if the run leaves it out.
     parameter: ClassVar[str | None] = None
     # `support` describes the valid targets in messages, and must agree with `takes`.
@@ -91,7 +91,7 @@ class Family(Options):
         """The number of linear predictors in each row. Only a multinomial has more than one."""
         return 1
 
-    def linked(self, mean: Floats) -> Floats:
+    def apply_link(self, mean: Floats) -> Floats:
         """The linear predictor g(μ) that predicts this mean."""
         if self.link == "identity":
             return mean
@@ -103,7 +103,7 @@ class Family(Options):
 
     def typical_curvature(self, rows: Fitted) -> float:
         """The curvature that sets the scale of steps and penalties, for `rows` at the `start`."""
-        return self.most_curvature
+        return self.max_curvature
 
     def rough_dispersion(self, null_cost: float, fitted: FittedValues) -> float:
         """A guess at the dispersion φ from the targets alone, to weigh a prior against the rows.
@@ -113,7 +113,7 @@ class Family(Options):
         """
         if self.link == "identity":
             return 1.0
-        return 2 * null_cost if self.student else 1.0
+        return 2 * null_cost if self.estimates_dispersion else 1.0
 
     def least_dispersion(self, rows: Fitted, total: float) -> float:
         """A lower bound on any fit's φ. `total` is the φ of the model that is only a constant."""
@@ -123,7 +123,7 @@ class Family(Options):
         """The curvature that the steps of IRLS use."""
         return self.curvature(y, eta)
 
-    def rounded(self, rows: int) -> "Family":
+    def smoothed(self, rows: int) -> "Family":
         """A `smooth` family whose minimum on this many rows is nearly the same as this one's."""
         return self
 

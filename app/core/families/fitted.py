@@ -124,7 +124,7 @@ def joined(pieces: Sequence[Fitted]) -> Fitted:
 
 
 @lru_cache(64)
-def spread_places(size: int, share: float) -> Ints:
+def stratified_indices(size: int, share: float) -> Ints:
     """A stratified sample of row indices: evenly spread, but out of step with any cycle."""
     count = min(math.ceil(size * share), size)
     edges = np.arange(count + 1) * size // max(count, 1)
@@ -203,7 +203,7 @@ class FittedValues:
         share = SAMPLED_ROWS / self.rows
 
         def measure(rows: Fitted) -> tuple[float, float, float, Fitted]:
-            some = rows.take(spread_places(len(rows.y), share))
+            some = rows.take(stratified_indices(len(rows.y), share))
             errors = rows.eta[0] - rows.y
             signed = rows.total(errors)
             return rows.weight, rows.total(np.abs(errors, errors)), signed, some

@@ -12,7 +12,7 @@ class Gamma(LogLink):
     """Amounts above 0, such as costs. It predicts the mean, by a log link."""
 
     separated: ClassVar = None
-    student: ClassVar = True
+    estimates_dispersion: ClassVar = True
     support: ClassVar = "above 0"
 
     kind: Literal["gamma"] = "gamma"

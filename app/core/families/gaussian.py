@@ -17,8 +17,8 @@ class Gaussian(Family):
     """Least squares, which predicts the mean of any number."""
 
     quadratic: ClassVar = True
-    most_curvature: ClassVar = 1.0
-    student: ClassVar = True
+    max_curvature: ClassVar = 1.0
+    estimates_dispersion: ClassVar = True
 
     kind: Literal["gaussian"] = "gaussian"
 

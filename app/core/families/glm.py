@@ -41,7 +41,7 @@ class GeneralizedLinear(Family):
         return fitted.totals(lambda rows: [self.pearson(rows) ** 2])[1] / fitted.residual_weight
 
     def root_dispersion(self, fitted: FittedValues) -> float:
-        return float(self.pearson_dispersion(fitted) ** 0.5) if self.student else 1.0
+        return float(self.pearson_dispersion(fitted) ** 0.5) if self.estimates_dispersion else 1.0
 
     def metrics(self, fitted: FittedValues) -> Metrics:
         parameter = {self.parameter: getattr(self, self.parameter)} if self.parameter else {}
@@ -78,7 +78,7 @@ class GeneralizedLinear(Family):
     def residuals(self, rows: Fitted) -> Residuals:
         """Deviance residuals, sign(y − μ)·√(2w·loss/φ), which are nearer normal than Pearson's."""
         mean, losses = self.mean(rows.eta), np.maximum(self.loss(rows.y, rows.eta)[0], 0)
-        dispersion = rows.noise_variance(self.pearson(rows)) if self.student else 1
+        dispersion = rows.noise_variance(self.pearson(rows)) if self.estimates_dispersion else 1
         sizes = np.sqrt(2 * losses / dispersion) * rows.root_precisions
         return Residuals(rows.y, mean, np.copysign(sizes, rows.y - mean))
 

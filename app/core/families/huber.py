@@ -28,7 +28,7 @@ _TUNING_CONSTANT = 1.345
 class Huber(Family):
     """Robust to outliers. It predicts a centre that they do not move, of any number."""
 
-    most_curvature: ClassVar = 1.0
+    max_curvature: ClassVar = 1.0
     parameter: ClassVar = "scale"
 
     kind: Literal["huber"] = "huber"

@@ -15,7 +15,7 @@ from app.core.table import Floats, Ints
 
 
 class Multinomial(Classifier):
-    most_curvature: ClassVar = 0.5
+    max_curvature: ClassVar = 0.5
 
     kind: Literal["multinomial"] = "multinomial"
     classes: Annotated[int, Field(ge=3)]

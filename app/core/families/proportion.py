@@ -15,7 +15,7 @@ class Proportion(Counts):
     """Proportions, from 0 to 1. It predicts the mean, by a logit link. `weights` are the trials."""
 
     link: ClassVar = "logit"
-    most_curvature: ClassVar = 0.25
+    max_curvature: ClassVar = 0.25
     separated: ClassVar = "zeros or ones"
     support: ClassVar = "between 0 and 1"
 

@@ -25,7 +25,7 @@ class Quantile(Family):
     """Such as the median. It predicts a quantile of any number."""
 
     smooth: ClassVar = False
-    student: ClassVar = True
+    estimates_dispersion: ClassVar = True
 
     kind: Literal["quantile"] = "quantile"
     quantile: Annotated[float, Field(gt=0, lt=1)] = 0.5
@@ -50,7 +50,7 @@ class Quantile(Family):
         """Roughly the noise's density, because the loss is linear in the noise and not squared."""
         return 2 * self.quantile * (1 - self.quantile) / (null_cost or 1)
 
-    def rounded(self, rows: int) -> Family:
+    def smoothed(self, rows: int) -> Family:
         tail = min(_TAIL_ROWS / rows, 0.5)
         return _SmoothedQuantile(quantile=min(max(self.quantile, tail), 1 - tail))
 

@@ -13,7 +13,7 @@ from app.core.table import Floats
 class Tweedie(LogLink):
     """Amounts with zeros, and none below. It predicts the mean, by a log link."""
 
-    student: ClassVar = True
+    estimates_dispersion: ClassVar = True
 
     kind: Literal["tweedie"] = "tweedie"
     power: Annotated[float, Field(gt=1, lt=2)] = 1.5

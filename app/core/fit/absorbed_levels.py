@@ -174,7 +174,7 @@ class AbsorbedLevels:
             and not family.estimates
             and (expected := family.information())
         ):
-            [curvature] = expected(panel.y, family.linked(panel.y)[None])
+            [curvature] = expected(panel.y, family.apply_link(panel.y)[None])
             weights = np.nan_to_num(curvature) * (1 if weights is None else weights)
         return [
             np.asarray(
@@ -203,7 +203,7 @@ class AbsorbedLevels:
                 return _posterior_modes(family, targets, start, level)[level]
             if family.link == "log":
                 targets = np.where(targets > 0, targets, least_mean)
-            wanted = family.linked(targets)
+            wanted = family.apply_link(targets)
             changes = np.full(len(distinct), np.inf)
             np.minimum.at(changes, level, wanted - start)
             return changes[level]

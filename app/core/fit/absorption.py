@@ -94,7 +94,7 @@ def absorb(
     mean = (
         panel.y if family.link == "identity" else (panel.y + weights @ panel.y / panel.weight) / 2
     )
-    target = family.linked(mean) - (0 if panel.offset is None else panel.offset)
+    target = family.apply_link(mean) - (0 if panel.offset is None else panel.offset)
     y = Number(Constant(0.0))
     if family.link == "identity":
         y = locate([response.less_offset], sample.frame, sample.rows, 1)[0].shifted

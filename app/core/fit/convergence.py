@@ -104,7 +104,7 @@ def check_divergence(
     if not diverged and not descent.exploded:
         return
     bound = "the largest stable rate"
-    if math.isinf(family.most_curvature):
+    if math.isinf(family.max_curvature):
         bound += " near the minimum (on the way there it may be less)"
     elif not family.quadratic:
         bound = "the largest rate that is sure to be stable"
@@ -122,8 +122,8 @@ def check_divergence(
 def _stable_rate(form: Parametrization, minimum: Callable[[], Minimum]) -> float:
     """The largest stable rate under the loss's greatest curvature, or else that at the minimum."""
     family, rows = form.family, form.ridge_rows
-    if math.isfinite(family.most_curvature):
-        hessian = family.most_curvature * form.squared_error.hessian
+    if math.isfinite(family.max_curvature):
+        hessian = family.max_curvature * form.squared_error.hessian
     else:
         linear = form.problem.matrix.linear(minimum().shifted)
         [hessian] = form.matrix.gram(

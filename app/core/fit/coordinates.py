@@ -13,7 +13,7 @@ from app.core.linalg.matrices import (
     diagonal,
     inverse_of,
     lengths_of,
-    triangle_of,
+    stacked_r_factor,
     with_first_row,
 )
 from app.core.table import Floats, Mask
@@ -78,7 +78,7 @@ def whitened(problem: Problem, ridge: float = 0) -> Coordinates:
         return Coordinates(r_factor.kept, to_shifted, problem.basis.to_named @ to_shifted)
     named = for_penalty(problem)
     rows = r_factor.rows_in(named.to_shifted) / r_factor.weight**0.5
-    r = triangle_of(rows, ridge**0.5 * named.to_penalized)
+    r = stacked_r_factor(rows, ridge**0.5 * named.to_penalized)
     change = inverse_of(r, np.ones(len(r), np.bool_))
     matrices = named.to_shifted, named.to_named, named.to_penalized
     return Coordinates(named.used, *(matrix @ change for matrix in matrices))

@@ -9,7 +9,7 @@ from app.core.design.exact_residuals import normal_residual
 from app.core.fit.objective import SquaredError
 from app.core.fit.problem import Problem
 from app.core.linalg.compensated import two_sum
-from app.core.linalg.matrices import Matrix, dense, length, lengths_of, triangle_of
+from app.core.linalg.matrices import Matrix, dense, length, lengths_of, stacked_r_factor
 from app.core.table import Floats
 
 _EPSILON = float(np.finfo(float).eps)
@@ -55,7 +55,9 @@ def least_squares(problem: Problem) -> tuple[Floats, Floats]:
 
 def ridge_factor(loss: SquaredError, rows: Matrix) -> Floats:
     """The R factor of [a b] with a penalty's `rows` added, whose target is 0."""
-    return triangle_of(np.column_stack([loss.a, loss.b]), np.pad(dense(rows), ((0, 1), (0, 1))))
+    return stacked_r_factor(
+        np.column_stack([loss.a, loss.b]), np.pad(dense(rows), ((0, 1), (0, 1)))
+    )
 
 
 def ridge(r: Floats) -> Floats:

@@ -55,7 +55,7 @@ class NullModel:
     @property
     def ridge_unit(self) -> float:
         """The scale of a ridge's strength. Some losses curve in the target's own units."""
-        return 1.0 if math.isfinite(self.family.most_curvature) else self.curvature
+        return 1.0 if math.isfinite(self.family.max_curvature) else self.curvature
 
     def _at(self, constant: float) -> Fitted:
         return self.response.fitted_at(constant, self.sample.frame, self.sample.rows)

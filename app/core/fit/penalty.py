@@ -101,7 +101,7 @@ def spline_priors(problem: Problem) -> tuple[TermPenalty, ...]:
     if not is_loose:
         return ()
     strength, family = prior_strength(problem), problem.family
-    if family.link == "log" and not family.student:
+    if family.link == "log" and not family.estimates_dispersion:
         # Counts may vary far more or less than a dispersion of 1 says, so their deviance is used.
         strength *= max(2 * problem.null.cost, 0) or 1
     return tuple(

@@ -25,12 +25,12 @@ from app.core.formula.factors import Category
 from app.core.formula.level_effects import LevelEffects
 from app.core.formula.terms import Term, feature_names, networks_in
 from app.core.linalg.matrices import (
-    corner_of,
     dense,
     inverse_of,
     padded,
+    principal_submatrix,
+    stacked_r_factor,
     times_triangle,
-    triangle_of,
 )
 from app.core.request.spec import Auto
 from app.core.table import Floats, Mask
@@ -168,7 +168,7 @@ class Fit(Estimate):
         system = system or System(form.matrix.gram(weigh, form.outputs), form.objective.ridge)
         working = WorkingModel.of(system, form.matrix, curvature, weight, form.outputs)
         if not (active := self._active).all():
-            [root] = System(Gram([corner_of(system.matrix, active)])).roots
+            [root] = System(Gram([principal_submatrix(system.matrix, active)])).roots
             working = replace(working, root=padded(root, active)[None] / weight**0.5)
         return replace(working, to_shifted=form.coordinates.to_shifted)
 
@@ -196,6 +196,6 @@ class Fit(Estimate):
             triangle = form.ridge_factor[:-1, :-1]
         else:
             penalty_rows = 1e-9 * np.eye(size) if ridge is None else dense(ridge)[:, active]
-            triangle = triangle_of(form.squared_error.a[:, active], penalty_rows)
+            triangle = stacked_r_factor(form.squared_error.a[:, active], penalty_rows)
         inverse = inverse_of(triangle, np.ones(size, np.bool_)) / self.problem.reduced.weight**0.5
         return times_triangle(to_shifted if active.all() else to_shifted[:, active], inverse)

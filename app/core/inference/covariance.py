@@ -103,7 +103,9 @@ def covariance_of(fit: Fit, spec: RunSpec) -> Covariance | None:
     errors = np.where(untested, np.nan, scale * _standard_errors(fit, root))
     # Smooths keep at least one residual degree of freedom.
     residual_df = fit.fitted.residual_df or (1 if fit.smooths else 0)
-    return Covariance(root, scale, errors, float(residual_df if family.student else math.inf))
+    return Covariance(
+        root, scale, errors, float(residual_df if family.estimates_dispersion else math.inf)
+    )
 
 
 def _root_precisions(rows: Fitted) -> list[Floats]:
@@ -140,7 +142,7 @@ def _clustered(
     rank = count - 1 if len(names) == 1 else None
     root = _sandwich(working, factor * meat, dispersion, rank, fit if len(names) == 2 else None)
     errors = np.where(fit.untested, np.nan, unit * _standard_errors(fit, root))
-    degrees = count - 1 if fit.family.student else math.inf
+    degrees = count - 1 if fit.family.estimates_dispersion else math.inf
     own_degrees, inflation = np.full((2, *errors.shape), np.nan)
     if checked.any():
         usual = (errors[checked] / unit / lengths) ** 2

@@ -71,7 +71,11 @@ def _missing_trials(fit: Fit) -> Note | None:
 def _weights_not_precisions(plan: Plan, fit: Fit) -> Note | None:
     """Notes weights that were taken as precisions, though heavy rows are no less noisy."""
     family, name = fit.family, fit.problem.response.precision_column
-    if not name or plan.request.weight_kind or not (family.student or family.link == "identity"):
+    if (
+        not name
+        or plan.request.weight_kind
+        or not (family.estimates_dispersion or family.link == "identity")
+    ):
         return None
     rows = joined(fit.fitted.sample)
     squares = family.residuals(rows).standardized ** 2

@@ -9,7 +9,7 @@ from app.core.data.batches import Batch
 from app.core.design.model_matrix import ModelBlock, ModelMatrix
 from app.core.fit.result import Fit
 from app.core.inference.covariance import Covariance
-from app.core.linalg.matrices import lengths_of, product_lengths, triangle_of
+from app.core.linalg.matrices import lengths_of, product_lengths, stacked_r_factor
 from app.core.model.effects import Decomposition, EffectStatistics, RowEffects
 from app.core.table import Floats, Mask
 
@@ -166,4 +166,4 @@ def square_root(rows: Floats) -> Floats:
     # In reverse order, the rows of a triangular root end in a triangle, which needs no factoring.
     reversed_rows = rows[::-1, rows.any(axis=0)].T[::-1]
     reversed_rows = np.pad(reversed_rows, [(max(size + 1 - len(reversed_rows), 0), 0), (0, 0)])
-    return triangle_of(reversed_rows[-size:], reversed_rows[:-size]).T[::-1]
+    return stacked_r_factor(reversed_rows[-size:], reversed_rows[:-size]).T[::-1]

@@ -11,7 +11,7 @@ from scipy import sparse, special
 
 from app.core.data.batches import Sample
 from app.core.design.design import Design
-from app.core.families.fitted import spread_places
+from app.core.families.fitted import stratified_indices
 from app.core.formula.expressions import Name
 from app.core.formula.terms import Term, categories
 from app.core.inference.coefficients import CONFIDENCE
@@ -169,7 +169,7 @@ class _EffectBuilder:
 
     def _on_rows(self, group: Group, values: Floats, rows: Sample) -> EffectSample:
         most = min(_SHOWN_ROWS, _MAX_POINTS // len(group.inputs) // len(self.statistics.spreads))
-        shown = spread_places(rows.rows, most / rows.rows)
+        shown = stratified_indices(rows.rows, most / rows.rows)
         types = {one.name: one.type for one in self._predictor.inputs}
         columns = [labels_of(rows.frame[name][shown], types[name]) for name in group.inputs]
         return EffectSample(values=columns, effect=[*map(finite, values[shown].tolist())])

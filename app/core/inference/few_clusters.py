@@ -89,7 +89,7 @@ def correction(
     cr1, cr2 = zip(
         *(_cr1_and_cr2(fit, working, one, contrasts, unit) for one in clusterings), strict=True
     )
-    critical = special.stdtrit(count - 1 if fit.family.student else np.inf, 0.975)
+    critical = special.stdtrit(count - 1 if fit.family.estimates_dispersion else np.inf, 0.975)
     degrees = _combined_degrees(cr2)
     # A two-way variance adds the two one-way parts and subtracts that of their intersections. With
     # many clusters, the subtraction cancels the more biased part, so the higher ratio applies.

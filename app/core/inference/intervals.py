@@ -34,7 +34,7 @@ def needs_refits(fit: Fit) -> bool:
     """
     problem, most = fit.problem, 50.0 * fit.shifted.shape[1]
     if fit.edf is not None:
-        # Smooths are fitted to a rounded loss, whose leverages do well enough on many rows.
+        # Smooths are fitted to a smoothed loss, whose leverages do well enough on many rows.
         most = min(50 * fit.edf.sum(), 5_000)
     return not problem.family.smooth and 5 <= problem.r_factor.rows < most
 

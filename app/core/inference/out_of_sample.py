@@ -6,7 +6,7 @@ import numpy as np
 
 from app.core.design.model_matrix import ModelBlock, ModelMatrix
 from app.core.families.family import Family
-from app.core.families.fitted import SAMPLED_ROWS, Fitted, FittedValues, joined, spread_places
+from app.core.families.fitted import SAMPLED_ROWS, Fitted, FittedValues, joined, stratified_indices
 from app.core.fit.result import Fit
 from app.core.formula.terms import networks_in
 from app.core.inference.leverage import Leverage
@@ -67,7 +67,7 @@ def _symmetrized(family: Family, period: Fitted, usual: float) -> Fitted:
     low, middle, high = np.quantile(errors, [0.25, 0.5, 0.75])
     if abs(middle - usual) <= 3 * (high - low) / len(errors) ** 0.5:
         return period
-    mirrored = spread_places(len(errors), 0.5)
+    mirrored = stratified_indices(len(errors), 0.5)
     # The prediction is kept, and y moves by twice the shift.
     y = period.y.copy()
     y[mirrored] -= (2 * (middle - usual) * family.spread(period.eta) * np.ones(len(y)))[mirrored]

@@ -50,7 +50,7 @@ def _thresholds(family: Binomial, ranking: Ranking) -> Floats:
         float(f"{p:.2g}") if p < 0.5 else round(1 - float(f"{1 - p:.2g}"), 15)
         for p in family.positive(np.concatenate(common)).tolist()
     ]
-    return np.unique([*steps, *rounded, family.own_threshold])
+    return np.unique([*steps, *rounded, family.effective_threshold])
 
 
 def _bin_edges(family: Binomial, ranking: Ranking) -> Floats:

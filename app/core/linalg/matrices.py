@@ -59,23 +59,27 @@ def repeated(block: Matrix, times: int) -> Matrix:
     return compact(block_diag(*blocks))
 
 
-def corner_of(matrix: Floats, kept: Mask) -> Floats:
+def principal_submatrix(matrix: Floats, kept: Mask) -> Floats:
     """Returns the principal submatrix of the `kept` rows and columns."""
     return matrix if kept.all() else matrix[kept].compress(kept, axis=1)
 
 
-def padded(corner: Floats, kept: Mask) -> Floats:
-    """Undoes `corner_of`, with zeros in the rows and columns that were not kept."""
+def padded(submatrix: Floats, kept: Mask) -> Floats:
+    """Undoes `principal_submatrix`, with zeros in the rows and columns that were not kept."""
     if kept.all():
-        return corner
+        return submatrix
     matrix = np.zeros((len(kept), len(kept)))
-    matrix[np.ix_(kept, kept)] = corner
+    matrix[np.ix_(kept, kept)] = submatrix
     return matrix
 
 
 def inverse_of(r: Floats, kept: Mask) -> Floats:
     """Returns R⁻¹ over the kept columns, with zeros for the others."""
-    return padded(lapack.dtrtri(corner_of(r, kept))[0], kept) if kept.any() else np.zeros_like(r)
+    return (
+        padded(lapack.dtrtri(principal_submatrix(r, kept))[0], kept)
+        if kept.any()
+        else np.zeros_like(r)
+    )
 
 
 def times_triangle(matrix: Matrix, upper: Floats) -> Floats:
@@ -85,7 +89,7 @@ def times_triangle(matrix: Matrix, upper: Floats) -> Floats:
     return np.asarray(blas.dtrmm(1, upper, matrix.T, trans_a=1).T)
 
 
-def triangle_of(top: Floats, bottom: Matrix) -> Floats:
+def stacked_r_factor(top: Floats, bottom: Matrix) -> Floats:
     """Returns the R factor of [`top`; `bottom`], by LAPACK's triangular-pentagonal QR."""
     bottom, size = dense(bottom), top.shape[1]
     if bandwidth(top)[0]:

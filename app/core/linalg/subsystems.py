@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from app.core.linalg.matrices import corner_of, solve_damped
+from app.core.linalg.matrices import principal_submatrix, solve_damped
 from app.core.table import Floats, Ints, Mask
 
 # A system smaller than this is quicker to factor anew than to update.
@@ -29,7 +29,7 @@ class Subsystems:
         if np.count_nonzero(kept) >= _MIN_SIZE_TO_UPDATE and self._refactor(matrix, kept):
             solution[self._order] = lapack.dpotrs(self._factor, vector[self._order])[0]
         else:
-            solution[kept] = solve_damped(corner_of(matrix, kept), vector[kept])
+            solution[kept] = solve_damped(principal_submatrix(matrix, kept), vector[kept])
         return solution
 
     def _refactor(self, matrix: Floats, kept: Mask) -> bool:

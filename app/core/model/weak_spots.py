@@ -95,7 +95,7 @@ class _Residuals:
         """`new_to_training` is the ratio of new rows to training rows."""
         self._is_skewed, self._unseen = family.link != "identity", new_to_training
         # Counts and classes have at least their family's noise, even in a table with no events.
-        is_counted = self._is_skewed and not family.student and rows.weights is None
+        is_counted = self._is_skewed and not family.estimates_dispersion and rows.weights is None
         least_dispersion = 1.0 if is_counted else 1e-16 * self._is_skewed
         weights = (
             np.ones(len(slopes)) if rows.weights is None else rows.weights / rows.weights.max()

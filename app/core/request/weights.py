@@ -100,7 +100,7 @@ def _inferred_kind(plan: Plan, usable: Rows, are_whole: bool) -> WeightKind:
 def _has_discrete_target(plan: Plan, usable: Rows) -> bool:
     """Whether each target is one class or one count, whose variance no weight can reduce."""
     response, family = plan.response, plan.response.family
-    has_fixed_dispersion = isinstance(family, GeneralizedLinear) and not family.student
+    has_fixed_dispersion = isinstance(family, GeneralizedLinear) and not family.estimates_dispersion
     return bool(response.classes) or (has_fixed_dispersion and _has_whole_targets(plan, usable))
 
 

@@ -84,16 +84,16 @@ class SampleFitter:
 
         # A loss with a kink, such as a quantile's, is fitted in a smoothed form. The constant goes
         # into the offset, so that a large mean costs no digits.
-        rounded, self._constant = family.rounded(problem.rows.size), problem.null.constant
+        smoothed, self._constant = family.smoothed(problem.rows.size), problem.null.constant
         if family.quadratic:
             self._constant = float(problem.r_factor.z[0] / problem.r_factor.r[0, 0])
         elif not family.smooth:
-            self._constant = rounded.start(problem.null.rows)
+            self._constant = smoothed.start(problem.null.rows)
         rows = problem.response.fitted_at(self._constant, sample.frame, sample.rows)
         self._origin, self._outputs = rows.eta[0], family.outputs(penalized=True)
         self._panel = replace(panel, offset=self._origin)
-        self.working = WorkingRows(rounded, replace(rows, eta=rows.eta.repeat(self._outputs, 0)))
-        self._estimates_parameter = rounded.estimates
+        self.working = WorkingRows(smoothed, replace(rows, eta=rows.eta.repeat(self._outputs, 0)))
+        self._estimates_parameter = smoothed.estimates
         self._estimate_parameter()
 
         self.dispersion = self._null_dispersion = self.working.dispersion(0) or 1.0
