@@ -83,28 +83,30 @@ def row_losses(
     `response` reads their targets, and `table` is as in `compare`. The `reference` rows are among
     them, and are known to be sound.
 
-    A row that the model cannot predict, as one with a new level, gets the loss of the reference
-    rows' mean. That loss is scaled to the model's on those rows, so only a wild target stands out.
+    A row that the model cannot predict, as one with a new level, gets the loss of predicting the
+    reference rows' mean. That is multiplied by (the model's loss ÷ the mean's loss) on those rows,
+    so only a wild target stands out.
     """
     _check_same_target(response, live.response)
     if not response.classes:
         response = replace(response, family=live.response.family, log=live.response.log)
     predict, mean = _predictor_on(live, table), _mean(response, reference)
-    # A class that no reference row has is taken to be as rare as one row of them.
-    shares = np.maximum(mean, 1 / reference.size)
+    # Laplace's rule of succession gives a share to a class that no reference row has.
+    shares = (mean * reference.size + 1) / (reference.size + len(mean))
     floor = np.square(_rounding(response, mean)) + np.finfo(float).tiny
 
     def measure(batch: Batch) -> Floats:
         fitted, answers = response.fitted_at(0, batch, batch.size), predict(batch)
         # A prediction that overflows is a wrong answer, and not a missing one.
         unanswered = answers.bad & ~np.isinf(answers.values)
-        both = (replace(answers, bad=bad) for bad in (unanswered, np.ones(batch.size, np.bool_)))
-        if response.classes:
-            losses = [
-                _class_losses(response, live.response, one, fitted, shares, 0) for one in both
-            ]
-        else:
-            losses = [_losses(response, one, fitted, mean[0]) for one in both]
+        as_given = replace(answers, bad=unanswered)
+        as_mean = replace(answers, bad=np.ones(batch.size, np.bool_))
+        losses = [
+            _class_losses(response, live.response, one, fitted, shares, least=0)
+            if response.classes
+            else _losses(response, one, fitted, mean[0])
+            for one in (as_given, as_mean)
+        ]
         bounded = np.nan_to_num(losses, nan=_MAX_LOSS).clip(floor, _MAX_LOSS)
         columns = np.array([batch.positions, unanswered, *fitted.weighted(bounded)])
         return np.asarray(columns[:, np.isfinite(fitted.y)])
@@ -113,7 +115,7 @@ def row_losses(
     each = rows.flat_map(lambda batch: [measure(one) for one in batch.split(most) if one.size])
     positions, unanswered, of_model, of_mean = np.hstack(each)
     is_sound = np.isin(positions, np.hstack(reference.map(lambda batch: batch.positions)))
-    scale = of_model[is_sound].sum() / of_mean[is_sound].sum()
+    scale = min(of_model[is_sound].sum() / of_mean[is_sound].sum(), 1)
     return positions.astype(np.intp), np.where(unanswered, scale * of_mean, of_model)
 
 

@@ -38,8 +38,8 @@ def read(database: Database, claim: Claim) -> Champion:
         dataset = _dataset(connection, claim.request.dataset)
         is_appended = bool(dataset and dataset.extends)
         starts: list[int] = []
-        # An append that is newer than the live version is unseen even if it has fewer rows, as it
-        # may extend a shorter history that was uploaded again.
+        # An append that is newer than the live version is unseen even if its dataset has fewer rows
+        # than that version saw, as it may extend a shorter history that was uploaded again.
         while dataset and (
             dataset.rows > seen or (dataset.extends and dataset.created_at > live.created_at)
         ):

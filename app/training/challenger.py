@@ -98,7 +98,7 @@ class Challenger:
         # A history that was uploaded again has no later feeds to tell corruption from a lasting
         # change. Its new rows are trusted if they make the model clearly better.
         trusts = not champion.is_appended and on_holdout.new <= _RECOVERY_RATIO * on_holdout.live
-        if not (feeds := found.known + ([] if trusts else found.new)):
+        if not (feeds := found.left_out + ([] if trusts else found.unseen)):
             return []
         feed = feeds[0]
         return [

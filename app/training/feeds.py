@@ -1,12 +1,12 @@
 """Finds corrupt feeds, so that a nightly run can leave them out or hold its version back.
 
-A feed is the rows of one append. A refit takes in every feed, and no holdout can judge it there.
+A feed is the rows of one append. A refit uses every row, so none is left to test it.
 So the live version judges each feed that it has not seen, by how its loss compares with that on
 the rows before.
 
 While the latest feed is suspect, it may be the start of a real change, so the new version is held
 back. Once a sound feed has followed, the suspect one is left out and training goes on. Each version
-lists the rows that it left out, and the next run takes them over.
+lists the rows that it left out, and the next run leaves them out too.
 """
 
 import math
@@ -32,8 +32,8 @@ from app.tables import readings_of, reconciled
 
 # An unusual feed has this many times the usual loss, or, in least squares, 2.5 times the error.
 _UNUSUAL_RATIO = 6.25
-# An unusual feed also has this many times the loss of the worst run of as many recent rows. So a
-# kind of day that the model has met before, such as a weekend that it has no input for, is sound.
+# An unusual feed also has this many times the loss of the worst stretch of as many recent rows. So
+# a kind of day that the model has met before, such as a weekend that it has no input for, is sound.
 _PRECEDENT_RATIO = 3
 # Outliers must add this many times the largest recent loss, as insurance claims often have a few.
 _OUTLIER_RATIO = 25
@@ -52,7 +52,7 @@ _CORRECTED_RATIO = 2
 _REFERENCE_ROWS = 200, 1_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Feed:
     """Consecutive rows of a dataset, with the live version's loss on each usable one."""
 
@@ -73,10 +73,11 @@ class Feed:
 class Suspects:
     """The feeds that look corrupt to the live version."""
 
-    # The `known` feeds are those that the live version left out, and the `new` ones came after it.
-    known: list[Feed]
-    new: list[Feed]
-    includes_latest: bool
+    # The live version has `left_out` some of them, and the `unseen` ones came after it.
+    left_out: list[Feed]
+    unseen: list[Feed]
+    # The latest sound feed starts at this row.
+    last_sound_row: int
     usual_loss: float
 
 
@@ -98,8 +99,8 @@ def without_corrupt_feeds(
         suspects = find_suspects(champion, response, usable)
     except InvalidError:
         return plan  # The fit or the comparison meets the same fault, and reports it.
-    feeds = suspects.known + ([] if suspects.includes_latest else suspects.new)
-    if not (ranges := tuple(feed.rows for feed in feeds)):
+    followed = [feed for feed in suspects.unseen if feed.rows.start < suspects.last_sound_row]
+    if not (ranges := tuple(feed.rows for feed in suspects.left_out + followed)):
         return plan
     warning = Note(
         "suspect_rows",
@@ -114,26 +115,36 @@ def find_suspects(champion: Champion, response: Response, usable: Rows) -> Suspe
     """Judges the `usable` rows that the live version left out, and those that it has not seen."""
     live, (least, most) = Predictor.from_json(champion.predictor), _REFERENCE_ROWS
     left_out = ModelReport.model_validate_json(champion.report).suspect_rows or []
-    seen, *_ = edges = [*champion.feed_starts, usable.table.rows]
+    edges = [*champion.feed_starts, usable.table.rows]
+    seen = edges[0]
     recent = RowRange(start=max(seen - min(max(seen // 4, least), most), 0), stop=seen)
     unseen = [RowRange(start=start, stop=stop) for start, stop in pairwise(edges)]
     sound = usable.within([recent]).without(left_out)
     if not (sound.size and (unseen or left_out)):
-        return Suspects([], [], False, math.nan)
+        return Suspects([], [], 0, math.nan)
     judged = usable.within([*left_out, recent, *unseen])
     positions, losses = row_losses(response, live, judged, sound, as_read_by(live, usable.table))
     is_left_out = is_within(positions, left_out)
 
-    def feeds_in(ranges: Sequence[RowRange], among: Mask) -> list[Feed]:
-        feeds = (Feed(one, losses[among & is_within(positions, [one])]) for one in ranges)
-        return [feed for feed in feeds if len(feed.losses)]
+    def feed_of(rows: RowRange, among: Mask) -> Feed:
+        places = slice(*positions.searchsorted([rows.start, rows.stop]))
+        return Feed(rows, losses[places][among[places]])
 
-    reference = Feed(recent, losses[is_within(positions, [recent]) & ~is_left_out])
-    known = feeds_in(left_out, is_left_out)
-    known = [feed for feed in known if feed.mean > _CORRECTED_RATIO * reference.mean]
-    feeds = feeds_in(unseen, ~is_left_out)
-    new = [*_suspect_feeds(reference, feeds, usable.size)]
-    return Suspects(known, new, bool(new) and new[-1] is feeds[-1], reference.mean)
+    reference = feed_of(recent, ~is_left_out)
+    uncorrected = [
+        feed
+        for feed in (feed_of(rows, is_left_out) for rows in left_out)
+        if len(feed.losses) and feed.mean > _CORRECTED_RATIO * reference.mean
+    ]
+    feeds = [feed for rows in unseen if len((feed := feed_of(rows, ~is_left_out)).losses)]
+    largest, family = reference.losses.max(), live.response.family
+    if family.link != "identity" and not family.estimates_dispersion:
+        # An event too rare for the reference rows to have one still costs about the log of their
+        # number, and is no outlier.
+        largest = max(largest, math.log(len(reference.losses)))
+    suspects = [*_suspect_feeds(reference, largest, feeds, usable.size)]
+    last_sound_row = max((feed.rows.start for feed in feeds if feed not in suspects), default=0)
+    return Suspects(uncorrected, suspects, last_sound_row, reference.mean)
 
 
 def spell_rows(rows: RowRange) -> str:
@@ -144,15 +155,18 @@ def as_read_by(model: Predictor, table: Table) -> Table:
     return reconciled(table, readings_of(model.response, model.inputs, None), "dataset")
 
 
-def _suspect_feeds(reference: Feed, feeds: Sequence[Feed], rows: int) -> Iterator[Feed]:
+def _suspect_feeds(
+    reference: Feed, largest: float, feeds: Sequence[Feed], rows: int
+) -> Iterator[Feed]:
     """Yields the feeds that look corrupt. The model is fitted to `rows` rows in all.
 
     Either most of such a feed's rows are far off, by a two-sample z-test of the log losses at three
     standard errors, or else outliers raise its mean loss.
+    `largest` is a sound row's largest loss.
     """
     mean, log_mean = reference.mean, reference.log_mean
     if len(latest := feeds[-_LASTING_FEEDS:]) == _LASTING_FEEDS:
-        # One sound feed among the latest shows that the change has not lasted, so the best counts.
+        # The lowest loss is taken, so that one sound feed among the latest keeps the usual one low.
         mean = max(mean, min(feed.mean for feed in latest))
         log_mean = max(log_mean, min(feed.log_mean for feed in latest))
     for feed in feeds:
@@ -160,16 +174,14 @@ def _suspect_feeds(reference: Feed, feeds: Sequence[Feed], rows: int) -> Iterato
         margin = 3 * _LOG_LOSS_SD * math.sqrt(1 / size + 1 / len(reference.losses))
         is_mostly_off = feed.log_mean - log_mean > max(math.log(_UNUSUAL_RATIO), margin)
         excess = size * (feed.mean - mean)
-        has_outliers = (
-            feed.mean > _UNUSUAL_RATIO * mean and excess > _OUTLIER_RATIO * reference.losses.max()
-        )
+        has_outliers = feed.mean > _UNUSUAL_RATIO * mean and excess > _OUTLIER_RATIO * largest
         matters = feed is feeds[-1] or excess > _HARMFUL_SHARE * rows * mean
         if (is_mostly_off or has_outliers) and matters and not _has_precedent(feed, reference):
             yield feed
 
 
 def _has_precedent(feed: Feed, reference: Feed) -> bool:
-    """Whether some run of as many reference rows has nearly the feed's geometric and plain mean."""
+    """Whether an equally long stretch of the reference has nearly the feed's two mean losses."""
     size = min(len(feed.losses), len(reference.losses))
 
     def moving_means(values: Floats) -> Floats:

@@ -252,6 +252,23 @@ def test_a_kind_of_day_that_the_history_has_too_is_sound(api):
     job.check_is_fitted_without()
 
 
+def test_a_rare_class_that_recent_rows_lack_is_no_outlier(api):
+    job, history = Job(api, "large"), feed(0, 20)
+    job.send(history | {"large": np.arange(20 * NIGHT) < 3}, name=job.name)
+    job.train(promote=True, refit=True)
+    assert job.night(lambda rows: {"large": np.arange(NIGHT) < 1})["suspect_data"] is False
+
+
+def test_a_version_that_is_held_back_already_leaves_out_an_earlier_corrupt_feed(api):
+    job = Job(api)
+    for rows in (feed(20) | in_cents(feed(20)), feed(21)):
+        job.send(rows, extends=job.name)
+    job.day = 22
+    assert "rows 1,320 to 1,379" in job.night(shift=6)["reason"]
+    held_back = body(api.get(f"/models/{job.run['model']}"))
+    assert held_back["suspect_rows"] == [{"start": 1200, "stop": 1260}]
+
+
 def test_a_heavy_tail_is_not_taken_for_corruption(api):
     job, history = Job(api), feed(0, 20)
     history["y"][99::300] += 300

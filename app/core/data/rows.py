@@ -81,7 +81,16 @@ class Rows:
         return rows.counted(rows.counts)
 
     def within(self, ranges: Sequence[RowRange]) -> "Rows":
-        return self.where(lambda batch: batch.where(is_within(batch.positions, ranges)))
+        """Returns the rows at these positions. A pass skips the chunks that have none of them."""
+
+        def overlaps(chunk: Chunk) -> bool:
+            start, stop = (chunk.part_offset + end for end in (chunk.rows.start, chunk.rows.stop))
+            return any(rows.start < stop and start < rows.stop for rows in ranges)
+
+        # A pass needs at least one chunk, even if that has no rows to give.
+        only = [chunk.number for chunk in filter(overlaps, self.chunks)] or [0]
+        inside = self.where(lambda batch: batch.where(is_within(batch.positions, ranges)))
+        return replace(inside, only=only)
 
     def without(self, ranges: Sequence[RowRange]) -> "Rows":
         if not ranges:

@@ -14,6 +14,7 @@ from app.core.design.r_factor import is_small
 from app.core.design.rank import linear_dependencies
 from app.core.fit.problem import Problem
 from app.core.fit.result import Fit
+from app.core.formula.codes import is_named_as_code
 from app.core.formula.expressions import Name, column_names
 from app.core.formula.factors import Category
 from app.core.formula.terms import Term, categories, simple_factors
@@ -29,7 +30,6 @@ from app.core.model.distributions import (
 )
 from app.core.model.effects import Group
 from app.core.model.predictor import Identities
-from app.core.model.ranges import is_named_as_code
 from app.core.reports import Input
 from app.core.table import Column, Floats, Ints, Labels, gaps
 

@@ -10,17 +10,11 @@ import numpy as np
 from app.core.formula.expressions import Name
 from app.core.formula.factors import Category, Level
 from app.core.reports import Label
-from app.core.table import ColumnType, Floats, Ints, Labels, Values, words_of
+from app.core.table import ColumnType, Floats, Ints, Labels, Values
 
 MISSING = "(missing)"
-_CODE_WORDS = {"zip", "zipcode", "postcode", "postalcode", "code", "id", "fips", "sku"}
 # A range of times ends on a whole day if it can, or else on an hour, a minute or a second.
 _TIME_STEPS = (1, 1 / 24, 1 / 1_440, 1 / 86_400)
-
-
-def is_named_as_code(name: str) -> bool:
-    """Whether the name says that the column's numbers are labels, as `zip` and `storeId` do."""
-    return not _CODE_WORDS.isdisjoint(words_of(name)[-1:])
 
 
 @cache

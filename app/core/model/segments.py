@@ -12,6 +12,7 @@ from app.core.errors import InvalidError, blaming, quoted
 from app.core.families.family import Family
 from app.core.families.fitted import Fitted, FittedValues, joined
 from app.core.formula.binding import bind
+from app.core.formula.codes import is_named_as_code
 from app.core.formula.expressions import Call, Expression, Name, band_names, column_names, evaluate
 from app.core.formula.factors import Category
 from app.core.formula.parser import parse
@@ -23,7 +24,6 @@ from app.core.model.ranges import (
     MISSING,
     Range,
     even_cuts,
-    is_named_as_code,
     level_at,
     level_name,
 )

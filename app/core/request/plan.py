@@ -16,6 +16,7 @@ from app.core.formula.binding import (
     find_column,
     refuse_non_numeric_cells,
 )
+from app.core.formula.codes import is_group_id
 from app.core.formula.expressions import Name, column_names, spell
 from app.core.formula.factors import Category
 from app.core.formula.parser import parse
@@ -50,7 +51,6 @@ from app.core.request.spec import (
     Validation,
 )
 from app.core.request.usable_rows import Filter, check_column, match_columns
-from app.core.smooths.codes import numbers_groups
 from app.core.table import Column, Table, match_name
 
 DEFAULT_FOLDS = 5
@@ -355,7 +355,7 @@ def _group_labels(request: RunSpec, inputs: Sequence[Column], rows: int) -> list
     group = request.validation.group if request.validation else None
     groups = {*request.clusters, group and match_name(group, [one.name for one in inputs])}
     free = (one for one in inputs if one.name not in request.signs)
-    return [one.name for one in free if numbers_groups(one, rows, one.name in groups)]
+    return [one.name for one in free if is_group_id(one, rows, one.name in groups)]
 
 
 def _check_width(terms: list[Term], columns: Columns, request: RunSpec, limit: int) -> None:

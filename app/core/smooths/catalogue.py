@@ -11,6 +11,7 @@ import numpy as np
 from app.core.data.batches import Sample
 from app.core.data.rows import Rows
 from app.core.errors import InvalidError
+from app.core.formula.codes import is_code
 from app.core.formula.expressions import Name, numbers
 from app.core.formula.factors import Category
 from app.core.formula.featurizers import spell_margin, spell_smooth
@@ -19,7 +20,6 @@ from app.core.formula.smooth import MAX_SMOOTH_LEVELS
 from app.core.learning.terms import count_levels, with_levels
 from app.core.smooths import tuning
 from app.core.smooths.bases import MarginalBasis, curve_basis, level_basis, with_effect
-from app.core.smooths.codes import is_code
 from app.core.smooths.sample_fit import SampleFit
 from app.core.smooths.terms import SmoothTerm
 from app.core.table import Floats

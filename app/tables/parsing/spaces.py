@@ -7,7 +7,10 @@ SPACES = f" {OTHER_SPACES}"
 
 
 def with_any_space(pattern: str) -> str:
-    """Returns a regular expression in which each space of `pattern` matches any of the `SPACES`."""
+    """Returns a regular expression in which each space of `pattern` matches any of the `SPACES`.
+
+    The pattern must have no escaped space or bracket, and no range that starts at a space.
+    """
 
     def widened(found: re.Match[str]) -> str:
         return f"[{SPACES}]" if found[0] == " " else found[0].replace(" ", SPACES)

@@ -9,9 +9,9 @@ import numpy as np
 
 from app.core.formula.smooth import MAX_SMOOTH_LEVELS
 from app.core.formula.trends import counts_time
-from app.core.model.ranges import is_named_as_code
 from app.core.table import Column, Floats, words_of
 
+_CODE_WORDS = {"zip", "zipcode", "postcode", "postalcode", "code", "id", "fips", "sku"}
 _MEASURES = frozenset(
     "acres age altitude amount amt area assets avg balance budget capacity cost count days debt "  # noqa: SIM905
     "depth dist distance duration earnings elevation employees fare fee height hours inc income kg "
@@ -21,8 +21,13 @@ _MEASURES = frozenset(
 )
 
 
-def numbers_groups(column: Column, rows: int, is_group: bool) -> bool:
-    """Whether a column holds arbitrary numbers of groups, unlike years or ages.
+def is_named_as_code(name: str) -> bool:
+    """Whether the name says that the column's numbers are labels, as `zip` and `storeId` do."""
+    return not _CODE_WORDS.isdisjoint(words_of(name)[-1:])
+
+
+def is_group_id(column: Column, rows: int, is_group: bool) -> bool:
+    """Whether a column holds the ids of groups, unlike years or ages.
 
     Unless the run says that it `is_group`, it must be named as an id, and its values must repeat.
     """
