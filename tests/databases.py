@@ -55,12 +55,18 @@ class Server:
 
     @contextmanager
     def read_only(self):
-        change = "ALTER SYSTEM SET default_transaction_read_only = {}"
-        self.execute(change.format("on"), "SELECT pg_reload_conf()")
+        self._set_read_only("on")
         try:
             yield
         finally:
-            self.execute(change.format("off"), "SELECT pg_reload_conf()")
+            self._set_read_only("off")
+
+    def _set_read_only(self, value):
+        name = "default_transaction_read_only"
+        self.execute(f"ALTER SYSTEM SET {name} = {value}", "SELECT pg_reload_conf()")
+        # A reload is only asked for. Once a new session has it, all the older ones have been told.
+        default = f"SELECT reset_val FROM pg_settings WHERE name = '{name}'"
+        eventually(lambda: self.execute(default) == [(value,)])
 
     def kill(self):
         with suppress(psutil.NoSuchProcess):

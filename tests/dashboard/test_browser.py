@@ -76,7 +76,11 @@ def test_from_a_dropped_file_to_a_prediction(visit, service, api):
 def test_the_form_shows_an_error_beside_its_field_and_keeps_its_state(visit, service, api, dataset):
     page = visit(service, f"#/train?dataset={dataset['id']}", refusals=[422])
     control(page, "Target").select_option("price")
-    control(control(page, "Inputs"), "beds").uncheck()
+    # The ticks come with the service's answer for this target, which also hides the target's box.
+    inputs = control(page, "Inputs")
+    expect(control(inputs, "price")).to_be_hidden()
+    expect(control(inputs, "beds")).to_be_checked()
+    control(inputs, "beds").uncheck()
     control(page, "Featurizer").select_option("polynomial")
     control(page, "Degree").fill("99")
     page.get_by_text("Solver and penalty").click()

@@ -1,7 +1,7 @@
 """The pages of datasets: changing columns, following notes, and adding rows."""
 
-from tests.dashboard.using import PHONE, control, drop, expect, follow, heading, press
-from tests.support import body, eventually, train, unique, upload
+from tests.dashboard.using import PHONE, control, drop, expect, first_held, follow, heading, press
+from tests.support import body, train, unique, upload
 
 SURVEY = "zip,rating,shop,sqft\n" + "".join(
     f"{98010 + n},{99 if n < 2 else n % 5},{'ab?'[n % 3]}x,{'n.v.' if n == 3 else 500 + n}\n"
@@ -26,8 +26,7 @@ def held_upload(page, files):
     held = []
     page.route("**/datasets?name=*", lambda route: held.append(route), times=1)
     drop(page, files)
-    # Playwright hears of the request only while it is being called.
-    return eventually(lambda: page.evaluate("true") and held)[0]
+    return first_held(page, held)
 
 
 def test_a_column_is_changed_in_place(visit, service, api):

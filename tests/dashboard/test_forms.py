@@ -13,12 +13,13 @@ from tests.dashboard.using import (
     control,
     drop,
     expect,
+    first_held,
     follow,
     heading,
     press,
     shown_request,
 )
-from tests.support import body, eventually, everything, finish, houses, train, unique, upload
+from tests.support import body, everything, finish, houses, train, unique, upload
 
 DAYS = "day,sales\n01/02/2024,5\n03/04/2024,7\n"
 AMBIGUOUS = "a;b\n1.400;1\n2.500;2\n"
@@ -265,9 +266,7 @@ def test_an_upload_is_cancelled_late_or_ends_on_another_view(visit, service, api
         held.clear()
         page.route("**/datasets?name=*", lambda route: held.append(route), times=1)
         action()
-        # Playwright hears of the request only while it is being called.
-        eventually(lambda: page.evaluate("true") and held)
-        answer = held[0].fetch()
+        answer = first_held(page, held).fetch()
         assert len(named(api, name)) == 1
         return lambda: held[0].fulfill(response=answer)
 

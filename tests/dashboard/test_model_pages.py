@@ -16,6 +16,7 @@ from tests.dashboard.using import (
     descent,
     download,
     expect,
+    first_held,
     follow,
     heading,
     press,
@@ -335,12 +336,12 @@ def test_an_answer_goes_when_an_input_changes(
 def test_an_answer_on_its_way_is_dropped_when_an_input_changes(visit, service, classifier):
     page, held = visit(service, f"#/models/{classifier}/predict"), []
     page.route("**/predict", lambda route: held.append(route))
-    with page.expect_request("**/predict"):
-        press(page, "Predict")
+    press(page, "Predict")
+    request = first_held(page, held)
     with page.expect_event("requestfailed"):
         control(page, "size").fill("70")
     expect(page.locator("form[aria-busy], output, .notice")).to_have_count(0)
-    held[0].abort()
+    request.abort()
 
 
 def test_a_prediction_s_link_keeps_its_version(visit, service, api, dataset):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.dashboard.using import control, expect, follow, heading, press, shown_request
+from tests.dashboard.using import control, expect, first_held, follow, heading, press, shown_request
 from tests.support import body, houses, train, unique, upload
 
 TABLE = houses() | {
@@ -95,11 +95,11 @@ def test_runs_are_found_as_listed_and_picks_are_kept_or_cleared(visit, service, 
     held = []
     page.route("**/runs?*search=*", lambda route: held.append(route))
     box.hover()
-    with page.expect_request("**/runs?*search=*"):
-        control(page, "Search").fill(f"{name}:1")
+    control(page, "Search").fill(f"{name}:1")
+    search = first_held(page, held)
     page.mouse.down()
     with page.expect_event("requestfinished"):
-        held[0].continue_()
+        search.continue_()
     page.mouse.up()
     page.unroute_all()
     expect(boxes).to_have_count(1)

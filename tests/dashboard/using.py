@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+from tests.support import eventually
+
 expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
 
 PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
@@ -21,6 +23,12 @@ def drop(page, files):
         files,
     )
     page.get_by_text("Drop a table here").dispatch_event("drop", {"dataTransfer": transfer})
+
+
+def first_held(page, held):
+    """The first route that a handler puts in `held`, which is after the request's own event."""
+    # Playwright hears of the request only while it is being called.
+    return eventually(lambda: page.evaluate("true") and held)[0]
 
 
 def heading(page, name):

@@ -38,7 +38,7 @@ def test_a_worker_takes_no_run_while_its_storage_is_not_mounted(start_service, t
     problem(api.get("/health"), 503, "no_worker")
     body(api.get("/health/ready"))
 
-    own = {"FITLINE_STORAGE_URL": mount, "FITLINE_TRAINERS": 1, "FITLINE_MAX_RUN_SECONDS": 1.5}
+    own = {"FITLINE_STORAGE_URL": mount, "FITLINE_TRAINERS": 1}
     worker = start_service("worker", **service.environment | own)
     [listed] = eventually(lambda: everything(api, "/workers"))
     assert (listed["status"], listed["problem"]["code"]) == ("unable", "storage_unavailable")
@@ -55,22 +55,28 @@ def test_a_worker_takes_no_run_while_its_storage_is_not_mounted(start_service, t
     eventually(lambda: statuses(api) == ["ready"])
     assert body(api.get("/health"))["status"] == "ok"
 
-    run = started(api, submit(api, dataset, "price", solver=ENDLESS))
-    assert everything(api, "/workers")[0]["runs"] == [run["id"]]
-    run = ended(api, run)
-    assert (run["status"], run["error"]["code"], run["attempt"]) == ("failed", "timed_out", 1)
-    assert "1.5 seconds" in run["error"]["detail"]
     assert finish(api, dataset, "price", filter="sqft < 0")["status"] == "failed"
-    api.delete(f"/runs/{run['id']}")
-    counts = samples(api)
-    assert counts["fitline_runs_failed_total", "timed_out"] == 1
-    assert sum(n for key, n in counts.items() if key[0] == "fitline_runs_failed_total") == 2
-    assert (counts["fitline_trainers",], counts["fitline_queue_age_seconds",]) == (1, 0)
     [shown] = json.loads(fitline(tmp_path, "workers", "--json", "--url", service.url).stdout)
     assert shown["id"] == listed["id"]
-
+    run = started(api, submit(api, dataset, "price", solver=ENDLESS))
+    assert everything(api, "/workers")[0]["runs"] == [run["id"]]
+    body(api.post(f"/runs/{run['id']}/cancel"))
     assert worker.stop() == 0
     assert statuses(api) == []
+
+    # On a busy host any run may outlast a limit, so this worker gets only endless ones.
+    start_service("worker", **worker.environment | {"FITLINE_MAX_RUN_SECONDS": 0.2})
+    for _ in range(2):
+        run = finish(api, dataset, "price", solver=ENDLESS)
+        assert (run["status"], run["error"]["code"], run["attempt"]) == ("failed", "timed_out", 1)
+        assert "0.2 seconds" in run["error"]["detail"]
+    api.delete(f"/runs/{run['id']}")
+    counts = samples(api)
+    assert counts["fitline_runs_failed_total", "timed_out"] == 2
+    assert sum(n for key, n in counts.items() if key[0] == "fitline_runs_failed_total") == 3
+    assert counts["fitline_queue_age_seconds",] == 0
+    # A trainer that is slow to stop is replaced.
+    eventually(lambda: samples(api)["fitline_trainers",] == 1)
 
 
 def test_a_killed_worker_is_listed_as_lost_and_later_not_at_all(api, service):
@@ -102,7 +108,8 @@ def test_a_short_run_is_held_up_by_no_number_of_long_ones(start_service):
     seeming = [submit(api, dataset, "price", solver=SEEMS_SHORT) for _ in range(50)]
     eventually(lambda: len(everything(api, "/runs", status="running")) == 2)
     assert train(api, dataset, "price")["attempt"] == 1
-    assert len(service.trainers()) == 2
+    # The extra trainer is missing for a moment if it was slow to give way, and is replaced.
+    assert len(eventually(lambda: service.trainers()[1:])) == 1
     now = {run["id"]: run for run in everything(api, "/runs")}
     assert (now[first["id"]]["status"], now[first["id"]]["attempt"]) == ("running", 1)
     assert {now[run["id"]]["started_at"] for run in long} == {None}

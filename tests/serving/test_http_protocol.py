@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import selectors
 from contextlib import asynccontextmanager
 
 import pytest
@@ -12,6 +13,26 @@ from app.api.http_protocol import MAX_HEAD_BYTES, GatheringProtocol
 KEEP_ALIVE_SECONDS = 0.2
 OFFER = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
 REPEATS = {"/long": 20_000, "/huge": 5_000_000}
+
+
+class IdleClock(selectors.DefaultSelector):
+    """Counts only the waits in which nothing came, so a stalled host is no silent client."""
+
+    seconds = 0.0
+
+    def select(self, timeout=None):
+        ready = super().select(timeout)
+        # Each turn takes a moment, or a timer that is a rounding error early would spin.
+        self.seconds += 1e-6 + (timeout if timeout and not ready else 0)
+        return ready
+
+
+def run(conversation):
+    clock = IdleClock()
+    loop = asyncio.SelectorEventLoop(clock)
+    loop.time = lambda: clock.seconds
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        return runner.run(conversation)
 
 
 async def echo(scope, receive, send):
@@ -63,7 +84,7 @@ def exchange(*pieces, stops_sending=False):
                 await asyncio.sleep(0.01)
             return await reader.read()
 
-    return asyncio.run(converse()).decode()
+    return run(converse()).decode()
 
 
 def bodies(*pieces, **options):
@@ -105,7 +126,7 @@ def test_a_connection_is_closed_one_period_after_its_last_answer():
             assert [await is_open_at(seconds) for seconds in (76, 80, 86)] == [True, True, False]
             assert server.server_state.total_requests == 2
 
-    asyncio.run(converse())
+    run(converse())
 
 
 def test_a_client_that_never_reads_its_answer_is_dropped():
@@ -116,7 +137,7 @@ def test_a_client_that_never_reads_its_answer_is_dropped():
             while server.server_state.connections:
                 await asyncio.sleep(0.02)
 
-    asyncio.run(converse())
+    run(converse())
 
 
 @pytest.mark.parametrize("is_split", [False, True])

@@ -65,7 +65,7 @@ def test_another_host_follows_by_polling(service, api, start_service, tmp_path):
     eventually(lambda: version_of(far, name) == 2)
     api.delete(f"/models/{name}")
     eventually(lambda: version_of(far, name) is None)
-    assert version_of(far, f"{name}:1") is None
+    eventually(lambda: version_of(far, f"{name}:1") is None)
 
 
 def test_two_workers_under_load_and_their_metrics(start_service):
@@ -97,12 +97,17 @@ def test_two_workers_under_load_and_their_metrics(start_service):
         for number in range(10):
             client.get(f"/models/stray-{number}")
             client.request("PATCH", f"/stray-{number}")
+        expected = {
+            ("fitline_requests_total", "POST", "/predict", "200"): len(seen),
+            ("fitline_request_duration_seconds_count", "POST", "/predict"): len(seen),
+            ("fitline_predictions_total",): 2 * len(seen),
+            ("fitline_requests_total", "GET", "/models/{ref}", "404"): 10,
+            ("fitline_runs", "queued"): 0,
+        }
+        # A worker counts a request after answering it, and the other may be scraped in between.
+        eventually(lambda: samples(client).items() >= expected.items())
         for counts in [samples(client) for _ in range(4)]:
-            assert counts["fitline_requests_total", "POST", "/predict", "200"] == len(seen)
-            assert counts["fitline_request_duration_seconds_count", "POST", "/predict"] == len(seen)
-            assert counts["fitline_predictions_total",] == 2 * len(seen)
-            assert counts["fitline_requests_total", "GET", "/models/{ref}", "404"] == 10
-            assert counts["fitline_runs", "queued"] == 0
+            assert {key: counts[key] for key in expected} == expected
             assert "stray" not in str(counts)
     assert service.stop() == 0
     assert "secret" not in service.log

@@ -41,7 +41,8 @@ def proxied(program, service, tmp_path_factory):
         httpx.Client(base_url="http://localhost", transport=transport, timeout=90) as client,
     ):
         try:
-            eventually(socket.exists)
+            # The socket's file is there before nginx listens on it, and this one only after.
+            eventually((folder / "nginx.pid").exists)
             yield client
         finally:
             nginx.terminate()

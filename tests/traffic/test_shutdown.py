@@ -2,8 +2,9 @@
 
 import os
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.client import IncompleteRead
+from pathlib import Path
 
 import httpx
 import pytest
@@ -34,6 +35,15 @@ def test_they_are_cut_off_and_leave_nothing(start_service):
     assert stored_files(service) == files
 
 
+def is_opening_a_pipe(service):
+    """Taken as true where the system does not tell what threads wait for."""
+    waits = set()
+    for thread in Path(f"/proc/{service.process.pid}/task").glob("*"):
+        with suppress(OSError):
+            waits.add((thread / "wchan").read_text())
+    return waits <= {"0"} or bool(waits & {"wait_for_partner", "fifo_open", "pipe_wait"})
+
+
 def test_the_process_ends_even_if_a_thread_cannot(start_service):
     service = start_service(FITLINE_TRAINERS=0, FITLINE_SHUTDOWN_SECONDS=0)
     dataset = upload(service.api, "x\n1\n")["id"]
@@ -41,7 +51,13 @@ def test_the_process_ends_even_if_a_thread_cannot(start_service):
     [part] = stored_files(service)
     part.unlink()
     os.mkfifo(part)
-    with pytest.raises(httpx.ReadTimeout):
-        service.api.get(f"/datasets/{dataset}/rows", timeout=0.5)
+
+    def is_stuck():
+        """A request that is given up before it reaches the file leaves no thread behind."""
+        with pytest.raises(httpx.ReadTimeout):
+            service.api.get(f"/datasets/{dataset}/rows", timeout=0.5)
+        return is_opening_a_pipe(service)
+
+    eventually(is_stuck)
     assert service.stop() == 0
     assert "would not stop" in service.log

@@ -2,11 +2,13 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 
@@ -46,6 +48,8 @@ FITS = [
 ]
 # A pass over the data at each step.
 DESCENT = {"kind": "gradient_descent", "learning_rate": 0.5, "tolerance": 0}
+# A descent of 60 steps takes about 90 tasks to reach its first point, and 530 in all.
+MIDWAY_TASKS = 250
 
 
 def upload_in_parts(api):
@@ -85,6 +89,21 @@ def cluster(tmp_path):
 
 def tasks_run(client):
     return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+
+def freeze_after(client, tasks):
+    """Makes the scheduler suspend itself after so many more tasks, so that a fit cannot end."""
+
+    class Freezer(distributed.SchedulerPlugin):
+        done = 0
+
+        def transition(self, key, start, finish, *_, **__):
+            if (start, finish) == ("processing", "memory"):
+                self.done += 1
+                if self.done == tasks:
+                    os.kill(os.getpid(), signal.SIGSTOP)
+
+    client.register_plugin(Freezer(), name=unique("freezer"))
 
 
 def test_a_lost_result_is_no_error_and_a_task_that_kills_workers_breaks_the_executor(
@@ -160,9 +179,12 @@ def test_a_fit_on_dask_over_s3_equals_the_local_one(api, start_service, s3_url, 
     assert body(remote.post(f"/runs/{run['id']}/cancel"))["status"] == "cancelled"
 
     spec = {"inputs": ["a", "b"], "solver": DESCENT | {"max_iterations": 60}}
+    freeze_after(client, MIDWAY_TASKS)
     run = started(remote, submit(remote, there, "high", **spec))
+    eventually(lambda: psutil.Process(scheduler.pid).status() == "stopped")
     workers[0].kill()
     assert body(remote.get(f"/runs/{run['id']}"))["status"] == "running"
+    scheduler.send_signal(signal.SIGCONT)
     run = ended(remote, run)
     assert (run["status"], run["attempt"]) == ("succeeded", 1)
     model, local = (
@@ -171,6 +193,7 @@ def test_a_fit_on_dask_over_s3_equals_the_local_one(api, start_service, s3_url, 
     )
     assert estimates(model) == pytest.approx(estimates(local), rel=1e-10)
 
+    freeze_after(client, MIDWAY_TASKS)
     client.close()
     run = started(remote, submit(remote, there, "high", **spec))
     scheduler.kill()

@@ -97,6 +97,7 @@ def test_a_stalled_worker_loses_its_run_within_15_seconds_and_then_cannot_write(
     trainer.suspend()
     while True:
         worker.suspend()
+        eventually(lambda: worker.status() == "stopped")
         if service.can_be_written():
             break
         worker.resume()
