@@ -161,9 +161,9 @@ class ClassificationMetrics(Report):
     average_precision: float | None = _only_if_set()
     """The area under the curve of precision against recall."""
     precision: float | None = _only_if_set()
-    """Of the rows that the threshold picks, the share that are positive; null if it picks none."""
+    """Precision is the share of predicted positives that are right, or null if there are none."""
     recall: float | None = _only_if_set()
-    """Of the positive rows, the share that the threshold picks."""
+    """Recall is the share of the positive rows that are predicted as positive."""
     confusion: list[list[int | float]]
     """Counts of rows, or sums of their weights, by actual class and then by predicted class."""
 

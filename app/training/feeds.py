@@ -113,15 +113,15 @@ def without_corrupt_feeds(
 
 def find_suspects(champion: Champion, response: Response, usable: Rows) -> Suspects:
     """Judges the `usable` rows that the live version left out, and those that it has not seen."""
-    live, (least, most) = Predictor.from_json(champion.predictor), _REFERENCE_ROWS
     left_out = ModelReport.model_validate_json(champion.report).suspect_rows or []
     edges = [*champion.feed_starts, usable.table.rows]
-    seen = edges[0]
+    seen, (least, most) = edges[0], _REFERENCE_ROWS
     recent = RowRange(start=max(seen - min(max(seen // 4, least), most), 0), stop=seen)
     unseen = [RowRange(start=start, stop=stop) for start, stop in pairwise(edges)]
     sound = usable.within([recent]).without(left_out)
-    if not (sound.size and (unseen or left_out)):
+    if not ((unseen or left_out) and sound.size):
         return Suspects([], [], 0, math.nan)
+    live = Predictor.from_json(champion.predictor)
     judged = usable.within([*left_out, recent, *unseen])
     positions, losses = row_losses(response, live, judged, sound, as_read_by(live, usable.table))
     is_left_out = is_within(positions, left_out)
@@ -161,8 +161,7 @@ def _suspect_feeds(
     """Yields the feeds that look corrupt. The model is fitted to `rows` rows in all.
 
     Either most of such a feed's rows are far off, by a two-sample z-test of the log losses at three
-    standard errors, or else outliers raise its mean loss.
-    `largest` is a sound row's largest loss.
+    standard errors, or else outliers raise its mean loss. No sound row's loss is above `largest`.
     """
     mean, log_mean = reference.mean, reference.log_mean
     if len(latest := feeds[-_LASTING_FEEDS:]) == _LASTING_FEEDS:

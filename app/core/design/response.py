@@ -134,10 +134,15 @@ class Response:
     def offset_of(self, frame: Frame, size: int) -> Floats | None:
         return None if self.offset is None else np.broadcast_to(numbers(self.offset, frame), size)
 
+    @property
+    def log_exposure(self) -> Expression | None:
+        """The offset, if predictions are exp(η), which makes it the log of an exposure."""
+        return self.offset if self.exponentiates else None
+
     @cached_property
     def predicted_offset(self) -> Expression | None:
         """The offset for predictions, under which an exposure of 0 predicts 0."""
-        return _allowing_zero(self.offset) if self.offset and self.exponentiates else self.offset
+        return _allowing_zero(self.log_exposure) if self.log_exposure else self.offset
 
     def predicted_offset_of(self, frame: Frame, size: int) -> Floats | None:
         offset = self.predicted_offset

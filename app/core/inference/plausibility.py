@@ -21,9 +21,9 @@ _LOGGED = re.compile(r"log|(?<![a-z])ln", re.IGNORECASE)
 def exposure_not_logged(fit: Fit) -> list[Note]:
     """Notes an offset that is never negative, and whose log would fit the rows better."""
     response, family = fit.problem.response, fit.family
-    if not (response.offset and response.exponentiates):
+    if not response.log_exposure:
         return []
-    name, rows = spell(response.offset), joined(fit.fitted.sample)
+    name, rows = spell(response.log_exposure), joined(fit.fitted.sample)
     if _LOGGED.search(name) or np.min(rows.offset) < 0 or np.ptp(rows.offset) == 0:
         return []
     rows = rows.take(np.asarray(rows.offset) > 0)

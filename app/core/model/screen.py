@@ -136,7 +136,7 @@ class Screen:
 
         if (weights := response.weights_of(rows)) is not None:
             rows = without(weights < 0, "invalid_weights", "the weight is negative")
-        if (offset := response.offset_of(rows, rows.size)) is not None and response.exponentiates:
+        if response.log_exposure and (offset := response.offset_of(rows, rows.size)) is not None:
             rows = without(offset == -np.inf, "non_finite_feature", "the exposure is 0")
         if classes := response.classes:
             unknown = classes.codes(rows) == classes.unknown

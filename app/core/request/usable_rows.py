@@ -81,7 +81,7 @@ def usable_rows(
     if not table.rows:
         raise InvalidError("no_rows", "The dataset has no rows.")
     all_positive = response.weights is None or (columns[response.weights].min or 0) > 0
-    if not (selector.required or row_filter or selector.exposure) and all_positive:
+    if not (selector.required or row_filter or response.log_exposure) and all_positive:
         check_support(response, rows)
         return rows, []
 
@@ -129,11 +129,6 @@ class _RowSelector:
     required: list[str]
     with_gaps: list[str]
 
-    @property
-    def exposure(self) -> Expression | None:
-        """The offset, if it is the log of an exposure."""
-        return self.response.offset if self.response.exponentiates else None
-
     def __call__(self, batch: Batch) -> Batch:
         kept = self._keeps(batch, self._conditions(batch) == 1)
         return batch.where(kept & ~self._unexposed(batch, kept))
@@ -152,15 +147,15 @@ class _RowSelector:
 
     def _unexposed(self, batch: Batch, kept: Mask) -> Mask:
         """Marks the `kept` rows with no exposure. Every model predicts 0 for them."""
-        if self.exposure is None:
+        if (log_exposure := self.response.log_exposure) is None:
             return np.zeros_like(kept)
-        unexposed: Mask = kept & (numbers(self.exposure, batch) == -np.inf)
+        unexposed: Mask = kept & (numbers(log_exposure, batch) == -np.inf)
         y = numbers(Name(self.response.target), batch)
         if (impossible := unexposed & (y != 0)).any():
             raise InvalidError(
                 "invalid_offset",
                 f"Row {batch.positions[impossible][0]:,} (from 0) has an exposure of 0 in "
-                f"{quoted(spell(self.exposure))}, so {quoted(self.response.target)} must be 0, but "
+                f"{quoted(spell(log_exposure))}, so {quoted(self.response.target)} must be 0, but "
                 f"it is {y[impossible][0]:g}. Correct it, or leave such rows out with `filter`.",
                 "offset",
             )

@@ -125,7 +125,8 @@ def _softmax(scores: list[str], finite: str, dialect: Dialect) -> tuple[list[lis
 def _packed(values: list[str], dialect: Dialect) -> str:
     if dialect is not SQLITE:
         return f"ARRAY[{', '.join(values)}]"
-    # json_array would round to 15 digits, and takes only so many arguments.
+    # The array is joined as text, because SQLite's `json_array` rounds numbers to 15 digits and
+    # limits the number of its arguments.
     listed = chain([f"quote({value})" for value in values], " || ',' || ")
     return f"'[[' || {listed} || ']]'"
 

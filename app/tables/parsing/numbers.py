@@ -17,10 +17,11 @@ from app.tables.arrays import (
     string_bytes,
     to_floats,
 )
+from app.tables.parsing.spaces import OTHER_SPACES
 
 DECIMALS = (".", ",")
 
-TYPOGRAPHY = {"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"}
+TYPOGRAPHY = {"−": "-", "–": "-", **dict.fromkeys(OTHER_SPACES, " "), "’": "'"}
 FULL_WIDTH = dict(zip("０１２３４５６７８９．，＋－％＄￥", "0123456789.,+-%$¥", strict=True))
 SIGNS = (
     *"%€£¥₹₩₽₺₪₫₱฿$",
